@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.20)
+project(Tallow VERSION 0.1.0 LANGUAGES C CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  # MLIR derives the IDs of traits from the compiler's spelling of their names.
+  message(FATAL_ERROR "The shim must be built with clang++, as MLIR was. Set CMAKE_CXX_COMPILER.")
+endif()
+
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "Tallow needs MLIR 22, but MLIR_DIR holds ${LLVM_PACKAGE_VERSION}.")
+endif()
+find_package(Threads REQUIRED)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_definitions(_GNU_SOURCE NDEBUG)
+include_directories(include)
+
+# The runtime.
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+if(runtime_sources)
+add_library(TallowRuntime SHARED ${runtime_sources})
+# Generated code calls libm, and finds it through this library.
+target_link_libraries(TallowRuntime PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+endif()
+
+# The compiler. MLIR's imported C API targets would pull in every static archive, so their files
+# are linked directly, against the shared MLIR and LLVM.
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS lib/*.c lib/*.cpp)
+add_library(TallowObjects OBJECT ${compiler_sources})
+target_include_directories(TallowObjects PUBLIC lib)
+target_include_directories(TallowObjects SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${LLVM_TOOLS_BINARY_DIR}/ld.lld")
+foreach(part Linalg LLVM Target RegisterEverything IR)
+  target_link_libraries(TallowObjects PUBLIC $<TARGET_FILE:MLIRCAPI${part}>)
+endforeach()
+target_link_libraries(TallowObjects PUBLIC MLIR LLVM m)

@@ -1,0 +1,96 @@
+// The contract between generated code and the runtime. Every field is eight bytes wide.
+#ifndef TALLOW_ABI_H
+#define TALLOW_ABI_H
+
+#include <stdint.h>
+
+#define TALLOW_ABI_VERSION 1
+#define TALLOW_MAX_RANK 16
+#define TALLOW_ALIGNMENT 64
+#define TALLOW_DYNAMIC (-1)
+
+// Integers have no sign in linalg, so uint8 travels as TALLOW_I8. A bool is a byte, 0 or 1.
+typedef enum {
+  TALLOW_BOOL,
+  TALLOW_I8,
+  TALLOW_I16,
+  TALLOW_I32,
+  TALLOW_I64,
+  TALLOW_F16,
+  TALLOW_BF16,
+  TALLOW_F32,
+  TALLOW_F64,
+  TALLOW_COMPLEX64,
+  TALLOW_COMPLEX128,
+} TallowDType;
+
+// A dense row-major tensor. A scalar travels as a tensor of rank 0.
+typedef struct {
+  void *data;
+  int64_t dtype; // a TallowDType
+  int64_t rank;
+  int64_t sizes[TALLOW_MAX_RANK];
+} TallowTensor;
+
+// What a function takes or gives.
+typedef struct {
+  const char *name; // the argument's `tallow.name` or the weight's name; else empty
+  int64_t dtype;    // a TallowDType
+  int64_t rank;
+  const int64_t *sizes; // TALLOW_DYNAMIC where any size is allowed
+} TallowPort;
+
+// Generated functions return null, or the text of an error, which lives as long as the code does.
+
+// Runs the tasks from `begin` up to `end`, with scratch memory that no other thread is using.
+typedef const char *(*TallowKernel)(const void *arguments, int64_t begin, int64_t end,
+                                    void *scratch);
+
+// What the runtime lends to one call. Memory is aligned to TALLOW_ALIGNMENT, and null means that
+// there is none left. Blocks that a failed call has not released are the runtime's to reclaim.
+typedef struct TallowCall {
+  void *arena;
+  const TallowTensor *constants; // the results of `prepare`
+  // `cost` is a rough count of the cycles that one task takes.
+  const char *(*launch)(struct TallowCall *call, TallowKernel kernel, const void *arguments,
+                        int64_t tasks, int64_t cost, int64_t scratch_bytes);
+  void *(*allocate)(struct TallowCall *call, int64_t bytes);
+  void (*release)(struct TallowCall *call, void *block);
+  // Gives the memory for a result, whose sizes the caller has written.
+  void *(*allocate_result)(struct TallowCall *call, int64_t position, int64_t bytes);
+} TallowCall;
+
+typedef struct {
+  const char *(*run)(TallowCall *call, const TallowTensor *inputs, TallowTensor *results);
+  int64_t arena_bytes;
+  int64_t input_count;
+  const TallowPort *inputs;
+  int64_t result_count;
+  const TallowPort *results;
+} TallowRoutine;
+
+typedef struct {
+  const char *name;
+  // Runs once, and turns the weights into the constants that `main` reads: packed, folded or
+  // copied. Its `run` is null when there is nothing to prepare.
+  TallowRoutine prepare;
+  TallowRoutine main;
+} TallowFunction;
+
+typedef struct {
+  int64_t abi_version;
+  int64_t function_count;
+  const TallowFunction *functions;
+} TallowLibrary;
+
+// The one symbol that generated code exports: a TallowLibrary.
+#define TALLOW_LIBRARY_SYMBOL "tallow_library"
+
+#ifndef __cplusplus
+_Static_assert(sizeof(TallowTensor) == sizeof(int64_t[3 + TALLOW_MAX_RANK]), "ABI changed");
+_Static_assert(sizeof(TallowPort) == sizeof(int64_t[4]), "ABI changed");
+_Static_assert(sizeof(TallowCall) == sizeof(int64_t[6]), "ABI changed");
+_Static_assert(sizeof(TallowFunction) == sizeof(int64_t[13]), "ABI changed");
+#endif
+
+#endif

@@ -1,0 +1,103 @@
+// The builder's lifetime: memory that is freed all at once, and the error exit.
+#include "Support/Builder.h"
+
+#include <mlir-c/Diagnostics.h>
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK_BYTES = 64 * 1024 };
+
+typedef struct Chunk {
+  struct Chunk *next;
+  size_t used, capacity;
+  alignas(max_align_t) char bytes[];
+} Chunk;
+
+static _Noreturn void escape(Builder *b, const char *message) {
+  mlirEmitError(b->loc, message);
+  longjmp(*b->escape, 1);
+}
+
+void *allocate(Builder *b, size_t bytes) {
+  if (bytes > SIZE_MAX / 2)
+    escape(b, "the compiler ran out of memory");
+  bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+  Chunk *chunk = b->chunks;
+  if (!chunk || chunk->capacity - chunk->used < bytes) {
+    size_t capacity = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
+    chunk = calloc(1, sizeof(Chunk) + capacity);
+    if (!chunk)
+      escape(b, "the compiler ran out of memory");
+    chunk->next = b->chunks;
+    chunk->capacity = capacity;
+    b->chunks = chunk;
+  }
+  chunk->used += bytes;
+  return chunk->bytes + chunk->used - bytes;
+}
+
+void *list_reserve(Builder *b, void *items, int count, int *capacity, size_t item_bytes) {
+  if (count < *capacity)
+    return items;
+  *capacity = count < 2 ? 4 : 2 * count;
+  void *grown = allocate(b, (size_t)*capacity * item_bytes);
+  if (count > 0)
+    memcpy(grown, items, (size_t)count * item_bytes);
+  return grown;
+}
+
+__attribute__((format(printf, 2, 0))) static const char *format_list(Builder *b, const char *format,
+                                                                     va_list arguments) {
+  va_list again;
+  va_copy(again, arguments);
+  size_t bytes = (size_t)vsnprintf(NULL, 0, format, again) + 1;
+  va_end(again);
+  char *text = allocate(b, bytes);
+  (void)vsnprintf(text, bytes, format, arguments);
+  return text;
+}
+
+const char *format(Builder *b, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *text = format_list(b, format, arguments);
+  va_end(arguments);
+  return text;
+}
+
+void fail(Builder *b, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = format_list(b, format, arguments);
+  va_end(arguments);
+  escape(b, message);
+}
+
+bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data) {
+  const Builder saved = *b;
+  jmp_buf here;
+  volatile bool finished = false;
+  b->escape = &here;
+  if (setjmp(here) == 0) {
+    step(b, data);
+    finished = true;
+  }
+  b->escape = saved.escape;
+  b->cursor = saved.cursor;
+  b->loc = saved.loc;
+  return finished;
+}
+
+bool with_builder(MlirOperation op, void (*step)(Builder *b, void *data), void *data) {
+  Builder b = {.context = mlirOperationGetContext(op), .loc = mlirOperationGetLocation(op)};
+  bool finished = attempt(&b, step, data);
+  while (b.chunks) {
+    Chunk *next = b.chunks->next;
+    free(b.chunks);
+    b.chunks = next;
+  }
+  return finished;
+}

@@ -1,0 +1,156 @@
+// The state of one pass run: its memory, its way out on an error, and where new IR goes.
+#ifndef TALLOW_SUPPORT_BUILDER_H
+#define TALLOW_SUPPORT_BUILDER_H
+
+#include <mlir-c/IR.h>
+#include <setjmp.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// New ops go into `block`, ahead of `before`, or at the end when `before` is null.
+typedef struct {
+  MlirBlock block;
+  MlirOperation before;
+} Cursor;
+
+typedef struct Builder {
+  MlirContext context;
+  Cursor cursor;
+  MlirLocation loc; // of new ops and of errors
+  struct Chunk *chunks;
+  jmp_buf *escape;
+} Builder;
+
+//===- Errors
+//----------------------------------------------------------------------------------===//
+
+// Reports an error at `b->loc` and leaves for the innermost `attempt`, so callers check nothing.
+// It must not be called below a C++ frame, such as an `mlirOperationWalk` callback.
+_Noreturn void fail(Builder *b, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Runs `step`, and says whether it finished without `fail`. The cursor and location are restored.
+bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data);
+
+// Runs `step` with a fresh builder, located at `op`, whose memory is freed afterwards.
+bool with_builder(MlirOperation op, void (*step)(Builder *b, void *data), void *data);
+
+//===- Memory that lasts as long as the builder
+//------------------------------------------------===//
+
+void *allocate(Builder *b, size_t bytes); // zeroed
+#define NEW(b, Type, count) ((Type *)allocate(b, sizeof(Type) * (size_t)(count)))
+
+const char *format(Builder *b, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// A growable array. `{0}` is an empty one. Copies share their items, so push to only one of them.
+#define LIST(Type)                                                                                 \
+  struct {                                                                                         \
+    Type *at;                                                                                      \
+    int count, capacity;                                                                           \
+  }
+void *list_reserve(Builder *b, void *items, int count, int *capacity, size_t item_bytes);
+#define PUSH(b, list, ...)                                                                         \
+  do {                                                                                             \
+    __typeof__(*(list).at) pushed = __VA_ARGS__;                                                   \
+    (list).at = (__typeof__((list).at))list_reserve(b, (void *)(list).at, (list).count,            \
+                                                    &(list).capacity, sizeof(__typeof__(pushed))); \
+    (list).at[(list).count++] = pushed;                                                            \
+  } while (0)
+#define APPEND(b, list, more)                                                                      \
+  do {                                                                                             \
+    __typeof__(more) appended = more;                                                              \
+    for (int item = 0; item < appended.count; item++)                                              \
+      PUSH(b, list, appended.at[item]);                                                            \
+  } while (0)
+
+typedef struct {
+  const char *name;
+  MlirAttribute value;
+} Attr;
+
+typedef LIST(MlirValue) Values;
+typedef LIST(MlirType) Types;
+typedef LIST(MlirOperation) Ops;
+typedef LIST(MlirBlock) Blocks;
+typedef LIST(MlirAttribute) Attributes;
+typedef LIST(Attr) Attrs;
+typedef LIST(int64_t) Ints;
+
+// List literals. Like all compound literals, they last until the end of the enclosing block.
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define LITERAL(List, Type, ...) ((List){(Type[]){__VA_ARGS__}, COUNT(((Type[]){__VA_ARGS__})), 0})
+#define VALUES(...) LITERAL(Values, MlirValue, __VA_ARGS__)
+#define TYPES(...) LITERAL(Types, MlirType, __VA_ARGS__)
+#define BLOCKS(...) LITERAL(Blocks, MlirBlock, __VA_ARGS__)
+#define ATTRS(...) LITERAL(Attrs, Attr, __VA_ARGS__)
+#define INTS(...) LITERAL(Ints, int64_t, __VA_ARGS__)
+
+//===- Ops
+//-------------------------------------------------------------------------------------===//
+
+typedef struct {
+  const char *name;
+  Values operands;
+  Types results;
+  Attrs attrs;   // inherent and discardable alike; one with a null value is left out
+  Ints segments; // operandSegmentSizes, for ops that have it
+  Blocks successors;
+  int regions; // they start empty: see `add_block`
+} OpSpec;
+
+MlirOperation build_op(Builder *b, OpSpec spec);
+MlirValue build_value(Builder *b, const char *name, MlirType type, Values operands);
+MlirValue build_value_with(Builder *b, const char *name, MlirType type, Values operands,
+                           Attrs attrs);
+void build_effect(Builder *b, const char *name, Values operands); // terminators, for the most part
+
+// An op with the name and attributes of `model`, empty regions, and other operands and results.
+MlirOperation build_like(Builder *b, MlirOperation model, Values operands, Types results);
+// Places a detached op, such as a clone, at the cursor.
+MlirOperation insert_op(Builder *b, MlirOperation op);
+// A `func.func` with an entry block, which `body_of` gives.
+MlirOperation build_function(Builder *b, const char *name, Types inputs, Types results,
+                             bool is_public);
+
+MlirBlock add_block(Builder *b, MlirOperation op, int region, Types arguments);
+void set_attr(MlirOperation op, const char *name, MlirAttribute value);
+// Sets one attribute of a function's argument (`list` is "arg_attrs") or result ("res_attrs").
+void set_port_attr(Builder *b, MlirOperation function, const char *list, int position, Attr attr);
+void replace_op(MlirOperation op, Values replacements);
+
+// Each returns the cursor that it replaces, for `b->cursor = saved`.
+Cursor move_to_end(Builder *b, MlirBlock block);
+Cursor move_to_start(Builder *b, MlirBlock block);
+Cursor move_before(Builder *b, MlirOperation op); // takes the op's location too
+Cursor move_after(Builder *b, MlirOperation op);  // takes the op's location too
+
+//===- Types and attributes
+//--------------------------------------------------------------------===//
+
+#define DYNAMIC INT64_MIN // a size that is known only at run time, as MLIR spells it
+
+MlirType index_type(Builder *b);
+MlirType int_type(Builder *b, int bits);
+MlirType f32_type(Builder *b);
+MlirType f64_type(Builder *b);
+MlirType tensor_type(Ints shape, MlirType element);
+MlirType vector_type(int64_t lanes, MlirType element);
+// `element` in the shape of `like`, which may be a scalar, a vector or a ranked tensor.
+MlirType with_element(Builder *b, MlirType like, MlirType element);
+
+MlirAttribute unit_attr(Builder *b);
+MlirAttribute int_attr(Builder *b, int bits, int64_t value);
+MlirAttribute string_attr(Builder *b, const char *text);
+MlirAttribute symbol_attr(Builder *b, const char *name);
+MlirAttribute array_attr(Builder *b, Attributes items);
+MlirAttribute dense_i32_attr(Builder *b, Ints values); // array<i32: ...>
+MlirAttribute dense_i64_attr(Builder *b, Ints values); // array<i64: ...>
+// For enum attributes that have no C constructor, such as "#arith.fastmath<contract>".
+MlirAttribute parse_attr(Builder *b, const char *text);
+
+static inline MlirStringRef string_ref(const char *text) {
+  return mlirStringRefCreateFromCString(text);
+}
+
+#endif

@@ -1,0 +1,208 @@
+// Reads ops, values, types and attributes.
+#include "Support/Inspect.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <string.h>
+
+// MLIR ends the bytes of every string attribute, and so of every identifier, with a zero.
+const char *op_name(MlirOperation op) { return mlirIdentifierStr(mlirOperationGetName(op)).data; }
+
+bool op_is(MlirOperation op, const char *name) { return op.ptr && strcmp(op_name(op), name) == 0; }
+
+bool op_in_dialect(MlirOperation op, const char *dialect) {
+  size_t length = strlen(dialect);
+  return op.ptr && strncmp(op_name(op), dialect, length) == 0 && op_name(op)[length] == '.';
+}
+
+Values operands_of(Builder *b, MlirOperation op) {
+  Values values = {0};
+  for (int i = 0, n = operand_count(op); i < n; i++)
+    PUSH(b, values, operand(op, i));
+  return values;
+}
+
+Values results_of(Builder *b, MlirOperation op) {
+  Values values = {0};
+  for (int i = 0, n = result_count(op); i < n; i++)
+    PUSH(b, values, result(op, i));
+  return values;
+}
+
+Values operand_segment(Builder *b, MlirOperation op, int segment) {
+  MlirAttribute sizes = get_attr(op, "operandSegmentSizes");
+  int first = 0;
+  for (int i = 0; i < segment; i++)
+    first += mlirDenseI32ArrayGetElement(sizes, i);
+  Values values = {0};
+  for (int i = 0; i < mlirDenseI32ArrayGetElement(sizes, segment); i++)
+    PUSH(b, values, operand(op, first + i));
+  return values;
+}
+
+MlirAttribute get_attr(MlirOperation op, const char *name) {
+  return mlirOperationGetAttributeByName(op, string_ref(name));
+}
+
+MlirAttribute get_port_attr(MlirOperation function, const char *list, int position,
+                            const char *name) {
+  MlirAttribute ports = get_attr(function, list);
+  if (!ports.ptr || position >= mlirArrayAttrGetNumElements(ports))
+    return (MlirAttribute){0};
+  return mlirDictionaryAttrGetElementByName(mlirArrayAttrGetElement(ports, position),
+                                            string_ref(name));
+}
+
+Ints attr_ints(Builder *b, MlirAttribute attr) {
+  Ints numbers = {0};
+  if (!attr.ptr)
+    return numbers;
+  if (mlirAttributeIsADenseI64Array(attr))
+    for (intptr_t i = 0; i < mlirDenseArrayGetNumElements(attr); i++)
+      PUSH(b, numbers, mlirDenseI64ArrayGetElement(attr, i));
+  else if (mlirAttributeIsADenseI32Array(attr))
+    for (intptr_t i = 0; i < mlirDenseArrayGetNumElements(attr); i++)
+      PUSH(b, numbers, mlirDenseI32ArrayGetElement(attr, i));
+  else if (mlirAttributeIsADenseIntElements(attr))
+    for (intptr_t i = 0; i < mlirElementsAttrGetNumElements(attr); i++)
+      PUSH(b, numbers, mlirDenseElementsAttrGetInt64Value(attr, i));
+  else if (mlirAttributeIsAArray(attr))
+    for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(attr); i++)
+      PUSH(b, numbers, mlirIntegerAttrGetValueInt(mlirArrayAttrGetElement(attr, i)));
+  return numbers;
+}
+
+const char *attr_string(MlirAttribute attr) {
+  MlirStringRef text = mlirAttributeIsAString(attr) ? mlirStringAttrGetValue(attr)
+                                                    : mlirFlatSymbolRefAttrGetValue(attr);
+  return text.length ? text.data : "";
+}
+
+MlirBlock region_block(MlirOperation op, int region) {
+  return mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
+}
+
+Values arguments_of(Builder *b, MlirBlock block) {
+  Values values = {0};
+  for (intptr_t i = 0, n = mlirBlockGetNumArguments(block); i < n; i++)
+    PUSH(b, values, mlirBlockGetArgument(block, i));
+  return values;
+}
+
+Ops ops_in(Builder *b, MlirBlock block) {
+  Ops ops = {0};
+  for (MlirOperation op = mlirBlockGetFirstOperation(block); op.ptr;
+       op = mlirOperationGetNextInBlock(op))
+    PUSH(b, ops, op);
+  return ops;
+}
+
+static void collect_ops(Builder *b, MlirOperation root, Ops *ops) {
+  for (int region = 0; region < mlirOperationGetNumRegions(root); region++)
+    for (MlirBlock block = region_block(root, region); block.ptr;
+         block = mlirBlockGetNextInRegion(block))
+      for (MlirOperation op = mlirBlockGetFirstOperation(block); op.ptr;
+           op = mlirOperationGetNextInBlock(op)) {
+        PUSH(b, *ops, op);
+        collect_ops(b, op, ops);
+      }
+}
+
+Ops ops_under(Builder *b, MlirOperation root) {
+  Ops ops = {0};
+  collect_ops(b, root, &ops);
+  return ops;
+}
+
+Ops functions_in(Builder *b, MlirOperation root) {
+  Ops functions = {0};
+  if (op_is(root, "func.func")) {
+    if (body_of(root).ptr)
+      PUSH(b, functions, root);
+  } else if (op_is(root, "builtin.module")) {
+    Ops ops = ops_in(b, body_of(root));
+    for (int i = 0; i < ops.count; i++)
+      APPEND(b, functions, functions_in(b, ops.at[i]));
+  }
+  return functions;
+}
+
+Ops users_of(Builder *b, MlirValue value) {
+  Ops users = {0};
+  for (MlirOpOperand use = mlirValueGetFirstUse(value); use.ptr; use = mlirOpOperandGetNextUse(use))
+    PUSH(b, users, mlirOpOperandGetOwner(use));
+  return users;
+}
+
+MlirOperation definer(MlirValue value) {
+  return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : (MlirOperation){0};
+}
+
+bool is_used(MlirValue value) { return mlirValueGetFirstUse(value).ptr != NULL; }
+
+bool constant_int(MlirValue value, int64_t *number) {
+  MlirOperation op = definer(value);
+  if (!op_is(op, "arith.constant") || !mlirAttributeIsAInteger(get_attr(op, "value")))
+    return false;
+  *number = mlirIntegerAttrGetValueInt(get_attr(op, "value"));
+  if (bit_width(type_of(value)) == 1)
+    *number &= 1;
+  return true;
+}
+
+Types types_of(Builder *b, Values values) {
+  Types types = {0};
+  for (int i = 0; i < values.count; i++)
+    PUSH(b, types, type_of(values.at[i]));
+  return types;
+}
+
+bool is_tensor(MlirValue value) { return mlirTypeIsARankedTensor(type_of(value)); }
+
+MlirType element_type(MlirType type) {
+  return mlirTypeIsAShaped(type) ? mlirShapedTypeGetElementType(type) : type;
+}
+
+int rank_of(MlirValue value) {
+  return mlirTypeIsAShaped(type_of(value)) ? (int)mlirShapedTypeGetRank(type_of(value)) : 0;
+}
+
+Ints shape_of_type(Builder *b, MlirType type) {
+  Ints shape = {0};
+  for (intptr_t i = 0; mlirTypeIsAShaped(type) && i < mlirShapedTypeGetRank(type); i++)
+    PUSH(b, shape, mlirShapedTypeGetDimSize(type, i));
+  return shape;
+}
+
+bool is_float(MlirType type) { return mlirTypeIsAFloat(element_type(type)); }
+bool is_half(MlirType type) { return is_float(type) && bit_width(type) == 16; }
+bool is_complex(MlirType type) { return mlirTypeIsAComplex(element_type(type)); }
+
+int bit_width(MlirType type) {
+  type = element_type(type);
+  if (mlirTypeIsAComplex(type))
+    return 2 * bit_width(mlirComplexTypeGetElementType(type));
+  if (mlirTypeIsAFloat(type))
+    return (int)mlirFloatTypeGetWidth(type);
+  return mlirTypeIsAInteger(type) ? (int)mlirIntegerTypeGetWidth(type) : 64;
+}
+
+// The callback runs below C++ frames, where the builder must not fail, so it cannot allocate.
+typedef struct {
+  char bytes[512];
+  size_t length;
+} Text;
+
+static void append_text(MlirStringRef piece, void *data) {
+  Text *text = data;
+  size_t room = sizeof text->bytes - 1 - text->length;
+  size_t length = piece.length < room ? piece.length : room;
+  memcpy(text->bytes + text->length, piece.data, length);
+  text->length += length;
+}
+
+const char *type_text(Builder *b, MlirType type) {
+  Text *text = NEW(b, Text, 1);
+  mlirTypePrint(type, append_text, text);
+  return text->bytes;
+}

@@ -1,0 +1,20 @@
+// Gives a pass its builder.
+#include "Support/Pass.h"
+#include "Support/Inspect.h"
+
+typedef struct {
+  const PassInfo *pass;
+  MlirOperation root;
+  const char *const *options;
+} Run;
+
+static void run_step(Builder *b, void *data) {
+  const Run *run = data;
+  if (run->pass->needs_module && !op_is(run->root, "builtin.module"))
+    fail(b, "%s runs on a builtin.module, not on %s", run->pass->name, op_name(run->root));
+  run->pass->run(b, run->root, run->options);
+}
+
+bool run_pass(const PassInfo *pass, MlirOperation root, const char *const *options) {
+  return with_builder(root, run_step, &(Run){pass, root, options});
+}

@@ -1,0 +1,48 @@
+// How a pass or a pipeline is described in C. The shim registers these rows with MLIR.
+#ifndef TALLOW_SUPPORT_PASS_H
+#define TALLOW_SUPPORT_PASS_H
+
+#include <mlir-c/IR.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct Builder;
+
+enum { MAX_PASS_OPTIONS = 4 };
+
+typedef struct {
+  const char *name, *summary, *default_value;
+} PassOption;
+
+typedef struct {
+  const char *name, *summary;
+  // `options` holds the value of each option below, in order. An error is reported with `fail`.
+  void (*run)(struct Builder *b, MlirOperation root, const char *const *options);
+  bool needs_module; // else it runs on a function too
+  PassOption options[MAX_PASS_OPTIONS];
+} PassInfo;
+
+typedef struct {
+  const char *name, *summary;
+  // Textual pipeline steps for a module, ending in null. "{}" after a step's name stands for the
+  // options that were given to the pipeline.
+  const char *const *steps;
+} PipelineInfo;
+
+// Runs a pass with a builder of its own, and says whether it succeeded.
+bool run_pass(const PassInfo *pass, MlirOperation root, const char *const *options);
+
+// Each stage lists what it offers, ending in null.
+extern const PassInfo *const conversion_passes[];
+extern const PipelineInfo *const conversion_pipelines[];
+extern const PassInfo *const transform_passes[];
+extern const PassInfo *const cpu_passes[];
+extern const PipelineInfo *const cpu_pipelines[];
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
