@@ -101,7 +101,7 @@ MlirType torch_container_type(MlirContext context, TorchKind kind, Types contain
 
 // Whether one tensor could have both types: they differ only in what one of them leaves unknown.
 bool tensors_compatible(TensorInfo x, TensorInfo y);
-// Whether every value of `type` is also a value of `bound`.
+// Whether a value of `type` may stand where `bound` is wanted. Tensors need only be compatible.
 bool is_subtype(MlirType type, MlirType bound);
 
 //===- Schemas ------------------------------------------------------------------------------===//

@@ -1,0 +1,311 @@
+// Folds ops whose result is a constant or an existing value, and removes decided control flow.
+#include "Dialect/Torch/Ops.h"
+#include "Support/Inspect.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <string.h>
+
+static const Folded no_fold = {0};
+
+static Folded to_value(MlirValue value) { return (Folded){.value = value}; }
+
+static Folded to_size(Builder *b, int64_t size) {
+  return size == DYNAMIC ? no_fold : (Folded){int_attr(b, 64, size)};
+}
+
+static Folded to_bool(Builder *b, bool truth) {
+  return (Folded){mlirBoolAttrGet(b->context, truth)};
+}
+
+static TensorInfo self_of(MlirOperation op) { return tensor_info(type_of(operand(op, 0))); }
+
+// Reads a constant index that may count from the end, and says whether it is in range.
+static bool match_index(MlirValue value, int count, int64_t *index) {
+  if (!match_torch_int(value, index) || *index < -count || *index >= count)
+    return false;
+  *index += *index < 0 ? count : 0;
+  return true;
+}
+
+//===- What types know ----------------------------------------------------------------------===//
+
+static Folded size_at(Builder *b, TensorInfo tensor, MlirValue dim) {
+  int64_t index = 0;
+  return match_index(dim, tensor.sizes.count, &index) ? to_size(b, tensor.sizes.at[index])
+                                                      : no_fold;
+}
+
+static Folded fold_size(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  return size_at(b, self_of(op), operand(op, 1));
+}
+
+static Folded fold_rank(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  return self_of(op).ranked ? to_size(b, self_of(op).sizes.count) : no_fold;
+}
+
+static Folded fold_numel(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  TensorInfo self = self_of(op);
+  int64_t product = 1;
+  for (int i = 0; i < self.sizes.count; i++)
+    if (self.sizes.at[i] == DYNAMIC || __builtin_mul_overflow(product, self.sizes.at[i], &product))
+      return no_fold;
+  return self.ranked ? to_size(b, product) : no_fold;
+}
+
+static Folded fold_dtype(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  return self_of(op).dtype == DTYPE_UNKNOWN ? no_fold : to_size(b, self_of(op).dtype);
+}
+
+static Folded fold_is_floating(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  const DtypeInfo *dtype = dtype_info(self_of(op).dtype);
+  return dtype ? to_bool(b, dtype->category == CATEGORY_FLOAT) : no_fold;
+}
+
+// The kind of what an optional, a union or an `any` holds, where a derefine shows it.
+static TorchKind held_kind(MlirValue value) {
+  while (op_is(definer(value), "torch.derefine"))
+    value = operand(definer(value), 0);
+  TorchKind kind = torch_kind(type_of(value));
+  return kind == TORCH_OPTIONAL || kind == TORCH_UNION || kind == TORCH_ANY ? NOT_TORCH : kind;
+}
+
+static Folded fold_is_none(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  TorchKind x = held_kind(operand(op, 0)), y = held_kind(operand(op, 1));
+  if (!x || !y || (x != TORCH_NONE && y != TORCH_NONE))
+    return no_fold;
+  return to_bool(b, (x == y) == torch_op_is(op, "aten.__is__"));
+}
+
+//===- Lists and tuples ---------------------------------------------------------------------===//
+
+// The op that lists the elements of the first operand, or null.
+static MlirOperation constructor_of(MlirOperation op) {
+  MlirOperation source = definer(operand(op, 0));
+  bool lists =
+      op_is(source, "torch.prim.ListConstruct") || op_is(source, "torch.prim.TupleConstruct");
+  return lists ? source : (MlirOperation){0};
+}
+
+static Folded fold_length(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  MlirOperation source = definer(operand(op, 0));
+  if (torch_op_is(source, "aten.size"))
+    return fold_rank(b, result(source, 0));
+  return constructor_of(op).ptr ? to_size(b, operand_count(source)) : no_fold;
+}
+
+static Folded fold_item(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  MlirOperation source = definer(operand(op, 0));
+  if (torch_op_is(source, "aten.size"))
+    return size_at(b, self_of(source), operand(op, 1));
+  int64_t index = 0;
+  if (!constructor_of(op).ptr || !match_index(operand(op, 1), operand_count(source), &index))
+    return no_fold;
+  return to_value(operand(source, (int)index));
+}
+
+static Folded fold_unpack(Builder *b, MlirValue folded) {
+  (void)b;
+  MlirOperation op = definer(folded);
+  MlirOperation source = constructor_of(op);
+  bool matches = source.ptr && operand_count(source) == result_count(op);
+  return matches ? to_value(operand(source, (int)mlirOpResultGetResultNumber(folded))) : no_fold;
+}
+
+//===- Ops that change nothing --------------------------------------------------------------===//
+
+static Folded fold_constant(Builder *b, MlirValue folded) {
+  (void)b;
+  MlirOperation op = definer(folded);
+  MlirAttribute value = get_attr(op, "value");
+  return (Folded){value.ptr ? value : mlirTypeAttrGet(type_of(folded))};
+}
+
+// A new reference to a mutable tensor is not the old one, so only values are forwarded.
+static Folded fold_identity(Builder *b, MlirValue folded) {
+  (void)b;
+  MlirOperation op = definer(folded);
+  return torch_kind(type_of(operand(op, 0))) == TORCH_TENSOR ? no_fold : to_value(operand(op, 0));
+}
+
+// A cast gives its operand if that has the type, or else what a cast before it started from.
+static Folded fold_cast(Builder *b, MlirValue folded) {
+  (void)b;
+  MlirOperation op = definer(folded);
+  MlirValue value = operand(op, 0);
+  MlirOperation source = definer(value);
+  bool undoes = op_is(source, "torch.tensor_static_info_cast") || op_is(source, "torch.derefine") ||
+                (op_in_dialect(source, "torch_c") && op_in_dialect(op, "torch_c"));
+  return to_value(same_type(type_of(value), type_of(folded)) || !undoes ? value
+                                                                        : operand(source, 0));
+}
+
+static Folded fold_to_dtype(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  int64_t dtype = 0;
+  bool copies = true;
+  bool keeps = match_torch_int(operand(op, 1), &dtype) && dtype_info(dtype) &&
+               dtype == self_of(op).dtype && match_torch_bool(operand(op, 3), &copies) && !copies &&
+               torch_kind(type_of(operand(op, 4))) == TORCH_NONE;
+  return keeps ? fold_identity(b, folded) : no_fold;
+}
+
+// Whether the second operand lists, for each dimension of the first, its size or its number.
+static bool lists_each(Builder *b, MlirOperation op, bool sizes) {
+  TensorInfo self = self_of(op);
+  Values list = {0};
+  if (!self.ranked || !match_torch_list(b, operand(op, 1), &list) || list.count != self.sizes.count)
+    return false;
+  for (int i = 0; i < list.count; i++) {
+    int64_t number = 0;
+    if (!match_torch_int(list.at[i], &number) || number < 0 ||
+        number != (sizes ? self.sizes.at[i] : i))
+      return false;
+  }
+  return true;
+}
+
+static Folded fold_view(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  return lists_each(b, op, true) ? fold_identity(b, folded) : no_fold;
+}
+
+static Folded fold_permute(Builder *b, MlirValue folded) {
+  MlirOperation op = definer(folded);
+  return lists_each(b, op, false) ? fold_identity(b, folded) : no_fold;
+}
+
+//===- The folder ---------------------------------------------------------------------------===//
+
+// Proposes what one result of an op is. A value is taken only if it has that result's type.
+typedef Folded Folder(Builder *b, MlirValue folded);
+
+static const struct {
+  const char *name;
+  Folder *fold;
+} folders[] = {
+    {"aten.size.int", fold_size},
+    {"aten.sym_size.int", fold_size},
+    {"aten.dim", fold_rank},
+    {"aten.numel", fold_numel},
+    {"aten.sym_numel", fold_numel},
+    {"prim.dtype", fold_dtype},
+    {"aten.is_floating_point", fold_is_floating},
+    {"aten.__is__", fold_is_none},
+    {"aten.__isnot__", fold_is_none},
+    {"aten.len.t", fold_length},
+    {"aten.__getitem__.t", fold_item},
+    {"prim.TupleIndex", fold_item},
+    {"prim.ListUnpack", fold_unpack},
+    {"prim.TupleUnpack", fold_unpack},
+    {"derefine", fold_cast},
+    {"prim.unchecked_cast", fold_cast},
+    {"tensor_static_info_cast", fold_cast},
+    {"aten.alias", fold_identity},
+    {"aten.detach", fold_identity},
+    {"aten.Int.Scalar", fold_identity},
+    {"aten.Float.Scalar", fold_identity},
+    {"aten.to.dtype", fold_to_dtype},
+    {"aten.view", fold_view},
+    {"aten._unsafe_view", fold_view},
+    {"aten.reshape", fold_view},
+    {"aten.expand", fold_view},
+    {"aten.broadcast_to", fold_view},
+    {"aten.permute", fold_permute},
+};
+
+static Folder *find_folder(MlirOperation op) {
+  if (op_in_dialect(op, "torch_c"))
+    return fold_cast;
+  const char *name = torch_op_name(op);
+  for (int i = 0; i < COUNT(folders); i++)
+    if (strcmp(folders[i].name, name) == 0)
+      return folders[i].fold;
+  const StructuralOp *structural = find_structural_op(op_name(op));
+  return structural && (structural->info.traits & TRAIT_CONSTANT) ? fold_constant : NULL;
+}
+
+typedef struct {
+  MlirOperation op;
+  Folder *fold;
+  Folded *results;
+  bool folded;
+} Fold;
+
+static void fold_step(Builder *b, void *data) {
+  Fold *fold = data;
+  for (int i = 0; i < result_count(fold->op); i++) {
+    Folded proposed = fold->results[i] = fold->fold(b, result(fold->op, i));
+    bool fits =
+        proposed.value.ptr && same_type(type_of(proposed.value), type_of(result(fold->op, i)));
+    if (!fits && !proposed.constant.ptr)
+      return;
+  }
+  fold->folded = true;
+}
+
+bool fold_torch_op(MlirOperation op, const MlirAttribute *constants, Folded *results) {
+  if (op_in_dialect(op, "torch")) {
+    results[0].constant = fold_scalar_op(op, constants);
+    if (results[0].constant.ptr)
+      return true;
+  }
+  Fold fold = {op, find_folder(op), results};
+  return fold.fold && with_builder(op, fold_step, &fold) && fold.folded;
+}
+
+//===- Decided control flow -----------------------------------------------------------------===//
+
+typedef struct {
+  MlirOperation op;
+  MlirRewriterBase rewriter;
+  bool changed;
+} Rewrite;
+
+// Replaces the op with the operands of `source` from `first` on, each cast to its result's type.
+static void replace_with_operands(Builder *b, Rewrite *rewrite, MlirOperation source, int first) {
+  move_before(b, rewrite->op);
+  Values values = {0};
+  for (int i = 0; i < result_count(rewrite->op); i++) {
+    MlirValue value = operand(source, first + i);
+    MlirType type = type_of(result(rewrite->op, i));
+    const char *cast = is_torch_tensor(type) ? "torch.tensor_static_info_cast" : "torch.derefine";
+    PUSH(b, values,
+         same_type(type_of(value), type) ? value : build_value(b, cast, type, VALUES(value)));
+  }
+  mlirRewriterBaseReplaceOpWithValues(rewrite->rewriter, rewrite->op, values.count, values.at);
+  rewrite->changed = true;
+}
+
+static void simplify_step(Builder *b, void *data) {
+  Rewrite *rewrite = data;
+  MlirOperation op = rewrite->op;
+  bool truth = true;
+  if (op_is(op, "torch.prim.Loop")) {
+    int64_t trips = 1;
+    match_torch_int(operand(op, 0), &trips);
+    match_torch_bool(operand(op, 1), &truth);
+    if (trips <= 0 || !truth)
+      replace_with_operands(b, rewrite, op, 2);
+  } else if (op_is(op, "torch.prim.If") && match_torch_bool(operand(op, 0), &truth)) {
+    Ops taken = ops_in(b, region_block(op, truth ? 0 : 1));
+    for (int i = 0; i + 1 < taken.count; i++)
+      mlirRewriterBaseMoveOpBefore(rewrite->rewriter, taken.at[i], op);
+    replace_with_operands(b, rewrite, taken.at[taken.count - 1], 0);
+  } else if (op_is(op, "torch.runtime.assert") && match_torch_bool(operand(op, 0), &truth) &&
+             truth) {
+    replace_with_operands(b, rewrite, op, 0);
+  }
+}
+
+bool simplify_torch_op(MlirOperation op, MlirRewriterBase rewriter) {
+  Rewrite rewrite = {op, rewriter};
+  return with_builder(op, simplify_step, &rewrite) && rewrite.changed;
+}

@@ -1,0 +1,196 @@
+// Evaluates TorchScript's scalar ops, such as `aten.add.int`, on constants.
+#include "Dialect/Torch/Ops.h"
+#include "Support/Inspect.h"
+
+#include <math.h>
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <string.h>
+
+typedef enum {
+  ADD,
+  SUB,
+  MUL,
+  DIV,
+  FLOOR_DIV,
+  REMAINDER,
+  MIN,
+  MAX,
+  AND,
+  OR,
+  COMPARE,
+  NEG,
+  ABS,
+  SQRT,
+  CEIL,
+  FLOOR,
+  CONVERT,
+} Operation;
+
+enum { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
+
+typedef struct {
+  const char *stem; // the name without its overload
+  int arity;
+  Operation operation;
+  unsigned true_when; // of a comparison; one with a single operand compares it with 0
+} ScalarOp;
+
+static const ScalarOp scalar_ops[] = {
+    {"aten.add", 2, ADD},
+    {"aten.sub", 2, SUB},
+    {"aten.mul", 2, MUL},
+    {"aten.div", 2, DIV},
+    {"aten.floordiv", 2, FLOOR_DIV},
+    {"aten.remainder", 2, REMAINDER},
+    {"prim.min", 2, MIN},
+    {"prim.max", 2, MAX},
+    {"aten.__and__", 2, AND},
+    {"aten.__or__", 2, OR},
+    {"aten.eq", 2, COMPARE, EQUAL},
+    {"aten.ne", 2, COMPARE, LESS | GREATER | UNORDERED},
+    {"aten.lt", 2, COMPARE, LESS},
+    {"aten.le", 2, COMPARE, LESS | EQUAL},
+    {"aten.gt", 2, COMPARE, GREATER},
+    {"aten.ge", 2, COMPARE, GREATER | EQUAL},
+    {"aten.__not__", 1, COMPARE, EQUAL},
+    {"aten.Bool", 1, COMPARE, LESS | GREATER | UNORDERED},
+    {"aten.neg", 1, NEG},
+    {"prim.abs", 1, ABS},
+    {"aten.sqrt", 1, SQRT},
+    {"aten.ceil", 1, CEIL},
+    {"aten.floor", 1, FLOOR},
+    {"aten.Int", 1, CONVERT},
+    {"aten.Float", 1, CONVERT},
+};
+
+// TORCH_INT or TORCH_FLOAT; NOT_TORCH is no number, and leaves the op for run time.
+typedef struct {
+  TorchKind kind;
+  int64_t whole;
+  double real; // of an int too
+} Number;
+
+static Number whole(int64_t value) { return (Number){TORCH_INT, value, (double)value}; }
+static Number wrapped(uint64_t value) { return whole((int64_t)value); }
+static Number real(double value) { return (Number){TORCH_FLOAT, 0, value}; }
+
+static Number truncated(double value) {
+  return value >= -0x1p63 && value < 0x1p63 ? whole((int64_t)value) : (Number){0};
+}
+
+static Number number_of(MlirAttribute constant) {
+  if (constant.ptr && mlirAttributeIsABool(constant))
+    return whole(mlirBoolAttrGetValue(constant));
+  if (constant.ptr && mlirAttributeIsAInteger(constant))
+    return whole(mlirIntegerAttrGetValueInt(constant));
+  if (constant.ptr && mlirAttributeIsAFloat(constant))
+    return real(mlirFloatAttrGetValueDouble(constant));
+  return (Number){0};
+}
+
+static Number on_floats(const ScalarOp *op, double x, double y) {
+  switch (op->operation) {
+  case ADD:
+    return real(x + y);
+  case SUB:
+    return real(x - y);
+  case MUL:
+    return real(x * y);
+  case DIV:
+    return y != 0 ? real(x / y) : (Number){0};
+  case COMPARE:
+    return whole((op->true_when & (x < y    ? LESS
+                                   : x == y ? EQUAL
+                                   : x > y  ? GREATER
+                                            : UNORDERED)) != 0);
+  case NEG:
+    return real(-x);
+  case ABS:
+    return real(fabs(x));
+  case SQRT:
+    return x >= 0 ? real(sqrt(x)) : (Number){0};
+  case CEIL:
+    return truncated(ceil(x));
+  case FLOOR:
+    return truncated(floor(x));
+  case CONVERT:
+    return strcmp(op->stem, "aten.Int") == 0 ? truncated(x) : real(x);
+  default:
+    return (Number){0};
+  }
+}
+
+// Division rounds down, as Python's does.
+static Number divide(Operation operation, int64_t x, int64_t y) {
+  if (y == 0 || (x == INT64_MIN && y == -1))
+    return (Number){0};
+  bool rounded_up = x % y != 0 && (x < 0) != (y < 0);
+  return whole(operation == FLOOR_DIV ? x / y - rounded_up : x % y + (rounded_up ? y : 0));
+}
+
+static Number on_ints(const ScalarOp *op, int64_t x, int64_t y) {
+  switch (op->operation) {
+  case ADD:
+    return wrapped((uint64_t)x + (uint64_t)y);
+  case SUB:
+    return wrapped((uint64_t)x - (uint64_t)y);
+  case MUL:
+    return wrapped((uint64_t)x * (uint64_t)y);
+  case FLOOR_DIV:
+  case REMAINDER:
+    return divide(op->operation, x, y);
+  case MIN:
+    return whole(x < y ? x : y);
+  case MAX:
+    return whole(x > y ? x : y);
+  case AND:
+    return whole(x & y);
+  case OR:
+    return whole(x | y);
+  case COMPARE:
+    return on_floats(op, x > y, y > x);
+  case NEG:
+    return wrapped(-(uint64_t)x);
+  case ABS:
+    return x < 0 ? wrapped(-(uint64_t)x) : whole(x);
+  case CEIL:
+  case FLOOR:
+  case CONVERT:
+    return whole(x);
+  default:
+    return on_floats(op, (double)x, (double)y);
+  }
+}
+
+static const ScalarOp *find_scalar_op(const char *name, int arity) {
+  for (const ScalarOp *op = scalar_ops; op < scalar_ops + COUNT(scalar_ops); op++) {
+    size_t length = strlen(op->stem);
+    if (op->arity == arity && strncmp(name, op->stem, length) == 0 &&
+        (name[length] == '\0' || name[length] == '.'))
+      return op;
+  }
+  return NULL;
+}
+
+MlirAttribute fold_scalar_op(MlirOperation op, const MlirAttribute *constants) {
+  const char *name = torch_op_name(op);
+  const ScalarOp *row = find_schema_row(name) ? find_scalar_op(name, operand_count(op)) : NULL;
+  if (!row || result_count(op) != 1)
+    return (MlirAttribute){0};
+  Number x = number_of(constants[0]), y = row->arity == 2 ? number_of(constants[1]) : whole(0);
+  if (!x.kind || !y.kind)
+    return (MlirAttribute){0};
+  Number folded = x.kind == TORCH_INT && y.kind == TORCH_INT ? on_ints(row, x.whole, y.whole)
+                                                             : on_floats(row, x.real, y.real);
+
+  MlirContext context = mlirOperationGetContext(op);
+  TorchKind kind = torch_kind(type_of(result(op, 0)));
+  if (kind == TORCH_FLOAT && folded.kind)
+    return mlirFloatAttrDoubleGet(context, mlirF64TypeGet(context), folded.real);
+  if (kind == TORCH_INT && folded.kind == TORCH_INT)
+    return mlirIntegerAttrGet(mlirIntegerTypeGet(context, 64), folded.whole);
+  if (kind == TORCH_BOOL && folded.kind == TORCH_INT)
+    return mlirBoolAttrGet(context, folded.whole != 0);
+  return (MlirAttribute){0};
+}

@@ -1,0 +1,99 @@
+// Looks up PyTorch's schemas in the generated table, and parses their notation.
+#include "Dialect/Torch/Ops.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const SchemaRow schema_rows[] = {
+#include "Dialect/Torch/Schemas.inc"
+};
+
+static const struct {
+  const char *name;
+  TorchKind kind;
+} type_names[] = {
+    {"Tensor", TORCH_VTENSOR}, {"int", TORCH_INT},       {"SymInt", TORCH_INT},
+    {"ScalarType", TORCH_INT}, {"Layout", TORCH_INT},    {"MemoryFormat", TORCH_INT},
+    {"float", TORCH_FLOAT},    {"bool", TORCH_BOOL},     {"Scalar", TORCH_NUMBER},
+    {"str", TORCH_STR},        {"Device", TORCH_DEVICE}, {"Generator", TORCH_GENERATOR},
+    {"NoneType", TORCH_NONE},  {"Any", TORCH_ANY},       {"t", TORCH_ANY},
+    {"...", TORCH_ANY},        {"Builtin", NOT_TORCH},
+};
+
+const SchemaRow *schema_row_at(int index) {
+  return index < COUNT(schema_rows) ? &schema_rows[index] : NULL;
+}
+
+static const char *short_name(const SchemaRow *row) { return row->name + strlen("torch."); }
+
+static int compare_names(const void *name, const void *row) {
+  return strcmp(name, short_name(row));
+}
+
+const SchemaRow *find_schema_row(const char *name) {
+  return bsearch(name, schema_rows, COUNT(schema_rows), sizeof(SchemaRow), compare_names);
+}
+
+// Copies the text up to the first of `stops` outside brackets, and moves `*text` there.
+static const char *take_until(Builder *b, const char **text, const char *stops) {
+  size_t length = 0;
+  for (int depth = 0; (*text)[length] && (depth || !strchr(stops, (*text)[length])); length++)
+    depth += ((*text)[length] == '[') - ((*text)[length] == ']');
+  char *taken = memcpy(allocate(b, length + 1), *text, length);
+  *text += length;
+  return taken;
+}
+
+static Parameter parse_type(Builder *b, const char *type) {
+  Parameter parameter = {.name = "", .type = type};
+  const char *rest = type, *bracket = strchr(type, '[');
+  const char *word = take_until(b, &rest, "?[");
+  for (int i = 0; i < COUNT(type_names); i++)
+    if (strcmp(type_names[i].name, word) == 0)
+      parameter.kind = type_names[i].kind;
+  parameter.is_optional = type[strlen(type) - 1] == '?';
+  if (bracket) {
+    parameter.is_list = true;
+    parameter.has_optional_elements = *rest == '?';
+    parameter.length = (int)strtol(bracket + 1, NULL, 10);
+  }
+  return parameter;
+}
+
+Parameters parse_parameters(Builder *b, const char *list) {
+  Parameters parameters = {0};
+  while (*list) {
+    Parameter parameter = parse_type(b, take_until(b, &list, " ,"));
+    if (*list == ' ') {
+      list++;
+      parameter.name = take_until(b, &list, "=,");
+    }
+    if (*list == '=') {
+      list++;
+      parameter.default_value = take_until(b, &list, ",");
+    }
+    list += strspn(list, ", ");
+    PUSH(b, parameters, parameter);
+  }
+  return parameters;
+}
+
+const Schema *find_schema(Builder *b, const char *name) {
+  const SchemaRow *row = name ? find_schema_row(name) : NULL;
+  if (!row)
+    return NULL;
+  Schema *schema = NEW(b, Schema, 1);
+  schema->name = short_name(row);
+  schema->arguments = parse_parameters(b, row->arguments);
+  schema->results = parse_parameters(b, row->results);
+  schema->is_random = row->flags & RANDOM;
+  schema->is_mutating = row->flags & MUTATING;
+  return schema;
+}
+
+int argument_position(const Schema *schema, const char *name) {
+  for (int i = 0; i < schema->arguments.count; i++)
+    if (strcmp(schema->arguments.at[i].name, name) == 0)
+      return i;
+  return -1;
+}

@@ -1,0 +1,115 @@
+// Registers the pass and pipeline rows of Support/Pass.h under their names.
+#include "Shim/Internal.h"
+#include "Support/Pass.h"
+
+#include <deque>
+#include <mlir-c/Dialect/Affine.h>
+#include <mlir-c/Dialect/Arith.h>
+#include <mlir-c/Dialect/Complex.h>
+#include <mlir-c/Dialect/ControlFlow.h>
+#include <mlir-c/Dialect/Func.h>
+#include <mlir-c/Dialect/LLVM.h>
+#include <mlir-c/Dialect/Linalg.h>
+#include <mlir-c/Dialect/Math.h>
+#include <mlir-c/Dialect/SCF.h>
+#include <mlir-c/Dialect/Tensor.h>
+#include <mlir-c/Dialect/UB.h>
+#include <mlir-c/Dialect/Vector.h>
+#include <mlir/CAPI/IR.h>
+#include <mlir/Pass/Pass.h>
+
+namespace tallow {
+namespace {
+
+using mlir::LogicalResult;
+using mlir::StringRef;
+
+// A pass cannot load a dialect while it runs, so each loads all that any of them creates.
+constexpr std::array created_dialects = {
+    mlirGetDialectHandle__affine__, mlirGetDialectHandle__arith__, mlirGetDialectHandle__complex__,
+    mlirGetDialectHandle__cf__,     mlirGetDialectHandle__func__,  mlirGetDialectHandle__llvm__,
+    mlirGetDialectHandle__linalg__, mlirGetDialectHandle__math__,  mlirGetDialectHandle__scf__,
+    mlirGetDialectHandle__tensor__, mlirGetDialectHandle__ub__,    mlirGetDialectHandle__vector__,
+};
+
+class TablePass final : public mlir::Pass {
+public:
+  explicit TablePass(const ::PassInfo &info)
+      : Pass(mlir::TypeID::getFromOpaquePointer(&info)), info(info) {
+    for (const PassOption &option : info.options)
+      if (option.name)
+        options.emplace_back(
+            *this, option.name, llvm::cl::desc(option.summary),
+            llvm::cl::init(std::string(option.default_value ? option.default_value : "")));
+  }
+
+  StringRef getName() const final { return info.name; }
+  StringRef getArgument() const final { return info.name; }
+  StringRef getDescription() const final { return info.summary; }
+  bool canScheduleOn(mlir::RegisteredOperationName) const final { return true; }
+  std::unique_ptr<Pass> clonePass() const final { return std::make_unique<TablePass>(info); }
+
+  void getDependentDialects(mlir::DialectRegistry &registry) const final {
+    register_dialects(registry);
+    for (const auto handle : created_dialects)
+      mlirDialectHandleInsertDialect(handle(), wrap(&registry));
+  }
+
+  void runOnOperation() final {
+    std::array<const char *, MAX_PASS_OPTIONS> values = {};
+    for (size_t i = 0; i < options.size(); i++)
+      values[i] = options[i].c_str();
+    if (!run_pass(&info, wrap(getOperation()), values.data()))
+      signalPassFailure();
+  }
+
+private:
+  const ::PassInfo &info;
+  std::deque<Option<std::string>> options; // the pass holds their addresses
+};
+
+LogicalResult build_pipeline(const PipelineInfo &info, mlir::OpPassManager &manager,
+                             StringRef options,
+                             llvm::function_ref<LogicalResult(const llvm::Twine &)> refuse) {
+  bool options_used = options.trim().empty();
+  for (const char *const *step = info.steps; *step; step++) {
+    std::string text = *step, problem;
+    if (const size_t braces = text.find("{}"); braces != std::string::npos) {
+      text.insert(braces + 1, options.str());
+      options_used = true;
+    }
+    llvm::raw_string_ostream problems(problem);
+    if (failed(mlir::parsePassPipeline(text, manager, problems)))
+      return refuse(problem);
+  }
+  return options_used ? mlir::success() : refuse(llvm::Twine(info.name) + " takes no options");
+}
+
+void register_pass(const ::PassInfo &info) {
+  if (!mlir::PassInfo::lookup(info.name))
+    mlir::registerPass([&info] { return std::make_unique<TablePass>(info); });
+}
+
+void register_pipeline(const PipelineInfo &info) {
+  if (mlir::PassPipelineInfo::lookup(info.name))
+    return;
+  mlir::registerPassPipeline(
+      info.name, info.summary,
+      [&info](mlir::OpPassManager &manager, StringRef options, auto refuse) {
+        return build_pipeline(info, manager, options, refuse);
+      },
+      [](auto show_options) { show_options(mlir::detail::PassOptions()); });
+}
+
+} // namespace
+
+void register_passes() {
+  for (const ::PassInfo *const *pass : {conversion_passes, transform_passes, cpu_passes})
+    for (; *pass; pass++)
+      register_pass(**pass);
+  for (const PipelineInfo *const *pipeline : {conversion_pipelines, cpu_pipelines})
+    for (; *pipeline; pipeline++)
+      register_pipeline(**pipeline);
+}
+
+} // namespace tallow

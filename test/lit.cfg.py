@@ -1,0 +1,16 @@
+"""Configures lit. CMake fills in the folders, through lit.site.cfg.py.in."""
+
+import os
+
+import lit.formats
+
+config.name = "Tallow"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir"]
+config.excludes = ["e2e", "Inputs"]
+config.test_source_root = os.path.dirname(__file__)
+config.test_exec_root = os.path.join(config.build_dir, "test")
+config.environment["PATH"] = os.pathsep.join(
+    [os.path.join(config.build_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
+)
+config.substitutions.append(("%plugin", os.path.join(config.build_dir, "lib", "libTallowPlugin.so")))
