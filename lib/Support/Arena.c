@@ -16,9 +16,11 @@ typedef struct Chunk {
   alignas(max_align_t) char bytes[];
 } Chunk;
 
+void give_up(Builder *b) { longjmp(*b->escape, 1); }
+
 static _Noreturn void escape(Builder *b, const char *message) {
   mlirEmitError(b->loc, message);
-  longjmp(*b->escape, 1);
+  give_up(b);
 }
 
 void *allocate(Builder *b, size_t bytes) {

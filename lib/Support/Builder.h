@@ -29,6 +29,9 @@ typedef struct Builder {
 // It must not be called below a C++ frame, such as an `mlirOperationWalk` callback.
 _Noreturn void fail(Builder *b, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+// Leaves as `fail` does, after an `attempt` whose error has been reported already.
+_Noreturn void give_up(Builder *b);
+
 // Runs `step`, and says whether it finished without `fail`. The cursor and location are restored.
 bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data);
 

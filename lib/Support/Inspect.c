@@ -72,6 +72,8 @@ Ints attr_ints(Builder *b, MlirAttribute attr) {
   return numbers;
 }
 
+int64_t attr_int(MlirAttribute attr) { return mlirIntegerAttrGetValueInt(attr); }
+
 const char *attr_string(MlirAttribute attr) {
   MlirStringRef text = mlirAttributeIsAString(attr) ? mlirStringAttrGetValue(attr)
                                                     : mlirFlatSymbolRefAttrGetValue(attr);
@@ -87,6 +89,11 @@ Values arguments_of(Builder *b, MlirBlock block) {
   for (intptr_t i = 0, n = mlirBlockGetNumArguments(block); i < n; i++)
     PUSH(b, values, mlirBlockGetArgument(block, i));
   return values;
+}
+
+bool is_public(MlirOperation function) {
+  MlirAttribute visibility = get_attr(function, "sym_visibility");
+  return !visibility.ptr || strcmp(attr_string(visibility), "public") == 0;
 }
 
 Ops ops_in(Builder *b, MlirBlock block) {
@@ -174,6 +181,21 @@ Ints shape_of_type(Builder *b, MlirType type) {
   return shape;
 }
 
+bool has_static_shape(MlirValue value) {
+  return !mlirTypeIsAShaped(type_of(value)) || mlirShapedTypeHasStaticShape(type_of(value));
+}
+
+int64_t element_count(Builder *b, MlirValue value) {
+  if (!has_static_shape(value))
+    return DYNAMIC;
+  Ints shape = shape_of(b, value);
+  int64_t count = 1;
+  for (int i = 0; i < shape.count; i++)
+    if (__builtin_mul_overflow(count, shape.at[i], &count))
+      count = INT64_MAX;
+  return count;
+}
+
 bool is_float(MlirType type) { return mlirTypeIsAFloat(element_type(type)); }
 bool is_half(MlirType type) { return is_float(type) && bit_width(type) == 16; }
 bool is_complex(MlirType type) { return mlirTypeIsAComplex(element_type(type)); }
@@ -185,24 +207,4 @@ int bit_width(MlirType type) {
   if (mlirTypeIsAFloat(type))
     return (int)mlirFloatTypeGetWidth(type);
   return mlirTypeIsAInteger(type) ? (int)mlirIntegerTypeGetWidth(type) : 64;
-}
-
-// The callback runs below C++ frames, where the builder must not fail, so it cannot allocate.
-typedef struct {
-  char bytes[512];
-  size_t length;
-} Text;
-
-static void append_text(MlirStringRef piece, void *data) {
-  Text *text = data;
-  size_t room = sizeof text->bytes - 1 - text->length;
-  size_t length = piece.length < room ? piece.length : room;
-  memcpy(text->bytes + text->length, piece.data, length);
-  text->length += length;
-}
-
-const char *type_text(Builder *b, MlirType type) {
-  Text *text = NEW(b, Text, 1);
-  mlirTypePrint(type, append_text, text);
-  return text->bytes;
 }

@@ -26,11 +26,14 @@ MlirAttribute get_port_attr(MlirOperation function, const char *list, int positi
 // The numbers in an `array<i64: ...>`, an `array<i32: ...>`, a dense or a plain array; none if
 // null.
 Ints attr_ints(Builder *b, MlirAttribute attr);
+int64_t attr_int(MlirAttribute attr);
 const char *attr_string(MlirAttribute attr); // of a string or a flat symbol reference
 
 MlirBlock region_block(MlirOperation op, int region); // the region's first block
 static inline MlirBlock body_of(MlirOperation op) { return region_block(op, 0); }
 Values arguments_of(Builder *b, MlirBlock block);
+
+bool is_public(MlirOperation function);
 
 // These are snapshots, so the IR may change while the caller goes through them.
 Ops ops_in(Builder *b, MlirBlock block);
@@ -59,12 +62,19 @@ static inline Ints shape_of(Builder *b, MlirValue value) {
   return shape_of_type(b, type_of(value));
 }
 
+bool has_static_shape(MlirValue value);
+int64_t element_count(Builder *b, MlirValue value); // DYNAMIC if unknown; at most INT64_MAX
+
 // These look at the element of a shaped type.
 bool is_float(MlirType type);
 bool is_half(MlirType type); // f16 or bf16
 bool is_complex(MlirType type);
 int bit_width(MlirType type); // 64 for index
 
+//===- Text -----------------------------------------------------------------------------------===//
+
 const char *type_text(Builder *b, MlirType type);
+const char *op_text(Builder *b, MlirOperation op);       // in generic form, without locations
+const char *source_line(Builder *b, MlirLocation place); // "file:line", or empty
 
 #endif
