@@ -3,6 +3,7 @@
 #include "Support/Pass.h"
 
 #include <deque>
+#include <llvm/ADT/StringExtras.h>
 #include <mlir-c/Dialect/Affine.h>
 #include <mlir-c/Dialect/Arith.h>
 #include <mlir-c/Dialect/Complex.h>
@@ -68,10 +69,17 @@ private:
   std::deque<Option<std::string>> options; // the pass holds their addresses
 };
 
+bool has_only_ignored_options(const PipelineInfo &info, StringRef options) {
+  const StringRef ignored = info.ignored_options ? info.ignored_options : "";
+  return llvm::all_of(llvm::split(options, ' '), [&](StringRef option) {
+    return option.empty() || llvm::is_contained(llvm::split(ignored, ' '), option.split('=').first);
+  });
+}
+
 LogicalResult build_pipeline(const PipelineInfo &info, mlir::OpPassManager &manager,
                              StringRef options,
                              llvm::function_ref<LogicalResult(const llvm::Twine &)> refuse) {
-  bool options_used = options.trim().empty();
+  bool options_used = has_only_ignored_options(info, options);
   for (const char *const *step = info.steps; *step; step++) {
     std::string text = *step, problem;
     if (const size_t braces = text.find("{}"); braces != std::string::npos) {
@@ -82,7 +90,8 @@ LogicalResult build_pipeline(const PipelineInfo &info, mlir::OpPassManager &mana
     if (failed(mlir::parsePassPipeline(text, manager, problems)))
       return refuse(problem);
   }
-  return options_used ? mlir::success() : refuse(llvm::Twine(info.name) + " takes no options");
+  return options_used ? mlir::success()
+                      : refuse(llvm::Twine(info.name) + " has no such option: " + options);
 }
 
 void register_pass(const ::PassInfo &info) {

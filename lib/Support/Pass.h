@@ -29,6 +29,8 @@ typedef struct {
   // Textual pipeline steps for a module, ending in null. "{}" after a step's name stands for the
   // options that were given to the pipeline.
   const char *const *steps;
+  // Options of torch-mlir's pipeline of this name that change nothing here, separated by spaces.
+  const char *ignored_options;
 } PipelineInfo;
 
 // Runs a pass with a builder of its own, and says whether it succeeded.
