@@ -70,12 +70,12 @@ const char *format(Builder *b, const char *format, ...) {
   return text;
 }
 
-void fail(Builder *b, const char *format, ...) {
+void fail(Builder *b, const char *pattern, ...) {
   va_list arguments;
-  va_start(arguments, format);
-  const char *message = format_list(b, format, arguments);
+  va_start(arguments, pattern);
+  const char *message = format_list(b, pattern, arguments);
   va_end(arguments);
-  escape(b, message);
+  escape(b, b->subject ? format(b, "%s: %s", b->subject, message) : message);
 }
 
 bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data) {
@@ -90,6 +90,7 @@ bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data) {
   b->escape = saved.escape;
   b->cursor = saved.cursor;
   b->loc = saved.loc;
+  b->subject = saved.subject;
   return finished;
 }
 

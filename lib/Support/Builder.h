@@ -17,7 +17,9 @@ typedef struct {
 typedef struct Builder {
   MlirContext context;
   Cursor cursor;
-  MlirLocation loc; // of new ops and of errors
+  MlirLocation loc;    // of new ops and of errors
+  const char *subject; // what errors are about, such as an op's name; or null
+  void *state;         // the running pass's own
   struct Chunk *chunks;
   jmp_buf *escape;
 } Builder;
@@ -27,12 +29,13 @@ typedef struct Builder {
 
 // Reports an error at `b->loc` and leaves for the innermost `attempt`, so callers check nothing.
 // It must not be called below a C++ frame, such as an `mlirOperationWalk` callback.
-_Noreturn void fail(Builder *b, const char *format, ...) __attribute__((format(printf, 2, 3)));
+_Noreturn void fail(Builder *b, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
 
 // Leaves as `fail` does, after an `attempt` whose error has been reported already.
 _Noreturn void give_up(Builder *b);
 
-// Runs `step`, and says whether it finished without `fail`. The cursor and location are restored.
+// Runs `step`, and says whether it finished without `fail`. The cursor, the location and the
+// subject are restored.
 bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data);
 
 // Runs `step` with a fresh builder, located at `op`, whose memory is freed afterwards.

@@ -1,0 +1,217 @@
+// Reads an op's arguments by their names in its schema, and collects its results.
+#include "Conversion/Driver/Driver.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// The position of `word` in "one|two|three", or -1.
+static int find_word(const char *words, const char *word) {
+  for (int position = 0;; position++) {
+    size_t length = strcspn(words, "|");
+    if (length == strlen(word) && strncmp(words, word, length) == 0)
+      return position;
+    if (!words[length])
+      return -1;
+    words += length + 1;
+  }
+}
+
+static int position_of(Builder *b, const Args *a, const char *name) {
+  if (!a->schema)
+    fail(b, "PyTorch has no schema for this op");
+  for (int i = 0; i < a->schema->arguments.count; i++)
+    if (find_word(name, a->schema->arguments.at[i].name) >= 0)
+      return i;
+  return -1;
+}
+
+Item operand_item(Builder *b, const Args *a, int position) {
+  if (position >= operand_count(a->op))
+    fail(b, "it needs at least %d operands", position + 1);
+  return item_of(b, a->conversion, operand(a->op, position));
+}
+
+Item arg_item(Builder *b, const Args *a, const char *name) {
+  int position = position_of(b, a, name);
+  return position < 0 ? (Item){ITEM_NONE} : operand_item(b, a, position);
+}
+
+bool has_arg(Builder *b, const Args *a, const char *name) {
+  return arg_item(b, a, name).kind != ITEM_NONE;
+}
+
+//===- Tensors ------------------------------------------------------------------------------===//
+
+Tensor item_operand(Builder *b, Item item) {
+  if (item.kind == ITEM_TEXT || item.kind == ITEM_LIST)
+    fail(b, "it needs a tensor or a number, not a string or a list");
+  return item.kind == ITEM_INT ? t_int(b, item.size) : item.tensor;
+}
+
+static Tensor item_tensor(Builder *b, Item item) {
+  Tensor x = item_operand(b, item);
+  return x.is_number ? t_filled(b, x.shape, x.dtype, x.value) : x;
+}
+
+static Item required_item(Builder *b, const Args *a, const char *name) {
+  Item item = arg_item(b, a, name);
+  if (item.kind == ITEM_NONE)
+    fail(b, "`%s` must not be None", name);
+  return item;
+}
+
+Tensor arg_tensor(Builder *b, const Args *a, const char *name) {
+  return item_tensor(b, required_item(b, a, name));
+}
+
+Tensor arg_optional(Builder *b, const Args *a, const char *name) {
+  return item_tensor(b, arg_item(b, a, name));
+}
+
+Tensor arg_operand(Builder *b, const Args *a, const char *name) {
+  return item_operand(b, required_item(b, a, name));
+}
+
+Tensors arg_tensors(Builder *b, const Args *a, const char *name) {
+  Items items = required_item(b, a, name).items;
+  bool may_be_absent = a->schema->arguments.at[position_of(b, a, name)].has_optional_elements;
+  Tensors tensors = {0};
+  for (int i = 0; i < items.count; i++) {
+    if (items.at[i].kind == ITEM_NONE && !may_be_absent)
+      fail(b, "`%s` must not hold None", name);
+    PUSH(b, tensors, item_tensor(b, items.at[i]));
+  }
+  return tensors;
+}
+
+//===- Integers -----------------------------------------------------------------------------===//
+
+static Size item_size(Builder *b, Item item, const char *name) {
+  if (item.kind == ITEM_NUMBER && item.tensor.dtype == DTYPE_BOOL)
+    return size_of(b, t_item(b, item.tensor, DTYPE_I64));
+  if (item.kind != ITEM_INT)
+    fail(b, "`%s` must be an integer", name);
+  return item.size;
+}
+
+static int64_t require_constant(Builder *b, Size size, const char *name) {
+  if (!is_fixed(size))
+    fail(b, "`%s` must be known at compile time", name);
+  return size.constant;
+}
+
+Size arg_size(Builder *b, const Args *a, const char *name) {
+  return item_size(b, required_item(b, a, name), name);
+}
+
+Size arg_size_or(Builder *b, const Args *a, const char *name, Size otherwise) {
+  return has_arg(b, a, name) ? arg_size(b, a, name) : otherwise;
+}
+
+Sizes arg_sizes(Builder *b, const Args *a, const char *name) {
+  Item item = arg_item(b, a, name);
+  Sizes sizes = {0};
+  if (item.kind == ITEM_NONE)
+    return sizes;
+  if (item.kind != ITEM_LIST)
+    PUSH(b, sizes, item_size(b, item, name));
+  for (int i = 0; i < item.items.count; i++)
+    PUSH(b, sizes, item_size(b, item.items.at[i], name));
+  if (sizes.count == 1)
+    while (sizes.count < a->schema->arguments.at[position_of(b, a, name)].length)
+      PUSH(b, sizes, sizes.at[0]);
+  return sizes;
+}
+
+Shape arg_shape(Builder *b, const Args *a, const char *name) {
+  return shape_from(b, arg_sizes(b, a, name));
+}
+
+int64_t arg_int(Builder *b, const Args *a, const char *name) {
+  return require_constant(b, arg_size(b, a, name), name);
+}
+
+int64_t arg_int_or(Builder *b, const Args *a, const char *name, int64_t otherwise) {
+  return require_constant(b, arg_size_or(b, a, name, fixed(otherwise)), name);
+}
+
+Ints arg_ints(Builder *b, const Args *a, const char *name) {
+  Sizes sizes = arg_sizes(b, a, name);
+  Ints numbers = {0};
+  for (int i = 0; i < sizes.count; i++)
+    PUSH(b, numbers, require_constant(b, sizes.at[i], name));
+  return numbers;
+}
+
+int arg_dim(Builder *b, const Args *a, const char *name, int rank) {
+  return wrap_dim(b, arg_int(b, a, name), rank);
+}
+
+Dims arg_dims(Builder *b, const Args *a, const char *name, int rank) {
+  Ints dims = arg_ints(b, a, name);
+  return dims.count ? wrap_dims(b, dims, rank) : all_dims(rank);
+}
+
+Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise) {
+  if (!has_arg(b, a, name))
+    return otherwise;
+  int64_t code = arg_int(b, a, name);
+  if (!dtype_info(code))
+    fail(b, "%" PRId64 " is not a dtype", code);
+  require_dtype(b, (Dtype)code, ALL_DTYPES);
+  return (Dtype)code;
+}
+
+//===- Other constants ----------------------------------------------------------------------===//
+
+double arg_float(Builder *b, const Args *a, const char *name) {
+  double number = 0;
+  if (!constant_float(arg_operand(b, a, name).value, &number))
+    fail(b, "`%s` must be a real number that is known at compile time", name);
+  return number;
+}
+
+double arg_float_or(Builder *b, const Args *a, const char *name, double otherwise) {
+  return has_arg(b, a, name) ? arg_float(b, a, name) : otherwise;
+}
+
+bool arg_flag(Builder *b, const Args *a, const char *name) {
+  return arg_float_or(b, a, name, 0) != 0;
+}
+
+const char *arg_text(Builder *b, const Args *a, const char *name) {
+  Item item = arg_item(b, a, name);
+  if (item.kind != ITEM_TEXT && item.kind != ITEM_NONE)
+    fail(b, "`%s` must be a string", name);
+  return item.text ? item.text : "";
+}
+
+int arg_choice(Builder *b, const Args *a, const char *name, const char *choices) {
+  const char *text = arg_text(b, a, name);
+  int position = find_word(choices, text);
+  if (position < 0)
+    fail(b, "`%s` must be one of %s, not \"%s\"", name, choices, text);
+  return position;
+}
+
+//===- Results ------------------------------------------------------------------------------===//
+
+Item tensor_item(Builder *b, Tensor x) {
+  if (!x.is_number)
+    return (Item){is_given(x) ? ITEM_TENSOR : ITEM_NONE, x};
+  if (dtype_in(x.dtype, INTEGERS))
+    return (Item){ITEM_INT, .size = size_of(b, t_item(b, x, DTYPE_I64))};
+  Dtype dtype = dtype_in(x.dtype, BOOLS) ? DTYPE_BOOL : promote_types(x.dtype, DTYPE_F64);
+  return (Item){ITEM_NUMBER, t_number(t_item(b, x, dtype), dtype)};
+}
+
+void give_item(Builder *b, Args *a, Item item) { PUSH(b, a->results, item); }
+void give(Builder *b, Args *a, Tensor x) { give_item(b, a, tensor_item(b, x)); }
+void give_size(Builder *b, Args *a, Size x) { give_item(b, a, (Item){ITEM_INT, .size = x}); }
+
+void give_list(Builder *b, Args *a, Tensors list) {
+  Item item = {ITEM_LIST};
+  for (int i = 0; i < list.count; i++)
+    PUSH(b, item.items, tensor_item(b, list.at[i]));
+  give_item(b, a, item);
+}

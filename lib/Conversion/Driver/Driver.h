@@ -1,0 +1,60 @@
+// The walk that converts a function, and the parts that it is made of.
+#ifndef TALLOW_CONVERSION_DRIVER_DRIVER_H
+#define TALLOW_CONVERSION_DRIVER_DRIVER_H
+
+#include "Conversion/Lowering.h"
+#include "Support/Map.h"
+
+enum { ALL_STAGES = TO_LINALG | TO_ARITH | TO_TENSOR | TO_SCF };
+
+typedef struct {
+  unsigned stages; // whose families are converted
+  bool signatures; // of functions, with their calls and returns
+  bool complete;   // nothing of torch may remain, so there are no seams that need casts
+  bool dry_run;    // only the types matter: nothing is erased, and an unknown op is no error
+} Goal;
+
+typedef struct Conversion {
+  Goal goal;
+  Map rules;    // an op's name, as MLIR holds it, to its Rule
+  Map items;    // a torch value to its Item
+  Ops replaced; // erased at the end, each after those that it holds
+  bool failed;
+  bool gave_up; // on the current op, only because an operand's type is unknown
+} Conversion;
+
+//===- Walk.c -------------------------------------------------------------------------------===//
+
+// Reports every op that it cannot convert, and then sets `failed`.
+void convert_function(Builder *b, Conversion *c, MlirOperation function);
+void convert_functions(Builder *b, MlirOperation root, Goal goal);
+
+//===- Values.c -----------------------------------------------------------------------------===//
+
+bool is_torch_type(MlirType type);
+// Constants, lists and the like, which `item_of` reads where they stand.
+bool is_transparent(MlirOperation op);
+Item item_of(Builder *b, Conversion *c, MlirValue value);
+// From now on `value` stands for `item`. Checks the item against the value's declared type.
+void define(Builder *b, Conversion *c, MlirValue value, Item item);
+MlirType inferred_type(Builder *b, Tensor x);
+
+//===- Signatures.c, Symbols.c, Sweep.c and RefineTypes.c -----------------------------------===//
+
+void convert_argument(Builder *b, Conversion *c, MlirValue argument);
+void convert_call(Builder *b, Conversion *c, MlirOperation call);
+void convert_return(Builder *b, Conversion *c, MlirOperation op);
+// Drops the `count` original arguments, and reads the function's type off its body.
+void finish_signature(Builder *b, MlirOperation function, int count);
+void update_function_type(Builder *b, MlirOperation function);
+
+// Ties and checks the arguments' sizes, as the torch.bind_symbolic_shape ops say.
+void bind_symbols(Builder *b, Conversion *c, MlirOperation function);
+
+void erase_replaced(Ops replaced);
+void erase_dead_ops(Builder *b, MlirOperation function);
+void erase_torch_attrs(MlirOperation op);
+
+void refine_types(Builder *b, MlirOperation root);
+
+#endif

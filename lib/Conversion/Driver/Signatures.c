@@ -1,0 +1,62 @@
+// Gives functions, calls and returns builtin types.
+#include "Conversion/Driver/Driver.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+static MlirType builtin_type_for(Builder *b, MlirValue value) {
+  return is_torch_type(type_of(value)) ? convert_type(b, type_of(value)) : type_of(value);
+}
+
+static void replace_value(Builder *b, Conversion *c, MlirValue old, MlirValue builtin) {
+  if (is_torch_type(type_of(old)))
+    define(b, c, old, item_from_builtin(b, builtin, type_of(old)));
+  else
+    mlirValueReplaceAllUsesOfWith(old, builtin);
+}
+
+static Values builtin_operands(Builder *b, Conversion *c, MlirOperation op) {
+  Values operands = operands_of(b, op);
+  for (int i = 0; i < operands.count; i++)
+    if (is_torch_type(type_of(operands.at[i])))
+      operands.at[i] = item_to_builtin(b, item_of(b, c, operands.at[i]), type_of(operands.at[i]));
+  return operands;
+}
+
+// The new arguments follow the old ones, which stay until their users are gone.
+void convert_argument(Builder *b, Conversion *c, MlirValue argument) {
+  b->loc = mlirValueGetLocation(argument);
+  b->subject = format(b, "argument %d", (int)mlirBlockArgumentGetArgNumber(argument));
+  MlirType type = builtin_type_for(b, argument);
+  replace_value(b, c, argument, mlirBlockAddArgument(block_of(argument), type, b->loc));
+}
+
+void convert_call(Builder *b, Conversion *c, MlirOperation call) {
+  Types types = {0};
+  for (int i = 0; i < result_count(call); i++)
+    PUSH(b, types, builtin_type_for(b, result(call, i)));
+  MlirOperation converted = build_like(b, call, builtin_operands(b, c, call), types);
+  for (int i = 0; i < types.count; i++)
+    replace_value(b, c, result(call, i), result(converted, i));
+  PUSH(b, c->replaced, call);
+}
+
+void convert_return(Builder *b, Conversion *c, MlirOperation op) {
+  Values operands = builtin_operands(b, c, op);
+  mlirOperationSetOperands(op, operands.count, operands.at);
+}
+
+void update_function_type(Builder *b, MlirOperation function) {
+  MlirBlock entry = body_of(function);
+  Types inputs = types_of(b, arguments_of(b, entry));
+  Types results = types_of(b, operands_of(b, mlirBlockGetTerminator(entry)));
+  MlirType type =
+      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
+  set_attr(function, "function_type", mlirTypeAttrGet(type));
+}
+
+void finish_signature(Builder *b, MlirOperation function, int count) {
+  for (int i = count - 1; i >= 0; i--)
+    mlirBlockEraseArgument(body_of(function), (unsigned)i);
+  update_function_type(b, function);
+}

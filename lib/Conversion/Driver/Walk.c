@@ -1,0 +1,191 @@
+// Converts a function's ops in order, and reports each one that cannot be converted.
+#include "Conversion/Driver/Driver.h"
+
+#include <string.h>
+
+typedef struct {
+  Conversion *conversion;
+  MlirOperation op;
+  MlirValue argument;
+} Step;
+
+static Rule rule_for(Builder *b, Conversion *c, const char *name) {
+  Rule *rule = map_get(&c->rules, name);
+  if (!rule) {
+    rule = NEW(b, Rule, 1);
+    *rule = find_rule(name);
+    map_put(b, &c->rules, name, rule);
+  }
+  return *rule;
+}
+
+static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
+  Args a = {op, find_schema(b, torch_op_name(op)), .conversion = c};
+  if (rule.family->drive) {
+    rule.family->drive(b, &a, rule.row);
+  } else {
+    const Lowering *row = rule.row;
+    a.variant = row->variant;
+    if (row->lower)
+      give(b, &a, row->lower(b, &a));
+    else
+      row->general(b, &a);
+  }
+  if (a.results.count != result_count(op))
+    fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
+  for (int i = 0; i < a.results.count; i++)
+    define(b, c, result(op, i), a.results.at[i]);
+  PUSH(b, c->replaced, op);
+}
+
+static bool any_torch_type(Values values) {
+  for (int i = 0; i < values.count; i++)
+    if (is_torch_type(type_of(values.at[i])))
+      return true;
+  return false;
+}
+
+static bool touches_torch(Builder *b, MlirOperation op) {
+  return torch_op_name(op) || any_torch_type(operands_of(b, op)) ||
+         any_torch_type(results_of(b, op));
+}
+
+// torch_c.to_builtin_tensor, torch_c.to_i64 and their kin.
+static bool is_cast_to_builtin(MlirOperation op) {
+  static const char prefix[] = "torch_c.to_";
+  return strncmp(op_name(op), prefix, sizeof prefix - 1) == 0;
+}
+
+static void remove_cast(Builder *b, Conversion *c, MlirOperation cast) {
+  MlirValue source = operand(cast, 0);
+  MlirValue value = item_to_builtin(b, item_of(b, c, source), type_of(source));
+  if (!same_type(type_of(value), type_of(result(cast, 0))))
+    fail(b, "its result must have the type %s", type_text(b, type_of(value)));
+  mlirValueReplaceAllUsesOfWith(result(cast, 0), value);
+  PUSH(b, c->replaced, cast);
+}
+
+static void convert_ops(Builder *b, Conversion *c, Ops ops);
+
+static void convert_nested_ops(Builder *b, Conversion *c, MlirOperation op) {
+  for (int region = 0; region < mlirOperationGetNumRegions(op); region++)
+    for (MlirBlock block = region_block(op, region); block.ptr;
+         block = mlirBlockGetNextInRegion(block))
+      convert_ops(b, c, ops_in(b, block));
+}
+
+static void convert_op(Builder *b, void *data) {
+  Conversion *c = ((Step *)data)->conversion;
+  MlirOperation op = ((Step *)data)->op;
+  move_before(b, op);
+  const char *name = torch_op_name(op);
+  b->subject = name ? name : op_name(op);
+  Rule rule = name ? rule_for(b, c, name) : (Rule){0};
+  bool must_go = c->goal.complete && !c->goal.dry_run;
+
+  if (rule.family && (rule.family->stages & c->goal.stages))
+    apply_rule(b, c, op, rule);
+  else if (is_transparent(op) && c->goal.complete)
+    PUSH(b, c->replaced, op);
+  else if (is_cast_to_builtin(op) && must_go)
+    remove_cast(b, c, op);
+  else if (op_is(op, "func.call") && c->goal.signatures)
+    convert_call(b, c, op);
+  else if (op_is(op, "func.return") && c->goal.signatures)
+    convert_return(b, c, op);
+  else if (must_go && touches_torch(b, op))
+    fail(b, rule.family ? "this op has not been converted" : "this op is not supported");
+  else
+    convert_nested_ops(b, c, op);
+}
+
+static void try_step(Builder *b, void (*step)(Builder *b, void *data), Step data) {
+  Conversion *c = data.conversion;
+  if (!attempt(b, step, &data) && !c->gave_up)
+    c->failed = true;
+  c->gave_up = false;
+}
+
+static void convert_ops(Builder *b, Conversion *c, Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    try_step(b, convert_op, (Step){c, ops.at[i]});
+}
+
+Items convert_region(Builder *b, const Args *a, MlirBlock block, Items arguments) {
+  Conversion *c = a->conversion;
+  Values parameters = arguments_of(b, block);
+  Ops ops = ops_in(b, block);
+  if (parameters.count != arguments.count || ops.count == 0)
+    fail(b, "its region must have %d arguments and a terminator", arguments.count);
+  for (int i = 0; i < parameters.count; i++)
+    define(b, c, parameters.at[i], arguments.at[i]);
+
+  MlirOperation terminator = ops.at[--ops.count];
+  for (int i = 0; i < ops.count; i++) {
+    mlirOperationRemoveFromParent(ops.at[i]);
+    insert_op(b, ops.at[i]);
+  }
+  convert_ops(b, c, ops);
+  PUSH(b, c->replaced, terminator);
+  Items yielded = {0};
+  for (int i = 0; i < operand_count(terminator); i++)
+    PUSH(b, yielded, item_of(b, c, operand(terminator, i)));
+  return yielded;
+}
+
+static void argument_step(Builder *b, void *data) {
+  convert_argument(b, ((Step *)data)->conversion, ((Step *)data)->argument);
+}
+
+static void symbols_step(Builder *b, void *data) {
+  bind_symbols(b, ((Step *)data)->conversion, ((Step *)data)->op);
+}
+
+static bool needs_conversion(Builder *b, MlirOperation function) {
+  Ops ops = ops_under(b, function);
+  for (int i = 0; i < ops.count; i++)
+    if (touches_torch(b, ops.at[i]))
+      return true;
+  return any_torch_type(arguments_of(b, body_of(function)));
+}
+
+void convert_function(Builder *b, Conversion *c, MlirOperation function) {
+  if (!needs_conversion(b, function))
+    return;
+  MlirBlock entry = body_of(function);
+  b->loc = mlirOperationGetLocation(function);
+  if (mlirBlockGetNextInRegion(entry).ptr)
+    fail(b, "a function with torch ops must have one block: use torch.prim.If and torch.prim.Loop");
+  Ops ops = ops_in(b, entry);
+  Values arguments = arguments_of(b, entry);
+  begin_sizes(b, entry);
+  move_to_start(b, entry);
+  for (int i = 0; i < arguments.count && c->goal.signatures; i++)
+    try_step(b, argument_step, (Step){c, .argument = arguments.at[i]});
+  if (c->goal.stages & (TO_LINALG | TO_ARITH))
+    try_step(b, symbols_step, (Step){c, function});
+  convert_ops(b, c, ops);
+  if (c->failed || c->goal.dry_run)
+    return;
+
+  erase_replaced(c->replaced);
+  if (c->goal.signatures)
+    finish_signature(b, function, arguments.count);
+  erase_dead_ops(b, function);
+  if (c->goal.complete)
+    erase_torch_attrs(function);
+}
+
+void convert_functions(Builder *b, MlirOperation root, Goal goal) {
+  Ops functions = functions_in(b, root);
+  bool failed = false;
+  for (int i = 0; i < functions.count; i++) {
+    Conversion c = {goal};
+    convert_function(b, &c, functions.at[i]);
+    failed |= c.failed;
+  }
+  if (failed)
+    give_up(b);
+  if (goal.complete)
+    erase_torch_attrs(root);
+}

@@ -1,0 +1,184 @@
+// Keeps sizes in normal form, and knows the range of each.
+#include "Conversion/Emit/Polynomial.h"
+#include "Support/Inspect.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+void begin_sizes(Builder *b, MlirBlock entry) {
+  b->state = NEW(b, SizeTable, 1);
+  size_table(b)->entry = entry;
+}
+
+//===- Blocks -------------------------------------------------------------------------------===//
+
+MlirBlock block_of(MlirValue value) {
+  return definer(value).ptr ? mlirOperationGetBlock(definer(value))
+                            : mlirBlockArgumentGetOwner(value);
+}
+
+bool encloses(MlirBlock outer, MlirBlock inner) {
+  while (inner.ptr && inner.ptr != outer.ptr)
+    inner = mlirOperationGetBlock(mlirBlockGetParentOperation(inner));
+  return inner.ptr != NULL;
+}
+
+Cursor hoist_to(Builder *b, MlirBlock block) {
+  Cursor saved = b->cursor;
+  if (!encloses(block, saved.block))
+    fail(b, "internal error: a value is used outside the region that defines it");
+  while (b->cursor.block.ptr != block.ptr) {
+    MlirOperation parent = mlirBlockGetParentOperation(b->cursor.block);
+    b->cursor = (Cursor){mlirOperationGetBlock(parent), parent};
+  }
+  return saved;
+}
+
+static MlirBlock inner_block(MlirBlock x, MlirBlock y) { return encloses(x, y) ? y : x; }
+
+MlirBlock home_of(Builder *b, Size x) {
+  MlirBlock home = size_table(b)->entry;
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
+    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
+      home = inner_block(home, x.symbolic->terms.at[t].factors[f]->home);
+  return home;
+}
+
+//===- Atoms --------------------------------------------------------------------------------===//
+
+static Atom *find_atom(Builder *b, Atom atom) {
+  SizeTable *table = size_table(b);
+  for (int i = 0; i < table->atoms.count; i++) {
+    Atom *known = table->atoms.at[i];
+    if (known->kind == atom.kind && same_value(known->source, atom.source) &&
+        same_size(known->left, atom.left) && same_size(known->right, atom.right))
+      return known;
+  }
+  Atom *fresh = NEW(b, Atom, 1);
+  *fresh = atom;
+  fresh->id = table->atoms.count;
+  fresh->home = atom.source.ptr ? block_of(atom.source)
+                                : inner_block(home_of(b, atom.left), home_of(b, atom.right));
+  fresh->range = (Range){fmaxl(atom.range.low, INT64_MIN), fminl(atom.range.high, INT64_MAX)};
+  PUSH(b, table->atoms, fresh);
+  return fresh;
+}
+
+Size intern_atom(Builder *b, Atom atom) {
+  return sum_of(b, LITERAL(Terms, Term, {1, 1, {find_atom(b, atom)}}));
+}
+
+Atom *lone_atom(Size x) {
+  if (is_fixed(x) || x.symbolic->terms.count != 1)
+    return NULL;
+  Term term = x.symbolic->terms.at[0];
+  return term.coefficient == 1 && term.degree == 1 ? term.factors[0] : NULL;
+}
+
+//===- Terms --------------------------------------------------------------------------------===//
+
+// By degree and then by factors, which is an order that long division can use.
+static int compare_terms(const void *left, const void *right) {
+  const Term *x = left;
+  const Term *y = right;
+  if (x->degree != y->degree)
+    return y->degree - x->degree;
+  for (int i = 0; i < x->degree; i++)
+    if (x->factors[i] != y->factors[i])
+      return y->factors[i]->id - x->factors[i]->id;
+  return 0;
+}
+
+bool multiply_terms(Term x, Term y, Term *product) {
+  *product = (Term){(int64_t)((uint64_t)x.coefficient * (uint64_t)y.coefficient)};
+  if (x.degree + y.degree > MAX_DEGREE)
+    return false;
+  for (int i = 0, j = 0; i < x.degree || j < y.degree;) {
+    bool from_x = j == y.degree || (i < x.degree && x.factors[i]->id > y.factors[j]->id);
+    product->factors[product->degree++] = from_x ? x.factors[i++] : y.factors[j++];
+  }
+  return true;
+}
+
+bool divide_terms(Term x, Term y, Term *quotient) {
+  if (y.coefficient == 0 || x.coefficient == INT64_MIN || x.coefficient % y.coefficient != 0)
+    return false;
+  *quotient = (Term){x.coefficient / y.coefficient};
+  int cancelled = 0;
+  for (int i = 0; i < x.degree; i++)
+    if (cancelled < y.degree && x.factors[i] == y.factors[cancelled])
+      cancelled++;
+    else
+      quotient->factors[quotient->degree++] = x.factors[i];
+  return cancelled == y.degree;
+}
+
+Terms terms_of(Builder *b, Size x) {
+  Terms terms = {0};
+  if (x.symbolic)
+    APPEND(b, terms, x.symbolic->terms);
+  if (x.constant)
+    PUSH(b, terms, (Term){x.constant});
+  return terms;
+}
+
+static bool same_terms(Terms x, Terms y) {
+  if (x.count != y.count)
+    return false;
+  for (int i = 0; i < x.count; i++)
+    if (x.at[i].coefficient != y.at[i].coefficient || compare_terms(&x.at[i], &y.at[i]) != 0)
+      return false;
+  return true;
+}
+
+static Sum *intern_sum(Builder *b, Terms terms) {
+  SizeTable *table = size_table(b);
+  for (int i = 0; i < table->sums.count; i++)
+    if (same_terms(table->sums.at[i]->terms, terms))
+      return table->sums.at[i];
+  Sum *sum = NEW(b, Sum, 1);
+  sum->terms = terms;
+  PUSH(b, table->sums, sum);
+  return sum;
+}
+
+Size sum_of(Builder *b, Terms terms) {
+  if (terms.count > 1)
+    qsort(terms.at, (size_t)terms.count, sizeof(Term), compare_terms);
+  Size total = {0};
+  Terms merged = {0};
+  for (int i = 0; i < terms.count;) {
+    Term term = terms.at[i++];
+    for (; i < terms.count && compare_terms(&term, &terms.at[i]) == 0; i++)
+      term.coefficient = (int64_t)((uint64_t)term.coefficient + (uint64_t)terms.at[i].coefficient);
+    if (term.degree == 0)
+      total.constant = term.coefficient;
+    else if (term.coefficient != 0)
+      PUSH(b, merged, term);
+  }
+  if (merged.count)
+    total.symbolic = intern_sum(b, merged);
+  return total;
+}
+
+//===- Ranges -------------------------------------------------------------------------------===//
+
+Range multiply_ranges(Range x, Range y) {
+  const long double corners[] = {x.low * y.low, x.low * y.high, x.high * y.low, x.high * y.high};
+  Range range = {corners[0], corners[0]};
+  for (int i = 1; i < COUNT(corners); i++)
+    range = (Range){fminl(range.low, corners[i]), fmaxl(range.high, corners[i])};
+  return range;
+}
+
+Range range_of(Size x) {
+  Range total = {x.constant, x.constant};
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++) {
+    const Term *term = &x.symbolic->terms.at[t];
+    Range product = {term->coefficient, term->coefficient};
+    for (int f = 0; f < term->degree; f++)
+      product = multiply_ranges(product, term->factors[f]->range);
+    total = (Range){total.low + product.low, total.high + product.high};
+  }
+  return total;
+}

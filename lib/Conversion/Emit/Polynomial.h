@@ -1,0 +1,74 @@
+// The representation of sizes, which Size.c, Require.c and Polynomial.c share.
+#ifndef TALLOW_CONVERSION_EMIT_POLYNOMIAL_H
+#define TALLOW_CONVERSION_EMIT_POLYNOMIAL_H
+
+#include "Conversion/Emit/Size.h"
+
+// Wide enough to hold every int64_t exactly, and products of them without overflow.
+typedef struct {
+  long double low, high;
+} Range;
+
+typedef enum { ATOM_VALUE, ATOM_DIM, ATOM_PRODUCT, ATOM_QUOTIENT, ATOM_MIN, ATOM_MAX } AtomKind;
+
+// A variable of the polynomials.
+typedef struct {
+  AtomKind kind;
+  MlirValue source; // of ATOM_VALUE and ATOM_DIM
+  Size left, right; // the operands of the other kinds; `right` is also ATOM_DIM's dim
+  Range range;
+  int id;
+  MlirBlock home; // the outermost block in which it can be computed
+} Atom;
+
+enum { MAX_DEGREE = 8, MAX_TERMS = 64 };
+
+typedef struct {
+  int64_t coefficient;
+  int degree;
+  Atom *factors[MAX_DEGREE]; // by descending id
+} Term;
+
+typedef LIST(Term) Terms;
+
+typedef struct {
+  int64_t constant;
+  MlirValue value;
+} Emitted;
+
+typedef struct Sum {
+  Terms terms; // the leading one first; none is constant
+  LIST(Emitted) emitted;
+} Sum;
+
+// A relation that a check in `block` has established.
+typedef struct {
+  Size x, y;
+  Relation relation;
+  MlirBlock block;
+} Fact;
+
+typedef struct {
+  MlirBlock entry;
+  LIST(Atom *) atoms;
+  LIST(Sum *) sums;
+  Sum no_terms; // holds the emitted constants
+  LIST(Fact) facts;
+} SizeTable;
+
+static inline SizeTable *size_table(Builder *b) { return b->state; }
+
+Size intern_atom(Builder *b, Atom atom);
+Atom *lone_atom(Size x); // null unless the size is one atom plus a constant
+
+Terms terms_of(Builder *b, Size x);
+Size sum_of(Builder *b, Terms terms);
+bool multiply_terms(Term x, Term y, Term *product); // false if the degree is too high
+bool divide_terms(Term x, Term y, Term *quotient);  // false if it leaves a remainder
+
+Range range_of(Size x);
+Range multiply_ranges(Range x, Range y);
+MlirBlock home_of(Builder *b, Size x);
+bool encloses(MlirBlock outer, MlirBlock inner); // a block encloses itself
+
+#endif

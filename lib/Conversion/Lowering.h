@@ -1,0 +1,117 @@
+// What a file of lowerings needs: its table, the arguments of the op at hand, and a way to answer.
+//
+// A lowering computes its results' shapes and dtypes from its operands, and never reads the
+// declared types. So it is also the op's type inference.
+#ifndef TALLOW_CONVERSION_LOWERING_H
+#define TALLOW_CONVERSION_LOWERING_H
+
+#include "Conversion/Emit/Loops.h"
+
+//===- Values -------------------------------------------------------------------------------===//
+
+typedef enum { ITEM_NONE, ITEM_TENSOR, ITEM_INT, ITEM_NUMBER, ITEM_TEXT, ITEM_LIST } ItemKind;
+
+typedef LIST(struct Item) Items;
+
+// What a torch value stands for.
+typedef struct Item {
+  ItemKind kind;
+  Tensor tensor;    // of ITEM_TENSOR, and of ITEM_NUMBER, which is a bool, a float or a complex
+  Size size;        // of ITEM_INT
+  const char *text; // of ITEM_TEXT, which is a string or a device
+  Items items;      // of ITEM_LIST, which is a list or a tuple
+} Item;
+
+Item tensor_item(Builder *b, Tensor x);     // takes a number too
+Tensor item_operand(Builder *b, Item item); // a tensor or a number; absent for None
+
+//===- Arguments ----------------------------------------------------------------------------===//
+
+typedef struct {
+  MlirOperation op;
+  const Schema *schema; // null for the few ops that PyTorch has none for
+  int variant;          // from the row
+  Items results;
+  struct Conversion *conversion;
+} Args;
+
+// Arguments go by their names in PyTorch's schema. "self|input" is whichever of the two this
+// overload has. One that it does not have at all counts as None.
+bool has_arg(Builder *b, const Args *a, const char *name); // and it is not None
+Item arg_item(Builder *b, const Args *a, const char *name);
+Item operand_item(Builder *b, const Args *a, int position);
+
+Tensor arg_tensor(Builder *b, const Args *a, const char *name);
+Tensor arg_optional(Builder *b, const Args *a, const char *name); // a tensor that may be absent
+Tensor arg_operand(Builder *b, const Args *a, const char *name);  // a tensor or a number
+Tensors arg_tensors(Builder *b, const Args *a, const char *name); // each may be absent, if optional
+
+// These may be known only at run time. A list of one is repeated to the length in the schema.
+Size arg_size(Builder *b, const Args *a, const char *name);
+Size arg_size_or(Builder *b, const Args *a, const char *name, Size otherwise);
+Sizes arg_sizes(Builder *b, const Args *a, const char *name); // empty for None; takes an int too
+Shape arg_shape(Builder *b, const Args *a, const char *name);
+
+// These must be constants.
+int64_t arg_int(Builder *b, const Args *a, const char *name);
+int64_t arg_int_or(Builder *b, const Args *a, const char *name, int64_t otherwise);
+Ints arg_ints(Builder *b, const Args *a, const char *name); // empty for None; takes an int too
+double arg_float(Builder *b, const Args *a, const char *name);
+double arg_float_or(Builder *b, const Args *a, const char *name, double otherwise);
+bool arg_flag(Builder *b, const Args *a, const char *name);        // false for None
+const char *arg_text(Builder *b, const Args *a, const char *name); // "" for None
+// The position of a string argument among `choices`, as in "mean|sum". None is the empty choice.
+int arg_choice(Builder *b, const Args *a, const char *name, const char *choices);
+int arg_dim(Builder *b, const Args *a, const char *name, int rank);
+Dims arg_dims(Builder *b, const Args *a, const char *name, int rank); // all, if None or empty
+Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise);
+
+//===- Results ------------------------------------------------------------------------------===//
+
+void give(Builder *b, Args *a, Tensor x); // the next result: a tensor or a number
+void give_size(Builder *b, Args *a, Size x);
+void give_list(Builder *b, Args *a, Tensors list);
+void give_item(Builder *b, Args *a, Item item);
+
+// For ops with regions. Moves the ops of `block` to the cursor, converts them with `arguments` in
+// place of the block's own, and returns the operands of its terminator.
+Items convert_region(Builder *b, const Args *a, MlirBlock block, Items arguments);
+// The builtin type for a torch type, and the two ways between an item and a value of that type.
+MlirType convert_type(Builder *b, MlirType torch_type);
+MlirValue item_to_builtin(Builder *b, Item item, MlirType torch_type);
+Item item_from_builtin(Builder *b, MlirValue value, MlirType torch_type);
+
+//===- Tables -------------------------------------------------------------------------------===//
+
+// The passes convert-torch-to-linalg, -to-arith, -to-tensor and -to-scf.
+typedef enum { TO_LINALG = 1, TO_ARITH = 2, TO_TENSOR = 4, TO_SCF = 8 } Stage;
+
+// The usual row. It has one of the two functions.
+typedef struct {
+  const char *ops;                            // as in "aten.view aten.reshape"
+  Tensor (*lower)(Builder *b, const Args *a); // for an op with one result
+  void (*general)(Builder *b, Args *a);       // which gives each result
+  int variant;                                // tells apart the rows that share a function
+} Lowering;
+
+// Each family is listed in Registry.c. One with a `drive` function has rows of its own type, which
+// also start with `ops`.
+typedef struct {
+  const char *name;
+  unsigned stages;
+  const void *rows;
+  int row_count;
+  size_t row_bytes;
+  void (*drive)(Builder *b, Args *a, const void *row);
+} Family;
+
+#define ROWS(table) table, COUNT(table), sizeof((table)[0])
+
+typedef struct {
+  const Family *family; // null if the op has no lowering
+  const void *row;
+} Rule;
+
+Rule find_rule(const char *op);
+
+#endif

@@ -1,0 +1,45 @@
+// Constant numbers and tensors.
+#include "Conversion/Driver/Driver.h"
+#include "Shim/Resources.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+static void number(Builder *b, Args *a) {
+  give_item(b, a, item_of(b, a->conversion, result(a->op, 0)));
+}
+
+// The same bytes under a type whose integers are signless.
+static MlirAttribute retype(Builder *b, MlirAttribute elements, MlirType type) {
+  if (same_type(mlirAttributeGetType(elements), type))
+    return elements;
+  if (resource_name(elements))
+    return retype_resource(elements, type);
+  if (!mlirAttributeIsADenseElements(elements))
+    fail(b, "its value must be dense");
+  int64_t count =
+      mlirDenseElementsAttrIsSplat(elements) ? 1 : mlirElementsAttrGetNumElements(elements);
+  return mlirDenseElementsAttrRawBufferGet(type, (size_t)(count * bit_width(type) / 8),
+                                           mlirDenseElementsAttrGetRawData(elements));
+}
+
+static Tensor literal(Builder *b, const Args *a) {
+  MlirAttribute elements = get_attr(a->op, "value");
+  MlirType written = mlirAttributeGetType(elements);
+  Dtype dtype = dtype_of_element(element_type(written));
+  // Signless bytes stand for either kind, so the declared type tells which.
+  if (dtype == DTYPE_I8 && tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_U8)
+    dtype = DTYPE_U8;
+  require_dtype(b, dtype, ALL_DTYPES);
+  MlirType type = tensor_type(shape_of_type(b, written), dtype_type(b, dtype));
+  MlirAttribute value = retype(b, elements, type);
+  return t_wrap(
+      b, build_value_with(b, "arith.constant", type, (Values){0}, ATTRS({"value", value})), dtype);
+}
+
+static const Lowering rows[] = {
+    {"constant.int constant.float constant.bool", .general = number},
+    {"vtensor.literal", literal},
+};
+
+const Family constant_family = {"constants", TO_ARITH, ROWS(rows)};
