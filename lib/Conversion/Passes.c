@@ -63,9 +63,24 @@ const PassInfo *const conversion_passes[] = {
     NULL,
 };
 
+// torch-mlir's pipelines of these names also decompose ops. Here composite ops lower directly.
+static const char *const simplification[] = {"inline", "torch-refine-types", "canonicalize", "cse",
+                                             NULL};
+static const char decomposition_options[] = "backend-legal-ops decompose-complex-ops extra-library";
+
 const PipelineInfo *const conversion_pipelines[] = {
     &(const PipelineInfo){"torch-backend-to-linalg-on-tensors-backend-pipeline",
                           "Convert the torch dialect to linalg on tensors",
-                          (const char *const[]){"convert-torch-to-upstream", NULL}},
+                          (const char *const[]){"convert-torch-to-upstream", NULL},
+                          .ignored_options = "allow-non-finites"},
+    &(const PipelineInfo){"torchdynamo-export-to-torch-backend-pipeline",
+                          "Inline exported torch IR, fill in its types and simplify it",
+                          simplification, decomposition_options},
+    &(const PipelineInfo){"torch-function-to-torch-backend-pipeline",
+                          "Inline torch functions, fill in their types and simplify them",
+                          simplification, decomposition_options},
+    &(const PipelineInfo){"torch-shape-refinement-pipeline",
+                          "Fill in unknown ranks, sizes and dtypes",
+                          (const char *const[]){"torch-refine-types", NULL}, decomposition_options},
     NULL,
 };

@@ -11,6 +11,7 @@ extern const Family activation_family;
 extern const Family logic_family;
 extern const Family reduction_family;
 extern const Family statistics_family;
+extern const Family control_flow_family;
 extern const Family constant_family;
 extern const Family number_family;
 extern const Family query_family;
@@ -18,8 +19,9 @@ extern const Family structure_family;
 
 static const Family *const families[] = {
     // In the order in which the documentation lists them.
-    &arithmetic_family, &elementary_family, &activation_family, &logic_family, &reduction_family,
-    &statistics_family, &constant_family,   &number_family,     &query_family, &structure_family,
+    &arithmetic_family, &elementary_family, &activation_family,   &logic_family,
+    &reduction_family,  &statistics_family, &control_flow_family, &constant_family,
+    &number_family,     &query_family,      &structure_family,
 };
 
 enum { MAX_NAME_BYTES = 96 };
