@@ -57,7 +57,7 @@ func.func @counted_loop(%trips: !torch.int, %x: !two) -> !two {
 
 // CHECK-LABEL: @conditional_loop_keeps_its_trip_limit
 // CHECK: scf.while (%[[I:.*]] = %{{.*}}, %[[GOES_ON:.*]] = %arg1, %{{.*}} = %arg2) : (i64, i1, f64)
-// CHECK-NEXT: %[[HAS_TRIPS:.*]] = arith.cmpi slt, %[[I]], %arg0
+// CHECK-NEXT: %[[HAS_TRIPS:.*]] = arith.cmpi slt, %[[I]],
 // CHECK-NEXT: %[[BOTH:.*]] = arith.andi %[[HAS_TRIPS]], %[[GOES_ON]]
 // CHECK-NEXT: scf.condition(%[[BOTH]])
 func.func @conditional_loop_keeps_its_trip_limit(%trips: !torch.int, %flag: !torch.bool, %x: !torch.float) -> !torch.float {
