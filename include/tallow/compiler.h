@@ -1,0 +1,72 @@
+// Parses, transforms and prints IR, and turns it into code that tallow/runtime.h loads.
+//
+// Programs share nothing, so threads may work on different ones at once. A function that returns
+// false or null has left its reasons in the program's diagnostics.
+#ifndef TALLOW_COMPILER_H
+#define TALLOW_COMPILER_H
+
+#include "tallow/runtime.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+// Receives one item of a list. The text lasts only as long as the call.
+typedef void (*TallowTextVisitor)(const char *text, void *user);
+
+// These name ops as "aten.add.Tensor" does.
+void tallow_for_each_registered_op(TallowTextVisitor visit, void *user);
+void tallow_for_each_lowered_op(TallowTextVisitor visit, void *user);
+
+// For a host with MLIR contexts of its own: adds MLIR's dialects and Tallow's to `registry`, and
+// registers their passes and pipelines by name.
+struct MlirDialectRegistry;
+void tallow_register(struct MlirDialectRegistry registry);
+
+// A module of IR, with its own MLIR context.
+typedef struct TallowProgram TallowProgram;
+
+TallowProgram *tallow_program_create(void); // null only when memory has run out
+void tallow_program_free(TallowProgram *program);
+
+// What the latest call on the program reported, each message with its source lines.
+const char *tallow_program_diagnostics(TallowProgram *program);
+
+// Reads and verifies text or bytecode. A program does so once, before anything below.
+bool tallow_program_parse(TallowProgram *program, const void *source, size_t bytes);
+
+// Runs a pipeline such as "builtin.module(tallow-cpu-pipeline)".
+bool tallow_program_run(TallowProgram *program, const char *pipeline);
+
+// The text lasts until the program is printed again or freed.
+const char *tallow_program_print(TallowProgram *program, bool with_locations);
+
+// Writes what tallow-cpu-pipeline left.
+bool tallow_program_write_shared_object(TallowProgram *program, const char *path);
+
+// The names of the public functions, and the types of one's results as the IR spells them.
+bool tallow_program_for_each_function(TallowProgram *program, TallowTextVisitor visit, void *user);
+bool tallow_program_for_each_result_type(TallowProgram *program, const char *function,
+                                         TallowTextVisitor visit, void *user);
+
+// Visits each `dense_resource` once. Its `data` is null if the IR only names it. The name and the
+// data last as long as the program, so they can go to `tallow_module_load` after the pipeline.
+typedef void (*TallowWeightVisitor)(const TallowWeight *weight, void *user);
+bool tallow_program_for_each_weight(TallowProgram *program, TallowWeightVisitor visit, void *user);
+
+// Gives a `dense_resource` its bytes, without a copy: they must outlive the program.
+bool tallow_program_attach_weight(TallowProgram *program, const char *name, const void *data,
+                                  size_t bytes);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

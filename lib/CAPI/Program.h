@@ -1,0 +1,35 @@
+// What the files of the C API share.
+#ifndef TALLOW_CAPI_PROGRAM_H
+#define TALLOW_CAPI_PROGRAM_H
+
+#include "Support/Builder.h"
+#include "tallow/compiler.h"
+
+#include <mlir-c/Diagnostics.h>
+#include <stdio.h>
+
+// Text that grows as it is written to `stream`.
+typedef struct {
+  FILE *stream;
+  char *bytes;
+  size_t size;
+} Text;
+
+struct TallowProgram {
+  MlirContext context;
+  MlirModule module;
+  char *source; // for the lines that diagnostics quote
+  size_t source_bytes;
+  Text diagnostics, printed;
+};
+
+// An MlirStringCallback that writes to a FILE.
+void write_chunk(MlirStringRef chunk, void *stream);
+
+// An MlirDiagnosticHandler that adds to a TallowProgram's diagnostics.
+MlirLogicalResult record_diagnostic(MlirDiagnostic diagnostic, void *program);
+
+// Starts a call of the API: forgets earlier diagnostics, and runs `step` on the parsed module.
+bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), void *data);
+
+#endif

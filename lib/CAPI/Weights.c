@@ -1,0 +1,103 @@
+// Reads and attaches the bytes of a program's `dense_resource`s.
+#include "CAPI/Program.h"
+#include "Dialect/Torch/Torch.h"
+#include "Shim/Resources.h"
+#include "Support/Inspect.h"
+#include "Support/Map.h"
+
+#include <mlir-c/BuiltinTypes.h>
+#include <string.h>
+
+static const struct {
+  Dtype dtype;
+  TallowDType code;
+} codes[] = {
+    {DTYPE_BOOL, TALLOW_BOOL},     {DTYPE_U8, TALLOW_I8},           {DTYPE_I8, TALLOW_I8},
+    {DTYPE_I16, TALLOW_I16},       {DTYPE_I32, TALLOW_I32},         {DTYPE_I64, TALLOW_I64},
+    {DTYPE_F16, TALLOW_F16},       {DTYPE_BF16, TALLOW_BF16},       {DTYPE_F32, TALLOW_F32},
+    {DTYPE_F64, TALLOW_F64},       {DTYPE_C64, TALLOW_COMPLEX64},   {DTYPE_C128, TALLOW_COMPLEX128},
+};
+
+typedef struct {
+  MlirModule module;
+  TallowWeightVisitor visit;
+  void *user;
+  const char *name;
+  MlirStringRef bytes;
+} Request;
+
+// The ops whose value is a resource.
+static Ops resource_holders(Builder *b, MlirModule module) {
+  Ops ops = ops_under(b, mlirModuleGetOperation(module)), holders = {0};
+  for (int i = 0; i < ops.count; i++)
+    if (resource_name(get_attr(ops.at[i], "value")))
+      PUSH(b, holders, ops.at[i]);
+  return holders;
+}
+
+// The resource that `holder` holds, as it would be with these bytes.
+static TallowWeight describe(Builder *b, MlirOperation holder, MlirStringRef bytes) {
+  MlirAttribute attr = get_attr(holder, "value");
+  MlirType type = mlirAttributeGetType(attr);
+  TallowWeight weight = {resource_name(attr), {.data = (void *)bytes.data}};
+  b->loc = mlirOperationGetLocation(holder);
+
+  Dtype dtype = dtype_of_element(element_type(type));
+  int row = 0;
+  while (row < COUNT(codes) && codes[row].dtype != dtype)
+    row++;
+  if (row == COUNT(codes) || !mlirShapedTypeHasStaticShape(type) ||
+      mlirShapedTypeGetRank(type) > TALLOW_MAX_RANK)
+    fail(b, "the weight '%s' has the unsupported type %s", weight.name, type_text(b, type));
+
+  Ints shape = shape_of_type(b, type);
+  weight.tensor.dtype = codes[row].code;
+  weight.tensor.rank = shape.count;
+  size_t needed = (size_t)(dtype_info(dtype)->bits + 7) / 8;
+  bool overflows = false;
+  for (int i = 0; i < shape.count; i++) {
+    weight.tensor.sizes[i] = shape.at[i];
+    overflows |= __builtin_mul_overflow(needed, shape.at[i], &needed);
+  }
+  if (bytes.data && (overflows || needed != bytes.length))
+    fail(b, "the weight '%s' has %zu bytes, which is not the size of a %s", weight.name,
+         bytes.length, type_text(b, type));
+  return weight;
+}
+
+static void list_weights(Builder *b, void *data) {
+  const Request *request = data;
+  Ops holders = resource_holders(b, request->module);
+  Map seen = {0};
+  for (int i = 0; i < holders.count; i++) {
+    TallowWeight weight =
+        describe(b, holders.at[i], resource_bytes(get_attr(holders.at[i], "value")));
+    if (!map_get(&seen, weight.name))
+      request->visit(&weight, request->user);
+    map_put(b, &seen, weight.name, weight.name);
+  }
+}
+
+bool tallow_program_for_each_weight(TallowProgram *program, TallowWeightVisitor visit, void *user) {
+  return with_module(program, list_weights, &(Request){program->module, visit, user});
+}
+
+static void attach_weight(Builder *b, void *data) {
+  const Request *request = data;
+  Ops holders = resource_holders(b, request->module);
+  for (int i = 0; i < holders.count; i++) {
+    MlirAttribute attr = get_attr(holders.at[i], "value");
+    if (strcmp(resource_name(attr), request->name) != 0)
+      continue;
+    (void)describe(b, holders.at[i], request->bytes);
+    attach_resource(attr, request->bytes.data, request->bytes.length);
+    return;
+  }
+  fail(b, "there is no weight named '%s'", request->name);
+}
+
+bool tallow_program_attach_weight(TallowProgram *program, const char *name, const void *data,
+                                  size_t bytes) {
+  return with_module(program, attach_weight,
+                     &(Request){program->module, .name = name, .bytes = {data, bytes}});
+}

@@ -1,0 +1,106 @@
+"""Finds the C libraries, and mirrors the types of include/tallow/abi.h."""
+
+import ctypes
+from collections.abc import Mapping
+from ctypes import POINTER, c_char_p, c_int64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tallow.errors import CompileError, Error
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+MAX_RANK = 16
+ALIGNMENT = 64
+DYNAMIC = -1
+
+# In the order of TallowDType.
+DTYPES = (
+    torch.bool,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float64,
+    torch.complex64,
+    torch.complex128,
+)
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+DTYPE_CODES[torch.uint8] = DTYPE_CODES[torch.int8]
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("dtype", c_int64),
+        ("rank", c_int64),
+        ("sizes", c_int64 * MAX_RANK),
+    )
+
+
+class Weight(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("tensor", Tensor))
+
+
+class Port(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_int64),
+        ("rank", c_int64),
+        ("sizes", POINTER(c_int64)),
+    )
+
+
+class Routine(ctypes.Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("arena_bytes", c_int64),
+        ("input_count", c_int64),
+        ("inputs", POINTER(Port)),
+        ("result_count", c_int64),
+        ("results", POINTER(Port)),
+    )
+
+
+class Function(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("prepare", Routine), ("main", Routine))
+
+
+class Library(ctypes.Structure):
+    _fields_ = (
+        ("abi_version", c_int64),
+        ("function_count", c_int64),
+        ("functions", POINTER(Function)),
+    )
+
+
+def open_library(name: str, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    """Loads one of Tallow's libraries. A prototype is the result type, then the argument types."""
+    try:
+        library = ctypes.CDLL(str(BUILD / "lib" / name))
+    except OSError as error:
+        raise Error(f"{error}. scripts/setup builds that library.") from error
+    for symbol, (result, *arguments) in prototypes.items():
+        function = getattr(library, symbol)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, or a copy if its memory does not hold its values in row-major order."""
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
+    """Points at a dense tensor, which the caller keeps alive."""
+    if not tensor.is_cpu:
+        raise CompileError(f"the weight '{name}' is on {tensor.device}, not on the CPU")
+    if tensor.dtype not in DTYPE_CODES or tensor.dim() > MAX_RANK:
+        raise CompileError(f"the weight '{name}' has an unsupported dtype or rank")
+    sizes = (c_int64 * MAX_RANK)(*tensor.shape)
+    code = DTYPE_CODES[tensor.dtype]
+    return Weight(name.encode(), Tensor(tensor.data_ptr(), code, tensor.dim(), sizes))

@@ -1,0 +1,86 @@
+"""The functions that users call."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from tallow import driver
+from tallow.compiled import CompiledFunction, CompiledModel
+from tallow.compiler import Program
+from tallow.errors import ArgumentError
+from tallow.importer import import_model
+
+_TARGETS = ("cpu",)
+
+
+def compile(
+    model: Callable[..., Any] | ExportedProgram,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    target: str = "cpu",
+) -> CompiledModel:
+    """Compiles a module, a function or an exported program for arguments like these.
+
+    `dynamic_shapes` is as `torch.export.export` takes it; for a function it has one entry for each
+    argument. The weights are copied, so later changes to them are not seen.
+    """
+    _option("target", target, _TARGETS)
+    imported = import_model(model, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
+    function = driver.load(imported.text.encode(), imported.weights)
+    return CompiledModel(function, imported.signature)
+
+
+def compile_mlir(
+    source: str | bytes,
+    *,
+    function: str | None = None,
+    weights: Mapping[str, torch.Tensor] | None = None,
+    target: str = "cpu",
+) -> CompiledFunction:
+    """Compiles torch or linalg IR, as text or bytecode.
+
+    `function` is needed when several are public. `weights` gives, by name, the `dense_resource`s
+    whose bytes the IR leaves out.
+    """
+    _option("target", target, _TARGETS)
+    data = source.encode() if isinstance(source, str) else source
+    return CompiledFunction(driver.load(data, weights or {}, function))
+
+
+def export_mlir(
+    model: Callable[..., Any] | ExportedProgram,
+    args: tuple[Any, ...] = (),
+    output: str = "torch",
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    embed_weights: bool = True,
+    locations: bool = True,
+) -> str:
+    """The model as IR, in the "torch" dialect or in "linalg" on tensors.
+
+    Without `embed_weights` the text only names the weights, as the model's `state_dict` does.
+    """
+    output = _option("output", output, ("torch", "linalg"))
+    imported = import_model(model, args, kwargs or {}, dynamic_shapes, keep_layouts=False)
+    source = imported.text.encode()
+    with driver.reproducing(source, driver.TO_LINALG):
+        program = Program(source)
+        if output == "linalg":
+            program.run(driver.TO_LINALG)
+    if embed_weights:
+        for name in program.weights():
+            program.attach(name, imported.weights[name])
+    return program.text(locations=locations)
+
+
+def _option(name: str, value: str, choices: tuple[str, ...]) -> str:
+    choice = str(value).lower()
+    if choice not in choices:
+        supported = " or ".join(map(repr, choices))
+        raise ArgumentError(f"{name} {value!r} is not supported: it must be {supported}")
+    return choice

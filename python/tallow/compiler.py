@@ -1,0 +1,103 @@
+"""Binds include/tallow/compiler.h."""
+
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tallow import abi
+from tallow.errors import CompileError
+
+_TextVisitor = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)
+_WeightVisitor = ctypes.CFUNCTYPE(None, POINTER(abi.Weight), c_void_p)
+
+_PROTOTYPES = {
+    "tallow_for_each_registered_op": (None, _TextVisitor, c_void_p),
+    "tallow_for_each_lowered_op": (None, _TextVisitor, c_void_p),
+    "tallow_program_create": (c_void_p,),
+    "tallow_program_free": (None, c_void_p),
+    "tallow_program_diagnostics": (c_char_p, c_void_p),
+    "tallow_program_parse": (c_bool, c_void_p, c_char_p, c_size_t),
+    "tallow_program_run": (c_bool, c_void_p, c_char_p),
+    "tallow_program_print": (c_char_p, c_void_p, c_bool),
+    "tallow_program_write_shared_object": (c_bool, c_void_p, c_char_p),
+    "tallow_program_for_each_function": (c_bool, c_void_p, _TextVisitor, c_void_p),
+    "tallow_program_for_each_result_type": (c_bool, c_void_p, c_char_p, _TextVisitor, c_void_p),
+    "tallow_program_for_each_weight": (c_bool, c_void_p, _WeightVisitor, c_void_p),
+    "tallow_program_attach_weight": (c_bool, c_void_p, c_char_p, c_void_p, c_size_t),
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return abi.open_library("libTallow.so", _PROTOTYPES)
+
+
+def _texts(for_each: Callable[..., Any], *args: Any) -> list[str]:
+    texts: list[bytes] = []
+    for_each(*args, _TextVisitor(lambda text, _: texts.append(text)), None)
+    return list(map(os.fsdecode, texts))
+
+
+@functools.cache
+def registered_ops() -> frozenset[str]:
+    """The ops that the torch dialect defines, named like "aten.add.Tensor"."""
+    return frozenset(_texts(_library().tallow_for_each_registered_op))
+
+
+@functools.cache
+def lowered_ops() -> frozenset[str]:
+    """The ops that the conversion to linalg takes, named like "aten.add.Tensor"."""
+    return frozenset(_texts(_library().tallow_for_each_lowered_op))
+
+
+class Program:
+    """A module of IR. A step that fails raises `CompileError` with all of its diagnostics."""
+
+    def __init__(self, source: bytes) -> None:
+        self._handle = _library().tallow_program_create()
+        if not self._handle:
+            raise MemoryError
+        weakref.finalize(self, _library().tallow_program_free, self._handle)
+        self._attached: list[torch.Tensor] = []
+        self._call("parse", source, len(source))
+
+    def _call(self, name: str, *args: Any) -> Any:
+        if result := getattr(_library(), f"tallow_program_{name}")(self._handle, *args):
+            return result
+        diagnostics = _library().tallow_program_diagnostics(self._handle)
+        raise CompileError(diagnostics.decode(errors="replace").rstrip())
+
+    def run(self, pipeline: str) -> None:
+        self._call("run", pipeline.encode())
+
+    def text(self, *, locations: bool) -> str:
+        return str(self._call("print", locations), "utf-8")
+
+    def write_shared_object(self, path: Path) -> None:
+        self._call("write_shared_object", os.fsencode(path))
+
+    def functions(self) -> list[str]:
+        """The names of the public functions."""
+        return _texts(self._call, "for_each_function")
+
+    def result_types(self, function: str) -> list[str]:
+        return _texts(self._call, "for_each_result_type", os.fsencode(function))
+
+    def weights(self) -> dict[str, abi.Weight]:
+        """The `dense_resource`s by name. They point into the program."""
+        found: list[abi.Weight] = []
+        visit = _WeightVisitor(lambda entry, _: found.append(abi.Weight.from_buffer_copy(entry[0])))
+        self._call("for_each_weight", visit, None)
+        return {os.fsdecode(weight.name): weight for weight in found}
+
+    def attach(self, name: str, tensor: torch.Tensor) -> None:
+        self._attached.append(dense := abi.dense(tensor))
+        weight = abi.describe_weight(name, dense)
+        self._call("attach_weight", weight.name, weight.tensor.data, dense.nbytes)

@@ -1,0 +1,56 @@
+"""Takes IR through a pipeline and into memory, and leaves a reproducer when that fails."""
+
+import contextlib
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import torch
+
+from tallow import abi, runtime
+from tallow.compiler import Program
+from tallow.errors import ArgumentError, CompileError
+
+TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)"
+TO_CPU = "builtin.module(tallow-cpu-pipeline)"
+
+
+@contextlib.contextmanager
+def reproducing(source: bytes, pipeline: str) -> Iterator[None]:
+    """Adds to a `CompileError` the command that repeats it."""
+    try:
+        yield
+    except CompileError as error:
+        with tempfile.NamedTemporaryFile(prefix="tallow-", suffix=".mlir", delete=False) as file:
+            file.write(source)
+        command = [str(abi.BUILD / "bin" / "tallow-opt"), f"--pass-pipeline={pipeline}", file.name]
+        raise CompileError(f"{error}\n\nTo repeat this failure:\n  {shlex.join(command)}") from None
+
+
+def load(
+    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None
+) -> runtime.Function:
+    """Compiles a module, and gives its function of that name, or else its only public one."""
+    with reproducing(source, TO_CPU):
+        program = Program(source)
+        name = _choose_function(program.functions(), name)
+        result_types = program.result_types(name)
+        named = program.weights()
+        program.run(TO_CPU)
+
+    dense = {key: abi.dense(weights[key]) for key in named if key in weights}
+    bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
+    bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
+    with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
+        path = Path(folder, "module.so")
+        program.write_shared_object(path)
+        return runtime.Function(runtime.Module(path, bound), name, result_types)
+
+
+def _choose_function(names: list[str], name: str | None) -> str:
+    if name is None and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        raise ArgumentError(f"`function` must name one of the public functions {names}")
+    return name

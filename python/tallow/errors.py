@@ -1,0 +1,21 @@
+"""The exceptions that Tallow raises."""
+
+
+class Error(RuntimeError):
+    """The base of them all."""
+
+
+class CompileError(Error):
+    """Tallow refuses the program."""
+
+
+class ExportError(CompileError):
+    """PyTorch cannot capture the program. Its own exception is the cause."""
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """An argument is not what the function, or the compiled code, takes."""
+
+
+class ExecutionError(Error):
+    """A check failed while compiled code ran, such as that of an index."""

@@ -1,0 +1,42 @@
+"""Turns a PyTorch model into the torch dialect."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from tallow.importer.capture import capture
+from tallow.importer.decompose import decompose
+from tallow.importer.interface import bind_interface
+from tallow.importer.printer import print_module
+from tallow.signature import Signature
+
+# PyTorch's tracer keeps its state in globals.
+_TRACING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Imported:
+    text: str
+    weights: dict[str, torch.Tensor]  # by the names of their `dense_resource`s
+    signature: Signature
+
+
+def import_model(
+    model: Callable[..., Any] | ExportedProgram,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    *,
+    keep_layouts: bool,
+) -> Imported:
+    """With `keep_layouts` the function takes each input's dims in their order in memory."""
+    with _TRACING, torch.no_grad():
+        captured = capture(model, args, kwargs, dynamic_shapes)
+        graph = decompose(captured.program.graph_module)
+        signature = bind_interface(captured, graph, keep_layouts=keep_layouts)
+        text, weights = print_module(graph)
+    return Imported(text, weights, signature)

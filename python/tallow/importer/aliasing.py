@@ -1,0 +1,64 @@
+"""Decides whether a graph's writes can be seen only through their own results.
+
+Most models write in place only to a fresh tensor, as in `x += residual`. Such an op can simply
+become its functional twin, which saves tracing the whole model a second time.
+"""
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+
+from tallow.importer.nodes import aten, example, named_arguments, tensors_in
+
+# Their schemas claim a write, but they change nothing that inference can see.
+HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata) if tensor.layout is torch.strided else id(tensor)
+
+
+def writes(node: Node) -> bool:
+    op = node.target
+    if not isinstance(op, OpOverload) or op in HARMLESS:
+        return False
+    if op._schema.is_mutable:
+        return True
+    # The norms update their running statistics without saying so in their schemas.
+    if not any(argument.name == "running_mean" for argument in op._schema.arguments):
+        return False
+    given = named_arguments(op, node.args, node.kwargs)
+    return given["running_mean"] is not None and bool(
+        given.get("training") or given.get("use_input_stats")
+    )
+
+
+def _writes_only_its_first_argument(node: Node) -> bool:
+    op = node.target
+    assert isinstance(op, OpOverload)
+    written = [a.alias_info is not None and a.alias_info.is_write for a in op._schema.arguments]
+    return (
+        written[0]
+        and not any(written[1:])
+        and torch.Tag.inplace_view not in op.tags
+        and isinstance(example(node), torch.Tensor)
+    )
+
+
+def has_visible_writes(graph: Graph) -> bool:
+    """The graph's fake tensors must share storage wherever the real ones would."""
+    position = {node: i for i, node in enumerate(graph.nodes)}
+    last_read: dict[int, int] = {}  # of each storage, through the nodes so far
+    for node in graph.nodes:
+        if writes(node) and not (
+            _writes_only_its_first_argument(node)
+            and last_read[storage_id(example(node.args[0]))] == position[node]
+        ):
+            return True
+        reads = [position[user] for user in node.users if user.target is not aten.sym_size.int]
+        if node.op != "call_function":
+            reads.append(len(position))  # The caller can read it.
+        for tensor in tensors_in(example(node)):
+            key = storage_id(tensor)
+            last_read[key] = max([last_read.get(key, 0), *reads])
+    return False

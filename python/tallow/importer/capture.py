@@ -1,0 +1,174 @@
+"""Traces a model with torch.export, and removes the writes that other nodes can see."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
+from torch.export import ExportedProgram
+from torch.export.dynamic_shapes import _DimHint
+from torch.utils import _pytree as pytree
+
+from tallow.compiler import lowered_ops
+from tallow.errors import ArgumentError, Error, ExportError
+from tallow.importer.aliasing import has_visible_writes, storage_id, writes
+from tallow.importer.locations import recording_all_frames
+from tallow.importer.nodes import graphs_in, op_name
+from tallow.importer.storage import expose_storage, reads_storage
+from tallow.signature import Storage
+
+
+@dataclass
+class Captured:
+    program: ExportedProgram
+    names: list[str]  # of the arguments that were given by position
+    # By position among the placeholders: what it was before it became a whole storage, and where.
+    layouts: dict[int, tuple[torch.Tensor, Storage]]
+    # The tracer gives a size that it chose to keep dynamic a minimum of 2, which it does not mean.
+    has_exact_minimums: bool = False
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        # This makes a method's parameters and buffers part of the module.
+        self.owner = getattr(function, "__self__", None)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def capture(
+    model: Callable[..., Any] | ExportedProgram,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+) -> Captured:
+    if not isinstance(args, tuple):
+        raise ArgumentError(f"`args` must be a tuple of example inputs, not {type(args).__name__}")
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None:
+            raise ArgumentError("an ExportedProgram already has its dynamic shapes")
+    elif not callable(model):
+        raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
+    try:
+        with recording_all_frames():
+            if isinstance(model, ExportedProgram):
+                return _adopt(model)
+            return _export(model, args, dict(kwargs), dynamic_shapes)
+    except Error:
+        raise
+    except Exception as error:
+        raise ExportError(f"torch.export failed: {type(error).__name__}: {error}") from error
+
+
+def _export(
+    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> Captured:
+    is_module = isinstance(model, torch.nn.Module)
+    module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    names = _positional_names(module.forward if is_module else model, len(args))
+    hints = pytree.tree_leaves(dynamic_shapes)
+    if not is_module:
+        dynamic_shapes = _for_wrapper(dynamic_shapes, names, list(kwargs))
+    args, kwargs = _unshared((args, kwargs))
+    program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+    # Only this first trace has eager's strides: a functional op may lay its result out otherwise.
+    layouts = _expose(program)
+    graphs = list(graphs_in(program.graph_module))
+    if (
+        any(map(has_visible_writes, graphs))
+        or (any(map(reads_storage, graphs)) and _has_writes(program))
+        or _uses_autocast(program)
+    ):
+        program = _functionalize(program)
+        expose_storage(program.graph)
+    return Captured(program, names, layouts, not any(isinstance(h, _DimHint) for h in hints))
+
+
+def _adopt(program: ExportedProgram) -> Captured:
+    """A program that was saved has lost track of shared storage, so it is never taken on trust."""
+    entry = program.module_call_graph[0].signature
+    count = program.call_spec.in_spec.child(0).num_children
+    names = (entry and entry.forward_arg_names) or [f"args[{i}]" for i in range(count)]
+    graphs = graphs_in(program.graph_module)
+    if _has_writes(program) or any(map(reads_storage, graphs)) or _uses_autocast(program):
+        program = _functionalize(program)
+        return Captured(program, names[:count], _expose(program))
+    return Captured(program, names[:count], {})
+
+
+def _expose(program: ExportedProgram) -> dict[int, tuple[torch.Tensor, Storage]]:
+    before = [(node.name, node.meta["val"]) for node in program.graph.find_nodes(op="placeholder")]
+    layouts, *_ = map(expose_storage, graphs_in(program.graph_module))
+    if layouts or reads_storage(program.graph):
+        program.graph_module.recompile()
+    return {i: (value, layouts[name]) for i, (name, value) in enumerate(before) if name in layouts}
+
+
+def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # It is a builtin.
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return names[:count] + [f"{rest}[{i}]" for i in range(count - len(names))]
+
+
+def _for_wrapper(dynamic_shapes: Any, names: list[str], keywords: list[str]) -> Any:
+    """Regroups one entry for each argument into entries for `*args` and `**kwargs`."""
+    if not isinstance(dynamic_shapes, dict | tuple | list):
+        return dynamic_shapes
+    everything = names + keywords
+    if not isinstance(dynamic_shapes, dict) and len(dynamic_shapes) == len(everything):
+        dynamic_shapes = dict(zip(everything, dynamic_shapes, strict=True))
+    if not isinstance(dynamic_shapes, dict) or not dynamic_shapes.keys() <= set(everything):
+        raise ArgumentError(f"`dynamic_shapes` must have one entry for each of {everything}")
+    groups = {
+        "args": tuple(dynamic_shapes.get(name) for name in names),
+        "kwargs": {name: dynamic_shapes.get(name) for name in keywords},
+    }
+    return {name: group for name, group in groups.items() if group}
+
+
+def _unshared(examples: Any) -> Any:
+    """Gives each example memory of its own. The tracer would take two that share it for one."""
+    seen: set[int] = set()
+
+    def separate(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_conj() or tensor.is_neg():
+            return tensor.resolve_conj().resolve_neg()
+        if storage_id(tensor) not in seen:
+            seen.add(storage_id(tensor))
+            return tensor
+        geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return tensor.new_empty(0).set_(tensor.untyped_storage().clone(), *geometry)
+
+    return pytree.tree_map_only(torch.Tensor, separate, examples)
+
+
+def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
+    return [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
+
+
+def _has_writes(program: ExportedProgram) -> bool:
+    return any(map(writes, _nodes(program)))
+
+
+def _uses_autocast(program: ExportedProgram) -> bool:
+    """The casts that autocast adds appear only in a second trace."""
+    return torch.is_autocast_enabled("cpu") or any(
+        op_name(node.target) == "wrap_with_autocast" and node.args[2] for node in _nodes(program)
+    )
+
+
+def _functionalize(program: ExportedProgram) -> ExportedProgram:
+    # A composite op that stays whole counts as giving fresh memory, which not all of them do.
+    ops = {node.target for node in _nodes(program) if isinstance(node.target, torch._ops.OpOverload)}
+    opened = (op for op in ops if _is_preservable_cia_op(op) and op_name(op) not in lowered_ops())
+    return program.run_decompositions({op: _get_decomp_for_cia(op) for op in opened})

@@ -1,0 +1,202 @@
+"""Replaces each op that the compiler does not lower by one of PyTorch's decompositions of it.
+
+Ops are traced one at a time, and once for each set of shapes, so a model that needs few
+decompositions pays for few. An op that has none stays, for the compiler to report.
+"""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from tallow.compiler import lowered_ops
+from tallow.importer.aliasing import HARMLESS
+from tallow.importer.nodes import SYMBOLIC, aten, example, op_name, placeholders, tensors_in
+from tallow.importer.rewrites import REWRITES, for_numbers
+from tallow.importer.scalars import SCALAR_OPS
+from tallow.importer.storage import compute_geometry, expose_storage
+from tallow.importer.syntax import static_shape
+
+# What only the tracer or autograd cares about.
+_IDENTITIES = (*HARMLESS, aten.detach.default, aten.lift_fresh.default, aten.lift_fresh_copy.default)
+_HINTS = (
+    aten._assert_tensor_metadata.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+    torch._C._set_grad_enabled,
+)
+# Where the region stands among the arguments. Its operands follow it.
+_WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+
+_MAX_DEPTH = 16
+
+
+def decompose(module: GraphModule) -> Graph:
+    """A new graph. Its nodes hold regions as graphs, and constant tensors in `meta["weight"]`."""
+    values = [example(node) for node in module.graph.nodes]
+    return _Decomposer(detect_fake_mode(tensors_in(values)) or FakeTensorMode()).rebuild(module)
+
+
+def _is_lowered(node: Node) -> bool:
+    if node.op != "call_function" or node.target is operator.getitem or node.target in SCALAR_OPS:
+        return True
+    return op_name(node.target) in lowered_ops() and not for_numbers(node)
+
+
+def _remove_dead_nodes(graph: Graph) -> None:
+    for node in reversed(graph.nodes):
+        is_check = node.op == "call_function" and isinstance(node.target, OpOverload)
+        is_check = is_check and not node.target._schema.returns
+        if not node.users and node.op not in ("placeholder", "output") and not is_check:
+            graph.erase_node(node)
+
+
+def _describe(value: Any) -> Any:
+    """What a trace may depend on."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype, str(value.shape)
+    return type(value), repr(value)
+
+
+def _alike(x: Any, y: Any) -> bool:
+    if not isinstance(x, torch.Tensor) or not isinstance(y, torch.Tensor):
+        return True
+    return x.dtype == y.dtype and x.dim() == y.dim() and all(
+        a == b or min(a, b) < 0 for a, b in zip(static_shape(x), static_shape(y), strict=True)
+    )
+
+
+class _Decomposer:
+    def __init__(self, mode: FakeTensorMode) -> None:
+        self._mode = mode
+        self._expansions: dict[Any, Graph | None] = {}
+        self._depth = 0
+
+    def rebuild(self, module: GraphModule) -> Graph:
+        graph = Graph()
+        inputs = [graph.node_copy(node) for node in placeholders(module.graph)]
+        graph.output(self._inline(module.graph, module, inputs, graph, None))
+        _remove_dead_nodes(graph)
+        compute_geometry(graph)
+        return graph
+
+    def _inline(
+        self,
+        source: Graph,
+        module: GraphModule | None,
+        inputs: Sequence[Any],
+        graph: Graph,
+        origin: Node | None,
+    ) -> Any:
+        """Copies `source` to the end of `graph`. Without a module it is already decomposed."""
+        copies: dict[Node, Any] = dict(zip(placeholders(source), inputs, strict=True))
+        for node in source.nodes:
+            if node.op in ("placeholder", "output") or node.target in _HINTS:
+                continue
+            args = map_arg(node.args, copies.__getitem__)
+            if node.target is operator.getitem and not isinstance(args[0], Node):
+                copies[node] = args[0][args[1]]  # type: ignore[index]
+            elif node.target in _IDENTITIES:
+                copies[node] = args[0]
+            elif module and node.op == "get_attr":
+                copies[node] = self._attribute(node, module, graph)
+            elif (at := _WRAPPERS.get(op_name(node.target))) is not None:
+                region, *operands = args[at:]
+                assert isinstance(region, Graph)
+                copies[node] = self._inline(region, None, operands, graph, None)
+            elif module and not _is_lowered(node) and (expansion := self._expand(node)):
+                leaves = pytree.tree_leaves((node.args, node.kwargs))
+                operands = [copies[leaf] for leaf in leaves if _is_traced(leaf)]
+                results = self._inline(expansion, None, operands, graph, node)
+                copies[node] = pytree.tree_structure(example(node)).unflatten(results)
+            else:
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+                copies[node].stack_trace = (origin or node).stack_trace
+        return map_arg(source.output_node().args[0], copies.__getitem__)
+
+    def _attribute(self, node: Node, module: GraphModule, graph: Graph) -> Graph | Node:
+        value = operator.attrgetter(str(node.target))(module)
+        if isinstance(value, GraphModule):
+            return self.rebuild(value)
+        constant = graph.node_copy(node)
+        constant.meta["weight"] = "constant", value
+        return constant
+
+    def _expand(self, node: Node) -> Graph | None:
+        """A graph of lowered ops that takes the node's traced operands and gives its leaves."""
+        if not isinstance(node.target, OpOverload) or self._depth > _MAX_DEPTH:
+            return None
+        leaves, structure = pytree.tree_flatten((node.args, node.kwargs))
+        key = node.target, str(structure), tuple(_describe(example(leaf)) for leaf in leaves)
+        if key not in self._expansions:
+            self._expansions[key] = None  # This ends the search if a decomposition leads back here.
+            self._depth += 1
+            graphs = (self._trace(node, function) for function in _decompositions(node))
+            self._expansions[key] = next(filter(None, graphs), None)
+            self._depth -= 1
+            if self._depth and not self._expansions[key]:
+                del self._expansions[key]  # It may have failed only for the ops that enclose it.
+                return None
+        return self._expansions[key]
+
+    def _trace(self, node: Node, function: Callable[..., Any]) -> Graph | None:
+        leaves, structure = pytree.tree_flatten((node.args, node.kwargs))
+
+        def call(*traced: Any) -> list[Any]:
+            operands = iter(traced)
+            given = [next(operands) if _is_traced(leaf) else example(leaf) for leaf in leaves]
+            args, kwargs = structure.unflatten(given)
+            return pytree.tree_leaves(function(*args, **kwargs))
+
+        try:
+            with self._mode, enable_python_dispatcher():
+                # Fresh row-major operands keep the storage that `as_strided` sees within the trace.
+                operands = pytree.tree_map_only(
+                    torch.Tensor,
+                    lambda x: torch.empty(x.shape, dtype=x.dtype, device="cpu"),
+                    [example(leaf) for leaf in leaves if _is_traced(leaf)],
+                )
+                functional = dispatch_functionalize(call, FunctionalTensorMode())
+                module = make_fx(functional, _allow_non_fake_inputs=True)(*operands)
+                expose_storage(module.graph)
+        except Exception:  # A decomposition may refuse these arguments in any way it likes.
+            return None
+        graph = self.rebuild(module)
+        results = example(graph.output_node().args[0])
+        expected = pytree.tree_leaves(example(node))
+        faithful = len(results) == len(expected) and all(map(_alike, results, expected))
+        return graph if faithful and all(map(_is_lowered, graph.nodes)) else None
+
+
+def _is_traced(leaf: Any) -> bool:
+    return isinstance(leaf, Node) and isinstance(example(leaf), (torch.Tensor, *SYMBOLIC))
+
+
+def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
+    """The ways to express a node's op in others, with the nearest to eager first."""
+    op = node.target
+    assert isinstance(op, OpOverload)
+    if rewrite := for_numbers(node):
+        yield rewrite
+    elif op._schema.is_mutable:
+        yield lambda target, *args, **kwargs: op(target.clone(), *args, **kwargs)
+    elif op in REWRITES:
+        yield REWRITES[op]
+    else:
+        if op._can_decompose():
+            yield op.decompose
+        if op in decomposition_table:
+            yield decomposition_table[op]
+        if op.namespace == "prims":
+            yield op.impl_aten

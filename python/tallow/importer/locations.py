@@ -1,0 +1,55 @@
+"""Finds the user's lines behind a node, and spells them as MLIR locations."""
+
+import contextlib
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch.fx.proxy import TracerBase
+
+from tallow.importer.syntax import quote
+
+_TALLOW = f"{Path(__file__).parents[1]}/"
+_MACHINERY = (f"{Path(torch.__file__).parent}/", _TALLOW, contextlib.__file__, "<eval_with_key>")
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
+
+
+def _model_frames(_tracer: TracerBase, stack: traceback.StackSummary) -> traceback.StackSummary:
+    start = next((i for i, frame in enumerate(stack) if frame.filename.startswith(_TALLOW)), 0)
+    frames = [frame for frame in stack[start:] if not frame.filename.startswith(_MACHINERY)]
+    return traceback.StackSummary.from_list(frames)
+
+
+@contextlib.contextmanager
+def recording_all_frames() -> Iterator[None]:
+    """Left alone, the tracer records only functions named `forward`, and has no option for it."""
+    with mock.patch.object(TracerBase, "_filter_traceback_frames", _model_frames):
+        yield
+
+
+class Locations:
+    """The location aliases of one module."""
+
+    def __init__(self) -> None:
+        self._aliases: dict[str, str] = {}
+        self._by_trace: dict[str | None, str] = {}
+
+    def of(self, stack_trace: str | None) -> str:
+        """The innermost line outside PyTorch, with the chain of calls that led to it."""
+        if stack_trace not in self._by_trace:
+            location = None
+            for file, line in _FRAME.findall(stack_trace or ""):
+                if not file.startswith(_MACHINERY):
+                    callee = self._alias(f"{quote(file)}:{line}:0")
+                    location = self._alias(f"callsite({callee} at {location})") if location else callee
+            self._by_trace[stack_trace] = f"loc({location or 'unknown'})"
+        return self._by_trace[stack_trace]
+
+    def _alias(self, location: str) -> str:
+        return self._aliases.setdefault(location, f"#loc{len(self._aliases)}")
+
+    def definitions(self) -> list[str]:
+        return [f"{alias} = loc({location})" for location, alias in self._aliases.items()]

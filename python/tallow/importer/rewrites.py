@@ -1,0 +1,81 @@
+"""Says an op in other words where PyTorch has no decomposition, or one that differs from eager."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Node
+
+from tallow.importer.nodes import SYMBOLIC, aten, example, named_arguments
+
+_NUMBERS = (int, float, complex, *SYMBOLIC)
+
+
+def for_numbers(node: Node) -> Callable[..., Any] | None:
+    """The dialect takes no number in place of a tensor, and has no complex numbers at all."""
+    op = node.target
+    if not isinstance(op, OpOverload):
+        return None
+    given = named_arguments(op, node.args, node.kwargs)
+    for argument in op._schema.arguments:
+        value = example(given[argument.name])
+        if isinstance(value, complex):
+            return functools.partial(_with_tensors, op)
+        if isinstance(value, _NUMBERS) and isinstance(argument.type, torch.TensorType):
+            if op._schema.is_mutable:
+                return None
+            if argument.name == "other" and op in _SCALAR_TWINS:
+                return _SCALAR_TWINS[op]
+            return functools.partial(_with_tensors, op)
+    return None
+
+
+_SCALAR_TWINS = {
+    aten.add.Tensor: aten.add.Scalar,
+    aten.sub.Tensor: aten.sub.Scalar,
+    aten.mul.Tensor: aten.mul.Scalar,
+    aten.div.Tensor: aten.div.Scalar,
+    aten.div.Tensor_mode: aten.div.Scalar_mode,
+    aten.floor_divide.default: aten.floor_divide.Scalar,
+}
+
+
+def _with_tensors(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """Calls the overload that takes tensors, with 0-d ones of the dtype that promotion picks."""
+    given = named_arguments(op, args, kwargs)
+    like = next((x for x in given.values() if isinstance(x, torch.Tensor)), None)
+
+    def tensor(number: Any) -> torch.Tensor:
+        dtype = given.get("dtype") if like is None else torch.result_type(like, number)
+        if isinstance(number, complex):
+            return torch.tensor(number, dtype=dtype)
+        return torch.scalar_tensor(number, dtype=dtype or torch.result_type(number, number))
+
+    for argument in op._schema.arguments:
+        value = given[argument.name]
+        takes_tensor = isinstance(argument.type, torch.TensorType)
+        if isinstance(value, complex) or (takes_tensor and isinstance(value, _NUMBERS)):
+            given[argument.name] = tensor(value)
+    if "fill_value" in given or op is aten.scalar_tensor.default:
+        value = given.get("fill_value", given.get("s"))
+        shape = given.get("size", () if like is None else like.shape)
+        return value.to(given["dtype"] or (value if like is None else like).dtype).expand(shape)
+    alpha = given.get("alpha")
+    if isinstance(alpha, torch.Tensor) and "other" in given:
+        given |= {"other": given["other"] * alpha, "alpha": 1}
+    keywords = {a.name: given.pop(a.name) for a in op._schema.arguments if a.kwarg_only}
+    if "alpha" in given:
+        keywords["alpha"] = given.pop("alpha")
+    return op.overloadpacket(*given.values(), **keywords)
+
+
+def _assert(condition: torch.Tensor, message: str = "a tensor was zero") -> None:
+    aten._assert_scalar.default(condition.bool().item(), message)
+
+
+REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    aten._assert_async.default: _assert,
+    aten._assert_async.msg: _assert,
+}

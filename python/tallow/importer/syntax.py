@@ -1,0 +1,113 @@
+"""How types, numbers and names are spelled in the torch dialect."""
+
+import math
+import struct
+from typing import Any
+
+import sympy
+import torch
+
+from tallow import abi
+from tallow.errors import CompileError
+
+INT, FLOAT, BOOL, NONE = "!torch.int", "!torch.float", "!torch.bool", "!torch.none"
+
+# The element type, and PyTorch's ScalarType code.
+_DTYPES = {
+    torch.uint8: ("ui8", 0),
+    torch.int8: ("si8", 1),
+    torch.int16: ("si16", 2),
+    torch.int32: ("si32", 3),
+    torch.int64: ("si64", 4),
+    torch.float16: ("f16", 5),
+    torch.float32: ("f32", 6),
+    torch.float64: ("f64", 7),
+    torch.complex32: ("complex<f16>", 8),
+    torch.complex64: ("complex<f32>", 9),
+    torch.complex128: ("complex<f64>", 10),
+    torch.bool: ("i1", 11),
+    torch.bfloat16: ("bf16", 15),
+    torch.float8_e5m2: ("f8E5M2", 23),
+    torch.float8_e4m3fn: ("f8E4M3FN", 24),
+    torch.float8_e5m2fnuz: ("f8E5M2FNUZ", 25),
+    torch.float8_e4m3fnuz: ("f8E4M3FNUZ", 26),
+    torch.uint16: ("ui16", 27),
+    torch.uint32: ("ui32", 28),
+    torch.uint64: ("ui64", 29),
+}
+
+# The enumerations that travel as integers.
+CODES: dict[Any, int] = {
+    **{dtype: code for dtype, (_, code) in _DTYPES.items()},
+    torch.strided: 0,
+    torch.contiguous_format: 0,
+    torch.preserve_format: 1,
+    torch.channels_last: 2,
+    torch.channels_last_3d: 3,
+}
+
+_SCALAR_TYPES = {
+    bool: BOOL,
+    int: INT,
+    float: FLOAT,
+    torch.SymBool: BOOL,
+    torch.SymInt: INT,
+    torch.SymFloat: FLOAT,
+    type(None): NONE,
+}
+
+
+def quote(text: str) -> str:
+    """A string literal that holds any text."""
+    data = text.encode(errors="surrogateescape")
+    spelled = (chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in data)
+    return f'"{"".join(spelled)}"'
+
+
+def float_literal(value: float) -> str:
+    if math.isfinite(value):
+        return f"{value:.17e}"
+    return f"0x{struct.pack('>d', value).hex().upper()}"
+
+
+def size_expr(size: int | torch.SymInt) -> sympy.Expr:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def static_shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    """With `abi.DYNAMIC` for each size that is not a number."""
+    sizes = (size if isinstance(size, int) else size_expr(size) for size in tensor.shape)
+    return tuple(int(n) if isinstance(n, int | sympy.Integer) else abi.DYNAMIC for n in sizes)
+
+
+def _element_type(tensor: torch.Tensor) -> str:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise CompileError(f"tensors of layout {tensor.layout} are not supported")
+    if tensor.dtype not in _DTYPES:
+        raise CompileError(f"tensors of dtype {tensor.dtype} are not supported")
+    return _DTYPES[tensor.dtype][0]
+
+
+def type_of(value: Any) -> str:
+    """The type of a traced value."""
+    if isinstance(value, torch.Tensor):
+        element = _element_type(value)
+        sizes = ",".join("?" if size == abi.DYNAMIC else str(size) for size in static_shape(value))
+        return f"!torch.vtensor<[{sizes}],{element}>"
+    if type(value) not in _SCALAR_TYPES:
+        raise CompileError(f"values of type {type(value).__name__} are not supported")
+    return _SCALAR_TYPES[type(value)]
+
+
+def builtin_type(tensor: torch.Tensor) -> str:
+    return f"tensor<{''.join(f'{size}x' for size in tensor.shape)}{_element_type(tensor)}>"
+
+
+def dense_elements(tensor: torch.Tensor) -> str:
+    """The attribute that holds a tensor of at most one element."""
+    if tensor.numel() == 0:
+        return "dense<>"
+    if tensor.dtype is torch.bool:
+        return f"dense<{str(tensor.item()).lower()}>"
+    data = bytes(abi.dense(tensor).reshape(1).clone().view(torch.uint8).tolist())
+    return f'dense<"0x{data.hex().upper()}">'

@@ -1,0 +1,152 @@
+"""How a model's arguments and outputs correspond to the ports of its compiled function."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import TreeSpec
+
+from tallow import abi
+from tallow.constraints import Constraints
+from tallow.errors import ArgumentError
+
+SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where a tensor lies in its memory, which matters to a program that calls `as_strided`."""
+
+    strides: tuple[int, ...] | None  # None for any dense row-major tensor
+    offset: int
+    # If set, the function takes this many elements of the memory itself in place of the tensor.
+    extent: int | None = None
+
+
+@dataclass
+class TensorInput:
+    """A tensor that the function takes. A size is `abi.DYNAMIC` where it may vary."""
+
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    order: tuple[int, ...] | None = None  # the function takes the tensor's dims in this order
+    storage: Storage | None = None
+
+    def prepare(self, value: Any) -> torch.Tensor:
+        """Checks an argument, and gives it as the function takes it: without a copy if it can."""
+        if not (
+            isinstance(value, torch.Tensor)
+            and value.dtype is self.dtype
+            and value.is_cpu
+            and value.layout is torch.strided
+            and (value.shape == self.shape or self._fits(value.shape))
+        ):
+            raise self._mismatch(value)
+        if self.storage:
+            self._check_storage(value, self.storage)
+            value = self.target(value)
+        if self.order:
+            value = value.permute(self.order)
+        if type(value) is not torch.Tensor and not torch._C._has_storage(value):
+            raise ArgumentError(f"argument '{self.name}' is a tensor without memory of its own")
+        if value.is_contiguous() and not value.is_conj() and not value.is_neg():
+            return value
+        return abi.dense(value)
+
+    def target(self, value: torch.Tensor) -> torch.Tensor:
+        """The memory to which a write to this argument goes."""
+        if self.storage and self.storage.extent is not None:
+            return value.detach().as_strided((self.storage.extent,), (1,), 0)
+        return value.detach()
+
+    def _fits(self, shape: torch.Size) -> bool:
+        return len(shape) == len(self.shape) and all(
+            expected in (size, abi.DYNAMIC)
+            for expected, size in zip(self.shape, shape, strict=True)
+        )
+
+    def _mismatch(self, value: Any) -> ArgumentError:
+        sizes = ", ".join("?" if size == abi.DYNAMIC else str(size) for size in self.shape)
+        if not isinstance(value, torch.Tensor):
+            fault = f"is {type(value).__name__}"
+        elif not value.is_cpu:
+            fault = f"is on device {value.device}"
+        elif value.layout is not torch.strided:
+            fault = f"has layout {value.layout}"
+        elif value.dtype is not self.dtype:
+            fault = f"has dtype {value.dtype}"
+        else:
+            fault = f"has shape {list(value.shape)}"
+        expected = f"a dense CPU tensor of dtype {self.dtype} and shape [{sizes}]"
+        return ArgumentError(f"argument '{self.name}' {fault}, but {expected} was expected")
+
+    def _check_storage(self, value: torch.Tensor, storage: Storage) -> None:
+        if storage.strides is None:
+            matches = value.permute(self.order or tuple(range(value.dim()))).is_contiguous()
+        else:
+            matches = value.stride() == storage.strides
+        held = value.untyped_storage().nbytes() // value.element_size()
+        if not matches or value.storage_offset() != storage.offset or held < (storage.extent or 0):
+            raise ArgumentError(
+                f"argument '{self.name}' has strides {value.stride()} and offset "
+                f"{value.storage_offset()} in a storage of {held} elements, but the program "
+                "depends on its layout in memory, so that of the example was expected"
+            )
+
+
+@dataclass
+class ScalarInput:
+    """A Python number that the function takes."""
+
+    name: str
+    kind: type
+
+    def prepare(self, value: Any) -> torch.Tensor:
+        if type(value) is not self.kind:
+            expected = f"{self.kind.__name__} was expected"
+            raise ArgumentError(f"argument '{self.name}' is {type(value).__name__}, but {expected}")
+        return torch.tensor(value, dtype=SCALAR_DTYPES[self.kind], device="cpu")
+
+
+@dataclass
+class BakedInput:
+    """An argument whose value is part of the compiled code."""
+
+    name: str
+    value: Any
+
+    def check(self, value: Any) -> None:
+        # Comparing the spellings tells 1 from True and 0.0 from -0.0, and matches NaN with NaN.
+        if type(value) is not type(self.value) or repr(value) != repr(self.value):
+            raise ArgumentError(
+                f"argument '{self.name}' is {value!r}, but {self.value!r} was expected: "
+                "the example's value is part of the compiled code"
+            )
+
+
+@dataclass(frozen=True)
+class Output:
+    """One leaf of what the model returns: a result, an argument itself, or else a constant."""
+
+    result: int | None = None
+    is_scalar: bool = False
+    leaf: int | None = None
+    constant: Any = None
+
+
+@dataclass
+class Signature:
+    """The leaves of a call are those of its arguments, followed by `state`."""
+
+    names: list[str]  # of the arguments
+    positional: int  # how many of them may be given by position
+    structures: list[TreeSpec]  # of each argument
+    output_structure: TreeSpec
+    state: list[torch.Tensor] = field(default_factory=list)  # buffers that the model writes to
+    # Each of these maps the position of a leaf. `inputs` is in the order of the function's ports.
+    inputs: dict[int, TensorInput | ScalarInput] = field(default_factory=dict)
+    baked: dict[int, BakedInput] = field(default_factory=dict)
+    writes: dict[int, int] = field(default_factory=dict)  # to the result that it receives
+    outputs: list[Output] = field(default_factory=list)
+    constraints: Constraints | None = None

@@ -1,0 +1,9 @@
+"""Makes every test repeatable."""
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
