@@ -60,3 +60,8 @@ target_compile_definitions(TallowPlugin PRIVATE TALLOW_VERSION="${PROJECT_VERSIO
 target_link_libraries(TallowPlugin PRIVATE TallowObjects)
 target_link_options(TallowPlugin PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 configure_file(test/lit.site.cfg.py.in test/lit.site.cfg.py @ONLY)
+
+# The library behind include/tallow/compiler.h, which Python loads.
+add_library(Tallow SHARED)
+target_link_libraries(Tallow PRIVATE TallowObjects)
+target_link_options(Tallow PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

@@ -18,6 +18,13 @@ def storage_id(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if tensor.layout is torch.strided else id(tensor)
 
 
+def gives_view(node: Node) -> bool:
+    """Whether the op's result shares storage with one of its operands."""
+    operands = set(map(storage_id, tensors_in(example(node.all_input_nodes))))
+    results = map(storage_id, tensors_in(example(node)))
+    return isinstance(node.target, OpOverload) and not operands.isdisjoint(results)
+
+
 def writes(node: Node) -> bool:
     op = node.target
     if not isinstance(op, OpOverload) or op in HARMLESS:

@@ -1,6 +1,8 @@
 """Traces a model with torch.export, and removes the writes that other nodes can see."""
 
+import copy
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,23 +11,27 @@ import torch
 from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
 from torch.export import ExportedProgram
 from torch.export.dynamic_shapes import _DimHint
+from torch._guards import detect_fake_mode
+from torch.fx import GraphModule
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils import _pytree as pytree
 
-from tallow.compiler import lowered_ops
 from tallow.errors import ArgumentError, Error, ExportError
-from tallow.importer.aliasing import has_visible_writes, storage_id, writes
+from tallow.importer.aliasing import gives_view, has_visible_writes, storage_id, writes
 from tallow.importer.locations import recording_all_frames
-from tallow.importer.nodes import graphs_in, op_name
+from tallow.importer.nodes import example, graphs_in, op_name, placeholders
 from tallow.importer.storage import expose_storage, reads_storage
 from tallow.signature import Storage
+
+# For each placeholder whose layout matters, by position: its value when traced, and that layout.
+Layouts = dict[int, tuple[torch.Tensor, Storage]]
 
 
 @dataclass
 class Captured:
     program: ExportedProgram
+    layouts: Layouts
     names: list[str]  # of the arguments that were given by position
-    # By position among the placeholders: what it was before it became a whole storage, and where.
-    layouts: dict[int, tuple[torch.Tensor, Storage]]
     # The tracer gives a size that it chose to keep dynamic a minimum of 2, which it does not mean.
     has_exact_minimums: bool = False
 
@@ -55,7 +61,8 @@ def capture(
     elif not callable(model):
         raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
     try:
-        with recording_all_frames():
+        with recording_all_frames(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use
             if isinstance(model, ExportedProgram):
                 return _adopt(model)
             return _export(model, args, dict(kwargs), dynamic_shapes)
@@ -77,37 +84,35 @@ def _export(
     args, kwargs = _unshared((args, kwargs))
     program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
-    # Only this first trace has eager's strides: a functional op may lay its result out otherwise.
-    layouts = _expose(program)
-    graphs = list(graphs_in(program.graph_module))
-    if (
-        any(map(has_visible_writes, graphs))
-        or (any(map(reads_storage, graphs)) and _has_writes(program))
-        or _uses_autocast(program)
-    ):
-        program = _functionalize(program)
-        expose_storage(program.graph)
-    return Captured(program, names, layouts, not any(isinstance(h, _DimHint) for h in hints))
+    return Captured(*_settle(program), names, not any(isinstance(h, _DimHint) for h in hints))
 
 
 def _adopt(program: ExportedProgram) -> Captured:
-    """A program that was saved has lost track of shared storage, so it is never taken on trust."""
     entry = program.module_call_graph[0].signature
     count = program.call_spec.in_spec.child(0).num_children
     names = (entry and entry.forward_arg_names) or [f"args[{i}]" for i in range(count)]
-    graphs = graphs_in(program.graph_module)
-    if _has_writes(program) or any(map(reads_storage, graphs)) or _uses_autocast(program):
+    if _has_writes(program) or _reads_storage(program):
+        # Saving a program loses which of its values share storage, so a copy runs once more.
+        module = copy.deepcopy(program.graph_module)
+        inputs = example(placeholders(module.graph))
+        FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
+        program = program._update(module, program.graph_signature)
+    return Captured(*_settle(program), names[:count])
+
+
+def _settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
+    """Leaves a program whose meaning no longer depends on what shares memory with what."""
+    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
+    examples = [(node.name, example(node)) for node in placeholders(program.graph)]
+    retrace = _uses_autocast(program) or any(has_visible_writes(m.graph) for m in modules)
+    # This comes first because a functional op may lay its result out otherwise than eager does.
+    assumed, *_ = [expose_storage(module.graph) for module in modules]
+    layouts = {i: (x, assumed[name]) for i, (name, x) in enumerate(examples) if name in assumed}
+    if retrace or (_reads_storage(program) and _has_writes(program)):
+        for module in modules:
+            module.recompile()
         program = _functionalize(program)
-        return Captured(program, names[:count], _expose(program))
-    return Captured(program, names[:count], {})
-
-
-def _expose(program: ExportedProgram) -> dict[int, tuple[torch.Tensor, Storage]]:
-    before = [(node.name, node.meta["val"]) for node in program.graph.find_nodes(op="placeholder")]
-    layouts, *_ = map(expose_storage, graphs_in(program.graph_module))
-    if layouts or reads_storage(program.graph):
-        program.graph_module.recompile()
-    return {i: (value, layouts[name]) for i, (name, value) in enumerate(before) if name in layouts}
+    return program, layouts
 
 
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -141,8 +146,7 @@ def _unshared(examples: Any) -> Any:
     seen: set[int] = set()
 
     def separate(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.is_conj() or tensor.is_neg():
-            return tensor.resolve_conj().resolve_neg()
+        tensor = tensor.detach().resolve_conj().resolve_neg()
         if storage_id(tensor) not in seen:
             seen.add(storage_id(tensor))
             return tensor
@@ -154,6 +158,10 @@ def _unshared(examples: Any) -> Any:
 
 def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
     return [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
+
+
+def _reads_storage(program: ExportedProgram) -> bool:
+    return any(map(reads_storage, graphs_in(program.graph_module)))
 
 
 def _has_writes(program: ExportedProgram) -> bool:
@@ -169,6 +177,6 @@ def _uses_autocast(program: ExportedProgram) -> bool:
 
 def _functionalize(program: ExportedProgram) -> ExportedProgram:
     # A composite op that stays whole counts as giving fresh memory, which not all of them do.
-    ops = {node.target for node in _nodes(program) if isinstance(node.target, torch._ops.OpOverload)}
-    opened = (op for op in ops if _is_preservable_cia_op(op) and op_name(op) not in lowered_ops())
-    return program.run_decompositions({op: _get_decomp_for_cia(op) for op in opened})
+    views = {node.target for node in _nodes(program) if gives_view(node)}
+    composites = filter(_is_preservable_cia_op, views)
+    return program.run_decompositions({op: _get_decomp_for_cia(op) for op in composites})

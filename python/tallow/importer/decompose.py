@@ -19,6 +19,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tallow.compiler import lowered_ops
 from tallow.importer.aliasing import HARMLESS
@@ -75,6 +76,13 @@ def _alike(x: Any, y: Any) -> bool:
     return x.dtype == y.dtype and x.dim() == y.dim() and all(
         a == b or min(a, b) < 0 for a, b in zip(static_shape(x), static_shape(y), strict=True)
     )
+
+
+class _PrimsAsAten(TorchDispatchMode):
+    """Many decompositions end in PyTorch's `prims`, each of which has a meaning in ATen."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return getattr(op, "impl_aten", op)(*args, **(kwargs or {}))
 
 
 class _Decomposer:
@@ -157,7 +165,8 @@ class _Decomposer:
             operands = iter(traced)
             given = [next(operands) if _is_traced(leaf) else example(leaf) for leaf in leaves]
             args, kwargs = structure.unflatten(given)
-            return pytree.tree_leaves(function(*args, **kwargs))
+            with _PrimsAsAten():
+                return pytree.tree_leaves(function(*args, **kwargs))
 
         try:
             with self._mode, enable_python_dispatcher():
@@ -199,4 +208,4 @@ def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
         if op in decomposition_table:
             yield decomposition_table[op]
         if op.namespace == "prims":
-            yield op.impl_aten
+            yield op

@@ -12,8 +12,8 @@ from torch.utils import _pytree as pytree
 from tallow.constraints import Constraints, Size
 from tallow.errors import CompileError
 from tallow.importer.capture import Captured
-from tallow.importer.nodes import SYMBOLIC, add_call, aten, example, placeholders
-from tallow.importer.storage import memory_order
+from tallow.importer.nodes import SYMBOLIC, add_call, aten, example, first_op, placeholders, redirect
+from tallow.importer.storage import inverse, memory_order
 from tallow.importer.syntax import size_expr, static_shape
 from tallow.signature import BakedInput, Output, ScalarInput, Signature, TensorInput
 
@@ -127,6 +127,8 @@ def _bind_outputs(
             leaf = leaves[_key(spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target)]
             signature.writes[leaf] = results.setdefault(node, len(results))
             same = {other: position for other, position in same.items() if position != leaf}
+            if keep_layouts:
+                same[node] = leaf
         elif spec.kind is not OutputKind.USER_OUTPUT:
             raise CompileError(f"programs with a {spec.kind.name.lower()} output are not supported")
         elif not isinstance(node, Node) or not isinstance(example(node), (torch.Tensor, *SYMBOLIC)):
@@ -185,8 +187,6 @@ def _take_in_memory_order(node: Node) -> tuple[int, ...] | None:
     if order is None or order == tuple(sorted(order)):
         return None
     node.meta["val"] = example(node).permute(order)
-    inverse = [order.index(dim) for dim in range(len(order))]
-    with graph.inserting_after(placeholders(graph)[-1]):
-        logical = add_call(graph, aten.permute.default, node, inverse, origin=node)
-    node.replace_all_uses_with(logical, delete_user_cb=lambda user: user is not logical)
+    with graph.inserting_before(first_op(graph)):
+        redirect(node, add_call(graph, aten.permute.default, node, inverse(order), origin=node))
     return order

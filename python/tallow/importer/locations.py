@@ -19,8 +19,12 @@ _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 
 def _model_frames(_tracer: TracerBase, stack: traceback.StackSummary) -> traceback.StackSummary:
     start = next((i for i, frame in enumerate(stack) if frame.filename.startswith(_TALLOW)), 0)
-    frames = [frame for frame in stack[start:] if not frame.filename.startswith(_MACHINERY)]
-    return traceback.StackSummary.from_list(frames)
+    return traceback.StackSummary.from_list(
+        frame
+        for frame in stack[start:]
+        if not frame.filename.startswith(_MACHINERY)
+        and (frame.filename, frame.name) != ("<string>", "<lambda>")  # make_fx generates this one
+    )
 
 
 @contextlib.contextmanager

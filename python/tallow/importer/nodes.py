@@ -53,3 +53,12 @@ def add_call(graph: Graph, op: Callable[..., Any], *args: Any, origin: Node, **k
     node.meta["val"] = op(*example(args), **example(kwargs))
     node.stack_trace = origin.stack_trace
     return node
+
+
+def first_op(graph: Graph) -> Node:
+    return placeholders(graph)[-1].next
+
+
+def redirect(node: Node, view: Node) -> None:
+    """Makes the other users of a node use a view of it."""
+    node.replace_all_uses_with(view, delete_user_cb=lambda user: user is not view)

@@ -114,7 +114,9 @@ class _Printer:
         if isinstance(node.target, OpOverload):
             return self._aten(node, node.target, named_arguments(node.target, args, kwargs))
         if node.target in scalars.SCALAR_OPS and (value := self._scalar(node.target, *args)):
-            return value
+            # A power of integers is a float in the dialect.
+            is_integer = isinstance(example(node), torch.SymInt)
+            return self._scalar(torch.sym_int, value) if is_integer else value
         # The compiler reports it, along with every other op that it cannot lower.
         operands = [values[x] for x in node.all_input_nodes if isinstance(values[x], Value)]
         leaves, structure = pytree.tree_flatten(example(node))

@@ -4,20 +4,21 @@ The torch dialect has values, not memory. So each `as_strided` is rewritten to i
 owns its storage, with that tensor's dims put in their order in memory.
 """
 
+import operator
 from typing import Any
 
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Graph, Node, Proxy
-from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tallow import abi
 from tallow.errors import CompileError
-from tallow.importer.aliasing import storage_id
-from tallow.importer.nodes import add_call, aten, example, named_arguments, placeholders
+from tallow.importer.aliasing import gives_view, storage_id, writes
+from tallow.importer.nodes import add_call, aten, example, named_arguments, placeholders, first_op, redirect
 from tallow.importer.syntax import size_expr, static_shape
 from tallow.signature import Storage
 
@@ -25,6 +26,16 @@ READS_STORAGE = (
     aten.as_strided.default,
     aten.as_strided_copy.default,
     aten.as_strided_scatter.default,
+)
+
+# PyTorch's functional form of a write through these loses or rounds other elements.
+_LOSSY_VIEWS = (
+    aten.as_strided,
+    aten.broadcast_tensors,
+    aten.broadcast_to,
+    aten.expand,
+    aten.expand_as,
+    aten.unfold,
 )
 
 
@@ -42,73 +53,102 @@ def memory_order(tensor: torch.Tensor) -> tuple[int, ...] | None:
     return tuple(sorted(dims, key=lambda dim: -optimization_hint(tensor.stride(dim))))
 
 
+def inverse(order: tuple[int, ...]) -> list[int]:
+    return [order.index(dim) for dim in range(len(order))]
+
+
 def expose_storage(graph: Graph) -> dict[str, Storage]:
     """Rewrites the graph, and gives the layouts that it now assumes of its placeholders."""
-    layouts: dict[str, Storage] = {}
+    for node in list(filter(_writes_through_lossy_view, graph.nodes)):
+        with graph.inserting_before(node):
+            node.update_arg(0, _view_like(node.args[0], example(node.args[0]), node))
     if not reads_storage(graph):
-        return layouts
+        return {}
+    is_written = any(map(writes, graph.nodes))
+    layouts: dict[str, Storage] = {}
     owners: dict[int, Node] = {}
     for node in list(graph.nodes):
+        result = node
         if node.target in READS_STORAGE:
-            owner = owners[storage_id(example(node.args[0]))]
-            if owner.op == "placeholder" and owner.name not in layouts:
-                layouts[owner.name] = _take_whole_storage(owner)
+            key = storage_id(example(node.args[0]))
+            if owners[key].op == "placeholder" and owners[key].name not in layouts:
+                layouts[owners[key].name] = _pin(owners[key], is_written)
+            memory = _in_memory_order(owners[key], is_written, node)
+            owners[key] = owners[storage_id(example(memory))] = memory
             with graph.inserting_before(node):
-                node = _index_owner(node, owner, owners)  # noqa: PLW2901
+                result = _index(node, memory)
         if isinstance(example(node), torch.Tensor):
-            owners.setdefault(storage_id(example(node)), node)
+            for tensor in (example(node), example(result)):
+                owners.setdefault(storage_id(tensor), result.meta.get("owner", result))
     return layouts
 
 
-def _fills_storage(tensor: torch.Tensor) -> bool:
-    held = tensor.untyped_storage().nbytes() // tensor.element_size()
-    return memory_order(tensor) is not None and statically_known_true(held == tensor.numel())
+def _writes_through_lossy_view(node: Node) -> bool:
+    view: Any = node.args[0] if writes(node) else None
+    while isinstance(view, Node) and (gives_view(view) or view.target is operator.getitem):
+        if getattr(view.target, "overloadpacket", None) in _LOSSY_VIEWS:
+            return True
+        view = view.all_input_nodes[0]
+    return False
 
 
-def _take_whole_storage(node: Node) -> Storage:
-    """Turns a placeholder that is a slice of something larger into that larger thing."""
-    tensor, graph = example(node), node.graph
-    is_dynamic = abi.DYNAMIC in static_shape(tensor)
-    if _fills_storage(tensor) or (is_dynamic and memory_order(tensor) is not None):
-        return Storage(None if is_dynamic else tensor.stride(), 0)
-    if is_dynamic:
-        raise CompileError(f"as_strided needs the dynamic input '{node.name}' to be dense")
+def _view_like(memory: Any, view: torch.Tensor, user: Node) -> Node:
+    sizes = [_compute(size, user) for size in view.shape]
+    strides = [_compute(stride, user) for stride in view.stride()]
+    offset = _compute(view.storage_offset(), user)
+    return add_call(user.graph, aten.as_strided.default, memory, sizes, strides, offset, origin=user)
+
+
+def _pin(node: Node, is_written: bool) -> Storage:
+    """Fixes a placeholder's layout. One that is a slice of something larger becomes that thing."""
+    tensor = example(node)
+    order = memory_order(tensor)
+    if abi.DYNAMIC in static_shape(tensor):
+        if order is None or optimization_hint(tensor.storage_offset()):
+            raise CompileError(f"as_strided needs the dynamic input '{node.name}' to be dense")
+        return Storage(None, 0)
     extent = tensor.untyped_storage().nbytes() // tensor.element_size()
-    node.meta["argument"] = tensor
+    # PyTorch follows a write through `as_strided` only if no other view comes before it.
+    if order is not None and extent == tensor.numel() and (tensor.is_contiguous() or not is_written):
+        return Storage(tensor.stride(), 0)
     node.meta["val"] = tensor.as_strided((extent,), (1,), 0)
-    geometry = list(tensor.shape), list(tensor.stride()), tensor.storage_offset()
-    with graph.inserting_after(placeholders(graph)[-1]):
-        view = add_call(graph, aten.as_strided.default, node, *geometry, origin=node)
-    node.replace_all_uses_with(view, delete_user_cb=lambda user: user is not view)
+    with node.graph.inserting_before(first_op(node.graph)):
+        redirect(node, _view_like(node, tensor, node))
     return Storage(tensor.stride(), tensor.storage_offset(), extent)
 
 
-def _index_owner(node: Node, owner: Node, owners: dict[int, Node]) -> Node:
+def _in_memory_order(owner: Node, is_written: bool, user: Node) -> Node:
+    """A row-major tensor that holds the owner's storage."""
+    graph, order = owner.graph, memory_order(example(owner))
+    if order is None:
+        raise CompileError(f"as_strided cannot see the storage of {owner}:\n{user.stack_trace}")
+    if order == tuple(sorted(order)):
+        return owner
+    is_input = owner.op == "placeholder"
+    with graph.inserting_before(first_op(graph) if is_input else owner.next):
+        memory = add_call(graph, aten.permute.default, owner, list(order), origin=owner)
+        if is_input or not is_written:
+            return memory
+        copy = add_call(graph, aten.clone.default, memory, origin=owner)
+        view = add_call(graph, aten.permute.default, copy, inverse(order), origin=owner)
+    owner.replace_all_uses_with(view, delete_user_cb=lambda user: user is not memory)
+    return copy
+
+
+def _index(node: Node, memory: Node) -> Node:
+    """Replaces an op that reads its operand's storage by one that reads `memory`."""
     graph, op, view = node.graph, node.target, example(node.args[0])
     assert isinstance(op, torch._ops.OpOverload)
-    order = memory_order(example(owner))
-    if order is None or example(owner).element_size() != view.element_size():
-        raise CompileError(f"{op} cannot see the storage of '{owner.name}':\n{node.stack_trace}")
-    memory = owner
-    if order != tuple(range(len(order))):
-        memory = add_call(graph, aten.permute.default, memory, list(order), origin=node)
     if example(memory).dtype != view.dtype:
-        memory = add_call(graph, aten.view.dtype, memory, view.dtype, origin=node)
-
+        raise CompileError(f"as_strided cannot see storage as {view.dtype}:\n{node.stack_trace}")
     given = named_arguments(op, node.args, node.kwargs) | {"self": memory}
     if given["storage_offset"] is None:
         given["storage_offset"] = _compute(view.storage_offset(), node)
     result = add_call(graph, op, *given.values(), origin=node)
     if op is aten.as_strided_scatter.default and memory is not node.args[0]:
         # It gives a copy of the whole storage, seen as its operand was.
-        owners[storage_id(example(result))] = result
-        sizes = [_compute(size, node) for size in view.shape]
-        strides = [_compute(stride, node) for stride in view.stride()]
-        offset = _compute(view.storage_offset(), node)
-        result = add_call(graph, aten.as_strided.default, result, sizes, strides, offset, origin=node)
-    if op is not aten.as_strided.default:
-        owners[storage_id(example(node))] = owners.get(storage_id(example(result)), result)
-    result.name, node.name = node.name, result.name  # The program's signature may name the node.
+        whole, result = result, _view_like(result, view, node)
+        result.meta["owner"] = whole
     node.replace_all_uses_with(result)
     graph.erase_node(node)
     return result

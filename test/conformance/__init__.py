@@ -1,0 +1,1 @@
+"""Checks of whole families of programs against eager PyTorch."""

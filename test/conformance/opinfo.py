@@ -1,0 +1,189 @@
+"""Runs PyTorch's OpInfo database against eager, and sorts each op and dtype by its verdict.
+
+An entry's samples are compiled as one program. Samples that eager rejects, or that PyTorch cannot
+export, are left out; an entry with none left is not exportable.
+"""
+
+import argparse
+import collections
+import copy
+import fnmatch
+import json
+import random
+import sys
+from pathlib import Path
+
+import torch
+from torch.testing._internal import common_methods_invocations as database
+from torch.utils import _pytree as pytree
+
+import tallow
+from conformance.isolation import Child, Verdict, judge
+from tallow.testing import difference, widen
+
+DTYPES = ("float32", "int64", "bool", "bfloat16")
+REQUIRED_SHARE = 0.8
+OPS = {op.full_name: op for op in database.op_db}
+
+# Their results are uninitialised memory.
+UNINITIALISED = ("empty*", "new_empty*")
+
+# The database reseeds around each random op, which would hide that it draws numbers.
+database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+
+
+class Sample:
+    """One call of an op, as a function of its tensors."""
+
+    def __init__(self, op, sample):
+        self._op = op
+        self._leaves, self._structure = pytree.tree_flatten(
+            ((sample.input, *sample.args), sample.kwargs), lambda x: isinstance(x, torch.Size)
+        )
+        self.tensors = [x.detach() for x in self._leaves if isinstance(x, torch.Tensor)]
+        state = torch.get_rng_state()
+        self.expected = self(copy.deepcopy(self.tensors))
+        self._has_values = torch.equal(state, torch.get_rng_state()) and not matches(
+            op.full_name, UNINITIALISED
+        )
+
+    def __call__(self, tensors, leaves=None):
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in leaves or self._leaves]
+        args, kwargs = self._structure.unflatten(leaves)
+        return self._op(*args, **kwargs)
+
+    def difference(self, actual):
+        expected = self.expected
+        if not self._has_values:
+            actual, expected = pytree.tree_map_only(torch.Tensor, torch.zeros_like, (actual, expected))
+        if self._op.name == "topk":
+            actual, expected = self._without_ties(actual), self._without_ties(expected)
+        return difference(actual, expected, lambda: self(widen(self.tensors), widen(self._leaves)))
+
+    def _without_ties(self, result):
+        """Which of several equal elements `topk` picks is unspecified."""
+        (x, _, *rest), _ = self._structure.unflatten(self._leaves)
+        dim = rest[0] if rest else -1
+        distinct = result.indices.sort(dim).values.diff(dim=dim).all() if x.dim() else True
+        return result.values, x.gather(dim, result.indices), bool(distinct)
+
+
+def matches(name, patterns):
+    return any(fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+
+def draw_samples(op, dtype, limit, seed):
+    torch.manual_seed(seed)
+    candidates = list(op.sample_inputs("cpu", dtype))
+    random.Random(seed).shuffle(candidates)
+    samples = []
+    for candidate in candidates:
+        try:
+            samples.append(Sample(op, candidate))
+        except Exception:  # Eager rejects it.
+            continue
+        if len(samples) == limit:
+            break
+    return samples
+
+
+def check_samples(samples):
+    def program(tensors):
+        return [sample(own) for sample, own in zip(samples, tensors, strict=True)]
+
+    tensors = [copy.deepcopy(sample.tensors) for sample in samples]
+    results = tallow.compile(program, (tensors,))(tensors)
+    for sample, result in zip(samples, results, strict=True):
+        if fault := sample.difference(result):
+            return f"{fault}, for {describe(sample)}"
+    return None
+
+
+def describe(sample):
+    shapes = pytree.tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", sample._leaves)
+    return sample._structure.unflatten(shapes)
+
+
+def judge_samples(samples):
+    verdict, reason = judge(check_samples, samples)
+    if verdict is not Verdict.NOT_EXPORTABLE or len(samples) == 1:
+        return verdict, reason
+    alone = [judge(check_samples, [sample]) for sample in samples]
+    order = Verdict.CRASH, Verdict.WRONG, Verdict.REFUSED, Verdict.PASS, Verdict.NOT_EXPORTABLE
+    return min(alone, key=lambda outcome: order.index(outcome[0]))
+
+
+def judge_entry(name, dtype, limit, seed):
+    samples = draw_samples(OPS[name], getattr(torch, dtype), limit, seed)
+    return judge_samples(samples) if samples else (Verdict.NOT_EXPORTABLE, "no samples")
+
+
+def entries(patterns=("*",), dtypes=DTYPES):
+    return [
+        (name, dtype)
+        for name, op in OPS.items()
+        for dtype in dtypes
+        if matches(name, patterns) and getattr(torch, dtype) in op.supported_dtypes("cpu")
+    ]
+
+
+def run(chosen, limit, seed):
+    """Yields each entry's name, dtype, verdict and reason."""
+    with Child("conformance.opinfo") as child:
+        for name, dtype in chosen:
+            yield name, dtype, *child.run(judge_entry, name, dtype, limit, seed)
+
+
+def summarise(verdicts):
+    """Prints a row for each dtype, and says whether all of them meet the project's bar."""
+    counts = collections.defaultdict(collections.Counter)
+    for (_, dtype), verdict in verdicts.items():
+        counts[dtype][verdict] += 1
+    print(f"\n{'':10}{''.join(f'{verdict:>16}' for verdict in Verdict)}{'of exportable':>16}")
+    acceptable = True
+    for dtype, count in counts.items():
+        exportable = count.total() - count[Verdict.NOT_EXPORTABLE]
+        share = count[Verdict.PASS] / exportable if exportable else 1
+        print(f"{dtype:10}{''.join(f'{count[verdict]:16}' for verdict in Verdict)}{share:16.1%}")
+        acceptable &= share >= REQUIRED_SHARE and not count[Verdict.WRONG] + count[Verdict.CRASH]
+    return acceptable
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/conformance", description=__doc__)
+    parser.add_argument("ops", nargs="*", default=["*"], help="names, or patterns such as 'fft.*'")
+    parser.add_argument("--dtype", nargs="+", default=DTYPES, type=str.lower)
+    parser.add_argument("--samples", type=int, default=8, help="for each entry; 0 means all")
+    parser.add_argument("--slice", type=int, help="run only this many entries, chosen by the seed")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--results", type=Path, help="record verdicts here, and resume from it")
+    parser.add_argument("--retry", action="store_true", help="rerun recorded failures and refusals")
+    options = parser.parse_args()
+
+    for dtype in options.dtype:
+        if not isinstance(getattr(torch, dtype, None), torch.dtype):
+            parser.error(f"{dtype} is not a dtype")
+    chosen = entries(options.ops, options.dtype)
+    if not chosen:
+        parser.error("no entry matches")
+    if options.slice:
+        chosen = random.Random(options.seed).sample(chosen, min(options.slice, len(chosen)))
+    verdicts = {}
+    if options.results and options.results.exists():
+        rows = map(json.loads, options.results.read_text().splitlines())
+        verdicts = {(name, dtype): Verdict(verdict) for name, dtype, verdict, _ in rows}
+    settled = (Verdict.PASS, Verdict.NOT_EXPORTABLE) if options.retry else tuple(Verdict)
+    pending = [entry for entry in chosen if verdicts.get(entry) not in settled]
+
+    for name, dtype, verdict, reason in run(pending, options.samples, options.seed):
+        verdicts[name, dtype] = verdict
+        print(f"{verdict:15}{dtype:10}{name}{reason and ': '}{reason[:400]}", flush=True)
+        if options.results:
+            with options.results.open("a") as file:
+                print(json.dumps([name, dtype, verdict, reason]), file=file)
+    sys.exit(0 if summarise({entry: verdicts[entry] for entry in chosen}) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""IR as text: what `export_mlir` writes and `compile_mlir` reads."""
+
+import inspect
+import subprocess
+
+import pytest
+import torch
+from harness import assert_agrees
+from torch import nn
+from torch.export import Dim
+
+import tallow
+from tallow.abi import BUILD
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(5, 4)
+        self.heads = nn.ModuleDict({'a "b"/é\\': nn.Linear(4, 5)})
+        self.heads['a "b"/é\\'].weight = self.embed.weight
+
+    def forward(self, ids):
+        return self.heads['a "b"/é\\'](self.embed(ids))
+
+
+IDS = torch.tensor([[1, 4, 0]])
+
+
+@pytest.mark.parametrize("output", ["torch", "linalg"])
+def test_exported_text_stands_alone(output):
+    model = Tied()
+    text = tallow.export_mlir(model, (IDS,), output=output)
+    assert ("torch.aten" in text) == (output == "torch")
+    assert_agrees(tallow.compile_mlir(text), model, IDS)
+
+    command = [BUILD / "bin" / "tallow-opt", "--emit-bytecode"]
+    bytecode = subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
+    assert_agrees(tallow.compile_mlir(bytecode), model, IDS)
+
+
+def test_weights_can_be_only_named():
+    model = Tied()
+    text = tallow.export_mlir(model, (IDS,), embed_weights=False)
+    assert text.count("dense_resource") == 2 and '"0x' not in text
+    assert_agrees(tallow.compile_mlir(text, weights=model.state_dict()), model, IDS)
+    with pytest.raises(tallow.Error, match="weight"):
+        tallow.compile_mlir(text)
+
+
+def test_the_function_is_in_torch_mlirs_form():
+    def f(x, y):
+        return torch.relu(x + y)
+
+    n = Dim("n", max=9)
+    text = tallow.export_mlir(f, (torch.ones(2, 3), torch.ones(2, 1)), dynamic_shapes=[{0: n}] * 2)
+    assert '!torch.vtensor<[?,3],f32> {tallow.name = "x"}' in text
+    assert text.count("torch.symbolic_int") == 1 and text.count("torch.bind_symbolic_shape") == 2
+    assert "torch.aten.add.Tensor %arg0, %arg1" in text
+    assert f'"{__file__}":{inspect.getsourcelines(f)[1] + 1}:' in text
+
+
+LINALG = """
+func.func @scale(%x: tensor<?xf32>, %gain: f32) -> (tensor<?xf32>, index) {
+  %c0 = arith.constant 0 : index
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  %gains = tensor.splat %gain[%n] : tensor<?xf32>
+  %y = linalg.mul ins(%x, %gains : tensor<?xf32>, tensor<?xf32>)
+                  outs(%x : tensor<?xf32>) -> tensor<?xf32>
+  return %y, %n : tensor<?xf32>, index
+}
+func.func @"odd name"(%x: !torch.vtensor<[2],ui8>) -> !torch.vtensor<[2],ui8> {
+  %y = torch.aten.bitwise_not %x : !torch.vtensor<[2],ui8> -> !torch.vtensor<[2],ui8>
+  return %y : !torch.vtensor<[2],ui8>
+}
+"""
+
+
+def test_a_function_is_chosen_by_name():
+    scale = tallow.compile_mlir(LINALG, function="scale")
+    y, n = scale(torch.tensor([1.0, 2, 3]), 2)
+    assert (y.tolist(), n) == ([2, 4, 6], 3)
+    with pytest.raises(tallow.ArgumentError, match=r"'args\[0\]' has dtype torch.int64"):
+        scale(torch.arange(3), 2)
+
+    invert = tallow.compile_mlir(LINALG, function="odd name")
+    assert invert(torch.tensor([1, 200], dtype=torch.uint8)).tolist() == [254, 55]
+    with pytest.raises(tallow.ArgumentError, match="scale.*odd name"):
+        tallow.compile_mlir(LINALG)
+
+
+def test_errors_in_text_quote_their_line():
+    with pytest.raises(tallow.CompileError, match=r"-:2:\d+: error: .*\n +return %missing"):
+        tallow.compile_mlir("func.func @f() -> f32 {\n  return %missing : f32\n}")
+
+
+def test_a_blob_of_the_wrong_size_is_refused():
+    text = """
+    func.func @f() -> tensor<64xf32> {
+      %w = arith.constant dense_resource<w> : tensor<64xf32>
+      return %w : tensor<64xf32>
+    }
+    {-# dialect_resources: { builtin: { w: "0x040000000000803F" } } #-}
+    """
+    with pytest.raises(tallow.CompileError, match="'w' has 4 bytes"):
+        tallow.compile_mlir(text)
