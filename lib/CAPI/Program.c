@@ -97,12 +97,11 @@ bool tallow_program_run(TallowProgram *program, const char *pipeline) {
   if (!begin_call(program))
     return false;
   MlirPassManager manager = mlirPassManagerCreate(program->context);
-  bool succeeded =
-      mlirLogicalResultIsSuccess(mlirParsePassPipeline(mlirPassManagerGetAsOpPassManager(manager),
-                                                       string_ref(pipeline), write_chunk,
-                                                       program->diagnostics.stream)) &&
-      mlirLogicalResultIsSuccess(
-          mlirPassManagerRunOnOp(manager, mlirModuleGetOperation(program->module)));
+  bool succeeded = mlirLogicalResultIsSuccess(mlirParsePassPipeline(
+                       mlirPassManagerGetAsOpPassManager(manager), string_ref(pipeline),
+                       write_chunk, program->diagnostics.stream)) &&
+                   mlirLogicalResultIsSuccess(
+                       mlirPassManagerRunOnOp(manager, mlirModuleGetOperation(program->module)));
   mlirPassManagerDestroy(manager);
   return succeeded;
 }

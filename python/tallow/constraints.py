@@ -40,7 +40,9 @@ class Constraints:
         self._check_once = functools.lru_cache(maxsize=4096)(self._check)
 
     def check(self, leaves: Sequence[Any]) -> None:
-        sizes = [leaves[s.leaf] if s.dim is None else leaves[s.leaf].shape[s.dim] for s in self._sizes]
+        sizes = [
+            leaves[s.leaf] if s.dim is None else leaves[s.leaf].shape[s.dim] for s in self._sizes
+        ]
         self._check_once(*sizes)
 
     def _check(self, *values: int) -> None:

@@ -80,7 +80,11 @@ def _leaf_difference(x: Any, y: Any, reference: Callable[[], Any], exact: bool) 
         wrong = ~(same | (parts[0].isnan() & parts[1].isnan())).all(-1)
     else:
         wrong = ~_close(x, y, y.dtype)
-        if wrong.any() and isinstance(truth := reference(), torch.Tensor) and truth.shape == y.shape:
+        if (
+            wrong.any()
+            and isinstance(truth := reference(), torch.Tensor)
+            and truth.shape == y.shape
+        ):
             wrong &= ~_as_accurate(x, y, truth)
     if not wrong.any():
         return None

@@ -56,7 +56,9 @@ class Sample:
     def difference(self, actual):
         expected = self.expected
         if not self._has_values:
-            actual, expected = pytree.tree_map_only(torch.Tensor, torch.zeros_like, (actual, expected))
+            actual, expected = pytree.tree_map_only(
+                torch.Tensor, torch.zeros_like, (actual, expected)
+            )
         if self._op.name == "topk":
             actual, expected = self._without_ties(actual), self._without_ties(expected)
         return difference(actual, expected, lambda: self(widen(self.tensors), widen(self._leaves)))
@@ -101,7 +103,9 @@ def check_samples(samples):
 
 
 def describe(sample):
-    shapes = pytree.tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", sample._leaves)
+    shapes = pytree.tree_map_only(
+        torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", sample._leaves
+    )
     return sample._structure.unflatten(shapes)
 
 

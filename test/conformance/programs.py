@@ -12,7 +12,9 @@ import torch
 
 from tallow.testing import widen
 
-DTYPES = "float32 float32 float32 int64 int64 bool float16 bfloat16 float64 int32 uint8 int8".split()
+DTYPES = (
+    ["float32", "float32", "float32", "int64", "int64", "bool", "float16", "bfloat16", "float64", "int32", "uint8", "int8"]
+)
 SIZES = (0, 1, 1, 2, 2, 3, 3, 3, 4, 5, 7, 8, 9, 17, 33)
 LAYOUTS = ("dense", "dense", "dense", "transposed", "strided", "offset")
 LIMIT = 2048  # on finite floats, which keeps float16 from overflowing
@@ -112,7 +114,9 @@ class Step:
 
     @property
     def operands(self):
-        return [name for key, name in self.fields if key in "xyz" and f"{{{key}}}" in self.template.text]
+        return [
+            name for key, name in self.fields if key in "xyz" and f"{{{key}}}" in self.template.text
+        ]
 
 
 def _evaluate(text, values):

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from harness import assert_agrees, check
 from torch import nn
 from torch.export import Dim
 
 import tallow
+from harness import assert_agrees, check
 
 Pair = collections.namedtuple("Pair", ["low", "high"])
 
@@ -29,7 +29,9 @@ def test_keyword_arguments():
 
     x, y, gain, bias = torch.randn(4, 5).clone().unbind()
     compiled = check(f, x, y, bias=bias, gain=gain)
-    torch.testing.assert_close(compiled(x, gain=gain, y=y, bias=bias), f(x, y, gain=gain, bias=bias))
+    torch.testing.assert_close(
+        compiled(x, gain=gain, y=y, bias=bias), f(x, y, gain=gain, bias=bias)
+    )
 
 
 def test_no_arguments_and_no_results():
@@ -55,7 +57,11 @@ def test_exported_program_is_compiled_and_left_unchanged(tmp_path):
     program = torch.export.export(model, (x,), dynamic_shapes=({0: Dim("n")},))
     torch.export.save(program, tmp_path / "model.pt2")
     before = str(program)
-    for variant in (program, program.run_decompositions(), torch.export.load(tmp_path / "model.pt2")):
+    for variant in (
+        program,
+        program.run_decompositions(),
+        torch.export.load(tmp_path / "model.pt2"),
+    ):
         assert_agrees(tallow.compile(variant, (x,)), model, torch.randn(7, 3))
     assert str(program) == before
 
@@ -105,7 +111,7 @@ def test_inference_mode():
 
 
 def test_every_dtype_travels():
-    dtypes = "bool uint8 int8 int16 int32 int64 half bfloat16 float double cfloat cdouble".split()
+    dtypes = ["bool", "uint8", "int8", "int16", "int32", "int64", "half", "bfloat16", "float", "double", "cfloat", "cdouble"]
     xs = [torch.arange(100, 250, 25).to(getattr(torch, name)) for name in dtypes]
     weights = [x.flip(0) for x in xs]
 

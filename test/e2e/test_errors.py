@@ -8,10 +8,10 @@ import tempfile
 
 import pytest
 import torch
-from harness import check
 from torch.export import Dim
 
 import tallow
+from harness import check
 
 
 @torch.library.custom_op("tallow_test::first", mutates_args=())

@@ -8,8 +8,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import check
 from torch.export import Dim
+
+from harness import check
 
 CASES = []
 NAN, INF = math.nan, math.inf

@@ -4,12 +4,12 @@ import math
 
 import pytest
 import torch
-from harness import check
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch.export import Dim, ExportedProgram
 
 import tallow
+from harness import check
 
 
 def test_private_writes_need_no_second_trace(monkeypatch):

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 import torch
-from harness import assert_agrees
 from torch import nn
 from torch.export import Dim
 
 import tallow
+from harness import assert_agrees
 from tallow.abi import BUILD
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
+from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.dynamic_shapes import _DimHint
-from torch._guards import detect_fake_mode
 from torch.fx import GraphModule
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils import _pytree as pytree

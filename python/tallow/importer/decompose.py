@@ -30,7 +30,12 @@ from tallow.importer.storage import compute_geometry, expose_storage
 from tallow.importer.syntax import static_shape
 
 # What only the tracer or autograd cares about.
-_IDENTITIES = (*HARMLESS, aten.detach.default, aten.lift_fresh.default, aten.lift_fresh_copy.default)
+_IDENTITIES = (
+    *HARMLESS,
+    aten.detach.default,
+    aten.lift_fresh.default,
+    aten.lift_fresh_copy.default,
+)
 _HINTS = (
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
@@ -73,8 +78,12 @@ def _describe(value: Any) -> Any:
 def _alike(x: Any, y: Any) -> bool:
     if not isinstance(x, torch.Tensor) or not isinstance(y, torch.Tensor):
         return True
-    return x.dtype == y.dtype and x.dim() == y.dim() and all(
-        a == b or min(a, b) < 0 for a, b in zip(static_shape(x), static_shape(y), strict=True)
+    return (
+        x.dtype == y.dtype
+        and x.dim() == y.dim()
+        and all(
+            a == b or min(a, b) < 0 for a, b in zip(static_shape(x), static_shape(y), strict=True)
+        )
     )
 
 

@@ -103,7 +103,9 @@ class Emitter:
             case str():
                 return self.once(f"torch.constant.str {syntax.quote(item)}", "!torch.str")
             case torch.device():
-                return self.once(f"torch.constant.device {syntax.quote(str(item))}", "!torch.Device")
+                return self.once(
+                    f"torch.constant.device {syntax.quote(str(item))}", "!torch.Device"
+                )
             case torch.dtype() | torch.layout() | torch.memory_format() if item in syntax.CODES:
                 return self.value(syntax.CODES[item])
         raise CompileError(f"the argument {item!r} is not supported")

@@ -12,7 +12,15 @@ from torch.utils import _pytree as pytree
 from tallow.constraints import Constraints, Size
 from tallow.errors import CompileError
 from tallow.importer.capture import Captured
-from tallow.importer.nodes import SYMBOLIC, add_call, aten, example, first_op, placeholders, redirect
+from tallow.importer.nodes import (
+    SYMBOLIC,
+    add_call,
+    aten,
+    example,
+    first_op,
+    placeholders,
+    redirect,
+)
 from tallow.importer.storage import inverse, memory_order
 from tallow.importer.syntax import size_expr, static_shape
 from tallow.signature import BakedInput, Output, ScalarInput, Signature, TensorInput
@@ -51,7 +59,10 @@ def _keyed(captured: Captured, graph: Graph) -> dict[str, Node]:
     """The placeholders, by the names under which the program's outputs write to them."""
     specs = captured.program.graph_signature.input_specs
     pairs = zip(specs, placeholders(graph), strict=True)
-    return {_key(spec.kind is InputKind.USER_INPUT, spec.target or spec.arg.name): node for spec, node in pairs}
+    return {
+        _key(spec.kind is InputKind.USER_INPUT, spec.target or spec.arg.name): node
+        for spec, node in pairs
+    }
 
 
 def _key(is_argument: bool, name: str | None) -> str:

@@ -48,7 +48,9 @@ class Locations:
             for file, line in _FRAME.findall(stack_trace or ""):
                 if not file.startswith(_MACHINERY):
                     callee = self._alias(f"{quote(file)}:{line}:0")
-                    location = self._alias(f"callsite({callee} at {location})") if location else callee
+                    location = (
+                        self._alias(f"callsite({callee} at {location})") if location else callee
+                    )
             self._by_trace[stack_trace] = f"loc({location or 'unknown'})"
         return self._by_trace[stack_trace]
 

@@ -33,7 +33,9 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 def named_arguments(op: OpOverload, args: Any, kwargs: Any) -> dict[str, Any]:
     """Every argument of the schema, in its order, with defaults filled in."""
     return {
-        argument.name: args[i] if i < len(args) else kwargs.get(argument.name, argument.default_value)
+        argument.name: args[i]
+        if i < len(args)
+        else kwargs.get(argument.name, argument.default_value)
         for i, argument in enumerate(op._schema.arguments)
     }
 

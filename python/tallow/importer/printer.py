@@ -114,9 +114,7 @@ class _Printer:
         if isinstance(node.target, OpOverload):
             return self._aten(node, node.target, named_arguments(node.target, args, kwargs))
         if node.target in scalars.SCALAR_OPS and (value := self._scalar(node.target, *args)):
-            # A power of integers is a float in the dialect.
-            is_integer = isinstance(example(node), torch.SymInt)
-            return self._scalar(torch.sym_int, value) if is_integer else value
+            return value
         # The compiler reports it, along with every other op that it cannot lower.
         operands = [values[x] for x in node.all_input_nodes if isinstance(values[x], Value)]
         leaves, structure = pytree.tree_flatten(example(node))
@@ -200,11 +198,16 @@ class _Printer:
             truth = self._truth(condition)
             self._out.finish(f"torch.runtime.assert {truth.name}, {syntax.quote(assert_msg)}")
 
-    def _if(self, node: Node, condition: Any, *branches: Callable[[], Sequence[Any]]) -> list[Value]:
+    def _if(
+        self, node: Node, condition: Any, *branches: Callable[[], Sequence[Any]]
+    ) -> list[Value]:
         out = self._out
         truth = self._truth(condition)
         results = [out.fresh(syntax.type_of(x)) for x in pytree.tree_leaves(example(node))]
-        openings = f"{assigning(results)}torch.prim.If {truth.name} -> ({types(results)}) {{", "} else {"
+        openings = (
+            f"{assigning(results)}torch.prim.If {truth.name} -> ({types(results)}) {{",
+            "} else {",
+        )
         for opening, branch in zip(openings, branches, strict=True):
             out.write(opening)
             with out.region():

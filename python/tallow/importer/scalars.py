@@ -28,7 +28,7 @@ _ARITHMETIC: dict[Any, ScalarOp] = {
     operator.sub: _numeric("sub"),
     operator.mul: _numeric("mul"),
     operator.neg: _numeric("neg"),
-    operator.pow: _numeric("pow", FLOAT),
+    operator.pow: ScalarOp({INT: "aten.pow.int_to_int", FLOAT: "aten.pow.float"}),
     operator.eq: _numeric("eq", BOOL),
     operator.ne: _numeric("ne", BOOL),
     operator.lt: _numeric("lt", BOOL),

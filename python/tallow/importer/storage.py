@@ -18,7 +18,15 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 from tallow import abi
 from tallow.errors import CompileError
 from tallow.importer.aliasing import gives_view, storage_id, writes
-from tallow.importer.nodes import add_call, aten, example, named_arguments, placeholders, first_op, redirect
+from tallow.importer.nodes import (
+    add_call,
+    aten,
+    example,
+    first_op,
+    named_arguments,
+    placeholders,
+    redirect,
+)
 from tallow.importer.syntax import size_expr, static_shape
 from tallow.signature import Storage
 
@@ -96,7 +104,9 @@ def _view_like(memory: Any, view: torch.Tensor, user: Node) -> Node:
     sizes = [_compute(size, user) for size in view.shape]
     strides = [_compute(stride, user) for stride in view.stride()]
     offset = _compute(view.storage_offset(), user)
-    return add_call(user.graph, aten.as_strided.default, memory, sizes, strides, offset, origin=user)
+    return add_call(
+        user.graph, aten.as_strided.default, memory, sizes, strides, offset, origin=user
+    )
 
 
 def _pin(node: Node, is_written: bool) -> Storage:
@@ -109,7 +119,11 @@ def _pin(node: Node, is_written: bool) -> Storage:
         return Storage(None, 0)
     extent = tensor.untyped_storage().nbytes() // tensor.element_size()
     # PyTorch follows a write through `as_strided` only if no other view comes before it.
-    if order is not None and extent == tensor.numel() and (tensor.is_contiguous() or not is_written):
+    if (
+        order is not None
+        and extent == tensor.numel()
+        and (tensor.is_contiguous() or not is_written)
+    ):
         return Storage(tensor.stride(), 0)
     node.meta["val"] = tensor.as_strided((extent,), (1,), 0)
     with node.graph.inserting_before(first_op(node.graph)):
@@ -184,6 +198,7 @@ def compute_geometry(graph: Graph) -> None:
                 computed = _compute(example(node), node)
             for user in list(node.users):
                 user.args, user.kwargs = torch.fx.node.map_arg(
-                    (user.args, user.kwargs), lambda x: computed if x is node else x  # noqa: B023
+                    (user.args, user.kwargs),
+                    lambda x: computed if x is node else x,  # noqa: B023
                 )
             graph.erase_node(node)
