@@ -65,6 +65,8 @@ int arg_choice(Builder *b, const Args *a, const char *name, const char *choices)
 int arg_dim(Builder *b, const Args *a, const char *name, int rank);
 Dims arg_dims(Builder *b, const Args *a, const char *name, int rank); // all, if None or empty
 Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise);
+// Checks the `layout` argument of an op that makes a tensor, and gives its `dtype` argument.
+Dtype arg_tensor_options(Builder *b, const Args *a, Dtype otherwise);
 
 //===- Results ------------------------------------------------------------------------------===//
 

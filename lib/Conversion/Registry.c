@@ -16,12 +16,22 @@ extern const Family constant_family;
 extern const Family number_family;
 extern const Family query_family;
 extern const Family structure_family;
+extern const Family view_family;
+extern const Family slicing_family;
+extern const Family creation_family;
+extern const Family indexing_family;
+extern const Family matmul_family;
+extern const Family convolution_family;
+extern const Family normalization_family;
+extern const Family attention_family;
 
 static const Family *const families[] = {
     // In the order in which the documentation lists them.
-    &arithmetic_family, &elementary_family, &activation_family,   &logic_family,
-    &reduction_family,  &statistics_family, &control_flow_family, &constant_family,
-    &number_family,     &query_family,      &structure_family,
+    &arithmetic_family,  &elementary_family,    &activation_family,   &logic_family,
+    &reduction_family,   &statistics_family,    &control_flow_family, &constant_family,
+    &number_family,      &query_family,         &structure_family,    &view_family,
+    &slicing_family,     &creation_family,      &indexing_family,     &matmul_family,
+    &convolution_family, &normalization_family, &attention_family,
 };
 
 enum { MAX_NAME_BYTES = 96 };

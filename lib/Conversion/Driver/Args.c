@@ -162,6 +162,12 @@ Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise) {
   return (Dtype)code;
 }
 
+Dtype arg_tensor_options(Builder *b, const Args *a, Dtype otherwise) {
+  if (arg_int_or(b, a, "layout", 0) != 0)
+    fail(b, "only the layout torch.strided is supported");
+  return arg_dtype(b, a, "dtype", otherwise);
+}
+
 //===- Other constants ----------------------------------------------------------------------===//
 
 double arg_float(Builder *b, const Args *a, const char *name) {

@@ -182,6 +182,16 @@ Loops begin_reduce(Builder *b, Tensors inputs, Dims dims, Tensors initial) {
   return begin_loops(b, space, accesses, outputs);
 }
 
+Tensor t_contract(Builder *b, Shape space, Access x, Access y, Shape shape) {
+  Dtype dtype = x.tensor.dtype;
+  Tensor zeros = t_full(b, shape, compute_dtype(dtype), 0);
+  Access output = access_along(b, zeros, dims_list(b, all_dims(shape.rank)));
+  Loops loops = begin_loops(b, space, ACCESSES(x, y), ACCESSES(output));
+  MlirValue left = s_convert(b, loops.in[0], dtype, zeros.dtype);
+  MlirValue right = s_convert(b, loops.in[1], dtype, zeros.dtype);
+  return end_map(b, &loops, s_add(b, loops.out[0], s_mul(b, left, right)));
+}
+
 Tensor build_named(Builder *b, const char *name, Values inputs, Tensor output, Attrs attrs) {
   Values operands = {0};
   APPEND(b, operands, inputs);

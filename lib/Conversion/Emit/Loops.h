@@ -43,6 +43,9 @@ MlirAffineExpr window_expr(Builder *b, int loop, int64_t stride, int other, int6
 Loops begin_loops(Builder *b, Shape space, Accesses inputs, Accesses outputs);
 Tensors end_loops(Builder *b, Loops *loops, Values elements);
 
+// Sums products, in the operands' compute dtype. `shape` is the leading, parallel part of `space`.
+Tensor t_contract(Builder *b, Shape space, Access x, Access y, Shape shape);
+
 // A named linalg op with one output, such as linalg.matmul.
 Tensor build_named(Builder *b, const char *name, Values inputs, Tensor output, Attrs attrs);
 

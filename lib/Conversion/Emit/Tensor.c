@@ -89,6 +89,13 @@ Tensor t_iota(Builder *b, Size count) {
   return end_map(b, &loops, s_from_index(b, loop_index(b, 0), DTYPE_I64));
 }
 
+Tensor t_band(Builder *b, Size rows, Size columns, Relation relation, Size diagonal) {
+  Loops loops = begin_map(b, SHAPE(rows, columns), DTYPE_BOOL, (Tensors){0});
+  MlirValue row = loop_index(b, 0);
+  MlirValue offset = s_sub(b, loop_index(b, 1), row);
+  return end_map(b, &loops, s_compare(b, relation, offset, size_value(b, diagonal)));
+}
+
 MlirValue t_extract(Builder *b, Tensor x, Values indices) {
   Values operands = VALUES(x.value);
   APPEND(b, operands, indices);

@@ -41,6 +41,8 @@ Tensor t_empty(Builder *b, Shape shape, Dtype dtype); // uninitialised
 Tensor t_filled(Builder *b, Shape shape, Dtype dtype, MlirValue element);
 Tensor t_full(Builder *b, Shape shape, Dtype dtype, double number);
 Tensor t_iota(Builder *b, Size count); // 0, 1, 2... in int64
+// A bool matrix that says where `column - row` has the relation to `diagonal`.
+Tensor t_band(Builder *b, Size rows, Size columns, Relation relation, Size diagonal);
 
 // The indices must be in range: see `checked_index`.
 MlirValue t_extract(Builder *b, Tensor x, Values indices);
@@ -60,6 +62,8 @@ MlirValue checked_index(Builder *b, MlirValue integer, Size size, Negatives nega
 Tensor t_reshape(Builder *b, Tensor x, Shape shape);
 Tensor t_flatten(Builder *b, Tensor x, int first, int end); // dims `first` to `end - 1` become one
 Tensor t_unsqueeze(Builder *b, Tensor x, int dim);
+// Checks that the vector has an element for each channel of `shape`, and lines it up with dim 1.
+Tensor t_per_channel(Builder *b, Tensor vector, Shape shape);
 Tensor t_permute(Builder *b, Tensor x, Ints order);
 Tensor t_transpose(Builder *b, Tensor x, int dim, int other);
 Tensor t_move_dim(Builder *b, Tensor x, int from, int to);
@@ -107,6 +111,15 @@ Tensor t_sum(Builder *b, Tensor x, Dims dims, KeepDim keep);
 Tensor t_mean(Builder *b, Tensor x, Dims dims, KeepDim keep);
 Tensor t_amax(Builder *b, Tensor x, Dims dims, KeepDim keep); // the lowest value, over no elements
 Tensor t_amin(Builder *b, Tensor x, Dims dims, KeepDim keep);
+
+// Along `dims`, for a tensor in its compute dtype. In TorchToLinalg/Normalization.c.
+typedef struct {
+  Tensor probabilities;
+  Tensor peak, total; // with the dims kept: the probabilities are exp(x - peak) / total
+} Softmax;
+
+typedef enum { MASKED_ROWS_GIVE_NAN, MASKED_ROWS_GIVE_ZERO } MaskedRows; // rows of only -infinity
+Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked);
 
 //===- Contractions: TorchToLinalg/Matmul.c and Convolution.c -------------------------------===//
 // The operands have one dtype, and the result has its compute dtype.

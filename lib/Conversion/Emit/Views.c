@@ -108,6 +108,11 @@ Tensor t_unsqueeze(Builder *b, Tensor x, int dim) {
   return t_reshape(b, x, shape_insert(b, x.shape, dim, fixed(1)));
 }
 
+Tensor t_per_channel(Builder *b, Tensor vector, Shape shape) {
+  require_same_shape(b, vector.shape, SHAPE(shape.at[1]), "it needs one value for each channel");
+  return t_reshape(b, vector, shape_with_ones(shape_without(shape, one_dim(0)), ~one_dim(0)));
+}
+
 //===- Reordering ---------------------------------------------------------------------------===//
 
 Tensor t_permute(Builder *b, Tensor x, Ints order) {
@@ -144,6 +149,7 @@ Tensor t_move_dim(Builder *b, Tensor x, int from, int to) {
 }
 
 Tensor t_expand(Builder *b, Tensor x, Shape shape) {
+  x = access_broadcast(b, x, shape).tensor;
   if (same_shape(x.shape, shape) && !x.is_number)
     return x;
   Loops loops = begin_map(b, shape, x.dtype, TENSORS(x));

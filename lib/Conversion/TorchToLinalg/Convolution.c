@@ -1,0 +1,180 @@
+// Convolutions in one to three spatial dims: plain, grouped, dilated and transposed.
+#include "Conversion/Lowering.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+
+enum { LEADING = 2 }; // the batch and the channels, ahead of the spatial dims
+
+// How far the kernel reaches beyond its first element.
+static Size reach(Builder *b, Tensor weight, Window window, int i) {
+  return size_times(b, size_plus(b, weight.shape.at[LEADING + i], -1), window.dilation.at[i]);
+}
+
+static Tensor split_groups(Builder *b, Tensor x, int dim, int64_t groups) {
+  Shape shape = x.shape;
+  shape.at[dim] = size_div(b, shape.at[dim], fixed(groups));
+  require(b, size_times(b, shape.at[dim], groups), EQ, x.shape.at[dim],
+          "the channels must divide into the groups");
+  return t_reshape(b, x, shape_insert(b, shape, dim, fixed(groups)));
+}
+
+static MlirAttribute int_elements(Builder *b, Ints values) {
+  return mlirDenseElementsAttrInt64Get(tensor_type(INTS(values.count), int_type(b, 64)),
+                                       values.count, values.at);
+}
+
+static Tensor convolve_ungrouped(Builder *b, Tensor input, Tensor weight, Window window,
+                                 Shape shape) {
+  static const char *const names[] = {"linalg.conv_1d_ncw_fcw", "linalg.conv_2d_nchw_fchw",
+                                      "linalg.conv_3d_ncdhw_fcdhw"};
+  Attrs attrs = ATTRS({"strides", int_elements(b, window.stride)},
+                      {"dilations", int_elements(b, window.dilation)});
+  return build_named(b, names[window.stride.count - 1], VALUES(input.value, weight.value),
+                     t_full(b, shape, compute_dtype(input.dtype), 0), attrs);
+}
+
+// The loops are the batch, the group, the filter and the positions; then the channel and the taps.
+static Tensor convolve_grouped(Builder *b, Tensor input, Tensor weight, Window window,
+                               Shape shape) {
+  enum { BATCH, GROUP, FILTER, POSITIONS };
+  int channel = POSITIONS + window.stride.count;
+  input = split_groups(b, input, 1, window.groups);
+  weight = split_groups(b, weight, 0, window.groups);
+  Shape grouped = shape_insert(b, shape, GROUP, fixed(window.groups));
+  grouped.at[FILTER] = weight.shape.at[1];
+  Shape space = shape_join(b, grouped, shape_without(weight.shape, all_dims(2)));
+
+  Access image = access_along(b, input, INTS(BATCH, GROUP, channel));
+  for (int i = 0; i < window.stride.count; i++)
+    image.at[POSITIONS + i] =
+        window_expr(b, POSITIONS + i, window.stride.at[i], channel + 1 + i, window.dilation.at[i]);
+  Dims weight_loops = one_dim(GROUP) | one_dim(FILTER) | dims_from(channel, space.rank);
+  Access filters = access_along(b, weight, dims_list(b, weight_loops));
+  return t_reshape(b, t_contract(b, space, image, filters, grouped), shape);
+}
+
+Tensor t_convolve(Builder *b, Tensor input, Tensor weight, Window window) {
+  require_elements(b, weight, dims_from(LEADING, weight.shape.rank));
+  Shape before = {input.shape.rank};
+  Shape after = {input.shape.rank};
+  for (int i = 0; i < window.stride.count; i++) {
+    before.at[LEADING + i] = window.before.at[i];
+    after.at[LEADING + i] = window.after.at[i];
+  }
+  Shape shape = input.shape;
+  shape.at[1] = size_times(b, weight.shape.at[1], window.groups);
+  require(b, input.shape.at[1], EQ, shape.at[1], "the input must have the weight's channels");
+  input = t_with_shape(b, input, shape);
+  input = t_pad(b, input, before, after, s_number(b, dtype_type(b, input.dtype), 0));
+
+  shape.at[1] = weight.shape.at[0];
+  for (int i = 0; i < window.stride.count; i++) {
+    Size padded = input.shape.at[LEADING + i];
+    require(b, padded, GT, reach(b, weight, window, i), "the kernel must fit in the padded input");
+    shape.at[LEADING + i] = size_ceil_div(b, size_sub(b, padded, reach(b, weight, window, i)),
+                                          fixed(window.stride.at[i]));
+  }
+  if (is_empty_shape(shape) || is_empty_shape(input.shape))
+    return t_full(b, shape, compute_dtype(input.dtype), 0);
+  return (window.groups == 1 ? convolve_ungrouped : convolve_grouped)(b, input, weight, window,
+                                                                      shape);
+}
+
+// A plain convolution of the input, spread out by the stride, with the mirrored kernel.
+Tensor t_convolve_transposed(Builder *b, Tensor input, Tensor weight, Window window) {
+  Dims spatial = dims_from(LEADING, input.shape.rank);
+  require_elements(b, input, spatial);
+  Box box = whole_box(input.shape);
+  Shape spread = input.shape;
+  Window plain = {.dilation = window.dilation, .groups = window.groups};
+  for (int i = 0, d = LEADING; i < window.stride.count; i++, d++) {
+    box.step.at[d] = fixed(window.stride.at[i]);
+    spread.at[d] = size_plus(b, size_mul(b, size_plus(b, spread.at[d], -1), box.step.at[d]), 1);
+    PUSH(b, plain.stride, 1);
+    PUSH(b, plain.before, size_sub(b, reach(b, weight, window, i), window.before.at[i]));
+    PUSH(b, plain.after, size_sub(b, reach(b, weight, window, i), window.after.at[i]));
+  }
+  input = t_insert_box(b, t_full(b, spread, input.dtype, 0), box, input);
+  weight = t_transpose(b, split_groups(b, weight, 0, window.groups), 1, 2);
+  return t_convolve(b, input, t_flip(b, t_flatten(b, weight, 0, 2), spatial), plain);
+}
+
+//===- The family ---------------------------------------------------------------------------===//
+
+// A list with an entry for each spatial dim, or with one for them all.
+static Ints per_dim(Builder *b, const Args *a, const char *name, int count, int64_t least) {
+  Ints values = arg_ints(b, a, name);
+  if (values.count != 1 && values.count != count)
+    fail(b, "`%s` must have 1 or %d entries, not %d", name, count, values.count);
+  while (values.count < count)
+    PUSH(b, values, values.at[0]);
+  for (int i = 0; i < count; i++)
+    if (values.at[i] < least || values.at[i] > INT32_MAX)
+      fail(b, "`%s` must be between %d and %d", name, (int)least, INT32_MAX);
+  return values;
+}
+
+static void read_named_padding(Builder *b, const Args *a, Tensor weight, Window *window) {
+  bool keeps_size = arg_choice(b, a, "padding", "valid|same");
+  for (int i = 0; i < window->stride.count; i++) {
+    if (keeps_size && window->stride.at[i] != 1)
+      fail(b, "the padding \"same\" needs a stride of 1");
+    Size total = keeps_size ? reach(b, weight, *window, i) : fixed(0);
+    PUSH(b, window->before, size_div(b, total, fixed(2)));
+    PUSH(b, window->after, size_sub(b, total, window->before.at[i]));
+  }
+}
+
+static Window read_window(Builder *b, const Args *a, Tensor weight, bool transposed) {
+  int count = weight.shape.rank - LEADING;
+  Window window = {.stride = per_dim(b, a, "stride", count, 1)};
+  window.dilation = per_dim(b, a, "dilation", count, 1);
+  window.groups = per_dim(b, a, "groups", 1, 1).at[0];
+  if (arg_item(b, a, "padding").kind == ITEM_TEXT) {
+    read_named_padding(b, a, weight, &window);
+    return window;
+  }
+  Ints padding = per_dim(b, a, "padding", count, 0);
+  Ints extra = transposed ? per_dim(b, a, "output_padding", count, 0) : (Ints){0};
+  for (int i = 0; i < count; i++) {
+    if (transposed && extra.at[i] >= window.stride.at[i] && extra.at[i] >= window.dilation.at[i])
+      fail(b, "`output_padding` must be less than the stride or the dilation");
+    PUSH(b, window.before, fixed(padding.at[i]));
+    PUSH(b, window.after, fixed(padding.at[i] - (transposed ? extra.at[i] : 0)));
+  }
+  return window;
+}
+
+// The variant is the number of spatial dims, if the op's name fixes it. Such an op may go without
+// the batch dim.
+static Tensor convolution(Builder *b, const Args *a) {
+  Tensor input = arg_tensor(b, a, "input");
+  Tensor weight = arg_tensor(b, a, "weight");
+  require_rank(b, weight, "the weight", LEADING + (a->variant ? a->variant : 1),
+               LEADING + (a->variant ? a->variant : 3));
+  int rank = weight.shape.rank;
+  require_rank(b, input, "the input", a->variant ? rank - 1 : rank, rank);
+  require_same_dtype(b, input, weight);
+  require_dtype(b, input.dtype, NUMBERS);
+  bool transposed = a->variant ? has_arg(b, a, "output_padding") : arg_flag(b, a, "transposed");
+  Window window = read_window(b, a, weight, transposed);
+
+  Tensor batch = input.shape.rank < rank ? t_unsqueeze(b, input, 0) : input;
+  Tensor output = (transposed ? t_convolve_transposed : t_convolve)(b, batch, weight, window);
+  Tensor bias = arg_optional(b, a, "bias");
+  if (is_given(bias)) {
+    require_same_dtype(b, input, bias);
+    output = t_add(b, output, t_per_channel(b, t_widen(b, bias), output.shape));
+  }
+  output = t_reshape(b, output, shape_without(output.shape, all_dims(rank - input.shape.rank)));
+  return t_narrow(b, output, input.dtype);
+}
+
+static const Lowering rows[] = {
+    {"aten.convolution aten._convolution aten._convolution.deprecated", convolution},
+    {"aten.conv1d aten.conv1d.padding aten.conv_transpose1d", convolution, .variant = 1},
+    {"aten.conv2d aten.conv2d.padding aten.conv_transpose2d.input", convolution, .variant = 2},
+    {"aten.conv3d aten.conv3d.padding aten.conv_transpose3d.input", convolution, .variant = 3},
+};
+
+const Family convolution_family = {"convolutions", TO_LINALG, ROWS(rows)};

@@ -1,0 +1,152 @@
+// Ops that make a tensor from numbers and positions.
+#include "Conversion/Lowering.h"
+
+#include <math.h>
+
+//===- Fills --------------------------------------------------------------------------------===//
+
+enum { UNDEFINED, ZEROS, ONES, GIVEN };
+
+// The shape and the dtype come from the arguments, or else from `self`.
+static Tensor fill(Builder *b, const Args *a) {
+  Tensor model = arg_optional(b, a, "self");
+  Shape shape = has_arg(b, a, "size") ? arg_shape(b, a, "size") : model.shape;
+  Tensor value =
+      a->variant == GIVEN ? arg_operand(b, a, "fill_value|value") : t_float(b, a->variant == ONES);
+  require_rank(b, value, "the value", 0, 0);
+  Dtype dtype =
+      arg_tensor_options(b, a, is_given(model) ? model.dtype : result_dtype(b, TENSORS(value)));
+  if (a->variant == UNDEFINED)
+    return t_empty(b, shape, dtype);
+  return t_filled(b, shape, dtype, t_checked_item(b, value, dtype));
+}
+
+enum { DEFAULT_FLOAT, DEFAULT_OF_CATEGORY, EXACT_DTYPE };
+
+static Tensor from_number(Builder *b, const Args *a) {
+  Tensor number = arg_operand(b, a, "s|t|a");
+  const Dtype dtypes[] = {DTYPE_F32, result_dtype(b, TENSORS(number)), number.dtype};
+  Dtype dtype = arg_tensor_options(b, a, dtypes[a->variant]);
+  return t_filled(b, (Shape){0}, dtype, t_item(b, number, dtype));
+}
+
+//===- Ranges -------------------------------------------------------------------------------===//
+
+static const char wrong_direction[] = "the step must lead from the start to the end";
+
+static Size integer_count(Builder *b, Size start, Size end, Size step) {
+  require(b, step, NE, fixed(0), "the step must not be zero");
+  Size distance = size_sub(b, end, start);
+  MlirValue ascends = size_compare(b, step, GT, fixed(0));
+  Size forward = size_select(b, ascends, distance, size_times(b, distance, -1));
+  require(b, forward, GE, fixed(0), wrong_direction);
+  return size_ceil_div(b, distance, step);
+}
+
+static Size float_count(Builder *b, Tensors bounds) {
+  static const double limit = 0x1p62;
+  MlirValue x[3];
+  double known[3] = {0};
+  bool is_static = true;
+  for (int i = 0; i < 3; i++) {
+    x[i] = t_item(b, bounds.at[i], DTYPE_F64);
+    is_static &= constant_float(x[i], &known[i]);
+  }
+  if (is_static) {
+    double steps = (known[1] - known[0]) / known[2];
+    if (!(steps >= 0 && steps < limit))
+      fail(b, wrong_direction);
+    return fixed((int64_t)ceil(steps));
+  }
+  MlirValue steps = s_div(b, s_sub(b, x[1], x[0]), x[2]);
+  require_true(b, s_is(b, steps, GE, 0), wrong_direction);
+  require_true(b, s_is(b, steps, LT, limit), wrong_direction);
+  return size_of(b, s_convert(b, s_math(b, "ceil", steps), DTYPE_F64, DTYPE_I64));
+}
+
+static Tensor arange(Builder *b, const Args *a) {
+  Tensor start = has_arg(b, a, "start") ? arg_operand(b, a, "start") : t_int(b, fixed(0));
+  Tensor end = arg_operand(b, a, "end");
+  Tensor step = has_arg(b, a, "step") ? arg_operand(b, a, "step") : t_int(b, fixed(1));
+  Tensors bounds = TENSORS(start, end, step);
+  bool are_integers = dtype_in(result_dtype(b, bounds), INTEGRAL);
+  Dtype dtype = arg_tensor_options(b, a, are_integers ? DTYPE_I64 : DTYPE_F32);
+  require_dtype(b, dtype, INTEGERS | FLOATS);
+  Size count;
+  if (are_integers) {
+    Size first = arg_size_or(b, a, "start", fixed(0));
+    Size stride = arg_size_or(b, a, "step", fixed(1));
+    count = integer_count(b, first, arg_size(b, a, "end"), stride);
+  } else {
+    count = float_count(b, bounds);
+  }
+
+  Dtype wide = are_integers || dtype_in(dtype, INTEGERS) ? DTYPE_I64 : DTYPE_F64;
+  Loops loops = begin_map(b, SHAPE(count), dtype, (Tensors){0});
+  MlirValue position = s_from_index(b, loop_index(b, 0), wide);
+  MlirValue offset = s_mul(b, position, t_item(b, step, wide));
+  return end_map(b, &loops, s_convert(b, s_add(b, offset, t_item(b, start, wide)), wide, dtype));
+}
+
+// Each half counts from its own end, so that both ends are exact.
+static Tensor linspace(Builder *b, const Args *a) {
+  Tensor start = arg_operand(b, a, "start");
+  Tensor end = arg_operand(b, a, "end");
+  Shape shape = arg_shape(b, a, "steps");
+  Dtype dtype =
+      arg_tensor_options(b, a, promote_types(DTYPE_F32, result_dtype(b, TENSORS(start, end))));
+  require_dtype(b, dtype, NUMBERS);
+  Dtype wide = dtype_in(dtype, INTEGERS) ? DTYPE_F64 : compute_dtype(dtype);
+  MlirValue first = s_convert(b, t_checked_item(b, start, dtype), dtype, wide);
+  MlirValue last = s_convert(b, t_checked_item(b, end, dtype), dtype, wide);
+  MlirValue gaps = size_value(b, size_max(b, size_plus(b, shape.at[0], -1), fixed(1)));
+  MlirValue distance = s_sub(b, last, first);
+  MlirValue step = s_div(b, distance, s_from_index(b, gaps, wide));
+  MlirValue half = size_value(b, size_max(b, size_div(b, shape.at[0], fixed(2)), fixed(1)));
+
+  Loops loops = begin_map(b, shape, dtype, (Tensors){0});
+  MlirValue position = loop_index(b, 0);
+  MlirValue is_early = s_compare(b, LT, position, half);
+  MlirValue steps = s_select(b, is_early, position, s_sub(b, position, gaps));
+  MlirValue offset = s_mul(b, step, s_from_index(b, steps, wide));
+  MlirValue value = s_add(b, s_select(b, is_early, first, last), offset);
+  return end_map(b, &loops, s_convert(b, value, wide, dtype));
+}
+
+//===- Triangles ----------------------------------------------------------------------------===//
+
+static Tensor eye(Builder *b, const Args *a) {
+  Size rows = arg_shape(b, a, "n").at[0];
+  Size columns = has_arg(b, a, "m") ? arg_shape(b, a, "m").at[0] : rows;
+  Dtype dtype = arg_tensor_options(b, a, DTYPE_F32);
+  return t_cast(b, t_band(b, rows, columns, EQ, fixed(0)), dtype);
+}
+
+static Tensor triangle(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  require_rank(b, x, "`self`", 2, MAX_RANK);
+  const Size *matrix = &x.shape.at[x.shape.rank - 2];
+  Tensor kept = t_band(b, matrix[0], matrix[1], (Relation)a->variant, arg_size(b, a, "diagonal"));
+  return t_where(b, kept, x, t_number(s_bool(b, false), DTYPE_BOOL));
+}
+
+static const Lowering rows[] = {
+    {"aten.empty.memory_format aten.empty_strided aten.empty_permuted aten.empty_like "
+     "aten.new_empty aten.new_empty_strided",
+     fill, .variant = UNDEFINED},
+    {"aten.zeros aten.zeros_like aten.new_zeros aten.zero", fill, .variant = ZEROS},
+    {"aten.ones aten.ones_like aten.new_ones", fill, .variant = ONES},
+    {"aten.full aten.full_like aten.new_full aten.fill.Scalar aten.fill.Tensor", fill,
+     .variant = GIVEN},
+    {"aten.scalar_tensor", from_number, .variant = DEFAULT_FLOAT},
+    {"aten.tensor.bool aten.tensor.int aten.tensor.float", from_number,
+     .variant = DEFAULT_OF_CATEGORY},
+    {"prim.NumToTensor.Scalar prim.NumToTensor.bool", from_number, .variant = EXACT_DTYPE},
+    {"aten.arange aten.arange.start aten.arange.start_step", arange},
+    {"aten.linspace", linspace},
+    {"aten.eye aten.eye.m", eye},
+    {"aten.tril", triangle, .variant = LE},
+    {"aten.triu", triangle, .variant = GE},
+};
+
+const Family creation_family = {"creation", TO_LINALG, ROWS(rows)};

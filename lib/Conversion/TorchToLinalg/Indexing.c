@@ -1,0 +1,113 @@
+// Ops that read elements at positions which other tensors hold.
+#include "Conversion/TorchToLinalg/Indexing.h"
+
+// The check is a step of its own, so it runs once for each index and not for each element read.
+static Tensor checked_indices(Builder *b, Tensor indices, Size size, Negatives negatives) {
+  if (indices.dtype != DTYPE_I64 && indices.dtype != DTYPE_I32)
+    fail(b, "indices must be int64 or int32, not %s", dtype_name(indices.dtype));
+  Loops loops = begin_map(b, indices.shape, DTYPE_I64, TENSORS(indices));
+  return end_map(b, &loops,
+                 s_from_index(b, checked_index(b, loops.in[0], size, negatives), DTYPE_I64));
+}
+
+// The index tensors broadcast to one block of dims. It replaces the indexed dims if they are
+// neighbours, and otherwise comes first.
+Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives negatives) {
+  if (indices.count > base.shape.rank)
+    fail(b, "%d indices are too many for %d dims", indices.count, base.shape.rank);
+  Indexing indexing = {.base_rank = base.shape.rank};
+  Shape block = {0};
+  for (int d = 0; d < indices.count; d++)
+    if (is_given(indices.at[d])) {
+      indexing.indexed |= one_dim(d);
+      block = broadcast_shapes(b, block, indices.at[d].shape);
+    }
+  Ints dims = dims_list(b, indexing.indexed);
+  bool are_neighbours = dims.count && dims.at[dims.count - 1] - dims.at[0] == dims.count - 1;
+  int first = are_neighbours ? (int)dims.at[0] : 0;
+  Shape others = shape_without(base.shape, indexing.indexed);
+  Shape trailing = shape_without(others, all_dims(first));
+  indexing.shape =
+      shape_join(b, shape_join(b, shape_only(others, all_dims(first)), block), trailing);
+  indexing.block = dims_from(first, first + block.rank);
+
+  Shape ones = shape_with_ones(trailing, all_dims(trailing.rank));
+  for (int i = 0; i < dims.count; i++) {
+    Tensor index = checked_indices(b, indices.at[dims.at[i]], base.shape.at[dims.at[i]], negatives);
+    PUSH(b, indexing.indices, t_reshape(b, index, shape_join(b, index.shape, ones)));
+  }
+  return indexing;
+}
+
+Values base_position(Builder *b, const Indexing *indexing, Values position,
+                     const MlirValue *elements) {
+  Ints free_dims = dims_list(b, all_dims(position.count) & ~indexing->block);
+  Values place = {0};
+  for (int d = 0, next = 0; d < indexing->base_rank; d++)
+    PUSH(b, place,
+         has_dim(indexing->indexed, d) ? s_to_index(b, *elements++)
+                                       : position.at[free_dims.at[next++]]);
+  return place;
+}
+
+static Tensor take(Builder *b, Tensor base, Tensors indices, Negatives negatives) {
+  Indexing indexing = resolve_indices(b, base, indices, negatives);
+  Loops loops = begin_map(b, indexing.shape, base.dtype, indexing.indices);
+  Values place = base_position(b, &indexing, loop_indices(b, indexing.shape.rank), loops.in);
+  return end_map(b, &loops, t_extract(b, base, place));
+}
+
+static Tensor index_tensor(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  return take(b, x, arg_tensors(b, a, "indices"), WRAP_NEGATIVES);
+}
+
+static Tensor embedding(Builder *b, const Args *a) {
+  Tensor weight = arg_tensor(b, a, "weight");
+  Tensor indices = arg_tensor(b, a, "indices");
+  require_rank(b, weight, "the weight", 2, 2);
+  return take(b, weight, TENSORS(indices), NO_NEGATIVES);
+}
+
+// These two ops treat a tensor of rank 0 as one of shape [1].
+static Tensor at_least_vector(Builder *b, Tensor x) {
+  return x.shape.rank ? x : t_unsqueeze(b, x, 0);
+}
+
+static Tensor index_select(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  Tensor index = arg_tensor(b, a, "index");
+  require_rank(b, index, "`index`", 0, 1);
+  int dim = arg_dim(b, a, "dim", x.shape.rank);
+  Tensors indices = {NEW(b, Tensor, dim + 1), dim + 1};
+  indices.at[dim] = at_least_vector(b, index);
+  Tensor selected = take(b, at_least_vector(b, x), indices, NO_NEGATIVES);
+  return x.shape.rank ? selected : t_reshape(b, selected, x.shape);
+}
+
+static Tensor gather(Builder *b, const Args *a) {
+  Tensor x = at_least_vector(b, arg_tensor(b, a, "self"));
+  Tensor given = arg_tensor(b, a, "index");
+  int dim = arg_dim(b, a, "dim", x.shape.rank);
+  if (is_empty_shape(given.shape))
+    return t_empty(b, given.shape, x.dtype);
+  Tensor index = at_least_vector(b, given);
+  require_rank(b, index, "`index`", x.shape.rank, x.shape.rank);
+  for (int d = 0; d < x.shape.rank; d++)
+    if (d != dim)
+      require(b, index.shape.at[d], LE, x.shape.at[d], "`index` must fit in `self`, outside `dim`");
+  index = checked_indices(b, index, x.shape.at[dim], NO_NEGATIVES);
+  Loops loops = begin_map(b, index.shape, x.dtype, TENSORS(index));
+  Values place = loop_indices(b, x.shape.rank);
+  place.at[dim] = s_to_index(b, loops.in[0]);
+  return t_reshape(b, end_map(b, &loops, t_extract(b, x, place)), given.shape);
+}
+
+static const Lowering rows[] = {
+    {"aten.index.Tensor aten.index.Tensor_hacked_twin aten._unsafe_index.Tensor", index_tensor},
+    {"aten.embedding", embedding},
+    {"aten.index_select", index_select},
+    {"aten.gather", gather},
+};
+
+const Family indexing_family = {"indexing", TO_LINALG, ROWS(rows)};

@@ -1,0 +1,231 @@
+// Softmax and the norms. Each is reductions and elementwise steps on the input as it stands, which
+// the back end fuses into one pass over each row.
+#include "Conversion/Lowering.h"
+
+#include <float.h>
+#include <math.h>
+
+//===- Softmax ------------------------------------------------------------------------------===//
+
+static Tensor replace_value(Builder *b, Tensor x, double from, double to) {
+  Loops loops = begin_map(b, x.shape, x.dtype, TENSORS(x));
+  MlirValue matches = s_is(b, loops.in[0], EQ, from);
+  return end_map(b, &loops, s_select(b, matches, s_like(b, loops.in[0], to), loops.in[0]));
+}
+
+Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked) {
+  Tensor peak = t_amax(b, x, dims, KEEPDIM);
+  if (masked == MASKED_ROWS_GIVE_ZERO)
+    peak = replace_value(b, peak, -INFINITY, 0);
+  Tensor shifted = t_sub(b, x, peak);
+  Tensor weights = t_apply(b, "aten.exp", TENSORS(shifted));
+  Tensor total = t_sum(b, weights, dims, KEEPDIM);
+  if (masked == MASKED_ROWS_GIVE_ZERO)
+    total = replace_value(b, total, 0, 1);
+  Tensor share = t_apply(b, "aten.reciprocal", TENSORS(total));
+  return (Softmax){t_mul(b, weights, share), peak, total};
+}
+
+enum { PLAIN, SAFE, LOGARITHM };
+
+static Tensor softmax(Builder *b, const Args *a) {
+  Tensor self = arg_tensor(b, a, "self");
+  Dtype dtype = arg_dtype(b, a, "dtype", arg_flag(b, a, "half_to_float") ? DTYPE_F32 : self.dtype);
+  require_dtype(b, dtype, FLOATS);
+  Tensor x = t_widen(b, t_cast(b, self, dtype));
+  Softmax s = t_softmax(b, x, arg_dims(b, a, "dim", x.shape.rank),
+                        a->variant == SAFE ? MASKED_ROWS_GIVE_ZERO : MASKED_ROWS_GIVE_NAN);
+  if (a->variant != LOGARITHM)
+    return t_narrow(b, s.probabilities, dtype);
+  Tensor shifted = t_sub(b, x, s.peak);
+  return t_narrow(b, t_sub(b, shifted, t_apply(b, "aten.log", TENSORS(s.total))), dtype);
+}
+
+//===- What the norms share -----------------------------------------------------------------===//
+
+// The statistics keep the reduced dims.
+typedef struct {
+  Tensor output, mean, variance, inverse_deviation;
+} Normalized;
+
+static Tensor read_input(Builder *b, const Args *a, int least_rank) {
+  Tensor input = arg_tensor(b, a, "input");
+  require_dtype(b, input.dtype, FLOATS);
+  require_rank(b, input, "the input", least_rank, MAX_RANK);
+  return input;
+}
+
+// A parameter may be float32 when the input is a 16-bit float.
+static Tensor read_parameter(Builder *b, const Args *a, const char *name, Tensor input) {
+  Tensor parameter = arg_optional(b, a, name);
+  if (is_given(parameter) && parameter.dtype != compute_dtype(input.dtype))
+    require_same_dtype(b, input, parameter);
+  return t_widen(b, parameter);
+}
+
+static Tensor inverse_root(Builder *b, Tensor variance, Tensor epsilon) {
+  Tensor padded = t_add(b, variance, epsilon);
+  return t_apply(b, "aten.rsqrt", TENSORS(padded));
+}
+
+// The variance takes a second pass: the mean of squares minus the squared mean would cancel.
+static Normalized standardize(Builder *b, const Args *a, Tensor x, Dims dims) {
+  Normalized n = {.mean = t_mean(b, x, dims, KEEPDIM)};
+  Tensor centred = t_sub(b, x, n.mean);
+  n.variance = t_mean(b, t_mul(b, centred, centred), dims, KEEPDIM);
+  n.inverse_deviation = inverse_root(b, n.variance, arg_operand(b, a, "eps"));
+  n.output = t_mul(b, centred, n.inverse_deviation);
+  return n;
+}
+
+static Tensor scale_and_shift(Builder *b, Tensor x, Tensor weight, Tensor bias) {
+  Tensor scaled = is_given(weight) ? t_mul(b, x, weight) : x;
+  return is_given(bias) ? t_add(b, scaled, bias) : scaled;
+}
+
+// Only the native ops give their statistics.
+static void give_statistics(Builder *b, Args *a, Normalized n, Shape shape, Dtype dtype) {
+  if (a->schema->results.count == 1)
+    return;
+  give(b, a, t_narrow(b, t_reshape(b, n.mean, shape), dtype));
+  give(b, a, t_narrow(b, t_reshape(b, n.inverse_deviation, shape), dtype));
+}
+
+//===- Over the trailing dims ---------------------------------------------------------------===//
+
+static Dims trailing_dims(Builder *b, const Args *a, Tensor input) {
+  Shape trailing = arg_shape(b, a, "normalized_shape");
+  if (trailing.rank == 0)
+    fail(b, "`normalized_shape` must not be empty");
+  require_rank(b, input, "the input", trailing.rank, MAX_RANK);
+  Dims dims = dims_from(input.shape.rank - trailing.rank, input.shape.rank);
+  require_same_shape(b, shape_only(input.shape, dims), trailing,
+                     "the input must end in `normalized_shape`");
+  return dims;
+}
+
+static Tensor trailing_parameter(Builder *b, const Args *a, const char *name, Tensor input,
+                                 Dims dims) {
+  Tensor parameter = read_parameter(b, a, name, input);
+  if (is_given(parameter))
+    require_same_shape(b, parameter.shape, shape_only(input.shape, dims),
+                       format(b, "`%s` must have `normalized_shape`", name));
+  return parameter;
+}
+
+static void layer_norm(Builder *b, Args *a) {
+  Tensor input = read_input(b, a, 1);
+  Dims dims = trailing_dims(b, a, input);
+  Tensor weight = trailing_parameter(b, a, "weight", input, dims);
+  Tensor bias = trailing_parameter(b, a, "bias", input, dims);
+  Normalized n = standardize(b, a, t_widen(b, input), dims);
+  give(b, a, t_narrow(b, scale_and_shift(b, n.output, weight, bias), input.dtype));
+  give_statistics(b, a, n, n.mean.shape, input.dtype);
+}
+
+static Tensor rms_norm(Builder *b, const Args *a) {
+  Tensor input = read_input(b, a, 1);
+  Dims dims = trailing_dims(b, a, input);
+  Tensor weight = trailing_parameter(b, a, "weight", input, dims);
+  Tensor x = t_widen(b, input);
+  Tensor epsilon = has_arg(b, a, "eps")
+                       ? arg_operand(b, a, "eps")
+                       : t_float(b, x.dtype == DTYPE_F64 ? DBL_EPSILON : FLT_EPSILON);
+  Tensor scale = inverse_root(b, t_mean(b, t_mul(b, x, x), dims, KEEPDIM), epsilon);
+  return t_narrow(b, scale_and_shift(b, t_mul(b, x, scale), weight, (Tensor){0}), input.dtype);
+}
+
+//===- Over channels ------------------------------------------------------------------------===//
+
+static Tensor channel_parameter(Builder *b, const Args *a, const char *name, Tensor input) {
+  Tensor parameter = read_parameter(b, a, name, input);
+  return is_given(parameter) ? t_per_channel(b, parameter, input.shape) : parameter;
+}
+
+static void group_norm(Builder *b, Args *a) {
+  Tensor input = read_input(b, a, 2);
+  Size groups = arg_size(b, a, "group|num_groups");
+  require(b, groups, GT, fixed(0), "the number of groups must be positive");
+  Shape grouped = shape_insert(b, input.shape, 1, groups);
+  grouped.at[2] = size_div(b, input.shape.at[1], groups);
+  require(b, size_mul(b, grouped.at[2], groups), EQ, input.shape.at[1],
+          "the channels must divide into the groups");
+  Tensor weight = channel_parameter(b, a, "weight", input);
+  Tensor bias = channel_parameter(b, a, "bias", input);
+  Normalized n =
+      standardize(b, a, t_reshape(b, t_widen(b, input), grouped), dims_from(2, grouped.rank));
+  Tensor output = scale_and_shift(b, t_reshape(b, n.output, input.shape), weight, bias);
+  give(b, a, t_narrow(b, output, input.dtype));
+  give_statistics(b, a, n, SHAPE(grouped.at[0], groups), input.dtype);
+}
+
+// The running statistic `name`, moved toward the batch's by `momentum`.
+static Tensor updated(Builder *b, const Args *a, const char *name, Tensor batch) {
+  Tensor running = arg_tensor(b, a, name);
+  Tensor old = t_widen(b, running);
+  Tensor momentum = arg_operand(b, a, "momentum");
+  batch = t_reshape(b, batch, old.shape);
+  return t_narrow(b, t_apply(b, "aten.lerp.Scalar", TENSORS(old, batch, momentum)), running.dtype);
+}
+
+enum { RETURNS_RUNNING = 1, RETURNS_RESERVE = 2 };
+
+static void train_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, Tensor bias) {
+  Dims dims = all_dims(input.shape.rank) & ~one_dim(1);
+  Normalized n = standardize(b, a, t_widen(b, input), dims);
+  give(b, a, t_narrow(b, scale_and_shift(b, n.output, weight, bias), input.dtype));
+  give_statistics(b, a, n, SHAPE(input.shape.at[1]), input.dtype);
+  if (a->variant != RETURNS_RUNNING)
+    return;
+  Size count = shape_count(b, shape_only(input.shape, dims));
+  Tensor squares = t_mul(b, n.variance, t_int(b, count));
+  Tensor unbiased = t_div(b, squares, t_int(b, size_plus(b, count, -1)));
+  give(b, a, updated(b, a, "running_mean", n.mean));
+  give(b, a, updated(b, a, "running_var", unbiased));
+}
+
+// The scale and the shift depend only on weights, so the back end computes them once.
+static void infer_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, Tensor bias) {
+  Tensor mean = channel_parameter(b, a, "running_mean", input);
+  Tensor variance = channel_parameter(b, a, "running_var", input);
+  if (!is_given(mean) || !is_given(variance))
+    fail(b, "inference needs the running statistics");
+  Tensor scale = inverse_root(b, variance, arg_operand(b, a, "eps"));
+  scale = scale_and_shift(b, scale, weight, (Tensor){0});
+  Tensor shift = scale_and_shift(b, t_apply(b, "aten.neg", TENSORS(mean)), scale, bias);
+  give(b, a, t_narrow(b, scale_and_shift(b, t_widen(b, input), scale, shift), input.dtype));
+
+  Tensor nothing = t_empty(b, SHAPE(fixed(0)), input.dtype);
+  give_statistics(b, a, (Normalized){.mean = nothing, .inverse_deviation = nothing}, nothing.shape,
+                  input.dtype);
+  if (a->variant == RETURNS_RUNNING) {
+    give(b, a, arg_tensor(b, a, "running_mean"));
+    give(b, a, arg_tensor(b, a, "running_var"));
+  }
+}
+
+// Values cannot change, so only the functional overload has new running statistics to give.
+static void batch_norm(Builder *b, Args *a) {
+  Tensor input = read_input(b, a, 2);
+  Tensor weight = channel_parameter(b, a, "weight", input);
+  Tensor bias = channel_parameter(b, a, "bias", input);
+  (arg_flag(b, a, "training") ? train_batch_norm : infer_batch_norm)(b, a, input, weight, bias);
+  if (a->variant == RETURNS_RESERVE)
+    give(b, a, t_empty(b, SHAPE(fixed(0)), DTYPE_U8));
+}
+
+static const Lowering rows[] = {
+    {"aten._softmax aten.softmax.int", softmax, .variant = PLAIN},
+    {"aten._safe_softmax", softmax, .variant = SAFE},
+    {"aten._log_softmax aten.log_softmax.int", softmax, .variant = LOGARITHM},
+    {"aten.layer_norm aten.native_layer_norm", .general = layer_norm},
+    {"aten.rms_norm", rms_norm},
+    {"aten.group_norm aten.native_group_norm", .general = group_norm},
+    {"aten.batch_norm aten.native_batch_norm aten._native_batch_norm_legit "
+     "aten._native_batch_norm_legit.no_stats aten._native_batch_norm_legit_no_training",
+     .general = batch_norm},
+    {"aten._native_batch_norm_legit_functional", .general = batch_norm, RETURNS_RUNNING},
+    {"aten._batch_norm_no_update", .general = batch_norm, RETURNS_RESERVE},
+};
+
+const Family normalization_family = {"softmax and norms", TO_LINALG, ROWS(rows)};
