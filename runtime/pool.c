@@ -1,0 +1,84 @@
+// A best-fit pool. Fresh pages cost a fault each, so blocks are kept for later calls.
+#include "pool.h"
+
+#include "tallow/abi.h"
+
+#include <stdalign.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum {
+  HUGE_PAGE = 2 << 20,
+  MAX_SLACK = 4, // a block serves requests down to this fraction of its size
+};
+
+typedef struct Block {
+  struct Block *next;
+  int64_t bytes;
+  bool is_taken;
+  alignas(TALLOW_ALIGNMENT) char memory[];
+} Block;
+
+void *allocate_aligned(int64_t bytes) {
+  if (bytes < 0 || bytes > INT64_MAX / 2)
+    return NULL;
+  size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : TALLOW_ALIGNMENT;
+  void *memory = NULL;
+  if (posix_memalign(&memory, alignment, (size_t)bytes + 1))
+    return NULL;
+  if (alignment == HUGE_PAGE) // weights are streamed, and small pages would overrun the TLB
+    madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
+  return memory;
+}
+
+void *pool_take(Pool *pool, int64_t bytes) {
+  if (bytes < 0 || bytes > INT64_MAX / 2)
+    return NULL;
+  bytes += TALLOW_ALIGNMENT;
+  Block *best = NULL;
+  Block **outgrown = NULL;
+  for (Block **link = &pool->blocks; *link; link = &(*link)->next) {
+    Block *block = *link;
+    if (block->is_taken)
+      continue;
+    if (block->bytes < bytes && (!outgrown || block->bytes > (*outgrown)->bytes))
+      outgrown = link;
+    if (block->bytes >= bytes && block->bytes / MAX_SLACK <= bytes &&
+        (!best || block->bytes < best->bytes))
+      best = block;
+  }
+  if (!best) {
+    // Sizes that keep growing would otherwise leave a block behind at each step.
+    if (outgrown) {
+      Block *block = *outgrown;
+      *outgrown = block->next;
+      free(block);
+    }
+    best = allocate_aligned((int64_t)sizeof(Block) + bytes);
+    if (!best)
+      return NULL;
+    *best = (Block){pool->blocks, bytes};
+    pool->blocks = best;
+  }
+  best->is_taken = true;
+  return best->memory;
+}
+
+void pool_return(void *memory) {
+  ((Block *)((char *)memory - offsetof(Block, memory)))->is_taken = false;
+}
+
+void pool_return_all(Pool *pool) {
+  for (Block *block = pool->blocks; block; block = block->next)
+    block->is_taken = false;
+}
+
+void pool_free(Pool *pool) {
+  while (pool->blocks) {
+    Block *next = pool->blocks->next;
+    free(pool->blocks);
+    pool->blocks = next;
+  }
+}
