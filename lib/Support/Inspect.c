@@ -15,9 +15,11 @@ bool op_in_dialect(MlirOperation op, const char *dialect) {
   return op.ptr && strncmp(op_name(op), dialect, length) == 0 && op_name(op)[length] == '.';
 }
 
-Values operands_of(Builder *b, MlirOperation op) {
+Values operands_of(Builder *b, MlirOperation op) { return operands_from(b, op, 0); }
+
+Values operands_from(Builder *b, MlirOperation op, int first) {
   Values values = {0};
-  for (int i = 0, n = operand_count(op); i < n; i++)
+  for (int i = first, n = operand_count(op); i < n; i++)
     PUSH(b, values, operand(op, i));
   return values;
 }
@@ -143,6 +145,11 @@ Ops users_of(Builder *b, MlirValue value) {
 
 MlirOperation definer(MlirValue value) {
   return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : (MlirOperation){0};
+}
+
+MlirBlock block_of(MlirValue value) {
+  MlirOperation op = definer(value);
+  return op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(value);
 }
 
 bool is_used(MlirValue value) { return mlirValueGetFirstUse(value).ptr != NULL; }

@@ -16,6 +16,7 @@ static inline int result_count(MlirOperation op) { return (int)mlirOperationGetN
 static inline MlirValue operand(MlirOperation op, int i) { return mlirOperationGetOperand(op, i); }
 static inline MlirValue result(MlirOperation op, int i) { return mlirOperationGetResult(op, i); }
 Values operands_of(Builder *b, MlirOperation op);
+Values operands_from(Builder *b, MlirOperation op, int first);
 Values results_of(Builder *b, MlirOperation op);
 Values operand_segment(Builder *b, MlirOperation op, int segment);
 
@@ -48,6 +49,7 @@ static inline MlirType type_of(MlirValue value) { return mlirValueGetType(value)
 static inline bool same_value(MlirValue x, MlirValue y) { return x.ptr == y.ptr; }
 static inline bool same_type(MlirType x, MlirType y) { return x.ptr == y.ptr; }
 MlirOperation definer(MlirValue value); // null for a block argument
+MlirBlock block_of(MlirValue value);
 bool is_used(MlirValue value);
 // Whether the value is a scalar integer `arith.constant`, and which. An i1 gives 0 or 1.
 bool constant_int(MlirValue value, int64_t *number);

@@ -34,6 +34,10 @@ MlirValue s_binary(Builder *b, const char *name, MlirValue x, MlirValue y) {
   return build_value(b, name, type_of(x), VALUES(x, y));
 }
 
+MlirValue s_with_int(Builder *b, const char *name, MlirValue x, int64_t y) {
+  return s_binary(b, name, x, s_int(b, type_of(x), y));
+}
+
 MlirValue s_cast(Builder *b, const char *name, MlirValue x, MlirType element) {
   return build_value(b, name, with_element(b, type_of(x), element), VALUES(x));
 }

@@ -14,6 +14,7 @@ MlirValue s_bool(Builder *b, bool value);
 // An op whose result has the type of its operands.
 MlirValue s_unary(Builder *b, const char *name, MlirValue x);
 MlirValue s_binary(Builder *b, const char *name, MlirValue x, MlirValue y);
+MlirValue s_with_int(Builder *b, const char *name, MlirValue x, int64_t y);
 // A cast op, whose result has the shape of `x`.
 MlirValue s_cast(Builder *b, const char *name, MlirValue x, MlirType element);
 

@@ -1,4 +1,5 @@
 // The passes that take linalg on tensors to planned kernels, for any target.
-#include "Support/Pass.h"
+#include "Transforms/Passes.h"
 
-const PassInfo *const transform_passes[] = {NULL};
+const PassInfo *const transform_passes[] = {&normalize_tensors_pass, &form_kernels_pass,
+                                            &hoist_constants_pass, &plan_memory_pass, NULL};

@@ -12,11 +12,6 @@ void begin_sizes(Builder *b, MlirBlock entry) {
 
 //===- Blocks -------------------------------------------------------------------------------===//
 
-MlirBlock block_of(MlirValue value) {
-  return definer(value).ptr ? mlirOperationGetBlock(definer(value))
-                            : mlirBlockArgumentGetOwner(value);
-}
-
 bool encloses(MlirBlock outer, MlirBlock inner) {
   while (inner.ptr && inner.ptr != outer.ptr)
     inner = mlirOperationGetBlock(mlirBlockGetParentOperation(inner));

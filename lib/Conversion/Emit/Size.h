@@ -56,6 +56,5 @@ void require_true(Builder *b, MlirValue condition, const char *message);
 
 // Moves the cursor out to `block`, ahead of the op that holds it now, and returns the old cursor.
 Cursor hoist_to(Builder *b, MlirBlock block);
-MlirBlock block_of(MlirValue value);
 
 #endif

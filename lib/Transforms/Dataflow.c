@@ -1,0 +1,100 @@
+// Use lists, cloning, dead code and constant analysis, all aware of values that regions capture.
+#include "Transforms/Dataflow.h"
+#include "Transforms/Hints.h"
+
+static bool is_defined_under(MlirValue value, MlirOperation root) {
+  for (MlirOperation op = mlirBlockGetParentOperation(block_of(value)); op.ptr;
+       op = mlirOperationGetParentOperation(op))
+    if (op.ptr == root.ptr)
+      return true;
+  return false;
+}
+
+Values values_used_by(Builder *b, MlirOperation op) {
+  Values values = operands_of(b, op);
+  Ops nested = ops_under(b, op);
+  for (int i = 0; i < nested.count; i++)
+    for (int j = 0; j < operand_count(nested.at[i]); j++)
+      if (!is_defined_under(operand(nested.at[i], j), op))
+        PUSH(b, values, operand(nested.at[i], j));
+  return values;
+}
+
+MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping) {
+  MlirOperation clone = insert_op(b, mlirOperationClone(op));
+  Ops users = ops_under(b, clone);
+  PUSH(b, users, clone);
+  for (int i = 0; i < users.count; i++)
+    for (int j = 0; j < operand_count(users.at[i]); j++) {
+      MlirValue mapped = map_get_value(mapping, operand(users.at[i], j));
+      if (mapped.ptr)
+        mlirOperationSetOperand(users.at[i], j, mapped);
+    }
+  for (int i = 0; i < result_count(op); i++)
+    map_put(b, mapping, result(op, i).ptr, result(clone, i).ptr);
+  return clone;
+}
+
+static bool is_dead(Builder *b, MlirOperation op) {
+  for (int i = 0; i < result_count(op); i++)
+    if (is_used(result(op, i)))
+      return false;
+  if (op_in_dialect(op, "scf")) {
+    Ops nested = ops_under(b, op);
+    for (int i = 0; i < nested.count; i++)
+      if (op_is(nested.at[i], "cf.assert"))
+        return false;
+  }
+  return result_count(op) > 0;
+}
+
+void erase_unused_ops(Builder *b, MlirOperation function) {
+  Ops ops = ops_under(b, function);
+  for (int i = ops.count - 1; i >= 0; i--)
+    if (is_dead(b, ops.at[i]))
+      mlirOperationDestroy(ops.at[i]);
+}
+
+bool is_constant(const Map *constant_ops, MlirValue value) {
+  MlirOperation op = definer(value);
+  return op.ptr && map_get(constant_ops, op.ptr);
+}
+
+Map find_constant_ops(Builder *b, MlirOperation function) {
+  Map constant_ops = {0};
+  Ops ops = ops_in(b, body_of(function));
+  for (int i = 0; i < ops.count - 1; i++) {
+    Values inputs = values_used_by(b, ops.at[i]);
+    bool constant = true;
+    for (int j = 0; j < inputs.count; j++)
+      constant &= is_constant(&constant_ops, inputs.at[j]);
+    if (constant)
+      map_put(b, &constant_ops, ops.at[i].ptr, ops.at[i].ptr);
+  }
+  return constant_ops;
+}
+
+Ops host_functions(Builder *b, MlirOperation module) {
+  Ops functions = functions_in(b, module);
+  Ops hosts = {0};
+  for (int i = 0; i < functions.count; i++) {
+    b->loc = mlirOperationGetLocation(functions.at[i]);
+    if (mlirBlockGetNextInRegion(body_of(functions.at[i])).ptr)
+      fail(b, "cannot compile a function of several blocks: use scf for control flow");
+    if (!get_attr(functions.at[i], HINT_KERNEL).ptr)
+      PUSH(b, hosts, functions.at[i]);
+  }
+  return hosts;
+}
+
+Map functions_by_name(Builder *b, MlirOperation module) {
+  Map by_name = {0};
+  Ops functions = functions_in(b, module);
+  for (int i = 0; i < functions.count; i++)
+    map_put(b, &by_name, get_attr(functions.at[i], "sym_name").ptr, functions.at[i].ptr);
+  return by_name;
+}
+
+MlirOperation find_function(Builder *b, const Map *functions, MlirAttribute symbol) {
+  return (MlirOperation){map_get(functions, string_attr(b, attr_string(symbol)).ptr)};
+}

@@ -1,0 +1,210 @@
+// tallow-form-kernels: moves each group of fused ops into a function, and shares equal functions.
+#include "Transforms/Dataflow.h"
+#include "Transforms/Fusion.h"
+#include "Transforms/Hints.h"
+#include "Transforms/Layout.h"
+#include "Transforms/Passes.h"
+#include "Transforms/Reads.h"
+#include "Transforms/Sizes.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+
+typedef struct {
+  int minor_dim;
+  bool is_wide;
+} Storage;
+
+typedef struct {
+  Builder *b;
+  MlirSymbolTable symbols;
+  MlirOperation host;
+  Map constant_ops, layouts, sizes;
+  Map storage; // of the results of calls
+  Map kernels; // by the attribute that holds their text
+  int kernel_count;
+} Outliner;
+
+static int position_in(Builder *b, Values *list, MlirValue value) {
+  for (int i = 0; i < list->count; i++)
+    if (same_value(list->at[i], value))
+      return i;
+  PUSH(b, *list, value);
+  return list->count - 1;
+}
+
+static bool is_scalar_constant(MlirValue value) {
+  return !is_tensor(value) && op_is(definer(value), "arith.constant");
+}
+
+// What a kernel uses from outside. Scalar constants are copied into it, and the rest is passed.
+static void find_inputs(Builder *b, const Kernel *kernel, Values *passed, Values *copied) {
+  Map members = {0};
+  for (int i = kernel->ops.count - 1; i >= 0; i--) {
+    Values inputs = values_used_by(b, kernel->ops.at[i]);
+    for (int j = 0; j < inputs.count; j++) {
+      MlirOperation source = definer(inputs.at[j]);
+      if (!source.ptr || !map_get(&members, source.ptr))
+        position_in(b, is_scalar_constant(inputs.at[j]) ? copied : passed, inputs.at[j]);
+    }
+    map_put(b, &members, kernel->ops.at[i].ptr, kernel);
+  }
+}
+
+// Adds a tensor's dynamic sizes to the arguments, and returns their positions.
+static Ints pass_sizes(Outliner *o, MlirValue tensor, Values *passed) {
+  Values sizes = dynamic_sizes_of(o->b, &o->sizes, tensor);
+  Ints positions = {0};
+  for (int i = 0; i < sizes.count; i++)
+    PUSH(o->b, positions, position_in(o->b, passed, sizes.at[i]));
+  return positions;
+}
+
+static Storage storage_for(Outliner *o, const Kernel *kernel, MlirValue stored) {
+  if (kernel->is_read_by_host || kernel->is_constant)
+    return (Storage){-1, false};
+  return (Storage){minor_dim(o->b, &o->layouts, stored), is_half(type_of(stored))};
+}
+
+static void describe_port(Outliner *o, MlirOperation function, const char *list, int position,
+                          Ints sizes, const Storage *storage) {
+  Builder *b = o->b;
+  if (sizes.count)
+    set_port_attr(b, function, list, position, (Attr){HINT_SIZES, dense_i64_attr(b, sizes)});
+  if (storage && storage->minor_dim >= 0)
+    set_port_attr(b, function, list, position,
+                  (Attr){HINT_MINOR_DIM, int_attr(b, 64, storage->minor_dim)});
+  if (storage && storage->is_wide)
+    set_port_attr(b, function, list, position, (Attr){HINT_WIDE, unit_attr(b)});
+}
+
+static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, Values passed,
+                      Values copied, Values stored) {
+  Map mapping = {0};
+  move_to_end(b, body_of(function));
+  for (int i = 0; i < copied.count; i++)
+    clone_mapped(b, definer(copied.at[i]), &mapping);
+  for (int i = 0; i < passed.count; i++)
+    map_put(b, &mapping, passed.at[i].ptr, mlirBlockGetArgument(body_of(function), i).ptr);
+  for (int i = kernel->ops.count - 1; i >= 0; i--)
+    clone_mapped(b, kernel->ops.at[i], &mapping);
+  Values returned = {0};
+  for (int i = 0; i < stored.count; i++)
+    PUSH(b, returned, map_get_value(&mapping, stored.at[i]));
+  build_effect(b, "func.return", returned);
+}
+
+// Two kernels are one if they print alike, and their assertions name the same source lines.
+static MlirAttribute fingerprint(Builder *b, MlirOperation function) {
+  Attributes parts = {0};
+  PUSH(b, parts, string_attr(b, op_text(b, function)));
+  Ops ops = ops_under(b, function);
+  for (int i = 0; i < ops.count; i++)
+    if (op_is(ops.at[i], "cf.assert"))
+      PUSH(b, parts, string_attr(b, source_line(b, mlirOperationGetLocation(ops.at[i]))));
+  return array_attr(b, parts);
+}
+
+static const char *label_of(const Kernel *kernel) {
+  if (kernel->has_contraction)
+    return "contraction";
+  if (op_is(kernel->ops.at[0], "linalg.pack"))
+    return "pack";
+  if (kernel->row_rank >= 0)
+    return "rows";
+  return kernel->has_reduction ? "reduction" : "elementwise";
+}
+
+// Returns the name of `function` or, after erasing it, of its earlier twin.
+static const char *share_or_name(Outliner *o, const Kernel *kernel, MlirOperation function) {
+  MlirAttribute key = fingerprint(o->b, function);
+  const char *name = map_get(&o->kernels, key.ptr);
+  if (name) {
+    mlirOperationDestroy(function);
+    return name;
+  }
+  name = format(o->b, "%s_%d", label_of(kernel), o->kernel_count++);
+  set_attr(function, "sym_name", string_attr(o->b, name));
+  name = attr_string(mlirSymbolTableInsert(o->symbols, function));
+  map_put(o->b, &o->kernels, key.ptr, name);
+  return name;
+}
+
+static void outline(Outliner *o, const Kernel *kernel) {
+  Builder *b = o->b;
+  MlirOperation root = kernel->ops.at[0];
+  b->loc = mlirOperationGetLocation(root);
+  Values stored = {0};
+  for (int i = 0; i < result_count(root); i++)
+    if (is_used(result(root, i)))
+      PUSH(b, stored, result(root, i));
+  Values passed = {0};
+  Values copied = {0};
+  find_inputs(b, kernel, &passed, &copied);
+  int inputs = passed.count;
+  Ints *sizes = NEW(b, Ints, inputs + stored.count);
+  for (int i = 0; i < inputs + stored.count; i++)
+    sizes[i] = pass_sizes(o, i < inputs ? passed.at[i] : stored.at[i - inputs], &passed);
+
+  b->cursor = (Cursor){mlirOperationGetBlock(o->host), o->host};
+  Types results = types_of(b, stored);
+  MlirOperation function = build_function(b, "kernel", types_of(b, passed), results, false);
+  set_attr(function, HINT_KERNEL, int_attr(b, 64, kernel->row_rank));
+  for (int i = 0; i < inputs; i++)
+    describe_port(o, function, "arg_attrs", i, sizes[i], map_get(&o->storage, passed.at[i].ptr));
+  Storage *storage = NEW(b, Storage, stored.count);
+  for (int i = 0; i < stored.count; i++) {
+    storage[i] = storage_for(o, kernel, stored.at[i]);
+    describe_port(o, function, "res_attrs", i, sizes[inputs + i], &storage[i]);
+  }
+  copy_body(b, kernel, function, passed, copied, stored);
+  MlirAttribute callee = symbol_attr(b, share_or_name(o, kernel, function));
+
+  move_before(b, root);
+  MlirOperation call =
+      build_op(b, (OpSpec){"func.call", passed, results, ATTRS({"callee", callee})});
+  for (int i = 0; i < stored.count; i++) {
+    set_dynamic_sizes(b, &o->sizes, result(call, i), dynamic_sizes_of(b, &o->sizes, stored.at[i]));
+    map_put(b, &o->storage, result(call, i).ptr, &storage[i]);
+    mlirValueReplaceAllUsesOfWith(stored.at[i], result(call, i));
+  }
+}
+
+static void outline_block(Outliner *o, MlirBlock block) {
+  Ops ops = ops_in(o->b, block);
+  Kernels kernels = fuse_block(o->b, block, &o->constant_ops, &o->layouts);
+  for (int i = kernels.count - 1; i >= 0; i--)
+    outline(o, kernels.at[i]);
+  for (int i = 0; i < ops.count; i++)
+    for (int region = 0;
+         op_in_dialect(ops.at[i], "scf") && region < mlirOperationGetNumRegions(ops.at[i]);
+         region++)
+      if (region_block(ops.at[i], region).ptr)
+        outline_block(o, region_block(ops.at[i], region));
+}
+
+static void outline_module(Builder *b, void *data) {
+  Outliner *o = data;
+  Ops hosts = host_functions(b, o->host);
+  for (int i = 0; i < hosts.count; i++) {
+    o->host = hosts.at[i];
+    erase_unused_ops(b, o->host);
+    o->constant_ops = find_constant_ops(b, o->host);
+    o->layouts = choose_layouts(b, o->host);
+    o->sizes = o->storage = (Map){0};
+    outline_block(o, body_of(o->host));
+    erase_unused_ops(b, o->host);
+  }
+}
+
+static void run(Builder *b, MlirOperation module, const char *const *options) {
+  (void)options;
+  Outliner o = {b, mlirSymbolTableCreate(module), module};
+  bool succeeded = attempt(b, outline_module, &o);
+  mlirSymbolTableDestroy(o.symbols);
+  if (!succeeded)
+    give_up(b);
+}
+
+const PassInfo form_kernels_pass = {
+    "tallow-form-kernels", "Fuse linalg and tensor ops into kernels, and share the equal ones", run,
+    .needs_module = true};

@@ -1,0 +1,34 @@
+// The discardable attributes that the back end's passes leave for one another.
+#ifndef TALLOW_TRANSFORMS_HINTS_H
+#define TALLOW_TRANSFORMS_HINTS_H
+
+// On a linalg.generic that is to run as a register-tiled contraction: array<i64: rows, columns>.
+#define HINT_TILE "tallow.tile"
+// On a linalg.generic: the loop that should run along vector lanes, and so along memory.
+#define HINT_LANE_LOOP "tallow.lane_loop"
+
+// On a function that is a kernel: how many leading dimensions of its result select a row, or -1.
+#define HINT_KERNEL "tallow.kernel"
+// On an op in a kernel that is computed once for each row, ahead of its users. For each dimension
+// of its result: the row dimension that selects it, or -1 if the whole dimension is kept.
+#define HINT_STAGE "tallow.stage"
+
+// On a kernel's arguments and results:
+#define HINT_SIZES "tallow.sizes"         // the positions of the arguments with its dynamic sizes
+#define HINT_MINOR_DIM "tallow.minor_dim" // this dimension is stored innermost
+#define HINT_WIDE "tallow.wide"           // f16 or bf16 values are stored as f32, unrounded
+
+// On a function: the function that computes its trailing arguments from the weights.
+#define HINT_PREPARE "tallow.prepare"
+// On the first of those arguments.
+#define HINT_FIRST_CONSTANT "tallow.first_constant"
+// On a function's argument: its name for the user, or the name of the weight that it takes.
+#define HINT_NAME "tallow.name"
+
+// On a function: the bytes of its arena.
+#define HINT_ARENA_BYTES "tallow.arena_bytes"
+// On a call, with an entry or -1 for each result. A result with neither is allocated at run time.
+#define HINT_ARENA_OFFSETS "tallow.arena_offsets"
+#define HINT_RESULT_POSITIONS "tallow.result_positions" // it is written straight to this result
+
+#endif

@@ -1,0 +1,132 @@
+// tallow-hoist-constants: moves what depends only on weights into a function that runs at load.
+// The weights become that function's arguments, and its results become the caller's last arguments.
+#include "Shim/Resources.h"
+#include "Transforms/Dataflow.h"
+#include "Transforms/Hints.h"
+#include "Transforms/Passes.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+static bool is_weight(MlirOperation op) {
+  return op_is(op, "arith.constant") &&
+         mlirAttributeIsADenseResourceElements(get_attr(op, "value"));
+}
+
+static void move_weights_to_top(Builder *b, MlirOperation function) {
+  Ops ops = ops_under(b, function);
+  for (int i = 0; i < ops.count; i++)
+    if (is_weight(ops.at[i]) && mlirOperationGetParentOperation(ops.at[i]).ptr != function.ptr)
+      mlirOperationMoveBefore(ops.at[i], mlirBlockGetFirstOperation(body_of(function)));
+}
+
+// Scalars are as quick to compute as to load, and literals are in the code already.
+static bool is_worth_keeping(MlirValue value) {
+  MlirOperation op = definer(value);
+  if (op_is(op, "arith.constant"))
+    return is_weight(op);
+  return is_tensor(value) && has_static_shape(value) && !op_is(op, "tensor.empty");
+}
+
+static bool has_result_in(const Map *set, MlirOperation op) {
+  for (int i = 0; i < result_count(op); i++)
+    if (map_get(set, result(op, i).ptr))
+      return true;
+  return false;
+}
+
+// The constant tensors that the rest of the function reads.
+static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops) {
+  Values frontier = {0};
+  Map seen = {0};
+  Map recomputed = {0};
+  for (int i = ops.count - 1; i >= 0; i--) {
+    MlirOperation op = ops.at[i];
+    if (map_get(constant_ops, op.ptr) && result_count(op) && !has_result_in(&recomputed, op))
+      continue;
+    Values inputs = values_used_by(b, op);
+    for (int j = 0; j < inputs.count; j++) {
+      MlirValue input = inputs.at[j];
+      if (!is_constant(constant_ops, input) || map_get(&seen, input.ptr))
+        continue;
+      map_put(b, &seen, input.ptr, input.ptr);
+      if (is_worth_keeping(input))
+        PUSH(b, frontier, input);
+      else
+        map_put(b, &recomputed, input.ptr, input.ptr);
+    }
+  }
+  return frontier;
+}
+
+static void set_signature(Builder *b, MlirOperation function) {
+  MlirBlock body = body_of(function);
+  Types inputs = types_of(b, arguments_of(b, body));
+  Types results = types_of(b, operands_of(b, mlirBlockGetTerminator(body)));
+  MlirType type =
+      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
+  set_attr(function, "function_type", mlirTypeAttrGet(type));
+}
+
+static MlirOperation build_prepare(Builder *b, MlirOperation function, Ops ops,
+                                   const Map *constant_ops, Values frontier) {
+  move_before(b, function);
+  const char *name = format(b, "%s.prepare", attr_string(get_attr(function, "sym_name")));
+  MlirOperation prepare = build_function(b, name, (Types){0}, (Types){0}, false);
+  move_to_end(b, body_of(prepare));
+  Map mapping = {0};
+  Attributes names = {0};
+  for (int i = 0; i < ops.count; i++) {
+    MlirOperation op = ops.at[i];
+    if (is_weight(op)) {
+      MlirValue weight = mlirBlockAddArgument(body_of(prepare), type_of(result(op, 0)), b->loc);
+      map_put(b, &mapping, result(op, 0).ptr, weight.ptr);
+      MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(HINT_NAME)),
+                                 string_attr(b, resource_name(get_attr(op, "value")))};
+      PUSH(b, names, mlirDictionaryAttrGet(b->context, 1, &name));
+    } else if (map_get(constant_ops, op.ptr)) {
+      clone_mapped(b, op, &mapping);
+    }
+  }
+  Values results = {0};
+  for (int i = 0; i < frontier.count; i++)
+    PUSH(b, results, map_get_value(&mapping, frontier.at[i]));
+  build_effect(b, "func.return", results);
+  set_signature(b, prepare);
+  set_attr(prepare, "arg_attrs", array_attr(b, names));
+  erase_unused_ops(b, prepare);
+  return prepare;
+}
+
+static void hoist(Builder *b, MlirOperation function) {
+  erase_unused_ops(b, function);
+  move_weights_to_top(b, function);
+  Map constant_ops = find_constant_ops(b, function);
+  Ops ops = ops_in(b, body_of(function));
+  Values frontier = find_frontier(b, ops, &constant_ops);
+  if (!frontier.count)
+    return;
+  MlirOperation prepare = build_prepare(b, function, ops, &constant_ops, frontier);
+  for (int i = 0; i < frontier.count; i++) {
+    MlirValue constant = mlirBlockAddArgument(body_of(function), type_of(frontier.at[i]), b->loc);
+    mlirValueReplaceAllUsesOfWith(frontier.at[i], constant);
+  }
+  set_signature(b, function);
+  // This also lengthens the list of argument attributes.
+  int first = (int)mlirBlockGetNumArguments(body_of(function)) - frontier.count;
+  set_port_attr(b, function, "arg_attrs", first, (Attr){HINT_FIRST_CONSTANT, unit_attr(b)});
+  set_attr(function, HINT_PREPARE, symbol_attr(b, attr_string(get_attr(prepare, "sym_name"))));
+  erase_unused_ops(b, function);
+}
+
+static void run(Builder *b, MlirOperation module, const char *const *options) {
+  (void)options;
+  Ops functions = host_functions(b, module);
+  for (int i = 0; i < functions.count; i++)
+    if (is_public(functions.at[i]) && !get_attr(functions.at[i], HINT_PREPARE).ptr)
+      hoist(b, functions.at[i]);
+}
+
+const PassInfo hoist_constants_pass = {
+    "tallow-hoist-constants", "Move what depends only on weights into a function that runs at load",
+    run, .needs_module = true};

@@ -1,0 +1,12 @@
+// The target-independent passes, in the order in which pipelines run them.
+#ifndef TALLOW_TRANSFORMS_PASSES_H
+#define TALLOW_TRANSFORMS_PASSES_H
+
+#include "Support/Pass.h"
+
+extern const PassInfo normalize_tensors_pass;
+extern const PassInfo form_kernels_pass;
+extern const PassInfo hoist_constants_pass;
+extern const PassInfo plan_memory_pass;
+
+#endif
