@@ -32,11 +32,9 @@ include_directories(include)
 
 # The runtime.
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
-if(runtime_sources)
 add_library(TallowRuntime SHARED ${runtime_sources})
-# Generated code calls libm, and finds it through this library.
-target_link_libraries(TallowRuntime PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
-endif()
+# GNU OpenMP is what PyTorch's wheels carry, so a process with both has one pool of threads.
+target_link_libraries(TallowRuntime PRIVATE ${CMAKE_DL_LIBS} -l:libgomp.so.1)
 
 # The compiler. MLIR's imported C API targets would pull in every static archive, so their files
 # are linked directly, against the shared MLIR and LLVM.
@@ -45,8 +43,12 @@ list(FILTER compiler_sources EXCLUDE REGEX "/Plugin.cpp$")
 add_library(TallowObjects OBJECT ${compiler_sources})
 target_include_directories(TallowObjects PUBLIC lib)
 target_include_directories(TallowObjects SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${LLVM_TOOLS_BINARY_DIR}/ld.lld")
-foreach(part Affine Arith Complex ControlFlow Func Linalg LLVM Math SCF Tensor UB Vector
+# Generated code is linked by lld, against libm and, for f16 on CPUs without it, libgcc.
+find_library(TALLOW_LIBM libm.so.6 REQUIRED)
+find_library(TALLOW_LIBGCC libgcc_s.so.1 REQUIRED)
+target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${LLVM_TOOLS_BINARY_DIR}/ld.lld"
+                           TALLOW_LIBM="${TALLOW_LIBM}" TALLOW_LIBGCC="${TALLOW_LIBGCC}")
+foreach(part Affine Arith Bufferization Complex ControlFlow Func Linalg LLVM Math SCF Tensor UB Vector
              Target RegisterEverything Transforms IR)
   target_link_libraries(TallowObjects PUBLIC $<TARGET_FILE:MLIRCAPI${part}>)
 endforeach()

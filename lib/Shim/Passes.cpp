@@ -6,6 +6,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <mlir-c/Dialect/Affine.h>
 #include <mlir-c/Dialect/Arith.h>
+#include <mlir-c/Dialect/Bufferization.h>
 #include <mlir-c/Dialect/Complex.h>
 #include <mlir-c/Dialect/ControlFlow.h>
 #include <mlir-c/Dialect/Func.h>
@@ -27,10 +28,19 @@ using mlir::StringRef;
 
 // A pass cannot load a dialect while it runs, so each loads all that any of them creates.
 constexpr std::array created_dialects = {
-    mlirGetDialectHandle__affine__, mlirGetDialectHandle__arith__, mlirGetDialectHandle__complex__,
-    mlirGetDialectHandle__cf__,     mlirGetDialectHandle__func__,  mlirGetDialectHandle__llvm__,
-    mlirGetDialectHandle__linalg__, mlirGetDialectHandle__math__,  mlirGetDialectHandle__scf__,
-    mlirGetDialectHandle__tensor__, mlirGetDialectHandle__ub__,    mlirGetDialectHandle__vector__,
+    mlirGetDialectHandle__affine__,
+    mlirGetDialectHandle__arith__,
+    mlirGetDialectHandle__bufferization__,
+    mlirGetDialectHandle__complex__,
+    mlirGetDialectHandle__cf__,
+    mlirGetDialectHandle__func__,
+    mlirGetDialectHandle__llvm__,
+    mlirGetDialectHandle__linalg__,
+    mlirGetDialectHandle__math__,
+    mlirGetDialectHandle__scf__,
+    mlirGetDialectHandle__tensor__,
+    mlirGetDialectHandle__ub__,
+    mlirGetDialectHandle__vector__,
 };
 
 class TablePass final : public mlir::Pass {

@@ -1,5 +1,46 @@
 // The CPU back end's passes, and the pipeline that ends in the LLVM dialect.
-#include "Support/Pass.h"
+#include "Target/LLVMCPU/Passes.h"
 
-const PassInfo *const cpu_passes[] = {NULL};
-const PipelineInfo *const cpu_pipelines[] = {NULL};
+const PassInfo *const cpu_passes[] = {&pack_operands_pass, &codegen_pass, &expand_math_pass,
+                                      &lower_asserts_pass, NULL};
+
+static const char *const kernel_steps[] = {
+    "inline{default-pipeline=cse}",
+    "symbol-dce",
+    "convert-elementwise-to-linalg",
+    "linalg-generalize-named-ops",
+    "lower-affine",
+    "tallow-normalize-tensors",
+    "cse",
+    "tallow-cpu-pack-operands{}",
+    "cse",
+    "tallow-form-kernels",
+    "tallow-hoist-constants",
+    "tallow-plan-memory",
+    NULL,
+};
+
+static const PipelineInfo kernel_pipeline = {
+    "tallow-cpu-kernels-pipeline", "From linalg on tensors to fused kernels and a memory plan",
+    kernel_steps};
+
+static const char *const cpu_steps[] = {
+    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    "tallow-cpu-kernels-pipeline{}",
+    "tallow-cpu-codegen",
+    "convert-complex-to-standard",
+    "cse",
+    "tallow-cpu-expand-math",
+    "convert-math-to-funcs",
+    "convert-scf-to-cf",
+    "tallow-cpu-lower-asserts",
+    "convert-to-llvm",
+    "reconcile-unrealized-casts",
+    NULL,
+};
+
+static const PipelineInfo cpu_pipeline = {
+    "tallow-cpu-pipeline", "From the torch dialect, or linalg on tensors, to the LLVM dialect",
+    cpu_steps};
+
+const PipelineInfo *const cpu_pipelines[] = {&kernel_pipeline, &cpu_pipeline, NULL};

@@ -1,0 +1,126 @@
+// Loads and stores elements: picks the kind of access, and converts to and from the stored type.
+#include "Target/Codegen/Emitter.h"
+#include "Target/Codegen/Half.h"
+
+#include <mlir-c/BuiltinTypes.h>
+
+int element_bytes(Builder *b, MlirType element, bool is_wide) {
+  int bits = is_wide ? 32 : bit_width(element);
+  if (bits != 1 && (bits < 8 || bits & (bits - 1) || bits > (is_complex(element) ? 128 : 64)))
+    fail(b, "cannot compile a tensor of %s", type_text(b, element));
+  return (bits + 7) / 8;
+}
+
+Ints storage_order(Builder *b, int rank, int minor_dim) {
+  Ints order = {0};
+  for (int dim = 0; dim < rank; dim++)
+    if (dim != minor_dim)
+      PUSH(b, order, dim);
+  if (order.count < rank)
+    PUSH(b, order, minor_dim);
+  return order;
+}
+
+Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int minor_dim) {
+  Buffer *buffer = NEW(e->b, Buffer, 1);
+  *buffer = (Buffer){data, element_of(tensor), .sizes = sizes};
+  buffer->strides = (Indices){NEW(e->b, const Index *, sizes.count), sizes.count, 0};
+  element_bytes(e->b, held_type(e, buffer->element), false);
+  Ints order = storage_order(e->b, sizes.count, minor_dim);
+  const Index *stride = ix_constant(e->a, 1);
+  for (int i = order.count - 1; i >= 0; i--) {
+    const Index *size = sizes.at[order.at[i]];
+    buffer->strides.at[order.at[i]] = ix_static(size) == 1 ? ix_constant(e->a, 0) : stride;
+    stride = ix_mul(e->a, stride, size);
+  }
+  return buffer;
+}
+
+Indices complete_sizes(Emitter *e, MlirValue tensor, Indices dynamic) {
+  Ints shape = shape_of(e->b, tensor);
+  Indices sizes = {0};
+  for (int dim = 0, next = 0; dim < shape.count; dim++) {
+    if (shape.at[dim] == DYNAMIC && next == dynamic.count)
+      fail(e->b, "nothing gives the sizes of %s", type_text(e->b, type_of(tensor)));
+    PUSH(e->b, sizes,
+         shape.at[dim] == DYNAMIC ? dynamic.at[next++] : ix_constant(e->a, shape.at[dim]));
+  }
+  return sizes;
+}
+
+Buffer *buffer_of(Emitter *e, MlirValue tensor) {
+  Buffer *buffer = map_get(&e->buffers, tensor.ptr);
+  if (!buffer)
+    fail(e->b, "this op needs a tensor that is in memory");
+  return buffer;
+}
+
+const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at) {
+  const Index *offset = ix_constant(e->a, 0);
+  for (int dim = 0; dim < at.count; dim++)
+    offset = ix_add(e->a, offset, ix_mul(e->a, at.at[dim], buffer->strides.at[dim]));
+  return offset;
+}
+
+static bool holds_half_bits(const Buffer *buffer) {
+  return is_half(buffer->element) && !buffer->is_wide;
+}
+
+static MlirType stored_type(Emitter *e, const Buffer *buffer) {
+  if (holds_half_bits(buffer))
+    return int_type(e->b, 16);
+  return bit_width(buffer->element) == 1 ? int_type(e->b, 8) : held_type(e, buffer->element);
+}
+
+// One offset if the lanes are neighbours or all the same, and a vector of offsets otherwise.
+static MlirValue access_offset(Emitter *e, const Index *offset) {
+  const Index *first = ix_first_lane(e->a, offset);
+  return ix_value(e->a, first ? first : offset);
+}
+
+static MlirValue part_offset(Emitter *e, const Index *offset, int part) {
+  return ix_value(e->a, ix_offset(e->a, ix_scale(e->a, offset, 2), part));
+}
+
+Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
+  Builder *b = e->b;
+  const Index *offset = offset_in(e, buffer, at);
+  MlirType type = stored_type(e, buffer);
+  if (is_complex(type)) {
+    MlirValue parts[2];
+    for (int i = 0; i < 2; i++)
+      parts[i] = e->memory->load(b, mlirComplexTypeGetElementType(type), buffer->data,
+                                 part_offset(e, offset, i), (MlirValue){0});
+    return (Val){build_value(b, "complex.create", type, VALUES(parts[0], parts[1]))};
+  }
+  bool varies = ix_varies(offset);
+  MlirValue value = e->memory->load(b, with_lanes(type, varies ? e->lanes : 1), buffer->data,
+                                    access_offset(e, offset), varies ? e->mask : (MlirValue){0});
+  if (holds_half_bits(buffer))
+    value = half_from_bits(b, value, buffer->element);
+  else if (bit_width(buffer->element) == 1)
+    value = s_compare(b, NE, value, s_int(b, type_of(value), 0));
+  return (Val){value, .is_unrounded = buffer->is_wide};
+}
+
+void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val) {
+  Builder *b = e->b;
+  const Index *offset = offset_in(e, buffer, at);
+  MlirValue value = buffer->is_wide ? val.value : exact_value(e, val, buffer->element);
+  if (is_complex(buffer->element)) {
+    MlirType part_type = mlirComplexTypeGetElementType(buffer->element);
+    for (int i = 0; i < 2; i++) {
+      MlirValue part = build_value(b, i ? "complex.im" : "complex.re", part_type, VALUES(value));
+      e->memory->store(b, part, buffer->data, part_offset(e, offset, i), (MlirValue){0});
+    }
+    return;
+  }
+  if (holds_half_bits(buffer))
+    value = half_to_bits(b, value, buffer->element);
+  else if (bit_width(buffer->element) == 1)
+    value = s_cast(b, "arith.extui", value, int_type(b, 8));
+  MlirValue where = access_offset(e, offset);
+  if (!ix_varies(offset) && e->lanes > 1) // a dimension of size one, so the first lane is all
+    where = broadcast_to(b, where, e->lanes);
+  e->memory->store(b, broadcast_to(b, value, e->lanes), buffer->data, where, e->mask);
+}

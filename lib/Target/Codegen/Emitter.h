@@ -1,0 +1,119 @@
+// Turns ops on tensors into loops on vectors, one element at a time.
+//
+// `element_at` gives the code for one element of a tensor. If the tensor is in memory, that is a
+// load. If not, it is the defining op's formula over the elements of that op's operands. So any
+// group of ops is fused simply by asking for the elements of the last.
+#ifndef TALLOW_TARGET_CODEGEN_EMITTER_H
+#define TALLOW_TARGET_CODEGEN_EMITTER_H
+
+#include "Support/Control.h"
+#include "Support/Map.h"
+#include "Support/Scalar.h"
+#include "Target/Codegen/Index.h"
+#include "Target/Codegen/Vectors.h"
+#include "Transforms/Structured.h"
+
+// A scalar of the source program, across the current lanes. Index is held as i64, and f16 and bf16
+// as f32. An integer may exist only as a polynomial until `held_value` builds it.
+typedef struct {
+  MlirValue value;
+  const Index *index;
+  bool is_unrounded; // an f16 or bf16 that still has the precision of f32
+} Val;
+typedef LIST(Val) Vals;
+
+typedef struct {
+  MlirValue data;
+  MlirType element; // of the tensor
+  bool is_wide;     // see HINT_WIDE
+  Indices sizes, strides;
+} Buffer;
+
+// What the source's scalars stand for, in one region and those around it.
+typedef struct Scope {
+  Map values;
+  Indices loops; // of a linalg.generic
+  struct Scope *parent;
+} Scope;
+
+typedef struct Emitter Emitter;
+
+// The target's memory. Offsets count elements of `type`, which has lanes if the access does.
+// An offset with lanes is a gather or a scatter. A null mask means all lanes.
+typedef struct {
+  MlirType (*data_type)(Builder *b);
+  MlirValue (*load)(Builder *b, MlirType type, MlirValue data, MlirValue offset, MlirValue mask);
+  void (*store)(Builder *b, MlirValue value, MlirValue data, MlirValue offset, MlirValue mask);
+} MemoryHooks;
+
+struct Emitter {
+  Builder *b;
+  Algebra *a;
+  const MemoryHooks *memory;
+  int vector_lanes; // how many f32 fit a register; 1 to emit no vectors
+  // Takes the ops that only a host function has, and says whether it did.
+  bool (*emit_host_op)(Emitter *e, MlirOperation op);
+
+  Map buffers;     // by tensor
+  Map known_sizes; // for `sizes_of`
+  Scope *scope;
+  struct Element *elements; // those that are computed already and may be used at the cursor
+  int lanes;                // of the loop that the cursor is in
+  MlirValue mask;           // its active lanes, or null for all
+};
+
+Emitter new_emitter(Builder *b, const MemoryHooks *memory, int vector_lanes);
+
+//===- Values (Value.c) -----------------------------------------------------------------------===//
+
+MlirType held_type(Emitter *e, MlirType type);
+Val integer_val(const Index *index);
+MlirValue held_value(Emitter *e, Val val);
+MlirValue exact_value(Emitter *e, Val val, MlirType type); // rounded to `type` if it was not yet
+const Index *as_index(Emitter *e, Val val);
+
+void bind_val(Emitter *e, MlirValue source, Val val);
+Val look_up(Emitter *e, const Scope *scope, MlirValue source);
+const Index *index_of(Emitter *e, MlirValue source);
+Indices indices_of(Emitter *e, Values sources);
+
+//===- Memory (Buffer.c) ----------------------------------------------------------------------===//
+
+int element_bytes(Builder *b, MlirType element, bool is_wide);
+// Row-major, except that `minor_dim` is innermost unless it is -1.
+Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int minor_dim);
+Ints storage_order(Builder *b, int rank, int minor_dim); // outermost first
+// All sizes of a tensor, from those that its type leaves open.
+Indices complete_sizes(Emitter *e, MlirValue tensor, Indices dynamic);
+Buffer *buffer_of(Emitter *e, MlirValue tensor); // which must be in memory
+const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
+Val load_element(Emitter *e, const Buffer *buffer, Indices at);
+void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val);
+
+//===- Scalar ops (Body.c) --------------------------------------------------------------------===//
+
+void emit_op(Emitter *e, MlirOperation op);
+// Emits a block but for its terminator, and returns the scope that holds its values.
+Scope *emit_block(Emitter *e, MlirBlock block, Vals arguments, Indices loops);
+Vals yielded_by(Emitter *e, const Scope *scope, MlirBlock block);
+void emit_control_flow(Emitter *e, MlirOperation op); // ControlFlow.c
+
+//===- Tensor ops (Element.c) -----------------------------------------------------------------===//
+
+Indices extents_of(Emitter *e, MlirValue tensor);
+const Index *loop_extent(Emitter *e, const Generic *g, int loop);
+Val element_at(Emitter *e, MlirValue tensor, Indices at);
+// Makes `element_at` give `val` for the tensor: at that place, or at any if `at` is null.
+void remember_element(Emitter *e, MlirValue tensor, const Indices *at, Val val);
+Indices operand_index(Emitter *e, const Generic *g, int position, Indices loops);
+// The loop indices that touch an element of an operand. Loops that it does not use get zero.
+Indices loops_touching(Emitter *e, const Generic *g, int position, Indices at);
+// Evaluates a generic's body, given the values that its results have so far.
+Scope *emit_iteration(Emitter *e, const Generic *g, Indices loops, Vals totals);
+// Carries an index across tensor.expand_shape or collapse_shape, in either direction.
+Indices reshape_index(Emitter *e, MlirOperation op, Indices at, bool to_result);
+// The place in a linalg.pack's result, or an unpack's source, of a plain tensor's element.
+Indices packed_index(Emitter *e, MlirOperation op, Indices at);
+Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial); // Reduction.c
+
+#endif

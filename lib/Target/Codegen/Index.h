@@ -1,0 +1,55 @@
+// Index arithmetic as polynomials, so that a chain of reshapes cancels, and so that it is plain
+// whether the lanes of a vector touch one element, neighbouring elements or scattered ones.
+//
+// A remainder is written as x - d * (x / d). Splitting an index and joining it again then gives the
+// original back by itself, even when d is known only at run time.
+#ifndef TALLOW_TARGET_CODEGEN_INDEX_H
+#define TALLOW_TARGET_CODEGEN_INDEX_H
+
+#include "Support/Inspect.h"
+
+// Equal polynomials are the same pointer.
+typedef struct Index Index;
+typedef LIST(const Index *) Indices;
+#define INDICES(...) LITERAL(Indices, const Index *, __VA_ARGS__)
+
+typedef struct Algebra Algebra;
+Algebra *new_algebra(Builder *b);
+
+const Index *ix_constant(Algebra *a, int64_t value);
+// Each call makes a new variable. `value` is an i64 or a vector of them.
+const Index *ix_unknown(Algebra *a, MlirValue value);
+const Index *ix_natural(Algebra *a, MlirValue value); // one that is not negative
+const Index *ix_lane(Algebra *a, int lanes);          // 0, 1, 2 ... across a vector
+// Records that 0 <= x < bound wherever x matters. `x` must hold a variable that only it bounds.
+const Index *ix_below(Algebra *a, const Index *x, const Index *bound);
+
+const Index *ix_add(Algebra *a, const Index *x, const Index *y);
+const Index *ix_sub(Algebra *a, const Index *x, const Index *y);
+const Index *ix_mul(Algebra *a, const Index *x, const Index *y);
+const Index *ix_offset(Algebra *a, const Index *x, int64_t offset);
+const Index *ix_scale(Algebra *a, const Index *x, int64_t factor);
+const Index *ix_product(Algebra *a, Indices factors);
+// Wherever the result matters, x must not be negative and the divisor must be positive.
+const Index *ix_div(Algebra *a, const Index *x, const Index *divisor);
+const Index *ix_mod(Algebra *a, const Index *x, const Index *divisor);
+const Index *ix_ceil_div(Algebra *a, const Index *x, int64_t divisor);
+
+// Between a position in row-major order and its coordinates.
+const Index *ix_join(Algebra *a, Indices coordinates, Indices sizes);
+Indices ix_split(Algebra *a, const Index *position, Indices sizes);
+
+int64_t ix_static(const Index *x); // its value, or DYNAMIC
+bool ix_is_natural(const Index *x);
+bool ix_varies(const Index *x); // across the lanes
+// If the lanes hold neighbouring values, the value of the first. Else null.
+const Index *ix_first_lane(Algebra *a, const Index *x);
+
+// Builds the value: an i64, or a vector of them if it varies.
+MlirValue ix_value(Algebra *a, const Index *x);
+// Builds x < y: a constant if the bounds decide it, and a scalar if all lanes agree.
+MlirValue ix_less(Algebra *a, const Index *x, const Index *y);
+// Gives a variable another value, in order to build the same polynomials in another function.
+void ix_rebind(Algebra *a, const Index *variable, MlirValue value);
+
+#endif

@@ -1,0 +1,142 @@
+// Builds the arithmetic for a polynomial, and compares polynomials lane by lane.
+#include "Support/Scalar.h"
+#include "Target/Codegen/Polynomial.h"
+#include "Target/Codegen/Vectors.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+
+const Index *ix_lane(Algebra *a, int lanes) {
+  int64_t *numbers = NEW(a->b, int64_t, lanes);
+  for (int i = 0; i < lanes; i++)
+    numbers[i] = i;
+  MlirType type = vector_type(lanes, int_type(a->b, 64));
+  MlirValue value =
+      build_value_with(a->b, "arith.constant", type, (Values){0},
+                       ATTRS({"value", mlirDenseElementsAttrInt64Get(type, lanes, numbers)}));
+  return from_atom(
+      a,
+      (Atom){.kind = LANE, .varies = true, .is_natural = true, .max = lanes - 1, .value = value});
+}
+
+static bool term_varies(const Term *term) {
+  for (int i = 0; i < MAX_FACTORS && term->factors[i]; i++)
+    if (term->factors[i]->varies)
+      return true;
+  return false;
+}
+
+bool ix_varies(const Index *x) {
+  for (int i = 0; i < x->terms.count; i++)
+    if (term_varies(&x->terms.at[i]))
+      return true;
+  return false;
+}
+
+static const Atom *lane_term(const Term *term) {
+  const Atom *atom = term->factors[0];
+  return atom && atom->kind == LANE && !term->factors[1] ? atom : NULL;
+}
+
+const Index *ix_first_lane(Algebra *a, const Index *x) {
+  Terms uniform = {0};
+  for (int i = 0; i < x->terms.count; i++) {
+    const Term *term = &x->terms.at[i];
+    if (!term_varies(term))
+      PUSH(a->b, uniform, *term);
+    else if (!lane_term(term) || term->coefficient != 1)
+      return NULL;
+  }
+  return uniform.count < x->terms.count ? from_terms(a, uniform) : NULL;
+}
+
+static bool needs_block(const Index *x, MlirBlock block) {
+  for (int i = 0; i < x->terms.count; i++)
+    for (int j = 0; j < MAX_FACTORS && x->terms.at[i].factors[j]; j++) {
+      const Atom *atom = x->terms.at[i].factors[j];
+      if (atom->kind == QUOTIENT
+              ? needs_block(atom->numerator, block) || needs_block(atom->denominator, block)
+              : block_of(atom->value).ptr == block.ptr)
+        return true;
+    }
+  return false;
+}
+
+// A quotient is built once, outside every loop that it does not depend on. That may be outside a
+// loop that never runs because the divisor is zero, which must not trap.
+static MlirValue quotient_value(Algebra *a, Atom *atom) {
+  if (atom->value.ptr && atom->binding == a->bindings)
+    return atom->value;
+  Builder *b = a->b;
+  Cursor saved = b->cursor;
+  for (MlirOperation parent = mlirBlockGetParentOperation(b->cursor.block);
+       op_in_dialect(parent, "scf") && !needs_block(atom->numerator, b->cursor.block) &&
+       !needs_block(atom->denominator, b->cursor.block);
+       parent = mlirBlockGetParentOperation(b->cursor.block))
+    b->cursor = (Cursor){mlirOperationGetBlock(parent), parent};
+  MlirValue x = ix_value(a, atom->numerator);
+  MlirValue divisor = ix_value(a, atom->denominator);
+  divisor = s_max(b, divisor, s_int(b, type_of(divisor), 1));
+  match_lanes(b, &x, &divisor);
+  atom->value = s_binary(b, "arith.divui", x, divisor);
+  atom->binding = a->bindings;
+  b->cursor = saved;
+  return atom->value;
+}
+
+static MlirValue term_value(Algebra *a, const Term *term) {
+  MlirValue product = s_int(a->b, int_type(a->b, 64), term->coefficient);
+  for (int i = MAX_FACTORS - 1; i >= 0; i--) {
+    Atom *atom = term->factors[i];
+    if (!atom)
+      continue;
+    MlirValue factor = atom->kind == QUOTIENT ? quotient_value(a, atom) : atom->value;
+    match_lanes(a->b, &product, &factor);
+    product = s_mul(a->b, product, factor);
+  }
+  return product;
+}
+
+// The terms of outer loops are summed first, so that their sum is invariant, and the constant is
+// added last, where it can become the displacement of an address.
+MlirValue ix_value(Algebra *a, const Index *x) {
+  MlirValue sum = s_int(a->b, int_type(a->b, 64), 0);
+  for (int round = 0; round < 3; round++)
+    for (int i = 0; i < x->terms.count; i++) {
+      const Term *term = &x->terms.at[i];
+      if (round != (term_varies(term) ? 2 : !term->factors[0]))
+        continue;
+      MlirValue value = term_value(a, term);
+      match_lanes(a->b, &sum, &value);
+      sum = s_add(a->b, sum, value);
+    }
+  return sum;
+}
+
+MlirValue ix_less(Algebra *a, const Index *x, const Index *y) {
+  int64_t x_min = 0;
+  int64_t x_max = 0;
+  int64_t y_min = 0;
+  int64_t y_max = 0;
+  bounds_of(x, &x_min, &x_max);
+  bounds_of(y, &y_min, &y_max);
+  if (x->bound == y || x_max < y_min)
+    return s_bool(a->b, true);
+  if (x == y || (x_min >= y_max && y_max != UNBOUNDED))
+    return s_bool(a->b, false);
+  const Index *difference = ix_sub(a, x, y);
+  for (int i = 0; i < difference->terms.count; i++) {
+    const Atom *lane = lane_term(&difference->terms.at[i]);
+    const Index *whole = lane ? whole_steps(a, difference, lane->max + 1) : NULL;
+    if (whole && !ix_varies(whole))
+      return ix_less(a, whole, ix_constant(a, 0));
+  }
+  MlirValue left = ix_value(a, x);
+  MlirValue right = ix_value(a, y);
+  match_lanes(a->b, &left, &right);
+  return s_compare(a->b, LT, left, right);
+}
+
+void ix_rebind(Algebra *a, const Index *variable, MlirValue value) {
+  variable->terms.at[0].factors[0]->value = value;
+  a->bindings++;
+}

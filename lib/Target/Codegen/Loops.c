@@ -1,0 +1,88 @@
+// Builds loops whose counters the index algebra knows the bounds of.
+#include "Target/Codegen/Loops.h"
+
+Span whole_span(Emitter *e, const Index *extent) {
+  return (Span){ix_constant(e->a, 0), extent, extent};
+}
+
+Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size) {
+  const Index *begin = ix_scale(e->a, block, block_size);
+  const Index *end = ix_offset(e->a, begin, block_size);
+  if (ix_static(extent) == DYNAMIC || ix_static(extent) % block_size) {
+    MlirValue limit = ix_value(e->a, extent);
+    end = ix_natural(e->a, s_min(e->b, ix_value(e->a, end), limit));
+  }
+  return (Span){begin, end, extent};
+}
+
+Loop open_loop(Emitter *e, Span span, Values carried) {
+  Loop loop = {.counter = span.begin, .elements = e->elements};
+  APPEND(e->b, loop.carried, carried);
+  if (ix_static(ix_sub(e->a, span.end, span.begin)) == 1)
+    return loop;
+  MlirValue begin = ix_value(e->a, span.begin);
+  MlirValue end = ix_value(e->a, span.end);
+  loop.control = begin_for(e->b, begin, end, s_int(e->b, type_of(end), 1), carried);
+  loop.counter = ix_below(e->a, ix_natural(e->a, loop.control.counter), span.extent);
+  loop.carried = loop.control.carried;
+  return loop;
+}
+
+Values close_loop(Emitter *e, Loop *loop, Values yielded) {
+  e->elements = loop->elements;
+  if (loop->control.op.ptr)
+    return end_control(e->b, &loop->control, yielded);
+  Values results = {0};
+  APPEND(e->b, results, yielded);
+  return results;
+}
+
+static const Index *lane_positions(Emitter *e, const Index *vector, int lanes) {
+  return lanes > 1 ? ix_add(e->a, ix_scale(e->a, vector, lanes), ix_lane(e->a, lanes)) : vector;
+}
+
+Values emit_whole_vectors(Emitter *e, Span *span, int lanes, Values carried, LaneBody *body,
+                          void *data) {
+  const Index *step = ix_constant(e->a, lanes);
+  Span vectors = {ix_div(e->a, span->begin, step), ix_div(e->a, span->end, step),
+                  ix_div(e->a, span->extent, step)};
+  if (vectors.begin == vectors.end)
+    return carried;
+  bool leaves_nothing = ix_static(ix_mod(e->a, span->extent, step)) == 0;
+  span->begin = leaves_nothing ? span->end : ix_scale(e->a, vectors.end, lanes);
+
+  Loop loop = open_loop(e, vectors, carried);
+  const Index *position = lane_positions(e, loop.counter, lanes);
+  int outer_lanes = e->lanes;
+  if (lanes > 1) {
+    ix_below(e->a, position, span->extent);
+    e->lanes = lanes;
+  }
+  Values yielded = body(e, position, loop.carried, data);
+  e->lanes = outer_lanes;
+  return close_loop(e, &loop, yielded);
+}
+
+Values emit_vectors(Emitter *e, Span span, int lanes, Values carried, LaneBody *body, void *data) {
+  Builder *b = e->b;
+  if (span.begin != span.end)
+    carried = emit_whole_vectors(e, &span, lanes, carried, body, data);
+  if (span.begin == span.end)
+    return carried;
+
+  Control tail = begin_if(b, ix_less(e->a, span.begin, span.end), types_of(b, carried));
+  struct Element *elements = e->elements;
+  const Index *position = ix_add(e->a, span.begin, ix_lane(e->a, lanes));
+  MlirValue positions = ix_value(e->a, position);
+  e->mask = s_compare(b, LT, positions, broadcast_to(b, ix_value(e->a, span.end), lanes));
+  e->lanes = lanes;
+  Values computed = body(e, ix_below(e->a, position, span.extent), carried, data);
+  Values yielded = {0};
+  for (int i = 0; i < computed.count; i++)
+    PUSH(b, yielded, s_select(b, e->mask, computed.at[i], carried.at[i]));
+  e->mask = (MlirValue){0};
+  e->lanes = 1;
+  e->elements = elements;
+  begin_else(b, &tail, yielded);
+  return end_control(b, &tail, carried);
+}

@@ -1,0 +1,50 @@
+// Counted loops, vector loops, and a cost model for choosing among ways to write them.
+#ifndef TALLOW_TARGET_CODEGEN_LOOPS_H
+#define TALLOW_TARGET_CODEGEN_LOOPS_H
+
+#include "Target/Codegen/Emitter.h"
+
+// The positions from `begin` up to `end`, of a dimension that has `extent` of them.
+typedef struct {
+  const Index *begin, *end, *extent;
+} Span;
+
+Span whole_span(Emitter *e, const Index *extent);
+// The part of a dimension that the block with this number covers.
+Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size);
+
+typedef struct {
+  Control control; // with a null op if the loop runs just once
+  const Index *counter;
+  Values carried;
+  struct Element *elements;
+} Loop;
+
+Loop open_loop(Emitter *e, Span span, Values carried);
+Values close_loop(Emitter *e, Loop *loop, Values yielded);
+
+// The body of a vector loop. Carried values have as many lanes as the loop.
+typedef Values LaneBody(Emitter *e, const Index *position, Values carried, void *data);
+
+// Covers as much of `*span` as whole vectors can, and leaves the rest in it. The span has to begin
+// at a multiple of `lanes`.
+Values emit_whole_vectors(Emitter *e, Span *span, int lanes, Values carried, LaneBody *body,
+                          void *data);
+// Covers all of it, ending with a masked vector if need be.
+Values emit_vectors(Emitter *e, Span span, int lanes, Values carried, LaneBody *body, void *data);
+
+// One way to write a nest: its last `merged` dimensions become one loop of `lanes` lanes.
+typedef struct {
+  int merged, lanes;
+} Schedule;
+typedef LIST(Schedule) Schedules;
+
+// Emits each candidate aside, and returns the one whose code looks quickest.
+Schedule choose_schedule(Emitter *e, Schedules candidates,
+                         void (*emit)(Emitter *e, Schedule schedule, void *data), void *data);
+// The candidates for a nest of this depth, at each of these lane counts.
+Schedules list_schedules(Emitter *e, int depth, Ints lane_counts);
+// A rough count of the cycles that one run of a block takes.
+double estimate_cycles(Emitter *e, MlirBlock block);
+
+#endif

@@ -1,0 +1,202 @@
+// The loops of one element of a reduction. If the lanes are not in use for neighbouring results,
+// and the order of the terms does not matter, the lanes share the terms.
+#include "Target/Codegen/Loops.h"
+
+#include <math.h>
+
+enum {
+  // Independent totals, which hide the latency of combining.
+  ACCUMULATORS = 4,
+  // An f32 total takes no more terms than this. Longer sums add such totals up in f64.
+  TERMS_PER_TOTAL = 256,
+};
+
+typedef struct {
+  const char *op, *vector_kind;
+  enum { ZERO, ONE, ALL_ONES, LOWEST, HIGHEST } identity;
+} Combiner;
+
+static const Combiner combiners[] = {
+    {"arith.addf", "add", ZERO},
+    {"arith.addi", "add", ZERO},
+    {"arith.mulf", "mul", ONE},
+    {"arith.muli", "mul", ONE},
+    {"arith.maximumf", "maximumf", LOWEST},
+    {"arith.minimumf", "minimumf", HIGHEST},
+    {"arith.maxsi", "maxsi", LOWEST},
+    {"arith.minsi", "minsi", HIGHEST},
+    {"arith.maxui", "maxui", ZERO},
+    {"arith.minui", "minui", ALL_ONES},
+    {"arith.andi", "and", ALL_ONES},
+    {"arith.ori", "or", ZERO},
+    {"arith.xori", "xor", ZERO},
+};
+
+typedef struct {
+  const Generic *g;
+  Indices loops;   // of the generic; those of the reduction are filled in as the nest opens
+  Ints reduced;    // the reduction's loops that have more than one iteration
+  Indices extents; // of those
+  const Combiner *combiner; // null if the order matters
+  MlirOperation combining;
+  Values initial;
+  int first_merged;
+  Values results;
+} Reduction;
+
+static void find_combiner(Builder *b, Reduction *r) {
+  if (result_count(r->g->op) != 1)
+    return;
+  MlirValue total = mlirBlockGetArgument(r->g->body, r->g->inputs);
+  MlirOperation op = definer(operand(mlirBlockGetTerminator(r->g->body), 0));
+  Ops users = users_of(b, total);
+  if (users.count != 1 || users.at[0].ptr != op.ptr || users_of(b, result(op, 0)).count != 1)
+    return;
+  bool rounds_each_step =
+      is_half(type_of(total)) && (op_is(op, "arith.addf") || op_is(op, "arith.mulf"));
+  for (int i = 0; i < COUNT(combiners) && !rounds_each_step; i++)
+    if (op_is(op, combiners[i].op)) {
+      r->combiner = &combiners[i];
+      r->combining = op;
+    }
+}
+
+static MlirValue identity_of(Builder *b, const Combiner *combiner, MlirType type) {
+  if (is_float(type)) {
+    const double reals[] = {[ZERO] = -0.0, [ONE] = 1, [LOWEST] = -INFINITY, [HIGHEST] = INFINITY};
+    return s_float(b, type, reals[combiner->identity]);
+  }
+  int64_t highest = (int64_t)((UINT64_C(1) << (bit_width(type) - 1)) - 1);
+  const int64_t integers[] = {
+      [ONE] = 1, [ALL_ONES] = -1, [LOWEST] = -highest - 1, [HIGHEST] = highest};
+  return s_int(b, type, integers[combiner->identity]);
+}
+
+// total + x * y, rounded once.
+static MlirValue fused_sum(Emitter *e, const Reduction *r, const Scope *scope, MlirValue total) {
+  for (int i = 0; op_is(r->combining, "arith.addf") && i < 2; i++) {
+    MlirOperation product = definer(operand(r->combining, i));
+    if (!op_is(product, "arith.mulf") || mlirOperationGetBlock(product).ptr != r->g->body.ptr)
+      continue;
+    MlirValue x = broadcast_to(e->b, look_up(e, scope, operand(product, 0)).value, e->lanes);
+    MlirValue y = broadcast_to(e->b, look_up(e, scope, operand(product, 1)).value, e->lanes);
+    return s_fma(e->b, x, y, total);
+  }
+  return (MlirValue){0};
+}
+
+static Values take_term(Emitter *e, const Index *position, Values carried, void *data) {
+  Reduction *r = data;
+  Indices merged = {r->extents.at + r->first_merged, r->extents.count - r->first_merged, 0};
+  Indices coordinates = ix_split(e->a, position, merged);
+  for (int i = 0; i < coordinates.count; i++)
+    r->loops.at[r->reduced.at[r->first_merged + i]] = coordinates.at[i];
+  Vals totals = {0};
+  for (int i = 0; i < carried.count; i++)
+    PUSH(e->b, totals, (Val){carried.at[i]});
+  const Scope *scope = emit_iteration(e, r->g, r->loops, totals);
+  totals = yielded_by(e, scope, r->g->body);
+  MlirValue fused = fused_sum(e, r, scope, carried.at[0]);
+  Values next = {0};
+  for (int i = 0; i < totals.count; i++) {
+    MlirValue total =
+        fused.ptr ? fused : exact_value(e, totals.at[i], element_of(result(r->g->op, i)));
+    PUSH(e->b, next, broadcast_to(e->b, total, e->lanes));
+  }
+  return next;
+}
+
+static Values take_span(Emitter *e, Reduction *r, Span span, int lanes, Values totals) {
+  if (lanes == 1)
+    return emit_vectors(e, span, 1, totals, take_term, r);
+  Builder *b = e->b;
+  MlirValue total = totals.at[0];
+  for (int width = lanes * ACCUMULATORS; width >= lanes && span.begin != span.end;
+       width /= ACCUMULATORS) {
+    MlirValue identity = identity_of(b, r->combiner, vector_type(width, type_of(total)));
+    Values start = {&identity, 1, 0};
+    Values partial = width > lanes ? emit_whole_vectors(e, &span, width, start, take_term, r)
+                                   : emit_vectors(e, span, width, start, take_term, r);
+    if (!same_value(partial.at[0], identity))
+      total = s_binary(b, r->combiner->op, total,
+                       reduce_lanes(b, r->combiner->vector_kind, partial.at[0]));
+  }
+  Values results = {0};
+  PUSH(b, results, total);
+  return results;
+}
+
+static Values take_span_in_blocks(Emitter *e, Reduction *r, const Index *extent, int lanes,
+                                  Values totals) {
+  Builder *b = e->b;
+  int64_t block_size = (int64_t)TERMS_PER_TOTAL * (lanes > 1 ? lanes * ACCUMULATORS : 1);
+  const Index *blocks = ix_ceil_div(e->a, extent, block_size);
+  Loop loop = open_loop(e, whole_span(e, blocks), totals);
+  Span span = ix_static(blocks) == 1 ? whole_span(e, extent)
+                                     : block_span(e, extent, loop.counter, block_size);
+  MlirValue zero = identity_of(b, r->combiner, with_lanes(f32_type(b), e->lanes));
+  MlirValue partial = take_span(e, r, span, lanes, (Values){&zero, 1, 0}).at[0];
+  MlirValue total = s_add(b, loop.carried.at[0], s_cast(b, "arith.extf", partial, f64_type(b)));
+  return close_loop(e, &loop, VALUES(total));
+}
+
+static bool is_long_sum(Emitter *e, const Reduction *r, int lanes) {
+  int64_t terms = ix_static(ix_product(e->a, r->extents));
+  return op_is(r->combining, "arith.addf") && bit_width(type_of(r->initial.at[0])) == 32 &&
+         (terms == DYNAMIC || terms > (int64_t)TERMS_PER_TOTAL * lanes);
+}
+
+static void emit_nest(Emitter *e, Schedule schedule, void *data) {
+  Reduction *r = data;
+  Builder *b = e->b;
+  r->first_merged = r->extents.count - schedule.merged;
+  bool in_blocks = is_long_sum(e, r, schedule.lanes);
+  Values totals = {0};
+  APPEND(b, totals, r->initial);
+  if (in_blocks)
+    totals.at[0] = s_cast(b, "arith.extf", totals.at[0], f64_type(b));
+
+  Loop *outer = NEW(b, Loop, r->first_merged);
+  for (int i = 0; i < r->first_merged; i++) {
+    outer[i] = open_loop(e, whole_span(e, r->extents.at[i]), totals);
+    r->loops.at[r->reduced.at[i]] = outer[i].counter;
+    totals = outer[i].carried;
+  }
+  const Index *extent =
+      ix_product(e->a, (Indices){r->extents.at + r->first_merged, schedule.merged, 0});
+  totals = in_blocks ? take_span_in_blocks(e, r, extent, schedule.lanes, totals)
+                     : take_span(e, r, whole_span(e, extent), schedule.lanes, totals);
+  for (int i = r->first_merged - 1; i >= 0; i--)
+    totals = close_loop(e, &outer[i], totals);
+
+  if (in_blocks)
+    totals.at[0] = s_cast(b, "arith.truncf", totals.at[0], f32_type(b));
+  r->results = totals;
+}
+
+Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial) {
+  Builder *b = e->b;
+  Reduction r = {g};
+  APPEND(b, r.loops, loops);
+  for (int loop = 0; loop < g->loops; loop++)
+    if (g->is_reduction[loop] && ix_static(loop_extent(e, g, loop)) != 1) {
+      PUSH(b, r.reduced, loop);
+      PUSH(b, r.extents, loop_extent(e, g, loop));
+    }
+  for (int i = 0; i < initial.count; i++) {
+    MlirValue value = exact_value(e, initial.at[i], element_of(result(g->op, i)));
+    PUSH(b, r.initial, broadcast_to(b, value, e->lanes));
+  }
+  find_combiner(b, &r);
+
+  Schedules candidates = {0};
+  if (r.combiner && e->lanes == 1 && e->vector_lanes > 1)
+    candidates = list_schedules(e, r.extents.count, INTS(e->vector_lanes));
+  PUSH(b, candidates, (Schedule){r.extents.count > 0, 1});
+  emit_nest(e, choose_schedule(e, candidates, emit_nest, &r), &r);
+
+  Vals results = {0};
+  for (int i = 0; i < r.results.count; i++)
+    PUSH(b, results, (Val){r.results.at[i]});
+  return results;
+}

@@ -1,0 +1,103 @@
+// Chooses how to write a loop nest by writing it in several ways, and costing each one's ops.
+#include "Target/Codegen/Loops.h"
+
+enum { TYPICAL_SIZE = 96, LOOP_OVERHEAD = 2, LOOP_ENTRY = 4 };
+
+// A guess at an integer, with loop counters at their start and run-time sizes at a typical one.
+static double estimate_value(MlirValue value) {
+  int64_t known = 0;
+  if (constant_int(value, &known))
+    return (double)known;
+  MlirOperation op = definer(value);
+  if (!op.ptr)
+    return 0;
+  if (!op_in_dialect(op, "arith") || operand_count(op) != 2)
+    return TYPICAL_SIZE;
+  double x = estimate_value(operand(op, 0));
+  double y = estimate_value(operand(op, 1));
+  if (op_is(op, "arith.addi"))
+    return x + y;
+  if (op_is(op, "arith.muli"))
+    return x * y;
+  if (op_is(op, "arith.divui"))
+    return y > 0 ? (double)(int64_t)(x < 1e18 ? x / y : 1e18 / y) : 0;
+  if (op_is(op, "arith.minsi"))
+    return x < y ? x : y;
+  return op_is(op, "arith.maxsi") ? (x > y ? x : y) : TYPICAL_SIZE;
+}
+
+static const struct {
+  const char *op;
+  double per_register, per_lane;
+} costs[] = {
+    {"arith.constant", 0, 0},
+    {"arith.divui", 0, 3},
+    {"arith.divsi", 0, 6},
+    {"arith.remsi", 0, 6},
+    {"arith.divf", 4, 0},
+    {"llvm.getelementptr", 0, 0},
+    {"llvm.intr.masked.gather", 0, 1.5},
+    {"llvm.intr.masked.scatter", 0, 2},
+    {"llvm.intr.masked.store", 10, 0},
+    {"vector.reduction", 6, 0},
+};
+
+static double estimate_op(Emitter *e, MlirOperation op) {
+  if (op_is(op, "scf.for")) {
+    double trips = estimate_value(operand(op, 1)) - estimate_value(operand(op, 0));
+    return LOOP_ENTRY + (trips > 1 ? trips : 1) * (LOOP_OVERHEAD + estimate_cycles(e, body_of(op)));
+  }
+  if (op_in_dialect(op, "scf") && mlirOperationGetNumRegions(op))
+    return 1 + estimate_cycles(e, body_of(op));
+  if (!result_count(op) && !operand_count(op))
+    return 0;
+  int lanes = lanes_of(result_count(op) ? result(op, 0) : operand(op, 0));
+  int registers = (lanes + e->vector_lanes - 1) / e->vector_lanes;
+  for (int i = 0; i < COUNT(costs); i++)
+    if (op_is(op, costs[i].op))
+      return costs[i].per_register * registers + costs[i].per_lane * lanes;
+  if (op_in_dialect(op, "math") && !op_is(op, "math.fma"))
+    return 10.0 * registers;
+  // Most scalar integer arithmetic is addressing, which is hoisted or folded away.
+  return lanes == 1 && result_count(op) && !is_float(type_of(result(op, 0))) ? 0.1
+                                                                             : 0.5 * registers;
+}
+
+double estimate_cycles(Emitter *e, MlirBlock block) {
+  double cycles = 0;
+  for (MlirOperation op = mlirBlockGetFirstOperation(block); op.ptr;
+       op = mlirOperationGetNextInBlock(op))
+    cycles += estimate_op(e, op);
+  return cycles;
+}
+
+Schedules list_schedules(Emitter *e, int depth, Ints lane_counts) {
+  Schedules candidates = {0};
+  for (int i = 0; i < lane_counts.count; i++)
+    for (int merged = depth; merged > 0; merged--)
+      if (merged <= 2 || merged >= depth - 1)
+        PUSH(e->b, candidates, (Schedule){merged, (int)lane_counts.at[i]});
+  if (!depth)
+    PUSH(e->b, candidates, (Schedule){0, 1});
+  return candidates;
+}
+
+Schedule choose_schedule(Emitter *e, Schedules candidates,
+                         void (*emit)(Emitter *e, Schedule schedule, void *data), void *data) {
+  Schedule best = candidates.at[0];
+  double least = 0;
+  for (int i = 0; i < candidates.count && candidates.count > 1; i++) {
+    struct Element *elements = e->elements;
+    Control aside = begin_if(e->b, s_bool(e->b, false), (Types){0});
+    emit(e, candidates.at[i], data);
+    double cycles = estimate_cycles(e, body_of(aside.op));
+    end_control(e->b, &aside, (Values){0});
+    mlirOperationDestroy(aside.op);
+    e->elements = elements;
+    if (i == 0 || cycles < least) {
+      best = candidates.at[i];
+      least = cycles;
+    }
+  }
+  return best;
+}

@@ -1,0 +1,27 @@
+// tallow-cpu-codegen: replaces a module's kernels and planned functions with loops over vectors, in
+// functions that follow abi.h.
+#include "Target/LLVMCPU/Host.h"
+#include "Target/LLVMCPU/Kernel.h"
+#include "Target/LLVMCPU/Passes.h"
+#include "Transforms/Dataflow.h"
+#include "Transforms/Hints.h"
+
+static void run(Builder *b, MlirOperation module, const char *const *options) {
+  (void)options;
+  const Target *target = target_of(b, module);
+  Ops sources = ops_in(b, body_of(module));
+  for (int i = 0; i < sources.count; i++) {
+    b->loc = mlirOperationGetLocation(sources.at[i]);
+    if (!op_is(sources.at[i], "func.func"))
+      fail(b, "the back end cannot compile '%s' in a module", op_name(sources.at[i]));
+    if (get_attr(sources.at[i], HINT_KERNEL).ptr && body_of(sources.at[i]).ptr)
+      emit_kernel(b, module, sources.at[i], target);
+  }
+  emit_library(b, &(ModuleCode){module, functions_by_name(b, module)});
+  for (int i = 0; i < sources.count; i++)
+    mlirOperationDestroy(sources.at[i]);
+}
+
+const PassInfo codegen_pass = {"tallow-cpu-codegen",
+                               "Turn kernels into vector loops, and functions into their launches",
+                               run, .needs_module = true};

@@ -1,0 +1,276 @@
+// The code between kernels: it launches them, computes sizes, runs control flow, and allocates.
+#include "Target/LLVMCPU/Host.h"
+#include "Target/LLVMCPU/Kernel.h"
+#include "Transforms/Dataflow.h"
+#include "Transforms/Hints.h"
+
+#include "tallow/abi.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <string.h>
+
+typedef struct {
+  Emitter e; // first, so that the emitter's callback can find the rest
+  ModuleCode *module;
+  MlirValue call, arena, results, slots;
+} Host;
+
+static Buffer *define_buffer(Host *h, MlirValue tensor, MlirValue data, Indices sizes) {
+  Buffer *buffer = new_buffer(&h->e, data, tensor, sizes, -1);
+  map_put(h->e.b, &h->e.buffers, tensor.ptr, buffer);
+  return buffer;
+}
+
+// A product that overflows becomes -1, which no allocator grants.
+static MlirValue byte_count(Host *h, const Buffer *buffer) {
+  Builder *b = h->e.b;
+  MlirType i64 = int_type(b, 64);
+  MlirValue bytes = s_i64(b, element_bytes(b, buffer->element, buffer->is_wide));
+  for (int dim = 0; dim < buffer->sizes.count; dim++) {
+    MlirValue size = ix_value(h->e.a, buffer->sizes.at[dim]);
+    int64_t x = 0;
+    int64_t y = 0;
+    if (constant_int(bytes, &x) && constant_int(size, &y) && !__builtin_mul_overflow(x, y, &x)) {
+      bytes = s_i64(b, x);
+      continue;
+    }
+    MlirOperation product =
+        build_op(b, (OpSpec){"arith.mului_extended", VALUES(bytes, size), TYPES(i64, i64)});
+    MlirValue fits = s_compare(b, EQ, result(product, 1), s_i64(b, 0));
+    bytes = s_select(b, fits, result(product, 0), s_i64(b, -1));
+  }
+  return bytes;
+}
+
+static MlirValue checked(Builder *b, MlirValue memory) {
+  build_assert(b, s_not(b, is_null(b, memory)), "out of memory");
+  return memory;
+}
+
+static void allocate_buffer(Host *h, Buffer *buffer) {
+  Builder *b = h->e.b;
+  buffer->data = checked(b, call_runtime(b, h->call, offsetof(TallowCall, allocate),
+                                         pointer_type(b), VALUES(byte_count(h, buffer))));
+}
+
+static size_t size_offset(int position, int dim) {
+  return (size_t)position * sizeof(TallowTensor) + offsetof(TallowTensor, sizes) +
+         (size_t)dim * sizeof(int64_t);
+}
+
+static void allocate_result(Host *h, Buffer *buffer, int position) {
+  Builder *b = h->e.b;
+  for (int dim = 0; dim < buffer->sizes.count; dim++)
+    store_field(b, ix_value(h->e.a, buffer->sizes.at[dim]), h->results, size_offset(position, dim));
+  MlirValue bytes = byte_count(h, buffer);
+  buffer->data = checked(b, call_runtime(b, h->call, offsetof(TallowCall, allocate_result),
+                                         pointer_type(b), VALUES(s_i64(b, position), bytes)));
+}
+
+//===- Ops ------------------------------------------------------------------------------------===//
+
+static void emit_call(Host *h, MlirOperation op) {
+  Emitter *e = &h->e;
+  Builder *b = e->b;
+  MlirOperation kernel = find_function(b, &h->module->functions, get_attr(op, "callee"));
+  Ints offsets = attr_ints(b, get_attr(op, HINT_ARENA_OFFSETS));
+  Ints positions = attr_ints(b, get_attr(op, HINT_RESULT_POSITIONS));
+  if (!kernel.ptr || offsets.count != result_count(op) || positions.count != result_count(op))
+    fail(b, "this call has no plan: run tallow-plan-memory first");
+  for (int i = 0; i < result_count(op); i++) {
+    Ints where = attr_ints(b, get_port_attr(kernel, "res_attrs", i, HINT_SIZES));
+    Indices dynamic = {0};
+    for (int j = 0; j < where.count; j++)
+      PUSH(b, dynamic, index_of(e, operand(op, (int)where.at[j])));
+    Buffer *buffer =
+        define_buffer(h, result(op, i), (MlirValue){0}, complete_sizes(e, result(op, i), dynamic));
+    buffer->is_wide = get_port_attr(kernel, "res_attrs", i, HINT_WIDE).ptr != NULL;
+    if (offsets.at[i] >= 0)
+      buffer->data = offset_pointer(b, h->arena, s_i64(b, offsets.at[i]));
+    else if (positions.at[i] >= 0)
+      allocate_result(h, buffer, (int)positions.at[i]);
+    else
+      allocate_buffer(h, buffer);
+  }
+  Values ports = operands_of(b, op);
+  APPEND(b, ports, results_of(b, op));
+  for (int i = 0; i < ports.count; i++) {
+    MlirValue port = ports.at[i];
+    if (is_tensor(port)) {
+      store_field(b, buffer_of(e, port)->data, h->slots, (size_t)i * SLOT_BYTES);
+    } else {
+      const Buffer *slot = scalar_slot(e, h->slots, i, port);
+      store_element(e, slot, (Indices){0}, look_up(e, e->scope, port));
+    }
+  }
+  const char *launcher = launcher_name(b, attr_string(get_attr(op, "callee")));
+  forward_error(b, call_function(b, launcher, pointer_type(b), VALUES(h->call, h->slots)));
+}
+
+static void emit_empty(Host *h, MlirOperation op) {
+  Indices dynamic = indices_of(&h->e, operands_of(h->e.b, op));
+  allocate_buffer(h, define_buffer(h, result(op, 0), (MlirValue){0},
+                                   complete_sizes(&h->e, result(op, 0), dynamic)));
+}
+
+static void emit_copy(Host *h, MlirOperation op) {
+  if (!operand_segment(h->e.b, op, 1).count) {
+    emit_empty(h, op);
+    return;
+  }
+  const Buffer *source = buffer_of(&h->e, operand(op, 0));
+  Buffer *copy = define_buffer(h, result(op, 0), (MlirValue){0}, source->sizes);
+  allocate_buffer(h, copy);
+  copy_memory(h->e.b, copy->data, source->data, byte_count(h, copy));
+}
+
+static void emit_release(Host *h, MlirOperation op) {
+  call_runtime(h->e.b, h->call, offsetof(TallowCall, release), (MlirType){0},
+               VALUES(buffer_of(&h->e, operand(op, 0))->data));
+}
+
+static void emit_insert(Host *h, MlirOperation op) {
+  Emitter *e = &h->e;
+  const Buffer *buffer = buffer_of(e, operand(op, 1));
+  Indices at = indices_of(e, operands_from(e->b, op, 2));
+  store_element(e, buffer, at, look_up(e, e->scope, operand(op, 0)));
+  map_put(e->b, &e->buffers, result(op, 0).ptr, buffer);
+}
+
+static void emit_extract(Host *h, MlirOperation op) {
+  Emitter *e = &h->e;
+  Indices at = indices_of(e, operands_from(e->b, op, 1));
+  bind_val(e, result(op, 0), load_element(e, buffer_of(e, operand(op, 0)), at));
+}
+
+static void emit_dim(Host *h, MlirOperation op) {
+  Indices sizes = buffer_of(&h->e, operand(op, 0))->sizes;
+  int64_t dim = 0;
+  if (!constant_int(operand(op, 1), &dim) || dim < 0 || dim >= sizes.count)
+    fail(h->e.b, "cannot compile this tensor.dim: run tallow-normalize-tensors first");
+  bind_val(&h->e, result(op, 0), integer_val(sizes.at[dim]));
+}
+
+static void emit_literal(Host *h, MlirOperation op) {
+  Builder *b = h->e.b;
+  MlirValue tensor = result(op, 0);
+  MlirAttribute value = get_attr(op, "value");
+  if (!mlirAttributeIsADenseElements(value))
+    fail(b, "cannot compile this constant: it is not dense, or tallow-hoist-constants has not run");
+  size_t count = (size_t)element_count(b, tensor);
+  size_t bytes = (size_t)element_bytes(b, element_of(tensor), false);
+  char *data = allocate(b, count * bytes + 1);
+  const char *raw = mlirDenseElementsAttrGetRawData(value);
+  for (size_t i = 0; i < count; i++)
+    if (bit_width(type_of(tensor)) == 1)
+      data[i] = (char)mlirDenseElementsAttrGetBoolValue(value, (intptr_t)i);
+    else
+      memcpy(data + i * bytes, raw + (mlirDenseElementsAttrIsSplat(value) ? 0 : i * bytes), bytes);
+  const char *name =
+      define_bytes(b, h->module->op, "literal", &h->module->global_count, data, count * bytes);
+  define_buffer(h, tensor, address_of(b, name), complete_sizes(&h->e, tensor, (Indices){0}));
+}
+
+static const struct {
+  const char *op;
+  void (*emit)(Host *h, MlirOperation op);
+} host_ops[] = {
+    {"bufferization.alloc_tensor", emit_copy},
+    {"bufferization.dealloc_tensor", emit_release},
+    {"func.call", emit_call},
+    {"tensor.dim", emit_dim},
+    {"tensor.empty", emit_empty},
+    {"tensor.extract", emit_extract},
+    {"tensor.insert", emit_insert},
+};
+
+static bool emit_host_op(Emitter *e, MlirOperation op) {
+  for (int i = 0; i < COUNT(host_ops); i++)
+    if (op_is(op, host_ops[i].op)) {
+      host_ops[i].emit((Host *)e, op);
+      return true;
+    }
+  if (op_in_dialect(op, "scf") || !result_count(op) || !is_tensor(result(op, 0)))
+    return false;
+  if (!op_is(op, "arith.constant"))
+    fail(e->b, "the back end cannot compile '%s' outside a kernel", op_name(op));
+  emit_literal((Host *)e, op);
+  return true;
+}
+
+//===- Arguments and results ------------------------------------------------------------------===//
+
+int input_count(MlirOperation function) {
+  int count = 0;
+  while (count < mlirBlockGetNumArguments(body_of(function)) &&
+         !get_port_attr(function, "arg_attrs", count, HINT_FIRST_CONSTANT).ptr)
+    count++;
+  return count;
+}
+
+static void read_argument(Host *h, MlirValue argument, MlirValue tensors, int position) {
+  Emitter *e = &h->e;
+  Builder *b = e->b;
+  Ints shape = shape_of(b, argument);
+  Indices dynamic = {0};
+  for (int dim = 0; dim < shape.count; dim++)
+    if (shape.at[dim] == DYNAMIC)
+      PUSH(b, dynamic,
+           ix_natural(e->a, load_field(b, int_type(b, 64), tensors, size_offset(position, dim))));
+  MlirValue data = load_field(b, pointer_type(b), tensors, (size_t)position * sizeof(TallowTensor));
+  const Buffer *buffer = define_buffer(h, argument, data, complete_sizes(e, argument, dynamic));
+  if (!is_tensor(argument))
+    bind_val(e, argument, load_element(e, buffer, (Indices){0}));
+}
+
+static bool is_in_place(Builder *b, MlirValue value, int position) {
+  MlirOperation call = definer(value);
+  return op_is(call, "func.call") && attr_ints(b, get_attr(call, HINT_RESULT_POSITIONS))
+                                             .at[mlirOpResultGetResultNumber(value)] == position;
+}
+
+static void write_result(Host *h, const Scope *scope, MlirValue value, int position) {
+  Emitter *e = &h->e;
+  const Buffer *source = is_tensor(value) ? buffer_of(e, value) : NULL;
+  Buffer *copy = new_buffer(e, (MlirValue){0}, value, source ? source->sizes : (Indices){0}, -1);
+  allocate_result(h, copy, position);
+  if (source)
+    copy_memory(e->b, copy->data, source->data, byte_count(h, copy));
+  else
+    store_element(e, copy, (Indices){0}, look_up(e, scope, value));
+}
+
+static int most_slots(Builder *b, MlirOperation function) {
+  Ops ops = ops_under(b, function);
+  int most = 1;
+  for (int i = 0; i < ops.count; i++)
+    if (op_is(ops.at[i], "func.call") && most < operand_count(ops.at[i]) + result_count(ops.at[i]))
+      most = operand_count(ops.at[i]) + result_count(ops.at[i]);
+  return most;
+}
+
+void emit_host_function(Builder *b, ModuleCode *module, MlirOperation function,
+                        const char *symbol) {
+  b->loc = mlirOperationGetLocation(function);
+  MlirType pointer = pointer_type(b);
+  MlirOperation code = begin_llvm_function(b, module->op, symbol, TYPES(pointer, pointer, pointer));
+  Values given = arguments_of(b, body_of(code));
+  Host h = {new_emitter(b, &cpu_memory, 1), module, given.at[0], .results = given.at[2]};
+  h.e.emit_host_op = emit_host_op;
+  h.slots = stack_memory(b, (int64_t)most_slots(b, function) * SLOT_BYTES);
+  h.arena = load_field(b, pointer, h.call, offsetof(TallowCall, arena));
+  MlirValue constants = load_field(b, pointer, h.call, offsetof(TallowCall, constants));
+
+  MlirBlock body = body_of(function);
+  Values arguments = arguments_of(b, body);
+  int inputs = input_count(function);
+  for (int i = 0; i < arguments.count; i++)
+    read_argument(&h, arguments.at[i], i < inputs ? given.at[1] : constants,
+                  i < inputs ? i : i - inputs);
+  const Scope *scope = emit_block(&h.e, body, (Vals){0}, (Indices){0});
+  Values returned = operands_of(b, mlirBlockGetTerminator(body));
+  for (int i = 0; i < returned.count; i++)
+    if (!is_in_place(b, returned.at[i], i))
+      write_result(&h, scope, returned.at[i], i);
+  build_effect(b, "llvm.return", VALUES(null_pointer(b)));
+}

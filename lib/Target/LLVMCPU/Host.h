@@ -1,0 +1,21 @@
+// Turns a planned function into the `run` of a TallowRoutine.
+#ifndef TALLOW_TARGET_LLVMCPU_HOST_H
+#define TALLOW_TARGET_LLVMCPU_HOST_H
+
+#include "Support/Map.h"
+
+typedef struct {
+  MlirOperation op;
+  Map functions;    // by name
+  Map data;         // the names of constants, by their bytes
+  int global_count; // for `define_bytes`
+} ModuleCode;
+
+// How many of a function's arguments the caller gives. The rest come from its `prepare`.
+int input_count(MlirOperation function);
+void emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, const char *symbol);
+
+// Emits every public function, and the TallowLibrary that describes them. In Library.c.
+void emit_library(Builder *b, ModuleCode *module);
+
+#endif

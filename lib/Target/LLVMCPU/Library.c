@@ -1,0 +1,138 @@
+// Lays out the TallowLibrary of abi.h as constants. Each of its fields is a number or an address.
+#include "Target/LLVMCPU/Host.h"
+#include "Target/LLVMCPU/Llvm.h"
+#include "Transforms/Dataflow.h"
+#include "Transforms/Hints.h"
+
+#include "tallow/abi.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <mlir-c/Dialect/LLVM.h>
+#include <string.h>
+
+// LLVM copies an aggregate for each element that is put into it, so a table is built in short rows.
+enum { ROW_FIELDS = 16 };
+
+typedef struct {
+  const char *symbol; // null for a number
+  int64_t number;
+} Field;
+typedef LIST(Field) Fields;
+
+static MlirValue insert_into(Builder *b, MlirValue aggregate, MlirValue item, int64_t position) {
+  return build_value_with(b, "llvm.insertvalue", type_of(aggregate), VALUES(aggregate, item),
+                          ATTRS({"position", dense_i64_attr(b, INTS(position))}));
+}
+
+static MlirValue field_value(Builder *b, Field field) {
+  if (field.symbol)
+    return address_of(b, field.symbol);
+  MlirValue number = build_value_with(b, "llvm.mlir.constant", int_type(b, 64), (Values){0},
+                                      ATTRS({"value", int_attr(b, 64, field.number)}));
+  return build_value(b, "llvm.inttoptr", pointer_type(b), VALUES(number));
+}
+
+static Field define_table(Builder *b, ModuleCode *module, const char *name, Fields fields) {
+  MlirType row_type = mlirLLVMArrayTypeGet(pointer_type(b), ROW_FIELDS);
+  MlirType type = mlirLLVMArrayTypeGet(row_type, (unsigned)(fields.count / ROW_FIELDS + 1));
+  const char *symbol = name ? name : format(b, "table.%d", module->global_count++);
+  MlirOperation global = define_global(b, module->op, symbol, type, (MlirAttribute){0}, name);
+  move_to_end(b, add_block(b, global, 0, (Types){0}));
+  MlirValue table = build_value(b, "llvm.mlir.zero", type, (Values){0});
+  for (int first = 0; first < fields.count; first += ROW_FIELDS) {
+    MlirValue row = build_value(b, "llvm.mlir.zero", row_type, (Values){0});
+    for (int i = first; i < fields.count && i < first + ROW_FIELDS; i++)
+      row = insert_into(b, row, field_value(b, fields.at[i]), i - first);
+    table = insert_into(b, table, row, first / ROW_FIELDS);
+  }
+  build_effect(b, "llvm.return", VALUES(table));
+  return (Field){symbol};
+}
+
+// Equal names and shapes are stored once.
+static Field define_data(Builder *b, ModuleCode *module, const void *bytes, size_t size) {
+  MlirIdentifier key = mlirIdentifierGet(b->context, mlirStringRefCreate(bytes, size));
+  const char *symbol = map_get(&module->data, key.ptr);
+  if (!symbol) {
+    symbol = define_bytes(b, module->op, "data", &module->global_count, bytes, size);
+    map_put(b, &module->data, key.ptr, symbol);
+  }
+  return (Field){symbol};
+}
+
+static Field define_text(Builder *b, ModuleCode *module, MlirAttribute text) {
+  const char *bytes = text.ptr && mlirAttributeIsAString(text) ? attr_string(text) : "";
+  return define_data(b, module, bytes, strlen(bytes) + 1);
+}
+
+static TallowDType dtype_of(Builder *b, MlirType element) {
+  int log_bytes = __builtin_ctz((unsigned)element_bytes(b, element, false));
+  if (is_complex(element))
+    return bit_width(element) == 64 ? TALLOW_COMPLEX64 : TALLOW_COMPLEX128;
+  if (is_half(element))
+    return mlirTypeIsAF16(element) ? TALLOW_F16 : TALLOW_BF16;
+  if (is_float(element))
+    return bit_width(element) == 32 ? TALLOW_F32 : TALLOW_F64;
+  return bit_width(element) == 1 ? TALLOW_BOOL : (TallowDType)(TALLOW_I8 + log_bytes);
+}
+
+// Appends the count and the address of an array of TallowPort.
+static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOperation function,
+                         const char *list, Values values) {
+  Fields ports = {0};
+  for (int i = 0; i < values.count; i++) {
+    Ints shape = shape_of(b, values.at[i]);
+    for (int dim = 0; dim < shape.count; dim++)
+      shape.at[dim] = shape.at[dim] == DYNAMIC ? TALLOW_DYNAMIC : shape.at[dim];
+    PUSH(b, shape, 0); // so that rank 0 has an address too
+    PUSH(b, ports, define_text(b, module, get_port_attr(function, list, i, HINT_NAME)));
+    PUSH(b, ports, (Field){.number = dtype_of(b, element_of(values.at[i]))});
+    PUSH(b, ports, (Field){.number = shape.count - 1});
+    PUSH(b, ports, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
+  }
+  PUSH(b, *routine, (Field){.number = values.count});
+  PUSH(b, *routine, define_table(b, module, NULL, ports));
+}
+
+static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirOperation function) {
+  if (!function.ptr) {
+    for (size_t i = 0; i < sizeof(TallowRoutine) / sizeof(int64_t); i++)
+      PUSH(b, *fields, (Field){0});
+    return;
+  }
+  b->loc = mlirOperationGetLocation(function);
+  MlirAttribute arena_bytes = get_attr(function, HINT_ARENA_BYTES);
+  if (!arena_bytes.ptr)
+    fail(b, "this function has no plan: run tallow-plan-memory first");
+  // The user's name stays out of the symbol, where it could be taken for one of the C library's.
+  const char *symbol = format(b, "routine.%d", module->global_count++);
+  emit_host_function(b, module, function, symbol);
+  PUSH(b, *fields, (Field){symbol});
+  PUSH(b, *fields, (Field){.number = attr_int(arena_bytes)});
+  Values inputs = arguments_of(b, body_of(function));
+  inputs.count = input_count(function);
+  append_ports(b, module, fields, function, "arg_attrs", inputs);
+  append_ports(b, module, fields, function, "res_attrs",
+               operands_of(b, mlirBlockGetTerminator(body_of(function))));
+}
+
+void emit_library(Builder *b, ModuleCode *module) {
+  Ops hosts = host_functions(b, module->op);
+  Fields functions = {0};
+  int64_t count = 0;
+  for (int i = 0; i < hosts.count; i++) {
+    if (!is_public(hosts.at[i]))
+      continue;
+    MlirAttribute prepare = get_attr(hosts.at[i], HINT_PREPARE);
+    PUSH(b, functions, define_text(b, module, get_attr(hosts.at[i], "sym_name")));
+    append_routine(b, module, &functions,
+                   prepare.ptr ? find_function(b, &module->functions, prepare)
+                               : (MlirOperation){0});
+    append_routine(b, module, &functions, hosts.at[i]);
+    count++;
+  }
+  Field library[] = {
+      {.number = TALLOW_ABI_VERSION}, {.number = count}, define_table(b, module, NULL, functions)};
+  define_table(b, module, TALLOW_LIBRARY_SYMBOL, (Fields){library, COUNT(library)});
+}
