@@ -1,0 +1,1 @@
+"""Benchmarks, and checks of full-size models."""

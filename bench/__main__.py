@@ -1,0 +1,56 @@
+"""Checks each workload against eager and then times it, in a process of its own."""
+
+import argparse
+import sys
+
+import torch
+
+from bench import dynamic, pretrained, speed
+from bench.measure import in_own_process
+
+SUITES = {"speed": speed, "dynamic": dynamic, "pretrained": pretrained}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("names", nargs="*", help="the workloads to run; by default the whole suite")
+    suites = " ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items())
+    parser.add_argument("--suite", choices=SUITES, default="speed", type=str.lower, help=suites)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--turns", type=int, default=5, help="how often each side is timed")
+    parser.add_argument(
+        "--torch-compile", action="store_true", help="also time torch.compile with a cold cache"
+    )
+    options = parser.parse_args()
+
+    suite = SUITES[options.suite]
+    known = {name.lower(): name for name in suite.NAMES}
+    if suite is not pretrained and not {name.lower() for name in options.names} <= known.keys():
+        parser.error(f"the workloads of this suite are {', '.join(suite.NAMES)}")
+    if options.torch_compile and suite is not speed:
+        parser.error("--torch-compile belongs to the speed suite")
+    if options.threads < 1 or options.turns < 1:
+        parser.error("--threads and --turns must be positive")
+    names = [known.get(name.lower(), name) for name in options.names] or suite.NAMES
+    columns = suite.COLUMNS + ["torch.compile s"] * options.torch_compile
+
+    def show(name: str, cells: list[str]) -> None:
+        padded = (cell.rjust(len(column) + 2) for cell, column in zip(cells, columns, strict=False))
+        print(name.ljust(max(map(len, names))), *padded, flush=True)
+
+    print(f"PyTorch {torch.__version__}, {options.threads} thread(s)")
+    show("", columns)
+    status = 0
+    for name in names:
+        try:
+            cells = in_own_process(options.threads, suite.measure, name, options.turns)
+            if options.torch_compile:
+                cells += in_own_process(options.threads, speed.time_torch_compile, name)
+        except Exception as error:
+            cells, status = [f"FAILED: {type(error).__name__}: {error}"], 1
+        show(name, cells)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""The benchmark set: real architectures at real sizes, with seeded random weights.
+
+`WORKLOADS[name]()` returns `(module, inputs)`; the module returns one tensor.
+Nothing is downloaded.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers as hf
+
+Workload = tuple[torch.nn.Module, tuple[torch.Tensor, ...]]
+WORKLOADS: dict[str, Callable[[], Workload]] = {}
+
+
+def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
+    def seeded() -> Workload:
+        torch.manual_seed(0)
+        module, inputs = build()
+        return module.eval().requires_grad_(False), inputs
+
+    WORKLOADS[build.__name__] = seeded
+    return seeded
+
+
+class FirstOutput(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.model(x)[0]
+
+
+class Function(torch.nn.Module):
+    def __init__(self, f: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.f = f
+
+    def forward(self, *args: torch.Tensor) -> torch.Tensor:
+        return self.f(*args)
+
+
+def tokens(batch: int, length: int, vocabulary: int) -> tuple[torch.Tensor]:
+    return (torch.randint(4, vocabulary, (batch, length)),)
+
+
+def llama(dtype: torch.dtype, length: int) -> Workload:
+    """The shape of SmolLM2-135M."""
+    config = hf.LlamaConfig(
+        vocab_size=49152, hidden_size=576, intermediate_size=1536, num_hidden_layers=30,
+        num_attention_heads=9, num_key_value_heads=3, tie_word_embeddings=True, use_cache=False)
+    model = hf.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    return FirstOutput(model), tokens(1, length, 49152)
+
+
+@workload
+def matmul_1024() -> Workload:
+    return Function(torch.mm), (torch.randn(1024, 1024), torch.randn(1024, 1024))
+
+
+@workload
+def softmax_chain() -> Workload:
+    def f(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return torch.softmax((x * 0.125).masked_fill(mask, -1e9), -1)
+
+    return Function(f), (torch.randn(12, 512, 512), torch.rand(512, 512) < 0.3)
+
+
+@workload
+def minilm() -> Workload:
+    """The shape of all-MiniLM-L6-v2."""
+    config = hf.BertConfig(
+        hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
+    return FirstOutput(hf.BertModel(config)), tokens(1, 32, 30522)
+
+
+@workload
+def bert_base() -> Workload:
+    return FirstOutput(hf.BertModel(hf.BertConfig())), tokens(1, 128, 30522)
+
+
+@workload
+def resnet50() -> Workload:
+    model = hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000))
+    return FirstOutput(model), (torch.randn(1, 3, 224, 224),)
+
+
+@workload
+def bloom_560m() -> Workload:
+    config = hf.BloomConfig(
+        hidden_size=1024, n_layer=24, n_head=16, pad_token_id=3, use_cache=False)
+    (ids,) = tokens(1, 128, 250880)
+    ids[:, 100:] = 3
+    return FirstOutput(hf.BloomForSequenceClassification(config)), (ids,)
+
+
+@workload
+def llama_prefill_f16() -> Workload:
+    return llama(torch.float16, 64)
+
+
+@workload
+def llama_token_bf16() -> Workload:
+    return llama(torch.bfloat16, 1)

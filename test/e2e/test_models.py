@@ -1,0 +1,50 @@
+"""Whole architectures agree with eager. `--sweep` runs them all."""
+
+import pytest
+import torch
+from architectures import ARCHITECTURES, build
+from harness import assert_agrees, check
+from torch.export import Dim
+
+import tallow
+
+REPRESENTATIVE = """
+    bert deberta-v2 mpnet gpt2 gpt_neox opt mistral gemma2 falcon bart whisper
+    vit swin convnext mobilenet_v2 clip wav2vec2
+""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in REPRESENTATIVE else pytest.mark.sweep)
+        for name in ARCHITECTURES
+    ],
+)
+def test_architecture(name):
+    model, inputs = build(name)
+    compiled = check(model, **inputs())
+    assert_agrees(compiled, model, **inputs())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_llama_in_half_precision(dtype):
+    model, inputs = build("llama", dtype=dtype)
+    check(model, **inputs())
+
+
+def test_bloom_classifies_the_last_token_before_the_padding():
+    model, inputs = build("bloom", "AutoModelForSequenceClassification")
+    ids = inputs(length=128)["input_ids"]
+    check(model, ids, also=[(ids.flip(0),)])
+
+
+@pytest.mark.parametrize("name", ["bert", "llama", "t5", "resnet"])
+def test_one_compile_serves_every_size(name):
+    model, inputs = build(name)
+    example = inputs(3)
+    is_text = "input_ids" in example
+    dims = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC} if is_text else {0: Dim.DYNAMIC}
+    compiled = tallow.compile(model, (), example, dynamic_shapes=dict.fromkeys(example, dims))
+    for sizes in [(1, 1), (1, 17), (5, 2), (2, 40)]:
+        assert_agrees(compiled, model, **inputs(*sizes[: 2 if is_text else 1]))
