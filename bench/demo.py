@@ -50,7 +50,8 @@ def main() -> None:
 
     print(f"\nLargest difference from eager: {verify(compiled, model, inputs):.1e}")
     eager, ours = race([model, compiled], inputs, turns=3)
-    print(f"On {torch.get_num_threads()} thread(s): eager {eager * 1e3:.2f} ms, Tallow {ours * 1e3:.2f} ms")
+    threads = torch.get_num_threads()
+    print(f"On {threads} thread(s): eager {eager * 1e3:.2f} ms, Tallow {ours * 1e3:.2f} ms")
     print(f"Speed-up: {eager / ours:.2f}x")
 
 

@@ -57,4 +57,10 @@ def measure(name: str, turns: int) -> list[str]:
     if not torch.equal(top, eager_top):
         raise AssertionError(f"the top predictions are {top}, not {eager_top}")
     eager, ours = race([model, compiled], inputs, turns)
-    return [f"{eager * 1e3:.2f}", f"{ours * 1e3:.2f}", f"{eager / ours:.2f}", f"{error:.1e}", "same"]
+    return [
+        f"{eager * 1e3:.2f}",
+        f"{ours * 1e3:.2f}",
+        f"{eager / ours:.2f}",
+        f"{error:.1e}",
+        "same",
+    ]

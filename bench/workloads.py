@@ -49,8 +49,15 @@ def tokens(batch: int, length: int, vocabulary: int) -> tuple[torch.Tensor]:
 def llama(dtype: torch.dtype, length: int) -> Workload:
     """The shape of SmolLM2-135M."""
     config = hf.LlamaConfig(
-        vocab_size=49152, hidden_size=576, intermediate_size=1536, num_hidden_layers=30,
-        num_attention_heads=9, num_key_value_heads=3, tie_word_embeddings=True, use_cache=False)
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
     model = hf.AutoModelForCausalLM.from_config(config, dtype=dtype)
     return FirstOutput(model), tokens(1, length, 49152)
 
@@ -72,7 +79,8 @@ def softmax_chain() -> Workload:
 def minilm() -> Workload:
     """The shape of all-MiniLM-L6-v2."""
     config = hf.BertConfig(
-        hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
+        hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+    )
     return FirstOutput(hf.BertModel(config)), tokens(1, 32, 30522)
 
 
@@ -90,7 +98,8 @@ def resnet50() -> Workload:
 @workload
 def bloom_560m() -> Workload:
     config = hf.BloomConfig(
-        hidden_size=1024, n_layer=24, n_head=16, pad_token_id=3, use_cache=False)
+        hidden_size=1024, n_layer=24, n_head=16, pad_token_id=3, use_cache=False
+    )
     (ids,) = tokens(1, 128, 250880)
     ids[:, 100:] = 3
     return FirstOutput(hf.BloomForSequenceClassification(config)), (ids,)

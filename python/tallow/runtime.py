@@ -44,7 +44,6 @@ def _failure(status: int) -> Exception:
     return _EXCEPTIONS[status](_library().tallow_last_error().decode(errors="replace"))
 
 
-@ctypes.CFUNCTYPE(c_void_p, POINTER(ctypes.py_object), c_int64, POINTER(abi.Tensor))
 def _allocate_result(user: Any, position: int, description: Any) -> int | None:
     """Replaces the dtype that holds a result's place in the list `*user` with a new tensor."""
     results, result = user[0], description[0]
@@ -56,6 +55,10 @@ def _allocate_result(user: Any, position: int, description: Any) -> int | None:
             return None
     # An empty tensor has no address, but null would mean that memory ran out.
     return int(results[position].data_ptr()) or abi.ALIGNMENT
+
+
+_Allocator = ctypes.CFUNCTYPE(c_void_p, POINTER(ctypes.py_object), c_int64, POINTER(abi.Tensor))
+_ALLOCATOR = _Allocator(_allocate_result)
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class Function:
         self.inputs = inputs[:-1] if self._seeded else inputs
 
         words = [word for port in inputs + results for word in port.words()]
-        words += [0, ctypes.cast(_allocate_result, c_void_p).value or 0, 0]
+        words += [0, ctypes.cast(_ALLOCATOR, c_void_p).value or 0, 0]
         self._frame_type = c_int64 * len(words)
         self._template = bytes(self._frame_type(*words))
         self._results_at = len(inputs) * _TENSOR_WORDS

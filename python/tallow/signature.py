@@ -11,6 +11,8 @@ from tallow.constraints import Constraints
 from tallow.errors import ArgumentError
 
 SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+# A subclass with this key gives its ops its own meaning, and may have no memory at all.
+_PYTHON_KEY = torch._C.DispatchKey.Python
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,18 @@ class TensorInput:
             and (value.shape == self.shape or self._fits(value.shape))
         ):
             raise self._mismatch(value)
+        tensor: torch.Tensor = value
+        if type(tensor) is not torch.Tensor and torch._C._dispatch_keys(tensor).has(_PYTHON_KEY):
+            kind = type(tensor).__name__
+            raise ArgumentError(f"argument '{self.name}' is a {kind}, but plain data was expected")
         if self.storage:
-            self._check_storage(value, self.storage)
-            value = self.target(value)
+            self._check_storage(tensor, self.storage)
+            tensor = self.target(tensor)
         if self.order:
-            value = value.permute(self.order)
-        if type(value) is not torch.Tensor and not torch._C._has_storage(value):
-            raise ArgumentError(f"argument '{self.name}' is a tensor without memory of its own")
-        if value.is_contiguous() and not value.is_conj() and not value.is_neg():
-            return value
-        return abi.dense(value)
+            tensor = tensor.permute(self.order)
+        if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
+            return tensor
+        return abi.dense(tensor)
 
     def target(self, value: torch.Tensor) -> torch.Tensor:
         """The memory to which a write to this argument goes."""

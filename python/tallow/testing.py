@@ -96,7 +96,7 @@ def _leaf_difference(x: Any, y: Any, reference: Callable[[], Any], exact: bool) 
 def _close(x: torch.Tensor, y: torch.Tensor, dtype: torch.dtype, slack: Any = 0.0) -> torch.Tensor:
     relative, absolute = default_tolerances(dtype)
     x, y = widen((x, y))
-    near = y.isfinite() & ((x - y).abs() <= absolute + relative * y.abs() + slack)
+    near: torch.Tensor = y.isfinite() & ((x - y).abs() <= absolute + relative * y.abs() + slack)
     return near | (x == y) | (x.isnan() & y.isnan())
 
 

@@ -1,12 +1,11 @@
 """Runs checks in a child process, which is replaced only when one of them kills it."""
 
 import enum
-import faulthandler
 import multiprocessing
+import os
 import signal
 import tempfile
 import traceback
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -44,8 +43,7 @@ def judge(check, *args):
 
 def _start_child(folder):
     tempfile.tempdir = folder  # for the reproducers of refused programs
-    faulthandler.disable()
-    warnings.simplefilter("ignore")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # PyTorch warns at length about odd samples.
     torch.set_num_threads(1)
 
 

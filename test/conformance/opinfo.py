@@ -27,6 +27,8 @@ OPS = {op.full_name: op for op in database.op_db}
 
 # Their results are uninitialised memory.
 UNINITIALISED = ("empty*", "new_empty*")
+# Which of several equal elements these pick is unspecified. The number is the position of `dim`.
+TIES = {"topk": 1, "kthvalue": 1, "mode": 0}
 
 # The database reseeds around each random op, which would hide that it draws numbers.
 database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -51,7 +53,8 @@ class Sample:
         given = iter(tensors)
         leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in leaves or self._leaves]
         args, kwargs = self._structure.unflatten(leaves)
-        return self._op(*args, **kwargs)
+        result = self._op(*args, **kwargs)
+        return tuple(result) if isinstance(result, torch.Size) else result
 
     def difference(self, actual):
         expected = self.expected
@@ -59,16 +62,16 @@ class Sample:
             actual, expected = pytree.tree_map_only(
                 torch.Tensor, torch.zeros_like, (actual, expected)
             )
-        if self._op.name == "topk":
+        if self._op.name in TIES:
             actual, expected = self._without_ties(actual), self._without_ties(expected)
         return difference(actual, expected, lambda: self(widen(self.tensors), widen(self._leaves)))
 
     def _without_ties(self, result):
-        """Which of several equal elements `topk` picks is unspecified."""
-        (x, _, *rest), _ = self._structure.unflatten(self._leaves)
-        dim = rest[0] if rest else -1
-        distinct = result.indices.sort(dim).values.diff(dim=dim).all() if x.dim() else True
-        return result.values, x.gather(dim, result.indices), bool(distinct)
+        """The values, and those to which the indices point."""
+        (x, *args), kwargs = self._structure.unflatten(self._leaves)
+        dim = next(iter(args[TIES[self._op.name] :]), kwargs.get("dim", -1))
+        indices = result[1] if result[1].dim() == x.dim() else result[1].unsqueeze(dim)
+        return result[0], x.gather(dim, indices)
 
 
 def matches(name, patterns):

@@ -12,9 +12,7 @@ import torch
 
 from tallow.testing import widen
 
-DTYPES = (
-    ["float32", "float32", "float32", "int64", "int64", "bool", "float16", "bfloat16", "float64", "int32", "uint8", "int8"]
-)
+DTYPES = "float32 float32 float32 int64 int64 bool half bfloat16 double int32 uint8 int8".split()
 SIZES = (0, 1, 1, 2, 2, 3, 3, 3, 4, 5, 7, 8, 9, 17, 33)
 LAYOUTS = ("dense", "dense", "dense", "transposed", "strided", "offset")
 LIMIT = 2048  # on finite floats, which keeps float16 from overflowing

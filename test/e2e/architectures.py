@@ -71,7 +71,9 @@ ARCHITECTURES = {
         "AutoModelForCausalLM",
         text,
         "gpt2 gpt_neox gpt_bigcode opt llama qwen2 qwen3 gemma gemma2 gemma3_text phi phi3 falcon "
-        "bloom olmo olmo2 stablelm starcoder2 granite cohere mpt mixtral qwen3_moe",
+        "bloom olmo olmo2 stablelm starcoder2 granite cohere mpt",
+        mixtral={"experts_implementation": "batched_mm"},
+        qwen3_moe={"experts_implementation": "batched_mm", "num_experts": 8},
         gpt_neo={"attention_types": [[["global", "local"], 1]], "num_layers": 2, "window_size": 4},
         gptj={"rotary_dim": 4},
         mistral={"sliding_window": 4},
@@ -81,7 +83,7 @@ ARCHITECTURES = {
     **_rows(
         "AutoModelForImageClassification",
         image,
-        "vit deit dinov2 mobilenet_v1",
+        "vit dinov2 mobilenet_v1",
         beit={"use_relative_position_bias": True},
         swin=SWIN,
         swinv2=SWIN | {"pretrained_window_sizes": [0, 0]},
@@ -95,6 +97,7 @@ ARCHITECTURES = {
         segformer={"num_attention_heads": [1, 2, 5, 8], "depths": [1, 1, 1, 1]},
         poolformer={"depths": [1, 1, 1, 1], "hidden_sizes": [8, 8, 16, 16]},
     ),
+    **_rows("AutoModel", image, "deit"),
     **_rows("AutoModel", lambda: text() | image(), "clip siglip"),
     **_rows("AutoModelForCTC", waveform, "", wav2vec2=SPEECH, hubert=SPEECH),
     **_rows("AutoModelForSpeechSeq2Seq", spectrogram, "", whisper={"max_source_positions": 10}),

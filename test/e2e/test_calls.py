@@ -11,6 +11,7 @@ from torch.export import Dim
 
 import tallow
 from harness import assert_agrees, check
+from tallow.abi import DTYPE_CODES
 
 Pair = collections.namedtuple("Pair", ["low", "high"])
 
@@ -111,8 +112,7 @@ def test_inference_mode():
 
 
 def test_every_dtype_travels():
-    dtypes = ["bool", "uint8", "int8", "int16", "int32", "int64", "half", "bfloat16", "float", "double", "cfloat", "cdouble"]
-    xs = [torch.arange(100, 250, 25).to(getattr(torch, name)) for name in dtypes]
+    xs = [torch.arange(100, 250, 25).to(dtype) for dtype in DTYPE_CODES]
     weights = [x.flip(0) for x in xs]
 
     def f(*xs):

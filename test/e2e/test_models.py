@@ -2,16 +2,16 @@
 
 import pytest
 import torch
-from architectures import ARCHITECTURES, build
-from harness import assert_agrees, check
 from torch.export import Dim
 
 import tallow
+from architectures import ARCHITECTURES, build
+from harness import assert_agrees, check
 
 REPRESENTATIVE = """
     bert deberta-v2 mpnet gpt2 gpt_neox opt mistral gemma2 falcon bart whisper
     vit swin convnext mobilenet_v2 clip wav2vec2
-""".split()  # noqa: SIM905
+""".split()
 
 
 @pytest.mark.parametrize(

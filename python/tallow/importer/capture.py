@@ -177,6 +177,7 @@ def _uses_autocast(program: ExportedProgram) -> bool:
 
 def _functionalize(program: ExportedProgram) -> ExportedProgram:
     # A composite op that stays whole counts as giving fresh memory, which not all of them do.
-    views = {node.target for node in _nodes(program) if gives_view(node)}
-    composites = filter(_is_preservable_cia_op, views)
-    return program.run_decompositions({op: _get_decomp_for_cia(op) for op in composites})
+    views: set[Any] = {node.target for node in _nodes(program) if gives_view(node)}
+    table = {op: _get_decomp_for_cia(op) for op in views if _is_preservable_cia_op(op)}
+    functional: ExportedProgram = program.run_decompositions(table)
+    return functional

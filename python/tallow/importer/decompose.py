@@ -123,7 +123,7 @@ class _Decomposer:
                 continue
             args = map_arg(node.args, copies.__getitem__)
             if node.target is operator.getitem and not isinstance(args[0], Node):
-                copies[node] = args[0][args[1]]  # type: ignore[index]
+                copies[node] = args[0][args[1]]
             elif node.target in _IDENTITIES:
                 copies[node] = args[0]
             elif module and node.op == "get_attr":

@@ -147,7 +147,8 @@ class _Printer:
             # This tells the compiler that the operand is the whole storage, even if it is a view.
             memory, row_major = given["self"], out.value(torch.contiguous_format)
             given["self"] = out.op("aten.clone", [memory, row_major], [memory.type])[0]
-        operands = [out.operand(given[a.name], a.type, a.N) for a in schema.arguments]
+        parameters: list[Any] = schema.arguments
+        operands = [out.operand(given[p.name], p.type, p.N) for p in parameters]
         examples = [example(node)] if len(schema.returns) == 1 else example(node) or []
         result_types = [
             "!torch.list<vtensor>" if isinstance(x, Sequence) else syntax.type_of(x)
@@ -238,9 +239,8 @@ class _Printer:
         truth, state = decide(initial)
         limit = out.value(_INT64_MAX)
         out.location = location
-        out.write(
-            f"{assigning(results)}torch.prim.Loop {limit.name}, {truth.name}, init({names(state)}) {{"
-        )
+        loop = f"torch.prim.Loop {limit.name}, {truth.name}, init({names(state)})"
+        out.write(f"{assigning(results)}{loop} {{")
         carried = [out.fresh(result.type) for result in results]
         out.write(f"^bb0({', '.join(f'{x.name}: {x.type}' for x in [out.fresh(INT), *carried])}):")
         with out.region():

@@ -50,7 +50,7 @@ _ARITHMETIC: dict[Any, ScalarOp] = {
     math.trunc: ScalarOp({INT: None, FLOAT: "aten.Int.float"}, INT),
     math.floor: ScalarOp({INT: None, FLOAT: "aten.floor.float"}, INT),
     math.ceil: ScalarOp({INT: None, FLOAT: "aten.ceil.float"}, INT),
-    torch._sym_sqrt: ScalarOp({FLOAT: "aten.sqrt.float"}),
+    torch.sym_sqrt: ScalarOp({FLOAT: "aten.sqrt.float"}),
 }
 
 WIDENINGS = {

@@ -4,6 +4,7 @@ The torch dialect has values, not memory. So each `as_strided` is rewritten to i
 owns its storage, with that tensor's dims put in their order in memory.
 """
 
+import itertools
 import operator
 from typing import Any
 
@@ -58,7 +59,7 @@ def memory_order(tensor: torch.Tensor) -> tuple[int, ...] | None:
         return tuple(dims)
     if not is_non_overlapping_and_dense_or_false(tensor):
         return None
-    return tuple(sorted(dims, key=lambda dim: -optimization_hint(tensor.stride(dim))))
+    return tuple(sorted(dims, key=lambda dim: -optimization_hint(tensor.stride()[dim])))
 
 
 def inverse(order: tuple[int, ...]) -> list[int]:
@@ -169,22 +170,23 @@ def _index(node: Node, memory: Node) -> Node:
 
 
 def _compute(size: int | torch.SymInt, user: Node) -> Any:
-    """Inserts the arithmetic that gives a symbolic size from the sizes of the inputs."""
+    """Inserts the arithmetic that gives a symbolic size from the sizes of earlier nodes."""
     expr = size_expr(size)
     if expr.is_number:
         return int(expr)
-    graph, symbols = user.graph, {}
+    graph = user.graph
+    symbols: dict[Any, Proxy] = {}
     tracer = GraphAppendingTracer(graph)
-    for node in placeholders(graph):
+    for node in list(itertools.takewhile(lambda node: node is not user, graph.nodes)):
         value = example(node)
         if isinstance(value, torch.SymInt):
-            symbols[size_expr(value)] = Proxy(node, tracer)
+            symbols.setdefault(size_expr(value), Proxy(node, tracer))
         for dim, length in enumerate(getattr(value, "shape", ())):
-            if size_expr(length) in expr.free_symbols:
+            if size_expr(length) in expr.free_symbols - symbols.keys():
                 read = add_call(graph, aten.sym_size.int, node, dim, origin=user)
                 symbols[size_expr(length)] = Proxy(read, tracer)
     if not expr.free_symbols <= symbols.keys():
-        raise CompileError(f"cannot compute {expr} from the inputs' sizes:\n{user.stack_trace}")
+        raise CompileError(f"cannot compute the stride or offset {expr}:\n{user.stack_trace}")
     computed = sympy_interp(PythonReferenceAnalysis, symbols, expr).node
     computed.meta["val"] = size
     return computed

@@ -1,0 +1,73 @@
+"""Writes docs/ops.md from the compiler's tables. Run it with .venv/bin/python."""
+
+import itertools
+import textwrap
+from pathlib import Path
+
+import torch
+
+from tallow.abi import DTYPE_CODES
+from tallow.compiler import lowered_ops
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "ops.md"
+
+TEMPLATE = """\
+# Supported ops and dtypes
+
+`scripts/generate_ops_page.py` writes this page from the compiler's tables.
+
+The ops below are lowered in C, so they also compile from IR text. From Python, any other op compiles
+if PyTorch can decompose it into these. The rest are refused at compile time, with their source lines.
+[`scripts/conformance`](testing.md#conformance) gives the verdict for one op in one dtype.
+
+## Dtypes
+
+{dtypes}
+
+Type promotion follows PyTorch. Float8, quantised and the wider unsigned dtypes are refused.
+
+## Core ATen
+
+PyTorch tags {core_count} overloads as `core`, and {lowered_count} of them are lowered.
+
+{core}
+
+## Other ATen ops
+
+{others}
+"""
+
+
+def core_ops() -> set[str]:
+    """The overloads that PyTorch tags `core`, named like "aten.add.Tensor"."""
+    names = (name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::"))
+    found = set()
+    for name in names:
+        packet, _, overload = name.removeprefix("aten::").partition(".")
+        if torch.Tag.core in getattr(getattr(torch.ops.aten, packet), overload or "default").tags:
+            found.add(name.replace("::", "."))
+    return found
+
+
+def listing(ops: set[str]) -> str:
+    """A paragraph for each initial."""
+    names = sorted((op.removeprefix("aten.") for op in ops), key=lambda n: (n.strip("_").lower(), n))
+    groups = itertools.groupby(names, key=lambda name: name.strip("_").lower()[0])
+    paragraphs = (", ".join(f"`{name}`" for name in group) for _, group in groups)
+    return "\n\n".join(textwrap.fill(text, 100, break_long_words=False) for text in paragraphs)
+
+
+def page() -> str:
+    core, lowered = core_ops(), {op for op in lowered_ops() if op.startswith("aten.")}
+    dtypes = sorted(DTYPE_CODES, key=DTYPE_CODES.__getitem__)
+    return TEMPLATE.format(
+        dtypes=textwrap.fill(", ".join(f"`{d}`".replace("torch.", "") for d in dtypes), 100),
+        core_count=len(core),
+        lowered_count=len(core & lowered),
+        core=listing(core & lowered),
+        others=listing(lowered - core),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

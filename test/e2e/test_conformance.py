@@ -1,0 +1,77 @@
+"""Seeded slices of the long checks, and checks of the tools that run them."""
+
+import os
+import random
+
+import pytest
+import torch
+from conformance import fuzz, opinfo
+from conformance.isolation import Child, Verdict
+from conformance.programs import generate
+
+from scripts import generate_ops_page
+from tallow.compiler import lowered_ops
+from tallow.testing import difference
+
+
+def test_all_of_core_aten_is_lowered():
+    assert generate_ops_page.core_ops() - lowered_ops() == set()
+
+
+def test_the_ops_page_is_current():
+    stale = generate_ops_page.PAGE.read_text() != generate_ops_page.page()
+    assert not stale, "run .venv/bin/python scripts/generate_ops_page.py"
+
+
+def test_opinfo_slice():
+    outcomes = list(opinfo.run(random.Random(0).sample(opinfo.entries(), 100), limit=4, seed=0))
+    assert [x for x in outcomes if x[2] in (Verdict.WRONG, Verdict.CRASH)] == []
+    assert sum(x[2] is Verdict.PASS for x in outcomes) >= 80
+
+
+def test_random_programs():
+    assert [text for kind, text in fuzz.run(range(200)) if kind is not Verdict.NOT_EXPORTABLE] == []
+
+
+def test_a_crash_is_a_verdict_and_the_run_goes_on():
+    with Child("conformance.opinfo") as child:
+        assert child.run(os._exit, 1)[0] is Verdict.CRASH
+        assert child.run(opinfo.judge_entry, "neg", "int64", 2, 0) == (Verdict.PASS, "")
+
+
+def test_shrinking_isolates_the_step_at_fault():
+    def fails(program):
+        return ".abs()" in program.source()
+
+    program = next(p for p in map(generate, range(100)) if fails(p) and len(p.steps) > 4)
+    assert len(fuzz.shrink(program, fails).steps) == 1
+
+
+ONES, NAN = torch.ones(3), torch.full((3,), torch.nan)
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [
+        (ONES + 1e-4, ONES),
+        (ONES.bfloat16() * 1.03, ONES.bfloat16()),
+        (ONES.double(), ONES),
+        (ONES[:1], ONES),
+        ([ONES], (ONES,)),
+        (NAN, ONES),
+        (ONES, NAN),
+        (ONES * 3e38, ONES / 0),
+        (ONES.long() + 2**60, ONES.long() + 2**60 + 1),
+        (1, True),
+    ],
+)
+def test_the_comparison_finds_a_difference(actual, expected):
+    assert difference(expected, expected) is None
+    assert difference(actual, expected, lambda: expected) is not None
+
+
+def test_a_result_nearer_to_float64_than_eagers_is_right():
+    truth = torch.tensor([640.0, 1], dtype=torch.float64)
+    stuck, worse = torch.tensor([[256.0, 1], [128.0, 1]], dtype=torch.bfloat16)
+    assert difference(truth.bfloat16(), stuck, lambda: truth) is None
+    assert difference(worse, stuck, lambda: truth) is not None
