@@ -138,7 +138,7 @@ static void arrange_depthwise(Packer *p, const Generic *g, const Contraction *c)
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-  const Target *target = find_target(b, options[0]);
+  const Target *target = *options[0] ? find_target(b, options[0]) : target_of(b, module);
   set_attr(module, HINT_TARGET, string_attr(b, target->name));
   Ops functions = host_functions(b, module);
   for (int i = 0; i < functions.count; i++) {
@@ -159,4 +159,4 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 const PassInfo pack_operands_pass = {
     "tallow-cpu-pack-operands", "Choose register tiles for contractions, and pack their operands",
     run, .needs_module = true,
-    .options = {{"target", "The kind of CPU: host, avx512, avx2, neon or generic", "host"}}};
+    .options = {{"target", "avx512, avx2, neon, generic or host; by default the module's, else host", ""}}};

@@ -4,6 +4,7 @@
 
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
+#include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 #include <strings.h>
 
@@ -33,5 +34,5 @@ const Target *find_target(Builder *b, const char *name) {
 
 const Target *target_of(Builder *b, MlirOperation module) {
   MlirAttribute name = get_attr(module, HINT_TARGET);
-  return find_target(b, name.ptr ? attr_string(name) : "host");
+  return find_target(b, name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : "host");
 }

@@ -1,0 +1,173 @@
+"""The CPU back end at the sizes where its loops change shape: tails, tiles, blocks and threads."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import assert_agrees, check
+from torch import nn
+from torch.export import Dim
+
+import tallow
+
+TARGETS = ["avx512", "avx2", "neon", "generic"]
+
+
+def compile_for(target, model, args, dynamic_shapes=None):
+    """Code with another CPU's vectors and tiles, which LLVM then fits to this one."""
+    text = tallow.export_mlir(model, args, "linalg", dynamic_shapes=dynamic_shapes, locations=False)
+    assert "module {" in text
+    return tallow.compile_mlir(
+        text.replace("module {", f'module attributes {{tallow.target = "{target}"}} {{', 1)
+    )
+
+
+def small_integers(*shape):
+    """Their products and sums are exact, so any order of summation gives the same bits."""
+    return torch.randint(-3, 4, shape).float()
+
+
+class Products(nn.Module):
+    def __init__(self, shapes):
+        super().__init__()
+        self.weights = nn.ParameterList(small_integers(n, k) for _, k, n in shapes)
+
+    def forward(self, *inputs):
+        return tuple(F.linear(x, w) + 1 for x, w in zip(inputs, self.weights, strict=True))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_products_around_the_tile_sizes(target):
+    shapes = [(1, 5, 130), (2, 64, 33), (5, 1, 3), (7, 3, 17), (13, 9, 64), (277, 31, 65)]
+    inputs = tuple(small_integers(m, k) for m, k, _ in shapes)
+    model = Products(shapes)
+    assert_agrees(compile_for(target, model, inputs), model, *inputs, exact=True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_product_serves_all_sizes(target):
+    def f(a, b):
+        return a @ b + 1
+
+    b, m, k, n = (Dim(name) for name in "bmkn")
+    example = small_integers(2, 3, 4), small_integers(2, 4, 5)
+    compiled = compile_for(target, f, example, ({0: b, 1: m, 2: k}, {0: b, 1: k, 2: n}))
+    sizes = random.Random(0)
+    for rows in [*range(1, 15), 300]:
+        depth, columns = sizes.choice([0, 1, 3, 4, 7, 65]), sizes.choice([1, 7, 16, 17, 63, 130])
+        inputs = small_integers(3, rows, depth), small_integers(3, depth, columns)
+        assert_agrees(compiled, f, *inputs, exact=True)
+
+
+@pytest.mark.parametrize("target", ["avx512", "neon"])
+def test_rows_and_convolutions_with_other_vector_widths(target):
+    model = nn.Sequential(
+        nn.Conv2d(3, 20, 3, padding=1), nn.MaxPool2d(2), nn.LayerNorm(9), nn.Softmax(-1)
+    )
+    x = torch.randn(2, 3, 13, 18)
+    assert_agrees(compile_for(target, model, (x,)), model, x)
+
+
+def test_epilogues_follow_reshapes_and_transposes():
+    def f(x, w, residual):
+        heads = (x @ w).view(2, 9, 3, 8)
+        split = heads.transpose(1, 2).relu()
+        twice = (x @ (w + 1)).double()
+        return split, (twice * twice).flatten(), ((x @ (w - 1)) + residual).transpose(0, 2) > 0
+
+    check(f, small_integers(2, 9, 5), small_integers(5, 24), small_integers(9, 1))
+
+
+def test_products_in_double_precision_and_with_transposed_operands():
+    def f(a, b):
+        return a.double() @ b.double(), b.t() @ a.t(), a @ b[:, 0], a[:1] @ b, a[:, ::2] @ b[::2]
+
+    check(f, small_integers(19, 22), small_integers(22, 37))
+
+
+def test_channels_stay_right_between_convolutions():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem = nn.Conv2d(3, 20, 5, stride=2, padding=2)
+            self.depthwise = nn.Conv2d(20, 20, 3, padding=2, dilation=2, groups=20)
+            self.grouped = nn.Conv2d(40, 12, (1, 3), padding=(0, 1), groups=4)
+            self.norm = nn.GroupNorm(2, 12)
+
+        def forward(self, x):
+            x = self.stem(x).relu()
+            y = self.depthwise(x) * x.mean((2, 3), keepdim=True)
+            z = self.norm(self.grouped(torch.cat([x, y], 1)))
+            return y, z.flatten(2).transpose(1, 2) * 2, x[:, 3:9, ::2].softmax(1), x.argmax(1)
+
+    sizes = {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}
+    check(Net(), torch.randn(2, 3, 21, 14))
+    check(
+        Net(),
+        torch.randn(2, 3, 21, 14),
+        dynamic_shapes=(sizes,),
+        also=[(torch.randn(3, 3, 9, 40),)],
+    )
+
+
+def test_every_length_of_tail():
+    def f(x, keep):
+        padded = F.pad(x, (3, 2), value=7.0)
+        return padded, x.sum(-1), x.amax(-1), x.sum(0), (x * keep).half(), keep.sum(-1), x.flip(1)
+
+    n = Dim("n")
+    inputs = [(small_integers(3, k), torch.rand(3, k) < 0.5) for k in [*range(2, 42), 5000]]
+    check(f, *inputs[5], dynamic_shapes=({1: n}, {1: n}), also=inputs)
+
+
+def test_long_sums_keep_their_accuracy():
+    def f(x):
+        return x.sum(), x.view(-1, 3).sum(0), x.view(3, -1).mean(1), x.view(3, -1).amax(1)
+
+    x = torch.rand(3_000_009) + 1000
+    for got, want in zip(tallow.compile(f, (x,))(x), f(x.double()), strict=True):
+        torch.testing.assert_close(got.double(), want, rtol=2e-7, atol=0)
+
+
+def test_rows_that_are_passed_over_several_times():
+    def f(x, y):
+        centred = x - x.mean((1, 2), keepdim=True)
+        scaled = centred.exp() / centred.exp().sum((1, 2), keepdim=True)
+        return scaled, (x + y).log_softmax(1), (y * 2).logsumexp(-1), x - x.amax(), x.var(-1)
+
+    check(f, torch.randn(5, 7, 33), torch.randn(7, 33))
+
+
+def test_a_long_chain_is_split_into_several_kernels():
+    def f(x):
+        for i in range(150):
+            x = (x + x.roll(1, 1) if i % 10 == 0 else x * 0.75 + 0.125).clamp(-2, 2)
+        return x
+
+    check(f, torch.randn(3, 17))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_any_number_of_threads_gives_the_same_bits(threads):
+    model = nn.Sequential(nn.Linear(64, 200), nn.GELU(), nn.LayerNorm(200), nn.Softmax(0))
+    x = torch.randn(301, 64)
+    compiled = check(model, x)
+    expected, before = compiled(x), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert torch.equal(compiled(x), expected)
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_failed_check_on_another_thread_is_reported():
+    table = nn.Embedding(10, 64)
+    ids = torch.zeros(20_000, dtype=torch.int64)
+    compiled = check(table, ids)
+    for position in (0, -1):
+        bad = ids.clone()
+        bad[position] = 10
+        with pytest.raises(tallow.ExecutionError, match="out of"):
+            compiled(bad)
+    assert_agrees(compiled, table, ids)
