@@ -137,10 +137,14 @@ static bool fits(double number, Dtype dtype) {
   }
 }
 
-MlirValue t_checked_item(Builder *b, Tensor x, Dtype dtype) {
+void require_fits(Builder *b, Tensor x, Dtype dtype) {
   double number = 0;
   if (x.is_number && constant_float(x.value, &number) && !fits(number, dtype))
     fail(b, "%g cannot be converted to %s without overflow", number, dtype_name(dtype));
+}
+
+MlirValue t_checked_item(Builder *b, Tensor x, Dtype dtype) {
+  require_fits(b, x, dtype);
   return t_item(b, x, dtype);
 }
 

@@ -49,8 +49,9 @@ MlirValue t_extract(Builder *b, Tensor x, Values indices);
 Tensor t_insert(Builder *b, Tensor x, Values indices, MlirValue element);
 // The one element of a number, or of a tensor that has only one, as `dtype`.
 MlirValue t_item(Builder *b, Tensor x, Dtype dtype);
-// The same, but refuses a constant that `dtype` cannot hold, as PyTorch's fills do.
-MlirValue t_checked_item(Builder *b, Tensor x, Dtype dtype);
+// Refuses a constant number that `dtype` cannot hold, as PyTorch's fills and clamps do.
+void require_fits(Builder *b, Tensor x, Dtype dtype);
+MlirValue t_checked_item(Builder *b, Tensor x, Dtype dtype); // both of those
 
 // Gives an integer element as an index, after a run-time check that it is below `size`.
 typedef enum { NO_NEGATIVES, WRAP_NEGATIVES } Negatives;

@@ -16,6 +16,15 @@ static MlirValue hardtanh(Builder *b, const MlirValue *x) {
   return s_at_most(b, s_at_least(b, x[0], x[1]), x[2]);
 }
 
+static const Pointwise *check_limits(Builder *b, const Args *a, const Pointwise *row) {
+  Dtype dtype = arg_operand(b, a, "self").dtype;
+  require_fits(b, arg_operand(b, a, "min_val"), dtype);
+  require_fits(b, arg_operand(b, a, "max_val"), dtype);
+  if (dtype == DTYPE_U8 && arg_float(b, a, "min_val") < 0)
+    fail(b, "the limits of an unsigned tensor must not be negative");
+  return row;
+}
+
 static MlirValue leaky_relu(Builder *b, const MlirValue *x) {
   MlirValue leak = s_mul(b, x[0], x[1]);
   return s_select(b, s_is(b, x[0], GT, 0), x[0], leak);
@@ -94,7 +103,7 @@ static const Pointwise *pick_gelu(Builder *b, const Args *a, const Pointwise *ro
 static const Pointwise rows[] = {
     {"aten.relu", 1, PROMOTED, INTEGERS | FLOATS, relu},
     {"aten.relu6", 1, PROMOTED, INTEGERS | FLOATS, relu6},
-    {"aten.hardtanh", 1, PROMOTED, INTEGERS | FLOATS, hardtanh},
+    {"aten.hardtanh", 1, PROMOTED, INTEGERS | FLOATS, hardtanh, .refine = check_limits},
     {"aten.leaky_relu", 1, PROMOTED, FLOATS, leaky_relu},
     {"aten.threshold", 1, PROMOTED, INTEGERS | FLOATS, threshold, .precision = EXACT},
     {"aten.elu", 1, PROMOTED, FLOATS, elu},

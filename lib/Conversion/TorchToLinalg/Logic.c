@@ -97,7 +97,17 @@ static MlirValue clamp(Builder *b, const MlirValue *x) {
 static const Pointwise *check_fill(Builder *b, const Args *a, const Pointwise *row) {
   Tensor value = arg_operand(b, a, "value");
   require_rank(b, value, "`value`", 0, 0);
-  t_checked_item(b, value, arg_operand(b, a, "self").dtype);
+  require_fits(b, value, arg_operand(b, a, "self").dtype);
+  return row;
+}
+
+static const Pointwise *check_bounds(Builder *b, const Args *a, const Pointwise *row) {
+  Tensor self = arg_operand(b, a, "self");
+  Tensor least = item_operand(b, arg_item(b, a, "min"));
+  Tensor most = item_operand(b, arg_item(b, a, "max"));
+  Dtype dtype = result_dtype(b, TENSORS(self, least, most));
+  require_fits(b, least, dtype);
+  require_fits(b, most, dtype);
   return row;
 }
 
@@ -139,9 +149,9 @@ static const Pointwise rows[] = {
     {"aten.minimum aten.min.other", 2, PROMOTED, REALS, minimum},
     {"aten.fmax", 2, PROMOTED, REALS, max_number},
     {"aten.fmin", 2, PROMOTED, REALS, min_number},
-    {"aten.clamp aten.clamp.Tensor", 3, PROMOTED, REALS, clamp},
-    {"aten.clamp_min aten.clamp_min.Tensor", 2, PROMOTED, REALS, clamp_min},
-    {"aten.clamp_max aten.clamp_max.Tensor", 2, PROMOTED, REALS, clamp_max},
+    {"aten.clamp aten.clamp.Tensor", 3, PROMOTED, REALS, clamp, .refine = check_bounds},
+    {"aten.clamp_min aten.clamp_min.Tensor", 2, PROMOTED, REALS, clamp_min, .refine = check_bounds},
+    {"aten.clamp_max aten.clamp_max.Tensor", 2, PROMOTED, REALS, clamp_max, .refine = check_bounds},
 };
 
 const Family logic_family = {"comparisons and logic", TO_LINALG, ROWS(rows), drive_pointwise};

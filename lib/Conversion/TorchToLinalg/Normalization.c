@@ -159,13 +159,13 @@ static void group_norm(Builder *b, Args *a) {
   give_statistics(b, a, n, SHAPE(grouped.at[0], groups), input.dtype);
 }
 
-// The running statistic `name`, moved toward the batch's by `momentum`.
+// The running statistic `name`, moved toward the batch's by `momentum`. It stays wide, as it does
+// in the graphs that PyTorch exports.
 static Tensor updated(Builder *b, const Args *a, const char *name, Tensor batch) {
-  Tensor running = arg_tensor(b, a, name);
-  Tensor old = t_widen(b, running);
+  Tensor old = t_widen(b, arg_tensor(b, a, name));
   Tensor momentum = arg_operand(b, a, "momentum");
   batch = t_reshape(b, batch, old.shape);
-  return t_narrow(b, t_apply(b, "aten.lerp.Scalar", TENSORS(old, batch, momentum)), running.dtype);
+  return t_apply(b, "aten.lerp.Scalar", TENSORS(old, batch, momentum));
 }
 
 enum { RETURNS_RUNNING = 1, RETURNS_RESERVE = 2 };
@@ -199,8 +199,8 @@ static void infer_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, T
   give_statistics(b, a, (Normalized){.mean = nothing, .inverse_deviation = nothing}, nothing.shape,
                   input.dtype);
   if (a->variant == RETURNS_RUNNING) {
-    give(b, a, arg_tensor(b, a, "running_mean"));
-    give(b, a, arg_tensor(b, a, "running_var"));
+    give(b, a, t_flatten(b, mean, 0, mean.shape.rank));
+    give(b, a, t_flatten(b, variance, 0, variance.shape.rank));
   }
 }
 
