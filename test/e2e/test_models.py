@@ -48,3 +48,9 @@ def test_one_compile_serves_every_size(name):
     compiled = tallow.compile(model, (), example, dynamic_shapes=dict.fromkeys(example, dims))
     for sizes in [(1, 1), (1, 17), (5, 2), (2, 40)]:
         assert_agrees(compiled, model, **inputs(*sizes[: 2 if is_text else 1]))
+
+
+def test_a_decoder_returns_its_cache():
+    model, inputs = build("gpt2")
+    compiled = check(model, **inputs(), use_cache=True)
+    assert compiled(**inputs(length=9), use_cache=True).past_key_values.get_seq_length() == 9

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -81,6 +82,11 @@ def _export(
     hints = pytree.tree_leaves(dynamic_shapes)
     if not is_module:
         dynamic_shapes = _for_wrapper(dynamic_shapes, names, list(kwargs))
+    if "transformers.cache_utils" in sys.modules:
+        # Its decoders return a cache by default, which it explains to PyTorch only on request.
+        from transformers.integrations.executorch import register_dynamic_cache_export_support
+
+        register_dynamic_cache_export_support()
     args, kwargs = _unshared((args, kwargs))
     program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 

@@ -178,7 +178,8 @@ class _Decomposer:
                 return pytree.tree_leaves(function(*args, **kwargs))
 
         try:
-            with self._mode, enable_python_dispatcher():
+            # With oneDNN enabled, some decompositions end in its opaque kernels.
+            with self._mode, enable_python_dispatcher(), torch.backends.mkldnn.flags(False, None, None, None):
                 # Fresh row-major operands keep the storage that `as_strided` sees within the trace.
                 operands = pytree.tree_map_only(
                     torch.Tensor,

@@ -1,5 +1,6 @@
 """Decides what each placeholder and output of a graph is to the compiled function's caller."""
 
+import itertools
 import math
 from typing import Any
 
@@ -69,12 +70,13 @@ def _key(is_argument: bool, name: str | None) -> str:
     return f"{'argument' if is_argument else 'state'} {name}"
 
 
-def _leaf_names(signature: Signature) -> list[str]:
-    names = []
-    for name, structure in zip(signature.names, signature.structures, strict=True):
-        paths = pytree.tree_leaves_with_path(structure.unflatten(range(structure.num_leaves)))
-        names += [name + pytree.keystr(path) for path, _ in paths]
-    return names
+def _leaf_names(name: str, structure: pytree.TreeSpec) -> list[str]:
+    if structure.is_leaf():
+        return [name]
+    children = structure.children()
+    is_keyed = isinstance(structure.context, list) and len(structure.context) == len(children)
+    pairs = zip(structure.context if is_keyed else range(len(children)), children, strict=True)
+    return [leaf for key, child in pairs for leaf in _leaf_names(f"{name}[{key!r}]", child)]
 
 
 def _bind_inputs(captured: Captured, graph: Graph, signature: Signature) -> dict[str, int]:
@@ -86,7 +88,7 @@ def _bind_inputs(captured: Captured, graph: Graph, signature: Signature) -> dict
         for spec in program.graph_signature.output_specs
         if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
     }
-    names = _leaf_names(signature)
+    names = list(itertools.chain(*map(_leaf_names, signature.names, signature.structures)))
     arguments = iter(enumerate(names))
     leaves = {}
     for i, (key, node) in enumerate(_keyed(captured, graph).items()):

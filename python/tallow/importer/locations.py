@@ -19,12 +19,15 @@ _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 
 def _model_frames(_tracer: TracerBase, stack: traceback.StackSummary) -> traceback.StackSummary:
     start = next((i for i, frame in enumerate(stack) if frame.filename.startswith(_TALLOW)), 0)
-    return traceback.StackSummary.from_list(
+    frames = [
         frame
         for frame in stack[start:]
         if not frame.filename.startswith(_MACHINERY)
         and (frame.filename, frame.name) != ("<string>", "<lambda>")  # make_fx generates this one
-    )
+    ]
+    # A model that is built only from PyTorch's layers has no line but theirs.
+    layers = [frame for frame in stack[start:] if frame.name == "forward"]
+    return traceback.StackSummary.from_list(frames or layers[-1:])
 
 
 @contextlib.contextmanager
@@ -45,12 +48,10 @@ class Locations:
         """The innermost line outside PyTorch, with the chain of calls that led to it."""
         if stack_trace not in self._by_trace:
             location = None
-            for file, line in _FRAME.findall(stack_trace or ""):
-                if not file.startswith(_MACHINERY):
-                    callee = self._alias(f"{quote(file)}:{line}:0")
-                    location = (
-                        self._alias(f"callsite({callee} at {location})") if location else callee
-                    )
+            frames = _FRAME.findall(stack_trace or "")
+            for file, line in [x for x in frames if not x[0].startswith(_MACHINERY)] or frames[-1:]:
+                callee = self._alias(f"{quote(file)}:{line}:0")
+                location = self._alias(f"callsite({callee} at {location})") if location else callee
             self._by_trace[stack_trace] = f"loc({location or 'unknown'})"
         return self._by_trace[stack_trace]
 
