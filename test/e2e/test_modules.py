@@ -15,7 +15,9 @@ def encoder():
 
 def image_layers():
     return nn.Sequential(
-        nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 8, 3, padding="same", padding_mode="reflect")),
+        nn.utils.parametrizations.weight_norm(
+            nn.Conv2d(4, 8, 3, padding="same", padding_mode="reflect")
+        ),
         nn.GroupNorm(2, 8),
         nn.PReLU(8),
         nn.PixelShuffle(2),

@@ -179,7 +179,11 @@ class _Decomposer:
 
         try:
             # With oneDNN enabled, some decompositions end in its opaque kernels.
-            with self._mode, enable_python_dispatcher(), torch.backends.mkldnn.flags(False, None, None, None):
+            with (
+                self._mode,
+                enable_python_dispatcher(),
+                torch.backends.mkldnn.flags(False, None, None, None),
+            ):
                 # Fresh row-major operands keep the storage that `as_strided` sees within the trace.
                 operands = pytree.tree_map_only(
                     torch.Tensor,
