@@ -73,6 +73,8 @@ Dtype arg_tensor_options(Builder *b, const Args *a, Dtype otherwise);
 void give(Builder *b, Args *a, Tensor x); // the next result: a tensor or a number
 void give_size(Builder *b, Args *a, Size x);
 void give_list(Builder *b, Args *a, Tensors list);
+// Gives None in place of each gradient that the `output_mask` argument does not ask for.
+void give_gradients(Builder *b, Args *a, Tensors gradients);
 void give_item(Builder *b, Args *a, Item item);
 
 // For ops with regions. Moves the ops of `block` to the cursor, converts them with `arguments` in
@@ -82,6 +84,17 @@ Items convert_region(Builder *b, const Args *a, MlirBlock block, Items arguments
 MlirType convert_type(Builder *b, MlirType torch_type);
 MlirValue item_to_builtin(Builder *b, Item item, MlirType torch_type);
 Item item_from_builtin(Builder *b, MlirValue value, MlirType torch_type);
+
+//===- Randomness ---------------------------------------------------------------------------===//
+
+// What makes one run of a random op differ from every other.
+typedef struct {
+  MlirValue seed; // the i64 argument that the function gains
+  int number;     // of the op within its function
+  Values trips;   // the i64 trip number of each loop around the op
+} Stream;
+
+Stream open_stream(Builder *b, const Args *a);
 
 //===- Tables -------------------------------------------------------------------------------===//
 

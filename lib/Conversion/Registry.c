@@ -24,14 +24,32 @@ extern const Family matmul_family;
 extern const Family convolution_family;
 extern const Family normalization_family;
 extern const Family attention_family;
+extern const Family pooling_family;
+extern const Family scan_family;
+extern const Family scatter_family;
+extern const Family sort_family;
+extern const Family search_family;
+extern const Family selection_family;
+extern const Family patch_family;
+extern const Family interpolation_family;
+extern const Family grid_sampler_family;
+extern const Family strided_family;
+extern const Family random_family;
+extern const Family fourier_family;
+extern const Family embedding_bag_family;
+extern const Family gradient_family;
 
 static const Family *const families[] = {
     // In the order in which the documentation lists them.
-    &arithmetic_family,  &elementary_family,    &activation_family,   &logic_family,
-    &reduction_family,   &statistics_family,    &control_flow_family, &constant_family,
-    &number_family,      &query_family,         &structure_family,    &view_family,
-    &slicing_family,     &creation_family,      &indexing_family,     &matmul_family,
-    &convolution_family, &normalization_family, &attention_family,
+    &arithmetic_family,  &elementary_family,    &activation_family,    &logic_family,
+    &reduction_family,   &statistics_family,    &control_flow_family,  &constant_family,
+    &number_family,      &query_family,         &structure_family,     &view_family,
+    &slicing_family,     &creation_family,      &indexing_family,      &matmul_family,
+    &convolution_family, &normalization_family, &attention_family,     &pooling_family,
+    &scan_family,        &scatter_family,       &sort_family,          &search_family,
+    &selection_family,   &patch_family,         &interpolation_family, &grid_sampler_family,
+    &strided_family,     &random_family,        &fourier_family,       &embedding_bag_family,
+    &gradient_family,
 };
 
 enum { MAX_NAME_BYTES = 96 };

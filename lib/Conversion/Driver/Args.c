@@ -215,6 +215,14 @@ void give_item(Builder *b, Args *a, Item item) { PUSH(b, a->results, item); }
 void give(Builder *b, Args *a, Tensor x) { give_item(b, a, tensor_item(b, x)); }
 void give_size(Builder *b, Args *a, Size x) { give_item(b, a, (Item){ITEM_INT, .size = x}); }
 
+void give_gradients(Builder *b, Args *a, Tensors gradients) {
+  Ints mask = arg_ints(b, a, "output_mask");
+  if (mask.count != gradients.count)
+    fail(b, "`output_mask` must have %d entries", gradients.count);
+  for (int i = 0; i < mask.count; i++)
+    give(b, a, mask.at[i] ? gradients.at[i] : (Tensor){0});
+}
+
 void give_list(Builder *b, Args *a, Tensors list) {
   Item item = {ITEM_LIST};
   for (int i = 0; i < list.count; i++)

@@ -16,9 +16,12 @@ typedef struct {
 
 typedef struct Conversion {
   Goal goal;
-  Map rules;    // an op's name, as MLIR holds it, to its Rule
-  Map items;    // a torch value to its Item
-  Ops replaced; // erased at the end, each after those that it holds
+  Map rules;      // an op's name, as MLIR holds it, to its Rule
+  Map items;      // a torch value to its Item
+  Map originals;  // the cast that has taken over a torch value's uses to that value
+  Ops replaced;   // erased at the end, each after those that it holds
+  MlirValue seed; // null until a random op needs it
+  int streams;    // of random numbers, so far
   bool failed;
   bool gave_up; // on the current op, only because an operand's type is unknown
 } Conversion;
@@ -39,7 +42,7 @@ Item item_of(Builder *b, Conversion *c, MlirValue value);
 void define(Builder *b, Conversion *c, MlirValue value, Item item);
 MlirType inferred_type(Builder *b, Tensor x);
 
-//===- Signatures.c, Symbols.c, Sweep.c and RefineTypes.c -----------------------------------===//
+//===- Signatures.c, Symbols.c, Seed.c, Sweep.c and RefineTypes.c ---------------------------===//
 
 void convert_argument(Builder *b, Conversion *c, MlirValue argument);
 void convert_call(Builder *b, Conversion *c, MlirOperation call);
@@ -50,6 +53,9 @@ void update_function_type(Builder *b, MlirOperation function);
 
 // Ties and checks the arguments' sizes, as the torch.bind_symbolic_shape ops say.
 void bind_symbols(Builder *b, Conversion *c, MlirOperation function);
+
+// Adds the seed, if there is one, to the function's type.
+void declare_seed(Builder *b, const Conversion *c, MlirOperation function);
 
 void erase_replaced(Ops replaced);
 void erase_dead_ops(Builder *b, MlirOperation function);

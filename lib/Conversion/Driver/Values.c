@@ -163,6 +163,7 @@ void define(Builder *b, Conversion *c, MlirValue value, Item item) {
   if (!c->goal.complete && is_used(value)) {
     MlirValue cast = item_to_torch(b, item, type_of(value));
     mlirValueReplaceAllUsesOfWith(value, cast);
+    map_put(b, &c->originals, cast.ptr, value.ptr);
     value = cast;
   }
   remember(b, c, value, item);

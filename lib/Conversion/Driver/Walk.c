@@ -171,6 +171,7 @@ void convert_function(Builder *b, Conversion *c, MlirOperation function) {
   erase_replaced(c->replaced);
   if (c->goal.signatures)
     finish_signature(b, function, arguments.count);
+  declare_seed(b, c, function);
   erase_dead_ops(b, function);
   if (c->goal.complete)
     erase_torch_attrs(function);

@@ -63,6 +63,7 @@ MlirValue checked_index(Builder *b, MlirValue integer, Size size, Negatives nega
 Tensor t_reshape(Builder *b, Tensor x, Shape shape);
 Tensor t_flatten(Builder *b, Tensor x, int first, int end); // dims `first` to `end - 1` become one
 Tensor t_unsqueeze(Builder *b, Tensor x, int dim);
+Tensor t_at_least_1d(Builder *b, Tensor x);
 // Checks that the vector has an element for each channel of `shape`, and lines it up with dim 1.
 Tensor t_per_channel(Builder *b, Tensor vector, Shape shape);
 Tensor t_permute(Builder *b, Tensor x, Ints order);

@@ -104,6 +104,8 @@ Tensor t_flatten(Builder *b, Tensor x, int first, int end) {
   return t_reshape(b, x, shape_insert(b, shape_without(x.shape, merged), first, size));
 }
 
+Tensor t_at_least_1d(Builder *b, Tensor x) { return x.shape.rank ? x : t_unsqueeze(b, x, 0); }
+
 Tensor t_unsqueeze(Builder *b, Tensor x, int dim) {
   return t_reshape(b, x, shape_insert(b, x.shape, dim, fixed(1)));
 }

@@ -170,11 +170,61 @@ static Tensor convolution(Builder *b, const Args *a) {
   return t_narrow(b, output, input.dtype);
 }
 
+//===- Gradients ----------------------------------------------------------------------------===//
+
+// The gradient of a plain convolution's weight is a convolution over the batch, in which the
+// output's gradient is the kernel, and the stride and the dilation change places.
+static Tensor weight_gradient(Builder *b, Tensor image, Tensor gradient, Window window,
+                              Shape shape) {
+  image = t_transpose(b, split_groups(b, image, 1, window.groups), 0, 2);
+  image = t_flatten(b, image, 1, 3);
+  Window swapped = window;
+  swapped.stride = window.dilation;
+  swapped.dilation = window.stride;
+  Tensor products = t_convolve(b, image, t_transpose(b, gradient, 0, 1), swapped);
+  return t_extract_box(b, t_transpose(b, products, 0, 1), whole_box(shape));
+}
+
+// A transposed convolution is the gradient of a plain one, so the two differ only in which of the
+// input and the output is the plain one's image.
+static void convolution_backward(Builder *b, Args *a) {
+  Tensor input = arg_tensor(b, a, "input");
+  Tensor weight = arg_tensor(b, a, "weight");
+  Tensor gradient = arg_tensor(b, a, "grad_output");
+  require_rank(b, weight, "the weight", LEADING + 1, LEADING + 3);
+  int rank = weight.shape.rank;
+  require_rank(b, input, "the input", rank, rank);
+  require_same_dtype(b, input, weight);
+  require_same_dtype(b, input, gradient);
+  require_dtype(b, input.dtype, FLOATS);
+  bool transposed = arg_flag(b, a, "transposed");
+  Window window = read_window(b, a, weight, transposed);
+  Shape output = (transposed ? t_convolve_transposed : t_convolve)(b, input, weight, window).shape;
+  require_same_shape(b, output, gradient.shape, "`grad_output` must have the output's shape");
+  gradient = t_with_shape(b, gradient, output);
+
+  Tensor image = transposed ? gradient : input;
+  Tensor features = transposed ? input : gradient;
+  for (int i = 0, d = LEADING; d < rank; i++, d++) {
+    // Exactly the far padding that the last window reads, which may be negative.
+    Size last = size_times(b, size_plus(b, features.shape.at[d], -1), window.stride.at[i]);
+    Size end = size_plus(b, size_add(b, last, reach(b, weight, window, i)), 1);
+    window.after.at[i] = size_sub(b, end, size_add(b, window.before.at[i], image.shape.at[d]));
+  }
+  Tensor of_input = (transposed ? t_convolve : t_convolve_transposed)(b, gradient, weight, window);
+  of_input = t_narrow(b, t_with_shape(b, of_input, input.shape), input.dtype);
+  Tensor of_weight = weight_gradient(b, image, features, window, weight.shape);
+  of_weight = t_narrow(b, of_weight, input.dtype);
+  Tensor of_bias = t_sum(b, gradient, all_dims(rank) & ~one_dim(1), DROPDIM);
+  give_gradients(b, a, TENSORS(of_input, of_weight, of_bias));
+}
+
 static const Lowering rows[] = {
     {"aten.convolution aten._convolution aten._convolution.deprecated", convolution},
     {"aten.conv1d aten.conv1d.padding aten.conv_transpose1d", convolution, .variant = 1},
     {"aten.conv2d aten.conv2d.padding aten.conv_transpose2d.input", convolution, .variant = 2},
     {"aten.conv3d aten.conv3d.padding aten.conv_transpose3d.input", convolution, .variant = 3},
+    {"aten.convolution_backward", .general = convolution_backward},
 };
 
 const Family convolution_family = {"convolutions", TO_LINALG, ROWS(rows)};

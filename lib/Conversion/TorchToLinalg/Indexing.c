@@ -1,18 +1,49 @@
 // Ops that read elements at positions which other tensors hold.
 #include "Conversion/TorchToLinalg/Indexing.h"
+#include "Conversion/TorchToLinalg/Order.h"
 
-// The check is a step of its own, so it runs once for each index and not for each element read.
-static Tensor checked_indices(Builder *b, Tensor indices, Size size, Negatives negatives) {
+void require_index_dtype(Builder *b, Tensor indices) {
   if (indices.dtype != DTYPE_I64 && indices.dtype != DTYPE_I32)
     fail(b, "indices must be int64 or int32, not %s", dtype_name(indices.dtype));
+}
+
+// The check is a step of its own, so it runs once for each index and not for each element read.
+Tensor checked_indices(Builder *b, Tensor indices, Size size, Negatives negatives) {
+  require_index_dtype(b, indices);
   Loops loops = begin_map(b, indices.shape, DTYPE_I64, TENSORS(indices));
   return end_map(b, &loops,
                  s_from_index(b, checked_index(b, loops.in[0], size, negatives), DTYPE_I64));
 }
 
+bool is_mask(Tensor index) {
+  return is_given(index) && (index.dtype == DTYPE_BOOL || index.dtype == DTYPE_U8);
+}
+
+// A mask stands for the coordinates of its true elements: an index for each dim that it covers.
+static Tensors expand_masks(Builder *b, Tensor base, Tensors indices) {
+  Tensors expanded = {0};
+  for (int i = 0; i < indices.count; i++) {
+    Tensor index = indices.at[i];
+    if (!is_mask(index)) {
+      PUSH(b, expanded, index);
+      continue;
+    }
+    require_rank(b, index, "a mask", 1, MAX_RANK);
+    Tensor coordinates = t_nonzero(b, index);
+    for (int d = 0; d < index.shape.rank; d++) {
+      if (expanded.count < base.shape.rank)
+        require(b, index.shape.at[d], EQ, base.shape.at[expanded.count],
+                "a mask must match the dims that it covers");
+      PUSH(b, expanded, t_select(b, coordinates, 1, fixed(d)));
+    }
+  }
+  return expanded;
+}
+
 // The index tensors broadcast to one block of dims. It replaces the indexed dims if they are
 // neighbours, and otherwise comes first.
 Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives negatives) {
+  indices = expand_masks(b, base, indices);
   if (indices.count > base.shape.rank)
     fail(b, "%d indices are too many for %d dims", indices.count, base.shape.rank);
   Indexing indexing = {.base_rank = base.shape.rank};
@@ -69,29 +100,24 @@ static Tensor embedding(Builder *b, const Args *a) {
   return take(b, weight, TENSORS(indices), NO_NEGATIVES);
 }
 
-// These two ops treat a tensor of rank 0 as one of shape [1].
-static Tensor at_least_vector(Builder *b, Tensor x) {
-  return x.shape.rank ? x : t_unsqueeze(b, x, 0);
-}
-
 static Tensor index_select(Builder *b, const Args *a) {
   Tensor x = arg_tensor(b, a, "self");
   Tensor index = arg_tensor(b, a, "index");
   require_rank(b, index, "`index`", 0, 1);
   int dim = arg_dim(b, a, "dim", x.shape.rank);
   Tensors indices = {NEW(b, Tensor, dim + 1), dim + 1};
-  indices.at[dim] = at_least_vector(b, index);
-  Tensor selected = take(b, at_least_vector(b, x), indices, NO_NEGATIVES);
+  indices.at[dim] = t_at_least_1d(b, index);
+  Tensor selected = take(b, t_at_least_1d(b, x), indices, NO_NEGATIVES);
   return x.shape.rank ? selected : t_reshape(b, selected, x.shape);
 }
 
 static Tensor gather(Builder *b, const Args *a) {
-  Tensor x = at_least_vector(b, arg_tensor(b, a, "self"));
+  Tensor x = t_at_least_1d(b, arg_tensor(b, a, "self"));
   Tensor given = arg_tensor(b, a, "index");
   int dim = arg_dim(b, a, "dim", x.shape.rank);
   if (is_empty_shape(given.shape))
     return t_empty(b, given.shape, x.dtype);
-  Tensor index = at_least_vector(b, given);
+  Tensor index = t_at_least_1d(b, given);
   require_rank(b, index, "`index`", x.shape.rank, x.shape.rank);
   for (int d = 0; d < x.shape.rank; d++)
     if (d != dim)

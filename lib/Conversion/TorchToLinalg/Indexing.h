@@ -12,6 +12,11 @@ typedef struct {
   Dims block;   // dims of the result that the index tensors span
 } Indexing;
 
+void require_index_dtype(Builder *b, Tensor indices);
+// The same indices in int64, after a run-time check that they are below `size`.
+Tensor checked_indices(Builder *b, Tensor indices, Size size, Negatives negatives);
+bool is_mask(Tensor index);
+
 // `indices` has a tensor for each leading dim of `base`, or an absent one to take all of the dim.
 Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives negatives);
 

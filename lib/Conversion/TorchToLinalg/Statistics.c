@@ -1,5 +1,6 @@
 // Reductions that are written from the plain ones: means, variances, norms and logsumexp.
 #include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/Order.h"
 
 #include <math.h>
 
@@ -68,6 +69,43 @@ static Tensor vector_norm(Builder *b, const Args *a) {
   return t_narrow(b, norm_of(b, s, arg_float_or(b, a, "ord|p", 2)), real_dtype(s.dtype));
 }
 
+// Between each row of `x` and each row of `y`.
+static Tensor distances(Builder *b, const Args *a, Tensor x, Tensor y) {
+  double order = arg_float(b, a, "p");
+  if (!(order >= 0))
+    fail(b, "`p` must not be negative");
+  require_dtype(b, x.dtype, FLOATS);
+  require_same_dtype(b, x, y);
+  require(b, x.shape.at[x.shape.rank - 1], EQ, y.shape.at[y.shape.rank - 1],
+          "the rows must have one length");
+  Tensor rows = t_unsqueeze(b, t_widen(b, x), x.shape.rank - 1);
+  Tensor gaps = t_sub(b, rows, t_unsqueeze(b, t_widen(b, y), y.shape.rank - 2));
+  Dims last = one_dim(gaps.shape.rank - 1);
+  if (size_is(gaps.shape.at[gaps.shape.rank - 1], 0))
+    return t_full(b, shape_without(gaps.shape, last), x.dtype, 0);
+  return t_narrow(b, norm_of(b, (Sample){gaps, x.dtype, last, DROPDIM}, order), x.dtype);
+}
+
+static Tensor cross_distances(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "x1");
+  Tensor y = arg_tensor(b, a, "x2");
+  require_rank(b, x, "`x1`", 2, MAX_RANK);
+  require_rank(b, y, "`x2`", 2, MAX_RANK);
+  return distances(b, a, x, y);
+}
+
+// The upper triangle of the distances between the rows.
+static Tensor pair_distances(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  require_rank(b, x, "the input", 2, 2);
+  Size count = x.shape.at[0];
+  Tensor column = t_iota(b, count);
+  Tensor is_above = t_apply(b, "aten.lt.Tensor", TENSORS(t_unsqueeze(b, column, 1), column));
+  Size pairs = size_div(b, size_mul(b, count, size_plus(b, count, -1)), fixed(2));
+  Tensor places = t_with_shape(b, t_true_places(b, t_ravel(b, is_above)), SHAPE(pairs));
+  return t_pick(b, t_ravel(b, distances(b, a, x, x)), places);
+}
+
 static Tensor logsumexp(Builder *b, const Args *a) {
   Tensor self = arg_tensor(b, a, "self");
   Sample s = read_sample(b, a, dtype_in(self.dtype, INTEGRAL) ? t_cast(b, self, DTYPE_F32) : self);
@@ -89,6 +127,8 @@ static const Lowering rows[] = {
     {"aten.std_mean aten.std_mean.dim aten.std_mean.correction", .general = variance,
      TAKES_ROOT | GIVES_MEAN},
     {"aten.linalg_vector_norm aten.norm.Scalar aten.norm.ScalarOpt_dim", vector_norm},
+    {"aten._cdist_forward", cross_distances},
+    {"aten._pdist_forward", pair_distances},
     {"aten.logsumexp", logsumexp},
 };
 
