@@ -13,4 +13,6 @@ config.test_exec_root = os.path.join(config.build_dir, "test")
 config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.build_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
-config.substitutions.append(("%plugin", os.path.join(config.build_dir, "lib", "libTallowPlugin.so")))
+config.substitutions.append(
+    ("%plugin", os.path.join(config.build_dir, "lib", "libTallowPlugin.so"))
+)
