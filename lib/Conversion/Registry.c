@@ -38,6 +38,7 @@ extern const Family random_family;
 extern const Family fourier_family;
 extern const Family embedding_bag_family;
 extern const Family gradient_family;
+extern const Family einsum_family;
 
 static const Family *const families[] = {
     // In the order in which the documentation lists them.
@@ -49,25 +50,29 @@ static const Family *const families[] = {
     &scan_family,        &scatter_family,       &sort_family,          &search_family,
     &selection_family,   &patch_family,         &interpolation_family, &grid_sampler_family,
     &strided_family,     &random_family,        &fourier_family,       &embedding_bag_family,
-    &gradient_family,
+    &gradient_family,    &einsum_family,
 };
 
-enum { MAX_NAME_BYTES = 96 };
+// A name in a row's `ops`, where a space may end it.
+typedef struct {
+  const char *text;
+  int length;
+} Name;
 
-typedef void (*RuleVisitor)(const char *op, Rule rule, void *data);
-
-static void for_each_rule(RuleVisitor visit, void *data) {
+// Stops at the first name for which `visit` returns true, and gives its rule.
+static Rule search_rules(bool (*visit)(Name op, const Family *family, const void *data),
+                         const void *data) {
   for (int f = 0; f < COUNT(families); f++)
     for (int r = 0; r < families[f]->row_count; r++) {
-      const void *row = (const char *)families[f]->rows + r * families[f]->row_bytes;
+      const void *row = (const char *)families[f]->rows + (r * families[f]->row_bytes);
       for (const char *names = *(const char *const *)row; *names;) {
-        int length = (int)strcspn(names, " ");
-        char op[MAX_NAME_BYTES];
-        (void)snprintf(op, sizeof op, "%.*s", length, names);
-        visit(op, (Rule){families[f], row}, data);
-        names += length + (names[length] == ' ');
+        Name op = {names, (int)strcspn(names, " ")};
+        if (visit(op, families[f], data))
+          return (Rule){families[f], row};
+        names += op.length + (names[op.length] == ' ');
       }
     }
+  return (Rule){0};
 }
 
 typedef struct {
@@ -75,31 +80,26 @@ typedef struct {
   void *data;
 } Listing;
 
-static void list_rule(const char *op, Rule rule, void *data) {
+static bool list_op(Name op, const Family *family, const void *data) {
+  enum { MAX_NAME_BYTES = 96 };
   const Listing *listing = data;
-  listing->visit(op, rule.family->name, listing->data);
+  char text[MAX_NAME_BYTES];
+  (void)snprintf(text, sizeof text, "%.*s", op.length, op.text);
+  listing->visit(text, family->name, listing->data);
+  return false;
 }
 
 void for_each_lowered_op(void (*visit)(const char *op, const char *family, void *data),
                          void *data) {
-  for_each_rule(list_rule, &(Listing){visit, data});
+  search_rules(list_op, &(Listing){visit, data});
 }
 
-typedef struct {
-  const char *op;
-  Rule found;
-} Search;
-
-static void match_rule(const char *op, Rule rule, void *data) {
-  Search *search = data;
-  if (strcmp(op, search->op) == 0)
-    search->found = rule;
+static bool is_wanted(Name op, const Family *family, const void *data) {
+  (void)family;
+  const char *wanted = data;
+  return strncmp(op.text, wanted, (size_t)op.length) == 0 && wanted[op.length] == 0;
 }
 
-Rule find_rule(const char *op) {
-  Search search = {op};
-  for_each_rule(match_rule, &search);
-  return search.found;
-}
+Rule find_rule(const char *op) { return search_rules(is_wanted, op); }
 
 bool is_lowered(const char *op) { return find_rule(op).family != NULL; }

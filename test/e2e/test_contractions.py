@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from harness import check
 from lowerings import FLOATS, check_cases, for_dtypes, sample
 
+EQUATIONS = ("bmk,bkn->bmn", "...mk, ...kn", "amk,bkn->nbam", "bmk,bkn->kmn", "Bmk,akn")
+
 PRODUCTS = {
     "vectors": lambda x, y: (x[0, 0] @ y[0, :, 0], x[0, 0].dot(y[0, :, 0]), x[0].mv(y[0, :, 0])),
     "vector_and_batch": lambda x, y: (x @ y[0, :, 0], x[0, 0] @ y),
@@ -18,6 +20,9 @@ PRODUCTS = {
     "addmm": lambda x, y: y[0].sum(0, dtype=x.dtype).addmm(x[0], y[0], alpha=3),
     "baddbmm": lambda x, y: x.new_ones(()).baddbmm(x, y, beta=3, alpha=2),
     "linear": lambda x, y: (F.linear(x, y[0].t(), y[0, 0]), F.linear(x[0, 0], x[1])),
+    "einsum": lambda x, y: [torch.einsum(equation, x, y) for equation in EQUATIONS],
+    "einsum_chain": lambda x, y: torch.einsum("bmk,bkn,bjn->jm", x, y, y),
+    "einsum_alone": lambda x, y: torch.einsum("...ii->i...", x @ x.mT),
 }
 
 

@@ -195,8 +195,9 @@ static MlirValue convert(Builder *b, MlirValue x, Dtype from, Dtype to, bool imp
   bool to_half = is_half(dtype_type(b, to));
   if ((from_half || to_half) && from != DTYPE_F32 && to != DTYPE_F32)
     return convert(b, convert(b, x, from, DTYPE_F32, implicit), DTYPE_F32, to, implicit);
+  double number = 0;
   if (to == DTYPE_BOOL)
-    return s_is(b, x, NE, 0);
+    return constant_float(x, &number) ? s_bool(b, number != 0) : s_is(b, x, NE, 0);
   if (dtype_in(to, COMPLEXES)) {
     MlirValue real = convert(b, s_real(b, x), real_dtype(from), real_dtype(to), implicit);
     return s_complex(b, real, convert(b, s_imag(b, x), real_dtype(from), real_dtype(to), implicit));

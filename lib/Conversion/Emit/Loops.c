@@ -182,6 +182,12 @@ Loops begin_reduce(Builder *b, Tensors inputs, Dims dims, Tensors initial) {
   return begin_loops(b, space, accesses, outputs);
 }
 
+Tensor t_copy_along(Builder *b, Access input, Shape shape) {
+  Access output = access_broadcast(b, t_empty(b, shape, input.tensor.dtype), shape);
+  Loops loops = begin_loops(b, shape, ACCESSES(input), ACCESSES(output));
+  return end_map(b, &loops, loops.in[0]);
+}
+
 Tensor t_contract(Builder *b, Shape space, Access x, Access y, Shape shape) {
   Dtype dtype = x.tensor.dtype;
   Tensor zeros = t_full(b, shape, compute_dtype(dtype), 0);

@@ -43,6 +43,8 @@ MlirAffineExpr window_expr(Builder *b, int loop, int64_t stride, int other, int6
 Loops begin_loops(Builder *b, Shape space, Accesses inputs, Accesses outputs);
 Tensors end_loops(Builder *b, Loops *loops, Values elements);
 
+// The element that `input` reaches, for each position in `shape`.
+Tensor t_copy_along(Builder *b, Access input, Shape shape);
 // Sums products, in the operands' compute dtype. `shape` is the leading, parallel part of `space`.
 Tensor t_contract(Builder *b, Shape space, Access x, Access y, Shape shape);
 

@@ -41,6 +41,14 @@ MlirBlock home_of(Builder *b, Size x) {
 
 //===- Atoms --------------------------------------------------------------------------------===//
 
+bool depends_on_data(Size x) {
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
+    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
+      if (x.symbolic->terms.at[t].factors[f]->is_data)
+        return true;
+  return false;
+}
+
 static Atom *find_atom(Builder *b, Atom atom) {
   SizeTable *table = size_table(b);
   for (int i = 0; i < table->atoms.count; i++) {
@@ -52,6 +60,7 @@ static Atom *find_atom(Builder *b, Atom atom) {
   Atom *fresh = NEW(b, Atom, 1);
   *fresh = atom;
   fresh->id = table->atoms.count;
+  fresh->is_data |= depends_on_data(atom.left) || depends_on_data(atom.right);
   fresh->home = atom.source.ptr ? block_of(atom.source)
                                 : inner_block(home_of(b, atom.left), home_of(b, atom.right));
   fresh->range = (Range){fmaxl(atom.range.low, INT64_MIN), fminl(atom.range.high, INT64_MAX)};

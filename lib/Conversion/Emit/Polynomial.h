@@ -17,6 +17,7 @@ typedef struct {
   MlirValue source; // of ATOM_VALUE and ATOM_DIM
   Size left, right; // the operands of the other kinds; `right` is also ATOM_DIM's dim
   Range range;
+  bool is_data; // it depends on more than the sizes of tensors
   int id;
   MlirBlock home; // the outermost block in which it can be computed
 } Atom;
@@ -60,6 +61,8 @@ static inline SizeTable *size_table(Builder *b) { return b->state; }
 
 Size intern_atom(Builder *b, Atom atom);
 Atom *lone_atom(Size x); // null unless the size is one atom plus a constant
+
+bool depends_on_data(Size x);
 
 Terms terms_of(Builder *b, Size x);
 Size sum_of(Builder *b, Terms terms);

@@ -1,7 +1,7 @@
 // Builds and compares shapes.
 #include "Conversion/Emit/Shape.h"
+#include "Conversion/Emit/Element.h"
 #include "Conversion/Emit/Polynomial.h"
-#include "Support/Inspect.h"
 
 #include <inttypes.h>
 
@@ -37,12 +37,27 @@ void shape_push(Builder *b, Shape *shape, Size size) {
   shape->at[shape->rank++] = size;
 }
 
+// The program's data may hold any integers. If their product wrapped around, it could pass for the
+// size of a small tensor, so it is checked in floating point.
+static void require_sane_count(Builder *b, Shape shape) {
+  bool is_data = false;
+  for (int d = 0; d < shape.rank; d++)
+    is_data |= depends_on_data(shape.at[d]);
+  if (!is_data)
+    return;
+  MlirValue count = s_float(b, f64_type(b), 1);
+  for (int d = 0; d < shape.rank; d++)
+    count = s_mul(b, count, s_from_index(b, size_value(b, shape.at[d]), DTYPE_F64));
+  require_true(b, s_is(b, count, LE, MAX_ELEMENTS), "the tensor is too large");
+}
+
 Shape shape_from(Builder *b, Sizes sizes) {
   Shape shape = {0};
   for (int i = 0; i < sizes.count; i++) {
     require(b, sizes.at[i], GE, fixed(0), "a size must not be negative");
     shape_push(b, &shape, sizes.at[i]);
   }
+  require_sane_count(b, shape);
   return shape;
 }
 

@@ -6,13 +6,13 @@
 #include <math.h>
 
 static const Range any_integer = {INT64_MIN, INT64_MAX};
-static const Range any_dim = {0, INT64_C(1) << 56}; // no address space holds more
+static const Range any_dim = {0, MAX_ELEMENTS};
 
 Size size_of(Builder *b, MlirValue integer) {
   int64_t number = 0;
   if (constant_int(integer, &number))
     return fixed(number);
-  return intern_atom(b, (Atom){ATOM_VALUE, integer, .range = any_integer});
+  return intern_atom(b, (Atom){ATOM_VALUE, integer, .range = any_integer, .is_data = true});
 }
 
 Size size_of_dim(Builder *b, MlirValue tensor, int dim) {
@@ -151,7 +151,8 @@ Size size_select(Builder *b, MlirValue condition, Size x, Size y) {
   MlirValue chosen = s_select(b, condition, if_true, size_value(b, y));
   Range range = {fminl(range_of(x).low, range_of(y).low),
                  fmaxl(range_of(x).high, range_of(y).high)};
-  return intern_atom(b, (Atom){ATOM_VALUE, chosen, .range = range});
+  return intern_atom(b, (Atom){ATOM_VALUE, chosen, .range = range,
+                               .is_data = depends_on_data(x) || depends_on_data(y)});
 }
 
 //===- Emission -----------------------------------------------------------------------------===//

@@ -14,6 +14,8 @@ typedef struct {
 
 typedef LIST(Size) Sizes;
 
+#define MAX_ELEMENTS (INT64_C(1) << 56) // no address space holds more
+
 // Starts a function. Sizes from an earlier one must not be used after this.
 void begin_sizes(Builder *b, MlirBlock entry);
 

@@ -128,9 +128,7 @@ Tensor t_permute(Builder *b, Tensor x, Ints order) {
   }
   if (!moves)
     return x;
-  Access output = access_broadcast(b, t_empty(b, shape, x.dtype), shape);
-  Loops loops = begin_loops(b, shape, ACCESSES(access_along(b, x, inverse)), ACCESSES(output));
-  return end_map(b, &loops, loops.in[0]);
+  return t_copy_along(b, access_along(b, x, inverse), shape);
 }
 
 Tensor t_transpose(Builder *b, Tensor x, int dim, int other) {

@@ -164,8 +164,11 @@ static MlirValue power(Builder *b, const MlirValue *x) {
 
 static const Pointwise *check_exponent(Builder *b, const Args *a, const Pointwise *row) {
   Item exponent = arg_item(b, a, "exponent");
-  if (exponent.kind == ITEM_INT && dtype_in(arg_operand(b, a, "self").dtype, INTEGRAL))
+  Dtype base = arg_operand(b, a, "self").dtype;
+  if (exponent.kind == ITEM_INT && dtype_in(base, INTEGRAL)) {
     require(b, exponent.size, GE, fixed(0), "the power of an integer must not be negative");
+    require_fits(b, item_operand(b, exponent), base);
+  }
   return row;
 }
 

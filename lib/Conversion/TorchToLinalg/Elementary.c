@@ -46,6 +46,12 @@ static MlirValue imag_part(Builder *b, const MlirValue *x) { return s_imag(b, x[
 static MlirValue conjugate(Builder *b, const MlirValue *x) { return s_conj(b, x[0]); }
 static MlirValue from_parts(Builder *b, const MlirValue *x) { return s_complex(b, x[0], x[1]); }
 
+static const Pointwise *check_parts(Builder *b, const Args *a, const Pointwise *row) {
+  Tensor first = arg_operand(b, a, "real|abs");
+  require_same_dtype(b, first, arg_operand(b, a, "imag|angle"));
+  return row;
+}
+
 static MlirValue from_polar(Builder *b, const MlirValue *x) {
   MlirValue real = s_mul(b, x[0], s_math(b, "cos", x[1]));
   return s_complex(b, real, s_mul(b, x[0], s_math(b, "sin", x[1])));
@@ -208,8 +214,8 @@ static const Pointwise rows[] = {
     {"aten.angle", 1, FLOAT_TO_REAL, INEXACT, angle},
     {"aten.conj aten._conj aten.conj_physical aten._conj_physical", 1, PROMOTED, ALL_DTYPES,
      conjugate, .precision = STORED},
-    {"aten.complex", 2, TO_COMPLEX, FLOATS, from_parts},
-    {"aten.polar", 2, TO_COMPLEX, FLOATS, from_polar},
+    {"aten.complex", 2, TO_COMPLEX, FLOATS, from_parts, .refine = check_parts},
+    {"aten.polar", 2, TO_COMPLEX, FLOATS, from_polar, .refine = check_parts},
 };
 
 const Family elementary_family = {"elementary functions", TO_LINALG, ROWS(rows), drive_pointwise};

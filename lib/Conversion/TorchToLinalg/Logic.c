@@ -97,7 +97,10 @@ static MlirValue clamp(Builder *b, const MlirValue *x) {
 static const Pointwise *check_fill(Builder *b, const Args *a, const Pointwise *row) {
   Tensor value = arg_operand(b, a, "value");
   require_rank(b, value, "`value`", 0, 0);
-  require_fits(b, value, arg_operand(b, a, "self").dtype);
+  Dtype dtype = arg_operand(b, a, "self").dtype;
+  if (dtype_in(value.dtype, COMPLEXES) && !dtype_in(dtype, COMPLEXES))
+    fail(b, "a complex value cannot fill a %s tensor", dtype_name(dtype));
+  require_fits(b, value, dtype);
   return row;
 }
 

@@ -116,19 +116,12 @@ static Diagonal read_diagonal(Builder *b, const Args *a) {
   return d;
 }
 
-// Copies the elements that `input` reaches, in the order of the loops.
-static Tensor copy_along(Builder *b, Access input, Shape shape) {
-  Access output = access_broadcast(b, t_empty(b, shape, input.tensor.dtype), shape);
-  Loops loops = begin_loops(b, shape, ACCESSES(input), ACCESSES(output));
-  return end_map(b, &loops, loops.in[0]);
-}
-
 static Tensor diagonal(Builder *b, const Args *a) {
   Diagonal d = read_diagonal(b, a);
   Ints loops = {0};
   for (int dim = 0, next = 0; dim < d.x.shape.rank; dim++)
     PUSH(b, loops, dim == d.rows || dim == d.columns ? d.shape.rank - 1 : next++);
-  return copy_along(b, access_along(b, t_extract_box(b, d.x, d.square), loops), d.shape);
+  return t_copy_along(b, access_along(b, t_extract_box(b, d.x, d.square), loops), d.shape);
 }
 
 static Tensor diagonal_scatter(Builder *b, const Args *a) {
@@ -160,7 +153,7 @@ static Tensor unfold(Builder *b, const Args *a) {
     return t_empty(b, shape, x.dtype);
   Access input = access_broadcast(b, x, x.shape);
   input.at[dim] = window_expr(b, dim, step, x.shape.rank, 1);
-  return copy_along(b, input, shape);
+  return t_copy_along(b, input, shape);
 }
 
 //===- Cutting ------------------------------------------------------------------------------===//
