@@ -12,6 +12,7 @@
 typedef enum { ITEM_NONE, ITEM_TENSOR, ITEM_INT, ITEM_NUMBER, ITEM_TEXT, ITEM_LIST } ItemKind;
 
 typedef LIST(struct Item) Items;
+#define ITEMS(...) LITERAL(Items, Item, __VA_ARGS__)
 
 // What a torch value stands for.
 typedef struct Item {
@@ -33,6 +34,7 @@ typedef struct {
   int variant;          // from the row
   Items results;
   struct Conversion *conversion;
+  Items operands; // in place of those of `op`, under `apply_op`
 } Args;
 
 // Arguments go by their names in PyTorch's schema. "self|input" is whichever of the two this
@@ -76,6 +78,9 @@ void give_list(Builder *b, Args *a, Tensors list);
 // Gives None in place of each gradient that the `output_mask` argument does not ask for.
 void give_gradients(Builder *b, Args *a, Tensors gradients);
 void give_item(Builder *b, Args *a, Item item);
+
+// Lowers the op of that name on `operands`, which follow its schema, and returns its results.
+Items apply_op(Builder *b, const Args *a, const char *name, Items operands);
 
 // For ops with regions. Moves the ops of `block` to the cursor, converts them with `arguments` in
 // place of the block's own, and returns the operands of its terminator.

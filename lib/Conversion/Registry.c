@@ -38,6 +38,7 @@ extern const Family random_family;
 extern const Family fourier_family;
 extern const Family embedding_bag_family;
 extern const Family gradient_family;
+extern const Family composite_family;
 extern const Family einsum_family;
 
 static const Family *const families[] = {
@@ -50,7 +51,7 @@ static const Family *const families[] = {
     &scan_family,        &scatter_family,       &sort_family,          &search_family,
     &selection_family,   &patch_family,         &interpolation_family, &grid_sampler_family,
     &strided_family,     &random_family,        &fourier_family,       &embedding_bag_family,
-    &gradient_family,    &einsum_family,
+    &gradient_family,    &composite_family,     &einsum_family,
 };
 
 // A name in a row's `ops`, where a space may end it.

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from harness import assert_agrees, check
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch.export import Dim
 
 import tallow
+from harness import assert_agrees, check
 
 
 def test_cond_takes_either_branch():

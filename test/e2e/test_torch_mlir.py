@@ -3,12 +3,12 @@
 import pytest
 import torch
 import transformers as hf
-from harness import assert_agrees
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch.export import Dim
 
 import tallow
+from harness import assert_agrees
 
 fx = pytest.importorskip("torch_mlir.fx")
 

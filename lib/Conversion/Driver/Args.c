@@ -26,9 +26,10 @@ static int position_of(Builder *b, const Args *a, const char *name) {
 }
 
 Item operand_item(Builder *b, const Args *a, int position) {
-  if (position >= operand_count(a->op))
+  if (position >= (a->operands.at ? a->operands.count : operand_count(a->op)))
     fail(b, "it needs at least %d operands", position + 1);
-  return item_of(b, a->conversion, operand(a->op, position));
+  return a->operands.at ? a->operands.at[position]
+                        : item_of(b, a->conversion, operand(a->op, position));
 }
 
 Item arg_item(Builder *b, const Args *a, const char *name) {

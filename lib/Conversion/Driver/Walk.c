@@ -19,18 +19,28 @@ static Rule rule_for(Builder *b, Conversion *c, const char *name) {
   return *rule;
 }
 
+static void run_rule(Builder *b, Args *a, Rule rule) {
+  if (rule.family->drive) {
+    rule.family->drive(b, a, rule.row);
+    return;
+  }
+  const Lowering *row = rule.row;
+  a->variant = row->variant;
+  if (row->lower)
+    give(b, a, row->lower(b, a));
+  else
+    row->general(b, a);
+}
+
+Items apply_op(Builder *b, const Args *a, const char *name, Items operands) {
+  Args inner = {a->op, find_schema(b, name), .conversion = a->conversion, .operands = operands};
+  run_rule(b, &inner, find_rule(name));
+  return inner.results;
+}
+
 static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   Args a = {op, find_schema(b, torch_op_name(op)), .conversion = c};
-  if (rule.family->drive) {
-    rule.family->drive(b, &a, rule.row);
-  } else {
-    const Lowering *row = rule.row;
-    a.variant = row->variant;
-    if (row->lower)
-      give(b, &a, row->lower(b, &a));
-    else
-      row->general(b, &a);
-  }
+  run_rule(b, &a, rule);
   if (a.results.count != result_count(op))
     fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
   for (int i = 0; i < a.results.count; i++)

@@ -27,6 +27,10 @@ static Tensor from_number(Builder *b, const Args *a) {
   Tensor number = arg_operand(b, a, "s|t|a");
   const Dtype dtypes[] = {DTYPE_F32, result_dtype(b, TENSORS(number)), number.dtype};
   Dtype dtype = arg_tensor_options(b, a, dtypes[a->variant]);
+  // torch-mlir's importer wraps a float operand as float32, where PyTorch's op gives float64.
+  if (a->variant == EXACT_DTYPE && dtype == DTYPE_F64 &&
+      tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_F32)
+    dtype = DTYPE_F32;
   return t_filled(b, (Shape){0}, dtype, t_item(b, number, dtype));
 }
 

@@ -181,7 +181,7 @@ static const Pointwise rows[] = {
     {"aten.round", 1, PROMOTED, FLOATS, .math = "roundeven", ROUNDED, .refine = skip_integers},
     {"aten.frac", 1, PROMOTED, FLOATS, fraction, .precision = ROUNDED},
 
-    {"aten.sqrt", 1, INT_TO_FLOAT, INEXACT, .math = "sqrt"},
+    {"aten.sqrt prims.sqrt", 1, INT_TO_FLOAT, INEXACT, .math = "sqrt"},
     {"aten.rsqrt", 1, INT_TO_FLOAT, INEXACT, .math = "rsqrt"},
     {"aten.exp", 1, INT_TO_FLOAT, INEXACT, .math = "exp"},
     {"aten.exp2", 1, INT_TO_FLOAT, INEXACT, .math = "exp2", .complex = complex_exp2},
