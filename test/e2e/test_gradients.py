@@ -1,0 +1,55 @@
+"""The backward ops of Core ATen, and distances."""
+
+import math
+
+import pytest
+import torch
+
+from harness import check
+
+aten = torch.ops.aten
+EVERY = [True, True, True]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_convolution_backward(transposed):
+    def gradients(x, weight, stride, padding, dilation, groups):
+        window = stride, padding, dilation, transposed, [s - 1 if transposed else 0 for s in stride]
+        y = aten.convolution(x, weight, None, *window, groups)
+        return aten.convolution_backward(y.sin(), x, weight, [y.shape[1]], *window, groups, EVERY)
+
+    def f(x, weight):
+        return (
+            gradients(x, weight[:, :2], [2, 3], [1, 0], [1, 2], 2),
+            gradients(x[..., 0], weight[..., 0], [3], [2], [1], 1),
+        )
+
+    check(f, torch.randn(2, 4, 8, 10).double(), torch.randn(4, 4, 3, 2).double())
+
+
+def test_norm_backward():
+    def f(x, gradient, weight):
+        _, mean, scale = aten.native_layer_norm(x, [6], weight, None, 1e-5)
+        layer = aten.native_layer_norm_backward(gradient, x, [6], mean, scale, weight, weight, EVERY)
+        only_input = [True, False, False]
+        bare = aten.native_layer_norm_backward(gradient, x, [6], mean, scale, None, None, only_input)
+        sizes = 2, 6, 6, 3
+        _, mean, scale = aten.native_group_norm(x, weight, None, *sizes, 1e-5)
+        group = aten.native_group_norm_backward(gradient, x, mean, scale, weight, *sizes, EVERY)
+        return layer, bare[0], group
+
+    check(f, torch.randn(2, 6, 6), torch.randn(2, 6, 6), torch.randn(6))
+
+
+def test_embedding_backward():
+    def f(gradient, indices):
+        return [aten.embedding_dense_backward(gradient, indices, 5, 1, s) for s in (False, True)]
+
+    check(f, torch.randn(2, 4, 3), torch.tensor([[0, 1, 3, 3], [3, 0, 1, 2]]))
+
+
+def test_distances():
+    def f(x, y):
+        return [(torch.cdist(x, y, p), torch.pdist(y, p)) for p in (0, 1, 2, 2.5, math.inf)]
+
+    check(f, torch.randn(2, 3, 4), torch.randn(5, 4))

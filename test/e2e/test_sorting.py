@@ -1,0 +1,79 @@
+"""Sorting, ranks, searching and counting."""
+
+import math
+
+import pytest
+import torch
+from torch.export import Dim
+
+from harness import check
+
+
+def with_ties(*shape, dtype):
+    x = (torch.randn(shape) * 2).round()
+    if dtype.is_floating_point:
+        x[0, 1::3] = math.nan
+        x[1, :2] = torch.tensor([math.inf, -math.inf])
+    return (x if dtype.is_signed else x.abs() * 40).to(dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.uint8])
+def test_sort_is_stable_and_puts_nan_last(dtype):
+    def f(x):
+        return (
+            tuple(x.sort(stable=True)),
+            tuple(x.sort(dim=0, descending=True, stable=True)),
+            x.argsort(descending=True, stable=True),
+            tuple(x[0, 0].sort()),
+            tuple(x[:, :0].sort()),
+            tuple(x.median(1)),
+            tuple(x.nanmedian(1, keepdim=True)),
+            x.median().abs(),
+            x.nanmedian().abs(),
+        )
+
+    check(f, with_ties(3, 37, dtype=dtype), exact=True)
+
+
+def test_ranks_take_any_length():
+    def f(x):
+        return (
+            tuple(x.sort()),
+            tuple(x.topk(3)),
+            tuple(x.topk(2, 0, largest=False)),
+            tuple(x.kthvalue(2)),
+        )
+
+    shapes = ({0: Dim("rows", min=2), 1: Dim("length", min=3)},)
+    others = [(torch.randn(2, length),) for length in (3, 16, 129, 1000)]
+    check(f, torch.randn(3, 9), dynamic_shapes=shapes, also=others, exact=True)
+
+
+def test_topk_of_a_wide_row():
+    def f(x):
+        return [tuple(x.topk(k)) for k in (0, 1, 50, 300)]
+
+    x = torch.randperm(50_000).double()[None]
+    x[0, 77] = math.nan
+    check(f, x, exact=True)
+
+
+def test_mode_picks_the_smallest_of_the_most_frequent():
+    x = torch.tensor([[3, 1, 3, 1, 2], [5, 4, 3, 2, 1], [7, 7, 0, 7, 0]])
+    check(lambda x: (tuple(x.mode()), tuple(x.mode(0, keepdim=True))), x)
+
+
+def test_searching_and_counting():
+    def f(x, bounds):
+        ordered, order = bounds.sort()
+        return (
+            torch.searchsorted(ordered, x),
+            torch.searchsorted(bounds, x, side="right", sorter=order),
+            torch.searchsorted(ordered[0], 0.5, out_int32=True),
+            torch.bucketize(x, ordered[1], right=True),
+            torch.bucketize(x, ordered[1, :0]),
+            x.histc(7, -2, 3),
+            x[2].histc(4),
+        )
+
+    check(f, with_ties(3, 20, dtype=torch.float32), torch.randint(-3, 4, (3, 6)), exact=True)
