@@ -38,6 +38,11 @@ extern const Family random_family;
 extern const Family fourier_family;
 extern const Family embedding_bag_family;
 extern const Family gradient_family;
+extern const Family gamma_family;
+extern const Family polygamma_family;
+extern const Family bessel_family;
+extern const Family orthogonal_family;
+extern const Family float_bits_family;
 extern const Family composite_family;
 extern const Family einsum_family;
 
@@ -51,7 +56,8 @@ static const Family *const families[] = {
     &scan_family,        &scatter_family,       &sort_family,          &search_family,
     &selection_family,   &patch_family,         &interpolation_family, &grid_sampler_family,
     &strided_family,     &random_family,        &fourier_family,       &embedding_bag_family,
-    &gradient_family,    &composite_family,     &einsum_family,
+    &gradient_family,    &gamma_family,         &polygamma_family,     &bessel_family,
+    &orthogonal_family,  &float_bits_family,    &composite_family,     &einsum_family,
 };
 
 // A name in a row's `ops`, where a space may end it.

@@ -29,4 +29,6 @@ def test_a_length_with_a_large_prime_factor():
 def test_any_length():
     others = [(torch.randn(2, n).double(),) for n in (2, 3, 8, 49, 97, 360, 4096)]
     shapes = ({1: Dim("length", min=2)},)
-    check(lambda x: torch.fft.fft(x), torch.randn(2, 6).double(), dynamic_shapes=shapes, also=others)
+    check(
+        lambda x: torch.fft.fft(x), torch.randn(2, 6).double(), dynamic_shapes=shapes, also=others
+    )

@@ -30,9 +30,13 @@ def test_convolution_backward(transposed):
 def test_norm_backward():
     def f(x, gradient, weight):
         _, mean, scale = aten.native_layer_norm(x, [6], weight, None, 1e-5)
-        layer = aten.native_layer_norm_backward(gradient, x, [6], mean, scale, weight, weight, EVERY)
+        layer = aten.native_layer_norm_backward(
+            gradient, x, [6], mean, scale, weight, weight, EVERY
+        )
         only_input = [True, False, False]
-        bare = aten.native_layer_norm_backward(gradient, x, [6], mean, scale, None, None, only_input)
+        bare = aten.native_layer_norm_backward(
+            gradient, x, [6], mean, scale, None, None, only_input
+        )
         sizes = 2, 6, 6, 3
         _, mean, scale = aten.native_group_norm(x, weight, None, *sizes, 1e-5)
         group = aten.native_group_norm_backward(gradient, x, mean, scale, weight, *sizes, EVERY)

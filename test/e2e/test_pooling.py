@@ -40,7 +40,11 @@ def test_max_pools_pick_eagers_element(dtype):
 def test_average_pools_count_what_eager_counts(dtype):
     def f(x):
         return (
-            [F.avg_pool2d(x, (3, 4), (2, 3), 1, c, p) for c in (False, True) for p in (False, True)],
+            [
+                F.avg_pool2d(x, (3, 4), (2, 3), 1, c, p)
+                for c in (False, True)
+                for p in (False, True)
+            ],
             F.avg_pool2d(x, 2, divisor_override=-3),
             F.avg_pool1d(x[0], 2, 2, 1, True),
             F.avg_pool3d(x, 3, 2, 1, True, False),

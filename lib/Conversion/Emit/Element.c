@@ -84,6 +84,17 @@ MlirValue s_is(Builder *b, MlirValue x, Relation relation, double y) {
   return relation == EQ ? equal : s_not(b, equal);
 }
 
+MlirValue s_unless(Builder *b, MlirValue condition, double exception, MlirValue x) {
+  return s_select(b, condition, s_like(b, x, exception), x);
+}
+
+MlirValue s_polynomial(Builder *b, MlirValue x, const double *coefficients, int count) {
+  MlirValue y = s_like(b, x, coefficients[count - 1]);
+  for (int i = count - 2; i >= 0; i--)
+    y = s_plus(b, s_mul(b, y, x), coefficients[i]);
+  return y;
+}
+
 //===- Functions ----------------------------------------------------------------------------===//
 
 MlirValue s_math(Builder *b, const char *function, MlirValue x) {

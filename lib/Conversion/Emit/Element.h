@@ -59,6 +59,8 @@ MlirValue s_times(Builder *b, MlirValue x, double y);
 MlirValue s_from(Builder *b, double x, MlirValue y); // x - y
 MlirValue s_over(Builder *b, double x, MlirValue y); // x / y
 MlirValue s_is(Builder *b, MlirValue x, Relation relation, double y);
+MlirValue s_unless(Builder *b, MlirValue condition, double exception, MlirValue x);
+MlirValue s_polynomial(Builder *b, MlirValue x, const double *coefficients, int count); // from x**0
 
 //===- Functions ----------------------------------------------------------------------------===//
 

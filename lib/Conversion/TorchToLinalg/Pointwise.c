@@ -68,6 +68,8 @@ static MlirValue prepare(Builder *b, MlirValue element, Tensor source, Dtype com
       precision == WIDE ? s_convert_implicitly : s_convert;
   if (precision == STORED)
     return convert(b, element, source.dtype, common);
+  if (precision == DOUBLE)
+    return convert(b, convert(b, element, source.dtype, common), common, DTYPE_F64);
   // As in PyTorch, `half * 1e-9` does not round the factor to a half first.
   if (precision != ROUNDED && source.shape.rank == 0 && dtype_in(common, FLOATS))
     return convert(b, element, source.dtype, compute_dtype(common));
@@ -107,6 +109,8 @@ static Tensor apply_pointwise(Builder *b, const Pointwise *row, Tensors argument
       x[i] = prepare(b, loops.in[next++], arguments.at[i], common, row->precision);
 
   MlirValue y = compute(b, row, x);
+  if (row->precision == DOUBLE)
+    y = s_convert(b, y, DTYPE_F64, compute_dtype(dtype));
   bool is_wide = row->precision != STORED && row->promotion != TO_BOOL;
   return end_map(b, &loops, is_wide ? s_narrow(b, y, dtype) : y);
 }
@@ -150,8 +154,12 @@ MlirValue s_apply(Builder *b, const char *op, Values arguments) {
   return compute(b, find_row(b, op), arguments.at);
 }
 
+Tensor t_apply_row(Builder *b, const Pointwise *row, Tensors arguments) {
+  return apply_pointwise(b, row, arguments, -1);
+}
+
 Tensor t_apply(Builder *b, const char *op, Tensors arguments) {
-  return apply_pointwise(b, find_row(b, op), arguments, -1);
+  return t_apply_row(b, find_row(b, op), arguments);
 }
 
 static MlirValue add(Builder *b, const MlirValue *x) { return s_add(b, x[0], x[1]); }

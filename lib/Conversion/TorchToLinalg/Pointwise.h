@@ -22,6 +22,7 @@ typedef enum {
   WIDE,    // its compute dtype; a 16-bit float may not have been rounded
   ROUNDED, // its compute dtype, after rounding to the common dtype: for discontinuous functions
   EXACT,   // as ROUNDED, but an operand of rank 0 keeps its precision, as it does in PyTorch
+  DOUBLE,  // float64, for formulas that lose digits on the way
   STORED,  // the common dtype itself: for ops that only pick values or work on bits
 } Precision;
 
@@ -43,6 +44,9 @@ typedef struct Pointwise {
 } Pointwise;
 
 void drive_pointwise(Builder *b, Args *a, const void *row);
+
+// Applies a row that is in no table.
+Tensor t_apply_row(Builder *b, const Pointwise *row, Tensors arguments);
 
 // One element of any pointwise op, from arguments that are already in a compute dtype.
 MlirValue s_apply(Builder *b, const char *op, Values arguments);
