@@ -13,6 +13,7 @@ from bench import pretrained, workloads
 from bench.measure import race, timed, verify
 
 _OP = re.compile(r"^\s*(?:%[^=\n]*= )?((?:torch\.aten|linalg|tensor)\.[\w.]+)", re.MULTILINE)
+_BOOKKEEPING = ("linalg.yield", "linalg.index", "tensor.empty", "tensor.dim", "tensor.yield")
 
 
 def show_stage(stage: str, seconds: float, summary: str) -> None:
@@ -21,7 +22,7 @@ def show_stage(stage: str, seconds: float, summary: str) -> None:
 
 def show_ir(program: ExportedProgram, stage: str, output: str) -> None:
     text, seconds = timed(lambda: tallow.export_mlir(program, output=output, embed_weights=False))
-    ops = collections.Counter(_OP.findall(text))
+    ops = collections.Counter(name for name in _OP.findall(text) if name not in _BOOKKEEPING)
     commonest = ", ".join(f"{count} {name}" for name, count in ops.most_common(3))
     show_stage(stage, seconds, f"{ops.total()} tensor ops: {commonest}, ...")
 

@@ -105,7 +105,3 @@ def main():
     counts[Verdict.PASS] = options.count - len(verdicts)
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
     sys.exit(0 if set(verdicts) <= {Verdict.NOT_EXPORTABLE} else 1)
-
-
-if __name__ == "__main__":
-    main()

@@ -190,7 +190,3 @@ def main():
             with options.results.open("a") as file:
                 print(json.dumps([name, dtype, verdict, reason]), file=file)
     sys.exit(0 if summarise({entry: verdicts[entry] for entry in chosen}) else 1)
-
-
-if __name__ == "__main__":
-    main()

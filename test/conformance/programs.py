@@ -6,6 +6,7 @@ values reach steps that would blow a rounding error up, such as comparisons and 
 
 import math
 import random
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -150,15 +151,29 @@ class Program:
         values = {x.name: x.make() for x in self.inputs}
         rounded = set()
         try:
-            return values if all(_try_step(step, values, rounded) for step in self.steps) else None
+            with warnings.catch_warnings(action="ignore"):
+                is_sound = all(_try_step(step, values, rounded) for step in self.steps)
         except (RuntimeError, IndexError, TypeError, ValueError, KeyError):
             return None
+        return values if is_sound else None
+
+
+def _has_kernel(step, operands):
+    """Eager returns early for an empty tensor, without looking at its dtype."""
+    filled = {name: x.new_ones([n or 1 for n in x.shape]) for name, x in operands.items()}
+    try:
+        _evaluate(step.text, filled)
+    except (RuntimeError, IndexError) as error:
+        return not isinstance(error, NotImplementedError)
+    return True
 
 
 def _try_step(step, values, rounded):
     operands = {name: values[name] for name in step.operands}
     inexact = [x for x in operands.values() if x.untyped_storage()._cdata in rounded]
     if inexact and step.template.needs_exact:
+        return False
+    if any(x.numel() == 0 for x in operands.values()) and not _has_kernel(step, operands):
         return False
     versions = [x._version for x in operands.values()]
     precise = _evaluate(step.text, widen(operands))

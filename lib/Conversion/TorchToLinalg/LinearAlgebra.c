@@ -80,12 +80,6 @@ static Tensor singularities(Builder *b, const Args *a, Tensor lu) {
   return info;
 }
 
-static void check_errors(Builder *b, Args *a) {
-  const char *message = format(b, "%s failed: the matrix is singular, or not positive definite",
-                               arg_text(b, a, "api_name"));
-  require_success(b, arg_tensor(b, a, "info"), message);
-}
-
 //===- LU -----------------------------------------------------------------------------------===//
 
 static Factors factor(Builder *b, const Args *a, Tensor x) {
@@ -245,7 +239,7 @@ static void inverse(Builder *b, Args *a) {
 enum { MATRIX_FIRST, MATRIX_SECOND }; // the older op also gives its matrix back
 
 static void solve_triangular(Builder *b, Args *a) {
-  Tensor matrix = arg_square(b, a, "A|self");
+  Tensor matrix = arg_square(b, a, a->variant == MATRIX_FIRST ? "self" : "A");
   Tensor x = arg_tensor(b, a, a->variant == MATRIX_FIRST ? "B" : "self");
   System system = system_of(b, a, matrix, x);
   bool transposed = system.from_right || arg_flag(b, a, "transpose");
@@ -278,8 +272,9 @@ static void cholesky(Builder *b, Args *a) {
 
 // Without a right-hand side it gives the inverse.
 static Tensor cholesky_solve(Builder *b, const Args *a) {
-  Tensor root = arg_square(b, a, "input2|self");
-  Tensor x = has_arg(b, a, "input2")
+  bool has_sides = has_arg(b, a, "input2");
+  Tensor root = arg_square(b, a, has_sides ? "input2" : "self");
+  Tensor x = has_sides
                  ? arg_tensor(b, a, "self")
                  : t_cast(b, t_band(b, rows_of(root), rows_of(root), EQ, fixed(0)), root.dtype);
   System system = system_of(b, a, root, x);
@@ -290,7 +285,6 @@ static Tensor cholesky_solve(Builder *b, const Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten._linalg_check_errors", .general = check_errors},
     {"aten.linalg_lu_factor_ex aten._lu_with_info", .general = lu_factor},
     {"aten.linalg_lu", .general = lu},
     {"aten.lu_unpack", .general = lu_unpack},

@@ -87,11 +87,12 @@ def _alike(x: Any, y: Any) -> bool:
     )
 
 
-class _PrimsAsAten(TorchDispatchMode):
-    """Many decompositions end in PyTorch's `prims`, each of which has a meaning in ATen."""
+class _Rewriting(TorchDispatchMode):
+    """Applies the rewrites, and turns the `prims` in which many decompositions end into ATen."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return getattr(op, "impl_aten", op)(*args, **(kwargs or {}))
+        function = REWRITES.get(op) or getattr(op, "impl_aten", op)
+        return function(*args, **(kwargs or {}))
 
 
 class _Decomposer:
@@ -174,7 +175,7 @@ class _Decomposer:
             operands = iter(traced)
             given = [next(operands) if _is_traced(leaf) else example(leaf) for leaf in leaves]
             args, kwargs = structure.unflatten(given)
-            with _PrimsAsAten():
+            with _Rewriting():
                 return pytree.tree_leaves(function(*args, **kwargs))
 
         try:

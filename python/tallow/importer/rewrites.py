@@ -71,11 +71,25 @@ def _with_tensors(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     return op.overloadpacket(*given.values(), **keywords)
 
 
-def _assert(condition: torch.Tensor, message: str = "a tensor was zero") -> None:
-    aten._assert_scalar.default(condition.bool().item(), message)
+def _check_errors(info: torch.Tensor, api_name: str, *, is_matrix: bool) -> None:
+    """The tracer would thread a token through the original, to keep it in order."""
+    message = f"{api_name}: the matrix is singular, or not positive definite"
+    aten._assert_async.msg((info == 0).all(), message)
 
 
+def _bilinear(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
+    return torch.nn.functional.linear(
+        (x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias
+    )
+
+
+def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: Any) -> Any:
+    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
+
+
+# These take the place of the op wherever a decomposition uses it, too.
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
-    aten._assert_async.default: _assert,
-    aten._assert_async.msg: _assert,
+    aten._linalg_check_errors.default: _check_errors,
+    aten.addbmm.default: _addbmm,
+    aten.bilinear.default: _bilinear,
 }

@@ -1,0 +1,63 @@
+"""Factorisations, determinants, inverses and linear systems."""
+
+import pytest
+import torch
+from harness import check
+from lowerings import check_cases, for_dtypes, sample
+from torch import linalg
+
+import tallow
+
+
+def definite(a):
+    return a @ a.mT + torch.eye(a.shape[-1], dtype=a.dtype)
+
+
+CASES = {
+    "lu_factor": lambda a, x: (*linalg.lu_factor(a), *linalg.lu_factor_ex(x)),
+    "lu": lambda a, x: (*linalg.lu(x), *linalg.lu(x.mT)),
+    "lu_unpack": lambda a, x: torch.lu_unpack(*linalg.lu_factor(a)),
+    "lu_solve": lambda a, x: linalg.lu_solve(*linalg.lu_factor(a), x, adjoint=True),
+    "det": lambda a, x: (linalg.det(a), *linalg.slogdet(a)),
+    "inv": lambda a, x: linalg.inv(a),
+    "solve": lambda a, x: (linalg.solve(a, x), linalg.solve(a, x[:, 0])),
+    "solve_right": lambda a, x: linalg.solve(a, x.mT, left=False),
+    "upper": lambda a, x: linalg.solve_triangular(a, x, upper=True),
+    "unit": lambda a, x: linalg.solve_triangular(
+        a, x.mT, upper=False, left=False, unitriangular=True
+    ),
+    "cholesky": lambda a, x: linalg.cholesky(definite(a), upper=True),
+    "cholesky_solve": lambda a, x: torch.cholesky_solve(x, linalg.cholesky(definite(a))),
+    "cholesky_inverse": lambda a, x: torch.cholesky_inverse(linalg.cholesky(definite(a))),
+}
+
+
+def operands(batch, size, dtype=torch.float64):
+    return sample(batch, size, size, dtype=dtype), sample(size, 3, dtype=dtype)
+
+
+@for_dtypes(torch.float32, torch.float64)
+def test_static(dtype):
+    check_cases(CASES, *operands(2, 5, dtype))
+
+
+def test_dynamic():
+    check_cases(CASES, *operands(2, 5), others=operands(4, 19))
+
+
+def test_empty():
+    check_cases(CASES, *operands(2, 0))
+
+
+def test_a_singular_matrix_is_reported_as_in_eager():
+    a = torch.tensor([[[1.0, 2], [2, 4]], [[2, 1], [1, 2]], [[0, 0], [0, 1]]])
+    check(lambda a: (linalg.det(a), *linalg.lu_factor_ex(a), linalg.cholesky_ex(a).info), a)
+    for function, message in ((linalg.inv, "singular"), (linalg.cholesky, "positive definite")):
+        with pytest.raises(tallow.ExecutionError, match=message):
+            tallow.compile(function, (a,))(a)
+
+
+def test_a_pivot_out_of_range_is_an_error():
+    args = torch.eye(2), torch.tensor([1, 3], dtype=torch.int32), torch.ones(2, 1)
+    with pytest.raises(tallow.ExecutionError, match="out of"):
+        tallow.compile(linalg.lu_solve, args)(*args)
