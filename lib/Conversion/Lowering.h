@@ -101,6 +101,13 @@ typedef struct {
 
 Stream open_stream(Builder *b, const Args *a);
 
+typedef struct {
+  Tensor output, kept;
+} Dropout;
+
+Dropout t_dropout(Builder *b, const Args *a, Tensor x,
+                  double p); // nothing drops if `train` is false
+
 //===- Tables -------------------------------------------------------------------------------===//
 
 // The passes convert-torch-to-linalg, -to-arith, -to-tensor and -to-scf.

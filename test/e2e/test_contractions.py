@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import tallow
 from harness import check
 from lowerings import FLOATS, check_cases, for_dtypes, sample
 
@@ -58,6 +59,8 @@ def convolutions(dims):
         "grouped": lambda x, w, b: plain(x, w[:, :2], b, stride=2, groups=2),
         "depthwise": lambda x, w, b: plain(x, w[:, :1], b, padding=1, groups=4),
         "transposed": lambda x, w, b: transposed(x, w, b, 2, 1, output_padding=1),
+        "phases": lambda x, w, b: transposed(x, w[:, :2], b, 3, 1, output_padding=2, groups=2),
+        "some_phases": lambda x, w, b: transposed(x, w[..., :2], b, 2),
         "cropped": lambda x, w, b: transposed(x, w[:, :2], b, 3, 5, groups=2, dilation=2),
     }
 
@@ -79,6 +82,11 @@ class TestConvolutions:
 
     def test_dynamic_sizes(self):
         check_cases(convolutions(2), *images(2, 7, 2), others=images(3, 18, 2))
+
+    def test_an_infinity_stays_within_its_window(self):
+        x, w, b = images(1, 5, 2)
+        x[0, 0, 2, 2] = math.inf
+        check_cases(convolutions(2), x, w, b)
 
     def test_empty_batch(self):
         check_cases(convolutions(2), *images(0, 5, 2))
@@ -108,6 +116,14 @@ def sequences(batch, queries, keys, dtype=torch.float32):
 @for_dtypes(*FLOATS)
 def test_attention(dtype):
     check_cases(ATTENTION, *sequences(2, 3, 5, dtype))
+
+
+def test_attention_drops_weights_and_scales_the_rest():
+    query, keys = torch.zeros(1, 64, 4), torch.zeros(1, 32, 4)
+    args = query, keys, torch.eye(32)[None]
+    weights = tallow.compile(lambda *args: attend(*args, dropout_p=0.75), args)(*args)
+    assert weights.unique().tolist() == [0, 4 / 32]
+    assert 0.2 < (weights > 0).float().mean() < 0.3
 
 
 def test_attention_with_dynamic_sizes():

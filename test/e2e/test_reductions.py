@@ -64,6 +64,10 @@ def test_special_values():
     check_cases(cases, torch.tensor(rows))
 
 
+def test_the_extreme_of_a_dim_is_the_element_at_its_index():
+    check(lambda x: (x.max(1), x.min(1)), torch.tensor([[-0.0, 0.0], [0.0, -0.0]]), exact=True)
+
+
 def test_a_sum_over_bool_counts():
     ids = torch.full((2, 128), 7)
     ids[1, 100:] = 3

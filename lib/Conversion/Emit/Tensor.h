@@ -85,6 +85,7 @@ Tensor t_slice(Builder *b, Tensor x, int dim, Size start, Size length);
 Tensor t_select(Builder *b, Tensor x, int dim, Size index);
 // `before` and `after` have an amount for each dim. A negative amount crops.
 Tensor t_pad(Builder *b, Tensor x, Shape before, Shape after, MlirValue element);
+Tensor t_pad_zeros(Builder *b, Tensor x, Shape before, Shape after);
 
 //===- Pointwise: TorchToLinalg/Pointwise.c -------------------------------------------------===//
 // These broadcast and promote as the PyTorch ops of the same names do.

@@ -270,6 +270,10 @@ Tensor t_pad(Builder *b, Tensor x, Shape before, Shape after, MlirValue element)
   return t_extract_box(b, grow(b, x, before, after, element), kept);
 }
 
+Tensor t_pad_zeros(Builder *b, Tensor x, Shape before, Shape after) {
+  return t_pad(b, x, before, after, s_number(b, dtype_type(b, x.dtype), 0));
+}
+
 Tensor t_cat(Builder *b, Tensors parts, int dim) {
   Shape shape = parts.at[0].shape;
   shape.at[dim] = fixed(0);

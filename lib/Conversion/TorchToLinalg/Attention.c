@@ -61,8 +61,7 @@ static void attention(Builder *b, Args *a) {
   require_rank(b, query, "the query", 2, MAX_RANK);
   require_rank(b, key, "the key", 2, MAX_RANK);
   require_rank(b, value, "the value", 2, MAX_RANK);
-  if (arg_flag(b, a, "dropout_p"))
-    fail(b, "dropout is not supported");
+
   bool shares_heads = a->variant == FLASH || arg_flag(b, a, "enable_gqa");
 
   key = t_transpose(b, key, key.shape.rank - 2, key.shape.rank - 1);
@@ -71,7 +70,8 @@ static void attention(Builder *b, Args *a) {
   scores = apply_masks(b, a, scores, query);
   Dims keys = one_dim(scores.shape.rank - 1);
   Softmax s = t_softmax(b, scores, keys, MASKED_ROWS_GIVE_ZERO);
-  Tensor output = matmul_by_heads(b, s.probabilities, t_widen(b, value), shares_heads);
+  Tensor weights = t_dropout(b, a, s.probabilities, arg_float(b, a, "dropout_p")).output;
+  Tensor output = matmul_by_heads(b, weights, t_widen(b, value), shares_heads);
   give(b, a, t_narrow(b, output, query.dtype));
   if (a->variant == FLASH) {
     Tensor logsumexp = t_add(b, s.peak, t_apply(b, "aten.log", TENSORS(s.total)));

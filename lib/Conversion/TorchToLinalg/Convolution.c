@@ -65,7 +65,7 @@ Tensor t_convolve(Builder *b, Tensor input, Tensor weight, Window window) {
   shape.at[1] = size_times(b, weight.shape.at[1], window.groups);
   require(b, input.shape.at[1], EQ, shape.at[1], "the input must have the weight's channels");
   input = t_with_shape(b, input, shape);
-  input = t_pad(b, input, before, after, s_number(b, dtype_type(b, input.dtype), 0));
+  input = t_pad_zeros(b, input, before, after);
 
   shape.at[1] = weight.shape.at[0];
   for (int i = 0; i < window.stride.count; i++) {
@@ -80,23 +80,86 @@ Tensor t_convolve(Builder *b, Tensor input, Tensor weight, Window window) {
                                                                       shape);
 }
 
-// A plain convolution of the input, spread out by the stride, with the mirrored kernel.
+//===- Transposed convolutions --------------------------------------------------------------===//
+// An output position's phase is its remainder by the stride, and each phase meets its own taps. So
+// a plain convolution with the mirrored kernel computes the phases as if they were more filters.
+
+// Takes the innermost `count` of dim `from`, and makes them the innermost `room` of dim `to`.
+static Tensor move_phases(Builder *b, Tensor x, int from, int to, int64_t count, int64_t room) {
+  Shape shape = shape_insert(b, x.shape, from + 1, fixed(count));
+  shape.at[from] = size_div(b, shape.at[from], fixed(count));
+  x = t_move_dim(b, t_reshape(b, x, shape), from + 1, to + 1);
+  Shape after = {shape.rank};
+  after.at[to + 1] = fixed(room - count);
+  return t_flatten(b, t_pad_zeros(b, x, (Shape){shape.rank}, after), to, to + 2);
+}
+
+// A dilated or dynamic kernel has no phases. The input is spread out by the stride instead.
+static bool has_phases(Tensor weight, Window window, int i) {
+  return window.dilation.at[i] == 1 && is_fixed(weight.shape.at[LEADING + i]);
+}
+
+// Along each dim that has phases, the kernel is a multiple of the stride, or is shorter than it.
+static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window window) {
+  int rank = input.shape.rank;
+  Box box = whole_box(input.shape);
+  Shape spread = input.shape;
+  Shape before = {rank};
+  Shape after = {rank};
+  int64_t phases[MAX_RANK];
+  int64_t period[MAX_RANK];
+  Window plain = {.dilation = window.dilation, .groups = window.groups};
+  for (int i = 0, d = LEADING; d < rank; i++, d++) {
+    period[d] = has_phases(weight, window, i) ? window.stride.at[i] : 1;
+    phases[d] = surely(b, weight.shape.at[d], LT, fixed(period[d])) ? weight.shape.at[d].constant
+                                                                    : period[d];
+    weight = move_phases(b, weight, d, 1, phases[d], phases[d]);
+    box.step.at[d] = fixed(window.stride.at[i] / period[d]);
+    spread.at[d] = size_plus(b, size_mul(b, size_plus(b, spread.at[d], -1), box.step.at[d]), 1);
+    PUSH(b, plain.stride, 1);
+    PUSH(b, plain.before, reach(b, weight, window, i));
+    before.at[d] = size_times(b, window.before.at[i], -1);
+    after.at[d] = size_sub(b, fixed(phases[d] - period[d]), window.after.at[i]);
+  }
+  plain.after = plain.before;
+  input = t_insert_box(b, t_full(b, spread, input.dtype, 0), box, input);
+  weight = t_flatten(b, t_transpose(b, split_groups(b, weight, 0, window.groups), 1, 2), 0, 2);
+  Tensor output = t_convolve(b, input, t_flip(b, weight, dims_from(LEADING, rank)), plain);
+  for (int d = rank - 1; d >= LEADING; d--)
+    output = move_phases(b, output, 1, d, phases[d], period[d]);
+  return t_pad_zeros(b, output, before, after);
+}
+
+static Sizes with_less(Builder *b, Sizes padding, int i, int64_t amount) {
+  Sizes changed = {0};
+  APPEND(b, changed, padding);
+  changed.at[i] = size_plus(b, changed.at[i], -amount);
+  return changed;
+}
+
+// Taps beyond a multiple of the stride get a convolution of their own. Filling the kernel up with
+// zeros would cost more, and would turn an infinite input into stray NaNs.
 Tensor t_convolve_transposed(Builder *b, Tensor input, Tensor weight, Window window) {
   Dims spatial = dims_from(LEADING, input.shape.rank);
   require_elements(b, input, spatial);
-  Box box = whole_box(input.shape);
-  Shape spread = input.shape;
-  Window plain = {.dilation = window.dilation, .groups = window.groups};
+  require_elements(b, weight, spatial);
   for (int i = 0, d = LEADING; i < window.stride.count; i++, d++) {
-    box.step.at[d] = fixed(window.stride.at[i]);
-    spread.at[d] = size_plus(b, size_mul(b, size_plus(b, spread.at[d], -1), box.step.at[d]), 1);
-    PUSH(b, plain.stride, 1);
-    PUSH(b, plain.before, size_sub(b, reach(b, weight, window, i), window.before.at[i]));
-    PUSH(b, plain.after, size_sub(b, reach(b, weight, window, i), window.after.at[i]));
+    int64_t rest = weight.shape.at[d].constant % window.stride.at[i];
+    int64_t whole = weight.shape.at[d].constant - rest;
+    if (!has_phases(weight, window, i) || rest == 0 || whole == 0)
+      continue;
+    Window head = window;
+    Window tail = window;
+    head.after = with_less(b, window.after, i, rest);
+    tail.before = with_less(b, window.before, i, whole);
+    Tensor first =
+        t_convolve_transposed(b, input, t_slice(b, weight, d, fixed(0), fixed(whole)), head);
+    weight = t_slice(b, weight, d, fixed(whole), fixed(rest));
+    return t_add(b, first, t_convolve_transposed(b, input, weight, tail));
   }
-  input = t_insert_box(b, t_full(b, spread, input.dtype, 0), box, input);
-  weight = t_transpose(b, split_groups(b, weight, 0, window.groups), 1, 2);
-  return t_convolve(b, input, t_flip(b, t_flatten(b, weight, 0, 2), spatial), plain);
+  Tensor output = convolve_phases(b, input, weight, window);
+  require_elements(b, output, spatial);
+  return output;
 }
 
 //===- The family ---------------------------------------------------------------------------===//

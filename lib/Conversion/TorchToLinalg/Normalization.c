@@ -104,20 +104,18 @@ static Dims trailing_dims(Builder *b, const Args *a, Tensor input) {
   return dims;
 }
 
-static Tensor trailing_parameter(Builder *b, const Args *a, const char *name, Tensor input,
-                                 Dims dims) {
-  Tensor parameter = read_parameter(b, a, name, input);
+static Tensor trailing_parameter(Builder *b, Tensor parameter, Tensor input, Dims dims) {
   if (is_given(parameter))
     require_same_shape(b, parameter.shape, shape_only(input.shape, dims),
-                       format(b, "`%s` must have `normalized_shape`", name));
+                       "the parameters must have `normalized_shape`");
   return parameter;
 }
 
 static void layer_norm(Builder *b, Args *a) {
   Tensor input = read_input(b, a, 1);
   Dims dims = trailing_dims(b, a, input);
-  Tensor weight = trailing_parameter(b, a, "weight", input, dims);
-  Tensor bias = trailing_parameter(b, a, "bias", input, dims);
+  Tensor weight = trailing_parameter(b, read_parameter(b, a, "weight", input), input, dims);
+  Tensor bias = trailing_parameter(b, read_parameter(b, a, "bias", input), input, dims);
   Normalized n = standardize(b, a, t_widen(b, input), dims);
   give(b, a, t_narrow(b, scale_and_shift(b, n.output, weight, bias), input.dtype));
   give_statistics(b, a, n, n.mean.shape, input.dtype);
@@ -126,7 +124,7 @@ static void layer_norm(Builder *b, Args *a) {
 static Tensor rms_norm(Builder *b, const Args *a) {
   Tensor input = read_input(b, a, 1);
   Dims dims = trailing_dims(b, a, input);
-  Tensor weight = trailing_parameter(b, a, "weight", input, dims);
+  Tensor weight = trailing_parameter(b, t_widen(b, arg_optional(b, a, "weight")), input, dims);
   Tensor x = t_widen(b, input);
   Tensor epsilon = has_arg(b, a, "eps")
                        ? arg_operand(b, a, "eps")

@@ -255,11 +255,7 @@ static Tensor multinomial(Builder *b, const Args *a) {
   return t_from_rows(b, drawn, self.shape, dim);
 }
 
-enum { GIVES_MASK = 1 };
-
-static void dropout(Builder *b, Args *a) {
-  Tensor x = arg_tensor(b, a, "input");
-  double p = arg_float(b, a, "p");
+Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p) {
   if (!(p >= 0 && p <= 1))
     fail(b, "a probability must be from 0 to 1");
   Tensor kept;
@@ -271,9 +267,17 @@ static void dropout(Builder *b, Args *a) {
     x = t_mul(b, x, kept);
     x = t_mul(b, x, t_float(b, p == 1 ? 0 : 1 / (1 - p)));
   }
-  give(b, a, x);
+  return (Dropout){x, kept};
+}
+
+enum { GIVES_MASK = 1 };
+
+static void dropout(Builder *b, Args *a) {
+  Tensor x = arg_tensor(b, a, "input");
+  Dropout dropped = t_dropout(b, a, x, arg_float(b, a, "p"));
+  give(b, a, dropped.output);
   if (a->variant == GIVES_MASK)
-    give(b, a, kept);
+    give(b, a, dropped.kept);
 }
 
 static const Lowering rows[] = {

@@ -7,13 +7,13 @@ typedef struct {
   Initial initial;
   MlirValue (*combine)(Builder *b, MlirValue total, MlirValue x);
   MlirValue (*combine_bools)(Builder *b, MlirValue total, MlirValue x);
-  Relation wins; // for the folds that pick an element
+
 } Fold;
 
 static const Fold sum = {ZERO, s_add, s_or};
 static const Fold product = {ONE, s_mul, s_and};
-static const Fold largest = {LOWEST, s_max, s_or, GT};
-static const Fold smallest = {HIGHEST, s_min, s_and, LT};
+static const Fold largest = {LOWEST, s_max, s_or};
+static const Fold smallest = {HIGHEST, s_min, s_and};
 
 static Tensor initial_value(Builder *b, Initial initial, Dtype dtype) {
   if (initial == LOWEST || initial == HIGHEST)
@@ -50,31 +50,34 @@ Tensor t_mean(Builder *b, Tensor x, Dims dims, KeepDim keep) {
   return t_narrow(b, t_div(b, total, count), x.dtype);
 }
 
-// The winning elements and their positions among the reduced dims. The first of equals wins, and
-// a NaN beats every number.
-static Tensors find_extreme(Builder *b, const Fold *f, Tensor x, Dims dims, KeepDim keep) {
+// Where the extreme first occurs, counting through the reduced dims. A NaN is more extreme than
+// every number. This is two plain reductions, which vectorise where one running pair would not.
+static Tensor find_extreme(Builder *b, const Fold *f, Tensor x, Dims dims) {
   Tensor wide = t_cast(b, x, compute_dtype(x.dtype));
-  Tensor initial = initial_value(b, f->initial, wide.dtype);
-  Tensor origin = t_int(b, fixed(0));
-  Loops loops = begin_reduce(b, TENSORS(wide), dims, TENSORS(initial, origin));
+  Tensor extreme = fold(b, f, wide, dims, KEEPDIM);
+  Tensor last = t_int(b, size_plus(b, shape_count(b, shape_only(x.shape, dims)), -1));
+  Loops loops = begin_reduce(b, TENSORS(wide, extreme), dims, TENSORS(last));
   MlirValue position = s_index(b, 0);
   for (int d = 0; d < x.shape.rank; d++)
     if (has_dim(dims, d)) {
       position = s_mul(b, position, size_value(b, x.shape.at[d]));
       position = s_add(b, position, loop_index(b, d));
     }
-  MlirValue wins = s_compare(b, f->wins, loops.in[0], loops.out[0]);
-  if (dtype_in(x.dtype, FLOATS)) {
-    MlirValue has_number = s_not(b, s_is_nan(b, loops.out[0]));
-    wins = s_or(b, wins, s_and(b, has_number, s_is_nan(b, loops.in[0])));
-  }
-  MlirValue best = s_select(b, wins, loops.in[0], loops.out[0]);
-  MlirValue place = s_select(b, wins, s_from_index(b, position, DTYPE_I64), loops.out[1]);
-  Tensors found = end_loops(b, &loops, VALUES(best, place));
-  found.at[0] = t_cast(b, found.at[0], x.dtype);
-  for (int i = 0; i < found.count; i++)
-    found.at[i] = restore_dims(b, found.at[i], x.shape, dims, keep);
-  return found;
+  MlirValue matches = s_compare(b, EQ, loops.in[0], loops.in[1]);
+  if (dtype_in(x.dtype, FLOATS))
+    matches = s_or(b, matches, s_is_nan(b, loops.in[0]));
+  MlirValue candidate = s_select(b, matches, s_from_index(b, position, DTYPE_I64), last.value);
+  return end_map(b, &loops, s_min(b, loops.out[0], candidate));
+}
+
+// The elements at `positions` along the one dim in `dims`. Unlike the extreme itself, such an
+// element has the right sign when it is a zero.
+static Tensor elements_at(Builder *b, Tensor x, Dims dims, Tensor positions) {
+  Loops loops = begin_map(b, positions.shape, x.dtype, TENSORS(positions));
+  Values place = {0};
+  for (int d = 0, next = 0; d < x.shape.rank; d++)
+    PUSH(b, place, has_dim(dims, d) ? s_to_index(b, loops.in[0]) : loop_index(b, next++));
+  return end_map(b, &loops, t_extract(b, x, place));
 }
 
 //===- The family ---------------------------------------------------------------------------===//
@@ -118,10 +121,10 @@ static void drive_reduction(Builder *b, Args *a, const void *row) {
     give(b, a, fold(b, r->fold, x, dims, keep));
     return;
   }
-  Tensors found = find_extreme(b, r->fold, x, dims, keep);
+  Tensor positions = find_extreme(b, r->fold, x, dims);
   if (r->outcome == EXTREME_AND_POSITION)
-    give(b, a, found.at[0]);
-  give(b, a, found.at[1]);
+    give(b, a, restore_dims(b, elements_at(b, x, dims, positions), x.shape, dims, keep));
+  give(b, a, restore_dims(b, positions, x.shape, dims, keep));
 }
 
 static const Reduction rows[] = {

@@ -138,8 +138,7 @@ static Tensor resize(Builder *b, const Args *a) {
     fail(b, "only torch.contiguous_format is supported");
   Tensor flat = t_flatten(b, x, 0, x.shape.rank);
   Size growth = size_sub(b, shape_count(b, shape), flat.shape.at[0]);
-  MlirValue zero = s_number(b, dtype_type(b, x.dtype), 0);
-  return t_reshape(b, t_pad(b, flat, SHAPE(fixed(0)), SHAPE(growth), zero), shape);
+  return t_reshape(b, t_pad_zeros(b, flat, SHAPE(fixed(0)), SHAPE(growth)), shape);
 }
 
 //===- Permutations -------------------------------------------------------------------------===//
