@@ -5,10 +5,10 @@ import sys
 
 import torch
 
-from bench import dynamic, pretrained, speed
+from bench import dynamic, half, pretrained, speed
 from bench.measure import in_own_process
 
-SUITES = {"speed": speed, "dynamic": dynamic, "pretrained": pretrained}
+SUITES = {"speed": speed, "dynamic": dynamic, "half": half, "pretrained": pretrained}
 
 
 def main() -> int:

@@ -158,12 +158,25 @@ MlirType vector_type(int64_t lanes, MlirType element) {
 }
 
 MlirType with_element(Builder *b, MlirType like, MlirType element) {
-  if (mlirTypeIsARankedTensor(like))
-    return tensor_type(shape_of_type(b, like), element);
-  if (!mlirTypeIsAVector(like))
+  if (!mlirTypeIsAShaped(like))
     return element;
+  if (mlirTypeIsAUnrankedTensor(like))
+    return mlirUnrankedTensorTypeGet(element);
+  if (mlirTypeIsAUnrankedMemRef(like))
+    return mlirUnrankedMemRefTypeGet(element, mlirUnrankedMemrefGetMemorySpace(like));
   Ints shape = shape_of_type(b, like);
-  return mlirVectorTypeGet(shape.count, shape.at, element);
+  if (mlirTypeIsARankedTensor(like))
+    return mlirRankedTensorTypeGet(shape.count, shape.at, element,
+                                   mlirRankedTensorTypeGetEncoding(like));
+  if (mlirTypeIsAMemRef(like))
+    return mlirMemRefTypeGet(element, shape.count, shape.at, mlirMemRefTypeGetLayout(like),
+                             mlirMemRefTypeGetMemorySpace(like));
+  if (!mlirTypeIsAVector(like))
+    fail(b, "cannot change the element type of %s", type_text(b, like));
+  bool *is_scalable = NEW(b, bool, shape.count);
+  for (int dim = 0; dim < shape.count; dim++)
+    is_scalable[dim] = mlirVectorTypeIsDimScalable(like, dim);
+  return mlirVectorTypeGetScalable(shape.count, shape.at, is_scalable, element);
 }
 
 MlirAttribute unit_attr(Builder *b) { return mlirUnitAttrGet(b->context); }

@@ -142,7 +142,7 @@ MlirType f32_type(Builder *b);
 MlirType f64_type(Builder *b);
 MlirType tensor_type(Ints shape, MlirType element);
 MlirType vector_type(int64_t lanes, MlirType element);
-// `element` in the shape of `like`, which may be a scalar, a vector or a ranked tensor.
+// `element` in the shape of `like`, which may be a scalar, a vector, a tensor or a memref.
 MlirType with_element(Builder *b, MlirType like, MlirType element);
 
 MlirAttribute unit_attr(Builder *b);

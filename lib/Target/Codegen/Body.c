@@ -1,6 +1,6 @@
 // Emits the scalar ops of a region across the current lanes.
+#include "Support/Half.h"
 #include "Target/Codegen/Emitter.h"
-#include "Target/Codegen/Half.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -132,19 +132,14 @@ static void emit_index_cast(Emitter *e, MlirOperation op) {
 
 //===- Floats ---------------------------------------------------------------------------------===//
 
-// Upstream's convention: a round trip through a narrow type may go if both casts allow contraction.
-static bool may_contract(Emitter *e, MlirOperation op) {
-  MlirAttribute flags = get_attr(op, "fastmath");
-  return flags.ptr && (mlirAttributeEqual(flags, parse_attr(e->b, "#arith.fastmath<contract>")) ||
-                       mlirAttributeEqual(flags, parse_attr(e->b, "#arith.fastmath<fast>")));
-}
-
 static void emit_float_cast(Emitter *e, MlirOperation op) {
   MlirType type = type_of(result(op, 0));
   MlirType held = held_type(e, type);
-  bool is_optional = may_contract(e, op);
+  bool is_optional = is_optional_cast(e->b, op);
   MlirValue value = is_optional ? operand_val(e, op, 0).value : exact_operand(e, op, 0);
-  if (!same_type(element_of(value), held))
+  if (is_half(type))
+    value = cast_for_rounding(e->b, op_name(op), value);
+  else if (!same_type(element_of(value), held))
     value = s_cast(e->b, op_name(op), value, held);
   if (is_half(type) && !is_optional)
     value = round_to_half(e->b, value, type);
@@ -194,8 +189,10 @@ static const struct {
     {"arith.remsi", emit_division},
     {"arith.remui", emit_division},
     {"arith.select", emit_select},
+    {"arith.sitofp", emit_float_cast},
     {"arith.subi", emit_ring_op},
     {"arith.truncf", emit_float_cast},
+    {"arith.uitofp", emit_float_cast},
     {"cf.assert", emit_assert},
     {"linalg.index", emit_loop_index},
     {"scf.for", emit_control_flow},

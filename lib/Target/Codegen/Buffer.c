@@ -1,6 +1,6 @@
 // Loads and stores elements: picks the kind of access, and converts to and from the stored type.
+#include "Support/Half.h"
 #include "Target/Codegen/Emitter.h"
-#include "Target/Codegen/Half.h"
 
 #include <mlir-c/BuiltinTypes.h>
 

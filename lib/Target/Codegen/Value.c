@@ -1,6 +1,6 @@
 // How the emitter holds the source program's scalars, and finds them again.
+#include "Support/Half.h"
 #include "Target/Codegen/Emitter.h"
-#include "Target/Codegen/Half.h"
 
 #include <mlir-c/BuiltinTypes.h>
 

@@ -10,6 +10,7 @@ static const char *const kernel_steps[] = {
     "convert-elementwise-to-linalg",
     "linalg-generalize-named-ops",
     "lower-affine",
+    "tallow-widen-half-arithmetic",
     "tallow-normalize-tensors",
     "cse",
     "tallow-cpu-pack-operands{}",
