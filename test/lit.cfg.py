@@ -16,6 +16,5 @@ config.environment["PATH"] = os.pathsep.join(
 config.substitutions.append(
     ("%plugin", os.path.join(config.build_dir, "lib", "libTallowPlugin.so"))
 )
-config.substitutions.append(("%plugin", os.path.join(config.build_dir, "lib", "libTallowPlugin.so")))
 runner_utils = os.path.join(config.llvm_tools_dir, os.pardir, "lib", "libmlir_c_runner_utils.so")
 config.substitutions.append(("%runner_utils", runner_utils))

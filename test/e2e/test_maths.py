@@ -18,7 +18,9 @@ def compiled():
     def every_function(x):
         return {name: getattr(torch, name)(x) for name in LIMITS}
 
-    return tallow.compile(every_function, (torch.ones(9),), dynamic_shapes=[{0: torch.export.Dim("n")}])
+    return tallow.compile(
+        every_function, (torch.ones(9),), dynamic_shapes=[{0: torch.export.Dim("n")}]
+    )
 
 
 def floats(bits):
