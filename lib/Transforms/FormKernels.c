@@ -1,4 +1,5 @@
 // tallow-form-kernels: moves each group of fused ops into a function, and shares equal functions.
+#include "Transforms/Chains.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Fusion.h"
 #include "Transforms/Hints.h"
@@ -39,6 +40,10 @@ static bool is_scalar_constant(MlirValue value) {
 // What a kernel uses from outside. Scalar constants are copied into it, and the rest is passed.
 static void find_inputs(Builder *b, const Kernel *kernel, Values *passed, Values *copied) {
   Map members = {0};
+  if (kernel->previous) {
+    find_inputs(b, kernel->previous, passed, copied);
+    map_put(b, &members, kernel->previous->ops.at[0].ptr, kernel);
+  }
   for (int i = kernel->ops.count - 1; i >= 0; i--) {
     Values inputs = values_used_by(b, kernel->ops.at[i]);
     for (int j = 0; j < inputs.count; j++) {
@@ -77,6 +82,16 @@ static void describe_port(Outliner *o, MlirOperation function, const char *list,
     set_port_attr(b, function, list, position, (Attr){HINT_WIDE, unit_attr(b)});
 }
 
+static void copy_ops(Builder *b, const Kernel *kernel, Map *mapping) {
+  if (kernel->previous)
+    copy_ops(b, kernel->previous, mapping);
+  MlirOperation copy = {0};
+  for (int i = kernel->ops.count - 1; i >= 0; i--)
+    copy = clone_mapped(b, kernel->ops.at[i], mapping);
+  if (kernel->is_chained)
+    set_attr(copy, HINT_PART, int_attr(b, 64, kernel->row_rank));
+}
+
 static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, Values passed,
                       Values copied, Values stored) {
   Map mapping = {0};
@@ -85,8 +100,7 @@ static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, 
     clone_mapped(b, definer(copied.at[i]), &mapping);
   for (int i = 0; i < passed.count; i++)
     map_put(b, &mapping, passed.at[i].ptr, mlirBlockGetArgument(body_of(function), i).ptr);
-  for (int i = kernel->ops.count - 1; i >= 0; i--)
-    clone_mapped(b, kernel->ops.at[i], &mapping);
+  copy_ops(b, kernel, &mapping);
   Values returned = {0};
   for (int i = 0; i < stored.count; i++)
     PUSH(b, returned, map_get_value(&mapping, stored.at[i]));
@@ -105,6 +119,8 @@ static MlirAttribute fingerprint(Builder *b, MlirOperation function) {
 }
 
 static const char *label_of(const Kernel *kernel) {
+  if (kernel->previous)
+    return "attention";
   if (kernel->has_contraction)
     return "contraction";
   if (op_is(kernel->ops.at[0], "linalg.pack"))
@@ -172,8 +188,10 @@ static void outline(Outliner *o, const Kernel *kernel) {
 static void outline_block(Outliner *o, MlirBlock block) {
   Ops ops = ops_in(o->b, block);
   Kernels kernels = fuse_block(o->b, block, &o->constant_ops, &o->layouts);
+  chain_kernels(o->b, kernels, &o->constant_ops, &o->sizes);
   for (int i = kernels.count - 1; i >= 0; i--)
-    outline(o, kernels.at[i]);
+    if (!kernels.at[i]->is_chained)
+      outline(o, kernels.at[i]);
   for (int i = 0; i < ops.count; i++)
     for (int region = 0;
          op_in_dialect(ops.at[i], "scf") && region < mlirOperationGetNumRegions(ops.at[i]);
@@ -188,9 +206,13 @@ static void outline_module(Builder *b, void *data) {
   for (int i = 0; i < hosts.count; i++) {
     o->host = hosts.at[i];
     erase_unused_ops(b, o->host);
+    o->sizes = o->storage = (Map){0};
+    Ops ops = ops_under(b, o->host);
+    for (int j = 0; j < ops.count; j++)
+      if (op_is(ops.at[j], "tensor.dim"))
+        resolve_dim(b, &o->sizes, ops.at[j]);
     o->constant_ops = find_constant_ops(b, o->host);
     o->layouts = choose_layouts(b, o->host);
-    o->sizes = o->storage = (Map){0};
     outline_block(o, body_of(o->host));
     erase_unused_ops(b, o->host);
   }

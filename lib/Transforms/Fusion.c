@@ -56,11 +56,19 @@ static void join(Fusion *f, Kernel *kernel, MlirOperation op, OpKind kind) {
   kernel->has_reduction |= kind == REDUCTION;
 }
 
+static Kernel *only_reader(const Demand *demand) {
+  for (int i = 1; i < demand->reads.count; i++)
+    if (demand->reads.at[i].kernel != demand->reads.at[0].kernel)
+      return NULL;
+  return demand->by_host ? NULL : demand->reads.at[0].kernel;
+}
+
 static void start_kernel(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
   Kernel *kernel = NEW(f->b, Kernel, 1);
   *kernel = (Kernel){.row_rank = -1,
                      .is_constant = map_get(f->constant_ops, op.ptr) != NULL,
-                     .is_read_by_host = demand->by_host};
+                     .is_read_by_host = demand->by_host,
+                     .only_reader = only_reader(demand)};
   PUSH(f->b, f->kernels, kernel);
   join(f, kernel, op, kind);
   Read read = {kernel, kernel, .one_to_one = kind != PACK && result_count(op) == 1};
@@ -181,9 +189,9 @@ static bool can_copy_view(MlirOperation op, const Demand *demand) {
 
 // Whether one kernel holds every reader of an op, and has room for it.
 static bool has_one_reader(const Fusion *f, MlirOperation op, const Demand *demand) {
-  const Kernel *kernel = demand->reads.at[0].kernel;
+  const Kernel *kernel = only_reader(demand);
   for (int i = 0; i < demand->reads.count; i++)
-    if (demand->reads.at[i].kernel != kernel || demand->reads.at[i].from_memory)
+    if (!kernel || demand->reads.at[i].from_memory)
       return false;
   // A constant is stored, so that it can be computed once, when the module is loaded.
   bool is_constant = map_get(f->constant_ops, op.ptr) != NULL;

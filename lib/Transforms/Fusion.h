@@ -10,7 +10,11 @@ typedef struct Kernel {
   int row_rank; // see HINT_KERNEL
   bool has_contraction, has_reduction;
   bool is_constant;
-  bool is_read_by_host; // so its results keep the plain layout and element type
+  bool is_read_by_host;       // so its results keep the plain layout and element type
+  struct Kernel *only_reader; // null if there are several, or the host is one
+  // See Chains.h.
+  struct Kernel *previous;
+  bool is_chained;
 } Kernel;
 
 typedef LIST(Kernel *) Kernels;

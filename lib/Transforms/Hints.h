@@ -13,6 +13,9 @@
 // of its result: the row dimension that selects it, or -1 if the whole dimension is kept.
 #define HINT_STAGE "tallow.stage"
 
+// On an op in a kernel that ends one part of a chain (see Chains.h): that part's HINT_KERNEL.
+#define HINT_PART "tallow.part"
+
 // On a kernel's arguments and results:
 #define HINT_SIZES "tallow.sizes"         // the positions of the arguments with its dynamic sizes
 #define HINT_MINOR_DIM "tallow.minor_dim" // this dimension is stored innermost

@@ -20,11 +20,12 @@ static void wish(Builder *b, Map *layouts, MlirValue tensor, int dim) {
 }
 
 // A padded input is copied anyway, so the copy may as well put the channels innermost.
-static void wish_for_padding(Builder *b, Map *layouts, const Generic *g) {
+static void wish_for_padding(Builder *b, Map *layouts, const Generic *g, int lane_loop) {
   MlirValue input = g->operands.at[0];
   for (int dim = 0; op_is(definer(input), "tensor.pad") && dim < rank_of(input); dim++) {
     int loop = loop_at(g, 0, dim);
-    if (loop >= 0 && g->is_reduction[loop] && shape_of(b, input).at[dim] >= MIN_CHANNELS)
+    if (loop >= 0 && (g->is_reduction[loop] || loop == lane_loop) &&
+        shape_of(b, input).at[dim] >= MIN_CHANNELS)
       wish(b, layouts, input, dim);
   }
 }
@@ -33,8 +34,8 @@ static void through_generic(Builder *b, Map *layouts, MlirOperation op) {
   Generic g = read_generic(b, op);
   MlirAttribute hint = get_attr(op, HINT_LANE_LOOP);
   int loop = hint.ptr ? (int)attr_int(hint) : -1;
-  if (get_attr(op, HINT_TILE).ptr)
-    wish_for_padding(b, layouts, &g);
+  if (hint.ptr)
+    wish_for_padding(b, layouts, &g, loop);
   for (int i = 0; i < g.inputs && loop < 0; i++) {
     int dim = minor_dim(b, layouts, g.operands.at[i]);
     if (dim >= 0)

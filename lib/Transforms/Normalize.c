@@ -67,16 +67,6 @@ static MlirValue split_reshape(Builder *b, MlirOperation op) {
                                 {"static_output_shape", dense_i64_attr(b, shape)}));
 }
 
-static MlirValue resolve_dim(Builder *b, Map *known, MlirOperation op) {
-  Values sizes = sizes_of(b, known, operand(op, 0));
-  MlirValue size = s_index(b, 0);
-  for (int dim = 0; dim < sizes.count; dim++) {
-    MlirValue is_asked = s_compare(b, EQ, operand(op, 1), s_index(b, dim));
-    size = s_select(b, is_asked, sizes.at[dim], size);
-  }
-  return size;
-}
-
 static void empty_unread_operands(Builder *b, Map *known, MlirOperation op) {
   Generic g = read_generic(b, op);
   for (int i = 0; i < g.operands.count; i++) {
@@ -111,7 +101,7 @@ static void normalize_function(Builder *b, MlirOperation function) {
     move_before(b, op);
     check_types(b, results_of(b, op));
     if (op_is(op, "tensor.dim"))
-      mlirValueReplaceAllUsesOfWith(result(op, 0), resolve_dim(b, &known, op));
+      resolve_dim(b, &known, op);
     else if (op_is(op, "tensor.reshape"))
       mlirValueReplaceAllUsesOfWith(result(op, 0), split_reshape(b, op));
     else if (op_is(op, "linalg.generic"))

@@ -8,6 +8,7 @@
 
 // A body of index arithmetic up to this long is cheaper to repeat than to store and load.
 enum { CHEAP_BODY_OPS = 8 };
+enum { SMALL_WINDOW = 9 };
 
 static const struct {
   const char *op;
@@ -67,6 +68,18 @@ static Read in_new_frame(Builder *b, MlirValue input, Read read) {
   return read;
 }
 
+// A depthwise convolution tests for padding at every tap, which beats a copy only in a small
+// window.
+static bool needs_stored_inputs(Builder *b, const Generic *g) {
+  if (get_attr(g->op, HINT_TILE).ptr || !get_attr(g->op, HINT_LANE_LOOP).ptr)
+    return get_attr(g->op, HINT_TILE).ptr != NULL;
+  double taps = 1;
+  for (int loop = 0; loop < g->loops; loop++)
+    if (g->is_reduction[loop])
+      taps *= (double)static_extent(b, g, loop);
+  return taps > SMALL_WINDOW;
+}
+
 static Read through_generic(Builder *b, MlirOperation op, int position, Read read) {
   Generic g = read_generic(b, op);
   if (!g.reductions && mlirAffineMapEqual(g.maps[position], g.maps[g.inputs]))
@@ -88,7 +101,7 @@ static Read through_generic(Builder *b, MlirOperation op, int position, Read rea
   next.one_to_one &= !g.reductions && !next.repeated && plain_dims == next.axes.count &&
                      !reads_window(&g, position);
   next.in_reduction |= g.reductions && is_input;
-  next.from_memory = is_input && get_attr(op, HINT_TILE).ptr;
+  next.from_memory = is_input && needs_stored_inputs(b, &g);
   return next;
 }
 

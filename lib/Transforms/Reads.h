@@ -26,7 +26,7 @@ typedef struct {
   bool one_to_one;   // with the elements of the kernel's result
   bool repeated;     // an element may be asked for many times
   bool in_reduction; // from inside a reduction's loops
-  bool from_memory;  // a contraction's inner loop, which can afford an address and nothing more
+  bool from_memory;  // by a product or a convolution, whose inner loop can afford only an address
 } Read;
 
 // How the op that is read in this way reads its input, which is at `position` in `values_used_by`.

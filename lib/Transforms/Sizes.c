@@ -161,3 +161,14 @@ Values dynamic_sizes_of(Builder *b, Map *known, MlirValue tensor) {
       PUSH(b, dynamic, sizes_of(b, known, tensor).at[dim]);
   return dynamic;
 }
+
+void resolve_dim(Builder *b, Map *known, MlirOperation op) {
+  move_before(b, op);
+  Values sizes = sizes_of(b, known, operand(op, 0));
+  MlirValue size = s_index(b, 0);
+  for (int dim = 0; dim < sizes.count; dim++) {
+    MlirValue is_asked = s_compare(b, EQ, operand(op, 1), s_index(b, dim));
+    size = s_select(b, is_asked, sizes.at[dim], size);
+  }
+  mlirValueReplaceAllUsesOfWith(result(op, 0), size);
+}

@@ -11,6 +11,9 @@
 Values sizes_of(Builder *b, Map *known, MlirValue tensor);
 Values dynamic_sizes_of(Builder *b, Map *known, MlirValue tensor);
 
+// Makes the users of a tensor.dim use that size instead.
+void resolve_dim(Builder *b, Map *known, MlirOperation op);
+
 // Records the sizes of `tensor`, given those that its type leaves open.
 void set_dynamic_sizes(Builder *b, Map *known, MlirValue tensor, Values dynamic);
 

@@ -171,3 +171,45 @@ def test_a_failed_check_on_another_thread_is_reported():
         with pytest.raises(tallow.ExecutionError, match="out of"):
             compiled(bad)
     assert_agrees(compiled, table, ids)
+
+
+def attend(q, k, v, bias):
+    return (q @ k.transpose(-1, -2) * 0.25 + bias).softmax(-1) @ v
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype"), [(7, torch.float32), (64, torch.float16), (101, torch.float32)]
+)
+def test_attention_in_blocks_of_rows(rows, dtype):
+    def f(q, k, v, bias):
+        grouped = F.scaled_dot_product_attention(q, k[:, :2], v[:, :2], enable_gqa=True)
+        return attend(q, k, v, bias).transpose(1, 2).flatten(2), grouped
+
+    sizes = [(2, 4, rows, 8), (2, 4, 45, 8), (2, 4, 45, 20), (4, rows, 45)]
+    check(f, *(torch.randn(size, dtype=dtype) for size in sizes))
+
+
+def test_attention_of_any_length():
+    def inputs(rows, keys):
+        return (*map(torch.randn, [(3, rows, 8), (3, keys, 8), (3, keys, 20), (rows, keys)]),)
+
+    m, n = Dim("m"), Dim("n")
+    others = [inputs(rows, keys) for rows, keys in [(1, 1), (24, 16), (25, 3), (130, 257)]]
+    check(attend, *inputs(5, 9), dynamic_shapes=({1: m}, {1: n}, {1: n}, {0: m, 1: n}), also=others)
+
+
+def test_products_whose_rows_are_mixed_are_not_taken_for_attention():
+    def f(q, k, v):
+        def scores(scale):
+            return (q * scale) @ k.transpose(-1, -2)
+
+        return (
+            scores(1).softmax(-2) @ v,
+            scores(2).transpose(-1, -2).softmax(-1) @ v,
+            scores(3).softmax(-1).transpose(-1, -2) @ v,
+            scores(4).view(2, 24, 96).softmax(-1).view(2, 48, 48) @ v,
+            scores(5).flip(1).softmax(-1) @ v,
+            (scores(6).softmax(-1).view(4, 24, 48) @ v.repeat(2, 1, 1)).view(2, 48, 8),
+        )
+
+    check(f, *torch.randn(3, 2, 48, 8).mul(0.3))

@@ -8,7 +8,7 @@ Span whole_span(Emitter *e, const Index *extent) {
 Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size) {
   const Index *begin = ix_scale(e->a, block, block_size);
   const Index *end = ix_offset(e->a, begin, block_size);
-  if (ix_static(extent) == DYNAMIC || ix_static(extent) % block_size) {
+  if (block_size > 1 && (ix_static(extent) == DYNAMIC || ix_static(extent) % block_size)) {
     MlirValue limit = ix_value(e->a, extent);
     end = ix_natural(e->a, s_min(e->b, ix_value(e->a, end), limit));
   }

@@ -36,6 +36,7 @@ Values emit_vectors(Emitter *e, Span span, int lanes, Values carried, LaneBody *
 // One way to write a nest: its last `merged` dimensions become one loop of `lanes` lanes.
 typedef struct {
   int merged, lanes;
+  bool gathers; // `choose_schedule` finds this out
 } Schedule;
 typedef LIST(Schedule) Schedules;
 

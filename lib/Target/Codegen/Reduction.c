@@ -85,6 +85,26 @@ static MlirValue fused_sum(Emitter *e, const Reduction *r, const Scope *scope, M
   return (MlirValue){0};
 }
 
+// A NaN wins, and so does the earlier of two zeros, as in PyTorch. That takes half the instructions
+// that ordering the zeros does.
+static MlirValue quick_extreme(Emitter *e, const Reduction *r, const Scope *scope,
+                               MlirValue total) {
+  Builder *b = e->b;
+  bool is_max = op_is(r->combining, "arith.maximumf");
+  if (!is_max && !op_is(r->combining, "arith.minimumf"))
+    return (MlirValue){0};
+  MlirValue source = operand(r->combining, 0);
+  if (same_value(source, mlirBlockGetArgument(r->g->body, r->g->inputs)))
+    source = operand(r->combining, 1);
+  MlirValue x =
+      broadcast_to(b, exact_value(e, look_up(e, scope, source), type_of(source)), e->lanes);
+  MlirType word = int_type(b, bit_width(type_of(x)));
+  MlirValue extreme = s_select(b, s_compare(b, is_max ? GT : LT, x, total), x, total);
+  MlirValue nan = s_cast(b, "arith.extsi", s_is_nan(b, x), word);
+  return s_cast(b, "arith.bitcast", s_or(b, s_cast(b, "arith.bitcast", extreme, word), nan),
+                element_of(x));
+}
+
 static Values take_term(Emitter *e, const Index *position, Values carried, void *data) {
   Reduction *r = data;
   Indices merged = {r->extents.at + r->first_merged, r->extents.count - r->first_merged, 0};
@@ -97,6 +117,7 @@ static Values take_term(Emitter *e, const Index *position, Values carried, void 
   const Scope *scope = emit_iteration(e, r->g, r->loops, totals);
   totals = yielded_by(e, scope, r->g->body);
   MlirValue fused = fused_sum(e, r, scope, carried.at[0]);
+  fused = fused.ptr ? fused : quick_extreme(e, r, scope, carried.at[0]);
   Values next = {0};
   for (int i = 0; i < totals.count; i++) {
     MlirValue total =

@@ -1,6 +1,9 @@
 // Chooses how to write a loop nest by writing it in several ways, and costing each one's ops.
 #include "Target/Codegen/Loops.h"
 
+// A later candidate, which is wider or less merged, has to be clearly better.
+static const double MIN_GAIN = 0.9;
+
 enum { TYPICAL_SIZE = 96, LOOP_OVERHEAD = 2, LOOP_ENTRY = 4 };
 
 // A guess at an integer, with loop counters at their start and run-time sizes at a typical one.
@@ -57,7 +60,7 @@ static double estimate_op(Emitter *e, MlirOperation op) {
     if (op_is(op, costs[i].op))
       return costs[i].per_register * registers + costs[i].per_lane * lanes;
   if (op_in_dialect(op, "math") && !op_is(op, "math.fma"))
-    return 10.0 * registers;
+    return 8 + 6.0 * registers; // a long chain of dependent steps
   // Most scalar integer arithmetic is addressing, which is hoisted or folded away.
   return lanes == 1 && result_count(op) && !is_float(type_of(result(op, 0))) ? 0.1
                                                                              : 0.5 * registers;
@@ -91,10 +94,13 @@ Schedule choose_schedule(Emitter *e, Schedules candidates,
     Control aside = begin_if(e->b, s_bool(e->b, false), (Types){0});
     emit(e, candidates.at[i], data);
     double cycles = estimate_cycles(e, body_of(aside.op));
+    Ops ops = ops_under(e->b, aside.op);
+    for (int j = 0; j < ops.count; j++)
+      candidates.at[i].gathers |= op_is(ops.at[j], "llvm.intr.masked.gather");
     end_control(e->b, &aside, (Values){0});
     mlirOperationDestroy(aside.op);
     e->elements = elements;
-    if (i == 0 || cycles < least) {
+    if (i == 0 || cycles < MIN_GAIN * least) {
       best = candidates.at[i];
       least = cycles;
     }

@@ -23,6 +23,18 @@ void close_tasks(KernelCode *k, Loop *tasks) {
   close_loop(k->e, tasks, (Values){0});
 }
 
+Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
+  Emitter *e = k->e;
+  MlirValue data = offset_pointer(e->b, k->scratch, ix_value(e->a, k->scratch_bytes));
+  Buffer *buffer = new_buffer(e, data, tensor, sizes, -1);
+  buffer->is_wide = is_half(buffer->element);
+  int64_t element = element_bytes(e->b, buffer->element, buffer->is_wide);
+  const Index *lines =
+      ix_ceil_div(e->a, ix_scale(e->a, ix_product(e->a, sizes), element), TALLOW_ALIGNMENT);
+  k->scratch_bytes = ix_add(e->a, k->scratch_bytes, ix_scale(e->a, lines, TALLOW_ALIGNMENT));
+  return buffer;
+}
+
 // Vectors have no lanes of complex numbers, and all lanes would have to take a branch together.
 static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
   for (int i = 0; i < ops.count; i++) {
@@ -150,6 +162,8 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
   Values given = arguments_of(b, body_of(function));
   KernelCode k = {&e,
                   kernel,
+                  target,
+                  ops_in(b, body_of(kernel)),
                   operands_of(b, mlirBlockGetTerminator(body_of(kernel))),
                   .minor_dim = port_minor_dim(kernel, "res_attrs", 0),
                   .scratch = given.at[3],
@@ -157,17 +171,18 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
                   .scratch_bytes = ix_constant(e.a, 0)};
   read_slots(&k, given.at[0], arguments);
 
-  MlirOperation contraction = {0};
-  for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], HINT_TILE).ptr)
-      contraction = ops.at[i];
   int row_rank = (int)attr_int(get_attr(kernel, HINT_KERNEL));
-  if (contraction.ptr)
-    emit_tiles(&k, contraction, target);
-  else if (row_rank >= 0)
-    emit_rows(&k, row_rank);
-  else
+  if (is_chain(k.ops)) {
+    emit_chain(&k);
+  } else if (find_contraction(k.ops).ptr) {
+    emit_product(&k);
+  } else if (row_rank >= 0) {
+    Loop tasks = open_tasks(&k, row_count(&k, row_rank));
+    emit_row(&k, row_rank, tasks.counter);
+    close_tasks(&k, &tasks);
+  } else {
     emit_loop_nest(&k);
+  }
   build_effect(b, "llvm.return", VALUES(null_pointer(b)));
   emit_launcher(&k, module, name, arguments);
 }

@@ -8,13 +8,19 @@
 #include "Target/LLVMCPU/Llvm.h"
 #include "Target/LLVMCPU/Targets.h"
 
-enum { SLOT_BYTES = 16 };
+enum {
+  SLOT_BYTES = 16,
+  // Registers in a vector whose halves hide each other's latency, as in a long polynomial.
+  PAIRED_VECTOR = 2,
+};
 
 typedef LIST(Buffer *) Buffers;
 
 typedef struct {
   Emitter *e;
   MlirOperation source;
+  const Target *target;
+  Ops ops;        // of the source, or of one part of its chain
   Values results; // all of one op
   Buffers outputs;
   int minor_dim; // of the outputs
@@ -34,8 +40,34 @@ Buffer *scalar_slot(Emitter *e, MlirValue slots, int position, MlirValue value);
 Loop open_tasks(KernelCode *k, const Index *count);
 void close_tasks(KernelCode *k, Loop *tasks);
 
-void emit_loop_nest(KernelCode *k);                                              // Nest.c
-void emit_rows(KernelCode *k, int row_rank);                                     // Nest.c
-void emit_tiles(KernelCode *k, MlirOperation contraction, const Target *target); // Tiles.c
+// Takes scratch memory for a tensor with these sizes.
+Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes);
+
+//===- Nest.c
+//----------------------------------------------------------------------------------===//
+
+void emit_loop_nest(KernelCode *k);
+const Index *row_count(KernelCode *k, int row_rank);
+void emit_row(KernelCode *k, int row_rank, const Index *row);
+
+//===- Tiles.c
+//---------------------------------------------------------------------------------===//
+
+// Some rows of one matrix of a batched product.
+typedef struct {
+  const Index *matrix, *first_row, *rows;
+} RowBlock;
+
+MlirOperation find_contraction(Ops ops); // null if there is none
+void emit_product(KernelCode *k);
+// The number of matrices in the product, and of rows in each.
+Indices product_shape(KernelCode *k);
+void emit_product_rows(KernelCode *k, RowBlock block);
+
+//===- Chain.c
+//---------------------------------------------------------------------------------===//
+
+bool is_chain(Ops ops);
+void emit_chain(KernelCode *k);
 
 #endif

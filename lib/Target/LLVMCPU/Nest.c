@@ -3,9 +3,9 @@
 #include "Target/LLVMCPU/Kernel.h"
 #include "Transforms/Hints.h"
 
-#include "tallow/abi.h"
-
 enum {
+  MIN_TASKS = 64,
+  TRANSPOSE_BLOCK = 32, // the next rows gather from the cache lines that this one has fetched
   TASK_ELEMENTS = 4096, // of a long innermost loop
   WIDE_VECTOR = 4,      // registers; neighbouring reductions share their loops and cache lines
 };
@@ -18,7 +18,7 @@ typedef struct {
   Indices at;
   Ints dims; // outermost first
   Indices extents;
-  bool is_threaded, has_reduction;
+  bool is_threaded, has_reduction, gathers;
   int first_merged;
 } Nest;
 
@@ -48,39 +48,49 @@ static Values store_vector(Emitter *e, const Index *position, Values carried, vo
   return carried;
 }
 
+static void store_span(Emitter *e, Nest *nest, Span span, int lanes) {
+  if (lanes > e->vector_lanes) {
+    emit_whole_vectors(e, &span, lanes, (Values){0}, store_vector, nest);
+    lanes = e->vector_lanes;
+  }
+  emit_vectors(e, span, lanes, (Values){0}, store_vector, nest);
+}
+
+// A task is a block of rows by a block of columns. Most often that is one whole row.
 static void emit_nest(Emitter *e, Schedule schedule, void *data) {
   Nest *nest = data;
   int outer = nest->first_merged = nest->dims.count - schedule.merged;
   const Index *rows = ix_product(e->a, (Indices){nest->extents.at, outer});
   const Index *length = ix_product(e->a, (Indices){nest->extents.at + outer, schedule.merged});
-  int64_t block_size = nest->has_reduction ? WIDE_VECTOR * schedule.lanes : TASK_ELEMENTS;
   bool has_few_rows =
-      ix_static(rows) == DYNAMIC ? ix_static(length) > TASK_ELEMENTS : ix_static(rows) < 64;
-  const Index *blocks = nest->is_threaded && has_few_rows ? ix_ceil_div(e->a, length, block_size)
-                                                          : ix_constant(e->a, 1);
-  const Index *count = ix_mul(e->a, rows, blocks);
-  Loop loop = nest->is_threaded ? open_tasks(nest->k, count)
-                                : open_loop(e, whole_span(e, count), (Values){0});
-  Indices task = ix_split(e->a, loop.counter, INDICES(rows, blocks));
-  place(nest, 0, outer, task.at[0]);
-  Span span = ix_static(blocks) == 1 ? whole_span(e, length)
-                                     : block_span(e, length, task.at[1], block_size);
-  if (schedule.lanes > e->vector_lanes) {
-    emit_whole_vectors(e, &span, schedule.lanes, (Values){0}, store_vector, nest);
-    schedule.lanes = e->vector_lanes;
-  }
-  emit_vectors(e, span, schedule.lanes, (Values){0}, store_vector, nest);
+      ix_static(rows) == DYNAMIC ? ix_static(length) > TASK_ELEMENTS : ix_static(rows) < MIN_TASKS;
+  bool transposes = nest->is_threaded && nest->gathers && outer > 0;
+  int64_t height = transposes ? TRANSPOSE_BLOCK : 1;
+  int64_t width = nest->has_reduction ? WIDE_VECTOR * schedule.lanes
+                  : transposes        ? TRANSPOSE_BLOCK
+                                      : TASK_ELEMENTS;
+  Indices grid = INDICES(ix_ceil_div(e->a, rows, height), ix_constant(e->a, 1));
+  if (transposes || (nest->is_threaded && has_few_rows))
+    grid.at[1] = ix_ceil_div(e->a, length, width);
+  const Index *count = ix_product(e->a, grid);
+  Loop tasks = nest->is_threaded ? open_tasks(nest->k, count)
+                                 : open_loop(e, whole_span(e, count), (Values){0});
+  Indices task = ix_split(e->a, tasks.counter, grid);
+  Span columns =
+      ix_static(grid.at[1]) == 1 ? whole_span(e, length) : block_span(e, length, task.at[1], width);
+  Loop row = open_loop(e, block_span(e, rows, task.at[0], height), (Values){0});
+  place(nest, 0, outer, row.counter);
+  store_span(e, nest, columns, schedule.lanes);
+  close_loop(e, &row, (Values){0});
   if (nest->is_threaded)
-    close_tasks(nest->k, &loop);
+    close_tasks(nest->k, &tasks);
   else
-    close_loop(e, &loop, (Values){0});
+    close_loop(e, &tasks, (Values){0});
 }
 
-// Whether a reduction runs in the loops that are still to be emitted.
-static bool has_reduction_left(KernelCode *k) {
-  Ops ops = ops_in(k->e->b, body_of(k->source));
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "linalg.generic") && read_generic(k->e->b, ops.at[i]).reductions)
+static bool has_reduction(KernelCode *k) {
+  for (int i = 0; i < k->ops.count; i++)
+    if (op_is(k->ops.at[i], "linalg.generic") && read_generic(k->e->b, k->ops.at[i]).reductions)
       return true;
   return false;
 }
@@ -90,7 +100,7 @@ static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at
                       bool is_threaded) {
   Emitter *e = k->e;
   Nest nest = {k, tensors, buffers, at};
-  nest.has_reduction = is_threaded && has_reduction_left(k);
+  nest.has_reduction = is_threaded && has_reduction(k);
   Ints order = storage_order(e->b, at.count, minor_dim);
   for (int i = 0; i < order.count; i++) {
     const Index *size = buffers.at[0]->sizes.at[order.at[i]];
@@ -103,13 +113,13 @@ static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at
   }
   Ints lane_counts = {0};
   PUSH(e->b, lane_counts, e->vector_lanes);
-  if (nest.has_reduction && e->vector_lanes > 1)
-    PUSH(e->b, lane_counts, WIDE_VECTOR * e->vector_lanes);
   if (e->vector_lanes > 1)
-    PUSH(e->b, lane_counts, 1);
+    APPEND(e->b, lane_counts,
+           INTS((int64_t)(nest.has_reduction ? WIDE_VECTOR : PAIRED_VECTOR) * e->vector_lanes, 1));
   Schedules candidates = list_schedules(e, nest.dims.count, lane_counts);
   Schedule schedule = choose_schedule(e, candidates, emit_nest, &nest);
   nest.is_threaded = is_threaded;
+  nest.gathers = schedule.gathers;
   emit_nest(e, schedule, &nest);
 }
 
@@ -133,37 +143,30 @@ static void emit_stage(KernelCode *k, MlirValue tensor, Ints axes, Indices row) 
     if (ix_static(sizes.at[dim]) == 1)
       at.at[dim] = axes.at[dim] >= 0 ? row.at[axes.at[dim]] : ix_constant(e->a, 0);
   }
-  const Index *elements = ix_product(e->a, sizes);
-  if (ix_static(elements) == 1) {
+  if (ix_static(ix_product(e->a, sizes)) == 1) {
     remember_element(e, tensor, NULL, element_at(e, tensor, at));
     return;
   }
-  MlirValue data = offset_pointer(e->b, k->scratch, ix_value(e->a, k->scratch_bytes));
-  Buffer *buffer = new_buffer(e, data, tensor, sizes, -1);
-  buffer->is_wide = is_half(buffer->element);
-  const Index *bytes =
-      ix_scale(e->a, elements, element_bytes(e->b, buffer->element, buffer->is_wide));
-  const Index *lines = ix_ceil_div(e->a, bytes, TALLOW_ALIGNMENT);
-  k->scratch_bytes = ix_add(e->a, k->scratch_bytes, ix_scale(e->a, lines, TALLOW_ALIGNMENT));
+  Buffer *buffer = scratch_buffer(k, tensor, sizes);
   store_all(k, VALUES(tensor), (Buffers){&buffer, 1}, at, -1, false);
   map_put(e->b, &e->buffers, tensor.ptr, buffer);
 }
 
-void emit_rows(KernelCode *k, int row_rank) {
+const Index *row_count(KernelCode *k, int row_rank) {
+  return ix_product(k->e->a, (Indices){k->outputs.at[0]->sizes.at, row_rank});
+}
+
+void emit_row(KernelCode *k, int row_rank, const Index *row) {
   Emitter *e = k->e;
   Indices sizes = k->outputs.at[0]->sizes;
-  Indices row_sizes = {sizes.at, row_rank};
-  Loop tasks = open_tasks(k, ix_product(e->a, row_sizes));
-  Indices row = ix_split(e->a, tasks.counter, row_sizes);
-  Ops ops = ops_in(e->b, body_of(k->source));
-  for (int i = 0; i < ops.count; i++) {
-    MlirAttribute axes = get_attr(ops.at[i], HINT_STAGE);
+  Indices place = ix_split(e->a, row, (Indices){sizes.at, row_rank});
+  for (int i = 0; i < k->ops.count; i++) {
+    MlirAttribute axes = get_attr(k->ops.at[i], HINT_STAGE);
     if (axes.ptr)
-      emit_stage(k, result(ops.at[i], 0), attr_ints(e->b, axes), row);
+      emit_stage(k, result(k->ops.at[i], 0), attr_ints(e->b, axes), place);
   }
   Indices at = open_index(e->b, sizes.count);
   for (int dim = 0; dim < row_rank; dim++)
-    at.at[dim] = row.at[dim];
+    at.at[dim] = place.at[dim];
   store_all(k, k->results, k->outputs, at, -1, false);
-  close_tasks(k, &tasks);
 }

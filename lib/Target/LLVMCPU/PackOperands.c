@@ -159,4 +159,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 const PassInfo pack_operands_pass = {
     "tallow-cpu-pack-operands", "Choose register tiles for contractions, and pack their operands",
     run, .needs_module = true,
-    .options = {{"target", "avx512, avx2, neon, generic or host; by default the module's, else host", ""}}};
+    .options = {
+        {"target", "avx512, avx2, neon, generic or host; by default the module's, else host", ""}}};

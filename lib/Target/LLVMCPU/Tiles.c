@@ -23,7 +23,8 @@ typedef struct {
   Indices extents, loops; // of the generic
   int tile_rows, tile_columns, lanes;
   MlirType total_type;
-  const Index *rows, *depth;
+  const Index *matrices, *depth, *panels;
+  const Index *first_row, *rows; // of the current matrix, or of a block of it
   const Index *first_column;
   const Buffer *packed;
   Buffer *totals; // of the current tile
@@ -71,7 +72,7 @@ static void multiply_step(Tiler *t, Indices rows, const Index *lane, Values stat
   }
   e->lanes = 1;
   for (int i = 0; i < rows.count; i++) {
-    set_loops(t, t->c.rows, rows.at[i]);
+    set_loops(t, t->c.rows, ix_add(e->a, t->first_row, rows.at[i]));
     Val left = element_at(e, t->g.operands.at[0], operand_index(e, &t->g, 0, t->loops));
     MlirValue factor = broadcast_to(e->b, as_total(t, left), t->lanes);
     for (int j = 0; j < vectors; j++)
@@ -171,11 +172,11 @@ static MlirValue multiply_rows(Tiler *t, Ints heights, const Index *first, const
 
 // Where an element of `tensor` ends up in the kernel's result. Fusion lets only one-to-one ops lie
 // between the two, so any path will do.
-static Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at) {
+static Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end) {
+  if (same_value(tensor, end))
+    return at;
   MlirOpOperand use = mlirValueGetFirstUse(tensor);
   MlirOperation user = mlirOpOperandGetOwner(use);
-  if (op_is(user, "func.return"))
-    return at;
   if (op_is(user, "linalg.generic")) {
     Generic g = read_generic(e->b, user);
     Indices loops = loops_touching(e, &g, (int)mlirOpOperandGetOperandNumber(use), at);
@@ -183,7 +184,7 @@ static Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at) {
   } else if (!op_is(user, "tensor.cast")) {
     at = reshape_index(e, user, at, true);
   }
-  return follow_to_result(e, result(user, 0), at);
+  return follow_to_result(e, result(user, 0), at, end);
 }
 
 static Values finish_vector(Emitter *e, const Index *column, Values carried, void *data) {
@@ -195,7 +196,7 @@ static Values finish_vector(Emitter *e, const Index *column, Values carried, voi
   MlirValue initial = element_at(e, t->g.operands.at[2], at).value;
   total = s_add(e->b, broadcast_to(e->b, initial, e->lanes), total);
   remember_element(e, result(t->g.op, 0), NULL, (Val){total});
-  at = follow_to_result(e, result(t->g.op, 0), at);
+  at = follow_to_result(e, result(t->g.op, 0), at, t->k->results.at[0]);
   store_element(e, t->k->outputs.at[0], at, element_at(e, t->k->results.at[0], at));
   return carried;
 }
@@ -204,9 +205,13 @@ static void finish_rows(Tiler *t, const Index *first, const Index *count, const 
   Emitter *e = t->k->e;
   Span columns = block_span(e, t->extents.at[t->c.column], panel, t->tile_columns);
   Loop loop = open_loop(e, whole_span(e, count), (Values){0});
+  int lanes = e->vector_lanes > 1 ? t->lanes : 1;
   t->row_in_tile = loop.counter;
-  set_loops(t, t->c.rows, ix_add(e->a, first, loop.counter));
-  emit_vectors(e, columns, e->vector_lanes > 1 ? t->lanes : 1, (Values){0}, finish_vector, t);
+  set_loops(t, t->c.rows, ix_add(e->a, t->first_row, ix_add(e->a, first, loop.counter)));
+  if (e->vector_lanes > 1 && t->tile_columns % (PAIRED_VECTOR * t->lanes) == 0 &&
+      ix_static(ix_mod(e->a, columns.extent, ix_constant(e->a, PAIRED_VECTOR * t->lanes))) == 0)
+    lanes *= PAIRED_VECTOR;
+  emit_vectors(e, columns, lanes, (Values){0}, finish_vector, t);
   close_loop(e, &loop, (Values){0});
 }
 
@@ -275,13 +280,21 @@ static MlirValue plan_prefetch(Tiler *t, Span tiles) {
   return offset_pointer(b, t->packed->data, ix_value(e->a, ix_scale(e->a, next, bytes)));
 }
 
-void emit_tiles(KernelCode *k, MlirOperation contraction, const Target *target) {
+MlirOperation find_contraction(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (get_attr(ops.at[i], HINT_TILE).ptr)
+      return ops.at[i];
+  return (MlirOperation){0};
+}
+
+static Tiler read_product(KernelCode *k) {
   Emitter *e = k->e;
   Builder *b = e->b;
+  MlirOperation contraction = find_contraction(k->ops);
   Tiler t = {k, read_generic(b, contraction)};
   Ints tile = attr_ints(b, get_attr(contraction, HINT_TILE));
   t.total_type = element_of(result(contraction, 0));
-  t.lanes = 8 * target->vector_bytes / bit_width(t.total_type);
+  t.lanes = 8 * k->target->vector_bytes / bit_width(t.total_type);
   if (!match_contraction(b, &t.g, &t.c) || t.c.column < 0 || tile.count != 2 || tile.at[0] < 1 ||
       tile.at[1] < 1 || tile.at[1] % t.lanes ||
       !op_is(definer(t.g.operands.at[1]), "linalg.unpack"))
@@ -295,22 +308,56 @@ void emit_tiles(KernelCode *k, MlirOperation contraction, const Target *target) 
   }
   t.rows = ix_product(e->a, pick(b, t.extents, t.c.rows));
   t.depth = ix_product(e->a, pick(b, t.extents, t.c.depth));
-  Indices tile_sizes = {0};
-  APPEND(b, tile_sizes, INDICES(ix_constant(e->a, t.tile_rows), ix_constant(e->a, t.tile_columns)));
-  MlirValue memory = stack_memory(b, tile.at[0] * tile.at[1] * bit_width(t.total_type) / 8);
-  t.totals = new_buffer(e, memory, result(contraction, 0), tile_sizes, -1);
+  t.first_row = ix_constant(e->a, 0);
+  t.matrices = ix_product(e->a, pick(b, t.extents, t.c.batch));
+  t.panels = ix_ceil_div(e->a, t.extents.at[t.c.column], t.tile_columns);
+  return t;
+}
 
+static void reserve_totals(Tiler *t) {
+  Emitter *e = t->k->e;
+  Indices sizes = {0};
+  PUSH(e->b, sizes, ix_constant(e->a, t->tile_rows));
+  PUSH(e->b, sizes, ix_constant(e->a, t->tile_columns));
+  t->totals = scratch_buffer(t->k, result(t->g.op, 0), sizes);
+}
+
+static void emit_panel(Tiler *t, const Index *panel, Span tiles) {
+  Emitter *e = t->k->e;
+  t->first_column = ix_scale(e->a, panel, t->tile_columns);
+  Loop loop = open_loop(e, tiles, VALUES(plan_prefetch(t, tiles)));
+  close_loop(e, &loop, VALUES(emit_tile(t, loop.counter, panel, loop.carried.at[0])));
+}
+
+void emit_product(KernelCode *k) {
+  Emitter *e = k->e;
+  Tiler t = read_product(k);
+  reserve_totals(&t);
   const Index *tiles = ix_ceil_div(e->a, t.rows, t.tile_rows);
   int64_t block_tiles = tiles_per_block(&t, tiles);
-  Indices grid = INDICES(ix_product(e->a, pick(b, t.extents, t.c.batch)),
-                         ix_ceil_div(e->a, tiles, block_tiles),
-                         ix_ceil_div(e->a, t.extents.at[t.c.column], t.tile_columns));
+  Indices grid = INDICES(t.matrices, ix_ceil_div(e->a, tiles, block_tiles), t.panels);
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
   Indices task = ix_split(e->a, tasks.counter, grid);
   set_loops(&t, t.c.batch, task.at[0]);
-  t.first_column = ix_scale(e->a, task.at[2], t.tile_columns);
-  Span block = block_span(e, tiles, task.at[1], block_tiles);
-  Loop loop = open_loop(e, block, VALUES(plan_prefetch(&t, block)));
-  close_loop(e, &loop, VALUES(emit_tile(&t, loop.counter, task.at[2], loop.carried.at[0])));
+  emit_panel(&t, task.at[2], block_span(e, tiles, task.at[1], block_tiles));
   close_tasks(k, &tasks);
+}
+
+Indices product_shape(KernelCode *k) {
+  Tiler t = read_product(k);
+  Indices shape = {0};
+  APPEND(k->e->b, shape, INDICES(t.matrices, t.rows));
+  return shape;
+}
+
+void emit_product_rows(KernelCode *k, RowBlock block) {
+  Emitter *e = k->e;
+  Tiler t = read_product(k);
+  reserve_totals(&t);
+  t.first_row = block.first_row;
+  t.rows = block.rows;
+  set_loops(&t, t.c.batch, block.matrix);
+  Loop panels = open_loop(e, whole_span(e, t.panels), (Values){0});
+  emit_panel(&t, panels.counter, whole_span(e, ix_ceil_div(e->a, t.rows, t.tile_rows)));
+  close_loop(e, &panels, (Values){0});
 }

@@ -1,0 +1,79 @@
+// The loops of a chain such as attention. A task takes a block of rows through every part, and the
+// tensors between the parts exist only for those rows, in scratch memory.
+#include "Target/LLVMCPU/Kernel.h"
+#include "Transforms/Hints.h"
+
+// Enough tiles to pay for reading the right operands again, and few enough to stay in the cache.
+enum { MIN_BLOCK_ROWS = 16, BLOCK_ROWS = 24, MAX_BLOCK_ROWS = 36 };
+
+bool is_chain(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (get_attr(ops.at[i], HINT_PART).ptr)
+      return true;
+  return false;
+}
+
+// Blocks of equal height, if there are such, need no tiles of other heights.
+static int64_t block_height(const Index *rows) {
+  int64_t count = ix_static(rows);
+  if (count > 0 && count <= MAX_BLOCK_ROWS)
+    return count;
+  for (int64_t height = MAX_BLOCK_ROWS; count > 0 && height >= MIN_BLOCK_ROWS; height--)
+    if (count % height == 0)
+      return height;
+  return BLOCK_ROWS;
+}
+
+// A buffer that is indexed like the whole tensor, but has memory only for some of its rows.
+static Buffer *row_window(KernelCode *k, MlirValue tensor, const Index *first, int64_t height) {
+  Emitter *e = k->e;
+  Indices sizes = extents_of(e, tensor);
+  const Index *length = sizes.at[sizes.count - 1];
+  const Buffer *memory = scratch_buffer(k, tensor, INDICES(ix_constant(e->a, height), length));
+  int64_t bytes = element_bytes(e->b, memory->element, memory->is_wide);
+  MlirValue offset = ix_value(e->a, ix_scale(e->a, ix_mul(e->a, first, length), -bytes));
+  Buffer *window = new_buffer(e, offset_pointer(e->b, memory->data, offset), tensor, sizes, -1);
+  window->is_wide = memory->is_wide;
+  return window;
+}
+
+static void emit_part(KernelCode *k, int row_rank, RowBlock block, const Index *first) {
+  Emitter *e = k->e;
+  if (find_contraction(k->ops).ptr) {
+    emit_product_rows(k, block);
+    return;
+  }
+  Loop rows = open_loop(e, whole_span(e, block.rows), (Values){0});
+  emit_row(k, row_rank, ix_add(e->a, first, rows.counter));
+  close_loop(e, &rows, (Values){0});
+}
+
+void emit_chain(KernelCode *k) {
+  Emitter *e = k->e;
+  Indices shape = product_shape(k);
+  const Index *rows = shape.at[1];
+  int64_t height = block_height(rows);
+  Indices grid = INDICES(shape.at[0], ix_ceil_div(e->a, rows, height));
+  Loop tasks = open_tasks(k, ix_product(e->a, grid));
+  Indices task = ix_split(e->a, tasks.counter, grid);
+  Span span = block_span(e, rows, task.at[1], height);
+  MlirValue count = ix_value(e->a, ix_sub(e->a, span.end, span.begin));
+  RowBlock block = {task.at[0], span.begin, ix_natural(e->a, count)};
+  const Index *first = ix_add(e->a, ix_mul(e->a, block.matrix, rows), block.first_row);
+
+  const KernelCode whole = *k;
+  for (int begin = 0, end = 0; end < whole.ops.count; end++) {
+    MlirAttribute part = get_attr(whole.ops.at[end], HINT_PART);
+    if (!part.ptr && end + 1 < whole.ops.count)
+      continue;
+    k->ops = (Ops){whole.ops.at + begin, end + 1 - begin};
+    begin = end + 1;
+    k->results = part.ptr ? results_of(e->b, whole.ops.at[end]) : whole.results;
+    Buffer *window = part.ptr ? row_window(k, k->results.at[0], first, height) : NULL;
+    k->outputs = part.ptr ? (Buffers){&window, 1} : whole.outputs;
+    emit_part(k, part.ptr ? (int)attr_int(part) : -1, block, first);
+    if (part.ptr)
+      map_put(e->b, &e->buffers, k->results.at[0].ptr, window);
+  }
+  close_tasks(k, &tasks);
+}

@@ -1,0 +1,44 @@
+// RUN: tallow-opt %s --tallow-hoist-constants --split-input-file | FileCheck %s
+
+// CHECK:      func.func private @f.prepare(%[[W:.*]]: tensor<4xf32> {tallow.name = "layer.weight"})
+// CHECK-NEXT:   %[[FOLDED:.*]] = math.exp %[[W]]
+// CHECK-NEXT:   return %[[FOLDED]]
+// CHECK:      func.func @f(%[[X:.*]]: tensor<4xf32> {tallow.name = "x"},
+// CHECK-SAME:     %[[C:.*]]: tensor<4xf32> {tallow.first_constant})
+// CHECK-SAME:     tallow.prepare = @f.prepare
+// CHECK-NEXT:   arith.mulf %[[X]], %[[C]]
+func.func @f(%x: tensor<4xf32> {tallow.name = "x"}) -> tensor<4xf32> {
+  %w = arith.constant dense_resource<layer.weight> : tensor<4xf32>
+  %folded = math.exp %w : tensor<4xf32>
+  %y = arith.mulf %x, %folded : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+
+// CHECK-NOT: prepare
+// CHECK:     func.func @literals_and_scalars_stay(
+// CHECK:       arith.constant dense<[1, 2]>
+// CHECK:       arith.muli
+func.func @literals_and_scalars_stay(%i: index) -> (i32, index) {
+  %table = arith.constant dense<[1, 2]> : tensor<2xi32>
+  %c3 = arith.constant 3 : index
+  %nine = arith.muli %c3, %c3 : index
+  %v = tensor.extract %table[%i] : tensor<2xi32>
+  return %v, %nine : i32, index
+}
+
+// -----
+
+// CHECK: func.func private @a_weight_in_a_branch.prepare({{.*}}{tallow.name = "w"})
+// CHECK: func.func @a_weight_in_a_branch({{.*}} %[[W:[^:]*]]: tensor<4xf32> {tallow.first_constant})
+// CHECK:   scf.yield %[[W]]
+func.func @a_weight_in_a_branch(%c: i1, %x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = scf.if %c -> tensor<4xf32> {
+    %w = arith.constant dense_resource<w> : tensor<4xf32>
+    scf.yield %w : tensor<4xf32>
+  } else {
+    scf.yield %x : tensor<4xf32>
+  }
+  return %y : tensor<4xf32>
+}
