@@ -170,3 +170,11 @@ def test_python_numbers_of_every_kind():
         return *real, x * 2j, 1j - z, z.add(z, alpha=1j), torch.full((2,), 1 + 2j), z == 1j
 
     check(f, torch.randn(3), torch.randn(3, dtype=torch.complex128))
+
+
+def test_ops_that_the_importer_says_in_other_words():
+    def f(x, left, right):
+        selected = x[0].masked_select(torch.ones(3, 3, dtype=torch.bool))
+        return selected, x.take(torch.tensor([[0, -1]])), x.addbmm(left, right, beta=2, alpha=3)
+
+    check(f, torch.randn(3, 3), torch.randn(2, 3, 4), torch.randn(2, 4, 3))

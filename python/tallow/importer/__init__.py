@@ -12,6 +12,7 @@ from tallow.importer.capture import capture
 from tallow.importer.decompose import decompose
 from tallow.importer.interface import bind_interface
 from tallow.importer.printer import print_module
+from tallow.importer.rewrites import corrected_shape_rules
 from tallow.signature import Signature
 
 # PyTorch's tracer keeps its state in globals.
@@ -34,7 +35,7 @@ def import_model(
     keep_layouts: bool,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
-    with _TRACING, torch.no_grad():
+    with _TRACING, torch.no_grad(), corrected_shape_rules():
         captured = capture(model, args, kwargs, dynamic_shapes)
         graph = decompose(captured.program.graph_module)
         signature = bind_interface(captured, graph, keep_layouts=keep_layouts)

@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._ops import OpOverload
+from torch._subclasses import fake_impls
 from torch.fx import Node
 
 from tallow.importer.nodes import SYMBOLIC, aten, example, named_arguments
@@ -59,9 +62,9 @@ def _with_tensors(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
         if isinstance(value, complex) or (takes_tensor and isinstance(value, _NUMBERS)):
             given[argument.name] = tensor(value)
     if "fill_value" in given or op is aten.scalar_tensor.default:
-        value = given.get("fill_value", given.get("s"))
-        shape = given.get("size", () if like is None else like.shape)
-        return value.to(given["dtype"] or (value if like is None else like).dtype).expand(shape)
+        filler = given["fill_value" if "fill_value" in given else "s"]
+        model = filler if like is None else like
+        return filler.to(given["dtype"] or model.dtype).expand(given.get("size", model.shape))
     alpha = given.get("alpha")
     if isinstance(alpha, torch.Tensor) and "other" in given:
         given |= {"other": given["other"] * alpha, "alpha": 1}
@@ -92,4 +95,17 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     aten._linalg_check_errors.default: _check_errors,
     aten.addbmm.default: _addbmm,
     aten.bilinear.default: _bilinear,
+    aten.take.default: lambda x, index: x.flatten()[index],
 }
+
+
+def _masked_select_shape(mode: Any, op: OpOverload, x: torch.Tensor, mask: torch.Tensor) -> Any:
+    """PyTorch's rule bounds the result by the size of `x` before it is broadcast."""
+    with mode:
+        return fake_impls.masked_select(mode, op, *torch.broadcast_tensors(x, mask))
+
+
+def corrected_shape_rules() -> AbstractContextManager[Any]:
+    rules = {aten.masked_select.default: _masked_select_shape}
+    patch: AbstractContextManager[Any] = mock.patch.dict(fake_impls.op_implementations_dict, rules)
+    return patch
