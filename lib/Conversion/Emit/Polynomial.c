@@ -49,22 +49,37 @@ bool depends_on_data(Size x) {
   return false;
 }
 
+Atom *leading_atom(Size x, Size y) {
+  Atom *first = (is_fixed(x) ? y : x).symbolic->terms.at[0].factors[0];
+  Atom *second = (is_fixed(y) ? x : y).symbolic->terms.at[0].factors[0];
+  return first->id > second->id ? first : second;
+}
+
+static Atoms *atoms_like(Builder *b, Atom atom) {
+  if (!atom.source.ptr)
+    return &leading_atom(atom.left, atom.right)->atoms;
+  Map *sources = &size_table(b)->sources;
+  if (!map_get(sources, atom.source.ptr))
+    map_put(b, sources, atom.source.ptr, NEW(b, Atoms, 1));
+  return map_get(sources, atom.source.ptr);
+}
+
 static Atom *find_atom(Builder *b, Atom atom) {
-  SizeTable *table = size_table(b);
-  for (int i = 0; i < table->atoms.count; i++) {
-    Atom *known = table->atoms.at[i];
+  Atoms *atoms = atoms_like(b, atom);
+  for (int i = 0; i < atoms->count; i++) {
+    Atom *known = atoms->at[i];
     if (known->kind == atom.kind && same_value(known->source, atom.source) &&
         same_size(known->left, atom.left) && same_size(known->right, atom.right))
       return known;
   }
   Atom *fresh = NEW(b, Atom, 1);
   *fresh = atom;
-  fresh->id = table->atoms.count;
+  fresh->id = size_table(b)->atom_count++;
   fresh->is_data |= depends_on_data(atom.left) || depends_on_data(atom.right);
   fresh->home = atom.source.ptr ? block_of(atom.source)
                                 : inner_block(home_of(b, atom.left), home_of(b, atom.right));
   fresh->range = (Range){fmaxl(atom.range.low, INT64_MIN), fminl(atom.range.high, INT64_MAX)};
-  PUSH(b, table->atoms, fresh);
+  PUSH(b, *atoms, fresh);
   return fresh;
 }
 
@@ -136,13 +151,13 @@ static bool same_terms(Terms x, Terms y) {
 }
 
 static Sum *intern_sum(Builder *b, Terms terms) {
-  SizeTable *table = size_table(b);
-  for (int i = 0; i < table->sums.count; i++)
-    if (same_terms(table->sums.at[i]->terms, terms))
-      return table->sums.at[i];
+  Atom *leader = terms.at[0].factors[0];
+  for (int i = 0; i < leader->sums.count; i++)
+    if (same_terms(leader->sums.at[i]->terms, terms))
+      return leader->sums.at[i];
   Sum *sum = NEW(b, Sum, 1);
   sum->terms = terms;
-  PUSH(b, table->sums, sum);
+  PUSH(b, leader->sums, sum);
   return sum;
 }
 

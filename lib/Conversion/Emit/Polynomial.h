@@ -3,6 +3,7 @@
 #define TALLOW_CONVERSION_EMIT_POLYNOMIAL_H
 
 #include "Conversion/Emit/Size.h"
+#include "Support/Map.h"
 
 // Wide enough to hold every int64_t exactly, and products of them without overflow.
 typedef struct {
@@ -11,8 +12,17 @@ typedef struct {
 
 typedef enum { ATOM_VALUE, ATOM_DIM, ATOM_PRODUCT, ATOM_QUOTIENT, ATOM_MIN, ATOM_MAX } AtomKind;
 
-// A variable of the polynomials.
+// A relation that a check in `block` has established.
 typedef struct {
+  Size x, y;
+  Relation relation;
+  MlirBlock block;
+} Fact;
+
+typedef LIST(struct Atom *) Atoms;
+
+// A variable of the polynomials.
+typedef struct Atom {
   AtomKind kind;
   MlirValue source; // of ATOM_VALUE and ATOM_DIM
   Size left, right; // the operands of the other kinds; `right` is also ATOM_DIM's dim
@@ -20,6 +30,10 @@ typedef struct {
   bool is_data; // it depends on more than the sizes of tensors
   int id;
   MlirBlock home; // the outermost block in which it can be computed
+  // What is built on sizes is filed under their leading atom, which keeps every search short.
+  Atoms atoms;
+  LIST(struct Sum *) sums;
+  LIST(Fact) facts;
 } Atom;
 
 enum { MAX_DEGREE = 8, MAX_TERMS = 64 };
@@ -42,19 +56,11 @@ typedef struct Sum {
   LIST(Emitted) emitted;
 } Sum;
 
-// A relation that a check in `block` has established.
-typedef struct {
-  Size x, y;
-  Relation relation;
-  MlirBlock block;
-} Fact;
-
 typedef struct {
   MlirBlock entry;
-  LIST(Atom *) atoms;
-  LIST(Sum *) sums;
+  int atom_count;
+  Map sources;  // an SSA value to the Atoms that read it
   Sum no_terms; // holds the emitted constants
-  LIST(Fact) facts;
 } SizeTable;
 
 static inline SizeTable *size_table(Builder *b) { return b->state; }
@@ -62,6 +68,7 @@ static inline SizeTable *size_table(Builder *b) { return b->state; }
 Size intern_atom(Builder *b, Atom atom);
 Atom *lone_atom(Size x); // null unless the size is one atom plus a constant
 
+Atom *leading_atom(Size x, Size y); // one of the two is not fixed
 bool depends_on_data(Size x);
 
 Terms terms_of(Builder *b, Size x);

@@ -27,9 +27,11 @@ static bool surely_below(Builder *b, Size x, Size y, int margin) {
 }
 
 static bool was_checked(Builder *b, Size x, Relation relation, Size y) {
-  const SizeTable *table = size_table(b);
-  for (int i = 0; i < table->facts.count; i++) {
-    const Fact *fact = &table->facts.at[i];
+  if (is_fixed(x) && is_fixed(y))
+    return false;
+  const Atom *leader = leading_atom(x, y);
+  for (int i = 0; i < leader->facts.count; i++) {
+    const Fact *fact = &leader->facts.at[i];
     bool straight = same_size(fact->x, x) && same_size(fact->y, y);
     bool swapped = relation <= NE && same_size(fact->x, y) && same_size(fact->y, x);
     if (fact->relation == relation && (straight || swapped) &&
@@ -87,7 +89,8 @@ void require(Builder *b, Size x, Relation relation, Size y, const char *message)
          size_text(b, y));
   require_true(b, size_compare(b, x, relation, y), message);
   narrow_range(b, x, relation, y);
-  PUSH(b, size_table(b)->facts, (Fact){x, y, relation, b->cursor.block});
+  Atom *leader = leading_atom(x, y);
+  PUSH(b, leader->facts, (Fact){x, y, relation, b->cursor.block});
 }
 
 Size require_equal(Builder *b, Size x, Size y, const char *message) {

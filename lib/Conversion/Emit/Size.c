@@ -111,6 +111,8 @@ Size size_div(Builder *b, Size x, Size y) {
     return y;
   if (is_fixed(y) && y.constant > 0)
     return divide_by_positive(b, x, y.constant);
+  if (is_fixed(x) && is_fixed(y) && y.constant < -1)
+    return fixed((x.constant / y.constant) - (x.constant % y.constant > 0));
   if (is_fixed(y) && y.constant != INT64_MIN)
     return divide_by_positive(b, size_times(b, x, -1), -y.constant);
   Size quotient;

@@ -18,7 +18,7 @@ static Ints read_term(Builder *b, const char **text, int rank, int spare) {
   bool has_ellipsis = false;
   for (const char *c = *text; c < end; c++)
     if (isalpha((unsigned char)*c)) {
-      PUSH(b, labels, *c);
+      PUSH(b, labels, (unsigned char)*c);
     } else if (!has_ellipsis && strncmp(c, "...", 3) == 0) {
       for (int dim = rank < 0 ? -spare : letters - rank; dim < 0; dim++)
         PUSH(b, labels, dim);
