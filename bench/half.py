@@ -1,5 +1,6 @@
 """How far LLaMA's logits are from a float64 run, in f16 and bf16, beside eager's."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,11 +9,12 @@ import transformers as hf
 import tallow
 from tallow.testing import widen
 
+_SPIKES = (2500.0, -1200.0)  # Their squares overflow f16.
 _CASES = {
-    "f16": (torch.float16, False),
-    "bf16": (torch.bfloat16, False),
-    "f16_planted": (torch.float16, True),
-    "bf16_planted": (torch.bfloat16, True),
+    "f16": (torch.float16, ()),
+    "bf16": (torch.bfloat16, ()),
+    "f16_planted": (torch.float16, _SPIKES),
+    "bf16_planted": (torch.bfloat16, _SPIKES),
 }
 NAMES = list(_CASES)
 COLUMNS = [
@@ -29,20 +31,19 @@ _TEXT = (
 
 
 class Logits(torch.nn.Module):
-    """If `planted`, every fourth token starts with activations whose squares overflow f16."""
+    """Adds `spikes` to the first channels of every fourth token's embedding."""
 
-    def __init__(self, model: hf.PreTrainedModel, *, planted: bool) -> None:
+    def __init__(self, model: hf.PreTrainedModel, spikes: Sequence[float]) -> None:
         super().__init__()
         self.model = model.eval().requires_grad_(False)
-        spikes = torch.zeros(model.config.hidden_size, dtype=model.dtype)
-        spikes[:2] = torch.tensor([2500.0, -1200.0]) * planted
-        self.spikes = torch.nn.Buffer(spikes)
+        self.spikes = torch.nn.Buffer(torch.zeros(model.config.hidden_size, dtype=model.dtype))
+        self.spikes[: len(spikes)] = torch.tensor(spikes)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         is_spiked = torch.arange(ids.shape[1])[:, None] % 4 == 0
         embeddings = self.model.get_input_embeddings()(ids) + is_spiked * self.spikes
         logits: torch.Tensor = self.model(inputs_embeds=embeddings, use_cache=False).logits
-        return logits[0]
+        return logits
 
 
 class Distances(NamedTuple):
@@ -54,7 +55,7 @@ class Distances(NamedTuple):
     @classmethod
     def between(cls, logits: torch.Tensor, truth: torch.Tensor) -> "Distances":
         errors = (logits.double() - truth).abs()
-        measures = [(x.square().mean().sqrt(), x.max()) for x in (errors, errors[0])]
+        measures = [(x.square().mean().sqrt(), x.max()) for x in (errors, errors[:, 0])]
         return cls(*(float(measure) for pair in measures for measure in pair))
 
 
@@ -70,9 +71,9 @@ def compare(model: Logits, ids: torch.Tensor) -> tuple[Distances, Distances]:
 
 
 def measure(name: str, _turns: int) -> list[str]:
-    dtype, planted = _CASES[name]
+    dtype, spikes = _CASES[name]
     hf.logging.disable_progress_bar()
     model = hf.AutoModelForCausalLM.from_pretrained(_MODEL, dtype=dtype)
     ids = hf.AutoTokenizer.from_pretrained(_MODEL)(_TEXT, return_tensors="pt").input_ids
-    eager, ours = compare(Logits(model, planted=planted), ids)
+    eager, ours = compare(Logits(model, spikes), ids)
     return [f"{distance:.4f}" for pair in zip(eager, ours, strict=True) for distance in pair]

@@ -3,6 +3,7 @@
 from tallow.api import compile, compile_mlir, export_mlir
 from tallow.compiled import CompiledFunction, CompiledModel
 from tallow.errors import ArgumentError, CompileError, Error, ExecutionError, ExportError
+from tallow.lockstep import lockstep
 
 __all__ = [
     "ArgumentError",
@@ -15,4 +16,5 @@ __all__ = [
     "compile",
     "compile_mlir",
     "export_mlir",
+    "lockstep",
 ]

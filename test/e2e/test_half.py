@@ -252,6 +252,12 @@ def test_llama_is_no_further_from_float64_than_eager(dtype, planted):
         num_key_value_heads=2,
         initializer_range=0.15,
     )
-    model = Logits(hf.AutoModelForCausalLM.from_config(config, dtype=dtype), planted=planted)
-    eager, ours = compare(model, torch.randint(512, (1, 12)))
+    # In so small a model, a few spikes would leave their row to the luck of as few roundings.
+    spikes = torch.linspace(-2500, 2500, 64).tolist() if planted else []
+    model = Logits(hf.AutoModelForCausalLM.from_config(config, dtype=dtype), spikes)
+    # With scales of one, the only rounding in a norm is the cast that both sides have to make.
+    for name, scale in model.named_parameters():
+        if "norm" in name:
+            scale.uniform_(0.5, 1.5)
+    eager, ours = compare(model, torch.randint(512, (16, 8)))
     assert 0 < ours.rms <= eager.rms < 0.1

@@ -16,7 +16,7 @@ from tallow.importer.rewrites import corrected_shape_rules
 from tallow.signature import Signature
 
 # PyTorch's tracer keeps its state in globals.
-_TRACING = threading.RLock()
+TRACING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def import_model(
     keep_layouts: bool,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
-    with _TRACING, torch.no_grad(), corrected_shape_rules():
+    with TRACING, torch.no_grad(), corrected_shape_rules():
         captured = capture(model, args, kwargs, dynamic_shapes)
         graph = decompose(captured.program.graph_module)
         signature = bind_interface(captured, graph, keep_layouts=keep_layouts)

@@ -37,6 +37,12 @@ def recording_all_frames() -> Iterator[None]:
         yield
 
 
+def user_frames(stack_trace: str | None) -> list[tuple[str, str]]:
+    """The file and the line of each call outside PyTorch, with the innermost last."""
+    frames = _FRAME.findall(stack_trace or "")
+    return [frame for frame in frames if not frame[0].startswith(_MACHINERY)] or frames[-1:]
+
+
 class Locations:
     """The location aliases of one module."""
 
@@ -48,8 +54,7 @@ class Locations:
         """The innermost line outside PyTorch, with the chain of calls that led to it."""
         if stack_trace not in self._by_trace:
             location = None
-            frames = _FRAME.findall(stack_trace or "")
-            for file, line in [x for x in frames if not x[0].startswith(_MACHINERY)] or frames[-1:]:
+            for file, line in user_frames(stack_trace):
                 callee = self._alias(f"{quote(file)}:{line}:0")
                 location = self._alias(f"callsite({callee} at {location})") if location else callee
             self._by_trace[stack_trace] = f"loc({location or 'unknown'})"
