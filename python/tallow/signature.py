@@ -17,10 +17,10 @@ _PYTHON_KEY = torch._C.DispatchKey.Python
 
 @dataclass(frozen=True)
 class Storage:
-    """Where a tensor lies in its memory, which matters to a program that calls `as_strided`."""
+    """Where a tensor must lie in its memory, for a program whose meaning depends on that."""
 
-    strides: tuple[int, ...] | None  # None for any dense row-major tensor
-    offset: int
+    strides: tuple[int, ...] | None  # None for any tensor that is dense in the function's order
+    offset: int | None = None  # None for any
     # If set, the function takes this many elements of the memory itself in place of the tensor.
     extent: int | None = None
 
@@ -89,9 +89,11 @@ class TensorInput:
         if storage.strides is None:
             matches = value.permute(self.order or tuple(range(value.dim()))).is_contiguous()
         else:
-            matches = value.stride() == storage.strides
+            dims = zip(value.shape, value.stride(), storage.strides, strict=True)
+            matches = all(step == wanted for size, step, wanted in dims if size > 1)
+        matches &= storage.offset in (None, value.storage_offset())
         held = value.untyped_storage().nbytes() // value.element_size()
-        if not matches or value.storage_offset() != storage.offset or held < (storage.extent or 0):
+        if not matches or held < (storage.extent or 0):
             raise ArgumentError(
                 f"argument '{self.name}' has strides {value.stride()} and offset "
                 f"{value.storage_offset()} in a storage of {held} elements, but the program "

@@ -80,6 +80,8 @@ def run(seeds):
             batch = seeds[start : start + BATCH]
             for seed, program, verdict in _failing(child, batch, list(map(generate, batch))):
                 yield verdict, _report(child, seed, program, verdict)
+            if (start + BATCH) % 500 == 0:
+                print(f"{start + BATCH} of {len(seeds)} programs", file=sys.stderr, flush=True)
 
 
 def _report(child, seed, program, verdict):

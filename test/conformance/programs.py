@@ -158,13 +158,13 @@ class Program:
         return values if is_sound else None
 
 
-def _has_kernel(step, operands):
-    """Eager returns early for an empty tensor, without looking at its dtype."""
+def _is_valid_when_filled(step, operands):
+    """Eager returns early for an empty tensor, without looking at its dtype or the indices."""
     filled = {name: x.new_ones([n or 1 for n in x.shape]) for name, x in operands.items()}
     try:
         _evaluate(step.text, filled)
     except (RuntimeError, IndexError) as error:
-        return not isinstance(error, NotImplementedError)
+        return not isinstance(error, NotImplementedError | IndexError)
     return True
 
 
@@ -173,7 +173,7 @@ def _try_step(step, values, rounded):
     inexact = [x for x in operands.values() if x.untyped_storage()._cdata in rounded]
     if inexact and step.template.needs_exact:
         return False
-    if any(x.numel() == 0 for x in operands.values()) and not _has_kernel(step, operands):
+    if any(x.numel() == 0 for x in operands.values()) and not _is_valid_when_filled(step, operands):
         return False
     versions = [x._version for x in operands.values()]
     precise = _evaluate(step.text, widen(operands))

@@ -106,6 +106,21 @@ def test_as_strided_refuses_another_layout():
         compiled(ramp(5, 5).t())
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (x + 1).as_strided((2,), (1,)),
+        lambda x: x.reshape(-1).add_(1),
+        lambda x: (x.flatten(), x.zero_())[0] + 1,
+    ],
+)
+def test_a_program_that_depends_on_strides_refuses_others(f):
+    compiled = check(f, ramp(3, 3), also=[(ramp(4, 3)[1:],)])
+    with pytest.raises(tallow.ArgumentError, match="depends on its layout"):
+        compiled(ramp(3, 3).t())
+    check(f, ramp(3, 3).t())
+
+
 def test_as_strided_with_dynamic_strides_and_offset():
     def f(x):
         y = (x + 1)[1:]

@@ -17,11 +17,11 @@ from torch.fx import GraphModule
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils import _pytree as pytree
 
-from tallow.errors import ArgumentError, Error, ExportError
+from tallow.errors import ArgumentError, ExportError
 from tallow.importer.aliasing import gives_view, has_visible_writes, storage_id, writes
 from tallow.importer.locations import recording_all_frames
 from tallow.importer.nodes import example, graphs_in, op_name, placeholders
-from tallow.importer.storage import expose_storage, reads_storage
+from tallow.importer.storage import assumed_strides, expose_storage, reads_storage
 from tallow.signature import Storage
 
 # For each placeholder whose layout matters, by position: its value when traced, and that layout.
@@ -59,16 +59,17 @@ def capture(
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise ArgumentError("an ExportedProgram already has its dynamic shapes")
-    elif not callable(model):
+        return _adopt(model)
+    if not callable(model):
         raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
+    return _export(model, args, dict(kwargs), dynamic_shapes)
+
+
+def _trace(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any) -> ExportedProgram:
     try:
         with recording_all_frames(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use
-            if isinstance(model, ExportedProgram):
-                return _adopt(model)
-            return _export(model, args, dict(kwargs), dynamic_shapes)
-    except Error:
-        raise
+            return trace(*args, **kwargs)
     except Exception as error:
         raise ExportError(f"torch.export failed: {type(error).__name__}: {error}") from error
 
@@ -88,7 +89,7 @@ def _export(
 
         register_dynamic_cache_export_support()
     args, kwargs = _unshared((args, kwargs))
-    program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    program = _trace(torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
     return Captured(*_settle(program), names, not any(isinstance(h, _DimHint) for h in hints))
 
@@ -110,11 +111,13 @@ def _settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     """Leaves a program whose meaning no longer depends on what shares memory with what."""
     modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
     examples = [(node.name, example(node)) for node in placeholders(program.graph)]
-    retrace = _uses_autocast(program) or any(has_visible_writes(m.graph) for m in modules)
+    visible = any(has_visible_writes(module.graph) for module in modules)
+    assumed = assumed_strides(program.graph, has_visible_writes=visible)
     # This comes first because a functional op may lay its result out otherwise than eager does.
-    assumed, *_ = [expose_storage(module.graph) for module in modules]
+    pinned, *_ = [expose_storage(module.graph) for module in modules]
+    assumed |= pinned
     layouts = {i: (x, assumed[name]) for i, (name, x) in enumerate(examples) if name in assumed}
-    if retrace or (_reads_storage(program) and _has_writes(program)):
+    if visible or _uses_autocast(program) or (_reads_storage(program) and _has_writes(program)):
         for module in modules:
             module.recompile()
         program = _functionalize(program)
@@ -185,5 +188,4 @@ def _functionalize(program: ExportedProgram) -> ExportedProgram:
     # A composite op that stays whole counts as giving fresh memory, which not all of them do.
     views: set[Any] = {node.target for node in _nodes(program) if gives_view(node)}
     table = {op: _get_decomp_for_cia(op) for op in views if _is_preservable_cia_op(op)}
-    functional: ExportedProgram = program.run_decompositions(table)
-    return functional
+    return _trace(program.run_decompositions, table)

@@ -27,6 +27,7 @@ from tallow.importer.nodes import (
     named_arguments,
     placeholders,
     redirect,
+    tensors_in,
 )
 from tallow.importer.syntax import size_expr, static_shape
 from tallow.signature import Storage
@@ -47,6 +48,9 @@ _LOSSY_VIEWS = (
     aten.unfold,
 )
 
+# They copy unless the operand's strides allow a view, and a later write can tell which they did.
+_VIEWS_IF_POSSIBLE = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
+
 
 def reads_storage(graph: Graph) -> bool:
     return any(graph.find_nodes(op="call_function", target=op) for op in READS_STORAGE)
@@ -64,6 +68,29 @@ def memory_order(tensor: torch.Tensor) -> tuple[int, ...] | None:
 
 def inverse(order: tuple[int, ...]) -> list[int]:
     return [order.index(dim) for dim in range(len(order))]
+
+
+def assumed_strides(graph: Graph, *, has_visible_writes: bool) -> dict[str, Storage]:
+    """The placeholders whose strides decide what the graph means, by name.
+
+    A result's strides follow those of its operands, so this counts every input upstream.
+    """
+    written: set[int] = set()
+    sensitive: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if has_visible_writes and writes(node):
+            written.update(map(storage_id, tensors_in(example(node))))
+        may_alias = getattr(node.target, "overloadpacket", None) in _VIEWS_IF_POSSIBLE
+        sides = map(storage_id, tensors_in(example((node, node.args[0])))) if may_alias else ()
+        if node in sensitive:
+            sensitive.update(x for x in node.all_input_nodes if tensors_in(example(x)))
+        if node.target in READS_STORAGE or not written.isdisjoint(sides):
+            sensitive.add(node.all_input_nodes[0])
+    tensors = {node.name: example(node) for node in placeholders(graph) if node in sensitive}
+    return {
+        name: Storage(None if abi.DYNAMIC in static_shape(tensor) else tensor.stride())
+        for name, tensor in tensors.items()
+    }
 
 
 def expose_storage(graph: Graph) -> dict[str, Storage]:
