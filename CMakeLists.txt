@@ -32,9 +32,16 @@ include_directories(include)
 
 # The runtime.
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
-add_library(TallowRuntime SHARED ${runtime_sources})
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+find_library(JANSSON_LIBRARY jansson REQUIRED)
+include_directories(SYSTEM ${DLPACK_INCLUDE_DIR})
+add_library(TallowRuntimeObjects OBJECT ${runtime_sources})
+target_include_directories(TallowRuntimeObjects PUBLIC runtime)
 # GNU OpenMP is what PyTorch's wheels carry, so a process with both has one pool of threads.
-target_link_libraries(TallowRuntime PRIVATE ${CMAKE_DL_LIBS} -l:libgomp.so.1)
+target_link_libraries(TallowRuntimeObjects PUBLIC ${CMAKE_DL_LIBS} ${JANSSON_LIBRARY}
+                      Threads::Threads -l:libgomp.so.1)
+add_library(TallowRuntime SHARED)
+target_link_libraries(TallowRuntime PRIVATE TallowRuntimeObjects)
 
 # The compiler. MLIR's imported C API targets would pull in every static archive, so their files
 # are linked directly, against the shared MLIR and LLVM.
@@ -67,3 +74,12 @@ configure_file(test/lit.site.cfg.py.in test/lit.site.cfg.py @ONLY)
 add_library(Tallow SHARED)
 target_link_libraries(Tallow PRIVATE TallowObjects)
 target_link_options(Tallow PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+
+# The tools that write and run saved modules, and the example of the runtime's C API.
+add_executable(tallow-compile tools/compile/main.c)
+target_link_libraries(tallow-compile PRIVATE Tallow TallowRuntime)
+file(GLOB run_sources CONFIGURE_DEPENDS tools/run/*.c)
+add_executable(tallow-run ${run_sources})
+target_link_libraries(tallow-run PRIVATE TallowRuntimeObjects m)
+add_executable(tallow-example examples/call_module.c)
+target_link_libraries(tallow-example PRIVATE TallowRuntime Threads::Threads)

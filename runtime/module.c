@@ -1,82 +1,129 @@
 // Loads a shared object of generated code, prepares its constants, and calls its functions.
-#include "routine.h"
+#include "module.h"
+#include "cpu.h"
+#include "pool.h"
+#include "tensor.h"
 
 #include <dlfcn.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { KEPT_WORKSPACES = 16 };
+//===- Loading --------------------------------------------------------------------------------===//
 
-struct TallowModule {
-  void *code;
-  const TallowLibrary *library;
-  TallowTensor **constants; // of each function
-  _Atomic(Workspace *) idle[KEPT_WORKSPACES];
-};
-
-static TallowStatus out_of_memory(void) { return report(TALLOW_OUT_OF_MEMORY, "out of memory"); }
-
-static TallowStatus find_weights(const TallowRoutine *prepare, const TallowWeight *weights,
-                                 int64_t count, TallowTensor *inputs) {
-  int64_t next = 0; // weights tend to come in order
-  for (int64_t i = 0; i < prepare->input_count; i++) {
-    int64_t tried = 0;
-    for (; tried < count && strcmp(weights[next].name, prepare->inputs[i].name) != 0; tried++)
-      next = (next + 1) % count;
-    if (tried == count)
-      return report(TALLOW_INVALID_ARGUMENT, "the weight '%s' is missing", prepare->inputs[i].name);
-    inputs[i] = weights[next].tensor;
+// Null if memory runs out.
+static json_t *split_at_commas(const char *text) {
+  json_t *items = json_array();
+  for (size_t length = 0; *text; text += length + (text[length] == ',')) {
+    length = strcspn(text, ",");
+    if (json_array_append_new(items, json_stringn(text, length))) {
+      json_decref(items);
+      return NULL;
+    }
   }
-  return TALLOW_OK;
+  return items;
 }
 
-static TallowStatus prepare_function(const TallowRoutine *prepare, const TallowWeight *weights,
-                                     int64_t count, int threads, TallowTensor **constants) {
+static TallowStatus open_library(TallowModule *module, const char *path) {
+  TallowStatus status = map_file(path, &module->code);
+  if (status)
+    return status;
+  char *full_path = realpath(path, NULL); // or dlopen would search for a bare name
+  if (!full_path)
+    return file_error("read", path);
+  module->handle = dlopen(full_path, RTLD_NOW | RTLD_LOCAL);
+  free(full_path);
+  if (!module->handle)
+    return report(TALLOW_INVALID_MODULE, "cannot load the module: %s", dlerror());
+  const TallowLibrary *library = dlsym(module->handle, TALLOW_LIBRARY_SYMBOL);
+  const char *features = dlsym(module->handle, TALLOW_FEATURES_SYMBOL);
+  if (!library || !features)
+    return report(TALLOW_INVALID_MODULE, "%s was not compiled by Tallow", path);
+  if (library->abi_version != TALLOW_ABI_VERSION)
+    return report(TALLOW_INVALID_MODULE, "%s has ABI version %lld, but this runtime has %d", path,
+                  (long long)library->abi_version, TALLOW_ABI_VERSION);
+  module->functions = new_array(library->function_count, sizeof(Function));
+  module->cpu_features = split_at_commas(features);
+  if (!module->functions || !module->cpu_features)
+    return out_of_memory();
+  module->library = library;
+  return require_cpu_features(module->cpu_features, "the code");
+}
+
+static TallowStatus begin_function(Function *f, const TallowFunction *code, json_t *interfaces) {
+  f->code = code;
+  pthread_mutex_init(&f->state_lock, NULL);
+  f->constants = new_array(code->prepare.result_count, sizeof(TallowTensor));
+  f->state = new_array(code->main.input_count, sizeof(State));
+  if (!f->constants || !f->state)
+    return out_of_memory();
+  for (int64_t i = 0; i < code->prepare.result_count; i++)
+    f->constants[i] = tensor_for(&code->prepare.results[i]);
+  return read_interface(code, json_object_get(interfaces, code->name), &f->interface);
+}
+
+TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module) {
+  TallowModule *m = *module = calloc(1, sizeof(TallowModule));
+  TallowStatus status = m ? open_library(m, path) : out_of_memory();
+  for (int64_t i = 0; !status && i < m->library->function_count; i++)
+    status = begin_function(&m->functions[i], &m->library->functions[i], interfaces);
+  return status;
+}
+
+TallowStatus bind_weights(const TallowPort *ports, int64_t port_count, const TallowWeight *weights,
+                          int64_t weight_count, TallowTensor *tensors) {
+  TallowStatus status = TALLOW_OK;
+  int64_t next = 0; // weights tend to come in order
+  for (int64_t i = 0; i < port_count && !status; i++) {
+    int64_t tried = 0;
+    for (; tried < weight_count && strcmp(weights[next].name, ports[i].name) != 0; tried++)
+      next = (next + 1) % weight_count;
+    if (tried == weight_count)
+      return report(TALLOW_INVALID_ARGUMENT, "the weight '%s' is missing", ports[i].name);
+    tensors[i] = weights[next].tensor;
+    if (tensors[i].dtype == TALLOW_U8 && ports[i].dtype == TALLOW_I8) // linalg has no signs
+      tensors[i].dtype = TALLOW_I8;
+    status = check_tensor(&ports[i], &tensors[i], WEIGHT);
+  }
+  return status;
+}
+
+TallowStatus prepare_function(Function *function, const TallowWeight *weights, int64_t weight_count,
+                              const TallowCallOptions *options) {
+  const TallowRoutine *prepare = &function->code->prepare;
   if (!prepare->run)
     return TALLOW_OK;
-  *constants = calloc((size_t)prepare->result_count + 1, sizeof(TallowTensor));
-  TallowTensor *inputs = calloc((size_t)prepare->input_count + 1, sizeof(TallowTensor));
+  TallowTensor *inputs = new_array(prepare->input_count, sizeof(TallowTensor));
   Workspace *workspace = new_workspace();
-  TallowStatus status = *constants && inputs && workspace
-                            ? find_weights(prepare, weights, count, inputs)
-                            : out_of_memory();
+  TallowStatus status = inputs && workspace ? bind_weights(prepare->inputs, prepare->input_count,
+                                                           weights, weight_count, inputs)
+                                            : out_of_memory();
   if (!status)
-    status =
-        run_routine(workspace, prepare, NULL, inputs, *constants, &(TallowCallOptions){threads});
+    status = run_routine(workspace, prepare, NULL, inputs, function->constants, options);
   free_workspace(workspace);
   free(inputs);
   return status;
 }
 
-static TallowStatus open_library(TallowModule *module, const char *path) {
-  char *full_path = realpath(path, NULL); // or dlopen would search for a bare name
-  module->code = dlopen(full_path ? full_path : path, RTLD_NOW | RTLD_LOCAL);
-  free(full_path);
-  if (!module->code)
-    return report(TALLOW_INVALID_MODULE, "cannot load the module: %s", dlerror());
-  const TallowLibrary *library = dlsym(module->code, TALLOW_LIBRARY_SYMBOL);
-  if (!library)
-    return report(TALLOW_INVALID_MODULE, "%s was not compiled by Tallow", path);
-  if (library->abi_version != TALLOW_ABI_VERSION)
-    return report(TALLOW_INVALID_MODULE, "%s has ABI version %lld, but this runtime has %d", path,
-                  (long long)library->abi_version, TALLOW_ABI_VERSION);
-  module->constants = (TallowTensor **)calloc((size_t)library->function_count + 1, sizeof(void *));
-  if (!module->constants)
-    return out_of_memory();
-  module->library = library;
-  return TALLOW_OK;
+TallowStatus set_state(Function *function, int64_t position, const TallowTensor *value) {
+  const Binding *binding = &function->interface.bindings[position];
+  State *state = &function->state[position];
+  TallowView view = dense_view(value);
+  TallowStatus status = clone_view(&view, &state->tensor);
+  bool can_swap = function->interface.readers[binding->update] == 1;
+  for (int dim = 0; dim < value->rank; dim++)
+    can_swap &= binding->order[dim] == dim;
+  if (status || !can_swap)
+    return status;
+  state->spare = allocate_aligned(count_bytes(value));
+  return state->spare ? TALLOW_OK : out_of_memory();
 }
 
 TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, int64_t weight_count,
                                 int threads, TallowModule **module) {
-  *module = calloc(1, sizeof(TallowModule));
-  if (!*module)
-    return out_of_memory();
-  TallowStatus status = open_library(*module, path);
+  TallowStatus status = load_code(path, NULL, module);
   for (int64_t i = 0; !status && i < (*module)->library->function_count; i++)
-    status = prepare_function(&(*module)->library->functions[i].prepare, weights, weight_count,
-                              threads, &(*module)->constants[i]);
+    status = prepare_function(&(*module)->functions[i], weights, weight_count,
+                              &(TallowCallOptions){threads});
   if (status) {
     tallow_module_free(*module);
     *module = NULL;
@@ -84,34 +131,112 @@ TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, i
   return status;
 }
 
+static void free_function(Function *f, bool owns_constants) {
+  for (int64_t i = 0; owns_constants && f->constants && i < f->code->prepare.result_count; i++)
+    free(f->constants[i].data);
+  for (int64_t i = 0; f->state && i < f->code->main.input_count; i++) {
+    free(f->state[i].tensor.data);
+    free(f->state[i].spare);
+  }
+  free(f->constants);
+  free(f->state);
+  free_interface(&f->interface);
+}
+
 void tallow_module_free(TallowModule *module) {
   if (!module)
     return;
-  for (int64_t i = 0; module->library && i < module->library->function_count; i++) {
-    TallowTensor *constants = module->constants[i];
-    for (int64_t j = 0; constants && j < module->library->functions[i].prepare.result_count; j++)
-      free(constants[j].data);
-    free(constants);
-  }
-  free((void *)module->constants);
+  for (int64_t i = 0; module->library && i < module->library->function_count; i++)
+    free_function(&module->functions[i], !module->weights);
+  free(module->functions);
   for (int i = 0; i < KEPT_WORKSPACES; i++)
     free_workspace(module->idle[i]);
-  if (module->code)
-    dlclose(module->code);
+  tallow_checkpoint_free(module->weights);
+  json_decref(module->cpu_features);
+  free(module->interfaces);
+  unmap(module->code);
+  if (module->handle)
+    dlclose(module->handle);
   free(module);
 }
 
+//===- Questions ------------------------------------------------------------------------------===//
+
 const TallowLibrary *tallow_module_library(const TallowModule *module) { return module->library; }
+
+const char *tallow_module_interfaces(const TallowModule *module) {
+  return module->interfaces ? module->interfaces : "{}";
+}
+
+const TallowSignature *tallow_module_signature(const TallowModule *module, int64_t function) {
+  if (function >= 0 && function < module->library->function_count)
+    return &module->functions[function].interface.signature;
+  report(TALLOW_INVALID_ARGUMENT, "the module has no function %lld", (long long)function);
+  return NULL;
+}
+
+TallowStatus tallow_module_find(const TallowModule *module, const char *name, int64_t *function) {
+  const TallowLibrary *library = module->library;
+  for (*function = 0; *function < library->function_count; ++*function)
+    if (name ? strcmp(library->functions[*function].name, name) == 0 : library->function_count == 1)
+      return TALLOW_OK;
+  if (name)
+    report(TALLOW_INVALID_ARGUMENT, "the module has no function '%s'; it has", name);
+  else
+    report(TALLOW_INVALID_ARGUMENT, "a function must be named; the module has");
+  for (int64_t i = 0; i < library->function_count; i++)
+    report(TALLOW_INVALID_ARGUMENT, "%s%s '%s'", tallow_last_error(), i ? "," : "",
+           library->functions[i].name);
+  return report(TALLOW_INVALID_ARGUMENT, "%s%s", tallow_last_error(),
+                library->function_count ? "" : " none");
+}
+
+//===- Calls ----------------------------------------------------------------------------------===//
+
+static void update_state(State *state, const Binding *binding, TallowTensor *result) {
+  if (state->spare) {
+    state->spare = state->tensor.data;
+    state->tensor.data = result->data;
+  } else {
+    TallowView target = dense_view(&state->tensor);
+    write_update(binding, &target, result);
+  }
+}
+
+static TallowStatus run_with_state(Workspace *workspace, Function *f, const TallowTensor *given,
+                                   TallowTensor *results, const TallowCallOptions *options) {
+  const TallowRoutine *main = &f->code->main;
+  const Binding *bindings = f->interface.bindings;
+  TallowTensor *inputs = new_array(main->input_count, sizeof *inputs);
+  if (!inputs)
+    return out_of_memory();
+  pthread_mutex_lock(&f->state_lock);
+  for (int64_t i = 0; i < main->input_count; i++) {
+    inputs[i] = bindings[i].is_state ? f->state[i].tensor : given[i];
+    if (f->state[i].spare)
+      results[bindings[i].update].data = f->state[i].spare;
+  }
+  TallowStatus status = run_routine(workspace, main, f->constants, inputs, results, options);
+  for (int64_t i = 0; i < main->input_count; i++) {
+    if (!status && bindings[i].is_state)
+      update_state(&f->state[i], &bindings[i], &results[bindings[i].update]);
+    if (f->state[i].spare)
+      results[bindings[i].update].data = NULL;
+  }
+  pthread_mutex_unlock(&f->state_lock);
+  free(inputs);
+  return status;
+}
 
 TallowStatus tallow_module_call(TallowModule *module, int64_t function, const TallowTensor *inputs,
                                 int64_t input_count, TallowTensor *results,
                                 const TallowCallOptions *options) {
-  if (function < 0 || function >= module->library->function_count)
-    return report(TALLOW_INVALID_ARGUMENT, "the module has no function %lld", (long long)function);
-  const TallowFunction *callee = &module->library->functions[function];
-  if (input_count != callee->main.input_count)
-    return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld inputs, but was given %lld", callee->name,
-                  (long long)callee->main.input_count, (long long)input_count);
+  if (!tallow_module_signature(module, function))
+    return TALLOW_INVALID_ARGUMENT;
+  Function *f = &module->functions[function];
+  if (input_count != f->code->main.input_count)
+    return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld inputs, but was given %lld",
+                  f->code->name, (long long)f->code->main.input_count, (long long)input_count);
 
   Workspace *workspace = NULL;
   for (int i = 0; i < KEPT_WORKSPACES && !workspace; i++)
@@ -120,7 +245,9 @@ TallowStatus tallow_module_call(TallowModule *module, int64_t function, const Ta
   if (!workspace)
     return out_of_memory();
   TallowStatus status =
-      run_routine(workspace, &callee->main, module->constants[function], inputs, results, options);
+      f->interface.has_state
+          ? run_with_state(workspace, f, inputs, results, options)
+          : run_routine(workspace, &f->code->main, f->constants, inputs, results, options);
   for (int i = 0; i < KEPT_WORKSPACES && workspace; i++)
     workspace = atomic_exchange(&module->idle[i], workspace);
   free_workspace(workspace);

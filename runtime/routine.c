@@ -1,36 +1,26 @@
 // The runtime's side of TallowCall.
 #include "routine.h"
 #include "pool.h"
+#include "system.h"
 #include "team.h"
+#include "tensor.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 struct Workspace {
   TallowCall call; // first, so that its callbacks can find the rest
+  const TallowRoutine *routine;
   TallowTensor *results;
   TallowCallOptions options;
-  bool is_out_of_memory;
+  TallowStatus failure; // what an error from the routine means
   Pool pool;
   Team team;
 };
 
-static _Thread_local char last_error[1024];
-
-const char *tallow_last_error(void) { return last_error; }
-
-TallowStatus report(TallowStatus status, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  (void)vsnprintf(last_error, sizeof last_error, format, arguments);
-  va_end(arguments);
-  return status;
-}
-
 static void *granted(Workspace *workspace, void *memory) {
-  workspace->is_out_of_memory |= !memory;
+  if (!memory)
+    workspace->failure = TALLOW_OUT_OF_MEMORY;
   return memory;
 }
 
@@ -56,18 +46,62 @@ static void *allocate_result(TallowCall *call, int64_t position, int64_t bytes) 
   return granted(workspace, bytes == 0 ? call : result->data);
 }
 
-static const char *launch(TallowCall *call, TallowKernel kernel, const void *arguments,
-                          int64_t tasks, int64_t cost, int64_t scratch_bytes) {
-  Team *team = &((Workspace *)call)->team;
-  Job job = {kernel, arguments, tasks, cost, (char *)call, scratch_bytes};
-  if (!scratch_bytes)
+static const char *run_job(Workspace *workspace, Job job) {
+  Team *team = &workspace->team;
+  if (!job.scratch_bytes)
     return team_run(team, job);
-  job.scratch = allocate(call, scratch_bytes * team->threads);
+  job.scratch = allocate(&workspace->call, job.scratch_bytes * team->threads);
   if (!job.scratch)
     return "out of memory";
   const char *error = team_run(team, job);
   pool_return(job.scratch);
   return error;
+}
+
+static TallowView view_output(const TallowKernelOutput *output, const char *slots) {
+  TallowView view = {{NULL, output->is_wide ? TALLOW_F32 : output->dtype, output->rank}};
+  int64_t *sizes = view.tensor.sizes;
+  memcpy((void *)&view.tensor.data, slots + output->slot * TALLOW_SLOT_BYTES, sizeof(void *));
+  for (int dim = 0; dim < output->rank; dim++) {
+    sizes[dim] = output->sizes[dim];
+    if (sizes[dim] < 0)
+      memcpy(&sizes[dim], slots + (-1 - sizes[dim]) * TALLOW_SLOT_BYTES, sizeof(int64_t));
+  }
+  int64_t stride = output->minor_dim < 0 ? 1 : sizes[output->minor_dim];
+  for (int64_t dim = output->rank - 1; dim >= 0; dim--) {
+    view.strides[dim] = dim == output->minor_dim ? 1 : stride;
+    stride *= dim == output->minor_dim ? 1 : sizes[dim];
+  }
+  return view;
+}
+
+static const char *run_observed_job(Workspace *workspace, Job job) {
+  int64_t position = workspace->call.launch_position;
+  const TallowLaunch *site = &workspace->routine->launches[position];
+  double start = seconds_now();
+  const char *error = run_job(workspace, job);
+  double seconds = seconds_now() - start;
+  if (error)
+    return error;
+  TallowView *outputs = allocate(&workspace->call, site->output_count * (int64_t)sizeof *outputs);
+  if (!outputs)
+    return "out of memory";
+  for (int64_t i = 0; i < site->output_count; i++)
+    outputs[i] = view_output(&site->outputs[i], job.arguments);
+  TallowEvent event = {position, site, seconds, outputs};
+  bool goes_on = workspace->options.observe(workspace->options.user, &event);
+  pool_return(outputs);
+  if (goes_on)
+    return NULL;
+  workspace->failure = TALLOW_STOPPED;
+  return "the observer stopped the call";
+}
+
+static const char *launch(TallowCall *call, TallowKernel kernel, const void *arguments,
+                          int64_t tasks, int64_t cost, int64_t scratch_bytes) {
+  Workspace *workspace = (Workspace *)call;
+  Job job = {kernel, arguments, tasks, cost, (char *)call, scratch_bytes};
+  return workspace->options.observe ? run_observed_job(workspace, job) : run_job(workspace, job);
 }
 
 Workspace *new_workspace(void) {
@@ -84,37 +118,6 @@ void free_workspace(Workspace *workspace) {
   if (workspace)
     pool_free(&workspace->pool);
   free(workspace);
-}
-
-static const char *dtype_name(int64_t dtype) {
-  static const char *const names[] = {"bool", "i8",  "i16", "i32",       "i64",       "f16",
-                                      "bf16", "f32", "f64", "complex64", "complex128"};
-  return dtype >= TALLOW_BOOL && dtype <= TALLOW_COMPLEX128 ? names[dtype] : "no known type";
-}
-
-static TallowStatus check_input(const TallowPort *port, const TallowTensor *input,
-                                long long position) {
-  if (input->dtype != port->dtype)
-    return report(TALLOW_INVALID_ARGUMENT, "input %lld '%s' should be of %s, but is of %s",
-                  position, port->name, dtype_name(port->dtype), dtype_name(input->dtype));
-  if (input->rank != port->rank)
-    return report(TALLOW_INVALID_ARGUMENT, "input %lld '%s' should have rank %lld, but has %lld",
-                  position, port->name, (long long)port->rank, (long long)input->rank);
-  bool is_empty = false;
-  for (int dim = 0; dim < port->rank; dim++) {
-    long long size = input->sizes[dim];
-    if (size < 0)
-      return report(TALLOW_INVALID_ARGUMENT, "input %lld '%s' has a negative size", position,
-                    port->name);
-    if (port->sizes[dim] != TALLOW_DYNAMIC && size != port->sizes[dim])
-      return report(TALLOW_INVALID_ARGUMENT,
-                    "input %lld '%s' should have size %lld in dimension %d, but has %lld", position,
-                    port->name, (long long)port->sizes[dim], dim, size);
-    is_empty |= size == 0;
-  }
-  if (!input->data && !is_empty)
-    return report(TALLOW_INVALID_ARGUMENT, "input %lld '%s' has no data", position, port->name);
-  return TALLOW_OK;
 }
 
 static TallowStatus describe_result(const TallowPort *port, TallowTensor *result,
@@ -135,15 +138,16 @@ TallowStatus run_routine(Workspace *workspace, const TallowRoutine *routine,
                          TallowTensor *results, const TallowCallOptions *options) {
   TallowStatus status = TALLOW_OK;
   for (int64_t i = 0; i < routine->input_count && !status; i++)
-    status = check_input(&routine->inputs[i], &inputs[i], i);
+    status = check_tensor(&routine->inputs[i], &inputs[i], i);
   for (int64_t i = 0; i < routine->result_count && !status; i++)
     status = describe_result(&routine->results[i], &results[i], i);
   if (status)
     return status;
 
+  workspace->routine = routine;
   workspace->results = results;
   workspace->options = options ? *options : (TallowCallOptions){0};
-  workspace->is_out_of_memory = false;
+  workspace->failure = TALLOW_PROGRAM_ERROR;
   TallowCall *call = &workspace->call;
   call->constants = constants;
   call->arena = allocate(call, routine->arena_bytes);
@@ -162,8 +166,5 @@ TallowStatus run_routine(Workspace *workspace, const TallowRoutine *routine,
       }
   }
   pool_return_all(&workspace->pool);
-  if (!error)
-    return TALLOW_OK;
-  return report(workspace->is_out_of_memory ? TALLOW_OUT_OF_MEMORY : TALLOW_PROGRAM_ERROR, "%s",
-                error);
+  return error ? report(workspace->failure, "%s", error) : TALLOW_OK;
 }

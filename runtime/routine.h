@@ -13,8 +13,4 @@ TallowStatus run_routine(Workspace *workspace, const TallowRoutine *routine,
                          const TallowTensor *constants, const TallowTensor *inputs,
                          TallowTensor *results, const TallowCallOptions *options);
 
-// Sets what `tallow_last_error` gives, and returns `status`.
-TallowStatus report(TallowStatus status, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
-
 #endif

@@ -8,8 +8,12 @@
 #define TALLOW_MAX_RANK 16
 #define TALLOW_ALIGNMENT 64
 #define TALLOW_DYNAMIC (-1)
+// A kernel's arguments, and then the addresses of its outputs, lie in a row of slots of this size.
+#define TALLOW_SLOT_BYTES 16
+// The name of the last input of a function with random ops: an i64 scalar.
+#define TALLOW_SEED_NAME "tallow.seed"
 
-// Integers have no sign in linalg, so uint8 travels as TALLOW_I8. A bool is a byte, 0 or 1.
+// A bool is a byte, 0 or 1.
 typedef enum {
   TALLOW_BOOL,
   TALLOW_I8,
@@ -22,6 +26,7 @@ typedef enum {
   TALLOW_F64,
   TALLOW_COMPLEX64,
   TALLOW_COMPLEX128,
+  TALLOW_U8, // an i8 port with the attribute `tallow.unsigned`
 } TallowDType;
 
 // A dense row-major tensor. A scalar travels as a tensor of rank 0.
@@ -38,7 +43,26 @@ typedef struct {
   int64_t dtype;    // a TallowDType
   int64_t rank;
   const int64_t *sizes; // TALLOW_DYNAMIC where any size is allowed
+  int64_t is_scalar;    // the IR has a number here, rather than a tensor of rank 0
 } TallowPort;
+
+// How a kernel stores one of its outputs.
+typedef struct {
+  int64_t dtype;     // a TallowDType
+  int64_t is_wide;   // f16 or bf16 values are held as f32, unrounded
+  int64_t minor_dim; // the dimension that lies innermost, or -1 for row-major order
+  int64_t slot;      // of its address
+  int64_t rank;
+  int64_t sizes[TALLOW_MAX_RANK]; // a dynamic one is -1 less the position of the slot that has it
+} TallowKernelOutput;
+
+// A place in a routine at which a kernel is launched.
+typedef struct {
+  const char *kernel; // launches of equal kernels share this name
+  const char *source; // "file:line", or empty
+  int64_t output_count;
+  const TallowKernelOutput *outputs;
+} TallowLaunch;
 
 // Generated functions return null, or the text of an error, which lives as long as the code does.
 
@@ -51,6 +75,7 @@ typedef const char *(*TallowKernel)(const void *arguments, int64_t begin, int64_
 typedef struct TallowCall {
   void *arena;
   const TallowTensor *constants; // the results of `prepare`
+  int64_t launch_position;       // in the routine's `launches`; generated code sets it before each
   // `cost` is a rough count of the cycles that one task takes.
   const char *(*launch)(struct TallowCall *call, TallowKernel kernel, const void *arguments,
                         int64_t tasks, int64_t cost, int64_t scratch_bytes);
@@ -67,6 +92,8 @@ typedef struct {
   const TallowPort *inputs;
   int64_t result_count;
   const TallowPort *results;
+  int64_t launch_count; // 0 for `prepare`, whose launches are not listed
+  const TallowLaunch *launches;
 } TallowRoutine;
 
 typedef struct {
@@ -83,14 +110,18 @@ typedef struct {
   const TallowFunction *functions;
 } TallowLibrary;
 
-// The one symbol that generated code exports: a TallowLibrary.
+// Generated code exports two symbols: a TallowLibrary, and a string with the names of the CPU
+// features that it uses, as LLVM spells them, separated by commas.
 #define TALLOW_LIBRARY_SYMBOL "tallow_library"
+#define TALLOW_FEATURES_SYMBOL "tallow_cpu_features"
 
 #ifndef __cplusplus
 _Static_assert(sizeof(TallowTensor) == sizeof(int64_t[3 + TALLOW_MAX_RANK]), "ABI changed");
-_Static_assert(sizeof(TallowPort) == sizeof(int64_t[4]), "ABI changed");
-_Static_assert(sizeof(TallowCall) == sizeof(int64_t[6]), "ABI changed");
-_Static_assert(sizeof(TallowFunction) == sizeof(int64_t[13]), "ABI changed");
+_Static_assert(sizeof(TallowPort) == sizeof(int64_t[5]), "ABI changed");
+_Static_assert(sizeof(TallowKernelOutput) == sizeof(int64_t[5 + TALLOW_MAX_RANK]), "ABI changed");
+_Static_assert(sizeof(TallowLaunch) == sizeof(int64_t[4]), "ABI changed");
+_Static_assert(sizeof(TallowCall) == sizeof(int64_t[7]), "ABI changed");
+_Static_assert(sizeof(TallowFunction) == sizeof(int64_t[17]), "ABI changed");
 #endif
 
 #endif

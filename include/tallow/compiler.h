@@ -39,6 +39,7 @@ const char *tallow_program_diagnostics(TallowProgram *program);
 
 // Reads and verifies text or bytecode. A program does so once, before anything below.
 bool tallow_program_parse(TallowProgram *program, const void *source, size_t bytes);
+bool tallow_program_parse_file(TallowProgram *program, const char *path);
 
 // Runs a pipeline such as "builtin.module(tallow-cpu-pipeline)".
 bool tallow_program_run(TallowProgram *program, const char *pipeline);
@@ -46,13 +47,12 @@ bool tallow_program_run(TallowProgram *program, const char *pipeline);
 // The text lasts until the program is printed again or freed.
 const char *tallow_program_print(TallowProgram *program, bool with_locations);
 
-// Writes what tallow-cpu-pipeline left.
-bool tallow_program_write_shared_object(TallowProgram *program, const char *path);
+// Writes what tallow-cpu-pipeline left. `cpu` is "host", or another of its option `target`'s
+// values.
+bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu, const char *path);
 
-// The names of the public functions, and the types of one's results as the IR spells them.
+// The names of the public functions.
 bool tallow_program_for_each_function(TallowProgram *program, TallowTextVisitor visit, void *user);
-bool tallow_program_for_each_result_type(TallowProgram *program, const char *function,
-                                         TallowTextVisitor visit, void *user);
 
 // Visits each `dense_resource` once. Its `data` is null if the IR only names it. The name and the
 // data last as long as the program, so they can go to `tallow_module_load` after the pipeline.

@@ -1,8 +1,13 @@
 // Loads and calls compiled code. This library links neither MLIR nor PyTorch.
+//
+// Several threads may call one module at once. Calls of a function that has state take turns.
 #ifndef TALLOW_RUNTIME_H
 #define TALLOW_RUNTIME_H
 
 #include "tallow/abi.h"
+
+#include <dlpack/dlpack.h>
+#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -15,13 +20,76 @@ typedef struct TallowModule TallowModule;
 typedef enum {
   TALLOW_OK,
   TALLOW_INVALID_ARGUMENT, // an input or a weight does not match the signature
-  TALLOW_INVALID_MODULE,
+  TALLOW_INVALID_MODULE,   // a module or a checkpoint is damaged, or is not for this runtime or CPU
   TALLOW_OUT_OF_MEMORY,
   TALLOW_PROGRAM_ERROR, // a check in the program failed, such as an index out of range
+  TALLOW_FILE_ERROR,    // a file could not be read or written
+  TALLOW_STOPPED,       // by the call's observer
 } TallowStatus;
 
 // Why the calling thread's latest failed call failed.
 const char *tallow_last_error(void);
+
+//===- Saved modules --------------------------------------------------------------------------===//
+
+// A module holds native code, so it must be trusted as a shared library is.
+TallowStatus tallow_module_open(const char *folder, TallowModule **module);
+void tallow_module_free(TallowModule *module);
+
+// Gives the position of the function with this name or, for null, of the only one.
+TallowStatus tallow_module_find(const TallowModule *module, const char *name, int64_t *function);
+
+// A function as the model's user knows it: without its state and its seed, and with nested
+// arguments and outputs flattened.
+typedef struct {
+  const char *name;
+  int64_t input_count;
+  const TallowPort *inputs;
+  const bool *is_written; // for each input
+  int64_t output_count;
+  const TallowPort *outputs;
+} TallowSignature;
+
+// Null if there is no function at that position.
+const TallowSignature *tallow_module_signature(const TallowModule *module, int64_t function);
+
+// A tensor whose elements lie `strides` elements apart.
+typedef struct {
+  TallowTensor tensor;
+  int64_t strides[TALLOW_MAX_RANK];
+} TallowView;
+
+// A kernel has run. Its outputs are as it stored them, and last until the observer returns.
+typedef struct {
+  int64_t position; // of the launch, in its routine
+  const TallowLaunch *launch;
+  double seconds;
+  const TallowView *outputs;
+} TallowEvent;
+
+// Zeros are the defaults, and null stands for all of them.
+typedef struct {
+  int threads; // 0 for one on each core
+  // For `tallow_module_call`: gives the memory of a result whose `data` was null. Without it, that
+  // memory comes from `aligned_alloc`, and the caller frees it after a call that succeeded.
+  void *(*allocate_result)(void *user, int64_t position, const TallowTensor *result);
+  void *user;
+  // Is called after each kernel, on the calling thread. False stops the call.
+  bool (*observe)(void *user, const TallowEvent *event);
+  int64_t seed; // for `tallow_module_invoke`: random ops give the same numbers for the same seed
+} TallowCallOptions;
+
+// DLPack's kDLBool, which its headers lack before version 0.8.
+#define TALLOW_DL_BOOL 6
+
+// Calls a function as its TallowSignature says. The inputs are on the CPU, and may have any
+// strides. `outputs` has room for `output_count` dense tensors, each released by its `deleter`.
+// A call that fails gives no outputs, and changes neither the state nor a written input.
+TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const DLTensor *inputs,
+                                  int64_t input_count, DLManagedTensor **outputs,
+                                  const TallowCallOptions *options);
+
+//===- Generated code, for front ends ---------------------------------------------------------===//
 
 typedef struct {
   const char *name;
@@ -32,22 +100,14 @@ typedef struct {
 // no pointer to the weights, and the file may be deleted afterwards.
 TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, int64_t weight_count,
                                 int threads, TallowModule **module);
-void tallow_module_free(TallowModule *module);
 
-// The module's functions and their signatures.
+// The module's functions, with the ports of their code.
 const TallowLibrary *tallow_module_library(const TallowModule *module);
 
-typedef struct {
-  int threads; // 0 for one on each core
-  // Gives the memory of a result whose `data` was null. Without it, that memory comes from
-  // `aligned_alloc`, and the caller frees it after a call that succeeded.
-  void *(*allocate_result)(void *user, int64_t position, const TallowTensor *result);
-  void *user;
-} TallowCallOptions;
-
-// Calls the function at that position in the library. Several threads may call at once.
-// `results` has an entry for each result. The caller sets each `data` to null or, if the shape is
-// static, to memory that overlaps no input. The call fills in the rest. `options` may be null.
+// Calls a function's `main` routine, with an entry in `inputs` and `results` for each port. The
+// caller sets each result's `data` to null or, if the shape is static, to memory that overlaps no
+// input. The call fills in the rest. An input that is state is ignored, and a result that does
+// nothing but replace state may stay null.
 TallowStatus tallow_module_call(TallowModule *module, int64_t function, const TallowTensor *inputs,
                                 int64_t input_count, TallowTensor *results,
                                 const TallowCallOptions *options);

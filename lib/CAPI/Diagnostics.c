@@ -34,7 +34,7 @@ static MlirLocation innermost(MlirLocation location) {
 
 // The parser calls the text that it was handed "-".
 static FILE *open_source(const TallowProgram *program, const char *file) {
-  if (strcmp(file, "-") == 0)
+  if (program->source && strcmp(file, "-") == 0)
     return fmemopen(program->source, program->source_bytes, "r");
   struct stat status;
   return stat(file, &status) == 0 && S_ISREG(status.st_mode) ? fopen(file, "r") : NULL;

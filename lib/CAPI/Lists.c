@@ -6,14 +6,12 @@
 #include "Support/Inspect.h"
 
 #include <mlir-c/BuiltinAttributes.h>
-#include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
 typedef struct {
   TallowTextVisitor visit;
   void *user;
   MlirModule module;
-  const char *function;
 } Listing;
 
 void tallow_register(MlirDialectRegistry registry) { register_everything(registry); }
@@ -50,24 +48,4 @@ static void list_functions(Builder *b, void *data) {
 
 bool tallow_program_for_each_function(TallowProgram *program, TallowTextVisitor visit, void *user) {
   return with_module(program, list_functions, &(Listing){visit, user, program->module});
-}
-
-static void list_result_types(Builder *b, void *data) {
-  const Listing *listing = data;
-  Ops functions = functions_in(b, mlirModuleGetOperation(listing->module));
-  for (int i = 0; i < functions.count; i++) {
-    if (strcmp(name_of(functions.at[i]), listing->function) != 0)
-      continue;
-    MlirType type = mlirTypeAttrGetValue(get_attr(functions.at[i], "function_type"));
-    for (intptr_t j = 0; j < mlirFunctionTypeGetNumResults(type); j++)
-      listing->visit(type_text(b, mlirFunctionTypeGetResult(type, j)), listing->user);
-    return;
-  }
-  fail(b, "there is no function named '%s'", listing->function);
-}
-
-bool tallow_program_for_each_result_type(TallowProgram *program, const char *function,
-                                         TallowTextVisitor visit, void *user) {
-  return with_module(program, list_result_types,
-                     &(Listing){visit, user, program->module, function});
 }

@@ -69,10 +69,22 @@ const char *tallow_program_diagnostics(TallowProgram *program) {
   return text ? text : "error: the compiler ran out of memory\n";
 }
 
-bool tallow_program_parse(TallowProgram *program, const void *source, size_t bytes) {
+static bool begin_parse(TallowProgram *program) {
   clear_text(&program->diagnostics);
-  if (program->source)
-    return refuse(program, "a program is parsed only once");
+  return (!program->source && mlirModuleIsNull(program->module)) ||
+         refuse(program, "a program is parsed only once");
+}
+
+bool tallow_program_parse_file(TallowProgram *program, const char *path) {
+  if (!begin_parse(program))
+    return false;
+  program->module = mlirModuleCreateParseFromFile(program->context, string_ref(path));
+  return !mlirModuleIsNull(program->module);
+}
+
+bool tallow_program_parse(TallowProgram *program, const void *source, size_t bytes) {
+  if (!begin_parse(program))
+    return false;
   // The lexer stops at a null after the text.
   program->source = calloc(bytes + 1, 1);
   if (!program->source)
@@ -121,6 +133,7 @@ const char *tallow_program_print(TallowProgram *program, bool with_locations) {
   return text;
 }
 
-bool tallow_program_write_shared_object(TallowProgram *program, const char *path) {
-  return begin_call(program) && write_shared_object(mlirModuleGetOperation(program->module), path);
+bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu, const char *path) {
+  return begin_call(program) &&
+         write_shared_object(mlirModuleGetOperation(program->module), cpu, path);
 }

@@ -27,6 +27,8 @@
 #define HINT_FIRST_CONSTANT "tallow.first_constant"
 // On a function's argument: its name for the user, or the name of the weight that it takes.
 #define HINT_NAME "tallow.name"
+// On a function's argument or result of i8: its caller sees uint8.
+#define HINT_UNSIGNED "tallow.unsigned"
 
 // On a function: the bytes of its arena.
 #define HINT_ARENA_BYTES "tallow.arena_bytes"

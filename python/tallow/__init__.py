@@ -1,8 +1,17 @@
 """Compiles PyTorch models to native code through MLIR."""
 
-from tallow.api import compile, compile_mlir, export_mlir
+from tallow.api import compile, compile_mlir, export_mlir, load
+from tallow.checkpoint import compile_checkpoint, meta_parameters
 from tallow.compiled import CompiledFunction, CompiledModel
-from tallow.errors import ArgumentError, CompileError, Error, ExecutionError, ExportError
+from tallow.errors import (
+    ArgumentError,
+    CompileError,
+    Error,
+    ExecutionError,
+    ExportError,
+    FileError,
+    ModuleError,
+)
 from tallow.lockstep import lockstep
 
 __all__ = [
@@ -13,8 +22,13 @@ __all__ = [
     "Error",
     "ExecutionError",
     "ExportError",
+    "FileError",
+    "ModuleError",
     "compile",
+    "compile_checkpoint",
     "compile_mlir",
     "export_mlir",
+    "load",
     "lockstep",
+    "meta_parameters",
 ]

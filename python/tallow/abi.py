@@ -28,9 +28,9 @@ DTYPES = (
     torch.float64,
     torch.complex64,
     torch.complex128,
+    torch.uint8,
 )
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
-DTYPE_CODES[torch.uint8] = DTYPE_CODES[torch.int8]
 
 
 class Tensor(ctypes.Structure):
@@ -52,6 +52,16 @@ class Port(ctypes.Structure):
         ("dtype", c_int64),
         ("rank", c_int64),
         ("sizes", POINTER(c_int64)),
+        ("is_scalar", c_int64),
+    )
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("kernel", c_char_p),
+        ("source", c_char_p),
+        ("output_count", c_int64),
+        ("outputs", c_void_p),
     )
 
 
@@ -63,6 +73,8 @@ class Routine(ctypes.Structure):
         ("inputs", POINTER(Port)),
         ("result_count", c_int64),
         ("results", POINTER(Port)),
+        ("launch_count", c_int64),
+        ("launches", POINTER(Launch)),
     )
 
 
@@ -97,6 +109,8 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 
 def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
     """Points at a dense tensor, which the caller keeps alive."""
+    if tensor.is_meta:
+        raise CompileError(f"the weight '{name}' is on meta: use tallow.compile_checkpoint")
     if not tensor.is_cpu:
         raise CompileError(f"the weight '{name}' is on {tensor.device}, not on the CPU")
     if tensor.dtype not in DTYPE_CODES or tensor.dim() > MAX_RANK:

@@ -1,12 +1,13 @@
 """The functions that users call."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from tallow import driver
+from tallow import description, driver, runtime
 from tallow.compiled import CompiledFunction, CompiledModel
 from tallow.compiler import Program
 from tallow.errors import ArgumentError
@@ -49,6 +50,22 @@ def compile_mlir(
     _option("target", target, _TARGETS)
     data = source.encode() if isinstance(source, str) else source
     return CompiledFunction(driver.load(data, weights or {}, function))
+
+
+def load(
+    folder: str | os.PathLike[str], *, function: str | None = None
+) -> CompiledModel | CompiledFunction:
+    """Opens what `save` or `tallow-compile` wrote. It holds native code, so it must be trusted.
+
+    The result is called as the saved one was, and keeps the buffers that the model writes to.
+    `function` is needed when the module has several.
+    """
+    module = runtime.Module.from_folder(folder)
+    loaded = runtime.Function(module, driver.choose_function(module.names, function))
+    interface = module.interfaces.get(loaded.name, {})
+    if "python" not in interface:
+        return CompiledFunction(loaded)
+    return CompiledModel(loaded, description.read_signature(interface["python"], loaded))
 
 
 def export_mlir(

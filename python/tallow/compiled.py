@@ -1,11 +1,12 @@
 """The callables that compiling gives: they check arguments, run the code and shape its results."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from tallow import abi, runtime
+from tallow import abi, runtime, saving
 from tallow.errors import ArgumentError
 from tallow.signature import Signature, TensorInput
 
@@ -38,8 +39,8 @@ class CompiledModel:
             baked.check(leaves[leaf])
         if signature.constraints:
             signature.constraints.check(leaves)
-        for leaf in signature.writes:
-            self._check_unshared(leaves, leaf)
+        if signature.writes:
+            self._check_unshared(leaves)
 
         results = self._function(inputs)
 
@@ -53,6 +54,10 @@ class CompiledModel:
             else:
                 outputs.append(output.constant if output.leaf is None else leaves[output.leaf])
         return outputs[0] if self._single else signature.output_structure.unflatten(outputs)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a module for `tallow.load` and `tallow-run`, with the buffers as they are now."""
+        saving.save_module(self._function, self._signature, folder)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         names, positional = self._signature.names, self._signature.positional
@@ -77,14 +82,20 @@ class CompiledModel:
                 raise ArgumentError(message) from None
         return leaves
 
-    def _check_unshared(self, leaves: Sequence[Any], written: int) -> None:
+    def _check_unshared(self, leaves: Sequence[Any]) -> None:
         """The program was traced as if a write to one argument could not be seen in another."""
-        for leaf, spec in self._tensors.items():
-            if leaf != written and _overlap(leaves[written], leaves[leaf]):
-                raise ArgumentError(
-                    f"argument '{self._tensors[written].name}' is written to, so it must not "
-                    f"share memory with '{spec.name}'"
-                )
+        spans = {leaf: _span(leaves[leaf]) for leaf in self._tensors}
+        for written in self._signature.writes:
+            own = spans[written]
+            near = (
+                i for i, span in spans.items() if span.start < own.stop and own.start < span.stop
+            )
+            for leaf in near:
+                if leaf != written and _overlap(leaves[written], leaves[leaf]):
+                    raise ArgumentError(
+                        f"argument '{self._tensors[written].name}' is written to, so it must not "
+                        f"share memory with '{self._tensors[leaf].name}'"
+                    )
 
 
 def _span(tensor: torch.Tensor) -> range:
@@ -120,7 +131,10 @@ class CompiledFunction:
             TensorInput(port.name or f"args[{i}]", port.dtype, port.shape)
             for i, port in enumerate(function.inputs)
         ]
-        self._is_tensor = ["tensor" in spelling for spelling in function.result_types]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the whole module, for `tallow.load` and `tallow-run`."""
+        saving.save_module(self._function, None, folder)
 
     def __call__(self, *args: Any) -> Any:
         if len(args) != len(self._inputs):
@@ -128,8 +142,8 @@ class CompiledFunction:
         pairs = zip(self._inputs, args, strict=True)
         results = self._function([spec.prepare(_as_tensor(x, spec.dtype)) for spec, x in pairs])
         outputs = tuple(
-            result if is_tensor else result.item()
-            for result, is_tensor in zip(results, self._is_tensor, strict=True)
+            result.item() if port.is_scalar else result
+            for result, port in zip(results, self._function.results, strict=True)
         )
         return outputs[0] if len(outputs) == 1 else outputs
 

@@ -26,9 +26,8 @@ _PROTOTYPES = {
     "tallow_program_parse": (c_bool, c_void_p, c_char_p, c_size_t),
     "tallow_program_run": (c_bool, c_void_p, c_char_p),
     "tallow_program_print": (c_char_p, c_void_p, c_bool),
-    "tallow_program_write_shared_object": (c_bool, c_void_p, c_char_p),
+    "tallow_program_write_shared_object": (c_bool, c_void_p, c_char_p, c_char_p),
     "tallow_program_for_each_function": (c_bool, c_void_p, _TextVisitor, c_void_p),
-    "tallow_program_for_each_result_type": (c_bool, c_void_p, c_char_p, _TextVisitor, c_void_p),
     "tallow_program_for_each_weight": (c_bool, c_void_p, _WeightVisitor, c_void_p),
     "tallow_program_attach_weight": (c_bool, c_void_p, c_char_p, c_void_p, c_size_t),
 }
@@ -81,14 +80,11 @@ class Program:
         return str(self._call("print", locations), "utf-8")
 
     def write_shared_object(self, path: Path) -> None:
-        self._call("write_shared_object", os.fsencode(path))
+        self._call("write_shared_object", b"host", os.fsencode(path))
 
     def functions(self) -> list[str]:
         """The names of the public functions."""
         return _texts(self._call, "for_each_function")
-
-    def result_types(self, function: str) -> list[str]:
-        return _texts(self._call, "for_each_result_type", os.fsencode(function))
 
     def weights(self) -> dict[str, abi.Weight]:
         """The `dense_resource`s by name. They point into the program."""

@@ -34,26 +34,26 @@ class Constraints:
         guards: Sequence[sympy.Basic],
     ) -> None:
         # A size that is a plain symbol defines it; derived sizes are then checked against it.
-        self._sizes = sorted(sizes, key=lambda size: not size.expr.is_Symbol)
-        self._ranges = ranges
-        self._guards = guards
+        self.sizes = sorted(sizes, key=lambda size: not size.expr.is_Symbol)
+        self.ranges = ranges
+        self.guards = guards
         self._check_once = functools.lru_cache(maxsize=4096)(self._check)
 
     def check(self, leaves: Sequence[Any]) -> None:
         sizes = [
-            leaves[s.leaf] if s.dim is None else leaves[s.leaf].shape[s.dim] for s in self._sizes
+            leaves[s.leaf] if s.dim is None else leaves[s.leaf].shape[s.dim] for s in self.sizes
         ]
         self._check_once(*sizes)
 
     def _check(self, *values: int) -> None:
         known: dict[sympy.Expr, sympy.Integer] = {}
         names: dict[sympy.Expr, sympy.Symbol] = {}
-        for size, value in zip(self._sizes, values, strict=True):
+        for size, value in zip(self.sizes, values, strict=True):
             if expected := self._bind(size, value, known, names):
                 raise ArgumentError(
                     f"argument '{size.name}': {size} is {value}, but {expected} was expected"
                 )
-        for guard in self._guards:
+        for guard in self.guards:
             if sympy.sympify(guard.xreplace(known)) == sympy.false:
                 given = ", ".join(f"{names[s]} = {known[s]}" for s in guard.free_symbols)
                 raise ArgumentError(
@@ -80,7 +80,7 @@ class Constraints:
             return f"a size of the form {expr.xreplace({symbol: sympy.Symbol('n')})}"
         known[symbol] = (value - shift) // scale
         names[symbol] = (sympy.Symbol(str(size)) - shift) / scale
-        lowest, highest = self._ranges.get(symbol, (0, math.inf))
+        lowest, highest = self.ranges.get(symbol, (0, math.inf))
         if known[symbol] < lowest:
             return f"at least {scale * lowest + shift}"
         if known[symbol] > highest:

@@ -28,14 +28,14 @@ def reproducing(source: bytes, pipeline: str) -> Iterator[None]:
         raise CompileError(f"{error}\n\nTo repeat this failure:\n  {shlex.join(command)}") from None
 
 
-def load(
+@contextlib.contextmanager
+def native_code(
     source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None
-) -> runtime.Function:
-    """Compiles a module, and gives its function of that name, or else its only public one."""
+) -> Iterator[tuple[Path, list[abi.Weight], str]]:
+    """Gives a module's shared object, its weights, and the name of the function that is meant."""
     with reproducing(source, TO_CPU):
         program = Program(source)
-        name = _choose_function(program.functions(), name)
-        result_types = program.result_types(name)
+        name = choose_function(program.functions(), name)
         named = program.weights()
         program.run(TO_CPU)
 
@@ -45,10 +45,18 @@ def load(
     with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
         path = Path(folder, "module.so")
         program.write_shared_object(path)
-        return runtime.Function(runtime.Module(path, bound), name, result_types)
+        yield path, bound, name
 
 
-def _choose_function(names: list[str], name: str | None) -> str:
+def load(
+    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None
+) -> runtime.Function:
+    """Compiles a module, and gives its function of that name, or else its only public one."""
+    with native_code(source, weights, name) as (path, bound, name):
+        return runtime.Function(runtime.Module.from_code(path, bound), name)
+
+
+def choose_function(names: list[str], name: str | None) -> str:
     if name is None and len(names) == 1:
         return names[0]
     if name is None or name not in names:

@@ -19,3 +19,11 @@ class ArgumentError(Error, TypeError, ValueError):
 
 class ExecutionError(Error):
     """A check failed while compiled code ran, such as that of an index."""
+
+
+class ModuleError(Error):
+    """A saved module or a checkpoint is damaged, or is not for this version or this CPU."""
+
+
+class FileError(Error, OSError):
+    """A file of a saved module or a checkpoint could not be read or written."""

@@ -1,7 +1,8 @@
-"""Binds include/tallow/runtime.h."""
+"""Binds include/tallow/runtime.h, and declares the functions of saving.h."""
 
 import ctypes
 import functools
+import json
 import os
 import struct
 import weakref
@@ -14,34 +15,44 @@ from typing import Any
 import torch
 
 from tallow import abi
-from tallow.errors import ArgumentError, CompileError, ExecutionError
+from tallow.errors import ArgumentError, ExecutionError, FileError, ModuleError
 
 _PROTOTYPES = {
     "tallow_last_error": (c_char_p,),
     "tallow_module_load": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_int, POINTER(c_void_p)),
+    "tallow_module_open": (c_int, c_char_p, POINTER(c_void_p)),
     "tallow_module_free": (None, c_void_p),
     "tallow_module_library": (POINTER(abi.Library), c_void_p),
     "tallow_module_call": (c_int, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p),
+    "tallow_module_interfaces": (c_char_p, c_void_p),
+    "tallow_module_save": (c_int, c_void_p, c_char_p, c_void_p),
+    "tallow_save_code": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_char_p, c_void_p),
+    "tallow_checkpoint_open": (c_int, c_char_p, POINTER(c_void_p)),
+    "tallow_checkpoint_free": (None, c_void_p),
+    "tallow_checkpoint_weights": (POINTER(abi.Weight), c_void_p, POINTER(c_int64)),
 }
 
 # By TallowStatus.
-_EXCEPTIONS = {1: ArgumentError, 2: CompileError, 3: MemoryError, 4: ExecutionError}
+_EXCEPTIONS = {1: ArgumentError, 2: ModuleError, 3: MemoryError, 4: ExecutionError, 5: FileError}
 
 _SEED = "tallow.seed"
 _CPU = torch.device("cpu")
 
 # One call's C structures lie in one array of words: the inputs, the results, then the options.
 _TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
+_OPTION_WORDS = 5
 _SIZES_OFFSET = abi.Tensor.sizes.offset
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     return abi.open_library("libTallowRuntime.so", _PROTOTYPES)
 
 
-def _failure(status: int) -> Exception:
-    return _EXCEPTIONS[status](_library().tallow_last_error().decode(errors="replace"))
+def check(status: int) -> None:
+    """Raises the exception for a TallowStatus, unless it is TALLOW_OK."""
+    if status:
+        raise _EXCEPTIONS[status](library().tallow_last_error().decode(errors="replace"))
 
 
 def _allocate_result(user: Any, position: int, description: Any) -> int | None:
@@ -68,10 +79,12 @@ class Port:
     name: str
     dtype: torch.dtype
     shape: tuple[int, ...]
+    is_scalar: bool
 
     @classmethod
     def read(cls, port: abi.Port) -> "Port":
-        return cls(port.name.decode(), abi.DTYPES[port.dtype], tuple(port.sizes[: port.rank]))
+        shape = tuple(port.sizes[: port.rank])
+        return cls(port.name.decode(), abi.DTYPES[port.dtype], shape, bool(port.is_scalar))
 
     def words(self) -> list[int]:
         """A TallowTensor without data."""
@@ -80,67 +93,80 @@ class Port:
 
 
 class Module:
-    """Loaded code, with its own copy of the weights."""
+    """Loaded code, with its constants and its state."""
 
-    def __init__(self, path: Path, weights: Sequence[abi.Weight]) -> None:
+    def __init__(self, handle: c_void_p) -> None:
+        self.handle = handle
+        weakref.finalize(self, library().tallow_module_free, handle)
+        code = library().tallow_module_library(handle).contents
+        self.functions: list[abi.Function] = code.functions[: code.function_count]
+        self.names = [function.name.decode() for function in self.functions]
+        # From the manifest, by function. A module that was not loaded from a folder has none.
+        self.interfaces: dict[str, Any] = json.loads(library().tallow_module_interfaces(handle))
+
+    @classmethod
+    def from_code(cls, path: Path, weights: Sequence[abi.Weight]) -> "Module":
+        """The module makes its own copy of the weights."""
         handle = c_void_p()
         array = (abi.Weight * len(weights))(*weights)
         threads = torch.get_num_threads()
-        if status := _library().tallow_module_load(
-            os.fsencode(path), array, len(weights), threads, handle
-        ):
-            raise _failure(status)
-        self.handle = handle
-        weakref.finalize(self, _library().tallow_module_free, handle)
-        library = _library().tallow_module_library(handle).contents
-        self.functions: list[abi.Function] = library.functions[: library.function_count]
-        self.names = [function.name.decode() for function in self.functions]
+        check(library().tallow_module_load(os.fsencode(path), array, len(weights), threads, handle))
+        return cls(handle)
+
+    @classmethod
+    def from_folder(cls, folder: str | os.PathLike[str]) -> "Module":
+        handle = c_void_p()
+        check(library().tallow_module_open(os.fsencode(folder), handle))
+        return cls(handle)
 
 
 class Function:
-    """One function of a module. It takes dense tensors that match its ports, and checks nothing.
+    """One function of a module. It takes dense tensors that match `inputs`, and checks nothing.
 
-    The ABI's integers have no sign, so `result_types`, as the source spells them, tell uint8.
+    The state that a loaded module keeps is not among the inputs, and a result that only replaces
+    that state may come back as no tensor.
     """
 
-    def __init__(self, module: Module, name: str, result_types: Sequence[str]) -> None:
-        self.result_types = result_types
-        self._module = module
+    def __init__(self, module: Module, name: str) -> None:
+        self.module = module
+        self.name = name
         self._position = module.names.index(name)
         main = module.functions[self._position].main
         inputs = [Port.read(port) for port in main.inputs[: main.input_count]]
-        results = [Port.read(port) for port in main.results[: main.result_count]]
+        self.results = results = [Port.read(port) for port in main.results[: main.result_count]]
+        bindings = module.interfaces.get(name, {}).get("inputs", [])
+        state = {i: binding["update"] for i, binding in enumerate(bindings) if binding.get("state")}
+        given = [i for i in range(len(inputs)) if i not in state]
         self._seeded = bool(inputs) and inputs[-1].name == _SEED
-        self.inputs = inputs[:-1] if self._seeded else inputs
+        self.inputs = [inputs[i] for i in (given[:-1] if self._seeded else given)]
 
         words = [word for port in inputs + results for word in port.words()]
-        words += [0, ctypes.cast(_ALLOCATOR, c_void_p).value or 0, 0]
+        words += [0, ctypes.cast(_ALLOCATOR, c_void_p).value or 0, 0, 0, 0]
         self._frame_type = c_int64 * len(words)
         self._template = bytes(self._frame_type(*words))
         self._results_at = len(inputs) * _TENSOR_WORDS
-        self._options_at = len(words) - 3
+        self._options_at = len(words) - _OPTION_WORDS
+        self._input_count = len(inputs)
+        self._input_words = [i * _TENSOR_WORDS for i in given]
         self._dynamic_inputs = [
-            (i, 8 * i * _TENSOR_WORDS + _SIZES_OFFSET, struct.Struct(f"{len(port.shape)}q"))
-            for i, port in enumerate(inputs)
+            (i, 8 * word + _SIZES_OFFSET, struct.Struct(f"{len(port.shape)}q"))
+            for i, (word, port) in enumerate(zip(self._input_words, self.inputs, strict=False))
             if abi.DYNAMIC in port.shape
         ]
-        self._dtypes = [
-            torch.uint8 if "ui8" in spelling else port.dtype
-            for port, spelling in zip(results, result_types, strict=True)
-        ]
+        self._dtypes = [port.dtype for port in results]
         self._static_results = [
             (i, self._results_at + i * _TENSOR_WORDS, port.shape)
             for i, port in enumerate(results)
-            if abi.DYNAMIC not in port.shape
+            if abi.DYNAMIC not in port.shape and i not in state.values()
         ]
-        self._call = _library().tallow_module_call
+        self._call = library().tallow_module_call
 
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         if self._seeded:
             inputs = [*inputs, torch.empty((), dtype=torch.int64, device=_CPU).random_()]
         frame = self._frame_type.from_buffer_copy(self._template)
-        for i, tensor in enumerate(inputs):
-            frame[i * _TENSOR_WORDS] = tensor.data_ptr()
+        for word, tensor in zip(self._input_words, inputs, strict=True):
+            frame[word] = tensor.data_ptr()
         for i, offset, sizes in self._dynamic_inputs:
             sizes.pack_into(frame, offset, *inputs[i].shape)
 
@@ -154,12 +180,12 @@ class Function:
 
         base = ctypes.addressof(frame)
         if status := self._call(
-            self._module.handle,
+            self.module.handle,
             self._position,
             base,
-            len(inputs),
+            self._input_count,
             base + 8 * self._results_at,
             base + 8 * self._options_at,
         ):
-            raise _failure(status)
+            check(status)
         return results

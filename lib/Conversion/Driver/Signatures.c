@@ -55,7 +55,19 @@ void update_function_type(Builder *b, MlirOperation function) {
   set_attr(function, "function_type", mlirTypeAttrGet(type));
 }
 
+// Builtin integers have no sign, so an attribute tells the function's callers about uint8.
+static void keep_sign(Builder *b, MlirOperation function, const char *list, int position,
+                      MlirType type) {
+  if (torch_kind(type) == TORCH_VTENSOR && tensor_info(type).dtype == DTYPE_U8)
+    set_port_attr(b, function, list, position, (Attr){"tallow.unsigned", unit_attr(b)});
+}
+
 void finish_signature(Builder *b, MlirOperation function, int count) {
+  MlirType type = mlirTypeAttrGetValue(get_attr(function, "function_type"));
+  for (int i = 0; i < mlirFunctionTypeGetNumInputs(type); i++)
+    keep_sign(b, function, "arg_attrs", i, mlirFunctionTypeGetInput(type, i));
+  for (int i = 0; i < mlirFunctionTypeGetNumResults(type); i++)
+    keep_sign(b, function, "res_attrs", i, mlirFunctionTypeGetResult(type, i));
   for (int i = count - 1; i >= 0; i--)
     mlirBlockEraseArgument(body_of(function), (unsigned)i);
   update_function_type(b, function);

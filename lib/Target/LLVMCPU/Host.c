@@ -13,6 +13,7 @@ typedef struct {
   Emitter e; // first, so that the emitter's callback can find the rest
   ModuleCode *module;
   MlirValue call, arena, results, slots;
+  Ops launches;
 } Host;
 
 static Buffer *define_buffer(Host *h, MlirValue tensor, MlirValue data, Indices sizes) {
@@ -103,6 +104,8 @@ static void emit_call(Host *h, MlirOperation op) {
       store_element(e, slot, (Indices){0}, look_up(e, e->scope, port));
     }
   }
+  store_field(b, s_i64(b, h->launches.count), h->call, offsetof(TallowCall, launch_position));
+  PUSH(b, h->launches, op);
   const char *launcher = launcher_name(b, attr_string(get_attr(op, "callee")));
   forward_error(b, call_function(b, launcher, pointer_type(b), VALUES(h->call, h->slots)));
 }
@@ -249,8 +252,7 @@ static int most_slots(Builder *b, MlirOperation function) {
   return most;
 }
 
-void emit_host_function(Builder *b, ModuleCode *module, MlirOperation function,
-                        const char *symbol) {
+Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, const char *symbol) {
   b->loc = mlirOperationGetLocation(function);
   MlirType pointer = pointer_type(b);
   MlirOperation code = begin_llvm_function(b, module->op, symbol, TYPES(pointer, pointer, pointer));
@@ -273,4 +275,5 @@ void emit_host_function(Builder *b, ModuleCode *module, MlirOperation function,
     if (!is_in_place(b, returned.at[i], i))
       write_result(&h, scope, returned.at[i], i);
   build_effect(b, "llvm.return", VALUES(null_pointer(b)));
+  return h.launches;
 }

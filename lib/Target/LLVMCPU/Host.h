@@ -13,7 +13,8 @@ typedef struct {
 
 // How many of a function's arguments the caller gives. The rest come from its `prepare`.
 int input_count(MlirOperation function);
-void emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, const char *symbol);
+// Returns the calls of kernels, in the order of their `launch_position`s.
+Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, const char *symbol);
 
 // Emits every public function, and the TallowLibrary that describes them. In Library.c.
 void emit_library(Builder *b, ModuleCode *module);

@@ -8,8 +8,10 @@
 #include "Target/LLVMCPU/Llvm.h"
 #include "Target/LLVMCPU/Targets.h"
 
+#include "tallow/abi.h"
+
 enum {
-  SLOT_BYTES = 16,
+  SLOT_BYTES = TALLOW_SLOT_BYTES,
   // Registers in a vector whose halves hide each other's latency, as in a long polynomial.
   PAIRED_VECTOR = 2,
 };

@@ -61,9 +61,12 @@ static Field define_data(Builder *b, ModuleCode *module, const void *bytes, size
   return (Field){symbol};
 }
 
-static Field define_text(Builder *b, ModuleCode *module, MlirAttribute text) {
-  const char *bytes = text.ptr && mlirAttributeIsAString(text) ? attr_string(text) : "";
-  return define_data(b, module, bytes, strlen(bytes) + 1);
+static Field define_text(Builder *b, ModuleCode *module, const char *text) {
+  return define_data(b, module, text, strlen(text) + 1);
+}
+
+static Field define_name(Builder *b, ModuleCode *module, MlirAttribute name) {
+  return define_text(b, module, name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : "");
 }
 
 static TallowDType dtype_of(Builder *b, MlirType element) {
@@ -83,16 +86,60 @@ static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOp
   Fields ports = {0};
   for (int i = 0; i < values.count; i++) {
     Ints shape = shape_of(b, values.at[i]);
+    if (shape.count > TALLOW_MAX_RANK)
+      fail(b, "a function cannot take or give a tensor of a rank above %d", TALLOW_MAX_RANK);
     for (int dim = 0; dim < shape.count; dim++)
       shape.at[dim] = shape.at[dim] == DYNAMIC ? TALLOW_DYNAMIC : shape.at[dim];
     PUSH(b, shape, 0); // so that rank 0 has an address too
-    PUSH(b, ports, define_text(b, module, get_port_attr(function, list, i, HINT_NAME)));
-    PUSH(b, ports, (Field){.number = dtype_of(b, element_of(values.at[i]))});
+    PUSH(b, ports, define_name(b, module, get_port_attr(function, list, i, HINT_NAME)));
+    TallowDType dtype = dtype_of(b, element_of(values.at[i]));
+    bool is_unsigned = dtype == TALLOW_I8 && get_port_attr(function, list, i, HINT_UNSIGNED).ptr;
+    PUSH(b, ports, (Field){.number = is_unsigned ? TALLOW_U8 : dtype});
     PUSH(b, ports, (Field){.number = shape.count - 1});
     PUSH(b, ports, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
+    PUSH(b, ports, (Field){.number = !is_tensor(values.at[i])});
   }
   PUSH(b, *routine, (Field){.number = values.count});
   PUSH(b, *routine, define_table(b, module, NULL, ports));
+}
+
+static TallowKernelOutput describe_output(Builder *b, MlirOperation call, MlirOperation kernel,
+                                          int position) {
+  Ints shape = shape_of(b, result(call, position));
+  Ints size_slots = attr_ints(b, get_port_attr(kernel, "res_attrs", position, HINT_SIZES));
+  MlirAttribute minor_dim = get_port_attr(kernel, "res_attrs", position, HINT_MINOR_DIM);
+  TallowKernelOutput output = {
+      .dtype = dtype_of(b, element_of(result(call, position))),
+      .is_wide = get_port_attr(kernel, "res_attrs", position, HINT_WIDE).ptr != NULL,
+      .minor_dim = minor_dim.ptr ? attr_int(minor_dim) : -1,
+      .slot = operand_count(call) + position,
+      .rank = shape.count};
+  for (int dim = 0, next = 0; dim < shape.count; dim++)
+    output.sizes[dim] = shape.at[dim] == DYNAMIC ? -1 - size_slots.at[next++] : shape.at[dim];
+  return output;
+}
+
+// Appends the count and the address of an array of TallowLaunch.
+static void append_launches(Builder *b, ModuleCode *module, Fields *routine, Ops calls) {
+  Fields launches = {0};
+  for (int i = 0; i < calls.count; i++) {
+    MlirAttribute callee = get_attr(calls.at[i], "callee");
+    MlirOperation kernel = find_function(b, &module->functions, callee);
+    // The last entry is spare, so that a kernel without outputs has an address too.
+    TallowKernelOutput *outputs = NEW(b, TallowKernelOutput, result_count(calls.at[i]) + 1);
+    int count = 0;
+    for (int j = 0; j < result_count(calls.at[i]); j++)
+      if (rank_of(result(calls.at[i], j)) <= TALLOW_MAX_RANK)
+        outputs[count++] = describe_output(b, calls.at[i], kernel, j);
+    const char *source = source_line(b, mlirOperationGetLocation(calls.at[i]));
+    PUSH(b, launches, define_text(b, module, attr_string(callee)));
+    PUSH(b, launches, define_text(b, module, source));
+    PUSH(b, launches, (Field){.number = count});
+    PUSH(b, launches,
+         define_data(b, module, outputs, (size_t)(count ? count : 1) * sizeof *outputs));
+  }
+  PUSH(b, *routine, (Field){.number = calls.count});
+  PUSH(b, *routine, define_table(b, module, NULL, launches));
 }
 
 static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirOperation function) {
@@ -107,7 +154,7 @@ static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirO
     fail(b, "this function has no plan: run tallow-plan-memory first");
   // The user's name stays out of the symbol, where it could be taken for one of the C library's.
   const char *symbol = format(b, "routine.%d", module->global_count++);
-  emit_host_function(b, module, function, symbol);
+  Ops launches = emit_host_function(b, module, function, symbol);
   PUSH(b, *fields, (Field){symbol});
   PUSH(b, *fields, (Field){.number = attr_int(arena_bytes)});
   Values inputs = arguments_of(b, body_of(function));
@@ -115,6 +162,7 @@ static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirO
   append_ports(b, module, fields, function, "arg_attrs", inputs);
   append_ports(b, module, fields, function, "res_attrs",
                operands_of(b, mlirBlockGetTerminator(body_of(function))));
+  append_launches(b, module, fields, is_public(function) ? launches : (Ops){0});
 }
 
 void emit_library(Builder *b, ModuleCode *module) {
@@ -125,7 +173,7 @@ void emit_library(Builder *b, ModuleCode *module) {
     if (!is_public(hosts.at[i]))
       continue;
     MlirAttribute prepare = get_attr(hosts.at[i], HINT_PREPARE);
-    PUSH(b, functions, define_text(b, module, get_attr(hosts.at[i], "sym_name")));
+    PUSH(b, functions, define_name(b, module, get_attr(hosts.at[i], "sym_name")));
     append_routine(b, module, &functions,
                    prepare.ptr ? find_function(b, &module->functions, prepare)
                                : (MlirOperation){0});

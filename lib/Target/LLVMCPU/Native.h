@@ -4,7 +4,8 @@
 
 #include <mlir-c/IR.h>
 
-// `module` is what tallow-cpu-pipeline left. A failure is reported as a diagnostic.
-bool write_shared_object(MlirOperation module, const char *path);
+// `module` is what tallow-cpu-pipeline left. `cpu` names a row of Targets.h, or is "host".
+// A failure is reported as a diagnostic.
+bool write_shared_object(MlirOperation module, const char *cpu, const char *path);
 
 #endif

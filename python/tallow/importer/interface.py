@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from tallow.constraints import Constraints, Size
 from tallow.errors import CompileError
 from tallow.importer.capture import Captured
+from tallow.importer.guards import assert_guards
 from tallow.importer.nodes import (
     SYMBOLIC,
     add_call,
@@ -181,6 +182,7 @@ def _constrain(
     guards = [shape_env.replace(guard.expr) for guard in shape_env.guards] + _squeezes(graph)
     guards = [guard for guard in guards if guard.free_symbols and guard.free_symbols <= symbols]
     signature.constraints = Constraints(sizes, ranges, list(dict.fromkeys(guards)))
+    assert_guards(graph, signature.constraints, nodes)
 
 
 def _squeezes(graph: Graph) -> list[sympy.Basic]:

@@ -1,0 +1,139 @@
+"""Generates text greedily with a Transformers model whose KV cache lives in a saved module."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+import transformers as hf
+from transformers.cache_utils import Cache, StaticLayer
+
+import tallow
+
+DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+class CacheLayer(torch.nn.Module):
+    """Holds one layer's keys and values as buffers, and lends them to Transformers."""
+
+    def __init__(self, layer: StaticLayer) -> None:
+        super().__init__()
+        self.keys = torch.nn.Buffer(torch.zeros_like(layer.keys))
+        self.values = torch.nn.Buffer(torch.zeros_like(layer.values))
+
+    def forward(self, position: torch.Tensor) -> StaticLayer:
+        layer = StaticLayer(self.keys.shape[2])
+        layer.keys, layer.values, layer.is_initialized = self.keys, self.values, True
+        layer.device, layer.cumulative_length = self.keys.device, position.clone()
+        return layer
+
+
+class Decoder(torch.nn.Module):
+    """Takes a token and its position, and gives the logits of the next one.
+
+    The cache is a set of buffers that `forward` writes to, which makes it the module's state.
+    Position 0 starts a new text.
+    """
+
+    def __init__(self, model: hf.PreTrainedModel, length: int) -> None:
+        super().__init__()
+        self.model = model
+        cache = hf.StaticCache(model.config, max_cache_len=length)
+        with torch.no_grad():  # A first call gives the cache its shapes.
+            model(torch.zeros(1, 1, dtype=torch.int64), cache=cache)
+        self.layers = torch.nn.ModuleList(map(CacheLayer, cache.layers))
+
+    def forward(self, token: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
+        cache = Cache([layer(position) for layer in self.layers])
+        logits: torch.Tensor = self.model(token.view(1, 1), cache=cache).logits
+        return logits[0, 0]
+
+
+def compile_decoder(model: hf.PreTrainedModel, length: int, folder: Path) -> Step:
+    example = torch.tensor(0), torch.tensor(0)
+    tallow.compile(Decoder(model, length), example).save(folder)
+    return tallow.load(folder)
+
+
+def generate(step: Step, prompt: Sequence[int], count: int) -> Iterator[int]:
+    for position, token in enumerate(prompt[:-1]):
+        step(torch.tensor(token), torch.tensor(position))
+    latest = torch.tensor(prompt[-1])
+    for position in range(len(prompt) - 1, len(prompt) - 1 + count):
+        latest = step(latest, torch.tensor(position)).argmax()
+        yield int(latest)
+
+
+def generate_eagerly(model: hf.PreTrainedModel, prompt: Sequence[int], count: int) -> list[int]:
+    """Transformers' own greedy tokens, which go on past the end of the text as ours do."""
+    model.generation_config = hf.GenerationConfig(do_sample=False, max_new_tokens=count)
+    ids = torch.tensor([prompt])
+    tokens: list[int] = model.generate(ids, attention_mask=torch.ones_like(ids))[0].tolist()
+    return tokens[len(prompt) :]
+
+
+def streamed_bytes(model: hf.PreTrainedModel) -> int:
+    """The weights that each token reads whole: all but an embedding that is not also the head."""
+    users = (x for x in model.modules() if not isinstance(x, torch.nn.Embedding))
+    return sum(weight.nbytes for weight in {w for x in users for w in x.parameters(recurse=False)})
+
+
+def benchmark(step: Step, weight_bytes: int, length: int, turns: int = 9) -> None:
+    """Decoding takes turns with sums over memory, so that both meet the same noise."""
+    memory = torch.ones(1 << 28)  # 1 GiB, far beyond any cache
+    readers = torch.sum, tallow.compile(lambda x: x.view(1024, -1).sum(1), (memory,))
+    tokens, sums = [], {reader: [] for reader in readers}
+    for _ in range(turns):
+        for reader, seconds in sums.items():
+            start = time.perf_counter()
+            reader(memory)
+            seconds.append(time.perf_counter() - start)
+        start = time.perf_counter()
+        count = len(list(generate(step, [0], min(length, 16))))
+        tokens.append((time.perf_counter() - start) / count)
+    bandwidth = memory.nbytes / min(map(statistics.median, sums.values()))
+    seconds = statistics.median(tokens)
+    print(
+        f"{seconds * 1e3:.2f} ms per token on {torch.get_num_threads()} thread(s): "
+        f"{weight_bytes / 1e6:.0f} MB of weights at {weight_bytes / seconds / 1e9:.1f} GB/s, "
+        f"{weight_bytes / seconds / bandwidth:.0%} of the {bandwidth / 1e9:.1f} GB/s of the sums"
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prompt", nargs="?", default="The capital of France is")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--dtype", choices=DTYPES, default="float32", type=str.lower)
+    parser.add_argument("--tokens", type=int, default=32, help="how many to generate")
+    parser.add_argument("--length", type=int, default=128, help="positions in the cache")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="keep the module there")
+    parser.add_argument("--check", action="store_true", help="compare with Transformers' tokens")
+    parser.add_argument("--benchmark", action="store_true", help="time decoding against memory")
+    options = parser.parse_args()
+
+    tokenizer = hf.AutoTokenizer.from_pretrained(options.model)
+    prompt = tokenizer(options.prompt).input_ids
+    if not prompt or len(prompt) + options.tokens > options.length:
+        parser.error("the prompt must not be empty, and must fit in --length with --tokens")
+    model = hf.AutoModelForCausalLM.from_pretrained(options.model, dtype=DTYPES[options.dtype])
+    with tempfile.TemporaryDirectory() as temporary:
+        step = compile_decoder(model.eval(), options.length, options.save or Path(temporary))
+        tokens = list(generate(step, prompt, options.tokens))
+        print(tokenizer.decode(prompt + tokens))
+        if options.benchmark:
+            benchmark(step, streamed_bytes(model), options.length)
+    if not options.check:
+        return 0
+    expected = generate_eagerly(model, prompt, options.tokens)
+    print("Transformers gives", "the same." if tokens == expected else tokenizer.decode(expected))
+    return int(tokens != expected)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,57 @@
+// Reads safetensors checkpoints, and writes the folders that `tallow_module_open` reads. This is
+// part of the runtime library.
+#ifndef TALLOW_SAVING_H
+#define TALLOW_SAVING_H
+
+#include "tallow/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+// Tensors that are mapped into memory, read-only. Opening reads none of their data.
+typedef struct TallowCheckpoint TallowCheckpoint;
+
+// `path` is a safetensors file, the JSON index of several, or a folder that holds either.
+TallowStatus tallow_checkpoint_open(const char *path, TallowCheckpoint **checkpoint);
+void tallow_checkpoint_free(TallowCheckpoint *checkpoint);
+
+// Sorted by name. A tensor whose dtype or rank Tallow lacks has the dtype -1.
+const TallowWeight *tallow_checkpoint_weights(const TallowCheckpoint *checkpoint, int64_t *count);
+
+// Zeros are the defaults, and null stands for all of them.
+typedef struct {
+  // The manifest's "interfaces" as JSON, which docs/deploying.md describes, with the value of each
+  // input that it calls state, by its port's name. By default they are the module's own.
+  const char *interfaces;
+  const TallowWeight *state;
+  int64_t state_count;
+  // Where the weights lie, if that is a checkpoint. Its pages are released as they are used.
+  const TallowCheckpoint *checkpoint;
+  int threads; // 0 for one on each core
+  void (*progress)(void *user, int64_t bytes_written, int64_t bytes);
+  void *user;
+} TallowSaveOptions;
+
+// `folder` is new, is empty or holds a module, which stays whole until the new one is. Other files
+// in it are left alone.
+TallowStatus tallow_module_save(TallowModule *module, const char *folder,
+                                const TallowSaveOptions *options);
+
+// Saves what `tallow_module_load` would load. Each constant is computed straight into the file, so
+// they are never all in memory.
+TallowStatus tallow_save_code(const char *path, const TallowWeight *weights, int64_t weight_count,
+                              const char *folder, const TallowSaveOptions *options);
+
+// The "interfaces" of the manifest that the module came with, or "{}".
+const char *tallow_module_interfaces(const TallowModule *module);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,37 @@
+"""Compiles a program that torch.export.save wrote, to a module for tallow.load and tallow-run."""
+
+import argparse
+import sys
+import zipfile
+from pathlib import Path
+
+import torch
+
+import tallow
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m tallow", description=__doc__)
+    parser.add_argument("program", type=Path, help="a .pt2 file, which must be trusted")
+    parser.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the module")
+    parser.add_argument("--target", default="cpu", help="the kind of device")
+    options = parser.parse_args(arguments)
+    try:
+        with options.program.open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is truncated, or is not a .pt2 archive")
+            file.seek(0)
+            program = torch.export.load(file)
+    except Exception as error:  # PyTorch's reader raises all kinds.
+        print(f"tallow: cannot read {options.program}: {error}", file=sys.stderr)
+        return 1
+    try:
+        tallow.compile(program, target=options.target).save(options.output)
+    except tallow.Error as error:
+        print(f"tallow: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,135 @@
+"""Turns a model's signature into its function's entry in a manifest's "interfaces", and back."""
+
+import dataclasses
+from typing import Any
+
+from tallow import runtime
+from tallow.constraints import Constraints, Size
+from tallow.encoding import decode, encode
+from tallow.errors import ModuleError
+from tallow.signature import (
+    SCALAR_DTYPES,
+    BakedInput,
+    Output,
+    ScalarInput,
+    Signature,
+    Storage,
+    TensorInput,
+)
+
+
+def state_inputs(signature: Signature) -> dict[int, Any]:
+    """The buffers that the model writes to, by the positions of their leaves."""
+    first = sum(structure.num_leaves for structure in signature.structures)
+    return dict(enumerate(signature.state, first))
+
+
+def describe(signature: Signature) -> dict[str, Any]:
+    """The runtime reads "inputs" and "outputs". The rest is for `read_signature`."""
+    state = state_inputs(signature)
+    ports = {leaf: position for position, leaf in enumerate(signature.inputs)}
+    inputs = []
+    for leaf, spec in signature.inputs.items():
+        binding = {
+            "state": leaf in state or None,
+            "update": signature.writes.get(leaf),
+            "order": getattr(spec, "order", None),
+        }
+        inputs.append({key: value for key, value in binding.items() if value is not None})
+    outputs = []
+    for output in signature.outputs:
+        if output.leaf is not None and output.leaf not in signature.writes:
+            outputs.append({"input": ports[output.leaf]})
+        elif output.leaf is not None:
+            outputs.append({"result": signature.writes[output.leaf]})
+        elif output.result is not None:
+            outputs.append({"result": output.result})
+    return {"inputs": inputs, "outputs": outputs, "python": _describe_call(signature)}
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return {
+        name: _fields(value) if isinstance(value, Storage) else encode(value)
+        for name, value in values.items()
+    }
+
+
+def _record(kind: type, fields: dict[str, Any]) -> Any:
+    values = {
+        name: _record(Storage, value) if isinstance(value, dict) else decode(value)
+        for name, value in fields.items()
+    }
+    return kind(**values)
+
+
+def _describe_call(signature: Signature) -> dict[str, Any]:
+    """The signature as it is after a load, when the module keeps the state."""
+    state = state_inputs(signature)
+    outputs = [
+        Output(signature.writes[x.leaf]) if x.leaf is not None and x.leaf in state else x
+        for x in signature.outputs
+    ]
+    constraints = signature.constraints
+    return {
+        "names": signature.names,
+        "positional": signature.positional,
+        "structures": list(map(encode, signature.structures)),
+        "output_structure": encode(signature.output_structure),
+        "inputs": [[leaf, _fields(x)] for leaf, x in signature.inputs.items() if leaf not in state],
+        "baked": [[leaf, _fields(x)] for leaf, x in signature.baked.items()],
+        "writes": [pair for pair in signature.writes.items() if pair[0] not in state],
+        "outputs": list(map(_fields, outputs)),
+        "constraints": constraints
+        and {
+            "sizes": list(map(_fields, constraints.sizes)),
+            "ranges": encode(dict(constraints.ranges)),
+            "guards": list(map(encode, constraints.guards)),
+        },
+    }
+
+
+def _read_call(call: dict[str, Any]) -> Signature:
+    constraints = call["constraints"]
+    return Signature(
+        names=call["names"],
+        positional=call["positional"],
+        structures=list(map(decode, call["structures"])),
+        output_structure=decode(call["output_structure"]),
+        inputs={
+            leaf: _record(ScalarInput if "kind" in fields else TensorInput, fields)
+            for leaf, fields in call["inputs"]
+        },
+        baked={leaf: _record(BakedInput, fields) for leaf, fields in call["baked"]},
+        writes=dict(call["writes"]),
+        outputs=[_record(Output, fields) for fields in call["outputs"]],
+        constraints=constraints
+        and Constraints(
+            [_record(Size, fields) for fields in constraints["sizes"]],
+            decode(constraints["ranges"]),
+            list(map(decode, constraints["guards"])),
+        ),
+    )
+
+
+def _fits(spec: TensorInput | ScalarInput, port: runtime.Port) -> bool:
+    if isinstance(spec, ScalarInput):
+        return port.shape == () and SCALAR_DTYPES[spec.kind] is port.dtype
+    shape = tuple(spec.shape[dim] for dim in spec.order) if spec.order else spec.shape
+    if spec.storage and spec.storage.extent is not None:
+        shape = (spec.storage.extent,)
+    return (spec.dtype, shape) == (port.dtype, port.shape)
+
+
+def read_signature(call: dict[str, Any], function: runtime.Function) -> Signature:
+    """A call trusts the signature to have checked its tensors, so it is held against the code."""
+    mismatch = f"the manifest's Python signature of '{function.name}' does not match its code"
+    try:
+        signature = _read_call(call)
+        pairs = zip(signature.inputs.values(), function.inputs, strict=True)
+        fits = all(_fits(spec, port) for spec, port in pairs)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise ModuleError(f"{mismatch}: {type(error).__name__}: {error}") from error
+    if not fits:
+        raise ModuleError(mismatch)
+    return signature

@@ -1,0 +1,48 @@
+// The layout of a saved module, which open.c reads and save.c writes.
+//
+// Each save has an id, "tallow-" and random hex digits, and names its code and its weights after
+// it. So a save writes over nothing, and takes effect at once when its manifest is renamed into
+// place. The loader, which tells libraries apart by path, never takes new code for old.
+#ifndef TALLOW_RUNTIME_FORMAT_H
+#define TALLOW_RUNTIME_FORMAT_H
+
+#include "system.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define FORMAT_NAME "tallow-module"
+#define MANIFEST_FILE "manifest.json"
+#define CODE_SUFFIX ".so"
+#define WEIGHTS_SUFFIX ".safetensors"
+#define ID_PREFIX "tallow-"
+enum { FORMAT_VERSION = 1, ID_DIGITS = 16, ID_LENGTH = sizeof ID_PREFIX - 1 + ID_DIGITS };
+
+static inline bool starts_with_id(const char *text) {
+  return strncmp(text, ID_PREFIX, strlen(ID_PREFIX)) == 0 &&
+         strspn(text + strlen(ID_PREFIX), "0123456789abcdef") == ID_DIGITS;
+}
+
+typedef struct {
+  char text[64];
+} ShortText;
+
+// The name of a tensor in the weights file. `kind` is "constant" or "state".
+static inline ShortText stored_name(int64_t function, const char *kind, int64_t position) {
+  ShortText name;
+  (void)snprintf(name.text, sizeof name.text, "%lld.%s.%lld", (long long)function, kind,
+                 (long long)position);
+  return name;
+}
+
+// The 64-bit FNV-1a hash, in hex. It finds damage, and is no defence against tampering.
+static inline ShortText checksum(Mapping file) {
+  unsigned long long hash = 0xcbf29ce484222325;
+  for (int64_t i = 0; i < file.bytes; i++)
+    hash = (hash ^ (unsigned char)file.data[i]) * 0x100000001b3;
+  ShortText digits;
+  (void)snprintf(digits.text, sizeof digits.text, "%016llx", hash);
+  return digits;
+}
+
+#endif

@@ -1,0 +1,41 @@
+// How the ports of a function's code correspond to what its caller passes and gets.
+#ifndef TALLOW_RUNTIME_INTERFACE_H
+#define TALLOW_RUNTIME_INTERFACE_H
+
+#include "tallow/runtime.h"
+
+#include <jansson.h>
+
+enum { NONE = -1 };
+
+// One input port.
+typedef struct {
+  int64_t argument; // its position in the signature, or NONE for state and for the seed
+  bool is_state;
+  int64_t update;                 // the result that is written to it after a call, or NONE
+  int order[TALLOW_MAX_RANK];     // the port's dimension `i` is the argument's `order[i]`
+  int64_t sizes[TALLOW_MAX_RANK]; // the argument's
+} Binding;
+
+// One output: a result, or else an argument that the model returns.
+typedef struct {
+  int64_t result, argument;
+} Source;
+
+typedef struct {
+  TallowSignature signature;
+  Binding *bindings;
+  Source *sources;
+  int64_t *readers; // for each result: how many outputs and updates it is
+  bool has_state;
+} Interface;
+
+// `description` is the function's entry in a manifest's "interfaces". Without one, the signature
+// has the code's own ports. `free_interface` follows a failure too.
+TallowStatus read_interface(const TallowFunction *code, json_t *description, Interface *interface);
+void free_interface(Interface *interface);
+
+// Copies a result to the argument or the state that it updates, seen with the port's dimensions.
+void write_update(const Binding *binding, const TallowView *target, const TallowTensor *result);
+
+#endif

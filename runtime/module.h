@@ -1,0 +1,53 @@
+// What a loaded module holds.
+#ifndef TALLOW_RUNTIME_MODULE_H
+#define TALLOW_RUNTIME_MODULE_H
+
+#include "interface.h"
+#include "routine.h"
+#include "safetensors.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { KEPT_WORKSPACES = 16 };
+
+// The value of an input that the module keeps between calls.
+typedef struct {
+  TallowTensor tensor;
+  void *spare; // if not null, a call writes the next value here, and then the two change places
+} State;
+
+typedef struct {
+  const TallowFunction *code;
+  Interface interface;
+  TallowTensor *constants;
+  State *state; // for each input port
+  pthread_mutex_t state_lock;
+} Function;
+
+struct TallowModule {
+  void *handle;
+  Mapping code; // the file itself, for saving
+  const TallowLibrary *library;
+  json_t *cpu_features;
+  Function *functions;
+  // Only a saved module has these. Its constants lie in the file, and any other owns its own.
+  TallowCheckpoint *weights;
+  char *interfaces;
+  _Atomic(Workspace *) idle[KEPT_WORKSPACES];
+};
+
+// Gives a module whose constants and state have no data yet. `interfaces` may be null.
+// `tallow_module_free` follows a failure too.
+TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module);
+
+// Finds a tensor for each port by its name, and checks it.
+TallowStatus bind_weights(const TallowPort *ports, int64_t port_count, const TallowWeight *weights,
+                          int64_t weight_count, TallowTensor *tensors);
+// Computes a function's constants.
+TallowStatus prepare_function(Function *function, const TallowWeight *weights, int64_t weight_count,
+                              const TallowCallOptions *options);
+// Gives the state at this input port a copy of `value`.
+TallowStatus set_state(Function *function, int64_t position, const TallowTensor *value);
+
+#endif

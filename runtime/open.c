@@ -1,0 +1,181 @@
+// Opens a saved module: checks its manifest, loads its code, and maps its constants.
+#include "cpu.h"
+#include "format.h"
+#include "module.h"
+#include "tensor.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+enum { ATTEMPTS = 8 };
+
+typedef struct {
+  const char *folder;
+  json_t *json, *features, *interfaces;
+  const char *id, *architecture, *code_checksum;
+  json_int_t code_bytes, weights_bytes;
+} Manifest;
+
+static TallowStatus parse_manifest(const char *path, json_t **json) {
+  Mapping file;
+  TallowStatus status = map_file(path, &file);
+  if (status)
+    return status;
+  json_error_t error;
+  *json = json_loadb(file.data ? file.data : "", (size_t)file.bytes, JSON_ALLOW_NUL, &error);
+  unmap(file);
+  if (*json)
+    return TALLOW_OK;
+  bool is_cut = json_error_code(&error) == json_error_premature_end_of_input;
+  return report(TALLOW_INVALID_MODULE, "%s is %s: line %d: %s", path,
+                is_cut ? "truncated" : "damaged", error.line, error.text);
+}
+
+static TallowStatus read_manifest(const char *path, Manifest *m) {
+  TallowStatus status = parse_manifest(path, &m->json);
+  if (status)
+    return status;
+  const char *format = "";
+  json_int_t version = 0;
+  (void)json_unpack(m->json, "{s:s, s:I}", "format", &format, "format_version", &version);
+  if (strcmp(format, FORMAT_NAME) != 0 || version < 1)
+    return report(TALLOW_INVALID_MODULE,
+                  "%s is not a Tallow manifest: its format or format_version is wrong", path);
+  if (version > FORMAT_VERSION)
+    return report(TALLOW_INVALID_MODULE,
+                  "%s has format version %lld, which is newer than this runtime's %d: "
+                  "upgrade Tallow, or compile the module again",
+                  m->folder, version, FORMAT_VERSION);
+  json_error_t error;
+  if (json_unpack_ex(m->json, &error, 0, "{s:s, s:s, s:o, s:{s:I, s:s}, s:{s:I}, s:o}", "id",
+                     &m->id, "architecture", &m->architecture, "cpu_features", &m->features, "code",
+                     "bytes", &m->code_bytes, "checksum", &m->code_checksum, "weights", "bytes",
+                     &m->weights_bytes, "interfaces", &m->interfaces))
+    return report(TALLOW_INVALID_MODULE, "%s is damaged: %s", path, error.text);
+  if (!starts_with_id(m->id) || m->id[ID_LENGTH] || !json_is_array(m->features) ||
+      !json_is_object(m->interfaces))
+    return report(TALLOW_INVALID_MODULE, "%s is damaged: its id, cpu_features or interfaces", path);
+  return TALLOW_OK;
+}
+
+static TallowStatus check_cpu(const Manifest *m) {
+  if (strcmp(m->architecture, cpu_architecture()) != 0)
+    return report(TALLOW_INVALID_MODULE, "%s was compiled for %s, but this CPU is %s", m->folder,
+                  m->architecture, cpu_architecture());
+  return require_cpu_features(m->features, m->folder);
+}
+
+static TallowStatus check_size(const char *path, long long expected) {
+  struct stat about;
+  if (stat(path, &about))
+    return file_error("find the module's file", path);
+  if (about.st_size == expected)
+    return TALLOW_OK;
+  return report(TALLOW_INVALID_MODULE, "%s %s the manifest: it has %lld bytes, not %lld", path,
+                about.st_size < expected ? "is truncated, or does not match" : "does not match",
+                (long long)about.st_size, expected);
+}
+
+// The system's loader would crash on damaged code.
+static TallowStatus check_code(const Manifest *m, const char *path) {
+  Mapping code = {0};
+  TallowStatus status = check_size(path, m->code_bytes);
+  if (!status)
+    status = map_file(path, &code);
+  if (!status && strcmp(checksum(code).text, m->code_checksum) != 0)
+    status = report(TALLOW_INVALID_MODULE,
+                    "%s does not match the manifest's checksum: it is damaged, or another module's",
+                    path);
+  unmap(code);
+  return status;
+}
+
+// Gives a tensor its data.
+static TallowStatus find_stored(const TallowCheckpoint *weights, const char *path, ShortText name,
+                                TallowTensor *tensor) {
+  const TallowTensor *found = checkpoint_find(weights, name.text);
+  TallowTensor expected = stored_form(tensor);
+  if (!found || found->dtype != expected.dtype || !same_shape(found, &expected) ||
+      (uintptr_t)found->data % TALLOW_ALIGNMENT)
+    return report(TALLOW_INVALID_MODULE, "%s does not match the code, which needs '%s' as %s", path,
+                  name.text, type_text(&expected).text);
+  tensor->data = found->data;
+  return TALLOW_OK;
+}
+
+static TallowStatus bind_function(TallowModule *module, int64_t position, const char *path) {
+  Function *f = &module->functions[position];
+  TallowStatus status = TALLOW_OK;
+  for (int64_t i = 0; i < f->code->prepare.result_count && !status; i++)
+    status =
+        find_stored(module->weights, path, stored_name(position, "constant", i), &f->constants[i]);
+  for (int64_t i = 0; i < f->code->main.input_count && !status; i++) {
+    if (!f->interface.bindings[i].is_state)
+      continue;
+    TallowTensor value = tensor_for(&f->code->main.inputs[i]);
+    status = find_stored(module->weights, path, stored_name(position, "state", i), &value);
+    if (!status)
+      status = set_state(f, i, &value);
+  }
+  return status;
+}
+
+static TallowStatus map_weights(const Manifest *m, TallowModule *module) {
+  Path path = path_in(m->folder, m->id, WEIGHTS_SUFFIX);
+  TallowStatus status = check_size(path.text, m->weights_bytes);
+  if (!status)
+    status = tallow_checkpoint_open(path.text, &module->weights);
+  if (status)
+    return status;
+  const char *id = "";
+  (void)json_unpack(module->weights->headers, "[{s:{s:s}}]", "__metadata__", "id", &id);
+  if (strcmp(id, m->id) != 0)
+    return report(TALLOW_INVALID_MODULE, "%s does not match the manifest: it is another module's",
+                  path.text);
+  Mapping file = module->weights->files[0];
+  madvise(file.data, (size_t)file.bytes, MADV_HUGEPAGE); // weights are streamed
+  for (int64_t i = 0; i < module->library->function_count && !status; i++)
+    status = bind_function(module, i, path.text);
+  return status;
+}
+
+static TallowStatus open_files(const Manifest *m, TallowModule **module) {
+  Path code = path_in(m->folder, m->id, CODE_SUFFIX);
+  TallowStatus status = check_cpu(m);
+  if (!status)
+    status = check_code(m, code.text);
+  if (!status)
+    status = load_code(code.text, m->interfaces, module);
+  if (!status)
+    status = map_weights(m, *module);
+  if (status)
+    return status;
+  (*module)->interfaces = json_dumps(m->interfaces, JSON_COMPACT);
+  return (*module)->interfaces ? TALLOW_OK : out_of_memory();
+}
+
+TallowStatus tallow_module_open(const char *folder, TallowModule **module) {
+  *module = NULL;
+  Path path = path_in(folder, MANIFEST_FILE, "");
+  ShortText tried = {""};
+  TallowStatus status = TALLOW_OK;
+  // A save may remove the files that the manifest named a moment ago. Then it has a new id.
+  for (int attempt = 0; attempt < ATTEMPTS && !*module; attempt++) {
+    Manifest manifest = {folder};
+    TallowStatus unread = read_manifest(path.text, &manifest);
+    bool is_new = !unread && strcmp(manifest.id, tried.text) != 0;
+    if (is_new) {
+      memcpy(tried.text, manifest.id, ID_LENGTH);
+      status = open_files(&manifest, module);
+    }
+    json_decref(manifest.json);
+    if (!is_new)
+      return unread ? unread : status;
+    if (status) {
+      tallow_module_free(*module);
+      *module = NULL;
+    }
+  }
+  return status;
+}

@@ -1,0 +1,192 @@
+// Writes a module's code, constants, state and manifest.
+#include "cpu.h"
+#include "folder.h"
+#include "module.h"
+#include "tensor.h"
+
+#include <stdlib.h>
+
+// A tensor of the weights file. A constant that has yet to be computed has no data.
+typedef struct {
+  TallowTensor tensor;
+  int64_t offset;
+} Entry;
+
+typedef struct {
+  TallowModule *module;
+  TallowSaveOptions options;
+  bool must_prepare;
+  const TallowWeight *weights;
+  int64_t weight_count;
+
+  json_t *interfaces;
+  Folder folder;
+  Header header;
+  Entry *entries; // each function's constants, and then each one's state
+  int64_t entry_count;
+  Mapping file;
+  char *data;             // in the file, after the header
+  const Entry *constants; // of the function that is being prepared
+  int64_t bytes_written;
+} Saver;
+
+//===- The weights file -----------------------------------------------------------------------===//
+
+static TallowStatus add_entry(Saver *s, ShortText name, const TallowTensor *tensor) {
+  Entry *entry = &s->entries[s->entry_count++];
+  entry->tensor = *tensor;
+  return header_add(&s->header, name.text, tensor, &entry->offset);
+}
+
+static TallowStatus add_state(Saver *s, int64_t position) {
+  const Function *f = &s->module->functions[position];
+  Interface interface;
+  TallowStatus status =
+      read_interface(f->code, json_object_get(s->interfaces, f->code->name), &interface);
+  for (int64_t i = 0; i < f->code->main.input_count && !status; i++) {
+    if (!interface.bindings[i].is_state)
+      continue;
+    TallowTensor value = f->state[i].tensor;
+    if (s->options.interfaces)
+      status = bind_weights(&f->code->main.inputs[i], 1, s->options.state, s->options.state_count,
+                            &value);
+    if (!status)
+      status = add_entry(s, stored_name(position, "state", i), &value);
+  }
+  free_interface(&interface);
+  return status;
+}
+
+static TallowStatus lay_out(Saver *s) {
+  const TallowLibrary *library = s->module->library;
+  int64_t most = 0;
+  for (int64_t i = 0; i < library->function_count; i++)
+    most += library->functions[i].prepare.result_count + library->functions[i].main.input_count;
+  s->entries = new_array(most, sizeof(Entry));
+  s->header.json = json_pack("{s:{s:s}}", "__metadata__", "id", s->folder.id.text);
+  TallowStatus status = s->entries && s->header.json ? TALLOW_OK : out_of_memory();
+  for (int64_t i = 0; i < library->function_count; i++)
+    for (int64_t j = 0; j < library->functions[i].prepare.result_count && !status; j++)
+      status = add_entry(s, stored_name(i, "constant", j), &s->module->functions[i].constants[j]);
+  for (int64_t i = 0; i < library->function_count && !status; i++)
+    status = add_state(s, i);
+  return status;
+}
+
+// Gives an entry's place in the file. What earlier entries read and wrote leaves memory first.
+static void *begin_entry(Saver *s, const Entry *entry) {
+  release_pages(s->file);
+  checkpoint_release_pages(s->options.checkpoint);
+  if (s->options.progress && s->bytes_written < s->header.data_bytes)
+    s->options.progress(s->options.user, s->bytes_written, s->header.data_bytes);
+  s->bytes_written += count_bytes(&entry->tensor);
+  return s->data + entry->offset;
+}
+
+static void *place_constant(void *user, int64_t position, const TallowTensor *constant) {
+  (void)constant;
+  Saver *s = user;
+  return begin_entry(s, &s->constants[position]);
+}
+
+static TallowStatus prepare_into_file(Saver *s) {
+  TallowCallOptions options = {s->options.threads, place_constant, s};
+  TallowStatus status = TALLOW_OK;
+  s->constants = s->entries;
+  for (int64_t i = 0; i < s->module->library->function_count && !status; i++) {
+    Function *f = &s->module->functions[i];
+    status = prepare_function(f, s->weights, s->weight_count, &options);
+    for (int64_t j = 0; j < f->code->prepare.result_count; j++)
+      f->constants[j].data = NULL; // it is the file's, not the module's to free
+    s->constants += f->code->prepare.result_count;
+  }
+  return status;
+}
+
+static TallowStatus write_weights(Saver *s, int64_t *bytes) {
+  int64_t header_bytes = 0;
+  char *header = header_encode(&s->header, &header_bytes);
+  *bytes = header_bytes + s->header.data_bytes;
+  TallowStatus status =
+      header ? create_file(&s->folder, WEIGHTS_SUFFIX, *bytes, &s->file) : out_of_memory();
+  if (!status)
+    s->data = mempcpy(s->file.data, header, (size_t)header_bytes);
+  free(header);
+  if (!status && s->must_prepare)
+    status = prepare_into_file(s);
+  if (status)
+    return status;
+  for (const Entry *entry = s->entries; entry != s->entries + s->entry_count; entry++)
+    if (entry->tensor.data)
+      memcpy(begin_entry(s, entry), entry->tensor.data, (size_t)count_bytes(&entry->tensor));
+  status = finish_file(&s->folder, &s->file);
+  if (!status && s->options.progress)
+    s->options.progress(s->options.user, s->header.data_bytes, s->header.data_bytes);
+  return status;
+}
+
+//===- The whole ------------------------------------------------------------------------------===//
+
+static TallowStatus write_manifest(Saver *s, int64_t weights_bytes) {
+  Mapping code = s->module->code;
+  json_t *manifest =
+      json_pack("{s:s, s:i, s:s, s:s, s:O, s:{s:I, s:s}, s:{s:I}, s:O}", "format", FORMAT_NAME,
+                "format_version", FORMAT_VERSION, "id", s->folder.id.text, "architecture",
+                cpu_architecture(), "cpu_features", s->module->cpu_features, "code", "bytes",
+                (json_int_t)code.bytes, "checksum", checksum(code).text, "weights", "bytes",
+                (json_int_t)weights_bytes, "interfaces", s->interfaces);
+  char *text = json_dumps(manifest, JSON_INDENT(1));
+  TallowStatus status = text ? commit_manifest(&s->folder, text) : out_of_memory();
+  free(text);
+  json_decref(manifest);
+  return status;
+}
+
+static void for_each_lock(TallowModule *module, int (*action)(pthread_mutex_t *)) {
+  for (int64_t i = 0; i < module->library->function_count; i++)
+    action(&module->functions[i].state_lock);
+}
+
+static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *options) {
+  s->options = options ? *options : (TallowSaveOptions){0};
+  const char *text = s->options.interfaces;
+  json_error_t error;
+  s->interfaces =
+      json_loads(text ? text : tallow_module_interfaces(s->module), JSON_ALLOW_NUL, &error);
+  TallowStatus status =
+      json_is_object(s->interfaces)
+          ? begin_save(folder, &s->folder)
+          : report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
+  int64_t weights_bytes = 0;
+  for_each_lock(s->module, pthread_mutex_lock);
+  if (!status)
+    status = lay_out(s);
+  if (!status)
+    status = write_weights(s, &weights_bytes);
+  for_each_lock(s->module, pthread_mutex_unlock);
+  if (!status)
+    status = write_file(&s->folder, CODE_SUFFIX, s->module->code);
+  if (!status)
+    status = write_manifest(s, weights_bytes);
+  unmap(s->file);
+  end_save(&s->folder);
+  free(s->entries);
+  json_decref(s->header.json);
+  json_decref(s->interfaces);
+  return status;
+}
+
+TallowStatus tallow_module_save(TallowModule *module, const char *folder,
+                                const TallowSaveOptions *options) {
+  return save(&(Saver){module}, folder, options);
+}
+
+TallowStatus tallow_save_code(const char *path, const TallowWeight *weights, int64_t weight_count,
+                              const char *folder, const TallowSaveOptions *options) {
+  Saver s = {.must_prepare = true, .weights = weights, .weight_count = weight_count};
+  TallowStatus status = load_code(path, NULL, &s.module);
+  if (!status)
+    status = save(&s, folder, options);
+  tallow_module_free(s.module);
+  return status;
+}

@@ -1,0 +1,178 @@
+// tallow-compile: turns torch or linalg IR into a saved module.
+#include "tallow/compiler.h"
+#include "tallow/saving.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+static const char USAGE[] =
+    "usage: tallow-compile FILE -o FOLDER [OPTION]...\n"
+    "Compiles the public functions of torch or linalg IR, as text or bytecode, to a module.\n"
+    "A FILE of - is standard input.\n"
+    "\n"
+    "  -o, --output=FOLDER  where the module goes; one that is there already is replaced\n"
+    "  --weights=PATH       the dense_resources by name: a safetensors file, the JSON index\n"
+    "                       of its shards, or their folder; they override embedded ones\n"
+    "  --target=cpu         the kind of device\n"
+    "  --cpu=KIND           host (the default), generic, avx2, avx512 or neon\n"
+    "  --help               print this\n";
+
+enum { EXIT_USAGE = 2 };
+static const int64_t PROGRESS_STEP_BYTES = INT64_C(1) << 30;
+
+typedef struct {
+  const char *input, *output, *weights, *cpu;
+} Options;
+
+typedef struct {
+  const TallowWeight *stored; // the checkpoint's
+  int64_t stored_count;
+  TallowWeight *at;
+  int64_t count;
+} Weights;
+
+static bool complain(const char *subject, const char *message) {
+  (void)fprintf(stderr, "tallow-compile: %s%s\n", subject, message);
+  return false;
+}
+
+static bool read_options(int argc, char **argv, Options *options) {
+  static const struct option known[] = {
+      {"output", required_argument, NULL, 'o'}, {"weights", required_argument, NULL, 'w'},
+      {"target", required_argument, NULL, 't'}, {"cpu", required_argument, NULL, 'c'},
+      {"help", no_argument, NULL, 'h'},         {0}};
+  *options = (Options){.cpu = "host"};
+  for (int option = 0; (option = getopt_long(argc, argv, "o:h", known, NULL)) != -1;) {
+    switch (option) {
+    case 'o':
+      options->output = optarg;
+      break;
+    case 'w':
+      options->weights = optarg;
+      break;
+    case 'c':
+      options->cpu = optarg;
+      break;
+    case 't':
+      if (strcasecmp(optarg, "cpu") != 0)
+        return complain(optarg, " is not a supported target: it must be cpu");
+      break;
+    case 'h':
+      exit(fputs(USAGE, stdout) < 0);
+    default:
+      return false;
+    }
+  }
+  if (optind != argc - 1 || !options->output)
+    return complain("", "one FILE and -o FOLDER are required");
+  options->input = argv[optind];
+  // It becomes part of a pipeline's text.
+  return !strpbrk(options->cpu, " {}(),='\"") || complain(options->cpu, " is not a kind of CPU");
+}
+
+static void count_weight(const TallowWeight *weight, void *weights) {
+  (void)weight;
+  ((Weights *)weights)->count++;
+}
+
+static int by_name(const void *name, const void *weight) {
+  return strcmp(name, ((const TallowWeight *)weight)->name);
+}
+
+// One that has no data is left out. The runtime names it, if the code needs it.
+static void add_weight(const TallowWeight *embedded, void *data) {
+  Weights *weights = data;
+  const TallowWeight *stored = weights->stored_count
+                                   ? bsearch(embedded->name, weights->stored,
+                                             (size_t)weights->stored_count, sizeof *stored, by_name)
+                                   : NULL;
+  if (stored || embedded->tensor.data)
+    weights->at[weights->count++] = stored ? *stored : *embedded;
+}
+
+static bool check(TallowProgram *program, bool succeeded) {
+  (void)fputs(tallow_program_diagnostics(program), stderr);
+  return succeeded;
+}
+
+static bool find_weights(TallowProgram *program, Weights *weights) {
+  if (!check(program, tallow_program_for_each_weight(program, count_weight, weights)))
+    return false;
+  weights->at = calloc((size_t)weights->count + 1, sizeof *weights->at);
+  weights->count = 0;
+  return weights->at ? check(program, tallow_program_for_each_weight(program, add_weight, weights))
+                     : complain("", "out of memory");
+}
+
+static void note_function(const char *name, void *found) {
+  (void)name;
+  *(bool *)found = true;
+}
+
+static bool compile(TallowProgram *program, const Options *options, Weights *weights) {
+  char pipeline[128];
+  (void)snprintf(pipeline, sizeof pipeline, "builtin.module(tallow-cpu-pipeline{target=%.64s})",
+                 options->cpu);
+  bool has_function = false;
+  return check(program, tallow_program_parse_file(program, options->input)) &&
+         check(program, tallow_program_for_each_function(program, note_function, &has_function)) &&
+         (has_function || complain(options->input, " has no public function")) &&
+         find_weights(program, weights) && check(program, tallow_program_run(program, pipeline));
+}
+
+static void show_progress(void *user, int64_t written, int64_t bytes) {
+  int64_t *shown = user;
+  if (written < *shown + PROGRESS_STEP_BYTES)
+    return;
+  *shown = written;
+  (void)fprintf(stderr, "tallow-compile: wrote %.1f of %.1f GB of weights\n",
+                1e-9 * (double)written, 1e-9 * (double)bytes);
+}
+
+static bool save(TallowProgram *program, const Options *options, const Weights *weights,
+                 const TallowCheckpoint *checkpoint) {
+  const char *temporary = getenv("TMPDIR");
+  char code[PATH_MAX];
+  (void)snprintf(code, sizeof code, "%s/tallow-XXXXXX", temporary ? temporary : P_tmpdir);
+  if (!mkdtemp(code))
+    return complain("cannot make a temporary folder: ", strerror(errno));
+  size_t folder_length = strlen(code);
+  (void)snprintf(code + folder_length, sizeof code - folder_length, "/module.so");
+  int64_t shown = 0;
+  TallowSaveOptions saving = {.checkpoint = checkpoint, .progress = show_progress, .user = &shown};
+  bool saved = check(program, tallow_program_write_shared_object(program, options->cpu, code)) &&
+               (!tallow_save_code(code, weights->at, weights->count, options->output, &saving) ||
+                complain("", tallow_last_error()));
+  unlink(code);
+  code[folder_length] = '\0';
+  rmdir(code);
+  return saved;
+}
+
+int main(int argc, char **argv) {
+  Options options;
+  if (!read_options(argc, argv, &options)) {
+    complain("", "--help lists the options");
+    return EXIT_USAGE;
+  }
+  TallowCheckpoint *checkpoint = NULL;
+  if (options.weights && tallow_checkpoint_open(options.weights, &checkpoint))
+    return !complain("", tallow_last_error());
+  Weights weights = {0};
+  if (checkpoint)
+    weights.stored = tallow_checkpoint_weights(checkpoint, &weights.stored_count);
+  TallowProgram *program = tallow_program_create();
+  bool succeeded = program ? compile(program, &options, &weights) &&
+                                 save(program, &options, &weights, checkpoint)
+                           : complain("", "out of memory");
+  free(weights.at);
+  tallow_program_free(program);
+  tallow_checkpoint_free(checkpoint);
+  return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,146 @@
+// Lists a function's kernels, stops after one, searches their outputs, and times them.
+#include "Run.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+// A kernel's name, and the position of this launch of it.
+typedef struct {
+  char text[128];
+} LaunchName;
+
+static LaunchName launch_name(const TallowRoutine *routine, int64_t position) {
+  LaunchName name;
+  (void)snprintf(name.text, sizeof name.text, "%.100s.%lld", routine->launches[position].kernel,
+                 (long long)position);
+  return name;
+}
+
+static void print_launch(const TallowRoutine *routine, int64_t position) {
+  const TallowLaunch *launch = &routine->launches[position];
+  int width = printf("%-24s", launch_name(routine, position).text);
+  for (int64_t i = 0; i < launch->output_count; i++) {
+    const TallowKernelOutput *output = &launch->outputs[i];
+    TallowTensor type = tensor_for(&(TallowPort){"", output->dtype, output->rank, output->sizes});
+    width += printf(" %s", type_text(&type).text);
+  }
+  printf("%*s %s\n", width < 48 ? 48 - width : 0, "", launch->source);
+}
+
+void list_kernels(const TallowRoutine *routine) {
+  for (int64_t i = 0; i < routine->launch_count; i++)
+    print_launch(routine, i);
+}
+
+// A kernel's own name stands for its first launch.
+static int64_t find_launch(const TallowRoutine *routine, const char *name) {
+  for (int64_t i = 0; i < routine->launch_count; i++)
+    if (strcasecmp(launch_name(routine, i).text, name) == 0 ||
+        strcasecmp(routine->launches[i].kernel, name) == 0)
+      return i;
+  die("there is no kernel '%s': --list_kernels names them", name);
+}
+
+Watcher new_watcher(const TallowRoutine *routine, const Options *options) {
+  return (Watcher){routine, options->search,
+                   options->stop_after ? find_launch(routine, options->stop_after) : -1,
+                   .seconds = must_allocate(routine->launch_count, sizeof(double)),
+                   .runs = must_allocate(routine->launch_count, sizeof(int64_t))};
+}
+
+//===- Watching -------------------------------------------------------------------------------===//
+
+static bool is_sought(long double value, Search search) {
+  return isnan(value) || (search == FIND_NONFINITE && isinf(value));
+}
+
+int64_t find_element(const TallowTensor *tensor, Search search) {
+  int64_t count = search && is_inexact(tensor->dtype) ? count_elements(tensor) : 0;
+  for (int64_t i = 0; i < count; i++) {
+    Number value = element_at(tensor, i);
+    if (is_sought(creall(value), search) || is_sought(cimagl(value), search))
+      return i;
+  }
+  return -1;
+}
+
+// The search sees values as the next kernel will: an f16 that is held wide has not overflowed.
+static bool search_outputs(const Watcher *watcher, const TallowEvent *event) {
+  for (int64_t i = 0; watcher->search && i < event->launch->output_count; i++) {
+    // A kernel's output has no gaps, so the order of its elements matters only for a report.
+    if (find_element(&event->outputs[i].tensor, watcher->search) < 0)
+      continue;
+    TallowTensor dense;
+    require(clone_view(&event->outputs[i], &dense));
+    int64_t at = find_element(&dense, watcher->search);
+    printf("%s gives %s at %s of its output %lld:\n",
+           launch_name(watcher->routine, event->position).text, element_text(&dense, at).text,
+           index_text(&dense, at).text, (long long)i);
+    print_launch(watcher->routine, event->position);
+    free(dense.data);
+    return true;
+  }
+  return false;
+}
+
+static TallowTensor as_the_program_has_it(const TallowView *view, int64_t dtype) {
+  TallowTensor stored;
+  require(clone_view(view, &stored));
+  if (stored.dtype == dtype)
+    return stored;
+  TallowTensor rounded = stored;
+  rounded.dtype = dtype;
+  rounded.data = must_allocate(count_bytes(&rounded), 1);
+  for (int64_t i = 0, count = count_elements(&stored); i < count; i++)
+    set_element(&rounded, i, creall(element_at(&stored, i)));
+  free(stored.data);
+  return rounded;
+}
+
+bool watch_kernel(void *data, const TallowEvent *event) {
+  Watcher *watcher = data;
+  watcher->seconds[event->position] += event->seconds;
+  watcher->runs[event->position]++;
+  watcher->has_found = search_outputs(watcher, event);
+  if (!watcher->has_found && !(watcher->may_stop && event->position == watcher->stop_position))
+    return true;
+  watcher->output_count = event->launch->output_count;
+  watcher->outputs = must_allocate(watcher->output_count, sizeof(TallowTensor));
+  for (int64_t i = 0; i < watcher->output_count; i++)
+    watcher->outputs[i] =
+        as_the_program_has_it(&event->outputs[i], event->launch->outputs[i].dtype);
+  return false;
+}
+
+//===- Times ----------------------------------------------------------------------------------===//
+
+static int by_falling_time(const void *x, const void *y, void *seconds) {
+  double first = ((const double *)seconds)[*(const int64_t *)x];
+  double second = ((const double *)seconds)[*(const int64_t *)y];
+  return (first < second) - (first > second);
+}
+
+void print_kernel_times(const Watcher *watcher, int64_t calls) {
+  int64_t count = watcher->routine->launch_count;
+  int64_t *order = must_allocate(count, sizeof *order);
+  double total = 0;
+  for (int64_t i = 0; i < count; i++) {
+    order[i] = i;
+    total += watcher->seconds[i];
+  }
+  qsort_r(order, (size_t)count, sizeof *order, by_falling_time, watcher->seconds);
+  printf("%10s %6s %8s  %s\n", "ms/call", "share", "runs", "kernel");
+  for (int64_t i = 0; i < count; i++) {
+    double seconds = watcher->seconds[order[i]];
+    if (!watcher->runs[order[i]])
+      continue;
+    printf("%10.4f %5.1f%% %8lld  ", 1e3 * seconds / (double)calls, 100 * seconds / total,
+           (long long)watcher->runs[order[i]]);
+    print_launch(watcher->routine, order[i]);
+  }
+  printf("%10.4f in all kernels\n", 1e3 * total / (double)calls);
+  free(order);
+}

@@ -1,0 +1,222 @@
+// NumPy's .npy format: a magic string, a version, a header that is a Python dict, and the data.
+#include "Run.h"
+#include "pool.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "'<' is taken for the native order");
+
+static const char MAGIC[] = "\x93NUMPY";
+enum {
+  MAGIC_BYTES = sizeof MAGIC - 1,
+  MAX_HEADER_BYTES = 1 << 20,
+  DATA_ALIGNMENT = 64,
+  GROWTH_DIGITS = 21, // NumPy leaves room for the first size to grow to this
+};
+
+typedef struct {
+  const char *path;
+  const char *next; // in the header
+  int64_t wanted;
+  TallowTensor tensor;
+  bool is_big_endian, is_fortran;
+} Reader;
+
+//===- The header -----------------------------------------------------------------------------===//
+
+static bool accept(Reader *r, const char *token) {
+  while (isspace((unsigned char)*r->next))
+    r->next++;
+  bool matches = strncmp(r->next, token, strlen(token)) == 0;
+  r->next += matches ? strlen(token) : 0;
+  return matches;
+}
+
+static void expect(const Reader *r, bool holds, const char *wanted) {
+  if (!holds)
+    die("%s has a malformed header: %s was expected", r->path, wanted);
+}
+
+typedef struct {
+  char text[32];
+} Word;
+
+static Word read_string(Reader *r) {
+  expect(r, accept(r, "'") || accept(r, "\""), "a string");
+  const char *end = strchr(r->next, r->next[-1]);
+  Word word = {""};
+  expect(r, end && end - r->next < (ptrdiff_t)sizeof word.text, "a short string");
+  memcpy(word.text, r->next, (size_t)(end - r->next));
+  r->next = end + 1;
+  return word;
+}
+
+static void read_dtype(Reader *r) {
+  if (accept(r, "["))
+    die("%s has a structured dtype, which Tallow does not take", r->path);
+  Word descr = read_string(r);
+  const char *code = descr.text + (descr.text[0] && strchr("<>|=", descr.text[0]));
+  r->is_big_endian = descr.text[0] == '>';
+  if (r->wanted == TALLOW_BF16 && (strcmp(code, "u2") == 0 || strcmp(code, "i2") == 0))
+    code = "V2";
+  for (r->tensor.dtype = 0; r->tensor.dtype < DTYPE_COUNT; r->tensor.dtype++) {
+    const DTypeInfo *dtype = &dtypes[r->tensor.dtype];
+    char spelling[8];
+    (void)snprintf(spelling, sizeof spelling, "%c%d", dtype->numpy_kind, dtype->bytes);
+    if (strcmp(code, spelling) == 0)
+      return;
+  }
+  die("%s has the dtype '%s', which Tallow does not take", r->path, descr.text);
+}
+
+static void read_order(Reader *r) {
+  r->is_fortran = accept(r, "True");
+  expect(r, r->is_fortran || accept(r, "False"), "True or False");
+}
+
+static void read_shape(Reader *r) {
+  expect(r, accept(r, "("), "a tuple of sizes");
+  bool may_go_on = true;
+  for (r->tensor.rank = 0; !accept(r, ")"); r->tensor.rank++) {
+    if (r->tensor.rank == TALLOW_MAX_RANK)
+      die("%s has a rank above Tallow's limit of %d", r->path, TALLOW_MAX_RANK);
+    char *end = NULL;
+    errno = 0;
+    r->tensor.sizes[r->tensor.rank] = strtoll(r->next, &end, 10);
+    expect(r, may_go_on && isdigit((unsigned char)*r->next) && !errno, "a size");
+    r->next = end + (*end == 'L'); // as Python 2 wrote it
+    may_go_on = accept(r, ",");
+  }
+}
+
+static void read_dict(Reader *r) {
+  static const struct {
+    const char *key;
+    void (*read)(Reader *);
+  } fields[] = {{"descr", read_dtype}, {"fortran_order", read_order}, {"shape", read_shape}};
+  expect(r, accept(r, "{"), "'{'");
+  unsigned seen = 0;
+  for (bool may_go_on = true; !accept(r, "}"); may_go_on = accept(r, ",")) {
+    expect(r, may_go_on, "',' or '}'");
+    Word key = read_string(r);
+    int i = 0;
+    while (i < COUNT(fields) && strcmp(fields[i].key, key.text) != 0)
+      i++;
+    expect(r, i < COUNT(fields) && accept(r, ":"), "descr, fortran_order or shape");
+    fields[i].read(r);
+    seen |= 1U << i;
+  }
+  expect(r, seen == (1U << COUNT(fields)) - 1, "each of descr, fortran_order and shape");
+}
+
+//===- Reading --------------------------------------------------------------------------------===//
+
+static void read_exactly(FILE *file, const char *path, void *to, size_t bytes, const char *part) {
+  size_t got = fread(to, 1, bytes, file);
+  if (ferror(file))
+    require(file_error("read", path));
+  if (got < bytes)
+    die("%s is truncated: it has %zu of the %zu bytes of its %s", path, got, bytes, part);
+}
+
+static char *read_header(FILE *file, const char *path) {
+  unsigned char start[MAGIC_BYTES + 2] = {0};
+  if (fread(start, 1, sizeof start, file) < sizeof start && ferror(file))
+    require(file_error("read", path));
+  if (memcmp(start, "PK", 2) == 0)
+    die("%s is a zip archive, such as .npz or .pt, but a .npy file was expected", path);
+  if (memcmp(start, MAGIC, MAGIC_BYTES) != 0)
+    die("%s is not a .npy file", path);
+  int version = start[MAGIC_BYTES];
+  if (version < 1 || version > 3 || start[MAGIC_BYTES + 1])
+    die("%s has .npy format version %d.%d, but 1.0, 2.0 or 3.0 was expected", path, version,
+        start[MAGIC_BYTES + 1]);
+  uint32_t length = 0;
+  read_exactly(file, path, &length, version == 1 ? 2 : 4, "header's length");
+  if (length > MAX_HEADER_BYTES)
+    die("%s has a header of %u bytes, above the limit of %d", path, length, MAX_HEADER_BYTES);
+  char *header = must_allocate(length, 1);
+  read_exactly(file, path, header, length, "header");
+  return header;
+}
+
+static void swap_bytes(const TallowTensor *tensor) {
+  const DTypeInfo *dtype = &dtypes[tensor->dtype];
+  int width = dtype->numpy_kind == 'c' ? dtype->bytes / 2 : dtype->bytes;
+  char *end = (char *)tensor->data + count_bytes(tensor);
+  for (char *word = tensor->data; word != end; word += width)
+    for (int i = 0; i < width / 2; i++) {
+      char byte = word[i];
+      word[i] = word[width - 1 - i];
+      word[width - 1 - i] = byte;
+    }
+}
+
+static TallowTensor from_fortran_order(const TallowTensor *tensor) {
+  TallowView view = {*tensor};
+  int64_t stride = 1;
+  for (int dim = 0; dim < tensor->rank; stride *= tensor->sizes[dim++])
+    view.strides[dim] = stride;
+  TallowTensor dense;
+  require(clone_view(&view, &dense));
+  free(tensor->data);
+  return dense;
+}
+
+TallowTensor read_npy(const char *path, int64_t wanted) {
+  FILE *file = fopen(path, "rb");
+  if (!file)
+    require(file_error("read", path));
+  char *header = read_header(file, path);
+  Reader r = {path, header, wanted};
+  read_dict(&r);
+  free(header);
+  int64_t bytes = count_bytes(&r.tensor);
+  r.tensor.data = allocate_aligned(bytes);
+  if (!r.tensor.data)
+    die("%s claims to be %s, which does not fit in memory", path, type_text(&r.tensor).text);
+  read_exactly(file, path, r.tensor.data, (size_t)bytes, "data");
+  if (fgetc(file) != EOF)
+    die("%s is damaged, or holds several arrays: it goes on after its %s", path,
+        type_text(&r.tensor).text);
+  (void)fclose(file);
+  if (r.is_big_endian)
+    swap_bytes(&r.tensor);
+  return r.is_fortran ? from_fortran_order(&r.tensor) : r.tensor;
+}
+
+//===- Writing --------------------------------------------------------------------------------===//
+
+// Byte for byte what `numpy.save` writes.
+static size_t format_header(const TallowTensor *tensor, char *header) {
+  const DTypeInfo *dtype = &dtypes[tensor->dtype];
+  char *dict = stpcpy(header, MAGIC) + 4; // after the version and the length
+  char order = dtype->bytes == 1 || dtype->numpy_kind == 'V' ? '|' : '<';
+  char *end = dict + sprintf(dict, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (", order,
+                             dtype->numpy_kind, dtype->bytes);
+  int room = 0;
+  for (int dim = 0; dim < tensor->rank; dim++) {
+    int digits = sprintf(end, "%s%lld", dim ? ", " : "", (long long)tensor->sizes[dim]);
+    room = dim ? room : GROWTH_DIGITS - digits;
+    end += digits;
+  }
+  end += sprintf(end, "%s), }%*s", tensor->rank == 1 ? "," : "", room, "");
+  end += sprintf(end, "%*s\n", DATA_ALIGNMENT - (int)(end + 1 - header) % DATA_ALIGNMENT, "");
+  const uint8_t fields[] = {1, 0, (uint8_t)(end - dict), (uint8_t)((end - dict) >> 8)};
+  memcpy(header + MAGIC_BYTES, fields, sizeof fields);
+  return (size_t)(end - header);
+}
+
+void write_npy(const char *path, const TallowTensor *tensor) {
+  char header[256 + sizeof(TypeText)];
+  size_t header_bytes = format_header(tensor, header);
+  size_t bytes = (size_t)count_bytes(tensor);
+  FILE *file = fopen(path, "wb");
+  if (!file || fwrite(header, 1, header_bytes, file) < header_bytes ||
+      fwrite(tensor->data, 1, bytes, file) < bytes || fclose(file))
+    require(file_error("write", path));
+}

@@ -1,0 +1,86 @@
+// What the files of tallow-run share.
+#ifndef TALLOW_TOOLS_RUN_RUN_H
+#define TALLOW_TOOLS_RUN_RUN_H
+
+#include "system.h"
+#include "tensor.h"
+
+#include <complex.h>
+
+enum { EXIT_USAGE = 2 };
+
+// Prints a message and exits. A tool leaves its memory to the system.
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void require(TallowStatus status); // dies with `tallow_last_error`
+void *must_allocate(int64_t count, size_t item_bytes);
+
+//===- Options.c ------------------------------------------------------------------------------===//
+
+typedef struct {
+  const char **at;
+  int count;
+} Texts;
+
+typedef enum { FIND_NOTHING, FIND_NAN, FIND_NONFINITE } Search;
+
+typedef struct {
+  const char *module, *function, *stop_after, *save;
+  Texts inputs, outputs, expected_outputs;
+  int64_t threads, seed, calls;
+  double atol, rtol;        // negative for the dtype's default
+  double benchmark_seconds; // 0 for no benchmark
+  bool list_functions, list_kernels, time_kernels;
+  Search search;
+} Options;
+
+Options read_options(int argc, char **argv);
+
+//===- Npy.c ----------------------------------------------------------------------------------===//
+
+// Gives a dense tensor in this machine's byte order. 16-bit integers count as the bits of bf16
+// values if that is the `wanted` dtype.
+TallowTensor read_npy(const char *path, int64_t wanted);
+void write_npy(const char *path, const TallowTensor *tensor);
+
+//===- Values.c -------------------------------------------------------------------------------===//
+
+// `long double` holds every int64 too.
+typedef long double complex Number;
+Number element_at(const TallowTensor *tensor, int64_t position);
+// False if the dtype cannot hold the number. Floats round to nearest even.
+bool set_element(const TallowTensor *tensor, int64_t position, long double value);
+bool is_inexact(int64_t dtype);
+
+// "[i, j]" for a position in a dense tensor, and the element there.
+TypeText index_text(const TallowTensor *tensor, int64_t position);
+TypeText element_text(const TallowTensor *tensor, int64_t position);
+
+void print_tensor(int64_t output, const TallowTensor *tensor);
+// Prints the verdict.
+bool compare_tensors(int64_t output, const TallowTensor *actual, const TallowTensor *expected,
+                     const Options *options);
+
+//===- Kernels.c ------------------------------------------------------------------------------===//
+
+// Watches the kernels of a function, as the options ask.
+typedef struct {
+  const TallowRoutine *routine;
+  Search search;
+  int64_t stop_position; // or -1
+  bool may_stop;
+  // What the kernel that stopped the call gave: dense, and in the dtypes that the program has.
+  TallowTensor *outputs;
+  int64_t output_count;
+  bool has_found;
+  double *seconds; // for each launch
+  int64_t *runs;
+} Watcher;
+
+void list_kernels(const TallowRoutine *routine);
+Watcher new_watcher(const TallowRoutine *routine, const Options *options);
+bool watch_kernel(void *watcher, const TallowEvent *event);
+void print_kernel_times(const Watcher *watcher, int64_t calls);
+// The position of the first element that the search is for, or -1.
+int64_t find_element(const TallowTensor *tensor, Search search);
+
+#endif

@@ -1,0 +1,181 @@
+// Reads, writes, prints and compares the elements of dense tensors.
+#include "Run.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { PRINTED_ELEMENTS = 16 };
+
+// The tolerances are those of `torch.testing.assert_close`, and the digits tell values apart.
+static const struct {
+  double rtol, atol;
+  int digits;
+} precisions[DTYPE_COUNT] = {
+    [TALLOW_F16] = {1e-3, 1e-5, 5},         [TALLOW_BF16] = {1.6e-2, 1e-5, 4},
+    [TALLOW_F32] = {1.3e-6, 1e-5, 9},       [TALLOW_F64] = {1e-7, 1e-7, 17},
+    [TALLOW_COMPLEX64] = {1.3e-6, 1e-5, 9}, [TALLOW_COMPLEX128] = {1e-7, 1e-7, 17},
+};
+
+bool is_inexact(int64_t dtype) { return precisions[dtype].digits > 0; }
+
+static bool is_complex(int64_t dtype) { return dtypes[dtype].numpy_kind == 'c'; }
+
+static float widen_bf16(uint16_t half) {
+  uint32_t bits = (uint32_t)half << 16;
+  float value = 0;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+static uint16_t round_to_bf16(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  uint32_t rounded = isnan(value) ? bits | 1U << 22 : bits + 0x7fff + (bits >> 16 & 1);
+  return (uint16_t)(rounded >> 16);
+}
+
+Number element_at(const TallowTensor *tensor, int64_t position) {
+  const void *data = tensor->data;
+  switch ((TallowDType)tensor->dtype) {
+  case TALLOW_BOOL:
+    return ((const uint8_t *)data)[position] != 0;
+  case TALLOW_U8:
+    return ((const uint8_t *)data)[position];
+  case TALLOW_I8:
+    return ((const int8_t *)data)[position];
+  case TALLOW_I16:
+    return ((const int16_t *)data)[position];
+  case TALLOW_I32:
+    return ((const int32_t *)data)[position];
+  case TALLOW_I64:
+    return ((const int64_t *)data)[position];
+  case TALLOW_F16:
+    return (float)((const _Float16 *)data)[position];
+  case TALLOW_BF16:
+    return widen_bf16(((const uint16_t *)data)[position]);
+  case TALLOW_F32:
+    return ((const float *)data)[position];
+  case TALLOW_F64:
+    return ((const double *)data)[position];
+  case TALLOW_COMPLEX64:
+    return ((const float complex *)data)[position];
+  case TALLOW_COMPLEX128:
+    return ((const double complex *)data)[position];
+  }
+  return NAN;
+}
+
+static bool set_integer(const TallowTensor *tensor, int64_t position, long double value) {
+  if (!(value >= (long double)INT64_MIN && value <= (long double)INT64_MAX))
+    return false;
+  int64_t integer = (int64_t)value;
+  size_t bytes = (size_t)dtypes[tensor->dtype].bytes;
+  memcpy((char *)tensor->data + (size_t)position * bytes, &integer, bytes);
+  return element_at(tensor, position) == value;
+}
+
+bool set_element(const TallowTensor *tensor, int64_t position, long double value) {
+  void *data = tensor->data;
+  switch (tensor->dtype) {
+  case TALLOW_F16:
+    ((_Float16 *)data)[position] = (_Float16)(float)value;
+    return true;
+  case TALLOW_BF16:
+    ((uint16_t *)data)[position] = round_to_bf16((float)value);
+    return true;
+  case TALLOW_F32:
+    ((float *)data)[position] = (float)value;
+    return true;
+  case TALLOW_F64:
+    ((double *)data)[position] = (double)value;
+    return true;
+  case TALLOW_COMPLEX64:
+    ((float complex *)data)[position] = (float)value;
+    return true;
+  case TALLOW_COMPLEX128:
+    ((double complex *)data)[position] = (double)value;
+    return true;
+  default:
+    return set_integer(tensor, position, value);
+  }
+}
+
+//===- Text -----------------------------------------------------------------------------------===//
+
+TypeText index_text(const TallowTensor *tensor, int64_t position) {
+  TallowView view = dense_view(tensor);
+  TypeText index;
+  char *end = stpcpy(index.text, "[");
+  for (int dim = 0; dim < tensor->rank; dim++)
+    end += sprintf(end, "%s%lld", dim ? ", " : "",
+                   (long long)(position / view.strides[dim] % tensor->sizes[dim]));
+  memcpy(end, "]", 2);
+  return index;
+}
+
+TypeText element_text(const TallowTensor *tensor, int64_t position) {
+  Number value = element_at(tensor, position);
+  long double real = isnan(creall(value)) ? NAN : creall(value); // a NaN's sign means nothing
+  int digits = is_inexact(tensor->dtype) ? precisions[tensor->dtype].digits : 20;
+  TypeText element;
+  int length = sprintf(element.text, "%.*Lg", digits, real);
+  if (is_complex(tensor->dtype))
+    (void)sprintf(element.text + length, "%+.*Lgj", digits, cimagl(value));
+  return element;
+}
+
+void print_tensor(int64_t output, const TallowTensor *tensor) {
+  int64_t count = count_elements(tensor);
+  printf("output %lld: %s =", (long long)output, type_text(tensor).text);
+  for (int64_t i = 0; i < count && i < PRINTED_ELEMENTS; i++)
+    printf(" %s", element_text(tensor, i).text);
+  puts(count > PRINTED_ELEMENTS ? " ..." : "");
+}
+
+//===- Comparison -----------------------------------------------------------------------------===//
+
+// It is 0 for equal infinities and for two NaNs, and infinite where just one side is such a thing.
+static long double distance(long double x, long double y) {
+  if (x == y || (isnan(x) && isnan(y)))
+    return 0;
+  return isfinite(x) && isfinite(y) ? fabsl(x - y) : INFINITY;
+}
+
+// Half precision may be held against a reference that was computed more precisely.
+static bool are_comparable(int64_t actual, int64_t expected) {
+  bool is_half = actual == TALLOW_F16 || actual == TALLOW_BF16;
+  return actual == expected || (is_half && (expected == TALLOW_F32 || expected == TALLOW_F64));
+}
+
+bool compare_tensors(int64_t output, const TallowTensor *actual, const TallowTensor *expected,
+                     const Options *options) {
+  if (!are_comparable(actual->dtype, expected->dtype) || !same_shape(actual, expected)) {
+    printf("output %lld differs: it is %s, but %s was expected\n", (long long)output,
+           type_text(actual).text, type_text(expected).text);
+    return false;
+  }
+  double atol = options->atol < 0 ? precisions[actual->dtype].atol : options->atol;
+  double rtol = options->rtol < 0 ? precisions[actual->dtype].rtol : options->rtol;
+  int64_t count = count_elements(actual);
+  int64_t wrong = 0;
+  int64_t first = 0;
+  long double largest = 0;
+  for (int64_t i = 0; i < count; i++) {
+    Number x = element_at(actual, i);
+    Number y = element_at(expected, i);
+    long double error = hypotl(distance(creall(x), creall(y)), distance(cimagl(x), cimagl(y)));
+    largest = fmaxl(largest, error);
+    if (error == 0 || (isfinite(error) && error <= atol + rtol * cabsl(y)))
+      continue;
+    first = wrong++ ? first : i;
+  }
+  if (wrong)
+    printf("output %lld differs in %lld of %lld elements: at %s it is %s, not %s; ",
+           (long long)output, (long long)wrong, (long long)count, index_text(actual, first).text,
+           element_text(actual, first).text, element_text(expected, first).text);
+  else
+    printf("output %lld matches; ", (long long)output);
+  printf("the largest error is %.3Lg (atol %g, rtol %g)\n", largest, atol, rtol);
+  return !wrong;
+}
