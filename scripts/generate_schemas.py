@@ -37,6 +37,7 @@ def parameters(schema: torch.FunctionSchema) -> tuple[list[str], list[str]]:
     """The arguments and the result types, without alias annotations."""
     text = re.sub(r"(?<=[\w\]])\((\*|[a-z](!|\|[a-z])?( -> \*)?)\)", "", str(schema))
     text = re.sub(r"\bt[12]\b(?= (self|obj))", "t", text).replace('"', "'")
+    text = text.replace("SymBool", "bool")
     arguments, results = text[text.index("(") + 1 :].split(") -> ")
     return split_list(arguments), [part.split()[0] for part in split_list(results.strip("()"))]
 
@@ -45,19 +46,23 @@ def writes(argument: torch.Argument) -> bool:
     return argument.alias_info is not None and argument.alias_info.is_write
 
 
-def is_random(schema: torch.FunctionSchema) -> bool:
+def has_tag(schema: torch.FunctionSchema, tag: torch.Tag) -> bool:
     namespace, name = schema.name.split("::")
     op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
+    return tag in op.tags
+
+
+def is_random(schema: torch.FunctionSchema) -> bool:
     has_generator = any("Generator" in str(argument.type) for argument in schema.arguments)
-    return has_generator or torch.Tag.nondeterministic_seeded in op.tags
+    return has_generator or has_tag(schema, torch.Tag.nondeterministic_seeded)
 
 
 def is_wanted(name: str, schema: torch.FunctionSchema, types: list[str]) -> bool:
     if INTERNAL.search(name) or not all(KNOWN_TYPE.fullmatch(kind) for kind in types):
         return False
-    # Lists are immutable in the dialect, and results are never passed in.
+    # Lists are immutable in the dialect, and only Core ATen may pass a result in.
     if any(writes(a) and (a.kwarg_only or "List" in str(a.type)) for a in schema.arguments):
-        return False
+        return has_tag(schema, torch.Tag.core)
     if SCRIPT_OPS.fullmatch(name):
         return True
     return name.startswith(("aten.", "prims.")) and any("Tensor" in kind for kind in types)

@@ -15,7 +15,7 @@ UNARY = by_name("""
     neg abs sign sgn reciprocal square floor ceil trunc round frac sqrt rsqrt exp exp2 expm1 log
     log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc real imag
     angle conj_physical isnan isinf isfinite signbit logical_not bitwise_not relu relu6 sigmoid silu
-    hardsigmoid hardswish mish gelu
+    hardsigmoid hardswish mish gelu selu celu logsigmoid
 """) | {
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "elu": lambda x: F.elu(x, 0.5),

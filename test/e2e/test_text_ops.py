@@ -2,12 +2,14 @@
 
 import math
 import operator
+from pathlib import Path
 
 import pytest
 import torch
 
 import tallow
 from lowerings import sample
+from tallow.compiler import lowered_ops
 
 TYPES = {int: "!torch.int", float: "!torch.float", bool: "!torch.bool"}
 
@@ -82,6 +84,25 @@ def test_queries_read_run_time_sizes():
     assert [int(n) for n in compiled(sample(3, 5))] == [15, 3, 2, 0]
 
 
+def test_value_tensors_are_dense():
+    compiled = tallow.compile_mlir(f"""
+        func.func @f(%x: {MATRIX}) -> (!torch.int, !torch.bool) {{
+          %zero = torch.constant.int 0
+          %0 = torch.aten.sym_stride.int %x, %zero : {MATRIX}, !torch.int -> !torch.int
+          %1 = torch.aten.sym_is_contiguous %x, %zero : {MATRIX}, !torch.int -> !torch.bool
+          return %0, %1 : !torch.int, !torch.bool
+        }}""")
+    assert [int(n) for n in compiled(sample(3, 5))] == [5, True]
+
+
+def test_an_out_argument_lends_its_dtype():
+    wide = "!torch.vtensor<[0],f64>"
+    call = "aten.atan2.out", (0, 0, 1), "!torch.vtensor<[?,?],f64>"
+    x, out = sample(2, 3), torch.empty(0, dtype=torch.float64)
+    actual = compile_ops([MATRIX, wide], [call])(x, out)
+    torch.testing.assert_close(actual, torch.atan2(x, x, out=out), rtol=1e-6, atol=0)
+
+
 def test_a_dynamic_size_of_one_broadcasts():
     compiled = compile_ops([MATRIX] * 2, [("aten.mul.Tensor", (0, 1), MATRIX)])
     for shapes in [((3, 4), (3, 4)), ((1, 4), (3, 1)), ((3, 4), (1, 1)), ((1, 1), (0, 2))]:
@@ -114,3 +135,9 @@ def test_slice_bounds_may_be_known_only_at_run_time():
                 assert torch.equal(compiled(x, start, end, step), x[:, start:end:step])
     with pytest.raises(tallow.ExecutionError, match="step must be positive"):
         compiled(x, 0, 1, 0)
+
+
+def test_every_row_names_an_op_that_has_a_schema():
+    table = (Path(__file__).parents[2] / "lib/Dialect/Torch/Schemas.inc").read_text()
+    names = [name for name in lowered_ops() if name.startswith(("aten.", "prims."))]
+    assert [name for name in names if f'"torch.{name}"' not in table] == []

@@ -20,7 +20,7 @@ static const Pointwise *check_limits(Builder *b, const Args *a, const Pointwise 
   Dtype dtype = arg_operand(b, a, "self").dtype;
   require_fits(b, arg_operand(b, a, "min_val"), dtype);
   require_fits(b, arg_operand(b, a, "max_val"), dtype);
-  if (dtype == DTYPE_U8 && arg_float(b, a, "min_val") < 0)
+  if (dtype == DTYPE_U8 && arg_float(b, a, "min_val") <= -1)
     fail(b, "the limits of an unsigned tensor must not be negative");
   return row;
 }
@@ -40,6 +40,23 @@ static MlirValue elu(Builder *b, const MlirValue *x) {
   MlirValue input_scale = x[3];
   MlirValue below = s_mul(b, alpha, s_math(b, "expm1", s_mul(b, x[0], input_scale)));
   return s_mul(b, scale, s_select(b, s_is(b, x[0], LT, 0), below, x[0]));
+}
+
+static MlirValue selu(Builder *b, const MlirValue *x) {
+  MlirValue alpha = s_like(b, x[0], 1.6732632423543772);
+  MlirValue scale = s_like(b, x[0], 1.0507009873554805);
+  return elu(b, (MlirValue[]){x[0], alpha, scale, s_like(b, x[0], 1)});
+}
+
+static MlirValue celu(Builder *b, const MlirValue *x) {
+  MlirValue one = s_like(b, x[0], 1);
+  return elu(b, (MlirValue[]){x[0], x[1], one, s_div(b, one, x[1])});
+}
+
+static const Pointwise *check_alpha(Builder *b, const Args *a, const Pointwise *row) {
+  if (number_is(arg_operand(b, a, "alpha"), 0))
+    fail(b, "`alpha` must not be 0");
+  return row;
 }
 
 static MlirValue one_plus_decay(Builder *b, MlirValue x) {
@@ -75,6 +92,11 @@ static MlirValue softplus(Builder *b, const MlirValue *x) {
   return s_select(b, s_compare(b, GT, scaled, x[2]), x[0], smooth);
 }
 
+static MlirValue log_sigmoid(Builder *b, const MlirValue *x) {
+  MlirValue linear = s_at_most(b, x[0], s_like(b, x[0], 0));
+  return s_sub(b, linear, log_one_plus_exp(b, s_neg(b, s_abs(b, x[0]))));
+}
+
 static MlirValue mish(Builder *b, const MlirValue *x) {
   return s_mul(b, x[0], s_math(b, "tanh", log_one_plus_exp(b, x[0])));
 }
@@ -107,7 +129,10 @@ static const Pointwise rows[] = {
     {"aten.leaky_relu", 1, PROMOTED, FLOATS, leaky_relu},
     {"aten.threshold", 1, PROMOTED, INTEGERS | FLOATS, threshold, .precision = EXACT},
     {"aten.elu", 1, PROMOTED, FLOATS, elu},
+    {"aten.selu", 1, PROMOTED, FLOATS, selu},
+    {"aten.celu", 1, PROMOTED, FLOATS, celu, .refine = check_alpha},
     {"aten.sigmoid", 1, INT_TO_FLOAT, INEXACT, sigmoid},
+    {"aten.log_sigmoid", 1, PROMOTED, FLOATS, log_sigmoid},
     {"aten.silu", 1, PROMOTED, INEXACT, silu},
     {"aten.hardsigmoid", 1, PROMOTED, FLOATS, hardsigmoid},
     {"aten.hardswish", 1, PROMOTED, FLOATS, hardswish},

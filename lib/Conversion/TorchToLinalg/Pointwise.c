@@ -138,7 +138,12 @@ void drive_pointwise(Builder *b, Args *a, const void *any_row) {
                ? (Tensor){0}
                : arg_operand(b, a, parameter->name));
   }
-  give(b, a, apply_pointwise(b, row, arguments, mask_position));
+  Tensor y = apply_pointwise(b, row, arguments, mask_position);
+  // An `out` argument is a value too, so it only lends its dtype.
+  Tensor out = arg_optional(b, a, "out");
+  if (is_given(out) && category_of(out.dtype) < category_of(y.dtype))
+    fail(b, "`out` cannot hold a %s result", dtype_name(y.dtype));
+  give(b, a, is_given(out) ? t_cast(b, y, out.dtype) : y);
 }
 
 //===- For composite ops --------------------------------------------------------------------===//
