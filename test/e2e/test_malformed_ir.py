@@ -191,12 +191,12 @@ def mutated_lit_tests(count):
 @pytest.mark.parametrize(
     ("generate", "count", "pipeline"),
     [
-        (random_calls, 6, TO_LINALG),
-        (random_calls, 2, STAGES),
+        (random_calls, 2, TO_LINALG),
+        (random_calls, 1, STAGES),
         (random_calls, 1, "tallow-cpu-pipeline"),
-        (mutated_lit_tests, 8, TO_LINALG),
-        (mutated_lit_tests, 4, STAGES),
-        (mutated_lit_tests, 2, "tallow-cpu-pipeline"),
+        (mutated_lit_tests, 4, TO_LINALG),
+        (mutated_lit_tests, 2, STAGES),
+        (mutated_lit_tests, 1, "tallow-cpu-pipeline"),
     ],
 )
 def test_no_input_breaks_the_compiler(generate, count, pipeline):

@@ -44,6 +44,11 @@ Tensor t_wrap(Builder *b, MlirValue tensor, Dtype dtype) {
 
 Tensor t_with_shape(Builder *b, Tensor x, Shape shape) {
   MlirType type = builtin_type(b, shape, x.dtype);
+  // What a run-time check has just required may still be impossible, as `3 * n == 1` is.
+  if (!tensors_compatible((TensorInfo){true, shape_of(b, x.value)},
+                          (TensorInfo){true, shape_of_type(b, type)}))
+    fail(b, "a %s can never have the shape %s", type_text(b, type_of(x.value)),
+         shape_text(b, shape));
   if (!same_type(type, type_of(x.value)))
     x.value = build_value(b, "tensor.cast", type, VALUES(x.value));
   x.shape = shape;

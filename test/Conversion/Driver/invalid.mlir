@@ -57,3 +57,10 @@ func.func @what_eager_rejects_is_refused(%x: !matrix, %flags: !flags, %dim: !tor
   %9 = torch.aten.gelu %x, %text : !matrix, !torch.str -> !any
   return
 }
+
+func.func @view_that_no_size_satisfies(%x: !torch.vtensor<[?,3],f32>) -> !torch.vtensor {
+  %sizes = torch.prim.ListConstruct : () -> !torch.list<int>
+  // expected-error @below {{a tensor<?x3xf32> can never have the shape [1, 1]}}
+  %0 = torch.aten.view %x, %sizes : !torch.vtensor<[?,3],f32>, !torch.list<int> -> !torch.vtensor
+  return %0 : !torch.vtensor
+}
