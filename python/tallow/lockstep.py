@@ -27,10 +27,14 @@ Cause = Literal["op", "fusion", "rounding", "export", "call"]
 _HEADLINES: dict[Cause, str] = {
     "op": "This op diverges from eager by itself, on eager's inputs:",
     "fusion": "These ops agree with eager one by one, but diverge when compiled together:",
-    "rounding": "No op is wrong, but the last of these magnifies the others' rounding errors:",
+    "rounding": "No op is wrong, but these add up or magnify rounding errors:",
     "export": "The graph that torch.export traced diverges from the model, before any compiling.",
     "call": "The compiled ops agree with eager, but a call of the compiled model does not.",
 }
+
+# A float32 sum of thousands of terms in a row is less accurate than eager's in blocks, but it is
+# not wrong. So an op is blamed only if it is this many times as far from float64 as eager.
+_BLAME_MARGIN = 16
 
 _REPEAT = '''\
 """Runs the program beside this file. It fails as long as the result differs from eager's."""
@@ -131,7 +135,7 @@ def lockstep(
         if not fault:
             if not (fault := _smallest_wrong_group(recording)):
                 return report("call", difference=str(overall))
-            cause = "rounding" if _only_magnifies(recording, fault) else "fusion"
+            cause = "rounding" if _is_rounding(recording, fault) else "fusion"
         return report(
             cause,
             tuple(map(_describe, fault.piece.ops)),
@@ -159,13 +163,17 @@ def _check(recording: Recording, ops: Sequence[Node], *, apart: bool = False) ->
     if not ops:
         return None
     piece = Piece(recording, ops, apart=apart)
+    return _judge(recording, piece, margin=_BLAME_MARGIN) if apart else _judge(recording, piece)
+
+
+def _judge(recording: Recording, piece: Piece, **tolerance: Any) -> _Fault | None:
     try:
         results = piece.actual
     except ExecutionError as error:
         return _Fault(piece, None, _stopped(error))
     for node, actual in results.items():
         precise = functools.partial(piece.precise, node)
-        if found := difference(actual, recording.values[node], precise):
+        if found := difference(actual, recording.values[node], precise, **tolerance):
             return _Fault(piece, node, found)
     return None
 
@@ -212,13 +220,15 @@ def _smallest_wrong_group(recording: Recording) -> _Fault | None:
     return smallest
 
 
-def _only_magnifies(recording: Recording, fault: _Fault) -> bool:
-    """Whether eager's last op gives the same, from inputs that are right within the tolerance."""
-    if fault.node is None or len(fault.piece.ops) == 1:
+def _is_rounding(recording: Recording, fault: _Fault) -> bool:
+    """Whether the error is slight, or eager's last op repeats it from inputs that are right."""
+    if not _judge(recording, fault.piece, margin=_BLAME_MARGIN):
+        return True
+    if fault.node is None:
         return False
     last = owner(fault.node)
     feed = Piece(recording, [op for op in fault.piece.ops if op < last], apart=False)
-    if not feed.ops or _check(recording, feed.ops):
+    if not feed.ops or _judge(recording, feed):
         return False
     mixed = evaluate(members([last]), recording.values | dict(feed.actual))
     return not difference(fault.piece.actual[fault.node], mixed[fault.node])

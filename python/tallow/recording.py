@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from tallow import abi
 from tallow.api import compile_mlir
-from tallow.importer import TRACING
+from tallow.importer import tracing
 from tallow.importer.aliasing import writes
 from tallow.importer.capture import capture
 from tallow.importer.decompose import decompose
@@ -92,7 +92,7 @@ class Recording:
         kwargs: Mapping[str, Any],
         dynamic_shapes: Any,
     ) -> None:
-        with TRACING:
+        with tracing():
             self._captured = capture(model, args, kwargs, dynamic_shapes)
         program = self._captured.program
         self.module: GraphModule = program.graph_module
@@ -198,7 +198,7 @@ class Piece:
             if any(apart or user not in copies for user in node.users)
         ]
         self._graph.output(tuple(copies[node] for node in self.results))
-        with TRACING:
+        with tracing():
             graph = decompose(GraphModule(recording.module, self._graph))
             self.text, self.weights = print_module(graph)
 

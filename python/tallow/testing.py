@@ -37,12 +37,18 @@ def widen(value: Any) -> Any:
 
 
 def difference(
-    actual: Any, expected: Any, precise: Callable[[], Any] | None = None, *, exact: bool = False
+    actual: Any,
+    expected: Any,
+    precise: Callable[[], Any] | None = None,
+    *,
+    exact: bool = False,
+    margin: float = 2,
 ) -> str | None:
     """How `actual` differs from eager's `expected`, or None if it agrees.
 
     `precise` runs the program in double precision, and is called only if it is needed. With `exact`
-    there is no tolerance, and zeros must have the same sign.
+    there is no tolerance, and zeros must have the same sign. `margin` is how many times as
+    far from float64 as eager's a float32 result may be.
     """
     leaves, structure = pytree.tree_flatten(actual)
     wanted, wanted_structure = pytree.tree_flatten_with_path(expected)
@@ -58,12 +64,14 @@ def difference(
 
     for i, (x, (path, y)) in enumerate(zip(leaves, wanted, strict=True)):
         reference = functools.partial(lambda i: next(iter(references()[i:]), None), i)
-        if fault := _leaf_difference(x, y, reference, exact):
+        if fault := _leaf_difference(x, y, reference, exact, margin):
             return f"result{pytree.keystr(path)} {fault}"
     return None
 
 
-def _leaf_difference(x: Any, y: Any, reference: Callable[[], Any], exact: bool) -> str | None:
+def _leaf_difference(
+    x: Any, y: Any, reference: Callable[[], Any], exact: bool, margin: float
+) -> str | None:
     if isinstance(x, float) and isinstance(y, float):
         x, y = torch.tensor(x), torch.tensor(y)
     if not isinstance(x, torch.Tensor) or not isinstance(y, torch.Tensor):
@@ -85,7 +93,7 @@ def _leaf_difference(x: Any, y: Any, reference: Callable[[], Any], exact: bool) 
             and isinstance(truth := reference(), torch.Tensor)
             and truth.shape == y.shape
         ):
-            wrong &= ~_as_accurate(x, y, truth)
+            wrong &= ~_as_accurate(x, y, truth, margin)
     if not wrong.any():
         return None
     at = tuple(wrong.nonzero()[0].tolist())
@@ -100,7 +108,9 @@ def _close(x: torch.Tensor, y: torch.Tensor, dtype: torch.dtype, slack: Any = 0.
     return near | (x == y) | (x.isnan() & y.isnan())
 
 
-def _as_accurate(x: torch.Tensor, eager: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+def _as_accurate(
+    x: torch.Tensor, eager: torch.Tensor, truth: torch.Tensor, margin: float
+) -> torch.Tensor:
     truth = widen(truth)
     finite = truth.isfinite() & eager.isfinite()
     if not finite.any():
@@ -108,5 +118,5 @@ def _as_accurate(x: torch.Tensor, eager: torch.Tensor, truth: torch.Tensor) -> t
     # Errors are relative to an element's size, but a sum that cancels keeps the typical error.
     scale = truth.abs() + truth[finite].abs().median() + torch.finfo(eager.dtype).tiny
     worst = ((widen(eager) - truth).abs() / scale)[finite].max()
-    factor = 1 if eager.element_size() == 2 else 2
+    factor = 1 if eager.element_size() == 2 else margin
     return _close(x, truth, eager.dtype, factor * worst * scale)

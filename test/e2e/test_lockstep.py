@@ -104,6 +104,14 @@ def test_magnified_rounding_is_not_blamed_on_an_op(tmp_path):
     assert (report.cause, report.ops[0].name) == ("rounding", "aten.tanh")
 
 
+def test_the_order_of_a_long_sum_is_not_blamed():
+    def program(x, y):
+        return (x @ y).mean()
+
+    report = tallow.lockstep(program, (torch.rand(16, 8192), torch.rand(8192, 32)))
+    assert report.agrees, str(report)
+
+
 @torch.library.custom_op("tallow_test::halve", mutates_args=())
 def halve(x: torch.Tensor, flaw: str) -> torch.Tensor:
     return {"dtype": x.double(), "shape": x[:1]}.get(flaw, x) / 2

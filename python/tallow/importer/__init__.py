@@ -1,7 +1,8 @@
 """Turns a PyTorch model into the torch dialect."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from tallow.importer.rewrites import corrected_shape_rules
 from tallow.signature import Signature
 
 # PyTorch's tracer keeps its state in globals.
-TRACING = threading.RLock()
+_TRACING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class Imported:
     text: str
     weights: dict[str, torch.Tensor]  # by the names of their `dense_resource`s
     signature: Signature
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """What `capture` and `decompose` must run under."""
+    with _TRACING, torch.no_grad(), corrected_shape_rules():
+        yield
 
 
 def import_model(
@@ -35,7 +43,7 @@ def import_model(
     keep_layouts: bool,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
-    with TRACING, torch.no_grad(), corrected_shape_rules():
+    with tracing():
         captured = capture(model, args, kwargs, dynamic_shapes)
         graph = decompose(captured.program.graph_module)
         signature = bind_interface(captured, graph, keep_layouts=keep_layouts)
