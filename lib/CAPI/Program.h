@@ -26,8 +26,8 @@ struct TallowProgram {
 // An MlirStringCallback that writes to a FILE.
 void write_chunk(MlirStringRef chunk, void *stream);
 
-// An MlirDiagnosticHandler that adds to a TallowProgram's diagnostics.
-MlirLogicalResult record_diagnostic(MlirDiagnostic diagnostic, void *program);
+// An MlirDiagnosticHandler that adds to the diagnostics of `data`, a TallowProgram.
+MlirLogicalResult record_diagnostic(MlirDiagnostic diagnostic, void *data);
 
 // Starts a call of the API: forgets earlier diagnostics, and runs `step` on the parsed module.
 bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), void *data);

@@ -9,7 +9,8 @@ from conformance.isolation import Child, Verdict, judge
 from conformance.programs import Program, generate
 from tallow.testing import difference, widen
 
-BATCH = 10  # programs in one compile
+BATCH = 20  # programs in one compile
+ROUND = 500  # programs between two reports of progress
 
 
 def check_programs(programs):
@@ -76,12 +77,14 @@ def _failing(child, seeds, programs):
 def run(seeds):
     """Yields the verdict on each program that does not pass, and a report."""
     with Child("conformance.fuzz") as child:
-        for start in range(0, len(seeds), BATCH):
-            batch = seeds[start : start + BATCH]
-            for seed, program, verdict in _failing(child, batch, list(map(generate, batch))):
-                yield verdict, _report(child, seed, program, verdict)
-            if (start + BATCH) % 500 == 0:
-                print(f"{start + BATCH} of {len(seeds)} programs", file=sys.stderr, flush=True)
+        for start in range(0, len(seeds), ROUND):
+            programs = {seed: generate(seed) for seed in seeds[start : start + ROUND]}
+            # One write sends a whole batch through a second trace, so writers go together.
+            order = sorted(programs, key=lambda seed: "_(" in programs[seed].source())
+            for batch in (order[i : i + BATCH] for i in range(0, len(order), BATCH)):
+                for seed, program, verdict in _failing(child, batch, [programs[s] for s in batch]):
+                    yield verdict, _report(child, seed, program, verdict)
+            print(f"{start + len(programs)} of {len(seeds)} programs", file=sys.stderr, flush=True)
 
 
 def _report(child, seed, program, verdict):
