@@ -93,6 +93,16 @@ def test_a_count_that_wraps_around_is_an_error():
         compiled(torch.ones(4), 4, 2**62 + 1)
 
 
+def test_a_reshape_that_fits_only_when_empty():
+    text = Text("!torch.vtensor<[?,6],f32>")
+    (x,) = text.inputs
+    rows = text.op("aten.size.int", INT, x, 0)
+    compiled = text.compile([text.op("aten.view", TENSOR, x, [rows, 4])])
+    assert compiled(torch.ones(0, 6)).shape == (0, 4)
+    with pytest.raises(tallow.ExecutionError, match="as many elements"):
+        compiled(torch.ones(2, 6))
+
+
 def random_step(rng):
     """An op that takes a matrix to a matrix, and its other arguments."""
     dim = rng.randrange(-2, 2)

@@ -95,7 +95,12 @@ Tensor t_reshape(Builder *b, Tensor x, Shape shape) {
     continue;
   PUSH(b, from_ends, x.shape.rank);
   PUSH(b, to_ends, shape.rank);
-  return expand(b, collapse(b, x, from_ends), shape, to_ends);
+  x = collapse(b, x, from_ends);
+  // The last runs can differ only if an earlier one is empty, as in [n, 6] to [n, 4].
+  int last = to_ends.count - 1;
+  if (surely(b, x.shape.at[last], NE, collapsed_shape(b, shape, to_ends).at[last]))
+    return t_empty(b, shape, x.dtype);
+  return expand(b, x, shape, to_ends);
 }
 
 Tensor t_flatten(Builder *b, Tensor x, int first, int end) {
