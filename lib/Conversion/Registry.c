@@ -38,6 +38,8 @@ extern const Family random_family;
 extern const Family fourier_family;
 extern const Family embedding_bag_family;
 extern const Family gradient_family;
+extern const Family householder_family;
+extern const Family spectral_family;
 extern const Family linear_algebra_family;
 extern const Family gamma_family;
 extern const Family polygamma_family;
@@ -49,17 +51,17 @@ extern const Family einsum_family;
 
 static const Family *const families[] = {
     // In the order in which the documentation lists them.
-    &arithmetic_family,  &elementary_family,     &activation_family,    &logic_family,
-    &reduction_family,   &statistics_family,     &control_flow_family,  &constant_family,
-    &number_family,      &query_family,          &structure_family,     &view_family,
-    &slicing_family,     &creation_family,       &indexing_family,      &matmul_family,
-    &convolution_family, &normalization_family,  &attention_family,     &pooling_family,
-    &scan_family,        &scatter_family,        &sort_family,          &search_family,
-    &selection_family,   &patch_family,          &interpolation_family, &grid_sampler_family,
-    &strided_family,     &random_family,         &fourier_family,       &embedding_bag_family,
-    &gradient_family,    &linear_algebra_family, &gamma_family,         &polygamma_family,
-    &bessel_family,      &orthogonal_family,     &float_bits_family,    &composite_family,
-    &einsum_family,
+    &arithmetic_family,  &elementary_family,    &activation_family,    &logic_family,
+    &reduction_family,   &statistics_family,    &control_flow_family,  &constant_family,
+    &number_family,      &query_family,         &structure_family,     &view_family,
+    &slicing_family,     &creation_family,      &indexing_family,      &matmul_family,
+    &convolution_family, &normalization_family, &attention_family,     &pooling_family,
+    &scan_family,        &scatter_family,       &sort_family,          &search_family,
+    &selection_family,   &patch_family,         &interpolation_family, &grid_sampler_family,
+    &strided_family,     &random_family,        &fourier_family,       &embedding_bag_family,
+    &gradient_family,    &householder_family,   &spectral_family,      &linear_algebra_family,
+    &gamma_family,       &polygamma_family,     &bessel_family,        &orthogonal_family,
+    &float_bits_family,  &composite_family,     &einsum_family,
 };
 
 // A name in a row's `ops`, where a space may end it.

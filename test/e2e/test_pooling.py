@@ -66,6 +66,17 @@ def test_adaptive_pools():
     check(f, torch.randn(2, 3, 6, 9), with_ties(2, 3, 6, 9))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_fractional_pools(dtype):
+    def f(x, samples):
+        return (
+            aten.fractional_max_pool2d(x, [2, 3], [5, 7], samples[..., :2]),
+            aten.fractional_max_pool3d(x[None], [2, 2, 1], [1, 3, 9], samples[:1, :2]),
+        )
+
+    check(f, torch.randn(2, 3, 11, 17, dtype=dtype), torch.rand(2, 3, 3, dtype=dtype) * 0.9)
+
+
 def test_pools_take_any_image_size():
     def f(x):
         return (

@@ -128,3 +128,9 @@ def test_embedding_bag(mode):
         )
 
     check(f, torch.randn(5, 3), torch.tensor([1, 2, 4, 2, 0, 3]), torch.tensor([0, 3, 3, 4, 6]))
+
+
+def test_embedding_shrinks_the_long_rows_that_it_reads():
+    check(
+        lambda w, i: F.embedding(i, w, max_norm=1.5), torch.randn(6, 3), torch.tensor([4, 1, 1, 0])
+    )

@@ -1,11 +1,11 @@
-// Max and average pooling, with sliding or adaptive windows, and their gradients.
-#include "Conversion/Lowering.h"
+// Max and average pooling, with sliding, adaptive or fractional windows, and their gradients.
+#include "Conversion/TorchToLinalg/Indexing.h"
 #include "Conversion/TorchToLinalg/Scatter.h"
 
 enum { MAX_POOLED_DIMS = 3 };
 
 // A row's variant is the number of pooled dims, with these flags.
-enum { DIMS_MASK = 3, ADAPTIVE = 4, GIVES_INDICES = 8 };
+enum { DIMS_MASK = 3, ADAPTIVE = 4, GIVES_INDICES = 8, FRACTIONAL = 16 };
 
 typedef struct {
   Size kernel, stride, padding, dilation;
@@ -17,6 +17,7 @@ typedef struct {
   int first; // of the pooled dims, which are the last ones
   bool is_adaptive, ceil_mode;
   Slide slides[MAX_POOLED_DIMS];
+  Tensor starts[MAX_POOLED_DIMS]; // of a fractional pool: where each channel's windows begin
 } Pool;
 
 static Dims pooled_dims(const Pool *pool) { return dims_from(pool->first, pool->output.rank); }
@@ -71,17 +72,47 @@ static Pool read_input(Builder *b, const Args *a) {
   return pool;
 }
 
+// The windows are evenly spaced from a random phase, and the last one ends with the input. Each
+// step is rounded to the input's dtype, as in PyTorch.
+static Tensor fractional_starts(Builder *b, const Args *a, const Pool *pool, int i) {
+  int dims = a->variant & DIMS_MASK;
+  Size count = pool->output.at[pool->first + i];
+  Size room = size_sub(b, pool->x.shape.at[pool->first + i], pool->slides[i].kernel);
+  require(b, size_plus(b, count, -1), LE, room, "the input is too small for so many windows");
+  Tensor samples = arg_tensor(b, a, "random_samples");
+  require_same_dtype(b, pool->x, samples);
+  require_dtype(b, samples.dtype, FLOATS);
+  Shape channels = shape_only(pool->output, all_dims(pool->first));
+  samples = t_reshape(b, samples, shape_insert(b, channels, channels.rank, fixed(dims)));
+  Tensor phase = t_slice(b, samples, channels.rank, fixed(dims == 2 ? 1 - i : i), fixed(1));
+
+  Tensor last = t_int(b, size_plus(b, count, -1));
+  Tensor end = t_int(b, room);
+  Tensor gaps = t_cast(b, last, samples.dtype);
+  Tensor spacing = t_div(b, t_cast(b, end, samples.dtype), gaps);
+  Tensor index = t_iota(b, count);
+  Tensor points = t_add(b, t_cast(b, index, samples.dtype), phase);
+  points = t_cast(b, t_cast(b, points, DTYPE_F64), samples.dtype);
+  points = t_cast(b, t_mul(b, points, spacing), DTYPE_I64);
+  Tensor starts = t_sub(b, points, t_cast(b, t_mul(b, phase, spacing), DTYPE_I64));
+  starts = t_where(b, t_apply(b, "aten.eq.Tensor", TENSORS(index, last)), end, starts);
+  return checked_indices(b, starts, size_plus(b, room, 1), NO_NEGATIVES);
+}
+
 static Pool read_pool(Builder *b, const Args *a) {
   Pool pool = read_input(b, a);
   for (int d = pool.first; d < pool.output.rank; d++) {
     int i = d - pool.first;
-    if (pool.is_adaptive) {
+    if (!pool.is_adaptive)
+      pool.slides[i] = read_slide(b, a, i);
+    if (a->variant & (ADAPTIVE | FRACTIONAL)) {
       pool.output.at[d] = read_entry(b, a, "output_size", i, fixed(-1));
       require(b, pool.output.at[d], GE, fixed(0), "the output size must not be negative");
     } else {
-      pool.slides[i] = read_slide(b, a, i);
       pool.output.at[d] = window_count(b, pool.x.shape.at[d], pool.slides[i], pool.ceil_mode);
     }
+    if (a->variant & FRACTIONAL)
+      pool.starts[i] = fractional_starts(b, a, &pool, i);
   }
   return pool;
 }
@@ -92,7 +123,7 @@ static bool has_plain_windows(const Pool *pool) {
   for (int i = 0; i < pool->output.rank - pool->first; i++)
     if (!is_fixed(pool->slides[i].stride) || !is_fixed(pool->slides[i].dilation))
       return false;
-  return !pool->is_adaptive;
+  return !pool->is_adaptive && !is_given(pool->starts[0]);
 }
 
 // `neutral` pads the input too.
@@ -157,11 +188,22 @@ static Span inner_span(Builder *b, const Pool *pool, int dim, MlirValue index) {
   return span;
 }
 
+static Span window_span(Builder *b, const Pool *pool, int dim, Values at) {
+  Tensor starts = pool->starts[dim - pool->first];
+  if (!is_given(starts))
+    return inner_span(b, pool, dim, at.at[dim]);
+  Values place = position_part(b, at, 0, pool->first);
+  PUSH(b, place, at.at[dim]);
+  MlirValue start = s_to_index(b, t_extract(b, starts, place));
+  MlirValue end = s_add(b, start, size_value(b, pool->slides[dim - pool->first].kernel));
+  return (Span){start, end, size_value(b, fixed(1))};
+}
+
 // Visits the window for the output at `at`. The nest's position is one in the input.
 static Nest begin_window(Builder *b, const Pool *pool, Values at, Values initial) {
   Nest nest = {initial, position_part(b, at, 0, pool->first)};
   for (int d = pool->first; d < at.count; d++) {
-    Span span = inner_span(b, pool, d, at.at[d]);
+    Span span = window_span(b, pool, d, at);
     nest_loop(b, &nest, span.start, span.end, span.step);
   }
   return nest;
@@ -188,7 +230,7 @@ static Tensor places_of_maxima(Builder *b, const Pool *pool, Tensor x) {
   Values at = loop_indices(b, rank);
   Values corner = {0};
   for (int d = pool->first; d < rank; d++)
-    PUSH(b, corner, inner_span(b, pool, d, at.at[d]).start);
+    PUSH(b, corner, window_span(b, pool, d, at).start);
   MlirValue lowest = s_lowest(b, x.dtype);
   Nest window = begin_window(b, pool, at, VALUES(lowest, flatten_position(b, corner, channel)));
   MlirValue element = t_extract(b, x, window.at);
@@ -335,6 +377,8 @@ static const Lowering rows[] = {
     {"aten.adaptive_max_pool1d", .general = max_pool, 1 | ADAPTIVE | GIVES_INDICES},
     {"aten.adaptive_max_pool2d", .general = max_pool, 2 | ADAPTIVE | GIVES_INDICES},
     {"aten.adaptive_max_pool3d", .general = max_pool, 3 | ADAPTIVE | GIVES_INDICES},
+    {"aten.fractional_max_pool2d", .general = max_pool, 2 | FRACTIONAL | GIVES_INDICES},
+    {"aten.fractional_max_pool3d", .general = max_pool, 3 | FRACTIONAL | GIVES_INDICES},
     {"aten.avg_pool1d", average_pool, .variant = 1},
     {"aten.avg_pool2d", average_pool, .variant = 2},
     {"aten.avg_pool3d", average_pool, .variant = 3},

@@ -1,6 +1,7 @@
 // Reductions that are written from the plain ones: means, variances, norms and logsumexp.
-#include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/Indexing.h"
 #include "Conversion/TorchToLinalg/Order.h"
+#include "Conversion/TorchToLinalg/Scatter.h"
 
 #include <math.h>
 
@@ -69,6 +70,25 @@ static Tensor vector_norm(Builder *b, const Args *a) {
   return t_narrow(b, norm_of(b, s, arg_float_or(b, a, "ord|p", 2)), real_dtype(s.dtype));
 }
 
+// Shrinks the rows that are both looked up and too long.
+static Tensor embedding_renorm(Builder *b, const Args *a) {
+  Tensor weight = arg_tensor(b, a, "self");
+  require_rank(b, weight, "the weight", 2, 2);
+  require_dtype(b, weight.dtype, FLOATS);
+  Size count = weight.shape.at[0];
+  Tensor rows = checked_indices(b, t_ravel(b, arg_tensor(b, a, "indices")), count, WRAP_NEGATIVES);
+  Tensor yes = t_number(s_bool(b, true), DTYPE_BOOL);
+  Tensor shrinks =
+      t_scatter_along(b, t_full(b, SHAPE(count), DTYPE_BOOL, 0), 0, rows, yes, REPLACE);
+  Sample s = {t_widen(b, weight), weight.dtype, one_dim(1), KEEPDIM};
+  Tensor norm = norm_of(b, s, arg_float(b, a, "norm_type"));
+  Tensor limit = arg_operand(b, a, "max_norm");
+  Tensor is_long = t_apply(b, "aten.gt.Tensor", TENSORS(norm, limit));
+  shrinks = t_mul(b, t_unsqueeze(b, shrinks, 1), is_long);
+  Tensor scale = t_div(b, limit, t_add(b, norm, t_float(b, 1e-7)));
+  return t_where(b, shrinks, t_narrow(b, t_mul(b, s.x, scale), weight.dtype), weight);
+}
+
 // Between each row of `x` and each row of `y`.
 static Tensor distances(Builder *b, const Args *a, Tensor x, Tensor y) {
   double order = arg_float(b, a, "p");
@@ -127,6 +147,7 @@ static const Lowering rows[] = {
     {"aten.std_mean aten.std_mean.dim aten.std_mean.correction", .general = variance,
      TAKES_ROOT | GIVES_MEAN},
     {"aten.linalg_vector_norm aten.norm.Scalar aten.norm.ScalarOpt_dim", vector_norm},
+    {"aten.embedding_renorm", embedding_renorm},
     {"aten._cdist_forward", cross_distances},
     {"aten._pdist_forward", pair_distances},
     {"aten.logsumexp", logsumexp},
