@@ -33,7 +33,7 @@ def test_spectra():
         "hermitian": lambda x: linalg.pinv(x[:, :3, :3], hermitian=True),
         "exp": lambda x: linalg.matrix_exp(x[:, :3, :3] * 3),
     }
-    check_cases(cases, torch.randn(2, 6, 4).double(), others=(torch.randn(3, 4, 9).double(),))
+    check_cases(cases, torch.randn(2, 6, 4).double(), others=(torch.randn(3, 9, 5).double(),))
 
 
 def test_vectors_are_refused():
