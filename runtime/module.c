@@ -114,7 +114,8 @@ TallowStatus set_state(Function *function, int64_t position, const TallowTensor 
     can_swap &= binding->order[dim] == dim;
   if (status || !can_swap)
     return status;
-  state->spare = allocate_aligned(count_bytes(value));
+  bool is_in_place = function->code->main.results[binding->update].overwrites == position;
+  state->spare = is_in_place ? state->tensor.data : allocate_aligned(count_bytes(value));
   return state->spare ? TALLOW_OK : out_of_memory();
 }
 
@@ -135,8 +136,9 @@ static void free_function(Function *f, bool owns_constants) {
   for (int64_t i = 0; owns_constants && f->constants && i < f->code->prepare.result_count; i++)
     free(f->constants[i].data);
   for (int64_t i = 0; f->state && i < f->code->main.input_count; i++) {
+    if (f->state[i].spare != f->state[i].tensor.data)
+      free(f->state[i].spare);
     free(f->state[i].tensor.data);
-    free(f->state[i].spare);
   }
   free(f->constants);
   free(f->state);

@@ -14,7 +14,9 @@ enum { KEPT_WORKSPACES = 16 };
 // The value of an input that the module keeps between calls.
 typedef struct {
   TallowTensor tensor;
-  void *spare; // if not null, a call writes the next value here, and then the two change places
+  // If not null, a call writes the next value here, and then the two change places. It is the
+  // tensor's own memory if the code can update that in place.
+  void *spare;
 } State;
 
 typedef struct {

@@ -44,6 +44,7 @@ typedef struct {
   int64_t rank;
   const int64_t *sizes; // TALLOW_DYNAMIC where any size is allowed
   int64_t is_scalar;    // the IR has a number here, rather than a tensor of rank 0
+  int64_t overwrites;   // for a result: an input whose memory it may be given; or else -1
 } TallowPort;
 
 // How a kernel stores one of its outputs.
@@ -117,7 +118,7 @@ typedef struct {
 
 #ifndef __cplusplus
 _Static_assert(sizeof(TallowTensor) == sizeof(int64_t[3 + TALLOW_MAX_RANK]), "ABI changed");
-_Static_assert(sizeof(TallowPort) == sizeof(int64_t[5]), "ABI changed");
+_Static_assert(sizeof(TallowPort) == sizeof(int64_t[6]), "ABI changed");
 _Static_assert(sizeof(TallowKernelOutput) == sizeof(int64_t[5 + TALLOW_MAX_RANK]), "ABI changed");
 _Static_assert(sizeof(TallowLaunch) == sizeof(int64_t[4]), "ABI changed");
 _Static_assert(sizeof(TallowCall) == sizeof(int64_t[7]), "ABI changed");

@@ -84,7 +84,8 @@ typedef struct {
 
 // Calls a function as its TallowSignature says. The inputs are on the CPU, and may have any
 // strides. `outputs` has room for `output_count` dense tensors, each released by its `deleter`.
-// A call that fails gives no outputs, and changes neither the state nor a written input.
+// A call that fails gives no outputs, and writes to no input. As in PyTorch, it may have
+// updated some of the state.
 TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const DLTensor *inputs,
                                   int64_t input_count, DLManagedTensor **outputs,
                                   const TallowCallOptions *options);

@@ -53,6 +53,7 @@ class Port(ctypes.Structure):
         ("rank", c_int64),
         ("sizes", POINTER(c_int64)),
         ("is_scalar", c_int64),
+        ("overwrites", c_int64),
     )
 
 

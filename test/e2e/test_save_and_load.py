@@ -16,6 +16,7 @@ from torch.export import Dim
 import tallow
 from examples import generate
 from harness import assert_agrees
+from tallow import runtime
 from tallow.__main__ import main
 from tallow.encoding import decode, encode
 from tools import outputs, run
@@ -164,6 +165,29 @@ def test_state_lives_in_a_loaded_module(tmp_path):
     assert_agrees(loaded, reference, at)
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(lambda _: int(loaded(at)[1]), range(200))) == list(range(8, 208))
+
+
+class Ring(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rows, self.watched = nn.Buffer(torch.zeros(3, 2)), nn.Buffer(torch.zeros(3, 2))
+
+    def forward(self, at, row):
+        self.rows.index_copy_(0, at, row)
+        updated = self.watched.index_add(0, at, row)
+        change = updated - self.watched
+        self.watched.copy_(updated)
+        return self.rows.sum(0), change
+
+
+def test_state_is_updated_in_place_unless_its_old_value_is_still_read(tmp_path):
+    model = Ring()
+    loaded = reloaded(tallow.compile(model, (torch.tensor([0]), torch.ones(1, 2))), tmp_path)
+    for at in torch.tensor([[0], [2], [0], [1]]):
+        assert_agrees(loaded, model, at, torch.randn(1, 2))
+    module = runtime.Module.from_folder(tmp_path)
+    code = module.functions[0].main
+    assert [port.overwrites for port in code.results[: code.result_count]] == [0, -1, -1, -1]
 
 
 def test_a_pt2_file_compiles_from_the_command_line(tmp_path, capsys):

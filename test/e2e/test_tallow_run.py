@@ -217,6 +217,6 @@ def test_calls_and_kernels_are_timed(stages):
     folder, model, x = stages
     printed = run(folder, [x], "--benchmark=0.05", "--time_kernels", expected=[model(x)])
     calls = re.search(r"benchmark: (\d+) calls, median [\d.]+ ms", printed)[1]
-    shares = re.findall(rf"([\d.]+)% +{calls} ", printed)
+    shares = re.findall(rf"([\d.]+)% +{calls} ", printed.partition("in all")[0])
     assert len(shares) == len(run(folder, (), "--list_kernels").splitlines())
     assert sum(map(float, shares)) == pytest.approx(100, abs=1)

@@ -123,7 +123,7 @@ static int by_falling_time(const void *x, const void *y, void *seconds) {
   return (first < second) - (first > second);
 }
 
-void print_kernel_times(const Watcher *watcher, int64_t calls) {
+static void print_table(const Watcher *watcher, int64_t calls, const char *title) {
   int64_t count = watcher->routine->launch_count;
   int64_t *order = must_allocate(count, sizeof *order);
   double total = 0;
@@ -132,7 +132,7 @@ void print_kernel_times(const Watcher *watcher, int64_t calls) {
     total += watcher->seconds[i];
   }
   qsort_r(order, (size_t)count, sizeof *order, by_falling_time, watcher->seconds);
-  printf("%10s %6s %8s  %s\n", "ms/call", "share", "runs", "kernel");
+  printf("%10s %6s %8s  %s\n", "ms/call", "share", "runs", title);
   for (int64_t i = 0; i < count; i++) {
     double seconds = watcher->seconds[order[i]];
     if (!watcher->runs[order[i]])
@@ -141,6 +141,23 @@ void print_kernel_times(const Watcher *watcher, int64_t calls) {
            (long long)watcher->runs[order[i]]);
     print_launch(watcher->routine, order[i]);
   }
-  printf("%10.4f in all kernels\n", 1e3 * total / (double)calls);
+  printf("%10.4f in all\n", 1e3 * total / (double)calls);
   free(order);
+}
+
+void print_kernel_times(Watcher *watcher, int64_t calls) {
+  print_table(watcher, calls, "launch");
+  bool has_repeats = false;
+  for (int64_t i = 0; i < watcher->routine->launch_count; i++) {
+    int64_t first = find_launch(watcher->routine, watcher->routine->launches[i].kernel);
+    if (first == i)
+      continue;
+    watcher->seconds[first] += watcher->seconds[i];
+    watcher->runs[first] += watcher->runs[i];
+    watcher->seconds[i] = 0;
+    watcher->runs[i] = 0;
+    has_repeats = true;
+  }
+  if (has_repeats)
+    print_table(watcher, calls, "all launches of the kernel of");
 }

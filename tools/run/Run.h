@@ -79,7 +79,7 @@ typedef struct {
 void list_kernels(const TallowRoutine *routine);
 Watcher new_watcher(const TallowRoutine *routine, const Options *options);
 bool watch_kernel(void *watcher, const TallowEvent *event);
-void print_kernel_times(const Watcher *watcher, int64_t calls);
+void print_kernel_times(Watcher *watcher, int64_t calls); // which uses the times up
 // The position of the first element that the search is for, or -1.
 int64_t find_element(const TallowTensor *tensor, Search search);
 

@@ -1,6 +1,7 @@
 // The code between kernels: it launches them, computes sizes, runs control flow, and allocates.
 #include "Target/LLVMCPU/Host.h"
 #include "Target/LLVMCPU/Kernel.h"
+#include "Target/LLVMCPU/Updates.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 
@@ -14,6 +15,7 @@ typedef struct {
   ModuleCode *module;
   MlirValue call, arena, results, slots;
   Ops launches;
+  Map returned_copies; // from each to the position of its result
 } Host;
 
 static Buffer *define_buffer(Host *h, MlirValue tensor, MlirValue data, Indices sizes) {
@@ -66,6 +68,14 @@ static void allocate_result(Host *h, Buffer *buffer, int position) {
   MlirValue bytes = byte_count(h, buffer);
   buffer->data = checked(b, call_runtime(b, h->call, offsetof(TallowCall, allocate_result),
                                          pointer_type(b), VALUES(s_i64(b, position), bytes)));
+}
+
+// The two are the same memory when a result overwrites its input.
+static void fill_buffer(Host *h, const Buffer *target, const Buffer *source) {
+  Builder *b = h->e.b;
+  MlirValue bytes = byte_count(h, target);
+  MlirValue is_same = same_pointer(b, target->data, source->data);
+  copy_memory(b, target->data, source->data, s_select(b, is_same, s_i64(b, 0), bytes));
 }
 
 //===- Ops ------------------------------------------------------------------------------------===//
@@ -123,8 +133,12 @@ static void emit_copy(Host *h, MlirOperation op) {
   }
   const Buffer *source = buffer_of(&h->e, operand(op, 0));
   Buffer *copy = define_buffer(h, result(op, 0), (MlirValue){0}, source->sizes);
-  allocate_buffer(h, copy);
-  copy_memory(h->e.b, copy->data, source->data, byte_count(h, copy));
+  const int *position = map_get(&h->returned_copies, op.ptr);
+  if (position)
+    allocate_result(h, copy, *position);
+  else
+    allocate_buffer(h, copy);
+  fill_buffer(h, copy, source);
 }
 
 static void emit_release(Host *h, MlirOperation op) {
@@ -269,10 +283,16 @@ Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, c
   for (int i = 0; i < arguments.count; i++)
     read_argument(&h, arguments.at[i], i < inputs ? given.at[1] : constants,
                   i < inputs ? i : i - inputs);
-  const Scope *scope = emit_block(&h.e, body, (Vals){0}, (Indices){0});
   Values returned = operands_of(b, mlirBlockGetTerminator(body));
+  int *positions = NEW(b, int, returned.count);
+  for (int i = 0; i < returned.count; i++) {
+    MlirOperation copy = copy_returned_at(function, positions[i] = i);
+    if (copy.ptr)
+      map_put(b, &h.returned_copies, copy.ptr, &positions[i]);
+  }
+  const Scope *scope = emit_block(&h.e, body, (Vals){0}, (Indices){0});
   for (int i = 0; i < returned.count; i++)
-    if (!is_in_place(b, returned.at[i], i))
+    if (!is_in_place(b, returned.at[i], i) && !copy_returned_at(function, i).ptr)
       write_result(&h, scope, returned.at[i], i);
   build_effect(b, "llvm.return", VALUES(null_pointer(b)));
   return h.launches;

@@ -1,6 +1,7 @@
 // Lays out the TallowLibrary of abi.h as constants. Each of its fields is a number or an address.
 #include "Target/LLVMCPU/Host.h"
 #include "Target/LLVMCPU/Llvm.h"
+#include "Target/LLVMCPU/Updates.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 
@@ -84,6 +85,7 @@ static TallowDType dtype_of(Builder *b, MlirType element) {
 static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOperation function,
                          const char *list, Values values) {
   Fields ports = {0};
+  int inputs = input_count(function);
   for (int i = 0; i < values.count; i++) {
     Ints shape = shape_of(b, values.at[i]);
     if (shape.count > TALLOW_MAX_RANK)
@@ -98,6 +100,8 @@ static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOp
     PUSH(b, ports, (Field){.number = shape.count - 1});
     PUSH(b, ports, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
     PUSH(b, ports, (Field){.number = !is_tensor(values.at[i])});
+    int input = strcmp(list, "res_attrs") == 0 ? overwritable_input(b, function, i) : -1;
+    PUSH(b, ports, (Field){.number = input < inputs ? input : -1});
   }
   PUSH(b, *routine, (Field){.number = values.count});
   PUSH(b, *routine, define_table(b, module, NULL, ports));

@@ -128,9 +128,13 @@ MlirValue call_runtime(Builder *b, MlirValue call, size_t offset, MlirType resul
   return build_call(b, (MlirAttribute){0}, result, operands);
 }
 
-MlirValue is_null(Builder *b, MlirValue pointer) {
-  return build_value_with(b, "llvm.icmp", int_type(b, 1), VALUES(pointer, null_pointer(b)),
+MlirValue same_pointer(Builder *b, MlirValue x, MlirValue y) {
+  return build_value_with(b, "llvm.icmp", int_type(b, 1), VALUES(x, y),
                           ATTRS({"predicate", int_attr(b, 64, 0)}));
+}
+
+MlirValue is_null(Builder *b, MlirValue pointer) {
+  return same_pointer(b, pointer, null_pointer(b));
 }
 
 void forward_error(Builder *b, MlirValue error) {

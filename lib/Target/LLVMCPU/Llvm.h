@@ -8,6 +8,7 @@ extern const MemoryHooks cpu_memory;
 
 MlirType pointer_type(Builder *b);
 MlirValue null_pointer(Builder *b);
+MlirValue same_pointer(Builder *b, MlirValue x, MlirValue y);
 MlirValue is_null(Builder *b, MlirValue pointer);
 MlirValue s_i64(Builder *b, int64_t value);
 MlirValue offset_pointer(Builder *b, MlirValue pointer, MlirValue bytes);
