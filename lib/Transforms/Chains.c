@@ -71,9 +71,11 @@ static bool spans_loops(Builder *b, const Generic *g, int position, int count) {
   for (int loop = 0; loop <= count; loop++) {
     while (dim < shape.count && shape.at[dim] == 1)
       dim++;
-    if (loop < count && static_extent(b, g, loop) != 1 &&
-        (dim == shape.count || loop_at(g, position, dim++) != loop))
+    if (loop == count || static_extent(b, g, loop) == 1)
+      continue;
+    if (dim == shape.count || loop_at(g, position, dim) != loop)
       return false;
+    dim++;
   }
   return dim == shape.count;
 }

@@ -100,7 +100,7 @@ static int row_rank_for(Builder *b, MlirValue value, const Read *read) {
 static bool find_stage(Builder *b, MlirValue value, const Demand *demand, int rank, Ints *axes) {
   Ints shape = shape_of(b, value);
   Ints rows = shape_of(b, result_of(demand->reads.at[0].kernel));
-  int64_t elements = 1;
+  double elements = 1;
   for (int dim = 0; dim < shape.count; dim++) {
     int64_t axis = demand->reads.at[0].axes.at[dim];
     axis = axis < rank && shape.at[dim] != 1 ? axis : OTHER_AXIS;
@@ -109,14 +109,14 @@ static bool find_stage(Builder *b, MlirValue value, const Demand *demand, int ra
         return false;
     if (axis != OTHER_AXIS)
       rows.at[axis] = 1;
-    else if (shape.at[dim] != DYNAMIC && (elements *= shape.at[dim]) > MAX_ROW_ELEMENTS)
-      return false;
+    else if (shape.at[dim] != DYNAMIC)
+      elements *= (double)shape.at[dim];
     PUSH(b, *axes, axis);
   }
   for (int dim = 0; dim < rank; dim++)
     if (rows.at[dim] != 1)
       return false;
-  return true;
+  return elements <= MAX_ROW_ELEMENTS;
 }
 
 static bool can_have_rows(Fusion *f, const Kernel *kernel, int rank) {

@@ -407,7 +407,8 @@ Val element_at(Emitter *e, MlirValue tensor, Indices at) {
       at.at[dim] = ix_constant(e->a, 0);
   for (const Element *known = e->elements; known; known = known->next)
     if (same_value(known->tensor, tensor) &&
-        (!known->at || memcmp(known->at, at.at, (size_t)at.count * sizeof(Index *)) == 0))
+        (!known->at || memcmp((const void *)known->at, (const void *)at.at,
+                              (size_t)at.count * sizeof(Index *)) == 0))
       return known->val;
   MlirLocation loc = e->b->loc;
   Val val = compute(e, tensor, at);
