@@ -90,7 +90,7 @@ def _run(device: str, folder: Path) -> tuple[torch.Tensor, float]:
     """Gives the logits, and the peak bytes of tallow-run."""
     _say(f"running on {device}")
     logits = folder / "logits.npy"
-    command = [BUILD / "bin" / "tallow-run", f"--module={folder / 'module'}", f"--device={device}"]
+    command = [f"{BUILD}/bin/tallow-run", f"--module={folder / 'module'}", f"--device={device}"]
     command += [f"--input=@{folder / 'ids.npy'}", f"--output=@{logits}", "--benchmark"]
     with subprocess.Popen(command) as process:
         _, status, usage = os.wait4(process.pid, 0)

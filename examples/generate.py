@@ -1,11 +1,13 @@
 """Generates text greedily with a Transformers model whose KV cache lives in a saved module."""
 
 import argparse
+import functools
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers as hf
@@ -60,13 +62,13 @@ def compile_decoder(model: hf.PreTrainedModel, length: int, folder: Path) -> Ste
     return tallow.load(folder)
 
 
-def generate(step: Step, prompt: Sequence[int], count: int) -> Iterator[int]:
-    for position, token in enumerate(prompt[:-1]):
-        step(torch.tensor(token), torch.tensor(position))
-    latest = torch.tensor(prompt[-1])
-    for position in range(len(prompt) - 1, len(prompt) - 1 + count):
-        latest = step(latest, torch.tensor(position)).argmax()
-        yield int(latest)
+def generate(step: Step, prompt: Sequence[int], count: int) -> list[int]:
+    tokens = list(prompt)
+    for position in range(len(prompt) + count - 1):
+        logits = step(torch.tensor(tokens[position]), torch.tensor(position))
+        if position == len(tokens) - 1:
+            tokens.append(int(logits.argmax()))
+    return tokens[len(prompt) :]
 
 
 def generate_eagerly(model: hf.PreTrainedModel, prompt: Sequence[int], count: int) -> list[int]:
@@ -86,18 +88,13 @@ def streamed_bytes(model: hf.PreTrainedModel) -> int:
 def benchmark(step: Step, weight_bytes: int, length: int, turns: int = 9) -> None:
     """Decoding takes turns with sums over memory, so that both meet the same noise."""
     memory = torch.ones(1 << 28)  # 1 GiB, far beyond any cache
-    readers = torch.sum, tallow.compile(lambda x: x.view(1024, -1).sum(1), (memory,))
-    tokens, sums = [], {reader: [] for reader in readers}
-    for _ in range(turns):
-        for reader, seconds in sums.items():
-            start = time.perf_counter()
-            reader(memory)
-            seconds.append(time.perf_counter() - start)
-        start = time.perf_counter()
-        count = len(list(generate(step, [0], min(length, 16))))
-        tokens.append((time.perf_counter() - start) / count)
-    bandwidth = memory.nbytes / min(map(statistics.median, sums.values()))
-    seconds = statistics.median(tokens)
+    readers: list[Any] = [torch.sum, tallow.compile(lambda x: x.view(1024, -1).sum(1), (memory,))]
+    count = min(length, 16)
+    jobs = [functools.partial(reader, memory) for reader in readers]
+    jobs.append(functools.partial(generate, step, [0], count))
+    samples = [[timeit.timeit(job, number=1) for job in jobs] for _ in range(turns)]
+    *reading, decoding = map(statistics.median, zip(*samples, strict=True))
+    bandwidth, seconds = memory.nbytes / min(reading), decoding / count
     print(
         f"{seconds * 1e3:.2f} ms per token on {torch.get_num_threads()} thread(s): "
         f"{weight_bytes / 1e6:.0f} MB of weights at {weight_bytes / seconds / 1e9:.1f} GB/s, "
@@ -117,6 +114,7 @@ def main() -> int:
     parser.add_argument("--benchmark", action="store_true", help="time decoding against memory")
     options = parser.parse_args()
 
+    hf.logging.disable_progress_bar()
     tokenizer = hf.AutoTokenizer.from_pretrained(options.model)
     prompt = tokenizer(options.prompt).input_ids
     if not prompt or len(prompt) + options.tokens > options.length:
@@ -124,7 +122,7 @@ def main() -> int:
     model = hf.AutoModelForCausalLM.from_pretrained(options.model, dtype=DTYPES[options.dtype])
     with tempfile.TemporaryDirectory() as temporary:
         step = compile_decoder(model.eval(), options.length, options.save or Path(temporary))
-        tokens = list(generate(step, prompt, options.tokens))
+        tokens = generate(step, prompt, options.tokens)
         print(tokenizer.decode(prompt + tokens))
         if options.benchmark:
             benchmark(step, streamed_bytes(model), options.length)

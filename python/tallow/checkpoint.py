@@ -30,7 +30,7 @@ def meta_parameters() -> Iterator[None]:
     """
     thread = threading.get_ident()
 
-    def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter:
+    def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> Any:
         if parameter.is_meta or threading.get_ident() != thread:
             return parameter
         return nn.Parameter(parameter.detach().to("meta"), parameter.requires_grad)

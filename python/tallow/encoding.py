@@ -100,7 +100,7 @@ def _apply(head: Any, *arguments: Any) -> sympy.Basic:
     return function(*(sympy.sympify(decode(argument), strict=True) for argument in arguments))
 
 
-_READERS: dict[str, Callable[..., Any]] = {
+_READERS: dict[str, Any] = {
     "dict": lambda *items: dict(map(decode, items)),
     "named": _named,
     "member": lambda kind, name: decode(kind)[name],

@@ -252,6 +252,6 @@ def test_the_example_generates_transformers_tokens(tmp_path):
     for prompt in ([5, 17, 3, 80], [9]):
         expected = generate.generate_eagerly(model, prompt, 24)
         assert len(set(expected)) > 5
-        assert list(generate.generate(step, prompt, 24)) == expected
+        assert generate.generate(step, prompt, 24) == expected
     with pytest.raises(tallow.ExecutionError):
         step(torch.tensor(1), torch.tensor(32))

@@ -1,5 +1,7 @@
 """Puts the tracer's guards into the graph, so that the code refuses what Python's checks would."""
 
+from typing import Any
+
 import sympy
 from torch.fx import Graph, Node, Proxy
 from torch.fx.proxy import GraphAppendingTracer
@@ -15,7 +17,7 @@ def assert_guards(graph: Graph, constraints: Constraints, inputs: dict[int, Node
     """`inputs` has the placeholder of each leaf."""
     needed = {symbol for guard in constraints.guards for symbol in guard.free_symbols}
     tracer = GraphAppendingTracer(graph)
-    values: dict[sympy.Symbol, Proxy] = {}
+    values: dict[sympy.Symbol, Any] = {}
     names: dict[sympy.Symbol, sympy.Expr] = {}
     with graph.inserting_before(first_op(graph)):
         for size in constraints.sizes:
@@ -26,7 +28,8 @@ def assert_guards(graph: Graph, constraints: Constraints, inputs: dict[int, Node
             if size.dim is not None:
                 node = graph.call_function(aten.sym_size.int, (node, size.dim))
             scale, shift = int(size.expr.coeff(symbol)), int(size.expr.subs(symbol, 0))
-            values[symbol] = (Proxy(node, tracer) - shift) // scale
+            given: Any = Proxy(node, tracer)
+            values[symbol] = (given - shift) // scale
             names[symbol] = (sympy.Symbol(str(size)) - shift) / scale
         for guard in constraints.guards:
             if guard.has(RoundToInt, RoundDecimal):  # The dialect has no rounding of numbers.
