@@ -1,5 +1,6 @@
 """Pooling and scans."""
 
+import itertools
 import math
 
 import pytest
@@ -7,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
-from harness import check
+import tallow
+from harness import assert_agrees, check
 
 aten = torch.ops.aten
 FREE = {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
@@ -129,3 +131,35 @@ def test_logcumsumexp_survives_infinities():
     inf = math.inf
     x = torch.tensor([[-inf, -inf, 1, 900, 2], [0, inf, inf, -inf, math.nan]])
     check(lambda x: x.logcumsumexp(1), x)
+
+
+def test_ceil_mode_at_every_length():
+    """Tracing would fix how the last window falls, so this starts from text."""
+    compiled = tallow.compile_mlir("""
+        !row = !torch.vtensor<[1,?],f32>
+        !list = !torch.list<int>
+        func.func @f(%x: !row, %step: !torch.int) -> (!row, !row, !row) {
+          %one = torch.constant.int 1
+          %three = torch.constant.int 3
+          %true = torch.constant.bool true
+          %ones = torch.prim.ListConstruct %one : (!torch.int) -> !list
+          %threes = torch.prim.ListConstruct %three : (!torch.int) -> !list
+          %steps = torch.prim.ListConstruct %step : (!torch.int) -> !list
+          %0 = torch.aten.max_pool1d %x, %threes, %threes, %ones, %ones, %true
+              : !row, !list, !list, !list, !list, !torch.bool -> !row
+          %1 = torch.aten.avg_pool1d %x, %threes, %threes, %ones, %true, %true
+              : !row, !list, !list, !list, !torch.bool, !torch.bool -> !row
+          %2 = torch.aten.avg_pool1d %x, %threes, %steps, %ones, %true, %true
+              : !row, !list, !list, !list, !torch.bool, !torch.bool -> !row
+          return %0, %1, %2 : !row, !row, !row
+        }""")
+
+    def pools(x, step):
+        averages = (F.avg_pool1d(x, 3, stride, 1, ceil_mode=True) for stride in (3, step))
+        return F.max_pool1d(x, 3, 3, 1, ceil_mode=True), *averages
+
+    for length, step in itertools.product(range(1, 12), range(1, 6)):
+        assert_agrees(compiled, pools, torch.randn(1, length), step)
+    for length, step in [(0, 1), (4, 0)]:
+        with pytest.raises(tallow.ExecutionError):
+            compiled(torch.randn(1, length), step)

@@ -83,3 +83,10 @@ def test_a_bad_probability_is_an_error():
     compiled = tallow.compile(lambda p: torch.bernoulli(p), (torch.zeros(3),))
     with pytest.raises(tallow.ExecutionError, match="from 0 to 1"):
         compiled(torch.tensor([0.5, 1.5, 0]))
+
+
+def test_the_generator_is_philox():
+    """The published answer for a key and a counter of zeros begins 6627e8d5 e169c58d."""
+    text = tallow.export_mlir(lambda: torch.rand(1, dtype=torch.float64), (), output="linalg")
+    seeded = tallow.compile_mlir(text.replace('"tallow.seed"', '"seed"'))
+    assert seeded(0).item() == (0xE169C58D_6627E8D5 >> 11) / 2**53
