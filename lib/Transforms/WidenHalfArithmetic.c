@@ -43,16 +43,20 @@ static void refuse_complex_arithmetic(Builder *b, MlirOperation op) {
   fail(b, "cannot widen '%s': run convert-complex-to-standard first", op_name(op));
 }
 
+static void add_with_parents(Builder *b, Map *set, MlirOperation op) {
+  for (; op.ptr && !map_get(set, op.ptr); op = mlirOperationGetParentOperation(op))
+    map_put(b, set, op.ptr, op.ptr);
+}
+
 // The set of the ops around arithmetic: all of it, or only that which rounds.
 static Map find_holders(Builder *b, Ops ops, bool only_rounding) {
   Map holders = {0};
   for (int i = 0; i < ops.count; i++) {
-    if (!is_half_arithmetic(ops.at[i]) ||
-        (only_rounding && is_listed(ops.at[i], exact, COUNT(exact))))
-      continue;
-    for (MlirOperation op = mlirOperationGetParentOperation(ops.at[i]);
-         op.ptr && !map_get(&holders, op.ptr); op = mlirOperationGetParentOperation(op))
-      map_put(b, &holders, op.ptr, op.ptr);
+    MlirOperation op = ops.at[i];
+    if (op_is(op, "affine.parallel") && applies_to_op((Widening){is_half}, op))
+      add_with_parents(b, &holders, op); // an attribute names the arithmetic of its reductions
+    else if (is_half_arithmetic(op) && !(only_rounding && is_listed(op, exact, COUNT(exact))))
+      add_with_parents(b, &holders, mlirOperationGetParentOperation(op));
   }
   return holders;
 }

@@ -114,6 +114,15 @@ func.func @loops_carry_f32(%x: f16, %n: index, %c: i1, %t: tensor<2xf16>) -> f16
   return %2 : f16
 }
 
+// CHECK-LABEL: @a_reduction_that_is_only_named
+// CHECK: affine.parallel {{.*}} reduce ("addf") -> (f32)
+func.func @a_reduction_that_is_only_named(%x: bf16) -> bf16 {
+  %0 = affine.parallel (%i) = (0) to (9) reduce ("addf") -> bf16 {
+    affine.yield %x : bf16
+  }
+  return %0 : bf16
+}
+
 // CHECK-LABEL: @branches_carry_f32
 // CHECK:      ^bb1(%[[TOTAL:[0-9]+]]: f32)
 // CHECK-NEXT:   %[[SUM:.*]] = arith.addf %[[TOTAL]], %[[TOTAL]] : f32
