@@ -166,7 +166,7 @@ def test_arithmetic_on_sizes():
         n = x.shape[0]
         numbers = n // 3, n % 3, -n, n**2, n * 0.5, n**-0.5, x.numel(), 7 - n
         rounded = math.ceil(n / 3), math.floor(n / 3), torch.sym_max(n, 6), torch.sym_min(n, 6)
-        return [x * number for number in numbers + rounded]
+        return [x * number for number in (*numbers, *rounded, round(n / 2))]
 
     check(f, torch.randn(7, 2), dynamic_shapes=({0: Dim("n")},), also=[(torch.randn(5, 2),)])
 
@@ -193,3 +193,18 @@ def test_ops_that_the_importer_says_in_other_words():
         return selected, x.take(torch.tensor([[0, -1]])), x.addbmm(left, right, beta=2, alpha=3)
 
     check(f, torch.randn(3, 3), torch.randn(2, 3, 4), torch.randn(2, 4, 3))
+
+
+def test_dynamic_shapes_as_a_collection():
+    x, shapes = torch.randn(3, 4), torch.export.ShapesCollection()
+    shapes[x] = {0: Dim("n")}
+    for model in (nn.Linear(4, 2), lambda x: x + 1):
+        check(model, x, dynamic_shapes=shapes, also=[(torch.randn(5, 4),)])
+
+
+def test_factories_follow_the_default_dtype():
+    torch.set_default_dtype(torch.float64)
+    try:
+        check(lambda x: (x + torch.ones(3), torch.arange(3), torch.full((2,), 0.1)), torch.randn(3))
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -12,7 +12,7 @@ import torch
 from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
-from torch.export.dynamic_shapes import _DimHint
+from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection, _DimHint
 from torch.fx import GraphModule
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils import _pytree as pytree
@@ -80,8 +80,9 @@ def _export(
     is_module = isinstance(model, torch.nn.Module)
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
     names = _positional_names(module.forward if is_module else model, len(args))
-    hints = pytree.tree_leaves(dynamic_shapes)
-    if not is_module:
+    if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+    elif not is_module:
         dynamic_shapes = _for_wrapper(dynamic_shapes, names, list(kwargs))
     if "transformers.cache_utils" in sys.modules:
         # Its decoders return a cache by default, which it explains to PyTorch only on request.
@@ -91,6 +92,7 @@ def _export(
     args, kwargs = _unshared((args, kwargs))
     program = _trace(torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
+    hints = pytree.tree_leaves(dynamic_shapes)
     return Captured(*_settle(program), names, not any(isinstance(h, _DimHint) for h in hints))
 
 
@@ -136,10 +138,10 @@ def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
 
 def _for_wrapper(dynamic_shapes: Any, names: list[str], keywords: list[str]) -> Any:
     """Regroups one entry for each argument into entries for `*args` and `**kwargs`."""
-    if not isinstance(dynamic_shapes, dict | tuple | list):
-        return dynamic_shapes
+    if dynamic_shapes is None:
+        return None
     everything = names + keywords
-    if not isinstance(dynamic_shapes, dict) and len(dynamic_shapes) == len(everything):
+    if isinstance(dynamic_shapes, tuple | list) and len(dynamic_shapes) == len(everything):
         dynamic_shapes = dict(zip(everything, dynamic_shapes, strict=True))
     if not isinstance(dynamic_shapes, dict) or not dynamic_shapes.keys() <= set(everything):
         raise ArgumentError(f"`dynamic_shapes` must have one entry for each of {everything}")

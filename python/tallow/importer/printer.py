@@ -22,7 +22,7 @@ from tallow.importer.emitter import Emitter, Value, assigning, names, typed, typ
 from tallow.importer.locations import Locations
 from tallow.importer.nodes import aten, example, named_arguments, op_name, placeholders
 from tallow.importer.storage import READS_STORAGE
-from tallow.importer.syntax import BOOL, INT
+from tallow.importer.syntax import BOOL, FLOAT, INT
 
 _INT64_MAX = 2**63 - 1
 
@@ -45,6 +45,7 @@ class _Printer:
             aten.sym_numel.default: self._numel,
             aten._assert_scalar.default: self._assert,
             torch.sym_sum: lambda _node, terms: self._fold(operator.add, terms, 0),
+            round: self._round,
             torch.sym_ite: self._select,
             torch.ops.higher_order.cond: self._cond,
             torch.ops.higher_order.while_loop: self._while_loop,
@@ -147,6 +148,8 @@ class _Printer:
             # This tells the compiler that the operand is the whole storage, even if it is a view.
             memory, row_major = given["self"], out.value(torch.contiguous_format)
             given["self"] = out.op("aten.clone", [memory, row_major], [memory.type])[0]
+        if torch.get_default_dtype() is not torch.float32 and {"dtype", "layout"} <= given.keys():
+            given["dtype"] = example(node).dtype  # In the dialect the default is always float32.
         parameters: list[Any] = schema.arguments
         operands = [out.operand(given[p.name], p.type, p.N) for p in parameters]
         examples = [example(node)] if len(schema.returns) == 1 else example(node) or []
@@ -178,6 +181,12 @@ class _Printer:
 
     def _fold(self, function: Any, items: Sequence[Any], empty: int) -> Any:
         return functools.reduce(functools.partial(self._scalar, function), items or [empty])
+
+    def _round(self, _node: Node, number: Any, digits: int | None = None) -> Value | None:
+        if digits is not None:
+            raise CompileError("rounding a dynamic number to some digits is not supported")
+        [rounded] = self._out.op("aten.round.float", [self._out.convert(number, FLOAT)], [FLOAT])
+        return self._scalar(torch.sym_int, rounded)
 
     def _size(self, tensor: Value, dim: int) -> Value:
         return self._out.op("aten.size.int", [tensor, self._out.value(dim)], [INT])[0]

@@ -62,6 +62,7 @@ WIDENINGS = {
 # These have forms of their own in the printer, or are gone before it runs.
 SCALAR_OPS = {
     *_ARITHMETIC,
+    round,
     torch.sym_ite,
     torch.sym_sum,
     aten.sym_size.int,

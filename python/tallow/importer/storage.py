@@ -162,7 +162,7 @@ def _pin(node: Node, is_written: bool) -> Storage:
 def _in_memory_order(owner: Node, is_written: bool, user: Node) -> Node:
     """A row-major tensor that holds the owner's storage."""
     graph, order = owner.graph, memory_order(example(owner))
-    if order is None:
+    if order is None or size_expr(example(owner).storage_offset()) != 0:
         raise CompileError(f"as_strided cannot see the storage of {owner}:\n{user.stack_trace}")
     if order == tuple(sorted(order)):
         return owner
