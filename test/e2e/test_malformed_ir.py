@@ -204,3 +204,26 @@ def test_no_input_breaks_the_compiler(generate, count, pipeline):
     assert len(cases) > 100
     found = [f for i in range(0, len(cases), 128) for f in faults(cases[i : i + 128], pipeline)]
     assert not found, "\n\n".join(found)
+
+
+@pytest.mark.parametrize(
+    ("step", "count", "message"),
+    [
+        ("torch.prim.ListConstruct {0}, {0} : (!list, !list) -> !list", 60, "more than 1024 lists"),
+        ("torch.derefine {0} : !list to !list", 30000, "more than 1024 lists"),
+        ("torch.aten.add.t {0}, {0} : !list, !list -> !list", 60, "at most 65536 elements"),
+    ],
+)
+def test_runaway_lists_are_refused(step, count, message):
+    steps = "\n".join(f"%{i + 1} = {step.format(f'%{i}')}" for i in range(count))
+    source = f"""
+        !list = !torch.list<any>
+        func.func @f(%n: !torch.int) -> !torch.int {{
+          %0 = torch.prim.ListConstruct %n : (!torch.int) -> !list
+          {steps}
+          %length = torch.aten.len.t %{count} : !list -> !torch.int
+          return %length : !torch.int
+        }}"""
+    command = [BUILD / "bin" / "tallow-opt", f"--{TO_LINALG}"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True, timeout=30)
+    assert done.returncode == 1 and message in done.stderr

@@ -22,6 +22,7 @@ typedef struct Conversion {
   Ops replaced;   // erased at the end, each after those that it holds
   MlirValue seed; // null until a random op needs it
   int streams;    // of random numbers, so far
+  int wrappers;   // the lists and derefines that the current `item_of` has looked through
   bool failed;
   bool gave_up; // on the current op, only because an operand's type is unknown
 } Conversion;
@@ -50,6 +51,7 @@ void convert_return(Builder *b, Conversion *c, MlirOperation op);
 // Drops the `count` original arguments, and reads the function's type off its body.
 void finish_signature(Builder *b, MlirOperation function, int count);
 void update_function_type(Builder *b, MlirOperation function);
+void convert_declarations(Builder *b, MlirOperation module); // the functions with no body
 
 // Ties and checks the arguments' sizes, as the torch.bind_symbolic_shape ops say.
 void bind_symbols(Builder *b, Conversion *c, MlirOperation function);

@@ -4,8 +4,8 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
-static MlirType builtin_type_for(Builder *b, MlirValue value) {
-  return is_torch_type(type_of(value)) ? convert_type(b, type_of(value)) : type_of(value);
+static MlirType builtin_type_for(Builder *b, MlirType type) {
+  return is_torch_type(type) ? convert_type(b, type) : type;
 }
 
 static void replace_value(Builder *b, Conversion *c, MlirValue old, MlirValue builtin) {
@@ -27,14 +27,14 @@ static Values builtin_operands(Builder *b, Conversion *c, MlirOperation op) {
 void convert_argument(Builder *b, Conversion *c, MlirValue argument) {
   b->loc = mlirValueGetLocation(argument);
   b->subject = format(b, "argument %d", (int)mlirBlockArgumentGetArgNumber(argument));
-  MlirType type = builtin_type_for(b, argument);
+  MlirType type = builtin_type_for(b, type_of(argument));
   replace_value(b, c, argument, mlirBlockAddArgument(block_of(argument), type, b->loc));
 }
 
 void convert_call(Builder *b, Conversion *c, MlirOperation call) {
   Types types = {0};
   for (int i = 0; i < result_count(call); i++)
-    PUSH(b, types, builtin_type_for(b, result(call, i)));
+    PUSH(b, types, builtin_type_for(b, type_of(result(call, i))));
   MlirOperation converted = build_like(b, call, builtin_operands(b, c, call), types);
   for (int i = 0; i < types.count; i++)
     replace_value(b, c, result(call, i), result(converted, i));
@@ -46,13 +46,17 @@ void convert_return(Builder *b, Conversion *c, MlirOperation op) {
   mlirOperationSetOperands(op, operands.count, operands.at);
 }
 
+static void set_function_type(Builder *b, MlirOperation function, Types inputs, Types results) {
+  MlirType type =
+      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
+  set_attr(function, "function_type", mlirTypeAttrGet(type));
+}
+
 void update_function_type(Builder *b, MlirOperation function) {
   MlirBlock entry = body_of(function);
   Types inputs = types_of(b, arguments_of(b, entry));
   Types results = types_of(b, operands_of(b, mlirBlockGetTerminator(entry)));
-  MlirType type =
-      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
-  set_attr(function, "function_type", mlirTypeAttrGet(type));
+  set_function_type(b, function, inputs, results);
 }
 
 // Builtin integers have no sign, so an attribute tells the function's callers about uint8.
@@ -71,4 +75,27 @@ void finish_signature(Builder *b, MlirOperation function, int count) {
   for (int i = count - 1; i >= 0; i--)
     mlirBlockEraseArgument(body_of(function), (unsigned)i);
   update_function_type(b, function);
+}
+
+static Types declared_types(Builder *b, MlirType function, intptr_t count,
+                            MlirType (*type_at)(MlirType, intptr_t)) {
+  Types types = {0};
+  for (intptr_t i = 0; i < count; i++)
+    PUSH(b, types, builtin_type_for(b, type_at(function, i)));
+  return types;
+}
+
+void convert_declarations(Builder *b, MlirOperation module) {
+  Ops ops = ops_in(b, body_of(module));
+  for (int i = 0; i < ops.count; i++) {
+    if (!op_is(ops.at[i], "func.func") || body_of(ops.at[i]).ptr)
+      continue;
+    b->loc = mlirOperationGetLocation(ops.at[i]);
+    MlirType old = mlirTypeAttrGetValue(get_attr(ops.at[i], "function_type"));
+    Types inputs =
+        declared_types(b, old, mlirFunctionTypeGetNumInputs(old), mlirFunctionTypeGetInput);
+    Types results =
+        declared_types(b, old, mlirFunctionTypeGetNumResults(old), mlirFunctionTypeGetResult);
+    set_function_type(b, ops.at[i], inputs, results);
+  }
 }

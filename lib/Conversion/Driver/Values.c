@@ -185,15 +185,26 @@ static Item read_constant(Builder *b, Conversion *c, MlirOperation op) {
   return (Item){ITEM_INT, .size = fixed(mlirIntegerAttrGetValueInt(value))};
 }
 
+static Item read_value(Builder *b, Conversion *c, MlirValue value);
+
+// Lists that hold each other could otherwise exhaust the stack, or take exponential time.
+static void count_wrapper(Builder *b, Conversion *c) {
+  enum { MAX_WRAPPERS = 1024 };
+  if (++c->wrappers > MAX_WRAPPERS)
+    fail(b, "an operand is made of more than %d lists and derefines", MAX_WRAPPERS);
+}
+
 static Item read_list(Builder *b, Conversion *c, MlirOperation op) {
+  count_wrapper(b, c);
   Item list = {ITEM_LIST};
   for (int i = 0; i < operand_count(op); i++)
-    PUSH(b, list.items, item_of(b, c, operand(op, i)));
+    PUSH(b, list.items, read_value(b, c, operand(op, i)));
   return list;
 }
 
 static Item read_operand(Builder *b, Conversion *c, MlirOperation op) {
-  return item_of(b, c, operand(op, 0));
+  count_wrapper(b, c);
+  return read_value(b, c, operand(op, 0));
 }
 
 static Item read_builtin(Builder *b, Conversion *c, MlirOperation op) {
@@ -248,10 +259,15 @@ static Item import_value(Builder *b, Conversion *c, MlirValue value) {
   return remember(b, c, value, item);
 }
 
-Item item_of(Builder *b, Conversion *c, MlirValue value) {
+static Item read_value(Builder *b, Conversion *c, MlirValue value) {
   const Item *known = map_get(&c->items, value.ptr);
   if (known)
     return *known;
   Reader read = reader_for(definer(value));
   return read ? read(b, c, definer(value)) : import_value(b, c, value);
+}
+
+Item item_of(Builder *b, Conversion *c, MlirValue value) {
+  c->wrappers = 0;
+  return read_value(b, c, value);
 }

@@ -197,6 +197,8 @@ void convert_functions(Builder *b, MlirOperation root, Goal goal) {
   }
   if (failed)
     give_up(b);
+  if (goal.signatures && op_is(root, "builtin.module"))
+    convert_declarations(b, root);
   if (goal.complete)
     erase_torch_attrs(root);
 }

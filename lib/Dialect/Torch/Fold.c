@@ -68,7 +68,7 @@ static Folded fold_is_floating(Builder *b, MlirValue folded) {
 
 // The kind of what an optional, a union or an `any` holds, where a derefine shows it.
 static TorchKind held_kind(MlirValue value) {
-  while (op_is(definer(value), "torch.derefine"))
+  if (op_is(definer(value), "torch.derefine"))
     value = operand(definer(value), 0);
   TorchKind kind = torch_kind(type_of(value));
   return kind == TORCH_OPTIONAL || kind == TORCH_UNION || kind == TORCH_ANY ? NOT_TORCH : kind;
