@@ -50,7 +50,6 @@ extern const Family composite_family;
 extern const Family einsum_family;
 
 static const Family *const families[] = {
-    // In the order in which the documentation lists them.
     &arithmetic_family,  &elementary_family,    &activation_family,    &logic_family,
     &reduction_family,   &statistics_family,    &control_flow_family,  &constant_family,
     &number_family,      &query_family,         &structure_family,     &view_family,
