@@ -16,8 +16,8 @@ TEMPLATE = """\
 
 `scripts/generate_ops_page.py` writes this page from the compiler's tables.
 
-The ops below are lowered in C, so they also compile from IR text. From Python, any other op compiles
-if PyTorch can decompose it into these. The rest are refused at compile time, with their source lines.
+The ops below are lowered in C, so they also compile from IR text. From Python, so does any op that
+PyTorch can decompose into these. The rest are refused at compile time, with their source lines.
 [`scripts/conformance`](testing.md#conformance) gives the verdict for one op in one dtype.
 
 ## Dtypes
@@ -51,7 +51,8 @@ def core_ops() -> set[str]:
 
 def listing(ops: set[str]) -> str:
     """A paragraph for each initial."""
-    names = sorted((op.removeprefix("aten.") for op in ops), key=lambda n: (n.strip("_").lower(), n))
+    names = sorted(op.removeprefix("aten.") for op in ops)
+    names.sort(key=lambda name: name.strip("_").lower())
     groups = itertools.groupby(names, key=lambda name: name.strip("_").lower()[0])
     paragraphs = (", ".join(f"`{name}`" for name in group) for _, group in groups)
     return "\n\n".join(textwrap.fill(text, 100, break_long_words=False) for text in paragraphs)

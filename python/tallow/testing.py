@@ -104,8 +104,8 @@ def _leaf_difference(
 def _close(x: torch.Tensor, y: torch.Tensor, dtype: torch.dtype, slack: Any = 0.0) -> torch.Tensor:
     relative, absolute = default_tolerances(dtype)
     x, y = widen((x, y))
-    near: torch.Tensor = y.isfinite() & ((x - y).abs() <= absolute + relative * y.abs() + slack)
-    return near | (x == y) | (x.isnan() & y.isnan())
+    near = y.isfinite() & ((x - y).abs() <= absolute + relative * y.abs() + slack)
+    return torch.logical_or(near, (x == y) | (x.isnan() & y.isnan()))
 
 
 def _as_accurate(

@@ -5,10 +5,10 @@ import random
 
 import pytest
 import torch
+
 from conformance import fuzz, opinfo
 from conformance.isolation import Child, Verdict
 from conformance.programs import generate
-
 from scripts import generate_ops_page
 from tallow.compiler import lowered_ops
 from tallow.testing import difference

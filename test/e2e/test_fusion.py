@@ -5,8 +5,9 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import check
 from torch.export import Dim
+
+from harness import check
 
 # Each keeps a rank-4 value near 1 in size. `w(...)` is a weight, and `y` an earlier value that
 # broadcasts to `x`.

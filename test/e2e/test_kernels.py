@@ -5,11 +5,11 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_agrees, check
 from torch import nn
 from torch.export import Dim
 
 import tallow
+from harness import assert_agrees, check
 
 TARGETS = ["avx512", "avx2", "neon", "generic"]
 

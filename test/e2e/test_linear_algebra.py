@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from harness import check
-from lowerings import check_cases, for_dtypes, sample
 from torch import linalg
 
 import tallow
+from harness import check
+from lowerings import check_cases, for_dtypes, sample
 
 
 def definite(a):

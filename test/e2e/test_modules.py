@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from harness import check
 from torch import nn
 from torch.export import Dim
+
+from harness import check
 
 SEQUENCE, IMAGE = (2, 5, 8), (2, 4, 6, 6)
 
