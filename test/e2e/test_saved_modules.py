@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -244,6 +245,24 @@ def test_the_runtime_stands_alone():
         lines = subprocess.check_output(["ldd", path], text=True).splitlines()
         needed = {line.split(".so")[0].strip() for line in lines if "=>" in line}
         assert needed <= {"libc", "libm", "libgcc_s", "libgomp", "libjansson"}
+
+
+def test_the_device_decides_how_many_threads_run(tmp_path):
+    text = """
+    func.func @main(%x: f32) -> tensor<1000x1000xf32> {
+      %y = tensor.splat %x : tensor<1000x1000xf32>
+      return %y : tensor<1000x1000xf32>
+    }
+    """
+    module = compile_text(text, tmp_path)
+    for device, expected in {"local-sync": 1, "local-task": len(os.sched_getaffinity(0))}.items():
+        arguments = f"--module={module}", "--input=1", f"--device={device}", "--benchmark=0.5"
+        most = 0
+        with subprocess.Popen([BUILD / "bin" / "tallow-run", *arguments]) as process:
+            while process.poll() is None:
+                most = max(most, len(os.listdir(f"/proc/{process.pid}/task")))
+                time.sleep(0.01)
+        assert (process.returncode, most) == (0, min(expected, 256))
 
 
 def test_the_c_example_calls_from_threads(original):
