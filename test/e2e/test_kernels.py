@@ -213,3 +213,13 @@ def test_products_whose_rows_are_mixed_are_not_taken_for_attention():
         )
 
     check(f, *torch.randn(3, 2, 48, 8).mul(0.3))
+
+
+def test_deep_products_are_as_accurate_as_eager():
+    def f(a, b, image, filters):
+        return a @ b, F.conv2d(image, filters), F.conv2d(image[:, :90], filters[:, :90])
+
+    args = tuple(map(torch.randn, [(13, 8195), (8195, 40), (1, 515, 8, 8), (24, 515, 3, 3)]))
+    exact = f(*(x.double() for x in args))
+    for ours, eager, truth in zip(tallow.compile(f, args)(*args), f(*args), exact, strict=True):
+        assert (ours - truth).std() < 2 * (eager - truth).std()

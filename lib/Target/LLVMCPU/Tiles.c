@@ -9,6 +9,8 @@
 
 enum {
   UNROLL = 4,
+  RUN_TERMS = 256,
+  MAX_RUN_TERMS = 400,
   CACHE_LINE = 64,
   // A block of rows should stay in the second-level cache, but each block reads every panel anew.
   BLOCK_BYTES = 256 * 1024,
@@ -101,43 +103,91 @@ static Values innermost_loop(Tiler *t, Indices rows, const Index *lane, Span spa
   return close_loop(e, &loop, state);
 }
 
-// Leaves the totals of these rows in `t->totals`, and returns how far the prefetching got.
-static MlirValue multiply_tile(Tiler *t, Indices rows, MlirValue ahead) {
+// Stores the registers' totals, or adds them to those that are stored.
+static void store_totals(Tiler *t, const Index *lane, Values state, bool adds) {
   Emitter *e = t->k->e;
-  Builder *b = e->b;
   int vectors = t->tile_columns / t->lanes;
-  const Index *lane = ix_lane(e->a, t->lanes);
-  MlirValue zero = s_float(b, vector_type(t->lanes, t->total_type), 0);
-  Values state = {0};
-  for (int i = 0; i < rows.count * vectors; i++)
-    PUSH(b, state, zero);
-  PUSH(b, state, ahead);
-
-  int window = t->c.depth.count - 1;
-  Loop *outer = NEW(b, Loop, window);
-  for (int i = 0; i < window; i++) {
-    outer[i] = open_loop(e, whole_span(e, t->extents.at[t->c.depth.at[i]]), state);
-    t->loops.at[t->c.depth.at[i]] = outer[i].counter;
-    state = outer[i].carried;
-  }
-  const Index *length = t->extents.at[t->c.depth.at[window]];
-  int unroll =
-      ix_static(length) > 0 && ix_static(length) < UNROLL ? (int)ix_static(length) : UNROLL;
-  const Index *rounds = ix_div(e->a, length, ix_constant(e->a, unroll));
-  state = innermost_loop(t, rows, lane, whole_span(e, rounds), unroll, state);
-  state = innermost_loop(t, rows, lane, (Span){ix_scale(e->a, rounds, unroll), length, length}, 1,
-                         state);
-  for (int i = window - 1; i >= 0; i--)
-    state = close_loop(e, &outer[i], state);
-
   e->lanes = t->lanes;
-  for (int i = 0; i < rows.count * vectors; i++) {
-    const Index *column = ix_offset(e->a, lane, (int64_t)(i % vectors) * t->lanes);
-    store_element(e, t->totals, INDICES(ix_constant(e->a, i / vectors), column),
-                  (Val){state.at[i]});
+  for (int i = 0; i < state.count - 1; i++) {
+    Indices at = INDICES(ix_constant(e->a, i / vectors),
+                         ix_offset(e->a, lane, (int64_t)(i % vectors) * t->lanes));
+    MlirValue total = state.at[i];
+    if (adds)
+      total = s_add(e->b, load_element(e, t->totals, at).value, total);
+    store_element(e, t->totals, at, (Val){total});
   }
   e->lanes = 1;
-  return state.at[state.count - 1];
+}
+
+static Values zero_state(Tiler *t, int rows, MlirValue ahead) {
+  Builder *b = t->k->e->b;
+  MlirValue zero = s_float(b, vector_type(t->lanes, t->total_type), 0);
+  Values state = {0};
+  for (int i = 0; i < rows * t->tile_columns / t->lanes; i++)
+    PUSH(b, state, zero);
+  PUSH(b, state, ahead);
+  return state;
+}
+
+// The depth loops from `level` inward, with the innermost over `span`.
+static Values sum_in_registers(Tiler *t, Indices rows, const Index *lane, int level, Span span,
+                               Values state) {
+  Emitter *e = t->k->e;
+  if (level < t->c.depth.count - 1) {
+    Loop loop = open_loop(e, whole_span(e, t->extents.at[t->c.depth.at[level]]), state);
+    t->loops.at[t->c.depth.at[level]] = loop.counter;
+    return close_loop(e, &loop, sum_in_registers(t, rows, lane, level + 1, span, loop.carried));
+  }
+  int64_t length = ix_static(span.extent);
+  int unroll = length > 0 && length < UNROLL ? (int)length : UNROLL;
+  const Index *step = ix_constant(e->a, unroll);
+  Span rounds = {ix_div(e->a, span.begin, step), ix_div(e->a, span.end, step),
+                 ix_div(e->a, span.extent, step)};
+  state = innermost_loop(t, rows, lane, rounds, unroll, state);
+  if (length != DYNAMIC && length % unroll == 0)
+    return state;
+  span.begin = ix_scale(e->a, rounds.end, unroll);
+  return innermost_loop(t, rows, lane, span, 1, state);
+}
+
+static bool is_one_run(Tiler *t, int level) {
+  Emitter *e = t->k->e;
+  Ints inner = {t->c.depth.at + level, t->c.depth.count - level};
+  int64_t terms = ix_static(ix_product(e->a, pick(e->b, t->extents, inner)));
+  return terms != DYNAMIC && terms <= MAX_RUN_TERMS;
+}
+
+// Rounding errors grow with the length of a sum, so a deep product is summed in runs. Each starts
+// from zero in the registers, and is then added to the stored totals.
+static MlirValue sum_in_runs(Tiler *t, Indices rows, const Index *lane, int level,
+                             MlirValue ahead) {
+  Emitter *e = t->k->e;
+  int last = t->c.depth.count - 1;
+  const Index *length = t->extents.at[t->c.depth.at[last]];
+  bool fits = is_one_run(t, level);
+  const Index *count = fits           ? ix_constant(e->a, 1)
+                       : level < last ? t->extents.at[t->c.depth.at[level]]
+                                      : ix_ceil_div(e->a, length, RUN_TERMS);
+  Loop loop = open_loop(e, whole_span(e, count), VALUES(ahead));
+  ahead = loop.carried.at[0];
+  if (!fits && level < last) {
+    t->loops.at[t->c.depth.at[level]] = loop.counter;
+    ahead = sum_in_runs(t, rows, lane, level + 1, ahead);
+  } else {
+    Span span = fits ? whole_span(e, length) : block_span(e, length, loop.counter, RUN_TERMS);
+    Values state = sum_in_registers(t, rows, lane, level, span, zero_state(t, rows.count, ahead));
+    store_totals(t, lane, state, !is_one_run(t, 0));
+    ahead = state.at[state.count - 1];
+  }
+  return close_loop(e, &loop, VALUES(ahead)).at[0];
+}
+
+// Leaves the totals of these rows in `t->totals`, and returns how far the prefetching got.
+static MlirValue multiply_tile(Tiler *t, Indices rows, MlirValue ahead) {
+  const Index *lane = ix_lane(t->k->e->a, t->lanes);
+  if (!is_one_run(t, 0))
+    store_totals(t, lane, zero_state(t, rows.count, ahead), false);
+  return sum_in_runs(t, rows, lane, 0, ahead);
 }
 
 // Runs the least of `heights`, which ascend, that has room for `count` rows. Rows that it has
