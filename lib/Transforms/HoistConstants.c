@@ -35,15 +35,25 @@ static bool has_result_in(const Map *set, MlirOperation op) {
   return false;
 }
 
-// The constant tensors that the rest of the function reads.
-static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops) {
+static bool has_used_result(MlirOperation op) {
+  for (int i = 0; i < result_count(op); i++)
+    if (is_used(result(op, i)))
+      return true;
+  return false;
+}
+
+// The constant tensors that the rest of the function reads. `behind` gets the ops that are needed
+// only to compute them, last first.
+static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops, Ops *behind) {
   Values frontier = {0};
   Map seen = {0};
   Map recomputed = {0};
   for (int i = ops.count - 1; i >= 0; i--) {
     MlirOperation op = ops.at[i];
-    if (map_get(constant_ops, op.ptr) && result_count(op) && !has_result_in(&recomputed, op))
+    if (map_get(constant_ops, op.ptr) && has_used_result(op) && !has_result_in(&recomputed, op)) {
+      PUSH(b, *behind, op);
       continue;
+    }
     Values inputs = values_used_by(b, op);
     for (int j = 0; j < inputs.count; j++) {
       MlirValue input = inputs.at[j];
@@ -103,7 +113,8 @@ static void hoist(Builder *b, MlirOperation function) {
   move_weights_to_top(b, function);
   Map constant_ops = find_constant_ops(b, function);
   Ops ops = ops_in(b, body_of(function));
-  Values frontier = find_frontier(b, ops, &constant_ops);
+  Ops behind = {0};
+  Values frontier = find_frontier(b, ops, &constant_ops, &behind);
   if (!frontier.count)
     return;
   MlirOperation prepare = build_prepare(b, function, ops, &constant_ops, frontier);
@@ -111,6 +122,9 @@ static void hoist(Builder *b, MlirOperation function) {
     MlirValue constant = mlirBlockAddArgument(body_of(function), type_of(frontier.at[i]), b->loc);
     mlirValueReplaceAllUsesOfWith(frontier.at[i], constant);
   }
+  // Those with checks inside would not count as unused, but their checks have run at load.
+  for (int i = 0; i < behind.count; i++)
+    mlirOperationDestroy(behind.at[i]);
   set_signature(b, function);
   // This also lengthens the list of argument attributes.
   int first = (int)mlirBlockGetNumArguments(body_of(function)) - frontier.count;

@@ -222,3 +222,14 @@ def test_threads_compile_and_call_at_once():
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(work, [1, 2, 3])) == [{(64, 1)}, {(256, 4)}, {(576, 9)}]
+
+
+def test_checked_loops_over_weights_alone():
+    index, values = torch.tensor([2, 0, 2]), torch.randn(3, 4)
+
+    def f(x, empty):
+        table = torch.zeros(5, 4).index_add(0, index, values)
+        nothing = empty.reshape(3, 0)
+        return x + table, nothing.index_add(0, index, nothing)
+
+    check(f, torch.randn(5, 4), torch.zeros(0))
