@@ -95,7 +95,7 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     aten._linalg_check_errors.default: _check_errors,
     aten.addbmm.default: _addbmm,
     aten.bilinear.default: _bilinear,
-    aten.take.default: lambda x, index: x.flatten()[index],
+    aten.take.default: lambda x, index: aten.index.Tensor(x.flatten(), [index]),
 }
 
 
