@@ -84,15 +84,25 @@ def test_queries_read_run_time_sizes():
     assert [int(n) for n in compiled(sample(3, 5))] == [15, 3, 2, 0]
 
 
-def test_value_tensors_are_dense():
+def test_strides_and_offsets_are_those_of_the_view():
     compiled = tallow.compile_mlir(f"""
-        func.func @f(%x: {MATRIX}) -> (!torch.int, !torch.bool) {{
+        func.func @f(%x: {MATRIX})
+            -> (!torch.int, !torch.bool, !torch.int, !torch.bool, !torch.int) {{
           %zero = torch.constant.int 0
+          %one = torch.constant.int 1
+          %t = torch.aten.t %x : {MATRIX} -> {MATRIX}
+          %row = torch.aten.select.int %x, %zero, %one
+              : {MATRIX}, !torch.int, !torch.int -> !torch.vtensor
           %0 = torch.aten.sym_stride.int %x, %zero : {MATRIX}, !torch.int -> !torch.int
           %1 = torch.aten.sym_is_contiguous %x, %zero : {MATRIX}, !torch.int -> !torch.bool
-          return %0, %1 : !torch.int, !torch.bool
+          %2 = torch.aten.sym_stride.int %t, %zero : {MATRIX}, !torch.int -> !torch.int
+          %3 = torch.aten.sym_is_contiguous %t, %zero : {MATRIX}, !torch.int -> !torch.bool
+          %4 = torch.aten.sym_storage_offset %row : !torch.vtensor -> !torch.int
+          return %0, %1, %2, %3, %4 : !torch.int, !torch.bool, !torch.int, !torch.bool, !torch.int
         }}""")
-    assert [int(n) for n in compiled(sample(3, 5))] == [5, True]
+    for x in (sample(3, 5), sample(3, 1)):
+        layouts = [answer for y in (x, x.t()) for answer in (y.stride(0), y.is_contiguous())]
+        assert list(compiled(x)) == [*layouts, x[1].storage_offset()]
 
 
 def test_an_out_argument_lends_its_dtype():

@@ -73,9 +73,36 @@ static Tensor as_strided_scatter(Builder *b, const Args *a) {
   return read_view(b, &place.view, storage);
 }
 
+static void stride(Builder *b, Args *a) {
+  View view = locate_self(b, a).view;
+  require_rank(b, arg_tensor(b, a, "self"), "the tensor", 1, MAX_RANK);
+  give_size(b, a, view.strides.at[arg_dim(b, a, "dim", view.shape.rank)]);
+}
+
+static void storage_offset(Builder *b, Args *a) { give_size(b, a, locate_self(b, a).view.offset); }
+
+// The stride of a dim of size 1 does not count, and an empty tensor is always contiguous.
+static Tensor is_contiguous(Builder *b, const Args *a) {
+  if (arg_int_or(b, a, "memory_format", 0) != 0)
+    fail(b, "only torch.contiguous_format can be asked about");
+  View view = locate_self(b, a).view;
+  MlirValue holds = s_bool(b, true);
+  Size dense = fixed(1);
+  for (int d = view.shape.rank - 1; d >= 0; d--) {
+    MlirValue gap = size_value(b, size_sub(b, view.strides.at[d], dense));
+    MlirValue fits = s_is(b, gap, EQ, 0);
+    holds = s_and(b, holds, s_or(b, fits, s_is(b, size_value(b, view.shape.at[d]), EQ, 1)));
+    dense = size_mul(b, dense, view.shape.at[d]);
+  }
+  return t_number(s_or(b, holds, s_is(b, size_value(b, dense), EQ, 0)), DTYPE_BOOL);
+}
+
 static const Lowering rows[] = {
     {"aten.as_strided aten.as_strided_copy", as_strided},
     {"aten.as_strided_scatter", as_strided_scatter},
+    {"aten.sym_stride.int", .general = stride},
+    {"aten.sym_storage_offset", .general = storage_offset},
+    {"aten.sym_is_contiguous", is_contiguous},
 };
 
 const Family strided_family = {"strided views", TO_LINALG, ROWS(rows)};

@@ -29,23 +29,6 @@ static Tensor has_category(Builder *b, const Args *a) {
   return t_number(s_bool(b, dtype_in(subject(b, a).dtype, a->variant)), DTYPE_BOOL);
 }
 
-// A tensor with value semantics is dense and row-major, and owns its storage.
-static void stride(Builder *b, Args *a) {
-  Tensor x = subject(b, a);
-  Size step = fixed(1);
-  for (int d = queried_dim(b, a, x) + 1; d < x.shape.rank; d++)
-    step = size_mul(b, step, size_max(b, x.shape.at[d], fixed(1)));
-  give_size(b, a, step);
-}
-
-static void storage_offset(Builder *b, Args *a) { give_size(b, a, fixed(0)); }
-
-static Tensor is_contiguous(Builder *b, const Args *a) {
-  if (arg_int_or(b, a, "memory_format", 0) != 0)
-    fail(b, "only torch.contiguous_format can be asked about");
-  return t_number(s_bool(b, true), DTYPE_BOOL);
-}
-
 static Tensor item(Builder *b, const Args *a) {
   Tensor x = subject(b, a);
   Dtype wanted = a->variant == DTYPE_UNKNOWN ? x.dtype : (Dtype)a->variant;
@@ -74,9 +57,6 @@ static const Lowering rows[] = {
     {"prim.dtype", .general = dtype},
     {"aten.is_floating_point", has_category, .variant = FLOATS},
     {"aten.is_complex", has_category, .variant = COMPLEXES},
-    {"aten.sym_stride.int", .general = stride},
-    {"aten.sym_storage_offset", .general = storage_offset},
-    {"aten.sym_is_contiguous", is_contiguous},
     {"aten.item aten._local_scalar_dense aten.ScalarImplicit", item, .variant = DTYPE_UNKNOWN},
     {"aten.Bool.Tensor aten.is_nonzero", item, .variant = DTYPE_BOOL},
     {"aten.Int.Tensor aten.IntImplicit", item, .variant = DTYPE_I64},
