@@ -13,7 +13,7 @@
 
 enum {
   MAX_TILE_ROWS = 8,    // each row needs a pointer in a register
-  MIN_TOTALS = 8,       // fewer would wait for one another's multiply-adds
+  FEW_ROWS_VECTORS = 4, // enough to keep up with memory; wider panels are harder to share out
   MIN_COLUMNS = 3,      // below this, dot products waste fewer lanes
   MIN_ROWS_TO_PACK = 3, // below this, packing at run time costs as much as the product
 };
@@ -102,7 +102,7 @@ static void tile_product(Packer *p, const Generic *g, const Contraction *c) {
     return;
 
   int64_t lanes = 8 * p->target->vector_bytes / bit_width(type_of(g->operands.at[2]));
-  int64_t vectors = has_few_rows ? MIN_TOTALS / rows : p->target->tile_vectors;
+  int64_t vectors = has_few_rows ? FEW_ROWS_VECTORS : p->target->tile_vectors;
   while (columns != DYNAMIC && vectors > 1 && vectors / 2 * lanes >= columns)
     vectors /= 2;
   int64_t tile_rows = p->target->accumulators / vectors;

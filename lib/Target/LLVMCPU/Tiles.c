@@ -12,6 +12,7 @@ enum {
   RUN_TERMS = 256,
   MAX_RUN_TERMS = 400,
   CACHE_LINE = 64,
+  STREAM_DISTANCE = 4096,
   // A block of rows should stay in the second-level cache, but each block reads every panel anew.
   BLOCK_BYTES = 256 * 1024,
   MIN_BLOCK_TILES = 22,
@@ -62,6 +63,17 @@ static MlirValue as_total(Tiler *t, Val val) {
 
 //===- One tile -------------------------------------------------------------------------------===//
 
+// A lone tile reads its panel once, straight from memory, faster than the CPU's own prefetcher.
+static void prefetch_stream(Tiler *t) {
+  Emitter *e = t->k->e;
+  int bytes = element_bytes(e->b, t->packed->element, t->packed->is_wide);
+  const Index *row = offset_in(e, t->packed, packed_place(t, ix_constant(e->a, 0)));
+  for (int line = 0; line < t->tile_columns * bytes; line += CACHE_LINE) {
+    const Index *ahead = ix_offset(e->a, ix_scale(e->a, row, bytes), STREAM_DISTANCE + line);
+    prefetch(e->b, offset_pointer(e->b, t->packed->data, ix_value(e->a, ahead)));
+  }
+}
+
 // One step along the depth. `state` holds the totals, row by row, and then the prefetch pointer.
 static void multiply_step(Tiler *t, Indices rows, const Index *lane, Values state) {
   Emitter *e = t->k->e;
@@ -73,6 +85,8 @@ static void multiply_step(Tiler *t, Indices rows, const Index *lane, Values stat
     PUSH(e->b, right, as_total(t, load_element(e, t->packed, at)));
   }
   e->lanes = 1;
+  if (!t->prefetch_step.ptr)
+    prefetch_stream(t);
   for (int i = 0; i < rows.count; i++) {
     set_loops(t, t->c.rows, ix_add(e->a, t->first_row, rows.at[i]));
     Val left = element_at(e, t->g.operands.at[0], operand_index(e, &t->g, 0, t->loops));

@@ -21,7 +21,7 @@ func.func @tiles_follow_the_vector_width(%a: tensor<30x40xf32>, %b: tensor<40x10
 }
 
 // CHECK-LABEL: @one_row_gets_a_wide_panel_of_narrow_weights
-// CHECK:         linalg.pack {{.*}} -> tensor<2x40x64xbf16>
+// CHECK:         linalg.pack {{.*}} -> tensor<4x40x32xbf16>
 func.func @one_row_gets_a_wide_panel_of_narrow_weights(%a: tensor<1x40xf32>, %c: tensor<1x100xf32>)
     -> tensor<1x100xf32> {
   %b = arith.constant dense_resource<w> : tensor<40x100xbf16>
