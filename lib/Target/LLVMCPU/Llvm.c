@@ -84,9 +84,10 @@ void copy_memory(Builder *b, MlirValue to, MlirValue from, MlirValue bytes) {
                        .attrs = ATTRS({"isVolatile", int_attr(b, 1, 0)})});
 }
 
-void prefetch(Builder *b, MlirValue pointer) {
+void prefetch(Builder *b, MlirValue pointer, int cache_level) {
   build_op(b, (OpSpec){"llvm.intr.prefetch", VALUES(pointer),
-                       .attrs = ATTRS({"rw", int_attr(b, 32, 0)}, {"hint", int_attr(b, 32, 2)},
+                       .attrs = ATTRS({"rw", int_attr(b, 32, 0)},
+                                      {"hint", int_attr(b, 32, 4 - cache_level)},
                                       {"cache", int_attr(b, 32, 1)})});
 }
 

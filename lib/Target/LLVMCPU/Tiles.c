@@ -12,7 +12,7 @@ enum {
   RUN_TERMS = 256,
   MAX_RUN_TERMS = 400,
   CACHE_LINE = 64,
-  STREAM_DISTANCE = 4096,
+  STREAM_DISTANCE = 1024,
   // A block of rows should stay in the second-level cache, but each block reads every panel anew.
   BLOCK_BYTES = 256 * 1024,
   MIN_BLOCK_TILES = 22,
@@ -70,7 +70,7 @@ static void prefetch_stream(Tiler *t) {
   const Index *row = offset_in(e, t->packed, packed_place(t, ix_constant(e->a, 0)));
   for (int line = 0; line < t->tile_columns * bytes; line += CACHE_LINE) {
     const Index *ahead = ix_offset(e->a, ix_scale(e->a, row, bytes), STREAM_DISTANCE + line);
-    prefetch(e->b, offset_pointer(e->b, t->packed->data, ix_value(e->a, ahead)));
+    prefetch(e->b, offset_pointer(e->b, t->packed->data, ix_value(e->a, ahead)), 1);
   }
 }
 
@@ -111,7 +111,7 @@ static Values innermost_loop(Tiler *t, Indices rows, const Index *lane, Span spa
   }
   if (unroll == UNROLL && t->prefetch_step.ptr) {
     MlirValue *ahead = &state.at[state.count - 1];
-    prefetch(e->b, *ahead);
+    prefetch(e->b, *ahead, 2);
     *ahead = offset_pointer(e->b, *ahead, t->prefetch_step);
   }
   return close_loop(e, &loop, state);
