@@ -12,13 +12,13 @@ static DenseResourceElementsAttr as_resource(MlirAttribute attr) {
 }
 
 const char *resource_name(MlirAttribute attr) {
-  DenseResourceElementsAttr resource = as_resource(attr);
+  const DenseResourceElementsAttr resource = as_resource(attr);
   // The keys of a StringMap end in a null.
   return resource ? resource.getRawHandle().getKey().data() : nullptr;
 }
 
 MlirStringRef resource_bytes(MlirAttribute attr) {
-  DenseResourceElementsAttr resource = as_resource(attr);
+  const DenseResourceElementsAttr resource = as_resource(attr);
   const AsmResourceBlob *blob = resource ? resource.getRawHandle().getBlob() : nullptr;
   if (!blob)
     return {nullptr, 0};
