@@ -62,6 +62,12 @@ def llama(dtype: torch.dtype, length: int) -> Workload:
     return FirstOutput(model), tokens(1, length, 49152)
 
 
+def attention(length: int) -> Workload:
+    """BERT-base's 12 heads of 64, without a mask."""
+    inputs = tuple(torch.randn(1, 12, length, 64) for _ in "qkv")
+    return Function(torch.nn.functional.scaled_dot_product_attention), inputs
+
+
 @workload
 def matmul_1024() -> Workload:
     return Function(torch.mm), (torch.randn(1024, 1024), torch.randn(1024, 1024))
@@ -113,3 +119,32 @@ def llama_prefill_f16() -> Workload:
 @workload
 def llama_token_bf16() -> Workload:
     return llama(torch.bfloat16, 1)
+
+
+@workload
+def mobilenet_v2() -> Workload:
+    model = hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000))
+    images = torch.randn(2, 3, 224, 224)
+    # With the initial statistics, the activations shrink in every layer and end as denormals.
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(images)
+    return FirstOutput(model), (images[:1].clone(),)
+
+
+@workload
+def vit_base() -> Workload:
+    model = hf.ViTForImageClassification(hf.ViTConfig(num_labels=1000))
+    return FirstOutput(model), (torch.randn(1, 3, 224, 224),)
+
+
+@workload
+def bert_8x512() -> Workload:
+    return FirstOutput(hf.BertModel(hf.BertConfig())), tokens(8, 512, 30522)
+
+
+@workload
+def attention_4096() -> Workload:
+    return attention(4096)
