@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
+include(cmake/Requirements.cmake)
+prefer_clang()
 project(Tallow VERSION 0.1.0 LANGUAGES C CXX)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -6,13 +8,11 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   # MLIR derives the IDs of traits from the compiler's spelling of their names.
-  message(FATAL_ERROR "The shim must be built with clang++, as MLIR was. Set CMAKE_CXX_COMPILER.")
+  message(FATAL_ERROR "The shim must be built with clang++, as MLIR was. Install the package "
+                      "clang-22, or set CMAKE_CXX_COMPILER.")
 endif()
 
-find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
-if(NOT LLVM_VERSION_MAJOR EQUAL 22)
-  message(FATAL_ERROR "Tallow needs MLIR 22, but MLIR_DIR holds ${LLVM_PACKAGE_VERSION}.")
-endif()
+find_mlir()
 find_package(Threads REQUIRED)
 
 set(CMAKE_C_STANDARD 11)
@@ -30,10 +30,20 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 add_compile_definitions(_GNU_SOURCE NDEBUG)
 include_directories(include)
 
+# Hidden visibility is not enough: LLVM and the C++ library mark their own templates as visible.
+function(export_only target)
+  set(script ${PROJECT_BINARY_DIR}/${target}.exports)
+  file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${ARGN}; local: *; };\n")
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script} LINKER:--no-undefined)
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
 # The runtime.
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-find_library(JANSSON_LIBRARY jansson REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
+require(DLPACK_INCLUDE_DIR "dlpack/dlpack.h" libdlpack-dev)
+find_library(JANSSON_LIBRARY jansson)
+require(JANSSON_LIBRARY "Jansson" libjansson-dev)
 include_directories(SYSTEM ${DLPACK_INCLUDE_DIR})
 add_library(TallowRuntimeObjects OBJECT ${runtime_sources})
 target_include_directories(TallowRuntimeObjects PUBLIC runtime)
@@ -42,6 +52,7 @@ target_link_libraries(TallowRuntimeObjects PUBLIC ${CMAKE_DL_LIBS} ${JANSSON_LIB
                       Threads::Threads -l:libgomp.so.1)
 add_library(TallowRuntime SHARED)
 target_link_libraries(TallowRuntime PRIVATE TallowRuntimeObjects)
+export_only(TallowRuntime "tallow_*")
 
 # The compiler. MLIR's imported C API targets would pull in every static archive, so their files
 # are linked directly, against the shared MLIR and LLVM.
@@ -53,7 +64,9 @@ target_include_directories(TallowObjects SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LL
 # Generated code is linked by lld, against libm and, for f16 on CPUs without it, libgcc.
 find_library(TALLOW_LIBM libm.so.6 REQUIRED)
 find_library(TALLOW_LIBGCC libgcc_s.so.1 REQUIRED)
-target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${LLVM_TOOLS_BINARY_DIR}/ld.lld"
+find_program(TALLOW_LINKER ld.lld PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH)
+require(TALLOW_LINKER "ld.lld" lld-22)
+target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${TALLOW_LINKER}"
                            TALLOW_LIBM="${TALLOW_LIBM}" TALLOW_LIBGCC="${TALLOW_LIBGCC}")
 foreach(part Affine Arith Bufferization Complex ControlFlow Func Linalg LLVM Math SCF Tensor UB Vector
              Target RegisterEverything Transforms IR)
@@ -67,13 +80,13 @@ target_link_libraries(tallow-opt PRIVATE TallowObjects)
 add_library(TallowPlugin MODULE lib/Shim/Plugin.cpp)
 target_compile_definitions(TallowPlugin PRIVATE TALLOW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(TallowPlugin PRIVATE TallowObjects)
-target_link_options(TallowPlugin PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+export_only(TallowPlugin mlirGetDialectPluginInfo mlirGetPassPluginInfo)
 configure_file(test/lit.site.cfg.py.in test/lit.site.cfg.py @ONLY)
 
 # The library behind include/tallow/compiler.h, which Python loads.
 add_library(Tallow SHARED)
 target_link_libraries(Tallow PRIVATE TallowObjects)
-target_link_options(Tallow PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+export_only(Tallow "tallow_*")
 
 # The tools that write and run saved modules, and the example of the runtime's C API.
 add_executable(tallow-compile tools/compile/main.c)
@@ -83,3 +96,5 @@ add_executable(tallow-run ${run_sources})
 target_link_libraries(tallow-run PRIVATE TallowRuntimeObjects m)
 add_executable(tallow-example examples/call_module.c)
 target_link_libraries(tallow-example PRIVATE TallowRuntime Threads::Threads)
+
+include(cmake/Install.cmake)

@@ -1,16 +1,16 @@
-"""Finds the C libraries, and mirrors the types of include/tallow/abi.h."""
+"""Opens the C libraries, and mirrors the types of include/tallow/abi.h."""
 
 import ctypes
 from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int64, c_void_p
-from pathlib import Path
 from typing import Any
 
 import torch
 
+import tallow_native
 from tallow.errors import CompileError, Error
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+BUILD = tallow_native.PREFIX
 MAX_RANK = 16
 ALIGNMENT = 64
 DYNAMIC = -1
@@ -94,9 +94,9 @@ class Library(ctypes.Structure):
 def open_library(name: str, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes.CDLL:
     """Loads one of Tallow's libraries. A prototype is the result type, then the argument types."""
     try:
-        library = ctypes.CDLL(str(BUILD / "lib" / name))
+        library = tallow_native.open_library(name)
     except OSError as error:
-        raise Error(f"{error}. scripts/setup builds that library.") from error
+        raise Error(str(error)) from error
     for symbol, (result, *arguments) in prototypes.items():
         function = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments

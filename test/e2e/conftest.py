@@ -1,7 +1,11 @@
 """Makes every test repeatable, and keeps the long sweeps out of a plain run."""
 
+import subprocess
+
 import pytest
 import torch
+
+from tallow.abi import BUILD
 
 
 def pytest_addoption(parser):
@@ -17,3 +21,12 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The prefix of a `cmake --install`, moved afterwards so that nothing can rely on its path."""
+    folder = tmp_path_factory.mktemp("installed")
+    command = ["cmake", "--install", BUILD, "--prefix", folder / "before"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return (folder / "before").rename(folder / "after")

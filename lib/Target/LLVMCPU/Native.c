@@ -108,7 +108,7 @@ static void link_object(Builder *b, const char *object, const char *path) {
   }
   unlink(object);
   if (error)
-    fail(b, "cannot run the linker %s: %s", arguments[0], strerror(error));
+    fail(b, "cannot run the linker %s, of the package lld-22: %s", arguments[0], strerror(error));
   if (status)
     fail(b, "the linker could not write %s", path);
 }
