@@ -6,7 +6,7 @@
 #include "Support/Scalar.h"
 #include "Target/LLVMCPU/Contraction.h"
 #include "Target/LLVMCPU/Passes.h"
-#include "Target/LLVMCPU/Targets.h"
+#include "Target/Layout/Rules.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 #include "Transforms/Sizes.h"
@@ -17,12 +17,6 @@ enum {
   MIN_COLUMNS = 3,      // below this, dot products waste fewer lanes
   MIN_ROWS_TO_PACK = 3, // below this, packing at run time costs as much as the product
 };
-
-typedef struct {
-  Builder *b;
-  const Target *target;
-  Map constant_ops, sizes;
-} Packer;
 
 // The same tensor, stored with its dimensions in `order` and, unless `tile` is 0, `tiled_dim` cut
 // into tiles that lie innermost.
@@ -137,23 +131,20 @@ static void arrange_depthwise(Packer *p, const Generic *g, const Contraction *c)
   mlirOperationSetOperand(g->op, 1, repack(p, g->operands.at[1], order, 0, 0));
 }
 
+bool pack_contraction(Packer *p, MlirOperation op) {
+  if (!op_is(op, "linalg.generic") || get_attr(op, HINT_LANE_LOOP).ptr)
+    return false;
+  Generic g = read_generic(p->b, op);
+  Contraction c;
+  if (match_contraction(p->b, &g, &c))
+    (c.column >= 0 ? tile_product : arrange_depthwise)(p, &g, &c);
+  return get_attr(op, HINT_LANE_LOOP).ptr != NULL;
+}
+
 static void run(Builder *b, MlirOperation module, const char *const *options) {
   const Target *target = *options[0] ? find_target(b, options[0]) : target_of(b, module);
   set_attr(module, HINT_TARGET, string_attr(b, target->name));
-  Ops functions = host_functions(b, module);
-  for (int i = 0; i < functions.count; i++) {
-    Packer p = {b, target, find_constant_ops(b, functions.at[i])};
-    Ops ops = ops_under(b, functions.at[i]);
-    for (int j = 0; j < ops.count; j++) {
-      if (!op_is(ops.at[j], "linalg.generic") || get_attr(ops.at[j], HINT_LANE_LOOP).ptr)
-        continue;
-      move_before(b, ops.at[j]);
-      Generic g = read_generic(b, ops.at[j]);
-      Contraction c;
-      if (match_contraction(b, &g, &c))
-        (c.column >= 0 ? tile_product : arrange_depthwise)(&p, &g, &c);
-    }
-  }
+  apply_layout_rule((Packer){b, target}, module, pack_contraction, false);
 }
 
 const PassInfo pack_operands_pass = {

@@ -1,8 +1,9 @@
 // The CPU back end's passes, and the pipeline that ends in the LLVM dialect.
 #include "Target/LLVMCPU/Passes.h"
+#include "Target/Layout/Rules.h"
 
-const PassInfo *const cpu_passes[] = {&pack_operands_pass, &codegen_pass, &expand_math_pass,
-                                      &lower_asserts_pass, NULL};
+const PassInfo *const cpu_passes[] = {&alter_op_layout_pass, &pack_operands_pass, &codegen_pass,
+                                      &expand_math_pass,     &lower_asserts_pass, NULL};
 
 static const char *const kernel_steps[] = {
     "inline{default-pipeline=cse}",
@@ -13,7 +14,7 @@ static const char *const kernel_steps[] = {
     "tallow-widen-half-arithmetic",
     "tallow-normalize-tensors",
     "cse",
-    "tallow-cpu-pack-operands{}",
+    "tallow-alter-op-layout{}",
     "cse",
     "tallow-form-kernels",
     "tallow-hoist-constants",
