@@ -10,8 +10,7 @@
 
 //===- Loading --------------------------------------------------------------------------------===//
 
-// Null if memory runs out.
-static json_t *split_at_commas(const char *text) {
+json_t *split_at_commas(const char *text) {
   json_t *items = json_array();
   for (size_t length = 0; *text; text += length + (text[length] == ',')) {
     length = strcspn(text, ",");

@@ -39,6 +39,9 @@ struct TallowModule {
   _Atomic(Workspace *) idle[KEPT_WORKSPACES];
 };
 
+// An array of strings, or null if memory runs out.
+json_t *split_at_commas(const char *text);
+
 // Gives a module whose constants and state have no data yet. `interfaces` may be null.
 // `tallow_module_free` follows a failure too.
 TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module);

@@ -19,6 +19,10 @@ typedef struct {
   const TallowWeight *weights;
   int64_t weight_count;
 
+  Mapping code;
+  const char *architecture;
+  json_t *cpu_features;
+
   json_t *interfaces;
   Folder folder;
   Header header;
@@ -127,12 +131,25 @@ static TallowStatus write_weights(Saver *s, int64_t *bytes) {
 
 //===- The whole ------------------------------------------------------------------------------===//
 
+static TallowStatus choose_code(Saver *s) {
+  const TallowForeignCode *foreign = s->options.foreign_code;
+  if (!foreign) {
+    s->code = s->module->code;
+    s->architecture = cpu_architecture();
+    s->cpu_features = json_incref(s->module->cpu_features);
+    return TALLOW_OK;
+  }
+  s->architecture = foreign->architecture;
+  s->cpu_features = split_at_commas(foreign->cpu_features);
+  return s->cpu_features ? map_file(foreign->path, &s->code) : out_of_memory();
+}
+
 static TallowStatus write_manifest(Saver *s, int64_t weights_bytes) {
-  Mapping code = s->module->code;
+  Mapping code = s->code;
   json_t *manifest =
       json_pack("{s:s, s:i, s:s, s:s, s:O, s:{s:I, s:s}, s:{s:I}, s:O}", "format", FORMAT_NAME,
                 "format_version", FORMAT_VERSION, "id", s->folder.id.text, "architecture",
-                cpu_architecture(), "cpu_features", s->module->cpu_features, "code", "bytes",
+                s->architecture, "cpu_features", s->cpu_features, "code", "bytes",
                 (json_int_t)code.bytes, "checksum", checksum(code).text, "weights", "bytes",
                 (json_int_t)weights_bytes, "interfaces", s->interfaces);
   char *text = json_dumps(manifest, JSON_INDENT(1));
@@ -155,8 +172,10 @@ static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *
       json_loads(text ? text : tallow_module_interfaces(s->module), JSON_ALLOW_NUL, &error);
   TallowStatus status =
       json_is_object(s->interfaces)
-          ? begin_save(folder, &s->folder)
+          ? choose_code(s)
           : report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
+  if (!status)
+    status = begin_save(folder, &s->folder);
   int64_t weights_bytes = 0;
   for_each_lock(s->module, pthread_mutex_lock);
   if (!status)
@@ -165,10 +184,13 @@ static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *
     status = write_weights(s, &weights_bytes);
   for_each_lock(s->module, pthread_mutex_unlock);
   if (!status)
-    status = write_file(&s->folder, CODE_SUFFIX, s->module->code);
+    status = write_file(&s->folder, CODE_SUFFIX, s->code);
   if (!status)
     status = write_manifest(s, weights_bytes);
   unmap(s->file);
+  if (s->options.foreign_code)
+    unmap(s->code);
+  json_decref(s->cpu_features);
   end_save(&s->folder);
   free(s->entries);
   json_decref(s->header.json);

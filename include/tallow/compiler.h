@@ -5,7 +5,7 @@
 #ifndef TALLOW_COMPILER_H
 #define TALLOW_COMPILER_H
 
-#include "tallow/runtime.h"
+#include "tallow/saving.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -47,9 +47,19 @@ bool tallow_program_run(TallowProgram *program, const char *pipeline);
 // The text lasts until the program is printed again or freed.
 const char *tallow_program_print(TallowProgram *program, bool with_locations);
 
-// Writes what tallow-cpu-pipeline left. `cpu` is "host", or another of its option `target`'s
-// values.
+// Makes tallow-cpu-pipeline choose its tiles for another CPU. `cpu` is "host", another of that
+// pipeline's targets, or LLVM's name for a CPU; `triple` is like "aarch64-linux-gnu". Either may be
+// null, and then follows from the other.
+bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const char *triple);
+
+// Writes what tallow-cpu-pipeline left. `cpu` is as above, and need not be the one that was chosen:
+// a build for "host" runs here, and packs the weights as the chosen CPU's build reads them.
 bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu, const char *path);
+
+// Writes the same for `cpu` and `triple`, and describes it for `TallowSaveOptions`. The description
+// points to `path`, and to text that lasts as long as the library.
+bool tallow_program_write_foreign_code(TallowProgram *program, const char *cpu, const char *triple,
+                                       const char *path, TallowForeignCode *code);
 
 // The names of the public functions.
 bool tallow_program_for_each_function(TallowProgram *program, TallowTextVisitor visit, void *user);

@@ -21,6 +21,13 @@ void tallow_checkpoint_free(TallowCheckpoint *checkpoint);
 // Sorted by name. A tensor whose dtype or rank Tallow lacks has the dtype -1.
 const TallowWeight *tallow_checkpoint_weights(const TallowCheckpoint *checkpoint, int64_t *count);
 
+// A second build of a module's code, for a CPU that this one need not be. tallow/compiler.h has it.
+typedef struct {
+  const char *path;
+  const char *architecture;
+  const char *cpu_features; // separated by commas
+} TallowForeignCode;
+
 // Zeros are the defaults, and null stands for all of them.
 typedef struct {
   // The manifest's "interfaces" as JSON, which docs/deploying.md describes, with the value of each
@@ -33,6 +40,7 @@ typedef struct {
   int threads; // 0 for one on each core
   void (*progress)(void *user, int64_t bytes_written, int64_t bytes);
   void *user;
+  const TallowForeignCode *foreign_code; // is saved in place of the code that runs here
 } TallowSaveOptions;
 
 // `folder` is new, is empty or holds a module, which stays whole until the new one is. Other files

@@ -1,8 +1,7 @@
-// The life of a program: parsed, transformed, printed, written out and freed.
+// The life of a program: parsed, transformed, printed and freed.
 #include "CAPI/Program.h"
 #include "Shim/Registration.h"
 #include "Support/Inspect.h"
-#include "Target/LLVMCPU/Native.h"
 
 #include <mlir-c/Pass.h>
 #include <stdlib.h>
@@ -131,9 +130,4 @@ const char *tallow_program_print(TallowProgram *program, bool with_locations) {
   if (!text)
     refuse(program, "the compiler ran out of memory");
   return text;
-}
-
-bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu, const char *path) {
-  return begin_call(program) &&
-         write_shared_object(mlirModuleGetOperation(program->module), cpu, path);
 }

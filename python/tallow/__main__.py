@@ -15,6 +15,10 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("program", type=Path, help="a .pt2 file, which must be trusted")
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the module")
     parser.add_argument("--target", default="cpu", help="the kind of device")
+    parser.add_argument(
+        "--cpu", metavar="NAME", help="the CPU that will run it; by default this one"
+    )
+    parser.add_argument("--triple", help="such as aarch64-linux-gnu; by default the CPU's")
     options = parser.parse_args(arguments)
     try:
         with options.program.open("rb") as file:
@@ -26,7 +30,8 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"tallow: cannot read {options.program}: {error}", file=sys.stderr)
         return 1
     try:
-        tallow.compile(program, target=options.target).save(options.output)
+        choices = {"target": options.target, "cpu": options.cpu, "triple": options.triple}
+        tallow.compile(program, **choices).save(options.output)
     except tallow.Error as error:
         print(f"tallow: {error}", file=sys.stderr)
         return 1

@@ -46,6 +46,10 @@ class Weight(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("tensor", Tensor))
 
 
+class ForeignCode(ctypes.Structure):
+    _fields_ = (("path", c_char_p), ("architecture", c_char_p), ("cpu_features", c_char_p))
+
+
 class Port(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),

@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 
 from tallow import description, driver, runtime
 from tallow.compiled import CompiledFunction, CompiledModel
-from tallow.compiler import Program
+from tallow.compiler import Cpu, Program
 from tallow.errors import ArgumentError
 from tallow.importer import import_model
 
@@ -23,15 +23,20 @@ def compile(
     *,
     dynamic_shapes: Any = None,
     target: str = "cpu",
+    cpu: str | None = None,
+    triple: str | None = None,
 ) -> CompiledModel:
     """Compiles a module, a function or an exported program for arguments like these.
 
     `dynamic_shapes` is as `torch.export.export` takes it; for a function it has one entry for each
     argument. The weights are copied, so later changes to them are not seen.
+
+    With `cpu` or `triple`, `save` writes a module for that CPU. Calls here run the same kernels,
+    built for this one.
     """
     _option("target", target, _TARGETS)
     imported = import_model(model, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
-    function = driver.load(imported.text.encode(), imported.weights)
+    function = driver.load(imported.text.encode(), imported.weights, cpu=Cpu(cpu, triple))
     return CompiledModel(function, imported.signature)
 
 
@@ -41,15 +46,17 @@ def compile_mlir(
     function: str | None = None,
     weights: Mapping[str, torch.Tensor] | None = None,
     target: str = "cpu",
+    cpu: str | None = None,
+    triple: str | None = None,
 ) -> CompiledFunction:
     """Compiles torch or linalg IR, as text or bytecode.
 
     `function` is needed when several are public. `weights` gives, by name, the `dense_resource`s
-    whose bytes the IR leaves out.
+    whose bytes the IR leaves out. The other options are as for `compile`.
     """
     _option("target", target, _TARGETS)
     data = source.encode() if isinstance(source, str) else source
-    return CompiledFunction(driver.load(data, weights or {}, function))
+    return CompiledFunction(driver.load(data, weights or {}, function, Cpu(cpu, triple)))
 
 
 def load(

@@ -15,6 +15,7 @@ from torch import nn
 
 from tallow import abi, driver, runtime, saving
 from tallow.api import load
+from tallow.compiler import Cpu
 from tallow.errors import ArgumentError, CompileError
 from tallow.importer import import_model
 
@@ -112,18 +113,21 @@ def compile_checkpoint(
     dynamic_shapes: Any = None,
     prefix: str = "",
     progress: saving.Progress | None = None,
+    cpu: str | None = None,
+    triple: str | None = None,
 ) -> Any:
     """Compiles a model on the meta device into `folder`, and gives `tallow.load(folder)`.
 
     `checkpoint` is a safetensors file, the JSON index of its shards, or their folder. Its names
     are the model's, less `prefix`. Tensors that are not on the meta device keep their own values.
     `progress` is called with the bytes of weights written so far, and the bytes in all.
+    With `cpu` or `triple` the module is for that CPU, so it is not loaded, and the result is None.
     """
     if not isinstance(model, nn.Module):
         raise ArgumentError(f"`model` must be a module, not {type(model).__name__}")
     stored = _Checkpoint(checkpoint)
     filled = _fill(model, stored, prefix)
     imported = import_model(filled, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
-    with driver.native_code(imported.text.encode(), imported.weights) as code:
+    with driver.native_code(imported.text.encode(), imported.weights, cpu=Cpu(cpu, triple)) as code:
         saving.save_code(code, imported.signature, folder, stored.handle, progress)
-    return load(folder)
+    return None if code.foreign else load(folder)

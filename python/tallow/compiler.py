@@ -3,16 +3,18 @@
 import ctypes
 import functools
 import os
+import shutil
+import tempfile
 import weakref
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tallow import abi
-from tallow.errors import CompileError
+from tallow.errors import ArgumentError, CompileError
 
 _TextVisitor = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)
 _WeightVisitor = ctypes.CFUNCTYPE(None, POINTER(abi.Weight), c_void_p)
@@ -26,6 +28,8 @@ _PROTOTYPES = {
     "tallow_program_parse": (c_bool, c_void_p, c_char_p, c_size_t),
     "tallow_program_run": (c_bool, c_void_p, c_char_p),
     "tallow_program_print": (c_char_p, c_void_p, c_bool),
+    "tallow_program_choose_cpu": (c_bool, c_void_p, c_char_p, c_char_p),
+    "tallow_program_write_foreign_code": (c_bool, c_void_p, *[c_char_p] * 3, c_void_p),
     "tallow_program_write_shared_object": (c_bool, c_void_p, c_char_p, c_char_p),
     "tallow_program_for_each_function": (c_bool, c_void_p, _TextVisitor, c_void_p),
     "tallow_program_for_each_weight": (c_bool, c_void_p, _WeightVisitor, c_void_p),
@@ -56,6 +60,19 @@ def lowered_ops() -> frozenset[str]:
     return frozenset(_texts(_library().tallow_for_each_lowered_op))
 
 
+class Cpu(NamedTuple):
+    """What a module is saved for. One that is None follows from the other."""
+
+    name: str | None = None
+    triple: str | None = None
+
+    def encode(self) -> list[bytes | None]:
+        return [None if text is None else os.fsencode(str(text)) for text in self]
+
+
+HOST = Cpu()
+
+
 class Program:
     """A module of IR. A step that fails raises `CompileError` with all of its diagnostics."""
 
@@ -81,6 +98,21 @@ class Program:
 
     def write_shared_object(self, path: Path) -> None:
         self._call("write_shared_object", b"host", os.fsencode(path))
+
+    def choose_cpu(self, cpu: Cpu) -> None:
+        try:
+            self._call("choose_cpu", *cpu.encode())
+        except CompileError as error:
+            raise ArgumentError(str(error).partition("error: ")[2].splitlines()[0]) from None
+
+    def write_foreign_code(self, cpu: Cpu) -> abi.ForeignCode:
+        """Its file lasts as long as the result does."""
+        folder = tempfile.mkdtemp(prefix="tallow-")
+        path = os.fsencode(Path(folder, "foreign.so"))
+        code = abi.ForeignCode(path)  # This keeps the text alive, which C will point to.
+        weakref.finalize(code, shutil.rmtree, folder, ignore_errors=True)
+        self._call("write_foreign_code", *cpu.encode(), path, ctypes.byref(code))
+        return code
 
     def functions(self) -> list[str]:
         """The names of the public functions."""

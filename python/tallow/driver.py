@@ -5,15 +5,23 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from tallow import abi, runtime
-from tallow.compiler import Program
+from tallow.compiler import HOST, Cpu, Program
 from tallow.errors import ArgumentError, CompileError
 
 TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)"
 TO_CPU = "builtin.module(tallow-cpu-pipeline)"
+
+
+class Code(NamedTuple):
+    path: Path  # of a shared object that runs here
+    weights: list[abi.Weight]
+    function: str
+    foreign: abi.ForeignCode | None  # the build to save, if a CPU was chosen
 
 
 @contextlib.contextmanager
@@ -30,13 +38,15 @@ def reproducing(source: bytes, pipeline: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def native_code(
-    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None
-) -> Iterator[tuple[Path, list[abi.Weight], str]]:
-    """Gives a module's shared object, its weights, and the name of the function that is meant."""
+    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None, cpu: Cpu = HOST
+) -> Iterator[Code]:
+    """Compiles a module. Its file lasts as long as the context."""
     with reproducing(source, TO_CPU):
         program = Program(source)
         name = choose_function(program.functions(), name)
         named = program.weights()
+        if cpu != HOST:
+            program.choose_cpu(cpu)
         program.run(TO_CPU)
 
     dense = {key: abi.dense(weights[key]) for key in named if key in weights}
@@ -45,15 +55,17 @@ def native_code(
     with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
         path = Path(folder, "module.so")
         program.write_shared_object(path)
-        yield path, bound, name
+        yield Code(path, bound, name, None if cpu == HOST else program.write_foreign_code(cpu))
 
 
 def load(
-    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None
+    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None, cpu: Cpu = HOST
 ) -> runtime.Function:
     """Compiles a module, and gives its function of that name, or else its only public one."""
-    with native_code(source, weights, name) as (path, bound, name):
-        return runtime.Function(runtime.Module.from_code(path, bound), name)
+    with native_code(source, weights, name, cpu) as code:
+        module = runtime.Module.from_code(code.path, code.weights)
+    module.foreign_code = code.foreign
+    return runtime.Function(module, code.function)
 
 
 def choose_function(names: list[str], name: str | None) -> str:

@@ -103,6 +103,7 @@ class Module:
         self.names = [function.name.decode() for function in self.functions]
         # From the manifest, by function. A module that was not loaded from a folder has none.
         self.interfaces: dict[str, Any] = json.loads(library().tallow_module_interfaces(handle))
+        self.foreign_code: abi.ForeignCode | None = None  # is saved in place of the loaded code
 
     @classmethod
     def from_code(cls, path: Path, weights: Sequence[abi.Weight]) -> "Module":

@@ -20,14 +20,16 @@ static const char USAGE[] =
     "  --weights=PATH       the dense_resources by name: a safetensors file, the JSON index\n"
     "                       of its shards, or their folder; they override embedded ones\n"
     "  --target=cpu         the kind of device\n"
-    "  --cpu=KIND           host (the default), generic, avx2, avx512 or neon\n"
+    "  --cpu=NAME           host (the default), generic, avx2, avx512, neon, or LLVM's name\n"
+    "                       for a CPU, such as znver4 or neoverse-n1\n"
+    "  --triple=TRIPLE      x86_64-linux-gnu or aarch64-linux-gnu; by default the CPU's\n"
     "  --help               print this\n";
 
 enum { EXIT_USAGE = 2 };
 static const int64_t PROGRESS_STEP_BYTES = INT64_C(1) << 30;
 
 typedef struct {
-  const char *input, *output, *weights, *cpu;
+  const char *input, *output, *weights, *cpu, *triple;
 } Options;
 
 typedef struct {
@@ -43,11 +45,14 @@ static bool complain(const char *subject, const char *message) {
 }
 
 static bool read_options(int argc, char **argv, Options *options) {
-  static const struct option known[] = {
-      {"output", required_argument, NULL, 'o'}, {"weights", required_argument, NULL, 'w'},
-      {"target", required_argument, NULL, 't'}, {"cpu", required_argument, NULL, 'c'},
-      {"help", no_argument, NULL, 'h'},         {0}};
-  *options = (Options){.cpu = "host"};
+  static const struct option known[] = {{"output", required_argument, NULL, 'o'},
+                                        {"weights", required_argument, NULL, 'w'},
+                                        {"target", required_argument, NULL, 't'},
+                                        {"cpu", required_argument, NULL, 'c'},
+                                        {"triple", required_argument, NULL, 'r'},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {0}};
+  *options = (Options){0};
   for (int option = 0; (option = getopt_long(argc, argv, "o:h", known, NULL)) != -1;) {
     switch (option) {
     case 'o':
@@ -58,6 +63,9 @@ static bool read_options(int argc, char **argv, Options *options) {
       break;
     case 'c':
       options->cpu = optarg;
+      break;
+    case 'r':
+      options->triple = optarg;
       break;
     case 't':
       if (strcasecmp(optarg, "cpu") != 0)
@@ -72,8 +80,7 @@ static bool read_options(int argc, char **argv, Options *options) {
   if (optind != argc - 1 || !options->output)
     return complain("", "one FILE and -o FOLDER are required");
   options->input = argv[optind];
-  // It becomes part of a pipeline's text.
-  return !strpbrk(options->cpu, " {}(),='\"") || complain(options->cpu, " is not a kind of CPU");
+  return true;
 }
 
 static void count_weight(const TallowWeight *weight, void *weights) {
@@ -116,14 +123,13 @@ static void note_function(const char *name, void *found) {
 }
 
 static bool compile(TallowProgram *program, const Options *options, Weights *weights) {
-  char pipeline[128];
-  (void)snprintf(pipeline, sizeof pipeline, "builtin.module(tallow-cpu-pipeline{target=%.64s})",
-                 options->cpu);
   bool has_function = false;
   return check(program, tallow_program_parse_file(program, options->input)) &&
          check(program, tallow_program_for_each_function(program, note_function, &has_function)) &&
          (has_function || complain(options->input, " has no public function")) &&
-         find_weights(program, weights) && check(program, tallow_program_run(program, pipeline));
+         find_weights(program, weights) &&
+         check(program, tallow_program_choose_cpu(program, options->cpu, options->triple)) &&
+         check(program, tallow_program_run(program, "builtin.module(tallow-cpu-pipeline)"));
 }
 
 static void show_progress(void *user, int64_t written, int64_t bytes) {
@@ -138,20 +144,27 @@ static void show_progress(void *user, int64_t written, int64_t bytes) {
 static bool save(TallowProgram *program, const Options *options, const Weights *weights,
                  const TallowCheckpoint *checkpoint) {
   const char *temporary = getenv("TMPDIR");
-  char code[PATH_MAX];
-  (void)snprintf(code, sizeof code, "%s/tallow-XXXXXX", temporary ? temporary : P_tmpdir);
-  if (!mkdtemp(code))
+  char folder[PATH_MAX], code[PATH_MAX + NAME_MAX], foreign_path[PATH_MAX + NAME_MAX];
+  (void)snprintf(folder, sizeof folder, "%s/tallow-XXXXXX", temporary ? temporary : P_tmpdir);
+  if (!mkdtemp(folder))
     return complain("cannot make a temporary folder: ", strerror(errno));
-  size_t folder_length = strlen(code);
-  (void)snprintf(code + folder_length, sizeof code - folder_length, "/module.so");
+  (void)snprintf(code, sizeof code, "%s/module.so", folder);
+  (void)snprintf(foreign_path, sizeof foreign_path, "%s/foreign.so", folder);
   int64_t shown = 0;
   TallowSaveOptions saving = {.checkpoint = checkpoint, .progress = show_progress, .user = &shown};
-  bool saved = check(program, tallow_program_write_shared_object(program, options->cpu, code)) &&
-               (!tallow_save_code(code, weights->at, weights->count, options->output, &saving) ||
-                complain("", tallow_last_error()));
+  TallowForeignCode foreign;
+  // The weights are packed here, so there is always a build for this CPU.
+  bool saved = check(program, tallow_program_write_shared_object(program, "host", code));
+  if (saved && (options->cpu || options->triple)) {
+    saved = check(program, tallow_program_write_foreign_code(program, options->cpu, options->triple,
+                                                             foreign_path, &foreign));
+    saving.foreign_code = &foreign;
+  }
+  if (saved && tallow_save_code(code, weights->at, weights->count, options->output, &saving))
+    saved = complain("", tallow_last_error());
   unlink(code);
-  code[folder_length] = '\0';
-  rmdir(code);
+  unlink(foreign_path);
+  rmdir(folder);
   return saved;
 }
 

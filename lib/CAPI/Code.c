@@ -1,0 +1,36 @@
+// Chooses the CPU that a program is for, and writes its machine code.
+#include "CAPI/Program.h"
+#include "Target/LLVMCPU/Native.h"
+
+typedef struct {
+  MlirModule module;
+  const char *cpu, *triple, *path;
+  TallowForeignCode *code;
+} Request;
+
+static void choose_cpu(Builder *b, void *data) {
+  const Request *request = data;
+  const Target *target = find_cpu(b, request->cpu, request->triple).target;
+  set_attr(mlirModuleGetOperation(request->module), HINT_TARGET, string_attr(b, target->name));
+}
+
+bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const char *triple) {
+  return with_module(program, choose_cpu, &(Request){program->module, cpu, triple});
+}
+
+static void write_code(Builder *b, void *data) {
+  const Request *request = data;
+  Cpu cpu = find_cpu(b, request->cpu, request->triple);
+  write_shared_object(b, mlirModuleGetOperation(request->module), &cpu, request->path);
+  *request->code =
+      (TallowForeignCode){request->path, cpu.target->architecture->name, cpu.target->features};
+}
+
+bool tallow_program_write_foreign_code(TallowProgram *program, const char *cpu, const char *triple,
+                                       const char *path, TallowForeignCode *code) {
+  return with_module(program, write_code, &(Request){program->module, cpu, triple, path, code});
+}
+
+bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu, const char *path) {
+  return tallow_program_write_foreign_code(program, cpu, NULL, path, &(TallowForeignCode){0});
+}
