@@ -1,0 +1,24 @@
+// Shows a kernel as softmax(scores) * values, so that it can go through the keys block by block
+// with a running maximum and sum.
+#ifndef TALLOW_TARGET_GPU_ATTENTION_H
+#define TALLOW_TARGET_GPU_ATTENTION_H
+
+#include "Target/GPU/Product.h"
+
+// The two products have the same matrices and rows. The sizes of the heads are static.
+struct Attention {
+  // Its rows are the queries, its columns the keys, and its depth the size of their heads.
+  Product scores;
+  // Its depth is the keys. Its left operand, the probabilities, must not be asked for. Give
+  // `store_total` the weighted sum, after `divide_by_sum`.
+  Product output;
+  MlirValue softmax_input;
+  bool masked_rows_give_zero; // else NaN
+};
+
+// What the softmax takes, as an f32, for a total of the first product: scaled and masked.
+MlirValue score_at(Attention *a, Cell cell, MlirValue total);
+// `sum` is that of exp(score - maximum) over the row, and is 0 if every score is minus infinity.
+MlirValue divide_by_sum(Attention *a, MlirValue weighted, MlirValue sum);
+
+#endif
