@@ -9,6 +9,7 @@
 #include "Transforms/Sizes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
+#include <strings.h>
 
 typedef struct {
   int minor_dim;
@@ -23,6 +24,7 @@ typedef struct {
   Map storage; // of the results of calls
   Map kernels; // by the attribute that holds their text
   int kernel_count;
+  bool widens_halves;
 } Outliner;
 
 static int position_in(Builder *b, Values *list, MlirValue value) {
@@ -67,7 +69,8 @@ static Ints pass_sizes(Outliner *o, MlirValue tensor, Values *passed) {
 static Storage storage_for(Outliner *o, const Kernel *kernel, MlirValue stored) {
   if (kernel->is_read_by_host || kernel->is_constant)
     return (Storage){-1, false};
-  return (Storage){minor_dim(o->b, &o->layouts, stored), is_half(type_of(stored))};
+  return (Storage){minor_dim(o->b, &o->layouts, stored),
+                   o->widens_halves && is_half(type_of(stored))};
 }
 
 static void describe_port(Outliner *o, MlirOperation function, const char *list, int position,
@@ -219,8 +222,10 @@ static void outline_module(Builder *b, void *data) {
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  Outliner o = {b, mlirSymbolTableCreate(module), module};
+  bool widens_halves = strcasecmp(options[0], "wide") == 0;
+  if (!widens_halves && strcasecmp(options[0], "narrow") != 0)
+    fail(b, "half-storage must be wide or narrow, not '%s'", options[0]);
+  Outliner o = {b, mlirSymbolTableCreate(module), module, .widens_halves = widens_halves};
   bool succeeded = attempt(b, outline_module, &o);
   mlirSymbolTableDestroy(o.symbols);
   if (!succeeded)
@@ -229,4 +234,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo form_kernels_pass = {
     "tallow-form-kernels", "Fuse linalg and tensor ops into kernels, and share the equal ones", run,
-    .needs_module = true};
+    .needs_module = true,
+    .options = {
+        {"half-storage", "wide to pass f16 and bf16 between kernels as f32, or narrow", "wide"}}};

@@ -4,6 +4,8 @@
 
 // On a linalg.generic that is to run as a register-tiled contraction: array<i64: rows, columns>.
 #define HINT_TILE "tallow.tile"
+// Beside it, for a GPU: tiles of the operands are copied to shared memory, so any view will do.
+#define HINT_SHARED_TILES "tallow.shared_tiles"
 // On a linalg.generic: the loop that should run along vector lanes, and so along memory.
 #define HINT_LANE_LOOP "tallow.lane_loop"
 

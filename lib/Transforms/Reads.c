@@ -71,6 +71,8 @@ static Read in_new_frame(Builder *b, MlirValue input, Read read) {
 // A depthwise convolution tests for padding at every tap, which beats a copy only in a small
 // window.
 static bool needs_stored_inputs(Builder *b, const Generic *g) {
+  if (get_attr(g->op, HINT_SHARED_TILES).ptr)
+    return false;
   if (get_attr(g->op, HINT_TILE).ptr || !get_attr(g->op, HINT_LANE_LOOP).ptr)
     return get_attr(g->op, HINT_TILE).ptr != NULL;
   double taps = 1;

@@ -62,7 +62,10 @@ static void emit_loop_index(Emitter *e, MlirOperation op) {
 
 static void emit_extract(Emitter *e, MlirOperation op) {
   Indices at = indices_of(e, operands_from(e->b, op, 1));
+  bool outside = e->has_unchecked_index;
+  e->has_unchecked_index = e->outlives_checks;
   bind_val(e, result(op, 0), element_at(e, operand(op, 0), at));
+  e->has_unchecked_index = outside;
 }
 
 static void emit_assert(Emitter *e, MlirOperation op) {
@@ -116,6 +119,10 @@ static void emit_division(Emitter *e, MlirOperation op) {
   MlirValue y = exact_operand(e, op, 1);
   if (e->mask.ptr && lanes_of(y) > 1) // an idle lane must not trap
     y = s_select(e->b, e->mask, y, s_int(e->b, type_of(y), 1));
+  if (e->outlives_checks) {
+    MlirValue is_zero = s_compare(e->b, EQ, y, s_int(e->b, type_of(y), 0));
+    y = s_select(e->b, is_zero, s_int(e->b, type_of(y), 1), y);
+  }
   rebuild(e, op, VALUES(x, y));
 }
 

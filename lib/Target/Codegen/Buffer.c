@@ -62,6 +62,16 @@ const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at) {
   return offset;
 }
 
+// An index that may be out of range goes to the first element instead, which is always there.
+static const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at) {
+  const Index *offset = offset_in(e, buffer, at);
+  if (!e->has_unchecked_index)
+    return offset;
+  MlirValue value = ix_value(e->a, offset);
+  MlirValue fits = s_compare(e->b, ULT, value, ix_value(e->a, ix_product(e->a, buffer->sizes)));
+  return ix_natural(e->a, s_select(e->b, fits, value, s_int(e->b, type_of(value), 0)));
+}
+
 static bool holds_half_bits(const Buffer *buffer) {
   return is_half(buffer->element) && !buffer->is_wide;
 }
@@ -84,7 +94,7 @@ static MlirValue part_offset(Emitter *e, const Index *offset, int part) {
 
 Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
   Builder *b = e->b;
-  const Index *offset = offset_in(e, buffer, at);
+  const Index *offset = safe_offset(e, buffer, at);
   MlirType type = stored_type(e, buffer);
   if (is_complex(type)) {
     MlirValue parts[2];
@@ -100,12 +110,12 @@ Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
     value = half_from_bits(b, value, buffer->element);
   else if (bit_width(buffer->element) == 1)
     value = s_compare(b, NE, value, s_int(b, type_of(value), 0));
-  return (Val){value, .is_unrounded = buffer->is_wide};
+  return (Val){value, .is_unrounded = buffer->is_wide, buffer, offset};
 }
 
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val) {
   Builder *b = e->b;
-  const Index *offset = offset_in(e, buffer, at);
+  const Index *offset = safe_offset(e, buffer, at);
   MlirValue value = buffer->is_wide ? val.value : exact_value(e, val, buffer->element);
   if (is_complex(buffer->element)) {
     MlirType part_type = mlirComplexTypeGetElementType(buffer->element);

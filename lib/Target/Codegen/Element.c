@@ -121,7 +121,7 @@ static Val of_generic(Emitter *e, MlirOperation op, MlirValue tensor, Indices at
   Vals vals = {0};
   for (int i = g.inputs; i < g.operands.count; i++)
     PUSH(e->b, vals, operand_element(e, &g, i, loops));
-  vals = g.reductions ? emit_reduction(e, &g, loops, vals)
+  vals = g.reductions ? (e->reduce ? e->reduce : emit_reduction)(e, &g, loops, vals)
                       : yielded_by(e, emit_iteration(e, &g, loops, vals), g.body);
   for (int i = 0; i < vals.count; i++) {
     Indices place = operand_index(e, &g, g.inputs + i, loops);

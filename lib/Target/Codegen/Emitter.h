@@ -19,10 +19,13 @@ typedef struct {
   MlirValue value;
   const Index *index;
   bool is_unrounded; // an f16 or bf16 that still has the precision of f32
+  // Where it was loaded from, if it is an element of a buffer just as it lies there.
+  const struct Buffer *buffer;
+  const Index *offset;
 } Val;
 typedef LIST(Val) Vals;
 
-typedef struct {
+typedef struct Buffer {
   MlirValue data;
   MlirType element; // of the tensor
   bool is_wide;     // see HINT_WIDE
@@ -53,6 +56,11 @@ struct Emitter {
   int vector_lanes; // how many f32 fit a register; 1 to emit no vectors
   // Takes the ops that only a host function has, and says whether it did.
   bool (*emit_host_op)(Emitter *e, MlirOperation op);
+  // Takes the place of `emit_reduction`, unless it is null.
+  Vals (*reduce)(Emitter *e, const Generic *g, Indices loops, Vals initial);
+  // A failed check does not stop the code, so what follows it must be safe with any data.
+  bool outlives_checks;
+  bool has_unchecked_index; // the current access depends on such data
 
   Map buffers;     // by tensor
   Map known_sizes; // for `sizes_of`

@@ -15,6 +15,8 @@ typedef LIST(const Index *) Indices;
 
 typedef struct Algebra Algebra;
 Algebra *new_algebra(Builder *b);
+// Makes quotients use 32 bits where their bounds allow it, for devices that have no wider divider.
+void ix_divide_narrowly(Algebra *a);
 
 const Index *ix_constant(Algebra *a, int64_t value);
 // Each call makes a new variable. `value` is an i64 or a vector of them.

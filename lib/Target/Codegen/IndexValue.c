@@ -61,6 +61,27 @@ static bool needs_block(const Index *x, MlirBlock block) {
   return false;
 }
 
+void ix_divide_narrowly(Algebra *a) { a->divides_narrowly = true; }
+
+static bool fits_32_bits(const Index *x) {
+  int64_t min = 0;
+  int64_t max = 0;
+  bounds_of(x, &min, &max);
+  return max <= UINT32_MAX;
+}
+
+static MlirValue divide(Algebra *a, const Atom *atom, MlirValue x, MlirValue divisor) {
+  Builder *b = a->b;
+  int64_t known = ix_static(atom->denominator);
+  if (a->divides_narrowly && known > 0 && (known & (known - 1)) == 0)
+    return s_with_int(b, "arith.shrui", x, __builtin_ctzll((uint64_t)known));
+  if (!a->divides_narrowly || !fits_32_bits(atom->numerator) || !fits_32_bits(atom->denominator))
+    return s_binary(b, "arith.divui", x, divisor);
+  x = s_cast(b, "arith.trunci", x, int_type(b, 32));
+  divisor = s_cast(b, "arith.trunci", divisor, int_type(b, 32));
+  return s_cast(b, "arith.extui", s_binary(b, "arith.divui", x, divisor), int_type(b, 64));
+}
+
 // A quotient is built once, outside every loop that it does not depend on. That may be outside a
 // loop that never runs because the divisor is zero, which must not trap.
 static MlirValue quotient_value(Algebra *a, Atom *atom) {
@@ -77,7 +98,7 @@ static MlirValue quotient_value(Algebra *a, Atom *atom) {
   MlirValue divisor = ix_value(a, atom->denominator);
   divisor = s_max(b, divisor, s_int(b, type_of(divisor), 1));
   match_lanes(b, &x, &divisor);
-  atom->value = s_binary(b, "arith.divui", x, divisor);
+  atom->value = divide(a, atom, x, divisor);
   atom->binding = a->bindings;
   b->cursor = saved;
   return atom->value;

@@ -35,6 +35,7 @@ struct Index {
 struct Algebra {
   Builder *b;
   int atoms, bindings;
+  bool divides_narrowly;
   Index *buckets[INDEX_BUCKETS];
 };
 

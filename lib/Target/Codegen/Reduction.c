@@ -1,35 +1,13 @@
 // The loops of one element of a reduction. If the lanes are not in use for neighbouring results,
 // and the order of the terms does not matter, the lanes share the terms.
+#include "Target/Codegen/Combiner.h"
 #include "Target/Codegen/Loops.h"
-
-#include <math.h>
 
 enum {
   // Independent totals, which hide the latency of combining.
   ACCUMULATORS = 4,
   // An f32 total takes no more terms than this. Longer sums add such totals up in f64.
   TERMS_PER_TOTAL = 256,
-};
-
-typedef struct {
-  const char *op, *vector_kind;
-  enum { ZERO, ONE, ALL_ONES, LOWEST, HIGHEST } identity;
-} Combiner;
-
-static const Combiner combiners[] = {
-    {"arith.addf", "add", ZERO},
-    {"arith.addi", "add", ZERO},
-    {"arith.mulf", "mul", ONE},
-    {"arith.muli", "mul", ONE},
-    {"arith.maximumf", "maximumf", LOWEST},
-    {"arith.minimumf", "minimumf", HIGHEST},
-    {"arith.maxsi", "maxsi", LOWEST},
-    {"arith.minsi", "minsi", HIGHEST},
-    {"arith.maxui", "maxui", ZERO},
-    {"arith.minui", "minui", ALL_ONES},
-    {"arith.andi", "and", ALL_ONES},
-    {"arith.ori", "or", ZERO},
-    {"arith.xori", "xor", ZERO},
 };
 
 typedef struct {
@@ -43,34 +21,6 @@ typedef struct {
   int first_merged;
   Values results;
 } Reduction;
-
-static void find_combiner(Builder *b, Reduction *r) {
-  if (result_count(r->g->op) != 1)
-    return;
-  MlirValue total = mlirBlockGetArgument(r->g->body, r->g->inputs);
-  MlirOperation op = definer(operand(mlirBlockGetTerminator(r->g->body), 0));
-  Ops users = users_of(b, total);
-  if (users.count != 1 || users.at[0].ptr != op.ptr || users_of(b, result(op, 0)).count != 1)
-    return;
-  bool rounds_each_step =
-      is_half(type_of(total)) && (op_is(op, "arith.addf") || op_is(op, "arith.mulf"));
-  for (int i = 0; i < COUNT(combiners) && !rounds_each_step; i++)
-    if (op_is(op, combiners[i].op)) {
-      r->combiner = &combiners[i];
-      r->combining = op;
-    }
-}
-
-static MlirValue identity_of(Builder *b, const Combiner *combiner, MlirType type) {
-  if (is_float(type)) {
-    const double reals[] = {[ZERO] = -0.0, [ONE] = 1, [LOWEST] = -INFINITY, [HIGHEST] = INFINITY};
-    return s_float(b, type, reals[combiner->identity]);
-  }
-  int64_t highest = (int64_t)((UINT64_C(1) << (bit_width(type) - 1)) - 1);
-  const int64_t integers[] = {
-      [ONE] = 1, [ALL_ONES] = -1, [LOWEST] = -highest - 1, [HIGHEST] = highest};
-  return s_int(b, type, integers[combiner->identity]);
-}
 
 // total + x * y, rounded once.
 static MlirValue fused_sum(Emitter *e, const Reduction *r, const Scope *scope, MlirValue total) {
@@ -208,7 +158,7 @@ Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial) {
     MlirValue value = exact_value(e, initial.at[i], element_of(result(g->op, i)));
     PUSH(b, r.initial, broadcast_to(b, value, e->lanes));
   }
-  find_combiner(b, &r);
+  r.combiner = find_combiner(b, g, &r.combining);
 
   Schedules candidates = {0};
   if (r.combiner && e->lanes == 1 && e->vector_lanes > 1)

@@ -1,6 +1,6 @@
 // tallow-cpu-codegen: replaces a module's kernels and planned functions with loops over vectors, in
 // functions that follow abi.h.
-#include "Target/LLVMCPU/Host.h"
+#include "Target/Host/Host.h"
 #include "Target/LLVMCPU/Kernel.h"
 #include "Target/LLVMCPU/Passes.h"
 #include "Transforms/Dataflow.h"

@@ -1,7 +1,7 @@
 // tallow-cpu-expand-math: replaces the math ops that a CPU has no instruction for. The common ones
 // on f32 become polynomials over whole vectors, and the rest become a call to libm for each lane.
 #include "Target/Codegen/Maths.h"
-#include "Target/LLVMCPU/Llvm.h"
+#include "Target/Host/Llvm.h"
 #include "Target/LLVMCPU/Passes.h"
 
 #include <mlir-c/BuiltinAttributes.h>

@@ -5,18 +5,16 @@
 #define TALLOW_TARGET_LLVMCPU_KERNEL_H
 
 #include "Target/Codegen/Loops.h"
-#include "Target/LLVMCPU/Llvm.h"
+#include "Target/Codegen/Ports.h"
+#include "Target/Host/Slots.h"
 #include "Target/LLVMCPU/Targets.h"
 
 #include "tallow/abi.h"
 
 enum {
-  SLOT_BYTES = TALLOW_SLOT_BYTES,
   // Registers in a vector whose halves hide each other's latency, as in a long polynomial.
   PAIRED_VECTOR = 2,
 };
-
-typedef LIST(Buffer *) Buffers;
 
 typedef struct {
   Emitter *e;
@@ -34,10 +32,7 @@ typedef struct {
 } KernelCode;
 
 void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const Target *target);
-const char *launcher_name(Builder *b, const char *kernel);
 
-// The slot at this position, as a tensor of rank 0 with the type of the scalar `value`.
-Buffer *scalar_slot(Emitter *e, MlirValue slots, int position, MlirValue value);
 // Opens the loop over this call's share of `count` tasks.
 Loop open_tasks(KernelCode *k, const Index *count);
 void close_tasks(KernelCode *k, Loop *tasks);

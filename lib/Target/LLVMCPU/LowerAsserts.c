@@ -1,6 +1,6 @@
 // tallow-cpu-lower-asserts: makes a failed cf.assert return its message, where upstream would
 // abort.
-#include "Target/LLVMCPU/Llvm.h"
+#include "Target/Host/Llvm.h"
 #include "Target/LLVMCPU/Passes.h"
 
 #include <string.h>

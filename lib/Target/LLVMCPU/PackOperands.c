@@ -4,7 +4,7 @@
 // The contraction itself stays as it is. It reads a linalg.unpack of a linalg.pack, and fusion
 // stores the pack and folds the unpack into addresses.
 #include "Support/Scalar.h"
-#include "Target/LLVMCPU/Contraction.h"
+#include "Target/Codegen/Contraction.h"
 #include "Target/LLVMCPU/Passes.h"
 #include "Target/Layout/Rules.h"
 #include "Transforms/Dataflow.h"

@@ -3,7 +3,7 @@
 // A task takes one panel of the packed right operand past a block of the left operand's rows. Each
 // tile of rows keeps its totals in registers over the whole depth, and then hands them to the ops
 // that were fused behind the product.
-#include "Target/LLVMCPU/Contraction.h"
+#include "Target/Codegen/Contraction.h"
 #include "Target/LLVMCPU/Kernel.h"
 #include "Transforms/Hints.h"
 

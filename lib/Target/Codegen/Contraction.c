@@ -1,5 +1,5 @@
 // Sorts the loops of a multiply-and-add by the operands that use them.
-#include "Target/LLVMCPU/Contraction.h"
+#include "Target/Codegen/Contraction.h"
 
 static bool has_plain_right_operand(const Generic *g) {
   for (int dim = 0; dim < rank_of(g->operands.at[1]); dim++)

@@ -9,6 +9,8 @@ typedef struct {
   Map functions;    // by name
   Map data;         // the names of constants, by their bytes
   int global_count; // for `define_bytes`
+  bool is_for_gpu;  // so tensors are on the device, as gpu_abi.h says
+  LIST(char) device_literals;
 } ModuleCode;
 
 // How many of a function's arguments the caller gives. The rest come from its `prepare`.

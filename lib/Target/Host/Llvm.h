@@ -1,4 +1,4 @@
-// Builds the ops of the LLVM dialect that the CPU back end uses directly.
+// Builds the ops of the LLVM dialect that code for the host uses directly.
 #ifndef TALLOW_TARGET_LLVMCPU_LLVM_H
 #define TALLOW_TARGET_LLVMCPU_LLVM_H
 

@@ -1,6 +1,6 @@
 // Follows a returned tensor back to where its memory came from. tallow-plan-memory has left a copy
 // wherever an update could not be made in place.
-#include "Target/LLVMCPU/Updates.h"
+#include "Target/Host/Updates.h"
 #include "Support/Inspect.h"
 
 enum { LOOP_BOUNDS = 3 }; // the operands of an scf.for ahead of those that it carries

@@ -1,5 +1,5 @@
 // Pointers, memory accesses, calls and globals in the LLVM dialect.
-#include "Target/LLVMCPU/Llvm.h"
+#include "Target/Host/Llvm.h"
 
 #include "tallow/abi.h"
 

@@ -1,11 +1,11 @@
 // The code between kernels: it launches them, computes sizes, runs control flow, and allocates.
-#include "Target/LLVMCPU/Host.h"
-#include "Target/LLVMCPU/Kernel.h"
-#include "Target/LLVMCPU/Updates.h"
+#include "Target/Host/Host.h"
+#include "Target/Host/Slots.h"
+#include "Target/Host/Updates.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 
-#include "tallow/abi.h"
+#include "tallow/gpu_abi.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
@@ -70,12 +70,25 @@ static void allocate_result(Host *h, Buffer *buffer, int position) {
                                          pointer_type(b), VALUES(s_i64(b, position), bytes)));
 }
 
+// Calls TallowGpuCall's `copy`, `read` or `write`.
+static void transfer(Host *h, size_t request, MlirValue to, MlirValue from, MlirValue bytes) {
+  Builder *b = h->e.b;
+  forward_error(b, call_runtime(b, h->call, request, pointer_type(b), VALUES(to, from, bytes)));
+}
+
+static void copy_tensor(Host *h, MlirValue to, MlirValue from, MlirValue bytes) {
+  if (h->module->is_for_gpu)
+    transfer(h, offsetof(TallowGpuCall, copy), to, from, bytes);
+  else
+    copy_memory(h->e.b, to, from, bytes);
+}
+
 // The two are the same memory when a result overwrites its input.
 static void fill_buffer(Host *h, const Buffer *target, const Buffer *source) {
   Builder *b = h->e.b;
   MlirValue bytes = byte_count(h, target);
   MlirValue is_same = same_pointer(b, target->data, source->data);
-  copy_memory(b, target->data, source->data, s_select(b, is_same, s_i64(b, 0), bytes));
+  copy_tensor(h, target->data, source->data, s_select(b, is_same, s_i64(b, 0), bytes));
 }
 
 //===- Ops ------------------------------------------------------------------------------------===//
@@ -146,18 +159,42 @@ static void emit_release(Host *h, MlirOperation op) {
                VALUES(buffer_of(&h->e, operand(op, 0))->data));
 }
 
+// An element on a device travels through the first slot, which is free between launches.
+static void move_element(Host *h, const Buffer *buffer, Indices at, bool to_device) {
+  Emitter *e = &h->e;
+  int bytes = element_bytes(e->b, buffer->element, false);
+  MlirValue offset = ix_value(e->a, ix_scale(e->a, offset_in(e, buffer, at), bytes));
+  MlirValue element = offset_pointer(e->b, buffer->data, offset);
+  if (to_device)
+    transfer(h, offsetof(TallowGpuCall, write), element, h->slots, s_i64(e->b, bytes));
+  else
+    transfer(h, offsetof(TallowGpuCall, read), h->slots, element, s_i64(e->b, bytes));
+}
+
 static void emit_insert(Host *h, MlirOperation op) {
   Emitter *e = &h->e;
   const Buffer *buffer = buffer_of(e, operand(op, 1));
   Indices at = indices_of(e, operands_from(e->b, op, 2));
-  store_element(e, buffer, at, look_up(e, e->scope, operand(op, 0)));
+  Val val = look_up(e, e->scope, operand(op, 0));
+  if (h->module->is_for_gpu) {
+    store_element(e, scalar_slot(e, h->slots, 0, operand(op, 0)), (Indices){0}, val);
+    move_element(h, buffer, at, true);
+  } else {
+    store_element(e, buffer, at, val);
+  }
   map_put(e->b, &e->buffers, result(op, 0).ptr, buffer);
 }
 
 static void emit_extract(Host *h, MlirOperation op) {
   Emitter *e = &h->e;
   Indices at = indices_of(e, operands_from(e->b, op, 1));
-  bind_val(e, result(op, 0), load_element(e, buffer_of(e, operand(op, 0)), at));
+  const Buffer *buffer = buffer_of(e, operand(op, 0));
+  if (h->module->is_for_gpu) {
+    move_element(h, buffer, at, false);
+    buffer = scalar_slot(e, h->slots, 0, result(op, 0));
+    at.count = 0;
+  }
+  bind_val(e, result(op, 0), load_element(e, buffer, at));
 }
 
 static void emit_dim(Host *h, MlirOperation op) {
@@ -166,6 +203,21 @@ static void emit_dim(Host *h, MlirOperation op) {
   if (!constant_int(operand(op, 1), &dim) || dim < 0 || dim >= sizes.count)
     fail(h->e.b, "cannot compile this tensor.dim: run tallow-normalize-tensors first");
   bind_val(&h->e, result(op, 0), integer_val(sizes.at[dim]));
+}
+
+static MlirValue place_literal(Host *h, const char *data, size_t bytes) {
+  Builder *b = h->e.b;
+  ModuleCode *module = h->module;
+  if (!module->is_for_gpu)
+    return address_of(b,
+                      define_bytes(b, module->op, "literal", &module->global_count, data, bytes));
+  int start = module->device_literals.count;
+  if (bytes > (size_t)(INT32_MAX / 2 - start))
+    fail(b, "the module's literals exceed 1 GiB: make the large ones dense resources");
+  for (size_t i = 0; i <= bytes || i % TALLOW_GPU_ALIGNMENT; i++)
+    PUSH(b, module->device_literals, i < bytes ? data[i] : '\0');
+  MlirValue literals = load_field(b, pointer_type(b), h->call, offsetof(TallowGpuCall, literals));
+  return offset_pointer(b, literals, s_i64(b, start));
 }
 
 static void emit_literal(Host *h, MlirOperation op) {
@@ -183,9 +235,8 @@ static void emit_literal(Host *h, MlirOperation op) {
       data[i] = (char)mlirDenseElementsAttrGetBoolValue(value, (intptr_t)i);
     else
       memcpy(data + i * bytes, raw + (mlirDenseElementsAttrIsSplat(value) ? 0 : i * bytes), bytes);
-  const char *name =
-      define_bytes(b, h->module->op, "literal", &h->module->global_count, data, count * bytes);
-  define_buffer(h, tensor, address_of(b, name), complete_sizes(&h->e, tensor, (Indices){0}));
+  MlirValue address = place_literal(h, data, count * bytes);
+  define_buffer(h, tensor, address, complete_sizes(&h->e, tensor, (Indices){0}));
 }
 
 static const struct {
@@ -252,7 +303,7 @@ static void write_result(Host *h, const Scope *scope, MlirValue value, int posit
   Buffer *copy = new_buffer(e, (MlirValue){0}, value, source ? source->sizes : (Indices){0}, -1);
   allocate_result(h, copy, position);
   if (source)
-    copy_memory(e->b, copy->data, source->data, byte_count(h, copy));
+    copy_tensor(h, copy->data, source->data, byte_count(h, copy));
   else
     store_element(e, copy, (Indices){0}, look_up(e, scope, value));
 }
@@ -273,7 +324,7 @@ Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, c
   Values given = arguments_of(b, body_of(code));
   Host h = {new_emitter(b, &cpu_memory, 1), module, given.at[0], .results = given.at[2]};
   h.e.emit_host_op = emit_host_op;
-  h.slots = stack_memory(b, (int64_t)most_slots(b, function) * SLOT_BYTES);
+  h.slots = stack_memory(b, (int64_t)(most_slots(b, function) + SPARE_SLOTS) * SLOT_BYTES);
   h.arena = load_field(b, pointer, h.call, offsetof(TallowCall, arena));
   MlirValue constants = load_field(b, pointer, h.call, offsetof(TallowCall, constants));
 

@@ -1,0 +1,16 @@
+// The operations whose terms a reduction may take in any order.
+#ifndef TALLOW_TARGET_CODEGEN_COMBINER_H
+#define TALLOW_TARGET_CODEGEN_COMBINER_H
+
+#include "Transforms/Structured.h"
+
+typedef struct {
+  const char *op, *vector_kind;
+  enum { ZERO, ONE, ALL_ONES, LOWEST, HIGHEST } identity;
+} Combiner;
+
+// Null if the order of the terms matters. Else `combining` gets the body's op that takes a term.
+const Combiner *find_combiner(Builder *b, const Generic *g, MlirOperation *combining);
+MlirValue identity_of(Builder *b, const Combiner *combiner, MlirType type);
+
+#endif
