@@ -1,6 +1,7 @@
 // Opens a saved module: checks its manifest, loads its code, and maps its constants.
 #include "cpu.h"
 #include "format.h"
+#include "json.h"
 #include "module.h"
 #include "tensor.h"
 
@@ -17,23 +18,8 @@ typedef struct {
   json_int_t code_bytes, weights_bytes;
 } Manifest;
 
-static TallowStatus parse_manifest(const char *path, json_t **json) {
-  Mapping file;
-  TallowStatus status = map_file(path, &file);
-  if (status)
-    return status;
-  json_error_t error;
-  *json = json_loadb(file.data ? file.data : "", (size_t)file.bytes, JSON_ALLOW_NUL, &error);
-  unmap(file);
-  if (*json)
-    return TALLOW_OK;
-  bool is_cut = json_error_code(&error) == json_error_premature_end_of_input;
-  return report(TALLOW_INVALID_MODULE, "%s is %s: line %d: %s", path,
-                is_cut ? "truncated" : "damaged", error.line, error.text);
-}
-
 static TallowStatus read_manifest(const char *path, Manifest *m) {
-  TallowStatus status = parse_manifest(path, &m->json);
+  TallowStatus status = read_json(path, JSON_ALLOW_NUL, &m->json);
   if (status)
     return status;
   const char *format = "";

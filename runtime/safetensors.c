@@ -1,5 +1,6 @@
 // Maps safetensors files and their shards, and builds the header of a new one.
 #include "safetensors.h"
+#include "json.h"
 #include "tensor.h"
 
 #include <dirent.h>
@@ -10,7 +11,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 }; // both are the format's
+enum { LENGTH_BYTES = 8 };
 static const char METADATA[] = "__metadata__";
 
 //===- One file -------------------------------------------------------------------------------===//
@@ -59,19 +60,22 @@ static TallowStatus read_header(Mapping file, const char *path, json_t **header,
     return report(TALLOW_INVALID_MODULE, "%s is truncated: it has no header", path);
   memcpy(&length, file.data, LENGTH_BYTES);
   length = le64toh(length);
-  if (length > MAX_HEADER_BYTES)
-    return report(TALLOW_INVALID_MODULE, "%s is not a safetensors file", path);
+  if (length > MAX_JSON_BYTES)
+    return report(TALLOW_INVALID_MODULE,
+                  "%s is not a safetensors file, or its header is above the limit of %d bytes",
+                  path, MAX_JSON_BYTES);
   int64_t start = LENGTH_BYTES + (int64_t)length;
   if (start > file.bytes)
     return report(TALLOW_INVALID_MODULE, "%s is truncated: it ends within its header", path);
   *data = (Mapping){file.data + start, file.bytes - start};
-  json_error_t error;
-  *header = json_loadb(file.data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);
-  if (json_is_object(*header))
-    return TALLOW_OK;
-  const char *reason = *header ? "it is no object" : error.text;
+  Path what;
+  (void)snprintf(what.text, sizeof what.text, "the header of %s", path);
+  Mapping text = {file.data + LENGTH_BYTES, (int64_t)length};
+  TallowStatus status = parse_json(text, what.text, JSON_REJECT_DUPLICATES, header);
+  if (status || json_is_object(*header))
+    return status;
   json_decref(*header);
-  return report(TALLOW_INVALID_MODULE, "%s has a damaged header: %s", path, reason);
+  return report(TALLOW_INVALID_MODULE, "%s is damaged: it is no object", what.text);
 }
 
 static TallowStatus add_file(TallowCheckpoint *c, const char *path) {
@@ -107,25 +111,29 @@ static TallowStatus add_file(TallowCheckpoint *c, const char *path) {
 
 //===- Shards ---------------------------------------------------------------------------------===//
 
+// An index from elsewhere must not be able to pack this machine's other files into a module.
+static bool stays_in_folder(const char *file) {
+  return file[0] != '/' && strncmp(file, "../", 3) != 0 && !strstr(file, "/../");
+}
+
 static TallowStatus add_indexed_files(TallowCheckpoint *c, const char *path) {
-  json_error_t error;
-  json_t *index = json_load_file(path, 0, &error);
-  if (!index)
-    return report(TALLOW_INVALID_MODULE, "cannot read the index %s: %s", path, error.text);
+  json_t *index = NULL;
+  TallowStatus status = read_json(path, 0, &index);
+  if (status)
+    return status;
   json_t *shards = json_object_get(index, "weight_map");
   json_t *seen = json_object();
   Path copy;
   (void)snprintf(copy.text, sizeof copy.text, "%s", path);
   const char *folder = dirname(copy.text);
-  TallowStatus status = json_is_object(shards)
-                            ? TALLOW_OK
-                            : report(TALLOW_INVALID_MODULE, "%s has no \"weight_map\"", path);
+  if (!json_is_object(shards))
+    status = report(TALLOW_INVALID_MODULE, "%s has no \"weight_map\"", path);
   const char *name = NULL;
   json_t *shard = NULL;
   json_object_foreach(shards, name, shard) {
     const char *file = json_string_value(shard);
-    if (!status && !file)
-      status = report(TALLOW_INVALID_MODULE, "%s names no file for '%s'", path, name);
+    if (!status && (!file || !stays_in_folder(file)))
+      status = report(TALLOW_INVALID_MODULE, "%s names no file in its folder for '%s'", path, name);
     if (status || json_object_get(seen, file))
       continue;
     status = json_object_set(seen, file, shard) ? out_of_memory()

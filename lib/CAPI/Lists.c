@@ -2,7 +2,6 @@
 #include "CAPI/Program.h"
 #include "Conversion/Registry.h"
 #include "Dialect/Torch/Ops.h"
-#include "Shim/Registration.h"
 #include "Support/Inspect.h"
 
 #include <mlir-c/BuiltinAttributes.h>
@@ -13,8 +12,6 @@ typedef struct {
   void *user;
   MlirModule module;
 } Listing;
-
-void tallow_register(MlirDialectRegistry registry) { register_everything(registry); }
 
 void tallow_for_each_registered_op(TallowTextVisitor visit, void *user) {
   OpInfo info;

@@ -5,6 +5,8 @@
 #include <llvm/ADT/StringRef.h>
 #include <mlir/Support/LLVM.h>
 
+struct PassInfo;
+
 namespace mlir {
 class AsmParser;
 class AsmPrinter;
@@ -22,6 +24,7 @@ namespace tallow {
 // Both do nothing if the process has them already, as when tallow-opt loads the plugin.
 void register_dialects(mlir::DialectRegistry &registry);
 void register_passes();
+bool register_pass(const ::PassInfo &info); // false if its name is taken
 
 // Registers the ops whose names start with the dialect's.
 void register_ops(mlir::Dialect &dialect, mlir::TypeIDAllocator &ids);

@@ -49,9 +49,8 @@ public:
       : Pass(mlir::TypeID::getFromOpaquePointer(&info)), info(info) {
     for (const PassOption &option : info.options)
       if (option.name)
-        options.emplace_back(
-            *this, option.name, llvm::cl::desc(option.summary),
-            llvm::cl::init(std::string(option.default_value ? option.default_value : "")));
+        options.emplace_back(*this, option.name, llvm::cl::desc(option.summary),
+                             llvm::cl::init(StringRef(option.default_value).str()));
   }
 
   StringRef getName() const final { return info.name; }
@@ -104,11 +103,6 @@ LogicalResult build_pipeline(const PipelineInfo &info, mlir::OpPassManager &mana
                       : refuse(llvm::Twine(info.name) + " has no such option: " + options);
 }
 
-void register_pass(const ::PassInfo &info) {
-  if (!mlir::PassInfo::lookup(info.name))
-    mlir::registerPass([&info] { return std::make_unique<TablePass>(info); });
-}
-
 void register_pipeline(const PipelineInfo &info) {
   if (mlir::PassPipelineInfo::lookup(info.name))
     return;
@@ -122,12 +116,19 @@ void register_pipeline(const PipelineInfo &info) {
 
 } // namespace
 
+bool register_pass(const ::PassInfo &info) {
+  if (mlir::PassInfo::lookup(info.name) || mlir::PassPipelineInfo::lookup(info.name))
+    return false;
+  mlir::registerPass([&info] { return std::make_unique<TablePass>(info); });
+  return true;
+}
+
 void register_passes() {
-  for (const ::PassInfo *const *pass : {conversion_passes, transform_passes, cpu_passes})
-    for (; *pass; pass++)
+  for (const auto *list = pass_lists; *list; list++)
+    for (const auto *pass = *list; *pass; pass++)
       register_pass(**pass);
-  for (const PipelineInfo *const *pipeline : {conversion_pipelines, cpu_pipelines})
-    for (; *pipeline; pipeline++)
+  for (const auto *list = pipeline_lists; *list; list++)
+    for (const auto *pipeline = *list; *pipeline; pipeline++)
       register_pipeline(**pipeline);
 }
 

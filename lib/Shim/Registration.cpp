@@ -9,13 +9,22 @@
 #include <mlir/Tools/mlir-opt/MlirOptMain.h>
 #include <mutex>
 
-void register_everything(MlirDialectRegistry registry) {
+static void register_passes_once() {
   // MLIR keeps passes in one table for the whole process, with no lock.
   static std::once_flag once;
   std::call_once(once, [] {
     mlir::registerAllPasses();
     tallow::register_passes();
   });
+}
+
+bool register_another_pass(const PassInfo *pass) {
+  register_passes_once();
+  return tallow::register_pass(*pass);
+}
+
+void register_everything(MlirDialectRegistry registry) {
+  register_passes_once();
   mlir::registerAllDialects(*unwrap(registry));
   mlir::registerAllExtensions(*unwrap(registry));
   tallow::register_dialects(*unwrap(registry));

@@ -12,6 +12,10 @@ extern "C" {
 // Any thread may call it, any number of times.
 void register_everything(MlirDialectRegistry registry);
 
+// Registers a pass that lasts as long as the process, unless its name is taken.
+struct PassInfo;
+bool register_another_pass(const struct PassInfo *pass);
+
 // Runs mlir-opt's command line on what is registered, and returns its exit status.
 int run_opt(int argc, char **argv, MlirDialectRegistry registry);
 

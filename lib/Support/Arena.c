@@ -8,7 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+// AddressSanitizer sees an overrun only at the end of a chunk, so there each block has its own.
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_BYTES = 0 };
+#else
 enum { CHUNK_BYTES = 64 * 1024 };
+#endif
 
 typedef struct Chunk {
   struct Chunk *next;

@@ -12,6 +12,7 @@ static void run_step(Builder *b, void *data) {
   const Run *run = data;
   if (run->pass->needs_module && !op_is(run->root, "builtin.module"))
     fail(b, "%s runs on a builtin.module, not on %s", run->pass->name, op_name(run->root));
+  b->state = run->pass->state;
   run->pass->run(b, run->root, run->options);
 }
 

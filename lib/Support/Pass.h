@@ -10,18 +10,19 @@ extern "C" {
 
 struct Builder;
 
-enum { MAX_PASS_OPTIONS = 4 };
+enum { MAX_PASS_OPTIONS = 8 };
 
 typedef struct {
   const char *name, *summary, *default_value;
 } PassOption;
 
-typedef struct {
+typedef struct PassInfo {
   const char *name, *summary;
   // `options` holds the value of each option below, in order. An error is reported with `fail`.
   void (*run)(struct Builder *b, MlirOperation root, const char *const *options);
   bool needs_module; // else it runs on a function too
   PassOption options[MAX_PASS_OPTIONS];
+  void *state; // what `b->state` starts as
 } PassInfo;
 
 typedef struct {
@@ -36,7 +37,9 @@ typedef struct {
 // Runs a pass with a builder of its own, and says whether it succeeded.
 bool run_pass(const PassInfo *pass, MlirOperation root, const char *const *options);
 
-// Each stage lists what it offers, ending in null.
+// Each stage lists what it offers, and CAPI/Passes.c lists those lists. All end in null.
+extern const PassInfo *const *const pass_lists[];
+extern const PipelineInfo *const *const pipeline_lists[];
 extern const PassInfo *const conversion_passes[];
 extern const PipelineInfo *const conversion_pipelines[];
 extern const PassInfo *const transform_passes[];

@@ -1,10 +1,10 @@
 // tallow-opt: mlir-opt with the torch dialect and Tallow's passes.
-#include "Shim/Registration.h"
+#include "tallow/opt.h"
 
 int main(int argc, char **argv) {
   MlirDialectRegistry registry = mlirDialectRegistryCreate();
-  register_everything(registry);
-  int status = run_opt(argc, argv, registry);
+  tallow_register(registry);
+  int status = tallow_opt_main(argc, argv, registry);
   mlirDialectRegistryDestroy(registry);
   return status;
 }

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,11 +21,23 @@ enum {
 
 typedef struct {
   const char *path;
+  FILE *file;
   const char *next; // in the header
   int64_t wanted;
   TallowTensor tensor;
   bool is_big_endian, is_fortran;
+  TallowStatus status; // of the first fault; the steps after it do no harm
 } Reader;
+
+__attribute__((format(printf, 2, 3))) static void refuse(Reader *r, const char *format, ...) {
+  char fault[256 + sizeof(TypeText)];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(fault, sizeof fault, format, arguments);
+  va_end(arguments);
+  if (!r->status)
+    r->status = report(TALLOW_INVALID_ARGUMENT, "%s %s", r->path, fault);
+}
 
 //===- The header -----------------------------------------------------------------------------===//
 
@@ -36,9 +49,11 @@ static bool accept(Reader *r, const char *token) {
   return matches;
 }
 
-static void expect(const Reader *r, bool holds, const char *wanted) {
+// Says whether all is well so far.
+static bool expect(Reader *r, bool holds, const char *wanted) {
   if (!holds)
-    die("%s has a malformed header: %s was expected", r->path, wanted);
+    refuse(r, "has a malformed header: %s was expected", wanted);
+  return !r->status;
 }
 
 typedef struct {
@@ -46,10 +61,12 @@ typedef struct {
 } Word;
 
 static Word read_string(Reader *r) {
-  expect(r, accept(r, "'") || accept(r, "\""), "a string");
-  const char *end = strchr(r->next, r->next[-1]);
   Word word = {""};
-  expect(r, end && end - r->next < (ptrdiff_t)sizeof word.text, "a short string");
+  if (!expect(r, accept(r, "'") || accept(r, "\""), "a string"))
+    return word;
+  const char *end = strchr(r->next, r->next[-1]);
+  if (!expect(r, end && end - r->next < (ptrdiff_t)sizeof word.text, "a short string"))
+    return word;
   memcpy(word.text, r->next, (size_t)(end - r->next));
   r->next = end + 1;
   return word;
@@ -57,7 +74,7 @@ static Word read_string(Reader *r) {
 
 static void read_dtype(Reader *r) {
   if (accept(r, "["))
-    die("%s has a structured dtype, which Tallow does not take", r->path);
+    refuse(r, "has a structured dtype, which Tallow does not take");
   Word descr = read_string(r);
   const char *code = descr.text + (descr.text[0] && strchr("<>|=", descr.text[0]));
   r->is_big_endian = descr.text[0] == '>';
@@ -70,7 +87,7 @@ static void read_dtype(Reader *r) {
     if (strcmp(code, spelling) == 0)
       return;
   }
-  die("%s has the dtype '%s', which Tallow does not take", r->path, descr.text);
+  refuse(r, "has the dtype '%s', which Tallow does not take", descr.text);
 }
 
 static void read_order(Reader *r) {
@@ -81,9 +98,11 @@ static void read_order(Reader *r) {
 static void read_shape(Reader *r) {
   expect(r, accept(r, "("), "a tuple of sizes");
   bool may_go_on = true;
-  for (r->tensor.rank = 0; !accept(r, ")"); r->tensor.rank++) {
-    if (r->tensor.rank == TALLOW_MAX_RANK)
-      die("%s has a rank above Tallow's limit of %d", r->path, TALLOW_MAX_RANK);
+  for (r->tensor.rank = 0; !r->status && !accept(r, ")"); r->tensor.rank++) {
+    if (r->tensor.rank == TALLOW_MAX_RANK) {
+      refuse(r, "has a rank above Tallow's limit of %d", TALLOW_MAX_RANK);
+      return;
+    }
     char *end = NULL;
     errno = 0;
     r->tensor.sizes[r->tensor.rank] = strtoll(r->next, &end, 10);
@@ -106,7 +125,8 @@ static void read_dict(Reader *r) {
     int i = 0;
     while (i < COUNT(fields) && strcmp(fields[i].key, key.text) != 0)
       i++;
-    expect(r, i < COUNT(fields) && accept(r, ":"), "descr, fortran_order or shape");
+    if (!expect(r, i < COUNT(fields) && accept(r, ":"), "descr, fortran_order or shape"))
+      return;
     fields[i].read(r);
     seen |= 1U << i;
   }
@@ -115,33 +135,58 @@ static void read_dict(Reader *r) {
 
 //===- Reading --------------------------------------------------------------------------------===//
 
-static void read_exactly(FILE *file, const char *path, void *to, size_t bytes, const char *part) {
-  size_t got = fread(to, 1, bytes, file);
-  if (ferror(file))
-    require(file_error("read", path));
-  if (got < bytes)
-    die("%s is truncated: it has %zu of the %zu bytes of its %s", path, got, bytes, part);
+static size_t read_up_to(Reader *r, void *to, size_t bytes) {
+  size_t got = r->status ? 0 : fread(to, 1, bytes, r->file);
+  if (!r->status && ferror(r->file))
+    r->status = file_error("read", r->path);
+  return got;
 }
 
-static char *read_header(FILE *file, const char *path) {
+static void read_exactly(Reader *r, void *to, size_t bytes, const char *part) {
+  size_t got = read_up_to(r, to, bytes);
+  if (got < bytes)
+    refuse(r, "is truncated: it has %zu of the %zu bytes of its %s", got, bytes, part);
+}
+
+static uint32_t read_header_length(Reader *r) {
   unsigned char start[MAGIC_BYTES + 2] = {0};
-  if (fread(start, 1, sizeof start, file) < sizeof start && ferror(file))
-    require(file_error("read", path));
+  read_up_to(r, start, sizeof start);
   if (memcmp(start, "PK", 2) == 0)
-    die("%s is a zip archive, such as .npz or .pt, but a .npy file was expected", path);
+    refuse(r, "is a zip archive, such as .npz or .pt, but a .npy file was expected");
   if (memcmp(start, MAGIC, MAGIC_BYTES) != 0)
-    die("%s is not a .npy file", path);
+    refuse(r, "is not a .npy file");
   int version = start[MAGIC_BYTES];
   if (version < 1 || version > 3 || start[MAGIC_BYTES + 1])
-    die("%s has .npy format version %d.%d, but 1.0, 2.0 or 3.0 was expected", path, version,
-        start[MAGIC_BYTES + 1]);
+    refuse(r, "has .npy format version %d.%d, but 1.0, 2.0 or 3.0 was expected", version,
+           start[MAGIC_BYTES + 1]);
   uint32_t length = 0;
-  read_exactly(file, path, &length, version == 1 ? 2 : 4, "header's length");
+  read_exactly(r, &length, version == 1 ? 2 : 4, "header's length");
   if (length > MAX_HEADER_BYTES)
-    die("%s has a header of %u bytes, above the limit of %d", path, length, MAX_HEADER_BYTES);
-  char *header = must_allocate(length, 1);
-  read_exactly(file, path, header, length, "header");
-  return header;
+    refuse(r, "has a header of %u bytes, above the limit of %d", length, MAX_HEADER_BYTES);
+  return r->status ? 0 : length;
+}
+
+static void read_header(Reader *r) {
+  uint32_t length = read_header_length(r);
+  char *header = new_array(length, 1);
+  if (!header)
+    r->status = out_of_memory();
+  read_exactly(r, header, length, "header");
+  r->next = header;
+  if (!r->status)
+    read_dict(r);
+  free(header);
+}
+
+static void read_data(Reader *r) {
+  int64_t bytes = count_bytes(&r->tensor);
+  r->tensor.data = allocate_aligned(bytes);
+  if (!r->tensor.data)
+    refuse(r, "claims to be %s, which does not fit in memory", type_text(&r->tensor).text);
+  read_exactly(r, r->tensor.data, (size_t)bytes, "data");
+  if (!r->status && fgetc(r->file) != EOF)
+    refuse(r, "is damaged, or holds several arrays: it goes on after its %s",
+           type_text(&r->tensor).text);
 }
 
 static void swap_bytes(const TallowTensor *tensor) {
@@ -156,37 +201,31 @@ static void swap_bytes(const TallowTensor *tensor) {
     }
 }
 
-static TallowTensor from_fortran_order(const TallowTensor *tensor) {
+static TallowStatus from_fortran_order(const TallowTensor *tensor, TallowTensor *dense) {
   TallowView view = {*tensor};
   int64_t stride = 1;
   for (int dim = 0; dim < tensor->rank; stride *= tensor->sizes[dim++])
     view.strides[dim] = stride;
-  TallowTensor dense;
-  require(clone_view(&view, &dense));
-  free(tensor->data);
-  return dense;
+  return clone_view(&view, dense);
 }
 
-TallowTensor read_npy(const char *path, int64_t wanted) {
-  FILE *file = fopen(path, "rb");
-  if (!file)
-    require(file_error("read", path));
-  char *header = read_header(file, path);
-  Reader r = {path, header, wanted};
-  read_dict(&r);
-  free(header);
-  int64_t bytes = count_bytes(&r.tensor);
-  r.tensor.data = allocate_aligned(bytes);
-  if (!r.tensor.data)
-    die("%s claims to be %s, which does not fit in memory", path, type_text(&r.tensor).text);
-  read_exactly(file, path, r.tensor.data, (size_t)bytes, "data");
-  if (fgetc(file) != EOF)
-    die("%s is damaged, or holds several arrays: it goes on after its %s", path,
-        type_text(&r.tensor).text);
-  (void)fclose(file);
-  if (r.is_big_endian)
+TallowStatus read_npy(const char *path, int64_t wanted, TallowTensor *tensor) {
+  Reader r = {path, fopen(path, "rb"), .wanted = wanted};
+  if (!r.file)
+    return file_error("read", path);
+  read_header(&r);
+  if (!r.status)
+    read_data(&r);
+  (void)fclose(r.file);
+  if (!r.status && r.is_big_endian)
     swap_bytes(&r.tensor);
-  return r.is_fortran ? from_fortran_order(&r.tensor) : r.tensor;
+  if (!r.status && !r.is_fortran) {
+    *tensor = r.tensor;
+    return TALLOW_OK;
+  }
+  TallowStatus status = r.status ? r.status : from_fortran_order(&r.tensor, tensor);
+  free(r.tensor.data);
+  return status;
 }
 
 //===- Writing --------------------------------------------------------------------------------===//
@@ -211,12 +250,14 @@ static size_t format_header(const TallowTensor *tensor, char *header) {
   return (size_t)(end - header);
 }
 
-void write_npy(const char *path, const TallowTensor *tensor) {
+TallowStatus write_npy(const char *path, const TallowTensor *tensor) {
   char header[256 + sizeof(TypeText)];
   size_t header_bytes = format_header(tensor, header);
   size_t bytes = (size_t)count_bytes(tensor);
   FILE *file = fopen(path, "wb");
-  if (!file || fwrite(header, 1, header_bytes, file) < header_bytes ||
-      fwrite(tensor->data, 1, bytes, file) < bytes || fclose(file))
-    require(file_error("write", path));
+  if (!file)
+    return file_error("write", path);
+  bool is_written = fwrite(header, 1, header_bytes, file) == header_bytes &&
+                    fwrite(tensor->data, 1, bytes, file) == bytes;
+  return fclose(file) == 0 && is_written ? TALLOW_OK : file_error("write", path);
 }

@@ -37,10 +37,10 @@ Options read_options(int argc, char **argv);
 
 //===- Npy.c ----------------------------------------------------------------------------------===//
 
-// Gives a dense tensor in this machine's byte order. 16-bit integers count as the bits of bf16
-// values if that is the `wanted` dtype.
-TallowTensor read_npy(const char *path, int64_t wanted);
-void write_npy(const char *path, const TallowTensor *tensor);
+// Gives a dense tensor in this machine's byte order, whose `data` the caller frees. 16-bit integers
+// count as the bits of bf16 values if that is the `wanted` dtype.
+TallowStatus read_npy(const char *path, int64_t wanted, TallowTensor *tensor);
+TallowStatus write_npy(const char *path, const TallowTensor *tensor);
 
 //===- Values.c -------------------------------------------------------------------------------===//
 

@@ -66,9 +66,12 @@ static bool parse_number(const char *text, long double *number) {
 // A number, or else the name of a file.
 static TallowTensor read_tensor(const char *text, int64_t dtype) {
   long double number = 0;
-  if (!parse_number(text, &number))
-    return read_npy(without_at(text), dtype);
-  TallowTensor tensor = {must_allocate(1, (size_t)dtypes[dtype].bytes), dtype};
+  TallowTensor tensor = {.dtype = dtype};
+  if (!parse_number(text, &number)) {
+    require(read_npy(without_at(text), dtype, &tensor));
+    return tensor;
+  }
+  tensor.data = must_allocate(1, (size_t)dtypes[dtype].bytes);
   if (!set_element(&tensor, 0, number))
     die("%s is not a value of %s", text, dtypes[dtype].name);
   return tensor;
@@ -170,7 +173,7 @@ static bool deliver(const Options *options, Tensors outputs, bool may_compare) {
   bool matches = true;
   for (int64_t i = 0; i < outputs.count; i++) {
     if (i < files.count)
-      write_npy(without_at(files.at[i]), &outputs.at[i]);
+      require(write_npy(without_at(files.at[i]), &outputs.at[i]));
     if (i < expected.count) {
       TallowTensor wanted = read_tensor(expected.at[i], outputs.at[i].dtype);
       matches &= compare_tensors(i, &outputs.at[i], &wanted, options);
