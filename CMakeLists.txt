@@ -74,14 +74,13 @@ foreach(part Affine Arith Bufferization Complex ControlFlow Func Linalg LLVM Mat
 endforeach()
 target_link_libraries(TallowObjects PUBLIC MLIR LLVM m)
 
-# The opt tool, the plugin for stock mlir-opt, and their tests.
+# The opt tool, and the plugin for stock mlir-opt.
 add_executable(tallow-opt tools/opt/main.c)
 target_link_libraries(tallow-opt PRIVATE TallowObjects)
 add_library(TallowPlugin MODULE lib/Shim/Plugin.cpp)
 target_compile_definitions(TallowPlugin PRIVATE TALLOW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(TallowPlugin PRIVATE TallowObjects)
 export_only(TallowPlugin mlirGetDialectPluginInfo mlirGetPassPluginInfo)
-configure_file(test/lit.site.cfg.py.in test/lit.site.cfg.py @ONLY)
 
 # The library behind include/tallow/compiler.h, which Python loads.
 add_library(Tallow SHARED)
@@ -98,3 +97,6 @@ add_executable(tallow-example examples/call_module.c)
 target_link_libraries(tallow-example PRIVATE TallowRuntime Threads::Threads)
 
 include(cmake/Install.cmake)
+if(NOT SKBUILD)
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,12 @@
+# Configures lit, and builds the tests that are written in C.
+set(lit_folder ${PROJECT_BINARY_DIR})
+configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+
+file(GLOB c_tests CONFIGURE_DEPENDS CAPI/*.c)
+foreach(source ${c_tests})
+  cmake_path(GET source STEM name)
+  add_executable(test-${name} ${source})
+  target_link_libraries(test-${name} PRIVATE Tallow TallowRuntime Threads::Threads)
+endforeach()
+
+add_subdirectory(sanitized EXCLUDE_FROM_ALL)
