@@ -12,6 +12,7 @@ from tallow.errors import (
     FileError,
     ModuleError,
 )
+from tallow.importer.custom import register_decomposition
 from tallow.lockstep import lockstep
 
 __all__ = [
@@ -31,4 +32,5 @@ __all__ = [
     "load",
     "lockstep",
     "meta_parameters",
+    "register_decomposition",
 ]

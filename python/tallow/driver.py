@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from tallow import abi, runtime
+from tallow import abi, cache, runtime
 from tallow.compiler import HOST, Cpu, Program
 from tallow.errors import ArgumentError, CompileError
 
@@ -47,14 +47,21 @@ def native_code(
         named = program.weights()
         if cpu != HOST:
             program.choose_cpu(cpu)
-        program.run(TO_CPU)
+
+    def generate(path: Path) -> None:
+        with reproducing(source, TO_CPU):
+            program.run(TO_CPU)
+        program.write_shared_object(path)
 
     dense = {key: abi.dense(weights[key]) for key in named if key in weights}
     bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
     bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
     with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
         path = Path(folder, "module.so")
-        program.write_shared_object(path)
+        if cpu == HOST:
+            cache.write_code(path, source, TO_CPU, generate)
+        else:  # The second build needs what the pipeline leaves.
+            generate(path)
         yield Code(path, bound, name, None if cpu == HOST else program.write_foreign_code(cpu))
 
 

@@ -1,11 +1,16 @@
 """Makes every test repeatable, and keeps the long sweeps out of a plain run."""
 
+import os
 import subprocess
 
 import pytest
 import torch
 
 from tallow.abi import BUILD
+
+
+def pytest_configure():
+    os.environ["TALLOW_CACHE_MB"] = "0"  # Tests must compile, and leave the user's cache alone.
 
 
 def pytest_addoption(parser):

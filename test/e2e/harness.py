@@ -4,10 +4,13 @@ Compiling is the slow part of a test, so return a tuple or a dict to check many 
 """
 
 import copy
+import functools
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 import tallow
+from tallow.backend import tallow_backend
 from tallow.testing import difference, widen
 
 
@@ -30,3 +33,32 @@ def assert_agrees(compiled, model, *args, exact=False, **kwargs):
     expected = run(model, *copy.deepcopy((args, kwargs)))
     fault = difference(actual, expected, lambda: run(*widen((model, args, kwargs))), exact=exact)
     assert fault is None, fault
+
+
+def check_training(model, *args, dynamic=False, also=(), **kwargs):
+    """As `check`, through `torch.compile`. It also compares gradients and a module's buffers."""
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=tallow_backend, dynamic=dynamic, fullgraph=True)
+    for arguments in (args, *also):
+        twin, wide = copy.deepcopy(model), widen((model, arguments, kwargs))
+        actual = step(compiled, *copy.deepcopy((arguments, kwargs)))
+        expected = step(twin, *copy.deepcopy((arguments, kwargs)))
+        for precise, given in zip(*map(tree_leaves, (wide[1:], (arguments, kwargs))), strict=True):
+            if isinstance(given, torch.Tensor):
+                precise.requires_grad_(given.requires_grad)
+        fault = difference(actual, expected, functools.partial(step, *wide))
+        assert fault is None, fault
+    return compiled
+
+
+def step(model, args, kwargs):
+    """What a call returns and writes, with the gradients of a fixed mixture of its results."""
+    state = list(model.state_dict(keep_vars=True).values()) if hasattr(model, "state_dict") else []
+    returned = model(*args, **kwargs)
+    results, sources = (
+        [x for x in tree_leaves(tree) if getattr(x, "requires_grad", False)]
+        for tree in (returned, (args, kwargs, state))
+    )
+    mixture = [torch.arange(x.numel()).view(x.shape).cos().to(x.dtype) for x in results]
+    gradients = results and torch.autograd.grad(results, sources, mixture, allow_unused=True)
+    return {"returned": returned, "written": (args, kwargs, state), "gradients": gradients}

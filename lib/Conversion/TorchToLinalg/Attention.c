@@ -1,28 +1,35 @@
-// Scaled dot-product attention, with masks, causality and grouped query heads.
+// Scaled dot-product attention, with masks, causality and grouped query heads, and its gradients.
 #include "Conversion/Lowering.h"
 
 #include <math.h>
 
-// Each head of `y` serves several neighbouring heads of `x`, whose rows go through it together.
-static Tensor matmul_by_heads(Builder *b, Tensor x, Tensor y, bool shares_heads) {
-  if (!shares_heads)
-    return t_matmul(b, x, y);
+// Joins the rows of the neighbouring heads of `x` that one head of `y` serves.
+static Tensor join_heads(Builder *b, Tensor x, Tensor y) {
   require_rank(b, x, "with grouped heads, each operand", 3, MAX_RANK);
   require_rank(b, y, "with grouped heads, each operand", 3, MAX_RANK);
   Size query_heads = x.shape.at[x.shape.rank - 3];
-  Size length = x.shape.at[x.shape.rank - 2];
   Size heads = y.shape.at[y.shape.rank - 3];
   Size group = size_div(b, query_heads, heads);
   require(b, size_mul(b, group, heads), EQ, query_heads,
           "the query's heads must be a multiple of the key's and the value's");
   Shape shape = x.shape;
   shape.at[shape.rank - 3] = heads;
-  shape.at[shape.rank - 2] = size_mul(b, group, length);
-  Tensor product = t_matmul(b, t_reshape(b, x, shape), y);
-  shape = product.shape;
-  shape.at[shape.rank - 3] = query_heads;
-  shape.at[shape.rank - 2] = length;
+  shape.at[shape.rank - 2] = size_mul(b, group, shape.at[shape.rank - 2]);
+  return t_reshape(b, x, shape);
+}
+
+static Tensor matmul_by_heads(Builder *b, Tensor x, Tensor y, bool shares_heads) {
+  if (!shares_heads)
+    return t_matmul(b, x, y);
+  Tensor product = t_matmul(b, join_heads(b, x, y), y);
+  Shape shape = product.shape;
+  shape.at[shape.rank - 3] = x.shape.at[x.shape.rank - 3];
+  shape.at[shape.rank - 2] = x.shape.at[x.shape.rank - 2];
   return t_reshape(b, product, shape);
+}
+
+static Tensor transposed(Builder *b, Tensor x) {
+  return t_transpose(b, x, x.shape.rank - 2, x.shape.rank - 1);
 }
 
 static Tensor read_scale(Builder *b, const Args *a, Size width) {
@@ -50,6 +57,13 @@ static Tensor apply_masks(Builder *b, const Args *a, Tensor scores, Tensor query
   return t_where(b, t_band(b, matrix[0], matrix[1], LE, fixed(0)), scores, excluded);
 }
 
+static Tensor masked_scores(Builder *b, const Args *a, Tensor query, Tensor key,
+                            bool shares_heads) {
+  Tensor scale = read_scale(b, a, query.shape.at[query.shape.rank - 1]);
+  Tensor products = matmul_by_heads(b, query, transposed(b, key), shares_heads);
+  return apply_masks(b, a, t_mul(b, products, scale), query);
+}
+
 enum { FLASH = 1 };
 
 static void attention(Builder *b, Args *a) {
@@ -64,10 +78,7 @@ static void attention(Builder *b, Args *a) {
 
   bool shares_heads = a->variant == FLASH || arg_flag(b, a, "enable_gqa");
 
-  key = t_transpose(b, key, key.shape.rank - 2, key.shape.rank - 1);
-  Tensor scale = read_scale(b, a, query.shape.at[query.shape.rank - 1]);
-  Tensor scores = t_mul(b, matmul_by_heads(b, query, key, shares_heads), scale);
-  scores = apply_masks(b, a, scores, query);
+  Tensor scores = masked_scores(b, a, query, key, shares_heads);
   Dims keys = one_dim(scores.shape.rank - 1);
   Softmax s = t_softmax(b, scores, keys, MASKED_ROWS_GIVE_ZERO);
   Tensor weights = t_dropout(b, a, s.probabilities, arg_float(b, a, "dropout_p")).output;
@@ -79,9 +90,45 @@ static void attention(Builder *b, Args *a) {
   }
 }
 
+// The gradient of a key or a value, `like`, sums over the rows of all the heads that it serves.
+static Tensor sum_over_rows(Builder *b, Tensor weights, Tensor rows, Tensor like) {
+  weights = transposed(b, join_heads(b, weights, like));
+  Tensor total = t_matmul(b, weights, join_heads(b, t_widen(b, rows), like));
+  return t_narrow(b, t_reshape(b, total, like.shape), like.dtype);
+}
+
+static void attention_backward(Builder *b, Args *a) {
+  Tensor query = arg_tensor(b, a, "query");
+  Tensor key = arg_tensor(b, a, "key");
+  Tensor value = arg_tensor(b, a, "value");
+  Tensor gradient = arg_tensor(b, a, "grad_out");
+  require_dtype(b, query.dtype, FLOATS);
+  require_rank(b, query, "the query", 4, 4);
+  require_rank(b, key, "the key", 4, 4);
+  require_rank(b, value, "the value", 4, 4);
+  if (arg_float(b, a, "dropout_p") != 0)
+    fail(b, "`dropout_p` must be 0");
+
+  Tensor scores = masked_scores(b, a, query, key, true);
+  Dims last = one_dim(3);
+  Tensor logsumexp =
+      t_reshape(b, arg_tensor(b, a, "logsumexp"), shape_with_ones(scores.shape, last));
+  Tensor weights = t_apply(b, "aten.exp", TENSORS(t_sub(b, scores, logsumexp)));
+
+  Tensor output = t_widen(b, arg_tensor(b, a, "out"));
+  Tensor mean = t_sum(b, t_mul(b, t_widen(b, gradient), output), last, KEEPDIM);
+  Tensor of_weights = matmul_by_heads(b, gradient, transposed(b, value), true);
+  Tensor of_scores = t_mul(b, weights, t_sub(b, of_weights, mean));
+  Tensor of_products = t_mul(b, of_scores, read_scale(b, a, query.shape.at[3]));
+  give(b, a, t_narrow(b, matmul_by_heads(b, of_products, t_widen(b, key), true), query.dtype));
+  give(b, a, sum_over_rows(b, of_products, query, key));
+  give(b, a, sum_over_rows(b, weights, gradient, value));
+}
+
 static const Lowering rows[] = {
     {"aten.scaled_dot_product_attention", .general = attention},
     {"aten._scaled_dot_product_flash_attention_for_cpu", .general = attention, FLASH},
+    {"aten._scaled_dot_product_flash_attention_for_cpu_backward", .general = attention_backward},
 };
 
 const Family attention_family = {"attention", TO_LINALG, ROWS(rows)};

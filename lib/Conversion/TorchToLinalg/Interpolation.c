@@ -284,13 +284,26 @@ static Size scaled_size(Builder *b, Size size, double factor) {
   return size_of(b, s_convert(b, product, DTYPE_F64, DTYPE_I64));
 }
 
+// A resize is linear, so that of the identity is its matrix, and the gradient is a product.
+static Tensor resize_backward(Builder *b, const Resizing *row, Tensor gradient, Axis axis) {
+  int dim = axis.dim;
+  int last = gradient.shape.rank - 1;
+  axis.dim = 0;
+  Tensor identity = t_cast(b, t_band(b, axis.from, axis.from, EQ, fixed(0)), gradient.dtype);
+  Tensor matrix = row->resize(b, identity, &axis);
+  return t_move_dim(b, t_matmul(b, t_move_dim(b, gradient, dim, last), matrix), last, dim);
+}
+
 static void drive_resizing(Builder *b, Args *a, const void *any_row) {
   const Resizing *row = any_row;
-  Tensor self = arg_tensor(b, a, "self|input");
+  bool is_backward = has_arg(b, a, "grad_output");
+  Tensor self = arg_tensor(b, a, "self|input|grad_output");
   require_rank(b, self, "the input", row->dims + 2, row->dims + 2);
-  bool only_picks = row->resize == nearest || row->resize == nearest_exact;
+  bool only_picks = !is_backward && (row->resize == nearest || row->resize == nearest_exact);
   require_dtype(b, self.dtype, only_picks ? REALS : FLOATS);
-  require_elements(b, self, dims_from(2, self.shape.rank));
+  Shape from = is_backward ? arg_shape(b, a, "input_size") : self.shape;
+  if (from.rank != self.shape.rank)
+    fail(b, "`input_size` must have %d entries", self.shape.rank);
   Sizes sizes = arg_sizes(b, a, "output_size");
   if (sizes.count != (has_arg(b, a, "scale_factors") ? 0 : row->dims))
     fail(b, "it needs either %d output sizes or scale factors", row->dims);
@@ -298,32 +311,50 @@ static void drive_resizing(Builder *b, Args *a, const void *any_row) {
   Axis *axes = NEW(b, Axis, row->dims);
   for (int i = 0; i < row->dims; i++) {
     Axis *axis = &axes[i];
-    *axis = (Axis){2 + i, self.shape.at[2 + i], .factor = read_factor(b, a, row->dims, i),
+    *axis = (Axis){2 + i, from.at[2 + i], .factor = read_factor(b, a, row->dims, i),
                    .aligns_corners = arg_flag(b, a, "align_corners")};
     axis->to = sizes.count ? sizes.at[i] : scaled_size(b, axis->from, axis->factor);
+    require(b, axis->from, GT, fixed(0), "the input sizes must be positive");
     require(b, axis->to, GT, fixed(0), "the output sizes must be positive");
   }
   Tensor x = only_picks ? self : t_widen(b, self);
   for (int i = row->dims - 1; i >= 0; i--) {
     axes[i].girth = row->dims == 2 ? size_add(b, axes[0].to, axes[1].to) : fixed(INT64_MAX);
-    x = row->resize(b, x, &axes[i]);
+    x = is_backward ? resize_backward(b, row, x, axes[i]) : row->resize(b, x, &axes[i]);
   }
   give(b, a, t_narrow(b, x, self.dtype));
 }
 
 static const Resizing rows[] = {
-    {"aten.upsample_nearest1d aten.upsample_nearest1d.vec", 1, nearest},
-    {"aten.upsample_nearest2d aten.upsample_nearest2d.vec", 2, nearest},
-    {"aten.upsample_nearest3d aten.upsample_nearest3d.vec", 3, nearest},
-    {"aten._upsample_nearest_exact1d aten._upsample_nearest_exact1d.vec", 1, nearest_exact},
-    {"aten._upsample_nearest_exact2d aten._upsample_nearest_exact2d.vec", 2, nearest_exact},
-    {"aten._upsample_nearest_exact3d aten._upsample_nearest_exact3d.vec", 3, nearest_exact},
-    {"aten.upsample_linear1d aten.upsample_linear1d.vec", 1, linear},
-    {"aten.upsample_bilinear2d aten.upsample_bilinear2d.vec", 2, linear},
-    {"aten.upsample_trilinear3d aten.upsample_trilinear3d.vec", 3, linear},
-    {"aten.upsample_bicubic2d aten.upsample_bicubic2d.vec", 2, cubic},
-    {"aten._upsample_bilinear2d_aa aten._upsample_bilinear2d_aa.vec", 2, linear_filter},
-    {"aten._upsample_bicubic2d_aa aten._upsample_bicubic2d_aa.vec", 2, cubic_filter},
+    {"aten.upsample_nearest1d aten.upsample_nearest1d.vec aten.upsample_nearest1d_backward", 1,
+     nearest},
+    {"aten.upsample_nearest2d aten.upsample_nearest2d.vec aten.upsample_nearest2d_backward", 2,
+     nearest},
+    {"aten.upsample_nearest3d aten.upsample_nearest3d.vec aten.upsample_nearest3d_backward", 3,
+     nearest},
+    {"aten._upsample_nearest_exact1d aten._upsample_nearest_exact1d.vec "
+     "aten._upsample_nearest_exact1d_backward",
+     1, nearest_exact},
+    {"aten._upsample_nearest_exact2d aten._upsample_nearest_exact2d.vec "
+     "aten._upsample_nearest_exact2d_backward",
+     2, nearest_exact},
+    {"aten._upsample_nearest_exact3d aten._upsample_nearest_exact3d.vec "
+     "aten._upsample_nearest_exact3d_backward",
+     3, nearest_exact},
+    {"aten.upsample_linear1d aten.upsample_linear1d.vec aten.upsample_linear1d_backward", 1,
+     linear},
+    {"aten.upsample_bilinear2d aten.upsample_bilinear2d.vec aten.upsample_bilinear2d_backward", 2,
+     linear},
+    {"aten.upsample_trilinear3d aten.upsample_trilinear3d.vec aten.upsample_trilinear3d_backward",
+     3, linear},
+    {"aten.upsample_bicubic2d aten.upsample_bicubic2d.vec aten.upsample_bicubic2d_backward", 2,
+     cubic},
+    {"aten._upsample_bilinear2d_aa aten._upsample_bilinear2d_aa.vec "
+     "aten._upsample_bilinear2d_aa_backward",
+     2, linear_filter},
+    {"aten._upsample_bicubic2d_aa aten._upsample_bicubic2d_aa.vec "
+     "aten._upsample_bicubic2d_aa_backward",
+     2, cubic_filter},
 };
 
 const Family interpolation_family = {"interpolation", TO_LINALG, ROWS(rows), drive_resizing};

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
 from tallow.importer.capture import capture
 from tallow.importer.decompose import decompose
 from tallow.importer.interface import bind_interface
 from tallow.importer.printer import print_module
+from tallow.importer.region import bind_region, settle_region
 from tallow.importer.rewrites import corrected_shape_rules
 from tallow.signature import Signature
 
@@ -47,5 +49,15 @@ def import_model(
         captured = capture(model, args, kwargs, dynamic_shapes)
         graph = decompose(captured.program.graph_module)
         signature = bind_interface(captured, graph, keep_layouts=keep_layouts)
+        text, weights = print_module(graph)
+    return Imported(text, weights, signature)
+
+
+def import_region(module: GraphModule) -> Imported:
+    """For a functional graph whose caller guards its sizes. It takes and gives flat values."""
+    with tracing():
+        inputs = settle_region(module)
+        graph = decompose(module)
+        signature = bind_region(graph, inputs)
         text, weights = print_module(graph)
     return Imported(text, weights, signature)

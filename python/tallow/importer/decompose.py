@@ -4,6 +4,7 @@ Ops are traced one at a time, and once for each set of shapes, so a model that n
 decompositions pays for few. An op that has none stays, for the compiler to report.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,7 +23,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tallow.compiler import lowered_ops
+from tallow.errors import CompileError
 from tallow.importer.aliasing import HARMLESS
+from tallow.importer.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
 from tallow.importer.nodes import SYMBOLIC, aten, example, op_name, placeholders, tensors_in
 from tallow.importer.rewrites import REWRITES, for_numbers
 from tallow.importer.scalars import SCALAR_OPS
@@ -91,7 +94,7 @@ class _Rewriting(TorchDispatchMode):
     """Applies the rewrites, and turns the `prims` in which many decompositions end into ATen."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        function = REWRITES.get(op) or getattr(op, "impl_aten", op)
+        function = USER_DECOMPOSITIONS.get(op) or REWRITES.get(op) or getattr(op, "impl_aten", op)
         return function(*args, **(kwargs or {}))
 
 
@@ -153,7 +156,10 @@ class _Decomposer:
 
     def _expand(self, node: Node) -> Graph | None:
         """A graph of lowered ops that takes the node's traced operands and gives its leaves."""
-        if not isinstance(node.target, OpOverload) or self._depth > _MAX_DEPTH:
+        if (
+            not (isinstance(node.target, OpOverload) or can_unwrap(node))
+            or self._depth > _MAX_DEPTH
+        ):
             return None
         leaves, structure = pytree.tree_flatten((node.args, node.kwargs))
         key = node.target, str(structure), tuple(_describe(example(leaf)) for leaf in leaves)
@@ -194,13 +200,27 @@ class _Decomposer:
                 functional = dispatch_functionalize(call, FunctionalTensorMode())
                 module = make_fx(functional, _allow_non_fake_inputs=True)(*operands)
                 expose_storage(module.graph)
-        except Exception:  # A decomposition may refuse these arguments in any way it likes.
+        except Exception as error:  # A decomposition may refuse these arguments in any way.
+            if user_op(node):
+                raise _blame_user(node, f"raised {type(error).__name__}: {error}") from error
             return None
         graph = self.rebuild(module)
         results = example(graph.output_node().args[0])
         expected = pytree.tree_leaves(example(node))
         faithful = len(results) == len(expected) and all(map(_alike, results, expected))
-        return graph if faithful and all(map(_is_lowered, graph.nodes)) else None
+        if user_op(node) and not faithful:
+            raise _blame_user(node, f"gives {_types(results)}, but the op gives {_types(expected)}")
+        # What a user's decomposition leaves is reported by its own name.
+        return graph if faithful and (user_op(node) or all(map(_is_lowered, graph.nodes))) else None
+
+
+def _blame_user(node: Node, fault: str) -> CompileError:
+    message = f"the decomposition of {op_name(user_op(node))} {fault}\n{node.stack_trace or ''}"
+    return CompileError(message.strip())
+
+
+def _types(values: Sequence[Any]) -> str:
+    return ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors_in(values)) or "no tensor"
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -210,11 +230,14 @@ def _is_traced(leaf: Any) -> bool:
 def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
     """The ways to express a node's op in others, with the nearest to eager first."""
     op = node.target
-    assert isinstance(op, OpOverload)
-    if rewrite := for_numbers(node):
+    if not isinstance(op, OpOverload):
+        yield functools.partial(unwrap, op)
+    elif rewrite := for_numbers(node):
         yield rewrite
     elif op._schema.is_mutable:
         yield lambda target, *args, **kwargs: op(target.clone(), *args, **kwargs)
+    elif op in USER_DECOMPOSITIONS:
+        yield USER_DECOMPOSITIONS[op]
     elif op in REWRITES:
         yield REWRITES[op]
     else:

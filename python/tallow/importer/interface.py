@@ -25,7 +25,7 @@ from tallow.importer.nodes import (
 )
 from tallow.importer.storage import inverse, memory_order
 from tallow.importer.syntax import size_expr, static_shape
-from tallow.signature import BakedInput, Output, ScalarInput, Signature, TensorInput
+from tallow.signature import BakedInput, Output, ScalarInput, Signature, Storage, TensorInput
 
 _PYTHON_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -53,7 +53,7 @@ def bind_interface(captured: Captured, graph: Graph, *, keep_layouts: bool) -> S
     if keep_layouts:
         for leaf, spec in signature.inputs.items():
             if isinstance(spec, TensorInput):
-                spec.order = _take_in_memory_order(nodes[leaf])
+                spec.order = take_in_memory_order(nodes[leaf])
     return signature
 
 
@@ -112,14 +112,16 @@ def _bind_inputs(captured: Captured, graph: Graph, signature: Signature) -> dict
         if isinstance(spec.arg, ConstantArgument):
             signature.baked[leaf] = BakedInput(name, spec.arg.value)
             continue
-        if isinstance(value, torch.Tensor):
-            shape = static_shape(value)
-            signature.inputs[leaf] = TensorInput(name, value.dtype, shape, storage=storage)
-        else:
-            signature.inputs[leaf] = ScalarInput(name, _PYTHON_TYPES.get(type(value), type(value)))
+        signature.inputs[leaf] = input_like(name, value, storage)
         node.meta["input"] = name
         leaves[key] = leaf
     return leaves
+
+
+def input_like(name: str, value: Any, storage: Storage | None) -> TensorInput | ScalarInput:
+    if isinstance(value, torch.Tensor):
+        return TensorInput(name, value.dtype, static_shape(value), storage=storage)
+    return ScalarInput(name, _PYTHON_TYPES.get(type(value), type(value)))
 
 
 def _bind_outputs(
@@ -196,7 +198,7 @@ def _squeezes(graph: Graph) -> list[sympy.Basic]:
     return guards
 
 
-def _take_in_memory_order(node: Node) -> tuple[int, ...] | None:
+def take_in_memory_order(node: Node) -> tuple[int, ...] | None:
     """Lets a tensor laid out like the example, such as channels-last, pass without a copy."""
     order, graph = memory_order(example(node)), node.graph
     if order is None or order == tuple(sorted(order)):

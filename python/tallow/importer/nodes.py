@@ -64,3 +64,11 @@ def first_op(graph: Graph) -> Node:
 def redirect(node: Node, view: Node) -> None:
     """Makes the other users of a node use a view of it."""
     node.replace_all_uses_with(view, delete_user_cb=lambda user: user is not view)
+
+
+def substitute(node: Node, value: Any) -> None:
+    """Makes the users of a node use another node, or a constant."""
+    for user in list(node.users):
+        user.args, user.kwargs = map_arg(
+            (user.args, user.kwargs), lambda x: value if x is node else x
+        )

@@ -76,7 +76,7 @@ class _Printer:
                 continue
             declared = [self._symbol(symbol, node.meta["ranges"][symbol]) for symbol in symbols]
             renamed = {symbol: sympy.Symbol(f"s{i}") for i, symbol in enumerate(symbols)}
-            shape = ", ".join(str(size.xreplace(renamed)) for size in sizes)
+            shape = ", ".join(syntax.affine(size.xreplace(renamed)) for size in sizes)
             affine = f"affine_map<()[{', '.join(map(str, renamed.values()))}] -> ({shape})>"
             self._out.finish(
                 f"torch.bind_symbolic_shape {value.name}, [{names(declared)}], {affine}"

@@ -11,6 +11,8 @@ from torch._ops import OpOverload
 from torch._subclasses import fake_impls
 from torch.fx import Node
 
+from tallow.importer.gradients import GRADIENTS
+from tallow.importer.layers import LAYERS
 from tallow.importer.nodes import SYMBOLIC, aten, example, named_arguments
 
 _NUMBERS = (int, float, complex, *SYMBOLIC)
@@ -92,6 +94,8 @@ def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: 
 
 # These take the place of the op wherever a decomposition uses it, too.
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    **GRADIENTS,
+    **LAYERS,
     aten._linalg_check_errors.default: _check_errors,
     aten.addbmm.default: _addbmm,
     aten.bilinear.default: _bilinear,

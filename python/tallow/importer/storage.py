@@ -27,6 +27,7 @@ from tallow.importer.nodes import (
     named_arguments,
     placeholders,
     redirect,
+    substitute,
     tensors_in,
 )
 from tallow.importer.syntax import size_expr, static_shape
@@ -224,10 +225,5 @@ def compute_geometry(graph: Graph) -> None:
     for op in (aten.sym_stride.int, aten.sym_storage_offset.default):
         for node in graph.find_nodes(op="call_function", target=op):
             with graph.inserting_before(node):
-                computed = _compute(example(node), node)
-            for user in list(node.users):
-                user.args, user.kwargs = torch.fx.node.map_arg(
-                    (user.args, user.kwargs),
-                    lambda x: computed if x is node else x,  # noqa: B023
-                )
+                substitute(node, _compute(example(node), node))
             graph.erase_node(node)

@@ -1,6 +1,7 @@
 """How types, numbers and names are spelled in the torch dialect."""
 
 import math
+import re
 import struct
 from typing import Any
 
@@ -72,6 +73,13 @@ def float_literal(value: float) -> str:
 
 def size_expr(size: int | torch.SymInt) -> sympy.Expr:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def affine(polynomial: sympy.Expr) -> str:
+    """An affine map has products of symbols, but no powers."""
+    return re.sub(
+        r"(\w+)\*\*(\d+)", lambda x: "*".join([x[1]] * int(x[2])), str(polynomial.expand())
+    )
 
 
 def static_shape(tensor: torch.Tensor) -> tuple[int, ...]:

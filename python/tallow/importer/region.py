@@ -1,0 +1,79 @@
+"""Binds the interface of a graph from `torch.compile`, whose weights are arguments."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch.fx import Graph, GraphModule
+from torch.utils import _pytree as pytree
+
+from tallow.errors import CompileError
+from tallow.importer.interface import input_like, take_in_memory_order
+from tallow.importer.nodes import (
+    add_call,
+    aten,
+    example,
+    first_op,
+    graphs_in,
+    placeholders,
+    substitute,
+    tensors_in,
+)
+from tallow.importer.storage import assumed_strides, expose_storage
+from tallow.importer.syntax import size_expr
+from tallow.signature import Output, ScalarInput, Signature, TensorInput
+
+Input = TensorInput | ScalarInput
+
+
+def settle_region(module: GraphModule) -> list[Input]:
+    """Makes the graph independent of storage, and describes what its placeholders take."""
+    for node in module.graph.nodes:
+        for tensor in tensors_in(example(node)):
+            if not tensor.is_cpu:
+                fault = f"tensors must be on the CPU, but '{node.name}' is on {tensor.device}"
+                raise CompileError(f"{fault}\n{node.stack_trace or ''}".strip())
+    values = {node.name: example(node) for node in placeholders(module.graph)}
+    layouts = assumed_strides(module.graph, has_visible_writes=False)
+    pinned, *_ = [expose_storage(graph) for graph in graphs_in(module)]
+    layouts |= pinned
+    return [input_like(name, value, layouts.get(name)) for name, value in values.items()]
+
+
+def bind_region(graph: Graph, inputs: Sequence[Input]) -> Signature:
+    """Marks the placeholders for the printer."""
+    results = graph.output_node().args[0]
+    assert isinstance(results, tuple)
+    signature = Signature(
+        names=[spec.name for spec in inputs],
+        positional=len(inputs),
+        structures=[pytree.tree_structure(0)] * len(inputs),
+        output_structure=pytree.tree_structure((0,) * len(results)),
+        outputs=[Output(i, not tensors_in(example(x))) for i, x in enumerate(results)],
+    )
+    _read_sizes_from_tensors(graph)
+    for leaf, (node, spec) in enumerate(zip(placeholders(graph), inputs, strict=True)):
+        if node.users:
+            node.meta |= {"input": spec.name, "ranges": defaultdict(lambda: (0, math.inf))}
+            signature.inputs[leaf] = spec
+            if isinstance(spec, TensorInput):
+                spec.order = take_in_memory_order(node)
+    return signature
+
+
+def _read_sizes_from_tensors(graph: Graph) -> None:
+    """A size that came as a number of its own would not be known to equal the tensor's."""
+    dims = {
+        size_expr(size): (node, dim)
+        for node in placeholders(graph)
+        for dim, size in enumerate(getattr(example(node), "shape", ()))
+    }
+    for node in placeholders(graph):
+        if not isinstance(value := example(node), int | torch.SymInt):
+            continue
+        if (expr := size_expr(value)).is_number:
+            substitute(node, int(expr))
+        elif expr in dims:
+            with graph.inserting_before(first_op(graph)):
+                substitute(node, add_call(graph, aten.sym_size.int, *dims[expr], origin=node))

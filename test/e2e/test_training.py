@@ -1,0 +1,85 @@
+"""Gradients through `torch.compile` agree with eager's. `--sweep` takes every architecture."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from architectures import ARCHITECTURES, build
+from harness import check_training
+
+REPRESENTATIVE = ["bert", "llama", "resnet"]
+
+
+def leaves(*shapes):
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+def trainable(name):
+    """Only the batch norms are in training mode, because dropout's numbers are not eager's."""
+    model, inputs = build(name)
+    for module in model.modules():
+        module.training = isinstance(module, torch.nn.BatchNorm2d)
+    return model.requires_grad_(), inputs
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in REPRESENTATIVE else pytest.mark.sweep)
+        for name in ARCHITECTURES
+    ],
+)
+def test_architecture(name):
+    model, inputs = trainable(name)
+    check_training(model, **inputs())
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.sweep) for name in REPRESENTATIVE]
+)
+def test_architecture_with_dynamic_sizes(name):
+    model, inputs = trainable(name)
+    first, second = (tuple(inputs(batch).values()) for batch in (3, 5))
+    check_training(model, *first, dynamic=True, also=[second])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_attention(dynamic):
+    attend = functional.scaled_dot_product_attention
+
+    def f(query, key, value, mask):
+        grouped = attend(query, key, value, is_causal=True, enable_gqa=True)
+        return grouped, attend(query[:, :2], key, value, mask, scale=0.3)
+
+    mask = torch.rand(5, 7) < 0.6
+    mask[1] = False
+    check_training(f, *leaves((3, 4, 5, 8), (3, 2, 7, 8), (3, 2, 7, 8)), mask, dynamic=dynamic)
+
+
+def test_resizing():
+    def f(line, image, volume):
+        resize = functional.interpolate
+        return (
+            resize(line, 9, mode="linear", align_corners=True),
+            resize(line, scale_factor=1.7, mode="nearest-exact"),
+            resize(image, scale_factor=2),
+            resize(image, (3, 11), mode="bilinear"),
+            resize(image, (9, 4), mode="bicubic"),
+            resize(image, (3, 2), mode="bilinear", antialias=True),
+            resize(volume, (3, 5, 2), mode="trilinear"),
+        )
+
+    check_training(f, *leaves((2, 3, 5), (1, 2, 6, 5), (1, 2, 2, 3, 4)))
+
+
+def test_backward_ops_that_are_rewritten():
+    def f(image, grid, length, source):
+        return (
+            functional.hardshrink(image) + functional.softshrink(image, 0.3),
+            functional.pad(image, (2, -1, 0, 3), "replicate"),
+            functional.grid_sample(image, grid, align_corners=False),
+            torch._weight_norm(image, length, 0),
+            image.masked_scatter(image[0, 0] > 0, source),
+        )
+
+    check_training(f, *leaves((2, 3, 4, 5), (2, 3, 3, 2), (2, 1, 1, 1), (10, 13)))
