@@ -39,12 +39,14 @@ function(export_only target)
 endfunction()
 
 # The runtime.
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
 require(DLPACK_INCLUDE_DIR "dlpack/dlpack.h" libdlpack-dev)
 find_library(JANSSON_LIBRARY jansson)
 require(JANSSON_LIBRARY "Jansson" libjansson-dev)
-include_directories(SYSTEM ${DLPACK_INCLUDE_DIR})
+find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h) # the loader itself is opened at run time
+require(VULKAN_INCLUDE_DIR "Vulkan's headers" libvulkan-dev)
+include_directories(SYSTEM ${DLPACK_INCLUDE_DIR} ${VULKAN_INCLUDE_DIR})
 add_library(TallowRuntimeObjects OBJECT ${runtime_sources})
 target_include_directories(TallowRuntimeObjects PUBLIC runtime)
 # GNU OpenMP is what PyTorch's wheels carry, so a process with both has one pool of threads.

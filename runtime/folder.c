@@ -1,5 +1,6 @@
 // Locks a module's folder, creates files in it, commits them, and clears away what is left over.
 #include "folder.h"
+#include "device.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,7 +19,8 @@ static bool is_ours(const char *name) {
   for (int i = 0; i < COUNT(suffixes); i++)
     if (starts_with_id(name) && strcmp(name + ID_LENGTH, suffixes[i]) == 0)
       return true;
-  return false;
+  return starts_with_id(name) &&
+         (ends_with(name, vulkan_device.code_suffix) || ends_with(name, cuda_device.code_suffix));
 }
 
 // The id in the folder's manifest. It is empty if there is none that can be read.

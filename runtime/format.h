@@ -16,7 +16,9 @@
 #define CODE_SUFFIX ".so"
 #define WEIGHTS_SUFFIX ".safetensors"
 #define ID_PREFIX "tallow-"
-enum { FORMAT_VERSION = 1, ID_DIGITS = 16, ID_LENGTH = sizeof ID_PREFIX - 1 + ID_DIGITS };
+// Version 2 added modules for GPUs. One for the CPU is still saved as version 1.
+enum { CPU_FORMAT_VERSION = 1, FORMAT_VERSION = 2 };
+enum { ID_DIGITS = 16, ID_LENGTH = sizeof ID_PREFIX - 1 + ID_DIGITS };
 
 static inline bool starts_with_id(const char *text) {
   return strncmp(text, ID_PREFIX, strlen(ID_PREFIX)) == 0 &&
@@ -33,6 +35,20 @@ static inline ShortText stored_name(int64_t function, const char *kind, int64_t 
   (void)snprintf(name.text, sizeof name.text, "%lld.%s.%lld", (long long)function, kind,
                  (long long)position);
   return name;
+}
+
+// A GPU's binaries lie beside the shared object: "ID.so" has "ID.0.spv", "ID.1.spv" and so on.
+static inline ShortText binary_suffix(int64_t position, const char *kind) {
+  ShortText suffix;
+  (void)snprintf(suffix.text, sizeof suffix.text, ".%lld%s", (long long)position, kind);
+  return suffix;
+}
+
+static inline Path beside_code(const char *code, const char *suffix) {
+  Path path;
+  size_t stem = strlen(code) - (ends_with(code, CODE_SUFFIX) ? strlen(CODE_SUFFIX) : 0);
+  (void)snprintf(path.text, sizeof path.text, "%.*s%s", (int)stem, code, suffix);
+  return path;
 }
 
 // The 64-bit FNV-1a hash, in hex. It finds damage, and is no defence against tampering.

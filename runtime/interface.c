@@ -49,7 +49,7 @@ static bool read_binding(const TallowRoutine *main, int64_t position, json_t *en
     return false;
   if (update == NONE)
     return !is_state;
-  return update >= 0 && update < main->result_count &&
+  return !(is_state && port->is_scalar) && update >= 0 && update < main->result_count &&
          can_update(&main->results[update], port, binding);
 }
 

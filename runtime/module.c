@@ -1,6 +1,7 @@
 // Loads a shared object of generated code, prepares its constants, and calls its functions.
 #include "module.h"
 #include "cpu.h"
+#include "offload.h"
 #include "pool.h"
 #include "tensor.h"
 
@@ -23,6 +24,7 @@ json_t *split_at_commas(const char *text) {
 }
 
 static TallowStatus open_library(TallowModule *module, const char *path) {
+  module->device = &cpu_device;
   TallowStatus status = map_file(path, &module->code);
   if (status)
     return status;
@@ -45,18 +47,23 @@ static TallowStatus open_library(TallowModule *module, const char *path) {
   if (!module->functions || !module->cpu_features)
     return out_of_memory();
   module->library = library;
-  return require_cpu_features(module->cpu_features, "the code");
+  status = require_cpu_features(module->cpu_features, "the code");
+  const TallowGpuLibrary *gpu_library = dlsym(module->handle, TALLOW_GPU_LIBRARY_SYMBOL);
+  return status || !gpu_library ? status : load_gpu_code(module, gpu_library, path);
 }
 
-static TallowStatus begin_function(Function *f, const TallowFunction *code, json_t *interfaces) {
-  f->code = code;
+static TallowStatus begin_function(TallowModule *module, int64_t position, json_t *interfaces) {
+  Function *f = &module->functions[position];
+  const TallowFunction *code = f->code = &module->library->functions[position];
+  const TallowPort *ports = module->offload ? code->prepare.inputs : code->prepare.results;
+  f->constant_count = module->offload ? code->prepare.input_count : code->prepare.result_count;
   pthread_mutex_init(&f->state_lock, NULL);
-  f->constants = new_array(code->prepare.result_count, sizeof(TallowTensor));
+  f->constants = new_array(f->constant_count, sizeof(TallowTensor));
   f->state = new_array(code->main.input_count, sizeof(State));
   if (!f->constants || !f->state)
     return out_of_memory();
-  for (int64_t i = 0; i < code->prepare.result_count; i++)
-    f->constants[i] = tensor_for(&code->prepare.results[i]);
+  for (int64_t i = 0; i < f->constant_count; i++)
+    f->constants[i] = tensor_for(&ports[i]);
   return read_interface(code, json_object_get(interfaces, code->name), &f->interface);
 }
 
@@ -64,7 +71,7 @@ TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **modu
   TallowModule *m = *module = calloc(1, sizeof(TallowModule));
   TallowStatus status = m ? open_library(m, path) : out_of_memory();
   for (int64_t i = 0; !status && i < m->library->function_count; i++)
-    status = begin_function(&m->functions[i], &m->library->functions[i], interfaces);
+    status = begin_function(m, i, interfaces);
   return status;
 }
 
@@ -86,7 +93,20 @@ TallowStatus bind_weights(const TallowPort *ports, int64_t port_count, const Tal
   return status;
 }
 
-TallowStatus prepare_function(Function *function, const TallowWeight *weights, int64_t weight_count,
+static TallowStatus copy_weights(Function *f, const TallowTensor *weights,
+                                 const TallowCallOptions *options) {
+  for (int64_t i = 0; i < f->constant_count; i++) {
+    int64_t bytes = count_bytes(&weights[i]);
+    if (!result_memory(options, i, &f->constants[i], bytes))
+      return out_of_memory();
+    if (bytes)
+      memcpy(f->constants[i].data, weights[i].data, (size_t)bytes);
+  }
+  return TALLOW_OK;
+}
+
+TallowStatus prepare_function(const TallowModule *module, Function *function,
+                              const TallowWeight *weights, int64_t weight_count,
                               const TallowCallOptions *options) {
   const TallowRoutine *prepare = &function->code->prepare;
   if (!prepare->run)
@@ -97,7 +117,9 @@ TallowStatus prepare_function(Function *function, const TallowWeight *weights, i
                                                            weights, weight_count, inputs)
                                             : out_of_memory();
   if (!status)
-    status = run_routine(workspace, prepare, NULL, inputs, function->constants, options);
+    status = module->offload
+                 ? copy_weights(function, inputs, options)
+                 : run_routine(workspace, prepare, NULL, inputs, function->constants, options);
   free_workspace(workspace);
   free(inputs);
   return status;
@@ -122,7 +144,7 @@ TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, i
                                 int threads, TallowModule **module) {
   TallowStatus status = load_code(path, NULL, module);
   for (int64_t i = 0; !status && i < (*module)->library->function_count; i++)
-    status = prepare_function(&(*module)->functions[i], weights, weight_count,
+    status = prepare_function(*module, &(*module)->functions[i], weights, weight_count,
                               &(TallowCallOptions){threads});
   if (status) {
     tallow_module_free(*module);
@@ -132,7 +154,7 @@ TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, i
 }
 
 static void free_function(Function *f, bool owns_constants) {
-  for (int64_t i = 0; owns_constants && f->constants && i < f->code->prepare.result_count; i++)
+  for (int64_t i = 0; owns_constants && f->constants && i < f->constant_count; i++)
     free(f->constants[i].data);
   for (int64_t i = 0; f->state && i < f->code->main.input_count; i++) {
     if (f->state[i].spare != f->state[i].tensor.data)
@@ -147,6 +169,7 @@ static void free_function(Function *f, bool owns_constants) {
 void tallow_module_free(TallowModule *module) {
   if (!module)
     return;
+  free_gpu_code(module);
   for (int64_t i = 0; module->library && i < module->library->function_count; i++)
     free_function(&module->functions[i], !module->weights);
   free(module->functions);
@@ -164,6 +187,8 @@ void tallow_module_free(TallowModule *module) {
 //===- Questions ------------------------------------------------------------------------------===//
 
 const TallowLibrary *tallow_module_library(const TallowModule *module) { return module->library; }
+
+const char *tallow_module_target(const TallowModule *module) { return module->device->name; }
 
 const char *tallow_module_interfaces(const TallowModule *module) {
   return module->interfaces ? module->interfaces : "{}";
@@ -229,16 +254,8 @@ static TallowStatus run_with_state(Workspace *workspace, Function *f, const Tall
   return status;
 }
 
-TallowStatus tallow_module_call(TallowModule *module, int64_t function, const TallowTensor *inputs,
-                                int64_t input_count, TallowTensor *results,
-                                const TallowCallOptions *options) {
-  if (!tallow_module_signature(module, function))
-    return TALLOW_INVALID_ARGUMENT;
-  Function *f = &module->functions[function];
-  if (input_count != f->code->main.input_count)
-    return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld inputs, but was given %lld",
-                  f->code->name, (long long)f->code->main.input_count, (long long)input_count);
-
+static TallowStatus call_on_cpu(TallowModule *module, Function *f, const TallowTensor *inputs,
+                                TallowTensor *results, const TallowCallOptions *options) {
   Workspace *workspace = NULL;
   for (int i = 0; i < KEPT_WORKSPACES && !workspace; i++)
     workspace = atomic_exchange(&module->idle[i], NULL);
@@ -253,4 +270,33 @@ TallowStatus tallow_module_call(TallowModule *module, int64_t function, const Ta
     workspace = atomic_exchange(&module->idle[i], workspace);
   free_workspace(workspace);
   return status;
+}
+
+const Device cpu_device = {"cpu", call_on_cpu};
+
+TallowStatus tallow_module_start(TallowModule *module, const TallowCallOptions *options,
+                                 const char **device_name) {
+  TallowStatus status =
+      module->offload ? start_gpu(module, options ? options : &(TallowCallOptions){0}) : TALLOW_OK;
+  if (!status && device_name)
+    *device_name = module->offload ? module->offload->loaded.info.name : "the CPU";
+  return status;
+}
+
+TallowStatus tallow_module_call(TallowModule *module, int64_t function, const TallowTensor *inputs,
+                                int64_t input_count, TallowTensor *results,
+                                const TallowCallOptions *options) {
+  if (!tallow_module_signature(module, function))
+    return TALLOW_INVALID_ARGUMENT;
+  Function *f = &module->functions[function];
+  if (input_count != f->code->main.input_count)
+    return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld inputs, but was given %lld",
+                  f->code->name, (long long)f->code->main.input_count, (long long)input_count);
+  if (options && options->on_device && !module->device->takes_own_tensors)
+    return report(TALLOW_INVALID_ARGUMENT, "a %s module takes only tensors on the CPU",
+                  module->device->name);
+  if (options && options->on_device && !options->allocate_result)
+    return report(TALLOW_INVALID_ARGUMENT, "`on_device` needs `allocate_result`");
+  return module->device->call(module, f, inputs, results,
+                              options ? options : &(TallowCallOptions){0});
 }

@@ -2,6 +2,7 @@
 #ifndef TALLOW_RUNTIME_MODULE_H
 #define TALLOW_RUNTIME_MODULE_H
 
+#include "device.h"
 #include "interface.h"
 #include "routine.h"
 #include "safetensors.h"
@@ -19,15 +20,21 @@ typedef struct {
   void *spare;
 } State;
 
-typedef struct {
+typedef struct Function {
   const TallowFunction *code;
   Interface interface;
+  // What a saved module stores: the results of `prepare` or, if that runs on a GPU, its inputs.
+  int64_t constant_count;
   TallowTensor *constants;
   State *state; // for each input port
   pthread_mutex_t state_lock;
 } Function;
 
+typedef struct Offload Offload;
+
 struct TallowModule {
+  const Device *device;
+  Offload *offload; // null for the CPU
   void *handle;
   Mapping code; // the file itself, for saving
   const TallowLibrary *library;
@@ -49,8 +56,9 @@ TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **modu
 // Finds a tensor for each port by its name, and checks it.
 TallowStatus bind_weights(const TallowPort *ports, int64_t port_count, const TallowWeight *weights,
                           int64_t weight_count, TallowTensor *tensors);
-// Computes a function's constants.
-TallowStatus prepare_function(Function *function, const TallowWeight *weights, int64_t weight_count,
+// Computes a function's constants or, for a GPU, copies its weights.
+TallowStatus prepare_function(const TallowModule *module, Function *function,
+                              const TallowWeight *weights, int64_t weight_count,
                               const TallowCallOptions *options);
 // Gives the state at this input port a copy of `value`.
 TallowStatus set_state(Function *function, int64_t position, const TallowTensor *value);

@@ -2,7 +2,7 @@
 #include "cpu.h"
 #include "format.h"
 #include "json.h"
-#include "module.h"
+#include "offload.h"
 #include "tensor.h"
 
 #include <stdlib.h>
@@ -13,10 +13,19 @@ enum { ATTEMPTS = 8 };
 
 typedef struct {
   const char *folder;
-  json_t *json, *features, *interfaces;
-  const char *id, *architecture, *code_checksum;
-  json_int_t code_bytes, weights_bytes;
+  json_t *json, *features, *interfaces, *code, *binaries;
+  const char *id, *architecture;
+  const Device *device;
+  json_int_t weights_bytes;
 } Manifest;
+
+static const Device *find_device(const char *name) {
+  static const Device *const devices[] = {&cpu_device, &vulkan_device, &cuda_device};
+  for (int i = 0; i < COUNT(devices); i++)
+    if (strcmp(devices[i]->name, name) == 0)
+      return devices[i];
+  return NULL;
+}
 
 static TallowStatus read_manifest(const char *path, Manifest *m) {
   TallowStatus status = read_json(path, JSON_ALLOW_NUL, &m->json);
@@ -34,14 +43,18 @@ static TallowStatus read_manifest(const char *path, Manifest *m) {
                   "upgrade Tallow, or compile the module again",
                   m->folder, version, FORMAT_VERSION);
   json_error_t error;
-  if (json_unpack_ex(m->json, &error, 0, "{s:s, s:s, s:o, s:{s:I, s:s}, s:{s:I}, s:o}", "id",
+  const char *target = cpu_device.name;
+  if (json_unpack_ex(m->json, &error, 0, "{s:s, s:s, s:o, s:o, s:{s:I}, s:o, s?s, s?o}", "id",
                      &m->id, "architecture", &m->architecture, "cpu_features", &m->features, "code",
-                     "bytes", &m->code_bytes, "checksum", &m->code_checksum, "weights", "bytes",
-                     &m->weights_bytes, "interfaces", &m->interfaces))
+                     &m->code, "weights", "bytes", &m->weights_bytes, "interfaces", &m->interfaces,
+                     "target", &target, "binaries", &m->binaries))
     return report(TALLOW_INVALID_MODULE, "%s is damaged: %s", path, error.text);
   if (!starts_with_id(m->id) || m->id[ID_LENGTH] || !json_is_array(m->features) ||
       !json_is_object(m->interfaces))
     return report(TALLOW_INVALID_MODULE, "%s is damaged: its id, cpu_features or interfaces", path);
+  m->device = find_device(target);
+  if (!m->device || json_is_array(m->binaries) != (m->device != &cpu_device))
+    return report(TALLOW_INVALID_MODULE, "%s is damaged: its target or binaries", path);
   return TALLOW_OK;
 }
 
@@ -63,13 +76,21 @@ static TallowStatus check_size(const char *path, long long expected) {
                 (long long)about.st_size, expected);
 }
 
-// The system's loader would crash on damaged code.
-static TallowStatus check_code(const Manifest *m, const char *path) {
+// The system's loader, or a GPU's driver, would crash on damaged code.
+static TallowStatus check_code(const Manifest *m, json_t *entry, const char *suffix) {
+  json_int_t bytes = 0;
+  const char *expected = NULL;
+  json_error_t error;
+  if (json_unpack_ex(entry, &error, 0, "{s:I, s:s}", "bytes", &bytes, "checksum", &expected))
+    return report(TALLOW_INVALID_MODULE, "%s is damaged: %s",
+                  path_in(m->folder, MANIFEST_FILE, "").text, error.text);
+  Path file = path_in(m->folder, m->id, suffix);
+  const char *path = file.text;
   Mapping code = {0};
-  TallowStatus status = check_size(path, m->code_bytes);
+  TallowStatus status = check_size(path, bytes);
   if (!status)
     status = map_file(path, &code);
-  if (!status && strcmp(checksum(code).text, m->code_checksum) != 0)
+  if (!status && strcmp(checksum(code).text, expected) != 0)
     status = report(TALLOW_INVALID_MODULE,
                     "%s does not match the manifest's checksum: it is damaged, or another module's",
                     path);
@@ -93,7 +114,7 @@ static TallowStatus find_stored(const TallowCheckpoint *weights, const char *pat
 static TallowStatus bind_function(TallowModule *module, int64_t position, const char *path) {
   Function *f = &module->functions[position];
   TallowStatus status = TALLOW_OK;
-  for (int64_t i = 0; i < f->code->prepare.result_count && !status; i++)
+  for (int64_t i = 0; i < f->constant_count && !status; i++)
     status =
         find_stored(module->weights, path, stored_name(position, "constant", i), &f->constants[i]);
   for (int64_t i = 0; i < f->code->main.input_count && !status; i++) {
@@ -126,13 +147,26 @@ static TallowStatus map_weights(const Manifest *m, TallowModule *module) {
   return status;
 }
 
+static TallowStatus check_target(const Manifest *m, const TallowModule *module) {
+  int64_t binary_count = module->offload ? module->offload->loaded.code.library->code_count : 0;
+  if (module->device == m->device && binary_count == (int64_t)json_array_size(m->binaries))
+    return TALLOW_OK;
+  return report(TALLOW_INVALID_MODULE, "%s is damaged: its target or binaries are not its code's",
+                path_in(m->folder, MANIFEST_FILE, "").text);
+}
+
 static TallowStatus open_files(const Manifest *m, TallowModule **module) {
   Path code = path_in(m->folder, m->id, CODE_SUFFIX);
   TallowStatus status = check_cpu(m);
   if (!status)
-    status = check_code(m, code.text);
+    status = check_code(m, m->code, CODE_SUFFIX);
+  for (size_t i = 0; i < json_array_size(m->binaries) && !status; i++)
+    status = check_code(m, json_array_get(m->binaries, i),
+                        binary_suffix((int64_t)i, m->device->code_suffix).text);
   if (!status)
     status = load_code(code.text, m->interfaces, module);
+  if (!status)
+    status = check_target(m, *module);
   if (!status)
     status = map_weights(m, *module);
   if (status)

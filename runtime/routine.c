@@ -34,16 +34,20 @@ static void release(TallowCall *call, void *block) {
   pool_return(block);
 }
 
-static void *allocate_result(TallowCall *call, int64_t position, int64_t bytes) {
-  Workspace *workspace = (Workspace *)call;
-  TallowTensor *result = &workspace->results[position];
-  const TallowCallOptions *options = &workspace->options;
+void *result_memory(const TallowCallOptions *options, int64_t position, TallowTensor *result,
+                    int64_t bytes) {
   if (!result->data && bytes >= 0)
     result->data = options->allocate_result
                        ? options->allocate_result(options->user, position, result)
                        : allocate_aligned(bytes);
+  return result->data;
+}
+
+static void *allocate_result(TallowCall *call, int64_t position, int64_t bytes) {
+  Workspace *workspace = (Workspace *)call;
+  void *data = result_memory(&workspace->options, position, &workspace->results[position], bytes);
   // An empty result may have no address, but null would mean failure.
-  return granted(workspace, bytes == 0 ? call : result->data);
+  return granted(workspace, bytes == 0 ? call : data);
 }
 
 static const char *run_job(Workspace *workspace, Job job) {
@@ -58,7 +62,7 @@ static const char *run_job(Workspace *workspace, Job job) {
   return error;
 }
 
-static TallowView view_output(const TallowKernelOutput *output, const char *slots) {
+TallowView view_output(const TallowKernelOutput *output, const char *slots) {
   TallowView view = {{NULL, output->is_wide ? TALLOW_F32 : output->dtype, output->rank}};
   int64_t *sizes = view.tensor.sizes;
   memcpy((void *)&view.tensor.data, slots + output->slot * TALLOW_SLOT_BYTES, sizeof(void *));
@@ -133,14 +137,28 @@ static TallowStatus describe_result(const TallowPort *port, TallowTensor *result
   return TALLOW_OK;
 }
 
-TallowStatus run_routine(Workspace *workspace, const TallowRoutine *routine,
-                         const TallowTensor *constants, const TallowTensor *inputs,
-                         TallowTensor *results, const TallowCallOptions *options) {
+TallowStatus check_ports(const TallowRoutine *routine, const TallowTensor *inputs,
+                         TallowTensor *results) {
   TallowStatus status = TALLOW_OK;
   for (int64_t i = 0; i < routine->input_count && !status; i++)
     status = check_tensor(&routine->inputs[i], &inputs[i], i);
   for (int64_t i = 0; i < routine->result_count && !status; i++)
     status = describe_result(&routine->results[i], &results[i], i);
+  return status;
+}
+
+void free_results(const TallowRoutine *routine, const bool *is_ours, TallowTensor *results) {
+  for (int64_t i = 0; i < routine->result_count; i++)
+    if (is_ours[i]) {
+      free(results[i].data);
+      results[i].data = NULL;
+    }
+}
+
+TallowStatus run_routine(Workspace *workspace, const TallowRoutine *routine,
+                         const TallowTensor *constants, const TallowTensor *inputs,
+                         TallowTensor *results, const TallowCallOptions *options) {
+  TallowStatus status = check_ports(routine, inputs, results);
   if (status)
     return status;
 
@@ -159,11 +177,8 @@ TallowStatus run_routine(Workspace *workspace, const TallowRoutine *routine,
     team_begin(&workspace->team, workspace->options.threads);
     error = routine->run(call, inputs, results);
     team_end(&workspace->team);
-    for (int64_t i = 0; error && i < routine->result_count; i++)
-      if (is_ours[i]) {
-        free(results[i].data);
-        results[i].data = NULL;
-      }
+    if (error)
+      free_results(routine, is_ours, results);
   }
   pool_return_all(&workspace->pool);
   return error ? report(workspace->failure, "%s", error) : TALLOW_OK;

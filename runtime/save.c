@@ -1,7 +1,7 @@
 // Writes a module's code, constants, state and manifest.
 #include "cpu.h"
 #include "folder.h"
-#include "module.h"
+#include "offload.h"
 #include "tensor.h"
 
 #include <stdlib.h>
@@ -65,12 +65,12 @@ static TallowStatus lay_out(Saver *s) {
   const TallowLibrary *library = s->module->library;
   int64_t most = 0;
   for (int64_t i = 0; i < library->function_count; i++)
-    most += library->functions[i].prepare.result_count + library->functions[i].main.input_count;
+    most += s->module->functions[i].constant_count + library->functions[i].main.input_count;
   s->entries = new_array(most, sizeof(Entry));
   s->header.json = json_pack("{s:{s:s}}", "__metadata__", "id", s->folder.id.text);
   TallowStatus status = s->entries && s->header.json ? TALLOW_OK : out_of_memory();
   for (int64_t i = 0; i < library->function_count; i++)
-    for (int64_t j = 0; j < library->functions[i].prepare.result_count && !status; j++)
+    for (int64_t j = 0; j < s->module->functions[i].constant_count && !status; j++)
       status = add_entry(s, stored_name(i, "constant", j), &s->module->functions[i].constants[j]);
   for (int64_t i = 0; i < library->function_count && !status; i++)
     status = add_state(s, i);
@@ -99,10 +99,10 @@ static TallowStatus prepare_into_file(Saver *s) {
   s->constants = s->entries;
   for (int64_t i = 0; i < s->module->library->function_count && !status; i++) {
     Function *f = &s->module->functions[i];
-    status = prepare_function(f, s->weights, s->weight_count, &options);
-    for (int64_t j = 0; j < f->code->prepare.result_count; j++)
+    status = prepare_function(s->module, f, s->weights, s->weight_count, &options);
+    for (int64_t j = 0; j < f->constant_count; j++)
       f->constants[j].data = NULL; // it is the file's, not the module's to free
-    s->constants += f->code->prepare.result_count;
+    s->constants += f->constant_count;
   }
   return status;
 }
@@ -144,16 +144,39 @@ static TallowStatus choose_code(Saver *s) {
   return s->cpu_features ? map_file(foreign->path, &s->code) : out_of_memory();
 }
 
+// Writes a GPU's binaries, and adds them to the manifest.
+static TallowStatus write_binaries(Saver *s, json_t *manifest) {
+  GpuCode code = s->module->offload->loaded.code;
+  json_t *binaries = json_array();
+  if (json_object_update_new(manifest,
+                             json_pack("{s:i, s:s, s:o}", "format_version", FORMAT_VERSION,
+                                       "target", s->module->device->name, "binaries", binaries)))
+    return out_of_memory();
+  TallowStatus status = TALLOW_OK;
+  for (int64_t i = 0; i < code.library->code_count && !status; i++) {
+    Binary binary = code.binaries[i];
+    json_t *entry = json_pack("{s:I, s:s}", "bytes", (json_int_t)binary.bytes, "checksum",
+                              checksum(binary).text);
+    status =
+        json_array_append_new(binaries, entry)
+            ? out_of_memory()
+            : write_file(&s->folder, binary_suffix(i, s->module->device->code_suffix).text, binary);
+  }
+  return status;
+}
+
 static TallowStatus write_manifest(Saver *s, int64_t weights_bytes) {
   Mapping code = s->code;
   json_t *manifest =
       json_pack("{s:s, s:i, s:s, s:s, s:O, s:{s:I, s:s}, s:{s:I}, s:O}", "format", FORMAT_NAME,
-                "format_version", FORMAT_VERSION, "id", s->folder.id.text, "architecture",
+                "format_version", CPU_FORMAT_VERSION, "id", s->folder.id.text, "architecture",
                 s->architecture, "cpu_features", s->cpu_features, "code", "bytes",
                 (json_int_t)code.bytes, "checksum", checksum(code).text, "weights", "bytes",
                 (json_int_t)weights_bytes, "interfaces", s->interfaces);
+  TallowStatus status = s->module->offload ? write_binaries(s, manifest) : TALLOW_OK;
   char *text = json_dumps(manifest, JSON_INDENT(1));
-  TallowStatus status = text ? commit_manifest(&s->folder, text) : out_of_memory();
+  if (!status)
+    status = text ? commit_manifest(&s->folder, text) : out_of_memory();
   free(text);
   json_decref(manifest);
   return status;
@@ -178,6 +201,8 @@ static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *
     status = begin_save(folder, &s->folder);
   int64_t weights_bytes = 0;
   for_each_lock(s->module, pthread_mutex_lock);
+  if (!status)
+    status = fetch_state(s->module);
   if (!status)
     status = lay_out(s);
   if (!status)

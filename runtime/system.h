@@ -15,6 +15,8 @@ TallowStatus report(TallowStatus status, const char *format, ...)
 TallowStatus out_of_memory(void);
 TallowStatus file_error(const char *verb, const char *path); // with the reason in `errno`
 
+static inline int64_t round_up(int64_t x, int64_t step) { return (x + step - 1) / step * step; }
+
 // Zeroed, and not null for a count of 0.
 void *new_array(int64_t count, size_t item_bytes);
 

@@ -41,6 +41,9 @@ const char *tallow_program_diagnostics(TallowProgram *program);
 bool tallow_program_parse(TallowProgram *program, const void *source, size_t bytes);
 bool tallow_program_parse_file(TallowProgram *program, const char *path);
 
+// The pipeline that compiles for "cpu", "vulkan" or "cuda", in any letter case; or else null.
+const char *tallow_target_pipeline(const char *target);
+
 // Runs a pipeline such as "builtin.module(tallow-cpu-pipeline)".
 bool tallow_program_run(TallowProgram *program, const char *pipeline);
 
@@ -52,7 +55,7 @@ const char *tallow_program_print(TallowProgram *program, bool with_locations);
 // null, and then follows from the other.
 bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const char *triple);
 
-// Writes what tallow-cpu-pipeline left. `cpu` is as above, and need not be the one that was chosen:
+// Writes what a target's pipeline left. `cpu` is as above, and need not be the one that was chosen:
 // a build for "host" runs here, and packs the weights as the chosen CPU's build reads them.
 bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu, const char *path);
 

@@ -25,6 +25,7 @@ typedef enum {
   TALLOW_PROGRAM_ERROR, // a check in the program failed, such as an index out of range
   TALLOW_FILE_ERROR,    // a file could not be read or written
   TALLOW_STOPPED,       // by the call's observer
+  TALLOW_DEVICE_ERROR, // a GPU or its driver is missing, lacks a feature, has a limit or has failed
 } TallowStatus;
 
 // Why the calling thread's latest failed call failed.
@@ -35,6 +36,9 @@ const char *tallow_last_error(void);
 // A module holds native code, so it must be trusted as a shared library is.
 TallowStatus tallow_module_open(const char *folder, TallowModule **module);
 void tallow_module_free(TallowModule *module);
+
+// "cpu", "vulkan" or "cuda".
+const char *tallow_module_target(const TallowModule *module);
 
 // Gives the position of the function with this name or, for null, of the only one.
 TallowStatus tallow_module_find(const TallowModule *module, const char *name, int64_t *function);
@@ -77,7 +81,17 @@ typedef struct {
   // Is called after each kernel, on the calling thread. False stops the call.
   bool (*observe)(void *user, const TallowEvent *event);
   int64_t seed; // for `tallow_module_invoke`: random ops give the same numbers for the same seed
+  // For CUDA modules. With `on_device`, the `data` of inputs and results is in the GPU's memory,
+  // except for scalars. The call may then return before `stream` has done its work.
+  bool on_device;
+  int device_index; // the module stays on the GPU of its first call
+  void *stream;
 } TallowCallOptions;
+
+// Opening, loading and saving a GPU module need no GPU. Its first call chooses one and uploads the
+// weights, unless this has done so. The name of the device lasts as long as the module.
+TallowStatus tallow_module_start(TallowModule *module, const TallowCallOptions *options,
+                                 const char **device_name);
 
 // DLPack's kDLBool, which its headers lack before version 0.8.
 #define TALLOW_DL_BOOL 6

@@ -1,6 +1,23 @@
-// Chooses the CPU that a program is for, and writes its machine code.
+// Chooses the target and the CPU that a program is for, and writes its machine code.
 #include "CAPI/Program.h"
 #include "Target/LLVMCPU/Native.h"
+
+#include <strings.h>
+
+static const struct {
+  const char *name, *pipeline;
+} targets[] = {
+    {"cpu", "builtin.module(tallow-cpu-pipeline)"},
+    {"vulkan", "builtin.module(tallow-spirv-pipeline)"},
+    {"cuda", "builtin.module(tallow-nvvm-pipeline)"},
+};
+
+const char *tallow_target_pipeline(const char *target) {
+  for (int i = 0; i < COUNT(targets); i++)
+    if (strcasecmp(targets[i].name, target) == 0)
+      return targets[i].pipeline;
+  return NULL;
+}
 
 typedef struct {
   MlirModule module;

@@ -6,6 +6,7 @@ from tallow.compiled import CompiledFunction, CompiledModel
 from tallow.errors import (
     ArgumentError,
     CompileError,
+    DeviceError,
     Error,
     ExecutionError,
     ExportError,
@@ -20,6 +21,7 @@ __all__ = [
     "CompileError",
     "CompiledFunction",
     "CompiledModel",
+    "DeviceError",
     "Error",
     "ExecutionError",
     "ExportError",

@@ -14,7 +14,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tallow", description=__doc__)
     parser.add_argument("program", type=Path, help="a .pt2 file, which must be trusted")
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the module")
-    parser.add_argument("--target", default="cpu", help="the kind of device")
+    parser.add_argument("--target", default="cpu", help="cpu (the default), vulkan or cuda")
     parser.add_argument(
         "--cpu", metavar="NAME", help="the CPU that will run it; by default this one"
     )

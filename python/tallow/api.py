@@ -9,11 +9,9 @@ from torch.export import ExportedProgram
 
 from tallow import description, driver, runtime
 from tallow.compiled import CompiledFunction, CompiledModel
-from tallow.compiler import Cpu, Program
+from tallow.compiler import Cpu, Program, pipeline_for
 from tallow.errors import ArgumentError
 from tallow.importer import import_model
-
-_TARGETS = ("cpu",)
 
 
 def compile(
@@ -31,12 +29,14 @@ def compile(
     `dynamic_shapes` is as `torch.export.export` takes it; for a function it has one entry for each
     argument. The weights are copied, so later changes to them are not seen.
 
+    `target` is "cpu", "vulkan" or "cuda". A GPU is needed only once the result is called.
+
     With `cpu` or `triple`, `save` writes a module for that CPU. Calls here run the same kernels,
     built for this one.
     """
-    _option("target", target, _TARGETS)
+    pipeline = pipeline_for(target)
     imported = import_model(model, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
-    function = driver.load(imported.text.encode(), imported.weights, cpu=Cpu(cpu, triple))
+    function = driver.load(imported.text.encode(), imported.weights, None, Cpu(cpu, triple), pipeline)
     return CompiledModel(function, imported.signature)
 
 
@@ -54,9 +54,9 @@ def compile_mlir(
     `function` is needed when several are public. `weights` gives, by name, the `dense_resource`s
     whose bytes the IR leaves out. The other options are as for `compile`.
     """
-    _option("target", target, _TARGETS)
+    pipeline = pipeline_for(target)
     data = source.encode() if isinstance(source, str) else source
-    return CompiledFunction(driver.load(data, weights or {}, function, Cpu(cpu, triple)))
+    return CompiledFunction(driver.load(data, weights or {}, function, Cpu(cpu, triple), pipeline))
 
 
 def load(

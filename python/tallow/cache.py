@@ -1,17 +1,20 @@
 """Keeps generated code on disk, so that a graph is compiled once for all processes.
 
-An entry is one file: a digest of its key and its code, and then the code. It appears by a rename
-and is checked when it is read, so processes need no locks, and a damaged one is only a miss.
+An entry is one file: a digest of its key and its code, and then the code, as a zip archive of the
+shared object and any GPU binaries. It appears by a rename and is checked when it is read, so
+processes need no locks, and a damaged one is only a miss.
 """
 
 import contextlib
 import functools
 import hashlib
+import io
 import logging
 import os
 import re
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,21 +31,24 @@ _log = logging.getLogger(__name__)
 
 
 def write_code(path: Path, source: bytes, options: str, generate: Callable[[Path], None]) -> None:
-    """Writes to `path` what `generate` does, which must depend only on `source` and `options`."""
+    """Writes to `path`, and beside it, what `generate` does.
+
+    That must depend only on `source`, `options` and the name of `path`.
+    """
     limit = _limit()
     if not limit:
         generate(path)
         return
-    key = _digest(_compiler_and_cpu(), options.encode(), source)
+    key = _digest(_compiler_and_cpu(), options.encode(), path.name.encode(), source)
     entry = _folder() / key.hex()
     if (code := _read(entry, key)) is not None:
         _log.info("hit %s", entry)
-        path.write_bytes(code)
+        zipfile.ZipFile(io.BytesIO(code)).extractall(path.parent)
         return
     _log.info("miss %s", entry)
     generate(path)
     try:
-        _store(entry, key, path.read_bytes())
+        _store(entry, key, _archive(path))
         _trim(entry.parent, limit)
     except OSError as error:
         warnings.warn(f"Tallow cannot write its cache: {error}", RuntimeWarning, stacklevel=1)
@@ -84,6 +90,14 @@ def _read(entry: Path, key: bytes) -> bytes | None:
     with contextlib.suppress(OSError):  # A cache may be read-only.
         os.utime(entry)
     return code
+
+
+def _archive(path: Path) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for file in path.parent.glob(f"{path.stem}*"):
+            archive.writestr(zipfile.ZipInfo(file.name), file.read_bytes())
+    return buffer.getvalue()
 
 
 def _store(entry: Path, key: bytes, code: bytes) -> None:

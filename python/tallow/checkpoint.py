@@ -15,7 +15,7 @@ from torch import nn
 
 from tallow import abi, driver, runtime, saving
 from tallow.api import load
-from tallow.compiler import Cpu
+from tallow.compiler import Cpu, pipeline_for
 from tallow.errors import ArgumentError, CompileError
 from tallow.importer import import_model
 
@@ -113,6 +113,7 @@ def compile_checkpoint(
     dynamic_shapes: Any = None,
     prefix: str = "",
     progress: saving.Progress | None = None,
+    target: str = "cpu",
     cpu: str | None = None,
     triple: str | None = None,
 ) -> Any:
@@ -125,9 +126,11 @@ def compile_checkpoint(
     """
     if not isinstance(model, nn.Module):
         raise ArgumentError(f"`model` must be a module, not {type(model).__name__}")
+    pipeline = pipeline_for(target)
     stored = _Checkpoint(checkpoint)
     filled = _fill(model, stored, prefix)
     imported = import_model(filled, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
-    with driver.native_code(imported.text.encode(), imported.weights, cpu=Cpu(cpu, triple)) as code:
+    source = imported.text.encode()
+    with driver.native_code(source, imported.weights, None, Cpu(cpu, triple), pipeline) as code:
         saving.save_code(code, imported.signature, folder, stored.handle, progress)
     return None if code.foreign else load(folder)

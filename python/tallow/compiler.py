@@ -22,6 +22,7 @@ _WeightVisitor = ctypes.CFUNCTYPE(None, POINTER(abi.Weight), c_void_p)
 _PROTOTYPES = {
     "tallow_for_each_registered_op": (None, _TextVisitor, c_void_p),
     "tallow_for_each_lowered_op": (None, _TextVisitor, c_void_p),
+    "tallow_target_pipeline": (c_char_p, c_char_p),
     "tallow_program_create": (c_void_p,),
     "tallow_program_free": (None, c_void_p),
     "tallow_program_diagnostics": (c_char_p, c_void_p),
@@ -58,6 +59,12 @@ def registered_ops() -> frozenset[str]:
 def lowered_ops() -> frozenset[str]:
     """The ops that the conversion to linalg takes, named like "aten.add.Tensor"."""
     return frozenset(_texts(_library().tallow_for_each_lowered_op))
+
+
+def pipeline_for(target: str) -> str:
+    if pipeline := _library().tallow_target_pipeline(str(target).encode(errors="replace")):
+        return str(pipeline, "utf-8")
+    raise ArgumentError(f"target {target!r} is not supported: it must be 'cpu', 'vulkan' or 'cuda'")
 
 
 class Cpu(NamedTuple):

@@ -38,10 +38,14 @@ def reproducing(source: bytes, pipeline: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def native_code(
-    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None, cpu: Cpu = HOST
+    source: bytes,
+    weights: Mapping[str, torch.Tensor],
+    name: str | None = None,
+    cpu: Cpu = HOST,
+    pipeline: str = TO_CPU,
 ) -> Iterator[Code]:
     """Compiles a module. Its file lasts as long as the context."""
-    with reproducing(source, TO_CPU):
+    with reproducing(source, pipeline):
         program = Program(source)
         name = choose_function(program.functions(), name)
         named = program.weights()
@@ -49,8 +53,8 @@ def native_code(
             program.choose_cpu(cpu)
 
     def generate(path: Path) -> None:
-        with reproducing(source, TO_CPU):
-            program.run(TO_CPU)
+        with reproducing(source, pipeline):
+            program.run(pipeline)
         program.write_shared_object(path)
 
     dense = {key: abi.dense(weights[key]) for key in named if key in weights}
@@ -59,17 +63,21 @@ def native_code(
     with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
         path = Path(folder, "module.so")
         if cpu == HOST:
-            cache.write_code(path, source, TO_CPU, generate)
+            cache.write_code(path, source, pipeline, generate)
         else:  # The second build needs what the pipeline leaves.
             generate(path)
         yield Code(path, bound, name, None if cpu == HOST else program.write_foreign_code(cpu))
 
 
 def load(
-    source: bytes, weights: Mapping[str, torch.Tensor], name: str | None = None, cpu: Cpu = HOST
+    source: bytes,
+    weights: Mapping[str, torch.Tensor],
+    name: str | None = None,
+    cpu: Cpu = HOST,
+    pipeline: str = TO_CPU,
 ) -> runtime.Function:
     """Compiles a module, and gives its function of that name, or else its only public one."""
-    with native_code(source, weights, name, cpu) as code:
+    with native_code(source, weights, name, cpu, pipeline) as code:
         module = runtime.Module.from_code(code.path, code.weights)
     module.foreign_code = code.foreign
     return runtime.Function(module, code.function)

@@ -21,6 +21,10 @@ class ExecutionError(Error):
     """A check failed while compiled code ran, such as that of an index."""
 
 
+class DeviceError(Error):
+    """A GPU or its driver is missing, lacks a feature, has a limit in the way, or has failed."""
+
+
 class ModuleError(Error):
     """A saved module or a checkpoint is damaged, or is not for this version or this CPU."""
 

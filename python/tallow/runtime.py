@@ -15,13 +15,15 @@ from typing import Any
 import torch
 
 from tallow import abi
-from tallow.errors import ArgumentError, ExecutionError, FileError, ModuleError
+from tallow.errors import ArgumentError, DeviceError, ExecutionError, FileError, ModuleError
 
 _PROTOTYPES = {
     "tallow_last_error": (c_char_p,),
     "tallow_module_load": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_int, POINTER(c_void_p)),
     "tallow_module_open": (c_int, c_char_p, POINTER(c_void_p)),
     "tallow_module_free": (None, c_void_p),
+    "tallow_module_target": (c_char_p, c_void_p),
+    "tallow_module_start": (c_int, c_void_p, c_void_p, POINTER(c_char_p)),
     "tallow_module_library": (POINTER(abi.Library), c_void_p),
     "tallow_module_call": (c_int, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p),
     "tallow_module_interfaces": (c_char_p, c_void_p),
@@ -33,14 +35,14 @@ _PROTOTYPES = {
 }
 
 # By TallowStatus.
-_EXCEPTIONS = {1: ArgumentError, 2: ModuleError, 3: MemoryError, 4: ExecutionError, 5: FileError}
+_EXCEPTIONS = {1: ArgumentError, 2: ModuleError, 3: MemoryError, 4: ExecutionError, 5: FileError, 7: DeviceError}
 
 _SEED = "tallow.seed"
 _CPU = torch.device("cpu")
 
 # One call's C structures lie in one array of words: the inputs, the results, then the options.
 _TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
-_OPTION_WORDS = 5
+_OPTION_WORDS = 7
 _SIZES_OFFSET = abi.Tensor.sizes.offset
 
 
@@ -98,6 +100,7 @@ class Module:
     def __init__(self, handle: c_void_p) -> None:
         self.handle = handle
         weakref.finalize(self, library().tallow_module_free, handle)
+        self.target: str = library().tallow_module_target(handle).decode()
         code = library().tallow_module_library(handle).contents
         self.functions: list[abi.Function] = code.functions[: code.function_count]
         self.names = [function.name.decode() for function in self.functions]
@@ -119,6 +122,11 @@ class Module:
         handle = c_void_p()
         check(library().tallow_module_open(os.fsencode(folder), handle))
         return cls(handle)
+
+    def device_name(self) -> str:
+        name = c_char_p()
+        check(library().tallow_module_start(self.handle, None, name))
+        return (name.value or b"").decode(errors="replace")
 
 
 class Function:
@@ -142,7 +150,7 @@ class Function:
         self.inputs = [inputs[i] for i in (given[:-1] if self._seeded else given)]
 
         words = [word for port in inputs + results for word in port.words()]
-        words += [0, ctypes.cast(_ALLOCATOR, c_void_p).value or 0, 0, 0, 0]
+        words += [0, ctypes.cast(_ALLOCATOR, c_void_p).value or 0] + [0] * (_OPTION_WORDS - 2)
         self._frame_type = c_int64 * len(words)
         self._template = bytes(self._frame_type(*words))
         self._results_at = len(inputs) * _TENSOR_WORDS

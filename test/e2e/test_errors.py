@@ -67,8 +67,8 @@ def test_what_pytorch_cannot_export():
 def test_options_are_checked_in_any_letter_case():
     x = torch.ones(2)
     assert tallow.compile(torch.neg, (x,), target="CPU")(x).tolist() == [-1, -1]
-    with pytest.raises(tallow.ArgumentError, match="target 'vulkan' is not supported.*'cpu'"):
-        tallow.compile(torch.neg, (x,), target="vulkan")
+    with pytest.raises(tallow.ArgumentError, match="target 'abacus' is not supported.*'cpu'"):
+        tallow.compile(torch.neg, (x,), target="abacus")
     with pytest.raises(tallow.ArgumentError, match="'torch' or 'linalg'"):
         tallow.export_mlir(torch.neg, (x,), output="tosa")
     with pytest.raises(tallow.ArgumentError, match="must be a tuple"):

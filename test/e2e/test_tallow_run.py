@@ -151,7 +151,7 @@ def test_mistakes_on_the_command_line_are_explained(copies):
     x = [np.ones(2, "f4")]
     assert "--module is required" in tool("tallow-run", status=2)
     assert "--stop_after=KERNEL" in tool("tallow-run", "--help")
-    assert "local-sync or local-task, not 'tpu'" in run(copies, x, "--device=tpu", status=2)
+    assert "local-task, vulkan or cuda, not 'tpu'" in run(copies, x, "--device=tpu", status=2)
     assert "--calls must be a positive" in run(copies, x, "--calls=0", status=2)
     assert "must be named; the module has 'bool', 'uint8'" in run(copies, x, status=1)
     assert "no function 'rows'" in run(copies, x, "--function=rows", status=1)

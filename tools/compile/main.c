@@ -3,12 +3,12 @@
 #include "tallow/saving.h"
 
 #include <errno.h>
+#include <ftw.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 static const char USAGE[] =
@@ -19,7 +19,7 @@ static const char USAGE[] =
     "  -o, --output=FOLDER  where the module goes; one that is there already is replaced\n"
     "  --weights=PATH       the dense_resources by name: a safetensors file, the JSON index\n"
     "                       of its shards, or their folder; they override embedded ones\n"
-    "  --target=cpu         the kind of device\n"
+    "  --target=NAME        cpu (the default), vulkan or cuda; compiling needs no GPU\n"
     "  --cpu=NAME           host (the default), generic, avx2, avx512, neon, or LLVM's name\n"
     "                       for a CPU, such as znver4 or neoverse-n1\n"
     "  --triple=TRIPLE      x86_64-linux-gnu or aarch64-linux-gnu; by default the CPU's\n"
@@ -29,7 +29,7 @@ enum { EXIT_USAGE = 2 };
 static const int64_t PROGRESS_STEP_BYTES = INT64_C(1) << 30;
 
 typedef struct {
-  const char *input, *output, *weights, *cpu, *triple;
+  const char *input, *output, *weights, *pipeline, *cpu, *triple;
 } Options;
 
 typedef struct {
@@ -52,7 +52,7 @@ static bool read_options(int argc, char **argv, Options *options) {
                                         {"triple", required_argument, NULL, 'r'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
-  *options = (Options){0};
+  *options = (Options){.pipeline = tallow_target_pipeline("cpu")};
   for (int option = 0; (option = getopt_long(argc, argv, "o:h", known, NULL)) != -1;) {
     switch (option) {
     case 'o':
@@ -68,8 +68,9 @@ static bool read_options(int argc, char **argv, Options *options) {
       options->triple = optarg;
       break;
     case 't':
-      if (strcasecmp(optarg, "cpu") != 0)
-        return complain(optarg, " is not a supported target: it must be cpu");
+      options->pipeline = tallow_target_pipeline(optarg);
+      if (!options->pipeline)
+        return complain(optarg, " is not a supported target: it must be cpu, vulkan or cuda");
       break;
     case 'h':
       exit(fputs(USAGE, stdout) < 0);
@@ -129,7 +130,7 @@ static bool compile(TallowProgram *program, const Options *options, Weights *wei
          (has_function || complain(options->input, " has no public function")) &&
          find_weights(program, weights) &&
          check(program, tallow_program_choose_cpu(program, options->cpu, options->triple)) &&
-         check(program, tallow_program_run(program, "builtin.module(tallow-cpu-pipeline)"));
+         check(program, tallow_program_run(program, options->pipeline));
 }
 
 static void show_progress(void *user, int64_t written, int64_t bytes) {
@@ -139,6 +140,13 @@ static void show_progress(void *user, int64_t written, int64_t bytes) {
   *shown = written;
   (void)fprintf(stderr, "tallow-compile: wrote %.1f of %.1f GB of weights\n",
                 1e-9 * (double)written, 1e-9 * (double)bytes);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+  (void)status;
+  (void)kind;
+  (void)place;
+  return remove(path);
 }
 
 static bool save(TallowProgram *program, const Options *options, const Weights *weights,
@@ -162,9 +170,7 @@ static bool save(TallowProgram *program, const Options *options, const Weights *
   }
   if (saved && tallow_save_code(code, weights->at, weights->count, options->output, &saving))
     saved = complain("", tallow_last_error());
-  unlink(code);
-  unlink(foreign_path);
-  rmdir(folder);
+  nftw(folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
   return saved;
 }
 

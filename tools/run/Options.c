@@ -29,8 +29,8 @@ static const Row rows[] = {
      "compare the next output, and exit with 1 if it differs"},
     {"atol", "X", REAL, FIELD(atol), "the absolute tolerance of that comparison"},
     {"rtol", "X", REAL, FIELD(rtol), "its relative tolerance"},
-    {"device", "NAME", DEVICE, FIELD(threads),
-     "local-task (every core; the default) or local-sync"},
+    {"device", "NAME", DEVICE, FIELD(device),
+     "local-task (every core), local-sync, vulkan or cuda; by default the module's"},
     {"threads", "N", COUNTER, FIELD(threads), "use this many threads"},
     {"seed", "N", INTEGER, FIELD(seed), "for random ops; 0 by default"},
     {"calls", "N", COUNTER, FIELD(calls), "call N times, with the same inputs or a set for each"},
@@ -44,6 +44,11 @@ static const Row rows[] = {
     {"time_kernels", NULL, FLAG, FIELD(time_kernels), "print the time spent in each kernel"},
     {"help", NULL, HELP, 0, "print this"},
 };
+
+static const DeviceName devices[] = {{"local-task", "cpu"},
+                                     {"local-sync", "cpu", .threads = 1},
+                                     {"vulkan", "vulkan"},
+                                     {"cuda", "cuda"}};
 
 static _Noreturn void print_help(void) {
   puts("usage: tallow-run --module=FOLDER --input=@FILE... [OPTION]...\n"
@@ -77,6 +82,14 @@ static bool is_first(const Row *row, const char *value, const char *first, const
   return strcasecmp(value, first) == 0;
 }
 
+static DeviceName find_device(const Row *row, const char *value) {
+  int i = 0;
+  while (i < COUNT(devices) && strcasecmp(devices[i].name, value) != 0)
+    i++;
+  expect(i < COUNT(devices), row, value, "local-sync, local-task, vulkan or cuda");
+  return devices[i];
+}
+
 static void set_option(const Row *row, const char *value, void *field) {
   char *end = NULL;
   errno = 0;
@@ -103,7 +116,7 @@ static void set_option(const Row *row, const char *value, void *field) {
            "a number of 0 or more");
     break;
   case DEVICE:
-    *(int64_t *)field = is_first(row, value, "local-sync", "local-task") ? 1 : 0;
+    *(DeviceName *)field = find_device(row, value);
     break;
   case SEARCH:
     *(Search *)field = is_first(row, value, "nan", "any") ? FIND_NAN : FIND_NONFINITE;

@@ -24,6 +24,12 @@ typedef struct {
 typedef enum { FIND_NOTHING, FIND_NAN, FIND_NONFINITE } Search;
 
 typedef struct {
+  const char *name, *target; // null for the module's own
+  int threads;
+} DeviceName;
+
+typedef struct {
+  DeviceName device;
   const char *module, *function, *stop_after, *save;
   Texts inputs, outputs, expected_outputs;
   int64_t threads, seed, calls;

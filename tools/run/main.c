@@ -133,7 +133,8 @@ static bool call_once(Run *run) {
     if (run->returned[i])
       run->returned[i]->deleter(run->returned[i]);
   bool is_watched = options->stop_after || options->search || options->time_kernels;
-  TallowCallOptions how = {.threads = (int)options->threads,
+  TallowCallOptions how = {.threads =
+                               options->threads ? (int)options->threads : options->device.threads,
                            .user = &run->watcher,
                            .observe = is_watched ? watch_kernel : NULL,
                            .seed = (int64_t)((uint64_t)options->seed + (uint64_t)run->calls)};
@@ -201,8 +202,10 @@ static int64_t benchmark(Run *run) {
     times[count++] = 1e3 * (now - start);
   }
   qsort(times, (size_t)count, sizeof *times, by_value);
-  printf("benchmark: %d calls, median %.4f ms, fastest %.4f ms, slowest %.4f ms\n", count,
-         times[count / 2], times[0], times[count - 1]);
+  const char *device = NULL;
+  require(tallow_module_start(run->module, NULL, &device));
+  printf("benchmark: %d calls, median %.4f ms, fastest %.4f ms, slowest %.4f ms, on %s\n", count,
+         times[count / 2], times[0], times[count - 1], device);
   free(times);
   return count;
 }
@@ -237,9 +240,19 @@ static bool run_function(Run *run, const TallowRoutine *routine) {
   return succeeded;
 }
 
+static void check_device(const Run *run) {
+  DeviceName device = run->options.device;
+  const char *target = tallow_module_target(run->module);
+  if (device.target && strcmp(device.target, target) != 0)
+    die("%s was compiled for the target %s, so it cannot run on --device=%s: leave that option "
+        "out, or compile it again with the target %s",
+        run->options.module, target, device.name, device.target);
+}
+
 int main(int argc, char **argv) {
   Run run = {read_options(argc, argv)};
   require(tallow_module_open(run.options.module, &run.module));
+  check_device(&run);
   const TallowLibrary *library = tallow_module_library(run.module);
   if (run.options.list_functions) {
     for (int64_t i = 0; i < library->function_count; i++)

@@ -1,0 +1,32 @@
+// What a module for a GPU holds beyond one for the CPU.
+#ifndef TALLOW_RUNTIME_OFFLOAD_H
+#define TALLOW_RUNTIME_OFFLOAD_H
+
+#include "module.h"
+#include "session.h"
+
+// A function's tensors on the GPU.
+typedef struct {
+  TallowTensor *constants; // the results of `prepare`
+  Address *state;          // for each input port
+} Resident;
+
+struct Offload {
+  LoadedCode loaded;
+  pthread_mutex_t start_lock;
+  _Atomic bool is_started; // the rest is empty until then
+  Heap heap;               // for the literals, the constants and the state
+  Resident *functions;
+  _Atomic(Session *) idle[KEPT_WORKSPACES];
+};
+
+// Reads the binaries that lie beside the shared object at `path`. It touches no GPU.
+TallowStatus load_gpu_code(TallowModule *module, const TallowGpuLibrary *library, const char *path);
+void free_gpu_code(TallowModule *module);
+
+// Loads the kernels, uploads the weights and the state, and runs `prepare`, unless that is done.
+TallowStatus start_gpu(TallowModule *module, const TallowCallOptions *options);
+// Brings the host's copy of the state up to date. The caller holds each function's `state_lock`.
+TallowStatus fetch_state(TallowModule *module);
+
+#endif
