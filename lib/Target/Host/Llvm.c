@@ -19,7 +19,7 @@ static MlirValue element_pointer(Builder *b, MlirType element, MlirValue data, M
   int64_t known = 0;
   if (constant_int(offset, &known) && known == 0)
     return data;
-  return build_value_with(b, "llvm.getelementptr", with_lanes(pointer_type(b), lanes_of(offset)),
+  return build_value_with(b, "llvm.getelementptr", with_lanes(type_of(data), lanes_of(offset)),
                           VALUES(data, offset),
                           ATTRS({"rawConstantIndices", dense_i32_attr(b, INTS(INT32_MIN))},
                                 {"elem_type", mlirTypeAttrGet(element)}));

@@ -1,13 +1,12 @@
 // Optimises the LLVM IR, and compiles it for one kind of CPU.
 #include "Target/LLVMCPU/Native.h"
+#include "Target/Host/Optimise.h"
 #include "Target/LLVMCPU/Link.h"
 
 #include "tallow/abi.h"
 
 #include <llvm-c/Core.h>
-#include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
-#include <llvm-c/Transforms/PassBuilder.h>
 #include <mlir-c/RegisterEverything.h>
 #include <mlir-c/Target/LLVMIR.h>
 #include <string.h>
@@ -41,23 +40,6 @@ static void tune(Job *job) {
       LLVMAddTargetDependentFunctionAttr(f, "tune-cpu", job->cpu->tuning);
 }
 
-static void optimise(Builder *b, Job *job) {
-  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(job->machine);
-  LLVMSetModuleDataLayout(job->module, layout);
-  LLVMDisposeTargetData(layout);
-  LLVMSetTarget(job->module, job->cpu->triple);
-  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  LLVMPassBuilderOptionsSetLoopUnrolling(options, false);
-  LLVMErrorRef error = LLVMRunPasses(job->module, OPTIMISATIONS, job->machine, options);
-  LLVMDisposePassBuilderOptions(options);
-  if (error) {
-    char *message = LLVMGetErrorMessage(error);
-    const char *copy = format(b, "%s", message);
-    LLVMDisposeErrorMessage(message);
-    fail(b, "LLVM could not optimise the module: %s", copy);
-  }
-}
-
 static void compile(Builder *b, void *data) {
   Job *job = data;
   mlirRegisterAllLLVMTranslations(b->context);
@@ -74,7 +56,7 @@ static void compile(Builder *b, void *data) {
   job->machine = LLVMCreateTargetMachine(target, cpu->triple, cpu->target->architecture->baseline,
                                          enabled_features(b, cpu->target), LLVMCodeGenLevelDefault,
                                          LLVMRelocPIC, LLVMCodeModelDefault);
-  optimise(b, job);
+  optimise(b, job->module, job->machine, OPTIMISATIONS);
   // The linker must not take a relative path for an option or a response file.
   const char *path = format(b, "%s%s", job->path[0] == '/' ? "" : "./", job->path);
   const char *object = format(b, "%s.o", path);
