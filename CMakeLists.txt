@@ -56,6 +56,9 @@ add_library(TallowRuntime SHARED)
 target_link_libraries(TallowRuntime PRIVATE TallowRuntimeObjects)
 export_only(TallowRuntime "tallow_*")
 
+# scripts/setup installs NVIDIA's libdevice, ptxas and cuda.h here. None is needed to build.
+file(GLOB nvidia_packages ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia)
+
 # The compiler. MLIR's imported C API targets would pull in every static archive, so their files
 # are linked directly, against the shared MLIR and LLVM.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS lib/*.c lib/*.cpp)

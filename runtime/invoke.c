@@ -1,5 +1,7 @@
 // Calls a function with DLPack tensors, by its signature rather than by the ports of its code.
-#include "module.h"
+#include "cuda/tensors.h"
+#include "offload.h"
+#include "pool.h"
 #include "tensor.h"
 
 #include <stdlib.h>
@@ -10,14 +12,16 @@ typedef struct {
   const Interface *interface;
   TallowView *arguments;
   TallowTensor *inputs, *results;
-  void **copies; // for each input: the memory that this call made for it
-  int64_t seed;
+  void **copies;                    // for each input: the memory that this call made for it
+  TallowCallOptions given, options; // the caller's, and those that are passed on
+  Context *gpu;                     // if the tensors are on one
 } Invocation;
 
 // An output, in one allocation with the shape that it points to.
 typedef struct {
   DLManagedTensor managed;
   TallowView view;
+  Context *gpu; // if the data is on one
 } Output;
 
 static int64_t dtype_from_dlpack(DLDataType type) {
@@ -27,10 +31,76 @@ static int64_t dtype_from_dlpack(DLDataType type) {
   return NO_DTYPE;
 }
 
+//===- Memory, on the CPU or on a CUDA GPU ----------------------------------------------------===//
+
+// Scalars are always on the CPU.
+static Context *gpu_of(const Invocation *call, const TallowPort *port) {
+  return port->is_scalar ? NULL : call->gpu;
+}
+
+static void *allocate_result(void *user, int64_t position, const TallowTensor *result) {
+  const Invocation *call = user;
+  Context *gpu = gpu_of(call, &call->main->results[position]);
+  return gpu ? new_cuda_tensor(gpu, count_bytes(result)) : allocate_aligned(count_bytes(result));
+}
+
+static bool observe(void *user, const TallowEvent *event) {
+  const Invocation *call = user;
+  return call->given.observe(call->given.user, event);
+}
+
+static void free_data(Context *gpu, void *data) {
+  if (gpu)
+    free_cuda_tensor(gpu, data);
+  else
+    free(data);
+}
+
+static TallowStatus copy_on_gpu(const Invocation *call, const TallowView *to,
+                                const TallowView *from) {
+  if (!is_dense(to) || !is_dense(from))
+    return report(TALLOW_INVALID_ARGUMENT,
+                  "a CUDA input that is returned or written to must be contiguous");
+  return copy_cuda_tensor(call->gpu, to->tensor.data, from->tensor.data, count_bytes(&to->tensor),
+                          call->options.stream);
+}
+
+static TallowStatus clone_on_gpu(const Invocation *call, const TallowView *view,
+                                 TallowTensor *copy) {
+  *copy = view->tensor;
+  copy->data = new_cuda_tensor(call->gpu, count_bytes(copy));
+  TallowView target = dense_view(copy);
+  return copy->data ? copy_on_gpu(call, &target, view) : TALLOW_OUT_OF_MEMORY;
+}
+
+// A CUDA input takes the whole call to its GPU.
+static TallowStatus choose_device(Invocation *call, TallowModule *module, const DLTensor *inputs) {
+  TallowCallOptions *options = &call->options;
+  options->on_device = false;
+  for (int64_t i = 0; i < call->interface->signature.input_count && !options->on_device; i++)
+    if (inputs[i].device.device_type == kDLCUDA && module->device->takes_own_tensors) {
+      options->on_device = true;
+      options->device_index = inputs[i].device.device_id;
+    }
+  TallowStatus status = options->on_device ? start_gpu(module, options) : TALLOW_OK;
+  if (options->on_device && !status)
+    call->gpu = module->offload->loaded.context;
+  return status;
+}
+
+//===- Inputs and outputs ---------------------------------------------------------------------===//
+
+static DLDevice dlpack_device(const Invocation *call, const Context *gpu) {
+  return gpu ? (DLDevice){kDLCUDA, call->options.device_index} : (DLDevice){kDLCPU, 0};
+}
+
 static TallowStatus read_argument(const DLTensor *given, const TallowPort *port, int64_t position,
-                                  TallowView *view) {
-  if (given->device.device_type != kDLCPU)
-    return report(TALLOW_INVALID_ARGUMENT, "input %lld is not on the CPU", (long long)position);
+                                  DLDevice device, TallowView *view) {
+  bool is_cuda = device.device_type == kDLCUDA;
+  if (given->device.device_type != device.device_type ||
+      (is_cuda && given->device.device_id != device.device_id))
+    return report(TALLOW_INVALID_ARGUMENT, "input %lld is not on %s", (long long)position,
+                  is_cuda ? "the GPU of the other inputs" : "the CPU");
   if (given->ndim > 0 && !given->shape)
     return report(TALLOW_INVALID_ARGUMENT, "input %lld has no shape", (long long)position);
   TallowTensor tensor = {given->data ? (char *)given->data + given->byte_offset : NULL,
@@ -77,20 +147,24 @@ static TallowStatus bind_input(Invocation *call, int64_t position) {
   const Binding *binding = &call->interface->bindings[position];
   TallowTensor *input = &call->inputs[position];
   if (binding->argument == NONE) { // the module puts its state in the place of this
-    *input = (TallowTensor){&call->seed, TALLOW_I64};
+    *input = (TallowTensor){&call->options.seed, TALLOW_I64};
     return TALLOW_OK;
   }
   TallowView view = permuted(&call->arguments[binding->argument], binding->order);
   *input = view.tensor;
   if (is_dense(&view))
     return TALLOW_OK;
+  if (call->gpu)
+    return report(TALLOW_INVALID_ARGUMENT,
+                  "input %lld is on a GPU, so it must have the strides that it was compiled for",
+                  (long long)binding->argument);
   TallowStatus status = clone_view(&view, input);
   call->copies[position] = input->data;
   return status;
 }
 
 static void delete_output(DLManagedTensor *managed) {
-  free(managed->dl_tensor.data);
+  free_data(((Output *)managed)->gpu, managed->dl_tensor.data);
   free(managed);
 }
 
@@ -101,14 +175,18 @@ static TallowStatus make_output(Invocation *call, Source source, DLManagedTensor
     return out_of_memory();
   TallowView view = source.result == NONE ? call->arguments[source.argument]
                                           : dense_view(&call->results[source.result]);
+  output->gpu =
+      gpu_of(call, source.result == NONE ? &call->interface->signature.inputs[source.argument]
+                                         : &call->main->results[source.result]);
   TallowTensor tensor = view.tensor;
   TallowStatus status = TALLOW_OK;
   if (source.result != NONE && call->interface->readers[source.result] == 1)
     call->results[source.result].data = NULL;
   else
-    status = clone_view(&view, &tensor);
+    status = output->gpu ? clone_on_gpu(call, &view, &tensor) : clone_view(&view, &tensor);
   output->view = dense_view(&tensor);
   output->managed = (DLManagedTensor){to_dlpack(&output->view), output, delete_output};
+  output->managed.dl_tensor.device = dlpack_device(call, output->gpu);
   *managed = &output->managed;
   return status;
 }
@@ -127,7 +205,13 @@ static TallowStatus finish(Invocation *call, DLManagedTensor **outputs) {
       return report(TALLOW_PROGRAM_ERROR, "the program resizes input %lld",
                     (long long)binding->argument);
     TallowView target = permuted(argument, binding->order);
-    write_update(binding, &target, &call->results[binding->update]);
+    if (!call->gpu) {
+      write_update(binding, &target, &call->results[binding->update]);
+      continue;
+    }
+    TallowView update = dense_view(&call->results[binding->update]);
+    update = permuted(&update, binding->order);
+    status = copy_on_gpu(call, &target, &update);
   }
   return status;
 }
@@ -138,7 +222,9 @@ static TallowStatus bind_inputs(Invocation *call, const DLTensor *inputs) {
   const TallowSignature *signature = &call->interface->signature;
   TallowStatus status = TALLOW_OK;
   for (int64_t i = 0; i < signature->input_count && !status; i++)
-    status = read_argument(&inputs[i], &signature->inputs[i], i, &call->arguments[i]);
+    status = read_argument(&inputs[i], &signature->inputs[i], i,
+                           dlpack_device(call, gpu_of(call, &signature->inputs[i])),
+                           &call->arguments[i]);
   if (!status)
     status = check_unshared(call);
   for (int64_t i = 0; i < call->main->input_count && !status; i++)
@@ -150,7 +236,7 @@ static void free_invocation(Invocation *call) {
   for (int64_t i = 0; call->copies && i < call->main->input_count; i++)
     free(call->copies[i]);
   for (int64_t i = 0; call->results && i < call->main->result_count; i++)
-    free(call->results[i].data);
+    free_data(gpu_of(call, &call->main->results[i]), call->results[i].data);
   free((void *)call->copies);
   free(call->results);
   free(call->inputs);
@@ -169,8 +255,6 @@ TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const 
     return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld input(s), but was given %lld",
                   signature->name, (long long)signature->input_count, (long long)input_count);
 
-  TallowCallOptions own = options ? *options : (TallowCallOptions){0};
-  own.allocate_result = NULL;
   const TallowRoutine *main = &module->functions[function].code->main;
   Invocation call = {main,
                      &module->functions[function].interface,
@@ -178,11 +262,17 @@ TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const 
                      .inputs = new_array(main->input_count, sizeof(TallowTensor)),
                      .results = new_array(main->result_count, sizeof(TallowTensor)),
                      .copies = (void **)new_array(main->input_count, sizeof(void *)),
-                     .seed = own.seed};
-  TallowStatus status = bind_inputs(&call, inputs);
+                     .given = options ? *options : (TallowCallOptions){0}};
+  call.options = call.given;
+  call.options.user = &call;
+  call.options.allocate_result = allocate_result;
+  call.options.observe = call.given.observe ? observe : NULL;
+  TallowStatus status = choose_device(&call, module, inputs);
   if (!status)
-    status =
-        tallow_module_call(module, function, call.inputs, main->input_count, call.results, &own);
+    status = bind_inputs(&call, inputs);
+  if (!status)
+    status = tallow_module_call(module, function, call.inputs, main->input_count, call.results,
+                                &call.options);
   if (!status)
     status = finish(&call, outputs);
   for (int64_t i = 0; status && i < signature->output_count && outputs[i]; i++) {

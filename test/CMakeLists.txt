@@ -9,4 +9,5 @@ foreach(source ${c_tests})
   target_link_libraries(test-${name} PRIVATE Tallow TallowRuntime Threads::Threads)
 endforeach()
 
+add_subdirectory(mock_cuda)
 add_subdirectory(sanitized EXCLUDE_FROM_ALL)

@@ -42,6 +42,7 @@ bool tallow_program_parse(TallowProgram *program, const void *source, size_t byt
 bool tallow_program_parse_file(TallowProgram *program, const char *path);
 
 // The pipeline that compiles for "cpu", "vulkan" or "cuda", in any letter case; or else null.
+// "cuda" may name a chip, as in "cuda:sm_90a".
 const char *tallow_target_pipeline(const char *target);
 
 // Runs a pipeline such as "builtin.module(tallow-cpu-pipeline)".

@@ -10,6 +10,13 @@ static const struct {
     {"cpu", "builtin.module(tallow-cpu-pipeline)"},
     {"vulkan", "builtin.module(tallow-spirv-pipeline)"},
     {"cuda", "builtin.module(tallow-nvvm-pipeline)"},
+    {"cuda:sm_75", "builtin.module(tallow-nvvm-pipeline{chip=sm_75})"},
+    {"cuda:sm_80", "builtin.module(tallow-nvvm-pipeline{chip=sm_80})"},
+    {"cuda:sm_86", "builtin.module(tallow-nvvm-pipeline{chip=sm_86})"},
+    {"cuda:sm_87", "builtin.module(tallow-nvvm-pipeline{chip=sm_87})"},
+    {"cuda:sm_89", "builtin.module(tallow-nvvm-pipeline{chip=sm_89})"},
+    {"cuda:sm_90", "builtin.module(tallow-nvvm-pipeline{chip=sm_90})"},
+    {"cuda:sm_90a", "builtin.module(tallow-nvvm-pipeline{chip=sm_90a})"},
 };
 
 const char *tallow_target_pipeline(const char *target) {

@@ -112,12 +112,17 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
+def dense_weight(tensor: torch.Tensor) -> torch.Tensor:
+    """Modules take their weights from the CPU, whichever device they run on."""
+    return dense(tensor.cpu() if tensor.is_cuda else tensor)
+
+
 def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
     """Points at a dense tensor, which the caller keeps alive."""
     if tensor.is_meta:
         raise CompileError(f"the weight '{name}' is on meta: use tallow.compile_checkpoint")
     if not tensor.is_cpu:
-        raise CompileError(f"the weight '{name}' is on {tensor.device}, not on the CPU")
+        raise CompileError(f"the weight '{name}' is on {tensor.device}, not on the CPU or CUDA")
     if tensor.dtype not in DTYPE_CODES or tensor.dim() > MAX_RANK:
         raise CompileError(f"the weight '{name}' has an unsupported dtype or rank")
     sizes = (c_int64 * MAX_RANK)(*tensor.shape)

@@ -21,6 +21,8 @@ class CompiledModel:
         self._tensors = {
             leaf: spec for leaf, spec in signature.inputs.items() if isinstance(spec, TensorInput)
         }
+        for spec in self._tensors.values():
+            spec.takes_cuda = function.takes_cuda
         self._flat = all(structure.is_leaf() for structure in signature.structures)
         self._single = signature.output_structure.is_leaf()
 
@@ -131,6 +133,8 @@ class CompiledFunction:
             TensorInput(port.name or f"args[{i}]", port.dtype, port.shape)
             for i, port in enumerate(function.inputs)
         ]
+        for spec in self._inputs:
+            spec.takes_cuda = function.takes_cuda
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the whole module, for `tallow.load` and `tallow-run`."""

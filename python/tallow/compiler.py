@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tallow import abi
+from tallow import abi, cuda
 from tallow.errors import ArgumentError, CompileError
 
 _TextVisitor = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)
@@ -62,9 +62,13 @@ def lowered_ops() -> frozenset[str]:
 
 
 def pipeline_for(target: str) -> str:
-    if pipeline := _library().tallow_target_pipeline(str(target).encode(errors="replace")):
+    chosen = cuda.choose_target(str(target))
+    if pipeline := _library().tallow_target_pipeline(chosen.encode(errors="replace")):
         return str(pipeline, "utf-8")
-    raise ArgumentError(f"target {target!r} is not supported: it must be 'cpu', 'vulkan' or 'cuda'")
+    raise ArgumentError(
+        f"target {target!r} is not supported: it must be 'cpu', 'vulkan' or 'cuda', "
+        "which may name a chip from 'cuda:sm_75' to 'cuda:sm_90a'"
+    )
 
 
 class Cpu(NamedTuple):
@@ -133,6 +137,6 @@ class Program:
         return {os.fsdecode(weight.name): weight for weight in found}
 
     def attach(self, name: str, tensor: torch.Tensor) -> None:
-        self._attached.append(dense := abi.dense(tensor))
+        self._attached.append(dense := abi.dense_weight(tensor))
         weight = abi.describe_weight(name, dense)
         self._call("attach_weight", weight.name, weight.tensor.data, dense.nbytes)

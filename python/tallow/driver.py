@@ -1,6 +1,7 @@
 """Takes IR through a pipeline and into memory, and leaves a reproducer when that fails."""
 
 import contextlib
+import os
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -57,13 +58,14 @@ def native_code(
             program.run(pipeline)
         program.write_shared_object(path)
 
-    dense = {key: abi.dense(weights[key]) for key in named if key in weights}
+    dense = {key: abi.dense_weight(weights[key]) for key in named if key in weights}
     bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
     bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
     with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
         path = Path(folder, "module.so")
         if cpu == HOST:
-            cache.write_code(path, source, pipeline, generate)
+            options = pipeline + os.environ.get("TALLOW_PTX_WITH_IR", "")
+            cache.write_code(path, source, options, generate)
         else:  # The second build needs what the pipeline leaves.
             generate(path)
         yield Code(path, bound, name, None if cpu == HOST else program.write_foreign_code(cpu))

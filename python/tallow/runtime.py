@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from tallow import abi
+from tallow import abi, cuda
 from tallow.errors import ArgumentError, DeviceError, ExecutionError, FileError, ModuleError
 
 _PROTOTYPES = {
@@ -35,7 +35,14 @@ _PROTOTYPES = {
 }
 
 # By TallowStatus.
-_EXCEPTIONS = {1: ArgumentError, 2: ModuleError, 3: MemoryError, 4: ExecutionError, 5: FileError, 7: DeviceError}
+_EXCEPTIONS = {
+    1: ArgumentError,
+    2: ModuleError,
+    3: MemoryError,
+    4: ExecutionError,
+    5: FileError,
+    7: DeviceError,
+}
 
 _SEED = "tallow.seed"
 _CPU = torch.device("cpu")
@@ -43,6 +50,7 @@ _CPU = torch.device("cpu")
 # One call's C structures lie in one array of words: the inputs, the results, then the options.
 _TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
 _OPTION_WORDS = 7
+_ON_DEVICE_WORD, _STREAM_WORD = 5, 6  # the first has `device_index` in its upper half
 _SIZES_OFFSET = abi.Tensor.sizes.offset
 
 
@@ -58,12 +66,14 @@ def check(status: int) -> None:
 
 
 def _allocate_result(user: Any, position: int, description: Any) -> int | None:
-    """Replaces the dtype that holds a result's place in the list `*user` with a new tensor."""
-    results, result = user[0], description[0]
+    """`*user` has the results and their devices. A dtype there is replaced with a new tensor."""
+    (results, devices), result = user[0], description[0]
     if isinstance(results[position], torch.dtype):
         try:
             sizes = result.sizes[: result.rank]
-            results[position] = torch.empty(sizes, dtype=results[position], device=_CPU)
+            results[position] = torch.empty(
+                sizes, dtype=results[position], device=devices[position]
+            )
         except RuntimeError:
             return None
     # An empty tensor has no address, but null would mean that memory ran out.
@@ -169,11 +179,16 @@ class Function:
             if abi.DYNAMIC not in port.shape and i not in state.values()
         ]
         self._call = library().tallow_module_call
+        self._on_cpu = [_CPU] * len(results)
+        self.takes_cuda = module.target == "cuda"
 
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        frame = self._frame_type.from_buffer_copy(self._template)
+        devices = self._on_cpu
+        if self.takes_cuda and (gpu := next((x.device for x in inputs if x.is_cuda), None)):
+            inputs, devices = self._move_to(gpu, inputs, frame)
         if self._seeded:
             inputs = [*inputs, torch.empty((), dtype=torch.int64, device=_CPU).random_()]
-        frame = self._frame_type.from_buffer_copy(self._template)
         for word, tensor in zip(self._input_words, inputs, strict=True):
             frame[word] = tensor.data_ptr()
         for i, offset, sizes in self._dynamic_inputs:
@@ -181,9 +196,9 @@ class Function:
 
         results: list[Any] = self._dtypes.copy()
         for i, word, shape in self._static_results:
-            results[i] = tensor = torch.empty(shape, dtype=results[i], device=_CPU)
+            results[i] = tensor = torch.empty(shape, dtype=results[i], device=devices[i])
             frame[word] = tensor.data_ptr()
-        user = ctypes.py_object(results)
+        user = ctypes.py_object((results, devices))
         frame[self._options_at] = torch.get_num_threads()
         frame[self._options_at + 2] = ctypes.addressof(user)
 
@@ -198,3 +213,15 @@ class Function:
         ):
             check(status)
         return results
+
+    def _move_to(
+        self, gpu: torch.device, inputs: list[torch.Tensor], frame: Any
+    ) -> tuple[list[torch.Tensor], list[torch.device]]:
+        """Sets a call up for that GPU. Gives its inputs, and the device of each result."""
+        if other := next((x.device for x in inputs if x.is_cuda and x.device != gpu), None):
+            raise ArgumentError(f"the arguments are on both {gpu} and {other}")
+        frame[self._options_at + _ON_DEVICE_WORD] = 1 | gpu.index << 32
+        frame[self._options_at + _STREAM_WORD] = cuda.current_stream(gpu)
+        pairs = zip(inputs, self.inputs, strict=True)
+        inputs = [x.to(_CPU if port.is_scalar else gpu) for x, port in pairs]
+        return inputs, [_CPU if port.is_scalar else gpu for port in self.results]

@@ -42,7 +42,8 @@ def _options(
     state = {}
     if signature:
         for leaf, buffer in description.state_inputs(signature).items():
-            state[signature.inputs[leaf].name] = signature.inputs[leaf].prepare(buffer)
+            spec = signature.inputs[leaf]
+            state[spec.name] = abi.dense_weight(spec.prepare(buffer))
         options.interfaces = json.dumps({name: description.describe(signature)}).encode()
         options.state = (abi.Weight * len(state))(*map(abi.describe_weight, state, state.values()))
         options.state_count = len(state)

@@ -34,13 +34,14 @@ class TensorInput:
     shape: tuple[int, ...]
     order: tuple[int, ...] | None = None  # the function takes the tensor's dims in this order
     storage: Storage | None = None
+    takes_cuda = False  # follows from the module's target, so it is not a field to be saved
 
     def prepare(self, value: Any) -> torch.Tensor:
         """Checks an argument, and gives it as the function takes it: without a copy if it can."""
         if not (
             isinstance(value, torch.Tensor)
             and value.dtype is self.dtype
-            and value.is_cpu
+            and (value.is_cpu or (self.takes_cuda and value.is_cuda))
             and value.layout is torch.strided
             and (value.shape == self.shape or self._fits(value.shape))
         ):
@@ -74,7 +75,7 @@ class TensorInput:
         sizes = ", ".join("?" if size == abi.DYNAMIC else str(size) for size in self.shape)
         if not isinstance(value, torch.Tensor):
             fault = f"is {type(value).__name__}"
-        elif not value.is_cpu:
+        elif not (value.is_cpu or (self.takes_cuda and value.is_cuda)):
             fault = f"is on device {value.device}"
         elif value.layout is not torch.strided:
             fault = f"has layout {value.layout}"
@@ -82,7 +83,8 @@ class TensorInput:
             fault = f"has dtype {value.dtype}"
         else:
             fault = f"has shape {list(value.shape)}"
-        expected = f"a dense CPU tensor of dtype {self.dtype} and shape [{sizes}]"
+        devices = "CPU or CUDA" if self.takes_cuda else "CPU"
+        expected = f"a dense {devices} tensor of dtype {self.dtype} and shape [{sizes}]"
         return ArgumentError(f"argument '{self.name}' {fault}, but {expected} was expected")
 
     def _check_storage(self, value: torch.Tensor, storage: Storage) -> None:

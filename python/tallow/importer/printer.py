@@ -123,7 +123,7 @@ class _Printer:
         return structure.unflatten(self._out.op(op_name(node.target), operands, result_types))
 
     def _literal(self, name: str, tensor: torch.Tensor) -> Value:
-        if tensor.numel() <= 1 and tensor.is_cpu:
+        if tensor.numel() <= 1 and (tensor.is_cpu or tensor.is_cuda):
             elements = syntax.dense_elements(tensor)
         else:
             elements = f"dense_resource<{syntax.quote(self._weight_name(name, tensor))}>"
