@@ -5,10 +5,16 @@ import sys
 
 import torch
 
-from bench import dynamic, half, pretrained, speed
+from bench import dynamic, half, pretrained, speed, training
 from bench.measure import in_own_process
 
-SUITES = {"speed": speed, "dynamic": dynamic, "half": half, "pretrained": pretrained}
+SUITES = {
+    "speed": speed,
+    "dynamic": dynamic,
+    "half": half,
+    "pretrained": pretrained,
+    "training": training,
+}
 
 
 def main() -> int:

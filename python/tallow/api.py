@@ -36,7 +36,9 @@ def compile(
     """
     pipeline = pipeline_for(target)
     imported = import_model(model, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
-    function = driver.load(imported.text.encode(), imported.weights, None, Cpu(cpu, triple), pipeline)
+    function = driver.load(
+        imported.text.encode(), imported.weights, None, Cpu(cpu, triple), pipeline
+    )
     return CompiledModel(function, imported.signature)
 
 

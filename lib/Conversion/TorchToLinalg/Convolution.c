@@ -99,6 +99,16 @@ static bool has_phases(Tensor weight, Window window, int i) {
   return window.dilation.at[i] == 1 && is_fixed(weight.shape.at[LEADING + i]);
 }
 
+// Takes whole periods out of a crop of the output, up to `most`, and gives how many. Positions that
+// would only be cropped are best not computed.
+static Size uncrop(Builder *b, Size *padding, int64_t period, Size most) {
+  if (!is_fixed(*padding) || padding->constant >= 0)
+    return fixed(0);
+  Size count = size_min(b, fixed(-padding->constant / period), most);
+  *padding = size_add(b, *padding, size_times(b, count, period));
+  return count;
+}
+
 // Along each dim that has phases, the kernel is a multiple of the stride, or is shorter than it.
 static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window window) {
   int rank = input.shape.rank;
@@ -117,11 +127,12 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
     box.step.at[d] = fixed(window.stride.at[i] / period[d]);
     spread.at[d] = size_plus(b, size_mul(b, size_plus(b, spread.at[d], -1), box.step.at[d]), 1);
     PUSH(b, plain.stride, 1);
-    PUSH(b, plain.before, reach(b, weight, window, i));
     before.at[d] = size_times(b, window.before.at[i], -1);
     after.at[d] = size_sub(b, fixed(phases[d] - period[d]), window.after.at[i]);
+    Size full = reach(b, weight, window, i);
+    PUSH(b, plain.before, size_sub(b, full, uncrop(b, &before.at[d], period[d], full)));
+    PUSH(b, plain.after, size_sub(b, full, uncrop(b, &after.at[d], period[d], plain.before.at[i])));
   }
-  plain.after = plain.before;
   input = t_insert_box(b, t_full(b, spread, input.dtype, 0), box, input);
   weight = t_flatten(b, t_transpose(b, split_groups(b, weight, 0, window.groups), 1, 2), 0, 2);
   Tensor output = t_convolve(b, input, t_flip(b, weight, dims_from(LEADING, rank)), plain);

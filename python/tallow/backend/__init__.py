@@ -13,6 +13,7 @@ from tallow import driver
 from tallow.backend.partition import partition
 from tallow.backend.regions import compile_regions
 from tallow.compiled import CompiledModel
+from tallow.compiler import pipeline_for
 from tallow.errors import ArgumentError
 from tallow.importer import import_region
 from tallow.importer.nodes import SYMBOLIC
@@ -31,12 +32,11 @@ def tallow_backend(
     chosen = _OPTIONS | {name.lower(): value for name, value in (options or {}).items()}
     if unknown := sorted(chosen.keys() - _OPTIONS.keys()):
         raise ArgumentError(f"there are no options {unknown}: the options are {list(_OPTIONS)}")
-    if chosen["target"].lower() != "cpu":
-        raise ArgumentError(f"target {chosen['target']!r} is not supported: it must be 'cpu'")
+    pipeline = pipeline_for(chosen["target"])
 
     def compile_region(region: GraphModule) -> Callable[..., Any]:
         imported = import_region(region)
-        function = driver.load(imported.text.encode(), imported.weights)
+        function = driver.load(imported.text.encode(), imported.weights, pipeline=pipeline)
         return CompiledModel(function, imported.signature)
 
     def compile_graph(graph: GraphModule, _examples: Sequence[Any]) -> Any:
