@@ -19,6 +19,7 @@ SECONDS_PER_CHECK = 300
 class Verdict(enum.StrEnum):
     PASS = "pass"
     REFUSED = "refused"
+    NOT_ON_CPU = "not on the CPU"  # a GPU target refuses it, and so does the CPU
     WRONG = "wrong"
     CRASH = "crash"
     NOT_EXPORTABLE = "not exportable"

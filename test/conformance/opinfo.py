@@ -1,7 +1,8 @@
 """Runs PyTorch's OpInfo database against eager, and sorts each op and dtype by its verdict.
 
 An entry's samples are compiled as one program. Samples that eager rejects, or that PyTorch cannot
-export, are left out; an entry with none left is not exportable.
+export, are left out; an entry with none left is not exportable. A GPU target is not blamed for
+an entry that the CPU refuses too.
 """
 
 import argparse
@@ -18,11 +19,12 @@ from torch.testing._internal import common_methods_invocations as database
 from torch.utils import _pytree as pytree
 
 import tallow
+from conformance.devices import TARGETS, use_test_devices
 from conformance.isolation import Child, Verdict, judge
 from tallow.testing import difference, widen
 
 DTYPES = ("float32", "int64", "bool", "bfloat16")
-REQUIRED_SHARE = 0.8
+REQUIRED_SHARE, REQUIRED_GPU_SHARE = 0.8, 0.9
 OPS = {op.full_name: op for op in database.op_db}
 
 # Their results are uninitialised memory.
@@ -93,12 +95,12 @@ def draw_samples(op, dtype, limit, seed):
     return samples
 
 
-def check_samples(samples):
+def check_samples(samples, target):
     def program(tensors):
         return [sample(own) for sample, own in zip(samples, tensors, strict=True)]
 
     tensors = [copy.deepcopy(sample.tensors) for sample in samples]
-    results = tallow.compile(program, (tensors,))(tensors)
+    results = tallow.compile(program, (tensors,), target=target)(tensors)
     for sample, result in zip(samples, results, strict=True):
         if fault := sample.difference(result):
             return f"{fault}, for {describe(sample)}"
@@ -112,18 +114,24 @@ def describe(sample):
     return sample._structure.unflatten(shapes)
 
 
-def judge_samples(samples):
-    verdict, reason = judge(check_samples, samples)
+def judge_samples(samples, target):
+    verdict, reason = judge(check_samples, samples, target)
     if verdict is not Verdict.NOT_EXPORTABLE or len(samples) == 1:
         return verdict, reason
-    alone = [judge(check_samples, [sample]) for sample in samples]
+    alone = [judge(check_samples, [sample], target) for sample in samples]
     order = Verdict.CRASH, Verdict.WRONG, Verdict.REFUSED, Verdict.PASS, Verdict.NOT_EXPORTABLE
     return min(alone, key=lambda outcome: order.index(outcome[0]))
 
 
-def judge_entry(name, dtype, limit, seed):
+def judge_entry(name, dtype, limit, seed, target="cpu"):
     samples = draw_samples(OPS[name], getattr(torch, dtype), limit, seed)
-    return judge_samples(samples) if samples else (Verdict.NOT_EXPORTABLE, "no samples")
+    if not samples:
+        return Verdict.NOT_EXPORTABLE, "no samples"
+    verdict, reason = judge_samples(samples, target)
+    is_gpu_refusal = verdict is Verdict.REFUSED and target != "cpu"
+    if is_gpu_refusal and judge_samples(samples, "cpu")[0] is Verdict.REFUSED:
+        return Verdict.NOT_ON_CPU, reason
+    return verdict, reason
 
 
 def entries(patterns=("*",), dtypes=DTYPES):
@@ -135,25 +143,29 @@ def entries(patterns=("*",), dtypes=DTYPES):
     ]
 
 
-def run(chosen, limit, seed):
+def run(chosen, limit, seed, target="cpu"):
     """Yields each entry's name, dtype, verdict and reason."""
     with Child("conformance.opinfo") as child:
         for name, dtype in chosen:
-            yield name, dtype, *child.run(judge_entry, name, dtype, limit, seed)
+            yield name, dtype, *child.run(judge_entry, name, dtype, limit, seed, target)
 
 
-def summarise(verdicts):
+def summarise(verdicts, target):
     """Prints a row for each dtype, and says whether all of them meet the project's bar."""
     counts = collections.defaultdict(collections.Counter)
     for (_, dtype), verdict in verdicts.items():
         counts[dtype][verdict] += 1
-    print(f"\n{'':10}{''.join(f'{verdict:>16}' for verdict in Verdict)}{'of exportable':>16}")
+    on_cpu = target == "cpu"
+    columns = [x for x in Verdict if not (on_cpu and x is Verdict.NOT_ON_CPU)]
+    whole = "of exportable" if on_cpu else "of the CPU's"
+    print(f"\n{target:10}{''.join(f'{verdict:>16}' for verdict in columns)}{whole:>16}")
     acceptable = True
     for dtype, count in counts.items():
-        exportable = count.total() - count[Verdict.NOT_EXPORTABLE]
-        share = count[Verdict.PASS] / exportable if exportable else 1
-        print(f"{dtype:10}{''.join(f'{count[verdict]:16}' for verdict in Verdict)}{share:16.1%}")
-        acceptable &= share >= REQUIRED_SHARE and not count[Verdict.WRONG] + count[Verdict.CRASH]
+        possible = count.total() - count[Verdict.NOT_EXPORTABLE] - count[Verdict.NOT_ON_CPU]
+        share = count[Verdict.PASS] / possible if possible else 1
+        print(f"{dtype:10}{''.join(f'{count[verdict]:16}' for verdict in columns)}{share:16.1%}")
+        acceptable &= share >= (REQUIRED_SHARE if on_cpu else REQUIRED_GPU_SHARE)
+        acceptable &= not count[Verdict.WRONG] + count[Verdict.CRASH]
     return acceptable
 
 
@@ -161,6 +173,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/conformance", description=__doc__)
     parser.add_argument("ops", nargs="*", default=["*"], help="names, or patterns such as 'fft.*'")
     parser.add_argument("--dtype", nargs="+", default=DTYPES, type=str.lower)
+    parser.add_argument("--target", choices=TARGETS, default="cpu", type=str.lower)
     parser.add_argument("--samples", type=int, default=8, help="for each entry; 0 means all")
     parser.add_argument("--slice", type=int, help="run only this many entries, chosen by the seed")
     parser.add_argument("--seed", type=int, default=0)
@@ -179,14 +192,16 @@ def main():
     verdicts = {}
     if options.results and options.results.exists():
         rows = map(json.loads, options.results.read_text().splitlines())
-        verdicts = {(name, dtype): Verdict(verdict) for name, dtype, verdict, _ in rows}
+        own = (row for row in rows if (row[4:] or ["cpu"]) == [options.target])
+        verdicts = {(name, dtype): Verdict(verdict) for name, dtype, verdict, *_ in own}
     settled = (Verdict.PASS, Verdict.NOT_EXPORTABLE) if options.retry else tuple(Verdict)
     pending = [entry for entry in chosen if verdicts.get(entry) not in settled]
 
-    for name, dtype, verdict, reason in run(pending, options.samples, options.seed):
+    use_test_devices()
+    for name, dtype, verdict, reason in run(pending, options.samples, options.seed, options.target):
         verdicts[name, dtype] = verdict
         print(f"{verdict:15}{dtype:10}{name}{reason and ': '}{reason[:400]}", flush=True)
         if options.results:
             with options.results.open("a") as file:
-                print(json.dumps([name, dtype, verdict, reason]), file=file)
-    sys.exit(0 if summarise({entry: verdicts[entry] for entry in chosen}) else 1)
+                print(json.dumps([name, dtype, verdict, reason, options.target]), file=file)
+    sys.exit(0 if summarise({entry: verdicts[entry] for entry in chosen}, options.target) else 1)

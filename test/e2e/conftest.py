@@ -1,20 +1,37 @@
-"""Makes every test repeatable, and keeps the long sweeps out of a plain run."""
+"""Makes every test repeatable, chooses its targets, and keeps the long sweeps out of a plain run.
 
+A test runs on the CPU, or on all targets if it is marked `every_target`, or on those that
+`--target` names. `harness.check` goes through them itself, so that it exports a program and runs
+eager only once. A test that calls the compiler takes the fixture `each_target`, and is repeated.
+"""
+
+import functools
 import os
 import subprocess
 
 import pytest
 import torch
 
+import harness
+import tallow
+from conformance.devices import TARGETS, use_test_devices
 from tallow.abi import BUILD
 
 
 def pytest_configure():
     os.environ["TALLOW_CACHE_MB"] = "0"  # Tests must compile, and leave the user's cache alone.
+    use_test_devices()
 
 
 def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="also run the tests marked `sweep`")
+    parser.addoption(
+        "--target",
+        action="append",
+        choices=(*TARGETS, "all"),
+        type=str.lower,
+        help="run every test of compiled programs on this target; it may be repeated",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -26,6 +43,32 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+def _targets_of(test):
+    chosen = test.config.getoption("--target")
+    if not chosen:
+        return TARGETS if test.get_closest_marker("every_target") else TARGETS[:1]
+    return tuple(name for name in TARGETS if name in chosen or "all" in chosen)
+
+
+def pytest_generate_tests(metafunc):
+    if "each_target" in metafunc.fixturenames:
+        metafunc.parametrize("each_target", _targets_of(metafunc.definition), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _current_targets(request):
+    harness.targets[:] = _targets_of(request.node)
+
+
+@pytest.fixture
+def each_target(request, monkeypatch):
+    """One of the test's targets, which is also made the default of Tallow's functions."""
+    harness.targets[:] = [request.param]
+    for name in ("compile", "compile_mlir"):
+        monkeypatch.setattr(tallow, name, functools.partial(getattr(tallow, name), target=request.param))
+    return request.param
 
 
 @pytest.fixture(scope="session")

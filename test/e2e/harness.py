@@ -5,6 +5,7 @@ Compiling is the slow part of a test, so return a tuple or a dict to check many 
 
 import copy
 import functools
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -13,10 +14,33 @@ import tallow
 from tallow.backend import tallow_backend
 from tallow.testing import difference, widen
 
+targets = ["cpu"]  # those of the test that is running, which conftest.py sets
+
+
+class OnTargets:
+    """A program that is compiled for each of the test's targets. It acts as the first one's."""
+
+    def __init__(self, model, *args, **options):
+        imported = []
+
+        def import_once(*args, importer=tallow.api.import_model, **kwargs):
+            imported[:] = imported or [importer(*args, **kwargs)]
+            return imported[0]
+
+        with mock.patch.object(tallow.api, "import_model", import_once):
+            self.each = {x: tallow.compile(model, *args, target=x, **options) for x in targets}
+        self._first = self.each[targets[0]]
+
+    def __call__(self, *args, **kwargs):
+        return self._first(*args, **kwargs)
+
+    def __getattr__(self, name):
+        return getattr(self._first, name)
+
 
 def check(model, *args, dynamic_shapes=None, exact=False, also=(), **kwargs):
     """Compiles for `args`, and compares on them and on each tuple of arguments in `also`."""
-    compiled = tallow.compile(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    compiled = OnTargets(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     for arguments in (args, *also):
         assert_agrees(compiled, model, *arguments, exact=exact, **kwargs)
     return compiled
@@ -29,10 +53,13 @@ def assert_agrees(compiled, model, *args, exact=False, **kwargs):
         with torch.no_grad():
             return {"returned": function(*args, **kwargs), "arguments": (args, kwargs)}
 
-    actual = run(compiled, *copy.deepcopy((args, kwargs)))
+    sides = compiled.each if isinstance(compiled, OnTargets) else {"compiled": compiled}
+    actual = {name: run(side, *copy.deepcopy((args, kwargs))) for name, side in sides.items()}
     expected = run(model, *copy.deepcopy((args, kwargs)))
-    fault = difference(actual, expected, lambda: run(*widen((model, args, kwargs))), exact=exact)
-    assert fault is None, fault
+    precise = functools.cache(lambda: run(*widen((model, args, kwargs))))
+    for name, own in actual.items():
+        fault = difference(own, expected, precise, exact=exact)
+        assert fault is None, f"{name}: {fault}"
 
 
 def check_training(model, *args, dynamic=False, also=(), **kwargs):

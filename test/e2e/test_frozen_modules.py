@@ -1,10 +1,11 @@
 """Modules of each format version, kept as they were first saved, go on giving the same answers.
 
-`python test/e2e/test_frozen_modules.py` freezes one of a new version. It never replaces one.
+`python test/e2e/test_frozen_modules.py TARGET` freezes one of a new version, and replaces none.
 """
 
 import json
 import platform
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tallow.importer import import_model
 from tools import compile_text, run
 
 INPUTS = Path(__file__).parent / "Inputs"
+SHAPES = {0: torch.export.Dim("rows", max=9)}, None, None
 
 
 class Frozen(nn.Module):
@@ -46,7 +48,8 @@ def version_of(folder):
     return json.loads(Path(folder, "manifest.json").read_text())["format_version"]
 
 
-def test_the_current_version_has_a_frozen_module(tmp_path):
+@pytest.mark.every_target
+def test_the_current_version_has_a_frozen_module(each_target, tmp_path):
     tallow.compile_mlir("func.func @f() { return }").save(tmp_path)
     assert version_of(INPUTS / f"format-{version_of(tmp_path)}") == version_of(tmp_path)
 
@@ -66,14 +69,13 @@ def test_a_frozen_module_still_runs(folder):
     assert printed.count("matches") == 3
 
 
-def freeze(scratch):
+def freeze(scratch, target):
     """The code is for any x86-64 CPU, and holds none of this checkout's paths."""
-    shapes = {0: torch.export.Dim("rows", max=9)}, None, None
-    imported = import_model(Frozen(), arguments(2, 1), {}, shapes, keep_layouts=True)
+    imported = import_model(Frozen(), arguments(2, 1), {}, SHAPES, keep_layouts=True)
     program = Program(imported.text.encode())
     for name, weight in imported.weights.items():
         program.attach(name, weight)
-    compile_text(program.text(locations=False), scratch / "code", "--cpu=generic")
+    compile_text(program.text(locations=False), scratch / "code", "--cpu=generic", f"--target={target}")
     function = runtime.Function(runtime.Module.from_folder(scratch / "code"), "main")
     folder = INPUTS / f"format-{version_of(scratch / 'code')}"
     folder.mkdir()
@@ -82,4 +84,4 @@ def freeze(scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        freeze(Path(temporary))
+        freeze(Path(temporary), sys.argv[1])

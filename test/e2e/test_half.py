@@ -197,7 +197,8 @@ class Products(nn.Module):
         return products
 
 
-def test_matmul_of_ones_padded_and_unpadded():
+@pytest.mark.every_target
+def test_matmul_of_ones_padded_and_unpadded(each_target):
     args = [ones(32, depth) for depth in DEPTHS], [ones(depth, 100) for depth in DEPTHS]
     products = tallow.compile(Products(), args)(*args)
     assert len(products) == 4 * len(DEPTHS)
@@ -233,7 +234,7 @@ func.func @main(%left: !L, %right: !R) -> (!P, !P) {
     [([], None), ([WIDEN, EMULATE], None), ([EMULATE], 256)],
     ids=["as-it-is", "widened", "each-step-rounded"],
 )
-def test_linalg_matmul_of_ones(passes, limit):
+def test_linalg_matmul_of_ones(passes, limit, each_target):
     compiled = compile_after(passes, MATMUL)
     for depth in DEPTHS:
         for product in compiled(ones(32, depth), ones(depth, 100)):

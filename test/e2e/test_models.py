@@ -4,29 +4,30 @@ import pytest
 import torch
 from torch.export import Dim
 
-import tallow
 from architectures import ARCHITECTURES, build
-from harness import assert_agrees, check
+from harness import OnTargets, assert_agrees, check
 
+ON_EVERY_TARGET = "bert llama bloom vit resnet".split()
 REPRESENTATIVE = """
-    bert deberta-v2 mpnet gpt2 gpt_neox opt mistral gemma2 falcon bart whisper
-    vit swin convnext mobilenet_v2 clip wav2vec2
+    deberta-v2 mpnet gpt2 gpt_neox opt mistral gemma2 falcon bart whisper
+    swin convnext mobilenet_v2 clip wav2vec2
 """.split()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=() if name in REPRESENTATIVE else pytest.mark.sweep)
-        for name in ARCHITECTURES
-    ],
-)
+def marks_of(name):
+    if name in ON_EVERY_TARGET:
+        return pytest.mark.every_target
+    return () if name in REPRESENTATIVE else pytest.mark.sweep
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=marks_of(x)) for x in ARCHITECTURES])
 def test_architecture(name):
     model, inputs = build(name)
     compiled = check(model, **inputs())
     assert_agrees(compiled, model, **inputs())
 
 
+@pytest.mark.every_target
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_llama_in_half_precision(dtype):
     model, inputs = build("llama", dtype=dtype)
@@ -39,13 +40,13 @@ def test_bloom_classifies_the_last_token_before_the_padding():
     check(model, ids, also=[(ids.flip(0),)])
 
 
-@pytest.mark.parametrize("name", ["bert", "llama", "t5", "resnet"])
+@pytest.mark.parametrize("name", ["bert", pytest.param("llama", marks=pytest.mark.every_target), "t5", "resnet"])
 def test_one_compile_serves_every_size(name):
     model, inputs = build(name)
     example = inputs(3)
     is_text = "input_ids" in example
     dims = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC} if is_text else {0: Dim.DYNAMIC}
-    compiled = tallow.compile(model, (), example, dynamic_shapes=dict.fromkeys(example, dims))
+    compiled = OnTargets(model, (), example, dynamic_shapes=dict.fromkeys(example, dims))
     for sizes in [(1, 1), (1, 17), (5, 2), (2, 40)]:
         assert_agrees(compiled, model, **inputs(*sizes[: 2 if is_text else 1]))
 
