@@ -57,6 +57,11 @@ class CompiledModel:
                 outputs.append(output.constant if output.leaf is None else leaves[output.leaf])
         return outputs[0] if self._single else signature.output_structure.unflatten(outputs)
 
+    @property
+    def device_name(self) -> str:
+        """What it runs on. Asking chooses a GPU and uploads the weights, as a first call would."""
+        return self._function.module.device_name()
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a module for `tallow.load` and `tallow-run`, with the buffers as they are now."""
         saving.save_module(self._function, self._signature, folder)
@@ -135,6 +140,11 @@ class CompiledFunction:
         ]
         for spec in self._inputs:
             spec.takes_cuda = function.takes_cuda
+
+    @property
+    def device_name(self) -> str:
+        """What it runs on. Asking chooses a GPU and uploads the weights, as a first call would."""
+        return self._function.module.device_name()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the whole module, for `tallow.load` and `tallow-run`."""

@@ -67,7 +67,9 @@ def each_target(request, monkeypatch):
     """One of the test's targets, which is also made the default of Tallow's functions."""
     harness.targets[:] = [request.param]
     for name in ("compile", "compile_mlir"):
-        monkeypatch.setattr(tallow, name, functools.partial(getattr(tallow, name), target=request.param))
+        monkeypatch.setattr(
+            tallow, name, functools.partial(getattr(tallow, name), target=request.param)
+        )
     return request.param
 
 

@@ -75,7 +75,9 @@ def freeze(scratch, target):
     program = Program(imported.text.encode())
     for name, weight in imported.weights.items():
         program.attach(name, weight)
-    compile_text(program.text(locations=False), scratch / "code", "--cpu=generic", f"--target={target}")
+    compile_text(
+        program.text(locations=False), scratch / "code", "--cpu=generic", f"--target={target}"
+    )
     function = runtime.Function(runtime.Module.from_folder(scratch / "code"), "main")
     folder = INPUTS / f"format-{version_of(scratch / 'code')}"
     folder.mkdir()

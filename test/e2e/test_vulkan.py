@@ -10,9 +10,10 @@ from torch import nn
 from torch.export import Dim
 
 import tallow
+from bench.workloads import WORKLOADS
+from harness import assert_agrees
 from tallow import driver, runtime
 from tallow.compiler import pipeline_for
-from harness import assert_agrees
 
 
 class Mixed(nn.Module):
@@ -166,3 +167,10 @@ def test_a_damaged_binary_is_named(folder, tmp_path, damage, message):
     damage(next(copy.glob("*.0.spv")))
     with pytest.raises(tallow.Error, match=message):
         tallow.load(copy)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+def test_full_size_models(name):
+    model, inputs = WORKLOADS[name]()
+    assert_agrees(tallow.compile(model, inputs, target="vulkan"), model, *inputs)
