@@ -75,8 +75,7 @@ typedef struct {
 extern const Device cpu_device, vulkan_device, cuda_device;
 
 // The `call` of every GPU.
-TallowStatus call_on_gpu(TallowModule *module, struct Function *function,
-                         const TallowTensor *inputs, TallowTensor *results,
-                         const TallowCallOptions *options);
+TallowStatus call_on_gpu(TallowModule *module, struct Function *f, const TallowTensor *given,
+                         TallowTensor *results, const TallowCallOptions *options);
 
 #endif
