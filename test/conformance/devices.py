@@ -2,9 +2,12 @@
 
 import os
 
+import mock_cuda
+
 TARGETS = ("cpu", "vulkan", "cuda")
 
 
 def use_test_devices():
-    """Makes any message from Vulkan's validation layers fail the call, in child processes too."""
+    """For this process and its children: the mock CUDA driver, and Vulkan's validation layer."""
     os.environ.setdefault("TALLOW_VULKAN_VALIDATE", "1")
+    mock_cuda.use()

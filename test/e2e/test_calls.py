@@ -47,7 +47,7 @@ def test_builtins_methods_and_closures():
     check(lambda x: layer(x) + table, torch.randn(4, 3))
 
 
-def test_exported_program_is_compiled_and_left_unchanged(tmp_path):
+def test_exported_program_is_compiled_and_left_unchanged(tmp_path, each_target):
     class Model(nn.Linear):
         def forward(self, x):
             y = super().forward(x)
@@ -67,7 +67,7 @@ def test_exported_program_is_compiled_and_left_unchanged(tmp_path):
     assert str(program) == before
 
 
-def test_any_layout_is_accepted():
+def test_any_layout_is_accepted(each_target):
     image = torch.randn(2, 3, 4, 5)
     layouts = [
         image.contiguous(memory_format=torch.channels_last),
@@ -83,7 +83,7 @@ def test_any_layout_is_accepted():
             torch.testing.assert_close(compiled(x), (x * 2, x.sum(1)))
 
 
-def test_the_examples_layout_passes_without_a_copy():
+def test_the_examples_layout_passes_without_a_copy(each_target):
     for x in (torch.randn(2, 3, 4, 5), torch.randn(2, 4, 5, 3).permute(0, 3, 1, 2)):
         compiled = tallow.compile(torch.neg, (x,))
         with torch.profiler.profile() as profile:
@@ -91,7 +91,7 @@ def test_the_examples_layout_passes_without_a_copy():
         assert "aten::copy_" not in {event.name for event in profile.events()}
 
 
-def test_lazy_conjugates():
+def test_lazy_conjugates(each_target):
     z = torch.randn(4, dtype=torch.complex64)
     for example in (z, z.conj()):
         compiled = tallow.compile(lambda z: z * z + 1j, (example,))
@@ -99,7 +99,7 @@ def test_lazy_conjugates():
             torch.testing.assert_close(compiled(x), x * x + 1j)
 
 
-def test_inputs_that_require_grad_give_detached_results():
+def test_inputs_that_require_grad_give_detached_results(each_target):
     x = torch.randn(3, requires_grad=True)
     result = tallow.compile(torch.exp, (x,))(x)
     assert not result.requires_grad
@@ -153,7 +153,7 @@ def test_writes_reach_arguments_of_any_layout():
     check(f, *strided)
 
 
-def test_a_returned_argument_is_the_same_object():
+def test_a_returned_argument_is_the_same_object(each_target):
     x, y = torch.zeros(3), torch.ones(3)
     compiled = tallow.compile(lambda x, y: (x.add_(1), y, y + 1), (x, y))
     first, second, _ = compiled(x, y)
@@ -161,7 +161,7 @@ def test_a_returned_argument_is_the_same_object():
     assert x.tolist() == [1, 1, 1]
 
 
-def test_results_own_their_memory():
+def test_results_own_their_memory(each_target):
     weight, x = torch.ones(3), torch.ones(3)
     compiled = tallow.compile(lambda x: (x.clone(), weight, x + 1), (x,))
     for result in compiled(x):
@@ -181,7 +181,7 @@ def test_a_written_argument_may_interleave_with_another_but_not_overlap_it():
         compiled(base[:, :2], base[:, 1:3])
 
 
-def test_buffers_are_written_back():
+def test_buffers_are_written_back(each_target):
     def build():
         torch.manual_seed(0)
         return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)).train()
@@ -193,7 +193,7 @@ def test_buffers_are_written_back():
     torch.testing.assert_close(model.state_dict(), reference.state_dict())
 
 
-def test_weights_are_copied():
+def test_weights_are_copied(each_target):
     model, x = nn.Linear(8, 8), torch.randn(2, 8)
     expected = model(x).detach()
     compiled = tallow.compile(model, (x,))
@@ -203,7 +203,7 @@ def test_weights_are_copied():
     torch.testing.assert_close(compiled(x), expected)
 
 
-def test_random_ops_follow_the_default_generator():
+def test_random_ops_follow_the_default_generator(each_target):
     compiled = tallow.compile(lambda: torch.rand(64), ())
     torch.manual_seed(1)
     first, second = compiled(), compiled()
@@ -212,7 +212,7 @@ def test_random_ops_follow_the_default_generator():
     assert not torch.equal(first, second)
 
 
-def test_threads_compile_and_call_at_once():
+def test_threads_compile_and_call_at_once(each_target):
     shared = tallow.compile(lambda x: x @ x, (torch.randn(64, 64),))
 
     def work(scale):

@@ -73,7 +73,7 @@ func.func @f(%x: !torch.vtensor<[1,2,?,?],f32>) -> !torch.vtensor {{
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
-def test_interpolate_picks_its_op(mode):
+def test_interpolate_picks_its_op(mode, each_target):
     x = sample(1, 2, 4, 5)
     compiled = tallow.compile_mlir(INTERPOLATE.format(mode))
     torch.testing.assert_close(compiled(x), F.interpolate(x, scale_factor=1.5, mode=mode))
@@ -84,7 +84,7 @@ def test_interpolate_refuses_a_mode_of_another_rank():
         tallow.compile_mlir(INTERPOLATE.format("trilinear"))
 
 
-def test_numbers_become_tensors():
+def test_numbers_become_tensors(each_target):
     compiled = tallow.compile_mlir("""
         !vector = !torch.vtensor<[?,3],f32>
         !single = !torch.vtensor<[],f32>

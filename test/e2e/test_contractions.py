@@ -118,7 +118,7 @@ def test_attention(dtype):
     check_cases(ATTENTION, *sequences(2, 3, 5, dtype))
 
 
-def test_attention_drops_weights_and_scales_the_rest():
+def test_attention_drops_weights_and_scales_the_rest(each_target):
     query, keys = torch.zeros(1, 64, 4), torch.zeros(1, 32, 4)
     args = query, keys, torch.eye(32)[None]
     weights = tallow.compile(lambda *args: attend(*args, dropout_p=0.75), args)(*args)

@@ -84,7 +84,7 @@ func.func @f(%x: !pair, %trips: !torch.int) -> (!any, !torch.int) {
 """
 
 
-def test_a_counted_loop_may_grow_what_it_carries():
+def test_a_counted_loop_may_grow_what_it_carries(each_target):
     def f(x, trips):
         return x.repeat(1 + max(trips, 0)), sum(range(trips))
 
@@ -93,7 +93,7 @@ def test_a_counted_loop_may_grow_what_it_carries():
         assert_agrees(compiled, f, torch.rand(2), trips)
 
 
-def test_a_loop_keeps_to_its_declared_size():
+def test_a_loop_keeps_to_its_declared_size(each_target):
     compiled = tallow.compile_mlir(GROWING.replace("!carried = !any", "!carried = !pair"))
     assert compiled(torch.ones(2), 1)[0].shape == (4,)
     with pytest.raises(tallow.Error, match="declared size"):

@@ -151,7 +151,7 @@ def test_a_squeezed_dynamic_size_may_not_be_one():
         compiled(torch.randn(1, 1))
 
 
-def test_failures_at_run_time_can_be_caught_and_write_nothing():
+def test_failures_at_run_time_can_be_caught_and_write_nothing(each_target):
     def f(x, index, divisor):
         x.add_(1)
         return x[index] // divisor

@@ -76,7 +76,7 @@ def moves(x, mask, order):
 
 
 @pytest.mark.parametrize("dtype", HALVES.values(), ids=HALVES)
-def test_moves_keep_every_bit_and_casts_round_as_eager(dtype):
+def test_moves_keep_every_bit_and_casts_round_as_eager(dtype, each_target):
     other = torch.float16 if dtype is torch.bfloat16 else torch.bfloat16
 
     def program(x, mask, order, wide):
@@ -130,7 +130,7 @@ func.func @main(%x: !H, %y: !H, %mask: tensor<65536xi1>, %wide: tensor<?xf32>)
     ("name", "passes"),
     [("f16", [WIDEN]), ("bf16", [WIDEN]), ("bf16", [EMULATE]), ("bf16", [WIDEN, EMULATE])],
 )
-def test_the_passes_keep_every_value(name, passes):
+def test_the_passes_keep_every_value(name, passes, each_target):
     x = every_value(HALVES[name])
     y, mask, wide = x[torch.randperm(2**16)], torch.rand(2**16) < 0.5, around_every_value(x.dtype)
     text = SINGLE_OPS.replace("BYTES", x.view(torch.int16).numpy().tobytes().hex())
@@ -156,7 +156,7 @@ func.func @main(%real: tensor<?xf64>, %integer: tensor<?xi64>) -> (!H, !H, !H) {
 
 
 @pytest.mark.parametrize("passes", [[WIDEN], [EMULATE]])
-def test_casts_from_wider_than_f32_round_once(passes):
+def test_casts_from_wider_than_f32_round_once(passes, each_target):
     """Just beside a tie, a first rounding to f32 would land on it."""
     lower = every_value(torch.bfloat16)[0x4400:0x5EFF]  # from 2^9 to below 2^63
     upper = lower.nextafter(torch.tensor(torch.inf, dtype=lower.dtype))

@@ -121,7 +121,7 @@ def test_every_length_of_tail():
     check(f, *inputs[5], dynamic_shapes=({1: n}, {1: n}), also=inputs)
 
 
-def test_long_sums_keep_their_accuracy():
+def test_long_sums_keep_their_accuracy(each_target):
     def f(x):
         return x.sum(), x.view(-1, 3).sum(0), x.view(3, -1).mean(1), x.view(3, -1).amax(1)
 
@@ -215,7 +215,7 @@ def test_products_whose_rows_are_mixed_are_not_taken_for_attention():
     check(f, *torch.randn(3, 2, 48, 8).mul(0.3))
 
 
-def test_deep_products_are_as_accurate_as_eager():
+def test_deep_products_are_as_accurate_as_eager(each_target):
     def f(a, b, image, filters):
         return a @ b, F.conv2d(image, filters), F.conv2d(image[:, :90], filters[:, :90])
 

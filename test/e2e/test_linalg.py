@@ -6,7 +6,7 @@ import torch
 import tallow
 
 
-def test_named_ops():
+def test_named_ops(each_target):
     compiled = tallow.compile_mlir("""
       func.func @f(%x: tensor<1x6x6x3xf32>, %w: tensor<3x3x3x20xf32>, %i: tensor<5x4xi32>)
           -> (tensor<1x4x4x20xf32>, tensor<5x5xi32>, tensor<5xi32>) {
@@ -39,7 +39,7 @@ def test_named_ops():
     assert torch.equal(sums, ((product.sum(1) + start) * start - start).int())
 
 
-def test_slices_reshapes_and_generated_tensors():
+def test_slices_reshapes_and_generated_tensors(each_target):
     compiled = tallow.compile_mlir("""
       func.func @f(%x: tensor<?x20xf32>, %row: index) -> (tensor<?x20xf32>, tensor<?x?xf32>) {
         %c0 = arith.constant 0 : index
@@ -66,7 +66,7 @@ def test_slices_reshapes_and_generated_tensors():
     assert torch.equal(inserted, x)
 
 
-def test_an_update_leaves_other_readers_their_value():
+def test_an_update_leaves_other_readers_their_value(each_target):
     compiled = tallow.compile_mlir("""
       func.func @f(%x: tensor<4xi64>, %n: index) -> (tensor<4xi64>, tensor<4xi64>, tensor<4xi64>) {
         %c0 = arith.constant 0 : index
@@ -97,7 +97,7 @@ def test_an_update_leaves_other_readers_their_value():
         assert [t.tolist() for t in compiled(x, steps)] == [a.tolist(), b.tolist(), [2, 4, 6, 8]]
 
 
-def test_a_loop_may_grow_its_tensor():
+def test_a_loop_may_grow_its_tensor(each_target):
     compiled = tallow.compile_mlir("""
       func.func @f(%x: tensor<?xf32>, %limit: index) -> tensor<?xf32> {
         %c0 = arith.constant 0 : index
@@ -121,7 +121,7 @@ def test_a_loop_may_grow_its_tensor():
 
 
 @pytest.mark.parametrize("size", [2**29, 2**32, -1])
-def test_memory_that_cannot_be_had_is_an_error(size):
+def test_memory_that_cannot_be_had_is_an_error(size, each_target):
     compiled = tallow.compile_mlir("""
       func.func @f(%n: index, %v: f32) -> f32 {
         %c0 = arith.constant 0 : index

@@ -49,7 +49,7 @@ def test_empty():
     check_cases(CASES, *operands(2, 0))
 
 
-def test_a_singular_matrix_is_reported_as_in_eager():
+def test_a_singular_matrix_is_reported_as_in_eager(each_target):
     a = torch.tensor([[[1.0, 2], [2, 4]], [[2, 1], [1, 2]], [[0, 0], [0, 1]]])
     check(lambda a: (linalg.det(a), *linalg.lu_factor_ex(a), linalg.cholesky_ex(a).info), a)
     for function, message in ((linalg.inv, "singular"), (linalg.cholesky, "positive definite")):
@@ -57,7 +57,7 @@ def test_a_singular_matrix_is_reported_as_in_eager():
             tallow.compile(function, (a,))(a)
 
 
-def test_a_pivot_out_of_range_is_an_error():
+def test_a_pivot_out_of_range_is_an_error(each_target):
     args = torch.eye(2), torch.tensor([1, 3], dtype=torch.int32), torch.ones(2, 1)
     with pytest.raises(tallow.ExecutionError, match="out of"):
         tallow.compile(linalg.lu_solve, args)(*args)

@@ -106,14 +106,14 @@ def test_indexing_with_dynamic_sizes():
         (lambda x, i: x.gather(1, i[None]), 2**40),
     ],
 )
-def test_an_index_out_of_range_is_an_error(op, bad):
+def test_an_index_out_of_range_is_an_error(op, bad, each_target):
     x = sample(3, 4)
     compiled = tallow.compile(op, (x, torch.tensor([0, 1])))
     with pytest.raises(tallow.ExecutionError, match="index out of range"):
         compiled(x, torch.tensor([0, bad]))
 
 
-def test_a_dynamic_batch_may_be_empty():
+def test_a_dynamic_batch_may_be_empty(each_target):
     def f(x):
         return x.reshape(x.shape[0], 2, 3).transpose(1, 2).sum(0), torch.cat([x, x])
 

@@ -105,7 +105,7 @@ def test_every_pair_of_dtypes_casts():
     check(f, [values.to(dtype) for dtype in EVERY_DTYPE], exact=True)
 
 
-def test_floats_beyond_an_integer_become_its_lowest_value():
+def test_floats_beyond_an_integer_become_its_lowest_value(each_target):
     compiled = tallow.compile(lambda x: x.long(), (torch.zeros(3),))
     assert compiled(torch.tensor([math.nan, math.inf, 1e30])).tolist() == [-(2**63)] * 3
 
@@ -115,7 +115,7 @@ def test_half_comparisons_see_rounded_values():
 
 
 @pytest.mark.parametrize("op", [torch.floor_divide, torch.remainder, torch.fmod])
-def test_integer_division_by_zero_is_an_error(op):
+def test_integer_division_by_zero_is_an_error(op, each_target):
     lowest = torch.tensor([-(2**63), 7])
     compiled = tallow.compile(op, (lowest, torch.tensor([2, 2])))
     assert compiled(lowest, torch.tensor([-1, -1]))[1] == op(torch.tensor(7), -1)

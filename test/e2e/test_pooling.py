@@ -133,7 +133,7 @@ def test_logcumsumexp_survives_infinities():
     check(lambda x: x.logcumsumexp(1), x)
 
 
-def test_ceil_mode_at_every_length():
+def test_ceil_mode_at_every_length(each_target):
     """Tracing would fix how the last window falls, so this starts from text."""
     compiled = tallow.compile_mlir("""
         !row = !torch.vtensor<[1,?],f32>

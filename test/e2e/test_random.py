@@ -22,7 +22,7 @@ def assert_frequencies(sample, chances):
     assert ((counts - expected).abs() <= 5 * expected.sqrt()).all()
 
 
-def test_distributions():
+def test_distributions(each_target):
     def f(x):
         weights = torch.tensor([1.0, 0.0, 3.0, 4.0])
         return {
@@ -62,7 +62,7 @@ def test_distributions():
     assert_frequencies(drawn["distinct"], [1 / 3, 0, 1 / 3, 1 / 3])
 
 
-def test_draws_are_fresh_but_repeat_under_a_seed():
+def test_draws_are_fresh_but_repeat_under_a_seed(each_target):
     def f(x):
         def trip(i, rows):
             return i + 1, torch.cat([rows[1:], torch.rand(1, 8)])
@@ -79,13 +79,13 @@ def test_draws_are_fresh_but_repeat_under_a_seed():
     assert torch.equal(torch.cat([compiled(x), compiled(x)]), both)
 
 
-def test_a_bad_probability_is_an_error():
+def test_a_bad_probability_is_an_error(each_target):
     compiled = tallow.compile(lambda p: torch.bernoulli(p), (torch.zeros(3),))
     with pytest.raises(tallow.ExecutionError, match="from 0 to 1"):
         compiled(torch.tensor([0.5, 1.5, 0]))
 
 
-def test_the_generator_is_philox():
+def test_the_generator_is_philox(each_target):
     """The published answer for a key and a counter of zeros begins 6627e8d5 e169c58d."""
     text = tallow.export_mlir(lambda: torch.rand(1, dtype=torch.float64), (), output="linalg")
     seeded = tallow.compile_mlir(text.replace('"tallow.seed"', '"seed"'))

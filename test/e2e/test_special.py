@@ -25,7 +25,7 @@ def test_unary_functions(dtype):
     check_cases({name: getattr(special, name) for name in UNARY.split()}, points(dtype))
 
 
-def test_oscillating_functions():
+def test_oscillating_functions(each_target):
     """Eager is only as precise as float32 here, so mpmath, from PyTorch, judges float64."""
     exact = {
         "bessel_j0": lambda x: mpmath.besselj(0, x),

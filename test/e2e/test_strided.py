@@ -83,7 +83,7 @@ def random_step(rng, x):
     return rng.choice(steps)
 
 
-def test_random_view_chains():
+def test_random_view_chains(each_target):
     rng = random.Random(0)
     x = torch.arange(2 * 3 * 4 * 5).reshape(2, 3, 4, 5)
     chains = []
@@ -97,7 +97,7 @@ def test_random_view_chains():
     check_chains("2,3,4,5", chains, x)
 
 
-def test_sizes_that_are_known_only_at_run_time():
+def test_sizes_that_are_known_only_at_run_time(each_target):
     window = aten.as_strided.default, [2, 2], [3, 3], 1
     row = aten.as_strided.default, [2, 3], [0, 1], None
     transpose = (aten.t.default,)
@@ -121,7 +121,7 @@ def test_a_view_that_leaves_its_storage_is_an_error():
         compile_chains("8", [[(aten.as_strided.default, [5], [2**62], 0)]])
 
 
-def test_scatter_with_a_run_time_stride():
+def test_scatter_with_a_run_time_stride(each_target):
     compiled = tallow.compile_mlir("""
         !matrix = !torch.vtensor<[?,?],si64>
         !vector = !torch.vtensor<[?],si64>

@@ -66,7 +66,7 @@ def test_state_of_any_layout_survives_a_failed_call(each_target, tmp_path):
     model, loaded = Totals(), tallow.load(tmp_path)
     for _ in range(2):
         assert_agrees(loaded, model, x, at)
-        with pytest.raises(tallow.ExecutionError, match="test_targets.py.*out of (range|bounds)"):
+        with pytest.raises(tallow.ExecutionError, match="out of range.*test_targets.py"):
             loaded(x, torch.tensor([1 << 40]))
     assert_agrees(loaded, model, x, at)
 
@@ -85,7 +85,7 @@ def test_the_tools_take_a_target(each_target, tmp_path):
 
 def test_a_kernels_outputs_can_be_seen(each_target, tmp_path):
     x, y = torch.randn(5, 7), torch.randn(7, 3)
-    tallow.compile(lambda x, y: (x @ y).cumsum(0), (x, y)).save(tmp_path)
+    tallow.compile(lambda x, y: (z := x @ y, z.sum()), (x, y)).save(tmp_path)
     listed = tool("tallow-run", f"--module={tmp_path}", "--list_kernels").split()
     product = next(name for name in listed if name.startswith("contraction"))
     [seen] = outputs(tmp_path, [x, y], f"--stop_after={product}")
@@ -97,10 +97,9 @@ def test_a_million_ones_add_up():
     def sums(x):
         return x.sum(), x.long().sum(), x.view(2, -1).sum(1), x.view(-1, 2).sum(0), x @ x
 
-    compiled = check(sums, torch.ones(1_000_000), exact=True)
-    assert [side(torch.ones(1_000_000))[0] for side in compiled.each.values()] == [1e6] * len(
-        compiled.each
-    )
+    ones = torch.ones(1_000_000)
+    assert sums(ones)[0] == 1_000_000
+    check(sums, ones, exact=True)
 
 
 def test_a_million_ones_add_up_when_the_length_is_dynamic():

@@ -59,17 +59,17 @@ UNARY = {
 }
 
 
-def test_ints_behave_as_in_python():
+def test_ints_behave_as_in_python(each_target):
     ops = {f"{op}.int": f for op, f in (BINARY | UNARY | {"aten.Float": float}).items()}
     check_numbers(ops, (7, 2), (-7, 2), (7, -2), (-6, -3), (0, 5), (4, 4), (5, -1))
 
 
-def test_floats_behave_as_in_python():
+def test_floats_behave_as_in_python(each_target):
     ops = {f"{op}.float": f for op, f in (BINARY | UNARY | {"aten.Int": int}).items()}
     check_numbers(ops, (7.5, 2.0), (-7.5, 2.0), (1.0, 0.1), (0.0, -3.0), (2.5, 2.5))
 
 
-def test_dividing_a_number_by_zero_is_an_error():
+def test_dividing_a_number_by_zero_is_an_error(each_target):
     compiled = compile_ops([TYPES[int]] * 2, [("aten.floordiv.int", (0, 1), TYPES[int])])
     with pytest.raises(tallow.ExecutionError, match="divisor must not be zero"):
         compiled(1, 0)
@@ -78,13 +78,13 @@ def test_dividing_a_number_by_zero_is_an_error():
 MATRIX = "!torch.vtensor<[?,?],f32>"
 
 
-def test_queries_read_run_time_sizes():
+def test_queries_read_run_time_sizes(each_target):
     ops = "aten.numel", "aten.len.Tensor", "aten.dim", "aten.sym_storage_offset"
     compiled = compile_ops([MATRIX], [(op, (0,), TYPES[int]) for op in ops])
     assert [int(n) for n in compiled(sample(3, 5))] == [15, 3, 2, 0]
 
 
-def test_strides_and_offsets_are_those_of_the_view():
+def test_strides_and_offsets_are_those_of_the_view(each_target):
     compiled = tallow.compile_mlir(f"""
         func.func @f(%x: {MATRIX})
             -> (!torch.int, !torch.bool, !torch.int, !torch.bool, !torch.int) {{
@@ -105,7 +105,7 @@ def test_strides_and_offsets_are_those_of_the_view():
         assert list(compiled(x)) == [*layouts, x[1].storage_offset()]
 
 
-def test_an_out_argument_lends_its_dtype():
+def test_an_out_argument_lends_its_dtype(each_target):
     wide = "!torch.vtensor<[0],f64>"
     call = "aten.atan2.out", (0, 0, 1), "!torch.vtensor<[?,?],f64>"
     x, out = sample(2, 3), torch.empty(0, dtype=torch.float64)
@@ -113,7 +113,7 @@ def test_an_out_argument_lends_its_dtype():
     torch.testing.assert_close(actual, torch.atan2(x, x, out=out), rtol=1e-6, atol=0)
 
 
-def test_a_dynamic_size_of_one_broadcasts():
+def test_a_dynamic_size_of_one_broadcasts(each_target):
     compiled = compile_ops([MATRIX] * 2, [("aten.mul.Tensor", (0, 1), MATRIX)])
     for shapes in [((3, 4), (3, 4)), ((1, 4), (3, 1)), ((3, 4), (1, 1)), ((1, 1), (0, 2))]:
         x, y = (sample(*shape) for shape in shapes)
@@ -122,13 +122,13 @@ def test_a_dynamic_size_of_one_broadcasts():
         compiled(sample(3, 4), sample(2, 4))
 
 
-def test_mismatched_inner_sizes_are_an_error():
+def test_mismatched_inner_sizes_are_an_error(each_target):
     compiled = compile_ops([MATRIX] * 2, [("aten.mm", (0, 1), MATRIX)])
     with pytest.raises(tallow.ExecutionError, match="inner sizes"):
         compiled(sample(3, 4), sample(5, 2))
 
 
-def test_slice_bounds_may_be_known_only_at_run_time():
+def test_slice_bounds_may_be_known_only_at_run_time(each_target):
     compiled = tallow.compile_mlir(f"""
         func.func @f(%x: {MATRIX}, %start: !torch.int, %end: !torch.int, %step: !torch.int)
             -> {MATRIX} {{
