@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from bench import dynamic, half, pretrained, speed, training
+from bench import calls, dynamic, half, layers, memory, pretrained, speed, training
 from bench.measure import in_own_process
 
 SUITES = {
@@ -14,7 +14,11 @@ SUITES = {
     "half": half,
     "pretrained": pretrained,
     "training": training,
+    "memory": memory,
+    "layers": layers,
+    "calls": calls,
 }
+_TURNS = 5
 
 
 def main() -> int:
@@ -23,22 +27,23 @@ def main() -> int:
     suites = " ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items())
     parser.add_argument("--suite", choices=SUITES, default="speed", type=str.lower, help=suites)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--turns", type=int, default=5, help="how often each side is timed")
-    parser.add_argument(
-        "--torch-compile", action="store_true", help="also time torch.compile with a cold cache"
-    )
+    parser.add_argument("--turns", type=int, help="how often each side is timed")
+    speed.add_options(parser)
     options = parser.parse_args()
 
     suite = SUITES[options.suite]
     known = {name.lower(): name for name in suite.NAMES}
     if suite is not pretrained and not {name.lower() for name in options.names} <= known.keys():
         parser.error(f"the workloads of this suite are {', '.join(suite.NAMES)}")
-    if options.torch_compile and suite is not speed:
-        parser.error("--torch-compile belongs to the speed suite")
-    if options.threads < 1 or options.turns < 1:
+    if options.threads < 1 or (options.turns is not None and options.turns < 1):
         parser.error("--threads and --turns must be positive")
     names = [known.get(name.lower(), name) for name in options.names] or suite.NAMES
-    columns = suite.COLUMNS + ["torch.compile s"] * options.torch_compile
+    if suite is speed:
+        return speed.run(names, options)
+    for name in vars(options).keys() - {"names", "suite", "threads", "turns"}:
+        if getattr(options, name) != parser.get_default(name):
+            parser.error(f"--{name.replace('_', '-')} belongs to the speed suite")
+    columns = suite.COLUMNS
 
     def show(name: str, cells: list[str]) -> None:
         padded = (cell.rjust(len(column) + 2) for cell, column in zip(cells, columns, strict=False))
@@ -49,9 +54,7 @@ def main() -> int:
     status = 0
     for name in names:
         try:
-            cells = in_own_process(options.threads, suite.measure, name, options.turns)
-            if options.torch_compile:
-                cells += in_own_process(options.threads, speed.time_torch_compile, name)
+            cells = in_own_process(options.threads, suite.measure, name, options.turns or _TURNS)
         except Exception as error:
             cells, status = [f"FAILED: {type(error).__name__}: {error}"], 1
         show(name, cells)

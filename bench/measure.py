@@ -1,11 +1,17 @@
 """Times programs against each other, and checks a compiled one against eager."""
 
+import contextlib
+import ctypes
+import gc
 import multiprocessing
+import os
+import platform
 import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,6 +60,38 @@ def peak_megabytes() -> float:
     """The most memory that this process has had resident."""
     status = Path("/proc/self/status").read_text()
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+
+
+def reset_peak_memory() -> None:
+    """Hands back the memory that is no longer used, and starts the peak again from the rest."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def group_cpu_seconds() -> float:
+    """The CPU time of this process's group, with that of the members that have ended."""
+    ticks = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # The process may have gone.
+            fields = path.read_bytes().rpartition(b")")[2].split()
+            if int(fields[2]) == os.getpgrp():
+                ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def cpu_model() -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{names[0] if names else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+    )
+
+
+def installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def in_own_process(threads: int, function: Callable[..., T], *args: Any) -> T:

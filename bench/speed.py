@@ -1,34 +1,125 @@
-"""Each workload's speed against eager, with its compile time and its peak memory."""
+"""Tallow beside eager, Inductor, ONNX Runtime and IREE, and beside the machine's limits."""
 
+import argparse
 import os
-import tempfile
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
 
-import torch
-
-import tallow
-from bench.measure import peak_megabytes, race, timed, verify
+from bench import chart, report
+from bench.contenders import PEERS
+from bench.measure import cpu_model, installed_version
+from bench.meeting import Meeting, Plan
+from bench.results import Results
+from bench.worker import WorkerError
 from bench.workloads import WORKLOADS
 
 NAMES = list(WORKLOADS)
-COLUMNS = ["eager ms", "tallow ms", "speed-up", "compile s", "peak MB", "max error"]
+
+_ROOT = Path(__file__).resolve().parents[1]
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tallow-bench")
+_PACKAGES = "torch", "onnxruntime", "iree-base-compiler"
+_TURNS = 15
+_TABLES = re.compile(
+    r"(?<=<!-- scripts/bench --publish writes from here -->).*(?=<!-- to here)", re.S
+)
 
 
-def measure(name: str, turns: int) -> list[str]:
-    model, inputs = WORKLOADS[name]()
-    compiled, compile_seconds = timed(lambda: tallow.compile(model, inputs))
-    compiled(*inputs)
-    peak = peak_megabytes()  # The check below may build a float64 model.
-    error = verify(compiled, model, inputs)
-    eager, ours = race([model, compiled], inputs, turns)
-    times = f"{eager * 1e3:.2f}", f"{ours * 1e3:.2f}", f"{eager / ours:.2f}"
-    return [*times, f"{compile_seconds:.1f}", f"{peak:.0f}", f"{error:.1e}"]
+def _peers(text: str) -> list[str]:
+    names = set(re.findall(r"[^,\s]+", text.lower())) - {"none"}
+    if not names <= {"all", *PEERS}:
+        raise argparse.ArgumentTypeError(f"the choices are all, none, {', '.join(PEERS)}")
+    return [peer for peer in PEERS if names & {peer, "all"}]
 
 
-def time_torch_compile(name: str) -> list[str]:
-    """The seconds until its first call returns, with nothing in its caches."""
-    model, inputs = WORKLOADS[name]()
-    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.tempdir = folder
-        _, seconds = timed(lambda: torch.compile(model)(*inputs))
-    tempfile.tempdir = None
-    return [f"{seconds:.1f}"]
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the speed suite").add_argument
+    usual = ",".join(name for name, peer in PEERS.items() if not peer.is_optional)
+    add(
+        "--peers",
+        type=_peers,
+        default=_peers(usual),
+        help=f"all, none, or some; by default {usual}",
+    )
+    add("--cache", type=Path, default=_CACHE, help="for the peers' files and logs: %(default)s")
+    add("--cold", action="store_true", help="compile again for the peers, and time that")
+    add("--torch-compile", action="store_true", help="the same for Inductor alone")
+    add("--compile-limit", type=float, default=900, metavar="SECONDS", help="by default 900")
+    add("--compile-only", action="store_true", help="fill the cache, and race nothing")
+    add(
+        "--results",
+        type=Path,
+        default=_ROOT / "build" / "bench.json",
+        metavar="FILE",
+        help="a run of some workloads replaces only theirs; the chart goes beside it: %(default)s",
+    )
+    add("--resume", action="store_true", help="skip the workloads that have results")
+    add("--report", action="store_true", help="run nothing, and show the results that there are")
+    add("--publish", action="store_true", help="also write the tables and the chart into docs/")
+
+
+def _install_peers() -> None:
+    """If this fails, the peers are shown as not installed."""
+    project = tomllib.loads((_ROOT / "pyproject.toml").read_text())["project"]
+    pins = project["optional-dependencies"]["bench"]
+    if missing := [pin for pin in pins if not installed_version(pin.partition("==")[0])]:
+        command = sys.executable, "-m", "pip", "install", "--disable-pip-version-check", *missing
+        subprocess.run(command, stdout=sys.stderr)
+
+
+def _earlier_results(options: argparse.Namespace) -> Results:
+    """Those that this run adds to. Figures from another machine or version are not kept."""
+    if options.report:
+        return Results.load(options.results)
+    versions = {name: version for name in _PACKAGES if (version := installed_version(name))}
+    results = Results(cpu_model(), options.threads, versions)
+    if (options.names or options.resume) and options.results.exists():
+        old = Results.load(options.results)
+        if (old.cpu, old.threads, old.versions) == (results.cpu, results.threads, versions):
+            return old
+    return results
+
+
+def _show(results: Results, options: argparse.Namespace) -> None:
+    tables, drawing = report.markdown(results), chart.svg(results)
+    options.results.with_suffix(".svg").write_text(drawing)
+    print(f"{tables}\n\nThe chart is in {options.results.with_suffix('.svg')}")
+    if options.publish:
+        page = _ROOT / "docs" / "performance.md"
+        page.write_text(_TABLES.sub(lambda _: f"\n\n{tables}\n\n", page.read_text()))
+        page.with_name("speed.svg").write_text(drawing)
+
+
+def run(names: list[str], options: argparse.Namespace) -> int:
+    """Gives the exit status, which is 1 if Tallow failed on a workload."""
+    if {"onnxruntime", "iree"} & set(options.peers) and not options.report:
+        _install_peers()
+    try:
+        results = _earlier_results(options)
+    except ValueError as error:
+        sys.exit(str(error))
+    cold = options.peers if options.cold else ["inductor"] * options.torch_compile
+    peers = [peer for peer in PEERS if peer in options.peers + cold]
+    turns, cache = options.turns or _TURNS, options.cache.resolve()
+    plan = Plan(options.threads, turns, peers, cold, cache, options.compile_limit)
+    status = 0
+    for name in names:
+        if options.report or (options.resume and name in results.workloads):
+            continue
+        try:
+            with Meeting(name, plan) as meeting:
+                if options.compile_only:
+                    meeting.prepare_peers()
+                    continue
+                results.workloads[name] = meeting.race()
+        except WorkerError as error:
+            print(f"{name}: FAILED: {error}", flush=True)
+            results.workloads.pop(name, None)
+            status = 1
+        results.workloads = {x: results.workloads[x] for x in NAMES if x in results.workloads}
+        results.save(options.results)
+    if results.workloads and not options.compile_only:
+        _show(results, options)
+    return status

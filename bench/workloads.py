@@ -4,6 +4,7 @@
 Nothing is downloaded.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {}
 
 
 def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
+    @functools.wraps(build)
     def seeded() -> Workload:
         torch.manual_seed(0)
         module, inputs = build()

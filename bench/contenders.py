@@ -1,0 +1,142 @@
+"""How Tallow and each of its peers compile and run a model, and the settings that each may try."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import tallow
+from bench.workloads import Workload
+
+Call = Callable[[], Any]  # gives a tensor or an array
+
+
+@dataclass(frozen=True)
+class Job:
+    """`build` is slow, and a peer that finds its files in `folder` has no need of it."""
+
+    build: Callable[[], Workload]
+    inputs: tuple[torch.Tensor, ...]
+    folder: Path
+    threads: int
+
+
+def _tallow(job: Job, _settings: None) -> Call:
+    compiled = tallow.compile(*job.build())
+    return lambda: compiled(*job.inputs)
+
+
+def _inductor(job: Job, settings: dict[str, Any]) -> Call:
+    import torch._inductor.config
+
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job.folder)
+    # Tracing reads this one, before the options apply.
+    torch._inductor.config.freezing = True
+    compiled = torch.compile(job.build()[0], dynamic=False, options=settings)
+    return lambda: compiled(*job.inputs)
+
+
+def _onnx_runtime(job: Job, settings: dict[str, Any]) -> Call:
+    import onnxruntime
+
+    path = job.folder / "model.onnx"
+    if not path.exists():
+        from onnxscript.rewriter.ort_fusions import optimize_for_ort
+
+        program = torch.onnx.export(*job.build(), opset_version=settings["opset"], verbose=False)
+        assert program
+        if settings["fuse"]:
+            optimize_for_ort(program.model)
+        program.save(path, external_data=True)
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = job.threads
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), job.inputs, strict=True)}
+    return lambda: session.run(None, feed)[0]
+
+
+_IREE_HOST = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+]
+
+
+def _iree(job: Job, flags: list[str]) -> Call:
+    import iree.runtime
+
+    path = job.folder / "model.vmfb"
+    if not path.exists():
+        import iree.turbine.aot
+
+        source = job.folder / "model.mlirbc"
+        iree.turbine.aot.export(torch.export.export(*job.build())).save_mlir(source)
+        compiler = Path(sys.executable).with_name("iree-compile")
+        done = subprocess.run(
+            [str(compiler), source, "-o", path, *_IREE_HOST, *flags], capture_output=True, text=True
+        )
+        source.unlink()
+        if done.returncode:
+            raise RuntimeError(done.stderr.partition("error: ")[2] or "iree-compile crashed")
+
+    iree.runtime.flags.parse_flags(
+        f"--task_topology_group_count={job.threads}", "--task_worker_spin_us=1000"
+    )
+    device = iree.runtime.get_driver("local-task").create_default_device(allocators=["caching"])
+    config = iree.runtime.Config(device=device)
+    module = iree.runtime.VmModule.mmap(config.vm_instance, str(path))
+    main = iree.runtime.load_vm_module(module, config).main
+    inputs = [iree.runtime.asdevicearray(device, x.numpy()) for x in job.inputs]
+    return lambda: main(*inputs)
+
+
+def as_tensor(result: Any) -> torch.Tensor:
+    if isinstance(result, torch.Tensor):
+        return result
+    return torch.from_numpy(np.asarray(result).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    start: Callable[[Job, Any], Call]
+    packages: tuple[str, ...]
+    settings: Mapping[str, Any]  # by name; the quickest for a workload is the one that races
+    is_optional: bool = False
+
+
+PEERS = {
+    "inductor": Contender("Inductor", _inductor, ("torch",), {"freezing": {}}),
+    # It takes minutes to compile, and Inductor's cache does not spare it the next time.
+    "autotune": Contender(
+        "Autotuned",
+        _inductor,
+        ("torch",),
+        {"max-autotune": {"cpp_wrapper": True, "max_autotune": True}},
+        is_optional=True,
+    ),
+    "onnxruntime": Contender(
+        "ONNX Runtime",
+        _onnx_runtime,
+        ("torch", "onnxruntime", "onnxscript"),
+        {"fusions": {"opset": 20, "fuse": True}, "opset 23": {"opset": 23, "fuse": False}},
+    ),
+    "iree": Contender(
+        "IREE",
+        _iree,
+        ("torch", "iree-base-compiler", "iree-base-runtime", "iree-turbine"),
+        {
+            "data tiling": ["--iree-opt-level=O3", "--iree-opt-data-tiling"],
+            "O3": ["--iree-opt-level=O3"],
+        },
+    ),
+}
+CONTENDERS = {**PEERS, "tallow": Contender("Tallow", _tallow, (), {"": None})}

@@ -1,0 +1,103 @@
+"""One contender on one workload, as its own process sees it: compiled, checked and timed."""
+
+import hashlib
+import inspect
+import statistics
+import time
+from pathlib import Path
+
+import torch
+
+from bench import limits
+from bench.contenders import CONTENDERS, Job, as_tensor
+from bench.measure import group_cpu_seconds, peak_megabytes, reset_peak_memory, timed
+from bench.results import Cost, Work
+from bench.workloads import WORKLOADS, Workload
+from tallow.testing import difference, widen
+
+_WARM_UP_SECONDS = 0.02  # refills the caches, and wakes the threads
+_TURN_SECONDS = 0.1
+_LONG_CALL_SECONDS = 0.25  # A call this long gains nothing from a warm-up.
+
+# A peer's approximations are its own affair. It is wrong only if its RMS error is this share of
+# the result's RMS, by the bytes in an element.
+_PEER_TOLERANCES = {4: 1e-3, 2: 1e-1}
+
+
+class Entrant:
+    """The entrants of a workload hand each other tensors as files in `scratch`."""
+
+    def __init__(self, workload: str, scratch: Path, threads: int) -> None:
+        self._workload, self._scratch, self._threads = workload, scratch, threads
+        self._build_times = 0.0, 0.0
+        torch.set_num_threads(threads)
+        torch.set_grad_enabled(False)
+
+    def _build(self) -> Workload:
+        cpu_seconds = group_cpu_seconds()
+        built, seconds = timed(WORKLOADS[self._workload])
+        self._build_times = seconds, group_cpu_seconds() - cpu_seconds
+        return built
+
+    def start(self, contender: str, settings: str, folder: Path) -> Cost:
+        """Gives the cost of the way from the model to its first result."""
+        job = Job(self._build, torch.load(self._scratch / "inputs.pt"), folder, self._threads)
+        cpu_seconds, start = group_cpu_seconds(), time.perf_counter()
+        self._call = CONTENDERS[contender].start(job, CONTENDERS[contender].settings[settings])
+        result = self._call()
+        cost = Cost(
+            time.perf_counter() - start - self._build_times[0],
+            group_cpu_seconds() - cpu_seconds - self._build_times[1],
+        )
+        torch.save(as_tensor(result), self._scratch / f"{contender}.pt")
+        return cost
+
+    def turn(self, threads: int) -> float:
+        """The median seconds of the calls in one turn."""
+        torch.set_num_threads(threads)
+        start = time.perf_counter()
+        if (first := timed(self._call)[1]) > _LONG_CALL_SECONDS:
+            return first
+        while time.perf_counter() < start + _WARM_UP_SECONDS:
+            self._call()
+        samples: list[float] = []
+        deadline = time.perf_counter() + _TURN_SECONDS
+        while not samples or time.perf_counter() < deadline:
+            samples.append(timed(self._call)[1])
+        return statistics.median(samples)
+
+    def forget_peak(self) -> None:
+        reset_peak_memory()
+
+    def peak(self) -> float:
+        return peak_megabytes()
+
+
+class Referee(Entrant):
+    """Eager PyTorch, which races too."""
+
+    def begin(self) -> tuple[Work, str]:
+        """Gives the work in one call, and a digest that changes when the workload does."""
+        self._model, self._inputs = model, inputs = self._build()
+        self._call = lambda: model(*inputs)
+        torch.save(inputs, self._scratch / "inputs.pt")
+        self._expected, work = limits.count_work(model, inputs)
+        # The inputs are drawn after the weights, so they tell if those have changed too.
+        drawn = [x.flatten()[:8].tolist() for x in inputs]
+        traits = inspect.getsource(WORKLOADS[self._workload]), model, drawn
+        return work, hashlib.sha256(repr(traits).encode()).hexdigest()
+
+    def check(self, contender: str) -> float:
+        """Raises if the result is wrong, and gives its largest difference from eager's."""
+        actual, expected = torch.load(self._scratch / f"{contender}.pt"), self._expected
+        if contender == "tallow":
+            fault = difference(actual, expected, lambda: widen(self._model)(*widen(self._inputs)))
+        elif actual.shape != expected.shape:
+            fault = f"its shape is {list(actual.shape)}"
+        else:
+            share = (actual.double() - expected).norm() / expected.double().norm()
+            is_near = share <= _PEER_TOLERANCES[expected.element_size()]
+            fault = None if is_near else f"its relative error is {share:.1e}"
+        if fault:
+            raise AssertionError(f"wrong answer: {fault}")
+        return float((actual.float() - expected.float()).abs().max())
