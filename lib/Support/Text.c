@@ -3,26 +3,31 @@
 
 #include <string.h>
 
-// The callback runs below C++ frames, where the builder must not fail. So everything is printed
-// twice: once to measure it, and once into memory of that size.
+enum { FIRST_GUESS = 1 << 14 };
+
+// The callback runs below C++ frames, where the builder must not fail, so it cannot grow the text.
+// It counts what does not fit, and then the text is printed again, into memory of that size.
 typedef struct {
   char *bytes;
-  size_t length;
+  size_t capacity, length;
 } Text;
 
 static void append_text(MlirStringRef piece, void *data) {
   Text *text = data;
-  if (text->bytes && piece.length)
+  if (piece.length && text->length + piece.length <= text->capacity)
     memcpy(text->bytes + text->length, piece.data, piece.length);
   text->length += piece.length;
 }
 
 static const char *print(Builder *b, void (*printer)(const void *, Text *), const void *subject) {
-  Text text = {0};
+  char guess[FIRST_GUESS];
+  Text text = {guess, sizeof guess};
   printer(subject, &text);
-  text = (Text){allocate(b, text.length + 1), 0};
-  printer(subject, &text);
-  return text.bytes;
+  char *bytes = allocate(b, text.length + 1);
+  if (text.length <= text.capacity)
+    return memcpy(bytes, guess, text.length);
+  printer(subject, &(Text){bytes, text.length});
+  return bytes;
 }
 
 static void print_type(const void *type, Text *text) {

@@ -1,4 +1,4 @@
-// Use lists, cloning, dead code and constant analysis, all aware of values that regions capture.
+// Use lists, cloning and constant analysis, all aware of values that regions capture.
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 
@@ -33,26 +33,6 @@ MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping) {
   for (int i = 0; i < result_count(op); i++)
     map_put(b, mapping, result(op, i).ptr, result(clone, i).ptr);
   return clone;
-}
-
-static bool is_dead(Builder *b, MlirOperation op) {
-  for (int i = 0; i < result_count(op); i++)
-    if (is_used(result(op, i)))
-      return false;
-  if (op_in_dialect(op, "scf")) {
-    Ops nested = ops_under(b, op);
-    for (int i = 0; i < nested.count; i++)
-      if (op_is(nested.at[i], "cf.assert"))
-        return false;
-  }
-  return result_count(op) > 0;
-}
-
-void erase_unused_ops(Builder *b, MlirOperation function) {
-  Ops ops = ops_under(b, function);
-  for (int i = ops.count - 1; i >= 0; i--)
-    if (is_dead(b, ops.at[i]))
-      mlirOperationDestroy(ops.at[i]);
 }
 
 bool is_constant(const Map *constant_ops, MlirValue value) {

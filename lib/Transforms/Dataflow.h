@@ -1,16 +1,15 @@
-// Follows values from op to op: what an op uses, what is dead, and what is constant.
+// Follows values from op to op: what an op uses, and what is constant.
 #ifndef TALLOW_TRANSFORMS_DATAFLOW_H
 #define TALLOW_TRANSFORMS_DATAFLOW_H
 
 #include "Support/Inspect.h"
 #include "Support/Map.h"
+#include "Support/Sweep.h"
 
 // An op's operands, followed by what its regions use from outside. It may hold repeats.
 Values values_used_by(Builder *b, MlirOperation op);
 // Clones an op to the cursor, with its inputs replaced as `mapping` says, and maps its results.
 MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping);
-// Erases the ops whose results are unused, but keeps control flow that holds an assertion.
-void erase_unused_ops(Builder *b, MlirOperation function);
 
 // The set of a function's top-level ops that depend on none of its arguments.
 Map find_constant_ops(Builder *b, MlirOperation function);

@@ -60,7 +60,8 @@ void bind_symbols(Builder *b, Conversion *c, MlirOperation function);
 void declare_seed(Builder *b, const Conversion *c, MlirOperation function);
 
 void erase_replaced(Ops replaced);
-void erase_dead_ops(Builder *b, MlirOperation function);
+// For `sweep`. A conversion keeps every op that it does not know to be pure.
+bool may_have_effect(MlirOperation op, MlirOperation part);
 void erase_torch_attrs(MlirOperation op);
 
 void refine_types(Builder *b, MlirOperation root);

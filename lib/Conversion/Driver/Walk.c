@@ -1,5 +1,6 @@
 // Converts a function's ops in order, and reports each one that cannot be converted.
 #include "Conversion/Driver/Driver.h"
+#include "Support/Sweep.h"
 
 #include <string.h>
 
@@ -182,7 +183,7 @@ void convert_function(Builder *b, Conversion *c, MlirOperation function) {
   if (c->goal.signatures)
     finish_signature(b, function, arguments.count);
   declare_seed(b, c, function);
-  erase_dead_ops(b, function);
+  sweep(b, function, may_have_effect);
   if (c->goal.complete)
     erase_torch_attrs(function);
 }
