@@ -9,7 +9,15 @@
 
 //===- Values -------------------------------------------------------------------------------===//
 
-typedef enum { ITEM_NONE, ITEM_TENSOR, ITEM_INT, ITEM_NUMBER, ITEM_TEXT, ITEM_LIST } ItemKind;
+typedef enum {
+  ITEM_NONE,
+  ITEM_TENSOR,
+  ITEM_SPARSE,
+  ITEM_INT,
+  ITEM_NUMBER,
+  ITEM_TEXT,
+  ITEM_LIST
+} ItemKind;
 
 typedef LIST(struct Item) Items;
 #define ITEMS(...) LITERAL(Items, Item, __VA_ARGS__)
@@ -17,13 +25,13 @@ typedef LIST(struct Item) Items;
 // What a torch value stands for.
 typedef struct Item {
   ItemKind kind;
-  Tensor tensor;    // of ITEM_TENSOR, and of ITEM_NUMBER, which is a bool, a float or a complex
+  Tensor tensor;    // also of ITEM_SPARSE, and of ITEM_NUMBER: a bool, a float or a complex
   Size size;        // of ITEM_INT
   const char *text; // of ITEM_TEXT, which is a string or a device
   Items items;      // of ITEM_LIST, which is a list or a tuple
 } Item;
 
-Item tensor_item(Builder *b, Tensor x);     // takes a number too
+Item tensor_item(Builder *b, Tensor x);     // takes a sparse tensor or a number too
 Tensor item_operand(Builder *b, Item item); // a tensor or a number; absent for None
 
 //===- Arguments ----------------------------------------------------------------------------===//
@@ -140,5 +148,6 @@ typedef struct {
 } Rule;
 
 Rule find_rule(const char *op);
+Rule find_rule_in(const Family *family, const char *op);
 
 #endif

@@ -48,6 +48,7 @@ extern const Family orthogonal_family;
 extern const Family float_bits_family;
 extern const Family composite_family;
 extern const Family einsum_family;
+extern const Family sparse_family;
 
 static const Family *const families[] = {
     &arithmetic_family,  &elementary_family,    &activation_family,    &logic_family,
@@ -60,7 +61,7 @@ static const Family *const families[] = {
     &strided_family,     &random_family,        &fourier_family,       &embedding_bag_family,
     &gradient_family,    &householder_family,   &spectral_family,      &linear_algebra_family,
     &gamma_family,       &polygamma_family,     &bessel_family,        &orthogonal_family,
-    &float_bits_family,  &composite_family,     &einsum_family,
+    &float_bits_family,  &composite_family,     &einsum_family,        &sparse_family,
 };
 
 // A name in a row's `ops`, where a space may end it.
@@ -69,20 +70,27 @@ typedef struct {
   int length;
 } Name;
 
+typedef bool NameVisitor(Name op, const Family *family, const void *data);
+
 // Stops at the first name for which `visit` returns true, and gives its rule.
-static Rule search_rules(bool (*visit)(Name op, const Family *family, const void *data),
-                         const void *data) {
-  for (int f = 0; f < COUNT(families); f++)
-    for (int r = 0; r < families[f]->row_count; r++) {
-      const void *row = (const char *)families[f]->rows + (r * families[f]->row_bytes);
-      for (const char *names = *(const char *const *)row; *names;) {
-        Name op = {names, (int)strcspn(names, " ")};
-        if (visit(op, families[f], data))
-          return (Rule){families[f], row};
-        names += op.length + (names[op.length] == ' ');
-      }
+static Rule search_rows(const Family *family, NameVisitor *visit, const void *data) {
+  for (int r = 0; r < family->row_count; r++) {
+    const void *row = (const char *)family->rows + (r * family->row_bytes);
+    for (const char *names = *(const char *const *)row; *names;) {
+      Name op = {names, (int)strcspn(names, " ")};
+      if (visit(op, family, data))
+        return (Rule){family, row};
+      names += op.length + (names[op.length] == ' ');
     }
+  }
   return (Rule){0};
+}
+
+static Rule search_rules(NameVisitor *visit, const void *data) {
+  Rule rule = {0};
+  for (int f = 0; f < COUNT(families) && !rule.family; f++)
+    rule = search_rows(families[f], visit, data);
+  return rule;
 }
 
 typedef struct {
@@ -111,5 +119,9 @@ static bool is_wanted(Name op, const Family *family, const void *data) {
 }
 
 Rule find_rule(const char *op) { return search_rules(is_wanted, op); }
+
+Rule find_rule_in(const Family *family, const char *op) {
+  return search_rows(family, is_wanted, op);
+}
 
 bool is_lowered(const char *op) { return find_rule(op).family != NULL; }

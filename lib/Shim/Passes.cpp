@@ -13,7 +13,9 @@
 #include <mlir-c/Dialect/LLVM.h>
 #include <mlir-c/Dialect/Linalg.h>
 #include <mlir-c/Dialect/Math.h>
+#include <mlir-c/Dialect/MemRef.h>
 #include <mlir-c/Dialect/SCF.h>
+#include <mlir-c/Dialect/SparseTensor.h>
 #include <mlir-c/Dialect/Tensor.h>
 #include <mlir-c/Dialect/UB.h>
 #include <mlir-c/Dialect/Vector.h>
@@ -37,7 +39,9 @@ constexpr std::array created_dialects = {
     mlirGetDialectHandle__llvm__,
     mlirGetDialectHandle__linalg__,
     mlirGetDialectHandle__math__,
+    mlirGetDialectHandle__memref__,
     mlirGetDialectHandle__scf__,
+    mlirGetDialectHandle__sparse_tensor__,
     mlirGetDialectHandle__tensor__,
     mlirGetDialectHandle__ub__,
     mlirGetDialectHandle__vector__,

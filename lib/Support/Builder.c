@@ -79,6 +79,15 @@ MlirOperation build_function(Builder *b, const char *name, Types inputs, Types r
   return function;
 }
 
+void update_function_type(Builder *b, MlirOperation function) {
+  MlirBlock body = body_of(function);
+  Types inputs = types_of(b, arguments_of(b, body));
+  Types results = types_of(b, operands_of(b, mlirBlockGetTerminator(body)));
+  MlirType type =
+      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
+  set_attr(function, "function_type", mlirTypeAttrGet(type));
+}
+
 MlirBlock add_block(Builder *b, MlirOperation op, int region, Types arguments) {
   MlirBlock block = mlirBlockCreate(0, NULL, NULL);
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(op, region), block);

@@ -118,6 +118,7 @@ MlirOperation insert_op(Builder *b, MlirOperation op);
 // A `func.func` with an entry block, which `body_of` gives.
 MlirOperation build_function(Builder *b, const char *name, Types inputs, Types results,
                              bool is_public);
+void update_function_type(Builder *b, MlirOperation function); // to suit its body
 
 MlirBlock add_block(Builder *b, MlirOperation op, int region, Types arguments);
 void set_attr(MlirOperation op, const char *name, MlirAttribute value);

@@ -7,6 +7,7 @@
 #include "Transforms/Passes.h"
 #include "Transforms/Reads.h"
 #include "Transforms/Sizes.h"
+#include "Transforms/Sparse/Product.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <strings.h>
@@ -124,6 +125,8 @@ static MlirAttribute fingerprint(Builder *b, MlirOperation function) {
 static const char *label_of(const Kernel *kernel) {
   if (kernel->previous)
     return "attention";
+  if (find_sparse_product(kernel->ops).ptr)
+    return "sparse";
   if (kernel->has_contraction)
     return "contraction";
   if (op_is(kernel->ops.at[0], "linalg.pack"))

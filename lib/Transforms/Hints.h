@@ -8,6 +8,11 @@
 #define HINT_SHARED_TILES "tallow.shared_tiles"
 // On a linalg.generic: the loop that should run along vector lanes, and so along memory.
 #define HINT_LANE_LOOP "tallow.lane_loop"
+// On a linalg.generic that is a sparse product (see Sparse/Product.h): array<i64: the layout of
+// its dense operand, that of its result, the multiple that its rows are padded to>.
+#define HINT_SPARSE "tallow.sparse"
+// On such a product, if it is to run in register tiles: array<i64: rows, tokens>.
+#define HINT_SPARSE_TILE "tallow.sparse_tile"
 
 // On a function that is a kernel: how many leading dimensions of its result select a row, or -1.
 #define HINT_KERNEL "tallow.kernel"

@@ -6,7 +6,6 @@
 #include "Transforms/Passes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
-#include <mlir-c/BuiltinTypes.h>
 
 static bool is_weight(MlirOperation op) {
   return op_is(op, "arith.constant") &&
@@ -69,15 +68,6 @@ static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops, Ops *b
   return frontier;
 }
 
-static void set_signature(Builder *b, MlirOperation function) {
-  MlirBlock body = body_of(function);
-  Types inputs = types_of(b, arguments_of(b, body));
-  Types results = types_of(b, operands_of(b, mlirBlockGetTerminator(body)));
-  MlirType type =
-      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
-  set_attr(function, "function_type", mlirTypeAttrGet(type));
-}
-
 static MlirOperation build_prepare(Builder *b, MlirOperation function, Ops ops,
                                    const Map *constant_ops, Values frontier) {
   move_before(b, function);
@@ -102,7 +92,7 @@ static MlirOperation build_prepare(Builder *b, MlirOperation function, Ops ops,
   for (int i = 0; i < frontier.count; i++)
     PUSH(b, results, map_get_value(&mapping, frontier.at[i]));
   build_effect(b, "func.return", results);
-  set_signature(b, prepare);
+  update_function_type(b, prepare);
   set_attr(prepare, "arg_attrs", array_attr(b, names));
   erase_unused_ops(b, prepare);
   return prepare;
@@ -125,7 +115,7 @@ static void hoist(Builder *b, MlirOperation function) {
   // Those with checks inside would not count as unused, but their checks have run at load.
   for (int i = 0; i < behind.count; i++)
     mlirOperationDestroy(behind.at[i]);
-  set_signature(b, function);
+  update_function_type(b, function);
   // This also lengthens the list of argument attributes.
   int first = (int)mlirBlockGetNumArguments(body_of(function)) - frontier.count;
   set_port_attr(b, function, "arg_attrs", first, (Attr){HINT_FIRST_CONSTANT, unit_attr(b)});

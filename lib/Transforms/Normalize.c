@@ -2,6 +2,7 @@
 // has to be computed only when its elements are read.
 #include "Support/Scalar.h"
 #include "Transforms/Dataflow.h"
+#include "Transforms/Generate.h"
 #include "Transforms/Passes.h"
 #include "Transforms/Sizes.h"
 #include "Transforms/Structured.h"
@@ -16,11 +17,6 @@ static MlirAttribute one_group(Builder *b, int rank) {
     PUSH(b, dims, int_attr(b, 64, dim));
   MlirAttribute group = array_attr(b, dims);
   return array_attr(b, (Attributes){&group, 1, 0});
-}
-
-static MlirValue cast_to(Builder *b, MlirValue tensor, MlirType type) {
-  return same_type(type_of(tensor), type) ? tensor
-                                          : build_value(b, "tensor.cast", type, VALUES(tensor));
 }
 
 static MlirValue flatten(Builder *b, MlirValue tensor) {
@@ -52,7 +48,7 @@ static MlirValue split_reshape(Builder *b, MlirOperation op) {
   MlirValue reshaped = result(op, 0);
   Ints shape = shape_of(b, reshaped);
   MlirValue flat = flatten(b, operand(op, 0));
-  flat = cast_to(b, flat, tensor_type(INTS(element_count(b, reshaped)), element_of(flat)));
+  flat = cast_to_type(b, flat, tensor_type(INTS(element_count(b, reshaped)), element_of(flat)));
   if (shape.count == 1)
     return flat;
   if (shape.count == 0)

@@ -6,6 +6,7 @@
 
 extern const PassInfo widen_half_arithmetic_pass;
 extern const PassInfo emulate_bf16_pass; // for targets that lack the type
+extern const PassInfo lower_sparse_pass;
 extern const PassInfo normalize_tensors_pass;
 extern const PassInfo form_kernels_pass;
 extern const PassInfo hoist_constants_pass;

@@ -44,6 +44,8 @@ static bool is_index_pattern(Builder *b, MlirOperation op) {
 OpKind kind_of(Builder *b, MlirOperation op) {
   if (op_is(op, "linalg.generic")) {
     Generic g = read_generic(b, op);
+    if (get_attr(op, HINT_SPARSE_TILE).ptr)
+      return CONTRACTION;
     if (g.reductions)
       return get_attr(op, HINT_TILE).ptr ? CONTRACTION : REDUCTION;
     return result_count(op) == 1 && (only_copies(&g) || is_index_pattern(b, op)) ? VIEW

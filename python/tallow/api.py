@@ -23,6 +23,7 @@ def compile(
     target: str = "cpu",
     cpu: str | None = None,
     triple: str | None = None,
+    sparsify: bool = False,
 ) -> CompiledModel:
     """Compiles a module, a function or an exported program for arguments like these.
 
@@ -33,9 +34,14 @@ def compile(
 
     With `cpu` or `triple`, `save` writes a module for that CPU. Calls here run the same kernels,
     built for this one.
+
+    With `sparsify`, a product's dense weight becomes a sparse one if it has so many zeros that this
+    pays. Those zeros are then skipped, so they no longer turn an infinity or a NaN into a NaN.
     """
     pipeline = pipeline_for(target)
-    imported = import_model(model, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
+    imported = import_model(
+        model, args, kwargs or {}, dynamic_shapes, keep_layouts=True, sparsify=sparsify
+    )
     function = driver.load(
         imported.text.encode(), imported.weights, None, Cpu(cpu, triple), pipeline
     )
@@ -86,13 +92,16 @@ def export_mlir(
     dynamic_shapes: Any = None,
     embed_weights: bool = True,
     locations: bool = True,
+    sparsify: bool = False,
 ) -> str:
     """The model as IR, in the "torch" dialect or in "linalg" on tensors.
 
     Without `embed_weights` the text only names the weights, as the model's `state_dict` does.
     """
     output = _option("output", output, ("torch", "linalg"))
-    imported = import_model(model, args, kwargs or {}, dynamic_shapes, keep_layouts=False)
+    imported = import_model(
+        model, args, kwargs or {}, dynamic_shapes, keep_layouts=False, sparsify=sparsify
+    )
     source = imported.text.encode()
     with driver.reproducing(source, driver.TO_LINALG):
         program = Program(source)

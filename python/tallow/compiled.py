@@ -35,6 +35,8 @@ class CompiledModel:
             leaves = self._flatten(leaves)
         if signature.state:
             leaves = [*leaves, *signature.state]
+        for leaf, matrix in signature.sparse.items():
+            leaves = [*leaves, *matrix.split(leaves[leaf])]
 
         inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
         for leaf, baked in signature.baked.items():

@@ -16,6 +16,7 @@ from tallow.signature import (
     Storage,
     TensorInput,
 )
+from tallow.sparse import SparseInput
 
 
 def state_inputs(signature: Signature) -> dict[int, Any]:
@@ -77,6 +78,7 @@ def _describe_call(signature: Signature) -> dict[str, Any]:
         "structures": list(map(encode, signature.structures)),
         "output_structure": encode(signature.output_structure),
         "inputs": [[leaf, _fields(x)] for leaf, x in signature.inputs.items() if leaf not in state],
+        "sparse": [[leaf, _fields(x)] for leaf, x in signature.sparse.items()],
         "baked": [[leaf, _fields(x)] for leaf, x in signature.baked.items()],
         "writes": [pair for pair in signature.writes.items() if pair[0] not in state],
         "outputs": list(map(_fields, outputs)),
@@ -100,6 +102,7 @@ def _read_call(call: dict[str, Any]) -> Signature:
             leaf: _record(ScalarInput if "kind" in fields else TensorInput, fields)
             for leaf, fields in call["inputs"]
         },
+        sparse={leaf: _record(SparseInput, fields) for leaf, fields in call.get("sparse", ())},
         baked={leaf: _record(BakedInput, fields) for leaf, fields in call["baked"]},
         writes=dict(call["writes"]),
         outputs=[_record(Output, fields) for fields in call["outputs"]],

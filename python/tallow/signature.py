@@ -9,6 +9,7 @@ from torch.utils._pytree import TreeSpec
 from tallow import abi
 from tallow.constraints import Constraints
 from tallow.errors import ArgumentError
+from tallow.sparse import SparseInput
 
 SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # A subclass with this key gives its ops its own meaning, and may have no memory at all.
@@ -145,7 +146,10 @@ class Output:
 
 @dataclass
 class Signature:
-    """The leaves of a call are those of its arguments, followed by `state`."""
+    """The leaves of a call are those of its arguments, `state`, and the parts of those in `sparse`.
+
+    The positions of those parts are negative: they count from the end.
+    """
 
     names: list[str]  # of the arguments
     positional: int  # how many of them may be given by position
@@ -154,6 +158,7 @@ class Signature:
     state: list[torch.Tensor] = field(default_factory=list)  # buffers that the model writes to
     # Each of these maps the position of a leaf. `inputs` is in the order of the function's ports.
     inputs: dict[int, TensorInput | ScalarInput] = field(default_factory=dict)
+    sparse: dict[int, SparseInput] = field(default_factory=dict)
     baked: dict[int, BakedInput] = field(default_factory=dict)
     writes: dict[int, int] = field(default_factory=dict)  # to the result that it receives
     outputs: list[Output] = field(default_factory=list)

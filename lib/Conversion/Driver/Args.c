@@ -1,5 +1,6 @@
 // Reads an op's arguments by their names in its schema, and collects its results.
 #include "Conversion/Driver/Driver.h"
+#include "Support/Encoding.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -44,6 +45,8 @@ bool has_arg(Builder *b, const Args *a, const char *name) {
 //===- Tensors ------------------------------------------------------------------------------===//
 
 Tensor item_operand(Builder *b, Item item) {
+  if (item.kind == ITEM_SPARSE)
+    fail(b, "this op cannot take a sparse tensor here: call to_dense() if that is what you mean");
   if (item.kind == ITEM_TEXT || item.kind == ITEM_LIST)
     fail(b, "it needs a tensor or a number, not a string or a list");
   return item.kind == ITEM_INT ? t_int(b, item.size) : item.tensor;
@@ -204,6 +207,8 @@ int arg_choice(Builder *b, const Args *a, const char *name, const char *choices)
 //===- Results ------------------------------------------------------------------------------===//
 
 Item tensor_item(Builder *b, Tensor x) {
+  if (is_given(x) && is_sparse(x.value))
+    return (Item){ITEM_SPARSE, x};
   if (!x.is_number)
     return (Item){is_given(x) ? ITEM_TENSOR : ITEM_NONE, x};
   if (dtype_in(x.dtype, INTEGERS))

@@ -50,7 +50,6 @@ void convert_call(Builder *b, Conversion *c, MlirOperation call);
 void convert_return(Builder *b, Conversion *c, MlirOperation op);
 // Drops the `count` original arguments, and reads the function's type off its body.
 void finish_signature(Builder *b, MlirOperation function, int count);
-void update_function_type(Builder *b, MlirOperation function);
 void convert_declarations(Builder *b, MlirOperation module); // the functions with no body
 
 // Ties and checks the arguments' sizes, as the torch.bind_symbolic_shape ops say.

@@ -52,13 +52,6 @@ static void set_function_type(Builder *b, MlirOperation function, Types inputs, 
   set_attr(function, "function_type", mlirTypeAttrGet(type));
 }
 
-void update_function_type(Builder *b, MlirOperation function) {
-  MlirBlock entry = body_of(function);
-  Types inputs = types_of(b, arguments_of(b, entry));
-  Types results = types_of(b, operands_of(b, mlirBlockGetTerminator(entry)));
-  set_function_type(b, function, inputs, results);
-}
-
 // Builtin integers have no sign, so an attribute tells the function's callers about uint8.
 static void keep_sign(Builder *b, MlirOperation function, const char *list, int position,
                       MlirType type) {

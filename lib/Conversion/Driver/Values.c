@@ -1,6 +1,7 @@
 // Maps torch values to what they stand for, checks them against their declared types, and builds
 // the torch_c casts at the seams of a partial conversion.
 #include "Conversion/Driver/Driver.h"
+#include "Support/Encoding.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -42,15 +43,19 @@ MlirType convert_type(Builder *b, MlirType torch_type) {
   if (torch_kind(torch_type) != TORCH_VTENSOR)
     return dtype_type(b, find_bridge(torch_type)->dtype);
   TensorInfo info = tensor_info(torch_type);
-  if (info.encoding.ptr)
-    fail(b, "sparse tensors are not supported");
   require_dtype(b, info.dtype, ALL_DTYPES);
-  return tensor_type(info.sizes, dtype_type(b, info.dtype));
+  MlirType type = mlirRankedTensorTypeGet(info.sizes.count, info.sizes.at,
+                                          dtype_type(b, info.dtype), info.encoding);
+  if (info.encoding.ptr)
+    read_format(b, type);
+  return type;
 }
 
 MlirType inferred_type(Builder *b, Tensor x) {
-  return torch_tensor_type(b->context, TORCH_VTENSOR,
-                           (TensorInfo){true, static_sizes(b, x.shape), x.dtype});
+  TensorInfo info = {true, static_sizes(b, x.shape), x.dtype};
+  if (is_sparse(x.value))
+    info.encoding = mlirRankedTensorTypeGetEncoding(type_of(x.value));
+  return torch_tensor_type(b->context, TORCH_VTENSOR, info);
 }
 
 //===- Between items and builtin values -----------------------------------------------------===//
@@ -69,10 +74,11 @@ static _Noreturn void contradiction(Builder *b, MlirType declared, const char *a
   fail(b, "the declared type is %s, but PyTorch's rules give %s", type_text(b, declared), actual);
 }
 
-// Takes the more static of the two shapes.
+// Takes the more static of the two shapes. A type with no encoding leaves the layout open.
 static Tensor reconcile_tensor(Builder *b, Tensor x, MlirType declared) {
   MlirType inferred = inferred_type(b, x);
-  if (torch_kind(declared) != TORCH_VTENSOR || tensor_info(declared).encoding.ptr ||
+  if (torch_kind(declared) != TORCH_VTENSOR ||
+      (tensor_info(declared).encoding.ptr && !is_sparse(x.value)) ||
       !tensors_compatible(tensor_info(declared), tensor_info(inferred)))
     contradiction(b, declared, type_text(b, inferred));
   Ints sizes = tensor_info(declared).sizes;
@@ -102,7 +108,7 @@ static Item reconcile(Builder *b, Item item, MlirType declared) {
     return reconcile(b, item, contained_types(declared).at[0]);
   if (kind == TORCH_TENSOR)
     fail(b, "tensors without value semantics are not supported");
-  if (item.kind == ITEM_TENSOR)
+  if (item.kind == ITEM_TENSOR || item.kind == ITEM_SPARSE)
     return tensor_item(b, reconcile_tensor(b, item.tensor, declared));
   if (item.kind == ITEM_INT || item.kind == ITEM_NUMBER)
     return kind == TORCH_NUMBER ? item : reconcile_number(b, item, declared);
@@ -115,9 +121,11 @@ MlirValue item_to_builtin(Builder *b, Item item, MlirType torch_type) {
   if (item.kind == ITEM_TENSOR && !is_fully_known(torch_type))
     return item.tensor.value;
   MlirType type = convert_type(b, torch_type);
-  MlirValue value = item_operand(b, reconcile(b, item, torch_type)).value;
-  return same_type(type_of(value), type) ? value
-                                         : build_value(b, "tensor.cast", type, VALUES(value));
+  item = reconcile(b, item, torch_type);
+  bool stays_sparse = item.kind == ITEM_SPARSE && tensor_info(torch_type).encoding.ptr;
+  MlirValue value = stays_sparse ? item.tensor.value : item_operand(b, item).value;
+  const char *cast = stays_sparse ? "sparse_tensor.convert" : "tensor.cast";
+  return same_type(type_of(value), type) ? value : build_value(b, cast, type, VALUES(value));
 }
 
 static MlirValue item_to_torch(Builder *b, Item item, MlirType type) {
@@ -133,7 +141,8 @@ static MlirValue item_to_torch(Builder *b, Item item, MlirType type) {
   }
   if (item.kind == ITEM_NONE && torch_kind(type) == TORCH_NONE)
     return build_torch_none(b);
-  if (item.kind == ITEM_TENSOR && !is_fully_known(type)) {
+  if (item.kind == ITEM_SPARSE ? !is_fully_known(type) || !tensor_info(type).encoding.ptr
+                               : item.kind == ITEM_TENSOR && !is_fully_known(type)) {
     MlirValue exact = item_to_torch(b, item, inferred_type(b, item.tensor));
     const char *cast = is_torch_tensor(type) ? "torch.tensor_static_info_cast" : "torch.derefine";
     return build_value(b, cast, type, VALUES(exact));

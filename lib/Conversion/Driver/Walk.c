@@ -1,5 +1,6 @@
 // Converts a function's ops in order, and reports each one that cannot be converted.
 #include "Conversion/Driver/Driver.h"
+#include "Conversion/TorchToLinalg/Sparse.h"
 #include "Support/Sweep.h"
 
 #include <string.h>
@@ -41,7 +42,8 @@ Items apply_op(Builder *b, const Args *a, const char *name, Items operands) {
 
 static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   Args a = {op, find_schema(b, torch_op_name(op)), .conversion = c};
-  run_rule(b, &a, rule);
+  Rule sparse = find_sparse_rule(&a);
+  run_rule(b, &a, sparse.family ? sparse : rule);
   if (a.results.count != result_count(op))
     fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
   for (int i = 0; i < a.results.count; i++)

@@ -1,5 +1,6 @@
 // Creates tensors, and reads and writes single elements.
 #include "Conversion/Emit/Loops.h"
+#include "Support/Encoding.h"
 
 #include <float.h>
 #include <math.h>
@@ -49,7 +50,7 @@ Tensor t_with_shape(Builder *b, Tensor x, Shape shape) {
                           (TensorInfo){true, shape_of_type(b, type)}))
     fail(b, "a %s can never have the shape %s", type_text(b, type_of(x.value)),
          shape_text(b, shape));
-  if (!same_type(type, type_of(x.value)))
+  if (!same_type(type, type_of(x.value)) && !is_sparse(x.value))
     x.value = build_value(b, "tensor.cast", type, VALUES(x.value));
   x.shape = shape;
   return x;

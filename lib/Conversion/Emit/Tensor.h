@@ -5,7 +5,7 @@
 #include "Conversion/Emit/Element.h"
 #include "Conversion/Emit/Shape.h"
 
-// The builtin type of `value` is static exactly where `shape` is fixed.
+// The builtin type of `value` is static exactly where `shape` is fixed, unless it is sparse.
 typedef struct {
   MlirValue value; // null for an optional tensor that is absent
   Dtype dtype;

@@ -1,5 +1,7 @@
 // Matrix products. The accumulator has the compute dtype, and a bias is added before rounding.
 #include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/Sparse.h"
+#include "Support/Encoding.h"
 
 // The matrices of `x` follow the loops `row` and `column`. Its batch dims of size 1 are dropped,
 // so that the map is a plain projection.
@@ -49,6 +51,8 @@ Tensor t_matmul(Builder *b, Tensor x, Tensor y) {
   require_rank(b, y, "each operand", 1, MAX_RANK);
   require_same_dtype(b, x, y);
   require_dtype(b, x.dtype, NUMBERS);
+  if (is_sparse(x.value) || is_sparse(y.value))
+    return t_sparse_matmul(b, x, y);
   Tensor left = x.shape.rank == 1 ? t_unsqueeze(b, x, 0) : x;
   Tensor right = y.shape.rank == 1 ? t_unsqueeze(b, y, 1) : y;
   Tensor product = multiply_matrices(b, left, right);
@@ -75,7 +79,7 @@ static Tensor scale(Builder *b, const Args *a, Tensor x, const char *name) {
 }
 
 static Tensor read_factor(Builder *b, const Args *a, const char *name, int rank) {
-  Tensor x = arg_tensor(b, a, name);
+  Tensor x = arg_maybe_sparse(b, a, name);
   if (rank)
     require_rank(b, x, format(b, "`%s`", name), rank, rank);
   return x;
@@ -89,7 +93,7 @@ static void drive_product(Builder *b, Args *a, const void *row) {
     require(b, x.shape.at[0], EQ, y.shape.at[0], "the batch sizes must match");
   if (p->transposes_right) {
     require_rank(b, y, "the weight", 1, 2);
-    y = t_transpose(b, y, 0, y.shape.rank - 1);
+    y = is_sparse(y.value) ? t_sparse_transpose(b, y) : t_transpose(b, y, 0, y.shape.rank - 1);
   }
   Tensor total = scale(b, a, t_matmul(b, x, y), "alpha");
 
@@ -111,7 +115,8 @@ static const Product rows[] = {
     {"aten.mm", "self", "mat2", NULL, 2, 2},
     {"aten.bmm", "self", "mat2", NULL, 3, 3},
     {"aten.addmv", "mat", "vec", "self", 2, 1},
-    {"aten.addmm", "mat1", "mat2", "self", 2, 2},
+    {"aten._sparse_mm", "sparse", "dense", NULL, 2, 2},
+    {"aten.addmm aten._sparse_addmm", "mat1", "mat2", "self", 2, 2},
     {"aten.baddbmm", "batch1", "batch2", "self", 3, 3},
     {"aten.linear", "input", "weight", "bias", .transposes_right = true},
 };

@@ -1,6 +1,7 @@
 // The frame of a kernel: its arguments, its loop over tasks, and its launcher.
 #include "Target/LLVMCPU/Kernel.h"
 #include "Transforms/Hints.h"
+#include "Transforms/Sparse/Product.h"
 
 #include "tallow/abi.h"
 
@@ -32,6 +33,8 @@ static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
   for (int i = 0; i < ops.count; i++) {
     if (op_in_dialect(ops.at[i], "scf"))
       return true;
+    if (get_attr(ops.at[i], HINT_SPARSE_TILE).ptr) // its body is not what runs
+      i += ops_under(b, ops.at[i]).count;
     APPEND(b, arguments, results_of(b, ops.at[i]));
   }
   for (int i = 0; i < arguments.count; i++)
@@ -91,6 +94,8 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
   int row_rank = (int)attr_int(get_attr(kernel, HINT_KERNEL));
   if (is_chain(k.ops)) {
     emit_chain(&k);
+  } else if (find_sparse_product(k.ops).ptr) {
+    emit_sparse_product(&k);
   } else if (find_contraction(k.ops).ptr) {
     emit_product(&k);
   } else if (row_rank >= 0) {

@@ -12,6 +12,7 @@ static const char *const kernel_steps[] = {
     "linalg-generalize-named-ops",
     "lower-affine",
     "tallow-widen-half-arithmetic",
+    "tallow-lower-sparse",
     "tallow-normalize-tensors",
     "cse",
     "tallow-alter-op-layout{}",

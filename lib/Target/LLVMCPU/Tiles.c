@@ -236,7 +236,7 @@ static MlirValue multiply_rows(Tiler *t, Ints heights, const Index *first, const
 
 // Where an element of `tensor` ends up in the kernel's result. Fusion lets only one-to-one ops lie
 // between the two, so any path will do.
-static Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end) {
+Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end) {
   if (same_value(tensor, end))
     return at;
   MlirOpOperand use = mlirValueGetFirstUse(tensor);

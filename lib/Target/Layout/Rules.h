@@ -20,7 +20,13 @@ typedef struct {
 // IR that it would not change again. It erases nothing: the maps above hold the ops' addresses.
 typedef bool LayoutRule(Packer *p, MlirOperation op);
 
-LayoutRule pack_contraction; // LLVMCPU/PackOperands.c
+LayoutRule pack_contraction;                                       // LLVMCPU/PackOperands.c
+LayoutRule cancel_token_panels;                                    // Cancel.c
+LayoutRule use_token_panels, tile_sparse_product, pad_sparse_rows; // Panels.c
+
+// For a linalg.pack or unpack between a matrix and its panels of tokens: the matrix's dim of
+// features. For any other op, -1.
+int unpanelled_feature_dim(Builder *b, MlirOperation op);
 
 void apply_layout_rule(Packer p, MlirOperation module, LayoutRule *rule, bool verifies_each);
 

@@ -16,6 +16,8 @@ from tallow.importer.interface import bind_interface
 from tallow.importer.printer import print_module
 from tallow.importer.region import bind_region, settle_region
 from tallow.importer.rewrites import corrected_shape_rules
+from tallow.importer.sparse import sparse_shape_rules
+from tallow.importer.sparsify import sparsify_weights
 from tallow.signature import Signature
 
 # PyTorch's tracer keeps its state in globals.
@@ -32,7 +34,7 @@ class Imported:
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """What `capture` and `decompose` must run under."""
-    with _TRACING, torch.no_grad(), corrected_shape_rules():
+    with _TRACING, torch.no_grad(), corrected_shape_rules(), sparse_shape_rules():
         yield
 
 
@@ -43,12 +45,15 @@ def import_model(
     dynamic_shapes: Any,
     *,
     keep_layouts: bool,
+    sparsify: bool = False,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
     with tracing():
         captured = capture(model, args, kwargs, dynamic_shapes)
         graph = decompose(captured.program.graph_module)
         signature = bind_interface(captured, graph, keep_layouts=keep_layouts)
+        if sparsify:
+            sparsify_weights(graph)
         text, weights = print_module(graph)
     return Imported(text, weights, signature)
 

@@ -21,6 +21,7 @@ from tallow.errors import ArgumentError, ExportError
 from tallow.importer.aliasing import gives_view, has_visible_writes, storage_id, writes
 from tallow.importer.locations import recording_all_frames
 from tallow.importer.nodes import example, graphs_in, op_name, placeholders
+from tallow.importer.sparse import retrace_as_dense
 from tallow.importer.storage import assumed_strides, expose_storage, reads_storage
 from tallow.signature import Storage
 
@@ -190,4 +191,4 @@ def _functionalize(program: ExportedProgram) -> ExportedProgram:
     # A composite op that stays whole counts as giving fresh memory, which not all of them do.
     views: set[Any] = {node.target for node in _nodes(program) if gives_view(node)}
     table = {op: _get_decomp_for_cia(op) for op in views if _is_preservable_cia_op(op)}
-    return _trace(program.run_decompositions, table)
+    return retrace_as_dense(program, lambda: _trace(program.run_decompositions, table))

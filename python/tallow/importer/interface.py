@@ -23,9 +23,11 @@ from tallow.importer.nodes import (
     placeholders,
     redirect,
 )
+from tallow.importer.sparse import split_sparse_inputs
 from tallow.importer.storage import inverse, memory_order
 from tallow.importer.syntax import size_expr, static_shape
 from tallow.signature import BakedInput, Output, ScalarInput, Signature, Storage, TensorInput
+from tallow.sparse import is_sparse
 
 _PYTHON_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -52,8 +54,9 @@ def bind_interface(captured: Captured, graph: Graph, *, keep_layouts: bool) -> S
     _constrain(captured, graph, signature, nodes)
     if keep_layouts:
         for leaf, spec in signature.inputs.items():
-            if isinstance(spec, TensorInput):
+            if isinstance(spec, TensorInput) and not is_sparse(example(nodes[leaf])):
                 spec.order = take_in_memory_order(nodes[leaf])
+    split_sparse_inputs(graph, signature, nodes)
     return signature
 
 

@@ -16,6 +16,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
+from tallow import sparse
 from tallow.errors import CompileError
 from tallow.importer import scalars, syntax
 from tallow.importer.emitter import Emitter, Value, assigning, names, typed, types
@@ -123,6 +124,8 @@ class _Printer:
         return structure.unflatten(self._out.op(op_name(node.target), operands, result_types))
 
     def _literal(self, name: str, tensor: torch.Tensor) -> Value:
+        if sparse.is_sparse(tensor):
+            return self._sparse_literal(name, tensor)
         if tensor.numel() <= 1 and (tensor.is_cpu or tensor.is_cuda):
             elements = syntax.dense_elements(tensor)
         else:
@@ -130,6 +133,15 @@ class _Printer:
         type_ = syntax.type_of(tensor)
         text = f"torch.vtensor.literal({elements} : {syntax.builtin_type(tensor)}) : {type_}"
         return self._out.once(text, type_)
+
+    def _sparse_literal(self, name: str, tensor: torch.Tensor) -> Value:
+        op, options = aten.sparse_compressed_tensor.comp_plain_value_size, {"layout": tensor.layout}
+        if tensor.layout is torch.sparse_coo:
+            op, tensor = aten.sparse_coo_tensor.indices_size, tensor.coalesce()
+        parts = [self._literal(f"{name}.{key}", x) for key, x in sparse.parts_of(tensor).items()]
+        given = named_arguments(op, [*parts, tensor.shape], options)
+        operands = [self._out.operand(given[p.name], p.type) for p in op._schema.arguments]
+        return self._out.op(op_name(op), operands, [syntax.type_of(tensor)])[0]
 
     def _weight_name(self, name: str, tensor: torch.Tensor) -> str:
         """Tied weights share a name, and all others have their own."""

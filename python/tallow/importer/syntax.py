@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 import torch
 
-from tallow import abi
+from tallow import abi, sparse
 from tallow.errors import CompileError
 
 INT, FLOAT, BOOL, NONE = "!torch.int", "!torch.float", "!torch.bool", "!torch.none"
@@ -41,6 +41,11 @@ _DTYPES = {
 CODES: dict[Any, int] = {
     **{dtype: code for dtype, (_, code) in _DTYPES.items()},
     torch.strided: 0,
+    torch.sparse_coo: 1,
+    torch.sparse_csr: 2,
+    torch.sparse_csc: 4,
+    torch.sparse_bsr: 5,
+    torch.sparse_bsc: 6,
     torch.contiguous_format: 0,
     torch.preserve_format: 1,
     torch.channels_last: 2,
@@ -89,11 +94,26 @@ def static_shape(tensor: torch.Tensor) -> tuple[int, ...]:
 
 
 def _element_type(tensor: torch.Tensor) -> str:
-    if tensor.layout is not torch.strided or tensor.is_nested:
+    if tensor.layout not in (torch.strided, *sparse.LAYOUTS) or tensor.is_nested:
         raise CompileError(f"tensors of layout {tensor.layout} are not supported")
     if tensor.dtype not in _DTYPES:
         raise CompileError(f"tensors of dtype {tensor.dtype} are not supported")
     return _DTYPES[tensor.dtype][0]
+
+
+def _encoding(tensor: torch.Tensor) -> str:
+    """As lib/Support/Encoding.c spells it. No call promises that its COO tensor is coalesced."""
+    bits = 8 * next(iter(sparse.parts_of(tensor).values())).element_size()
+    blocks = dict(zip(("d0", "d1"), sparse.block_of(tensor), strict=True))
+    outer = [f"{dim} floordiv {size}" if size > 1 else dim for dim, size in blocks.items()]
+    first, second = reversed(outer) if tensor.layout in sparse.BY_COLUMNS else outer
+    levels = [f"{first} : dense", f"{second} : compressed"]
+    if tensor.layout is torch.sparse_coo:
+        loose = "nonunique, nonordered"
+        levels = [f"d0 : compressed({loose})", f"d1 : singleton({loose}, soa)"]
+    levels += [f"{dim} mod {size} : dense" for dim, size in blocks.items() if size > 1]
+    widths = f"posWidth = {bits}, crdWidth = {bits}"
+    return f"#sparse_tensor.encoding<{{map = (d0, d1) -> ({', '.join(levels)}), {widths}}}>"
 
 
 def type_of(value: Any) -> str:
@@ -101,7 +121,8 @@ def type_of(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         element = _element_type(value)
         sizes = ",".join("?" if size == abi.DYNAMIC else str(size) for size in static_shape(value))
-        return f"!torch.vtensor<[{sizes}],{element}>"
+        encoding = f",{_encoding(value)}" if sparse.is_sparse(value) else ""
+        return f"!torch.vtensor<[{sizes}],{element}{encoding}>"
     if type(value) not in _SCALAR_TYPES:
         raise CompileError(f"values of type {type(value).__name__} are not supported")
     return _SCALAR_TYPES[type(value)]

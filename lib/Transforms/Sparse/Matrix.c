@@ -1,0 +1,258 @@
+// Checks, sorts and pads the blocks of a sparse matrix. For a weight, all of this runs at load.
+#include "Transforms/Sparse/Matrix.h"
+#include "Support/Control.h"
+#include "Support/Scalar.h"
+#include "Transforms/Generate.h"
+
+static MlirValue next_index(Builder *b, MlirValue index) { return s_add(b, index, s_index(b, 1)); }
+
+static MlirValue zeros(Builder *b, MlirValue count, MlirType integer) {
+  return build_splat(b, VALUES(count), s_int(b, integer, 0));
+}
+
+// Holds every number up to `count`, and spares memory where that is known to be small.
+static MlirType coordinate_type(Builder *b, MlirValue count) {
+  int64_t known = 0;
+  return int_type(b, constant_int(count, &known) && known <= INT32_MAX ? 32 : 64);
+}
+
+static Control begin_row(Builder *b, Matrix m, MlirValue row, Values carried) {
+  MlirValue begin = read_index(b, m.positions, row);
+  MlirValue end = read_index(b, m.positions, next_index(b, row));
+  return begin_for(b, begin, end, s_index(b, 1), carried);
+}
+
+//===- Checks ---------------------------------------------------------------------------------===//
+
+static MlirValue checked_coordinates(Builder *b, MlirValue coordinates, MlirValue length,
+                                     MlirValue count, const char *subject) {
+  MlirType type = coordinate_type(b, count);
+  Generator g = begin_generate(b, VALUES(length), type);
+  MlirValue index = read_index(b, coordinates, generated_position(b, &g).at[0]);
+  MlirValue fits = s_compare(b, ULT, index, count);
+  build_assert(b, fits, format(b, "%s has an index that is out of range", subject));
+  return end_generate(b, &g, index_as(b, s_select(b, fits, index, s_index(b, 0)), type));
+}
+
+static MlirValue checked_positions(Builder *b, Matrix m, const char *subject) {
+  Generator g = begin_generate(b, VALUES(next_index(b, m.row_count)), int_type(b, 64));
+  MlirValue zero = s_index(b, 0);
+  MlirValue row = generated_position(b, &g).at[0];
+  MlirValue position = read_index(b, m.positions, row);
+  MlirValue next = read_index(b, m.positions, s_min(b, next_index(b, row), m.row_count));
+  MlirValue least = s_select(b, s_compare(b, EQ, row, m.row_count), m.block_count, zero);
+  MlirValue most = s_select(b, s_compare(b, EQ, row, zero), zero, m.block_count);
+  MlirValue fits = s_compare(b, ULE, position, most);
+  MlirValue ascends = s_compare(b, ULE, position, next);
+  ascends = s_and(b, ascends, s_compare(b, ULE, least, position));
+  build_assert(b, s_and(b, fits, ascends),
+               format(b,
+                      "%s has compressed indices that do not rise from 0 to its number of values",
+                      subject));
+  return end_generate(b, &g, index_as(b, s_select(b, fits, position, most), int_type(b, 64)));
+}
+
+Matrix checked_matrix(Builder *b, Matrix m, const char *subject) {
+  // Index 0 stands in for one that is out of range, so it has to exist.
+  MlirValue zero = s_index(b, 0);
+  MlirValue has_room = s_compare(b, GT, s_min(b, m.row_count, m.column_count), zero);
+  build_assert(b, s_or(b, has_room, s_compare(b, EQ, m.block_count, zero)),
+               format(b, "%s is empty, but has values", subject));
+  if (m.positions.ptr)
+    m.positions = checked_positions(b, m, subject);
+  else
+    m.rows = checked_coordinates(b, m.rows, m.block_count, m.row_count, subject);
+  m.columns = checked_coordinates(b, m.columns, m.block_count, m.column_count, subject);
+  return m;
+}
+
+//===- Rearranging blocks ---------------------------------------------------------------------===//
+
+static Values value_sizes(Builder *b, MlirValue blocks, int64_t height, int64_t width) {
+  Values sizes = {0};
+  PUSH(b, sizes, blocks);
+  PUSH(b, sizes, s_index(b, height));
+  PUSH(b, sizes, s_index(b, width));
+  return sizes;
+}
+
+// The same matrix with a row for each block, in place of positions.
+static Matrix listed_matrix(Builder *b, Matrix m) {
+  if (!m.positions.ptr)
+    return m;
+  MlirValue list = zeros(b, m.block_count, coordinate_type(b, m.row_count));
+  Control rows = begin_count(b, m.row_count, VALUES(list));
+  Control blocks = begin_row(b, m, rows.counter, rows.carried);
+  list = write_index(b, blocks.carried.at[0], blocks.counter, rows.counter);
+  m.rows = end_control(b, &rows, end_control(b, &blocks, VALUES(list))).at[0];
+  m.positions = (MlirValue){0};
+  return m;
+}
+
+MlirValue transposed_blocks(Builder *b, MlirValue values, MlirValue block_count) {
+  Ints shape = shape_of(b, values);
+  if (shape.at[1] * shape.at[2] == 1)
+    return values;
+  Generator g = begin_generator(b, value_sizes(b, block_count, shape.at[2], shape.at[1]),
+                                element_of(values), VALUES(values), &INTS(0, 2, 1));
+  return end_generate(b, &g, mlirBlockGetArgument(body_of(g.op), 0));
+}
+
+Matrix transposed_matrix(Builder *b, Matrix m) {
+  m = listed_matrix(b, m);
+  return (Matrix){m.column_count,    m.row_count,
+                  m.block_count,     .rows = m.columns,
+                  .columns = m.rows, .values = transposed_blocks(b, m.values, m.block_count)};
+}
+
+// Takes `count` blocks from the places in `order`. With `pads`, a place past the end gives padding.
+static Matrix reordered(Builder *b, Matrix m, MlirValue order, MlirValue count, bool pads) {
+  MlirValue last = s_sub(b, m.block_count, s_index(b, 1));
+  MlirValue *parts[] = {&m.columns, &m.values};
+  for (int i = 0; i < COUNT(parts); i++) {
+    MlirType element = element_of(*parts[i]);
+    Values sizes = value_sizes(b, count, block_height(b, m), block_width(b, m));
+    Generator g = begin_generate(b, (Values){sizes.at, rank_of(*parts[i])}, element);
+    Values at = generated_position(b, &g);
+    MlirValue place = read_index(b, order, at.at[0]);
+    at.at[0] = pads ? s_min(b, place, last) : place;
+    MlirValue item = read_at(b, *parts[i], at);
+    if (pads) {
+      MlirValue padding = i ? s_float(b, element, 0) : index_as(b, m.column_count, element);
+      item = s_select(b, s_compare(b, LE, place, last), item, padding);
+    }
+    *parts[i] = end_generate(b, &g, item);
+  }
+  m.block_count = count;
+  return m;
+}
+
+// A counting sort, so the blocks of a row keep their order.
+Matrix compressed_matrix(Builder *b, Matrix m) {
+  if (m.positions.ptr)
+    return m;
+  MlirType i64 = int_type(b, 64);
+  MlirValue totals = zeros(b, next_index(b, m.row_count), i64);
+  Control loop = begin_count(b, m.block_count, VALUES(totals));
+  MlirValue after = next_index(b, read_index(b, m.rows, loop.counter));
+  MlirValue total = next_index(b, read_index(b, loop.carried.at[0], after));
+  totals = end_control(b, &loop, VALUES(write_index(b, loop.carried.at[0], after, total))).at[0];
+
+  loop = begin_count(b, m.row_count, VALUES(totals));
+  after = next_index(b, loop.counter);
+  total = read_index(b, loop.carried.at[0], loop.counter);
+  total = s_add(b, total, read_index(b, loop.carried.at[0], after));
+  m.positions =
+      end_control(b, &loop, VALUES(write_index(b, loop.carried.at[0], after, total))).at[0];
+
+  loop = begin_count(b, m.block_count, VALUES(m.positions, zeros(b, m.block_count, i64)));
+  MlirValue row = read_index(b, m.rows, loop.counter);
+  MlirValue place = read_index(b, loop.carried.at[0], row);
+  MlirValue free_places = write_index(b, loop.carried.at[0], row, next_index(b, place));
+  MlirValue order = write_index(b, loop.carried.at[1], place, loop.counter);
+  order = end_control(b, &loop, VALUES(free_places, order)).at[1];
+  m.rows = (MlirValue){0};
+  return reordered(b, m, order, m.block_count, false);
+}
+
+Matrix padded_matrix(Builder *b, Matrix m, int64_t multiple) {
+  MlirType i64 = int_type(b, 64);
+  MlirValue step = s_index(b, multiple);
+  MlirValue spare = s_index(b, multiple - 1);
+  MlirValue most = s_add(b, m.block_count, s_mul(b, m.row_count, spare));
+  MlirValue order = build_splat(b, VALUES(most), index_as(b, m.block_count, i64));
+  Control rows =
+      begin_count(b, m.row_count, VALUES(zeros(b, next_index(b, m.row_count), i64), order));
+  MlirValue begin = read_index(b, rows.carried.at[0], rows.counter);
+  Control blocks = begin_row(b, m, rows.counter, VALUES(rows.carried.at[1], begin));
+  order = write_index(b, blocks.carried.at[0], blocks.carried.at[1], blocks.counter);
+  Values filled = end_control(b, &blocks, VALUES(order, next_index(b, blocks.carried.at[1])));
+  MlirValue end = s_mul(b, s_div(b, s_add(b, filled.at[1], spare), step), step);
+  MlirValue positions = write_index(b, rows.carried.at[0], next_index(b, rows.counter), end);
+  filled = end_control(b, &rows, VALUES(positions, filled.at[0]));
+  m.positions = filled.at[0];
+  return reordered(b, m, filled.at[1], most, true);
+}
+
+MlirValue convert_float(Builder *b, MlirValue x, MlirType type) {
+  if (same_type(type_of(x), type))
+    return x;
+  if (is_half(type_of(x)) && is_half(type))
+    x = s_cast(b, "arith.extf", x, f32_type(b));
+  return s_cast(b, bit_width(type) > bit_width(type_of(x)) ? "arith.extf" : "arith.truncf", x,
+                type);
+}
+
+Matrix converted_matrix(Builder *b, Matrix m, MlirType element) {
+  if (same_type(element_of(m.values), element))
+    return m;
+  if (!is_float(element_of(m.values)) || !is_float(element))
+    fail(b, "a sparse tensor can change its element type only from one float to another");
+  Values sizes = value_sizes(b, m.block_count, block_height(b, m), block_width(b, m));
+  Generator g = begin_generator(b, sizes, element, VALUES(m.values), &INTS(0, 1, 2));
+  m.values = end_generate(b, &g, convert_float(b, mlirBlockGetArgument(body_of(g.op), 0), element));
+  return m;
+}
+
+//===- The canonical form ---------------------------------------------------------------------===//
+
+// Lists every element of every block as a block of its own.
+static Matrix unblocked(Builder *b, Matrix m) {
+  m = listed_matrix(b, m);
+  int64_t area = block_height(b, m) * block_width(b, m);
+  if (area == 1)
+    return m;
+  Values block = value_sizes(b, s_index(b, area), block_height(b, m), block_width(b, m));
+  Matrix single = {0};
+  single.row_count = s_mul(b, m.row_count, block.at[1]);
+  single.column_count = s_mul(b, m.column_count, block.at[2]);
+  single.block_count = s_mul(b, m.block_count, block.at[0]);
+  const MlirValue sources[] = {m.values, m.rows, m.columns};
+  MlirValue *parts[] = {&single.values, &single.rows, &single.columns};
+  for (int i = 0; i < COUNT(parts); i++) {
+    Values sizes = value_sizes(b, single.block_count, 1, 1);
+    MlirType element = i ? int_type(b, 64) : element_of(m.values);
+    Generator g = begin_generate(b, (Values){sizes.at, rank_of(sources[i])}, element);
+    MlirValue number = generated_position(b, &g).at[0];
+    MlirValue at[3] = {s_div(b, number, block.at[0])};
+    at[1] = s_rem(b, s_div(b, number, block.at[2]), block.at[1]);
+    at[2] = s_rem(b, number, block.at[2]);
+    MlirValue item = i ? s_mul(b, read_index(b, sources[i], at[0]), block.at[i])
+                       : read_at(b, m.values, (Values){at, 3});
+    *parts[i] = end_generate(b, &g, i ? index_as(b, s_add(b, item, at[i]), element) : item);
+  }
+  return single;
+}
+
+// Adds up neighbours that are in one place. The lists keep their length, and their ends go unused.
+static Matrix merged(Builder *b, Matrix m) {
+  MlirValue zero = s_index(b, 0);
+  MlirValue positions = zeros(b, next_index(b, m.row_count), int_type(b, 64));
+  Control rows = begin_count(b, m.row_count, VALUES(m.columns, m.values, positions));
+  MlirValue begin = read_index(b, rows.carried.at[2], rows.counter);
+  Control entries = begin_row(
+      b, m, rows.counter, VALUES(rows.carried.at[0], rows.carried.at[1], begin, m.column_count));
+  const MlirValue *state = entries.carried.at;
+  MlirValue column = read_index(b, m.columns, entries.counter);
+  MlirValue value = read_at(b, m.values, VALUES(entries.counter, zero, zero));
+  MlirValue repeats = s_compare(b, EQ, column, state[3]);
+  MlirValue end = s_select(b, repeats, state[2], next_index(b, state[2]));
+  MlirValue place = s_sub(b, end, s_index(b, 1));
+  MlirValue earlier = read_at(b, state[1], VALUES(place, zero, zero));
+  MlirValue sum = (bit_width(type_of(value)) == 1 ? s_or : s_add)(b, earlier, value);
+  MlirValue values =
+      write_at(b, state[1], VALUES(place, zero, zero), s_select(b, repeats, sum, value));
+  Values row = end_control(b, &entries,
+                           VALUES(write_index(b, state[0], place, column), values, end, column));
+  positions = write_index(b, rows.carried.at[2], next_index(b, rows.counter), row.at[2]);
+  Values all = end_control(b, &rows, VALUES(row.at[0], row.at[1], positions));
+  m.columns = all.at[0];
+  m.values = all.at[1];
+  m.positions = all.at[2];
+  return m;
+}
+
+Matrix canonical_matrix(Builder *b, Matrix m) {
+  Matrix by_columns = compressed_matrix(b, transposed_matrix(b, unblocked(b, m)));
+  return merged(b, compressed_matrix(b, transposed_matrix(b, by_columns)));
+}
