@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from bench import calls, dynamic, half, layers, memory, pretrained, speed, training
+from bench import calls, dynamic, half, layers, memory, pretrained, sparse, speed, training
 from bench.measure import in_own_process
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "memory": memory,
     "layers": layers,
     "calls": calls,
+    "sparse": sparse,
 }
 _TURNS = 5
 

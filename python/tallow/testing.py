@@ -78,7 +78,10 @@ def _leaf_difference(
         return None if type(x) is type(y) and x == y else f"is {x!r}, not {y!r}"
     if x.dtype != y.dtype or x.shape != y.shape:
         return f"is {x.dtype}{list(x.shape)}, not {y.dtype}{list(y.shape)}"
+    if x.layout != y.layout:
+        return f"has layout {x.layout}, not {y.layout}"
 
+    x, y = x.to_dense(), y.to_dense()
     x, y = x.detach().resolve_conj(), y.detach().resolve_conj()
     if not x.is_floating_point() and not x.is_complex():
         wrong = x != y

@@ -77,9 +77,9 @@ def test_options_are_checked_in_any_letter_case():
         tallow.compile(lambda a, b: a + b, (x, x), dynamic_shapes=({0: Dim("n")},))
 
 
-def test_sparse_and_meta_tensors_are_refused():
-    with pytest.raises(tallow.CompileError, match="sparse"):
-        tallow.compile(torch.mm, (torch.eye(3).to_sparse(), torch.ones(3, 2)))
+def test_batched_sparse_and_meta_tensors_are_refused():
+    with pytest.raises(tallow.CompileError, match="sparse tensor must be a matrix"):
+        tallow.compile(torch.bmm, (torch.ones(1, 3, 3).to_sparse(), torch.ones(1, 3, 2)))
     with pytest.raises(tallow.CompileError, match="meta"):
         tallow.compile(torch.nn.Linear(3, 2, device="meta"), (torch.ones(4, 3, device="meta"),))
 

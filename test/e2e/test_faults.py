@@ -300,6 +300,12 @@ def sort_max_indices_mixed_layout():
     return f, (mixed(8, 8).t(), mixed(8, 8, salt=5))
 
 
+@case
+def coo_argument_with_an_empty_row():
+    entries = torch.tensor([[0, 0, 2, 2], [1, 3, 0, 3]]), mixed(4, salt=3)
+    return torch.sparse.mm, (torch.sparse_coo_tensor(*entries, (3, 4)), mixed(4, 2))
+
+
 @pytest.mark.parametrize("build", CASES, ids=lambda build: build.__name__)
 def test_agrees_with_eager(build):
     function, args, *dynamic = build()

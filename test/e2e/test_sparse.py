@@ -14,7 +14,7 @@ from torch.nn.utils import prune
 from torch.utils import _pytree as pytree
 
 import tallow
-from harness import assert_agrees, check
+from harness import OnTargets, assert_agrees, check
 from tallow.importer.sparsify import choose_block
 from tallow.testing import difference, widen
 
@@ -60,13 +60,14 @@ def densified(value):
 
 def assert_as_dense(compiled, function, *args, weights=()):
     dense = densified((*weights, *args))
-    fault = difference(compiled(*args), function(*dense), lambda: function(*widen(dense)))
-    assert fault is None, fault
+    for target, each in compiled.each.items():
+        fault = difference(each(*args), function(*dense), lambda: function(*widen(dense)))
+        assert fault is None, f"{target}: {fault}"
 
 
 def check_as_dense(function, *args, weights=(), also=(), **options):
     """`function` takes the weights ahead of the arguments."""
-    compiled = tallow.compile(functools.partial(function, *weights), args, **options)
+    compiled = OnTargets(functools.partial(function, *weights), args, **options)
     for arguments in (args, *also):
         assert_as_dense(compiled, function, *arguments, weights=weights)
     return compiled
@@ -126,8 +127,9 @@ def test_each_spelling_of_a_product_agrees_with_eager():
         )
 
     a, b, x = uncoalesced(pruned(5, 8)), with_int32(pruned(7, 8).to_sparse_csr()), torch.randn(8, 6)
-    compiled = tallow.compile(spellings, (a, b, x))
-    assert difference(compiled(a, b, x), spellings(a, b, x)) is None
+    compiled = OnTargets(spellings, (a, b, x))
+    for each in compiled.each.values():
+        assert difference(each(a, b, x), spellings(a, b, x)) is None
 
 
 def test_a_matrix_that_the_program_builds():
@@ -311,7 +313,7 @@ def test_sparsify_takes_the_weights_that_it_pays_for():
     assert "d0 floordiv 16" in text
     assert "d1 floordiv 4" in text
     assert "dense_resource<full.weight>" in text
-    assert_agrees(tallow.compile(model, (x,), sparsify=True), model, x)
+    assert_agrees(OnTargets(model, (x,), sparsify=True), model, x)
     assert "sparse_tensor" not in tallow.export_mlir(model, (x,), embed_weights=False)
 
 
