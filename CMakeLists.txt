@@ -73,8 +73,8 @@ find_program(TALLOW_LINKER ld.lld PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH
 require(TALLOW_LINKER "ld.lld" lld-22)
 target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${TALLOW_LINKER}"
                            TALLOW_LIBM="${TALLOW_LIBM}" TALLOW_LIBGCC="${TALLOW_LIBGCC}")
-foreach(part Affine Arith Bufferization Complex ControlFlow Func Linalg LLVM Math MemRef SCF
-             SparseTensor Tensor UB Vector Target RegisterEverything Transforms IR)
+foreach(part Affine Arith Bufferization Complex ControlFlow Func GPU Linalg LLVM Math MemRef SCF
+             SPIRV SparseTensor Tensor UB Vector Target RegisterEverything Transforms IR)
   target_link_libraries(TallowObjects PUBLIC $<TARGET_FILE:MLIRCAPI${part}>)
 endforeach()
 target_link_libraries(TallowObjects PUBLIC MLIR LLVM m)

@@ -10,11 +10,13 @@
 #include <mlir-c/Dialect/Complex.h>
 #include <mlir-c/Dialect/ControlFlow.h>
 #include <mlir-c/Dialect/Func.h>
+#include <mlir-c/Dialect/GPU.h>
 #include <mlir-c/Dialect/LLVM.h>
 #include <mlir-c/Dialect/Linalg.h>
 #include <mlir-c/Dialect/Math.h>
 #include <mlir-c/Dialect/MemRef.h>
 #include <mlir-c/Dialect/SCF.h>
+#include <mlir-c/Dialect/SPIRV.h>
 #include <mlir-c/Dialect/SparseTensor.h>
 #include <mlir-c/Dialect/Tensor.h>
 #include <mlir-c/Dialect/UB.h>
@@ -36,11 +38,13 @@ constexpr std::array created_dialects = {
     mlirGetDialectHandle__complex__,
     mlirGetDialectHandle__cf__,
     mlirGetDialectHandle__func__,
+    mlirGetDialectHandle__gpu__,
     mlirGetDialectHandle__llvm__,
     mlirGetDialectHandle__linalg__,
     mlirGetDialectHandle__math__,
     mlirGetDialectHandle__memref__,
     mlirGetDialectHandle__scf__,
+    mlirGetDialectHandle__spirv__,
     mlirGetDialectHandle__sparse_tensor__,
     mlirGetDialectHandle__tensor__,
     mlirGetDialectHandle__ub__,

@@ -64,3 +64,9 @@ void build_assert(Builder *b, MlirValue condition, const char *message) {
   MlirAttribute text = string_attr(b, message);
   build_op(b, (OpSpec){"cf.assert", VALUES(condition), .attrs = ATTRS({"msg", text})});
 }
+
+const char *assert_message(Builder *b, MlirOperation check) {
+  const char *message = attr_string(get_attr(check, "msg"));
+  const char *line = source_line(b, mlirOperationGetLocation(check));
+  return *line ? format(b, "%s (%s)", message, line) : message;
+}

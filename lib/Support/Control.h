@@ -27,5 +27,7 @@ Values end_control(Builder *b, Control *control, Values yielded);
 
 // Stops the program with `message` unless `condition` holds when it runs.
 void build_assert(Builder *b, MlirValue condition, const char *message);
+// What a user is told when a cf.assert fails: its message and its source line.
+const char *assert_message(Builder *b, MlirOperation check);
 
 #endif

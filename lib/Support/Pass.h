@@ -43,8 +43,13 @@ extern const PipelineInfo *const *const pipeline_lists[];
 extern const PassInfo *const conversion_passes[];
 extern const PipelineInfo *const conversion_pipelines[];
 extern const PassInfo *const transform_passes[];
+extern const PipelineInfo *const transform_pipelines[];
 extern const PassInfo *const cpu_passes[];
 extern const PipelineInfo *const cpu_pipelines[];
+extern const PassInfo *const gpu_passes[];
+extern const PipelineInfo *const gpu_pipelines[];
+extern const PassInfo *const spirv_passes[];
+extern const PipelineInfo *const spirv_pipelines[];
 
 #ifdef __cplusplus
 }

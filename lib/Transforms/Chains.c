@@ -3,6 +3,7 @@
 #include "Transforms/Chains.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
+#include "Transforms/Reads.h"
 #include "Transforms/Sizes.h"
 #include "Transforms/Structured.h"
 
@@ -134,13 +135,23 @@ static bool is_narrow(Builder *b, MlirValue tensor) {
   return size != DYNAMIC && size <= MAX_HEAD_SIZE;
 }
 
+// A GPU has one way through a chain, which needs the middle to be a softmax and nothing more.
+static bool suits_target(Chainer *c, const Kernel *middle, const Product *output) {
+  if (!get_attr(output->g.op, HINT_SHARED_TILES).ptr)
+    return true;
+  int reductions = 0;
+  for (int i = 0; i < middle->ops.count; i++)
+    reductions += kind_of(c->b, middle->ops.at[i]) == REDUCTION;
+  return reductions == 2 && get_attr(output->g.op, HINT_WEIGHS_VALUES).ptr;
+}
+
 static bool can_chain(Chainer *c, const Kernel *first, const Kernel *middle, const Kernel *last) {
   Product scores;
   Product output;
   if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 ||
       !match_product(c, first, &scores) || !match_product(c, last, &output) ||
-      scores.rows.count != output.rows.count || !is_narrow(c->b, scores.g.operands.at[0]) ||
-      !is_narrow(c->b, result(output.g.op, 0)))
+      !suits_target(c, middle, &output) || scores.rows.count != output.rows.count ||
+      !is_narrow(c->b, scores.g.operands.at[0]) || !is_narrow(c->b, result(output.g.op, 0)))
     return false;
   for (int i = 0; i < scores.rows.count; i++)
     if (!same_size(scores.rows.at[i], output.rows.at[i]))
@@ -167,4 +178,11 @@ void chain_kernels(Builder *b, Kernels kernels, const Map *constant_ops, Map *si
     middle->previous = first;
     last->previous = middle;
   }
+}
+
+bool is_chain(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (get_attr(ops.at[i], HINT_PART).ptr)
+      return true;
+  return false;
 }

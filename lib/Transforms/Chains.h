@@ -8,5 +8,7 @@
 // scores never leave the cache, and its memory grows linearly with the length of the sequence.
 // This sets `previous` in the later kernels of each such chain, and `is_chained` in the earlier.
 void chain_kernels(Builder *b, Kernels kernels, const Map *constant_ops, Map *sizes);
+// Whether these ops of a kernel function are such a chain.
+bool is_chain(Ops ops);
 
 #endif

@@ -4,6 +4,7 @@
 #include "Transforms/Fusion.h"
 #include "Transforms/Hints.h"
 #include "Transforms/Layout.h"
+#include "Transforms/Outlining.h"
 #include "Transforms/Passes.h"
 #include "Transforms/Reads.h"
 #include "Transforms/Sizes.h"
@@ -19,26 +20,12 @@ typedef struct {
 
 typedef struct {
   Builder *b;
-  MlirSymbolTable symbols;
+  KernelTable kernels;
   MlirOperation host;
   Map constant_ops, layouts, sizes;
   Map storage; // of the results of calls
-  Map kernels; // by the attribute that holds their text
-  int kernel_count;
   bool widens_halves;
 } Outliner;
-
-static int position_in(Builder *b, Values *list, MlirValue value) {
-  for (int i = 0; i < list->count; i++)
-    if (same_value(list->at[i], value))
-      return i;
-  PUSH(b, *list, value);
-  return list->count - 1;
-}
-
-static bool is_scalar_constant(MlirValue value) {
-  return !is_tensor(value) && op_is(definer(value), "arith.constant");
-}
 
 // What a kernel uses from outside. Scalar constants are copied into it, and the rest is passed.
 static void find_inputs(Builder *b, const Kernel *kernel, Values *passed, Values *copied) {
@@ -98,28 +85,12 @@ static void copy_ops(Builder *b, const Kernel *kernel, Map *mapping) {
 
 static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, Values passed,
                       Values copied, Values stored) {
-  Map mapping = {0};
-  move_to_end(b, body_of(function));
-  for (int i = 0; i < copied.count; i++)
-    clone_mapped(b, definer(copied.at[i]), &mapping);
-  for (int i = 0; i < passed.count; i++)
-    map_put(b, &mapping, passed.at[i].ptr, mlirBlockGetArgument(body_of(function), i).ptr);
+  Map mapping = begin_kernel_body(b, function, passed, copied);
   copy_ops(b, kernel, &mapping);
   Values returned = {0};
   for (int i = 0; i < stored.count; i++)
     PUSH(b, returned, map_get_value(&mapping, stored.at[i]));
   build_effect(b, "func.return", returned);
-}
-
-// Two kernels are one if they print alike, and their assertions name the same source lines.
-static MlirAttribute fingerprint(Builder *b, MlirOperation function) {
-  Attributes parts = {0};
-  PUSH(b, parts, string_attr(b, op_text(b, function)));
-  Ops ops = ops_under(b, function);
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "cf.assert"))
-      PUSH(b, parts, string_attr(b, source_line(b, mlirOperationGetLocation(ops.at[i]))));
-  return array_attr(b, parts);
 }
 
 static const char *label_of(const Kernel *kernel) {
@@ -134,21 +105,6 @@ static const char *label_of(const Kernel *kernel) {
   if (kernel->row_rank >= 0)
     return "rows";
   return kernel->has_reduction ? "reduction" : "elementwise";
-}
-
-// Returns the name of `function` or, after erasing it, of its earlier twin.
-static const char *share_or_name(Outliner *o, const Kernel *kernel, MlirOperation function) {
-  MlirAttribute key = fingerprint(o->b, function);
-  const char *name = map_get(&o->kernels, key.ptr);
-  if (name) {
-    mlirOperationDestroy(function);
-    return name;
-  }
-  name = format(o->b, "%s_%d", label_of(kernel), o->kernel_count++);
-  set_attr(function, "sym_name", string_attr(o->b, name));
-  name = attr_string(mlirSymbolTableInsert(o->symbols, function));
-  map_put(o->b, &o->kernels, key.ptr, name);
-  return name;
 }
 
 static void outline(Outliner *o, const Kernel *kernel) {
@@ -179,7 +135,7 @@ static void outline(Outliner *o, const Kernel *kernel) {
     describe_port(o, function, "res_attrs", i, sizes[inputs + i], &storage[i]);
   }
   copy_body(b, kernel, function, passed, copied, stored);
-  MlirAttribute callee = symbol_attr(b, share_or_name(o, kernel, function));
+  MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, label_of(kernel), function));
 
   move_before(b, root);
   MlirOperation call =
@@ -228,11 +184,8 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   bool widens_halves = strcasecmp(options[0], "wide") == 0;
   if (!widens_halves && strcasecmp(options[0], "narrow") != 0)
     fail(b, "half-storage must be wide or narrow, not '%s'", options[0]);
-  Outliner o = {b, mlirSymbolTableCreate(module), module, .widens_halves = widens_halves};
-  bool succeeded = attempt(b, outline_module, &o);
-  mlirSymbolTableDestroy(o.symbols);
-  if (!succeeded)
-    give_up(b);
+  Outliner o = {b, .host = module, .widens_halves = widens_halves};
+  with_kernel_table(b, module, &o.kernels, outline_module, &o);
 }
 
 const PassInfo form_kernels_pass = {

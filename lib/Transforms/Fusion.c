@@ -216,7 +216,8 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
   const Demand *demand = demand_on(f, op);
   if (!demand->by_host && !demand->reads.count)
     return;
-  bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1;
+  bool is_stored =
+      demand->by_host || kind == PACK || result_count(op) > 1 || get_attr(op, HINT_SPLIT).ptr;
   if (op_is(op, "tensor.empty"))
     is_stored = false; // the host allocates it, and there is nothing to compute
   else if (kind == VIEW)

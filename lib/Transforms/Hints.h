@@ -4,8 +4,6 @@
 
 // On a linalg.generic that is to run as a register-tiled contraction: array<i64: rows, columns>.
 #define HINT_TILE "tallow.tile"
-// Beside it, for a GPU: tiles of the operands are copied to shared memory, so any view will do.
-#define HINT_SHARED_TILES "tallow.shared_tiles"
 // On a linalg.generic: the loop that should run along vector lanes, and so along memory.
 #define HINT_LANE_LOOP "tallow.lane_loop"
 // On a linalg.generic that is a sparse product (see Sparse/Product.h): array<i64: the layout of
@@ -13,6 +11,25 @@
 #define HINT_SPARSE "tallow.sparse"
 // On such a product, if it is to run in register tiles: array<i64: rows, tokens>.
 #define HINT_SPARSE_TILE "tallow.sparse_tile"
+
+// For a GPU, on a linalg.generic:
+// Beside HINT_TILE, whose value then means nothing: whether tiles of the operands pass through
+// shared memory. Either way they may be any views.
+#define HINT_SHARED_TILES "tallow.shared_tiles"
+#define HINT_WEIGHS_VALUES "tallow.weighs_values" // its left operand is a softmax
+#define HINT_SPLIT "tallow.split" // several workgroups share each result's terms, so it is stored
+#define HINT_VIEW "tallow.view"   // it is so cheap that every reader should repeat it
+
+// The conversion from torch leaves these, for back ends with other algorithms than its own:
+// On the product `exp(x - maximum) * (1 / sum)` of a softmax over the last dimension: 1 if a row of
+// minus infinities gives zeros, and 0 if it gives NaNs.
+#define HINT_SOFTMAX "tallow.softmax"
+// On an scf.for that carries a tensor and a total: its way of adding to the total is associative,
+// and its iterations depend on each other in no other way.
+#define HINT_SCAN "tallow.scan"
+// On an scf loop whose second result starts, in each row, with the places of the keys in stable
+// ascending order. The keys are an scf.while's first operand, or what an scf.for first reads.
+#define HINT_SORT "tallow.sort"
 
 // On a function that is a kernel: how many leading dimensions of its result select a row, or -1.
 #define HINT_KERNEL "tallow.kernel"
@@ -26,6 +43,7 @@
 // On a kernel's arguments and results:
 #define HINT_SIZES "tallow.sizes"         // the positions of the arguments with its dynamic sizes
 #define HINT_MINOR_DIM "tallow.minor_dim" // this dimension is stored innermost
+#define HINT_UPDATED "tallow.updated"     // the kernel writes to this argument
 #define HINT_WIDE "tallow.wide"           // f16 or bf16 values are stored as f32, unrounded
 
 // On a function: the function that computes its trailing arguments from the weights.

@@ -48,8 +48,10 @@ OpKind kind_of(Builder *b, MlirOperation op) {
       return CONTRACTION;
     if (g.reductions)
       return get_attr(op, HINT_TILE).ptr ? CONTRACTION : REDUCTION;
-    return result_count(op) == 1 && (only_copies(&g) || is_index_pattern(b, op)) ? VIEW
-                                                                                 : ELEMENTWISE;
+    return result_count(op) == 1 &&
+                   (only_copies(&g) || get_attr(op, HINT_VIEW).ptr || is_index_pattern(b, op))
+               ? VIEW
+               : ELEMENTWISE;
   }
   if (op_is(op, "arith.constant")) {
     MlirAttribute value = get_attr(op, "value");

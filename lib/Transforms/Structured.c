@@ -92,6 +92,16 @@ int64_t static_extent(Builder *b, const Generic *g, int loop) {
   return shape_of(b, g->operands.at[position]).at[dim];
 }
 
+int64_t static_iterations(Builder *b, const Generic *g, Ints loops) {
+  int64_t product = 1;
+  for (int i = 0; i < loops.count; i++) {
+    int64_t extent = static_extent(b, g, (int)loops.at[i]);
+    if (extent == DYNAMIC || __builtin_mul_overflow(product, extent, &product))
+      return DYNAMIC;
+  }
+  return product;
+}
+
 bool only_copies(const Generic *g) {
   MlirOperation first = mlirBlockGetFirstOperation(g->body);
   return !g->reductions && op_is(first, "linalg.yield") && operand_count(first) == 1;

@@ -25,7 +25,8 @@ bool uses_loop(const Generic *g, int position, int loop);
 bool reads_window(const Generic *g, int position); // some index is computed, as in a convolution
 // An operand and dimension whose size is the loop's extent. A static one if there is any.
 void find_extent(Builder *b, const Generic *g, int loop, int *position, int *dim);
-int64_t static_extent(Builder *b, const Generic *g, int loop); // or DYNAMIC
+int64_t static_extent(Builder *b, const Generic *g, int loop);       // or DYNAMIC
+int64_t static_iterations(Builder *b, const Generic *g, Ints loops); // or DYNAMIC
 
 // Whether the body yields one of its inputs unchanged.
 bool only_copies(const Generic *g);

@@ -1,5 +1,6 @@
 // Builds nests of scf loops, and the positions and rows that they work on.
 #include "Conversion/Emit/Nest.h"
+#include "Transforms/Hints.h"
 
 void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step) {
   Control loop = begin_for(b, lower, upper, step, nest->carried);
@@ -14,6 +15,12 @@ Nest begin_nest(Builder *b, Shape space, Values initial) {
   MlirValue one = size_value(b, fixed(1));
   for (int d = 0; d < space.rank; d++)
     nest_loop(b, &nest, zero, size_value(b, space.at[d]), one);
+  return nest;
+}
+
+Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue total) {
+  Nest nest = begin_nest(b, SHAPE(length), VALUES(tensor, total));
+  set_attr(nest.loops.at[0].op, HINT_SCAN, unit_attr(b));
   return nest;
 }
 

@@ -1,6 +1,7 @@
 // Softmax and the norms. Each is reductions and elementwise steps on the input as it stands, which
 // the back end fuses into one pass over each row.
 #include "Conversion/Lowering.h"
+#include "Transforms/Hints.h"
 
 #include <float.h>
 #include <math.h>
@@ -23,7 +24,11 @@ Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked) {
   if (masked == MASKED_ROWS_GIVE_ZERO)
     total = replace_value(b, total, 0, 1);
   Tensor share = t_apply(b, "aten.reciprocal", TENSORS(total));
-  return (Softmax){t_mul(b, weights, share), peak, total};
+  Tensor probabilities = t_mul(b, weights, share);
+  if (x.shape.rank && dims == one_dim(x.shape.rank - 1))
+    set_attr(definer(probabilities.value), HINT_SOFTMAX,
+             int_attr(b, 64, masked == MASKED_ROWS_GIVE_ZERO));
+  return (Softmax){probabilities, peak, total};
 }
 
 enum { PLAIN, SAFE, LOGARITHM };

@@ -23,7 +23,7 @@ static Tensor accumulate_rows(Builder *b, const Scan *scan, Tensor x) {
   Tensor totals = t_empty(b, x.shape, x.dtype);
   MlirValue initial = s_number(b, dtype_type(b, wide), scan->initial);
   Nest row = begin_nest(b, SHAPE(x.shape.at[0]), VALUES(totals.value));
-  Nest column = begin_nest(b, SHAPE(x.shape.at[1]), VALUES(row.carried.at[0], initial));
+  Nest column = begin_scan(b, x.shape.at[1], row.carried.at[0], initial);
   Values at = VALUES(row.at.at[0], column.at.at[0]);
   MlirValue element = s_convert(b, t_extract(b, x, at), x.dtype, wide);
   MlirValue total = scan->combine(b, column.carried.at[1], element);
@@ -43,7 +43,7 @@ static Tensor places_of_extremes(Builder *b, Relation wins, Tensor x) {
   Tensor places = t_empty(b, x.shape, DTYPE_I64);
   MlirValue zero = size_value(b, fixed(0));
   Nest row = begin_nest(b, SHAPE(x.shape.at[0]), VALUES(places.value));
-  Nest column = begin_nest(b, SHAPE(x.shape.at[1]), VALUES(row.carried.at[0], zero));
+  Nest column = begin_scan(b, x.shape.at[1], row.carried.at[0], zero);
   Values at = VALUES(row.at.at[0], column.at.at[0]);
   MlirValue element = t_extract(b, x, at);
   MlirValue best = t_extract(b, x, position_with(b, at, 1, column.carried.at[1]));

@@ -10,16 +10,16 @@ static Size total_of(Builder *b, Tensor counts) {
 
 Tensor t_true_places(Builder *b, Tensor mask) {
   Size count = total_of(b, mask);
-  // Every position is written, and only a true element moves the cursor on: hence the spare slot.
+  // The places of false elements go to a spare slot, which saves a branch.
   Tensor places = t_empty(b, SHAPE(size_plus(b, count, 1)), DTYPE_I64);
   MlirValue last = size_value(b, count);
-  Nest nest = begin_nest(b, mask.shape, VALUES(places.value, size_value(b, fixed(0))));
-  MlirValue next = nest.carried.at[1];
-  MlirValue slot = s_min(b, next, last);
+  Nest nest = begin_scan(b, mask.shape.at[0], places.value, s_int(b, int_type(b, 64), 0));
+  MlirValue is_true = t_extract(b, mask, nest.at);
+  MlirValue slot = s_min(b, s_to_index(b, nest.carried.at[1]), last);
+  slot = s_select(b, is_true, slot, last);
   places.value = nest.carried.at[0];
   places = t_insert(b, places, VALUES(slot), s_from_index(b, nest.at.at[0], DTYPE_I64));
-  MlirValue is_true = t_extract(b, mask, nest.at);
-  next = s_select(b, is_true, s_plus(b, next, 1), next);
+  MlirValue next = s_add(b, nest.carried.at[1], s_convert(b, is_true, DTYPE_BOOL, DTYPE_I64));
   places.value = end_nest(b, &nest, VALUES(places.value, next)).at[0];
   return t_slice(b, places, 0, fixed(0), count);
 }

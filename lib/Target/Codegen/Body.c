@@ -150,7 +150,11 @@ static void emit_float_cast(Emitter *e, MlirOperation op) {
     value = s_cast(e->b, op_name(op), value, held);
   if (is_half(type) && !is_optional)
     value = round_to_half(e->b, value, type);
-  bind_val(e, result(op, 0), (Val){value, .is_unrounded = is_half(type) && is_optional});
+  Val val = operand_val(e, op, 0);
+  if (!same_value(value, val.value))
+    val = (Val){value};
+  val.is_unrounded = is_half(type) && is_optional;
+  bind_val(e, result(op, 0), val);
 }
 
 static void emit_bitcast(Emitter *e, MlirOperation op) {

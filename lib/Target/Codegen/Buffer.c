@@ -22,8 +22,13 @@ Ints storage_order(Builder *b, int rank, int minor_dim) {
 }
 
 Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int minor_dim) {
+  return buffer_of_elements(e, data, element_of(tensor), sizes, minor_dim);
+}
+
+Buffer *buffer_of_elements(Emitter *e, MlirValue data, MlirType element, Indices sizes,
+                           int minor_dim) {
   Buffer *buffer = NEW(e->b, Buffer, 1);
-  *buffer = (Buffer){data, element_of(tensor), .sizes = sizes};
+  *buffer = (Buffer){data, element, .sizes = sizes};
   buffer->strides = (Indices){NEW(e->b, const Index *, sizes.count), sizes.count, 0};
   element_bytes(e->b, held_type(e, buffer->element), false);
   Ints order = storage_order(e->b, sizes.count, minor_dim);
@@ -62,8 +67,7 @@ const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at) {
   return offset;
 }
 
-// An index that may be out of range goes to the first element instead, which is always there.
-static const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at) {
+const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at) {
   const Index *offset = offset_in(e, buffer, at);
   if (!e->has_unchecked_index)
     return offset;
@@ -80,6 +84,11 @@ static MlirType stored_type(Emitter *e, const Buffer *buffer) {
   if (holds_half_bits(buffer))
     return int_type(e->b, 16);
   return bit_width(buffer->element) == 1 ? int_type(e->b, 8) : held_type(e, buffer->element);
+}
+
+MlirType stored_word(Emitter *e, const Buffer *buffer) {
+  MlirType type = stored_type(e, buffer);
+  return is_complex(type) ? mlirComplexTypeGetElementType(type) : type;
 }
 
 // One offset if the lanes are neighbours or all the same, and a vector of offsets otherwise.
@@ -133,4 +142,12 @@ void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val) {
   if (!ix_varies(offset) && e->lanes > 1) // a dimension of size one, so the first lane is all
     where = broadcast_to(b, where, e->lanes);
   e->memory->store(b, broadcast_to(b, value, e->lanes), buffer->data, where, e->mask);
+}
+
+void emit_size_of_buffer(Emitter *e, MlirOperation op) {
+  Indices sizes = buffer_of(e, operand(op, 0))->sizes;
+  int64_t dim = 0;
+  if (!constant_int(operand(op, 1), &dim) || dim < 0 || dim >= sizes.count)
+    fail(e->b, "cannot compile this tensor.dim: run tallow-normalize-tensors first");
+  bind_val(e, result(op, 0), integer_val(sizes.at[dim]));
 }

@@ -3,6 +3,7 @@
 #include "Support/Scalar.h"
 
 #include <math.h>
+#include <string.h>
 
 static const Combiner combiners[] = {
     {"arith.addf", "add", ZERO},
@@ -20,6 +21,13 @@ static const Combiner combiners[] = {
     {"arith.xori", "xor", ZERO},
 };
 
+const Combiner *combiner_named(const char *op) {
+  for (int i = 0; i < COUNT(combiners); i++)
+    if (strcmp(op, combiners[i].op) == 0)
+      return &combiners[i];
+  return NULL;
+}
+
 const Combiner *find_combiner(Builder *b, const Generic *g, MlirOperation *combining) {
   if (result_count(g->op) != 1)
     return NULL;
@@ -30,12 +38,10 @@ const Combiner *find_combiner(Builder *b, const Generic *g, MlirOperation *combi
     return NULL;
   bool rounds_each_step =
       is_half(type_of(total)) && (op_is(op, "arith.addf") || op_is(op, "arith.mulf"));
-  for (int i = 0; i < COUNT(combiners) && !rounds_each_step; i++)
-    if (op_is(op, combiners[i].op)) {
-      *combining = op;
-      return &combiners[i];
-    }
-  return NULL;
+  const Combiner *combiner = rounds_each_step ? NULL : combiner_named(op_name(op));
+  if (combiner)
+    *combining = op;
+  return combiner;
 }
 
 MlirValue identity_of(Builder *b, const Combiner *combiner, MlirType type) {

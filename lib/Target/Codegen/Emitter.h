@@ -54,7 +54,7 @@ struct Emitter {
   Algebra *a;
   const MemoryHooks *memory;
   int vector_lanes; // how many f32 fit a register; 1 to emit no vectors
-  // Takes the ops that only a host function has, and says whether it did.
+  // Takes the ops that only a host function or an outlined loop has, and says whether it did.
   bool (*emit_host_op)(Emitter *e, MlirOperation op);
   // Takes the place of `emit_reduction`, unless it is null.
   Vals (*reduce)(Emitter *e, const Generic *g, Indices loops, Vals initial);
@@ -90,11 +90,17 @@ Indices indices_of(Emitter *e, Values sources);
 int element_bytes(Builder *b, MlirType element, bool is_wide);
 // Row-major, except that `minor_dim` is innermost unless it is -1.
 Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int minor_dim);
+Buffer *buffer_of_elements(Emitter *e, MlirValue data, MlirType element, Indices sizes,
+                           int minor_dim);
+MlirType stored_word(Emitter *e, const Buffer *buffer);  // what the MemoryHooks load and store
 Ints storage_order(Builder *b, int rank, int minor_dim); // outermost first
 // All sizes of a tensor, from those that its type leaves open.
 Indices complete_sizes(Emitter *e, MlirValue tensor, Indices dynamic);
-Buffer *buffer_of(Emitter *e, MlirValue tensor); // which must be in memory
+Buffer *buffer_of(Emitter *e, MlirValue tensor);        // which must be in memory
+void emit_size_of_buffer(Emitter *e, MlirOperation op); // a tensor.dim
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
+// With `has_unchecked_index`, one that is out of range becomes 0. There is always memory there.
+const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at);
 Val load_element(Emitter *e, const Buffer *buffer, Indices at);
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val);
 
@@ -120,6 +126,10 @@ Indices loops_touching(Emitter *e, const Generic *g, int position, Indices at);
 Scope *emit_iteration(Emitter *e, const Generic *g, Indices loops, Vals totals);
 // Carries an index across tensor.expand_shape or collapse_shape, in either direction.
 Indices reshape_index(Emitter *e, MlirOperation op, Indices at, bool to_result);
+// Where an element of `tensor` ends up in `end`. Only one-to-one ops may lie between the two.
+Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end);
+// The place in another result of the same op, which may hold its dimensions in another order.
+Indices index_of_sibling(Emitter *e, MlirValue first, Indices at, MlirValue sibling);
 // The place in a linalg.pack's result, or an unpack's source, of a plain tensor's element.
 Indices packed_index(Emitter *e, MlirOperation op, Indices at);
 Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial); // Reduction.c

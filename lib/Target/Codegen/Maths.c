@@ -1,52 +1,16 @@
 // Each function reduces its argument to a short interval, where a polynomial takes over. The
 // coefficients are minimax fits for the least relative error, and are listed highest power first.
 #include "Target/Codegen/Maths.h"
-#include "Support/Inspect.h"
-#include "Support/Scalar.h"
+#include "Target/Codegen/Formula.h"
 
 #include <math.h>
 
 // Adding this rounds a small f32 to an integer, which is then in the sum's low bits.
 static const double ROUNDER = 0x1.8p23;
 // Each is split so that the parts together hold more digits than one f32 can.
-static const double LN2[] = {0x1.62e43p-1, -0x1.05c61p-29};
+static const double LN2[] = {0x1.62e4p-1,
+                             0x1.7f7d1cp-20}; // the first so short that no FMA is needed
 static const double HALF_PI[] = {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50};
-
-static MlirValue like(Builder *b, MlirValue x, double value) {
-  return s_float(b, type_of(x), value);
-}
-
-static MlirValue plus(Builder *b, MlirValue x, double y) { return s_add(b, x, like(b, x, y)); }
-
-static MlirValue times_plus(Builder *b, MlirValue x, double factor, MlirValue addend) {
-  return s_fma(b, x, like(b, x, factor), addend);
-}
-
-static MlirValue holds(Builder *b, MlirValue x, Relation relation, double y) {
-  return s_compare(b, relation, x, like(b, x, y));
-}
-
-// `value` where x stands in that relation to y, and `otherwise` elsewhere, as for a NaN.
-static MlirValue where(Builder *b, MlirValue x, Relation relation, double y, double value,
-                       MlirValue otherwise) {
-  MlirValue condition = holds(b, x, relation, y);
-  return s_select(b, condition, like(b, x, value), otherwise);
-}
-
-static MlirValue bits_of(Builder *b, MlirValue x) {
-  return s_cast(b, "arith.bitcast", x, int_type(b, 32));
-}
-
-static MlirValue from_bits(Builder *b, MlirValue bits) {
-  return s_cast(b, "arith.bitcast", bits, f32_type(b));
-}
-
-static MlirValue polynomial(Builder *b, MlirValue x, const double *coefficients, int count) {
-  MlirValue sum = like(b, x, coefficients[0]);
-  for (int i = 1; i < count; i++)
-    sum = s_fma(b, sum, x, like(b, x, coefficients[i]));
-  return sum;
-}
 
 // Writes e^x as fraction * 2^power, with the power shifted to where an f32 has its exponent.
 static MlirValue split_exp(Builder *b, MlirValue x, MlirValue *power) {
@@ -116,7 +80,8 @@ MlirValue expand_log(Builder *b, MlirValue x) {
 
 MlirValue expand_log1p(Builder *b, MlirValue x) {
   MlirValue sum = plus(b, x, 1);
-  MlirValue logarithm = expand_log(b, sum);
+  MlirValue logarithm =
+      bit_width(type_of(x)) == 32 ? expand_log(b, sum) : s_unary(b, "math.log", sum);
   MlirValue lost = s_div(b, s_sub(b, x, plus(b, sum, -1)), sum); // what rounding the sum left out
   MlirValue is_finite = holds(b, s_unary(b, "math.absf", logarithm), LT, INFINITY);
   logarithm = s_select(b, is_finite, s_add(b, logarithm, lost), logarithm);

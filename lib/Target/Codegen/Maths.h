@@ -8,7 +8,7 @@
 MlirValue expand_exp(Builder *b, MlirValue x);
 MlirValue expand_expm1(Builder *b, MlirValue x);
 MlirValue expand_log(Builder *b, MlirValue x);
-MlirValue expand_log1p(Builder *b, MlirValue x);
+MlirValue expand_log1p(Builder *b, MlirValue x); // takes f64 too, and then leaves a math.log
 MlirValue expand_tanh(Builder *b, MlirValue x);
 MlirValue expand_erf(Builder *b, MlirValue x);
 

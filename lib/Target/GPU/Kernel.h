@@ -4,21 +4,52 @@
 #define TALLOW_TARGET_GPU_KERNEL_H
 
 #include "Target/Codegen/Loops.h"
-#include "Target/GPU/Target.h"
+#include "Target/Codegen/Ports.h"
+#include "Target/GPU/Module.h"
+
+enum { MIN_THREADS = 64, MAX_THREADS = 256 }; // of a workgroup
 
 typedef struct {
   Emitter e; // first, so that the emitter's callbacks can find the rest
   const GpuTarget *target;
   DeviceFunction f;
   const Index *thread, *workgroup; // `open_grid` sets them
+
+  GpuModule *module;
+  MlirOperation source;
+  Ops ops;
+  Values results; // all of one op
+  Buffers outputs;
+  MlirBlock top; // the function's own block, which all threads go through together
+
+  // A kernel that needs the whole grid to finish one step before the next is emitted once for each.
+  int phase;
+  bool has_next_phase;
+
+  const Index *workgroups, *scratch_bytes;
+  Map slots;         // from the values that were loaded from them to their offsets
+  Map exchanges;     // by element type: see `exchange_buffer`
+  struct Team *team; // the threads that now compute one element together; or null
+  struct Outlined *outlined;
+  const Buffer *parts; // what an earlier phase has left of the kernel's last reduction
 } GpuKernel;
 
-// Says how the function is launched. `threads` is a power of two from 64 to 256. `workgroups` may
-// depend on the kernel's sizes only.
+void emit_gpu_kernel(Builder *b, GpuModule *module, MlirOperation kernel);
+
+// Says how the function is launched. `threads` is a power of two from MIN_THREADS to MAX_THREADS.
+// `workgroups` may depend on the kernel's sizes only.
 void open_grid(GpuKernel *k, int threads, const Index *workgroups);
+// The least power of two that is at least `x`, kept between two others.
+int power_of_two(int64_t x, int least, int most);
+
 // Row-major shared memory with static sizes, for `load_element` and `store_element`.
 Buffer *shared_buffer(GpuKernel *k, MlirType element, Ints sizes);
-// The value of the thread whose number differs in the bits of the i32 `mask`. Any scalar will do.
+// Shared memory with one element for each thread. All callers get the same.
+const Buffer *exchange_buffer(GpuKernel *k, MlirType element);
+// Device memory that lasts from the kernel's first phase to its last. Each asks for it once, alike.
+Buffer *phase_buffer(GpuKernel *k, MlirType element, Indices sizes);
+// The value of the thread whose number differs in the bits of the i32 `mask`. Any real scalar will
+// do.
 MlirValue shuffle(GpuKernel *k, MlirValue value, MlirValue mask);
 
 // `x` if it is below `size`, and else the last index: work without a branch, for results to drop.
@@ -32,5 +63,13 @@ typedef struct {
 
 Guard begin_guard(GpuKernel *k, MlirValue condition, Types results);
 Values end_guard(GpuKernel *k, Guard *guard, Values results, Values otherwise);
+
+//===- The kinds of kernel --------------------------------------------------------------------===//
+
+void emit_elements(GpuKernel *k);                             // Elements.c
+void emit_rows(GpuKernel *k, int row_rank);                   // Elements.c
+void emit_tiles(GpuKernel *k, MlirOperation contraction);     // Tiles.c
+void emit_attention(GpuKernel *k, Ops contractions);          // Attention.c
+void emit_outlined_loops(GpuKernel *k, MlirOperation region); // Outlined.c
 
 #endif

@@ -50,10 +50,13 @@ static MlirValue checked(Builder *b, MlirValue memory) {
   return memory;
 }
 
+MlirValue allocate_block(Builder *b, MlirValue call, MlirValue bytes) {
+  return checked(
+      b, call_runtime(b, call, offsetof(TallowCall, allocate), pointer_type(b), VALUES(bytes)));
+}
+
 static void allocate_buffer(Host *h, Buffer *buffer) {
-  Builder *b = h->e.b;
-  buffer->data = checked(b, call_runtime(b, h->call, offsetof(TallowCall, allocate),
-                                         pointer_type(b), VALUES(byte_count(h, buffer))));
+  buffer->data = allocate_block(h->e.b, h->call, byte_count(h, buffer));
 }
 
 static size_t size_offset(int position, int dim) {
@@ -197,13 +200,7 @@ static void emit_extract(Host *h, MlirOperation op) {
   bind_val(e, result(op, 0), load_element(e, buffer, at));
 }
 
-static void emit_dim(Host *h, MlirOperation op) {
-  Indices sizes = buffer_of(&h->e, operand(op, 0))->sizes;
-  int64_t dim = 0;
-  if (!constant_int(operand(op, 1), &dim) || dim < 0 || dim >= sizes.count)
-    fail(h->e.b, "cannot compile this tensor.dim: run tallow-normalize-tensors first");
-  bind_val(&h->e, result(op, 0), integer_val(sizes.at[dim]));
-}
+static void emit_dim(Host *h, MlirOperation op) { emit_size_of_buffer(&h->e, op); }
 
 static MlirValue place_literal(Host *h, const char *data, size_t bytes) {
   Builder *b = h->e.b;

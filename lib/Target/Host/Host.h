@@ -13,11 +13,16 @@ typedef struct {
   LIST(char) device_literals;
 } ModuleCode;
 
+// Takes memory from the runtime, or fails the call.
+MlirValue allocate_block(Builder *b, MlirValue call, MlirValue bytes);
+
 // How many of a function's arguments the caller gives. The rest come from its `prepare`.
 int input_count(MlirOperation function);
 // Returns the calls of kernels, in the order of their `launch_position`s.
 Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, const char *symbol);
 
+// The ops of a module, which must all be functions. In Library.c.
+Ops functions_to_compile(Builder *b, MlirOperation module);
 // Emits every public function, and the TallowLibrary that describes them. In Library.c.
 void emit_library(Builder *b, ModuleCode *module);
 

@@ -47,6 +47,8 @@ static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOp
     PUSH(b, ports, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
     PUSH(b, ports, (Field){.number = !is_tensor(values.at[i])});
     int input = strcmp(list, "res_attrs") == 0 ? overwritable_input(b, function, i) : -1;
+    if (module->is_for_gpu && !is_public(function) && strcmp(list, "res_attrs") == 0)
+      input = unchanged_input(function, i); // so that a weight is not on the device twice
     PUSH(b, ports, (Field){.number = input < inputs ? input : -1});
   }
   PUSH(b, *routine, (Field){.number = values.count});
@@ -113,6 +115,16 @@ static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirO
   append_ports(b, module, fields, function, "res_attrs",
                operands_of(b, mlirBlockGetTerminator(body_of(function))));
   append_launches(b, module, fields, is_public(function) ? launches : (Ops){0});
+}
+
+Ops functions_to_compile(Builder *b, MlirOperation module) {
+  Ops ops = ops_in(b, body_of(module));
+  for (int i = 0; i < ops.count; i++) {
+    b->loc = mlirOperationGetLocation(ops.at[i]);
+    if (!op_is(ops.at[i], "func.func"))
+      fail(b, "the back end cannot compile '%s' in a module", op_name(ops.at[i]));
+  }
+  return ops;
 }
 
 void emit_library(Builder *b, ModuleCode *module) {

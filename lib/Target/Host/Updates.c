@@ -23,12 +23,25 @@ static MlirValue origin_of(MlirValue tensor) {
   }
 }
 
+static bool is_returned_earlier(MlirOperation end, int position) {
+  for (int i = 0; i < position; i++)
+    if (same_value(operand(end, i), operand(end, position)))
+      return true;
+  return false;
+}
+
+int unchanged_input(MlirOperation function, int position) {
+  MlirOperation end = mlirBlockGetTerminator(body_of(function));
+  if (definer(operand(end, position)).ptr || is_returned_earlier(end, position))
+    return -1;
+  return (int)mlirBlockArgumentGetArgNumber(operand(end, position));
+}
+
 MlirOperation copy_returned_at(MlirOperation function, int position) {
   MlirOperation end = mlirBlockGetTerminator(body_of(function));
   MlirOperation copy = definer(origin_of(operand(end, position)));
-  for (int i = 0; i < position; i++)
-    if (same_value(operand(end, i), operand(end, position)))
-      return (MlirOperation){0};
+  if (is_returned_earlier(end, position))
+    return (MlirOperation){0};
   bool is_copy = op_is(copy, "bufferization.alloc_tensor") && operand_count(copy) == 1 &&
                  is_tensor(operand(copy, 0));
   return is_copy ? copy : (MlirOperation){0};

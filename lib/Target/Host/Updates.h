@@ -11,5 +11,7 @@ MlirOperation copy_returned_at(MlirOperation function, int position);
 
 // The position of the argument that is copied there, if nothing reads it afterwards; or else -1.
 int overwritable_input(Builder *b, MlirOperation function, int position);
+// The position of the argument that is returned as it is, and first at this position; or else -1.
+int unchanged_input(MlirOperation function, int position);
 
 #endif

@@ -6,13 +6,6 @@
 // Enough tiles to pay for reading the right operands again, and few enough to stay in the cache.
 enum { MIN_BLOCK_ROWS = 16, BLOCK_ROWS = 24, MAX_BLOCK_ROWS = 36 };
 
-bool is_chain(Ops ops) {
-  for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], HINT_PART).ptr)
-      return true;
-  return false;
-}
-
 // Blocks of equal height, if there are such, need no tiles of other heights.
 static int64_t block_height(const Index *rows) {
   int64_t count = ix_static(rows);

@@ -9,14 +9,10 @@
 static void run(Builder *b, MlirOperation module, const char *const *options) {
   (void)options;
   const Target *target = target_of(b, module);
-  Ops sources = ops_in(b, body_of(module));
-  for (int i = 0; i < sources.count; i++) {
-    b->loc = mlirOperationGetLocation(sources.at[i]);
-    if (!op_is(sources.at[i], "func.func"))
-      fail(b, "the back end cannot compile '%s' in a module", op_name(sources.at[i]));
+  Ops sources = functions_to_compile(b, module);
+  for (int i = 0; i < sources.count; i++)
     if (get_attr(sources.at[i], HINT_KERNEL).ptr && body_of(sources.at[i]).ptr)
       emit_kernel(b, module, sources.at[i], target);
-  }
   emit_library(b, &(ModuleCode){module, functions_by_name(b, module)});
   for (int i = 0; i < sources.count; i++)
     mlirOperationDestroy(sources.at[i]);

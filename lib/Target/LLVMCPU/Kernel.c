@@ -1,5 +1,6 @@
 // The frame of a kernel: its arguments, its loop over tasks, and its launcher.
 #include "Target/LLVMCPU/Kernel.h"
+#include "Transforms/Chains.h"
 #include "Transforms/Hints.h"
 #include "Transforms/Sparse/Product.h"
 

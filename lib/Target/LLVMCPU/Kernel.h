@@ -61,14 +61,11 @@ void emit_product(KernelCode *k);
 Indices product_shape(KernelCode *k);
 void emit_product_rows(KernelCode *k, RowBlock block);
 
-Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end);
-
 void emit_sparse_product(KernelCode *k); // SparseTiles.c
 
 //===- Chain.c
 //---------------------------------------------------------------------------------===//
 
-bool is_chain(Ops ops);
 void emit_chain(KernelCode *k);
 
 #endif

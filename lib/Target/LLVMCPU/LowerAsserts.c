@@ -9,10 +9,7 @@ static MlirValue error_of(Builder *b, MlirOperation module, MlirOperation check,
   MlirOperation comparison = definer(operand(check, 0));
   if (get_attr(check, FORWARDS_ERROR).ptr && op_is(comparison, "llvm.icmp"))
     return operand(comparison, 0);
-  const char *message = attr_string(get_attr(check, "msg"));
-  const char *line = source_line(b, b->loc);
-  if (*line)
-    message = format(b, "%s (%s)", message, line);
+  const char *message = assert_message(b, check);
   return address_of(b, define_bytes(b, module, "error", count, message, strlen(message) + 1));
 }
 

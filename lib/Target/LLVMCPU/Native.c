@@ -1,5 +1,6 @@
 // Optimises the LLVM IR, and compiles it for one kind of CPU.
 #include "Target/LLVMCPU/Native.h"
+#include "Target/GPU/Binaries.h"
 #include "Target/Host/Optimise.h"
 #include "Target/LLVMCPU/Link.h"
 
@@ -42,6 +43,9 @@ static void tune(Job *job) {
 
 static void compile(Builder *b, void *data) {
   Job *job = data;
+  Ops binaries = binaries_in(b, job->source);
+  for (int i = 0; i < binaries.count; i++)
+    mlirOperationDestroy(binaries.at[i]);
   mlirRegisterAllLLVMTranslations(b->context);
   job->module = mlirTranslateModuleToLLVMIR(job->source, job->context);
   if (!job->module)
@@ -66,12 +70,17 @@ static void compile(Builder *b, void *data) {
 }
 
 void write_shared_object(Builder *b, MlirOperation module, const Cpu *cpu, const char *path) {
-  Job job = {module, cpu, path, LLVMContextCreate()};
+  // A GPU's binaries go to files of their own, so LLVM gets a copy of the module without them.
+  write_binaries(b, module, path);
+  bool has_binaries = binaries_in(b, module).count > 0;
+  Job job = {has_binaries ? mlirOperationClone(module) : module, cpu, path, LLVMContextCreate()};
   bool written = attempt(b, compile, &job);
   LLVMDisposeMessage(job.error);
   LLVMDisposeTargetMachine(job.machine);
   LLVMDisposeModule(job.module);
   LLVMContextDispose(job.context);
+  if (has_binaries)
+    mlirOperationDestroy(job.source);
   if (!written)
     give_up(b);
 }

@@ -29,15 +29,6 @@ static void place(Nest *nest, int first, int count, const Index *position) {
     nest->at.at[nest->dims.at[first + i]] = coordinates.at[i];
 }
 
-// Results of one op may hold their dimensions in different orders.
-static Indices index_of_sibling(Emitter *e, MlirValue first, Indices at, MlirValue sibling) {
-  if (same_value(first, sibling))
-    return at;
-  Generic g = read_generic(e->b, definer(first));
-  Indices loops = loops_touching(e, &g, g.inputs + (int)mlirOpResultGetResultNumber(first), at);
-  return operand_index(e, &g, g.inputs + (int)mlirOpResultGetResultNumber(sibling), loops);
-}
-
 static Values store_vector(Emitter *e, const Index *position, Values carried, void *data) {
   Nest *nest = data;
   place(nest, nest->first_merged, nest->dims.count - nest->first_merged, position);

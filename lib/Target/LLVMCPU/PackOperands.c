@@ -58,16 +58,6 @@ static void append_dims(Builder *b, Ints *order, const Generic *g, Ints loops) {
     PUSH(b, *order, dim_with(g, 1, (int)loops.at[i]));
 }
 
-static int64_t static_product(Builder *b, const Generic *g, Ints loops) {
-  int64_t product = 1;
-  for (int i = 0; i < loops.count; i++) {
-    int64_t extent = static_extent(b, g, (int)loops.at[i]);
-    if (extent == DYNAMIC || __builtin_mul_overflow(product, extent, &product))
-      return DYNAMIC;
-  }
-  return product;
-}
-
 // Kernels store f16 and bf16 results as f32. An argument or a weight needs a copy for that, which
 // spares the inner loop a conversion for each element that it broadcasts.
 static void widen_left_operand(Packer *p, const Generic *g) {
@@ -88,7 +78,7 @@ static void widen_left_operand(Packer *p, const Generic *g) {
 static void tile_product(Packer *p, const Generic *g, const Contraction *c) {
   Builder *b = p->b;
   MlirValue right = g->operands.at[1];
-  int64_t rows = static_product(b, g, c->rows);
+  int64_t rows = static_iterations(b, g, c->rows);
   int64_t columns = static_extent(b, g, c->column);
   bool has_few_rows = rows != DYNAMIC && rows < MIN_ROWS_TO_PACK;
   if (rows == 0 || (columns != DYNAMIC && columns < MIN_COLUMNS) ||

@@ -6,31 +6,15 @@ const PassInfo *const cpu_passes[] = {&alter_op_layout_pass, &pack_operands_pass
                                       &expand_math_pass,     &lower_asserts_pass, NULL};
 
 static const char *const kernel_steps[] = {
-    "inline{default-pipeline=cse}",
-    "symbol-dce",
-    "convert-elementwise-to-linalg",
-    "linalg-generalize-named-ops",
-    "lower-affine",
-    "tallow-widen-half-arithmetic",
-    "tallow-lower-sparse",
-    "tallow-normalize-tensors",
-    "cse",
-    "tallow-alter-op-layout{}",
-    "cse",
-    "tallow-form-kernels",
-    "tallow-hoist-constants",
-    "tallow-plan-memory",
-    NULL,
+    "tallow-normalize-pipeline", "tallow-alter-op-layout{}", "cse", "tallow-form-kernels",
+    "tallow-hoist-constants",    "tallow-plan-memory",       NULL,
 };
 
 static const PipelineInfo kernel_pipeline = {
     "tallow-cpu-kernels-pipeline", "From linalg on tensors to fused kernels and a memory plan",
     kernel_steps};
 
-static const char *const cpu_steps[] = {
-    "torch-backend-to-linalg-on-tensors-backend-pipeline",
-    "tallow-cpu-kernels-pipeline{}",
-    "tallow-cpu-codegen",
+static const char *const llvm_steps[] = {
     "convert-complex-to-standard",
     "cse",
     "tallow-cpu-expand-math",
@@ -42,8 +26,20 @@ static const char *const cpu_steps[] = {
     NULL,
 };
 
+static const PipelineInfo llvm_pipeline = {
+    "tallow-llvm-pipeline",
+    "Lower the code that any back end generates for the host to the LLVM dialect", llvm_steps};
+
+static const char *const cpu_steps[] = {
+    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    "tallow-cpu-kernels-pipeline{}",
+    "tallow-cpu-codegen",
+    "tallow-llvm-pipeline",
+    NULL,
+};
+
 static const PipelineInfo cpu_pipeline = {
     "tallow-cpu-pipeline", "From the torch dialect, or linalg on tensors, to the LLVM dialect",
     cpu_steps};
 
-const PipelineInfo *const cpu_pipelines[] = {&kernel_pipeline, &cpu_pipeline, NULL};
+const PipelineInfo *const cpu_pipelines[] = {&kernel_pipeline, &llvm_pipeline, &cpu_pipeline, NULL};

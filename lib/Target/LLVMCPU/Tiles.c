@@ -234,23 +234,6 @@ static MlirValue multiply_rows(Tiler *t, Ints heights, const Index *first, const
 
 //===- What follows the product ---------------------------------------------------------------===//
 
-// Where an element of `tensor` ends up in the kernel's result. Fusion lets only one-to-one ops lie
-// between the two, so any path will do.
-Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end) {
-  if (same_value(tensor, end))
-    return at;
-  MlirOpOperand use = mlirValueGetFirstUse(tensor);
-  MlirOperation user = mlirOpOperandGetOwner(use);
-  if (op_is(user, "linalg.generic")) {
-    Generic g = read_generic(e->b, user);
-    Indices loops = loops_touching(e, &g, (int)mlirOpOperandGetOperandNumber(use), at);
-    at = operand_index(e, &g, g.inputs, loops);
-  } else if (!op_is(user, "tensor.cast")) {
-    at = reshape_index(e, user, at, true);
-  }
-  return follow_to_result(e, result(user, 0), at, end);
-}
-
 static Values finish_vector(Emitter *e, const Index *column, Values carried, void *data) {
   Tiler *t = data;
   t->loops.at[t->c.column] = column;

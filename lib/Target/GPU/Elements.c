@@ -1,0 +1,344 @@
+// Kernels that store one element after another: elementwise ops, reductions, and kernels such as
+// softmax that go over each row several times. Neighbouring threads store neighbouring elements.
+#include "Target/GPU/Direction.h"
+#include "Target/GPU/Team.h"
+#include "Target/Host/Llvm.h"
+#include "Transforms/Hints.h"
+
+enum {
+  FEW_TERMS = 32,       // one thread takes them quicker than a team can combine them
+  WINDOW_TERMS = 256,   // neighbouring windows overlap, so threads that take one each share loads
+  MANY_UNITS = 1 << 16, // enough threads to fill a device
+  MANY_TERMS = 4096,    // for one thread
+  NEIGHBOURS = 32,      // units whose threads fill a line of the cache
+  PART_TERMS = 4096,
+  MAX_PARTS = 1024,
+  TILE = 32, // the side of a block that is transposed
+};
+
+// Where elements go. `at` has a null for each dimension that the positions count through.
+typedef struct {
+  Values tensors;
+  Buffers buffers;
+  Indices at;
+} Stores;
+
+static Indices open_sizes(GpuKernel *k, const Stores *s) {
+  Indices sizes = {0};
+  for (int dim = 0; dim < s->at.count; dim++)
+    if (!s->at.at[dim])
+      PUSH(k->e.b, sizes, s->buffers.at[0]->sizes.at[dim]);
+  return sizes;
+}
+
+static Indices place_of(GpuKernel *k, const Stores *s, const Index *position, int tensor) {
+  Indices coordinates = ix_split(k->e.a, position, open_sizes(k, s));
+  Indices at = {0};
+  for (int dim = 0, next = 0; dim < s->at.count; dim++)
+    PUSH(k->e.b, at, s->at.at[dim] ? s->at.at[dim] : coordinates.at[next++]);
+  return index_of_sibling(&k->e, s->tensors.at[0], at, s->tensors.at[tensor]);
+}
+
+// All loads come ahead of the first store, so that they can be joined and can overlap.
+static void store_batch(GpuKernel *k, const Stores *s, Batch batch, MlirValue is_needed) {
+  Emitter *e = &k->e;
+  Vals vals = {0};
+  for (int i = 0; i < batch.positions.count; i++)
+    for (int t = 0; t < s->tensors.count; t++)
+      PUSH(e->b, vals, element_at(e, s->tensors.at[t], place_of(k, s, batch.positions.at[i], t)));
+  for (int run = 0; run < batch.are_valid.count; run++) {
+    Guard guard = begin_guard(k, s_and(e->b, is_needed, batch.are_valid.at[run]), (Types){0});
+    for (int t = 0; t < s->tensors.count; t++)
+      for (int i = run * batch.run; i < (run + 1) * batch.run; i++)
+        store_element(e, s->buffers.at[t], place_of(k, s, batch.positions.at[i], t),
+                      vals.at[i * s->tensors.count + t]);
+    end_guard(k, &guard, (Values){0}, (Values){0});
+  }
+}
+
+static Stores kernel_results(GpuKernel *k) {
+  int rank = rank_of(k->results.at[0]);
+  return (Stores){k->results, k->outputs, {NEW(k->e.b, const Index *, rank), rank}};
+}
+
+//===- Rows -----------------------------------------------------------------------------------===//
+
+static void store_row(GpuKernel *k, Team *team, const Stores *s, MlirValue is_needed) {
+  Emitter *e = &k->e;
+  Sweep sweep = plan_sweep(k, team->members, ix_product(e->a, open_sizes(k, s)), true);
+  Loop trips = open_loop(e, whole_span(e, sweep.trips), (Values){0});
+  store_batch(k, s, team_batch(k, team, &sweep, trips.counter), is_needed);
+  close_loop(e, &trips, (Values){0});
+}
+
+// The sizes of what one row has of a stage. They are none for an op that is not a stage.
+static Indices stage_sizes(GpuKernel *k, MlirOperation op) {
+  Ints axes = attr_ints(k->e.b, get_attr(op, HINT_STAGE));
+  Indices sizes = axes.count ? extents_of(&k->e, result(op, 0)) : (Indices){0};
+  for (int dim = 0; dim < axes.count; dim++)
+    if (axes.at[dim] >= 0)
+      sizes.at[dim] = ix_constant(k->e.a, 1);
+  return sizes;
+}
+
+static bool is_scalar_stage(GpuKernel *k, MlirOperation op) {
+  return get_attr(op, HINT_STAGE).ptr && ix_static(ix_product(k->e.a, stage_sizes(k, op))) == 1;
+}
+
+static bool is_reduction(GpuKernel *k, MlirOperation op) {
+  return op_is(op, "linalg.generic") && read_generic(k->e.b, op).reductions;
+}
+
+// A stage with many elements is computed again in each pass, unless that would repeat reductions,
+// of which a row then has more than one element.
+static bool keeps_stages(GpuKernel *k, const Index *rows) {
+  bool has_long_stage = false;
+  bool has_long_reduction = false;
+  for (int i = 0; i < k->ops.count; i++) {
+    MlirOperation op = k->ops.at[i];
+    has_long_stage |= get_attr(op, HINT_STAGE).ptr && !is_scalar_stage(k, op);
+    has_long_reduction |=
+        is_reduction(k, op) && ix_product(k->e.a, extents_of(&k->e, result(op, 0))) != rows;
+  }
+  return has_long_stage && has_long_reduction;
+}
+
+static void keep_stage(GpuKernel *k, Team *team, MlirValue tensor, Indices sizes, Indices at) {
+  Emitter *e = &k->e;
+  MlirType type = held_type(e, element_of(tensor));
+  int64_t count = ix_static(ix_product(e->a, sizes));
+  int64_t room = k->target->shared_bytes / 2 - k->f.shared_bytes;
+  if (count < 1 || count > room / element_bytes(e->b, type, false))
+    return;
+  Buffer *buffer = new_buffer(e, shared_buffer(k, type, INTS(count))->data, tensor, sizes, -1);
+  buffer->is_wide = is_half(buffer->element);
+  store_row(k, team, &(Stores){VALUES(tensor), {&buffer, 1}, at}, s_bool(e->b, true));
+  k->target->barrier(&k->f);
+  map_put(e->b, &e->buffers, tensor.ptr, buffer);
+}
+
+static void emit_stages(GpuKernel *k, Team *team, Indices row, bool keeps) {
+  Emitter *e = &k->e;
+  for (int i = 0; i < k->ops.count; i++) {
+    MlirOperation op = k->ops.at[i];
+    if (!get_attr(op, HINT_STAGE).ptr)
+      continue;
+    Ints axes = attr_ints(e->b, get_attr(op, HINT_STAGE));
+    Indices sizes = stage_sizes(k, op);
+    Indices at = {0};
+    for (int dim = 0; dim < axes.count; dim++)
+      PUSH(e->b, at,
+           axes.at[dim] >= 0               ? row.at[axes.at[dim]]
+           : ix_static(sizes.at[dim]) == 1 ? ix_constant(e->a, 0)
+                                           : NULL);
+    if (is_scalar_stage(k, op)) {
+      k->team = team;
+      remember_element(e, result(op, 0), NULL, element_at(e, result(op, 0), at));
+      k->team = NULL;
+    } else if (keeps) {
+      keep_stage(k, team, result(op, 0), sizes, at);
+    }
+  }
+}
+
+// Stores the one element that a team has computed together.
+static void store_unit(GpuKernel *k, Team *team, const Stores *s, const Index *position) {
+  k->team = team;
+  MlirValue always = s_bool(k->e.b, true);
+  store_batch(k, s, (Batch){INDICES(position), VALUES(always), 1}, is_leader(k, team));
+  k->team = NULL;
+}
+
+// The reduction with the most terms; or one with a null op.
+static Generic longest_reduction(GpuKernel *k) {
+  Generic longest = {0};
+  uint64_t most = 0; // as which DYNAMIC is the largest
+  for (int i = 0; i < k->ops.count; i++) {
+    if (!is_reduction(k, k->ops.at[i]))
+      continue;
+    Generic g = read_generic(k->e.b, k->ops.at[i]);
+    MlirOperation combining;
+    uint64_t terms = (uint64_t)ix_static(term_count(k, &g));
+    if (terms > most && find_combiner(k->e.b, &g, &combining)) {
+      longest = g;
+      most = terms;
+    }
+  }
+  return longest;
+}
+
+void emit_rows(GpuKernel *k, int row_rank) {
+  Emitter *e = &k->e;
+  Indices sizes = k->outputs.at[0]->sizes;
+  Indices row_sizes = {sizes.at, row_rank};
+  const Index *length = ix_product(e->a, (Indices){sizes.at + row_rank, sizes.count - row_rank});
+  Generic longest = longest_reduction(k);
+  bool stores_one = ix_static(length) == 1;
+  int size = team_size_for(stores_one && longest.op.ptr ? term_count(k, &longest) : length);
+  const Index *rows = ix_product(e->a, row_sizes);
+  bool keeps = keeps_stages(k, rows); // in shared memory, so a workgroup has one row
+  Team team = open_teams(k, rows, keeps ? MAX_THREADS : size, false);
+  Indices row = ix_split(e->a, team.unit, row_sizes);
+  emit_stages(k, &team, row, keeps);
+  Stores s = kernel_results(k);
+  for (int dim = 0; dim < row_rank; dim++)
+    s.at.at[dim] = row.at[dim];
+  if (stores_one)
+    store_unit(k, &team, &s, ix_constant(e->a, 0));
+  else
+    store_row(k, &team, &s, team.is_needed);
+}
+
+//===- Reductions -----------------------------------------------------------------------------===//
+
+typedef struct {
+  int size;
+  bool is_interleaved;
+} TeamShape;
+
+// The threads of a team are neighbours if its terms are, and else its units have to be.
+static TeamShape shape_team(GpuKernel *k, const Generic *g, const Index *units) {
+  const Index *count = term_count(k, g);
+  uint64_t terms = (uint64_t)ix_static(count); // as which DYNAMIC is large
+  int input = largest_input(k->e.b, g);
+  bool has_windows = false;
+  for (int i = 0; i < g->inputs; i++)
+    has_windows |= reads_window(g, i);
+  if (terms <= (has_windows ? WINDOW_TERMS : FEW_TERMS))
+    return (TeamShape){1};
+  int loop = contiguous_loop(k->e.b, g, input);
+  if (loop < 0 || g->is_reduction[loop] || ix_static(units) == 1)
+    return (TeamShape){team_size_for(count)};
+  if (ix_static(units) >= MANY_UNITS && terms <= MANY_TERMS)
+    return (TeamShape){1};
+  int teams =
+      ix_static(units) == DYNAMIC ? NEIGHBOURS : power_of_two(ix_static(units), 1, NEIGHBOURS);
+  int size = MAX_THREADS / teams;
+  return (TeamShape){terms < MANY_TERMS ? power_of_two((int64_t)terms / 4, 1, size) : size, true};
+}
+
+// In the first phase several teams take a part of each element's terms, and in the second one team
+// combines the parts.
+static void emit_split(GpuKernel *k, const Generic *g, const Stores *s, const Index *units) {
+  Emitter *e = &k->e;
+  const Index *parts = ix_ceil_div(e->a, term_count(k, g), PART_TERMS);
+  MlirValue wanted = ix_value(e->a, parts);
+  parts = ix_natural(e->a, s_min(e->b, wanted, s_i64(e->b, MAX_PARTS)));
+  MlirType type = held_type(e, element_of(result(g->op, 0)));
+  const Buffer *totals = phase_buffer(k, type, INDICES(units, parts));
+  if (k->phase) {
+    Team team = open_teams(k, units, team_size_for(parts), false);
+    k->parts = totals;
+    store_unit(k, &team, s, team.unit);
+    return;
+  }
+  k->has_next_phase = true;
+  TeamShape shape = shape_team(k, g, units);
+  Team team = open_teams(k, ix_mul(e->a, parts, units), shape.size, shape.is_interleaved);
+  Indices share = ix_split(e->a, team.unit, INDICES(parts, units));
+  Indices at = place_of(k, s, share.at[1], 0);
+  emit_stages(k, &team, at, false);
+  team.member = ix_add(e->a, ix_scale(e->a, share.at[0], team.size), team.rank);
+  team.members = ix_scale(e->a, parts, team.size);
+  team.kept_length = NULL;
+  MlirValue total = combine_terms(k, &team, g, loops_touching(e, g, g->inputs, at));
+  Guard guard = begin_guard(k, is_leader(k, &team), (Types){0});
+  store_element(e, totals, INDICES(share.at[1], share.at[0]), (Val){total});
+  end_guard(k, &guard, (Values){0}, (Values){0});
+}
+
+//===- Elementwise ----------------------------------------------------------------------------===//
+
+// The place at these offsets, along the dimensions `dims`, from the corner of a block.
+static Indices in_block(GpuKernel *k, Indices corner, Ints dims, Indices offsets,
+                        MlirValue *is_inside) {
+  Emitter *e = &k->e;
+  Indices at = {0};
+  APPEND(e->b, at, corner);
+  *is_inside = s_bool(e->b, true);
+  for (int i = 0; i < dims.count; i++) {
+    const Index *size = k->outputs.at[0]->sizes.at[dims.at[i]];
+    const Index *x = ix_add(e->a, ix_scale(e->a, corner.at[dims.at[i]], TILE), offsets.at[i]);
+    *is_inside = s_and(e->b, *is_inside, ix_less(e->a, x, size));
+    at.at[dims.at[i]] = clamped(k, x, size);
+  }
+  return at;
+}
+
+// Computes a block along the dimension that is contiguous in the input, and turns it in shared
+// memory to store it along the last.
+static void emit_transposed(GpuKernel *k, int along) {
+  Emitter *e = &k->e;
+  const Buffer *output = k->outputs.at[0];
+  Ints dims = INTS(along, output->sizes.count - 1);
+  Indices blocks = {0};
+  APPEND(e->b, blocks, output->sizes);
+  for (int i = 0; i < dims.count; i++)
+    blocks.at[dims.at[i]] = ix_ceil_div(e->a, blocks.at[dims.at[i]], TILE);
+  open_grid(k, MAX_THREADS, ix_product(e->a, blocks));
+  Indices corner = ix_split(e->a, k->workgroup, blocks);
+  // With an odd width, the elements of a column lie in different banks.
+  const Buffer *block = shared_buffer(k, output->element, INTS(TILE, TILE + 1));
+  const Index *side = ix_constant(e->a, TILE);
+  for (int stores = 0; stores < 2; stores++) {
+    Loop loop =
+        open_loop(e, whole_span(e, ix_constant(e->a, TILE * TILE / MAX_THREADS)), (Values){0});
+    const Index *position = ix_add(e->a, ix_scale(e->a, loop.counter, MAX_THREADS), k->thread);
+    Indices split = ix_split(e->a, position, INDICES(side, side));
+    Indices offsets = stores ? split : INDICES(split.at[1], split.at[0]);
+    MlirValue is_inside;
+    Indices at = in_block(k, corner, dims, offsets, &is_inside);
+    Guard guard = begin_guard(k, is_inside, (Types){0});
+    if (stores)
+      store_element(e, output, at, load_element(e, block, offsets));
+    else
+      store_element(e, block, offsets, element_at(e, k->results.at[0], at));
+    end_guard(k, &guard, (Values){0}, (Values){0});
+    close_loop(e, &loop, (Values){0});
+    if (!stores)
+      k->target->barrier(&k->f);
+  }
+}
+
+static bool is_worth_transposing(GpuKernel *k, int along) {
+  Indices sizes = k->outputs.at[0]->sizes;
+  return k->results.count == 1 && along >= 0 && along < sizes.count - 1 &&
+         element_bytes(k->e.b, k->outputs.at[0]->element, false) <= 8 &&
+         (uint64_t)ix_static(sizes.at[along]) >= TILE / 2 &&
+         (uint64_t)ix_static(sizes.at[sizes.count - 1]) >= TILE / 2;
+}
+
+static void emit_flat(GpuKernel *k, const Stores *s, const Index *count, bool has_reduction) {
+  Algebra *a = k->e.a;
+  Sweep sweep = has_reduction ? (Sweep){count, NULL, 1, 1} : plan_sweep(k, NULL, count, true);
+  int64_t known = ix_static(count);
+  if (known != DYNAMIC && known / sweep.run / sweep.runs < MANY_UNITS)
+    sweep.runs = 1;
+  int threads =
+      known == DYNAMIC ? MAX_THREADS : power_of_two(known / sweep.run, MIN_THREADS, MAX_THREADS);
+  open_grid(k, threads, ix_ceil_div(a, count, (int64_t)threads * sweep.run * sweep.runs));
+  Batch batch = batch_at(k, &sweep, k->thread, ix_constant(a, threads), k->workgroup);
+  store_batch(k, s, batch, s_bool(k->e.b, true));
+}
+
+void emit_elements(GpuKernel *k) {
+  Stores s = kernel_results(k);
+  const Index *count = ix_product(k->e.a, k->outputs.at[0]->sizes);
+  MlirOperation root = definer(k->results.at[0]);
+  if (root.ptr && get_attr(root, HINT_SPLIT).ptr) {
+    Generic g = read_generic(k->e.b, root);
+    emit_split(k, &g, &s, count);
+    return;
+  }
+  Generic g = longest_reduction(k);
+  TeamShape shape = g.op.ptr ? shape_team(k, &g, count) : (TeamShape){1};
+  int along = contiguous_dim(k->e.b, k->results.at[0]);
+  if (shape.size > 1) {
+    Team team = open_teams(k, count, shape.size, shape.is_interleaved);
+    store_unit(k, &team, &s, team.unit);
+  } else if (!g.op.ptr && is_worth_transposing(k, along)) {
+    emit_transposed(k, along);
+  } else {
+    emit_flat(k, &s, count, g.op.ptr != NULL);
+  }
+}

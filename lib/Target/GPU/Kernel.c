@@ -1,0 +1,310 @@
+// The frame of a device function: its slots, its grid, its memory, its checks, and its launch.
+#include "Target/GPU/Kernel.h"
+#include "Target/GPU/Team.h"
+#include "Target/Host/Slots.h"
+#include "Transforms/Dataflow.h"
+#include "Transforms/Hints.h"
+
+typedef enum { STATUS_SLOT, PHASE_SLOT } SpareSlot;
+
+static int64_t slot_offset(const GpuKernel *k, SpareSlot slot) {
+  return (int64_t)(k->f.slot_count - SPARE_SLOTS + (int)slot) * SLOT_BYTES;
+}
+
+int power_of_two(int64_t x, int least, int most) {
+  while (least < x && least < most)
+    least *= 2;
+  return least;
+}
+
+static const Index *coordinate(GpuKernel *k, MlirValue value, const Index *size) {
+  Algebra *a = k->e.a;
+  return ix_static(size) == 1 ? ix_constant(a, 0) : ix_below(a, ix_natural(a, value), size);
+}
+
+void open_grid(GpuKernel *k, int threads, const Index *workgroups) {
+  k->f.threads = threads;
+  k->workgroups = workgroups;
+  k->thread = coordinate(k, k->target->thread_id(&k->f), ix_constant(k->e.a, threads));
+  k->workgroup = coordinate(k, k->target->workgroup_id(&k->f), workgroups);
+}
+
+const Index *clamped(GpuKernel *k, const Index *x, const Index *size) {
+  Emitter *e = &k->e;
+  int64_t fits = 0;
+  if (constant_int(ix_less(e->a, x, size), &fits) && fits)
+    return x;
+  MlirValue last = ix_value(e->a, ix_offset(e->a, size, -1));
+  MlirValue value = s_min(e->b, ix_value(e->a, x), last);
+  return constant_int(value, &fits) ? ix_constant(e->a, fits) : coordinate(k, value, size);
+}
+
+Guard begin_guard(GpuKernel *k, MlirValue condition, Types results) {
+  Guard guard = {.elements = k->e.elements};
+  int64_t holds = 0;
+  if (!constant_int(condition, &holds) || !holds)
+    guard.control = begin_if(k->e.b, condition, results);
+  return guard;
+}
+
+Values end_guard(GpuKernel *k, Guard *guard, Values results, Values otherwise) {
+  Builder *b = k->e.b;
+  if (!guard->control.op.ptr) {
+    Values copy = {0};
+    APPEND(b, copy, results);
+    return copy;
+  }
+  k->e.elements = guard->elements;
+  if (results.count)
+    begin_else(b, &guard->control, results);
+  return end_control(b, &guard->control, otherwise);
+}
+
+//===- Memory ---------------------------------------------------------------------------------===//
+
+Buffer *shared_buffer(GpuKernel *k, MlirType element, Ints sizes) {
+  Emitter *e = &k->e;
+  Indices extents = {0};
+  for (int i = 0; i < sizes.count; i++)
+    PUSH(e->b, extents, ix_constant(e->a, sizes.at[i]));
+  Buffer *buffer = buffer_of_elements(e, (MlirValue){0}, element, extents, -1);
+  int64_t bytes = ix_static(ix_product(e->a, extents)) * element_bytes(e->b, element, false);
+  MlirType word = stored_word(e, buffer);
+  // At the top, so that any later code may use it.
+  Cursor saved = move_to_start(e->b, k->top);
+  buffer->data = k->target->shared_array(&k->f, word, bytes * 8 / bit_width(word));
+  e->b->cursor = saved;
+  k->f.shared_bytes += (bytes + TALLOW_GPU_ALIGNMENT - 1) & -TALLOW_GPU_ALIGNMENT;
+  return buffer;
+}
+
+const Buffer *exchange_buffer(GpuKernel *k, MlirType element) {
+  if (!map_get(&k->exchanges, element.ptr))
+    map_put(k->e.b, &k->exchanges, element.ptr, shared_buffer(k, element, INTS(k->f.threads)));
+  return map_get(&k->exchanges, element.ptr);
+}
+
+Buffer *phase_buffer(GpuKernel *k, MlirType element, Indices sizes) {
+  Emitter *e = &k->e;
+  k->scratch_bytes = ix_scale(e->a, ix_product(e->a, sizes), element_bytes(e->b, element, false));
+  MlirValue data = k->target->load_address(&k->f, slot_offset(k, PHASE_SLOT), false);
+  Indices kept = {0};
+  APPEND(e->b, kept, sizes);
+  return buffer_of_elements(e, data, element, kept, -1);
+}
+
+static MlirValue resize(Builder *b, MlirValue x, int bits) {
+  int from = bit_width(type_of(x));
+  return from == bits
+             ? x
+             : s_cast(b, from < bits ? "arith.extui" : "arith.trunci", x, int_type(b, bits));
+}
+
+MlirValue shuffle(GpuKernel *k, MlirValue value, MlirValue mask) {
+  Builder *b = k->e.b;
+  MlirType type = type_of(value);
+  int bits = bit_width(type);
+  if (is_float(type)) {
+    MlirValue word = s_cast(b, "arith.bitcast", value, int_type(b, bits));
+    return s_cast(b, "arith.bitcast", shuffle(k, word, mask), type);
+  }
+  MlirValue low = resize(b, k->target->shuffle_xor(&k->f, resize(b, value, 32), mask), bits);
+  if (bits <= 32)
+    return low;
+  MlirValue high = resize(b, s_with_int(b, "arith.shrui", value, 32), 32);
+  high = resize(b, k->target->shuffle_xor(&k->f, high, mask), bits);
+  return s_or(b, low, s_with_int(b, "arith.shli", high, 32));
+}
+
+//===- Slots ----------------------------------------------------------------------------------===//
+
+// Here `data` is the slot's offset, and `offset` picks a part of a complex number.
+static MlirValue load_slot(Builder *b, MlirType type, MlirValue data, MlirValue offset,
+                           MlirValue mask) {
+  (void)mask;
+  GpuKernel *k = b->state;
+  int64_t part = 0;
+  int64_t *bytes = NEW(b, int64_t, 1);
+  constant_int(data, bytes);
+  constant_int(offset, &part);
+  *bytes += part * bit_width(type) / 8;
+  MlirValue value = k->target->load_slot(&k->f, type, *bytes);
+  map_put(b, &k->slots, value.ptr, bytes);
+  return value;
+}
+
+static Val read_scalar(Emitter *e, int slot, MlirValue argument, void *kernel) {
+  static const MemoryHooks slot_memory = {.load = load_slot};
+  const MemoryHooks *memory = e->memory;
+  void *state = e->b->state;
+  e->memory = &slot_memory;
+  e->b->state = kernel;
+  MlirValue offset = s_i64(e->b, (int64_t)slot * SLOT_BYTES);
+  Val val = load_element(e, new_buffer(e, offset, argument, (Indices){0}, -1), (Indices){0});
+  e->memory = memory;
+  e->b->state = state;
+  return (Val){val.value};
+}
+
+static MlirValue read_address(Emitter *e, int slot, void *kernel) {
+  (void)e;
+  GpuKernel *k = kernel;
+  bool is_read_only = slot < mlirBlockGetNumArguments(body_of(k->source)) &&
+                      !get_port_attr(k->source, "arg_attrs", slot, HINT_UPDATED).ptr;
+  return k->target->load_address(&k->f, (int64_t)slot * SLOT_BYTES, is_read_only);
+}
+
+// Repeats, at the cursor in a launcher, the arithmetic that a device function does on its slots.
+static MlirValue on_host(GpuKernel *k, MlirValue value, MlirValue slots, Map *copies) {
+  Builder *b = k->e.b;
+  const int64_t *offset = map_get(&k->slots, value.ptr);
+  if (offset)
+    return load_field(b, type_of(value), slots, (size_t)*offset);
+  if (map_get(copies, value.ptr))
+    return map_get_value(copies, value);
+  MlirOperation op = definer(value);
+  if (!op_in_dialect(op, "arith"))
+    fail(b, "the size of this kernel's grid cannot be computed on the host");
+  for (int i = 0; i < operand_count(op); i++)
+    map_put(b, copies, operand(op, i).ptr, on_host(k, operand(op, i), slots, copies).ptr);
+  clone_mapped(b, op, copies);
+  return map_get_value(copies, value);
+}
+
+//===- Functions ------------------------------------------------------------------------------===//
+
+static void emit_body(GpuKernel *k) {
+  Ops contractions = {0};
+  for (int i = 0; i < k->ops.count; i++) {
+    MlirAttribute has_tiles = get_attr(k->ops.at[i], HINT_SHARED_TILES);
+    if (has_tiles.ptr && attr_int(has_tiles))
+      PUSH(k->e.b, contractions, k->ops.at[i]);
+    if (op_is(k->ops.at[i], "scf.execute_region")) {
+      emit_outlined_loops(k, k->ops.at[i]);
+      return;
+    }
+  }
+  int row_rank = (int)attr_int(get_attr(k->source, HINT_KERNEL));
+  if (contractions.count > 1)
+    emit_attention(k, contractions);
+  else if (contractions.count)
+    emit_tiles(k, contractions.at[0]);
+  else if (row_rank >= 0 && !get_attr(definer(k->results.at[0]), HINT_SPLIT).ptr)
+    emit_rows(k, row_rank);
+  else
+    emit_elements(k);
+}
+
+static void check_loops(GpuKernel *k) {
+  Builder *b = k->e.b;
+  Ops ops = ops_under(b, k->f.op);
+  bool has_loop = false;
+  for (int i = 0; i < ops.count; i++) // a remainder of floats is expanded to a loop
+    has_loop |= op_is(ops.at[i], "scf.for") || op_is(ops.at[i], "scf.while") ||
+                op_is(ops.at[i], "arith.remf");
+  if (has_loop && k->target->has_cut_loops)
+    build_assert(b, s_not(b, k->target->has_cut_loops(&k->f)),
+                 "this op exceeds the device's limit on loop iterations in one thread");
+}
+
+// No thread can stop the others, so a failed check leaves its number and carries on.
+static void lower_checks(GpuKernel *k) {
+  Builder *b = k->e.b;
+  MlirType i32 = int_type(b, 32);
+  Ops ops = ops_under(b, k->f.op);
+  for (int i = 0; i < ops.count; i++) {
+    if (!op_is(ops.at[i], "cf.assert"))
+      continue;
+    move_before(b, ops.at[i]);
+    Control failure = begin_if(b, s_not(b, operand(ops.at[i], 0)), (Types){0});
+    MlirValue status = k->target->load_address(&k->f, slot_offset(k, STATUS_SLOT), false);
+    MlirValue first = s_i64(b, 0);
+    MlirValue none = s_int(b, i32, 0);
+    MlirValue code = s_int(b, i32, error_code(b, k->module, assert_message(b, ops.at[i])));
+    k->target->compare_exchange(&k->f, status, first, none, code);
+    end_control(b, &failure, (Values){0});
+    mlirOperationDestroy(ops.at[i]);
+  }
+}
+
+// What the launcher has to compute for one device function, as that function computes it.
+typedef struct {
+  MlirValue workgroups, scratch_bytes;
+} Needs;
+
+static Needs emit_function(GpuKernel *k) {
+  Builder *b = k->e.b;
+  MlirLocation place = b->loc = mlirOperationGetLocation(k->source);
+  k->e.outlives_checks = true;
+  k->e.reduce = reduce_on_device;
+  ix_divide_narrowly(k->e.a);
+  k->target->begin_function(&k->f);
+  k->top = b->cursor.block;
+  k->outputs = bind_ports(&k->e, k->source, (SlotReader){read_scalar, read_address, k});
+  k->ops = ops_in(b, body_of(k->source));
+  emit_body(k);
+  b->loc = place;
+  Needs needs = {ix_value(k->e.a, k->workgroups)};
+  if (k->scratch_bytes)
+    needs.scratch_bytes = ix_value(k->e.a, k->scratch_bytes);
+  check_loops(k);
+  lower_checks(k);
+  b->loc = place;
+  return needs;
+}
+
+static void emit_launch(GpuKernel *k, MlirOperation launcher, Needs needs) {
+  Builder *b = k->e.b;
+  MlirType pointer = pointer_type(b);
+  MlirValue call = mlirBlockGetArgument(body_of(launcher), 0);
+  MlirValue slots = mlirBlockGetArgument(body_of(launcher), 1);
+  size_t phase_slot = (size_t)slot_offset(k, PHASE_SLOT);
+  Map copies = {0};
+  move_to_end(b, body_of(launcher));
+  if (k->phase == 0) {
+    MlirValue status = load_field(b, pointer, call, offsetof(TallowGpuCall, status));
+    store_field(b, status, slots, (size_t)slot_offset(k, STATUS_SLOT));
+    MlirValue scratch =
+        needs.scratch_bytes.ptr
+            ? allocate_block(b, call, on_host(k, needs.scratch_bytes, slots, &copies))
+            : null_pointer(b);
+    store_field(b, scratch, slots, phase_slot);
+  }
+  Values operands = VALUES(s_i64(b, k->module->kernels.count), slots);
+  PUSH(b, operands, on_host(k, needs.workgroups, slots, &copies));
+  forward_error(b, call_runtime(b, call, offsetof(TallowGpuCall, launch), pointer, operands));
+  if (k->has_next_phase)
+    return;
+  if (needs.scratch_bytes.ptr)
+    call_runtime(b, call, offsetof(TallowCall, release), (MlirType){0},
+                 VALUES(load_field(b, pointer, slots, phase_slot)));
+  build_effect(b, "llvm.return", VALUES(null_pointer(b)));
+}
+
+void emit_gpu_kernel(Builder *b, GpuModule *module, MlirOperation kernel) {
+  const char *name = attr_string(get_attr(kernel, "sym_name"));
+  b->loc = mlirOperationGetLocation(kernel);
+  MlirType pointer = pointer_type(b);
+  MlirOperation launcher =
+      begin_llvm_function(b, module->host.op, launcher_name(b, name), TYPES(pointer, pointer));
+  Values results = operands_of(b, mlirBlockGetTerminator(body_of(kernel)));
+  int slots = (int)mlirBlockGetNumArguments(body_of(kernel)) + results.count + SPARE_SLOTS;
+  for (int phase = 0, phases = 1; phase < phases; phase++) {
+    GpuKernel k = {new_emitter(b, &module->target->memory, 1),
+                   module->target,
+                   .module = module,
+                   .source = kernel,
+                   .results = results,
+                   .phase = phase};
+    k.f =
+        (DeviceFunction){b, device_module(b, module),
+                         phase ? format(b, "%s_phase_%d", name, phase) : name, .slot_count = slots};
+    emit_launch(&k, launcher, emit_function(&k));
+    move_to_end(b, k.top);
+    k.target->end_function(&k.f);
+    PUSH(b, module->kernels,
+         (TallowGpuKernel){k.f.name, module->device_modules.count - 1, k.f.threads,
+                           k.f.shared_bytes, slots, k.has_next_phase});
+    phases += k.has_next_phase;
+  }
+}

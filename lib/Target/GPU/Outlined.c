@@ -1,0 +1,186 @@
+// Runs loops over single elements in parallel, as far as they allow. Iterations that keep to their
+// own parts of the updated tensors get a thread each, scans get a team, and scatters use atomics.
+// Whatever loops are left run serially in each thread.
+#include "Target/GPU/Outlined.h"
+#include "Target/GPU/InPlace.h"
+#include "Target/Host/Llvm.h"
+#include "Transforms/Hints.h"
+
+enum {
+  // A scatter keeps its order, and so its rounding, if that costs little.
+  FEW_ITERATIONS = 32,
+  MANY_THREADS = 4096,
+};
+
+static int tensor_position(MlirOperation access) { return op_is(access, "tensor.insert"); }
+
+Indices accessed_place(Emitter *e, MlirOperation access) {
+  return indices_of(e, operands_from(e->b, access, tensor_position(access) + 1));
+}
+
+static MlirValue accessed_memory(const Outlined *o, MlirOperation access) {
+  return memory_of(o->region, operand(access, tensor_position(access)));
+}
+
+static Ops find_updates(GpuKernel *k, const Outlined *o) {
+  Ops ops = ops_under(k->e.b, o->region);
+  Ops updates = {0};
+  for (int i = 0; i < ops.count; i++) {
+    if (!op_is(ops.at[i], "tensor.insert") && !op_is(ops.at[i], "tensor.extract"))
+      continue;
+    int argument = (int)mlirBlockArgumentGetArgNumber(accessed_memory(o, ops.at[i]));
+    if (get_port_attr(k->source, "arg_attrs", argument, HINT_UPDATED).ptr)
+      PUSH(k->e.b, updates, ops.at[i]);
+  }
+  return updates;
+}
+
+static bool holds_all_updates(const Outlined *o, MlirOperation op) {
+  for (int i = 0; i < o->updates.count; i++)
+    if (!is_inside(o->updates.at[i], op))
+      return false;
+  return true;
+}
+
+// Whether it counts from 0 in steps of 1, up to a number that the host knows.
+static bool is_counted(GpuKernel *k, MlirOperation op) {
+  int64_t first = 0;
+  int64_t step = 0;
+  return op_is(op, "scf.for") && constant_int(operand(op, 0), &first) && first == 0 &&
+         constant_int(operand(op, 2), &step) && step == 1 &&
+         bit_width(type_of(operand(op, 1))) == 64 &&
+         block_of(operand(op, 1)).ptr == body_of(k->source).ptr;
+}
+
+static bool carries_only_tensors(MlirOperation loop) {
+  for (int i = 0; i < result_count(loop); i++)
+    if (!is_tensor(result(loop, i)))
+      return false;
+  return true;
+}
+
+// The dimensions, as bits, that every access to this memory indexes with the counter.
+static unsigned counted_dims(const Outlined *o, MlirValue memory, MlirValue counter) {
+  unsigned dims = (1U << rank_of(memory)) - 1;
+  for (int i = 0; i < o->updates.count; i++) {
+    MlirOperation access = o->updates.at[i];
+    for (int dim = 0; same_value(accessed_memory(o, access), memory) && dim < rank_of(memory);
+         dim++)
+      if (!same_value(operand(access, tensor_position(access) + 1 + dim), counter))
+        dims &= ~(1U << dim);
+  }
+  return dims;
+}
+
+const Index *trip_count(Emitter *e, MlirOperation loop) {
+  const Index *end = index_of(e, operand(loop, 1));
+  MlirValue value = ix_value(e->a, end);
+  return ix_is_natural(end) ? end : ix_natural(e->a, s_max(e->b, value, s_i64(e->b, 0)));
+}
+
+// Goes from `op` outward. Returns whether it is such a loop, and so is all that lies around it.
+static bool find_outer_loops(GpuKernel *k, Outlined *o, MlirOperation op) {
+  if (op.ptr == o->region.ptr)
+    return true;
+  bool is_plain_nest = find_outer_loops(k, o, mlirOperationGetParentOperation(op));
+  if (!is_counted(k, op) || !holds_all_updates(o, op))
+    return false;
+  if (!carries_only_tensors(op)) {
+    for (int i = 0; i < o->loops.count; i++)
+      is_plain_nest &= o->loops.at[i].is_independent;
+    o->scan = is_plain_nest && is_scan(op) ? op : o->scan;
+    return false;
+  }
+  OuterLoop loop = {op, trip_count(&k->e, op), true};
+  for (int i = 0; i < o->updates.count; i++)
+    loop.is_independent &= counted_dims(o, accessed_memory(o, o->updates.at[i]),
+                                        mlirBlockGetArgument(body_of(op), 0)) != 0;
+  PUSH(k->e.b, o->loops, loop);
+  return is_plain_nest;
+}
+
+static Indices extents_where(GpuKernel *k, bool is_independent, bool takes_all) {
+  Indices extents = {0};
+  for (int i = 0; i < k->outlined->loops.count; i++)
+    if (takes_all || k->outlined->loops.at[i].is_independent == is_independent)
+      PUSH(k->e.b, extents, k->outlined->loops.at[i].extent);
+  return extents;
+}
+
+static bool needs_atomics(GpuKernel *k) {
+  int64_t threads = ix_static(ix_product(k->e.a, extents_where(k, true, false)));
+  int64_t iterations = ix_static(ix_product(k->e.a, extents_where(k, false, false)));
+  return iterations == DYNAMIC ||
+         iterations > (threads < MANY_THREADS ? FEW_ITERATIONS : MANY_THREADS);
+}
+
+//===- Emitting -------------------------------------------------------------------------------===//
+
+static void emit_insert(GpuKernel *k, MlirOperation op) {
+  Emitter *e = &k->e;
+  e->has_unchecked_index = true;
+  if (k->outlined->is_scatter)
+    emit_scattered_insert(k, op);
+  else
+    store_element(e, buffer_of(e, operand(op, 1)), accessed_place(e, op),
+                  look_up(e, e->scope, operand(op, 0)));
+  e->has_unchecked_index = false;
+}
+
+static bool emit_loop_op(Emitter *e, MlirOperation op) {
+  GpuKernel *k = (GpuKernel *)e;
+  const Outlined *o = k->outlined;
+  for (int i = 0; i < o->loops.count; i++)
+    if (o->loops.at[i].op.ptr == op.ptr && o->loops.at[i].counter) {
+      Val counter = integer_val(o->loops.at[i].counter);
+      emit_block(e, body_of(op), (Vals){&counter, 1}, (Indices){0});
+      return true;
+    }
+  if (op.ptr == o->scan.ptr)
+    emit_scan(k, op);
+  else if (op_is(op, "tensor.insert"))
+    emit_insert(k, op);
+  else if (op_is(op, "tensor.dim"))
+    emit_size_of_buffer(e, op);
+  else
+    return false;
+  return true;
+}
+
+// Every version of a tensor is the same buffer.
+static void alias_tensors(Emitter *e, MlirOperation region) {
+  Ops ops = ops_under(e->b, region);
+  for (int i = 0; i < ops.count; i++)
+    for (int j = 0; j < operand_count(ops.at[i]); j++)
+      if (is_tensor(operand(ops.at[i], j)))
+        map_put(e->b, &e->buffers, operand(ops.at[i], j).ptr,
+                buffer_of(e, memory_of(region, operand(ops.at[i], j))));
+}
+
+void emit_outlined_loops(GpuKernel *k, MlirOperation region) {
+  Emitter *e = &k->e;
+  Outlined *o = k->outlined = NEW(e->b, Outlined, 1);
+  o->region = region;
+  o->updates = find_updates(k, o);
+  alias_tensors(e, region);
+  bool is_plain_nest =
+      o->updates.count && find_outer_loops(k, o, mlirOperationGetParentOperation(o->updates.at[0]));
+  o->is_scatter = is_plain_nest && needs_atomics(k) && is_scatter(k);
+  if (o->is_scatter)
+    begin_scatter(k);
+
+  Indices extents = extents_where(k, true, o->is_scatter);
+  int team_size = o->scan.ptr ? team_size_for(index_of(e, operand(o->scan, 1))) : 1;
+  if (team_size == 1)
+    o->scan = (MlirOperation){0};
+  o->team = open_teams(k, ix_product(e->a, extents), team_size, false);
+  Indices counters = ix_split(e->a, o->team.unit, extents);
+  for (int i = 0, next = 0; i < o->loops.count; i++)
+    if (o->is_scatter || o->loops.at[i].is_independent)
+      o->loops.at[i].counter = counters.at[next++];
+  // A spare team has to reach a scan's barriers, and is kept from its stores there.
+  Guard guard = begin_guard(k, o->scan.ptr ? s_bool(e->b, true) : o->team.is_needed, (Types){0});
+  e->emit_host_op = emit_loop_op;
+  emit_block(e, body_of(region), (Vals){0}, (Indices){0});
+  end_guard(k, &guard, (Values){0}, (Values){0});
+}

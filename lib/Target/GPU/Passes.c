@@ -1,0 +1,20 @@
+// The part of a GPU's pipeline that comes before the target's own.
+#include "Target/GPU/Passes.h"
+
+#include <stddef.h>
+
+const PassInfo *const gpu_passes[] = {&replace_sorts_pass, &choose_kernels_pass,
+                                      &outline_loops_pass, NULL};
+
+static const char *const kernel_steps[] = {
+    "tallow-normalize-pipeline",   "tallow-gpu-replace-sorts",
+    "tallow-gpu-choose-kernels{}", "tallow-form-kernels{half-storage=narrow}",
+    "tallow-hoist-constants",      "tallow-plan-memory",
+    "tallow-gpu-outline-loops",    NULL,
+};
+
+static const PipelineInfo kernel_pipeline = {
+    "tallow-gpu-kernels-pipeline",
+    "From linalg on tensors to a GPU's fused kernels and a memory plan", kernel_steps};
+
+const PipelineInfo *const gpu_pipelines[] = {&kernel_pipeline, NULL};

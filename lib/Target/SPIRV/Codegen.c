@@ -1,0 +1,206 @@
+// tallow-spirv-codegen: the kernel generator's hooks for Vulkan.
+//
+// Device memory is reached through 64-bit addresses, as on a CPU, so a kernel has no descriptors
+// and no limit on the number or the size of its tensors.
+#include "Target/GPU/Target.h"
+#include "Target/Host/Llvm.h"
+#include "Target/SPIRV/Ops.h"
+#include "Target/SPIRV/Passes.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+enum { SLOTS, FIRST_WORKGROUP }; // the members of TallowVulkanConstants
+
+static MlirType address_type(Builder *b) { return int_type(b, 64); }
+
+// Defines the variable on its first use.
+static MlirValue global(DeviceFunction *f, const char *name, MlirType type, bool is_built_in) {
+  Builder *b = f->b;
+  MlirAttribute symbol = string_attr(b, name);
+  Ops ops = ops_in(b, body_of(f->module));
+  bool is_defined = false;
+  for (int i = 0; i < ops.count; i++)
+    is_defined |= mlirAttributeEqual(get_attr(ops.at[i], "sym_name"), symbol);
+  if (!is_defined) {
+    Cursor saved = b->cursor;
+    b->cursor = (Cursor){body_of(f->module), f->op};
+    build_op(b, (OpSpec){"spirv.GlobalVariable",
+                         .attrs = ATTRS({"sym_name", symbol}, {"type", mlirTypeAttrGet(type)},
+                                        {"built_in", is_built_in ? symbol : (MlirAttribute){0}})});
+    b->cursor = saved;
+  }
+  return build_value_with(b, "spirv.mlir.addressof", type, (Values){0},
+                          ATTRS({"variable", symbol_attr(b, name)}));
+}
+
+static MlirValue member(Builder *b, MlirValue base, MlirValue position, MlirType type,
+                        const char *storage_class) {
+  return build_value(b, "spirv.AccessChain", pointer_to(b, type_text(b, type), storage_class),
+                     VALUES(base, position));
+}
+
+static MlirValue load_member(Builder *b, MlirValue base, int position, MlirType type,
+                             const char *storage_class) {
+  MlirValue pointer = member(b, base, spirv_constant(b, int_type(b, 32), int_attr(b, 32, position)),
+                             type, storage_class);
+  return build_value(b, "spirv.Load", type, VALUES(pointer));
+}
+
+static MlirValue push_constant(DeviceFunction *f, int position) {
+  MlirType type = pointer_to(f->b, "!spirv.struct<(i64 [0], i64 [8]), Block>", "PushConstant");
+  MlirValue constants = global(f, "constants", type, false);
+  return load_member(f->b, constants, position, address_type(f->b), "PushConstant");
+}
+
+//===- Memory ---------------------------------------------------------------------------------===//
+
+static bool is_address(MlirValue data) { return mlirTypeIsAInteger(type_of(data)); }
+
+static MlirValue element_pointer(Builder *b, MlirType type, MlirValue data, MlirValue offset) {
+  if (!is_address(data))
+    return member(b, data, s_cast(b, "arith.trunci", offset, int_type(b, 32)), type, "Workgroup");
+  MlirValue bytes =
+      s_with_int(b, "arith.shli", offset, __builtin_ctz((unsigned)bit_width(type) / 8));
+  MlirType pointer = pointer_to(b, type_text(b, type), "PhysicalStorageBuffer");
+  return build_value(b, "spirv.ConvertUToPtr", pointer, VALUES(s_add(b, data, bytes)));
+}
+
+static Attrs alignment(Builder *b, MlirType type, MlirValue data) {
+  Attrs attrs = {0};
+  if (is_address(data))
+    APPEND(b, attrs,
+           ATTRS({"memory_access", spirv_enum(b, "memory_access", "Aligned")},
+                 {"alignment", int_attr(b, 32, bit_width(type) / 8)}));
+  return attrs;
+}
+
+static MlirValue load(Builder *b, MlirType type, MlirValue data, MlirValue offset, MlirValue mask) {
+  (void)mask;
+  return build_value_with(b, "spirv.Load", type, VALUES(element_pointer(b, type, data, offset)),
+                          alignment(b, type, data));
+}
+
+static void store(Builder *b, MlirValue value, MlirValue data, MlirValue offset, MlirValue mask) {
+  (void)mask;
+  build_op(b,
+           (OpSpec){"spirv.Store", VALUES(element_pointer(b, type_of(value), data, offset), value),
+                    .attrs = alignment(b, type_of(value), data)});
+}
+
+static MlirValue load_slot(DeviceFunction *f, MlirType type, int64_t offset) {
+  MlirValue slots = push_constant(f, SLOTS);
+  return load(f->b, type, slots, s_i64(f->b, offset * 8 / bit_width(type)), (MlirValue){0});
+}
+
+static MlirValue load_address(DeviceFunction *f, int64_t offset, bool is_read_only) {
+  (void)is_read_only;
+  return load_slot(f, address_type(f->b), offset);
+}
+
+static MlirValue shared_array(DeviceFunction *f, MlirType element, int64_t count) {
+  Builder *b = f->b;
+  const char *array = format(b, "!spirv.array<%lld x %s>", (long long)count, type_text(b, element));
+  return global(f, format(b, "shared_%lld", (long long)f->shared_bytes),
+                pointer_to(b, array, "Workgroup"), false);
+}
+
+static MlirValue compare_exchange(DeviceFunction *f, MlirValue data, MlirValue offset,
+                                  MlirValue expected, MlirValue desired) {
+  Builder *b = f->b;
+  MlirAttribute relaxed = spirv_enum(b, "memory_semantics", "None");
+  return build_value_with(
+      b, "spirv.AtomicCompareExchange", type_of(desired),
+      VALUES(element_pointer(b, type_of(desired), data, offset), desired, expected),
+      ATTRS({"memory_scope", spirv_enum(b, "scope", "Device")}, {"equal_semantics", relaxed},
+            {"unequal_semantics", relaxed}));
+}
+
+//===- Threads --------------------------------------------------------------------------------===//
+
+static MlirValue built_in(DeviceFunction *f, const char *name) {
+  Builder *b = f->b;
+  MlirValue pointer = global(f, name, pointer_to(b, "i32", "Input"), true);
+  return s_cast(b, "arith.extui", build_value(b, "spirv.Load", int_type(b, 32), VALUES(pointer)),
+                int_type(b, 64));
+}
+
+static MlirValue thread_id(DeviceFunction *f) { return built_in(f, "LocalInvocationIndex"); }
+static MlirValue subgroup_size(DeviceFunction *f) { return built_in(f, "SubgroupSize"); }
+
+static MlirValue workgroup_id(DeviceFunction *f) {
+  Builder *b = f->b;
+  MlirValue ids = global(f, "WorkgroupId", pointer_to(b, "vector<3xi32>", "Input"), true);
+  MlirValue x = load_member(b, ids, 0, int_type(b, 32), "Input");
+  x = s_cast(b, "arith.extui", x, int_type(b, 64));
+  return s_add(b, x, push_constant(f, FIRST_WORKGROUP));
+}
+
+static void barrier(DeviceFunction *f) {
+  MlirAttribute scope = spirv_enum(f->b, "scope", "Workgroup");
+  MlirAttribute order = spirv_enum(f->b, "memory_semantics", "AcquireRelease|WorkgroupMemory");
+  build_op(f->b, (OpSpec){"spirv.ControlBarrier",
+                          .attrs = ATTRS({"execution_scope", scope}, {"memory_scope", scope},
+                                         {"memory_semantics", order})});
+}
+
+static MlirValue shuffle_xor(DeviceFunction *f, MlirValue value, MlirValue mask) {
+  return build_value_with(f->b, "spirv.GroupNonUniformShuffleXor", type_of(value),
+                          VALUES(value, mask),
+                          ATTRS({"execution_scope", spirv_enum(f->b, "scope", "Subgroup")}));
+}
+
+// Lavapipe 22 gives a thread 65,535 iterations for all its loops together, and after those it
+// leaves every loop at the end of its first. So one more loop, whose count no compiler can know,
+// tells.
+static MlirValue has_cut_loops(DeviceFunction *f) {
+  Builder *b = f->b;
+  MlirValue zero = s_with_int(b, "arith.shrui", push_constant(f, FIRST_WORKGROUP), 63);
+  MlirValue count = s_with_int(b, "arith.addi", zero, 2);
+  Control loop = begin_count(b, count, VALUES(zero));
+  MlirValue done =
+      end_control(b, &loop, VALUES(s_with_int(b, "arith.addi", loop.counter, 1))).at[0];
+  return s_compare(b, NE, done, count);
+}
+
+//===- Functions ------------------------------------------------------------------------------===//
+
+static void begin_function(DeviceFunction *f) {
+  move_to_end(f->b, body_of(f->module));
+  f->op = build_function(f->b, f->name, (Types){0}, (Types){0}, true);
+  move_to_end(f->b, body_of(f->op));
+}
+
+static void end_function(DeviceFunction *f) {
+  build_effect(f->b, "func.return", (Values){0});
+  set_attr(f->op, HINT_THREADS, int_attr(f->b, 32, f->threads));
+}
+
+static const GpuTarget vulkan = {
+    .api = TALLOW_GPU_VULKAN,
+    .module_per_function = true, // so that each asks only for the capabilities that it uses
+    .shared_bytes = 16384,       // what every device has
+    .memory = {address_type, load, store},
+    .begin_function = begin_function,
+    .end_function = end_function,
+    .load_slot = load_slot,
+    .load_address = load_address,
+    .shared_array = shared_array,
+    .thread_id = thread_id,
+    .workgroup_id = workgroup_id,
+    .subgroup_size = subgroup_size,
+    .barrier = barrier,
+    .shuffle_xor = shuffle_xor,
+    .compare_exchange = compare_exchange,
+    .has_cut_loops = has_cut_loops,
+};
+
+static void run(Builder *b, MlirOperation module, const char *const *options) {
+  (void)options;
+  emit_gpu_module(b, module, &vulkan);
+}
+
+const PassInfo spirv_codegen_pass = {
+    "tallow-spirv-codegen",
+    "Turn kernels into functions for Vulkan, and the rest into their launches", run,
+    .needs_module = true};

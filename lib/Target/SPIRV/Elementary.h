@@ -1,0 +1,44 @@
+// Elementary functions from arithmetic alone. Vulkan has none on f64, and promises few digits on
+// f32.
+//
+// Each may leave other math ops to be expanded in turn. Special values are treated as libm does.
+#ifndef TALLOW_TARGET_SPIRV_ELEMENTARY_H
+#define TALLOW_TARGET_SPIRV_ELEMENTARY_H
+
+#include "Target/Codegen/Formula.h"
+
+typedef MlirValue Unary(Builder *b, MlirValue x);
+typedef MlirValue Binary(Builder *b, MlirValue x, MlirValue y);
+
+// On f64. In Exponential.c.
+Unary wide_exp, wide_exp2, wide_expm1, wide_log, wide_log2, wide_log10, wide_cbrt;
+Unary wide_sinh, wide_cosh, wide_tanh, wide_asinh, wide_acosh, wide_atanh, wide_erf, wide_erfc;
+Binary wide_pow;
+
+// In Angles.c. The first two take f32 as well.
+Unary any_sin, any_cos, wide_tan, wide_asin, wide_acos, wide_atan;
+Binary wide_atan2;
+
+// On any type that the op takes. In Bits.c.
+Unary expand_trunc, expand_round, expand_rsqrt, is_infinite, is_finite, is_normal;
+Unary integer_magnitude, count_ones, count_leading_zeros, count_trailing_zeros;
+Binary expand_copysign, float_remainder, integer_power;
+Binary high_product; // of unsigned integers
+Unary f16_from_f32;
+
+//===- Helpers --------------------------------------------------------------------------------===//
+
+static inline MlirValue magnitude_of(Builder *b, MlirValue x) { return s_unary(b, "math.absf", x); }
+static inline MlirValue times(Builder *b, MlirValue x, double y) {
+  return s_mul(b, x, like(b, x, y));
+}
+static inline int fraction_bits(MlirValue x) { return bit_width(type_of(x)) == 32 ? 23 : 52; }
+// The sum of term(k) * x^k for k below `count`.
+MlirValue power_series(Builder *b, MlirValue x, int count, double (*term)(int k));
+double factorial(int n);
+// x * 2^power, for an integer `power` as wide as x that is within twice the exponents' range.
+MlirValue scale_by_power(Builder *b, MlirValue x, MlirValue power);
+// Writes a finite |x| as significand * 2^power, with integers as wide as x.
+MlirValue integer_significand(Builder *b, MlirValue x, MlirValue *power);
+
+#endif

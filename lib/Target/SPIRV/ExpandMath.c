@@ -1,0 +1,118 @@
+// tallow-spirv-expand-math: replaces, in device functions, the ops for which Vulkan has no
+// instruction or only a rough one. The f32 functions that models use stay in f32. The others go
+// through f64, and so need a device that has it.
+#include "Target/Codegen/Maths.h"
+#include "Target/SPIRV/Elementary.h"
+#include "Target/SPIRV/Ops.h"
+#include "Target/SPIRV/Passes.h"
+
+#include <mlir-c/BuiltinTypes.h>
+
+typedef struct {
+  const char *op;
+  Unary *narrow, *wide; // for f32 and f64. Integers take `wide`
+  Binary *binary;
+  bool is_binary_for_any_type;
+} Expansion;
+
+static MlirValue power_of_integer(Builder *b, MlirValue x, MlirValue y) {
+  return wide_pow(b, x, s_cast(b, "arith.sitofp", y, type_of(x)));
+}
+
+static const Expansion expansions[] = {
+    {"arith.remf", .binary = float_remainder, true},
+    {"math.absi", NULL, integer_magnitude},
+    {"math.acos", NULL, wide_acos},
+    {"math.acosh", NULL, wide_acosh},
+    {"math.asin", NULL, wide_asin},
+    {"math.asinh", NULL, wide_asinh},
+    {"math.atan", NULL, wide_atan},
+    {"math.atan2", .binary = wide_atan2},
+    {"math.atanh", NULL, wide_atanh},
+    {"math.cbrt", NULL, wide_cbrt},
+    {"math.copysign", .binary = expand_copysign, true},
+    {"math.cos", any_cos, any_cos},
+    {"math.cosh", NULL, wide_cosh},
+    {"math.ctlz", NULL, count_leading_zeros},
+    {"math.ctpop", NULL, count_ones},
+    {"math.cttz", NULL, count_trailing_zeros},
+    {"math.erf", expand_erf, wide_erf},
+    {"math.erfc", NULL, wide_erfc},
+    {"math.exp", expand_exp, wide_exp},
+    {"math.exp2", NULL, wide_exp2},
+    {"math.expm1", expand_expm1, wide_expm1},
+    {"math.fpowi", .binary = power_of_integer},
+    {"math.ipowi", .binary = integer_power},
+    {"math.isfinite", is_finite, is_finite},
+    {"math.isinf", is_infinite, is_infinite},
+    {"math.isnan", s_is_nan, s_is_nan},
+    {"math.isnormal", is_normal, is_normal},
+    {"math.log", expand_log, wide_log},
+    {"math.log10", NULL, wide_log10},
+    {"math.log1p", expand_log1p, expand_log1p},
+    {"math.log2", NULL, wide_log2},
+    {"math.powf", .binary = wide_pow},
+    {"math.round", expand_round, expand_round},
+    {"math.rsqrt", expand_rsqrt, expand_rsqrt},
+    {"math.sin", any_sin, any_sin},
+    {"math.sinh", NULL, wide_sinh},
+    {"math.tan", NULL, wide_tan},
+    {"math.tanh", expand_tanh, wide_tanh},
+    {"math.trunc", expand_trunc, expand_trunc},
+};
+
+static MlirValue expand(Builder *b, const Expansion *row, Values x) {
+  bool is_narrow = mlirTypeIsAF32(type_of(x.at[0]));
+  if (is_narrow && row->narrow)
+    return row->narrow(b, x.at[0]);
+  bool widens = is_narrow && !row->is_binary_for_any_type;
+  for (int i = 0; widens && i < x.count; i++)
+    if (is_float(type_of(x.at[i])))
+      x.at[i] = s_cast(b, "arith.extf", x.at[i], f64_type(b));
+  MlirValue value = row->binary ? row->binary(b, x.at[0], x.at[1]) : row->wide(b, x.at[0]);
+  return widens ? s_cast(b, "arith.truncf", value, f32_type(b)) : value;
+}
+
+static Values full_product(Builder *b, MlirValue x, MlirValue y, bool is_signed) {
+  Values halves = {0};
+  PUSH(b, halves, s_mul(b, x, y));
+  PUSH(b, halves, high_product(b, x, y));
+  for (int i = 0; is_signed && i < 2; i++) {
+    MlirValue sign = s_with_int(b, "arith.shrsi", i ? x : y, bit_width(type_of(x)) - 1);
+    halves.at[1] = s_sub(b, halves.at[1], s_and(b, sign, i ? y : x));
+  }
+  return halves;
+}
+
+// Says whether it replaced the op.
+static bool expand_op(Builder *b, MlirOperation op) {
+  Values x = operands_of(b, op);
+  Values results = {0};
+  move_before(b, op);
+  if (op_is(op, "arith.mului_extended") || op_is(op, "arith.mulsi_extended"))
+    results = full_product(b, x.at[0], x.at[1], op_is(op, "arith.mulsi_extended"));
+  else if (op_is(op, "arith.truncf") && mlirTypeIsAF16(type_of(result(op, 0))))
+    PUSH(b, results, f16_from_f32(b, x.at[0]));
+  for (int i = 0; i < COUNT(expansions); i++)
+    if (op_is(op, expansions[i].op))
+      PUSH(b, results, expand(b, &expansions[i], x));
+  if (results.count)
+    replace_op(op, results);
+  return results.count > 0;
+}
+
+static void run(Builder *b, MlirOperation module, const char *const *options) {
+  (void)options;
+  Ops functions = device_functions(b, module);
+  for (int i = 0; i < functions.count; i++)
+    for (bool has_changed = true; has_changed;) {
+      Ops ops = ops_under(b, functions.at[i]);
+      has_changed = false;
+      for (int j = 0; j < ops.count; j++)
+        has_changed |= expand_op(b, ops.at[j]);
+    }
+}
+
+const PassInfo spirv_expand_math_pass = {
+    "tallow-spirv-expand-math", "Expand the functions that Vulkan lacks or computes roughly", run,
+    .needs_module = true};

@@ -1,0 +1,29 @@
+// Spells out what the SPIR-V dialect offers only as text.
+#include "Target/SPIRV/Ops.h"
+
+MlirType pointer_to(Builder *b, const char *pointee, const char *storage_class) {
+  const char *text = format(b, "!spirv.ptr<%s, %s>", pointee, storage_class);
+  MlirType type = mlirTypeParseGet(b->context, string_ref(text));
+  if (!type.ptr)
+    fail(b, "SPIR-V cannot hold a value of type %s", pointee);
+  return type;
+}
+
+MlirAttribute spirv_enum(Builder *b, const char *kind, const char *value) {
+  return parse_attr(b, format(b, "#spirv.%s<%s>", kind, value));
+}
+
+MlirValue spirv_constant(Builder *b, MlirType type, MlirAttribute value) {
+  return build_value_with(b, "spirv.Constant", type, (Values){0}, ATTRS({"value", value}));
+}
+
+Ops device_functions(Builder *b, MlirOperation module) {
+  Ops ops = ops_in(b, body_of(module));
+  Ops functions = {0};
+  for (int i = 0; i < ops.count; i++) {
+    Ops members = op_is(ops.at[i], "gpu.module") ? ops_in(b, body_of(ops.at[i])) : (Ops){0};
+    for (int j = 0; j < members.count; j++)
+      APPEND(b, functions, functions_in(b, members.at[j]));
+  }
+  return functions;
+}

@@ -1,0 +1,28 @@
+// The SPIR-V back end's passes, and the pipeline that ends in binaries for Vulkan and the host code
+// that launches them.
+#include "Target/SPIRV/Passes.h"
+
+#include <stddef.h>
+
+const PassInfo *const spirv_passes[] = {&spirv_codegen_pass, &spirv_expand_math_pass,
+                                        &convert_to_spirv_pass, NULL};
+
+static const char *const steps[] = {
+    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    "tallow-gpu-kernels-pipeline{}",
+    "tallow-spirv-codegen",
+    "gpu.module(convert-complex-to-standard)",
+    "tallow-spirv-expand-math",
+    "gpu.module(arith-expand,cse)",
+    "tallow-convert-to-spirv",
+    "gpu-module-to-binary",
+    "tallow-llvm-pipeline",
+    NULL,
+};
+
+static const PipelineInfo pipeline = {
+    "tallow-spirv-pipeline",
+    "From the torch dialect, or linalg on tensors, to SPIR-V and host code in the LLVM dialect",
+    steps};
+
+const PipelineInfo *const spirv_pipelines[] = {&pipeline, NULL};
