@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from bench import calls, dynamic, half, layers, memory, pretrained, sparse, speed, training
+from bench import calls, dynamic, half, layers, memory, pretrained, sparse, speed, training, vulkan
 from bench.measure import in_own_process
 
 SUITES = {
@@ -18,6 +18,7 @@ SUITES = {
     "layers": layers,
     "calls": calls,
     "sparse": sparse,
+    "vulkan": vulkan,
 }
 _TURNS = 5
 

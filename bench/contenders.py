@@ -70,7 +70,8 @@ _IREE_HOST = [
 ]
 
 
-def _iree(job: Job, flags: list[str]) -> Call:
+def load_with_iree(job: Job, flags: list[str], device: Any) -> Any:
+    """The model's function, compiled with these flags and loaded on that device."""
     import iree.runtime
 
     path = job.folder / "model.vmfb"
@@ -81,19 +82,24 @@ def _iree(job: Job, flags: list[str]) -> Call:
         iree.turbine.aot.export(torch.export.export(*job.build())).save_mlir(source)
         compiler = Path(sys.executable).with_name("iree-compile")
         done = subprocess.run(
-            [str(compiler), source, "-o", path, *_IREE_HOST, *flags], capture_output=True, text=True
+            [str(compiler), source, "-o", path, *flags], capture_output=True, text=True
         )
         source.unlink()
         if done.returncode:
             raise RuntimeError(done.stderr.partition("error: ")[2] or "iree-compile crashed")
+    config = iree.runtime.Config(device=device)
+    module = iree.runtime.VmModule.mmap(config.vm_instance, str(path))
+    return iree.runtime.load_vm_module(module, config).main
+
+
+def _iree(job: Job, flags: list[str]) -> Call:
+    import iree.runtime
 
     iree.runtime.flags.parse_flags(
         f"--task_topology_group_count={job.threads}", "--task_worker_spin_us=1000"
     )
     device = iree.runtime.get_driver("local-task").create_default_device(allocators=["caching"])
-    config = iree.runtime.Config(device=device)
-    module = iree.runtime.VmModule.mmap(config.vm_instance, str(path))
-    main = iree.runtime.load_vm_module(module, config).main
+    main = load_with_iree(job, [*_IREE_HOST, *flags], device)
     inputs = [iree.runtime.asdevicearray(device, x.numpy()) for x in job.inputs]
     return lambda: main(*inputs)
 

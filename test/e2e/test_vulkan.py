@@ -60,11 +60,13 @@ def test_a_validation_message_fails_the_call(capfd):
     source = tallow.export_mlir(torch.neg, (torch.ones(2),)).encode()
     with driver.native_code(source, {}, pipeline=pipeline_for("vulkan")) as code:
         binary = code.path.with_suffix(".0.spv")
-        binary.write_bytes(binary.read_bytes()[:-4])  # without its OpFunctionEnd
+        with binary.open("r+b") as file:
+            file.seek(5)
+            file.write(b"\6")  # the minor version of SPIR-V, which needs Vulkan 1.3
         module = runtime.Module.from_code(code.path, code.weights)
-    with pytest.raises(tallow.DeviceError, match="validation layer objects.*OpFunctionEnd"):
+    with pytest.raises(tallow.DeviceError, match="validation layer objects.*SPIR-V binary version 1.6"):
         module.device_name()
-    assert "OpFunctionEnd" in capfd.readouterr().err
+    assert "version 1.6" in capfd.readouterr().err
 
 
 def test_freeing_a_module_leaves_the_validation_layer_silent(folder, model, capfd):
