@@ -73,7 +73,13 @@ find_program(TALLOW_LINKER ld.lld PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH
 require(TALLOW_LINKER "ld.lld" lld-22)
 target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${TALLOW_LINKER}"
                            TALLOW_LIBM="${TALLOW_LIBM}" TALLOW_LIBGCC="${TALLOW_LIBGCC}")
-foreach(part Affine Arith Bufferization Complex ControlFlow Func GPU Linalg LLVM Math MemRef SCF
+find_file(TALLOW_LIBDEVICE libdevice.10.bc PATHS ${nvidia_packages}/cuda_nvcc/nvvm/libdevice
+          NO_DEFAULT_PATH)
+if(TALLOW_LIBDEVICE)
+  set(libdevice ${TALLOW_LIBDEVICE})
+endif()
+target_compile_definitions(TallowObjects PRIVATE TALLOW_LIBDEVICE="${libdevice}")
+foreach(part Affine Arith Bufferization Complex ControlFlow Func GPU Linalg LLVM Math NVVM MemRef SCF
              SPIRV SparseTensor Tensor UB Vector Target RegisterEverything Transforms IR)
   target_link_libraries(TallowObjects PUBLIC $<TARGET_FILE:MLIRCAPI${part}>)
 endforeach()

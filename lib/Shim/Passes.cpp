@@ -15,6 +15,7 @@
 #include <mlir-c/Dialect/Linalg.h>
 #include <mlir-c/Dialect/Math.h>
 #include <mlir-c/Dialect/MemRef.h>
+#include <mlir-c/Dialect/NVVM.h>
 #include <mlir-c/Dialect/SCF.h>
 #include <mlir-c/Dialect/SPIRV.h>
 #include <mlir-c/Dialect/SparseTensor.h>
@@ -43,6 +44,7 @@ constexpr std::array created_dialects = {
     mlirGetDialectHandle__linalg__,
     mlirGetDialectHandle__math__,
     mlirGetDialectHandle__memref__,
+    mlirGetDialectHandle__nvvm__,
     mlirGetDialectHandle__scf__,
     mlirGetDialectHandle__spirv__,
     mlirGetDialectHandle__sparse_tensor__,

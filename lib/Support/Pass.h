@@ -50,6 +50,8 @@ extern const PassInfo *const gpu_passes[];
 extern const PipelineInfo *const gpu_pipelines[];
 extern const PassInfo *const spirv_passes[];
 extern const PipelineInfo *const spirv_pipelines[];
+extern const PassInfo *const nvvm_passes[];
+extern const PipelineInfo *const nvvm_pipelines[];
 
 #ifdef __cplusplus
 }

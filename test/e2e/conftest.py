@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import harness
+import mock_cuda
 import tallow
 from conformance.devices import TARGETS, use_test_devices
 from tallow.abi import BUILD
@@ -71,6 +72,12 @@ def each_target(request, monkeypatch):
             tallow, name, functools.partial(getattr(tallow, name), target=request.param)
         )
     return request.param
+
+
+@pytest.fixture(scope="session")
+def mock_driver():
+    if os.environ["TALLOW_CUDA_DRIVER"] != str(mock_cuda.LIBRARY):
+        pytest.skip("it looks inside the mock CUDA driver, but another is in use")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,234 @@
+// Attention of f16 or bf16 on tensor cores, with its scores only ever in registers.
+//
+// A warp has 16 queries, and goes through the keys block by block with a running maximum and sum.
+// A block of values is copied while the scores are computed, and the next keys while it is used.
+#include "Target/GPU/Attention.h"
+#include "Target/Host/Llvm.h"
+#include "Target/NVVM/TensorCores.h"
+#include "Target/NVVM/Tiles.h"
+
+#include <math.h>
+
+enum { WARPS = 4, QUERIES = WARPS * PATCH, KEYS = 64, MAX_HEAD_SIZE = 256 };
+
+// A lane's totals are in two rows, which it shares with three other lanes.
+enum { LANE_ROWS = 2, ROW_LANES = 4 };
+static int row_of(int position) { return position / 2 % LANE_ROWS; }
+
+typedef struct {
+  Attention *a;
+  GpuKernel *k;
+  MlirType half;
+  Block block;
+  Tile queries, keys, values;
+  const Index *key_blocks;
+  Fragments output;
+  MlirValue maxima[LANE_ROWS], sums[LANE_ROWS]; // each sum is of the lane's own columns
+} Attender;
+
+static MlirValue larger(Builder *b, MlirValue x, MlirValue y) {
+  // A NaN loses here, but it spoils the sum all the same.
+  return build_value(b, "llvm.intr.maxnum", type_of(x), VALUES(x, y));
+}
+
+static MlirValue across_row(GpuKernel *k, MlirValue (*combine)(Builder *, MlirValue, MlirValue),
+                            MlirValue x) {
+  Builder *b = k->e.b;
+  for (int mask = 1; mask < ROW_LANES; mask *= 2)
+    x = combine(b, x, shuffle(k, x, s_int(b, int_type(b, 32), mask)));
+  return x;
+}
+
+// Starts to copy a block of keys or values, if there is such a block.
+static void fill_block(Attender *t, const Tile *tile, const Index *number) {
+  Emitter *e = &t->k->e;
+  Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks), (Types){0});
+  const Index *first = ix_scale(e->a, variable_below(t->k, number, t->key_blocks), KEYS);
+  const Index *zero = ix_constant(e->a, 0);
+  bool is_keys = tile == &t->keys;
+  fill_tile(tile, t->block.first.matrix, is_keys ? first : zero, is_keys ? zero : first);
+  end_guard(t->k, &guard, (Values){0}, (Values){0});
+  commit_copies(e->b);
+}
+
+static void wait_for_tiles(Attender *t) {
+  wait_for_copies(t->k->e.b, 0);
+  emit_barrier(&t->k->f);
+}
+
+static Fragments compute_scores(Attender *t, const Index *first_key) {
+  GpuKernel *k = t->k;
+  Emitter *e = &k->e;
+  Fragments scores = zero_fragments(e->b, 1, KEYS / PATCH);
+  for (int step = 0; step < t->queries.steps / PATCH; step++) {
+    Values queries = load_patch(&t->queries, t->block.warp_row, step);
+    for (int column = 0; column < scores.columns; column++)
+      multiply_patches(e->b, t->half, queries,
+                       load_patch(&t->keys, ix_constant(e->a, column), step), &scores, 0, column);
+  }
+  const Factor *factors = t->a->scores.factors;
+  const Index *first_query =
+      ix_add(e->a, t->block.first.row, ix_scale(e->a, t->block.warp_row, PATCH));
+  MlirValue excluded = s_float(e->b, f32_type(e->b), -INFINITY);
+  for (int i = 0; i < scores.totals.count; i++) {
+    Cell cell = {t->block.first.matrix};
+    place_total(k, &scores, i, &cell.row, &cell.column);
+    const Index *key = ix_add(e->a, first_key, cell.column);
+    cell.row = clamped(k, ix_add(e->a, first_query, cell.row), factors[LEFT].lines);
+    cell.column = clamped(k, key, factors[RIGHT].lines);
+    MlirValue score = score_at(t->a, cell, scores.totals.at[i]);
+    scores.totals.at[i] = s_select(e->b, ix_less(e->a, key, factors[RIGHT].lines), score, excluded);
+  }
+  return scores;
+}
+
+// Turns the scores into weights relative to the new maxima, and rescales what came before.
+static void update_softmax(Attender *t, Values scores) {
+  Builder *b = t->k->e.b;
+  MlirValue lowest = s_float(b, f32_type(b), -INFINITY);
+  MlirValue zero = s_float(b, f32_type(b), 0);
+  for (int row = 0; row < LANE_ROWS; row++) {
+    MlirValue maximum = t->maxima[row];
+    for (int i = 0; i < scores.count; i++)
+      if (row_of(i) == row)
+        maximum = larger(b, maximum, scores.at[i]);
+    maximum = across_row(t->k, larger, maximum);
+    MlirValue origin = s_select(b, s_compare(b, EQ, maximum, lowest), zero, maximum);
+    MlirValue decay = quick_exp(b, s_sub(b, t->maxima[row], origin));
+    t->maxima[row] = maximum;
+    t->sums[row] = s_mul(b, t->sums[row], decay);
+    for (int i = 0; i < t->output.totals.count; i++)
+      if (row_of(i) == row)
+        t->output.totals.at[i] = s_mul(b, t->output.totals.at[i], decay);
+    for (int i = 0; i < scores.count; i++)
+      if (row_of(i) == row) {
+        scores.at[i] = quick_exp(b, s_sub(b, scores.at[i], origin));
+        t->sums[row] = s_add(b, t->sums[row], scores.at[i]);
+      }
+  }
+}
+
+// Rounds a patch of totals, which is laid out just as a left operand, and leaves what that lost.
+static Values take_halves(Attender *t, MlirValue *weights) {
+  Builder *b = t->k->e.b;
+  Values registers = {0};
+  for (int i = 0; i < 8; i += 2) {
+    MlirValue pair = pack_halves(b, t->half, weights[i], weights[i + 1]);
+    for (int j = 0; j < 2; j++)
+      weights[i + j] = s_sub(b, weights[i + j], unpack_half(b, t->half, pair, j));
+    PUSH(b, registers, pair);
+  }
+  return registers;
+}
+
+// Weights that the program has in f32 go through as two halves each, which keeps their precision.
+static void add_values(Attender *t, Values weights) {
+  Emitter *e = &t->k->e;
+  int parts = is_half(t->a->output.factors[LEFT].type) ? 1 : 2;
+  for (int step = 0; step < KEYS / PATCH; step++) {
+    Values halves[2];
+    for (int part = 0; part < parts; part++)
+      halves[part] = take_halves(t, weights.at + 8 * step);
+    for (int column = 0; column < t->output.columns; column++) {
+      Values values = load_patch(&t->values, ix_constant(e->a, column), step);
+      for (int part = 0; part < parts; part++)
+        multiply_patches(e->b, t->half, halves[part], values, &t->output, 0, column);
+    }
+  }
+}
+
+static Values running_state(Attender *t) {
+  Builder *b = t->k->e.b;
+  Values state = {0};
+  APPEND(b, state, ((Values){t->maxima, LANE_ROWS}));
+  APPEND(b, state, ((Values){t->sums, LANE_ROWS}));
+  APPEND(b, state, t->output.totals);
+  return state;
+}
+
+static void resume_from(Attender *t, Values state) {
+  for (int row = 0; row < LANE_ROWS; row++) {
+    t->maxima[row] = state.at[row];
+    t->sums[row] = state.at[LANE_ROWS + row];
+  }
+  for (int i = 0; i < t->output.totals.count; i++)
+    t->output.totals.at[i] = state.at[2 * LANE_ROWS + i];
+}
+
+static void go_through_keys(Attender *t) {
+  Emitter *e = &t->k->e;
+  const Index *zero = ix_constant(e->a, 0);
+  for (int row = 0; row < LANE_ROWS; row++) {
+    t->maxima[row] = s_float(e->b, f32_type(e->b), -INFINITY);
+    t->sums[row] = s_float(e->b, f32_type(e->b), 0);
+  }
+  fill_tile(&t->queries, t->block.first.matrix, t->block.first.row, zero);
+  fill_block(t, &t->keys, zero);
+  wait_for_tiles(t);
+
+  Loop loop = open_loop(e, whole_span(e, t->key_blocks), running_state(t));
+  resume_from(t, loop.carried);
+  fill_block(t, &t->values, loop.counter);
+  Values scores = compute_scores(t, ix_scale(e->a, loop.counter, KEYS)).totals;
+  wait_for_tiles(t);
+  fill_block(t, &t->keys, ix_offset(e->a, loop.counter, 1));
+  update_softmax(t, scores);
+  add_values(t, scores);
+  wait_for_tiles(t);
+  resume_from(t, close_loop(e, &loop, running_state(t)));
+}
+
+// A head's size in whole patches, or 0 if it does not suit this kernel.
+static int padded_head(const Index *size) {
+  int64_t count = ix_static(size);
+  return count > 0 && count <= MAX_HEAD_SIZE ? (int)(count + PATCH - 1) / PATCH * PATCH : 0;
+}
+
+static void place_tiles(Attender *t) {
+  Builder *b = t->k->e.b;
+  Tile *tiles[] = {&t->queries, &t->keys, &t->values};
+  MlirValue start = shared_memory(&t->k->f);
+  int64_t bytes = 0;
+  for (int i = 0; i < COUNT(tiles); i++) {
+    tiles[i]->data = offset_pointer(b, start, s_i64(b, bytes));
+    bytes += tile_bytes(tiles[i]);
+  }
+  reserve_shared(t->k, &t->block, bytes);
+}
+
+bool emit_flash_attention(Attention *a) {
+  GpuKernel *k = a->scores.k;
+  Emitter *e = &k->e;
+  MlirType half = a->scores.factors[LEFT].type;
+  int depth = padded_head(a->scores.depth);
+  int width = padded_head(a->output.factors[RIGHT].lines);
+  if (!depth || !width || !has_half_factor(&a->scores, RIGHT, half) ||
+      !has_half_factor(&a->output, RIGHT, half))
+    return false;
+
+  Indices grid =
+      INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.factors[LEFT].lines, QUERIES));
+  open_grid(k, WARPS * WARP, ix_product(e->a, grid));
+  Indices place = ix_split(e->a, k->workgroup, grid);
+  const Index *zero = ix_constant(e->a, 0);
+  Cell first = {place.at[0], ix_scale(e->a, variable_below(k, place.at[1], grid.at[1]), QUERIES),
+                zero};
+  Attender t = {a,
+                k,
+                half,
+                {first, QUERIES, width, digit_of(k, k->thread, WARP, WARPS), zero},
+                .queries = {&a->scores, LEFT, QUERIES, depth},
+                .keys = {&a->scores, RIGHT, KEYS, depth},
+                .values = {&a->output, RIGHT, width, KEYS},
+                .key_blocks = ix_ceil_div(e->a, a->output.depth, KEYS)};
+  t.output = zero_fragments(e->b, 1, width / PATCH);
+  place_tiles(&t);
+  go_through_keys(&t);
+
+  for (int row = 0; row < LANE_ROWS; row++)
+    t.sums[row] = across_row(k, s_add, t.sums[row]);
+  for (int i = 0; i < t.output.totals.count; i++)
+    t.output.totals.at[i] = divide_by_sum(a, t.output.totals.at[i], t.sums[row_of(i)]);
+  store_block(&a->output, &t.block, &t.output);
+  return true;
+}

@@ -1,0 +1,94 @@
+// Finds libdevice, and links the functions that a module needs from it.
+#include "Target/NVVM/Libdevice.h"
+
+#include <llvm-c/BitReader.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/Linker.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char IN_TOOLKIT[] = "/nvvm/libdevice/libdevice.10.bc";
+
+// In the order of the search. A place with a variable is relative to its value.
+static const struct {
+  const char *variable, *path;
+} places[] = {
+    {NULL, TALLOW_LIBDEVICE}, // what the build found, or empty
+    {"CUDA_HOME", IN_TOOLKIT},
+    {"CUDA_PATH", IN_TOOLKIT},
+    {NULL, "/usr/local/cuda/nvvm/libdevice/libdevice.10.bc"},
+    {NULL, "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"},
+};
+
+static const char *find_libdevice(Builder *b, const char *needed) {
+  const char *chosen = getenv("TALLOW_LIBDEVICE");
+  if (chosen && *chosen)
+    return chosen;
+  for (int i = 0; i < COUNT(places); i++) {
+    const char *root = places[i].variable ? getenv(places[i].variable) : "";
+    const char *path = root ? format(b, "%s%s", root, places[i].path) : "";
+    if (!access(path, R_OK))
+      return path;
+  }
+  fail(b,
+       "the kernels call %s, but libdevice.10.bc is missing: install the CUDA toolkit or the "
+       "Python package nvidia-cuda-nvcc-cu12, or set TALLOW_LIBDEVICE to that file",
+       needed);
+}
+
+// The first function that is neither defined nor an intrinsic, or null.
+static const char *undefined_function(LLVMModuleRef module) {
+  for (LLVMValueRef f = LLVMGetFirstFunction(module); f; f = LLVMGetNextFunction(f)) {
+    const char *name = LLVMGetValueName2(f, &(size_t){0});
+    if (LLVMIsDeclaration(f) && LLVMGetFirstUse(f) && !LLVMGetIntrinsicID(f) &&
+        strcmp(name, "__nvvm_reflect") != 0)
+      return name;
+  }
+  return NULL;
+}
+
+// By default LLVM ends the process on an error.
+static void ignore_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *data) {
+  (void)diagnostic, (void)data;
+}
+
+// Its functions are read only when they are linked.
+static LLVMModuleRef open_libdevice(Builder *b, LLVMContextRef context, const char *path) {
+  LLVMMemoryBufferRef file = NULL;
+  char *error = NULL;
+  if (LLVMCreateMemoryBufferWithContentsOfFile(path, &file, &error)) {
+    const char *reason = format(b, "%s", error);
+    LLVMDisposeMessage(error);
+    fail(b, "cannot read libdevice from %s: %s", path, reason);
+  }
+  LLVMContextSetDiagnosticHandler(context, ignore_diagnostic, NULL);
+  LLVMModuleRef library = NULL;
+  if (LLVMGetBitcodeModuleInContext2(context, file, &library)) {
+    LLVMDisposeMemoryBuffer(file);
+    fail(b, "%s is not libdevice: it is not LLVM bitcode", path);
+  }
+  return library;
+}
+
+// Of the functions with bodies that are not kernels.
+static void set_linkage(LLVMModuleRef module, LLVMLinkage linkage) {
+  for (LLVMValueRef f = LLVMGetFirstFunction(module); f; f = LLVMGetNextFunction(f))
+    if (!LLVMIsDeclaration(f) && LLVMGetFunctionCallConv(f) != LLVMPTXKernelCallConv)
+      LLVMSetLinkage(f, linkage);
+}
+
+void link_libdevice(Builder *b, LLVMModuleRef module) {
+  const char *needed = undefined_function(module);
+  if (!needed)
+    return;
+  const char *path = find_libdevice(b, needed);
+  LLVMModuleRef library = open_libdevice(b, LLVMGetModuleContext(module), path);
+  set_linkage(library, LLVMLinkOnceODRLinkage); // so that only what is called is linked
+  if (LLVMLinkModules2(module, library))
+    fail(b, "cannot link the kernels with %s", path);
+  set_linkage(module, LLVMInternalLinkage);
+  needed = undefined_function(module);
+  if (needed)
+    fail(b, "the kernels call %s, which %s does not have", needed, path);
+}

@@ -1,0 +1,24 @@
+// The NVVM back end's passes, and the pipeline that ends in PTX and the host code that launches it.
+#include "Target/NVVM/Passes.h"
+
+#include <stddef.h>
+
+const PassInfo *const nvvm_passes[] = {&nvvm_codegen_pass, &emit_ptx_pass, NULL};
+
+static const char *const steps[] = {
+    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    "tallow-gpu-kernels-pipeline",
+    "tallow-nvvm-codegen{}",
+    "gpu.module(convert-complex-to-standard,cse,convert-scf-to-cf)",
+    "gpu.module(convert-gpu-to-nvvm,reconcile-unrealized-casts)",
+    "tallow-nvvm-emit-ptx",
+    "tallow-llvm-pipeline",
+    NULL,
+};
+
+static const PipelineInfo pipeline = {
+    "tallow-nvvm-pipeline",
+    "From the torch dialect, or linalg on tensors, to PTX and host code in the LLVM dialect",
+    steps};
+
+const PipelineInfo *const nvvm_pipelines[] = {&pipeline, NULL};

@@ -1,0 +1,11 @@
+// The kernels for f16 and bf16 that run on tensor cores. Each is a hook of GpuTarget.
+#ifndef TALLOW_TARGET_NVVM_TENSORCORES_H
+#define TALLOW_TARGET_NVVM_TENSORCORES_H
+
+#include "Target/GPU/Target.h"
+
+bool emit_product_by_warps(Product *p);      // Matmul.c
+bool emit_product_by_warpgroups(Product *p); // Matmul.c
+bool emit_flash_attention(Attention *a);     // FlashAttention.c
+
+#endif

@@ -1,0 +1,61 @@
+"""Stands in for the CUDA tensors and streams that a PyTorch for the CPU does not have."""
+
+import types
+
+import torch
+
+import mock_cuda
+
+GPU = torch.device("cuda", 0)
+_empty = torch.empty
+
+
+class CudaTensor(torch.Tensor):
+    """Has its values in the mock's memory. It knows only what a call needs to ask of it."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    is_cuda, is_cpu, device = True, False, GPU
+
+    def __new__(cls, shape, dtype, offset=0):
+        tensor = torch.Tensor._make_subclass(cls, _empty(shape, dtype=dtype))
+        tensor.address = mock_cuda.allocate(tensor.nbytes + offset) + offset
+        return tensor
+
+    def data_ptr(self):
+        return self.address
+
+    def to(self, device):
+        return self if device == GPU else self.cpu()
+
+    def cpu(self):
+        return mock_cuda.download(_empty(self.shape, dtype=self.dtype), self.address, stream())
+
+
+def to_gpu(tensor, offset=0):
+    """A copy that is ready in the order of the current stream, `offset` bytes into its memory."""
+    copy = CudaTensor(tensor.shape, tensor.dtype, offset)
+    mock_cuda.upload(copy.address, tensor.contiguous(), stream())
+    return copy
+
+
+def stream():
+    return mock_cuda.c_void_p(torch.cuda.current_stream(GPU).cuda_stream)
+
+
+def use_stream(monkeypatch, handle):
+    """Makes PyTorch allocate CUDA tensors from the mock, and makes this its current stream."""
+
+    def empty(shape, *, dtype, device):
+        return CudaTensor(shape, dtype) if device == GPU else _empty(shape, dtype=dtype)
+
+    current = types.SimpleNamespace(cuda_stream=handle.value or 0)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current)
+    monkeypatch.setattr("tallow.runtime.torch", _Patched(empty))
+
+
+class _Patched:
+    def __init__(self, empty):
+        self.empty = empty
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
