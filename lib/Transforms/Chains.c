@@ -43,7 +43,8 @@ static bool is_reshape(MlirOperation op) {
 static bool match_product(Chainer *c, const Kernel *kernel, Product *p) {
   MlirOperation op = {0};
   for (int i = 0; i < kernel->ops.count; i++)
-    if (get_attr(kernel->ops.at[i], HINT_TILE).ptr)
+    if (get_attr(kernel->ops.at[i], HINT_TILE).ptr &&
+        get_attr(kernel->ops.at[i], HINT_LANE_LOOP).ptr)
       op = kernel->ops.at[i];
   if (!op.ptr || kernel->previous || kernel->is_chained ||
       is_constant(c->constant_ops, operand(op, 1)))
