@@ -140,12 +140,36 @@ TallowStatus set_state(Function *function, int64_t position, const TallowTensor 
   return state->spare ? TALLOW_OK : out_of_memory();
 }
 
+// Zero for a dynamic shape.
+static int64_t aligned_bytes(const TallowTensor *tensor) {
+  int64_t bytes = count_bytes(tensor);
+  return bytes < 0 || bytes > INT64_MAX / 2 ? 0 : (bytes / TALLOW_ALIGNMENT + 1) * TALLOW_ALIGNMENT;
+}
+
+// One block holds all constants of static shape, so that small ones get large pages too.
+static TallowStatus place_constants(Function *f) {
+  int64_t total = 0;
+  for (int64_t i = 0; i < f->constant_count; i++)
+    if (__builtin_add_overflow(total, aligned_bytes(&f->constants[i]), &total))
+      return out_of_memory();
+  f->block = (Mapping){allocate_aligned(total), total};
+  if (!f->block.data)
+    return out_of_memory();
+  char *next = f->block.data;
+  for (int64_t i = 0; i < f->constant_count; next += aligned_bytes(&f->constants[i++]))
+    f->constants[i].data = aligned_bytes(&f->constants[i]) ? next : NULL;
+  return TALLOW_OK;
+}
+
 TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, int64_t weight_count,
                                 int threads, TallowModule **module) {
   TallowStatus status = load_code(path, NULL, module);
-  for (int64_t i = 0; !status && i < (*module)->library->function_count; i++)
-    status = prepare_function(*module, &(*module)->functions[i], weights, weight_count,
-                              &(TallowCallOptions){threads});
+  for (int64_t i = 0; !status && i < (*module)->library->function_count; i++) {
+    Function *f = &(*module)->functions[i];
+    status = place_constants(f);
+    if (!status)
+      status = prepare_function(*module, f, weights, weight_count, &(TallowCallOptions){threads});
+  }
   if (status) {
     tallow_module_free(*module);
     *module = NULL;
@@ -155,7 +179,9 @@ TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, i
 
 static void free_function(Function *f, bool owns_constants) {
   for (int64_t i = 0; owns_constants && f->constants && i < f->constant_count; i++)
-    free(f->constants[i].data);
+    if ((uintptr_t)f->constants[i].data - (uintptr_t)f->block.data >= (uintptr_t)f->block.bytes)
+      free(f->constants[i].data);
+  free(f->block.data);
   for (int64_t i = 0; f->state && i < f->code->main.input_count; i++) {
     if (f->state[i].spare != f->state[i].tensor.data)
       free(f->state[i].spare);

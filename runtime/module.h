@@ -26,7 +26,8 @@ typedef struct Function {
   // What a saved module stores: the results of `prepare` or, if that runs on a GPU, its inputs.
   int64_t constant_count;
   TallowTensor *constants;
-  State *state; // for each input port
+  Mapping block; // the memory of those with static shapes, unless a file holds them
+  State *state;  // for each input port
   pthread_mutex_t state_lock;
 } Function;
 

@@ -11,6 +11,7 @@
 
 enum {
   HUGE_PAGE = 2 << 20,
+  MIN_HUGE_BYTES = HUGE_PAGE / 4,
   MAX_SLACK = 4, // a block serves requests down to this fraction of its size
 };
 
@@ -24,12 +25,14 @@ typedef struct Block {
 void *allocate_aligned(int64_t bytes) {
   if (bytes < 0 || bytes > INT64_MAX / 2)
     return NULL;
-  size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : TALLOW_ALIGNMENT;
+  // Small pages overrun the TLB, and land in the cache's sets unevenly.
+  size_t alignment = bytes >= MIN_HUGE_BYTES ? HUGE_PAGE : TALLOW_ALIGNMENT;
+  size_t size = ((size_t)bytes / alignment + 1) * alignment;
   void *memory = NULL;
-  if (posix_memalign(&memory, alignment, (size_t)bytes + 1))
+  if (posix_memalign(&memory, alignment, size))
     return NULL;
-  if (alignment == HUGE_PAGE) // weights are streamed, and small pages would overrun the TLB
-    madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
+  if (alignment == HUGE_PAGE)
+    madvise(memory, size, MADV_HUGEPAGE);
   return memory;
 }
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 enum { LENGTH_BYTES = 8 };
@@ -91,6 +92,7 @@ static TallowStatus add_file(TallowCheckpoint *c, const char *path) {
     status = read_header(*file, path, &header, &data);
   if (status)
     return status;
+  madvise(file->data, (size_t)file->bytes, MADV_HUGEPAGE); // weights stream faster from large pages
   if (json_array_append_new(c->headers, header))
     return out_of_memory();
   size_t room = (size_t)c->weight_count + json_object_size(header) + 1;

@@ -12,7 +12,9 @@ int omp_get_num_procs(void);
 
 enum {
   MIN_SHARED_CYCLES = 8000, // less work is done before another thread could have joined
-  BATCH_CYCLES = 10000,
+  // Batches shrink towards the end of a share, so that there are few, yet all threads end together.
+  BATCHES_OF_REST = 4,
+  BATCH_CYCLES = 10000, // the least
   SPINS_BEFORE_YIELDING = 2000,
 };
 
@@ -29,14 +31,19 @@ static void wait_a_moment(int *spins) {
 #endif
 }
 
+static int64_t tasks_left(Share *share) {
+  return share->end - atomic_load_explicit(&share->next, memory_order_relaxed);
+}
+
 static void take_tasks(Team *team, int member) {
   const Job *job = &team->job;
   char *scratch = job->scratch + member * job->scratch_bytes;
   for (int i = 0; i < team->threads; i++) {
     Share *share = &team->shares[(member + i) % team->threads];
-    while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
-      int64_t begin = atomic_fetch_add_explicit(&share->next, team->batch, memory_order_relaxed);
-      int64_t end = begin + team->batch < share->end ? begin + team->batch : share->end;
+    for (int64_t left = tasks_left(share); left > 0; left = tasks_left(share)) {
+      int64_t batch = left / BATCHES_OF_REST > team->batch ? left / BATCHES_OF_REST : team->batch;
+      int64_t begin = atomic_fetch_add_explicit(&share->next, batch, memory_order_relaxed);
+      int64_t end = begin + batch < share->end ? begin + batch : share->end;
       const char *error = begin < end ? job->kernel(job->arguments, begin, end, scratch) : NULL;
       if (error)
         team->error = error;

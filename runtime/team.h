@@ -29,7 +29,7 @@ typedef struct {
   int threads;
   bool is_started;
   Job job;
-  int64_t batch; // tasks that a thread takes at once
+  int64_t batch; // the fewest tasks that a thread takes at once
   _Atomic(const char *) error;
   _Atomic int members;
   alignas(TALLOW_ALIGNMENT) _Atomic int64_t phase; // odd while a job is open, negative at the end
