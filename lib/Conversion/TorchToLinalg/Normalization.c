@@ -84,8 +84,12 @@ static Normalized standardize(Builder *b, const Args *a, Tensor x, Dims dims) {
 }
 
 static Tensor scale_and_shift(Builder *b, Tensor x, Tensor weight, Tensor bias) {
-  Tensor scaled = is_given(weight) ? t_mul(b, x, weight) : x;
-  return is_given(bias) ? t_add(b, scaled, bias) : scaled;
+  if (!is_given(weight))
+    return is_given(bias) ? t_add(b, x, bias) : x;
+  if (!is_given(bias))
+    return t_mul(b, x, weight);
+  Loops loops = begin_map(b, x.shape, x.dtype, TENSORS(x, weight, bias));
+  return end_map(b, &loops, s_fma(b, loops.in[0], loops.in[1], loops.in[2]));
 }
 
 // Only the native ops give their statistics.
