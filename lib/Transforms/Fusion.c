@@ -172,15 +172,19 @@ static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
 
 //===- The decision for each op ---------------------------------------------------------------===//
 
-static bool is_address_arithmetic(MlirOperation op) {
-  return op_in_dialect(op, "tensor") ? !op_is(op, "tensor.pad") : op_is(op, "linalg.unpack");
+// Padding that changes the layout is better stored.
+static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read *read) {
+  if (!op_is(op, "tensor.pad"))
+    return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack");
+  return read->takes_padding &&
+         minor_dim(f->b, f->layouts, operand(op, 0)) == minor_dim(f->b, f->layouts, result(op, 0));
 }
 
 // Whether a view can be repeated in every kernel that reads it.
-static bool can_copy_view(MlirOperation op, const Demand *demand) {
+static bool can_copy_view(const Fusion *f, MlirOperation op, const Demand *demand) {
   for (int i = 0; i < demand->reads.count; i++) {
     const Read *read = &demand->reads.at[i];
-    if (read->from_memory ? !is_address_arithmetic(op)
+    if (read->from_memory ? !is_address_arithmetic(f, op, read)
                           : read->kernel->ops.count >= 2 * MAX_KERNEL_OPS)
       return false;
   }
@@ -221,7 +225,7 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
   if (op_is(op, "tensor.empty"))
     is_stored = false; // the host allocates it, and there is nothing to compute
   else if (kind == VIEW)
-    is_stored |= !can_copy_view(op, demand);
+    is_stored |= !can_copy_view(f, op, demand);
   else if (!is_stored && !has_one_reader(f, op, demand))
     is_stored = true;
   else if (!is_stored && !can_inline(kind, demand)) {

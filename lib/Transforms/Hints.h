@@ -4,6 +4,8 @@
 
 // On a linalg.generic that is to run as a register-tiled contraction: array<i64: rows, columns>.
 #define HINT_TILE "tallow.tile"
+// Beside it: the op is a convolution to run by Winograd's method, and its filter is prepared.
+#define HINT_WINOGRAD "tallow.winograd"
 // On a linalg.generic: the loop that should run along vector lanes, and so along memory.
 #define HINT_LANE_LOOP "tallow.lane_loop"
 // On a linalg.generic that is a sparse product (see Sparse/Product.h): array<i64: the layout of

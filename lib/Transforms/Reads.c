@@ -108,6 +108,7 @@ static Read through_generic(Builder *b, MlirOperation op, int position, Read rea
                      !reads_window(&g, position);
   next.in_reduction |= g.reductions && is_input;
   next.from_memory = is_input && needs_stored_inputs(b, &g);
+  next.takes_padding = get_attr(op, HINT_WINOGRAD).ptr != NULL;
   return next;
 }
 

@@ -40,6 +40,7 @@ class Products(nn.Module):
 @pytest.mark.parametrize("target", TARGETS)
 def test_products_around_the_tile_sizes(target):
     shapes = [(1, 5, 130), (2, 64, 33), (5, 1, 3), (7, 3, 17), (13, 9, 64), (277, 31, 65)]
+    shapes += [(1, 132, 70), (4, 1028, 20), (150, 20, 24), (300, 70, 600)]  # streams and groups
     inputs = tuple(small_integers(m, k) for m, k, _ in shapes)
     model = Products(shapes)
     assert_agrees(compile_for(target, model, inputs), model, *inputs, exact=True)
@@ -67,6 +68,63 @@ def test_rows_and_convolutions_with_other_vector_widths(target):
     )
     x = torch.randn(2, 3, 13, 18)
     assert_agrees(compile_for(target, model, (x,)), model, x)
+
+
+class Convolutions(nn.Module):
+    """All of them have the channels and the window for Winograd's method."""
+
+    def __init__(self, draw):
+        super().__init__()
+        shapes = [(16, 16), (83, 16), (24, 19)]
+        self.filters = nn.ParameterList(draw(*channels, 3, 3) for channels in shapes)
+
+    def forward(self, x, y):
+        first = F.conv2d(x, self.filters[0], padding=1).relu()
+        wide = F.conv2d(first, self.filters[1], padding=(2, 0))
+        return wide, F.conv2d(y, self.filters[2]).transpose(1, 3) * 2, first + x
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2"])
+def test_winograd_patches_cover_odd_and_even_sides(target):
+    model = Convolutions(small_integers)
+    example = small_integers(2, 16, 9, 14), small_integers(1, 19, 25, 12)
+    assert_agrees(compile_for(target, model, example), model, *example, exact=True)
+
+
+def test_winograd_serves_all_sizes_and_keeps_infinities():
+    model = Convolutions(small_integers)
+    sizes = {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}
+    example = small_integers(2, 16, 9, 14), small_integers(3, 19, 25, 12)
+    spoiled = [x.clone() for x in example]
+    spoiled[0][1, 3, 8, 13] = spoiled[1][0, 4, 7, 6] = torch.inf
+    spoiled[1][2, 18, 20, 1], spoiled[1][1, 0, 0, 0] = -torch.inf, torch.nan
+    others = [(small_integers(2, 16, n, 8 - n), small_integers(2, 19, 4, n + 2)) for n in (2, 3, 4)]
+    check(model, *example, dynamic_shapes=(sizes, sizes), also=[spoiled, *others], exact=True)
+
+
+@pytest.mark.parametrize("channels", [64, 256])
+def test_winograd_is_as_accurate_as_the_plain_sum(channels):
+    convolution = nn.Conv2d(channels, 32, 3, padding=1)
+    x = torch.randn(1, channels, 16, 16).relu()
+    with torch.no_grad():
+        plain = tallow.compile(
+            lambda x, w, b: F.conv2d(x, w, b, padding=1), (x, *convolution.parameters())
+        )
+        results = tallow.compile(convolution, (x,))(x), plain(x, *convolution.parameters())
+        exact = convolution.double()(x.double())
+    winograd_error, plain_error = ((y - exact).norm() for y in results)
+    assert winograd_error <= plain_error
+
+
+def test_transposes_of_every_width_and_with_ragged_blocks():
+    def f(x, image):
+        moved = [y.t().contiguous() for y in (x, x.double(), x.half(), x.bfloat16(), x.long())]
+        return *moved, (x > 0).t().contiguous(), image.permute(0, 2, 3, 1) + 1, image.mT * 2
+
+    example = torch.randn(41, 70) * 9, torch.randn(2, 11, 9, 13)
+    check(f, *example, exact=True)
+    others = [(torch.randn(m, n), example[1]) for m, n in [(2, 129), (64, 32), (33, 3)]]
+    check(f, *example, dynamic_shapes=({0: Dim.AUTO, 1: Dim.AUTO}, None), also=others, exact=True)
 
 
 def test_epilogues_follow_reshapes_and_transposes():

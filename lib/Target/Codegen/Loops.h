@@ -36,13 +36,18 @@ Values emit_vectors(Emitter *e, Span span, int lanes, Values carried, LaneBody *
 // One way to write a nest: its last `merged` dimensions become one loop of `lanes` lanes.
 typedef struct {
   int merged, lanes;
-  bool gathers; // `choose_schedule` finds this out
+  // Trying it finds these out.
+  bool gathers;
+  double cycles;
 } Schedule;
 typedef LIST(Schedule) Schedules;
 
-// Emits each candidate aside, and returns the one whose code looks quickest.
-Schedule choose_schedule(Emitter *e, Schedules candidates,
-                         void (*emit)(Emitter *e, Schedule schedule, void *data), void *data);
+typedef void ScheduledNest(Emitter *e, Schedule schedule, void *data);
+
+// Emits the nest aside, looks at its code, and throws that away.
+Schedule try_schedule(Emitter *e, Schedule schedule, ScheduledNest *emit, void *data);
+// Tries each candidate, and returns the one whose code looks quickest.
+Schedule choose_schedule(Emitter *e, Schedules candidates, ScheduledNest *emit, void *data);
 // The candidates for a nest of this depth, at each of these lane counts.
 Schedules list_schedules(Emitter *e, int depth, Ints lane_counts);
 // A rough count of the cycles that one run of a block takes.

@@ -85,25 +85,26 @@ Schedules list_schedules(Emitter *e, int depth, Ints lane_counts) {
   return candidates;
 }
 
-Schedule choose_schedule(Emitter *e, Schedules candidates,
-                         void (*emit)(Emitter *e, Schedule schedule, void *data), void *data) {
+Schedule try_schedule(Emitter *e, Schedule schedule, ScheduledNest *emit, void *data) {
+  struct Element *elements = e->elements;
+  Control aside = begin_if(e->b, s_bool(e->b, false), (Types){0});
+  emit(e, schedule, data);
+  schedule.cycles = estimate_cycles(e, body_of(aside.op));
+  Ops ops = ops_under(e->b, aside.op);
+  for (int i = 0; i < ops.count; i++)
+    schedule.gathers |= op_is(ops.at[i], "llvm.intr.masked.gather");
+  end_control(e->b, &aside, (Values){0});
+  mlirOperationDestroy(aside.op);
+  e->elements = elements;
+  return schedule;
+}
+
+Schedule choose_schedule(Emitter *e, Schedules candidates, ScheduledNest *emit, void *data) {
   Schedule best = candidates.at[0];
-  double least = 0;
   for (int i = 0; i < candidates.count && candidates.count > 1; i++) {
-    struct Element *elements = e->elements;
-    Control aside = begin_if(e->b, s_bool(e->b, false), (Types){0});
-    emit(e, candidates.at[i], data);
-    double cycles = estimate_cycles(e, body_of(aside.op));
-    Ops ops = ops_under(e->b, aside.op);
-    for (int j = 0; j < ops.count; j++)
-      candidates.at[i].gathers |= op_is(ops.at[j], "llvm.intr.masked.gather");
-    end_control(e->b, &aside, (Values){0});
-    mlirOperationDestroy(aside.op);
-    e->elements = elements;
-    if (i == 0 || cycles < MIN_GAIN * least) {
-      best = candidates.at[i];
-      least = cycles;
-    }
+    Schedule tried = try_schedule(e, candidates.at[i], emit, data);
+    if (i == 0 || tried.cycles < MIN_GAIN * best.cycles)
+      best = tried;
   }
   return best;
 }

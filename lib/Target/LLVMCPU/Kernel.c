@@ -20,7 +20,9 @@ void close_tasks(KernelCode *k, Loop *tasks) {
 Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
   Emitter *e = k->e;
   MlirValue data = offset_pointer(e->b, k->scratch, ix_value(e->a, k->scratch_bytes));
-  Buffer *buffer = new_buffer(e, data, tensor, sizes, -1);
+  Indices kept = {0};
+  APPEND(e->b, kept, sizes);
+  Buffer *buffer = new_buffer(e, data, tensor, kept, -1);
   buffer->is_wide = is_half(buffer->element);
   int64_t element = element_bytes(e->b, buffer->element, buffer->is_wide);
   const Index *lines =
@@ -93,11 +95,14 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
   k.outputs = bind_ports(&e, kernel, (SlotReader){read_scalar, read_address, &given.at[0]});
 
   int row_rank = (int)attr_int(get_attr(kernel, HINT_KERNEL));
+  MlirOperation contraction = find_contraction(k.ops);
   if (is_chain(k.ops)) {
     emit_chain(&k);
   } else if (find_sparse_product(k.ops).ptr) {
     emit_sparse_product(&k);
-  } else if (find_contraction(k.ops).ptr) {
+  } else if (contraction.ptr && get_attr(contraction, HINT_WINOGRAD).ptr) {
+    emit_winograd(&k);
+  } else if (contraction.ptr) {
     emit_product(&k);
   } else if (row_rank >= 0) {
     Loop tasks = open_tasks(&k, row_count(&k, row_rank));

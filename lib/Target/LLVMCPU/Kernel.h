@@ -46,8 +46,11 @@ Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes);
 void emit_loop_nest(KernelCode *k);
 const Index *row_count(KernelCode *k, int row_rank);
 void emit_row(KernelCode *k, int row_rank, const Index *row);
+// Emits the whole kernel, if its inputs lie along others of `dims` than its result does, and says
+// whether it did. The dimensions are in the result's order, and `at` has the rest. (Transpose.c)
+bool emit_transposition(KernelCode *k, Indices at, Ints dims);
 
-//===- Tiles.c
+//===- Product.c
 //---------------------------------------------------------------------------------===//
 
 // Some rows of one matrix of a batched product.
@@ -57,6 +60,7 @@ typedef struct {
 
 MlirOperation find_contraction(Ops ops); // null if there is none
 void emit_product(KernelCode *k);
+void emit_winograd(KernelCode *k); // Winograd.c
 // The number of matrices in the product, and of rows in each.
 Indices product_shape(KernelCode *k);
 void emit_product_rows(KernelCode *k, RowBlock block);

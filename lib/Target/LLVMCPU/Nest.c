@@ -109,6 +109,10 @@ static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at
            INTS((int64_t)(nest.has_reduction ? WIDE_VECTOR : PAIRED_VECTOR) * e->vector_lanes, 1));
   Schedules candidates = list_schedules(e, nest.dims.count, lane_counts);
   Schedule schedule = choose_schedule(e, candidates, emit_nest, &nest);
+  bool is_scattered = schedule.gathers || schedule.lanes < e->vector_lanes;
+  if (is_scattered && is_threaded && !nest.has_reduction && tensors.count == 1 &&
+      emit_transposition(k, at, nest.dims))
+    return;
   nest.is_threaded = is_threaded;
   nest.gathers = schedule.gathers;
   emit_nest(e, schedule, &nest);

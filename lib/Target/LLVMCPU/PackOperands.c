@@ -6,21 +6,28 @@
 #include "Support/Scalar.h"
 #include "Target/Codegen/Contraction.h"
 #include "Target/LLVMCPU/Passes.h"
+#include "Target/LLVMCPU/Tile.h"
+#include "Target/LLVMCPU/Winograd.h"
 #include "Target/Layout/Rules.h"
+
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 #include "Transforms/Sizes.h"
 
 enum {
+  MIN_STREAMED_DEPTH = 128, // shorter streams are not worth finding
+  // With less, the transforms or the larger filter cost more than Winograd's method saves.
+  MIN_WINOGRAD_CHANNELS = 16,
+  MIN_WINOGRAD_ROWS = 36,
   MAX_TILE_ROWS = 8,    // each row needs a pointer in a register
   FEW_ROWS_VECTORS = 4, // enough to keep up with memory; wider panels are harder to share out
   MIN_COLUMNS = 3,      // below this, dot products waste fewer lanes
   MIN_ROWS_TO_PACK = 3, // below this, packing at run time costs as much as the product
 };
 
-// The same tensor, stored with its dimensions in `order` and, unless `tile` is 0, `tiled_dim` cut
-// into tiles that lie innermost.
-static MlirValue repack(Packer *p, MlirValue tensor, Ints order, int tiled_dim, int64_t tile) {
+// The same tensor, stored with its dimensions in `order`. Each of `tiled_dims` is cut into tiles,
+// which lie innermost.
+static MlirValue repack(Packer *p, MlirValue tensor, Ints order, Ints tiled_dims, Ints tiles) {
   Builder *b = p->b;
   Values sizes = sizes_of(b, &p->sizes, tensor);
   Ints shape = shape_of(b, tensor);
@@ -28,25 +35,25 @@ static MlirValue repack(Packer *p, MlirValue tensor, Ints order, int tiled_dim, 
   Values dynamic = {0};
   for (int i = 0; i < order.count; i++) {
     int64_t size = shape.at[order.at[i]];
-    int64_t step = tile && order.at[i] == tiled_dim ? tile : 1;
+    int64_t step = 1;
+    for (int j = 0; j < tiles.count; j++)
+      step = order.at[i] == tiled_dims.at[j] ? tiles.at[j] : step;
     PUSH(b, packed_shape, size == DYNAMIC ? DYNAMIC : (size + step - 1) / step);
     if (size == DYNAMIC) {
       MlirValue rounded_up = s_add(b, sizes.at[order.at[i]], s_index(b, step - 1));
       PUSH(b, dynamic, s_div(b, rounded_up, s_index(b, step)));
     }
   }
-  if (tile)
-    PUSH(b, packed_shape, tile);
+  APPEND(b, packed_shape, tiles);
   MlirType packed_type = tensor_type(packed_shape, element_of(tensor));
-  Attrs layout =
-      ATTRS({"outer_dims_perm", dense_i64_attr(b, order)},
-            {"inner_dims_pos", dense_i64_attr(b, (Ints){&(int64_t){tiled_dim}, tile > 0})},
-            {"static_inner_tiles", dense_i64_attr(b, (Ints){&tile, tile > 0})});
+  Attrs layout = ATTRS({"outer_dims_perm", dense_i64_attr(b, order)},
+                       {"inner_dims_pos", dense_i64_attr(b, tiled_dims)},
+                       {"static_inner_tiles", dense_i64_attr(b, tiles)});
   Values operands = VALUES(tensor, build_value(b, "tensor.empty", packed_type, dynamic));
-  if (tile)
+  if (tiles.count)
     PUSH(b, operands, s_float(b, element_of(tensor), 0));
   MlirOperation pack = build_op(b, (OpSpec){"linalg.pack", operands, TYPES(packed_type), layout,
-                                            .segments = INTS(1, 1, tile > 0, 0)});
+                                            .segments = INTS(1, 1, tiles.count > 0, 0)});
   MlirValue plain =
       build_value(b, "tensor.empty", type_of(tensor), dynamic_sizes_of(b, &p->sizes, tensor));
   return build_value_with(b, "linalg.unpack", type_of(tensor), VALUES(result(pack, 0), plain),
@@ -72,7 +79,53 @@ static void widen_left_operand(Packer *p, const Generic *g) {
   Ints order = {0};
   for (int dim = 0; dim < rank_of(left); dim++)
     PUSH(p->b, order, dim);
-  mlirOperationSetOperand(g->op, 0, repack(p, left, order, 0, 0));
+  mlirOperationSetOperand(g->op, 0, repack(p, left, order, (Ints){0}, (Ints){0}));
+}
+
+// The vectors in each row of a tile: the target's usual number, unless that leaves more lanes idle.
+static int64_t tile_vectors(const Target *target, int64_t lanes, int64_t columns) {
+  int64_t vectors = target->tile_vectors;
+  if (columns == DYNAMIC)
+    return vectors;
+  while (vectors > 1 && vectors / 2 * lanes >= columns)
+    vectors /= 2;
+  int64_t usual = (columns + vectors * lanes - 1) / (vectors * lanes) * vectors;
+  int64_t wider = (columns + 3 * lanes - 1) / (3 * lanes) * 3;
+  return wider < usual ? 3 : vectors;
+}
+
+static bool suits_winograd(Packer *p, const Generic *g, const Contraction *c) {
+  Builder *b = p->b;
+  int64_t rows = static_iterations(b, g, c->rows);
+  return has_winograd_form(b, g, c) && is_constant(&p->constant_ops, g->operands.at[1]) &&
+         (rows == DYNAMIC || rows >= MIN_WINOGRAD_ROWS) &&
+         static_extent(b, g, c->column) >= MIN_WINOGRAD_CHANNELS &&
+         static_extent(b, g, (int)c->depth.at[2]) >= MIN_WINOGRAD_CHANNELS;
+}
+
+// A lone tile reads each weight once, so it runs at the speed of memory. A core reads several
+// streams at once faster than it does one, so the depth is cut into parts that are stored apart.
+static MlirValue pack_right_operand(Packer *p, const Generic *g, const Contraction *c,
+                                    int64_t width, bool is_lone) {
+  Builder *b = p->b;
+  MlirValue right = g->operands.at[1];
+  int64_t depth = static_iterations(b, g, c->depth);
+  int column_dim = dim_with(g, 1, c->column);
+  Ints order = {0};
+  append_dims(b, &order, g, c->batch);
+  if (is_lone && is_constant(&p->constant_ops, right) && c->depth.count == 1 &&
+      depth >= MIN_STREAMED_DEPTH && depth % TILE_STEPS == 0) {
+    append_dims(b, &order, g, INTS(c->depth.at[0], c->column));
+    return repack(p, right, order, INTS(dim_with(g, 1, (int)c->depth.at[0]), column_dim),
+                  INTS(depth / TILE_STEPS, width));
+  }
+  append_dims(b, &order, g, INTS(c->column));
+  append_dims(b, &order, g, c->depth);
+  if (!suits_winograd(p, g, c))
+    return repack(p, right, order, INTS(column_dim), INTS(width));
+  set_attr(g->op, HINT_WINOGRAD, unit_attr(b));
+  MlirValue spread = repack(p, spread_filter(b, g, c), order, INTS(column_dim), INTS(width));
+  return plain_filter(b, g, c, spread);
 }
 
 static void tile_product(Packer *p, const Generic *g, const Contraction *c) {
@@ -86,20 +139,15 @@ static void tile_product(Packer *p, const Generic *g, const Contraction *c) {
     return;
 
   int64_t lanes = 8 * p->target->vector_bytes / bit_width(type_of(g->operands.at[2]));
-  int64_t vectors = has_few_rows ? FEW_ROWS_VECTORS : p->target->tile_vectors;
-  while (columns != DYNAMIC && vectors > 1 && vectors / 2 * lanes >= columns)
-    vectors /= 2;
-  int64_t tile_rows = p->target->accumulators / vectors;
-  tile_rows = tile_rows < MAX_TILE_ROWS ? tile_rows : MAX_TILE_ROWS;
-  set_attr(g->op, HINT_TILE, dense_i64_attr(b, INTS(tile_rows, vectors * lanes)));
+  int64_t vectors = tile_vectors(p->target, lanes, columns);
+  if (has_few_rows && (columns == DYNAMIC || columns > FEW_ROWS_VECTORS / 2 * lanes))
+    vectors = FEW_ROWS_VECTORS;
+  int64_t height = p->target->accumulators / vectors;
+  height = height < MAX_TILE_ROWS ? height : MAX_TILE_ROWS;
+  set_attr(g->op, HINT_TILE, dense_i64_attr(b, INTS(height, vectors * lanes)));
   set_attr(g->op, HINT_LANE_LOOP, int_attr(b, 64, c->column));
-
-  Ints order = {0};
-  append_dims(b, &order, g, c->batch);
-  append_dims(b, &order, g, INTS(c->column));
-  append_dims(b, &order, g, c->depth);
-  mlirOperationSetOperand(g->op, 1,
-                          repack(p, right, order, dim_with(g, 1, c->column), vectors * lanes));
+  bool is_lone = rows != DYNAMIC && rows <= height;
+  mlirOperationSetOperand(g->op, 1, pack_right_operand(p, g, c, vectors * lanes, is_lone));
   widen_left_operand(p, g);
 }
 
@@ -118,7 +166,7 @@ static void arrange_depthwise(Packer *p, const Generic *g, const Contraction *c)
   append_dims(b, &order, g, c->depth);
   append_dims(b, &order, g, c->batch);
   set_attr(g->op, HINT_LANE_LOOP, int_attr(b, 64, c->batch.at[channel]));
-  mlirOperationSetOperand(g->op, 1, repack(p, g->operands.at[1], order, 0, 0));
+  mlirOperationSetOperand(g->op, 1, repack(p, g->operands.at[1], order, (Ints){0}, (Ints){0}));
 }
 
 bool pack_contraction(Packer *p, MlirOperation op) {

@@ -47,3 +47,36 @@ func.func @a_filter_has_its_channels_innermost(%x: tensor<1x8x9x9xf32>, %w: tens
                                 outs(%y : tensor<1x32x7x7xf32>) -> tensor<1x32x7x7xf32>
   return %z : tensor<1x32x7x7xf32>
 }
+
+// CHECK-LABEL: @a_lone_tile_reads_four_streams
+// CHECK:         linalg.pack {{.*}} inner_tiles = [64, 32] {{.*}} -> tensor<4x3x64x32xf32>
+func.func @a_lone_tile_reads_four_streams(%a: tensor<1x256xf32>, %c: tensor<1x96xf32>)
+    -> tensor<1x96xf32> {
+  %w = arith.constant dense_resource<w> : tensor<256x96xf32>
+  %0 = linalg.matmul ins(%a, %w : tensor<1x256xf32>, tensor<256x96xf32>)
+                     outs(%c : tensor<1x96xf32>) -> tensor<1x96xf32>
+  return %0 : tensor<1x96xf32>
+}
+
+// CHECK-LABEL: @a_tile_is_narrowed_or_widened_to_fit_the_columns
+// CHECK:         tallow.tile = array<i64: 4, 24>
+func.func @a_tile_is_narrowed_or_widened_to_fit_the_columns(
+    %a: tensor<30x40xf32>, %b: tensor<40x24xf32>, %c: tensor<30x24xf32>) -> tensor<30x24xf32> {
+  %0 = linalg.matmul ins(%a, %b : tensor<30x40xf32>, tensor<40x24xf32>)
+                     outs(%c : tensor<30x24xf32>) -> tensor<30x24xf32>
+  return %0 : tensor<30x24xf32>
+}
+
+// CHECK-LABEL: @a_constant_filter_is_spread_for_winograd
+// CHECK:         tensor.generate
+// CHECK:         linalg.pack {{.*}} -> tensor<2x5x5x16x16xf32>
+// CHECK:         tensor.extract_slice {{.*}} [32, 16, 3, 3] [1, 1, 2, 2]
+// CHECK:         tallow.winograd
+func.func @a_constant_filter_is_spread_for_winograd(%x: tensor<1x16x9x9xf32>,
+                                                    %y: tensor<1x32x7x7xf32>)
+    -> tensor<1x32x7x7xf32> {
+  %w = arith.constant dense_resource<filter> : tensor<32x16x3x3xf32>
+  %0 = linalg.conv_2d_nchw_fchw ins(%x, %w : tensor<1x16x9x9xf32>, tensor<32x16x3x3xf32>)
+                                outs(%y : tensor<1x32x7x7xf32>) -> tensor<1x32x7x7xf32>
+  return %0 : tensor<1x32x7x7xf32>
+}
