@@ -26,6 +26,10 @@
 // On the product `exp(x - maximum) * (1 / sum)` of a softmax over the last dimension: 1 if a row of
 // minus infinities gives zeros, and 0 if it gives NaNs.
 #define HINT_SOFTMAX "tallow.softmax"
+// Beside it: the input is minus infinity above the diagonal, and holds nothing but scaled scores.
+#define HINT_CAUSAL "tallow.causal"
+// On a math.exp: its operand is never positive.
+#define HINT_DECAYS "tallow.decays"
 // On an scf.for that carries a tensor and a total: its way of adding to the total is associative,
 // and its iterations depend on each other in no other way.
 #define HINT_SCAN "tallow.scan"

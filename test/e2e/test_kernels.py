@@ -281,3 +281,23 @@ def test_deep_products_are_as_accurate_as_eager(each_target):
     exact = f(*(x.double() for x in args))
     for ours, eager, truth in zip(tallow.compile(f, args)(*args), f(*args), exact, strict=True):
         assert (ours - truth).std() < 2 * (eager - truth).std()
+
+
+def test_causal_attention_skips_only_what_is_masked():
+    def f(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    def inputs(queries, keys):
+        return torch.randn(2, 4, queries, 8), torch.randn(2, 2, keys, 8), torch.randn(2, 2, keys, 8)
+
+    check(f, *inputs(96, 96))
+    check(f, *inputs(450, 450))
+    queries, keys = {2: Dim("queries")}, {2: Dim("keys")}
+    others = [inputs(*sizes) for sizes in [(2, 2), (33, 33), (70, 31), (50, 301), (300, 300)]]
+    check(f, *inputs(5, 7), dynamic_shapes=(queries, keys, keys), also=others)
+
+
+def test_softmax_keeps_its_subnormal_shares():
+    x = torch.stack([torch.zeros(2200), torch.linspace(-110, 0, 2200)], 1)
+    shares = tallow.compile(lambda x: x.softmax(1), (x,))(x)
+    torch.testing.assert_close(shares, x.double().softmax(1).float(), rtol=4e-7, atol=2e-45)

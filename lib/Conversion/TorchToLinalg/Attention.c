@@ -1,5 +1,6 @@
 // Scaled dot-product attention, with masks, causality and grouped query heads, and its gradients.
 #include "Conversion/Lowering.h"
+#include "Transforms/Hints.h"
 
 #include <math.h>
 
@@ -81,6 +82,8 @@ static void attention(Builder *b, Args *a) {
   Tensor scores = masked_scores(b, a, query, key, shares_heads);
   Dims keys = one_dim(scores.shape.rank - 1);
   Softmax s = t_softmax(b, scores, keys, MASKED_ROWS_GIVE_ZERO);
+  if (arg_flag(b, a, "is_causal") && !is_given(arg_optional(b, a, "attn_mask")))
+    set_attr(definer(s.probabilities.value), HINT_CAUSAL, unit_attr(b));
   Tensor weights = t_dropout(b, a, s.probabilities, arg_float(b, a, "dropout_p")).output;
   Tensor output = matmul_by_heads(b, weights, t_widen(b, value), shares_heads);
   give(b, a, t_narrow(b, output, query.dtype));

@@ -19,7 +19,10 @@ Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked) {
   if (masked == MASKED_ROWS_GIVE_ZERO)
     peak = replace_value(b, peak, -INFINITY, 0);
   Tensor shifted = t_sub(b, x, peak);
-  Tensor weights = t_apply(b, "aten.exp", TENSORS(shifted));
+  Loops loops = begin_map(b, shifted.shape, shifted.dtype, TENSORS(shifted));
+  MlirValue weight = s_unary(b, "math.exp", loops.in[0]);
+  set_attr(definer(weight), HINT_DECAYS, unit_attr(b));
+  Tensor weights = end_map(b, &loops, weight);
   Tensor total = t_sum(b, weights, dims, KEEPDIM);
   if (masked == MASKED_ROWS_GIVE_ZERO)
     total = replace_value(b, total, 0, 1);

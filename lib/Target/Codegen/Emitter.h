@@ -68,6 +68,7 @@ struct Emitter {
   struct Element *elements; // those that are computed already and may be used at the cursor
   int lanes;                // of the loop that the cursor is in
   MlirValue mask;           // its active lanes, or null for all
+  const Index *row_end;     // see `row_span`
 };
 
 Emitter new_emitter(Builder *b, const MemoryHooks *memory, int vector_lanes);

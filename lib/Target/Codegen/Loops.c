@@ -5,14 +5,22 @@ Span whole_span(Emitter *e, const Index *extent) {
   return (Span){ix_constant(e->a, 0), extent, extent};
 }
 
-Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size) {
+Span row_span(Emitter *e, const Index *extent) {
+  return (Span){ix_constant(e->a, 0), e->row_end ? e->row_end : extent, extent};
+}
+
+Span block_within(Emitter *e, Span span, const Index *block, int64_t block_size) {
   const Index *begin = ix_scale(e->a, block, block_size);
   const Index *end = ix_offset(e->a, begin, block_size);
-  if (block_size > 1 && (ix_static(extent) == DYNAMIC || ix_static(extent) % block_size)) {
-    MlirValue limit = ix_value(e->a, extent);
+  if (block_size > 1 && (ix_static(span.end) == DYNAMIC || ix_static(span.end) % block_size)) {
+    MlirValue limit = ix_value(e->a, span.end);
     end = ix_natural(e->a, s_min(e->b, ix_value(e->a, end), limit));
   }
-  return (Span){begin, end, extent};
+  return (Span){begin, end, span.extent};
+}
+
+Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size) {
+  return block_within(e, whole_span(e, extent), block, block_size);
 }
 
 Loop open_loop(Emitter *e, Span span, Values carried) {

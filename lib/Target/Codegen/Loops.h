@@ -13,6 +13,13 @@ Span whole_span(Emitter *e, const Index *extent);
 // The part of a dimension that the block with this number covers.
 Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size);
 
+// A dimension up to `e->row_end`, if that is set: the rest of each row is known not to matter. It
+// is the extent itself, or a multiple of ROW_END_VECTORS registers' lanes.
+enum { ROW_END_VECTORS = 4 };
+Span row_span(Emitter *e, const Index *extent);
+// As `block_span`, for a span that begins at zero.
+Span block_within(Emitter *e, Span span, const Index *block, int64_t block_size);
+
 typedef struct {
   Control control; // with a null op if the loop runs just once
   const Index *counter;

@@ -12,22 +12,24 @@ static const double LN2[] = {0x1.62e4p-1,
                              0x1.7f7d1cp-20}; // the first so short that no FMA is needed
 static const double HALF_PI[] = {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50};
 
-// Writes e^x as fraction * 2^power, with the power shifted to where an f32 has its exponent.
-static MlirValue split_exp(Builder *b, MlirValue x, MlirValue *power) {
-  // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2
-  static const double fit[] = {0.00138152647, 0.00836872775, 0.0416683815, 0.166665211, 0.49999994};
-  MlirValue shifted = times_plus(b, x, M_LOG2E, like(b, x, ROUNDER));
-  MlirValue n = plus(b, shifted, -ROUNDER);
+// Writes e^x as fraction * 2^(power - bias), with the power shifted to where an f32 has its
+// exponent. The fraction comes multiplied by `scale`, a power of two.
+static MlirValue split_exp(Builder *b, MlirValue x, int bias, double scale, MlirValue *power) {
+  // e^r for |r| <= ln(2) / 2
+  double fit[] = {0.00138152647, 0.00836872775, 0.0416683815, 0.166665211, 0.49999994, 1, 1};
+  for (int i = 0; i < COUNT(fit); i++)
+    fit[i] *= scale;
+  MlirValue shifted = times_plus(b, x, M_LOG2E, like(b, x, ROUNDER + bias));
+  MlirValue n = plus(b, shifted, -(ROUNDER + bias));
   MlirValue r = times_plus(b, n, -LN2[1], times_plus(b, n, -LN2[0], x));
   *power = s_with_int(b, "arith.shli", bits_of(b, shifted), 23);
-  MlirValue one = like(b, x, 1);
-  return s_fma(b, s_fma(b, polynomial(b, r, fit, COUNT(fit)), r, one), r, one);
+  return polynomial(b, r, fit, COUNT(fit));
 }
 
 // For arguments whose result is a normal number.
 static MlirValue moderate_exp(Builder *b, MlirValue x) {
   MlirValue power;
-  MlirValue fraction = split_exp(b, x, &power);
+  MlirValue fraction = split_exp(b, x, 0, 1, &power);
   return from_bits(b, s_add(b, bits_of(b, fraction), power));
 }
 
@@ -37,7 +39,7 @@ MlirValue expand_exp(Builder *b, MlirValue x) {
   MlirValue zero = like(b, x, 0);
   x = s_select(b, vanishes, zero, where(b, x, GT, 89, 89, x));
   MlirValue power;
-  MlirValue fraction = split_exp(b, x, &power);
+  MlirValue fraction = split_exp(b, x, 0, 1, &power);
   // The power alone may overflow or be subnormal, so a factor of 2^64 is applied separately.
   MlirValue sign = s_with_int(b, "arith.shrsi", bits_of(b, x), 31);
   MlirValue outer =
@@ -45,6 +47,14 @@ MlirValue expand_exp(Builder *b, MlirValue x) {
   MlirValue inner = s_with_int(b, "arith.addi", s_sub(b, power, outer), 254 << 23);
   MlirValue scaled = s_mul(b, fraction, from_bits(b, inner));
   return s_select(b, vanishes, zero, s_mul(b, scaled, from_bits(b, outer)));
+}
+
+MlirValue expand_decay(Builder *b, MlirValue x) {
+  MlirValue vanishes = holds(b, x, LT, -104);
+  MlirValue zero = like(b, x, 0);
+  MlirValue power;
+  MlirValue fraction = split_exp(b, s_select(b, vanishes, zero, x), 127 + 32, 0x1p-32, &power);
+  return s_select(b, vanishes, zero, s_mul(b, fraction, from_bits(b, power)));
 }
 
 MlirValue expand_expm1(Builder *b, MlirValue x) {

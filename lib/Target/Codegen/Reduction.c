@@ -97,14 +97,12 @@ static Values take_span(Emitter *e, Reduction *r, Span span, int lanes, Values t
   return results;
 }
 
-static Values take_span_in_blocks(Emitter *e, Reduction *r, const Index *extent, int lanes,
-                                  Values totals) {
+static Values take_span_in_blocks(Emitter *e, Reduction *r, Span terms, int lanes, Values totals) {
   Builder *b = e->b;
   int64_t block_size = (int64_t)TERMS_PER_TOTAL * (lanes > 1 ? lanes * ACCUMULATORS : 1);
-  const Index *blocks = ix_ceil_div(e->a, extent, block_size);
+  const Index *blocks = ix_ceil_div(e->a, terms.end, block_size);
   Loop loop = open_loop(e, whole_span(e, blocks), totals);
-  Span span = ix_static(blocks) == 1 ? whole_span(e, extent)
-                                     : block_span(e, extent, loop.counter, block_size);
+  Span span = ix_static(blocks) == 1 ? terms : block_within(e, terms, loop.counter, block_size);
   MlirValue zero = identity_of(b, r->combiner, with_lanes(f32_type(b), e->lanes));
   MlirValue partial = take_span(e, r, span, lanes, (Values){&zero, 1, 0}).at[0];
   MlirValue total = s_add(b, loop.carried.at[0], s_cast(b, "arith.extf", partial, f64_type(b)));
@@ -135,8 +133,8 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
   }
   const Index *extent =
       ix_product(e->a, (Indices){r->extents.at + r->first_merged, schedule.merged, 0});
-  totals = in_blocks ? take_span_in_blocks(e, r, extent, schedule.lanes, totals)
-                     : take_span(e, r, whole_span(e, extent), schedule.lanes, totals);
+  totals = (in_blocks ? take_span_in_blocks : take_span)(e, r, row_span(e, extent), schedule.lanes,
+                                                         totals);
   for (int i = r->first_merged - 1; i >= 0; i--)
     totals = close_loop(e, &outer[i], totals);
 

@@ -30,14 +30,33 @@ static Buffer *row_window(KernelCode *k, MlirValue tensor, const Index *first, i
   return window;
 }
 
-static void emit_part(KernelCode *k, int row_rank, RowBlock block, const Index *first) {
+// Under a causal mask, the number of keys that some row of the block sees. Else null.
+static const Index *visible_keys(KernelCode *k, RowBlock block) {
   Emitter *e = k->e;
-  if (find_contraction(k->ops).ptr) {
-    emit_product_rows(k, block);
-    return;
+  for (int i = 0; i < k->ops.count; i++) {
+    MlirOperation op = k->ops.at[i];
+    if (!get_attr(op, HINT_CAUSAL).ptr || !get_attr(op, HINT_PART).ptr ||
+        rank_of(result(op, 0)) < 2)
+      continue;
+    Indices sizes = extents_of(e, result(op, 0));
+    // Several heads may share the rows of one matrix.
+    const Index *query = ix_mod(e->a, block.first_row, sizes.at[sizes.count - 2]);
+    int64_t step = (int64_t)ROW_END_VECTORS * e->vector_lanes;
+    const Index *end =
+        ix_scale(e->a, ix_ceil_div(e->a, ix_add(e->a, query, block.rows), step), step);
+    MlirValue keys = ix_value(e->a, sizes.at[sizes.count - 1]);
+    return e->vector_lanes > 1 ? ix_natural(e->a, s_min(e->b, ix_value(e->a, end), keys)) : NULL;
   }
-  Loop rows = open_loop(e, whole_span(e, block.rows), (Values){0});
+  return NULL;
+}
+
+static void emit_rows(KernelCode *k, int row_rank, const Index *first, const Index *count,
+                      const Index *keys) {
+  Emitter *e = k->e;
+  Loop rows = open_loop(e, whole_span(e, count), (Values){0});
+  e->row_end = keys;
   emit_row(k, row_rank, ix_add(e->a, first, rows.counter));
+  e->row_end = NULL;
   close_loop(e, &rows, (Values){0});
 }
 
@@ -54,6 +73,7 @@ void emit_chain(KernelCode *k) {
   RowBlock block = {task.at[0], span.begin, ix_natural(e->a, count)};
   const Index *first = ix_add(e->a, ix_mul(e->a, block.matrix, rows), block.first_row);
 
+  const Index *keys = visible_keys(k, block);
   const KernelCode whole = *k;
   for (int begin = 0, end = 0; end < whole.ops.count; end++) {
     MlirAttribute part = get_attr(whole.ops.at[end], HINT_PART);
@@ -64,7 +84,12 @@ void emit_chain(KernelCode *k) {
     k->results = part.ptr ? results_of(e->b, whole.ops.at[end]) : whole.results;
     Buffer *window = part.ptr ? row_window(k, k->results.at[0], first, height) : NULL;
     k->outputs = part.ptr ? (Buffers){&window, 1} : whole.outputs;
-    emit_part(k, part.ptr ? (int)attr_int(part) : -1, block, first);
+    block.column_end = part.ptr ? keys : NULL;
+    block.depth_end = part.ptr ? NULL : keys;
+    if (find_contraction(k->ops).ptr)
+      emit_product_rows(k, block);
+    else
+      emit_rows(k, (int)attr_int(part), first, block.rows, keys);
     if (part.ptr)
       map_put(e->b, &e->buffers, k->results.at[0].ptr, window);
   }

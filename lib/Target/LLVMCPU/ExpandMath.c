@@ -3,6 +3,7 @@
 #include "Target/Codegen/Maths.h"
 #include "Target/Host/Llvm.h"
 #include "Target/LLVMCPU/Passes.h"
+#include "Transforms/Hints.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -109,7 +110,10 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
       if (!is_tensor(x) && rank_of(x) <= 1 &&
           (mlirTypeIsAF32(element_of(x)) || mlirTypeIsAF64(element_of(x)))) {
         move_before(b, op);
-        replace_op(op, VALUES(expand(b, module, &functions[j], operands_of(b, op))));
+        Function function = functions[j];
+        if (function.expand == expand_exp && get_attr(op, HINT_DECAYS).ptr)
+          function.expand = expand_decay;
+        replace_op(op, VALUES(expand(b, module, &function, operands_of(b, op))));
       }
       break;
     }

@@ -56,6 +56,7 @@ bool emit_transposition(KernelCode *k, Indices at, Ints dims);
 // Some rows of one matrix of a batched product.
 typedef struct {
   const Index *matrix, *first_row, *rows;
+  const Index *column_end, *depth_end; // if set, what lies beyond does not matter
 } RowBlock;
 
 MlirOperation find_contraction(Ops ops); // null if there is none

@@ -68,7 +68,7 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
                                  : open_loop(e, whole_span(e, count), (Values){0});
   Indices task = ix_split(e->a, tasks.counter, grid);
   Span columns =
-      ix_static(grid.at[1]) == 1 ? whole_span(e, length) : block_span(e, length, task.at[1], width);
+      ix_static(grid.at[1]) == 1 ? row_span(e, length) : block_span(e, length, task.at[1], width);
   Loop row = open_loop(e, block_span(e, rows, task.at[0], height), (Values){0});
   place(nest, 0, outer, row.counter);
   store_span(e, nest, columns, schedule.lanes);

@@ -269,9 +269,13 @@ void emit_product_rows(KernelCode *k, RowBlock block) {
   reserve_totals(&p);
   p.first_row = block.first_row;
   p.t.rows = block.rows;
+  p.t.depth_end = block.depth_end;
   set_loops(&p, p.c.batch, block.matrix);
   share_prefetching(&p.t, tile_count(&p.t));
-  Loop panels = open_loop(e, whole_span(e, p.panels), (Values){0});
+  Span needed = whole_span(e, p.panels);
+  if (block.column_end)
+    needed.end = ix_ceil_div(e->a, block.column_end, p.t.width);
+  Loop panels = open_loop(e, needed, (Values){0});
   MlirValue ahead =
       panel_address(&p.t, ix_scale(e->a, ix_offset(e->a, panels.counter, 1), p.t.width));
   Loop tiles = open_loop(e, whole_span(e, tile_count(&p.t)), VALUES(ahead));

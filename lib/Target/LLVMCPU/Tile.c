@@ -163,18 +163,19 @@ static MlirValue sum_in_runs(Tile *tile, int level, MlirValue ahead) {
   const Tiling *t = tile->t;
   Emitter *e = t->e;
   int last = t->depth.count - 1;
-  const Index *length = t->depth.at[last];
+  Span terms = {ix_constant(e->a, 0), t->depth_end ? t->depth_end : t->depth.at[last],
+                t->depth.at[last]};
   bool fits = is_one_run(t, level);
   const Index *count = fits           ? ix_constant(e->a, 1)
                        : level < last ? t->depth.at[level]
-                                      : ix_ceil_div(e->a, length, t->run_terms);
+                                      : ix_ceil_div(e->a, terms.end, t->run_terms);
   Loop loop = open_loop(e, whole_span(e, count), VALUES(ahead));
   ahead = loop.carried.at[0];
   if (!fits && level < last) {
     tile->step.at[level] = loop.counter;
     ahead = sum_in_runs(tile, level + 1, ahead);
   } else {
-    Span span = fits ? whole_span(e, length) : block_span(e, length, loop.counter, t->run_terms);
+    Span span = fits ? terms : block_within(e, terms, loop.counter, t->run_terms);
     Values state = sum_in_registers(tile, level, span, zero_state(tile, ahead));
     store_totals(tile, state, !is_one_run(t, 0));
     ahead = state.at[state.count - 1];

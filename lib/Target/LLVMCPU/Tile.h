@@ -16,10 +16,11 @@ typedef struct Tiling {
   Emitter *e;
   int height, width, lanes;
   MlirType total_type;
-  const Index *rows; // that the tiles share out
-  Indices depth;     // the extents of the loops that are summed over, outermost first
-  int run_terms;     // that are summed in registers at once: a multiple of TILE_STEPS
-  bool has_streams;  // the steps of a round lie in equal parts of the depth, not side by side
+  const Index *rows;      // that the tiles share out
+  Indices depth;          // the extents of the loops that are summed over, outermost first
+  const Index *depth_end; // if set, the innermost of them stops here: see `row_span`
+  int run_terms;          // that are summed in registers at once: a multiple of TILE_STEPS
+  bool has_streams;       // the steps of a round lie in equal parts of the depth, not side by side
   const Buffer *packed;
   // An element of the left operand, and a place in `packed`, for these positions along `depth`.
   Val (*left)(struct Tiling *t, const Index *row, Indices step);
