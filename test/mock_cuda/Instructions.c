@@ -91,8 +91,6 @@ static void pack_halves(Step *step) {
 
 static float reciprocal_root_f32(float x) { return 1 / sqrtf(x); }
 static double reciprocal_root_f64(double x) { return 1 / sqrt(x); }
-static float integer_power_f32(float x, int n) { return (float)pow(x, n); }
-static double integer_power_f64(double x, int n) { return pow(x, n); }
 
 //===- Tables ---------------------------------------------------------------------------------===//
 
@@ -134,8 +132,6 @@ static const struct {
 } maths[] = {
     {"rsqrtf", .function = (void *)reciprocal_root_f32},
     {"rsqrt", .function = (void *)reciprocal_root_f64},
-    {"powif", .function = (void *)integer_power_f32},
-    {"powi", .function = (void *)integer_power_f64},
     {"isnand", "isnan"},
     {"isinfd", "isinf"},
     {"isfinited", "finite"},

@@ -3,14 +3,16 @@
 
 #include <stddef.h>
 
-const PassInfo *const nvvm_passes[] = {&nvvm_codegen_pass, &emit_ptx_pass, NULL};
+const PassInfo *const nvvm_passes[] = {&nvvm_codegen_pass, &nvvm_expand_math_pass, &emit_ptx_pass,
+                                       NULL};
 
 static const char *const steps[] = {
     "torch-backend-to-linalg-on-tensors-backend-pipeline",
     "tallow-gpu-kernels-pipeline",
     "tallow-nvvm-codegen{}",
+    "tallow-nvvm-expand-math",
     "gpu.module(convert-complex-to-standard,cse,convert-scf-to-cf)",
-    "gpu.module(convert-gpu-to-nvvm,reconcile-unrealized-casts)",
+    "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,reconcile-unrealized-casts)",
     "tallow-nvvm-emit-ptx",
     "tallow-llvm-pipeline",
     NULL,

@@ -4,6 +4,6 @@
 
 #include "Support/Pass.h"
 
-extern const PassInfo nvvm_codegen_pass, emit_ptx_pass;
+extern const PassInfo nvvm_codegen_pass, nvvm_expand_math_pass, emit_ptx_pass;
 
 #endif

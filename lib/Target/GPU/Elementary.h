@@ -2,8 +2,8 @@
 // f32.
 //
 // Each may leave other math ops to be expanded in turn. Special values are treated as libm does.
-#ifndef TALLOW_TARGET_SPIRV_ELEMENTARY_H
-#define TALLOW_TARGET_SPIRV_ELEMENTARY_H
+#ifndef TALLOW_TARGET_GPU_ELEMENTARY_H
+#define TALLOW_TARGET_GPU_ELEMENTARY_H
 
 #include "Target/Codegen/Formula.h"
 

@@ -1,5 +1,5 @@
 // Trigonometric functions and their inverses.
-#include "Target/SPIRV/Elementary.h"
+#include "Target/GPU/Elementary.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 // Exponentials and logarithms on f64, and the functions that are made of them.
-#include "Target/SPIRV/Elementary.h"
+#include "Target/GPU/Elementary.h"
 
 #include <math.h>
 
