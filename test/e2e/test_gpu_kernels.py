@@ -16,6 +16,26 @@ from harness import check
 
 AUTO = Dim.AUTO
 
+SERIAL_LOOP = """
+func.func @power(%counts: tensor<1xi64>) -> tensor<1xi64> {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %three = arith.constant 3 : i64
+  %prime = arith.constant 1000003 : i64
+  %powers = tensor.generate {
+  ^bb0(%i: index):
+    %count = tensor.extract %counts[%i] : tensor<1xi64>
+    %power = scf.for %n = %zero to %count step %one iter_args(%x = %one) -> i64 : i64 {
+      %product = arith.muli %x, %three : i64
+      %next = arith.remui %product, %prime : i64
+      scf.yield %next : i64
+    }
+    tensor.yield %power : i64
+  } : tensor<1xi64>
+  return %powers : tensor<1xi64>
+}
+"""
+
 
 @pytest.fixture(autouse=True)
 def _on_vulkan(request, _current_targets):
@@ -72,6 +92,23 @@ def test_attention(head):
     mask = torch.rand(37, 70) > 0.3
     mask[3], mask[5, :64] = False, False
     check(program, torch.randn(1, 4, 37, head), *torch.randn(2, 1, 2, 70, head), mask)
+
+
+def test_causal_attention_with_shared_keys():
+    def program(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    check(program, torch.randn(1, 2, 75, 8), *torch.randn(2, 1, 1, 90, 8))
+
+
+def test_a_loop_that_is_cut_short_is_never_a_wrong_answer():
+    """Debian 12's lavapipe cuts this one, and other drivers run it to the end."""
+    counter = tallow.compile_mlir(SERIAL_LOOP, target="vulkan")
+    assert counter(torch.tensor([1000])).item() == pow(3, 1000, 1_000_003)
+    try:
+        assert counter(torch.tensor([100_000])).item() == pow(3, 100_000, 1_000_003)
+    except tallow.ExecutionError as error:
+        assert "limit on loop iterations" in str(error)
 
 
 def test_dynamic_sizes():

@@ -17,6 +17,16 @@ enum {
   VALUE_TILE_ELEMENTS = 1024,
 };
 
+const Index *keys_needed(Attention *a, const Index *first_row, int rows) {
+  Emitter *e = &a->scores.k->e;
+  if (!a->is_causal)
+    return a->output.depth;
+  // The rows go through the queries once for each head that shares the keys.
+  const Index *queries = extents_of(e, a->softmax_input).at[rank_of(a->softmax_input) - 2];
+  MlirValue end = ix_value(e->a, ix_offset(e->a, ix_mod(e->a, first_row, queries), rows));
+  return ix_natural(e->a, s_min(e->b, end, ix_value(e->a, a->output.depth)));
+}
+
 MlirValue score_at(Attention *a, Cell cell, MlirValue total) {
   return follow_total(&a->scores, cell, total, a->softmax_input, NULL).value;
 }
@@ -113,7 +123,11 @@ static Values take_keys(Flash *f) {
   for (int i = 0; i < 2 * QUERIES_PER_THREAD; i++)
     PUSH(b, state, s_float(b, f32_type(b), i < QUERIES_PER_THREAD ? -INFINITY : 0));
   APPEND(b, state, zero_totals(f->k, f->output, f32_type(b)));
-  Loop loop = open_loop(e, whole_span(e, ix_ceil_div(e->a, f->a->output.depth, BLOCK_KEYS)), state);
+  Span blocks = whole_span(e, ix_ceil_div(e->a, f->a->output.depth, BLOCK_KEYS));
+  if (ix_static(blocks.end) != 1)
+    blocks.end = ix_ceil_div(e->a, keys_needed(f->a, f->corner.row, block_lines(f->scores, LEFT)),
+                             BLOCK_KEYS);
+  Loop loop = open_loop(e, blocks, state);
   const Index *first_key = ix_scale(e->a, loop.counter, BLOCK_KEYS);
   Values scores = multiply_block(&f->a->scores, f->scores, f->tiles,
                                  (Cell){f->corner.matrix, f->corner.row, first_key});
@@ -163,7 +177,8 @@ void emit_attention(GpuKernel *k, Ops contractions) {
   if (contractions.count != 2 || !softmax.input.ptr)
     fail(k->e.b, "a kernel with several products must have a softmax between two");
   Attention a = {.softmax_input = softmax.input,
-                 .masked_rows_give_zero = softmax.masked_rows_give_zero};
+                 .masked_rows_give_zero = softmax.masked_rows_give_zero,
+                 .is_causal = softmax.is_causal};
   a.scores = read_product(k, contractions.at[0]);
   a.output = read_product(k, contractions.at[1]);
   if (!k->target->emit_attention || !k->target->emit_attention(&a))

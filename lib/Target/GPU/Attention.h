@@ -14,8 +14,11 @@ struct Attention {
   Product output;
   MlirValue softmax_input;
   bool masked_rows_give_zero; // else NaN
+  bool is_causal;
 };
 
+// How many of the first keys these rows need. The scores of the others are all masked.
+const Index *keys_needed(Attention *a, const Index *first_row, int rows);
 // What the softmax takes, as an f32, for a total of the first product: scaled and masked.
 MlirValue score_at(Attention *a, Cell cell, MlirValue total);
 // `sum` is that of exp(score - maximum) over the row, and is 0 if every score is minus infinity.

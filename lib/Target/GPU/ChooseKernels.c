@@ -11,8 +11,6 @@
 
 enum {
   MIN_TILED_LINES = 4, // with fewer rows or columns, a team for each result wastes less
-  // One thread goes through the whole depth of a tile, and some devices limit its iterations.
-  MAX_TILED_DEPTH = 16384,
   // A reduction is split if each result has many terms, and there are too few to fill a device.
   SPLIT_TERMS = 16384,
   FEW_RESULTS = 256,
@@ -56,11 +54,9 @@ static void choose_for(Builder *b, MlirOperation op, bool uses_tiles) {
   Generic g = read_generic(b, op);
   Contraction c;
   bool is_product = g.reductions && match_contraction(b, &g, &c) && c.column >= 0;
-  uint64_t depth = is_product ? iterations(b, &g, c.depth) : 0;
   uses_tiles = uses_tiles && is_product && iterations(b, &g, c.rows) >= MIN_TILED_LINES &&
-               iterations(b, &g, INTS(c.column)) >= MIN_TILED_LINES &&
-               (depth <= MAX_TILED_DEPTH || depth == (uint64_t)DYNAMIC);
-  if (!uses_tiles && g.reductions && is_worth_splitting(b, &g)) {
+               iterations(b, &g, INTS(c.column)) >= MIN_TILED_LINES;
+  if (g.reductions && is_worth_splitting(b, &g)) {
     set_attr(op, HINT_SPLIT, unit_attr(b));
     return;
   }

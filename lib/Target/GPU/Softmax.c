@@ -24,11 +24,13 @@ SoftmaxMatch match_softmax(Builder *b, MlirValue probabilities) {
          op_is(op, "tensor.cast") || is_optional_cast(b, only_step(b, op)))
     op = definer(operand(op, 0));
   MlirAttribute hint = op.ptr ? get_attr(op, HINT_SOFTMAX) : (MlirAttribute){0};
-  SoftmaxMatch match = {0};
+  if (!hint.ptr)
+    return (SoftmaxMatch){0};
+  SoftmaxMatch match = {{0}, attr_int(hint) != 0, get_attr(op, HINT_CAUSAL).ptr != NULL};
   for (int i = 0; i < COUNT(steps); i++, op = definer(match.input)) {
-    if (!hint.ptr || !op_is(only_step(b, op), steps[i]))
+    if (!op_is(only_step(b, op), steps[i]))
       return (SoftmaxMatch){0};
-    match = (SoftmaxMatch){operand(op, 0), attr_int(hint) != 0};
+    match.input = operand(op, 0);
   }
   return bit_width(type_of(match.input)) == 32 ? match : (SoftmaxMatch){0};
 }

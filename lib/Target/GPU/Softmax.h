@@ -6,7 +6,7 @@
 
 typedef struct {
   MlirValue input; // null if there is no softmax
-  bool masked_rows_give_zero;
+  bool masked_rows_give_zero, is_causal;
 } SoftmaxMatch;
 
 // Looks through reshapes, and through casts that need not round.

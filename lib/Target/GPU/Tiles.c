@@ -6,6 +6,10 @@ enum {
   STEP_BYTES = 64,    // of the depth that is in shared memory at a time
   TYPICAL_SIZE = 512, // stands for one that is known only at run time
   ENOUGH_BLOCKS = 32,
+  MAX_TOTAL_WORDS = 64,
+  RUN_TERMS = 256,
+  MAX_RUN_TERMS = 400,
+  MAX_DEPTH_WITH_CUT_LOOPS = 16384, // a thread runs up to four iterations for each step
 };
 
 const Index *own_line(GpuKernel *k, Tiling tiling, Side side, const Index *number) {
@@ -78,19 +82,36 @@ Values multiply_tiles(GpuKernel *k, Tiling tiling, const Buffer *left, const Ind
   return close_loop(e, &loop, next);
 }
 
-Values multiply_block(Product *p, Tiling tiling, Buffer *const *tiles, Cell corner) {
+// Starts from zero. A round takes as many steps as the tiles hold.
+static Values multiply_rounds(Product *p, Tiling tiling, Buffer *const *tiles, Cell corner,
+                              Span rounds) {
   GpuKernel *k = p->k;
   Emitter *e = &k->e;
-  int64_t steps = ix_static(tiles[LEFT]->sizes.at[0]);
-  Span rounds = whole_span(e, ix_ceil_div(e->a, p->depth, steps));
   Loop loop = open_loop(e, rounds, zero_totals(k, tiling, p->total_type));
+  const Index *first_step = ix_mul(e->a, loop.counter, tiles[LEFT]->sizes.at[0]);
   k->target->barrier(&k->f);
   for (Side side = LEFT; side <= RIGHT; side++)
-    copy_tile(p, side, tiles[side], corner, ix_scale(e->a, loop.counter, steps));
+    copy_tile(p, side, tiles[side], corner, first_step);
   k->target->barrier(&k->f);
   const Index *first = ix_constant(e->a, 0);
   return close_loop(e, &loop,
                     multiply_tiles(k, tiling, tiles[LEFT], first, tiles[RIGHT], loop.carried));
+}
+
+// Rounding errors grow with the length of a sum, so a deep product is summed in runs.
+Values multiply_block(Product *p, Tiling tiling, Buffer *const *tiles, Cell corner) {
+  Emitter *e = &p->k->e;
+  int64_t steps = ix_static(tiles[LEFT]->sizes.at[0]);
+  const Index *rounds = ix_ceil_div(e->a, p->depth, steps);
+  if (ix_static(p->depth) != DYNAMIC && ix_static(p->depth) <= MAX_RUN_TERMS)
+    return multiply_rounds(p, tiling, tiles, corner, whole_span(e, rounds));
+  Span runs = whole_span(e, ix_ceil_div(e->a, rounds, RUN_TERMS / steps));
+  Loop loop = open_loop(e, runs, zero_totals(p->k, tiling, p->total_type));
+  Values totals = multiply_rounds(p, tiling, tiles, corner,
+                                  block_span(e, rounds, loop.counter, RUN_TERMS / steps));
+  for (int i = 0; i < totals.count; i++)
+    totals.at[i] = s_add(e->b, loop.carried.at[i], totals.at[i]);
+  return close_loop(e, &loop, totals);
 }
 
 // Registers cannot be indexed, so a loop takes the first few totals and moves the others up. The
@@ -147,7 +168,7 @@ static Tiling choose_tiling(const Product *p) {
   Tiling best = tilings[0];
   for (int i = 1; i < COUNT(tilings); i++) {
     int words = tilings[i].lines[LEFT] * tilings[i].lines[RIGHT] * bit_width(p->total_type) / 32;
-    if (words <= 64 && estimate_cost(p, tilings[i]) < estimate_cost(p, best))
+    if (words <= MAX_TOTAL_WORDS && estimate_cost(p, tilings[i]) < estimate_cost(p, best))
       best = tilings[i];
   }
   return best;
@@ -158,6 +179,10 @@ void emit_tiles(GpuKernel *k, MlirOperation contraction) {
   Product p = read_product(k, contraction);
   if (k->target->emit_product && k->target->emit_product(&p))
     return;
+  if (k->target->has_cut_loops && ix_static(p.depth) > MAX_DEPTH_WITH_CUT_LOOPS) {
+    emit_elements(k); // where a team shares the steps
+    return;
+  }
   Tiling tiling = choose_tiling(&p);
   Indices grid = INDICES(p.matrices, NULL, NULL);
   for (Side side = LEFT; side <= RIGHT; side++)
