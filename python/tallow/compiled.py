@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tallow import abi, runtime, saving
+from tallow import abi, direct, runtime, saving
 from tallow.errors import ArgumentError
 from tallow.signature import Signature, TensorInput
 
@@ -25,9 +25,12 @@ class CompiledModel:
             spec.takes_cuda = function.takes_cuda
         self._flat = all(structure.is_leaf() for structure in signature.structures)
         self._single = signature.output_structure.is_leaf()
+        self._direct = direct.DirectCall(function) if direct.suits(function, signature) else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         signature = self._signature
+        if self._direct and not kwargs and (results := self._direct(args)):
+            return results[0] if self._single else signature.output_structure.unflatten(results)
         leaves: Sequence[Any] = args
         if kwargs or not len(args) == signature.positional == len(signature.names):
             leaves = self._bind(args, kwargs)

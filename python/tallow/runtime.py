@@ -48,7 +48,7 @@ _SEED = "tallow.seed"
 _CPU = torch.device("cpu")
 
 # One call's C structures lie in one array of words: the inputs, the results, then the options.
-_TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
+TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
 _OPTION_WORDS = 7
 _ON_DEVICE_WORD, _STREAM_WORD = 5, 6  # the first has `device_index` in its upper half
 _SIZES_OFFSET = abi.Tensor.sizes.offset
@@ -163,10 +163,10 @@ class Function:
         words += [0, ctypes.cast(_ALLOCATOR, c_void_p).value or 0] + [0] * (_OPTION_WORDS - 2)
         self._frame_type = c_int64 * len(words)
         self._template = bytes(self._frame_type(*words))
-        self._results_at = len(inputs) * _TENSOR_WORDS
+        self._results_at = len(inputs) * TENSOR_WORDS
         self._options_at = len(words) - _OPTION_WORDS
         self._input_count = len(inputs)
-        self._input_words = [i * _TENSOR_WORDS for i in given]
+        self._input_words = [i * TENSOR_WORDS for i in given]
         self._dynamic_inputs = [
             (i, 8 * word + _SIZES_OFFSET, struct.Struct(f"{len(port.shape)}q"))
             for i, (word, port) in enumerate(zip(self._input_words, self.inputs, strict=False))
@@ -174,16 +174,26 @@ class Function:
         ]
         self._dtypes = [port.dtype for port in results]
         self._static_results = [
-            (i, self._results_at + i * _TENSOR_WORDS, port.shape)
+            (i, self._results_at + i * TENSOR_WORDS, port.shape)
             for i, port in enumerate(results)
             if abi.DYNAMIC not in port.shape and i not in state.values()
         ]
         self._call = library().tallow_module_call
         self._on_cpu = [_CPU] * len(results)
         self.takes_cuda = module.target == "cuda"
+        self.is_plain = module.target == "cpu" and not state and not self._seeded
+
+    def new_frame(self) -> Any:
+        return self._frame_type.from_buffer_copy(self._template)
+
+    def arguments_for(self, frame: Any) -> tuple[Any, ...]:
+        """Those of `tallow_module_call`."""
+        base = ctypes.addressof(frame)
+        results, options = base + 8 * self._results_at, base + 8 * self._options_at
+        return self.module.handle, self._position, base, self._input_count, results, options
 
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        frame = self._frame_type.from_buffer_copy(self._template)
+        frame = self.new_frame()
         devices = self._on_cpu
         if self.takes_cuda and (gpu := next((x.device for x in inputs if x.is_cuda), None)):
             inputs, devices = self._move_to(gpu, inputs, frame)
@@ -202,16 +212,7 @@ class Function:
         frame[self._options_at] = torch.get_num_threads()
         frame[self._options_at + 2] = ctypes.addressof(user)
 
-        base = ctypes.addressof(frame)
-        if status := self._call(
-            self.module.handle,
-            self._position,
-            base,
-            self._input_count,
-            base + 8 * self._results_at,
-            base + 8 * self._options_at,
-        ):
-            check(status)
+        check(self._call(*self.arguments_for(frame)))
         return results
 
     def _move_to(

@@ -1,0 +1,94 @@
+"""A short way into a CPU function that takes and returns nothing but tensors of static shapes.
+
+For a small model, the general way costs several times as much as the model does.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tallow import abi, runtime
+from tallow.signature import Output, Signature, TensorInput
+
+# It costs a quarter of `torch.empty`, which reads keywords and goes through the dispatcher.
+_empty = torch._C._dynamo.guards._empty_strided_cpu
+
+
+def suits(function: runtime.Function, signature: Signature) -> bool:
+    """Whether the arguments are the function's inputs, and its results are the outputs."""
+    ports = [*function.inputs, *function.results]
+    return (
+        function.is_plain
+        and bool(function.results)
+        and not any(p.is_scalar or p.dtype.is_complex or abi.DYNAMIC in p.shape for p in ports)
+        and all(structure.is_leaf() for structure in signature.structures)
+        and list(signature.inputs) == list(range(signature.positional))
+        and signature.positional == len(signature.names)
+        and all(
+            isinstance(spec, TensorInput) and not spec.order and not spec.storage
+            for spec in signature.inputs.values()
+        )
+        and not (signature.state or signature.writes or signature.constraints)
+        and signature.outputs == [Output(i) for i in range(len(function.results))]
+    )
+
+
+class DirectCall:
+    """Gives the results, or None for arguments that the general way has to convert or refuse."""
+
+    def __init__(self, function: runtime.Function) -> None:
+        self._function = function
+        self._inputs = [
+            (i * runtime.TENSOR_WORDS, port.dtype, port.shape)
+            for i, port in enumerate(function.inputs)
+        ]
+        self._results = [
+            (i * runtime.TENSOR_WORDS, port.shape, _strides(port.shape), port.dtype)
+            for i, port in enumerate(function.results, len(function.inputs))
+        ]
+        self._threads_word = (len(self._inputs) + len(self._results)) * runtime.TENSOR_WORDS
+        # Without a prototype, arguments that are ctypes' own already are passed as they are.
+        self._call = runtime.library()["tallow_module_call"]
+        self._idle: list[tuple[Any, list[Any]]] = []  # frames that no thread is using
+
+    def __call__(self, args: Sequence[Any]) -> list[torch.Tensor] | None:
+        if len(args) != len(self._inputs):
+            return None
+        try:
+            frame, arguments = pair = self._idle.pop()
+        except IndexError:
+            frame, arguments = pair = self._new_frame()
+        for position, (word, dtype, shape) in enumerate(self._inputs):
+            x = args[position]
+            if not (
+                type(x) is torch.Tensor
+                and x.dtype is dtype
+                and x.layout is torch.strided
+                and x.is_cpu
+                and x.shape == shape
+                and x.is_contiguous()
+                and not x.is_neg()
+            ):
+                self._idle.append(pair)
+                return None
+            frame[word] = x.data_ptr()
+        results = []
+        for word, shape, strides, dtype in self._results:
+            results.append(result := _empty(shape, strides, dtype))
+            frame[word] = result.data_ptr() or abi.ALIGNMENT  # null would ask for memory
+        frame[self._threads_word] = torch.get_num_threads()
+        if status := self._call(*arguments):
+            runtime.check(status)
+        self._idle.append(pair)
+        return results
+
+    def _new_frame(self) -> tuple[Any, list[Any]]:
+        frame = self._function.new_frame()
+        handle, *words = self._function.arguments_for(frame)
+        return frame, [handle, *map(ctypes.c_int64, words)]
+
+
+def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return torch.empty(shape, device="meta").stride()
