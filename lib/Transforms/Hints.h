@@ -6,6 +6,8 @@
 #define HINT_TILE "tallow.tile"
 // Beside it: the op is a convolution to run by Winograd's method, and its filter is prepared.
 #define HINT_WINOGRAD "tallow.winograd"
+// On both halves of a reduction that has been cut into parts, so that neither is cut again.
+#define HINT_PARTS "tallow.parts"
 // On a linalg.generic: the loop that should run along vector lanes, and so along memory.
 #define HINT_LANE_LOOP "tallow.lane_loop"
 // On a linalg.generic that is a sparse product (see Sparse/Product.h): array<i64: the layout of

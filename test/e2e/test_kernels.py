@@ -301,3 +301,18 @@ def test_softmax_keeps_its_subnormal_shares():
     x = torch.stack([torch.zeros(2200), torch.linspace(-110, 0, 2200)], 1)
     shares = tallow.compile(lambda x: x.softmax(1), (x,))(x)
     torch.testing.assert_close(shares, x.double().softmax(1).float(), rtol=4e-7, atol=2e-45)
+
+
+def test_large_reductions_in_parts():
+    def f(x, v):
+        flat = x.flatten()
+        totals = x.sum(), flat[:-1].sum(), x.view(2, -1).sum(1), x.long().sum(), (x * x).sum()
+        extremes = flat.max(), x.half().amin(), (x > 2).any(), x.view(3, 344, 520).amax((0, 1))
+        return *totals, *extremes, x.sum(0), v @ x
+
+    x = small_integers(1032, 520)
+    spoiled = x.clone()
+    spoiled[700, 3] = torch.nan
+    v = small_integers(1, 1032)
+    check(f, x, v, exact=True)
+    check(lambda x: (x.max(), x.amin(0)), spoiled, exact=True)

@@ -16,7 +16,7 @@ static const struct {
 } rules[] = {
     {ON_CPU | ON_GPU, use_token_panels}, {ON_CPU | ON_GPU, cancel_token_panels},
     {ON_CPU, tile_sparse_product},       {ON_GPU, pad_sparse_rows},
-    {ON_CPU, pack_contraction},
+    {ON_CPU, pack_contraction},          {ON_CPU, split_reduction},
 };
 
 // A Vulkan device tells its size only when the code runs. Any size gives right code for it.

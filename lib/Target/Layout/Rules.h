@@ -21,6 +21,7 @@ typedef struct {
 typedef bool LayoutRule(Packer *p, MlirOperation op);
 
 LayoutRule pack_contraction;                                       // LLVMCPU/PackOperands.c
+LayoutRule split_reduction;                                        // LLVMCPU/SplitReductions.c
 LayoutRule cancel_token_panels;                                    // Cancel.c
 LayoutRule use_token_panels, tile_sparse_product, pad_sparse_rows; // Panels.c
 
