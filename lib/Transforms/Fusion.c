@@ -216,12 +216,20 @@ static bool can_inline(OpKind kind, const Demand *demand) {
   return kind == REDUCTION || (read->one_to_one && !kernel->has_reduction && kernel->row_rank < 0);
 }
 
+// A convolution's lanes are its channels. They would not be if it ran inside a pass over a row, or
+// made a result that the host needs in another order.
+static bool would_lose_lanes(const Fusion *f, MlirOperation op, const Demand *demand) {
+  const Kernel *kernel = get_attr(op, HINT_LANE_LOOP).ptr ? only_reader(demand) : NULL;
+  return kernel && (kernel->row_rank >= 0 || (kernel->is_read_by_host &&
+                                              minor_dim(f->b, f->layouts, result_of(kernel)) >= 0));
+}
+
 static void place(Fusion *f, MlirOperation op, OpKind kind) {
   const Demand *demand = demand_on(f, op);
   if (!demand->by_host && !demand->reads.count)
     return;
-  bool is_stored =
-      demand->by_host || kind == PACK || result_count(op) > 1 || get_attr(op, HINT_SPLIT).ptr;
+  bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
+                   get_attr(op, HINT_SPLIT).ptr || would_lose_lanes(f, op, demand);
   if (op_is(op, "tensor.empty"))
     is_stored = false; // the host allocates it, and there is nothing to compute
   else if (kind == VIEW)

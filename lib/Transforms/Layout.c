@@ -19,14 +19,20 @@ static void wish(Builder *b, Map *layouts, MlirValue tensor, int dim) {
   map_put(b, layouts, tensor.ptr, entry);
 }
 
-// A padded input is copied anyway, so the copy may as well put the channels innermost.
+// A padded input is copied anyway, so the copy may as well put the channels innermost. Groups may
+// have been split off the channels in between.
 static void wish_for_padding(Builder *b, Map *layouts, const Generic *g, int lane_loop) {
   MlirValue input = g->operands.at[0];
-  for (int dim = 0; op_is(definer(input), "tensor.pad") && dim < rank_of(input); dim++) {
-    int loop = loop_at(g, 0, dim);
-    if (loop >= 0 && (g->is_reduction[loop] || loop == lane_loop) &&
-        shape_of(b, input).at[dim] >= MIN_CHANNELS)
-      wish(b, layouts, input, dim);
+  MlirOperation split = definer(input);
+  MlirValue padded = op_is(split, "tensor.expand_shape") ? operand(split, 0) : input;
+  for (int dim = 0; op_is(definer(padded), "tensor.pad") && dim < rank_of(padded); dim++) {
+    Ints group = same_value(padded, input) ? INTS(dim) : reassociation_group(b, split, dim);
+    for (int i = 0; i < group.count; i++) {
+      int loop = loop_at(g, 0, (int)group.at[i]);
+      if (loop >= 0 && (g->is_reduction[loop] || loop == lane_loop) &&
+          shape_of(b, input).at[group.at[i]] >= MIN_CHANNELS)
+        wish(b, layouts, padded, dim);
+    }
   }
 }
 

@@ -133,6 +133,17 @@ MlirValue ix_value(Algebra *a, const Index *x) {
   return sum;
 }
 
+// Compares in 32 bits, since a mask from wider lanes has to be narrowed again.
+static MlirValue lanes_before(Algebra *a, const Index *lane, const Index *count) {
+  Builder *b = a->b;
+  MlirValue numbers = s_cast(b, "arith.trunci", ix_value(a, lane), int_type(b, 32));
+  MlirValue end = ix_value(a, count);
+  end = s_max(b, end, s_int(b, type_of(end), 0));
+  end = s_min(b, end, s_int(b, type_of(end), lanes_of(numbers)));
+  end = s_cast(b, "arith.trunci", end, int_type(b, 32));
+  return s_compare(b, LT, numbers, broadcast_to(b, end, lanes_of(numbers)));
+}
+
 MlirValue ix_less(Algebra *a, const Index *x, const Index *y) {
   int64_t x_min = 0;
   int64_t x_max = 0;
@@ -151,6 +162,9 @@ MlirValue ix_less(Algebra *a, const Index *x, const Index *y) {
     if (whole && !ix_varies(whole))
       return ix_less(a, whole, ix_constant(a, 0));
   }
+  const Index *first = ix_first_lane(a, difference);
+  if (first && !ix_varies(y))
+    return lanes_before(a, ix_sub(a, difference, first), ix_scale(a, first, -1));
   MlirValue left = ix_value(a, x);
   MlirValue right = ix_value(a, y);
   match_lanes(a->b, &left, &right);

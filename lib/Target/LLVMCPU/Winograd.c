@@ -11,7 +11,10 @@ enum {
   PATCH_SIDE = 2,
   INPUT_SIDE = 4,
   PLANES = INPUT_SIDE * INPUT_SIDE,
-  RUN_TERMS = 32, // the transforms magnify rounding errors, and short runs make up for that
+  // The transforms magnify rounding errors, and short runs make up for that. With few channels,
+  // the plain sum's runs are short too.
+  RUN_TERMS = 32,
+  FEW_CHANNELS = 64,
   BLOCK_PATCHES = 30,
   GROUP_COLUMNS = 64, // each group transforms the inputs again
   PLANE_GAP = 16,     // keeps the planes from sharing the cache's sets
@@ -256,7 +259,7 @@ void emit_winograd(KernelCode *k) {
                      i < p->c.rows.count - 2 ? 1 : PATCH_SIDE));
   p->t.rows = ix_product(e->a, w.grid);
   p->t.depth = (Indices){&p->t.depth.at[2], 1};
-  p->t.run_terms = RUN_TERMS;
+  p->t.run_terms = ix_static(p->t.depth.at[0]) > FEW_CHANNELS ? RUN_TERMS : RUN_TERMS / 2;
   p->t.left = transformed_input;
   p->t.right = filter_place;
 
