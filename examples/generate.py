@@ -85,11 +85,17 @@ def streamed_bytes(model: hf.PreTrainedModel) -> int:
     return sum(weight.nbytes for weight in {w for x in users for w in x.parameters(recurse=False)})
 
 
-def benchmark(step: Step, weight_bytes: int, length: int, turns: int = 9) -> None:
+def sum_in_streams(memory: torch.Tensor) -> torch.Tensor:
+    """A core reads four streams at once faster than it does one."""
+    a, b, c, d = memory.view(4, 256, -1)
+    return (a + b + c + d).sum(1)
+
+
+def benchmark(step: Step, weight_bytes: int, length: int, turns: int = 31) -> None:
     """Decoding takes turns with sums over memory, so that both meet the same noise."""
     memory = torch.ones(1 << 28)  # 1 GiB, far beyond any cache
-    readers: list[Any] = [torch.sum, tallow.compile(lambda x: x.view(1024, -1).sum(1), (memory,))]
-    count = min(length, 16)
+    readers: list[Any] = [torch.sum, tallow.compile(sum_in_streams, (memory,))]
+    count = min(length, 8)
     jobs = [functools.partial(reader, memory) for reader in readers]
     jobs.append(functools.partial(generate, step, [0], count))
     samples = [[timeit.timeit(job, number=1) for job in jobs] for _ in range(turns)]
