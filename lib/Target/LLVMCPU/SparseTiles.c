@@ -7,18 +7,20 @@
 #include "Target/LLVMCPU/Kernel.h"
 #include "Transforms/Hints.h"
 #include "Transforms/Sparse/Product.h"
-
 enum {
-  GROUP_ROWS = 16,    // a cache line of one token's results, and a multiple of every vector's lanes
+  MIN_GROUP_ROWS = 64, // so one token's results fill a few cache lines
+  MAX_LANES = 16,
   BUSY_TOTALS = 8,    // fewer leave the multiply-add units waiting for each other
   MAX_TOTAL_SETS = 4, // each takes every so many blocks of a row, to make up that number
   MAX_UNROLLED_WIDTH = 4,
   ROW_COST = 8, // of finishing a row, in values
   // Finding a task's rows is a search, which has to be small beside the rows themselves.
-  MIN_TASK_GROUPS = 2,
   MAX_PANEL_TASKS = 256,
-  DYNAMIC_TASK_GROUPS = 8,
+  DYNAMIC_TASK_GROUPS = 2,
   TYPICAL_ROW_BLOCKS = 16,
+  CACHE_LINE = 64,
+  NEAR_PANEL_ELEMENTS = 32 * 1024, // a panel up to this size needs no prefetching
+  COLUMNS_AHEAD = 12,
 };
 
 typedef struct {
@@ -61,8 +63,8 @@ static const Index *lanes_from(SparseTiler *t, const Index *first) {
 //===- One tile -------------------------------------------------------------------------------===//
 
 typedef struct {
-  const Index *row;    // the first, within a block
-  const Index *tokens; // of the first vector, within the panel
+  const Index *row;                  // the first, within a block
+  const Index *first_token, *tokens; // within the panel; and across the first vector
 } Tile;
 
 static void multiply_column(SparseTiler *t, Tile tile, const Index *block, const Index *first,
@@ -84,8 +86,32 @@ static void multiply_column(SparseTiler *t, Tile tile, const Index *block, const
   }
 }
 
+// The CPU cannot foresee which rows of the panel come next, and a large panel is slow to reach. The
+// tiles of a higher block share those rows, so they gain less than the prefetches cost.
+static void prefetch_panel(SparseTiler *t, Tile tile, const Index *block) {
+  Emitter *e = t->k->e;
+  const Buffer *panels = map_get(&e->buffers, t->p.dense.ptr);
+  int64_t features = shape_of(e->b, t->p.dense).at[1];
+  if (!panels || t->height > t->tile_rows || t->width > MAX_UNROLLED_WIDTH ||
+      (features != DYNAMIC && features * t->panel_width <= NEAR_PANEL_ELEMENTS))
+    return;
+  const Index *last = ix_offset(e->a, extents_of(e, t->p.matrix.columns).at[0], -1);
+  MlirValue ahead = ix_value(e->a, ix_offset(e->a, block, COLUMNS_AHEAD / t->width));
+  block = ix_natural(e->a, s_min(e->b, ahead, ix_value(e->a, last)));
+  const Index *first = ix_scale(e->a, read_natural(e, t->p.matrix.columns, block), t->width);
+  int bytes = element_bytes(e->b, panels->element, panels->is_wide);
+  for (int column = 0; column < t->width; column++)
+    for (int token = 0; token < t->tile_vectors * t->lanes; token += CACHE_LINE / bytes) {
+      Indices at = INDICES(t->panel, ix_offset(e->a, first, column),
+                           ix_offset(e->a, tile.first_token, token));
+      MlirValue offset = ix_value(e->a, ix_scale(e->a, offset_in(e, panels, at), bytes));
+      prefetch(e->b, offset_pointer(e->b, panels->data, offset), 1);
+    }
+}
+
 static void multiply_block(SparseTiler *t, Tile tile, const Index *block, Values totals) {
   Emitter *e = t->k->e;
+  prefetch_panel(t, tile, block);
   const Index *first = ix_scale(e->a, read_natural(e, t->p.matrix.columns, block), t->width);
   int64_t unroll = t->width <= MAX_UNROLLED_WIDTH ? t->width : 1;
   Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, t->width / unroll)), totals);
@@ -145,8 +171,8 @@ static void emit_block_row(SparseTiler *t, const Index *block_row) {
                          ix_constant(e->a, t->panel_width / tile_width));
   Loop tiles = open_loop(e, whole_span(e, ix_product(e->a, grid)), (Values){0});
   Indices place = ix_split(e->a, tiles.counter, grid);
-  Tile tile = {ix_scale(e->a, place.at[0], t->tile_rows),
-               lanes_from(t, ix_scale(e->a, place.at[1], tile_width))};
+  Tile tile = {ix_scale(e->a, place.at[0], t->tile_rows), ix_scale(e->a, place.at[1], tile_width)};
+  tile.tokens = lanes_from(t, tile.first_token);
   Values totals = multiply_row(t, tile, begin, ix_natural(e->a, length));
   const Index *row = ix_add(e->a, ix_scale(e->a, block_row, t->height), tile.row);
   e->lanes = t->lanes;
@@ -292,11 +318,11 @@ static SparseTiler read_tiling(KernelCode *k) {
   t.lanes = t.panel_width < t.lanes ? (int)t.panel_width : t.lanes;
   if (t.p.dense_layout != TOKENS_IN_PANELS || t.p.padding > 1 || is_half(t.total_type) ||
       tile.count != 2 || tile.at[0] < 1 || tile.at[1] < 1 || t.height % tile.at[0] ||
-      t.panel_width % tile.at[1] || tile.at[1] % t.lanes || GROUP_ROWS % t.lanes)
+      t.panel_width % tile.at[1] || tile.at[1] % t.lanes || MAX_LANES % t.lanes)
     fail(b, "'%s' is on an op that tallow-alter-op-layout has not tiled", HINT_SPARSE_TILE);
   t.tile_rows = (int)tile.at[0];
   t.tile_vectors = (int)tile.at[1] / t.lanes;
-  for (t.group_rows = t.height; t.group_rows % GROUP_ROWS;)
+  for (t.group_rows = t.height; t.group_rows < MIN_GROUP_ROWS || t.group_rows % MAX_LANES;)
     t.group_rows += t.height;
   return t;
 }
@@ -333,7 +359,7 @@ void emit_sparse_product(KernelCode *k) {
   t.groups = ix_ceil_div(e->a, rows, t.group_rows);
   int64_t share =
       ix_static(t.groups) == DYNAMIC ? DYNAMIC_TASK_GROUPS : ix_static(t.groups) / MAX_PANEL_TASKS;
-  share = share > MIN_TASK_GROUPS ? share : MIN_TASK_GROUPS;
+  share = share > 1 ? share : 1;
   Indices grid = INDICES(extents_of(e, t.p.dense).at[0], ix_ceil_div(e->a, t.groups, share));
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
   Indices task = ix_split(e->a, tasks.counter, grid);
