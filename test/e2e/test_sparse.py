@@ -5,6 +5,7 @@ compared with the same program on the dense matrices, and the rest with eager's 
 """
 
 import functools
+import random
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torch.nn.utils import prune
 from torch.utils import _pytree as pytree
 
 import tallow
+from examples import prune as pruning_example
 from harness import OnTargets, assert_agrees, check
 from tallow.importer.sparsify import choose_block
 from tallow.testing import difference, widen
@@ -181,6 +183,36 @@ def test_other_ops_go_through_the_sparsifier():
     check_as_dense(others, *matrices, torch.randn(8, 12) * 3)
 
 
+FROM_ELSEWHERE = """
+#csr = #sparse_tensor.encoding<{map = (i, j) -> (i : dense, j : compressed)}>
+#coo = #sparse_tensor.encoding<{map = (i, j) -> (i : compressed(nonunique), j : singleton)}>
+!a = tensor<6x6xf32, #csr>
+!b = tensor<6x6xf32, #coo>
+!x = tensor<6x6xf32>
+func.func @main(%a: !a, %bounds: tensor<2xindex>, %places: tensor<?x2xindex>,
+                %values: tensor<?xf32>, %x: !x) -> (!x, !x, !x) {
+  %b = sparse_tensor.assemble (%bounds, %places), %values
+      : (tensor<2xindex>, tensor<?x2xindex>), tensor<?xf32> to !b
+  %0 = linalg.mul ins(%a, %b : !a, !b) outs(%x : !x) -> !x
+  %1 = linalg.matmul ins(%a, %b : !a, !b) outs(%x : !x) -> !x
+  %2 = linalg.matmul ins(%x, %b : !x, !b) outs(%x : !x) -> !x
+  return %0, %1, %2 : !x, !x, !x
+}
+"""
+
+
+def test_sparse_linalg_from_elsewhere(each_target):
+    a, b, x = pruned(6, 6, 0.6).to_sparse_csr(), uncoalesced(pruned(6, 6, 0.6)), torch.randn(6, 6)
+    parts = a.crow_indices(), a.col_indices(), a.values()
+    entries = b._indices().T, b._values(), x
+    compiled = tallow.compile_mlir(FROM_ELSEWHERE)
+    actual = compiled(*parts, torch.tensor([0, b._nnz()]), *entries)
+    a, dense = a.to_dense(), b.to_dense()
+    assert difference(actual, (a * dense, x + a @ dense, x + x @ dense)) is None
+    with pytest.raises(tallow.ExecutionError, match="do not span its values"):
+        compiled(*parts, torch.tensor([0, 1]), *entries)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -323,3 +355,27 @@ def test_the_cost_model_prefers_high_blocks_and_needs_many_zeros():
     assert choose_block(pruned(768, 768, 0.5, (16, 1)), 128) == (16, 1)
     assert choose_block(pruned(768, 768, 0.5), 128) is None
     assert choose_block(pruned(16, 16, 0.1), 128) is None
+
+
+@pytest.mark.sweep
+def test_the_example_prints_the_gain(capsys):
+    pruning_example.main(["--layers=1", "--width=256", "--tokens=32"])
+    assert "times as fast as dense" in capsys.readouterr().out
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(40))
+def test_random_products(seed):
+    draw = random.Random(seed)
+    block = draw.choice([1, 1, 2, 3, 7, 16, 40]), draw.choice([1, 1, 2, 4, 5])
+    rows, columns = (size * draw.randint(1, 200 // size) for size in block)
+    a = pruned(rows, columns, draw.choice([0.01, 0.1, 0.6]), block).to_sparse_bsr(block)
+    counts = [draw.choice([2, 3, 5, 8, 17, 33, 64, 100]) for _ in range(2)]
+    calls = [(torch.randn(count, columns), torch.randn(rows, count)) for count in counts]
+    shapes = draw.choice([None, [{0: Dim.DYNAMIC}, {1: Dim.DYNAMIC}]])
+
+    def there_and_back(a, x, y):
+        return linear(x, a).sin() @ a, a.t() @ (y * (a @ x.T))
+
+    also = calls[1:] if shapes else ()
+    check_as_dense(there_and_back, *calls[0], weights=[a], dynamic_shapes=shapes, also=also)

@@ -11,7 +11,8 @@
 // CHECK-DAG: #[[$COO:.*]] = #sparse_tensor.encoding<{ map = (d0, d1) -> (d0 : compressed(nonunique), d1 : singleton(soa)), posWidth = 64, crdWidth = 64 }>
 #csr = #sparse_tensor.encoding<{map = (i, j) -> (i : dense, j : compressed), posWidth = 32, crdWidth = 32}>
 
-// CHECK-LABEL: func @product(%arg0: tensor<8x4xf16, #[[$CSR]]>
+// CHECK-LABEL: func @product
+// CHECK-SAME: tensor<8x4xf16, #[[$CSR]]>
 // CHECK: linalg.generic {{.*}} ins(%arg0, %arg1 : tensor<8x4xf16, #[[$CSR]]>, tensor<4x?xf16>) outs({{.*}} : tensor<8x?xf32>)
 // UPSTREAM-LABEL: func @product
 // UPSTREAM: sparse_tensor.positions
