@@ -147,6 +147,28 @@ def test_a_matrix_that_the_program_builds():
         compiled(torch.full((2, 3), 6), torch.ones(3), x)
 
 
+def test_a_compressed_matrix_that_the_program_builds():
+    def product(rows, columns, values, x):
+        return torch.sparse_csr_tensor(rows, columns, values, (5, 6)) @ x
+
+    a = pruned(5, 6).to_sparse_csr()
+    check(product, a.crow_indices(), a.col_indices(), a.values(), torch.randn(6, 3))
+
+
+def test_matrices_that_a_module_holds():
+    class Graph(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.buffer = torch.nn.Buffer(uncoalesced(pruned(5, 5)))
+            self.attribute = pruned(5, 5, dtype=torch.float64).to_sparse_csr()
+
+        def forward(self, x):
+            assert self.buffer.is_sparse
+            return torch.spmm(self.buffer.coalesce(), x) + self.attribute.to(x.dtype) @ x
+
+    check(Graph(), torch.randn(5, 3))
+
+
 def test_a_graph_of_any_size():
     nodes = Dim.DYNAMIC
     graphs = [(uncoalesced(pruned(n, n, 0.1)), torch.randn(n, 5)) for n in (9, 3, 300)]
@@ -352,8 +374,8 @@ def test_sparsify_takes_the_weights_that_it_pays_for():
 def test_the_cost_model_prefers_high_blocks_and_needs_many_zeros():
     assert choose_block(pruned(768, 768, 0.1), 128) == (1, 1)
     assert choose_block(pruned(768, 768, 0.1, (4, 4)), 128) == (4, 4)
-    assert choose_block(pruned(768, 768, 0.5, (16, 1)), 128) == (16, 1)
-    assert choose_block(pruned(768, 768, 0.5), 128) is None
+    assert choose_block(pruned(768, 768, 0.3, (16, 1)), 128) == (16, 1)
+    assert choose_block(pruned(768, 768, 0.3), 128) is None
     assert choose_block(pruned(16, 16, 0.1), 128) is None
 
 

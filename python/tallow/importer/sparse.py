@@ -41,6 +41,9 @@ def sparse_shape_rules() -> Iterator[None]:
     dispatch, extract = FakeTensorMode._dispatch_impl, proxy_tensor.extract_val
 
     def dispatch_any_layout(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if op is aten.sparse_compressed_tensor.comp_plain_value_size:  # It has no rule at all.
+            with mode:
+                return args[2].new_empty(args[3], dtype=kwargs.get("dtype"))
         if not any(map(sparse.is_sparse, args)):
             return dispatch(mode, op, types, args, kwargs)
         if op not in _AS_DENSE:

@@ -13,6 +13,8 @@ from torch.fx.node import map_arg
 from tallow.importer.nodes import aten, example
 from tallow.sparse import is_sparse
 
+Block = tuple[int, int]
+
 # The position of each product's left operand. The right one follows it.
 _PRODUCTS = {
     aten.linear.default: 0,
@@ -36,31 +38,38 @@ _FOLDED = (
     aten.transpose.int,
 )
 
-# The costs are in cycles of one AVX2 core. docs/sparse.md says how well they predict.
+# The costs are in cycles, and were fitted to a weight of 3072 by 768 on a Zen 3 core with AVX2.
 _LANES = 8
-_DENSE_FMA = 0.55  # a multiply-add of one vector
-_BYTE = 0.12  # of a weight that comes from memory
+_DENSE_FMA = 0.57  # a multiply-add of one vector
+_BYTE = 0.1  # of a weight that comes from memory
 _PANEL_ELEMENT = 1.2  # putting an element of the dense operand or the result in or out of a panel
-_BLOCK = 1.0  # finding a block's column
+_BLOCK = 0.4  # finding a block's column
 # The same multiply-add in a sparse product, by the shape of its blocks: outputs by inputs. In a
 # higher block, more rows share each load of the dense operand.
-_SPARSE_FMA = {(1, 1): 1.2, (2, 1): 0.75, (4, 1): 0.62, (16, 1): 0.6, (4, 4): 0.58}
+_SPARSE_FMA = {(1, 1): 1.9, (2, 1): 1.25, (4, 1): 0.9, (16, 1): 0.9, (4, 4): 0.72}
 _WORTHWHILE = 0.85  # of the dense cost, since all of this is rough
 
 
-def choose_block(weight: torch.Tensor, tokens: int) -> tuple[int, int] | None:
-    """The quickest blocks for a weight of [outputs, inputs], or None if it is best left dense."""
+def predicted_costs(weight: torch.Tensor, tokens: int) -> dict[Block | None, float]:
+    """The cycles that a weight of [outputs, inputs] takes in each kind of block, and dense."""
     outputs, inputs = weight.shape
     vectors = math.ceil(tokens / _LANES)
     dense = weight.numel() * max(_DENSE_FMA * tokens / _LANES, _BYTE * weight.element_size())
-    costs: dict[tuple[int, int] | None, float] = {None: _WORTHWHILE * dense}
+    costs: dict[Block | None, float] = {None: dense}
     stored = weight != 0
     for (height, width), fma in _SPARSE_FMA.items():
         if outputs % height == 0 and inputs % width == 0:
             grid = stored.reshape(outputs // height, height, inputs // width, width)
             blocks = int(grid.any(1).any(-1).count_nonzero())
-            each = height * width * max(fma * vectors, _BYTE * 4) + _BLOCK
+            each = height * width * fma * vectors + _BLOCK
             costs[height, width] = blocks * each + _PANEL_ELEMENT * tokens * (outputs + inputs)
+    return costs
+
+
+def choose_block(weight: torch.Tensor, tokens: int) -> Block | None:
+    """The quickest blocks, or None if the weight is best left dense."""
+    costs = predicted_costs(weight, tokens)
+    costs[None] *= _WORTHWHILE
     return min(costs, key=costs.__getitem__)
 
 
