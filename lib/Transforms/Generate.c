@@ -96,11 +96,14 @@ MlirValue write_at(Builder *b, MlirValue tensor, Values at, MlirValue element) {
   return build_value(b, "tensor.insert", type_of(tensor), operands);
 }
 
-MlirValue read_index(Builder *b, MlirValue vector, MlirValue at) {
-  MlirValue integer = read_at(b, vector, VALUES(at));
+MlirValue index_from(Builder *b, MlirValue integer) {
   return mlirTypeIsAIndex(type_of(integer))
              ? integer
              : s_cast(b, "arith.index_castui", integer, index_type(b));
+}
+
+MlirValue read_index(Builder *b, MlirValue vector, MlirValue at) {
+  return index_from(b, read_at(b, vector, VALUES(at)));
 }
 
 MlirValue index_as(Builder *b, MlirValue index, MlirType integer) {

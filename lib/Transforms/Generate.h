@@ -30,6 +30,7 @@ MlirValue write_at(Builder *b, MlirValue tensor, Values at, MlirValue element);
 // The same for a vector of integers that are not negative, which go to and from index.
 MlirValue read_index(Builder *b, MlirValue vector, MlirValue at);
 MlirValue write_index(Builder *b, MlirValue vector, MlirValue at, MlirValue index);
+MlirValue index_from(Builder *b, MlirValue integer);
 MlirValue index_as(Builder *b, MlirValue index, MlirType integer);
 
 #endif

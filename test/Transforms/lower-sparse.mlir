@@ -26,7 +26,8 @@ func.func @an_argument_becomes_its_checked_parts(%a: tensor<6x8xf32, #bsr> {tall
 // CHECK-SAME: tensor<2x?xi64> {tallow.name = "arg0.indices"}
 // CHECK-SAME: tensor<?xf32> {tallow.name = "arg0.values"}
 // CHECK-SAME: index {tallow.name = "arg0.rows"}
-// CHECK-COUNT-4: tensor.insert
+// CHECK: {tallow.scan}
+// CHECK: {tallow.sort}
 // CHECK-NOT: tensor.insert
 // CHECK-COUNT-2: tallow.sparse = array<i64: 0, 0, 1>
 func.func @one_sort_serves_two_products(%a: tensor<?x8xf32, #coo>, %x: tensor<5x8xf32>) -> tensor<5x8xf32> {

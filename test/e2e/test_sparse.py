@@ -176,6 +176,16 @@ def test_a_graph_of_any_size():
     check_as_dense(torch.sparse.mm, *graphs[0], dynamic_shapes=shapes, also=graphs[1:])
 
 
+@pytest.mark.sweep
+@pytest.mark.every_target
+def test_more_values_than_one_gpu_thread_may_loop_over():
+    a = pruned(400, 600, 0.3)
+    x, y = torch.randn(3, 400), torch.randn(600, 3)
+    check_as_dense(
+        lambda a, b, x, y: (x @ a, b @ y), a.to_sparse(), x, y, weights=[a.to_sparse_csr()]
+    )
+
+
 def test_rows_of_very_different_lengths_are_all_computed():
     a = pruned(700, 300, 0.002)
     a[40:48], a[690] = 0.25, -0.5
@@ -190,10 +200,13 @@ def test_empty_matrices_and_no_tokens():
     check_as_dense(empties, torch.randn(3, 4), weights=weights)
 
 
+@pytest.mark.every_target
 def test_what_a_matrix_does_not_store_ignores_infinities():
-    a = torch.tensor([[0.0, 2], [0, 0], [3, 0]]).to_sparse_csr()
-    x = torch.tensor([[torch.inf, torch.nan], [1, 2]])
-    assert difference(tallow.compile(torch.mm, (a, x))(a, x), a @ x) is None
+    """The rows are long enough for a GPU to pad them, and its padding points at column 0."""
+    dense, x = pruned(5, 40, 0.6), torch.randn(40, 2)
+    dense[2:, 0], x[0] = 0, torch.tensor([torch.inf, torch.nan])
+    a = dense.to_sparse_csr()
+    check(lambda x: a @ x, x)
 
 
 def test_other_ops_go_through_the_sparsifier():
@@ -255,7 +268,8 @@ def csr(positions, columns, dtype=torch.int32):
     return torch.sparse_csr_tensor(positions, columns, values, (3, 4), check_invariants=False)
 
 
-def test_malformed_arguments_give_errors():
+@pytest.mark.every_target
+def test_malformed_arguments_give_errors(each_target):
     def both(a, b, x):
         return a @ x, x[:, :3] @ a, b @ x
 
@@ -307,6 +321,7 @@ def chain(widths, density=0.5):
     return Layers([pruned(rows, columns, density).to_sparse_csr() for rows, columns in pairs])
 
 
+@pytest.mark.every_target
 @pytest.mark.parametrize("widths", [(64, 96, 32), (45, 70, 19, 33)], ids=["divided", "undivided"])
 def test_a_chain_of_layers_with_a_dynamic_batch(widths):
     inputs = [(torch.randn(batch, 3, widths[0]),) for batch in (5, 1, 32, 23)]
@@ -317,6 +332,7 @@ def test_a_chain_of_fifty_layers():
     check(chain([32] * 51), torch.randn(8, 32))
 
 
+@pytest.mark.every_target
 def test_a_gated_layer_between_layers_of_other_layouts():
     def gated(gate, up, down, x):
         return x + linear(torch.nn.functional.silu(linear(x, gate)) * (x @ up), down)

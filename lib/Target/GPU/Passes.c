@@ -7,10 +7,16 @@ const PassInfo *const gpu_passes[] = {&replace_sorts_pass, &choose_kernels_pass,
                                       &outline_loops_pass, NULL};
 
 static const char *const kernel_steps[] = {
-    "tallow-normalize-pipeline",   "tallow-gpu-replace-sorts",
-    "tallow-gpu-choose-kernels{}", "tallow-form-kernels{half-storage=narrow}",
-    "tallow-hoist-constants",      "tallow-plan-memory",
-    "tallow-gpu-outline-loops",    NULL,
+    "tallow-normalize-pipeline",
+    "tallow-alter-op-layout{target=gpu}",
+    "cse",
+    "tallow-gpu-replace-sorts",
+    "tallow-gpu-choose-kernels{}",
+    "tallow-form-kernels{half-storage=narrow}",
+    "tallow-hoist-constants",
+    "tallow-plan-memory",
+    "tallow-gpu-outline-loops",
+    NULL,
 };
 
 static const PipelineInfo kernel_pipeline = {

@@ -49,6 +49,9 @@ void emit_row(KernelCode *k, int row_rank, const Index *row);
 // Emits the whole kernel, if its inputs lie along others of `dims` than its result does, and says
 // whether it did. The dimensions are in the result's order, and `at` has the rest. (Transpose.c)
 bool emit_transposition(KernelCode *k, Indices at, Ints dims);
+// Transposes a matrix of these sizes, which it rounds up to whole squares of `lanes`.
+void transpose_squares(Emitter *e, const Buffer *source, const Buffer *target, Indices sizes,
+                       int lanes);
 
 //===- Product.c
 //---------------------------------------------------------------------------------===//

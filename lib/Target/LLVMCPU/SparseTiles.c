@@ -187,44 +187,6 @@ static void emit_block_row(SparseTiler *t, const Index *block_row) {
 
 //===- What follows the product ---------------------------------------------------------------===//
 
-// Transposes a square of vectors, by swapping ever smaller squares across its diagonal.
-static void transpose_vectors(Builder *b, Values rows) {
-  for (int size = rows.count / 2; size > 0; size /= 2)
-    for (int i = 0; i < rows.count; i++) {
-      if (i & size)
-        continue;
-      Values pair = VALUES(rows.at[i], rows.at[i + size]);
-      for (int shift = 0; shift <= size; shift += size) {
-        Ints mask = {0};
-        for (int lane = 0; lane < rows.count; lane++)
-          PUSH(b, mask, shift + (lane & size ? rows.count + lane - size : lane));
-        rows.at[i + shift] = build_value_with(b, "vector.shuffle", type_of(pair.at[0]), pair,
-                                              ATTRS({"mask", dense_i64_attr(b, mask)}));
-      }
-    }
-}
-
-static void transpose_totals(SparseTiler *t) {
-  Emitter *e = t->k->e;
-  Indices grid = INDICES(ix_constant(e->a, t->group_rows / t->lanes),
-                         ix_constant(e->a, t->panel_width / t->lanes));
-  Loop squares = open_loop(e, whole_span(e, ix_product(e->a, grid)), (Values){0});
-  Indices place = ix_split(e->a, squares.counter, grid);
-  const Index *row = ix_scale(e->a, place.at[0], t->lanes);
-  const Index *token = ix_scale(e->a, place.at[1], t->lanes);
-  Values vectors = {0};
-  e->lanes = t->lanes;
-  for (int i = 0; i < t->lanes; i++)
-    PUSH(e->b, vectors,
-         load_element(e, t->totals, INDICES(ix_offset(e->a, row, i), lanes_from(t, token))).value);
-  transpose_vectors(e->b, vectors);
-  for (int i = 0; i < t->lanes; i++)
-    store_element(e, t->transposed, INDICES(ix_offset(e->a, token, i), lanes_from(t, row)),
-                  (Val){vectors.at[i]});
-  e->lanes = 1;
-  close_loop(e, &squares, (Values){0});
-}
-
 static Values finish_vector(Emitter *e, const Index *position, Values carried, void *data) {
   SparseTiler *t = data;
   const Index *row = t->is_along_rows ? position : t->outer;
@@ -257,7 +219,7 @@ static void finish_group(Emitter *e, Schedule schedule, void *data) {
                     : block_span(e, sizes.at[!features], t->panel, t->panel_width);
   t->is_along_rows = schedule.merged;
   if (t->is_along_rows)
-    transpose_totals(t);
+    transpose_squares(e, t->totals, t->transposed, t->totals->sizes, t->lanes);
   Span inner = t->is_along_rows ? rows : tokens;
   int lanes = t->is_along_rows ? schedule.lanes : t->lanes;
   int64_t pair = (int64_t)PAIRED_VECTOR * lanes;

@@ -84,21 +84,18 @@ static Buffer as_bits(Builder *b, const Buffer *buffer) {
   return bits;
 }
 
-static void transpose_block(Transposer *t, Span along, Span across) {
-  Emitter *e = t->k->e;
-  int lanes = e->vector_lanes;
-  Buffer from = as_bits(e->b, t->computed);
-  Buffer to = as_bits(e->b, t->transposed);
-  const Span spans[] = {along, across};
+void transpose_squares(Emitter *e, const Buffer *source, const Buffer *target, Indices sizes,
+                       int lanes) {
+  Buffer from = as_bits(e->b, source);
+  Buffer to = as_bits(e->b, target);
   Loop loops[2];
   const Index *corner[2];
   for (int i = 0; i < 2; i++) {
-    const Index *length = ix_sub(e->a, spans[i].end, spans[i].begin);
-    const Index *squares = ix_ceil_div(e->a, ix_natural(e->a, ix_value(e->a, length)), lanes);
+    const Index *squares = ix_ceil_div(e->a, ix_natural(e->a, ix_value(e->a, sizes.at[i])), lanes);
     loops[i] = open_loop(e, whole_span(e, squares), (Values){0});
     corner[i] = ix_scale(e->a, loops[i].counter, lanes);
   }
-  const Index *lane = ix_lane(e->a, lanes);
+  const Index *lane = lanes > 1 ? ix_lane(e->a, lanes) : ix_constant(e->a, 0);
   Values rows = {0};
   e->lanes = lanes;
   for (int i = 0; i < lanes; i++) {
@@ -147,7 +144,9 @@ static void emit_blocks(Transposer *t) {
   t->first_along = columns.begin;
   t->first_across = rows.begin;
   for_each_line(t, t->along, columns, rows, compute_vector);
-  transpose_block(t, columns, rows);
+  Indices sizes =
+      INDICES(ix_sub(e->a, columns.end, columns.begin), ix_sub(e->a, rows.end, rows.begin));
+  transpose_squares(e, t->computed, t->transposed, sizes, e->vector_lanes);
   for_each_line(t, t->across, rows, columns, store_vector);
   close_tasks(k, &tasks);
 }

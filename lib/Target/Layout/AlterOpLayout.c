@@ -14,18 +14,18 @@ static const struct {
   unsigned devices;
   LayoutRule *rule;
 } rules[] = {
-    {ON_CPU | ON_GPU, use_token_panels}, {ON_CPU | ON_GPU, cancel_token_panels},
-    {ON_CPU, tile_sparse_product},       {ON_GPU, pad_sparse_rows},
-    {ON_CPU, pack_contraction},          {ON_CPU, split_reduction},
+    {ON_CPU | ON_GPU, use_token_panels},    // for sparse products
+    {ON_CPU | ON_GPU, cancel_token_panels}, // between neighbouring ones
+    {ON_CPU, tile_sparse_product},
+    {ON_GPU, pad_sparse_rows},
+    {ON_CPU, pack_contraction}, // for dense products and convolutions
+    {ON_CPU, split_reduction},
 };
 
-// A Vulkan device tells its size only when the code runs. Any size gives right code for it.
-static const struct {
-  const char *name;
-  int subgroup;
-} gpus[] = {{"cuda", 32}, {"vulkan", 32}};
+static const char *const gpus[] = {"cuda", "vulkan", "gpu"};
 
-enum { MAX_SUBGROUP = 128 };
+// A Vulkan device tells its size only when the code runs. Any size gives right code for it.
+enum { USUAL_SUBGROUP = 32, MAX_SUBGROUP = 128 };
 
 void apply_layout_rule(Packer p, MlirOperation module, LayoutRule *rule, bool verifies_each) {
   Builder *b = p.b;
@@ -57,9 +57,8 @@ static void ignore_text(MlirStringRef text, void *data) { (void)text, (void)data
 
 // So the pass also runs by itself. The conversion infers the types that torch ops leave unknown.
 static void run_earlier_stages(Builder *b, MlirOperation module) {
-  static const char steps[] = "torch-backend-to-linalg-on-tensors-backend-pipeline,"
-                              "linalg-generalize-named-ops,tallow-widen-half-arithmetic,"
-                              "tallow-lower-sparse,tallow-normalize-tensors,cse";
+  static const char steps[] =
+      "torch-backend-to-linalg-on-tensors-backend-pipeline,tallow-normalize-pipeline";
   Ops ops = ops_under(b, module);
   bool is_needed = false;
   for (int i = 0; i < ops.count; i++)
@@ -78,10 +77,10 @@ static void run_earlier_stages(Builder *b, MlirOperation module) {
 
 static Packer packer_for(Builder *b, MlirOperation module, const char *name, const char *subgroup) {
   for (int i = 0; i < COUNT(gpus); i++) {
-    if (strcasecmp(name, gpus[i].name) != 0)
+    if (strcasecmp(name, gpus[i]) != 0)
       continue;
     char *end = NULL;
-    long size = *subgroup ? strtol(subgroup, &end, 10) : gpus[i].subgroup;
+    long size = *subgroup ? strtol(subgroup, &end, 10) : USUAL_SUBGROUP;
     if ((end && *end) || size < 1 || size > MAX_SUBGROUP || (size & (size - 1)))
       fail(b, "subgroup-size must be a power of two up to %d, not '%s'", MAX_SUBGROUP, subgroup);
     return (Packer){b, .subgroup = (int)size};
@@ -105,6 +104,8 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 const PassInfo alter_op_layout_pass = {
     "tallow-alter-op-layout", "Give products and convolutions the layouts that suit the target",
     run, .needs_module = true,
-    .options = {{"target", "vulkan, cuda, or a CPU target; by default the module's, else host", ""},
-                {"subgroup-size", "the lanes of a GPU's warp or subgroup; by default 32", ""},
-                {"verify-each", "true to verify the IR after every single rewrite", "false"}}};
+    .options = {
+        {"target",
+         "vulkan, cuda, gpu for either, or a CPU target; by default the module's, else host", ""},
+        {"subgroup-size", "the lanes of a GPU's warp or subgroup; by default 32", ""},
+        {"verify-each", "true to verify the IR after every single rewrite", "false"}}};

@@ -1,8 +1,10 @@
 // Checks, sorts and pads the blocks of a sparse matrix. For a weight, all of this runs at load.
+// The loops are scatters, scans and a sort, which a GPU knows how to run in parallel.
 #include "Transforms/Sparse/Matrix.h"
 #include "Support/Control.h"
 #include "Support/Scalar.h"
 #include "Transforms/Generate.h"
+#include "Transforms/Hints.h"
 
 static MlirValue next_index(Builder *b, MlirValue index) { return s_add(b, index, s_index(b, 1)); }
 
@@ -16,10 +18,31 @@ static MlirType coordinate_type(Builder *b, MlirValue count) {
   return int_type(b, constant_int(count, &known) && known <= INT32_MAX ? 32 : 64);
 }
 
-static Control begin_row(Builder *b, Matrix m, MlirValue row, Values carried) {
-  MlirValue begin = read_index(b, m.positions, row);
-  MlirValue end = read_index(b, m.positions, next_index(b, row));
-  return begin_for(b, begin, end, s_index(b, 1), carried);
+static MlirValue end_of_row(Builder *b, Matrix m, MlirValue row) {
+  return read_index(b, m.positions, s_min(b, next_index(b, row), m.row_count));
+}
+
+// How often each number from 0 to `last` is among the first `count` keys.
+static MlirValue tally(Builder *b, MlirValue keys, MlirValue count, MlirValue last) {
+  MlirValue counts = zeros(b, next_index(b, last), coordinate_type(b, count));
+  Control loop = begin_count(b, count, VALUES(counts));
+  Values at = VALUES(read_index(b, keys, loop.counter));
+  MlirValue more = s_with_int(b, "arith.addi", read_at(b, loop.carried.at[0], at), 1);
+  return end_control(b, &loop, VALUES(write_at(b, loop.carried.at[0], at, more))).at[0];
+}
+
+typedef enum { TOTAL_BEFORE, ONE_LESS_THAN_TOTAL } Running;
+
+static MlirValue running_totals(Builder *b, MlirValue terms, MlirValue count, MlirType type,
+                                Running running) {
+  MlirValue first = s_index(b, running == TOTAL_BEFORE ? 0 : -1);
+  Control loop = begin_count(b, count, VALUES(build_empty(b, VALUES(count), type), first));
+  set_attr(loop.op, HINT_SCAN, unit_attr(b));
+  MlirValue before = loop.carried.at[1];
+  MlirValue after = s_add(b, before, read_index(b, terms, loop.counter));
+  MlirValue totals =
+      write_index(b, loop.carried.at[0], loop.counter, running == TOTAL_BEFORE ? before : after);
+  return end_control(b, &loop, VALUES(totals, after)).at[0];
 }
 
 //===- Checks ---------------------------------------------------------------------------------===//
@@ -39,7 +62,7 @@ static MlirValue checked_positions(Builder *b, Matrix m, const char *subject) {
   MlirValue zero = s_index(b, 0);
   MlirValue row = generated_position(b, &g).at[0];
   MlirValue position = read_index(b, m.positions, row);
-  MlirValue next = read_index(b, m.positions, s_min(b, next_index(b, row), m.row_count));
+  MlirValue next = end_of_row(b, m, row);
   MlirValue least = s_select(b, s_compare(b, EQ, row, m.row_count), m.block_count, zero);
   MlirValue most = s_select(b, s_compare(b, EQ, row, zero), zero, m.block_count);
   MlirValue fits = s_compare(b, ULE, position, most);
@@ -49,7 +72,8 @@ static MlirValue checked_positions(Builder *b, Matrix m, const char *subject) {
                format(b,
                       "%s has compressed indices that do not rise from 0 to its number of values",
                       subject));
-  return end_generate(b, &g, index_as(b, s_select(b, fits, position, most), int_type(b, 64)));
+  position = s_max(b, s_select(b, fits, position, most), least);
+  return end_generate(b, &g, index_as(b, position, int_type(b, 64)));
 }
 
 Matrix checked_matrix(Builder *b, Matrix m, const char *subject) {
@@ -80,11 +104,9 @@ static Values value_sizes(Builder *b, MlirValue blocks, int64_t height, int64_t 
 static Matrix listed_matrix(Builder *b, Matrix m) {
   if (!m.positions.ptr)
     return m;
-  MlirValue list = zeros(b, m.block_count, coordinate_type(b, m.row_count));
-  Control rows = begin_count(b, m.row_count, VALUES(list));
-  Control blocks = begin_row(b, m, rows.counter, rows.carried);
-  list = write_index(b, blocks.carried.at[0], blocks.counter, rows.counter);
-  m.rows = end_control(b, &rows, end_control(b, &blocks, VALUES(list))).at[0];
+  MlirValue beginnings = tally(b, m.positions, next_index(b, m.row_count), m.block_count);
+  m.rows = running_totals(b, beginnings, m.block_count, coordinate_type(b, m.row_count),
+                          ONE_LESS_THAN_TOTAL);
   m.positions = (MlirValue){0};
   return m;
 }
@@ -105,7 +127,8 @@ Matrix transposed_matrix(Builder *b, Matrix m) {
                   .columns = m.rows, .values = transposed_blocks(b, m.values, m.block_count)};
 }
 
-// Takes `count` blocks from the places in `order`. With `pads`, a place past the end gives padding.
+// Takes `count` blocks from the places in the one row of `order`. With `pads`, a place past the end
+// gives padding.
 static Matrix reordered(Builder *b, Matrix m, MlirValue order, MlirValue count, bool pads) {
   MlirValue last = s_sub(b, m.block_count, s_index(b, 1));
   MlirValue *parts[] = {&m.columns, &m.values};
@@ -114,7 +137,7 @@ static Matrix reordered(Builder *b, Matrix m, MlirValue order, MlirValue count, 
     Values sizes = value_sizes(b, count, block_height(b, m), block_width(b, m));
     Generator g = begin_generate(b, (Values){sizes.at, rank_of(*parts[i])}, element);
     Values at = generated_position(b, &g);
-    MlirValue place = read_index(b, order, at.at[0]);
+    MlirValue place = index_from(b, read_at(b, order, VALUES(s_index(b, 0), at.at[0])));
     at.at[0] = pads ? s_min(b, place, last) : place;
     MlirValue item = read_at(b, *parts[i], at);
     if (pads) {
@@ -127,29 +150,26 @@ static Matrix reordered(Builder *b, Matrix m, MlirValue order, MlirValue count, 
   return m;
 }
 
-// A counting sort, so the blocks of a row keep their order.
+// A counting sort, so the blocks of a row keep their order. HINT_SORT is for rows of keys, and this
+// has one such row.
 Matrix compressed_matrix(Builder *b, Matrix m) {
   if (m.positions.ptr)
     return m;
   MlirType i64 = int_type(b, 64);
-  MlirValue totals = zeros(b, next_index(b, m.row_count), i64);
-  Control loop = begin_count(b, m.block_count, VALUES(totals));
-  MlirValue after = next_index(b, read_index(b, m.rows, loop.counter));
-  MlirValue total = next_index(b, read_index(b, loop.carried.at[0], after));
-  totals = end_control(b, &loop, VALUES(write_index(b, loop.carried.at[0], after, total))).at[0];
+  MlirValue lengths = tally(b, m.rows, m.block_count, m.row_count);
+  m.positions = running_totals(b, lengths, next_index(b, m.row_count), i64, TOTAL_BEFORE);
+  Values one_row = VALUES(s_index(b, 1), m.block_count);
+  Generator g = begin_generator(b, one_row, element_of(m.rows), VALUES(m.rows), &INTS(1));
+  MlirValue keys = end_generate(b, &g, mlirBlockGetArgument(body_of(g.op), 0));
 
-  loop = begin_count(b, m.row_count, VALUES(totals));
-  after = next_index(b, loop.counter);
-  total = read_index(b, loop.carried.at[0], loop.counter);
-  total = s_add(b, total, read_index(b, loop.carried.at[0], after));
-  m.positions =
-      end_control(b, &loop, VALUES(write_index(b, loop.carried.at[0], after, total))).at[0];
-
-  loop = begin_count(b, m.block_count, VALUES(m.positions, zeros(b, m.block_count, i64)));
-  MlirValue row = read_index(b, m.rows, loop.counter);
+  MlirValue zero = s_index(b, 0);
+  Control loop = begin_count(b, m.block_count, VALUES(m.positions, build_empty(b, one_row, i64)));
+  set_attr(loop.op, HINT_SORT, unit_attr(b));
+  MlirValue row = index_from(b, read_at(b, keys, VALUES(zero, loop.counter)));
   MlirValue place = read_index(b, loop.carried.at[0], row);
   MlirValue free_places = write_index(b, loop.carried.at[0], row, next_index(b, place));
-  MlirValue order = write_index(b, loop.carried.at[1], place, loop.counter);
+  MlirValue order =
+      write_at(b, loop.carried.at[1], VALUES(zero, place), index_as(b, loop.counter, i64));
   order = end_control(b, &loop, VALUES(free_places, order)).at[1];
   m.rows = (MlirValue){0};
   return reordered(b, m, order, m.block_count, false);
@@ -159,19 +179,27 @@ Matrix padded_matrix(Builder *b, Matrix m, int64_t multiple) {
   MlirType i64 = int_type(b, 64);
   MlirValue step = s_index(b, multiple);
   MlirValue spare = s_index(b, multiple - 1);
-  MlirValue most = s_add(b, m.block_count, s_mul(b, m.row_count, spare));
-  MlirValue order = build_splat(b, VALUES(most), index_as(b, m.block_count, i64));
-  Control rows =
-      begin_count(b, m.row_count, VALUES(zeros(b, next_index(b, m.row_count), i64), order));
-  MlirValue begin = read_index(b, rows.carried.at[0], rows.counter);
-  Control blocks = begin_row(b, m, rows.counter, VALUES(rows.carried.at[1], begin));
-  order = write_index(b, blocks.carried.at[0], blocks.carried.at[1], blocks.counter);
-  Values filled = end_control(b, &blocks, VALUES(order, next_index(b, blocks.carried.at[1])));
-  MlirValue end = s_mul(b, s_div(b, s_add(b, filled.at[1], spare), step), step);
-  MlirValue positions = write_index(b, rows.carried.at[0], next_index(b, rows.counter), end);
-  filled = end_control(b, &rows, VALUES(positions, filled.at[0]));
-  m.positions = filled.at[0];
-  return reordered(b, m, filled.at[1], most, true);
+  MlirValue bounds = next_index(b, m.row_count);
+  Generator g = begin_generate(b, VALUES(bounds), i64);
+  MlirValue row = generated_position(b, &g).at[0];
+  MlirValue end = end_of_row(b, m, row);
+  MlirValue length = s_add(b, s_sub(b, end, read_index(b, m.positions, row)), spare);
+  MlirValue lengths = end_generate(b, &g, index_as(b, s_mul(b, s_div(b, length, step), step), i64));
+
+  // The lists are as long as they could have to be. What lies past the last row is padding too.
+  Matrix padded = m;
+  padded.positions = running_totals(b, lengths, bounds, i64, TOTAL_BEFORE);
+  padded.block_count = s_add(b, m.block_count, s_mul(b, m.row_count, spare));
+  MlirValue rows = listed_matrix(b, padded).rows;
+  g = begin_generate(b, VALUES(s_index(b, 1), padded.block_count), i64);
+  MlirValue slot = generated_position(b, &g).at[1];
+  row = read_index(b, rows, slot);
+  MlirValue place = s_sub(b, slot, read_index(b, padded.positions, row));
+  place = s_add(b, place, read_index(b, m.positions, row));
+  place = s_select(b, s_compare(b, LT, place, end_of_row(b, m, row)), place, m.block_count);
+  MlirValue order = end_generate(b, &g, index_as(b, place, i64));
+  m.positions = padded.positions;
+  return reordered(b, m, order, padded.block_count, true);
 }
 
 MlirValue convert_float(Builder *b, MlirValue x, MlirType type) {
@@ -230,8 +258,11 @@ static Matrix merged(Builder *b, Matrix m) {
   MlirValue positions = zeros(b, next_index(b, m.row_count), int_type(b, 64));
   Control rows = begin_count(b, m.row_count, VALUES(m.columns, m.values, positions));
   MlirValue begin = read_index(b, rows.carried.at[2], rows.counter);
-  Control entries = begin_row(
-      b, m, rows.counter, VALUES(rows.carried.at[0], rows.carried.at[1], begin, m.column_count));
+  MlirValue first = read_index(b, m.positions, rows.counter);
+  MlirValue last = end_of_row(b, m, rows.counter);
+  Control entries =
+      begin_for(b, first, last, s_index(b, 1),
+                VALUES(rows.carried.at[0], rows.carried.at[1], begin, m.column_count));
   const MlirValue *state = entries.carried.at;
   MlirValue column = read_index(b, m.columns, entries.counter);
   MlirValue value = read_at(b, m.values, VALUES(entries.counter, zero, zero));

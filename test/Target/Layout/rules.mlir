@@ -10,7 +10,7 @@
 
 // CHECK-LABEL: func @a_weight_is_padded_on_a_gpu
 // CPU: tallow.sparse = array<i64: 2, 1, 1>, tallow.sparse_tile = array<i64: 1, 32>
-// GPU: tensor.splat {{.*}} : tensor<48xi64>
+// GPU: tensor.empty() : tensor<48x1x1xf32>
 // GPU: tensor<8x4x8xf32>) attrs = {tallow.sparse = array<i64: 2, 2, 8>}
 // GPU: scf.for {{.*}} step %c8
 // GPU: scf.for {{.*}} to %c8
