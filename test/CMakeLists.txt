@@ -6,7 +6,9 @@ file(GLOB c_tests CONFIGURE_DEPENDS CAPI/*.c)
 foreach(source ${c_tests})
   cmake_path(GET source STEM name)
   add_executable(test-${name} ${source})
-  target_link_libraries(test-${name} PRIVATE Tallow TallowRuntime Threads::Threads)
+  target_include_directories(test-${name} SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS})
+  target_link_libraries(test-${name} PRIVATE Tallow TallowRuntime $<TARGET_FILE:MLIRCAPIIR> MLIR LLVM
+                        stdc++ Threads::Threads)
 endforeach()
 
 add_subdirectory(mock_cuda)

@@ -8,6 +8,8 @@ config.name = "Tallow"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
 config.excludes = ["e2e", "Inputs"]
+if os.path.basename(config.build_dir) == "sanitized":
+    config.available_features.add("sanitizers")
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(config.build_dir, "test")
 config.environment["PATH"] = os.pathsep.join(

@@ -1,11 +1,13 @@
 // The life of a program: parsed, transformed, printed and freed.
 #include "CAPI/Program.h"
+#include "Shim/Exhaustion.h"
 #include "Shim/Registration.h"
 #include "Support/Inspect.h"
+#include "Support/Limits.h"
 
 #include <mlir-c/Pass.h>
+#include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 
 static bool open_text(Text *text) {
   text->stream = open_memstream(&text->bytes, &text->size);
@@ -20,42 +22,66 @@ static void close_text(Text *text) {
 
 static void clear_text(Text *text) {
   (void)fseek(text->stream, 0, SEEK_SET);
-  clearerr(text->stream);
+  text->is_cut = false;
+}
+
+// glibc does not mark a memory stream that could not grow, so each write is checked.
+static void add_chunk(MlirStringRef chunk, void *data) {
+  Text *text = data;
+  text->is_cut = text->is_cut || fwrite(chunk.data, 1, chunk.length, text->stream) < chunk.length;
 }
 
 // Null if memory ran out while the text was written.
 static const char *read_text(Text *text) {
-  if (fflush(text->stream) != 0 || ferror(text->stream))
+  if (fflush(text->stream) != 0 || text->is_cut)
     return NULL;
   text->bytes[text->size] = '\0';
   return text->bytes;
 }
 
-static bool refuse(TallowProgram *program, const char *message) {
-  mlirEmitError(mlirLocationUnknownGet(program->context), message);
+bool refuse(TallowProgram *program, const char *pattern, ...) {
+  va_list arguments;
+  va_start(arguments, pattern);
+  (void)vfprintf(program->diagnostics.stream, pattern, arguments);
+  va_end(arguments);
+  (void)fputc('\n', program->diagnostics.stream);
   return false;
 }
 
-TallowProgram *tallow_program_create(void) {
-  TallowProgram *program = calloc(1, sizeof *program);
-  if (!program || !open_text(&program->diagnostics) || !open_text(&program->printed)) {
-    tallow_program_free(program);
-    return NULL;
-  }
+bool begin_call(TallowProgram *program) {
+  clear_text(&program->diagnostics);
+  return !program->is_abandoned || refuse(program, "error: " OUT_OF_MEMORY " earlier");
+}
+
+bool with_memory(TallowProgram *program, void (*step)(void *data), void *data) {
+  program->is_abandoned = !survive_exhaustion(step, data);
+  return !program->is_abandoned || refuse(program, "error: " OUT_OF_MEMORY);
+}
+
+static void create_context(void *data) {
+  TallowProgram *program = data;
   MlirDialectRegistry registry = mlirDialectRegistryCreate();
   register_everything(registry);
   program->context = mlirContextCreateWithRegistry(registry, false);
   mlirDialectRegistryDestroy(registry);
   mlirContextAttachDiagnosticHandler(program->context, record_diagnostic, program, NULL);
-  return program;
+}
+
+TallowProgram *tallow_program_create(void) {
+  TallowProgram *program = calloc(1, sizeof *program);
+  if (program && open_text(&program->diagnostics) && open_text(&program->printed) &&
+      has_room_for_ops(0) && with_memory(program, create_context, program))
+    return program;
+  tallow_program_free(program);
+  return NULL;
 }
 
 void tallow_program_free(TallowProgram *program) {
   if (!program)
     return;
-  if (!mlirModuleIsNull(program->module))
+  if (program->module.ptr && !program->is_abandoned)
     mlirModuleDestroy(program->module);
-  if (!mlirContextIsNull(program->context))
+  if (program->context.ptr && !program->is_abandoned)
     mlirContextDestroy(program->context);
   close_text(&program->diagnostics);
   close_text(&program->printed);
@@ -65,69 +91,69 @@ void tallow_program_free(TallowProgram *program) {
 
 const char *tallow_program_diagnostics(TallowProgram *program) {
   const char *text = read_text(&program->diagnostics);
-  return text ? text : "error: the compiler ran out of memory\n";
+  return text ? text : "error: " OUT_OF_MEMORY "\n";
 }
 
-static bool begin_parse(TallowProgram *program) {
-  clear_text(&program->diagnostics);
-  return (!program->source && mlirModuleIsNull(program->module)) ||
-         refuse(program, "a program is parsed only once");
-}
+typedef struct {
+  MlirOperation module;
+  void (*step)(Builder *b, void *data);
+  void *data;
+  bool succeeded;
+} Call;
 
-bool tallow_program_parse_file(TallowProgram *program, const char *path) {
-  if (!begin_parse(program))
-    return false;
-  program->module = mlirModuleCreateParseFromFile(program->context, string_ref(path));
-  return !mlirModuleIsNull(program->module);
-}
-
-bool tallow_program_parse(TallowProgram *program, const void *source, size_t bytes) {
-  if (!begin_parse(program))
-    return false;
-  // The lexer stops at a null after the text.
-  program->source = calloc(bytes + 1, 1);
-  if (!program->source)
-    return refuse(program, "the compiler ran out of memory");
-  memcpy(program->source, source, bytes);
-  program->source_bytes = bytes;
-  program->module =
-      mlirModuleCreateParse(program->context, mlirStringRefCreate(program->source, bytes));
-  return !mlirModuleIsNull(program->module);
-}
-
-static bool begin_call(TallowProgram *program) {
-  clear_text(&program->diagnostics);
-  return !mlirModuleIsNull(program->module) || refuse(program, "the program has not been parsed");
+static void run_call(void *data) {
+  Call *call = data;
+  call->succeeded = with_builder(call->module, call->step, call->data);
 }
 
 bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), void *data) {
-  return begin_call(program) && with_builder(mlirModuleGetOperation(program->module), step, data);
+  if (!begin_call(program))
+    return false;
+  if (!program->module.ptr)
+    return refuse(program, "error: the program has not been parsed");
+  Call call = {mlirModuleGetOperation(program->module), step, data};
+  return with_memory(program, run_call, &call) && call.succeeded;
+}
+
+typedef struct {
+  TallowProgram *program;
+  const char *pipeline;
+  bool with_locations;
+} Request;
+
+static void run_pipeline(Builder *b, void *data) {
+  const Request *request = data;
+  MlirOperation module = mlirModuleGetOperation(request->program->module);
+  if (!has_room_to_transform(module))
+    fail(b, OUT_OF_MEMORY);
+  MlirPassManager manager = mlirPassManagerCreate(b->context);
+  bool succeeded = mlirLogicalResultIsSuccess(mlirParsePassPipeline(
+                       mlirPassManagerGetAsOpPassManager(manager), string_ref(request->pipeline),
+                       write_chunk, request->program->diagnostics.stream)) &&
+                   mlirLogicalResultIsSuccess(mlirPassManagerRunOnOp(manager, module));
+  mlirPassManagerDestroy(manager);
+  if (!succeeded)
+    give_up(b);
 }
 
 bool tallow_program_run(TallowProgram *program, const char *pipeline) {
-  if (!begin_call(program))
-    return false;
-  MlirPassManager manager = mlirPassManagerCreate(program->context);
-  bool succeeded = mlirLogicalResultIsSuccess(mlirParsePassPipeline(
-                       mlirPassManagerGetAsOpPassManager(manager), string_ref(pipeline),
-                       write_chunk, program->diagnostics.stream)) &&
-                   mlirLogicalResultIsSuccess(
-                       mlirPassManagerRunOnOp(manager, mlirModuleGetOperation(program->module)));
-  mlirPassManagerDestroy(manager);
-  return succeeded;
+  return with_module(program, run_pipeline, &(Request){program, pipeline});
+}
+
+static void print_module(Builder *b, void *data) {
+  const Request *request = data;
+  Text *printed = &request->program->printed;
+  clear_text(printed);
+  MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
+  mlirOpPrintingFlagsEnableDebugInfo(flags, request->with_locations, false);
+  mlirOperationPrintWithFlags(mlirModuleGetOperation(request->program->module), flags, add_chunk,
+                              printed);
+  mlirOpPrintingFlagsDestroy(flags);
+  if (!read_text(printed))
+    fail(b, OUT_OF_MEMORY);
 }
 
 const char *tallow_program_print(TallowProgram *program, bool with_locations) {
-  if (!begin_call(program))
-    return NULL;
-  clear_text(&program->printed);
-  MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
-  mlirOpPrintingFlagsEnableDebugInfo(flags, with_locations, false);
-  mlirOperationPrintWithFlags(mlirModuleGetOperation(program->module), flags, write_chunk,
-                              program->printed.stream);
-  mlirOpPrintingFlagsDestroy(flags);
-  const char *text = read_text(&program->printed);
-  if (!text)
-    refuse(program, "the compiler ran out of memory");
-  return text;
+  Request request = {program, .with_locations = with_locations};
+  return with_module(program, print_module, &request) ? program->printed.bytes : NULL;
 }

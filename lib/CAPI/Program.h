@@ -13,6 +13,7 @@ typedef struct {
   FILE *stream;
   char *bytes;
   size_t size;
+  bool is_cut;
 } Text;
 
 struct TallowProgram {
@@ -21,6 +22,7 @@ struct TallowProgram {
   char *source; // for the lines that diagnostics quote
   size_t source_bytes;
   Text diagnostics, printed;
+  bool is_abandoned; // memory ran out inside MLIR, so the context and the module are not sound
 };
 
 // An MlirStringCallback that writes to a FILE.
@@ -29,7 +31,14 @@ void write_chunk(MlirStringRef chunk, void *stream);
 // An MlirDiagnosticHandler that adds to the diagnostics of `data`, a TallowProgram.
 MlirLogicalResult record_diagnostic(MlirDiagnostic diagnostic, void *data);
 
-// Starts a call of the API: forgets earlier diagnostics, and runs `step` on the parsed module.
+// Adds a line to the diagnostics, and gives false.
+bool refuse(TallowProgram *program, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+
+// Starts a call of the API: forgets earlier diagnostics, and says whether the program can be used.
+bool begin_call(TallowProgram *program);
+// Runs `step`, and says whether the memory lasted.
+bool with_memory(TallowProgram *program, void (*step)(void *data), void *data);
+// Does both, with a `step` on the parsed module.
 bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), void *data);
 
 #endif

@@ -64,15 +64,16 @@ const PassInfo *const conversion_passes[] = {
 };
 
 // torch-mlir's pipelines of these names also decompose ops. Here composite ops lower directly.
-static const char *const simplification[] = {"inline", "torch-refine-types", "canonicalize", "cse",
-                                             NULL};
+static const char *const simplification[] = {"tallow-check-limits", "inline", "torch-refine-types",
+                                             "canonicalize",        "cse",    NULL};
 static const char decomposition_options[] = "backend-legal-ops decompose-complex-ops extra-library";
 
 const PipelineInfo *const conversion_pipelines[] = {
-    &(const PipelineInfo){"torch-backend-to-linalg-on-tensors-backend-pipeline",
-                          "Convert the torch dialect to linalg on tensors",
-                          (const char *const[]){"convert-torch-to-upstream", NULL},
-                          .ignored_options = "allow-non-finites"},
+    &(const PipelineInfo){
+        "torch-backend-to-linalg-on-tensors-backend-pipeline",
+        "Convert the torch dialect to linalg on tensors",
+        (const char *const[]){"tallow-check-limits", "convert-torch-to-upstream", NULL},
+        .ignored_options = "allow-non-finites"},
     &(const PipelineInfo){"torchdynamo-export-to-torch-backend-pipeline",
                           "Inline exported torch IR, fill in its types and simplify it",
                           simplification, decomposition_options},

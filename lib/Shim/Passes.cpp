@@ -81,6 +81,8 @@ public:
       values[i] = options[i].c_str();
     if (!run_pass(&info, wrap(getOperation()), values.data()))
       signalPassFailure();
+    if (info.only_reads)
+      markAllAnalysesPreserved();
   }
 
 private:

@@ -1,11 +1,18 @@
 // The entry points through which the tools and the C API get every dialect and pass.
 #include "Shim/Registration.h"
 #include "Shim/Internal.h"
+#include "Support/Limits.h"
 
+#include <llvm/Support/InitLLVM.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/Process.h>
+#include <llvm/Support/ToolOutputFile.h>
 #include <mlir/CAPI/IR.h>
+#include <mlir/CAPI/Support.h>
 #include <mlir/InitAllDialects.h>
 #include <mlir/InitAllExtensions.h>
 #include <mlir/InitAllPasses.h>
+#include <mlir/Support/FileUtilities.h>
 #include <mlir/Tools/mlir-opt/MlirOptMain.h>
 #include <mutex>
 
@@ -30,7 +37,31 @@ void register_everything(MlirDialectRegistry registry) {
   tallow::register_dialects(*unwrap(registry));
 }
 
+static int refuse(const llvm::Twine &message) {
+  llvm::errs() << message << '\n';
+  return EXIT_FAILURE;
+}
+
+// This opens the files itself, so that it can measure the text ahead of the parser.
 int run_opt(int argc, char **argv, MlirDialectRegistry registry) {
-  return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "Tallow's optimizer driver\n", *unwrap(registry)));
+  const llvm::InitLLVM process(argc, argv);
+  const auto [input_path, output_path] = mlir::registerAndParseCLIOptions(
+      argc, argv, "Tallow's optimizer driver\n", *unwrap(registry));
+  const auto config = mlir::MlirOptMainConfig::createFromCLOptions();
+  const bool only_lists = config.shouldShowDialects() || config.shouldListPasses();
+  if (!only_lists && input_path == "-" && llvm::sys::Process::StandardInIsUserInput())
+    llvm::errs() << "(reading standard input: ctrl-d ends it)\n";
+  std::string problem;
+  auto input =
+      only_lists ? llvm::MemoryBuffer::getMemBuffer("") : mlir::openInputFile(input_path, &problem);
+  const auto output = input ? mlir::openOutputFile(output_path, &problem) : nullptr;
+  if (!output)
+    return refuse(problem);
+  if (const Measurement found = measure_text(wrap(input->getBuffer())); found.line)
+    return refuse(input->getBufferIdentifier() + ":" + llvm::Twine(found.line) +
+                  ": error: " + found.message);
+  if (mlir::failed(mlir::MlirOptMain(output->os(), std::move(input), *unwrap(registry), config)))
+    return EXIT_FAILURE;
+  output->keep();
+  return EXIT_SUCCESS;
 }

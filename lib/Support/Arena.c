@@ -1,5 +1,6 @@
 // The builder's lifetime: memory that is freed all at once, and the error exit.
 #include "Support/Builder.h"
+#include "Support/Limits.h"
 
 #include <mlir-c/Diagnostics.h>
 #include <stdalign.h>
@@ -14,6 +15,7 @@ enum { CHUNK_BYTES = 0 };
 #else
 enum { CHUNK_BYTES = 64 * 1024 };
 #endif
+enum { CHECKED_STEP_BYTES = 256 * 1024 };
 
 typedef struct Chunk {
   struct Chunk *next;
@@ -28,16 +30,25 @@ static _Noreturn void escape(Builder *b, const char *message) {
   give_up(b);
 }
 
+// A pass's IR grows along with its arena, so this is also where MLIR's share is looked after.
+static bool has_room(Builder *b, size_t bytes) {
+  b->unchecked_bytes += bytes;
+  if (b->unchecked_bytes < CHECKED_STEP_BYTES)
+    return true;
+  b->unchecked_bytes = 0;
+  return has_room_for_ops(0);
+}
+
 void *allocate(Builder *b, size_t bytes) {
-  if (bytes > SIZE_MAX / 2)
-    escape(b, "the compiler ran out of memory");
+  if (bytes > SIZE_MAX / 2 || !has_room(b, bytes))
+    escape(b, OUT_OF_MEMORY);
   bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
   Chunk *chunk = b->chunks;
   if (!chunk || chunk->capacity - chunk->used < bytes) {
     size_t capacity = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
     chunk = calloc(1, sizeof(Chunk) + capacity);
     if (!chunk)
-      escape(b, "the compiler ran out of memory");
+      escape(b, OUT_OF_MEMORY);
     chunk->next = b->chunks;
     chunk->capacity = capacity;
     b->chunks = chunk;

@@ -21,6 +21,7 @@ typedef struct Builder {
   const char *subject; // what errors are about, such as an op's name; or null
   void *state;         // the running pass's own
   struct Chunk *chunks;
+  size_t unchecked_bytes; // allocated since it was last seen that memory is left
   jmp_buf *escape;
 } Builder;
 

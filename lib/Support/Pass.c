@@ -1,6 +1,7 @@
 // Gives a pass its builder.
 #include "Support/Pass.h"
 #include "Support/Inspect.h"
+#include "Support/Limits.h"
 
 typedef struct {
   const PassInfo *pass;
@@ -14,6 +15,10 @@ static void run_step(Builder *b, void *data) {
     fail(b, "%s runs on a builtin.module, not on %s", run->pass->name, op_name(run->root));
   b->state = run->pass->state;
   run->pass->run(b, run->root, run->options);
+  b->loc = mlirOperationGetLocation(run->root);
+  b->subject = NULL;
+  if (!has_room_to_transform(run->root)) // the next pass may be MLIR's, which would not ask
+    fail(b, OUT_OF_MEMORY);
 }
 
 bool run_pass(const PassInfo *pass, MlirOperation root, const char *const *options) {

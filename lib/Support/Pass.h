@@ -22,7 +22,8 @@ typedef struct PassInfo {
   void (*run)(struct Builder *b, MlirOperation root, const char *const *options);
   bool needs_module; // else it runs on a function too
   PassOption options[MAX_PASS_OPTIONS];
-  void *state; // what `b->state` starts as
+  bool only_reads; // so the IR need not be verified again
+  void *state;     // what `b->state` starts as
 } PassInfo;
 
 typedef struct {

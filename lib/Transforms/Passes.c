@@ -2,8 +2,9 @@
 #include "Transforms/Passes.h"
 
 const PassInfo *const transform_passes[] = {
-    &widen_half_arithmetic_pass, &emulate_bf16_pass,    &lower_sparse_pass, &normalize_tensors_pass,
-    &form_kernels_pass,          &hoist_constants_pass, &plan_memory_pass,  NULL};
+    &check_limits_pass,    &widen_half_arithmetic_pass, &emulate_bf16_pass,
+    &lower_sparse_pass,    &normalize_tensors_pass,     &form_kernels_pass,
+    &hoist_constants_pass, &plan_memory_pass,           NULL};
 
 static const char *const normalize_steps[] = {
     "inline{default-pipeline=cse}",

@@ -4,6 +4,7 @@
 
 #include "Support/Pass.h"
 
+extern const PassInfo check_limits_pass;
 extern const PassInfo widen_half_arithmetic_pass;
 extern const PassInfo emulate_bf16_pass; // for targets that lack the type
 extern const PassInfo lower_sparse_pass;

@@ -4,13 +4,12 @@
 // do not overlap. The others are allocated at run time, and have one owner each. An op that updates
 // a tensor or carries it to another block takes it over, or takes a copy if it is still needed.
 // A bufferization.dealloc_tensor marks where an owner is done with it.
+#include "Support/Limits.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 #include "Transforms/Passes.h"
 
 #include "tallow/abi.h"
-
-static const int64_t MAX_ARENA_BYTES = INT64_C(1) << 46;
 
 typedef struct {
   MlirValue tensor;
@@ -39,8 +38,9 @@ static int64_t occupy(Planner *p, MlirValue tensor, int64_t bytes) {
   p->live.at[position] = slot;
   if (p->arena_bytes < slot.offset + slot.bytes)
     p->arena_bytes = slot.offset + slot.bytes;
-  if (p->arena_bytes > MAX_ARENA_BYTES)
-    fail(p->b, "the program needs more than %lld bytes of memory", (long long)MAX_ARENA_BYTES);
+  if (p->arena_bytes > MAX_STATIC_BYTES)
+    fail(p->b, "the tensors that are alive here need more than the limit of %lld bytes",
+         (long long)MAX_STATIC_BYTES);
   return slot.offset;
 }
 
@@ -79,8 +79,7 @@ static void place_results(Planner *p, MlirOperation call, Map *owned) {
     int64_t count = element_count(b, tensor);
     bool is_wide = get_port_attr(callee, "res_attrs", i, HINT_WIDE).ptr != NULL;
     int64_t element_bytes = is_wide ? 4 : (bit_width(type_of(tensor)) + 7) / 8;
-    bool is_in_arena = position < 0 && !is_taken_over && count != DYNAMIC &&
-                       count <= MAX_ARENA_BYTES / element_bytes;
+    bool is_in_arena = position < 0 && !is_taken_over && count != DYNAMIC;
     PUSH(b, offsets, is_in_arena ? occupy(p, tensor, count * element_bytes) : -1);
     PUSH(b, positions, position);
     if (position >= 0 || is_in_arena)
@@ -169,6 +168,16 @@ static void own_tensors(Builder *b, Map *owned, Values values) {
       map_put(b, owned, values.at[i].ptr, values.at[i].ptr);
 }
 
+static void check_static_sizes(Builder *b, Values values) {
+  for (int i = 0; i < values.count; i++) {
+    MlirType type = type_of(values.at[i]);
+    int element_bytes = bit_width(type) > 8 ? bit_width(type) / 8 : 1;
+    if (element_count(b, values.at[i]) > MAX_STATIC_BYTES / element_bytes)
+      fail(b, "%s needs more than the limit of %lld bytes", type_text(b, type),
+           (long long)MAX_STATIC_BYTES);
+  }
+}
+
 static void plan_block(Planner *p, MlirBlock block, Values inherited) {
   Builder *b = p->b;
   Ops ops = ops_in(b, block);
@@ -183,6 +192,7 @@ static void plan_block(Planner *p, MlirBlock block, Values inherited) {
     MlirOperation op = ops.at[i];
     Values dying = deaths[i + 1];
     move_before(b, op);
+    check_static_sizes(b, results_of(b, op));
     hand_over_operands(p, op, values_used_by(b, op), dying, &owned);
     plan_regions(p, op, dying, &owned);
     own_tensors(b, &owned, results_of(b, op));

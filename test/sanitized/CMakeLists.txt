@@ -19,7 +19,7 @@ function(rebuild target original skipped)
 endfunction()
 
 # C++ that only forwards to MLIR is slow to compile, so its ordinary objects serve here too.
-set(forwarding "/Shim/(Passes|Registration|Resources|Plugin)\\.cpp")
+set(forwarding "/Shim/(Exhaustion|Passes|Registration|Resources|Plugin)\\.cpp")
 add_library(SanitizedCompiler OBJECT)
 rebuild(SanitizedCompiler TallowObjects ${forwarding})
 target_link_libraries(SanitizedCompiler PUBLIC TallowObjects INTERFACE
@@ -27,6 +27,10 @@ target_link_libraries(SanitizedCompiler PUBLIC TallowObjects INTERFACE
 add_library(SanitizedRuntime OBJECT)
 rebuild(SanitizedRuntime TallowRuntimeObjects "^$")
 target_link_libraries(SanitizedRuntime PUBLIC TallowRuntimeObjects m)
+# The two halves have private names in common, so a program with both takes this.
+add_library(SanitizedRuntimeLibrary SHARED)
+set_target_properties(SanitizedRuntimeLibrary PROPERTIES OUTPUT_NAME TallowRuntime)
+target_link_libraries(SanitizedRuntimeLibrary PRIVATE SanitizedRuntime)
 
 # MLIR is not instrumented, so it would not lift the poison that its inline allocators lay down in
 # the shim. Running out of memory is an error that Tallow reports. No tool exits with 99 otherwise.
@@ -46,11 +50,11 @@ endfunction()
 set(tools ${PROJECT_SOURCE_DIR}/tools)
 add_sanitized(tallow-opt SOURCES ${tools}/opt/main.c LIBRARIES SanitizedCompiler)
 add_sanitized(tallow-compile SOURCES ${tools}/compile/main.c
-              LIBRARIES SanitizedCompiler SanitizedRuntime)
+              LIBRARIES SanitizedCompiler SanitizedRuntimeLibrary)
 add_sanitized(tallow-run SOURCES ${run_sources} LIBRARIES SanitizedRuntime)
 foreach(source ${c_tests})
   cmake_path(GET source STEM name)
-  add_sanitized(test-${name} SOURCES ${source} LIBRARIES SanitizedCompiler SanitizedRuntime)
+  add_sanitized(test-${name} SOURCES ${source} LIBRARIES SanitizedCompiler SanitizedRuntimeLibrary)
 endforeach()
 
 # Stock mlir-opt is not instrumented, so the sanitizers' runtime is loaded into it ahead of the plugin.

@@ -49,6 +49,15 @@ bool depends_on_data(Size x) {
   return false;
 }
 
+int depth_of(Size x) {
+  int depth = 0;
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
+    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
+      if (depth <= x.symbolic->terms.at[t].factors[f]->depth)
+        depth = x.symbolic->terms.at[t].factors[f]->depth + 1;
+  return depth;
+}
+
 Atom *leading_atom(Size x, Size y) {
   Atom *first = (is_fixed(x) ? y : x).symbolic->terms.at[0].factors[0];
   Atom *second = (is_fixed(y) ? x : y).symbolic->terms.at[0].factors[0];
@@ -75,6 +84,7 @@ static Atom *find_atom(Builder *b, Atom atom) {
   Atom *fresh = NEW(b, Atom, 1);
   *fresh = atom;
   fresh->id = size_table(b)->atom_count++;
+  fresh->depth = depth_of(depth_of(atom.left) > depth_of(atom.right) ? atom.left : atom.right);
   fresh->is_data |= depends_on_data(atom.left) || depends_on_data(atom.right);
   fresh->home = atom.source.ptr ? block_of(atom.source)
                                 : inner_block(home_of(b, atom.left), home_of(b, atom.right));
@@ -84,7 +94,13 @@ static Atom *find_atom(Builder *b, Atom atom) {
 }
 
 Size intern_atom(Builder *b, Atom atom) {
-  return sum_of(b, LITERAL(Terms, Term, {1, 1, {find_atom(b, atom)}}));
+  Size size = sum_of(b, LITERAL(Terms, Term, {1, 1, {find_atom(b, atom)}}));
+  return depth_of(size) > MAX_ATOM_DEPTH ? as_opaque(b, size) : size;
+}
+
+Size as_opaque(Builder *b, Size x) {
+  return intern_atom(
+      b, (Atom){ATOM_VALUE, size_value(b, x), .range = range_of(x), .is_data = depends_on_data(x)});
 }
 
 Atom *lone_atom(Size x) {

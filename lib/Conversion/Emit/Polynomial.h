@@ -29,6 +29,7 @@ typedef struct Atom {
   Range range;
   bool is_data; // it depends on more than the sizes of tensors
   int id;
+  int depth;      // of the atoms that it is made of
   MlirBlock home; // the outermost block in which it can be computed
   // What is built on sizes is filed under their leading atom, which keeps every search short.
   Atoms atoms;
@@ -36,7 +37,8 @@ typedef struct Atom {
   LIST(Fact) facts;
 } Atom;
 
-enum { MAX_DEGREE = 8, MAX_TERMS = 64 };
+// A size that would be larger than these becomes an atom, so that time and stack stay bounded.
+enum { MAX_DEGREE = 8, MAX_TERMS = 64, MAX_SUMMED_TERMS = 256, MAX_ATOM_DEPTH = 32 };
 
 typedef struct {
   int64_t coefficient;
@@ -66,10 +68,12 @@ typedef struct {
 static inline SizeTable *size_table(Builder *b) { return b->state; }
 
 Size intern_atom(Builder *b, Atom atom);
-Atom *lone_atom(Size x); // null unless the size is one atom plus a constant
+Size as_opaque(Builder *b, Size x); // emits it, and keeps only its value and its range
+Atom *lone_atom(Size x);            // null unless the size is one atom plus a constant
 
 Atom *leading_atom(Size x, Size y); // one of the two is not fixed
 bool depends_on_data(Size x);
+int depth_of(Size x); // 0 if it is fixed
 
 Terms terms_of(Builder *b, Size x);
 Size sum_of(Builder *b, Terms terms);

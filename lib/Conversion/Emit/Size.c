@@ -38,7 +38,8 @@ Size size_add(Builder *b, Size x, Size y) {
                   is_fixed(x) ? y.symbolic : x.symbolic};
   Terms terms = terms_of(b, x);
   APPEND(b, terms, terms_of(b, y));
-  return sum_of(b, terms);
+  Size sum = sum_of(b, terms);
+  return sum.symbolic && sum.symbolic->terms.count > MAX_SUMMED_TERMS ? as_opaque(b, sum) : sum;
 }
 
 Size size_mul(Builder *b, Size x, Size y) {

@@ -1,7 +1,7 @@
 // Integers that may be known only at run time: sizes, offsets and every other `!torch.int`.
 //
 // A size is a polynomial in normal form, so `2 * (n + 1)` and `n + n + 2` are the same size, and
-// become the same SSA value. The arithmetic emits nothing: only `size_value` and the checks do.
+// become the same SSA value. The arithmetic emits only a size that has grown too large to keep.
 #ifndef TALLOW_CONVERSION_EMIT_SIZE_H
 #define TALLOW_CONVERSION_EMIT_SIZE_H
 

@@ -1,5 +1,6 @@
 // Optimises the LLVM IR, and compiles it for one kind of CPU.
 #include "Target/LLVMCPU/Native.h"
+#include "Support/Limits.h"
 #include "Target/GPU/Binaries.h"
 #include "Target/Host/Optimise.h"
 #include "Target/LLVMCPU/Link.h"
@@ -70,6 +71,8 @@ static void compile(Builder *b, void *data) {
 }
 
 void write_shared_object(Builder *b, MlirOperation module, const Cpu *cpu, const char *path) {
+  if (!has_room_to_transform(module))
+    fail(b, OUT_OF_MEMORY);
   // A GPU's binaries go to files of their own, so LLVM gets a copy of the module without them.
   write_binaries(b, module, path);
   bool has_binaries = binaries_in(b, module).count > 0;

@@ -14,6 +14,7 @@ from tallow.importer.syntax import quote
 
 _TALLOW = f"{Path(__file__).parents[1]}/"
 _MACHINERY = (f"{Path(torch.__file__).parent}/", _TALLOW, contextlib.__file__, "<eval_with_key>")
+_MAX_CALLS = 100  # each nests a location, and IR may nest only so deep
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 
 
@@ -54,7 +55,7 @@ class Locations:
         """The innermost line outside PyTorch, with the chain of calls that led to it."""
         if stack_trace not in self._by_trace:
             location = None
-            for file, line in user_frames(stack_trace):
+            for file, line in user_frames(stack_trace)[-_MAX_CALLS:]:
                 callee = self._alias(f"{quote(file)}:{line}:0")
                 location = self._alias(f"callsite({callee} at {location})") if location else callee
             self._by_trace[stack_trace] = f"loc({location or 'unknown'})"
