@@ -2,8 +2,10 @@
 // same pool, so the two never spin on a core against each other.
 #include "team.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <stddef.h>
+#include <sys/mman.h>
 
 // This pair, unlike the pragma, lets the calling thread carry on with its own code in between.
 void GOMP_parallel_start(void (*function)(void *), void *data, unsigned threads);
@@ -73,6 +75,25 @@ static void serve(void *data) {
   }
 }
 
+// OpenMP ends the process if it cannot make a thread, as under a cap on memory.
+static bool has_room_for_stacks(Team *team) {
+  if (team->threads <= team->threads_with_room)
+    return true;
+  pthread_attr_t defaults;
+  size_t bytes = 0;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  bytes *= (size_t)team->threads;
+  void *room =
+      mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED)
+    return false;
+  munmap(room, bytes);
+  team->threads_with_room = team->threads;
+  return true;
+}
+
 void team_begin(Team *team, int threads) {
   threads = threads > 0 ? threads : omp_get_num_procs();
   team->threads = threads < MAX_THREADS ? threads : MAX_THREADS;
@@ -82,7 +103,8 @@ void team_begin(Team *team, int threads) {
 const char *team_run(Team *team, Job job) {
   if (job.tasks <= 0)
     return NULL;
-  if (team->threads == 1 || job.tasks == 1 || job.tasks < MIN_SHARED_CYCLES / job.cost)
+  if (team->threads == 1 || job.tasks == 1 || job.tasks < MIN_SHARED_CYCLES / job.cost ||
+      !has_room_for_stacks(team))
     return job.kernel(job.arguments, 0, job.tasks, job.scratch);
   if (!team->is_started) {
     team->phase = team->members = team->busy = 0;

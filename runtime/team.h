@@ -27,6 +27,7 @@ typedef struct {
 
 typedef struct {
   int threads;
+  int threads_with_room; // for their stacks, as far as has been seen
   bool is_started;
   Job job;
   int64_t batch; // the fewest tasks that a thread takes at once
