@@ -37,6 +37,9 @@ void tallow_program_free(TallowProgram *program);
 // What the latest call on the program reported, each message with its source lines.
 const char *tallow_program_diagnostics(TallowProgram *program);
 
+// Whether that call failed for lack of memory. The program is then good only for freeing.
+bool tallow_program_ran_out_of_memory(TallowProgram *program);
+
 // Reads and verifies text or bytecode. A program does so once, before anything below.
 bool tallow_program_parse(TallowProgram *program, const void *source, size_t bytes);
 bool tallow_program_parse_file(TallowProgram *program, const char *path);

@@ -8,6 +8,7 @@
 #include <mlir-c/Pass.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 static bool open_text(Text *text) {
   text->stream = open_memstream(&text->bytes, &text->size);
@@ -92,6 +93,10 @@ void tallow_program_free(TallowProgram *program) {
 const char *tallow_program_diagnostics(TallowProgram *program) {
   const char *text = read_text(&program->diagnostics);
   return text ? text : "error: " OUT_OF_MEMORY "\n";
+}
+
+bool tallow_program_ran_out_of_memory(TallowProgram *program) {
+  return strstr(tallow_program_diagnostics(program), "error: " OUT_OF_MEMORY) != NULL;
 }
 
 typedef struct {

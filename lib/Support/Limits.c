@@ -1,5 +1,8 @@
-// Measures text before it is parsed, and the memory that is left before it is needed.
+// Checks ranks, text before it is parsed, and the memory that is left before it is needed.
 #include "Support/Limits.h"
+#include "Support/Inspect.h"
+
+#include "tallow/abi.h"
 
 #include <ctype.h>
 #include <search.h>
@@ -7,6 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+void check_rank(Builder *b, MlirValue value) {
+  if (is_tensor(value) && rank_of(value) > TALLOW_MAX_RANK)
+    fail(b, "cannot compile a tensor of rank %d: the limit is %d", rank_of(value), TALLOW_MAX_RANK);
+}
 
 //===- Text -----------------------------------------------------------------------------------===//
 
@@ -88,6 +96,15 @@ static void skip_comment(Scanner *s) {
     s->next++;
 }
 
+// MLIR takes quadratic time over "1x1x...". Shorter shapes are left to `check_rank`.
+static void scan_shape(Scanner *s) {
+  int sizes = 0;
+  for (; isdigit((unsigned char)peek(s)) || peek(s) == '?' || peek(s) == 'x'; s->next++)
+    sizes += peek(s) == 'x';
+  if (sizes > MAX_TEXT_NESTING)
+    exceed(s, "a shape has more sizes", TALLOW_MAX_RANK);
+}
+
 static void scan_token(Scanner *s) {
   static const char openers[] = "([{<", closers[] = ")]}>";
   char c = *s->next++;
@@ -97,6 +114,8 @@ static void scan_token(Scanner *s) {
     s->defining = s->depth ? s->defining : NULL;
   } else if (c == ':') { // ahead of an op's types
     s->found.ops++;
+  } else if (c == 'x') {
+    scan_shape(s);
   } else if (c == '"') {
     skip_string(s);
   } else if (c == '/' && peek(s) == '/') {

@@ -1,4 +1,4 @@
-// The limits on what is compiled, which docs/limits.md states, and the checks of text and memory.
+// The limits on what is compiled, which docs/limits.md states, and the checks of some.
 #ifndef TALLOW_SUPPORT_LIMITS_H
 #define TALLOW_SUPPORT_LIMITS_H
 
@@ -16,6 +16,9 @@ enum {
 };
 
 #define MAX_STATIC_BYTES (INT64_C(1) << 40) // of one tensor, and of a function's arena
+
+struct Builder;
+void check_rank(struct Builder *b, MlirValue value); // of a builtin tensor
 
 // MLIR's parser and printer recurse without a bound, so text is measured before they see it.
 typedef struct {

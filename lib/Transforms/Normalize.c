@@ -1,13 +1,12 @@
 // tallow-normalize-tensors: leaves no op that uses a tensor only for its shape, so that a tensor
 // has to be computed only when its elements are read.
+#include "Support/Limits.h"
 #include "Support/Scalar.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Generate.h"
 #include "Transforms/Passes.h"
 #include "Transforms/Sizes.h"
 #include "Transforms/Structured.h"
-
-#include "tallow/abi.h"
 
 #include <mlir-c/BuiltinTypes.h>
 
@@ -82,9 +81,7 @@ static void check_types(Builder *b, Values values) {
     if (mlirTypeIsAShaped(type) &&
         (!is_tensor(values.at[i]) || mlirRankedTensorTypeGetEncoding(type).ptr))
       fail(b, "cannot compile a value of type %s", type_text(b, type));
-    if (rank_of(values.at[i]) > TALLOW_MAX_RANK)
-      fail(b, "cannot compile a tensor of rank %d: the limit is %d", rank_of(values.at[i]),
-           TALLOW_MAX_RANK);
+    check_rank(b, values.at[i]);
   }
 }
 

@@ -107,6 +107,15 @@ def open_library(name: str, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes
     return library
 
 
+def encode_name(name: str) -> bytes:
+    """A name in IR may be any bytes, whatever the locale."""
+    return name.encode(errors="surrogateescape")
+
+
+def decode_name(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
 def dense(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor, or a copy if its memory does not hold its values in row-major order."""
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
@@ -127,4 +136,4 @@ def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
         raise CompileError(f"the weight '{name}' has an unsupported dtype or rank")
     sizes = (c_int64 * MAX_RANK)(*tensor.shape)
     code = DTYPE_CODES[tensor.dtype]
-    return Weight(name.encode(), Tensor(tensor.data_ptr(), code, tensor.dim(), sizes))
+    return Weight(encode_name(name), Tensor(tensor.data_ptr(), code, tensor.dim(), sizes))

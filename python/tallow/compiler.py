@@ -26,6 +26,7 @@ _PROTOTYPES = {
     "tallow_program_create": (c_void_p,),
     "tallow_program_free": (None, c_void_p),
     "tallow_program_diagnostics": (c_char_p, c_void_p),
+    "tallow_program_ran_out_of_memory": (c_bool, c_void_p),
     "tallow_program_parse": (c_bool, c_void_p, c_char_p, c_size_t),
     "tallow_program_run": (c_bool, c_void_p, c_char_p),
     "tallow_program_print": (c_char_p, c_void_p, c_bool),
@@ -46,7 +47,7 @@ def _library() -> ctypes.CDLL:
 def _texts(for_each: Callable[..., Any], *args: Any) -> list[str]:
     texts: list[bytes] = []
     for_each(*args, _TextVisitor(lambda text, _: texts.append(text)), None)
-    return list(map(os.fsdecode, texts))
+    return list(map(abi.decode_name, texts))
 
 
 @functools.cache
@@ -99,7 +100,10 @@ class Program:
         if result := getattr(_library(), f"tallow_program_{name}")(self._handle, *args):
             return result
         diagnostics = _library().tallow_program_diagnostics(self._handle)
-        raise CompileError(diagnostics.decode(errors="replace").rstrip())
+        ran_out = _library().tallow_program_ran_out_of_memory(self._handle)
+        raise (MemoryError if ran_out else CompileError)(
+            diagnostics.decode(errors="replace").rstrip()
+        )
 
     def run(self, pipeline: str) -> None:
         self._call("run", pipeline.encode())
@@ -134,7 +138,7 @@ class Program:
         found: list[abi.Weight] = []
         visit = _WeightVisitor(lambda entry, _: found.append(abi.Weight.from_buffer_copy(entry[0])))
         self._call("for_each_weight", visit, None)
-        return {os.fsdecode(weight.name): weight for weight in found}
+        return {abi.decode_name(weight.name): weight for weight in found}
 
     def attach(self, name: str, tensor: torch.Tensor) -> None:
         self._attached.append(dense := abi.dense_weight(tensor))

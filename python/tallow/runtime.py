@@ -96,7 +96,7 @@ class Port:
     @classmethod
     def read(cls, port: abi.Port) -> "Port":
         shape = tuple(port.sizes[: port.rank])
-        return cls(port.name.decode(), abi.DTYPES[port.dtype], shape, bool(port.is_scalar))
+        return cls(abi.decode_name(port.name), abi.DTYPES[port.dtype], shape, bool(port.is_scalar))
 
     def words(self) -> list[int]:
         """A TallowTensor without data."""
@@ -113,7 +113,7 @@ class Module:
         self.target: str = library().tallow_module_target(handle).decode()
         code = library().tallow_module_library(handle).contents
         self.functions: list[abi.Function] = code.functions[: code.function_count]
-        self.names = [function.name.decode() for function in self.functions]
+        self.names = [abi.decode_name(function.name) for function in self.functions]
         # From the manifest, by function. A module that was not loaded from a folder has none.
         self.interfaces: dict[str, Any] = json.loads(library().tallow_module_interfaces(handle))
         self.foreign_code: abi.ForeignCode | None = None  # is saved in place of the loaded code
@@ -206,7 +206,10 @@ class Function:
 
         results: list[Any] = self._dtypes.copy()
         for i, word, shape in self._static_results:
-            results[i] = tensor = torch.empty(shape, dtype=results[i], device=devices[i])
+            try:
+                results[i] = tensor = torch.empty(shape, dtype=results[i], device=devices[i])
+            except RuntimeError as error:
+                raise MemoryError(f"out of memory for result {i}") from error
             frame[word] = tensor.data_ptr()
         user = ctypes.py_object((results, devices))
         frame[self._options_at] = torch.get_num_threads()

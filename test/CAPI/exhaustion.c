@@ -20,7 +20,7 @@ static void cap_growth_at(int64_t bytes) {
 static void require_step(TallowProgram *program, bool succeeded) {
   if (succeeded)
     return;
-  CHECK(!program || reports(program, "out of memory"));
+  CHECK(!program || tallow_program_ran_out_of_memory(program));
   tallow_program_free(program);
   _exit(RAN_OUT);
 }

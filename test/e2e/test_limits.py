@@ -1,4 +1,4 @@
-"""Inputs at the limits in docs/limits.md work, and those past them are refused, under tight caps."""
+"""Inputs at the limits in docs/limits.md work, and those past them are refused, under caps."""
 
 import json
 import resource
@@ -106,7 +106,7 @@ PAST = {
     "torch rank": (torch_negation([1] * 17), "more than 16 dims"),
     "vast torch rank": (torch_negation([1] * 10**5), "more than 16 dims"),
     "builtin rank": (builtin_negation([1] * 17), "rank 17: the limit is 16"),
-    "vast builtin rank": (builtin_negation([1] * 10**5), "rank 100000: the limit is 16"),
+    "vast builtin rank": (builtin_negation([1] * 10**5), "more sizes than the limit of 16"),
     "tensor": (builtin_negation([2**38 + 1]), "more than the limit of 1099511627776 bytes"),
     "overflow": (builtin_negation([2**62] * 3), "more than the limit of 1099511627776 bytes"),
     "arena": (two_products(2**19), "alive here need more than the limit of 1099511627776 bytes"),

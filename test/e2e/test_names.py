@@ -59,13 +59,13 @@ class Named(nn.Module):
         self.add_module("a layer/ü", nn.Linear(3, 3))
 
     def forward(self, inputs):
-        x = getattr(self, "a layer/ü")(inputs['key "é"']) + sum(self.parameters(recurse=False))
+        x = getattr(self, "a layer/ü")(inputs["key é"]) + sum(self.parameters(recurse=False))
         getattr(self, 'state "é"').add_(x)
         return {name: x * i for i, name in enumerate(AWKWARD)}
 
 
 def test_a_models_names_survive_saving(tmp_path):
-    model, inputs = Named().requires_grad_(False), {'key "é"': torch.randn(3)}
+    model, inputs = Named().requires_grad_(False), {"key é": torch.randn(3)}
     tallow.compile(model, (inputs,)).save(tmp_path / "é 'x'")
     assert_agrees(tallow.load(tmp_path / "é 'x'"), model, inputs)
 

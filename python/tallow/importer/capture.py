@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
@@ -66,9 +67,20 @@ def capture(
     return _export(model, args, dict(kwargs), dynamic_shapes)
 
 
+def _attribute_path(base: str, target: str) -> str:
+    """Stands in for FX's own, which puts a name into Python code without escaping it."""
+    for name in target.split("."):
+        base = f"{base}.{name}" if name.isidentifier() else f"getattr({base}, {name!r})"
+    return base
+
+
 def _trace(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any) -> ExportedProgram:
     try:
-        with recording_all_frames(), warnings.catch_warnings():
+        with (
+            recording_all_frames(),
+            mock.patch.object(torch.fx.graph, "_format_target", _attribute_path),
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use
             return trace(*args, **kwargs)
     except Exception as error:
