@@ -2,6 +2,7 @@
 set(lit_folder ${PROJECT_BINARY_DIR})
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
+add_link_options(-B${LLVM_TOOLS_BINARY_DIR} -fuse-ld=lld) # GNU ld is slow to read MLIR's symbols
 file(GLOB c_tests CONFIGURE_DEPENDS CAPI/*.c)
 foreach(source ${c_tests})
   cmake_path(GET source STEM name)

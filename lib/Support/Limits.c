@@ -28,8 +28,9 @@ typedef struct {
   const char *next, *end;
   char closers[MAX_TEXT_NESTING];
   int depth;
-  void *aliases;   // a `tsearch` tree
-  Alias *defining; // the one whose definition is being read, or null
+  bool is_in_resources; // the outermost bracket is `{-#`
+  void *aliases;        // a `tsearch` tree
+  Alias *defining;      // the one whose definition is being read, or null
   int line;
   Measurement found;
 } Scanner;
@@ -125,6 +126,8 @@ static void scan_token(Scanner *s) {
   } else if ((c == '-' && peek(s) == '>') || (c == '<' && peek(s) == '=')) {
     s->next++;
   } else if (opener && can_reach(s, s->depth + 1)) {
+    if (s->depth == 0)
+      s->is_in_resources = c == '{' && s->end - s->next > 1 && memcmp(s->next, "-#", 2) == 0;
     s->closers[s->depth++] = closers[opener - openers];
   } else if (s->depth && c == s->closers[s->depth - 1]) {
     s->depth--;
@@ -138,6 +141,8 @@ Measurement measure_text(MlirStringRef text) {
   Scanner s = {text.data, text.data + text.length, .line = 1};
   while (s.next < s.end && !s.found.line)
     scan_token(&s);
+  if (s.depth && s.is_in_resources && !s.found.line) // MLIR would read on past the end
+    s.found = (Measurement){.line = s.line, .message = "the text is cut off within its resources"};
   tdestroy(s.aliases, free);
   return s.found;
 }

@@ -23,7 +23,7 @@ void check_rank(struct Builder *b, MlirValue value); // of a builtin tensor
 // MLIR's parser and printer recurse without a bound, so text is measured before they see it.
 typedef struct {
   int64_t ops; // roughly
-  int line;    // where it passes a limit, or 0
+  int line;    // where it must be refused, or 0
   char message[96];
 } Measurement;
 Measurement measure_text(MlirStringRef text);

@@ -50,7 +50,20 @@ static void compile_in_vain(const char *text, const char *message) {
   tallow_program_free(program);
 }
 
+// MLIR's lexer runs past the end of text that stops among its resources.
+static void parse_cut_resources(void) {
+  static const char text[] = "{-# dialect_resources: {builtin: {w: \"0x040000000000803F\"}} #-}";
+  for (size_t length = strlen("{-#"); length <= strlen(text); length++) {
+    TallowProgram *program = tallow_program_create();
+    bool is_whole = length == strlen(text);
+    CHECK(tallow_program_parse(program, text, length) == is_whole);
+    CHECK(is_whole || reports(program, "cut off"));
+    tallow_program_free(program);
+  }
+}
+
 int main(void) {
+  parse_cut_resources();
   misuse_a_program();
   misuse_a_module();
   compile_in_vain("func.func private @f(!torch.vtensor<[-1],f32>)", "-:1:");

@@ -1,5 +1,6 @@
 // One MLIR context for many inputs, since making one costs more than most of them do.
 #include "Modules.h"
+#include "Support/Limits.h"
 
 #include "tallow/opt.h"
 
@@ -43,9 +44,12 @@ static MlirContext current_context(void) {
 
 MlirModule parse_module(const void *text, size_t size) {
   *errors = '\0';
-  char *ended = strndup(text, size); // the lexer stops at a null
+  char *ended = memcpy(calloc(size + 1, 1), text, size); // the lexer stops at a null
+  MlirStringRef source = {ended, size};
+  Measurement found = measure_text(source);
+  add_to_errors(mlirStringRefCreateFromCString(found.message), NULL);
   MlirModule module =
-      mlirModuleCreateParse(current_context(), mlirStringRefCreateFromCString(ended));
+      found.line ? (MlirModule){0} : mlirModuleCreateParse(current_context(), source);
   free(ended);
   return module;
 }

@@ -174,10 +174,15 @@ static void run_pipeline(MlirModule module, const char *pipeline) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  // The back ends are slow, so they get half of the inputs between them.
   static const char *const pipelines[] = {
       "tallow-cpu-pipeline{target=avx2}",
       "tallow-cpu-pipeline{target=avx512}",
+      "tallow-spirv-pipeline",
+      "tallow-nvvm-pipeline",
       "torch-backend-to-linalg-on-tensors-backend-pipeline",
+      "torch-backend-to-linalg-on-tensors-backend-pipeline",
+      "torchdynamo-export-to-torch-backend-pipeline",
       "canonicalize,torch-refine-types,convert-torch-to-scf,convert-torch-to-linalg",
   };
   MlirModule module = parse_module(data, size);

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import resource
+import shutil
 import struct
 import subprocess
 import sys
@@ -76,11 +77,14 @@ def write_dictionary(path, seeds):
     path.write_bytes(b"".join(b'"%s"\n' % line for line in lines))
 
 
-def prepare(name, seed):
-    """Gives the target's command. What a run adds to the corpus stays for the next."""
+def prepare(name, options):
+    """Gives the target's command. What a timed run adds to its corpus stays for the next."""
     folder = BUILD / "fuzz" / name
-    (corpus := folder / "corpus").mkdir(parents=True, exist_ok=True)
-    seeds = list(SEEDS[name](seed))
+    corpus = folder / ("seeds" if options.runs else "corpus")
+    if options.runs and corpus.exists():
+        shutil.rmtree(corpus)
+    corpus.mkdir(parents=True, exist_ok=True)
+    seeds = list(SEEDS[name](options.seed))
     for i, contents in enumerate(seeds):
         (corpus / f"seed-{i}").write_bytes(contents)
     write_dictionary(folder / "dictionary", seeds)
@@ -95,29 +99,36 @@ def cpu_seconds():
     return usage.ru_utime + usage.ru_stime
 
 
-def fuzz(name, seconds, seed):
-    """Says whether the target kept its promises."""
-    command, start, inputs = prepare(name, seed), cpu_seconds(), 0
+def count_inputs(command):
+    """Runs libFuzzer, and stops the script with its report if it finds anything."""
+    done = subprocess.run(command, stderr=subprocess.PIPE)
+    log = done.stderr.decode(errors="replace")
+    if done.returncode:
+        sys.exit("\n".join(line for line in log.splitlines() if not line.startswith("#")))
+    return int(re.search(r"number_of_executed_units: (\d+)", log)[1])
+
+
+def fuzz(name, options):
+    command, start, inputs = prepare(name, options), cpu_seconds(), 0
+    if options.runs:
+        inputs = count_inputs([*command, f"-seed={options.seed + 1}", f"-runs={options.runs}"])
     # libFuzzer goes by the clock, so on a busy machine it is started again.
-    while (left := seconds - (cpu_seconds() - start)) > 0:
-        options = [f"-seed={seed + inputs + 1}", f"-max_total_time={math.ceil(left)}"]
-        done = subprocess.run([*command, *options], stderr=subprocess.PIPE)
-        log = done.stderr.decode(errors="replace")
-        if done.returncode:
-            print(*log.splitlines()[-80:], sep="\n")
-            return False
-        inputs += int(re.search(r"number_of_executed_units: (\d+)", log)[1])
+    while not options.runs and (left := options.seconds - (cpu_seconds() - start)) > 0:
+        seed = options.seed + inputs + 1
+        inputs += count_inputs([*command, f"-seed={seed}", f"-max_total_time={math.ceil(left)}"])
     print(f"{name}: nothing found in {inputs} inputs and {cpu_seconds() - start:.0f} s", flush=True)
-    return True
 
 
 def main():
     parser = argparse.ArgumentParser("scripts/fuzz-inputs", description=__doc__)
     parser.add_argument("targets", nargs="*", help=f"of {', '.join(SEEDS)}; all by default")
     parser.add_argument("--seconds", type=int, default=600, help="of CPU time, for each target")
+    parser.add_argument(
+        "--runs", type=int, help="try this many inputs instead, from the seeds alone"
+    )
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if unknown := set(options.targets) - set(SEEDS):
         parser.error(f"there is no target {', '.join(unknown)}")
-    results = [fuzz(name, options.seconds, options.seed) for name in options.targets or SEEDS]
-    sys.exit(not all(results))
+    for name in options.targets or SEEDS:
+        fuzz(name, options)

@@ -6,7 +6,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${folder}/lib)
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr,function)
 add_compile_options(${sanitizers} -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
                     -fno-sanitize-recover=all -O0 -gline-tables-only)
-add_link_options(${sanitizers} -fuse-ld=lld)
+add_link_options(${sanitizers})
 
 # Gives `target` the sources and the settings of `original`, less the sources that match `skipped`.
 function(rebuild target original skipped)
