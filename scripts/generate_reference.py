@@ -102,8 +102,8 @@ def passes_page() -> Iterator[str]:
     passes = rows("tallow_for_each_pass", Pass)
     yield heading("Passes and pipelines", "the compiler's tables")
     yield (
-        "Each runs as `tallow-opt --NAME=OPTION=VALUE`, and as `builtin.module(NAME{OPTION=VALUE})` "
-        "in\n`--pass-pipeline` and `tallow_program_run`. A step that has no link is MLIR's."
+        "Each runs as `tallow-opt --NAME=OPTION=VALUE`, and as `builtin.module(NAME{OPTION=VALUE})`"
+        " in\n`--pass-pipeline` and `tallow_program_run`. A step that has no link is MLIR's."
     )
     for title, entries in ("Pipelines", pipelines), ("Passes", passes):
         yield f"## {title}"

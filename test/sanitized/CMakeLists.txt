@@ -1,4 +1,4 @@
-# The target `sanitized`: the tools, the plugin, the C tests and the fuzzers, under ASan and UBSan,
+# The target `sanitized`: tallow-opt, the plugin, the C tests and the fuzzers, under ASan and UBSan,
 # in build/sanitized. One set of objects, with libFuzzer's coverage counters, serves them all.
 set(folder ${PROJECT_BINARY_DIR}/sanitized)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${folder}/bin)
@@ -43,15 +43,15 @@ function(add_sanitized name)
   cmake_parse_arguments(PARSE_ARGV 1 with "" "" "SOURCES;LIBRARIES")
   add_executable(sanitized-${name} ${with_SOURCES})
   set_target_properties(sanitized-${name} PROPERTIES OUTPUT_NAME ${name})
+  if(NOT name MATCHES "^fuzz-") # clang-tidy would read the others twice
+    set_target_properties(sanitized-${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
   target_link_libraries(sanitized-${name} PRIVATE ${with_LIBRARIES} SanitizerOptions)
   add_dependencies(sanitized sanitized-${name})
 endfunction()
 
 set(tools ${PROJECT_SOURCE_DIR}/tools)
 add_sanitized(tallow-opt SOURCES ${tools}/opt/main.c LIBRARIES SanitizedCompiler)
-add_sanitized(tallow-compile SOURCES ${tools}/compile/main.c
-              LIBRARIES SanitizedCompiler SanitizedRuntimeLibrary)
-add_sanitized(tallow-run SOURCES ${run_sources} LIBRARIES SanitizedRuntime)
 foreach(source ${c_tests})
   cmake_path(GET source STEM name)
   add_sanitized(test-${name} SOURCES ${source} LIBRARIES SanitizedCompiler SanitizedRuntimeLibrary)
