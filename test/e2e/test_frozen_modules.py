@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch import nn
 
+import mock_cuda
 import tallow
 from harness import assert_agrees
 from tallow import runtime, saving
@@ -79,11 +80,13 @@ def freeze(scratch, target):
         program.text(locations=False), scratch / "code", "--cpu=generic", f"--target={target}"
     )
     function = runtime.Function(runtime.Module.from_folder(scratch / "code"), "main")
-    folder = INPUTS / f"format-{version_of(scratch / 'code')}"
+    suffix = "-cuda" if target == "cuda" else ""  # It has the version of a Vulkan module.
+    folder = INPUTS / f"format-{version_of(scratch / 'code')}{suffix}"
     folder.mkdir()
     saving.save_module(function, imported.signature, folder)
 
 
 if __name__ == "__main__":
+    mock_cuda.use()  # which needs more in the PTX
     with tempfile.TemporaryDirectory() as temporary:
         freeze(Path(temporary), sys.argv[1])

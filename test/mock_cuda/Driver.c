@@ -185,7 +185,7 @@ static bool assembles(const char *ptxas, const char *ptx, const char *chip) {
   int file = memfd_create("kernels.ptx", 0);
   char path[32];
   (void)snprintf(path, sizeof path, "/dev/fd/%d", file);
-  const char *arguments[] = {ptxas, "-O0", "--gpu-name", chip, "-o", "/dev/null", path, NULL};
+  const char *arguments[] = {ptxas, "-O1", "--gpu-name", chip, "-o", "/dev/null", path, NULL};
   pid_t process = 0;
   int status = -1;
   if (write(file, ptx, strlen(ptx)) == (ssize_t)strlen(ptx) &&

@@ -21,7 +21,7 @@ typedef struct {
   MlirType half;
   Block block;
   Tile queries, keys, values;
-  const Index *key_blocks;
+  Span key_blocks; // those that its queries need
   Fragments output;
   MlirValue maxima[LANE_ROWS], sums[LANE_ROWS]; // each sum is of the lane's own columns
 } Attender;
@@ -42,8 +42,8 @@ static MlirValue across_row(GpuKernel *k, MlirValue (*combine)(Builder *, MlirVa
 // Starts to copy a block of keys or values, if there is such a block.
 static void fill_block(Attender *t, const Tile *tile, const Index *number) {
   Emitter *e = &t->k->e;
-  Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks), (Types){0});
-  const Index *first = ix_scale(e->a, variable_below(t->k, number, t->key_blocks), KEYS);
+  Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks.end), (Types){0});
+  const Index *first = ix_scale(e->a, variable_below(t->k, number, t->key_blocks.extent), KEYS);
   const Index *zero = ix_constant(e->a, 0);
   bool is_keys = tile == &t->keys;
   fill_tile(tile, t->block.first.matrix, is_keys ? first : zero, is_keys ? zero : first);
@@ -166,7 +166,7 @@ static void go_through_keys(Attender *t) {
   fill_block(t, &t->keys, zero);
   wait_for_tiles(t);
 
-  Loop loop = open_loop(e, whole_span(e, t->key_blocks), running_state(t));
+  Loop loop = open_loop(e, t->key_blocks, running_state(t));
   resume_from(t, loop.carried);
   fill_block(t, &t->values, loop.counter);
   Values scores = compute_scores(t, ix_scale(e->a, loop.counter, KEYS)).totals;
@@ -209,6 +209,9 @@ bool emit_flash_attention(Attention *a) {
   Indices grid =
       INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.factors[LEFT].lines, QUERIES));
   open_grid(k, WARPS * WARP, ix_product(e->a, grid));
+  // Left to itself, ptxas would spill a wide head's totals to fit in a third workgroup.
+  if (width > PANEL)
+    set_attr(k->f.op, "nvvm.minctasm", int_attr(e->b, 32, 2));
   Indices place = ix_split(e->a, k->workgroup, grid);
   const Index *zero = ix_constant(e->a, 0);
   Cell first = {place.at[0], ix_scale(e->a, variable_below(k, place.at[1], grid.at[1]), QUERIES),
@@ -220,7 +223,9 @@ bool emit_flash_attention(Attention *a) {
                 .queries = {&a->scores, LEFT, QUERIES, depth},
                 .keys = {&a->scores, RIGHT, KEYS, depth},
                 .values = {&a->output, RIGHT, width, KEYS},
-                .key_blocks = ix_ceil_div(e->a, a->output.depth, KEYS)};
+                .key_blocks = whole_span(e, ix_ceil_div(e->a, a->output.depth, KEYS))};
+  if (ix_static(t.key_blocks.end) != 1)
+    t.key_blocks.end = ix_ceil_div(e->a, keys_needed(a, first.row, QUERIES), KEYS);
   t.output = zero_fragments(e->b, 1, width / PATCH);
   place_tiles(&t);
   go_through_keys(&t);

@@ -29,7 +29,9 @@ def tallow_backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph of TorchDynamo's, and its backward pass. Tallow has one `mode`."""
-    chosen = _OPTIONS | {name.lower(): value for name, value in (options or {}).items()}
+    on_cuda = any(getattr(x, "is_cuda", False) for x in examples)
+    chosen = _OPTIONS | ({"target": "cuda"} if on_cuda else {})
+    chosen |= {name.lower(): value for name, value in (options or {}).items()}
     if unknown := sorted(chosen.keys() - _OPTIONS.keys()):
         raise ArgumentError(f"there are no options {unknown}: the options are {list(_OPTIONS)}")
     pipeline = pipeline_for(chosen["target"])

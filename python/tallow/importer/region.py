@@ -27,13 +27,22 @@ from tallow.signature import Output, ScalarInput, Signature, TensorInput
 Input = TensorInput | ScalarInput
 
 
+def _check_devices(graph: Graph) -> None:
+    """A call gives its results on CUDA if any input is there, and else on the CPU."""
+    on_cuda = any(x.is_cuda for node in placeholders(graph) for x in tensors_in(example(node)))
+    for node in graph.nodes:
+        is_result = any(user.op == "output" for user in node.users)
+        for tensor in tensors_in(example(node)):
+            is_known = tensor.is_cpu or tensor.is_cuda
+            if not is_known or (is_result and tensor.is_cuda != on_cuda):
+                place = "CUDA, as an input is" if on_cuda else "the CPU"
+                fault = f"tensors must be on {place}, but '{node.name}' is on {tensor.device}"
+                raise CompileError(f"{fault}\n{node.stack_trace or ''}".strip())
+
+
 def settle_region(module: GraphModule) -> list[Input]:
     """Makes the graph independent of storage, and describes what its placeholders take."""
-    for node in module.graph.nodes:
-        for tensor in tensors_in(example(node)):
-            if not tensor.is_cpu:
-                fault = f"tensors must be on the CPU, but '{node.name}' is on {tensor.device}"
-                raise CompileError(f"{fault}\n{node.stack_trace or ''}".strip())
+    _check_devices(module.graph)
     values = {node.name: example(node) for node in placeholders(module.graph)}
     layouts = assumed_strides(module.graph, has_visible_writes=False)
     pinned, *_ = [expose_storage(graph) for graph in graphs_in(module)]
