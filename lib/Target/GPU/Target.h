@@ -66,6 +66,9 @@ typedef struct {
 
   // The rest may be null.
 
+  // Four neighbouring f32 of a shared array, from a multiple of four on, for a target whose
+  // compiler might not join their loads by itself.
+  Values (*load_quad)(DeviceFunction *f, MlirValue data, MlirValue offset);
   // For a device that may end a thread's loops early without saying so: builds whether it has.
   MlirValue (*has_cut_loops)(DeviceFunction *f);
   // Emit a whole kernel with matrix instructions, from `open_grid` on, or return false untouched.

@@ -62,10 +62,17 @@ void copy_tile(Product *p, Side side, const Buffer *tile, Cell corner, const Ind
 
 static Values load_lines(GpuKernel *k, Tiling tiling, Side side, const Buffer *tile,
                          const Index *step) {
+  Emitter *e = &k->e;
   Values values = {0};
-  for (int i = 0; i < tiling.lines[side]; i++) {
-    const Index *line = own_line(k, tiling, side, ix_constant(k->e.a, i));
-    PUSH(k->e.b, values, load_element(&k->e, tile, INDICES(step, line)).value);
+  bool has_quads =
+      k->target->load_quad && tiling.lines[side] % GROUP == 0 && bit_width(tile->element) == 32;
+  while (values.count < tiling.lines[side]) {
+    Indices at = INDICES(step, own_line(k, tiling, side, ix_constant(e->a, values.count)));
+    if (has_quads)
+      APPEND(e->b, values,
+             k->target->load_quad(&k->f, tile->data, ix_value(e->a, offset_in(e, tile, at))));
+    else
+      PUSH(e->b, values, load_element(e, tile, at).value);
   }
   return values;
 }

@@ -10,6 +10,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
+enum { QUAD = 4 };               // a shared array of f32 is one of vectors
 enum { SLOTS, FIRST_WORKGROUP }; // the members of TallowVulkanConstants
 
 static MlirType address_type(Builder *b) { return int_type(b, 64); }
@@ -57,9 +58,22 @@ static MlirValue push_constant(DeviceFunction *f, int position) {
 
 static bool is_address(MlirValue data) { return mlirTypeIsAInteger(type_of(data)); }
 
+static MlirValue shared_member(Builder *b, MlirValue data, MlirValue position, MlirType type) {
+  return member(b, data, s_cast(b, "arith.trunci", position, int_type(b, 32)), type, "Workgroup");
+}
+
+static MlirValue quad_pointer(Builder *b, MlirValue data, MlirValue offset) {
+  MlirValue position = s_with_int(b, "arith.shrui", offset, __builtin_ctz(QUAD));
+  return shared_member(b, data, position, vector_type(QUAD, f32_type(b)));
+}
+
 static MlirValue element_pointer(Builder *b, MlirType type, MlirValue data, MlirValue offset) {
+  if (!is_address(data) && mlirTypeIsAF32(type)) {
+    data = quad_pointer(b, data, offset);
+    offset = s_with_int(b, "arith.andi", offset, QUAD - 1);
+  }
   if (!is_address(data))
-    return member(b, data, s_cast(b, "arith.trunci", offset, int_type(b, 32)), type, "Workgroup");
+    return shared_member(b, data, offset, type);
   MlirValue bytes =
       s_with_int(b, "arith.shli", offset, __builtin_ctz((unsigned)bit_width(type) / 8));
   MlirType pointer = pointer_to(b, type_text(b, type), "PhysicalStorageBuffer");
@@ -88,6 +102,16 @@ static void store(Builder *b, MlirValue value, MlirValue data, MlirValue offset,
                     .attrs = alignment(b, type_of(value), data)});
 }
 
+static Values load_quad(DeviceFunction *f, MlirValue data, MlirValue offset) {
+  Builder *b = f->b;
+  MlirValue quad = build_value(b, "spirv.Load", vector_type(QUAD, f32_type(b)),
+                               VALUES(quad_pointer(b, data, offset)));
+  Values values = {0};
+  for (int i = 0; i < QUAD; i++)
+    PUSH(b, values, component(b, quad, i));
+  return values;
+}
+
 static MlirValue load_slot(DeviceFunction *f, MlirType type, int64_t offset) {
   MlirValue slots = push_constant(f, SLOTS);
   return load(f->b, type, slots, s_i64(f->b, offset * 8 / bit_width(type)), (MlirValue){0});
@@ -100,6 +124,10 @@ static MlirValue load_address(DeviceFunction *f, int64_t offset, bool is_read_on
 
 static MlirValue shared_array(DeviceFunction *f, MlirType element, int64_t count) {
   Builder *b = f->b;
+  if (mlirTypeIsAF32(element)) {
+    element = vector_type(QUAD, element);
+    count = (count + QUAD - 1) / QUAD;
+  }
   const char *array = format(b, "!spirv.array<%lld x %s>", (long long)count, type_text(b, element));
   return global(f, format(b, "shared_%lld", (long long)f->shared_bytes),
                 pointer_to(b, array, "Workgroup"), false);
@@ -192,6 +220,7 @@ static const GpuTarget vulkan = {
     .barrier = barrier,
     .shuffle_xor = shuffle_xor,
     .compare_exchange = compare_exchange,
+    .load_quad = load_quad,
     .has_cut_loops = has_cut_loops,
 };
 

@@ -17,6 +17,12 @@ MlirValue spirv_constant(Builder *b, MlirType type, MlirAttribute value) {
   return build_value_with(b, "spirv.Constant", type, (Values){0}, ATTRS({"value", value}));
 }
 
+MlirValue component(Builder *b, MlirValue vector, int position) {
+  MlirAttribute index = int_attr(b, 32, position);
+  return build_value_with(b, "spirv.CompositeExtract", element_of(vector), VALUES(vector),
+                          ATTRS({"indices", array_attr(b, (Attributes){&index, 1})}));
+}
+
 Ops device_functions(Builder *b, MlirOperation module) {
   Ops ops = ops_in(b, body_of(module));
   Ops functions = {0};

@@ -8,6 +8,7 @@ MlirType pointer_to(Builder *b, const char *pointee, const char *storage_class);
 // An enum attribute such as #spirv.scope<Device>, from "scope" and "Device".
 MlirAttribute spirv_enum(Builder *b, const char *kind, const char *value);
 MlirValue spirv_constant(Builder *b, MlirType type, MlirAttribute value);
+MlirValue component(Builder *b, MlirValue vector, int position);
 
 // The func.funcs of all the gpu.modules in a module.
 Ops device_functions(Builder *b, MlirOperation module);

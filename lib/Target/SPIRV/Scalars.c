@@ -42,12 +42,6 @@ static MlirValue to_bool(Builder *b, MlirValue x) {
                  VALUES(exactly(b, "BitwiseAnd", type_of(x), VALUES(x, one)), one));
 }
 
-static MlirValue part(Builder *b, MlirValue pair, int position) {
-  MlirAttribute index = int_attr(b, 32, position);
-  return build_value_with(b, "spirv.CompositeExtract", element_of(pair), VALUES(pair),
-                          ATTRS({"indices", array_attr(b, (Attributes){&index, 1})}));
-}
-
 //===- Ops that are one instruction -----------------------------------------------------------===//
 
 typedef struct {
@@ -134,7 +128,7 @@ static MlirValue convert_bitcast(Builder *b, MlirOperation op, MlirType type, Va
 
 static MlirValue convert_part(Builder *b, MlirOperation op, MlirType type, Values operands) {
   (void)type;
-  return part(b, operands.at[0], op_is(op, "complex.im"));
+  return component(b, operands.at[0], op_is(op, "complex.im"));
 }
 
 // Vulkan leaves OpSRem undefined for negative operands.
@@ -189,7 +183,8 @@ static const struct {
 
 static MlirValue widen_f16(Builder *b, MlirValue bits) {
   MlirValue word = exactly(b, "UConvert", int_type(b, 32), VALUES(bits));
-  return part(b, exactly(b, "GL.UnpackHalf2x16", vector_type(2, f32_type(b)), VALUES(word)), 0);
+  return component(b, exactly(b, "GL.UnpackHalf2x16", vector_type(2, f32_type(b)), VALUES(word)),
+                   0);
 }
 
 MlirValue convert_scalar_op(Builder *b, MlirOperation op, Values operands) {
