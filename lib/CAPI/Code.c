@@ -1,5 +1,6 @@
 // Chooses the target and the CPU that a program is for, and writes its machine code.
 #include "CAPI/Program.h"
+#include "Support/Inspect.h"
 #include "Target/LLVMCPU/Native.h"
 
 #include <strings.h>
@@ -45,7 +46,11 @@ bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const ch
 static void write_code(Builder *b, void *data) {
   const Request *request = data;
   Cpu cpu = find_cpu(b, request->cpu, request->triple);
-  write_shared_object(b, mlirModuleGetOperation(request->module), &cpu, request->path);
+  MlirOperation module = mlirModuleGetOperation(request->module);
+  // Code that only launches a GPU's kernels gains nothing from needing the newest CPU.
+  if (get_attr(module, "gpu.container_module").ptr)
+    cpu = find_cpu(b, "generic", cpu.triple);
+  write_shared_object(b, module, &cpu, request->path);
   *request->code =
       (TallowForeignCode){request->path, cpu.target->architecture->name, cpu.target->features};
 }

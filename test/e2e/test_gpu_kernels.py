@@ -52,14 +52,22 @@ def test_elementwise_and_transposes():
 
 def test_reductions_along_and_across_memory():
     def program(x, n):
-        return x.sum(1), x.sum(0), x.amax(1), x.argmin(1), n.sum(1), (n > 0).any(0), x[:, :5].prod(1)
+        return (
+            x.sum(1),
+            x.sum(0),
+            x.amax(1),
+            x.argmin(1),
+            n.sum(1),
+            (n > 0).any(0),
+            x[:, :5].prod(1),
+        )
 
     check(program, torch.randn(70, 1500), torch.randint(-(2**40), 2**40, (50, 300)))
 
 
 def test_split_reductions():
     def program(x, y):
-        return x.sum(), x.var(), x.argmax(), y.sum(0)
+        return x.sum(), x.var(), x.argmax(), y.sum(0), torch.complex(x, x.flip(0)).sum()
 
     check(program, torch.randn(70_001), torch.randn(20_000, 3))
 
@@ -150,7 +158,9 @@ def test_scatters_with_repeated_indices():
 
 
 def test_bad_index_is_reported():
-    compiled = check(lambda x, index: (x[index], x.index_add(0, index, x)), torch.randn(3), torch.arange(3))
+    compiled = check(
+        lambda x, index: (x[index], x.index_add(0, index, x)), torch.randn(3), torch.arange(3)
+    )
     with pytest.raises(tallow.ExecutionError, match="test_gpu_kernels.py"):
         compiled(torch.randn(3), torch.tensor([0, 1 << 40, 2]))
 
@@ -161,7 +171,9 @@ UNARY = (
 ).split()
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.sweep)]
+)
 def test_functions_are_within_a_few_ulps(dtype):
     def program(x, y):
         unary = {name: getattr(torch, name)(x) for name in UNARY}

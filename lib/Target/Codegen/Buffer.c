@@ -67,7 +67,9 @@ const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at) {
   return offset;
 }
 
-const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at) {
+// An index that may be out of range goes to the first element instead, where there is always
+// memory.
+static const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at) {
   const Index *offset = offset_in(e, buffer, at);
   if (!e->has_unchecked_index)
     return offset;
@@ -124,7 +126,7 @@ Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
 
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val) {
   Builder *b = e->b;
-  const Index *offset = safe_offset(e, buffer, at);
+  const Index *offset = offset_in(e, buffer, at);
   MlirValue value = buffer->is_wide ? val.value : exact_value(e, val, buffer->element);
   if (is_complex(buffer->element)) {
     MlirType part_type = mlirComplexTypeGetElementType(buffer->element);

@@ -3,6 +3,7 @@
 #include "Support/Scalar.h"
 
 #include <math.h>
+#include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
 static const Combiner combiners[] = {
@@ -19,6 +20,7 @@ static const Combiner combiners[] = {
     {"arith.andi", "and", ALL_ONES},
     {"arith.ori", "or", ZERO},
     {"arith.xori", "xor", ZERO},
+    {"complex.add", NULL, ZERO}, // never in vectors
 };
 
 const Combiner *combiner_named(const char *op) {
@@ -45,6 +47,10 @@ const Combiner *find_combiner(Builder *b, const Generic *g, MlirOperation *combi
 }
 
 MlirValue identity_of(Builder *b, const Combiner *combiner, MlirType type) {
+  if (is_complex(type)) {
+    MlirValue part = identity_of(b, combiner, mlirComplexTypeGetElementType(type));
+    return build_value(b, "complex.create", type, VALUES(part, part));
+  }
   if (is_float(type)) {
     const double reals[] = {[ZERO] = -0.0, [ONE] = 1, [LOWEST] = -INFINITY, [HIGHEST] = INFINITY};
     return s_float(b, type, reals[combiner->identity]);

@@ -214,8 +214,7 @@ static MlirValue both(Emitter *e, MlirValue x, MlirValue y) {
   return s_and(e->b, x, y);
 }
 
-// Builds 0 <= x < size.
-static MlirValue is_within(Emitter *e, const Index *x, const Index *size) {
+MlirValue is_within(Emitter *e, const Index *x, const Index *size) {
   MlirValue is_natural = s_not(e->b, ix_less(e->a, x, ix_constant(e->a, 0)));
   return both(e, is_natural, ix_less(e->a, x, size));
 }

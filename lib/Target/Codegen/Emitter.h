@@ -60,7 +60,7 @@ struct Emitter {
   Vals (*reduce)(Emitter *e, const Generic *g, Indices loops, Vals initial);
   // A failed check does not stop the code, so what follows it must be safe with any data.
   bool outlives_checks;
-  bool has_unchecked_index; // the current access depends on such data
+  bool has_unchecked_index; // the current load depends on such data
 
   Map buffers;     // by tensor
   Map known_sizes; // for `sizes_of`
@@ -100,8 +100,6 @@ Indices complete_sizes(Emitter *e, MlirValue tensor, Indices dynamic);
 Buffer *buffer_of(Emitter *e, MlirValue tensor);        // which must be in memory
 void emit_size_of_buffer(Emitter *e, MlirOperation op); // a tensor.dim
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
-// With `has_unchecked_index`, one that is out of range becomes 0. There is always memory there.
-const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at);
 Val load_element(Emitter *e, const Buffer *buffer, Indices at);
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val);
 
@@ -117,6 +115,7 @@ void emit_control_flow(Emitter *e, MlirOperation op); // ControlFlow.c
 
 Indices extents_of(Emitter *e, MlirValue tensor);
 const Index *loop_extent(Emitter *e, const Generic *g, int loop);
+MlirValue is_within(Emitter *e, const Index *x, const Index *size); // builds 0 <= x < size
 Val element_at(Emitter *e, MlirValue tensor, Indices at);
 // Makes `element_at` give `val` for the tensor: at that place, or at any if `at` is null.
 void remember_element(Emitter *e, MlirValue tensor, const Indices *at, Val val);

@@ -35,6 +35,7 @@ const Index *ix_product(Algebra *a, Indices factors);
 // Wherever the result matters, x must not be negative and the divisor must be positive.
 const Index *ix_div(Algebra *a, const Index *x, const Index *divisor);
 const Index *ix_mod(Algebra *a, const Index *x, const Index *divisor);
+const Index *ix_div_up(Algebra *a, const Index *x, const Index *divisor);
 const Index *ix_ceil_div(Algebra *a, const Index *x, int64_t divisor);
 
 // Between a position in row-major order and its coordinates.

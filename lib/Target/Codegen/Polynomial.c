@@ -319,8 +319,12 @@ const Index *ix_mod(Algebra *a, const Index *x, const Index *divisor) {
                                                                       : rest;
 }
 
+const Index *ix_div_up(Algebra *a, const Index *x, const Index *divisor) {
+  return ix_div(a, ix_add(a, x, ix_offset(a, divisor, -1)), divisor);
+}
+
 const Index *ix_ceil_div(Algebra *a, const Index *x, int64_t divisor) {
-  return ix_div(a, ix_offset(a, x, divisor - 1), ix_constant(a, divisor));
+  return ix_div_up(a, x, ix_constant(a, divisor));
 }
 
 const Index *ix_join(Algebra *a, Indices coordinates, Indices sizes) {

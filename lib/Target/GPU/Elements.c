@@ -11,7 +11,6 @@ enum {
   MANY_UNITS = 1 << 16, // enough threads to fill a device
   MANY_TERMS = 4096,    // for one thread
   NEIGHBOURS = 32,      // units whose threads fill a line of the cache
-  PART_TERMS = 4096,
   MAX_PARTS = 1024,
   TILE = 32, // the side of a block that is transposed
 };
@@ -152,13 +151,13 @@ static void store_unit(GpuKernel *k, Team *team, const Stores *s, const Index *p
 // The reduction with the most terms; or one with a null op.
 static Generic longest_reduction(GpuKernel *k) {
   Generic longest = {0};
-  uint64_t most = 0; // as which DYNAMIC is the largest
+  int64_t most = 0;
   for (int i = 0; i < k->ops.count; i++) {
     if (!is_reduction(k, k->ops.at[i]))
       continue;
     Generic g = read_generic(k->e.b, k->ops.at[i]);
     MlirOperation combining;
-    uint64_t terms = (uint64_t)ix_static(term_count(k, &g));
+    int64_t terms = size_or_most(term_count(k, &g));
     if (terms > most && find_combiner(k->e.b, &g, &combining)) {
       longest = g;
       most = terms;
@@ -199,7 +198,7 @@ typedef struct {
 // The threads of a team are neighbours if its terms are, and else its units have to be.
 static TeamShape shape_team(GpuKernel *k, const Generic *g, const Index *units) {
   const Index *count = term_count(k, g);
-  uint64_t terms = (uint64_t)ix_static(count); // as which DYNAMIC is large
+  int64_t terms = size_or_most(count);
   int input = largest_input(k->e.b, g);
   bool has_windows = false;
   for (int i = 0; i < g->inputs; i++)
@@ -211,19 +210,16 @@ static TeamShape shape_team(GpuKernel *k, const Generic *g, const Index *units) 
     return (TeamShape){team_size_for(count)};
   if (ix_static(units) >= MANY_UNITS && terms <= MANY_TERMS)
     return (TeamShape){1};
-  int teams =
-      ix_static(units) == DYNAMIC ? NEIGHBOURS : power_of_two(ix_static(units), 1, NEIGHBOURS);
+  int teams = power_of_two(size_or_most(units), 1, NEIGHBOURS);
   int size = MAX_THREADS / teams;
-  return (TeamShape){terms < MANY_TERMS ? power_of_two((int64_t)terms / 4, 1, size) : size, true};
+  return (TeamShape){power_of_two(terms / 4, 1, size), true};
 }
 
 // In the first phase several teams take a part of each element's terms, and in the second one team
 // combines the parts.
 static void emit_split(GpuKernel *k, const Generic *g, const Stores *s, const Index *units) {
   Emitter *e = &k->e;
-  const Index *parts = ix_ceil_div(e->a, term_count(k, g), PART_TERMS);
-  MlirValue wanted = ix_value(e->a, parts);
-  parts = ix_natural(e->a, s_min(e->b, wanted, s_i64(e->b, MAX_PARTS)));
+  const Index *parts = part_count(k, term_count(k, g), MAX_PARTS);
   MlirType type = held_type(e, element_of(result(g->op, 0)));
   const Buffer *totals = phase_buffer(k, type, INDICES(units, parts));
   if (k->phase) {
@@ -234,16 +230,13 @@ static void emit_split(GpuKernel *k, const Generic *g, const Stores *s, const In
   }
   k->has_next_phase = true;
   TeamShape shape = shape_team(k, g, units);
-  Team team = open_teams(k, ix_mul(e->a, parts, units), shape.size, shape.is_interleaved);
-  Indices share = ix_split(e->a, team.unit, INDICES(parts, units));
-  Indices at = place_of(k, s, share.at[1], 0);
-  emit_stages(k, &team, at, false);
-  team.member = ix_add(e->a, ix_scale(e->a, share.at[0], team.size), team.rank);
-  team.members = ix_scale(e->a, parts, team.size);
-  team.kept_length = NULL;
+  Team team = open_shared_teams(k, units, parts, shape.size, shape.is_interleaved);
+  Indices at = place_of(k, s, team.unit, 0);
+  Team whole = team_in_workgroup(k, team.size, team.spacing); // a stage is not divided into parts
+  emit_stages(k, &whole, at, false);
   MlirValue total = combine_terms(k, &team, g, loops_touching(e, g, g->inputs, at));
   Guard guard = begin_guard(k, is_leader(k, &team), (Types){0});
-  store_element(e, totals, INDICES(share.at[1], share.at[0]), (Val){total});
+  store_element(e, totals, INDICES(team.unit, team.part), (Val){total});
   end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
@@ -304,8 +297,8 @@ static bool is_worth_transposing(GpuKernel *k, int along) {
   Indices sizes = k->outputs.at[0]->sizes;
   return k->results.count == 1 && along >= 0 && along < sizes.count - 1 &&
          element_bytes(k->e.b, k->outputs.at[0]->element, false) <= 8 &&
-         (uint64_t)ix_static(sizes.at[along]) >= TILE / 2 &&
-         (uint64_t)ix_static(sizes.at[sizes.count - 1]) >= TILE / 2;
+         size_or_most(sizes.at[along]) >= TILE / 2 &&
+         size_or_most(sizes.at[sizes.count - 1]) >= TILE / 2;
 }
 
 static void emit_flat(GpuKernel *k, const Stores *s, const Index *count, bool has_reduction) {

@@ -5,6 +5,8 @@
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 
+#include <mlir-c/BuiltinTypes.h>
+
 typedef enum { STATUS_SLOT, PHASE_SLOT } SpareSlot;
 
 static int64_t slot_offset(const GpuKernel *k, SpareSlot slot) {
@@ -104,6 +106,12 @@ MlirValue shuffle(GpuKernel *k, MlirValue value, MlirValue mask) {
   Builder *b = k->e.b;
   MlirType type = type_of(value);
   int bits = bit_width(type);
+  if (is_complex(type)) {
+    MlirType part = mlirComplexTypeGetElementType(type);
+    MlirValue real = shuffle(k, build_value(b, "complex.re", part, VALUES(value)), mask);
+    MlirValue imaginary = shuffle(k, build_value(b, "complex.im", part, VALUES(value)), mask);
+    return build_value(b, "complex.create", type, VALUES(real, imaginary));
+  }
   if (is_float(type)) {
     MlirValue word = s_cast(b, "arith.bitcast", value, int_type(b, bits));
     return s_cast(b, "arith.bitcast", shuffle(k, word, mask), type);

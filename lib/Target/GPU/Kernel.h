@@ -39,6 +39,10 @@ void emit_gpu_kernel(Builder *b, GpuModule *module, MlirOperation kernel);
 // Says how the function is launched. `threads` is a power of two from MIN_THREADS to MAX_THREADS.
 // `workgroups` may depend on the kernel's sizes only.
 void open_grid(GpuKernel *k, int threads, const Index *workgroups);
+// For choosing by size: one that is known only at run time counts as larger than any other.
+static inline int64_t size_or_most(const Index *size) {
+  return ix_static(size) == DYNAMIC ? INT64_MAX : ix_static(size);
+}
 // The least power of two that is at least `x`, kept between two others.
 int power_of_two(int64_t x, int least, int most);
 
@@ -48,8 +52,7 @@ Buffer *shared_buffer(GpuKernel *k, MlirType element, Ints sizes);
 const Buffer *exchange_buffer(GpuKernel *k, MlirType element);
 // Device memory that lasts from the kernel's first phase to its last. Each asks for it once, alike.
 Buffer *phase_buffer(GpuKernel *k, MlirType element, Indices sizes);
-// The value of the thread whose number differs in the bits of the i32 `mask`. Any real scalar will
-// do.
+// The value of the thread whose number differs in the bits of the i32 `mask`.
 MlirValue shuffle(GpuKernel *k, MlirValue value, MlirValue mask);
 
 // `x` if it is below `size`, and else the last index: work without a branch, for results to drop.

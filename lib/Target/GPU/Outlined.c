@@ -14,10 +14,6 @@ enum {
 
 static int tensor_position(MlirOperation access) { return op_is(access, "tensor.insert"); }
 
-Indices accessed_place(Emitter *e, MlirOperation access) {
-  return indices_of(e, operands_from(e->b, access, tensor_position(access) + 1));
-}
-
 static MlirValue accessed_memory(const Outlined *o, MlirOperation access) {
   return memory_of(o->region, operand(access, tensor_position(access)));
 }
@@ -116,15 +112,20 @@ static bool needs_atomics(GpuKernel *k) {
 
 //===- Emitting -------------------------------------------------------------------------------===//
 
+// An index whose check has failed must not spoil the state that the call leaves behind.
 static void emit_insert(GpuKernel *k, MlirOperation op) {
   Emitter *e = &k->e;
-  e->has_unchecked_index = true;
+  const Buffer *target = buffer_of(e, operand(op, 1));
+  Indices at = indices_of(e, operands_from(e->b, op, 2));
+  MlirValue is_inside = s_bool(e->b, true);
+  for (int dim = 0; dim < at.count; dim++)
+    is_inside = s_and(e->b, is_inside, is_within(e, at.at[dim], target->sizes.at[dim]));
+  Guard guard = begin_guard(k, is_inside, (Types){0});
   if (k->outlined->is_scatter)
-    emit_scattered_insert(k, op);
+    emit_scattered_insert(k, op, at);
   else
-    store_element(e, buffer_of(e, operand(op, 1)), accessed_place(e, op),
-                  look_up(e, e->scope, operand(op, 0)));
-  e->has_unchecked_index = false;
+    store_element(e, target, at, look_up(e, e->scope, operand(op, 0)));
+  end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
 static bool emit_loop_op(Emitter *e, MlirOperation op) {
@@ -170,10 +171,10 @@ void emit_outlined_loops(GpuKernel *k, MlirOperation region) {
     begin_scatter(k);
 
   Indices extents = extents_where(k, true, o->is_scatter);
-  int team_size = o->scan.ptr ? team_size_for(index_of(e, operand(o->scan, 1))) : 1;
-  if (team_size == 1)
+  if (!o->scan.ptr || !open_scan(k, ix_product(e->a, extents))) {
     o->scan = (MlirOperation){0};
-  o->team = open_teams(k, ix_product(e->a, extents), team_size, false);
+    o->team = open_teams(k, ix_product(e->a, extents), 1, false);
+  }
   Indices counters = ix_split(e->a, o->team.unit, extents);
   for (int i = 0, next = 0; i < o->loops.count; i++)
     if (o->is_scatter || o->loops.at[i].is_independent)

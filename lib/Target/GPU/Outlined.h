@@ -18,17 +18,18 @@ typedef struct Outlined {
   LIST(OuterLoop) loops;
   Team team;
   MlirOperation scan;   // which the team runs together; or null
+  const Buffer *totals; // of a scan whose rows are shared by several teams: one for each
   const Buffer *claims; // of a scatter that replaces: the last iteration to write each element
   bool is_scatter;
 } Outlined;
 
 const Index *trip_count(Emitter *e, MlirOperation loop); // of an scf.for from 0 in steps of 1
-// The element that a tensor.insert or tensor.extract names.
-Indices accessed_place(Emitter *e, MlirOperation access);
 
 //===- Scan.c ---------------------------------------------------------------------------------===//
 
 bool is_scan(MlirOperation loop);
+// Opens the grid, or says that the scan is too short for a team.
+bool open_scan(GpuKernel *k, const Index *rows);
 void emit_scan(GpuKernel *k, MlirOperation loop);
 
 //===- Scatter.c ------------------------------------------------------------------------------===//
@@ -36,6 +37,6 @@ void emit_scan(GpuKernel *k, MlirOperation loop);
 // Whether every iteration of the outer loops writes one element, in a way that atomics can order.
 bool is_scatter(GpuKernel *k);
 void begin_scatter(GpuKernel *k);
-void emit_scattered_insert(GpuKernel *k, MlirOperation insert);
+void emit_scattered_insert(GpuKernel *k, MlirOperation insert, Indices at);
 
 #endif

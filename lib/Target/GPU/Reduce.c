@@ -66,7 +66,7 @@ static MlirValue take_all(Terms *t, const Index *count) {
   k->team = NULL; // the threads now have different terms
   t->sweep = plan_sweep(k, t->team->members, count, t->team->spacing == 1);
   int64_t trips = ix_static(t->sweep.trips);
-  if (!is_float(type) || (trips != DYNAMIC && trips <= TRIPS_PER_TOTAL)) {
+  if (trips != DYNAMIC && trips <= TRIPS_PER_TOTAL) {
     total = take_trips(t, whole_span(e, t->sweep.trips), total);
   } else {
     Span blocks = whole_span(e, ix_ceil_div(e->a, t->sweep.trips, TRIPS_PER_TOTAL));

@@ -1,10 +1,13 @@
 // A loop with HINT_SCAN, run by a team. Each thread totals its own stretch of the terms, the team
 // turns those into running totals, and each thread then runs the loop itself over its stretch.
+// If several teams share a row, a first phase stores the total of each.
 #include "Target/GPU/Outlined.h"
 #include "Target/Host/Llvm.h"
 #include "Transforms/Hints.h"
 
 enum { TOTAL = 1, TOTAL_ARGUMENT = 2, TOTAL_OPERAND = 4 }; // of a loop that carries a tensor first
+
+enum { FEW_ROWS = 32, LONG_ROW = 32768, MAX_PARTS = 256 };
 
 static bool depends_on(MlirValue value, MlirValue total) {
   MlirOperation op = definer(value);
@@ -41,6 +44,23 @@ static MlirValue term_of(MlirOperation loop) {
 bool is_scan(MlirOperation loop) {
   return get_attr(loop, HINT_SCAN).ptr && result_count(loop) == 2 && is_tensor(result(loop, 0)) &&
          !is_tensor(result(loop, TOTAL)) && !is_used(result(loop, TOTAL)) && term_of(loop).ptr;
+}
+
+bool open_scan(GpuKernel *k, const Index *rows) {
+  Emitter *e = &k->e;
+  Outlined *o = k->outlined;
+  const Index *length = trip_count(e, o->scan);
+  int size = team_size_for(length);
+  if (size == 1)
+    return false;
+  const Index *parts = ix_constant(e->a, 1);
+  if (size_or_most(rows) <= FEW_ROWS && size_or_most(length) >= LONG_ROW) {
+    parts = part_count(k, length, MAX_PARTS);
+    o->totals = phase_buffer(k, held_type(e, type_of(next_total(o->scan))), INDICES(rows, parts));
+    k->has_next_phase = k->phase == 0;
+  }
+  o->team = open_shared_teams(k, rows, parts, size, false);
+  return true;
 }
 
 static void emit_needed_ops(Emitter *e, MlirBlock body, MlirValue value) {
@@ -86,23 +106,42 @@ static MlirValue from_earlier(GpuKernel *k, MlirValue value, MlirValue distance)
       .value;
 }
 
-// What the loop's total is at the start of this thread's stretch, given the stretch's own.
-static MlirValue total_before(GpuKernel *k, MlirOperation loop, MlirValue own) {
+// Combines the values of the team's threads up to this one.
+static MlirValue running_total(GpuKernel *k, MlirOperation loop, MlirValue own) {
   Emitter *e = &k->e;
   Builder *b = e->b;
   const Team *team = &k->outlined->team;
-  MlirValue rank = ix_value(e->a, team->rank);
-  MlirValue one = s_i64(b, 1);
   Span rounds = whole_span(e, ix_constant(e->a, __builtin_ctz((unsigned)team->size)));
   Loop round = open_loop(e, rounds, VALUES(own));
+  MlirValue one = s_i64(b, 1);
   MlirValue distance = s_binary(b, "arith.shli", one, ix_value(e->a, round.counter));
   own = round.carried.at[0];
   MlirValue longer = combine(e, loop, from_earlier(k, own, distance), own);
-  own = close_loop(e, &round, VALUES(s_select(b, s_compare(b, GE, rank, distance), longer, own)))
-            .at[0];
-  MlirValue initial = held_value(e, look_up(e, e->scope, operand(loop, TOTAL_OPERAND)));
-  MlirValue total = combine(e, loop, initial, from_earlier(k, own, one));
-  return s_select(b, s_compare(b, GE, rank, one), total, initial);
+  MlirValue has_earlier = s_compare(b, GE, ix_value(e->a, team->rank), distance);
+  return close_loop(e, &round, VALUES(s_select(b, has_earlier, longer, own))).at[0];
+}
+
+// What the loop's total is at the start of this thread's stretch.
+static MlirValue total_before(GpuKernel *k, MlirOperation loop, MlirValue running) {
+  Emitter *e = &k->e;
+  const Outlined *o = k->outlined;
+  MlirValue start = held_value(e, look_up(e, e->scope, operand(loop, TOTAL_OPERAND)));
+  if (o->totals) {
+    Loop parts = open_loop(e, whole_span(e, o->team.part), VALUES(start));
+    MlirValue part = load_element(e, o->totals, INDICES(o->team.unit, parts.counter)).value;
+    start = close_loop(e, &parts, VALUES(combine(e, loop, parts.carried.at[0], part))).at[0];
+  }
+  MlirValue total = combine(e, loop, start, from_earlier(k, running, s_i64(e->b, 1)));
+  return s_select(e->b, ix_less(e->a, o->team.rank, ix_constant(e->a, 1)), start, total);
+}
+
+static void store_team_total(GpuKernel *k, MlirValue running) {
+  Emitter *e = &k->e;
+  const Team *team = &k->outlined->team;
+  MlirValue is_last = ix_less(e->a, ix_constant(e->a, team->size - 2), team->rank);
+  Guard guard = begin_guard(k, s_and(e->b, team->is_needed, is_last), (Types){0});
+  store_element(e, k->outlined->totals, INDICES(team->unit, team->part), (Val){running});
+  end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
 void emit_scan(GpuKernel *k, MlirOperation loop) {
@@ -110,8 +149,8 @@ void emit_scan(GpuKernel *k, MlirOperation loop) {
   Builder *b = e->b;
   const Team *team = &k->outlined->team;
   const Index *length = trip_count(e, loop);
-  const Index *stretch = ix_ceil_div(e->a, length, team->size);
-  const Index *first = ix_mul(e->a, team->rank, stretch);
+  const Index *stretch = ix_div_up(e->a, length, team->members);
+  const Index *first = ix_mul(e->a, team->member, stretch);
   MlirValue limit = ix_value(e->a, length);
   const Index *end =
       ix_natural(e->a, s_min(b, ix_value(e->a, ix_add(e->a, first, stretch)), limit));
@@ -120,7 +159,12 @@ void emit_scan(GpuKernel *k, MlirOperation loop) {
   MlirValue own = term_at(e, loop, ix_value(e->a, first));
   Loop terms = open_loop(e, (Span){ix_offset(e->a, first, 1), end, length}, VALUES(own));
   own = combine(e, loop, terms.carried.at[0], term_at(e, loop, ix_value(e->a, terms.counter)));
-  MlirValue total = total_before(k, loop, close_loop(e, &terms, VALUES(own)).at[0]);
+  MlirValue running = running_total(k, loop, close_loop(e, &terms, VALUES(own)).at[0]);
+  if (k->has_next_phase) {
+    store_team_total(k, running);
+    return;
+  }
+  MlirValue total = total_before(k, loop, running);
 
   Guard guard = begin_guard(k, team->is_needed, (Types){0});
   Loop steps = open_loop(e, (Span){first, end, length}, VALUES(total));

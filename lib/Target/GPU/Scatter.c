@@ -14,7 +14,7 @@ static MlirOperation find_combining(Builder *b, MlirOperation extract, MlirOpera
   bool is_simple = op_is(extract, "tensor.extract") && users.count == 1 &&
                    users.at[0].ptr == op.ptr && combiner_named(op_name(op)) &&
                    users_of(b, result(op, 0)).count == 1 &&
-                   bit_width(type_of(result(op, 0))) >= 32 &&
+                   bit_width(type_of(result(op, 0))) >= 32 && !is_complex(type_of(result(op, 0))) &&
                    same_value(operand(extract, 0), operand(insert, 1));
   for (int i = 1; is_simple && i < operand_count(extract); i++)
     is_simple = same_value(operand(extract, i), operand(insert, i + 1));
@@ -50,7 +50,7 @@ static void combine_atomically(GpuKernel *k, const Buffer *buffer, Indices at, c
   Emitter *e = &k->e;
   Builder *b = e->b;
   MlirType word = int_type(b, bit_width(type_of(x)));
-  MlirValue offset = ix_value(e->a, safe_offset(e, buffer, at));
+  MlirValue offset = ix_value(e->a, offset_in(e, buffer, at));
   Control tries =
       begin_while(b, VALUES(e->memory->load(b, word, buffer->data, offset, (MlirValue){0})));
   MlirValue expected = tries.carried.at[0];
@@ -74,11 +74,10 @@ static MlirValue iteration_number(GpuKernel *k) {
   return s_cast(e->b, "arith.trunci", ix_value(e->a, number), int_type(e->b, 32));
 }
 
-void emit_scattered_insert(GpuKernel *k, MlirOperation insert) {
+void emit_scattered_insert(GpuKernel *k, MlirOperation insert, Indices at) {
   Emitter *e = &k->e;
   const Outlined *o = k->outlined;
   const Buffer *target = buffer_of(e, operand(insert, 1));
-  Indices at = accessed_place(e, insert);
   if (!o->claims) {
     MlirOperation op = find_combining(e->b, o->updates.at[0], insert);
     MlirValue other = operand(op, same_value(operand(op, 0), result(o->updates.at[0], 0)));

@@ -37,6 +37,25 @@ Team open_teams(GpuKernel *k, const Index *units, int size, bool is_interleaved)
   return team;
 }
 
+Team open_shared_teams(GpuKernel *k, const Index *units, const Index *parts, int size,
+                       bool is_interleaved) {
+  Algebra *a = k->e.a;
+  Team team = open_teams(k, ix_mul(a, parts, units), size, is_interleaved);
+  Indices share = ix_split(a, team.unit, INDICES(parts, units));
+  team.part = share.at[0];
+  team.unit = share.at[1];
+  team.member = ix_add(a, ix_scale(a, team.part, size), team.rank);
+  team.members = ix_scale(a, parts, size);
+  return team;
+}
+
+const Index *part_count(GpuKernel *k, const Index *length, int most) {
+  Emitter *e = &k->e;
+  MlirValue wanted =
+      ix_value(e->a, ix_ceil_div(e->a, length, (int64_t)MAX_THREADS * ELEMENTS_PER_MEMBER));
+  return ix_natural(e->a, s_min(e->b, wanted, s_i64(e->b, most)));
+}
+
 int team_size_for(const Index *length) {
   int64_t known = ix_static(length);
   return known == DYNAMIC ? MAX_THREADS / 2
@@ -85,8 +104,7 @@ Sweep plan_sweep(GpuKernel *k, const Index *members, const Index *length, bool h
   sweep.runs = (most < BATCH_ELEMENTS ? most : BATCH_ELEMENTS) / sweep.run;
   if (!members)
     return sweep;
-  const Index *step = ix_scale(a, members, sweep.run);
-  const Index *runs = ix_div(a, ix_add(a, length, ix_offset(a, step, -1)), step);
+  const Index *runs = ix_div_up(a, length, ix_scale(a, members, sweep.run));
   if (ix_static(runs) > 0 && ix_static(runs) <= most / sweep.run)
     sweep.runs = (int)ix_static(runs);
   sweep.trips = ix_ceil_div(a, runs, sweep.runs);

@@ -18,9 +18,9 @@ typedef struct Team {
   int spacing;       // between the numbers of its threads
   const Index *unit; // what the team works on. A spare team repeats the last unit
   MlirValue is_needed;
-  // Its threads are numbered from 0 in `rank`. Several teams may share a unit, and then `member`
-  // counts through all `members` of them.
-  const Index *rank, *member, *members;
+  // Its threads are numbered from 0 in `rank`. Several teams may share a unit, each as one `part`,
+  // and then `member` counts through all `members` of them.
+  const Index *rank, *part, *member, *members;
   // Passes over one row that use the same batch find its elements in registers.
   const Index *kept_length;
   Batch kept;
@@ -29,6 +29,11 @@ typedef struct Team {
 // Opens a grid with a team for each of `units`. The threads of an interleaved team lie apart, so
 // that neighbouring threads have neighbouring units.
 Team open_teams(GpuKernel *k, const Index *units, int size, bool is_interleaved);
+// As that, but `parts` teams share each unit.
+Team open_shared_teams(GpuKernel *k, const Index *units, const Index *parts, int size,
+                       bool is_interleaved);
+// How many teams should share a unit of this length, if there are too few units to fill a device.
+const Index *part_count(GpuKernel *k, const Index *length, int most);
 // The teams that the threads of an open grid form, with no unit.
 Team team_in_workgroup(GpuKernel *k, int size, int spacing);
 int team_size_for(const Index *length);
