@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import signal
 import subprocess
 import sys
 import tomllib
@@ -104,6 +105,8 @@ def run(names: list[str], options: argparse.Namespace) -> int:
     peers = [peer for peer in PEERS if peer in options.peers + cold]
     turns, cache = options.turns or _TURNS, options.cache.resolve()
     plan = Plan(options.threads, turns, peers, cold, cache, options.compile_limit)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Or stopped workers would be left behind.
+        signal.signal(number, signal.default_int_handler)
     status = 0
     for name in names:
         if options.report or (options.resume and name in results.workloads):
