@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,9 +93,32 @@ def load_with_iree(job: Job, flags: list[str], device: Any) -> Any:
     return iree.runtime.load_vm_module(module, config).main
 
 
+def _compile_for_iree(job: Job, flags: list[str], path: Path) -> None:
+    from iree.turbine import aot
+
+    model, inputs = job.build()
+    with tempfile.TemporaryDirectory(dir=job.folder) as folder:
+        source, weights = Path(folder, "model.mlirbc"), Path(folder, "weights.irpa")
+        # Turbine cannot embed bfloat16, but the compiler can take it from a file.
+        if any(weight.dtype == torch.bfloat16 for weight in model.parameters()):
+            aot.externalize_module_parameters(model)
+            aot.save_module_parameters(weights, model)
+            most = f"--iree-parameter-import-maximum-size={weights.stat().st_size}"
+            flags = [*flags, f"--iree-parameter-import=model={weights}", most]
+        aot.export(torch.export.export(model, inputs)).save_mlir(source)
+        command = Path(sys.executable).with_name("iree-compile"), source, "-o", path
+        done = subprocess.run([*command, *_IREE_HOST, *flags], capture_output=True, text=True)
+    if done.returncode:
+        print(done.stderr)
+        raise RuntimeError(done.stderr.partition("error: ")[2] or "iree-compile crashed")
+
+
 def _iree(job: Job, flags: list[str]) -> Call:
     import iree.runtime
 
+    path = job.folder / "model.vmfb"
+    if not path.exists():
+        _compile_for_iree(job, flags, path)
     iree.runtime.flags.parse_flags(
         f"--task_topology_group_count={job.threads}", "--task_worker_spin_us=1000"
     )
