@@ -20,16 +20,20 @@ Values values_used_by(Builder *b, MlirOperation op) {
   return values;
 }
 
-MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping) {
-  MlirOperation clone = insert_op(b, mlirOperationClone(op));
-  Ops users = ops_under(b, clone);
-  PUSH(b, users, clone);
+void replace_inputs(Builder *b, MlirOperation op, const Map *mapping) {
+  Ops users = ops_under(b, op);
+  PUSH(b, users, op);
   for (int i = 0; i < users.count; i++)
     for (int j = 0; j < operand_count(users.at[i]); j++) {
       MlirValue mapped = map_get_value(mapping, operand(users.at[i], j));
       if (mapped.ptr)
         mlirOperationSetOperand(users.at[i], j, mapped);
     }
+}
+
+MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping) {
+  MlirOperation clone = insert_op(b, mlirOperationClone(op));
+  replace_inputs(b, clone, mapping);
   for (int i = 0; i < result_count(op); i++)
     map_put(b, mapping, result(op, i).ptr, result(clone, i).ptr);
   return clone;

@@ -8,6 +8,8 @@
 
 // An op's operands, followed by what its regions use from outside. It may hold repeats.
 Values values_used_by(Builder *b, MlirOperation op);
+// Replaces those of them that `mapping` has.
+void replace_inputs(Builder *b, MlirOperation op, const Map *mapping);
 // Clones an op to the cursor, with its inputs replaced as `mapping` says, and maps its results.
 MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping);
 

@@ -4,6 +4,9 @@
 
 #include "Support/Map.h"
 
+// The symbols of the functions that run between kernels start with this.
+#define ROUTINE_PREFIX "routine."
+
 typedef struct {
   MlirOperation op;
   Map functions;    // by name

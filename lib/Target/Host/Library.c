@@ -105,7 +105,7 @@ static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirO
   if (!arena_bytes.ptr)
     fail(b, "this function has no plan: run tallow-plan-memory first");
   // The user's name stays out of the symbol, where it could be taken for one of the C library's.
-  const char *symbol = format(b, "routine.%d", module->global_count++);
+  const char *symbol = format(b, ROUTINE_PREFIX "%d", module->global_count++);
   Ops launches = emit_host_function(b, module, function, symbol);
   PUSH(b, *fields, (Field){symbol});
   PUSH(b, *fields, (Field){.number = attr_int(arena_bytes)});

@@ -2,8 +2,9 @@
 #include "Target/LLVMCPU/Passes.h"
 #include "Target/Layout/Rules.h"
 
-const PassInfo *const cpu_passes[] = {&alter_op_layout_pass, &pack_operands_pass, &codegen_pass,
-                                      &expand_math_pass,     &lower_asserts_pass, NULL};
+const PassInfo *const cpu_passes[] = {
+    &alter_op_layout_pass, &pack_operands_pass, &codegen_pass, &split_routines_pass,
+    &expand_math_pass,     &lower_asserts_pass, NULL};
 
 static const char *const kernel_steps[] = {
     "tallow-normalize-pipeline", "tallow-alter-op-layout{}", "cse", "tallow-form-kernels",
@@ -15,6 +16,7 @@ static const PipelineInfo kernel_pipeline = {
     kernel_steps};
 
 static const char *const llvm_steps[] = {
+    "tallow-split-routines",
     "convert-complex-to-standard",
     "cse",
     "tallow-cpu-expand-math",

@@ -6,6 +6,7 @@
 
 extern const PassInfo pack_operands_pass;
 extern const PassInfo codegen_pass;
+extern const PassInfo split_routines_pass;
 extern const PassInfo expand_math_pass;
 extern const PassInfo lower_asserts_pass;
 
