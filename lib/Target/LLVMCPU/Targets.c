@@ -19,11 +19,11 @@ static const Architecture aarch64 = {"aarch64", "generic", "aarch64linux"};
 #define X86_64_V4 X86_64_V3 ",avx512f,avx512bw,avx512cd,avx512dq,avx512vl"
 
 // The best first. The registers beyond the accumulators hold a row of one operand, and an element
-// of the other.
+// of the other. LLVM gives NEON an element for every row at once, and with 24 totals it spills.
 static const Target targets[] = {
     {"avx512", &x86_64, X86_64_V4, 64, 24, 4},
     {"avx2", &x86_64, X86_64_V3, 32, 12, 2},
-    {"neon", &aarch64, "neon", 16, 24, 4},
+    {"neon", &aarch64, "neon", 16, 20, 4},
     {"generic", &x86_64, "sse2", 16, 12, 2},
 };
 

@@ -12,7 +12,7 @@
 // AVX512-LABEL: @tiles_follow_the_vector_width
 // AVX512:        tallow.tile = array<i64: 6, 64>
 // NEON-LABEL:  @tiles_follow_the_vector_width
-// NEON:          tallow.tile = array<i64: 6, 16>
+// NEON:          tallow.tile = array<i64: 5, 16>
 func.func @tiles_follow_the_vector_width(%a: tensor<30x40xf32>, %b: tensor<40x100xf32>,
                                          %c: tensor<30x100xf32>) -> tensor<30x100xf32> {
   %d = linalg.matmul ins(%a, %b : tensor<30x40xf32>, tensor<40x100xf32>)

@@ -1,0 +1,84 @@
+"""The benchmark's own machinery: its counts, its processes and its verdicts. Nothing is timed."""
+
+import os
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from bench import chart, limits, report
+from bench.results import Cost, Entry, Result, Results, Work
+from bench.worker import Worker, WorkerError
+from bench.workloads import WORKLOADS
+
+
+def test_work_counts_products_and_only_the_weights_that_are_read():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.unused = nn.Embedding(1000, 8), nn.Linear(8, 8)
+            self.shared = nn.Linear(8, 8, bias=False)
+
+        def forward(self, ids):
+            x = self.shared(self.shared(self.table(ids)))[None, None]
+            return F.scaled_dot_product_attention(x, x, x)
+
+    _, work = limits.count_work(Model(), (torch.arange(5),))
+    assert work == Work(flops=2 * (2 * 5 * 8 * 8) + 2 * (2 * 5 * 5 * 8), weight_bytes=4 * (40 + 64))
+
+
+def results(**milliseconds):
+    """Every workload with these times, and a failure for None. Its FLOPs take 0.8 ms."""
+    entries = {
+        name: Entry(cost=Cost(1, 1), seconds=ms / 1e3) if ms else Entry("no kernel")
+        for name, ms in milliseconds.items()
+    }
+    rows = {
+        name: Result(Work(80_000_000, 0), dict(entries), 1e11, 1e10, 0.0017) for name in WORKLOADS
+    }
+    return Results("a CPU", 2, {"torch": "2"}, rows)
+
+
+def test_targets_are_judged_on_the_workloads_that_they_name():
+    made = results(eager=3, inductor=1.9, onnxruntime=1.3, iree=None, tallow=1)
+    made.workloads["vit_base"].entries["inductor"] = Entry(cost=Cost(1, 1), seconds=0.0009)
+    made.workloads["minilm"].entries["onnxruntime"] = Entry("no kernel")
+    verdicts = [(x.figure and round(x.figure, 6), x.verdict) for x in report.targets(made)]
+    means = [(3, "met"), (1.9, "open"), (1.3, "met"), (None, "not measured")]
+    assert verdicts == [*means, (0.9, "open"), *[(0.8, "met")] * 3, *[(1.7, "open")] * 3]
+    del made.workloads["minilm"]
+    assert {x.verdict for x in list(report.targets(made))[:5]} == {"not measured"}
+
+
+def test_results_survive_their_file_and_show_failures(tmp_path):
+    made, path = results(eager=3, iree=None, tallow=1), tmp_path / "results.json"
+    made.save(path)
+    assert Results.load(path) == made
+    assert "IREE fails with ``no kernel`` on `matmul_1024`" in report.markdown(made)
+    labels = [element.text for element in ElementTree.fromstring(chart.svg(made))]
+    assert labels.count("3.00") == labels.count("IREE fails") == len(WORKLOADS)
+    path.write_text("[]")
+    with pytest.raises(ValueError, match="cannot read results"):
+        Results.load(path)
+
+
+def test_a_worker_is_stopped_between_requests_and_its_failures_are_reported(tmp_path):
+    with Worker(os.getpid, tmp_path / "log", limit=600) as worker:
+        status = Path(f"/proc/{worker.ask(int)}/status")
+        deadline = time.monotonic() + 60
+        while "(stopped)" not in status.read_text():
+            assert time.monotonic() < deadline
+        with pytest.raises(WorkerError, match="TypeError: .* has no len"):
+            worker.ask(len)
+        with pytest.raises(WorkerError, match="died with status -9"):
+            worker.ask(os.kill, 9)
+    assert not status.exists()
+    with (
+        Worker(os.getpid, tmp_path / "log", limit=0.2) as worker,
+        pytest.raises(WorkerError, match="over"),
+    ):
+        worker.ask(time.sleep)  # for as many seconds as its pid
