@@ -61,8 +61,8 @@ _MODELS = {build.__name__: build for build in (bert, llama, resnet18)}
 NAMES = list(_MODELS)
 COLUMNS = ["eager ms", "tallow ms", "speed-up", "compile s", "gradient error"]
 
-# Rounding puts a few of a million activations on the other side of a ReLU, and each of those changes
-# many gradients by a step. So they are compared by their norm here, and one by one in the tests.
+# Rounding puts a few of a million activations on the other side of a ReLU, and each changes many
+# gradients by a step. So they are compared by their norm here, and one by one in the tests.
 _MOST_ERROR = 0.01
 
 

@@ -26,6 +26,7 @@ _DEFAULT_MEGABYTES = 1024
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # The lines of /proc/cpuinfo that decide the instructions and the tuning, on x86 and on Arm.
 _CPU_LINE = re.compile(rb"^(?:model|cpu family|flags|Features|CPU part)\b.*", re.MULTILINE)
+_VARIABLES = ("TALLOW_LIBDEVICE", "TALLOW_PTX_WITH_IR")  # those that the passes read
 
 _log = logging.getLogger(__name__)
 
@@ -39,7 +40,8 @@ def write_code(path: Path, source: bytes, options: str, generate: Callable[[Path
     if not limit:
         generate(path)
         return
-    key = _digest(_compiler_and_cpu(), options.encode(), path.name.encode(), source)
+    settings = [options, path.name, *(os.environ.get(name, "") for name in _VARIABLES)]
+    key = _digest(_compiler_and_cpu(), *map(os.fsencode, settings), source)
     entry = _folder() / key.hex()
     if (code := _read(entry, key)) is not None:
         _log.info("hit %s", entry)

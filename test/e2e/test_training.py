@@ -1,11 +1,14 @@
 """Gradients through `torch.compile` agree with eager's. `--sweep` takes every architecture."""
 
+import functools
+
 import pytest
 import torch
 from torch.nn import functional
 
 from architectures import ARCHITECTURES, build
 from harness import check_training
+from tallow.backend import tallow_backend
 
 REPRESENTATIVE = ["bert", "llama", "resnet"]
 
@@ -80,6 +83,34 @@ def test_backward_ops_that_are_rewritten():
             functional.grid_sample(image, grid, align_corners=False),
             torch._weight_norm(image, length, 0),
             image.masked_scatter(image[0, 0] > 0, source),
+            torch.cdist(source, source[:4] * 2, p=1.5),
         )
 
     check_training(f, *leaves((2, 3, 4, 5), (2, 3, 3, 2), (2, 1, 1, 1), (10, 13)))
+
+
+def test_bags_of_embeddings():
+    def f(table, shares, indices, offsets):
+        bag = functools.partial(functional.embedding_bag, indices, table, offsets)
+        padded = [bag(mode=mode, padding_idx=2) for mode in ("mean", "max")]
+        return padded, bag(mode="sum", per_sample_weights=shares)
+
+    check_training(f, *leaves((5, 3), 6), torch.tensor([1, 2, 4, 1, 2, 0]), torch.tensor([0, 3, 3]))
+
+
+def test_a_compiled_optimiser():
+    def update(weights, optimiser):
+        torch.nn.utils.clip_grad_norm_(weights, 0.5, foreach=True)
+        optimiser.step()
+
+    sides = []
+    for function in (update, torch.compile(update, backend=tallow_backend)):
+        torch.manual_seed(0)
+        weights = leaves((3, 4), 5)
+        optimiser = torch.optim.AdamW(weights, lr=0.1, foreach=True)
+        for _ in range(2):
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            function(weights, optimiser)
+        sides.append(weights)
+    torch.testing.assert_close(*sides)

@@ -64,7 +64,9 @@ def test_a_validation_message_fails_the_call(capfd):
             file.seek(5)
             file.write(b"\6")  # the minor version of SPIR-V, which needs Vulkan 1.3
         module = runtime.Module.from_code(code.path, code.weights)
-    with pytest.raises(tallow.DeviceError, match="validation layer objects.*SPIR-V binary version 1.6"):
+    with pytest.raises(
+        tallow.DeviceError, match="validation layer objects.*SPIR-V binary version 1.6"
+    ):
         module.device_name()
     assert "version 1.6" in capfd.readouterr().err
 

@@ -21,8 +21,8 @@ with tempfile.TemporaryDirectory() as folder:
     Path(folder, "torch.mlir").write_text(tallow.export_mlir(model, (x,)))
     np.save(Path(folder, "x.npy"), x.numpy())
     for command in (
-        "tallow-opt torch.mlir --torch-backend-to-linalg-on-tensors-backend-pipeline -o linalg.mlir",
-        "tallow-compile linalg.mlir -o module",
+        "tallow-opt torch.mlir --torch-backend-to-linalg-on-tensors-backend-pipeline -o out.mlir",
+        "tallow-compile out.mlir -o module",
         "tallow-run --module=module --input=@x.npy --output=@y.npy",
     ):
         subprocess.run(command.split(), cwd=folder, check=True)

@@ -26,6 +26,7 @@ from tallow.compiler import lowered_ops
 from tallow.errors import CompileError
 from tallow.importer.aliasing import HARMLESS
 from tallow.importer.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
+from tallow.importer.foreach import for_each_tensor
 from tallow.importer.nodes import SYMBOLIC, aten, example, op_name, placeholders, tensors_in
 from tallow.importer.rewrites import REWRITES, for_numbers
 from tallow.importer.scalars import SCALAR_OPS
@@ -240,6 +241,8 @@ def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
         yield USER_DECOMPOSITIONS[op]
     elif op in REWRITES:
         yield REWRITES[op]
+    elif function := for_each_tensor(op):
+        yield function
     else:
         if op._can_decompose():
             yield op.decompose
