@@ -72,6 +72,7 @@ def test_split_reductions():
     check(program, torch.randn(70_001), torch.randn(20_000, 3))
 
 
+@pytest.mark.sweep
 def test_rows():
     def program(x, y, z):
         return x.softmax(1), functional.layer_norm(y, (50,)), z.sum(2).softmax(1)
@@ -102,6 +103,7 @@ def test_attention(head):
     check(program, torch.randn(1, 4, 37, head), *torch.randn(2, 1, 2, 70, head), mask)
 
 
+@pytest.mark.sweep
 def test_causal_attention_with_shared_keys():
     def program(q, k, v):
         return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
@@ -119,6 +121,7 @@ def test_a_loop_that_is_cut_short_is_never_a_wrong_answer():
         assert "limit on loop iterations" in str(error)
 
 
+@pytest.mark.sweep
 def test_dynamic_sizes():
     def program(x, y):
         return (x @ y).softmax(1), x.sum(), x.sum(0), x.cumsum(1)

@@ -14,7 +14,7 @@ enum {
   // A reduction is split if each result has many terms, and there are too few to fill a device.
   SPLIT_TERMS = 16384,
   FEW_RESULTS = 256,
-  FEW_RESULTS_OF_ANY_LENGTH = 4,
+  FEW_ROWS = 4,
   SPLIT_TERMS_OF_ANY_RESULTS = 1 << 20,
 };
 
@@ -32,8 +32,9 @@ static bool is_worth_splitting(Builder *b, const Generic *g) {
   MlirOperation combining;
   if (!find_combiner(b, g, &combining))
     return false;
+  // Rows of a dynamic length are most often short, and are better left to fuse with their users.
   if (terms == (uint64_t)DYNAMIC)
-    return results <= FEW_RESULTS_OF_ANY_LENGTH;
+    return results <= (g->is_reduction[g->loops - 1] ? FEW_ROWS : FEW_RESULTS);
   return terms >= (results <= FEW_RESULTS ? SPLIT_TERMS : SPLIT_TERMS_OF_ANY_RESULTS);
 }
 

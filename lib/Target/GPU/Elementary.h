@@ -1,5 +1,4 @@
-// Elementary functions from arithmetic alone. Vulkan has none on f64, and promises few digits on
-// f32.
+// Elementary functions from arithmetic alone. Vulkan has none on f64, and only rough ones on f32.
 //
 // Each may leave other math ops to be expanded in turn. Special values are treated as libm does.
 #ifndef TALLOW_TARGET_GPU_ELEMENTARY_H

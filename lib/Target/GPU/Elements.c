@@ -172,8 +172,8 @@ void emit_rows(GpuKernel *k, int row_rank) {
   Indices row_sizes = {sizes.at, row_rank};
   const Index *length = ix_product(e->a, (Indices){sizes.at + row_rank, sizes.count - row_rank});
   Generic longest = longest_reduction(k);
-  bool stores_one = ix_static(length) == 1;
-  int size = team_size_for(stores_one && longest.op.ptr ? term_count(k, &longest) : length);
+  const Index *terms = longest.op.ptr ? term_count(k, &longest) : length;
+  int size = team_size_for(size_or_most(terms) > size_or_most(length) ? terms : length);
   const Index *rows = ix_product(e->a, row_sizes);
   bool keeps = keeps_stages(k, rows); // in shared memory, so a workgroup has one row
   Team team = open_teams(k, rows, keeps ? MAX_THREADS : size, false);
@@ -182,7 +182,7 @@ void emit_rows(GpuKernel *k, int row_rank) {
   Stores s = kernel_results(k);
   for (int dim = 0; dim < row_rank; dim++)
     s.at.at[dim] = row.at[dim];
-  if (stores_one)
+  if (ix_static(length) == 1)
     store_unit(k, &team, &s, ix_constant(e->a, 0));
   else
     store_row(k, &team, &s, team.is_needed);
@@ -319,7 +319,10 @@ void emit_elements(GpuKernel *k) {
   const Index *count = ix_product(k->e.a, k->outputs.at[0]->sizes);
   MlirOperation root = definer(k->results.at[0]);
   if (root.ptr && get_attr(root, HINT_SPLIT).ptr) {
-    Generic g = read_generic(k->e.b, root);
+    MlirOperation combining;
+    Generic g = is_reduction(k, root) ? read_generic(k->e.b, root) : (Generic){0};
+    if (!g.op.ptr || !find_combiner(k->e.b, &g, &combining))
+      fail(k->e.b, "'%s' is on an op whose terms cannot be taken in any order", HINT_SPLIT);
     emit_split(k, &g, &s, count);
     return;
   }

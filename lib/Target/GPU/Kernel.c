@@ -185,7 +185,8 @@ static void emit_body(GpuKernel *k) {
   Ops contractions = {0};
   for (int i = 0; i < k->ops.count; i++) {
     MlirAttribute has_tiles = get_attr(k->ops.at[i], HINT_SHARED_TILES);
-    if (has_tiles.ptr && attr_int(has_tiles))
+    if (op_is(k->ops.at[i], "linalg.generic") &&
+        mlirAttributeEqual(has_tiles, int_attr(k->e.b, 64, 1)))
       PUSH(k->e.b, contractions, k->ops.at[i]);
     if (op_is(k->ops.at[i], "scf.execute_region")) {
       emit_outlined_loops(k, k->ops.at[i]);

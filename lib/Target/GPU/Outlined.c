@@ -74,7 +74,8 @@ const Index *trip_count(Emitter *e, MlirOperation loop) {
   return ix_is_natural(end) ? end : ix_natural(e->a, s_max(e->b, value, s_i64(e->b, 0)));
 }
 
-// Goes from `op` outward. Returns whether it is such a loop, and so is all that lies around it.
+// Looks for outer loops and a scan among `op` and what lies around it. Returns whether they are all
+// outer loops.
 static bool find_outer_loops(GpuKernel *k, Outlined *o, MlirOperation op) {
   if (op.ptr == o->region.ptr)
     return true;
@@ -95,17 +96,19 @@ static bool find_outer_loops(GpuKernel *k, Outlined *o, MlirOperation op) {
   return is_plain_nest;
 }
 
-static Indices extents_where(GpuKernel *k, bool is_independent, bool takes_all) {
+enum { DEPENDENT = 1, INDEPENDENT = 2 };
+
+static Indices extents_of_loops(GpuKernel *k, int kinds) {
   Indices extents = {0};
   for (int i = 0; i < k->outlined->loops.count; i++)
-    if (takes_all || k->outlined->loops.at[i].is_independent == is_independent)
+    if (kinds & (k->outlined->loops.at[i].is_independent ? INDEPENDENT : DEPENDENT))
       PUSH(k->e.b, extents, k->outlined->loops.at[i].extent);
   return extents;
 }
 
 static bool needs_atomics(GpuKernel *k) {
-  int64_t threads = ix_static(ix_product(k->e.a, extents_where(k, true, false)));
-  int64_t iterations = ix_static(ix_product(k->e.a, extents_where(k, false, false)));
+  int64_t threads = ix_static(ix_product(k->e.a, extents_of_loops(k, INDEPENDENT)));
+  int64_t iterations = ix_static(ix_product(k->e.a, extents_of_loops(k, DEPENDENT)));
   return iterations == DYNAMIC ||
          iterations > (threads < MANY_THREADS ? FEW_ITERATIONS : MANY_THREADS);
 }
@@ -170,7 +173,7 @@ void emit_outlined_loops(GpuKernel *k, MlirOperation region) {
   if (o->is_scatter)
     begin_scatter(k);
 
-  Indices extents = extents_where(k, true, o->is_scatter);
+  Indices extents = extents_of_loops(k, o->is_scatter ? DEPENDENT | INDEPENDENT : INDEPENDENT);
   if (!o->scan.ptr || !open_scan(k, ix_product(e->a, extents))) {
     o->scan = (MlirOperation){0};
     o->team = open_teams(k, ix_product(e->a, extents), 1, false);

@@ -1,7 +1,6 @@
 // Shows a kernel with a matmul or a convolution as a batch of plain matrix products,
 //
-//   total[matrix, row, column] = sum over step of left[matrix, row, step] * right[matrix, column,
-//   step]
+//   total[matrix, row, column] += left[matrix, row, step] * right[matrix, column, step]
 //
 // whatever views lie ahead of it and whatever ops are fused behind it. The columns are the side
 // that is contiguous in the result. Every index given to these functions must be in range.

@@ -96,10 +96,15 @@ static MlirValue keys_of(Builder *b, MlirOperation loop) {
   return operand(loop, 0);
 }
 
+static bool sorts_rows(Builder *b, MlirOperation loop) {
+  return (op_is(loop, "scf.for") || op_is(loop, "scf.while")) && result_count(loop) >= 2 &&
+         operand_count(loop) >= 2 && rank_of(keys_of(b, loop)) == 2 &&
+         rank_of(result(loop, 1)) == 2;
+}
+
 static void replace_sort(Builder *b, Map *sizes, MlirOperation loop) {
   move_before(b, loop);
-  if (result_count(loop) < 2 || !operand_count(loop) || rank_of(keys_of(b, loop)) != 2 ||
-      rank_of(result(loop, 1)) != 2)
+  if (!sorts_rows(b, loop))
     fail(b, "'%s' is on an op that does not sort rows", HINT_SORT);
   Sorter s = {b, keys_of(b, loop)};
   Ints shape = shape_of(b, s.keys);

@@ -4,6 +4,8 @@
 #include "Transforms/Hints.h"
 #include "Transforms/Structured.h"
 
+#include <mlir-c/BuiltinAttributes.h>
+
 MlirOperation only_step(Builder *b, MlirOperation op) {
   if (!op_is(op, "linalg.generic"))
     return (MlirOperation){0};
@@ -24,7 +26,7 @@ SoftmaxMatch match_softmax(Builder *b, MlirValue probabilities) {
          op_is(op, "tensor.cast") || is_optional_cast(b, only_step(b, op)))
     op = definer(operand(op, 0));
   MlirAttribute hint = op.ptr ? get_attr(op, HINT_SOFTMAX) : (MlirAttribute){0};
-  if (!hint.ptr)
+  if (!hint.ptr || !mlirAttributeIsAInteger(hint))
     return (SoftmaxMatch){0};
   SoftmaxMatch match = {{0}, attr_int(hint) != 0, get_attr(op, HINT_CAUSAL).ptr != NULL};
   for (int i = 0; i < COUNT(steps); i++, op = definer(match.input)) {

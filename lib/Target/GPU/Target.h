@@ -57,8 +57,7 @@ typedef struct {
 
   // All threads of the workgroup reach these two together. The barrier orders shared memory.
   void (*barrier)(DeviceFunction *f);
-  // The i32 `value` of the thread whose number differs from this one's in the bits of the i32
-  // `mask`.
+  // The `value` of the thread whose number differs in the bits of `mask`. Both are i32.
   MlirValue (*shuffle_xor)(DeviceFunction *f, MlirValue value, MlirValue mask);
   // Atomically replaces an i32 or i64 in device memory if it is `expected`. Gives what it was.
   MlirValue (*compare_exchange)(DeviceFunction *f, MlirValue data, MlirValue offset,
