@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental import const_fold
 
 import tallow
 from bench.workloads import Workload
@@ -64,10 +66,12 @@ def _onnx_runtime(job: Job, settings: dict[str, Any]) -> Call:
     return lambda: session.run(None, feed)[0]
 
 
+_IREE_STACK_BYTES = 2**23  # Its attention needs more than the default.
 _IREE_HOST = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    f"--iree-llvmcpu-stack-allocation-limit={_IREE_STACK_BYTES // 4}",
 ]
 
 
@@ -93,6 +97,16 @@ def load_with_iree(job: Job, flags: list[str], device: Any) -> Any:
     return iree.runtime.load_vm_module(module, config).main
 
 
+def _export_for_iree(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> ExportedProgram:
+    """Transformers builds its causal masks from constants, with ops that IREE lacks."""
+    program = torch.export.export(model, inputs)
+    if not any(node.target is torch.ops.aten.diff.default for node in program.graph.nodes):
+        return program
+    module = const_fold.split_const_subgraphs(program.module(check_guards=False))
+    module.run_folding()
+    return torch.export.export(module, inputs)
+
+
 def _compile_for_iree(job: Job, flags: list[str], path: Path) -> None:
     from iree.turbine import aot
 
@@ -105,7 +119,7 @@ def _compile_for_iree(job: Job, flags: list[str], path: Path) -> None:
             aot.save_module_parameters(weights, model)
             most = f"--iree-parameter-import-maximum-size={weights.stat().st_size}"
             flags = [*flags, f"--iree-parameter-import=model={weights}", most]
-        aot.export(torch.export.export(model, inputs)).save_mlir(source)
+        aot.export(_export_for_iree(model, inputs)).save_mlir(source)
         command = Path(sys.executable).with_name("iree-compile"), source, "-o", path
         done = subprocess.run([*command, *_IREE_HOST, *flags], capture_output=True, text=True)
     if done.returncode:
@@ -120,7 +134,9 @@ def _iree(job: Job, flags: list[str]) -> Call:
     if not path.exists():
         _compile_for_iree(job, flags, path)
     iree.runtime.flags.parse_flags(
-        f"--task_topology_group_count={job.threads}", "--task_worker_spin_us=1000"
+        f"--task_topology_group_count={job.threads}",
+        "--task_worker_spin_us=1000",
+        f"--task_worker_stack_size={_IREE_STACK_BYTES}",
     )
     device = iree.runtime.get_driver("local-task").create_default_device(allocators=["caching"])
     main = load_with_iree(job, [*_IREE_HOST, *flags], device)
