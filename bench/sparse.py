@@ -27,7 +27,7 @@ def prune(weight: torch.Tensor, block: tuple[int, int]) -> torch.Tensor:
     blocks = weight.unflatten(1, (-1, block[1])).unflatten(0, (-1, block[0]))
     sizes = blocks.abs().sum((1, 3), keepdim=True)
     least = sizes.flatten().kthvalue(round(_SPARSITY * sizes.numel())).values
-    return (blocks * (sizes > least)).reshape(weight.shape)
+    return torch.where(sizes > least, blocks, 0).reshape(weight.shape)
 
 
 def _compress(weight: torch.Tensor, block: tuple[int, int]) -> torch.Tensor:

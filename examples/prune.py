@@ -2,6 +2,8 @@
 
 import argparse
 import timeit
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch.ao.pruning import WeightNormSparsifier
@@ -35,7 +37,7 @@ def main(arguments: list[str] | None = None) -> None:
     pruner.squash_mask()
     model.eval().requires_grad_(False)
 
-    runners = {
+    runners: dict[str, Callable[..., torch.Tensor]] = {
         "eager": model,
         "dense": tallow.compile(model, (x,)),
         "sparse": tallow.compile(model, (x,), sparsify=True),
@@ -43,7 +45,7 @@ def main(arguments: list[str] | None = None) -> None:
     seconds = {}
     for name, runner in runners.items():
         torch.testing.assert_close(runner(x), model(x))
-        seconds[name] = min(timeit.repeat("runner(x)", number=1, repeat=10, globals=locals()))
+        seconds[name] = min(timeit.repeat(partial(runner, x), number=1, repeat=10))
         print(f"{name:>6}: {seconds[name] * 1e3:8.2f} ms")
     print(f"Sparse runs {seconds['dense'] / seconds['sparse']:.1f} times as fast as dense.")
 

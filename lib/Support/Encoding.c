@@ -89,7 +89,8 @@ static bool match_format(Builder *b, MlirAttribute encoding, SparseFormat *forma
 SparseFormat read_format(Builder *b, MlirType sparse_type) {
   MlirAttribute encoding = mlirRankedTensorTypeGetEncoding(sparse_type);
   SparseFormat format;
-  if (!mlirAttributeIsASparseTensorEncodingAttr(encoding) || !match_format(b, encoding, &format))
+  if (mlirShapedTypeGetRank(sparse_type) != 2 ||
+      !mlirAttributeIsASparseTensorEncodingAttr(encoding) || !match_format(b, encoding, &format))
     fail(b, "a sparse tensor must be a matrix in the layout CSR, CSC, BSR, BSC or COO, not %s",
          type_text(b, sparse_type));
   return format;

@@ -15,6 +15,7 @@ from torch.nn.utils import prune
 from torch.utils import _pytree as pytree
 
 import tallow
+import tools
 from examples import prune as pruning_example
 from harness import OnTargets, assert_agrees, check
 from tallow.importer.sparsify import choose_block
@@ -218,6 +219,16 @@ def test_other_ops_go_through_the_sparsifier():
     check_as_dense(others, *matrices, torch.randn(8, 12) * 3)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", [torch.float16, torch.complex64, torch.bool, torch.int32])
+def test_the_sparsifier_in_other_dtypes(dtype):
+    def others(a, x):
+        square = a @ a.to_dense() if dtype is torch.complex64 else None
+        return a.to_dense(), a.sum(), square, x.type_as(a)
+
+    check_as_dense(others, (pruned(6, 6) * 9).to(dtype).to_sparse(), torch.arange(3.0))
+
+
 FROM_ELSEWHERE = """
 #csr = #sparse_tensor.encoding<{map = (i, j) -> (i : dense, j : compressed)}>
 #coo = #sparse_tensor.encoding<{map = (i, j) -> (i : compressed(nonunique), j : singleton)}>
@@ -361,6 +372,8 @@ def test_sparse_modules_save_and_load(tmp_path):
     with torch.no_grad():
         for matrix in (a, torch.ones(6, 4).to_sparse_bsr((2, 2))):
             assert difference(loaded(matrix, x), model(matrix, x)) is None
+        parts = [a.crow_indices(), a.col_indices(), a.values(), x]
+        tools.run(tmp_path, [part.numpy() for part in parts], expected=[model(a, x).numpy()])
 
 
 def test_sparsify_takes_the_weights_that_it_pays_for():

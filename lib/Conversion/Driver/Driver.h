@@ -36,6 +36,9 @@ void convert_functions(Builder *b, MlirOperation root, Goal goal);
 //===- Values.c -----------------------------------------------------------------------------===//
 
 bool is_torch_type(MlirType type);
+static inline bool holds_tensor(Item item) {
+  return item.kind == ITEM_TENSOR || item.kind == ITEM_SPARSE;
+}
 // Constants, lists and the like, which `item_of` reads where they stand.
 bool is_transparent(MlirOperation op);
 Item item_of(Builder *b, Conversion *c, MlirValue value);

@@ -62,7 +62,7 @@ static void refine_function(Builder *b, void *data) {
       continue;
     for (int n = 0; n < result_count(ops.at[i]); n++) {
       const Item *item = map_get(&c.items, result(twins.at[i], n).ptr);
-      if (item && (item->kind == ITEM_TENSOR || item->kind == ITEM_SPARSE))
+      if (item && holds_tensor(*item))
         refine_value(b, result(ops.at[i], n), inferred_type(b, item->tensor),
                      r->may_change_results);
     }

@@ -108,7 +108,7 @@ static Item reconcile(Builder *b, Item item, MlirType declared) {
     return reconcile(b, item, contained_types(declared).at[0]);
   if (kind == TORCH_TENSOR)
     fail(b, "tensors without value semantics are not supported");
-  if (item.kind == ITEM_TENSOR || item.kind == ITEM_SPARSE)
+  if (holds_tensor(item))
     return tensor_item(b, reconcile_tensor(b, item.tensor, declared));
   if (item.kind == ITEM_INT || item.kind == ITEM_NUMBER)
     return kind == TORCH_NUMBER ? item : reconcile_number(b, item, declared);
@@ -141,8 +141,8 @@ static MlirValue item_to_torch(Builder *b, Item item, MlirType type) {
   }
   if (item.kind == ITEM_NONE && torch_kind(type) == TORCH_NONE)
     return build_torch_none(b);
-  if (item.kind == ITEM_SPARSE ? !is_fully_known(type) || !tensor_info(type).encoding.ptr
-                               : item.kind == ITEM_TENSOR && !is_fully_known(type)) {
+  bool hides_layout = item.kind == ITEM_SPARSE && !tensor_info(type).encoding.ptr;
+  if (hides_layout || (holds_tensor(item) && !is_fully_known(type))) {
     MlirValue exact = item_to_torch(b, item, inferred_type(b, item.tensor));
     const char *cast = is_torch_tensor(type) ? "torch.tensor_static_info_cast" : "torch.derefine";
     return build_value(b, cast, type, VALUES(exact));

@@ -108,6 +108,8 @@ static Tensor convert(Builder *b, const Args *a) {
     fail(b, "a sparse tensor becomes dense through to_dense()");
   if (dtype == x.dtype)
     return x;
+  if (!is_sparse(x.value))
+    return t_cast(b, x, dtype);
   require_dtype(b, x.dtype, FLOATS);
   require_dtype(b, dtype, FLOATS);
   MlirType type =
@@ -182,6 +184,7 @@ static Tensor sum(Builder *b, const Args *a) {
                                  [CATEGORY_FLOAT] = DTYPE_F64,
                                  [CATEGORY_COMPLEX] = DTYPE_C128};
   Tensor x = subject(b, a);
+  require_rank(b, x, "a sparse tensor", 2, 2);
   Dtype dtype = arg_dtype(b, a, "dtype", dtype_in(x.dtype, INTEGRAL) ? DTYPE_I64 : x.dtype);
   if (category_of(dtype) < category_of(x.dtype))
     fail(b, "cannot sum a sparse %s tensor in %s", dtype_name(x.dtype), dtype_name(dtype));

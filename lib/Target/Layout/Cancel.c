@@ -44,6 +44,7 @@ static bool convert_input(Canceller *c, const Generic *g, int position, int feat
   Ints shape = shape_of(b, *input);
   bool is_shared = true;
   bool has_all_tokens = shape.count == g->loops && dim_with(g, position, feature) >= 0;
+  // `token` goes through the result's dims of tokens, which the input's have to match in order.
   for (int dim = 0, token = 0; dim < shape.count; dim++) {
     int loop = loop_at(g, position, dim);
     PUSH(b, *loops, loop == feature ? FEATURE_LOOP : -1);
@@ -51,7 +52,8 @@ static bool convert_input(Canceller *c, const Generic *g, int position, int feat
       continue;
     token += token == features;
     is_shared &= shape.at[dim] == 1 && loop < 0;
-    has_all_tokens = has_all_tokens && token < g->loops && loop == loop_at(g, g->inputs, token++);
+    has_all_tokens &= token < g->loops && loop == loop_at(g, g->inputs, token);
+    token++;
   }
   if (is_shared || !has_all_tokens)
     return is_shared;

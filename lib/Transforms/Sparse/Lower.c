@@ -351,7 +351,9 @@ static void lower_op(Lowerer *l, MlirOperation op) {
     lower_conversion(l, op);
   else if (op_is(op, "tensor.dim"))
     lower_dim(l, op);
-  else if (op_is(op, "linalg.generic") ? !lower_generic(l, op) : !op_is(op, "tensor.empty"))
+  else if (op_is(op, "tensor.empty")) // the destination of a transposition
+    read_format(b, type_of(result(op, 0)));
+  else if (!op_is(op, "linalg.generic") || !lower_generic(l, op))
     fail(b, "cannot compile '%s' with a sparse %s", op_name(op),
          gives_sparse ? "result" : "operand");
 }

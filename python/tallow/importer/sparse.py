@@ -113,7 +113,7 @@ def split_sparse_inputs(graph: Graph, signature: Signature, nodes: dict[int, Nod
             )
             parts[leaf] = _ports(signature.sparse[leaf], list(sparse.parts_of(value)))
     places = iter(range(-sum(map(len, parts.values())), 0))
-    inputs = {}
+    inputs: dict[int, TensorInput | ScalarInput] = {}
     for leaf, spec in signature.inputs.items():
         inputs |= {next(places): part for part in parts[leaf]} if leaf in parts else {leaf: spec}
     signature.inputs = inputs

@@ -61,3 +61,12 @@ func.func @never_made_dense(%a: !torch.vtensor<[8,4],f32,#csr>) -> !torch.vtenso
 func.func @another_layout(%a: !torch.vtensor<[8,4],f32,#dcsr>) {
   return
 }
+
+// -----
+
+#csr = #sparse_tensor.encoding<{map = (i, j) -> (i : dense, j : compressed)}>
+
+// expected-error @below {{a sparse tensor must be a matrix}}
+func.func @another_rank(%a: !torch.vtensor<[8],f32,#csr>) {
+  return
+}
