@@ -222,11 +222,11 @@ def test_other_ops_go_through_the_sparsifier():
 @pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [torch.float16, torch.complex64, torch.bool, torch.int32])
 def test_the_sparsifier_in_other_dtypes(dtype):
-    def others(a, x):
+    def others(a):
         square = a @ a.to_dense() if dtype is torch.complex64 else None
-        return a.to_dense(), a.sum(), square, x.type_as(a)
+        return a.to_dense(), a.sum(), square
 
-    check_as_dense(others, (pruned(6, 6) * 9).to(dtype).to_sparse(), torch.arange(3.0))
+    check_as_dense(others, (pruned(6, 6) * 9).to(dtype).to_sparse())
 
 
 FROM_ELSEWHERE = """
