@@ -1,5 +1,6 @@
 """Stands in for the CUDA tensors and streams that a PyTorch for the CPU does not have."""
 
+import ctypes
 import types
 
 import torch
@@ -7,7 +8,6 @@ import torch
 import mock_cuda
 
 GPU = torch.device("cuda", 0)
-_empty = torch.empty
 
 
 class CudaTensor(torch.Tensor):
@@ -17,7 +17,7 @@ class CudaTensor(torch.Tensor):
     is_cuda, is_cpu, device = True, False, GPU
 
     def __new__(cls, shape, dtype, offset=0):
-        tensor = torch.Tensor._make_subclass(cls, _empty(shape, dtype=dtype))
+        tensor = torch.Tensor._make_subclass(cls, torch.empty(shape, dtype=dtype))
         tensor.address = mock_cuda.allocate(tensor.nbytes + offset) + offset
         return tensor
 
@@ -28,7 +28,7 @@ class CudaTensor(torch.Tensor):
         return self if device == GPU else self.cpu()
 
     def cpu(self):
-        return mock_cuda.download(_empty(self.shape, dtype=self.dtype), self.address, stream())
+        return mock_cuda.download(torch.empty(self.shape, dtype=self.dtype), self.address, stream())
 
 
 def to_gpu(tensor, offset=0):
@@ -39,23 +39,16 @@ def to_gpu(tensor, offset=0):
 
 
 def stream():
-    return mock_cuda.c_void_p(torch.cuda.current_stream(GPU).cuda_stream)
+    return ctypes.c_void_p(torch.cuda.current_stream(GPU).cuda_stream)
 
 
 def use_stream(monkeypatch, handle):
     """Makes PyTorch allocate CUDA tensors from the mock, and makes this its current stream."""
 
     def empty(shape, *, dtype, device):
-        return CudaTensor(shape, dtype) if device == GPU else _empty(shape, dtype=dtype)
+        return CudaTensor(shape, dtype) if device == GPU else torch.empty(shape, dtype=dtype)
 
     current = types.SimpleNamespace(cuda_stream=handle.value or 0)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current)
-    monkeypatch.setattr("tallow.runtime.torch", _Patched(empty))
-
-
-class _Patched:
-    def __init__(self, empty):
-        self.empty = empty
-
-    def __getattr__(self, name):
-        return getattr(torch, name)
+    patched = types.SimpleNamespace(**vars(torch) | {"empty": empty})
+    monkeypatch.setattr("tallow.runtime.torch", patched)
