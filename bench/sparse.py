@@ -51,8 +51,10 @@ def product_runners(layout: str, shape: str) -> tuple[dict[str, Callable[[], Any
         theirs = compressed if size == (1, 1) else compressed.tobsr(size)
         peers[f"scipy {name}"] = functools.partial(theirs.dot, array)
         if size[0] == size[1]:
-            peers[f"torch {name}"] = functools.partial(torch.mm, _compress(weight, size), x)
-            peers[f"torch {name}.T"] = functools.partial(linear, rows, _compress(weight, size))
+            with torch.inference_mode():  # The race's mode, in which no other can be transposed.
+                matrix = _compress(weight, size)
+            peers[f"torch {name}"] = functools.partial(torch.mm, matrix, x)
+            peers[f"torch {name}.T"] = functools.partial(linear, rows, matrix)
 
     matrix = _compress(weight, block)
     as_weight = tallow.compile(lambda x: matrix @ x, (x,))
