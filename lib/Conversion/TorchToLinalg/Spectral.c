@@ -18,69 +18,79 @@ static Tensor magnitudes(Builder *b, Tensor x) { return t_apply(b, "aten.abs", T
 
 //===- One-sided Jacobi rotations -----------------------------------------------------------===//
 
+// A sweep has as many rounds as there are rows. In each, the rows whose numbers add up to the
+// round's are turned against each other, all pairs at once.
 typedef struct {
-  MlirValue matrix, upper, lower;
-} RowPair;
+  MlirValue number, rows;
+} Round;
 
-typedef struct {
-  MlirValue upper, lower;
-} Elements;
-
-static Elements read_pair(Builder *b, Tensor x, RowPair pair, MlirValue column) {
-  MlirValue upper = t_extract(b, x, VALUES(pair.matrix, pair.upper, column));
-  return (Elements){upper, t_extract(b, x, VALUES(pair.matrix, pair.lower, column))};
+static MlirValue partner_of(Builder *b, Round round, MlirValue row) {
+  MlirValue partner = s_sub(b, round.number, row);
+  MlirValue wraps = s_is(b, partner, LT, 0);
+  return s_select(b, wraps, s_add(b, partner, round.rows), partner);
 }
 
-// Of the angle that makes the first `length` columns of the two rows orthogonal. 0 if they are.
-static MlirValue rotation_tangent(Builder *b, Tensor x, RowPair pair, Size length) {
-  enum { UPPER, LOWER, MIXED };
-  MlirValue zero = t_float(b, 0).value;
-  Nest columns = begin_nest(b, SHAPE(length), VALUES(zero, zero, zero));
-  Elements e = read_pair(b, x, pair, columns.at.at[0]);
-  Values sums = {0};
-  PUSH(b, sums, s_add(b, columns.carried.at[UPPER], s_mul(b, e.upper, e.upper)));
-  PUSH(b, sums, s_add(b, columns.carried.at[LOWER], s_mul(b, e.lower, e.lower)));
-  PUSH(b, sums, s_add(b, columns.carried.at[MIXED], s_mul(b, e.upper, e.lower)));
-  const MlirValue *dot = end_nest(b, &columns, sums).at;
+static Tensor partners_rows(Builder *b, Tensor x, Round round) {
+  Loops loops = begin_map(b, x.shape, x.dtype, (Tensors){0});
+  Values at = loop_indices(b, 3);
+  at.at[1] = partner_of(b, round, at.at[1]);
+  return end_map(b, &loops, t_extract(b, x, at));
+}
 
-  MlirValue noise = s_math(b, "sqrt", s_mul(b, dot[UPPER], dot[LOWER]));
+// Of the angle that makes two rows orthogonal, from their dot products. 0 if they are.
+static MlirValue rotation_tangent(Builder *b, MlirValue upper, MlirValue lower, MlirValue mixed) {
+  MlirValue noise = s_math(b, "sqrt", s_mul(b, upper, lower));
   noise = s_plus(b, s_times(b, noise, 4 * DBL_EPSILON), pow(DBL_EPSILON, 4));
-  MlirValue is_oblique = s_compare(b, GT, s_abs(b, dot[MIXED]), noise);
-  MlirValue cotangent = s_times(b, s_div(b, s_sub(b, dot[LOWER], dot[UPPER]), dot[MIXED]), 0.5);
+  MlirValue is_oblique = s_compare(b, GT, s_abs(b, mixed), noise);
+  MlirValue cotangent = s_times(b, s_div(b, s_sub(b, lower, upper), mixed), 0.5);
   MlirValue root = s_math(b, "sqrt", s_plus(b, s_mul(b, cotangent, cotangent), 1));
   root = s_binary(b, "math.copysign", root, cotangent);
-  return s_select(b, is_oblique, s_over(b, 1, s_add(b, cotangent, root)), zero);
+  MlirValue tangent = s_over(b, 1, s_add(b, cotangent, root));
+  return s_select(b, is_oblique, tangent, s_like(b, tangent, 0));
 }
 
-static Tensor rotate_rows(Builder *b, Tensor x, RowPair pair, MlirValue tangent) {
-  MlirValue cosine = s_over(b, 1, s_math(b, "sqrt", s_plus(b, s_mul(b, tangent, tangent), 1)));
-  Nest columns = begin_nest(b, SHAPE(columns_of(x)), VALUES(x.value));
-  MlirValue column = columns.at.at[0];
-  x.value = columns.carried.at[0];
-  Elements e = read_pair(b, x, pair, column);
-  MlirValue upper = s_mul(b, cosine, s_sub(b, e.upper, s_mul(b, tangent, e.lower)));
-  MlirValue lower = s_mul(b, cosine, s_add(b, e.lower, s_mul(b, tangent, e.upper)));
-  x = t_insert(b, x, VALUES(pair.matrix, pair.upper, column), upper);
-  x = t_insert(b, x, VALUES(pair.matrix, pair.lower, column), lower);
-  return t_carried(x, end_nest(b, &columns, VALUES(x.value)).at[0]);
+// How much of its partner each row takes. Both read the very same sums, so they agree on the angle.
+static Tensor rotation_tangents(Builder *b, Tensor x, Round round) {
+  Tensor squares = sum_of_squares(b, x, one_dim(2));
+  Tensor products = t_sum(b, t_mul(b, x, partners_rows(b, x, round)), one_dim(2), KEEPDIM);
+  Loops loops = begin_map(b, squares.shape, x.dtype, (Tensors){0});
+  Values at = loop_indices(b, 3);
+  MlirValue row = at.at[1];
+  MlirValue partner = partner_of(b, round, row);
+  Values first = position_with(b, at, 1, s_min(b, row, partner));
+  MlirValue upper = t_extract(b, squares, first);
+  MlirValue lower = t_extract(b, squares, position_with(b, at, 1, s_max(b, row, partner)));
+  MlirValue tangent = rotation_tangent(b, upper, lower, t_extract(b, products, first));
+  MlirValue is_upper = s_compare(b, LT, row, partner);
+  tangent = s_select(b, is_upper, s_neg(b, tangent), tangent);
+  MlirValue is_idle = s_compare(b, EQ, row, partner);
+  return end_map(b, &loops, s_select(b, is_idle, s_like(b, tangent, 0), tangent));
+}
+
+static Tensor rotate_rows(Builder *b, Tensor x, Round round, Tensor tangents) {
+  Tensor secants = t_mul(b, tangents, tangents);
+  secants = t_add(b, secants, t_float(b, 1));
+  Tensor cosines = t_apply(b, "aten.rsqrt", TENSORS(secants));
+  return t_mul(b, cosines, t_add(b, x, t_mul(b, tangents, partners_rows(b, x, round))));
 }
 
 // Rotates whole rows until their first `length` columns are orthogonal. No element may be above 1.
 static Tensor orthogonalise_rows(Builder *b, Tensor x, Size length) {
   enum { MAX_SWEEPS = 40 }; // it converges quadratically, in about 10
   MlirValue one = size_value(b, fixed(1));
-  MlirValue count = size_value(b, rows_of(x));
   Control sweeps = begin_while(b, VALUES(x.value, s_bool(b, true), one));
   begin_do(b, &sweeps,
            s_and(b, sweeps.carried.at[1], s_is(b, sweeps.carried.at[2], LE, MAX_SWEEPS)));
-  Nest pairs = begin_nest(b, SHAPE(x.shape.at[0], rows_of(x)),
-                          VALUES(sweeps.carried.at[0], s_bool(b, false)));
-  nest_loop(b, &pairs, s_add(b, pairs.at.at[1], one), count, one);
-  RowPair pair = {pairs.at.at[0], pairs.at.at[1], pairs.at.at[2]};
-  x.value = pairs.carried.at[0];
-  MlirValue tangent = rotation_tangent(b, x, pair, length);
-  MlirValue has_turned = s_or(b, pairs.carried.at[1], s_is(b, tangent, NE, 0));
-  Values next = end_nest(b, &pairs, VALUES(rotate_rows(b, x, pair, tangent).value, has_turned));
+  Tensor turned = t_full(b, shape_with_ones(x.shape, one_dim(2)), x.dtype, 0);
+  Nest rounds = begin_nest(b, SHAPE(rows_of(x)), VALUES(sweeps.carried.at[0], turned.value));
+  Round round = {rounds.at.at[0], size_value(b, rows_of(x))};
+  x.value = rounds.carried.at[0];
+  Tensor tangents = rotation_tangents(b, t_slice(b, x, 2, fixed(0), length), round);
+  turned = t_add(b, t_carried(turned, rounds.carried.at[1]), magnitudes(b, tangents));
+  Values next =
+      end_nest(b, &rounds, VALUES(rotate_rows(b, x, round, tangents).value, turned.value));
+  Tensor total = t_sum(b, t_carried(turned, next.at[1]), all_dims(3), DROPDIM);
+  next.at[1] = s_is(b, t_item(b, total, DTYPE_F64), NE, 0);
   PUSH(b, next, s_add(b, sweeps.carried.at[2], one));
   return t_carried(x, end_control(b, &sweeps, next).at[0]);
 }
