@@ -90,7 +90,7 @@ def measure(name: str, turns: int) -> list[str]:
     actual, seconds = timed(functools.partial(gradients, compiled, batch))
     expected = gradients(model, batch)
     error = float(
-        torch.dist(*map(parameters_to_vector, (actual, expected))) / get_total_norm(expected)
+        parameters_to_vector(actual).dist(parameters_to_vector(expected)) / get_total_norm(expected)
     )
     if not error < _MOST_ERROR:
         raise AssertionError(f"the gradients differ from eager's by {error:.1e} of their norm")

@@ -87,7 +87,7 @@ def streamed_bytes(model: hf.PreTrainedModel) -> int:
 
 def sum_in_streams(memory: torch.Tensor) -> torch.Tensor:
     """A core reads four streams at once faster than it does one."""
-    a, b, c, d = memory.view(4, 256, -1)
+    a, b, c, d = memory.view(4, 256, -1).unbind()
     return (a + b + c + d).sum(1)
 
 

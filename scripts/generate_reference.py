@@ -180,7 +180,7 @@ def signature(name: str, function: ast.FunctionDef) -> str:
 
 
 def methods_of(module: str, definition: ast.ClassDef) -> dict[str, ast.FunctionDef]:
-    methods = {}
+    methods: dict[str, ast.FunctionDef] = {}
     for base in definition.bases:
         found = find_definition(module, ast.unparse(base))
         if found and isinstance(found[1], ast.ClassDef):

@@ -13,7 +13,7 @@ from tallow import abi, runtime
 from tallow.signature import Output, Signature, TensorInput
 
 # It costs a quarter of `torch.empty`, which reads keywords and goes through the dispatcher.
-_empty = torch._C._dynamo.guards._empty_strided_cpu
+_empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 def suits(function: runtime.Function, signature: Signature) -> bool:

@@ -52,8 +52,8 @@ def _encoder_layer(*args: Any, **kwargs: Any) -> Tensor:
 
     def attend(x: Tensor) -> Tensor:
         names = "embed_dim num_heads qkv_weight qkv_bias proj_weight proj_bias mask".split()
-        shared = (given[name] for name in names)
-        return _attention(x, x, x, *shared, need_weights=False, mask_type=given["mask_type"])[0]
+        options = {"need_weights": False, "mask_type": given["mask_type"]}
+        return _attention(x, x, x, *(given[name] for name in names), **options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         x = functional.linear(x, given["ffn_weight_1"], given["ffn_bias_1"])
