@@ -14,3 +14,7 @@ endforeach()
 
 add_subdirectory(mock_cuda)
 add_subdirectory(sanitized EXCLUDE_FROM_ALL)
+
+# test_cross_compiling.py builds this for AArch64. The target gives clang-tidy its flags.
+add_library(CallRoutine OBJECT EXCLUDE_FROM_ALL e2e/Inputs/call_routine.c)
+target_link_libraries(CallRoutine PRIVATE TallowRuntimeObjects)

@@ -5,7 +5,7 @@
 #include <llvm/MC/TargetRegistry.h>
 
 bool processor_has_features(const char *triple, const char *name, const char *features) {
-  llvm::Triple parsed(triple);
+  const llvm::Triple parsed(triple);
   std::string error;
   const llvm::Target *target = llvm::TargetRegistry::lookupTarget(parsed, error);
   // LLVM prints a warning if it is asked for a name that it lacks.
