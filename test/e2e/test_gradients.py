@@ -27,6 +27,21 @@ def test_convolution_backward(transposed):
     check(f, torch.randn(2, 4, 8, 10).double(), torch.randn(4, 4, 3, 2).double())
 
 
+def test_transposed_convolutions_that_crop_more_than_their_kernel_reaches():
+    def f(x, weight):
+        windows = [
+            (1, 1, 0, 1),
+            (1, 4, 0, 1),
+            (2, 3, 1, 1),
+            (3, 7, 2, 1),
+            (2, 5, 1, 2),
+            (4, 4, 0, 1),
+        ]
+        return [torch.conv_transpose1d(x, weight, None, *w[:3], 1, w[3]) for w in windows]
+
+    check(f, torch.randn(1, 2, 9), torch.randn(2, 3, 3))
+
+
 def test_norm_backward():
     def f(x, gradient, weight):
         _, mean, scale = aten.native_layer_norm(x, [6], weight, None, 1e-5)
