@@ -39,3 +39,8 @@ def test_spectra():
 def test_vectors_are_refused():
     with pytest.raises(tallow.CompileError, match="not the vectors"):
         tallow.compile(lambda x: linalg.svd(x).U, (torch.eye(3),))
+
+
+@pytest.mark.every_target
+def test_sweeps_that_are_too_long_for_one_gpu_thread():
+    check(torch.linalg.svdvals, torch.randn(2, 40, 40))

@@ -22,6 +22,25 @@ static bool touches_elements(Builder *b, MlirOperation loop) {
   return false;
 }
 
+static bool is_loop(MlirOperation op) { return op_is(op, "scf.for") || op_is(op, "scf.while"); }
+
+// A loop that carries a scalar runs in one thread. With two more loops inside it, that thread could
+// outlast a driver's watchdog, so the host takes the steps.
+static bool is_too_serial(Builder *b, MlirOperation loop) {
+  bool carries_scalar = false;
+  for (int i = 0; i < result_count(loop); i++)
+    carries_scalar |= !is_tensor(result(loop, i));
+  Ops ops = ops_under(b, loop);
+  for (int i = 0; carries_scalar && i < ops.count; i++) {
+    int depth = 0;
+    for (MlirOperation op = ops.at[i]; op.ptr != loop.ptr; op = mlirOperationGetParentOperation(op))
+      depth += is_loop(op);
+    if (depth >= 2)
+      return true;
+  }
+  return false;
+}
+
 // The bounds of inner loops decide the grid, so the host has to know them. Division may trap.
 static void hoist_sizes(Builder *b, MlirOperation loop) {
   static const char *const harmless[] = {"arith.constant",  "arith.addi",  "arith.subi",
@@ -125,8 +144,8 @@ static void outline_block(Outliner *o, MlirBlock block) {
   Ops ops = ops_in(o->b, block);
   for (int i = 0; i < ops.count; i++) {
     MlirOperation op = ops.at[i];
-    bool is_loop = op_is(op, "scf.for") || op_is(op, "scf.while");
-    if (is_loop && touches_elements(o->b, op) && stays_in_place(o->b, op)) {
+    if (is_loop(op) && touches_elements(o->b, op) && !is_too_serial(o->b, op) &&
+        stays_in_place(o->b, op)) {
       outline(o, op);
       continue;
     }
