@@ -177,18 +177,15 @@ static Tensor add_to_dense(Builder *b, const Args *a) {
   return t_narrow(b, accumulate(b, t_widen(b, x), y, factor), x.dtype);
 }
 
-// One loop takes all terms, so its total is as wide as can be.
+// One loop takes all terms, so its total is wide. The sparsifier cannot widen a complex number.
 static Tensor sum(Builder *b, const Args *a) {
-  static const Dtype widest[] = {[CATEGORY_BOOL] = DTYPE_I64,
-                                 [CATEGORY_INT] = DTYPE_I64,
-                                 [CATEGORY_FLOAT] = DTYPE_F64,
-                                 [CATEGORY_COMPLEX] = DTYPE_C128};
   Tensor x = subject(b, a);
   require_rank(b, x, "a sparse tensor", 2, 2);
   Dtype dtype = arg_dtype(b, a, "dtype", dtype_in(x.dtype, INTEGRAL) ? DTYPE_I64 : x.dtype);
   if (category_of(dtype) < category_of(x.dtype))
     fail(b, "cannot sum a sparse %s tensor in %s", dtype_name(x.dtype), dtype_name(dtype));
-  Tensor zero = t_full(b, (Shape){0}, widest[category_of(x.dtype)], 0);
+  Dtype wide = dtype_in(x.dtype, FLOATS) ? DTYPE_F64 : promote_types(x.dtype, DTYPE_I64);
+  Tensor zero = t_full(b, (Shape){0}, wide, 0);
   return t_cast(b, accumulate(b, zero, x, t_float(b, 1)), dtype);
 }
 
