@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental import const_fold
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tallow
 from bench.workloads import Workload
@@ -66,48 +67,38 @@ def _onnx_runtime(job: Job, settings: dict[str, Any]) -> Call:
     return lambda: session.run(None, feed)[0]
 
 
+_ATTENTION = (
+    torch.ops.aten.scaled_dot_product_attention.default,
+    torch.ops.aten._scaled_dot_product_attention_math.default,
+    torch.ops.aten._safe_softmax.default,
+)
 _IREE_STACK_BYTES = 2**23  # Its attention needs more than the default.
-_IREE_HOST = [
+_IREE_FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    "--iree-opt-level=O3",
+    "--iree-llvmcpu-fail-on-large-vector=false",
     f"--iree-llvmcpu-stack-allocation-limit={_IREE_STACK_BYTES // 4}",
 ]
 
 
-def load_with_iree(job: Job, flags: list[str], device: Any) -> Any:
-    """The model's function, compiled with these flags and loaded on that device."""
-    import iree.runtime
-
-    path = job.folder / "model.vmfb"
-    if not path.exists():
-        import iree.turbine.aot
-
-        source = job.folder / "model.mlirbc"
-        iree.turbine.aot.export(torch.export.export(*job.build())).save_mlir(source)
-        compiler = Path(sys.executable).with_name("iree-compile")
-        done = subprocess.run(
-            [str(compiler), source, "-o", path, *flags], capture_output=True, text=True
-        )
-        source.unlink()
-        if done.returncode:
-            raise RuntimeError(done.stderr.partition("error: ")[2] or "iree-compile crashed")
-    config = iree.runtime.Config(device=device)
-    module = iree.runtime.VmModule.mmap(config.vm_instance, str(path))
-    return iree.runtime.load_vm_module(module, config).main
+def _export_for_iree(workload: Workload, splits_attention: bool) -> ExportedProgram:
+    program = torch.export.export(*workload)
+    used = {node.target for node in program.graph.nodes}
+    # Transformers builds its causal masks from constants, with ops that IREE lacks.
+    if torch.ops.aten.diff.default in used:
+        module = const_fold.split_const_subgraphs(program.module(check_guards=False))
+        module.run_folding()
+        program = torch.export.export(module, workload[1])
+    if splits_attention and _ATTENTION[0] in used:
+        table = torch.export.default_decompositions()
+        with sdpa_kernel(SDPBackend.MATH):
+            return program.run_decompositions({op: table[op] for op in _ATTENTION})
+    return program
 
 
-def _export_for_iree(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> ExportedProgram:
-    """Transformers builds its causal masks from constants, with ops that IREE lacks."""
-    program = torch.export.export(model, inputs)
-    if not any(node.target is torch.ops.aten.diff.default for node in program.graph.nodes):
-        return program
-    module = const_fold.split_const_subgraphs(program.module(check_guards=False))
-    module.run_folding()
-    return torch.export.export(module, inputs)
-
-
-def _compile_for_iree(job: Job, flags: list[str], path: Path) -> None:
+def _compile_for_iree(job: Job, flags: list[str], splits_attention: bool, path: Path) -> None:
     from iree.turbine import aot
 
     model, inputs = job.build()
@@ -119,27 +110,38 @@ def _compile_for_iree(job: Job, flags: list[str], path: Path) -> None:
             aot.save_module_parameters(weights, model)
             most = f"--iree-parameter-import-maximum-size={weights.stat().st_size}"
             flags = [*flags, f"--iree-parameter-import=model={weights}", most]
-        aot.export(_export_for_iree(model, inputs)).save_mlir(source)
+        aot.export(_export_for_iree((model, inputs), splits_attention)).save_mlir(source)
         command = Path(sys.executable).with_name("iree-compile"), source, "-o", path
-        done = subprocess.run([*command, *_IREE_HOST, *flags], capture_output=True, text=True)
+        done = subprocess.run([*command, *flags], capture_output=True, text=True)
     if done.returncode:
         print(done.stderr)
         raise RuntimeError(done.stderr.partition("error: ")[2] or "iree-compile crashed")
 
 
-def _iree(job: Job, flags: list[str]) -> Call:
+def load_with_iree(job: Job, flags: list[str], device: Any, splits_attention: bool = False) -> Any:
+    """The model's function, compiled with these flags and loaded on that device."""
     import iree.runtime
 
     path = job.folder / "model.vmfb"
     if not path.exists():
-        _compile_for_iree(job, flags, path)
+        _compile_for_iree(job, flags, splits_attention, path)
+    config = iree.runtime.Config(device=device)
+    module = iree.runtime.VmModule.mmap(config.vm_instance, str(path))
+    return iree.runtime.load_vm_module(module, config).main
+
+
+def _iree(job: Job, settings: dict[str, Any]) -> Call:
+    import iree.runtime
+
     iree.runtime.flags.parse_flags(
         f"--task_topology_group_count={job.threads}",
         "--task_worker_spin_us=1000",
         f"--task_worker_stack_size={_IREE_STACK_BYTES}",
     )
     device = iree.runtime.get_driver("local-task").create_default_device(allocators=["caching"])
-    main = load_with_iree(job, [*_IREE_HOST, *flags], device)
+    main = load_with_iree(
+        job, _IREE_FLAGS + settings["flags"], device, settings["splits_attention"]
+    )
     inputs = [iree.runtime.asdevicearray(device, x.numpy()) for x in job.inputs]
     return lambda: main(*inputs)
 
@@ -180,8 +182,8 @@ PEERS = {
         _iree,
         ("torch", "iree-base-compiler", "iree-base-runtime", "iree-turbine"),
         {
-            "data tiling": ["--iree-opt-level=O3", "--iree-opt-data-tiling"],
-            "O3": ["--iree-opt-level=O3"],
+            "data tiling": {"flags": ["--iree-opt-data-tiling"], "splits_attention": True},
+            "defaults": {"flags": [], "splits_attention": False},
         },
     ),
 }
