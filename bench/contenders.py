@@ -94,7 +94,7 @@ def _export_for_iree(workload: Workload, splits_attention: bool) -> ExportedProg
     if splits_attention and _ATTENTION[0] in used:
         table = torch.export.default_decompositions()
         with sdpa_kernel(SDPBackend.MATH):
-            return program.run_decompositions({op: table[op] for op in _ATTENTION})
+            program = program.run_decompositions({op: table[op] for op in _ATTENTION})
     return program
 
 
