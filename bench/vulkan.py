@@ -23,7 +23,24 @@ def _iree_device(name: str) -> Any:
 
     driver = iree.runtime.get_driver("vulkan")
     same = next(x for x in driver.query_available_devices() if x["name"].startswith(name))
-    return driver.create_device(same, allocators=["caching"])
+    return driver.create_device(same)
+
+
+def _download(device: Any, result: Any) -> torch.Tensor:
+    """IREE's own `to_host` gives Vulkan a NumPy array, which lavapipe refuses as misaligned."""
+    from iree.runtime import BufferUsage, HalFence, MemoryType
+
+    source = result._buffer_view.get_buffer()
+    staging = device.allocator.allocate_buffer(
+        MemoryType.HOST_LOCAL | MemoryType.DEVICE_VISIBLE,
+        BufferUsage.TRANSFER_TARGET | BufferUsage.MAPPING_SCOPED,
+        source.byte_length(),
+    )
+    semaphore = device.create_semaphore(0)
+    start, end = (HalFence.create_at(semaphore, value) for value in (0, 1))
+    device.queue_copy(source, staging, wait_semaphores=start, signal_semaphores=end)
+    end.wait()
+    return as_tensor(staging.map().asarray(result.shape, result.dtype))
 
 
 def measure(name: str, turns: int) -> list[str]:
@@ -34,12 +51,13 @@ def measure(name: str, turns: int) -> list[str]:
     compiled = tallow.compile(model, inputs, target="vulkan")
     error = verify(compiled, model, inputs)
 
+    device = _iree_device(compiled.device_name)
     with tempfile.TemporaryDirectory() as folder:
         job = Job(lambda: (model, inputs), inputs, Path(folder), threads)
-        main = load_with_iree(job, _IREE_FLAGS, _iree_device(compiled.device_name))
+        main = load_with_iree(job, _IREE_FLAGS, device)
 
     def peer(*inputs: torch.Tensor) -> torch.Tensor:
-        return as_tensor(main(*(x.numpy() for x in inputs)))
+        return _download(device, main(*(x.numpy() for x in inputs)))
 
     peer_error = float((peer(*inputs) - model(*inputs)).abs().max())
     ours, theirs = race([compiled, peer], inputs, turns)
