@@ -201,6 +201,13 @@ def test_functions_are_within_a_few_ulps(dtype):
             )
 
 
+def test_constant_zeros_keep_nans_and_infinities():
+    def program(x):
+        return x * 0.0, x / 0.0, torch.zeros(4) / x, x - x, x[:, None].var(1), x[:0].mean()
+
+    check(program, torch.tensor([0, -1, math.inf, math.nan]), exact=True)
+
+
 def test_every_f16_converts_exactly():
     halves = torch.arange(-(2**15), 2**15).short().view(torch.float16)
     ties = (halves.float() + halves.roll(1).float()) / 2

@@ -2,6 +2,7 @@
 //
 // Device memory is reached through 64-bit addresses, as on a CPU, so a kernel has no descriptors
 // and no limit on the number or the size of its tensors.
+#include "Target/Codegen/Formula.h"
 #include "Target/GPU/Target.h"
 #include "Target/Host/Llvm.h"
 #include "Target/SPIRV/Ops.h"
@@ -10,6 +11,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
+enum { MAX_FOLDING_DEPTH = 12 };
 enum { QUAD = 4 };               // a shared array of f32 is one of vectors
 enum { SLOTS, FIRST_WORKGROUP }; // the members of TallowVulkanConstants
 
@@ -178,12 +180,17 @@ static MlirValue shuffle_xor(DeviceFunction *f, MlirValue value, MlirValue mask)
                           ATTRS({"execution_scope", spirv_enum(f->b, "scope", "Subgroup")}));
 }
 
+// An i64 that no compiler can know to be 0.
+static MlirValue unknown_zero(DeviceFunction *f) {
+  return s_with_int(f->b, "arith.shrui", push_constant(f, FIRST_WORKGROUP), 63);
+}
+
 // Lavapipe 22 gives a thread 65,535 iterations for all its loops together, and after those it
 // leaves every loop at the end of its first. So one more loop, whose count no compiler can know,
 // tells.
 static MlirValue has_cut_loops(DeviceFunction *f) {
   Builder *b = f->b;
-  MlirValue zero = s_with_int(b, "arith.shrui", push_constant(f, FIRST_WORKGROUP), 63);
+  MlirValue zero = unknown_zero(f);
   MlirValue count = s_with_int(b, "arith.addi", zero, 2);
   Control loop = begin_count(b, count, VALUES(zero));
   MlirValue done =
@@ -193,6 +200,41 @@ static MlirValue has_cut_loops(DeviceFunction *f) {
 
 //===- Functions ------------------------------------------------------------------------------===//
 
+// Whether a driver may find that the float is the constant 0. A loop may turn out to have no trips.
+static bool may_fold_to_zero(MlirValue value, int depth) {
+  MlirOperation op = definer(value);
+  if (depth && op_is(op, "arith.constant"))
+    return true;
+  if (op_is(op, "arith.constant"))
+    return mlirFloatAttrGetValueDouble(get_attr(op, "value")) == 0;
+  if (op_is(op, "scf.for"))
+    return true;
+  bool folds =
+      depth < MAX_FOLDING_DEPTH && (op_in_dialect(op, "arith") || op_in_dialect(op, "math"));
+  for (int i = 0; folds && i < operand_count(op); i++)
+    folds = may_fold_to_zero(operand(op, i), depth + 1);
+  return folds;
+}
+
+// Lavapipe takes a product or a quotient with a constant 0 for 0, whatever the other operand is.
+static void hide_zeros(DeviceFunction *f) {
+  Builder *b = f->b;
+  Ops ops = ops_under(b, f->op);
+  for (int i = 0; i < ops.count; i++) {
+    bool is_at_risk = op_is(ops.at[i], "arith.mulf") || op_is(ops.at[i], "arith.divf");
+    for (int j = 0; is_at_risk && j < operand_count(ops.at[i]); j++) {
+      MlirValue x = operand(ops.at[i], j);
+      if (!may_fold_to_zero(x, 0))
+        continue;
+      move_before(b, ops.at[i]);
+      MlirValue zero = unknown_zero(f);
+      if (mlirTypeIsAF32(type_of(x)))
+        zero = s_cast(b, "arith.trunci", zero, int_type(b, 32));
+      mlirOperationSetOperand(ops.at[i], j, from_bits(b, s_or(b, bits_of(b, x), zero)));
+    }
+  }
+}
+
 static void begin_function(DeviceFunction *f) {
   move_to_end(f->b, body_of(f->module));
   f->op = build_function(f->b, f->name, (Types){0}, (Types){0}, true);
@@ -201,6 +243,7 @@ static void begin_function(DeviceFunction *f) {
 
 static void end_function(DeviceFunction *f) {
   build_effect(f->b, "func.return", (Values){0});
+  hide_zeros(f);
   set_attr(f->op, HINT_THREADS, int_attr(f->b, 32, f->threads));
 }
 
