@@ -12,6 +12,10 @@ foreach(source ${c_tests})
                         stdc++ Threads::Threads)
 endforeach()
 
+# These are built against the installed package. Here they only give clang-tidy its flags.
+add_library(OutsideExamples OBJECT EXCLUDE_FROM_ALL ../examples/embed/embed.c ../examples/opt/opt.c)
+target_include_directories(OutsideExamples SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS})
+
 add_subdirectory(mock_cuda)
 add_subdirectory(sanitized EXCLUDE_FROM_ALL)
 

@@ -67,6 +67,13 @@ def test_models(build, output_type):
     assert_agrees(compile_export(model, x, output_type=output_type), model, x)
 
 
+@pytest.mark.every_target
+@pytest.mark.parametrize("build", [bert, bloom, resnet])
+def test_its_linalg_runs_on_each_back_end(build, each_target):
+    model, x = build()
+    assert_agrees(compile_export(model, x, output_type="linalg-on-tensors"), model, x)
+
+
 @both_outputs
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(dtype, output_type):

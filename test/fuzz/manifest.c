@@ -10,7 +10,6 @@
 
 enum { DYNAMIC_SIZE = 3, CALLS = 2 };
 
-int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
   (void)argc;
   (void)argv;

@@ -130,7 +130,6 @@ static void mutate(Builder *b, void *data) {
   update_function_type(b, m->function);
 }
 
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
   MlirModule module = parse_module(data, size);
   if (!module.ptr)
