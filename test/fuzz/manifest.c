@@ -66,7 +66,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     check(!module && *tallow_last_error(), "a refusal has a reason");
     return 0;
   }
-  for (int64_t i = 0; i < CALLS * tallow_module_library(module)->function_count; i++)
+  // Calling a GPU's module would load its driver, which is slow and has leaks of its own.
+  bool is_for_cpu = strcmp(tallow_module_target(module), "cpu") == 0;
+  for (int64_t i = 0; is_for_cpu && i < CALLS * tallow_module_library(module)->function_count; i++)
     call(module, i / CALLS);
   tallow_module_free(module);
   return 0;
