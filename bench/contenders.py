@@ -95,6 +95,8 @@ def _export_for_iree(workload: Workload, splits_attention: bool) -> ExportedProg
         table = torch.export.default_decompositions()
         with sdpa_kernel(SDPBackend.MATH):
             program = program.run_decompositions({op: table[op] for op in _ATTENTION})
+    elif any(isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable for op in used):
+        program = program.run_decompositions({})  # Turbine takes no in-place ops.
     return program
 
 
