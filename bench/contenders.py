@@ -96,7 +96,9 @@ def _export_for_iree(workload: Workload, splits_attention: bool) -> ExportedProg
         with sdpa_kernel(SDPBackend.MATH):
             program = program.run_decompositions({op: table[op] for op in _ATTENTION})
     elif any(isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable for op in used):
-        program = program.run_decompositions({})  # Turbine takes no in-place ops.
+        # Turbine takes no in-place ops, nor the batch norm that a functional graph has.
+        norm = torch.ops.aten._native_batch_norm_legit_no_training.default
+        program = program.run_decompositions({norm: torch._decomp.decomposition_table[norm]})
     return program
 
 
