@@ -97,8 +97,9 @@ def _export_for_iree(workload: Workload, splits_attention: bool) -> ExportedProg
             program = program.run_decompositions({op: table[op] for op in _ATTENTION})
     elif any(isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable for op in used):
         # Turbine takes no in-place ops, nor the batch norm that a functional graph has.
-        norm = torch.ops.aten._native_batch_norm_legit_no_training.default
-        program = program.run_decompositions({norm: torch._decomp.decomposition_table[norm]})
+        aten = torch.ops.aten
+        norms = aten._native_batch_norm_legit_no_training, aten._native_batch_norm_legit
+        program = program.run_decompositions(torch._decomp.get_decompositions(norms))
     return program
 
 
