@@ -16,7 +16,9 @@ def free_port():
         return server.getsockname()[1]
 
 
-@pytest.mark.parametrize("example", ["train_ddp.py", "tensor_parallel.py"])
+@pytest.mark.parametrize(
+    "example", ["train_ddp.py", pytest.param("tensor_parallel.py", marks=pytest.mark.sweep)]
+)
 def test_example(example, tmp_path):
     """The ranks compile the same graphs at once, into one cache."""
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]

@@ -110,7 +110,8 @@ def test_a_missing_library_is_named_by_its_package(
     (folder / "lib").mkdir()
     code = (installed / "lib" / library).read_bytes()
     (folder / "lib" / library).write_bytes(code.replace(needed, needed[:-1] + b"x"))
-    command = [sys.executable, "-c", f"import tallow_native; tallow_native.{entry}()"]
+    # Without `site`, an editable install cannot redirect the import to the checkout.
+    command = [sys.executable, "-S", "-c", f"import tallow_native; tallow_native.{entry}()"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1
     assert f"Install the system package {package}." in done.stderr
