@@ -10,6 +10,7 @@ import transformers as hf
 from torch.nn.utils import get_total_norm, parameters_to_vector
 
 from bench.measure import race, timed
+from tallow.testing import difference, widen
 
 Batch = dict[str, torch.Tensor]
 
@@ -61,15 +62,42 @@ _MODELS = {build.__name__: build for build in (bert, llama, resnet18)}
 NAMES = list(_MODELS)
 COLUMNS = ["eager ms", "tallow ms", "speed-up", "compile s", "gradient error"]
 
-# Rounding puts a few of a million activations on the other side of a ReLU, and each changes many
-# gradients by a step. So they are compared by their norm here, and one by one in the tests.
-_MOST_ERROR = 0.01
+_NEAR_ZERO = 1e-5  # the absolute tolerance of float32
 
 
 def gradients(model: Any, batch: Batch) -> list[torch.Tensor]:
     model.zero_grad()
     model(**batch).loss.backward()
     return [weight.grad for weight in model.parameters()]
+
+
+def _relus(model: torch.nn.Module) -> list[torch.nn.Module]:
+    return [module for module in model.modules() if isinstance(module, torch.nn.ReLU)]
+
+
+def with_tallows_ties(model: torch.nn.Module, batch: Batch) -> torch.nn.Module:
+    """A copy whose ReLUs take the side that they take compiled, where their input is all but zero.
+
+    Rounding puts a few of a million inputs on the other side, and each moves many gradients by a
+    step. Eager differs from its own float64 run in the same way.
+    """
+    probe, copied = copy.deepcopy(model), copy.deepcopy(model)
+    sides: dict[int, torch.Tensor] = {}
+
+    def record(position: int, _module: Any, _args: Any, result: torch.Tensor) -> None:
+        sides[position] = result > 0
+
+    def follow(position: int, _module: Any, args: Any, result: torch.Tensor) -> torch.Tensor:
+        return torch.where(args[0].abs() < _NEAR_ZERO, args[0] * sides[position], result)
+
+    for position, (own, other) in enumerate(zip(_relus(probe), _relus(copied), strict=True)):
+        own.register_forward_hook(functools.partial(record, position))
+        other.register_forward_hook(functools.partial(follow, position))
+    if _relus(probe):
+        torch.compiler.reset()  # PyTorch would reuse a graph that was traced without the hooks.
+        torch.compile(probe, backend="tallow")(**batch)
+        torch.compiler.reset()
+    return copied
 
 
 def stepper(model: Any, batch: Batch) -> Callable[[], None]:
@@ -88,12 +116,12 @@ def measure(name: str, turns: int) -> list[str]:
     model, batch = _MODELS[name]()
     compiled = torch.compile(copy.deepcopy(model.train()), backend="tallow")
     actual, seconds = timed(functools.partial(gradients, compiled, batch))
-    expected = gradients(model, batch)
-    error = float(
-        parameters_to_vector(actual).dist(parameters_to_vector(expected)) / get_total_norm(expected)
-    )
-    if not error < _MOST_ERROR:
-        raise AssertionError(f"the gradients differ from eager's by {error:.1e} of their norm")
+    reference = with_tallows_ties(model, batch)
+    expected = gradients(reference, batch)
+    if fault := difference(actual, expected, lambda: gradients(*widen((reference, batch)))):
+        raise AssertionError(fault)
+    error = parameters_to_vector(actual).dist(parameters_to_vector(expected))
+    error /= get_total_norm(expected)
     eager, ours = race([stepper(model, batch), stepper(compiled, batch)], (), turns)
     times = f"{eager * 1e3:.1f}", f"{ours * 1e3:.1f}", f"{eager / ours:.2f}"
     return [*times, f"{seconds:.1f}", f"{error:.1e}"]

@@ -1,7 +1,9 @@
-"""Tallow beside IREE on one Vulkan device. On lavapipe these are timings of a CPU, not of a GPU."""
+"""Tallow beside IREE and its own untiled kernels. On lavapipe these are timings of a CPU."""
 
 import os
+import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,14 @@ import torch
 import tallow
 from bench.contenders import Job, as_tensor, load_with_iree
 from bench.measure import race, verify
-from bench.workloads import WORKLOADS
+from bench.workloads import WORKLOADS, Workload
+from tallow import driver
+from tallow.importer import import_model
 
 NAMES = ["matmul_1024", "minilm"]
-COLUMNS = ["tallow ms", "IREE ms", "IREE / tallow", "tallow error", "IREE error", "device"]
+COLUMNS = ["tallow ms", "untiled ms", "IREE ms", "tallow error", "IREE error", "device"]
 
+_UNTILED = "builtin.module(tallow-spirv-pipeline{tiles=false})"
 _IREE_FLAGS = ["--iree-hal-target-device=vulkan", "--iree-opt-level=O3"]
 
 
@@ -43,23 +48,37 @@ def _download(device: Any, result: Any) -> torch.Tensor:
     return as_tensor(staging.map().asarray(result.shape, result.dtype))
 
 
+def _iree(workload: Workload, device_name: str) -> Callable[..., torch.Tensor]:
+    """Raises RuntimeError if IREE cannot compile the model."""
+    device = _iree_device(device_name)
+    with tempfile.TemporaryDirectory() as folder:
+        job = Job(lambda: workload, workload[1], Path(folder), torch.get_num_threads())
+        main = load_with_iree(job, _IREE_FLAGS, device)
+    return lambda *inputs: _download(device, main(*(x.numpy() for x in inputs)))
+
+
+def _untiled(workload: Workload) -> tallow.CompiledModel:
+    imported = import_model(*workload, {}, None, keep_layouts=True)
+    function = driver.load(imported.text.encode(), imported.weights, pipeline=_UNTILED)
+    return tallow.CompiledModel(function, imported.signature)
+
+
 def measure(name: str, turns: int) -> list[str]:
     """Each side's time includes the transfer of its inputs and its result."""
-    threads = torch.get_num_threads()
-    os.environ["LP_NUM_THREADS"] = str(threads)
-    model, inputs = WORKLOADS[name]()
-    compiled = tallow.compile(model, inputs, target="vulkan")
+    os.environ["LP_NUM_THREADS"] = str(torch.get_num_threads())
+    model, inputs = workload = WORKLOADS[name]()
+    compiled, untiled = tallow.compile(model, inputs, target="vulkan"), _untiled(workload)
     error = verify(compiled, model, inputs)
+    verify(untiled, model, inputs)
 
-    device = _iree_device(compiled.device_name)
-    with tempfile.TemporaryDirectory() as folder:
-        job = Job(lambda: (model, inputs), inputs, Path(folder), threads)
-        main = load_with_iree(job, _IREE_FLAGS, device)
-
-    def peer(*inputs: torch.Tensor) -> torch.Tensor:
-        return _download(device, main(*(x.numpy() for x in inputs)))
-
-    peer_error = float((peer(*inputs) - model(*inputs)).abs().max())
-    ours, theirs = race([compiled, peer], inputs, turns)
-    times = f"{ours * 1e3:.0f}", f"{theirs * 1e3:.0f}", f"{theirs / ours:.2f}"
-    return [*times, f"{error:.1e}", f"{peer_error:.1e}", compiled.device_name]
+    runners: list[Callable[..., Any]] = [compiled, untiled]
+    try:
+        peer = _iree(workload, compiled.device_name)
+    except RuntimeError as refusal:
+        print(f"IREE refuses {name}: {str(refusal).splitlines()[0]}", file=sys.stderr)
+        peer_error = "-"
+    else:
+        runners.append(peer)
+        peer_error = f"{(peer(*inputs) - model(*inputs)).abs().max():.1e}"
+    times = [f"{seconds * 1e3:.0f}" for seconds in race(runners, inputs, turns)]
+    return [*[*times, "refuses"][:3], f"{error:.1e}", peer_error, compiled.device_name]
