@@ -14,7 +14,29 @@ MlirValue half_from_bits(Builder *b, MlirValue bits, MlirType half) {
   return s_cast(b, "arith.bitcast", s_with_int(b, "arith.shli", word, 16), f32_type(b));
 }
 
+// Whether the value is an f16 that `half_from_bits` has widened, or a choice among a few such.
+static bool is_widened_f16(MlirValue value, int choices) {
+  MlirOperation op = definer(value);
+  if (op_is(op, "arith.select"))
+    return choices > 0 && is_widened_f16(operand(op, 1), choices - 1) &&
+           is_widened_f16(operand(op, 2), choices - 1);
+  return op_is(op, "arith.extf") && mlirTypeIsAF16(element_of(operand(op, 0))) &&
+         op_is(definer(operand(op, 0)), "arith.bitcast");
+}
+
+static MlirValue bits_before_widening(Builder *b, MlirValue value) {
+  MlirOperation op = definer(value);
+  if (!op_is(op, "arith.select"))
+    return operand(definer(operand(op, 0)), 0);
+  MlirValue chosen = bits_before_widening(b, operand(op, 1));
+  return s_select(b, operand(op, 0), chosen, bits_before_widening(b, operand(op, 2)));
+}
+
 MlirValue half_to_bits(Builder *b, MlirValue value, MlirType half) {
+  enum { MAX_CHOICES = 4 };
+  // A conversion there and back would change a NaN's bits.
+  if (mlirTypeIsAF16(half) && is_widened_f16(value, MAX_CHOICES))
+    return bits_before_widening(b, value);
   if (mlirTypeIsAF16(half))
     return s_cast(b, "arith.bitcast", s_cast(b, "arith.truncf", value, half), int_type(b, 16));
   MlirValue word = s_cast(b, "arith.bitcast", value, int_type(b, 32));

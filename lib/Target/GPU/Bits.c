@@ -113,7 +113,8 @@ MlirValue f16_from_f32(Builder *b, MlirValue x) {
   // An f32 between 1/2 and 1 has the spacing of the subnormal halves.
   MlirValue subnormal = masked(b, bits_of(b, plus(b, a, 0.5)), 0xFFFF);
   half = s_select(b, holds(b, a, LT, 0x1p-14), subnormal, half);
-  MlirValue nan = s_int(b, type_of(half), QUIET_NAN);
+  MlirValue payload = masked(b, shifted_right(b, bits_of(b, x), DROPPED), 0x1FF);
+  MlirValue nan = s_with_int(b, "arith.ori", payload, QUIET_NAN);
   half = s_select(b, s_is_nan(b, x), nan, half);
   half = s_or(b, half, masked(b, shifted_right(b, bits_of(b, x), 16), 0x8000));
   half = s_cast(b, "arith.trunci", half, int_type(b, 16));
