@@ -30,8 +30,10 @@ static bool can_parse(TallowProgram *program, const char *name, MlirStringRef te
 }
 
 static bool parse_source(TallowProgram *program) {
-  return can_parse(program, "-", (MlirStringRef){program->source, program->source_bytes}) &&
-         with_memory(program, run_parser, &(Parse){program}) && program->module.ptr;
+  MlirStringRef text = {program->source, program->source_bytes};
+  memset(program->source, ' ', byte_order_mark(text));
+  return can_parse(program, "-", text) && with_memory(program, run_parser, &(Parse){program}) &&
+         program->module.ptr;
 }
 
 static bool begin_parse(TallowProgram *program) {
@@ -78,7 +80,10 @@ static bool parse_regular_file(TallowProgram *program, const char *path, FILE *f
   if (text == MAP_FAILED)
     return cannot_read(program, path);
   bool is_within_limits = can_parse(program, path, (MlirStringRef){text, bytes});
+  bool has_mark = byte_order_mark((MlirStringRef){text, bytes});
   munmap(text, bytes);
+  if (is_within_limits && has_mark)
+    return parse_stream(program, path, file);
   return is_within_limits && with_memory(program, run_parser, &(Parse){program, path}) &&
          program->module.ptr;
 }

@@ -57,6 +57,9 @@ int run_opt(int argc, char **argv, MlirDialectRegistry registry) {
   const auto output = input ? mlir::openOutputFile(output_path, &problem) : nullptr;
   if (!output)
     return refuse(problem);
+  if (const size_t mark = byte_order_mark(wrap(input->getBuffer())))
+    input = llvm::MemoryBuffer::getMemBufferCopy(input->getBuffer().drop_front(mark),
+                                                 input->getBufferIdentifier());
   if (const Measurement found = measure_text(wrap(input->getBuffer())); found.line)
     return refuse(input->getBufferIdentifier() + ":" + llvm::Twine(found.line) +
                   ": error: " + found.message);

@@ -1,4 +1,4 @@
-// Checks ranks, text before it is parsed, and the memory that is left before it is needed.
+// Checks shapes, text before it is parsed, and the memory that is left before it is needed.
 #include "Support/Limits.h"
 #include "Support/Inspect.h"
 
@@ -11,9 +11,18 @@
 #include <string.h>
 #include <sys/mman.h>
 
-void check_rank(Builder *b, MlirValue value) {
-  if (is_tensor(value) && rank_of(value) > TALLOW_MAX_RANK)
-    fail(b, "cannot compile a tensor of rank %d: the limit is %d", rank_of(value), TALLOW_MAX_RANK);
+void check_shape(Builder *b, MlirValue value) {
+  if (!is_tensor(value))
+    return;
+  Ints shape = shape_of(b, value);
+  if (shape.count > TALLOW_MAX_RANK)
+    fail(b, "cannot compile a tensor of rank %d: the limit is %d", shape.count, TALLOW_MAX_RANK);
+  int64_t room = MAX_STATIC_EXTENT;
+  for (int dim = 0; dim < shape.count; dim++)
+    room /= shape.at[dim] > 0 ? shape.at[dim] : 1;
+  if (!room)
+    fail(b, "the sizes of %s multiply to more than the limit of %lld", type_text(b, type_of(value)),
+         (long long)MAX_STATIC_EXTENT);
 }
 
 //===- Text -----------------------------------------------------------------------------------===//
@@ -97,7 +106,7 @@ static void skip_comment(Scanner *s) {
     s->next++;
 }
 
-// MLIR takes quadratic time over "1x1x...". Shorter shapes are left to `check_rank`.
+// MLIR takes quadratic time over "1x1x...". Shorter shapes are left to `check_shape`.
 static void scan_shape(Scanner *s) {
   int sizes = 0;
   for (; isdigit((unsigned char)peek(s)) || peek(s) == '?' || peek(s) == 'x'; s->next++)
@@ -134,10 +143,17 @@ static void scan_token(Scanner *s) {
   }
 }
 
+static bool starts_with(MlirStringRef text, const char *start) {
+  return text.length >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
+}
+
+size_t byte_order_mark(MlirStringRef text) { return starts_with(text, "\xef\xbb\xbf") ? 3 : 0; }
+
 Measurement measure_text(MlirStringRef text) {
-  static const char bytecode[] = "ML\xefR";
-  if (text.length >= strlen(bytecode) && memcmp(text.data, bytecode, strlen(bytecode)) == 0)
+  if (starts_with(text, "ML\xefR")) // bytecode
     return (Measurement){0};
+  if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
+    return (Measurement){.line = 1, .message = "the text is UTF-16, but IR must be saved as UTF-8"};
   Scanner s = {text.data, text.data + text.length, .line = 1};
   while (s.next < s.end && !s.found.line)
     scan_token(&s);

@@ -16,9 +16,12 @@ enum {
 };
 
 #define MAX_STATIC_BYTES (INT64_C(1) << 40) // of one tensor, and of a function's arena
+// Of the product of a tensor's static sizes, but for zeros, even if it is a view that is never
+// stored. So the back ends can multiply sizes and round them up.
+#define MAX_STATIC_EXTENT (INT64_C(1) << 48)
 
 struct Builder;
-void check_rank(struct Builder *b, MlirValue value); // of a builtin tensor
+void check_shape(struct Builder *b, MlirValue value); // of a builtin tensor
 
 // MLIR's parser and printer recurse without a bound, so text is measured before they see it.
 typedef struct {
@@ -27,6 +30,8 @@ typedef struct {
   char message[96];
 } Measurement;
 Measurement measure_text(MlirStringRef text);
+// The length of the mark that some editors put ahead of UTF-8, and that MLIR refuses; or 0.
+size_t byte_order_mark(MlirStringRef text);
 
 // MLIR crashes when `malloc` fails as it makes an op. So work is begun only if the memory that it
 // may take can be had, which a cap on the process's memory can rule out.

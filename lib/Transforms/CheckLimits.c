@@ -75,7 +75,7 @@ static Extent measure_call(Builder *b, Survey *s, MlirOperation call, int depth)
 static Extent measure_op(Builder *b, Survey *s, MlirOperation op, int depth) {
   b->loc = mlirOperationGetLocation(op);
   for (int i = 0; i < result_count(op); i++)
-    check_rank(b, result(op, i));
+    check_shape(b, result(op, i));
   Extent extent = op_is(op, "func.func")   ? measure_function(b, s, op, depth)
                   : op_is(op, "func.call") ? measure_call(b, s, op, depth)
                                            : measure_regions(b, s, op, depth);
@@ -91,5 +91,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo check_limits_pass = {
-    "tallow-check-limits", "Refuse IR that is past the limits on rank, nesting and inlining", run,
+    "tallow-check-limits", "Refuse IR that is past the limits on shape, nesting and inlining", run,
     .needs_module = true, .only_reads = true};

@@ -81,7 +81,7 @@ static void check_types(Builder *b, Values values) {
     if (mlirTypeIsAShaped(type) &&
         (!is_tensor(values.at[i]) || mlirRankedTensorTypeGetEncoding(type).ptr))
       fail(b, "cannot compile a value of type %s", type_text(b, type));
-    check_rank(b, values.at[i]);
+    check_shape(b, values.at[i]);
   }
 }
 

@@ -21,3 +21,11 @@ func.func @rank() {
 func.func @"a\00b"() {
   return
 }
+
+// -----
+
+func.func @empty_but_vast(%n: index) {
+  // expected-error @+1 {{multiply to more than the limit of 281474976710656}}
+  %0 = tensor.empty(%n) : tensor<0x?x2x140737488355329xbf16>
+  return
+}

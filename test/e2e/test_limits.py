@@ -89,6 +89,7 @@ WITHIN = {
     "torch rank": torch_negation([1, 2] * 8),
     "builtin rank": builtin_negation([1, 2] * 8),
     "tensor": builtin_negation([2**38]),
+    "empty tensor": torch_negation([0, 2**24, 2**24]),
 }
 
 PAST = {
@@ -108,7 +109,8 @@ PAST = {
     "builtin rank": (builtin_negation([1] * 17), "rank 17: the limit is 16"),
     "vast builtin rank": (builtin_negation([1] * 10**5), "more sizes than the limit of 16"),
     "tensor": (builtin_negation([2**38 + 1]), "more than the limit of 1099511627776 bytes"),
-    "overflow": (builtin_negation([2**62] * 3), "more than the limit of 1099511627776 bytes"),
+    "overflow": (builtin_negation([2**62] * 3), "more than the limit of 281474976710656"),
+    "empty overflow": (torch_negation([0, 2**63 - 1]), "more than the limit of 281474976710656"),
     "arena": (two_products(2**19), "alive here need more than the limit of 1099511627776 bytes"),
 }
 

@@ -129,6 +129,9 @@ def test_memory_that_cannot_be_had_is_an_error(size, each_target):
         %r = tensor.extract %t[%c0, %c0] : tensor<?x?xf32>
         return %r : f32
       }""")
-    with pytest.raises((MemoryError, tallow.ExecutionError), match="out of memory"):
+    errors, message = (MemoryError, tallow.ExecutionError), "out of memory"
+    if each_target == "vulkan" and size == 2**29:  # Its bytes can be counted, but not allocated.
+        errors, message = tallow.DeviceError, f"{2**60} bytes, but the maxMemoryAllocationSize"
+    with pytest.raises(errors, match=message):
         compiled(size, 1.5)
     assert compiled(3, 1.5) == 1.5

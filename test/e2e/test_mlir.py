@@ -11,6 +11,7 @@ from torch.export import Dim
 import tallow
 from harness import assert_agrees
 from tallow.abi import BUILD
+from tools import tool
 
 
 class Tied(nn.Module):
@@ -92,6 +93,25 @@ def test_a_function_is_chosen_by_name():
 def test_errors_in_text_quote_their_line():
     with pytest.raises(tallow.CompileError, match=r"-:2:\d+: error: .*\n +return %missing"):
         tallow.compile_mlir("func.func @f() -> f32 {\n  return %missing : f32\n}")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_text_may_be_saved_by_any_editor(encoding, line_end, tmp_path):
+    text = (
+        "// Négation\nfunc.func @f(%x: f32) -> f32 {\n%y = arith.negf %x : f32\nreturn %y : f32 }"
+    )
+    (path := tmp_path / "f.mlir").write_text(text, encoding, newline=line_end)
+    assert tallow.compile_mlir(path.read_bytes())(2.0) == -2.0
+    assert tool("tallow-opt", path) == tool("tallow-opt", input=text.encode())
+    tool("tallow-compile", path, "-o", tmp_path / "module")
+    assert tallow.load(tmp_path / "module")(2.0) == -2.0
+
+
+def test_utf_16_is_named_as_the_fault(tmp_path):
+    (path := tmp_path / "f.mlir").write_text("func.func @f() { return }", "utf-16")
+    for command in ["tallow-opt"], ["tallow-compile", "-o", tmp_path / "module"]:
+        assert "f.mlir:1: error: the text is UTF-16" in tool(*command, path, status=1)
 
 
 def test_a_blob_of_the_wrong_size_is_refused():
