@@ -132,8 +132,12 @@ static void store_totals(Tile *tile, Values state, bool adds) {
     Indices at = INDICES(ix_offset(e->a, t->first_total, i / vectors),
                          ix_offset(e->a, tile->lane, (int64_t)(i % vectors) * t->lanes));
     MlirValue total = state.at[i];
-    if (adds)
-      total = s_add(e->b, load_element(e, t->totals, at).value, total);
+    if (adds) {
+      MlirValue stored = load_element(e, t->totals, at).value;
+      // Or LLVM would keep these in registers too, and spill them around every run.
+      set_attr(definer(stored), "volatile_", unit_attr(e->b));
+      total = s_add(e->b, stored, total);
+    }
     store_element(e, t->totals, at, (Val){total});
   }
   e->lanes = 1;
