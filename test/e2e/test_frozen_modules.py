@@ -1,6 +1,7 @@
 """Modules of each format version, kept as they were first saved, go on giving the same answers.
 
 `python test/e2e/test_frozen_modules.py TARGET` freezes one of a new version, and replaces none.
+With `sparse` for the target, it freezes a CPU module that has a sparse weight and argument.
 """
 
 import json
@@ -45,6 +46,20 @@ def arguments(rows, at):
     return torch.arange(rows * 4.0).view(rows, 4), torch.tensor([at]), counts
 
 
+class FrozenSparse(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Buffer((torch.arange(20.0).view(5, 4) % 3).to_sparse_csr())
+
+    def forward(self, matrix, x):
+        return matrix @ nn.functional.linear(x, self.weight)
+
+
+def sparse_arguments(diagonal):
+    matrix = torch.arange(24.0).view(6, 4).triu(diagonal)
+    return matrix.to_sparse_bsr((2, 2)), torch.arange(16.0).view(4, 4)
+
+
 def version_of(folder):
     return json.loads(Path(folder, "manifest.json").read_text())["format_version"]
 
@@ -55,7 +70,10 @@ def test_the_current_version_has_a_frozen_module(each_target, tmp_path):
     assert version_of(INPUTS / f"format-{version_of(tmp_path)}") == version_of(tmp_path)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="they need x86-64, with SSE2")
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="they need x86-64, with SSE2")
+
+
+@on_x86
 @pytest.mark.parametrize("folder", sorted(INPUTS.glob("format-*")), ids=lambda path: path.name)
 def test_a_frozen_module_still_runs(folder):
     model, loaded = Frozen(), tallow.load(folder)
@@ -70,9 +88,22 @@ def test_a_frozen_module_still_runs(folder):
     assert printed.count("matches") == 3
 
 
+@on_x86
+@pytest.mark.parametrize("folder", sorted(INPUTS.glob("sparse-*")), ids=lambda path: path.name)
+def test_a_frozen_sparse_module_still_runs(folder):
+    model, loaded = FrozenSparse(), tallow.load(folder)
+    for matrix, x in map(sparse_arguments, (0, -3)):
+        assert torch.equal(loaded(matrix, x), model(matrix, x))
+    with pytest.raises(tallow.ArgumentError, match="matrix"):
+        loaded(matrix.to_dense(), x)
+
+
 def freeze(scratch, target):
     """The code is for any x86-64 CPU, and holds none of this checkout's paths."""
-    imported = import_model(Frozen(), arguments(2, 1), {}, SHAPES, keep_layouts=True)
+    prefix, example = "", (Frozen(), arguments(2, 1), {}, SHAPES)
+    if target == "sparse":
+        prefix, example, target = "sparse-", (FrozenSparse(), sparse_arguments(0), {}, None), "cpu"
+    imported = import_model(*example, keep_layouts=True)
     program = Program(imported.text.encode())
     for name, weight in imported.weights.items():
         program.attach(name, weight)
@@ -81,7 +112,7 @@ def freeze(scratch, target):
     )
     function = runtime.Function(runtime.Module.from_folder(scratch / "code"), "main")
     suffix = "-cuda" if target == "cuda" else ""  # It has the version of a Vulkan module.
-    folder = INPUTS / f"format-{version_of(scratch / 'code')}{suffix}"
+    folder = INPUTS / f"{prefix}format-{version_of(scratch / 'code')}{suffix}"
     folder.mkdir()
     saving.save_module(function, imported.signature, folder)
 
