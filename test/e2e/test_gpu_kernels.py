@@ -203,7 +203,16 @@ def test_functions_are_within_a_few_ulps(dtype):
 
 def test_constant_zeros_keep_nans_and_infinities():
     def program(x):
-        return x * 0.0, x / 0.0, torch.zeros(4) / x, x - x, x[:, None].var(1), x[:0].mean()
+        functions = x.angle(), torch.zeros(4).atan2(x), torch.zeros(4).fmod(x)
+        return (
+            x * 0.0,
+            x / 0.0,
+            torch.zeros(4) / x,
+            x - x,
+            x[:, None].var(1),
+            x[:0].mean(),
+            functions,
+        )
 
     check(program, torch.tensor([0, -1, math.inf, math.nan]), exact=True)
 

@@ -73,8 +73,15 @@ def test_binary_at_special_values():
     check_cases(BINARY, values[:, None].clone(), values)
 
 
+@pytest.mark.every_target
 def test_zeros_keep_their_sign():
-    cases = by_name("neg abs relu sign floor ceil trunc round sqrt") | {"times": lambda x: x * -1}
+    cases = by_name("neg abs relu sign floor ceil trunc round sqrt") | {
+        "times": lambda x: x * -1,
+        "plus": lambda x: x + 0.0,
+        "from zero": lambda x: 0.0 - x,
+        "angle": lambda x: x.abs().neg().clamp(min=-0.0).angle(),
+        "complex": lambda x: torch.view_as_real((1 / x).to(torch.complex64) * x).isnan(),
+    }
     check_cases(cases, torch.tensor([0.0, -0.0, 0.25, -0.25]), exact=True)
 
 

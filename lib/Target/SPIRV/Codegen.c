@@ -216,15 +216,21 @@ static bool may_fold_to_zero(MlirValue value, int depth) {
   return folds;
 }
 
-// Lavapipe takes a product or a quotient with a constant 0 for 0, whatever the other operand is.
+// Lavapipe simplifies arithmetic with a constant 0, with no regard for NaNs, infinities or the sign
+// of a zero. Functions and complex ops become such arithmetic later.
+static bool mistreats_zero(MlirOperation op) {
+  return op_in_dialect(op, "math") || op_in_dialect(op, "complex") ||
+         (op_in_dialect(op, "arith") && is_float(type_of(result(op, 0))));
+}
+
 static void hide_zeros(DeviceFunction *f) {
   Builder *b = f->b;
   Ops ops = ops_under(b, f->op);
   for (int i = 0; i < ops.count; i++) {
-    bool is_at_risk = op_is(ops.at[i], "arith.mulf") || op_is(ops.at[i], "arith.divf");
-    for (int j = 0; is_at_risk && j < operand_count(ops.at[i]); j++) {
+    for (int j = 0; j < operand_count(ops.at[i]) && mistreats_zero(ops.at[i]); j++) {
       MlirValue x = operand(ops.at[i], j);
-      if (!may_fold_to_zero(x, 0))
+      bool is_wide_float = mlirTypeIsAF32(type_of(x)) || mlirTypeIsAF64(type_of(x));
+      if (!is_wide_float || !may_fold_to_zero(x, 0))
         continue;
       move_before(b, ops.at[i]);
       MlirValue zero = unknown_zero(f);
