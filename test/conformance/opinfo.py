@@ -2,7 +2,8 @@
 
 An entry's samples are compiled as one program. Samples that eager rejects, or that PyTorch cannot
 export, are left out; an entry with none left is not exportable. A GPU target is not blamed for
-an entry that the CPU refuses too.
+an entry that the CPU refuses too. With --gradients, the program goes through `torch.compile`, and
+its backward pass is compared too.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from torch.utils import _pytree as pytree
 import tallow
 from conformance.devices import TARGETS, use_test_devices
 from conformance.isolation import Child, Verdict, judge
+from conformance.training import compiled_step, step
 from tallow.testing import difference, widen
 
 DTYPES = ("float32", "int64", "bool", "bfloat16")
@@ -76,18 +78,39 @@ class Sample:
         return result[0], x.gather(dim, indices)
 
 
+class TrainingSample(Sample):
+    """Where a result is random or picks among ties, its gradients have no one right value."""
+
+    def __init__(self, op, sample):
+        super().__init__(op, sample)
+        if not self._has_values or (op.name in TIES and self._has_ties()):
+            raise ValueError("its gradients are not determined")
+        self._learns = [x.requires_grad for x in self._leaves if isinstance(x, torch.Tensor)]
+        step(self, (self.operands(),), {})  # which raises if eager has no backward pass for it
+
+    def _has_ties(self):
+        return self.tensors[0].unique().numel() < self.tensors[0].numel()
+
+    def operands(self, convert=copy.deepcopy):
+        pairs = zip(convert(self.tensors), self._learns, strict=True)
+        return [x.requires_grad_(learns) for x, learns in pairs]
+
+    def precise(self, tensors):
+        return self(tensors, widen(self._leaves))
+
+
 def matches(name, patterns):
     return any(fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 
-def draw_samples(op, dtype, limit, seed):
+def draw_samples(op, dtype, limit, seed, gradients=False):
     torch.manual_seed(seed)
-    candidates = list(op.sample_inputs("cpu", dtype))
+    candidates = list(op.sample_inputs("cpu", dtype, requires_grad=gradients))
     random.Random(seed).shuffle(candidates)
     samples = []
     for candidate in candidates:
         try:
-            samples.append(Sample(op, candidate))
+            samples.append((TrainingSample if gradients else Sample)(op, candidate))
         except Exception:  # Eager rejects it.
             continue
         if len(samples) == limit:
@@ -107,6 +130,21 @@ def check_samples(samples, target):
     return None
 
 
+def check_gradients(samples, target):
+    def program(tensors):
+        return [sample(own) for sample, own in zip(samples, tensors, strict=True)]
+
+    def precise(tensors):
+        return [sample.precise(own) for sample, own in zip(samples, tensors, strict=True)]
+
+    def operands(*convert):
+        return ([sample.operands(*convert) for sample in samples],)
+
+    actual, expected = compiled_step(program, operands, target), step(program, operands(), {})
+    fault = difference(actual, expected, lambda: step(precise, operands(widen), {}))
+    return fault and f"{fault}, among {[describe(sample) for sample in samples]}"
+
+
 def describe(sample):
     shapes = pytree.tree_map_only(
         torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", sample._leaves
@@ -115,16 +153,17 @@ def describe(sample):
 
 
 def judge_samples(samples, target):
-    verdict, reason = judge(check_samples, samples, target)
+    check = check_gradients if isinstance(samples[0], TrainingSample) else check_samples
+    verdict, reason = judge(check, samples, target)
     if verdict is not Verdict.NOT_EXPORTABLE or len(samples) == 1:
         return verdict, reason
-    alone = [judge(check_samples, [sample], target) for sample in samples]
+    alone = [judge(check, [sample], target) for sample in samples]
     order = Verdict.CRASH, Verdict.WRONG, Verdict.REFUSED, Verdict.PASS, Verdict.NOT_EXPORTABLE
     return min(alone, key=lambda outcome: order.index(outcome[0]))
 
 
-def judge_entry(name, dtype, limit, seed, target="cpu"):
-    samples = draw_samples(OPS[name], getattr(torch, dtype), limit, seed)
+def judge_entry(name, dtype, limit, seed, target="cpu", gradients=False):
+    samples = draw_samples(OPS[name], getattr(torch, dtype), limit, seed, gradients)
     if not samples:
         return Verdict.NOT_EXPORTABLE, "no samples"
     verdict, reason = judge_samples(samples, target)
@@ -134,20 +173,23 @@ def judge_entry(name, dtype, limit, seed, target="cpu"):
     return verdict, reason
 
 
-def entries(patterns=("*",), dtypes=DTYPES):
+def entries(patterns=("*",), dtypes=DTYPES, gradients=False):
+    def supported(op):
+        return op.supported_backward_dtypes("cpu") if gradients else op.supported_dtypes("cpu")
+
     return [
         (name, dtype)
         for name, op in OPS.items()
         for dtype in dtypes
-        if matches(name, patterns) and getattr(torch, dtype) in op.supported_dtypes("cpu")
+        if matches(name, patterns) and getattr(torch, dtype) in supported(op)
     ]
 
 
-def run(chosen, limit, seed, target="cpu"):
+def run(chosen, limit, seed, target="cpu", gradients=False):
     """Yields each entry's name, dtype, verdict and reason."""
     with Child("conformance.opinfo") as child:
         for name, dtype in chosen:
-            yield name, dtype, *child.run(judge_entry, name, dtype, limit, seed, target)
+            yield name, dtype, *child.run(judge_entry, name, dtype, limit, seed, target, gradients)
 
 
 def summarise(verdicts, target):
@@ -174,6 +216,7 @@ def main():
     parser.add_argument("ops", nargs="*", default=["*"], help="names, or patterns such as 'fft.*'")
     parser.add_argument("--dtype", nargs="+", default=DTYPES, type=str.lower)
     parser.add_argument("--target", choices=TARGETS, default="cpu", type=str.lower)
+    parser.add_argument("--gradients", action="store_true", help="check backward passes")
     parser.add_argument("--samples", type=int, default=8, help="for each entry; 0 means all")
     parser.add_argument("--slice", type=int, help="run only this many entries, chosen by the seed")
     parser.add_argument("--seed", type=int, default=0)
@@ -184,24 +227,25 @@ def main():
     for dtype in options.dtype:
         if not isinstance(getattr(torch, dtype, None), torch.dtype):
             parser.error(f"{dtype} is not a dtype")
-    chosen = entries(options.ops, options.dtype)
+    chosen = entries(options.ops, options.dtype, options.gradients)
     if not chosen:
         parser.error("no entry matches")
     if options.slice:
         chosen = random.Random(options.seed).sample(chosen, min(options.slice, len(chosen)))
-    verdicts = {}
+    verdicts, kind = {}, f"{options.target}{' gradients' * options.gradients}"
     if options.results and options.results.exists():
         rows = map(json.loads, options.results.read_text().splitlines())
-        own = (row for row in rows if (row[4:] or ["cpu"]) == [options.target])
+        own = (row for row in rows if (row[4:] or ["cpu"]) == [kind])
         verdicts = {(name, dtype): Verdict(verdict) for name, dtype, verdict, *_ in own}
     settled = (Verdict.PASS, Verdict.NOT_EXPORTABLE) if options.retry else tuple(Verdict)
     pending = [entry for entry in chosen if verdicts.get(entry) not in settled]
 
     use_test_devices()
-    for name, dtype, verdict, reason in run(pending, options.samples, options.seed, options.target):
+    outcomes = run(pending, options.samples, options.seed, options.target, options.gradients)
+    for name, dtype, verdict, reason in outcomes:
         verdicts[name, dtype] = verdict
         print(f"{verdict:15}{dtype:10}{name}{reason and ': '}{reason[:400]}", flush=True)
         if options.results:
             with options.results.open("a") as file:
-                print(json.dumps([name, dtype, verdict, reason, options.target]), file=file)
+                print(json.dumps([name, dtype, verdict, reason, kind]), file=file)
     sys.exit(0 if summarise({entry: verdicts[entry] for entry in chosen}, options.target) else 1)

@@ -11,6 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import tallow
+from conformance.training import step
 from tallow.backend import tallow_backend
 from tallow.testing import difference, widen
 
@@ -76,16 +77,3 @@ def check_training(model, *args, dynamic=False, also=(), **kwargs):
         fault = difference(actual, expected, functools.partial(step, *wide))
         assert fault is None, fault
     return compiled
-
-
-def step(model, args, kwargs):
-    """What a call returns and writes, with the gradients of a fixed mixture of its results."""
-    state = list(model.state_dict(keep_vars=True).values()) if hasattr(model, "state_dict") else []
-    returned = model(*args, **kwargs)
-    results, sources = (
-        [x for x in tree_leaves(tree) if getattr(x, "requires_grad", False)]
-        for tree in (returned, (args, kwargs, state))
-    )
-    mixture = [torch.arange(x.numel()).view(x.shape).cos().to(x.dtype) for x in results]
-    gradients = results and torch.autograd.grad(results, sources, mixture, allow_unused=True)
-    return {"returned": returned, "written": (args, kwargs, state), "gradients": gradients}

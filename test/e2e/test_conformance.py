@@ -29,6 +29,13 @@ def test_opinfo_slice():
     assert sum(x[2] is Verdict.PASS for x in outcomes) >= 80
 
 
+def test_opinfo_gradients_slice():
+    chosen = random.Random(0).sample(opinfo.entries(dtypes=["float32"], gradients=True), 25)
+    outcomes = list(opinfo.run(chosen, limit=3, seed=0, gradients=True))
+    assert [x for x in outcomes if x[2] in (Verdict.WRONG, Verdict.CRASH)] == []
+    assert sum(x[2] is Verdict.PASS for x in outcomes) >= 20
+
+
 def test_random_programs():
     assert [text for kind, text in fuzz.run(range(200)) if kind is not Verdict.NOT_EXPORTABLE] == []
 

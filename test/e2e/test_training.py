@@ -79,7 +79,6 @@ def test_backward_ops_that_are_rewritten():
     def f(image, grid, length, source):
         return (
             functional.hardshrink(image) + functional.softshrink(image, 0.3),
-            functional.pad(image, (2, -1, 0, 3), "replicate"),
             functional.grid_sample(image, grid, align_corners=False),
             torch._weight_norm(image, length, 0),
             image.masked_scatter(image[0, 0] > 0, source),
@@ -87,6 +86,24 @@ def test_backward_ops_that_are_rewritten():
         )
 
     check_training(f, *leaves((2, 3, 4, 5), (2, 3, 3, 2), (2, 1, 1, 1), (10, 13)))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_padding_from_the_edges(mode):
+    def f(x):
+        amounts = (3, 4), (2, -1, 0, 3), (1, 2, -1, 3, 2, 0)
+        operands = x[0, 0], x, x
+        return [functional.pad(y, own, mode) for y, own in zip(operands, amounts, strict=True)]
+
+    check_training(f, *leaves((2, 3, 4, 5)), dynamic=True, also=[leaves((3, 4, 6, 7))])
+
+
+def test_bilinear_sign_and_fractional_pooling():
+    def f(x, y, weight, image, samples):
+        pooled = functional.fractional_max_pool2d(image, 2, (3, 4), _random_samples=samples)
+        return functional.bilinear(x, y, weight), x.sgn() * x, pooled
+
+    check_training(f, *leaves((2, 3, 4), (2, 3, 5), (6, 4, 5), (2, 3, 7, 8)), torch.rand(2, 3, 2))
 
 
 def test_bags_of_embeddings():

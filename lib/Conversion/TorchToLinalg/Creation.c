@@ -138,7 +138,8 @@ static const Lowering rows[] = {
     {"aten.empty.memory_format aten.empty_strided aten.empty_permuted aten.empty_like "
      "aten.new_empty aten.new_empty_strided",
      fill, .variant = UNDEFINED},
-    {"aten.zeros aten.zeros_like aten.new_zeros aten.zero", fill, .variant = ZEROS},
+    {"aten.zeros aten._efficientzerotensor aten.zeros_like aten.new_zeros aten.zero", fill,
+     .variant = ZEROS},
     {"aten.ones aten.ones_like aten.new_ones", fill, .variant = ONES},
     {"aten.full aten.full_like aten.new_full aten.fill.Scalar aten.fill.Tensor", fill,
      .variant = GIVEN},

@@ -141,18 +141,8 @@ static Factor multiply(Builder *b, Factor x, Factor y, Dims finished) {
   return (Factor){t_copy_along(b, access_along(b, product, loops), shape), dims};
 }
 
-static Tensor einsum(Builder *b, const Args *a) {
-  const char *text = arg_text(b, a, "equation");
-  Tensors operands = arg_tensors(b, a, "tensors");
-  if (operands.count == 0)
-    fail(b, "it needs at least one operand");
-  Subscripts terms = {0};
-  for (int i = 0; i < operands.count; i++) {
-    if (i > 0 && *text++ != ',')
-      fail(b, "the equation must have one term for each operand");
-    PUSH(b, terms, read_term(b, &text, operands.at[i].shape.rank, 0));
-  }
-  Ints labels = read_output(b, text, terms);
+// `labels` are those of the result.
+static Tensor contract(Builder *b, Tensors operands, Subscripts terms, Ints labels) {
   Dims output = all_dims(labels.count < MAX_RANK ? labels.count : MAX_RANK);
   for (int t = 0; t < terms.count; t++)
     for (int i = 0; i < terms.at[t].count; i++)
@@ -173,6 +163,42 @@ static Tensor einsum(Builder *b, const Args *a) {
   return t_reshape(b, x, shape_only(x.shape, output));
 }
 
-static const Lowering rows[] = {{"aten.einsum", einsum}};
+static Tensor einsum(Builder *b, const Args *a) {
+  const char *text = arg_text(b, a, "equation");
+  Tensors operands = arg_tensors(b, a, "tensors");
+  if (operands.count == 0)
+    fail(b, "it needs at least one operand");
+  Subscripts terms = {0};
+  for (int i = 0; i < operands.count; i++) {
+    if (i > 0 && *text++ != ',')
+      fail(b, "the equation must have one term for each operand");
+    PUSH(b, terms, read_term(b, &text, operands.at[i].shape.rank, 0));
+  }
+  return contract(b, operands, terms, read_output(b, text, terms));
+}
+
+// The numbers from 0 to `rank - 1` that are not in the list of that name.
+static Ints labels_outside(Builder *b, const Args *a, const char *name, int rank) {
+  return dims_list(b, all_dims(rank) & ~wrap_dims(b, arg_ints(b, a, name), rank));
+}
+
+// Autograd writes `bilinear` and its gradients this way. Each operand lists the dims that it lacks.
+static Tensor trilinear(Builder *b, const Args *a) {
+  int rank = arg_tensor(b, a, "i1").shape.rank + arg_ints(b, a, "expand1").count;
+  if (rank > MAX_RANK)
+    fail(b, "the product must have at most %d dims", MAX_RANK);
+  Tensors operands = {0};
+  Subscripts terms = {0};
+  for (int i = 1; i <= 3; i++) {
+    Tensor x = arg_tensor(b, a, format(b, "i%d", i));
+    Ints term = labels_outside(b, a, format(b, "expand%d", i), rank);
+    require_rank(b, x, "each operand, with its added dims left out,", term.count, term.count);
+    PUSH(b, operands, x);
+    PUSH(b, terms, term);
+  }
+  return contract(b, operands, terms, labels_outside(b, a, "sumdim", rank));
+}
+
+static const Lowering rows[] = {{"aten.einsum", einsum}, {"aten._trilinear", trilinear}};
 
 const Family einsum_family = {"Einstein summation", TO_LINALG, ROWS(rows)};

@@ -13,10 +13,8 @@ static MlirValue reflect_index(Builder *b, MlirValue index, Size size) {
   return s_min(b, index, s_sub(b, turn, index));
 }
 
-static Tensor pad_from_edges(Builder *b, const Args *a) {
+static Shape padded_shape(Builder *b, const Args *a, Tensor x, Sizes amounts) {
   int dims = a->variant & DIMS_MASK;
-  Tensor x = arg_tensor(b, a, "self");
-  Sizes amounts = arg_sizes(b, a, "padding");
   require_rank(b, x, "the input", dims + 1, dims + 2);
   if (amounts.count != 2 * dims)
     fail(b, "`padding` must have %d entries, not %d", 2 * dims, amounts.count);
@@ -31,15 +29,47 @@ static Tensor pad_from_edges(Builder *b, const Args *a) {
     if (i % 2)
       require(b, shape.at[d], GE, fixed(0), "the padded size must not be negative");
   }
+  return shape;
+}
 
+// Where the element at `index`, along a padded dim of `x`, comes from.
+static MlirValue source_index(Builder *b, const Args *a, Tensor x, Sizes amounts, int dim,
+                              MlirValue index) {
+  index = s_sub(b, index, size_value(b, amounts.at[2 * (x.shape.rank - 1 - dim)]));
+  return (a->variant & REFLECTS ? reflect_index : clamp_index)(b, index, x.shape.at[dim]);
+}
+
+static Tensor pad_from_edges(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  Sizes amounts = arg_sizes(b, a, "padding");
+  Shape shape = padded_shape(b, a, x, amounts);
   Loops loops = begin_map(b, shape, x.dtype, (Tensors){0});
   Values at = loop_indices(b, shape.rank);
-  for (int i = 0; i < dims; i++) {
-    int d = last - i;
-    MlirValue index = s_sub(b, at.at[d], size_value(b, amounts.at[2 * i]));
-    at.at[d] = (a->variant & REFLECTS ? reflect_index : clamp_index)(b, index, x.shape.at[d]);
-  }
+  for (int d = shape.rank - 1; d >= shape.rank - amounts.count / 2; d--)
+    at.at[d] = source_index(b, a, x, amounts, d, at.at[d]);
   return end_map(b, &loops, t_extract(b, x, at));
+}
+
+static Tensor pad_from_edges_backward(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  Tensor gradient = arg_tensor(b, a, "grad_output");
+  Sizes amounts = arg_sizes(b, a, "padding");
+  require_dtype(b, x.dtype, INEXACT);
+  require_same_dtype(b, x, gradient);
+  require_same_shape(b, gradient.shape, padded_shape(b, a, x, amounts),
+                     "`grad_output` must have the padded shape");
+  Scatter scatter = {gradient.shape, t_widen(b, gradient)};
+  for (int d = 0; d < x.shape.rank; d++) {
+    scatter.loop[d] = d;
+    if (d < x.shape.rank - amounts.count / 2)
+      continue;
+    Loops loops =
+        begin_map(b, shape_with_ones(gradient.shape, ~one_dim(d)), DTYPE_I64, (Tensors){0});
+    MlirValue index = source_index(b, a, x, amounts, d, loop_indices(b, x.shape.rank).at[d]);
+    scatter.index[d] = end_map(b, &loops, s_cast(b, "arith.index_cast", index, int_type(b, 64)));
+  }
+  Tensor zeros = t_full(b, x.shape, scatter.source.dtype, 0);
+  return t_narrow(b, t_scatter(b, zeros, &scatter, SUM), x.dtype);
 }
 
 //===- Patches of images --------------------------------------------------------------------===//
@@ -139,6 +169,12 @@ static const Lowering rows[] = {
     {"aten.replication_pad1d", pad_from_edges, .variant = 1},
     {"aten.replication_pad2d", pad_from_edges, .variant = 2},
     {"aten.replication_pad3d", pad_from_edges, .variant = 3},
+    {"aten.reflection_pad1d_backward", pad_from_edges_backward, .variant = 1 | REFLECTS},
+    {"aten.reflection_pad2d_backward", pad_from_edges_backward, .variant = 2 | REFLECTS},
+    {"aten.reflection_pad3d_backward", pad_from_edges_backward, .variant = 3 | REFLECTS},
+    {"aten.replication_pad1d_backward", pad_from_edges_backward, .variant = 1},
+    {"aten.replication_pad2d_backward", pad_from_edges_backward, .variant = 2},
+    {"aten.replication_pad3d_backward", pad_from_edges_backward, .variant = 3},
     {"aten.im2col", image_to_columns},
     {"aten.col2im", columns_to_image},
 };

@@ -17,15 +17,6 @@ def _shrink(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
     return gradient.masked_fill(x.abs() <= threshold, 0)
 
 
-def _replication_pad(gradient: Tensor, x: Tensor, padding: Sequence[int]) -> Tensor:
-    for i, before in enumerate(padding[::2]):
-        dim = x.dim() - 1 - i
-        sources = (torch.arange(gradient.shape[dim]) - before).clamp(0, x.shape[dim] - 1)
-        total = gradient.new_zeros(*gradient.shape[:dim], *x.shape[dim:])
-        gradient = total.index_add(dim, sources, gradient)
-    return gradient
-
-
 def _masked_scatter(gradient: Tensor, mask: Tensor, sizes: Sequence[int]) -> Tensor:
     total, mask = gradient.new_zeros(sizes).flatten(), mask.expand_as(gradient).flatten()
     places = (mask.cumsum(0) - 1).clamp(min=0)
@@ -91,8 +82,5 @@ GRADIENTS: dict[OpOverload, Callable[..., Any]] = {
     aten.grid_sampler_2d_backward.default: _grid_sampler,
     aten.hardshrink_backward.default: _shrink,
     aten.masked_scatter_backward.default: _masked_scatter,
-    aten.replication_pad1d_backward.default: _replication_pad,
-    aten.replication_pad2d_backward.default: _replication_pad,
-    aten.replication_pad3d_backward.default: _replication_pad,
     aten.softshrink_backward.default: _shrink,
 }
