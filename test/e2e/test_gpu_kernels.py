@@ -217,6 +217,25 @@ def test_constant_zeros_keep_nans_and_infinities():
     check(program, torch.tensor([0, -1, math.inf, math.nan]), exact=True)
 
 
+def test_widened_integers_meet_constants():
+    """Each use has its own argument, or the widening would be a kernel of its own."""
+    uses = [
+        *(lambda x, op=op: op(x, 10) for op in (torch.lt, torch.le, torch.gt, torch.ge, torch.eq)),
+        lambda x: x < -3,
+        lambda x: x >= 2**31 - 1,
+        lambda x: x.clamp(-3, 10),
+    ]
+    edges = torch.tensor([-(2**31), -9, -3, 0, 5, 10, 11, 2**31 - 1])
+    narrow = [edges.to(dtype) for dtype in (torch.int32, torch.int16, torch.int8, torch.uint8)]
+
+    def program(groups, x, index):
+        results = [[use(own[i].long()) for i, use in enumerate(uses)] for own in groups]
+        return results, x.scatter(0, index, -x)
+
+    groups = [[x.clone() for _ in uses] for x in narrow]
+    check(program, groups, torch.randn(5, 3), torch.randint(5, (4, 3), dtype=torch.int32))
+
+
 def test_every_f16_converts_exactly():
     halves = torch.arange(-(2**15), 2**15).short().view(torch.float16)
     ties = (halves.float() + halves.roll(1).float()) / 2

@@ -84,6 +84,13 @@ static Values full_product(Builder *b, MlirValue x, MlirValue y, bool is_signed)
   return halves;
 }
 
+// Lavapipe 22 gets `<` and `>=` wrong between a constant and an i32 that it sees widened by its
+// sign.
+static MlirValue widen_i32(Builder *b, MlirValue x) {
+  MlirValue biased = s_with_int(b, "arith.xori", x, INT32_MIN);
+  return s_with_int(b, "arith.addi", s_cast(b, "arith.extui", biased, int_type(b, 64)), INT32_MIN);
+}
+
 // Says whether it replaced the op.
 static bool expand_op(Builder *b, MlirOperation op) {
   Values x = operands_of(b, op);
@@ -93,6 +100,9 @@ static bool expand_op(Builder *b, MlirOperation op) {
     results = full_product(b, x.at[0], x.at[1], op_is(op, "arith.mulsi_extended"));
   else if (op_is(op, "arith.truncf") && mlirTypeIsAF16(type_of(result(op, 0))))
     PUSH(b, results, f16_from_f32(b, x.at[0]));
+  else if (op_is(op, "arith.extsi") && bit_width(type_of(x.at[0])) == 32 &&
+           bit_width(type_of(result(op, 0))) == 64)
+    PUSH(b, results, widen_i32(b, x.at[0]));
   for (int i = 0; i < COUNT(expansions); i++)
     if (op_is(op, expansions[i].op))
       PUSH(b, results, expand(b, &expansions[i], x));
