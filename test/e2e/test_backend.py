@@ -96,6 +96,17 @@ def test_dynamic_sizes_and_numbers():
         torch.testing.assert_close(function(*arguments), f(*arguments))
 
 
+def test_a_convolution_is_compiled_again_for_another_stride_or_number_of_groups():
+    def f(x, weight, stride):
+        return nn.functional.conv1d(x, weight, stride=stride, groups=x.shape[1])
+
+    others = (leaf(2, 4, 9), leaf(4, 1, 3), 3), (leaf(2, 5, 11), leaf(5, 1, 3), 3)
+    function = check_training(f, leaf(2, 4, 9), leaf(4, 1, 3), 2, dynamic=True, also=others)
+    longer = leaf(3, 5, 20), leaf(5, 1, 3), 3
+    with torch.compiler.set_stance("fail_on_recompile"):
+        torch.testing.assert_close(function(*longer), f(*longer))
+
+
 @torch._dynamo.config.patch(capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True)
 def test_sizes_that_depend_on_data_and_control_flow():
     def f(x):

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 from tallow.errors import CompileError
@@ -16,6 +17,7 @@ from tallow.importer.nodes import (
     example,
     first_op,
     graphs_in,
+    named_arguments,
     placeholders,
     substitute,
     tensors_in,
@@ -40,9 +42,22 @@ def _check_devices(graph: Graph) -> None:
                 raise CompileError(f"{fault}\n{node.stack_trace or ''}".strip())
 
 
+def _fix_windows(graph: Graph) -> None:
+    """Convolutions need these as constants. Asking for a value makes PyTorch guard it."""
+    for node in graph.nodes:
+        if node.target not in (aten.convolution.default, aten.convolution_backward.default):
+            continue
+        given = named_arguments(node.target, node.args, node.kwargs)
+        for number in pytree.tree_leaves([given[x] for x in ("stride", "dilation", "groups")]):
+            if isinstance(number, Node) and not has_free_unbacked_symbols(example(number)):
+                substitute(number, int(example(number)))
+
+
 def settle_region(module: GraphModule) -> list[Input]:
     """Makes the graph independent of storage, and describes what its placeholders take."""
     _check_devices(module.graph)
+    for graph in graphs_in(module):
+        _fix_windows(graph)
     values = {node.name: example(node) for node in placeholders(module.graph)}
     layouts = assumed_strides(module.graph, has_visible_writes=False)
     pinned, *_ = [expose_storage(graph) for graph in graphs_in(module)]
