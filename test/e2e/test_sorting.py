@@ -49,6 +49,14 @@ def test_ranks_take_any_length():
     check(f, torch.randn(3, 9), dynamic_shapes=shapes, also=others, exact=True)
 
 
+def test_equal_keys_keep_their_order_at_every_length():
+    def f(x):
+        return x.argsort(stable=True), x.argsort(descending=True, stable=True)
+
+    rows = [(torch.randint(4, (9, length)),) for length in range(35)]
+    check(f, *rows[-1], dynamic_shapes=({1: Dim("length", min=0)},), also=rows, exact=True)
+
+
 def test_topk_of_a_wide_row():
     def f(x):
         return [tuple(x.topk(k)) for k in (0, 1, 50, 300)]

@@ -63,6 +63,17 @@ static Values write_entry(Builder *b, Entries entries, MlirValue row, MlirValue 
 
 //===- Merge sort ---------------------------------------------------------------------------===//
 
+static MlirValue is_in_order(Builder *b, Entries entries, MlirValue row, MlirValue left,
+                             MlirValue right) {
+  MlirValue key = t_extract(b, entries.keys, VALUES(row, left));
+  return s_compare(b, LE, key, t_extract(b, entries.keys, VALUES(row, right)));
+}
+
+// Unlike a choice between two sums, this does not become a branch, which no CPU could predict.
+static MlirValue one_if(Builder *b, MlirValue condition) {
+  return s_to_index(b, s_convert(b, condition, DTYPE_BOOL, DTYPE_I64));
+}
+
 // Merges each pair of sorted runs of length `width`.
 static Values merge_runs(Builder *b, Entries from, MlirValue width) {
   Shape shape = from.keys.shape;
@@ -76,20 +87,31 @@ static Values merge_runs(Builder *b, Entries from, MlirValue width) {
   MlirValue start = pairs.at.at[1];
   MlirValue middle = s_min(b, s_add(b, start, width), length);
   MlirValue end = s_min(b, s_add(b, middle, width), length);
+  MlirValue last = s_sub(b, end, one);
 
-  Control merge = begin_for(b, start, end, one,
-                            VALUES(pairs.carried.at[0], pairs.carried.at[1], start, middle));
-  MlirValue left = merge.carried.at[2];
-  MlirValue right = merge.carried.at[3];
-  MlirValue left_key = t_extract(b, from.keys, VALUES(row, left));
-  MlirValue readable = s_min(b, right, s_sub(b, end, one));
-  MlirValue takes_left = s_compare(b, LE, left_key, t_extract(b, from.keys, VALUES(row, readable)));
-  takes_left = s_or(b, takes_left, s_compare(b, EQ, right, end));
-  takes_left = s_and(b, takes_left, s_compare(b, LT, left, middle));
-  Entry entry = read_entry(b, from, row, s_select(b, takes_left, left, right));
-  Values next = write_entry(b, carried_entries(to, merge.carried), row, merge.counter, entry);
-  PUSH(b, next, s_select(b, takes_left, s_add(b, left, one), left));
-  PUSH(b, next, s_select(b, takes_left, right, s_add(b, right, one)));
+  // Each step has to wait for the one before, so the two ends are merged side by side.
+  MlirValue steps = s_div(b, s_add(b, s_sub(b, end, start), one), s_like(b, one, 2));
+  enum { KEYS, PLACES, LEFT, RIGHT, LAST_LEFT, LAST_RIGHT };
+  Control merge = begin_for(b, zero, steps, one,
+                            VALUES(pairs.carried.at[KEYS], pairs.carried.at[PLACES], start, middle,
+                                   s_sub(b, middle, one), last));
+  const MlirValue *at = merge.carried.at;
+  MlirValue leads = is_in_order(b, from, row, at[LEFT], s_min(b, at[RIGHT], last));
+  leads = s_or(b, leads, s_compare(b, EQ, at[RIGHT], end));
+  leads = s_and(b, leads, s_compare(b, LT, at[LEFT], middle));
+  MlirValue trails = is_in_order(b, from, row, s_max(b, at[LAST_LEFT], start), at[LAST_RIGHT]);
+  trails = s_or(b, trails, s_compare(b, LT, at[LAST_LEFT], start));
+  trails = s_and(b, trails, s_compare(b, GE, at[LAST_RIGHT], middle));
+
+  Entry least = read_entry(b, from, row, s_select(b, leads, at[LEFT], at[RIGHT]));
+  Entry most = read_entry(b, from, row, s_select(b, trails, at[LAST_RIGHT], at[LAST_LEFT]));
+  Values next = write_entry(b, carried_entries(to, merge.carried), row,
+                            s_add(b, start, merge.counter), least);
+  next = write_entry(b, carried_entries(to, next), row, s_sub(b, last, merge.counter), most);
+  PUSH(b, next, s_add(b, at[LEFT], one_if(b, leads)));
+  PUSH(b, next, s_add(b, at[RIGHT], one_if(b, s_not(b, leads))));
+  PUSH(b, next, s_sub(b, at[LAST_LEFT], one_if(b, s_not(b, trails))));
+  PUSH(b, next, s_sub(b, at[LAST_RIGHT], one_if(b, trails)));
   return end_nest(b, &pairs, position_part(b, end_control(b, &merge, next), 0, 2));
 }
 
