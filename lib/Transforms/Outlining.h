@@ -23,4 +23,13 @@ bool is_scalar_constant(MlirValue value);                   // these are copied,
 // Moves the cursor into the function. Maps `passed` to its arguments, and `copied` to new copies.
 Map begin_kernel_body(Builder *b, MlirOperation function, Values passed, Values copied);
 
+//===- OutlineLoops.c -------------------------------------------------------------------------===//
+
+typedef enum { OUTLINE, KEEP_WHOLE, LOOK_INSIDE } LoopChoice;
+// It is asked about the outermost loops that update single elements, and need no new memory.
+typedef LoopChoice LoopChooser(Builder *b, MlirOperation loop);
+
+// Each new kernel has its loop in an scf.execute_region.
+void outline_loops(Builder *b, MlirOperation module, LoopChooser *choose);
+
 #endif

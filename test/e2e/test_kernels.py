@@ -231,6 +231,22 @@ def test_a_failed_check_on_another_thread_is_reported():
     assert_agrees(compiled, table, ids)
 
 
+def test_threads_share_the_rows_of_sorts_scans_and_scatters():
+    def f(x, index):
+        order = x.argsort(stable=True)
+        return order, x.topk(7)[0], x.cumsum(1), x.cummax(1)[1], x.scatter_add(1, index, x)
+
+    def inputs(rows):
+        return torch.randint(-99, 99, (rows, 301)).float(), torch.randint(301, (rows, 301))
+
+    shapes = [{0: Dim("rows")}] * 2
+    compiled = check(f, *inputs(203), dynamic_shapes=shapes, also=[inputs(1)], exact=True)
+    x, index = inputs(203)
+    index[-1, -1] = 301
+    with pytest.raises(tallow.ExecutionError, match="out of"):
+        compiled(x, index)
+
+
 def attend(q, k, v, bias):
     return (q @ k.transpose(-1, -2) * 0.25 + bias).softmax(-1) @ v
 

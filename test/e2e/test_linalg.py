@@ -135,3 +135,41 @@ def test_memory_that_cannot_be_had_is_an_error(size, each_target):
     with pytest.raises(errors, match=message):
         compiled(size, 1.5)
     assert compiled(3, 1.5) == 1.5
+
+
+def test_neighbours_loop_over_different_ranges(each_target):
+    """A lane whose loop is over must not load, check or divide any more."""
+    compiled = tallow.compile_mlir("""
+      func.func @f(%x: tensor<?xi32>, %from: tensor<?xindex>, %to: tensor<?xindex>)
+          -> tensor<?xi32> {
+        %c0 = arith.constant 0 : index
+        %c3 = arith.constant 3 : index
+        %zero = arith.constant 0 : i32
+        %big = arith.constant 1000 : i32
+        %n = tensor.dim %from, %c0 : tensor<?xindex>
+        %sums = tensor.generate %n {
+          ^bb0(%j: index):
+            %first = tensor.extract %from[%j] : tensor<?xindex>
+            %end = tensor.extract %to[%j] : tensor<?xindex>
+            %sum = scf.for %i = %first to %end step %c3 iter_args(%total = %big) -> i32 {
+              %term = tensor.extract %x[%i] : tensor<?xi32>
+              %fits = arith.cmpi ne, %term, %zero : i32
+              cf.assert %fits, "a term is zero"
+              %part = arith.divsi %big, %term : i32
+              %next = arith.addi %total, %part : i32
+              scf.yield %next : i32
+            }
+            tensor.yield %sum : i32
+        } : tensor<?xi32>
+        return %sums : tensor<?xi32>
+      }""")
+    x = torch.randint(1, 50, (40,), dtype=torch.int32)
+    x[30:] = 0
+    starts, ends = torch.randint(0, 31, (2, 77))
+    starts[5], ends[5], starts[6], ends[6] = 2**62, -(2**62) - 9, 2**40, 2**40
+    ranges = [range(a, b, 3) for a, b in zip(starts, ends, strict=True)]
+    expected = [1000 + sum(1000 // int(x[i]) for i in members) for members in ranges]
+    assert compiled(x, starts, ends).tolist() == expected
+    starts[76], ends[76] = 24, 31
+    with pytest.raises(tallow.ExecutionError, match="a term is zero"):
+        compiled(x, starts, ends)

@@ -1,6 +1,7 @@
 // Loads and stores elements: picks the kind of access, and converts to and from the stored type.
 #include "Support/Half.h"
 #include "Target/Codegen/Emitter.h"
+#include "Transforms/InPlace.h"
 
 #include <mlir-c/BuiltinTypes.h>
 
@@ -152,4 +153,13 @@ void emit_size_of_buffer(Emitter *e, MlirOperation op) {
   if (!constant_int(operand(op, 1), &dim) || dim < 0 || dim >= sizes.count)
     fail(e->b, "cannot compile this tensor.dim: run tallow-normalize-tensors first");
   bind_val(e, result(op, 0), integer_val(sizes.at[dim]));
+}
+
+void alias_tensors(Emitter *e, MlirOperation region) {
+  Ops ops = ops_under(e->b, region);
+  for (int i = 0; i < ops.count; i++)
+    for (int j = 0; j < operand_count(ops.at[i]); j++)
+      if (is_tensor(operand(ops.at[i], j)))
+        map_put(e->b, &e->buffers, operand(ops.at[i], j).ptr,
+                buffer_of(e, memory_of(region, operand(ops.at[i], j))));
 }

@@ -99,6 +99,8 @@ Ints storage_order(Builder *b, int rank, int minor_dim); // outermost first
 Indices complete_sizes(Emitter *e, MlirValue tensor, Indices dynamic);
 Buffer *buffer_of(Emitter *e, MlirValue tensor);        // which must be in memory
 void emit_size_of_buffer(Emitter *e, MlirOperation op); // a tensor.dim
+// Gives all versions of a tensor the same buffer, in a region that updates it in place.
+void alias_tensors(Emitter *e, MlirOperation region);
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
 Val load_element(Emitter *e, const Buffer *buffer, Indices at);
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val);
@@ -109,7 +111,11 @@ void emit_op(Emitter *e, MlirOperation op);
 // Emits a block but for its terminator, and returns the scope that holds its values.
 Scope *emit_block(Emitter *e, MlirBlock block, Vals arguments, Indices loops);
 Vals yielded_by(Emitter *e, const Scope *scope, MlirBlock block);
-void emit_control_flow(Emitter *e, MlirOperation op); // ControlFlow.c
+
+//===- Control flow (ControlFlow.c) -----------------------------------------------------------===//
+
+bool is_vector_loop(MlirOperation op); // whether it may be emitted across several lanes
+void emit_control_flow(Emitter *e, MlirOperation op);
 
 //===- Tensor ops (Element.c) -----------------------------------------------------------------===//
 

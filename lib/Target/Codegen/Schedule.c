@@ -48,6 +48,8 @@ static const struct {
 static double estimate_op(Emitter *e, MlirOperation op) {
   if (op_is(op, "scf.for")) {
     double trips = estimate_value(operand(op, 1)) - estimate_value(operand(op, 0));
+    double step = estimate_value(operand(op, 2));
+    trips = step > 1 ? trips / step : trips;
     return LOOP_ENTRY + (trips > 1 ? trips : 1) * (LOOP_OVERHEAD + estimate_cycles(e, body_of(op)));
   }
   if (op_in_dialect(op, "scf") && mlirOperationGetNumRegions(op))

@@ -2,34 +2,14 @@
 // own parts of the updated tensors get a thread each, scans get a team, and scatters use atomics.
 // Whatever loops are left run serially in each thread.
 #include "Target/GPU/Outlined.h"
-#include "Target/GPU/InPlace.h"
 #include "Target/Host/Llvm.h"
-#include "Transforms/Hints.h"
+#include "Transforms/InPlace.h"
 
 enum {
   // A scatter keeps its order, and so its rounding, if that costs little.
   FEW_ITERATIONS = 32,
   MANY_THREADS = 4096,
 };
-
-static int tensor_position(MlirOperation access) { return op_is(access, "tensor.insert"); }
-
-static MlirValue accessed_memory(const Outlined *o, MlirOperation access) {
-  return memory_of(o->region, operand(access, tensor_position(access)));
-}
-
-static Ops find_updates(GpuKernel *k, const Outlined *o) {
-  Ops ops = ops_under(k->e.b, o->region);
-  Ops updates = {0};
-  for (int i = 0; i < ops.count; i++) {
-    if (!op_is(ops.at[i], "tensor.insert") && !op_is(ops.at[i], "tensor.extract"))
-      continue;
-    int argument = (int)mlirBlockArgumentGetArgNumber(accessed_memory(o, ops.at[i]));
-    if (get_port_attr(k->source, "arg_attrs", argument, HINT_UPDATED).ptr)
-      PUSH(k->e.b, updates, ops.at[i]);
-  }
-  return updates;
-}
 
 static bool holds_all_updates(const Outlined *o, MlirOperation op) {
   for (int i = 0; i < o->updates.count; i++)
@@ -40,32 +20,7 @@ static bool holds_all_updates(const Outlined *o, MlirOperation op) {
 
 // Whether it counts from 0 in steps of 1, up to a number that the host knows.
 static bool is_counted(GpuKernel *k, MlirOperation op) {
-  int64_t first = 0;
-  int64_t step = 0;
-  return op_is(op, "scf.for") && constant_int(operand(op, 0), &first) && first == 0 &&
-         constant_int(operand(op, 2), &step) && step == 1 &&
-         bit_width(type_of(operand(op, 1))) == 64 &&
-         block_of(operand(op, 1)).ptr == body_of(k->source).ptr;
-}
-
-static bool carries_only_tensors(MlirOperation loop) {
-  for (int i = 0; i < result_count(loop); i++)
-    if (!is_tensor(result(loop, i)))
-      return false;
-  return true;
-}
-
-// The dimensions, as bits, that every access to this memory indexes with the counter.
-static unsigned counted_dims(const Outlined *o, MlirValue memory, MlirValue counter) {
-  unsigned dims = (1U << rank_of(memory)) - 1;
-  for (int i = 0; i < o->updates.count; i++) {
-    MlirOperation access = o->updates.at[i];
-    for (int dim = 0; same_value(accessed_memory(o, access), memory) && dim < rank_of(memory);
-         dim++)
-      if (!same_value(operand(access, tensor_position(access) + 1 + dim), counter))
-        dims &= ~(1U << dim);
-  }
-  return dims;
+  return counts_from_zero(op) && block_of(operand(op, 1)).ptr == body_of(k->source).ptr;
 }
 
 const Index *trip_count(Emitter *e, MlirOperation loop) {
@@ -88,10 +43,8 @@ static bool find_outer_loops(GpuKernel *k, Outlined *o, MlirOperation op) {
     o->scan = is_plain_nest && is_scan(op) ? op : o->scan;
     return false;
   }
-  OuterLoop loop = {op, trip_count(&k->e, op), true};
-  for (int i = 0; i < o->updates.count; i++)
-    loop.is_independent &= counted_dims(o, accessed_memory(o, o->updates.at[i]),
-                                        mlirBlockGetArgument(body_of(op), 0)) != 0;
+  OuterLoop loop = {op, trip_count(&k->e, op),
+                    keeps_to_own_slices(k->e.b, o->region, o->updates, op)};
   PUSH(k->e.b, o->loops, loop);
   return is_plain_nest;
 }
@@ -151,21 +104,11 @@ static bool emit_loop_op(Emitter *e, MlirOperation op) {
   return true;
 }
 
-// Every version of a tensor is the same buffer.
-static void alias_tensors(Emitter *e, MlirOperation region) {
-  Ops ops = ops_under(e->b, region);
-  for (int i = 0; i < ops.count; i++)
-    for (int j = 0; j < operand_count(ops.at[i]); j++)
-      if (is_tensor(operand(ops.at[i], j)))
-        map_put(e->b, &e->buffers, operand(ops.at[i], j).ptr,
-                buffer_of(e, memory_of(region, operand(ops.at[i], j))));
-}
-
 void emit_outlined_loops(GpuKernel *k, MlirOperation region) {
   Emitter *e = &k->e;
   Outlined *o = k->outlined = NEW(e->b, Outlined, 1);
   o->region = region;
-  o->updates = find_updates(k, o);
+  o->updates = accesses_to_updated(e->b, region);
   alias_tensors(e, region);
   bool is_plain_nest =
       o->updates.count && find_outer_loops(k, o, mlirOperationGetParentOperation(o->updates.at[0]));

@@ -34,7 +34,8 @@ Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
 // Vectors have no lanes of complex numbers, and all lanes would have to take a branch together.
 static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
   for (int i = 0; i < ops.count; i++) {
-    if (op_in_dialect(ops.at[i], "scf"))
+    if (op_in_dialect(ops.at[i], "scf") && !op_is(ops.at[i], "scf.yield") &&
+        !is_vector_loop(ops.at[i]))
       return true;
     if (get_attr(ops.at[i], HINT_SPARSE_TILE).ptr) // its body is not what runs
       i += ops_under(b, ops.at[i]).count;
@@ -44,6 +45,13 @@ static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
     if (is_complex(type_of(arguments.at[i])))
       return true;
   return false;
+}
+
+static MlirOperation find_region(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (op_is(ops.at[i], "scf.execute_region"))
+      return ops.at[i];
+  return (MlirOperation){0};
 }
 
 static Val read_scalar(Emitter *e, int slot, MlirValue argument, void *slots) {
@@ -96,7 +104,9 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
 
   int row_rank = (int)attr_int(get_attr(kernel, HINT_KERNEL));
   MlirOperation contraction = find_contraction(k.ops);
-  if (is_chain(k.ops)) {
+  if (find_region(k.ops).ptr) {
+    emit_parallel_loop(&k, find_region(k.ops));
+  } else if (is_chain(k.ops)) {
     emit_chain(&k);
   } else if (find_sparse_product(k.ops).ptr) {
     emit_sparse_product(&k);

@@ -69,7 +69,8 @@ void emit_winograd(KernelCode *k); // Winograd.c
 Indices product_shape(KernelCode *k);
 void emit_product_rows(KernelCode *k, RowBlock block);
 
-void emit_sparse_product(KernelCode *k); // SparseTiles.c
+void emit_sparse_product(KernelCode *k);                      // SparseTiles.c
+void emit_parallel_loop(KernelCode *k, MlirOperation region); // Outlined.c
 
 //===- Chain.c
 //---------------------------------------------------------------------------------===//

@@ -86,6 +86,14 @@ static bool has_reduction(KernelCode *k) {
   return false;
 }
 
+static bool has_loop_in_body(KernelCode *k) {
+  Ops ops = ops_under(k->e->b, k->source);
+  for (int i = 0; i < ops.count; i++)
+    if (is_vector_loop(ops.at[i]))
+      return true;
+  return false;
+}
+
 // `at` has a null for each dimension to loop over.
 static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at, int minor_dim,
                       bool is_threaded) {
@@ -104,9 +112,10 @@ static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at
   }
   Ints lane_counts = {0};
   PUSH(e->b, lane_counts, e->vector_lanes);
+  bool shares_loops = nest.has_reduction || has_loop_in_body(k);
   if (e->vector_lanes > 1)
     APPEND(e->b, lane_counts,
-           INTS((int64_t)(nest.has_reduction ? WIDE_VECTOR : PAIRED_VECTOR) * e->vector_lanes, 1));
+           INTS((int64_t)(shares_loops ? WIDE_VECTOR : PAIRED_VECTOR) * e->vector_lanes, 1));
   Schedules candidates = list_schedules(e, nest.dims.count, lane_counts);
   Schedule schedule = choose_schedule(e, candidates, emit_nest, &nest);
   bool is_scattered = schedule.gathers || schedule.lanes < e->vector_lanes;

@@ -3,12 +3,18 @@
 #include "Target/Layout/Rules.h"
 
 const PassInfo *const cpu_passes[] = {
-    &alter_op_layout_pass, &pack_operands_pass, &codegen_pass, &split_routines_pass,
-    &expand_math_pass,     &lower_asserts_pass, NULL};
+    &alter_op_layout_pass, &pack_operands_pass, &outline_parallel_loops_pass, &codegen_pass,
+    &split_routines_pass,  &expand_math_pass,   &lower_asserts_pass,          NULL};
 
 static const char *const kernel_steps[] = {
-    "tallow-normalize-pipeline", "tallow-alter-op-layout{}", "cse", "tallow-form-kernels",
-    "tallow-hoist-constants",    "tallow-plan-memory",       NULL,
+    "tallow-normalize-pipeline",
+    "tallow-alter-op-layout{}",
+    "cse",
+    "tallow-form-kernels",
+    "tallow-hoist-constants",
+    "tallow-plan-memory",
+    "tallow-cpu-outline-loops",
+    NULL,
 };
 
 static const PipelineInfo kernel_pipeline = {

@@ -5,6 +5,7 @@
 #include "Support/Pass.h"
 
 extern const PassInfo pack_operands_pass;
+extern const PassInfo outline_parallel_loops_pass;
 extern const PassInfo codegen_pass;
 extern const PassInfo split_routines_pass;
 extern const PassInfo expand_math_pass;

@@ -68,3 +68,25 @@ func.func @an_unknown_op_is_refused(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = bufferization.materialize_in_destination %x in %x : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
   return %y : tensor<4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: llvm.func internal @kernel.elementwise_0
+// CHECK-NOT:     {{gather|vector.reduction}}
+// CHECK:         scf.for {{.*}} -> (vector<32xf32>)
+// CHECK-NOT:     {{gather|vector.reduction}}
+func.func @lanes_share_a_loop_in_a_body(%x: tensor<?x64xf32>, %n: index) -> tensor<64xf32> {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %first = arith.constant 0.0 : f32
+  %sums = tensor.generate {
+  ^bb0(%j: index):
+    %sum = scf.for %i = %zero to %n step %one iter_args(%total = %first) -> f32 {
+      %term = tensor.extract %x[%i, %j] : tensor<?x64xf32>
+      %next = arith.addf %total, %term : f32
+      scf.yield %next : f32
+    }
+    tensor.yield %sum : f32
+  } : tensor<64xf32>
+  return %sums : tensor<64xf32>
+}
