@@ -244,7 +244,7 @@ def main():
     outcomes = run(pending, options.samples, options.seed, options.target, options.gradients)
     for name, dtype, verdict, reason in outcomes:
         verdicts[name, dtype] = verdict
-        print(f"{verdict:15}{dtype:10}{name}{reason and ': '}{reason[:400]}", flush=True)
+        print(f"{verdict:15}{dtype:11}{name}{reason and ': '}{reason[:400]}", flush=True)
         if options.results:
             with options.results.open("a") as file:
                 print(json.dumps([name, dtype, verdict, reason, kind]), file=file)

@@ -28,45 +28,91 @@ static MlirValue choose_radix(Builder *b, MlirValue number) {
   return end_control(b, &search, VALUES(s_plus(b, search.carried.at[0], 1))).at[0];
 }
 
-// One Stockham pass. Each row holds `count * radix` interleaved transforms of length `length`, and
-// comes out with `count` transforms that are `radix` times as long.
-static Tensor combine_transforms(Builder *b, Tensor x, Tensor roots, MlirValue length,
-                                 MlirValue radix, MlirValue count) {
-  MlirValue size = size_value(b, x.shape.at[1]);
-  MlirValue old_count = s_mul(b, count, radix);
-  MlirValue one = size_value(b, fixed(1));
-  Loops loops = begin_map(b, x.shape, x.dtype, (Tensors){0});
-  Values at = loop_indices(b, 2);
-  MlirValue frequency = s_div(b, at.at[1], count);
-  MlirValue turn = s_mul(b, frequency, count);
-  MlirValue first = s_mul(b, s_rem(b, frequency, length), old_count);
-  first = s_add(b, first, s_sub(b, at.at[1], turn));
+// Complex numbers as two real tensors, which a back end can take a vector at a time.
+typedef struct {
+  Tensor real, imag;
+} Parts;
 
-  MlirValue total = t_extract(b, x, VALUES(at.at[0], first));
-  Control terms = begin_for(b, one, radix, one, VALUES(total, turn));
-  MlirValue root = terms.carried.at[1];
-  MlirValue place = s_add(b, first, s_mul(b, terms.counter, count));
-  MlirValue term = t_extract(b, x, VALUES(at.at[0], place));
-  total = s_add(b, terms.carried.at[0], s_mul(b, term, t_extract(b, roots, VALUES(root))));
-  root = s_add(b, root, turn);
-  MlirValue wrapped = s_sub(b, root, size);
-  root = s_select(b, s_compare(b, LT, root, size), root, wrapped);
-  return end_map(b, &loops, end_control(b, &terms, VALUES(total, root)).at[0]);
+static Loops begin_parts(Builder *b, Shape shape, Accesses inputs) {
+  Access real = access_broadcast(b, t_empty(b, shape, DTYPE_F64), shape);
+  Access imag = access_broadcast(b, t_empty(b, shape, DTYPE_F64), shape);
+  return begin_loops(b, shape, inputs, ACCESSES(real, imag));
 }
 
+static Parts end_parts(Builder *b, Loops *loops, Values parts) {
+  Tensors tensors = end_loops(b, loops, parts);
+  return (Parts){tensors.at[0], tensors.at[1]};
+}
+
+static Parts split_parts(Builder *b, Tensor z) {
+  Loops loops = begin_parts(b, z.shape, ACCESSES(access_broadcast(b, z, z.shape)));
+  MlirValue real = s_real(b, loops.in[0]);
+  return end_parts(b, &loops, VALUES(real, s_imag(b, loops.in[0])));
+}
+
+static Parts carried_parts(Builder *b, Values carried) {
+  Tensor real = t_wrap(b, carried.at[0], DTYPE_F64);
+  return (Parts){real, t_carried(real, carried.at[1])};
+}
+
+static MlirValue with_open_sizes(Builder *b, Tensor matrix) {
+  MlirType type = tensor_type(INTS(DYNAMIC, DYNAMIC), element_of(matrix.value));
+  return build_value(b, "tensor.cast", type, VALUES(matrix.value));
+}
+
+// One Stockham pass. Each column holds a transform, and each `radix` of them become one that is
+// `radix` times as long. Neighbours in a row share their roots, which are `count` apart in the
+// table.
+static Parts combine_transforms(Builder *b, Parts x, Parts roots, MlirValue radix,
+                                MlirValue count) {
+  Size length = x.real.shape.at[0];
+  Size width = size_of(b, s_div(b, size_value(b, x.real.shape.at[1]), radix));
+  Shape shape = SHAPE(size_mul(b, length, size_of(b, radix)), width);
+  MlirValue period = size_value(b, roots.real.shape.at[0]);
+  MlirValue one = size_value(b, fixed(1));
+  Loops loops = begin_parts(b, shape, (Accesses){0});
+  Values at = loop_indices(b, 2);
+  MlirValue turn = s_mul(b, at.at[0], count);
+  at.at[0] = s_rem(b, at.at[0], size_value(b, length));
+  MlirValue real = t_extract(b, x.real, at);
+  MlirValue imag = t_extract(b, x.imag, at);
+
+  Control terms = begin_for(b, one, radix, one, VALUES(real, imag));
+  MlirValue root = s_rem(b, s_mul(b, terms.counter, turn), period);
+  MlirValue cosine = t_extract(b, roots.real, VALUES(root));
+  MlirValue sine = t_extract(b, roots.imag, VALUES(root));
+  at.at[1] = s_add(b, at.at[1], s_mul(b, terms.counter, size_value(b, width)));
+  MlirValue p = t_extract(b, x.real, at);
+  MlirValue q = t_extract(b, x.imag, at);
+  real = s_add(b, terms.carried.at[0], s_mul(b, p, cosine));
+  real = s_sub(b, real, s_mul(b, q, sine));
+  imag = s_add(b, terms.carried.at[1], s_mul(b, p, sine));
+  imag = s_add(b, imag, s_mul(b, q, cosine));
+  return end_parts(b, &loops, end_control(b, &terms, VALUES(real, imag)));
+}
+
+// It starts from one row, in which each element is a transform of length 1.
 static Tensor transform_by_factors(Builder *b, Tensor rows, Sign sign) {
   Size size = rows.shape.at[1];
   Loops table = begin_map(b, SHAPE(size), rows.dtype, (Tensors){0});
-  Tensor roots = end_map(b, &table, root_of_unity(b, loop_index(b, 0), size, sign));
+  Parts roots = split_parts(b, end_map(b, &table, root_of_unity(b, loop_index(b, 0), size, sign)));
+  Tensor columns = t_transpose(b, rows, 0, 1);
+  Parts x = split_parts(b, t_unsqueeze(b, t_ravel(b, columns), 0));
 
-  MlirValue whole = size_value(b, size);
-  Control passes = begin_while(b, VALUES(rows.value, whole));
-  begin_do(b, &passes, s_is(b, passes.carried.at[1], GT, 1));
-  MlirValue length = s_div(b, whole, passes.carried.at[1]);
-  MlirValue radix = choose_radix(b, passes.carried.at[1]);
-  MlirValue count = s_div(b, passes.carried.at[1], radix);
-  rows = combine_transforms(b, t_carried(rows, passes.carried.at[0]), roots, length, radix, count);
-  return t_carried(rows, end_control(b, &passes, VALUES(rows.value, count)).at[0]);
+  MlirValue real = with_open_sizes(b, x.real);
+  MlirValue imag = with_open_sizes(b, x.imag);
+  Control passes = begin_while(b, VALUES(real, imag, size_value(b, size)));
+  begin_do(b, &passes, s_is(b, passes.carried.at[2], GT, 1));
+  MlirValue radix = choose_radix(b, passes.carried.at[2]);
+  MlirValue count = s_div(b, passes.carried.at[2], radix);
+  x = combine_transforms(b, carried_parts(b, passes.carried), roots, radix, count);
+  x = carried_parts(b, end_control(b, &passes, VALUES(x.real.value, x.imag.value, count)));
+
+  Loops loops = begin_map(b, rows.shape, rows.dtype, (Tensors){0});
+  Values at = loop_indices(b, 2);
+  real = t_extract(b, x.real, VALUES(at.at[1], at.at[0]));
+  imag = t_extract(b, x.imag, VALUES(at.at[1], at.at[0]));
+  return end_map(b, &loops, s_complex(b, real, imag));
 }
 
 // exp(pi i * sign * k * k / size), where `k` is the distance from either end of `length` elements.

@@ -59,7 +59,7 @@ func.func @nonzero_has_a_dynamic_count(%x: !index) -> !any {
 }
 
 // CHECK-LABEL: @a_real_transform_keeps_half_of_the_spectrum
-// CHECK: complex.mul {{.*}} : complex<f64>
+// CHECK: scf.while {{.*}} : (tensor<?x?xf64>, tensor<?x?xf64>, index)
 // CHECK: return {{.*}} : tensor<7xcomplex<f32>>
 func.func @a_real_transform_keeps_half_of_the_spectrum(%x: !torch.vtensor<[12],f32>) -> !any {
   %zero = torch.constant.int 0
