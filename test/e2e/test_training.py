@@ -11,6 +11,9 @@ from harness import check_training
 from tallow.backend import tallow_backend
 
 REPRESENTATIVE = ["bert", "llama", "resnet"]
+# These shrink an image to one pixel. Their statistics of two values magnify rounding so much that
+# eager disagrees with itself when oneDNN is off, so they use the running statistics.
+FROZEN_NORMS = ["mobilenet_v1", "mobilenet_v2", "mobilevit"]
 
 
 def leaves(*shapes):
@@ -21,7 +24,7 @@ def trainable(name):
     """Only the batch norms are in training mode, because dropout's numbers are not eager's."""
     model, inputs = build(name)
     for module in model.modules():
-        module.training = isinstance(module, torch.nn.BatchNorm2d)
+        module.training = isinstance(module, torch.nn.BatchNorm2d) and name not in FROZEN_NORMS
     return model.requires_grad_(), inputs
 
 
