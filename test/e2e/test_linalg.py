@@ -173,3 +173,23 @@ def test_neighbours_loop_over_different_ranges(each_target):
     starts[76], ends[76] = 24, 31
     with pytest.raises(tallow.ExecutionError, match="a term is zero"):
         compiled(x, starts, ends)
+
+
+def test_a_loop_in_a_body_may_carry_tensors():
+    compiled = tallow.compile_mlir("""
+      func.func @f(%x: tensor<40xf32>, %y: tensor<40xf32>) -> tensor<40xf32> {
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %picked = tensor.generate {
+          ^bb0(%j: index):
+            %r:2 = scf.for %i = %c0 to %j step %c1 iter_args(%a = %x, %b = %y)
+                -> (tensor<40xf32>, tensor<40xf32>) {
+              scf.yield %b, %a : tensor<40xf32>, tensor<40xf32>
+            }
+            %element = tensor.extract %r#0[%j] : tensor<40xf32>
+            tensor.yield %element : f32
+        } : tensor<40xf32>
+        return %picked : tensor<40xf32>
+      }""")
+    x, y = torch.randn(2, 40)
+    assert torch.equal(compiled(x, y), torch.where(torch.arange(40) % 2 == 0, x, y))

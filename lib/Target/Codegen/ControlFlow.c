@@ -53,6 +53,9 @@ static void bind_flattened(Emitter *e, Values sources, Values flat) {
 }
 
 bool is_vector_loop(MlirOperation op) {
+  for (int i = 0; i < result_count(op); i++)
+    if (is_tensor(result(op, i)))
+      return false;
   int64_t step = 0;
   return op_is(op, "scf.for") && !get_attr(op, "unsignedCmp").ptr &&
          constant_int(operand(op, 2), &step) && step > 0;
