@@ -26,7 +26,7 @@ Map begin_kernel_body(Builder *b, MlirOperation function, Values passed, Values 
 //===- OutlineLoops.c -------------------------------------------------------------------------===//
 
 typedef enum { OUTLINE, KEEP_WHOLE, LOOK_INSIDE } LoopChoice;
-// It is asked about the outermost loops that update single elements, and need no new memory.
+// It is asked about the outermost loops that touch single elements, and need no new memory.
 typedef LoopChoice LoopChooser(Builder *b, MlirOperation loop);
 
 // Each new kernel has its loop in an scf.execute_region.

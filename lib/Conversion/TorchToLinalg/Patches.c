@@ -65,8 +65,8 @@ static Tensor pad_from_edges_backward(Builder *b, const Args *a) {
       continue;
     Loops loops =
         begin_map(b, shape_with_ones(gradient.shape, ~one_dim(d)), DTYPE_I64, (Tensors){0});
-    MlirValue index = source_index(b, a, x, amounts, d, loop_indices(b, x.shape.rank).at[d]);
-    scatter.index[d] = end_map(b, &loops, s_cast(b, "arith.index_cast", index, int_type(b, 64)));
+    MlirValue index = source_index(b, a, x, amounts, d, loop_index(b, d));
+    scatter.index[d] = end_map(b, &loops, s_from_index(b, index, DTYPE_I64));
   }
   Tensor zeros = t_full(b, x.shape, scatter.source.dtype, 0);
   return t_narrow(b, t_scatter(b, zeros, &scatter, SUM), x.dtype);

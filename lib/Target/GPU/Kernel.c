@@ -4,6 +4,7 @@
 #include "Target/Host/Slots.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
+#include "Transforms/InPlace.h"
 
 #include <mlir-c/BuiltinTypes.h>
 
@@ -209,8 +210,7 @@ static void check_loops(GpuKernel *k) {
   Ops ops = ops_under(b, k->f.op);
   bool has_loop = false;
   for (int i = 0; i < ops.count; i++) // a remainder of floats is expanded to a loop
-    has_loop |= op_is(ops.at[i], "scf.for") || op_is(ops.at[i], "scf.while") ||
-                op_is(ops.at[i], "arith.remf");
+    has_loop |= is_loop(ops.at[i]) || op_is(ops.at[i], "arith.remf");
   if (has_loop && k->target->has_cut_loops)
     build_assert(b, s_not(b, k->target->has_cut_loops(&k->f)),
                  "this op exceeds the device's limit on loop iterations in one thread");

@@ -5,6 +5,7 @@
 #include "Target/GPU/Passes.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
+#include "Transforms/InPlace.h"
 #include "Transforms/Sizes.h"
 
 enum { SHORT_ROW = 256 }; // from which one thread picks the first few keys sooner than a sort could
@@ -97,9 +98,8 @@ static MlirValue keys_of(Builder *b, MlirOperation loop) {
 }
 
 static bool sorts_rows(Builder *b, MlirOperation loop) {
-  return (op_is(loop, "scf.for") || op_is(loop, "scf.while")) && result_count(loop) >= 2 &&
-         operand_count(loop) >= 2 && rank_of(keys_of(b, loop)) == 2 &&
-         rank_of(result(loop, 1)) == 2;
+  return is_loop(loop) && result_count(loop) >= 2 && operand_count(loop) >= 2 &&
+         rank_of(keys_of(b, loop)) == 2 && rank_of(result(loop, 1)) == 2;
 }
 
 static void replace_sort(Builder *b, Map *sizes, MlirOperation loop) {

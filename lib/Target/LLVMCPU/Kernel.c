@@ -104,8 +104,9 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
 
   int row_rank = (int)attr_int(get_attr(kernel, HINT_KERNEL));
   MlirOperation contraction = find_contraction(k.ops);
-  if (find_region(k.ops).ptr) {
-    emit_parallel_loop(&k, find_region(k.ops));
+  MlirOperation region = find_region(k.ops);
+  if (region.ptr) {
+    emit_parallel_loop(&k, region);
   } else if (is_chain(k.ops)) {
     emit_chain(&k);
   } else if (find_sparse_product(k.ops).ptr) {

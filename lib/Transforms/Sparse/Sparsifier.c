@@ -4,6 +4,7 @@
 #include "Support/Scalar.h"
 #include "Transforms/Dataflow.h"
 #include "Transforms/Generate.h"
+#include "Transforms/InPlace.h"
 #include "Transforms/Sizes.h"
 #include "Transforms/Sparse/Matrix.h"
 #include "Transforms/Structured.h"
@@ -216,7 +217,7 @@ static void copy_op(Sparsifier *s, MlirOperation op) {
       map_values(s, results_of(s->b, op), VALUES(copiers[i].copy(s, op)));
       return;
     }
-  if (op_is(op, "scf.for") || op_is(op, "scf.while") || op_is(op, "scf.if"))
+  if (is_loop(op) || op_is(op, "scf.if"))
     copy_control_flow(s, op);
   else if (op_in_dialect(op, "arith") || op_in_dialect(op, "math") || op_in_dialect(op, "complex"))
     clone_mapped(s->b, op, &s->mapping);
