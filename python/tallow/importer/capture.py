@@ -1,33 +1,20 @@
-"""Traces a model with torch.export, and removes the writes that other nodes can see."""
+"""Traces a model with torch.export."""
 
-import copy
 import inspect
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
-from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection, _DimHint
-from torch.fx import GraphModule
-from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils import _pytree as pytree
 
-from tallow.errors import ArgumentError, ExportError
-from tallow.importer.aliasing import gives_view, has_visible_writes, storage_id, writes
-from tallow.importer.locations import recording_all_frames
-from tallow.importer.nodes import example, graphs_in, op_name, placeholders
-from tallow.importer.sparse import retrace_as_dense
-from tallow.importer.storage import assumed_strides, expose_storage, reads_storage
-from tallow.signature import Storage
-
-# For each placeholder whose layout matters, by position: its value when traced, and that layout.
-Layouts = dict[int, tuple[torch.Tensor, Storage]]
+from tallow.errors import ArgumentError
+from tallow.importer.aliasing import storage_id
+from tallow.importer.functionalize import Layouts, settle, with_aliases
+from tallow.importer.tracer import run_tracer
 
 
 @dataclass
@@ -67,26 +54,6 @@ def capture(
     return _export(model, args, dict(kwargs), dynamic_shapes)
 
 
-def _attribute_path(base: str, target: str) -> str:
-    """Stands in for FX's own, which puts a name into Python code without escaping it."""
-    for name in target.split("."):
-        base = f"{base}.{name}" if name.isidentifier() else f"getattr({base}, {name!r})"
-    return base
-
-
-def _trace(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any) -> ExportedProgram:
-    try:
-        with (
-            recording_all_frames(),
-            mock.patch.object(torch.fx.graph, "_format_target", _attribute_path),
-            warnings.catch_warnings(),
-        ):
-            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use
-            return trace(*args, **kwargs)
-    except Exception as error:
-        raise ExportError(f"torch.export failed: {type(error).__name__}: {error}") from error
-
-
 def _export(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> Captured:
@@ -103,40 +70,17 @@ def _export(
 
         register_dynamic_cache_export_support()
     args, kwargs = _unshared((args, kwargs))
-    program = _trace(torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    program = run_tracer(torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
     hints = pytree.tree_leaves(dynamic_shapes)
-    return Captured(*_settle(program), names, not any(isinstance(h, _DimHint) for h in hints))
+    return Captured(*settle(program), names, not any(isinstance(h, _DimHint) for h in hints))
 
 
 def _adopt(program: ExportedProgram) -> Captured:
     entry = program.module_call_graph[0].signature
     count = program.call_spec.in_spec.child(0).num_children
     names = (entry and entry.forward_arg_names) or [f"args[{i}]" for i in range(count)]
-    if _has_writes(program) or _reads_storage(program):
-        # Saving a program loses which of its values share storage, so a copy runs once more.
-        module = copy.deepcopy(program.graph_module)
-        inputs = example(placeholders(module.graph))
-        FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
-        program = program._update(module, program.graph_signature)
-    return Captured(*_settle(program), names[:count])
-
-
-def _settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
-    """Leaves a program whose meaning no longer depends on what shares memory with what."""
-    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
-    examples = [(node.name, example(node)) for node in placeholders(program.graph)]
-    visible = any(has_visible_writes(module.graph) for module in modules)
-    assumed = assumed_strides(program.graph, has_visible_writes=visible)
-    # This comes first because a functional op may lay its result out otherwise than eager does.
-    pinned, *_ = [expose_storage(module.graph) for module in modules]
-    assumed |= pinned
-    layouts = {i: (x, assumed[name]) for i, (name, x) in enumerate(examples) if name in assumed}
-    if visible or _uses_autocast(program) or (_reads_storage(program) and _has_writes(program)):
-        for module in modules:
-            module.recompile()
-        program = _functionalize(program)
-    return program, layouts
+    return Captured(*settle(with_aliases(program)), names[:count])
 
 
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -178,29 +122,3 @@ def _unshared(examples: Any) -> Any:
         return tensor.new_empty(0).set_(tensor.untyped_storage().clone(), *geometry)
 
     return pytree.tree_map_only(torch.Tensor, separate, examples)
-
-
-def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
-    return [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
-
-
-def _reads_storage(program: ExportedProgram) -> bool:
-    return any(map(reads_storage, graphs_in(program.graph_module)))
-
-
-def _has_writes(program: ExportedProgram) -> bool:
-    return any(map(writes, _nodes(program)))
-
-
-def _uses_autocast(program: ExportedProgram) -> bool:
-    """The casts that autocast adds appear only in a second trace."""
-    return torch.is_autocast_enabled("cpu") or any(
-        op_name(node.target) == "wrap_with_autocast" and node.args[2] for node in _nodes(program)
-    )
-
-
-def _functionalize(program: ExportedProgram) -> ExportedProgram:
-    # A composite op that stays whole counts as giving fresh memory, which not all of them do.
-    views: set[Any] = {node.target for node in _nodes(program) if gives_view(node)}
-    table = {op: _get_decomp_for_cia(op) for op in views if _is_preservable_cia_op(op)}
-    return retrace_as_dense(program, lambda: _trace(program.run_decompositions, table))

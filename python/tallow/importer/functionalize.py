@@ -1,0 +1,75 @@
+"""Removes the writes that other nodes can see, and spells out the casts of autocast."""
+
+import copy
+from typing import Any
+
+import torch
+from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
+from torch._guards import detect_fake_mode
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+
+from tallow.importer.aliasing import gives_view, has_visible_writes, writes
+from tallow.importer.nodes import example, graphs_in, op_name, placeholders
+from tallow.importer.sparse import retrace_as_dense
+from tallow.importer.storage import assumed_strides, expose_storage, reads_storage
+from tallow.importer.tracer import run_tracer
+from tallow.signature import Storage
+
+# For each placeholder whose layout matters, by position: its value when traced, and that layout.
+Layouts = dict[int, tuple[torch.Tensor, Storage]]
+
+
+def with_aliases(program: ExportedProgram) -> ExportedProgram:
+    """For a program that was exported elsewhere."""
+    if _has_writes(program) or _reads_storage(program):
+        # Saving a program loses which of its values share storage, so a copy runs once more.
+        module = copy.deepcopy(program.graph_module)
+        inputs = example(placeholders(module.graph))
+        FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
+        program = program._update(module, program.graph_signature)
+    return program
+
+
+def settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
+    """Leaves a program whose meaning no longer depends on what shares memory with what."""
+    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
+    examples = [(node.name, example(node)) for node in placeholders(program.graph)]
+    visible = any(has_visible_writes(module.graph) for module in modules)
+    assumed = assumed_strides(program.graph, has_visible_writes=visible)
+    # This comes first because a functional op may lay its result out otherwise than eager does.
+    pinned, *_ = [expose_storage(module.graph) for module in modules]
+    assumed |= pinned
+    layouts = {i: (x, assumed[name]) for i, (name, x) in enumerate(examples) if name in assumed}
+    if visible or _uses_autocast(program) or (_reads_storage(program) and _has_writes(program)):
+        for module in modules:
+            module.recompile()
+        program = _functionalize(program)
+    return program, layouts
+
+
+def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
+    return [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
+
+
+def _reads_storage(program: ExportedProgram) -> bool:
+    return any(map(reads_storage, graphs_in(program.graph_module)))
+
+
+def _has_writes(program: ExportedProgram) -> bool:
+    return any(map(writes, _nodes(program)))
+
+
+def _uses_autocast(program: ExportedProgram) -> bool:
+    """The casts that autocast adds appear only in a second trace."""
+    return torch.is_autocast_enabled("cpu") or any(
+        op_name(node.target) == "wrap_with_autocast" and node.args[2] for node in _nodes(program)
+    )
+
+
+def _functionalize(program: ExportedProgram) -> ExportedProgram:
+    # A composite op that stays whole counts as giving fresh memory, which not all of them do.
+    views: set[Any] = {node.target for node in _nodes(program) if gives_view(node)}
+    table = {op: _get_decomp_for_cia(op) for op in views if _is_preservable_cia_op(op)}
+    return retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))
