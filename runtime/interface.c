@@ -23,6 +23,26 @@ static bool read_order(json_t *order, const TallowPort *port, Binding *binding) 
   return true;
 }
 
+static bool read_layout(json_t *entry, const TallowPort *port, Layout *layout) {
+  json_t *strides = NULL;
+  json_int_t offset = NONE;
+  int is_whole = false;
+  if (json_unpack(entry, "{s?o, s?I, s?b!}", "strides", &strides, "offset", &offset,
+                  "whole_storage", &is_whole))
+    return false;
+  *layout = (Layout){is_whole ? WHOLE_STORAGE : DENSE_IN_ORDER, .offset = offset};
+  if (!strides)
+    return true;
+  layout->kind = EXACT_STRIDES;
+  for (int dim = 0; dim < port->rank; dim++) {
+    json_int_t stride = 0;
+    if (json_unpack(json_array_get(strides, (size_t)dim), "I", &stride) || stride < 0)
+      return false;
+    layout->strides[dim] = stride;
+  }
+  return (int64_t)json_array_size(strides) == port->rank;
+}
+
 // State keeps one shape for good. An argument's dynamic sizes are compared after each call.
 static bool can_update(const TallowPort *result, const TallowPort *port, const Binding *binding) {
   if (result->dtype != port->dtype || result->rank != port->rank)
@@ -41,11 +61,12 @@ static bool read_binding(const TallowRoutine *main, int64_t position, json_t *en
   int is_state = false;
   json_int_t update = NONE;
   json_t *order = NULL;
-  if (entry && json_unpack(entry, "{s?b, s?I, s?o!}", "state", &is_state, "update", &update,
-                           "order", &order))
+  json_t *layout = NULL;
+  if (entry && json_unpack(entry, "{s?b, s?I, s?o, s?o!}", "state", &is_state, "update", &update,
+                           "order", &order, "layout", &layout))
     return false;
   *binding = (Binding){NONE, is_state, update};
-  if (!read_order(order, port, binding))
+  if (!read_order(order, port, binding) || (layout && !read_layout(layout, port, &binding->layout)))
     return false;
   if (update == NONE)
     return !is_state;
@@ -129,6 +150,24 @@ void free_interface(Interface *interface) {
   free(interface->sources);
   free(interface->readers);
   *interface = (Interface){0};
+}
+
+const Binding *binding_of(const Interface *interface, int64_t argument) {
+  const Binding *binding = &interface->bindings[argument]; // state may come before it
+  while (binding->argument != argument)
+    binding++;
+  return binding;
+}
+
+TallowStatus check_argument(const Interface *interface, int64_t position,
+                            const TallowTensor *tensor) {
+  TallowStatus status = check_tensor(&interface->signature.inputs[position], tensor, position);
+  if (!status || binding_of(interface, position)->layout.kind != WHOLE_STORAGE)
+    return status;
+  return report(status,
+                "%s: the program depends on the memory that the example was a view of, so pass "
+                "all of that memory, flat",
+                tallow_last_error());
 }
 
 void write_update(const Binding *binding, const TallowView *target, const TallowTensor *result) {

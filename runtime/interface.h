@@ -8,6 +8,19 @@
 
 enum { NONE = -1 };
 
+// Where an argument must lie in its memory, for a program whose meaning depends on that.
+typedef struct {
+  enum {
+    ANY_LAYOUT,
+    DENSE_IN_ORDER, // the binding's
+    EXACT_STRIDES,
+    WHOLE_STORAGE, // the example was a view, and the port is all of the memory that it was a view
+                   // of
+  } kind;
+  int64_t strides[TALLOW_MAX_RANK];
+  int64_t offset; // in elements, or NONE for any
+} Layout;
+
 // One input port.
 typedef struct {
   int64_t argument; // its position in the signature, or NONE for state and for the seed
@@ -15,6 +28,7 @@ typedef struct {
   int64_t update;                 // the result that is written to it after a call, or NONE
   int order[TALLOW_MAX_RANK];     // the port's dimension `i` is the argument's `order[i]`
   int64_t sizes[TALLOW_MAX_RANK]; // the argument's
+  Layout layout;
 } Binding;
 
 // One output: a result, or else an argument that the model returns.
@@ -34,6 +48,11 @@ typedef struct {
 // has the code's own ports. `free_interface` follows a failure too.
 TallowStatus read_interface(const TallowFunction *code, json_t *description, Interface *interface);
 void free_interface(Interface *interface);
+
+// These take an argument's position in the signature.
+const Binding *binding_of(const Interface *interface, int64_t argument);
+TallowStatus check_argument(const Interface *interface, int64_t position,
+                            const TallowTensor *tensor);
 
 // Copies a result to the argument or the state that it updates, seen with the port's dimensions.
 void write_update(const Binding *binding, const TallowView *target, const TallowTensor *result);

@@ -1,5 +1,6 @@
 // Calls a function with DLPack tensors, by its signature rather than by the ports of its code.
 #include "cuda/tensors.h"
+#include "layout.h"
 #include "offload.h"
 #include "pool.h"
 #include "tensor.h"
@@ -94,8 +95,9 @@ static DLDevice dlpack_device(const Invocation *call, const Context *gpu) {
   return gpu ? (DLDevice){kDLCUDA, call->options.device_index} : (DLDevice){kDLCPU, 0};
 }
 
-static TallowStatus read_argument(const DLTensor *given, const TallowPort *port, int64_t position,
-                                  DLDevice device, TallowView *view) {
+static TallowStatus read_argument(Invocation *call, const DLTensor *given, int64_t position) {
+  const TallowPort *port = &call->interface->signature.inputs[position];
+  DLDevice device = dlpack_device(call, gpu_of(call, port));
   bool is_cuda = device.device_type == kDLCUDA;
   if (given->device.device_type != device.device_type ||
       (is_cuda && given->device.device_id != device.device_id))
@@ -107,40 +109,14 @@ static TallowStatus read_argument(const DLTensor *given, const TallowPort *port,
                          dtype_from_dlpack(given->dtype), given->ndim};
   for (int dim = 0; dim < given->ndim && dim < port->rank; dim++)
     tensor.sizes[dim] = given->shape[dim];
-  TallowStatus status = check_tensor(port, &tensor, position);
+  TallowStatus status = check_argument(call->interface, position, &tensor);
   if (status)
     return status;
+  TallowView *view = &call->arguments[position];
   *view = dense_view(&tensor);
   if (given->strides)
     memcpy(view->strides, given->strides, (size_t)given->ndim * sizeof(int64_t));
-  return TALLOW_OK;
-}
-
-// The address of a view's first byte for a `side` of -1, and of its last for 1.
-static intptr_t edge_of(const TallowView *view, int side) {
-  int64_t bytes = dtypes[view->tensor.dtype].bytes;
-  intptr_t edge = (intptr_t)view->tensor.data + (side > 0 ? bytes - 1 : 0);
-  for (int dim = 0; dim < view->tensor.rank; dim++)
-    if (view->strides[dim] * side > 0)
-      edge += (view->tensor.sizes[dim] - 1) * view->strides[dim] * bytes;
-  return edge;
-}
-
-static bool may_overlap(const TallowView *x, const TallowView *y) {
-  return count_elements(&x->tensor) && count_elements(&y->tensor) &&
-         edge_of(x, -1) <= edge_of(y, 1) && edge_of(y, -1) <= edge_of(x, 1);
-}
-
-// The program was traced as if a write to one argument could not be seen in another.
-static TallowStatus check_unshared(const Invocation *call) {
-  const TallowSignature *signature = &call->interface->signature;
-  for (long long i = 0; i < signature->input_count; i++)
-    for (long long j = 0; signature->is_written[i] && j < signature->input_count; j++)
-      if (i != j && may_overlap(&call->arguments[i], &call->arguments[j]))
-        return report(TALLOW_INVALID_ARGUMENT,
-                      "input %lld is written to, so it must not share memory with input %lld", i,
-                      j);
-  return TALLOW_OK;
+  return check_layout(binding_of(call->interface, position), port, view, given->byte_offset);
 }
 
 static TallowStatus bind_input(Invocation *call, int64_t position) {
@@ -222,11 +198,9 @@ static TallowStatus bind_inputs(Invocation *call, const DLTensor *inputs) {
   const TallowSignature *signature = &call->interface->signature;
   TallowStatus status = TALLOW_OK;
   for (int64_t i = 0; i < signature->input_count && !status; i++)
-    status = read_argument(&inputs[i], &signature->inputs[i], i,
-                           dlpack_device(call, gpu_of(call, &signature->inputs[i])),
-                           &call->arguments[i]);
+    status = read_argument(call, &inputs[i], i);
   if (!status)
-    status = check_unshared(call);
+    status = check_unshared(signature, call->arguments);
   for (int64_t i = 0; i < call->main->input_count && !status; i++)
     status = bind_input(call, i);
   return status;

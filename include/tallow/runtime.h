@@ -96,11 +96,12 @@ TallowStatus tallow_module_start(TallowModule *module, const TallowCallOptions *
 // DLPack's kDLBool, which its headers lack before version 0.8.
 #define TALLOW_DL_BOOL 6
 
-// Calls a function as its TallowSignature says. The inputs are on the CPU, and may have any
-// strides. `outputs` has room for `output_count` dense tensors, each released by its `deleter`.
-// A CUDA module also takes inputs on its GPU, and then gives its outputs there, in the order of
-// `options->stream`. Such inputs must have the strides that it was compiled for.
-// A call that fails gives no outputs, and writes to no input. As in PyTorch, it may have
+// Calls a function as its TallowSignature says. The inputs are on the CPU. They may have any
+// strides, unless the program depends on the example's: then others are refused. An input that is
+// written to must share no memory. `outputs` has room for `output_count` dense tensors, each
+// released by its `deleter`. A CUDA module also takes inputs on its GPU, and then gives its outputs
+// there, in the order of `options->stream`. Such inputs must have the strides that it was compiled
+// for. A call that fails gives no outputs, and writes to no input. As in PyTorch, it may have
 // updated some of the state.
 TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const DLTensor *inputs,
                                   int64_t input_count, DLManagedTensor **outputs,

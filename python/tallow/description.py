@@ -35,6 +35,7 @@ def describe(signature: Signature) -> dict[str, Any]:
             "state": leaf in state or None,
             "update": signature.writes.get(leaf),
             "order": getattr(spec, "order", None),
+            "layout": None if leaf in state else _layout(getattr(spec, "storage", None)),
         }
         inputs.append({key: value for key, value in binding.items() if value is not None})
     outputs = []
@@ -46,6 +47,16 @@ def describe(signature: Signature) -> dict[str, Any]:
         elif output.result is not None:
             outputs.append({"result": output.result})
     return {"inputs": inputs, "outputs": outputs, "python": _describe_call(signature)}
+
+
+def _layout(storage: Storage | None) -> dict[str, Any] | None:
+    """Without strides, the argument must be dense in its binding's order."""
+    if storage is None:
+        return None
+    if storage.extent is not None:
+        return {"whole_storage": True}
+    layout = {"strides": storage.strides, "offset": storage.offset}
+    return {key: value for key, value in layout.items() if value is not None}
 
 
 def _fields(record: Any) -> dict[str, Any]:

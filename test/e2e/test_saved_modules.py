@@ -1,6 +1,5 @@
 """The folder of a saved module: tallow-compile, atomic saving, damage, and the C runtime."""
 
-import ctypes
 import json
 import os
 import resource
@@ -19,7 +18,7 @@ import torch
 import tallow
 from tallow import runtime
 from tallow.abi import BUILD
-from tools import compile_text, outputs, run, tool
+from tools import compile_text, invoke, outputs, run, tool
 
 FROZEN = Path(__file__).parent / "Inputs"
 X = np.arange(1, 5, dtype="f4")
@@ -268,24 +267,6 @@ def test_the_device_decides_how_many_threads_run(tmp_path):
 def test_the_c_example_calls_from_threads(original):
     sums = [line.split()[-1] for line in tool("tallow-example", original).splitlines()]
     assert sums == [str(COLUMNS * (total + 1)) for total in (10, 26, 42)]
-
-
-def invoke(module, *tensors):
-    """Calls the module's first function with the DLTensors that PyTorch makes of these."""
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    make_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
-    name = ctypes.c_char_p(b"dltensor")
-    capsules = [torch.utils.dlpack.to_dlpack(tensor) for tensor in tensors]
-    addresses = [address_of(("PyCapsule_GetPointer", ctypes.pythonapi))(x, name) for x in capsules]
-    inputs = b"".join(ctypes.string_at(address, 48) for address in addresses)
-    results = (ctypes.c_void_p * 8)()
-    function, count = ctypes.c_int64(0), ctypes.c_int64(len(tensors))
-    library = runtime.library()
-    runtime.check(
-        library.tallow_module_invoke(module.handle, function, inputs, count, results, None)
-    )
-    wrap = make_capsule(("PyCapsule_New", ctypes.pythonapi))
-    return [torch.from_dlpack(wrap(result, name, None)) for result in results if result]
 
 
 def test_dlpack_tensors_may_have_any_strides(tmp_path):

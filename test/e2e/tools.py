@@ -1,11 +1,14 @@
-"""Runs tallow-compile and tallow-run."""
+"""Runs tallow-compile, tallow-run and the C runtime."""
 
+import ctypes
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from tallow import runtime
 from tallow.abi import BUILD
 
 
@@ -42,3 +45,23 @@ def outputs(module, inputs=(), *arguments, count=1, status=0):
         paths = [Path(folder, f"{i}.npy") for i in range(count)]
         run(module, inputs, *arguments, *(f"--output=@{path}" for path in paths), status=status)
         return [np.load(path) for path in paths]
+
+
+def invoke(module, *tensors, byte_offset=0):
+    """Calls the module's first function with the DLTensors that PyTorch makes of these."""
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    make_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    name = ctypes.c_char_p(b"dltensor")
+    capsules = [torch.utils.dlpack.to_dlpack(tensor) for tensor in tensors]
+    addresses = [address_of(("PyCapsule_GetPointer", ctypes.pythonapi))(x, name) for x in capsules]
+    inputs = b"".join(
+        ctypes.string_at(address, 40) + byte_offset.to_bytes(8, "little") for address in addresses
+    )
+    results = (ctypes.c_void_p * 8)()
+    function, count = ctypes.c_int64(0), ctypes.c_int64(len(tensors))
+    library = runtime.library()
+    runtime.check(
+        library.tallow_module_invoke(module.handle, function, inputs, count, results, None)
+    )
+    wrap = make_capsule(("PyCapsule_New", ctypes.pythonapi))
+    return [torch.from_dlpack(wrap(result, name, None)) for result in results if result]

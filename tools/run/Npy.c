@@ -201,15 +201,15 @@ static void swap_bytes(const TallowTensor *tensor) {
     }
 }
 
-static TallowStatus from_fortran_order(const TallowTensor *tensor, TallowTensor *dense) {
-  TallowView view = {*tensor};
+static TallowView view_in_order(const TallowTensor *tensor, bool is_fortran) {
+  TallowView view = dense_view(tensor);
   int64_t stride = 1;
-  for (int dim = 0; dim < tensor->rank; stride *= tensor->sizes[dim++])
+  for (int dim = 0; is_fortran && dim < tensor->rank; stride *= tensor->sizes[dim++])
     view.strides[dim] = stride;
-  return clone_view(&view, dense);
+  return view;
 }
 
-TallowStatus read_npy(const char *path, int64_t wanted, TallowTensor *tensor) {
+TallowStatus read_npy(const char *path, int64_t wanted, TallowView *view) {
   Reader r = {path, fopen(path, "rb"), .wanted = wanted};
   if (!r.file)
     return file_error("read", path);
@@ -219,13 +219,11 @@ TallowStatus read_npy(const char *path, int64_t wanted, TallowTensor *tensor) {
   (void)fclose(r.file);
   if (!r.status && r.is_big_endian)
     swap_bytes(&r.tensor);
-  if (!r.status && !r.is_fortran) {
-    *tensor = r.tensor;
-    return TALLOW_OK;
-  }
-  TallowStatus status = r.status ? r.status : from_fortran_order(&r.tensor, tensor);
-  free(r.tensor.data);
-  return status;
+  if (r.status)
+    free(r.tensor.data);
+  else
+    *view = view_in_order(&r.tensor, r.is_fortran);
+  return r.status;
 }
 
 //===- Writing --------------------------------------------------------------------------------===//

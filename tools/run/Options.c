@@ -23,6 +23,8 @@ static const Row rows[] = {
     {"module", "FOLDER", TEXT, FIELD(module), "the saved module"},
     {"function", "NAME", TEXT, FIELD(function), "needed if the module has several"},
     {"input", "@FILE", TEXTS, FIELD(inputs), "a .npy file, or a number; once for each input"},
+    {"example_layouts", NULL, FLAG, FIELD(example_layouts),
+     "give the inputs the examples' strides, where the program depends on them"},
     {"output", "@FILE", TEXTS, FIELD(outputs),
      "write the next output there, instead of printing it"},
     {"expected_output", "@FILE", TEXTS, FIELD(expected_outputs),

@@ -2,6 +2,7 @@
 #ifndef TALLOW_TOOLS_RUN_RUN_H
 #define TALLOW_TOOLS_RUN_RUN_H
 
+#include "interface.h"
 #include "system.h"
 #include "tensor.h"
 
@@ -35,7 +36,7 @@ typedef struct {
   int64_t threads, seed, calls;
   double atol, rtol;        // negative for the dtype's default
   double benchmark_seconds; // 0 for no benchmark
-  bool list_functions, list_kernels, time_kernels;
+  bool list_functions, list_kernels, time_kernels, example_layouts;
   Search search;
 } Options;
 
@@ -43,10 +44,20 @@ Options read_options(int argc, char **argv);
 
 //===- Npy.c ----------------------------------------------------------------------------------===//
 
-// Gives a dense tensor in this machine's byte order, whose `data` the caller frees. 16-bit integers
-// count as the bits of bf16 values if that is the `wanted` dtype.
-TallowStatus read_npy(const char *path, int64_t wanted, TallowTensor *tensor);
+// Gives a tensor with the file's strides in this machine's byte order, whose `data` the caller
+// frees. 16-bit integers count as the bits of bf16 values if that is the `wanted` dtype.
+TallowStatus read_npy(const char *path, int64_t wanted, TallowView *view);
 TallowStatus write_npy(const char *path, const TallowTensor *tensor);
+
+//===- Inputs.c -------------------------------------------------------------------------------===//
+
+const char *without_at(const char *text);
+TallowTensor dense_copy(const TallowView *view);
+// `text` is a number, or else the name of a file. The caller frees the `data` of each of these.
+TallowTensor read_tensor(const char *text, int64_t dtype);
+// Checks the argument at this position, and gives it the layout that the program needs.
+TallowView read_input(const Options *options, const Interface *interface, const char *text,
+                      int64_t position);
 
 //===- Values.c -------------------------------------------------------------------------------===//
 

@@ -1,5 +1,6 @@
 // tallow-run: calls a function of a saved module, with the tensors in .npy files.
 #include "Run.h"
+#include "module.h"
 
 #include "tallow/saving.h"
 
@@ -7,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum { MIN_TIMED_CALLS = 3, MAX_TIMED_CALLS = 1000000 };
 
@@ -52,31 +52,6 @@ void *must_allocate(int64_t count, size_t item_bytes) {
 
 //===- Inputs ---------------------------------------------------------------------------------===//
 
-static const char *without_at(const char *text) { return text + (*text == '@'); }
-
-static bool parse_number(const char *text, long double *number) {
-  char *end = NULL;
-  *number = strcasecmp(text, "true") == 0;
-  if (*number == 1 || strcasecmp(text, "false") == 0)
-    return true;
-  *number = strtold(text, &end);
-  return *text && !*end;
-}
-
-// A number, or else the name of a file.
-static TallowTensor read_tensor(const char *text, int64_t dtype) {
-  long double number = 0;
-  TallowTensor tensor = {.dtype = dtype};
-  if (!parse_number(text, &number)) {
-    require(read_npy(without_at(text), dtype, &tensor));
-    return tensor;
-  }
-  tensor.data = must_allocate(1, (size_t)dtypes[dtype].bytes);
-  if (!set_element(&tensor, 0, number))
-    die("%s is not a value of %s", text, dtypes[dtype].name);
-  return tensor;
-}
-
 static void print_signature(FILE *out, const TallowSignature *signature) {
   (void)fprintf(out, "%s(", signature->name);
   for (int64_t i = 0; i < signature->input_count; i++) {
@@ -104,15 +79,8 @@ static void read_inputs(Run *run) {
   run->inputs = must_allocate(texts.count, sizeof *run->inputs);
   run->arguments = must_allocate(texts.count, sizeof *run->arguments);
   for (int i = 0; i < texts.count; i++) {
-    const TallowPort *port = &run->signature->inputs[i % count];
-    TallowTensor tensor = read_tensor(texts.at[i], port->dtype);
-    if (check_tensor(port, &tensor, i % count))
-      die("%s: %s", without_at(texts.at[i]), tallow_last_error());
-    int64_t at = find_element(&tensor, run->options.search);
-    if (at >= 0)
-      printf("input %lld already has %s at %s\n", (long long)(i % count),
-             element_text(&tensor, at).text, index_text(&tensor, at).text);
-    run->inputs[i] = dense_view(&tensor);
+    run->inputs[i] = read_input(&run->options, &run->module->functions[run->function].interface,
+                                texts.at[i], i % count);
     run->arguments[i] = to_dlpack(&run->inputs[i]);
   }
 }
@@ -147,7 +115,7 @@ static bool call_once(Run *run) {
   return !status;
 }
 
-// What the function returned, and then the inputs that it wrote to.
+// What the function returned, and then copies of the inputs that it wrote to.
 static Tensors outputs_of(const Run *run) {
   const TallowSignature *signature = run->signature;
   Tensors outputs = {
@@ -160,7 +128,7 @@ static Tensors outputs_of(const Run *run) {
   }
   for (int64_t i = 0; i < signature->input_count; i++)
     if (signature->is_written[i])
-      outputs.at[outputs.count++] = run->inputs[first_input(run, run->calls - 1) + i].tensor;
+      outputs.at[outputs.count++] = dense_copy(&run->inputs[first_input(run, run->calls - 1) + i]);
   return outputs;
 }
 
@@ -227,6 +195,8 @@ static bool run_function(Run *run, const TallowRoutine *routine) {
   Tensors outputs =
       has_ended ? outputs_of(run) : (Tensors){watcher->outputs, watcher->output_count};
   bool succeeded = deliver(options, outputs, !watcher->has_found) && !watcher->has_found;
+  for (int64_t i = run->signature->output_count; has_ended && i < outputs.count; i++)
+    free(outputs.at[i].data);
   free(outputs.at);
   if (options->save)
     require(tallow_module_save(run->module, options->save, NULL));
