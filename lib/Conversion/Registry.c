@@ -14,6 +14,7 @@ extern const Family statistics_family;
 extern const Family control_flow_family;
 extern const Family constant_family;
 extern const Family number_family;
+extern const Family decimal_family;
 extern const Family query_family;
 extern const Family structure_family;
 extern const Family view_family;
@@ -62,6 +63,7 @@ static const Family *const families[] = {
     &gradient_family,    &householder_family,   &spectral_family,      &linear_algebra_family,
     &gamma_family,       &polygamma_family,     &bessel_family,        &orthogonal_family,
     &float_bits_family,  &composite_family,     &einsum_family,        &sparse_family,
+    &decimal_family,
 };
 
 // A name in a row's `ops`, where a space may end it.

@@ -65,6 +65,8 @@ Atom *leading_atom(Size x, Size y) {
 }
 
 static Atoms *atoms_like(Builder *b, Atom atom) {
+  if (!atom.source.ptr && is_fixed(atom.left) && is_fixed(atom.right))
+    return &size_table(b)->huge;
   if (!atom.source.ptr)
     return &leading_atom(atom.left, atom.right)->atoms;
   Map *sources = &size_table(b)->sources;
@@ -88,7 +90,8 @@ static Atom *find_atom(Builder *b, Atom atom) {
   fresh->is_data |= depends_on_data(atom.left) || depends_on_data(atom.right);
   fresh->home = atom.source.ptr ? block_of(atom.source)
                                 : inner_block(home_of(b, atom.left), home_of(b, atom.right));
-  fresh->range = (Range){fmaxl(atom.range.low, INT64_MIN), fminl(atom.range.high, INT64_MAX)};
+  if (atom.source.ptr)
+    fresh->range = (Range){fmaxl(atom.range.low, INT64_MIN), fminl(atom.range.high, INT64_MAX)};
   PUSH(b, *atoms, fresh);
   return fresh;
 }
@@ -99,6 +102,7 @@ Size intern_atom(Builder *b, Atom atom) {
 }
 
 Size as_opaque(Builder *b, Size x) {
+  require_no_overflow(b, x);
   return intern_atom(
       b, (Atom){ATOM_VALUE, size_value(b, x), .range = range_of(x), .is_data = depends_on_data(x)});
 }
@@ -125,8 +129,9 @@ static int compare_terms(const void *left, const void *right) {
 }
 
 bool multiply_terms(Term x, Term y, Term *product) {
-  *product = (Term){(int64_t)((uint64_t)x.coefficient * (uint64_t)y.coefficient)};
-  if (x.degree + y.degree > MAX_DEGREE)
+  *product = (Term){0};
+  if (x.degree + y.degree > MAX_DEGREE ||
+      __builtin_mul_overflow(x.coefficient, y.coefficient, &product->coefficient))
     return false;
   for (int i = 0, j = 0; i < x.degree || j < y.degree;) {
     bool from_x = j == y.degree || (i < x.degree && x.factors[i]->id > y.factors[j]->id);
@@ -177,7 +182,7 @@ static Sum *intern_sum(Builder *b, Terms terms) {
   return sum;
 }
 
-Size sum_of(Builder *b, Terms terms) {
+bool collect_terms(Builder *b, Terms terms, Size *sum) {
   if (terms.count > 1)
     qsort(terms.at, (size_t)terms.count, sizeof(Term), compare_terms);
   Size total = {0};
@@ -185,7 +190,8 @@ Size sum_of(Builder *b, Terms terms) {
   for (int i = 0; i < terms.count;) {
     Term term = terms.at[i++];
     for (; i < terms.count && compare_terms(&term, &terms.at[i]) == 0; i++)
-      term.coefficient = (int64_t)((uint64_t)term.coefficient + (uint64_t)terms.at[i].coefficient);
+      if (__builtin_add_overflow(term.coefficient, terms.at[i].coefficient, &term.coefficient))
+        return false;
     if (term.degree == 0)
       total.constant = term.coefficient;
     else if (term.coefficient != 0)
@@ -193,17 +199,41 @@ Size sum_of(Builder *b, Terms terms) {
   }
   if (merged.count)
     total.symbolic = intern_sum(b, merged);
-  return total;
+  *sum = total;
+  return true;
+}
+
+Size sum_of(Builder *b, Terms terms) {
+  Size sum = {0};
+  collect_terms(b, terms, &sum);
+  return sum;
 }
 
 //===- Ranges -------------------------------------------------------------------------------===//
 
+bool fits_int64(Range x) { return x.low >= INT64_MIN && x.high <= INT64_MAX; }
+
+// From 2**64 on, a long double skips integers.
+static Range rounded_outward(long double low, long double high) {
+  const long double limit = 0x1p64L;
+  return (Range){low <= -limit ? -INFINITY : fminl(low, limit - 1),
+                 high >= limit ? INFINITY : fmaxl(high, 1 - limit)};
+}
+
+Range add_ranges(Range x, Range y) { return rounded_outward(x.low + y.low, x.high + y.high); }
+Range subtract_ranges(Range x, Range y) { return add_ranges(x, (Range){-y.high, -y.low}); }
+
+static long double multiply_bounds(long double x, long double y) {
+  return x == 0 || y == 0 ? 0 : x * y;
+}
+
 Range multiply_ranges(Range x, Range y) {
-  const long double corners[] = {x.low * y.low, x.low * y.high, x.high * y.low, x.high * y.high};
+  const long double corners[] = {multiply_bounds(x.low, y.low), multiply_bounds(x.low, y.high),
+                                 multiply_bounds(x.high, y.low), multiply_bounds(x.high, y.high)};
   Range range = {corners[0], corners[0]};
   for (int i = 1; i < COUNT(corners); i++)
     range = (Range){fminl(range.low, corners[i]), fmaxl(range.high, corners[i])};
-  return range;
+  return rounded_outward(range.low, range.high);
 }
 
 Range range_of(Size x) {
@@ -213,7 +243,7 @@ Range range_of(Size x) {
     Range product = {term->coefficient, term->coefficient};
     for (int f = 0; f < term->degree; f++)
       product = multiply_ranges(product, term->factors[f]->range);
-    total = (Range){total.low + product.low, total.high + product.high};
+    total = add_ranges(total, product);
   }
   return total;
 }

@@ -1,16 +1,29 @@
-// The representation of sizes, which Size.c, Require.c and Polynomial.c share.
+// The representation of sizes, which Size.c, Require.c, Overflow.c and Polynomial.c share.
+//
+// A polynomial and its range describe the true integer, however large. Only the emitted value
+// wraps.
 #ifndef TALLOW_CONVERSION_EMIT_POLYNOMIAL_H
 #define TALLOW_CONVERSION_EMIT_POLYNOMIAL_H
 
 #include "Conversion/Emit/Size.h"
 #include "Support/Map.h"
 
-// Wide enough to hold every int64_t exactly, and products of them without overflow.
+// Wide enough to hold every int64_t exactly. Bounds that it cannot hold are rounded outward.
 typedef struct {
   long double low, high;
 } Range;
 
-typedef enum { ATOM_VALUE, ATOM_DIM, ATOM_PRODUCT, ATOM_QUOTIENT, ATOM_MIN, ATOM_MAX } AtomKind;
+// A sum, a difference or a product is an atom only if no polynomial can hold it.
+typedef enum {
+  ATOM_VALUE,
+  ATOM_DIM,
+  ATOM_SUM,
+  ATOM_DIFFERENCE,
+  ATOM_PRODUCT,
+  ATOM_QUOTIENT,
+  ATOM_MIN,
+  ATOM_MAX
+} AtomKind;
 
 // A relation that a check in `block` has established.
 typedef struct {
@@ -53,15 +66,23 @@ typedef struct {
   MlirValue value;
 } Emitted;
 
+// A check in `block` has established that the sum, plus `constant`, does not overflow.
+typedef struct {
+  int64_t constant;
+  MlirBlock block;
+} Checked;
+
 typedef struct Sum {
   Terms terms; // the leading one first; none is constant
   LIST(Emitted) emitted;
+  LIST(Checked) checked;
 } Sum;
 
 typedef struct {
   MlirBlock entry;
   int atom_count;
   Map sources;  // an SSA value to the Atoms that read it
+  Atoms huge;   // constants beyond 64 bits, which are an error only once they are emitted
   Sum no_terms; // holds the emitted constants
 } SizeTable;
 
@@ -76,12 +97,16 @@ bool depends_on_data(Size x);
 int depth_of(Size x); // 0 if it is fixed
 
 Terms terms_of(Builder *b, Size x);
-Size sum_of(Builder *b, Terms terms);
-bool multiply_terms(Term x, Term y, Term *product); // false if the degree is too high
-bool divide_terms(Term x, Term y, Term *quotient);  // false if it leaves a remainder
+Size sum_of(Builder *b, Terms terms);                   // no two of which have the same factors
+bool collect_terms(Builder *b, Terms terms, Size *sum); // false if a coefficient overflows
+bool multiply_terms(Term x, Term y, Term *product);     // false if it is too large for a term
+bool divide_terms(Term x, Term y, Term *quotient);      // false if it leaves a remainder
 
 Range range_of(Size x);
+Range add_ranges(Range x, Range y);
+Range subtract_ranges(Range x, Range y);
 Range multiply_ranges(Range x, Range y);
+bool fits_int64(Range x);
 MlirBlock home_of(Builder *b, Size x);
 bool encloses(MlirBlock outer, MlirBlock inner); // a block encloses itself
 

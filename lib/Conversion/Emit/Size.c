@@ -30,21 +30,55 @@ const char *size_text(Builder *b, Size x) {
 
 Size size_plus(Builder *b, Size x, int64_t y) { return size_add(b, x, fixed(y)); }
 Size size_times(Builder *b, Size x, int64_t y) { return size_mul(b, x, fixed(y)); }
-Size size_sub(Builder *b, Size x, Size y) { return size_add(b, x, size_times(b, y, -1)); }
 
-Size size_add(Builder *b, Size x, Size y) {
-  if (is_fixed(x) || is_fixed(y))
-    return (Size){(int64_t)((uint64_t)x.constant + (uint64_t)y.constant),
-                  is_fixed(x) ? y.symbolic : x.symbolic};
-  Terms terms = terms_of(b, x);
-  APPEND(b, terms, terms_of(b, y));
-  Size sum = sum_of(b, terms);
+static Size unexpanded(Builder *b, AtomKind kind, Size x, Size y, Range range) {
+  return intern_atom(b, (Atom){kind, .left = x, .right = y, .range = range});
+}
+
+// x + y or x - y, unless a coefficient overflows.
+static bool combine(Builder *b, AtomKind kind, Size x, Size y, Size *sum) {
+  int64_t constant = 0;
+  if (kind == ATOM_SUM ? __builtin_add_overflow(x.constant, y.constant, &constant)
+                       : __builtin_sub_overflow(x.constant, y.constant, &constant))
+    return false;
+  *sum = x;
+  if (y.symbolic) {
+    Terms terms = terms_of(b, (Size){0, x.symbolic});
+    for (int i = 0; i < y.symbolic->terms.count; i++) {
+      Term term;
+      if (!multiply_terms(y.symbolic->terms.at[i], (Term){kind == ATOM_SUM ? 1 : -1}, &term))
+        return false;
+      PUSH(b, terms, term);
+    }
+    if (!collect_terms(b, terms, sum))
+      return false;
+  }
+  sum->constant = constant;
+  return true;
+}
+
+static Size bounded(Builder *b, Size sum) {
   return sum.symbolic && sum.symbolic->terms.count > MAX_SUMMED_TERMS ? as_opaque(b, sum) : sum;
 }
 
+Size size_add(Builder *b, Size x, Size y) {
+  Size sum;
+  if (combine(b, ATOM_SUM, x, y, &sum))
+    return bounded(b, sum);
+  return unexpanded(b, ATOM_SUM, x, y, add_ranges(range_of(x), range_of(y)));
+}
+
+Size size_sub(Builder *b, Size x, Size y) {
+  Size difference;
+  if (combine(b, ATOM_DIFFERENCE, x, y, &difference))
+    return bounded(b, difference);
+  return unexpanded(b, ATOM_DIFFERENCE, x, y, subtract_ranges(range_of(x), range_of(y)));
+}
+
 Size size_mul(Builder *b, Size x, Size y) {
-  if (is_fixed(x) && is_fixed(y))
-    return fixed((int64_t)((uint64_t)x.constant * (uint64_t)y.constant));
+  int64_t known = 0;
+  if (is_fixed(x) && is_fixed(y) && !__builtin_mul_overflow(x.constant, y.constant, &known))
+    return fixed(known);
   Terms left = terms_of(b, x);
   Terms right = terms_of(b, y);
   Terms products = {0};
@@ -54,10 +88,10 @@ Size size_mul(Builder *b, Size x, Size y) {
     small = multiply_terms(left.at[i / right.count], right.at[i % right.count], &product);
     PUSH(b, products, product);
   }
-  if (small)
-    return sum_of(b, products);
-  Range range = multiply_ranges(range_of(x), range_of(y));
-  return intern_atom(b, (Atom){ATOM_PRODUCT, .left = x, .right = y, .range = range});
+  Size product;
+  if (small && collect_terms(b, products, &product))
+    return product;
+  return unexpanded(b, ATOM_PRODUCT, x, y, multiply_ranges(range_of(x), range_of(y)));
 }
 
 // Long division, which says whether it left no remainder.
@@ -69,8 +103,9 @@ static bool divide_exactly(Builder *b, Size x, Size y, Size *quotient) {
     if (!divide_terms(terms_of(b, x).at[0], divisor, &term))
       return false;
     Size part = sum_of(b, LITERAL(Terms, Term, term));
-    *quotient = size_add(b, *quotient, part);
-    x = size_sub(b, x, size_mul(b, part, y));
+    if (!combine(b, ATOM_SUM, *quotient, part, quotient) ||
+        !combine(b, ATOM_DIFFERENCE, x, size_mul(b, part, y), &x))
+      return false;
   }
   return size_is(x, 0);
 }
@@ -80,9 +115,11 @@ static Size quotient_atom(Builder *b, Size x, Size y) {
   Range range = range_of(x);
   if (is_fixed(y) && y.constant > 0)
     range = (Range){floorl(range.low / divisor.low), floorl(range.high / divisor.low)};
+  else if (divisor.low >= 0)
+    range = (Range){fminl(range.low, 0), fmaxl(range.high, 0)};
   else
-    range = divisor.low >= 0 ? (Range){fminl(range.low, 0), fmaxl(range.high, 0)} : any_integer;
-  if (range.low == range.high)
+    range = multiply_ranges(range, (Range){-1, 1});
+  if (range.low == range.high && fits_int64(range))
     return fixed((int64_t)range.low);
   return intern_atom(b, (Atom){ATOM_QUOTIENT, .left = x, .right = y, .range = range});
 }
@@ -103,8 +140,11 @@ static Size divide_by_positive(Builder *b, Size x, int64_t y) {
     else
       PUSH(b, rest, x.symbolic->terms.at[i]);
   }
+  Size remaining = sum_of(b, rest);
+  if (fits_int64(range_of(x)) && !fits_int64(range_of(remaining)))
+    return quotient_atom(b, x, fixed(y));
   whole = size_add(b, whole, sum_of(b, divided));
-  return size_add(b, whole, quotient_atom(b, sum_of(b, rest), fixed(y)));
+  return size_add(b, whole, quotient_atom(b, remaining, fixed(y)));
 }
 
 Size size_div(Builder *b, Size x, Size y) {
@@ -168,9 +208,16 @@ static MlirValue emit_atom(Builder *b, const Atom *atom) {
   if (atom->kind == ATOM_DIM)
     return build_value(b, "tensor.dim", index_type(b),
                        VALUES(atom->source, size_value(b, atom->right)));
+  if (is_fixed(atom->left) && is_fixed(atom->right) && !fits_int64(atom->range))
+    fail(b, "integer arithmetic on %s and %s overflows 64 bits", size_text(b, atom->left),
+         size_text(b, atom->right));
   MlirValue x = size_value(b, atom->left);
   MlirValue y = size_value(b, atom->right);
   switch (atom->kind) {
+  case ATOM_SUM:
+    return s_add(b, x, y);
+  case ATOM_DIFFERENCE:
+    return s_sub(b, x, y);
   case ATOM_PRODUCT:
     return s_mul(b, x, y);
   case ATOM_MIN:

@@ -56,6 +56,11 @@ Size require_equal(Builder *b, Size x, Size y, const char *message); // gives th
 // Always checked at run time, so it also suits a loop's body, which may never run.
 void require_true(Builder *b, MlirValue condition, const char *message);
 
+// Sizes are exact, but their values have 64 bits. This checks that the value is the true one.
+void require_no_overflow(Builder *b, Size x);
+// The same for an i64 that wraps, given an f64 that is within 2**62 of the true integer.
+void require_near(Builder *b, MlirValue wrapped, MlirValue estimate);
+
 // Moves the cursor out to `block`, ahead of the op that holds it now, and returns the old cursor.
 Cursor hoist_to(Builder *b, MlirBlock block);
 

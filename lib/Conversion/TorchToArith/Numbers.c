@@ -1,19 +1,59 @@
 // Python's arithmetic on ints, floats and bools. Ints stay symbolic, since most become sizes.
 #include "Conversion/TorchToLinalg/Pointwise.h"
 
+#include <math.h>
+
 typedef struct {
   const char *ops;
   Size (*on_ints)(Builder *b, Size x, Size y);
   const char *formula; // the pointwise op that computes the other cases
   Relation relation;   // of a comparison
   enum { ARITHMETIC, DIVISION, COMPARISON, ON_INTEGERS, TO_INT } kind;
+  // Checks for where Python raises, or needs more than 64 bits.
+  void (*check)(Builder *b, MlirValue x, MlirValue y, MlirValue value);
 } Operation;
+
+extern const Family number_family;
 
 static Size negate(Builder *b, Size x, Size zero) { return size_sub(b, zero, x); }
 
 static Size magnitude(Builder *b, Size x, Size zero) { return size_max(b, x, negate(b, x, zero)); }
 
 static Size unchanged(Builder *b, Size x, Size zero) { return size_add(b, x, zero); }
+
+//===- Checks -------------------------------------------------------------------------------===//
+
+static MlirValue is_finite(Builder *b, MlirValue x) { return s_is(b, s_abs(b, x), LT, INFINITY); }
+
+static MlirValue to_float(Builder *b, MlirValue x) { return s_convert(b, x, DTYPE_I64, DTYPE_F64); }
+
+static void check_domain(Builder *b, MlirValue x, MlirValue y, MlirValue value) {
+  MlirValue is_ordinary = is_finite(b, x);
+  is_ordinary = s_and(b, is_ordinary, is_finite(b, y));
+  MlirValue is_exempt = s_not(b, is_ordinary);
+  require_true(b, s_or(b, is_exempt, is_finite(b, value)),
+               "a number is outside the function's domain, or the result is out of range");
+}
+
+static void check_shift(Builder *b, MlirValue x, MlirValue y, MlirValue value) {
+  (void)x, (void)value;
+  require_true(b, s_is(b, y, GE, 0), "the shift count must not be negative");
+}
+
+static void check_left_shift(Builder *b, MlirValue x, MlirValue y, MlirValue value) {
+  check_shift(b, x, y, value);
+  MlirValue count = to_float(b, s_min(b, y, s_like(b, y, 65)));
+  MlirValue factor = s_apply(b, "aten.exp2", VALUES(count));
+  require_near(b, value, s_mul(b, to_float(b, x), factor));
+}
+
+static void check_power(Builder *b, MlirValue x, MlirValue y, MlirValue value) {
+  require_true(b, s_is(b, y, GE, 0), "the exponent of an integer power must not be negative");
+  MlirValue base = to_float(b, x);
+  require_near(b, value, s_apply(b, "aten.pow.Tensor_Tensor", VALUES(base, to_float(b, y))));
+}
+
+//===- Operations ---------------------------------------------------------------------------===//
 
 static Tensor apply_formula(Builder *b, const Operation *row, Item x, Item y) {
   Tensor left = item_operand(b, x);
@@ -27,9 +67,44 @@ static Tensor apply_formula(Builder *b, const Operation *row, Item x, Item y) {
     require_true(b, s_is(b, second, NE, 0), "division by zero");
   MlirValue alpha = s_like(b, first, 1);
   MlirValue value = row->formula ? s_apply(b, row->formula, VALUES(first, second, alpha)) : first;
-  if (row->kind == TO_INT)
-    return t_number(s_convert(b, value, dtype, DTYPE_I64), DTYPE_I64);
-  return t_number(value, dtype_of_element(type_of(value)));
+  if (row->check)
+    row->check(b, first, second, value);
+  if (row->kind != TO_INT)
+    return t_number(value, dtype_of_element(type_of(value)));
+  MlirValue integer = s_convert(b, value, dtype, DTYPE_I64);
+  if (dtype_in(left.dtype, FLOATS)) {
+    MlirValue fits = s_is(b, value, GE, -0x1p63);
+    require_true(b, s_and(b, fits, s_is(b, value, LT, 0x1p63)),
+                 "the float must be finite, and fit an integer of 64 bits");
+  }
+  return t_number(integer, DTYPE_I64);
+}
+
+static void check_item(Builder *b, Item x) {
+  if (x.kind == ITEM_INT)
+    require_no_overflow(b, x.size);
+}
+
+// A comparison that is proven holds of the true integers, even if they overflow.
+static MlirValue compare_ints(Builder *b, Size x, Relation relation, Size y) {
+  MlirValue holds = size_compare(b, x, relation, y);
+  int64_t known = 0;
+  if (!constant_int(holds, &known)) {
+    require_no_overflow(b, x);
+    require_no_overflow(b, y);
+  }
+  return holds;
+}
+
+// An int may overflow on its way through more arithmetic, which checks what it needs to.
+static bool feeds_only_numbers(Builder *b, MlirOperation op) {
+  Ops users = users_of(b, result(op, 0));
+  for (int i = 0; i < users.count; i++) {
+    const char *name = torch_op_name(users.at[i]);
+    if (!name || !find_rule_in(&number_family, name).family)
+      return false;
+  }
+  return true;
 }
 
 static void drive_number(Builder *b, Args *a, const void *any_row) {
@@ -38,12 +113,19 @@ static void drive_number(Builder *b, Args *a, const void *any_row) {
   Item y = operand_count(a->op) > 1 ? operand_item(b, a, 1) : (Item){ITEM_INT};
   bool are_ints = x.kind == ITEM_INT && y.kind == ITEM_INT;
   if (are_ints && row->kind == COMPARISON) {
-    give(b, a, t_number(size_compare(b, x.size, row->relation, y.size), DTYPE_BOOL));
+    give(b, a, t_number(compare_ints(b, x.size, row->relation, y.size), DTYPE_BOOL));
   } else if (are_ints && row->on_ints) {
-    if (row->kind == DIVISION)
+    if (row->kind == DIVISION) {
+      require_no_overflow(b, y.size);
       require(b, y.size, NE, fixed(0), "the divisor must not be zero");
-    give_size(b, a, row->on_ints(b, x.size, y.size));
+    }
+    Size size = row->on_ints(b, x.size, y.size);
+    if (result_count(a->op) != 1 || !feeds_only_numbers(b, a->op))
+      require_no_overflow(b, size);
+    give_size(b, a, size);
   } else {
+    check_item(b, x);
+    check_item(b, y);
     give(b, a, apply_formula(b, row, x, y));
   }
 }
@@ -62,12 +144,12 @@ static const Operation rows[] = {
     {OVERLOADS("aten.remainder"), size_mod, "aten.remainder.Tensor", .kind = DIVISION},
     {"aten.div.int aten.div.float aten.div", NULL, "aten.div.Tensor", .kind = DIVISION},
     {"aten.pow.int aten.pow.float aten.pow.int_float aten.pow.float_int", NULL,
-     "aten.pow.Tensor_Tensor"},
+     "aten.pow.Tensor_Tensor", .check = check_domain},
     {"aten.neg.int aten.neg.float aten.neg.Scalar", negate, "aten.neg"},
     {"prim.abs.int prim.abs.float prim.abs.Scalar", magnitude, "aten.abs"},
-    {"aten.sqrt.int aten.sqrt.float", NULL, "aten.sqrt"},
-    {"aten.exp.int aten.exp.float", NULL, "aten.exp"},
-    {"aten.log.int aten.log.float", NULL, "aten.log"},
+    {"aten.sqrt.int aten.sqrt.float", NULL, "aten.sqrt", .check = check_domain},
+    {"aten.exp.int aten.exp.float", NULL, "aten.exp", .check = check_domain},
+    {"aten.log.int aten.log.float", NULL, "aten.log", .check = check_domain},
     {"aten.round.int aten.round.float", NULL, "aten.round"},
 
     {OVERLOADS("aten.eq") " aten.eq.bool", NULL, "aten.eq.Tensor", EQ, COMPARISON},
@@ -82,9 +164,9 @@ static const Operation rows[] = {
     {"aten.__or__.bool aten.__or__.int", NULL, "aten.bitwise_or.Tensor", .kind = ON_INTEGERS},
     {"aten.__xor__.bool aten.__xor__.int", NULL, "aten.bitwise_xor.Tensor", .kind = ON_INTEGERS},
     {"aten.__not__", NULL, "aten.bitwise_not", .kind = ON_INTEGERS},
-    {"aten.__lshift__.int", NULL, "aten.__lshift__.Tensor", .kind = ON_INTEGERS},
-    {"aten.__rshift__.int", NULL, "aten.__rshift__.Tensor", .kind = ON_INTEGERS},
-    {"aten.pow.int_to_int", NULL, "aten.pow.Tensor_Tensor", .kind = ON_INTEGERS},
+    {"aten.__lshift__.int", NULL, "aten.__lshift__.Tensor", .kind = ON_INTEGERS, check_left_shift},
+    {"aten.__rshift__.int", NULL, "aten.__rshift__.Tensor", .kind = ON_INTEGERS, check_shift},
+    {"aten.pow.int_to_int", NULL, "aten.pow.Tensor_Tensor", .kind = ON_INTEGERS, check_power},
 
     {"aten.floor.int aten.floor.float aten.floor.Scalar", unchanged, "aten.floor", .kind = TO_INT},
     {"aten.ceil.int aten.ceil.float aten.ceil.Scalar", unchanged, "aten.ceil", .kind = TO_INT},

@@ -41,6 +41,7 @@ static const char wrong_direction[] = "the step must lead from the start to the 
 static Size integer_count(Builder *b, Size start, Size end, Size step) {
   require(b, step, NE, fixed(0), "the step must not be zero");
   Size distance = size_sub(b, end, start);
+  require_no_overflow(b, distance);
   MlirValue ascends = size_compare(b, step, GT, fixed(0));
   Size forward = size_select(b, ascends, distance, size_times(b, distance, -1));
   require(b, forward, GE, fixed(0), wrong_direction);

@@ -72,7 +72,6 @@ typedef struct {
 } Number;
 
 static Number whole(int64_t value) { return (Number){TORCH_INT, value, (double)value}; }
-static Number wrapped(uint64_t value) { return whole((int64_t)value); }
 static Number real(double value) { return (Number){TORCH_FLOAT, 0, value}; }
 
 static Number truncated(double value) {
@@ -129,14 +128,16 @@ static Number divide(Operation operation, int64_t x, int64_t y) {
   return whole(operation == FLOOR_DIV ? x / y - rounded_up : x % y + (rounded_up ? y : 0));
 }
 
+// Python's ints do not wrap, so a result that overflows is left for the lowering to report.
 static Number on_ints(const ScalarOp *op, int64_t x, int64_t y) {
+  int64_t exact = 0;
   switch (op->operation) {
   case ADD:
-    return wrapped((uint64_t)x + (uint64_t)y);
+    return __builtin_add_overflow(x, y, &exact) ? (Number){0} : whole(exact);
   case SUB:
-    return wrapped((uint64_t)x - (uint64_t)y);
+    return __builtin_sub_overflow(x, y, &exact) ? (Number){0} : whole(exact);
   case MUL:
-    return wrapped((uint64_t)x * (uint64_t)y);
+    return __builtin_mul_overflow(x, y, &exact) ? (Number){0} : whole(exact);
   case FLOOR_DIV:
   case REMAINDER:
     return divide(op->operation, x, y);
@@ -151,9 +152,9 @@ static Number on_ints(const ScalarOp *op, int64_t x, int64_t y) {
   case COMPARE:
     return on_floats(op, x > y, y > x);
   case NEG:
-    return wrapped(-(uint64_t)x);
+    return x == INT64_MIN ? (Number){0} : whole(-x);
   case ABS:
-    return x < 0 ? wrapped(-(uint64_t)x) : whole(x);
+    return x == INT64_MIN ? (Number){0} : whole(x < 0 ? -x : x);
   case CEIL:
   case FLOOR:
   case CONVERT:

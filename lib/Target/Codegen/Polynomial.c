@@ -99,13 +99,10 @@ int64_t ix_static(const Index *x) {
   return x->terms.count == 1 && !x->terms.at[0].factors[0] ? x->terms.at[0].coefficient : DYNAMIC;
 }
 
-static int64_t saturating_add(int64_t x, int64_t y) {
+// Adds two lower or two upper bounds. `unknown` is the one that says nothing.
+static int64_t add_bounds(int64_t x, int64_t y, int64_t unknown) {
   int64_t sum = 0;
-  if (x == UNBOUNDED || x == -UNBOUNDED)
-    return x;
-  if (y == UNBOUNDED || y == -UNBOUNDED || __builtin_add_overflow(x, y, &sum))
-    return y > 0 ? UNBOUNDED : -UNBOUNDED;
-  return sum;
+  return x == unknown || y == unknown || __builtin_add_overflow(x, y, &sum) ? unknown : sum;
 }
 
 void bounds_of(const Index *x, int64_t *min, int64_t *max) {
@@ -123,8 +120,8 @@ void bounds_of(const Index *x, int64_t *min, int64_t *max) {
     bool is_constant = !term->factors[0];
     int64_t low = is_constant || extreme < 0 ? extreme : 0;
     int64_t high = is_constant || extreme > 0 ? extreme : 0;
-    *min = saturating_add(*min, has_one_sign ? low : -UNBOUNDED);
-    *max = saturating_add(*max, has_one_sign ? high : UNBOUNDED);
+    *min = add_bounds(*min, has_one_sign ? low : -UNBOUNDED, -UNBOUNDED);
+    *max = add_bounds(*max, has_one_sign ? high : UNBOUNDED, UNBOUNDED);
   }
   if (!x->bound)
     return;

@@ -195,9 +195,16 @@ class _Printer:
         return functools.reduce(functools.partial(self._scalar, function), items or [empty])
 
     def _round(self, _node: Node, number: Any, digits: int | None = None) -> Value | None:
-        if digits is not None:
-            raise CompileError("rounding a dynamic number to some digits is not supported")
-        [rounded] = self._out.op("aten.round.float", [self._out.convert(number, FLOAT)], [FLOAT])
+        given = self._out.value(number)
+        if given.type == INT and (digits is None or (isinstance(digits, int) and digits >= 0)):
+            return given
+        value = self._out.convert(given, FLOAT)
+        if digits is None:
+            [rounded] = self._out.op("aten.round.float", [value], [FLOAT])
+        else:
+            [rounded] = self._out.op("prim.round.digits", [value, self._out.value(digits)], [FLOAT])
+            if given.type == FLOAT:
+                return rounded
         return self._scalar(torch.sym_int, rounded)
 
     def _size(self, tensor: Value, dim: int) -> Value:
