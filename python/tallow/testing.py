@@ -2,8 +2,9 @@
 
 Structure, dtypes, shapes, integers, NaNs and infinities must be equal. Other floats must be within
 the default tolerances of `torch.testing.assert_close`. Where they are not, a float64 run decides,
-because eager's rounding errors are no more right than any others: the result must be as near to it
-as eager's is, or within twice that distance in float32, where only the order of sums differs.
+because eager's rounding errors are no more right than any others. An element must be as near to
+that run as eager's same element is, or within the noise that eager shows in elements like it. Noise
+is a median, so an element of eager's that is far off excuses no other.
 """
 
 import copy
@@ -21,6 +22,10 @@ _WIDER = {
     torch.float32: torch.float64,
     torch.complex64: torch.complex128,
 }
+
+_PEERS = 64  # how many elements of about one size show the noise at that size
+_SHORTEST_LINE = 8  # from which a row or a column shows noise of its own
+_SPREAD = 8  # how many medians an error may reach: 5.4 standard deviations of a normal error
 
 
 def widen(value: Any) -> Any:
@@ -48,7 +53,7 @@ def difference(
 
     `precise` runs the program in double precision, and is called only if it is needed. With `exact`
     there is no tolerance, and zeros must have the same sign. `margin` is how many times as
-    far from float64 as eager's a float32 result may be.
+    large as eager's the errors of a float32 result may be.
     """
     leaves, structure = pytree.tree_flatten(actual)
     wanted, wanted_structure = pytree.tree_flatten_with_path(expected)
@@ -115,11 +120,44 @@ def _as_accurate(
     x: torch.Tensor, eager: torch.Tensor, truth: torch.Tensor, margin: float
 ) -> torch.Tensor:
     truth = widen(truth)
-    finite = truth.isfinite() & eager.isfinite()
-    if not finite.any():
-        return _close(x, truth, eager.dtype)
-    # Errors are relative to an element's size, but a sum that cancels keeps the typical error.
-    scale = truth.abs() + truth[finite].abs().median() + torch.finfo(eager.dtype).tiny
-    worst = ((widen(eager) - truth).abs() / scale)[finite].max()
-    factor = 1 if eager.element_size() == 2 else margin
-    return _close(x, truth, eager.dtype, factor * worst * scale)
+    error = (widen(eager) - truth).abs()
+    error = error.where(error.isfinite(), torch.nan)
+    noise = _noise(error, truth.abs().double(), torch.finfo(eager.dtype).eps)
+    if eager.element_size() == 2:  # Compiled code rounds less often than eager, so it needs less.
+        return _close(x, truth, eager.dtype, torch.fmax(error, _SPREAD * noise))
+    return _close(x, truth, eager.dtype, margin * torch.fmax(error, 2 * _SPREAD * noise))
+
+
+def _noise(error: torch.Tensor, size: torch.Tensor, epsilon: float) -> torch.Tensor:
+    """Eager's typical error at each element: among those of its size, or on a line through it."""
+    error = error.where((error != 0) | (size != 0), torch.nan)  # A mask's zeros say nothing.
+    # A last rounding says nothing of other elements, and hides the least in small ones.
+    rounding = epsilon / 2 * size
+    inherited = (error - rounding).clamp(min=0)
+    noise = torch.fmin(_noise_by_size(error, size), _noise_by_size(inherited, size) + rounding)
+    size = size.where(~error.isnan(), torch.nan)
+    for dim, length in enumerate(error.shape):
+        if length >= _SHORTEST_LINE:
+            smaller = inherited.where(size <= _median(size, dim), torch.nan)
+            noise = torch.maximum(noise, _median(smaller, dim))
+    return noise
+
+
+def _noise_by_size(error: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
+    known = ~error.isnan()
+    sizes, order = size[known].sort()
+    if not (count := len(sizes)):
+        return torch.zeros_like(error)
+    peers = min(count, _PEERS)
+    starts = torch.arange(0, count, peers).clamp(max=count - peers)
+    groups = starts[:, None] + torch.arange(peers)
+    own = torch.searchsorted(sizes[groups[:-1, -1]], size.contiguous())
+    typical = _median(error[known][order][groups], 1)[own, 0]
+    # The largest of a group may have a larger error in proportion.
+    return typical * (size / _median(sizes[groups], 1)[own, 0]).nan_to_num().clamp(1, _SPREAD)
+
+
+def _median(x: torch.Tensor, dim: int) -> torch.Tensor:
+    """It skips NaNs, and is 0 where there is only one other value, which could be an outlier."""
+    enough = (~x.isnan()).sum(dim, keepdim=True) > 1
+    return x.nanmedian(dim, keepdim=True).values.where(enough, 0)

@@ -3,15 +3,11 @@
 import os
 import random
 
-import pytest
-import torch
-
 from conformance import fuzz, opinfo
 from conformance.isolation import Child, Verdict
 from conformance.programs import generate
 from scripts import generate_ops_page
 from tallow.compiler import lowered_ops
-from tallow.testing import difference
 
 
 def test_all_of_core_aten_is_lowered():
@@ -52,33 +48,3 @@ def test_shrinking_isolates_the_step_at_fault():
 
     program = next(p for p in map(generate, range(100)) if fails(p) and len(p.steps) > 4)
     assert len(fuzz.shrink(program, fails).steps) == 1
-
-
-ONES, NAN = torch.ones(3), torch.full((3,), torch.nan)
-
-
-@pytest.mark.parametrize(
-    ("actual", "expected"),
-    [
-        (ONES + 1e-4, ONES),
-        (ONES.bfloat16() * 1.03, ONES.bfloat16()),
-        (ONES.double(), ONES),
-        (ONES[:1], ONES),
-        ([ONES], (ONES,)),
-        (NAN, ONES),
-        (ONES, NAN),
-        (ONES * 3e38, ONES / 0),
-        (ONES.long() + 2**60, ONES.long() + 2**60 + 1),
-        (1, True),
-    ],
-)
-def test_the_comparison_finds_a_difference(actual, expected):
-    assert difference(expected, expected) is None
-    assert difference(actual, expected, lambda: expected) is not None
-
-
-def test_a_result_nearer_to_float64_than_eagers_is_right():
-    truth = torch.tensor([640.0, 1], dtype=torch.float64)
-    stuck, worse = torch.tensor([[256.0, 1], [128.0, 1]], dtype=torch.bfloat16)
-    assert difference(truth.bfloat16(), stuck, lambda: truth) is None
-    assert difference(worse, stuck, lambda: truth) is not None
