@@ -146,6 +146,7 @@ void end_save(Folder *folder) {
     return;
   sweep(folder);
   if (folder->is_new)
-    rmdir(folder->path); // which fails, as it should, if the save filled it
+    rmdir(folder->path);                  // which fails, as it should, if the save filled it
+  flock(dirfd(folder->entries), LOCK_UN); // or a child that was forked meanwhile would keep it
   closedir(folder->entries);
 }

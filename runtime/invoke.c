@@ -51,10 +51,10 @@ static bool observe(void *user, const TallowEvent *event) {
 }
 
 static void free_data(Context *gpu, void *data) {
-  if (gpu)
-    free_cuda_tensor(gpu, data);
-  else
+  if (!gpu)
     free(data);
+  else if (!is_inherited(&cuda_device))
+    free_cuda_tensor(gpu, data);
 }
 
 static TallowStatus copy_on_gpu(const Invocation *call, const TallowView *to,

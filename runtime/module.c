@@ -31,7 +31,9 @@ static TallowStatus open_library(TallowModule *module, const char *path) {
   char *full_path = realpath(path, NULL); // or dlopen would search for a bare name
   if (!full_path)
     return file_error("read", path);
+  delay_forks(); // a child would find the loader's lists half changed
   module->handle = dlopen(full_path, RTLD_NOW | RTLD_LOCAL);
+  allow_forks();
   free(full_path);
   if (!module->handle)
     return report(TALLOW_INVALID_MODULE, "cannot load the module: %s", dlerror());
@@ -57,7 +59,6 @@ static TallowStatus begin_function(TallowModule *module, int64_t position, json_
   const TallowFunction *code = f->code = &module->library->functions[position];
   const TallowPort *ports = module->offload ? code->prepare.inputs : code->prepare.results;
   f->constant_count = module->offload ? code->prepare.input_count : code->prepare.result_count;
-  pthread_mutex_init(&f->state_lock, NULL);
   f->constants = new_array(f->constant_count, sizeof(TallowTensor));
   f->state = new_array(code->main.input_count, sizeof(State));
   if (!f->constants || !f->state)
@@ -205,8 +206,10 @@ void tallow_module_free(TallowModule *module) {
   json_decref(module->cpu_features);
   free(module->interfaces);
   unmap(module->code);
+  delay_forks();
   if (module->handle)
     dlclose(module->handle);
+  allow_forks();
   free(module);
 }
 
@@ -262,20 +265,22 @@ static TallowStatus run_with_state(Workspace *workspace, Function *f, const Tall
   TallowTensor *inputs = new_array(main->input_count, sizeof *inputs);
   if (!inputs)
     return out_of_memory();
-  pthread_mutex_lock(&f->state_lock);
+  acquire_lock(&f->state_lock);
   for (int64_t i = 0; i < main->input_count; i++) {
     inputs[i] = bindings[i].is_state ? f->state[i].tensor : given[i];
     if (f->state[i].spare)
       results[bindings[i].update].data = f->state[i].spare;
   }
   TallowStatus status = run_routine(workspace, main, f->constants, inputs, results, options);
+  delay_forks(); // so that a child has all of the new values, or none
   for (int64_t i = 0; i < main->input_count; i++) {
     if (!status && bindings[i].is_state)
       update_state(&f->state[i], &bindings[i], &results[bindings[i].update]);
     if (f->state[i].spare)
       results[bindings[i].update].data = NULL;
   }
-  pthread_mutex_unlock(&f->state_lock);
+  allow_forks();
+  release_lock(&f->state_lock);
   free(inputs);
   return status;
 }

@@ -3,11 +3,11 @@
 #define TALLOW_RUNTIME_MODULE_H
 
 #include "device.h"
+#include "fork.h"
 #include "interface.h"
 #include "routine.h"
 #include "safetensors.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 enum { KEPT_WORKSPACES = 16 };
@@ -28,7 +28,7 @@ typedef struct Function {
   TallowTensor *constants;
   Mapping block; // the memory of those with static shapes, unless a file holds them
   State *state;  // for each input port
-  pthread_mutex_t state_lock;
+  Lock state_lock;
 } Function;
 
 typedef struct Offload Offload;

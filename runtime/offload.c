@@ -6,6 +6,27 @@
 
 #include <stdlib.h>
 
+//===- Forks ----------------------------------------------------------------------------------===//
+
+// The generation of the process that first used this kind of GPU, or 0.
+static atomic_int *first_user(const Device *device) {
+  static atomic_int generations[2];
+  return &generations[device == &cuda_device];
+}
+
+bool is_inherited(const Device *device) {
+  int generation = *first_user(device);
+  return generation && generation != process_generation();
+}
+
+static TallowStatus refuse_in_child(const Device *device) {
+  return report(TALLOW_DEVICE_ERROR,
+                "this process was forked after its parent had used a %s GPU, which does not "
+                "survive a fork: fork before the first call, or start a new process, as Python's "
+                "'spawn' method does",
+                device->name);
+}
+
 //===- The code -------------------------------------------------------------------------------===//
 
 static TallowStatus read_binary(const char *path, Binary *binary) {
@@ -29,7 +50,6 @@ TallowStatus load_gpu_code(TallowModule *module, const TallowGpuLibrary *library
   Offload *gpu = module->offload = calloc(1, sizeof *gpu);
   if (!gpu)
     return out_of_memory();
-  pthread_mutex_init(&gpu->start_lock, NULL);
   module->device = device;
   gpu->loaded = (LoadedCode){device, {library, new_array(library->code_count, sizeof(Binary))}};
   TallowStatus status = gpu->loaded.code.binaries ? TALLOW_OK : out_of_memory();
@@ -62,7 +82,8 @@ static void stop_gpu(TallowModule *module) {
 void free_gpu_code(TallowModule *module) {
   if (!module->offload)
     return;
-  stop_gpu(module);
+  if (!is_inherited(module->device))
+    stop_gpu(module);
   GpuCode code = module->offload->loaded.code;
   for (int64_t i = 0; code.binaries && i < code.library->code_count; i++)
     free(code.binaries[i].data);
@@ -148,9 +169,12 @@ static TallowStatus upload_module(TallowModule *module, const TallowCallOptions 
 
 TallowStatus start_gpu(TallowModule *module, const TallowCallOptions *options) {
   Offload *gpu = module->offload;
+  if (is_inherited(module->device))
+    return refuse_in_child(module->device);
   if (gpu->is_started)
     return TALLOW_OK;
-  pthread_mutex_lock(&gpu->start_lock);
+  *first_user(module->device) = process_generation();
+  acquire_lock(&gpu->start_lock);
   TallowStatus status = TALLOW_OK;
   if (!gpu->is_started) {
     LoadedCode *loaded = &gpu->loaded;
@@ -161,7 +185,7 @@ TallowStatus start_gpu(TallowModule *module, const TallowCallOptions *options) {
       stop_gpu(module);
     gpu->is_started = !status;
   }
-  pthread_mutex_unlock(&gpu->start_lock);
+  release_lock(&gpu->start_lock);
   return status;
 }
 
@@ -239,11 +263,11 @@ static TallowStatus call_in_session(TallowModule *module, Function *f, TallowTen
   TallowStatus status = destinations ? borrow_session(gpu, options, &s) : out_of_memory();
   if (!status) {
     if (f->interface.has_state)
-      pthread_mutex_lock(&f->state_lock);
+      acquire_lock(&f->state_lock);
     run_function(s, f, &gpu->functions[f - module->functions], inputs, results, destinations);
     status = return_session(gpu, s);
     if (f->interface.has_state)
-      pthread_mutex_unlock(&f->state_lock);
+      release_lock(&f->state_lock);
   }
   free(destinations);
   return status;
@@ -275,8 +299,13 @@ TallowStatus call_on_gpu(TallowModule *module, Function *f, const TallowTensor *
 TallowStatus fetch_state(TallowModule *module) {
   Offload *gpu = module->offload;
   Session *s = NULL;
-  if (!gpu || !gpu->is_started)
+  bool has_state = false;
+  for (int64_t i = 0; i < module->library->function_count; i++)
+    has_state |= module->functions[i].interface.has_state;
+  if (!gpu || !gpu->is_started || !has_state)
     return TALLOW_OK;
+  if (is_inherited(module->device))
+    return refuse_in_child(module->device);
   TallowStatus status = borrow_session(gpu, &(TallowCallOptions){0}, &s);
   if (status)
     return status;

@@ -13,7 +13,7 @@ typedef struct {
 
 struct Offload {
   LoadedCode loaded;
-  pthread_mutex_t start_lock;
+  Lock start_lock;
   _Atomic bool is_started; // the rest is empty until then
   Heap heap;               // for the literals, the constants and the state
   Resident *functions;
@@ -23,6 +23,10 @@ struct Offload {
 // Reads the binaries that lie beside the shared object at `path`. It touches no GPU.
 TallowStatus load_gpu_code(TallowModule *module, const TallowGpuLibrary *library, const char *path);
 void free_gpu_code(TallowModule *module);
+
+// Whether a process from which this one was forked has used that kind of GPU. Its driver's threads
+// and its GPU's memory stay behind, so nothing of the driver may be called.
+bool is_inherited(const Device *device);
 
 // Loads the kernels, uploads the weights and the state, and runs `prepare`, unless that is done.
 TallowStatus start_gpu(TallowModule *module, const TallowCallOptions *options);

@@ -32,6 +32,7 @@ typedef struct {
   char *data;             // in the file, after the header
   const Entry *constants; // of the function that is being prepared
   int64_t bytes_written;
+  bool is_stopped;
 } Saver;
 
 //===- The weights file -----------------------------------------------------------------------===//
@@ -77,14 +78,22 @@ static TallowStatus lay_out(Saver *s) {
   return status;
 }
 
-// Gives an entry's place in the file. What earlier entries read and wrote leaves memory first.
+static void report_progress(Saver *s, int64_t bytes_written) {
+  if (s->is_stopped || !s->options.progress)
+    return;
+  s->options.progress(s->options.user, bytes_written, s->header.data_bytes);
+  s->is_stopped = s->options.stop && *s->options.stop;
+}
+
+// Gives an entry's place in the file, or null if the save is to stop. What earlier entries read and
+// wrote leaves memory first.
 static void *begin_entry(Saver *s, const Entry *entry) {
   release_pages(s->file);
   checkpoint_release_pages(s->options.checkpoint);
-  if (s->options.progress && s->bytes_written < s->header.data_bytes)
-    s->options.progress(s->options.user, s->bytes_written, s->header.data_bytes);
+  if (s->bytes_written < s->header.data_bytes)
+    report_progress(s, s->bytes_written);
   s->bytes_written += count_bytes(&entry->tensor);
-  return s->data + entry->offset;
+  return s->is_stopped ? NULL : s->data + entry->offset;
 }
 
 static void *place_constant(void *user, int64_t position, const TallowTensor *constant) {
@@ -118,15 +127,16 @@ static TallowStatus write_weights(Saver *s, int64_t *bytes) {
   free(header);
   if (!status && s->must_prepare)
     status = prepare_into_file(s);
-  if (status)
-    return status;
-  for (const Entry *entry = s->entries; entry != s->entries + s->entry_count; entry++)
-    if (entry->tensor.data)
-      memcpy(begin_entry(s, entry), entry->tensor.data, (size_t)count_bytes(&entry->tensor));
-  status = finish_file(&s->folder, &s->file);
-  if (!status && s->options.progress)
-    s->options.progress(s->options.user, s->header.data_bytes, s->header.data_bytes);
-  return status;
+  for (const Entry *entry = s->entries; entry != s->entries + s->entry_count && !status; entry++) {
+    void *place = entry->tensor.data ? begin_entry(s, entry) : NULL;
+    if (place)
+      memcpy(place, entry->tensor.data, (size_t)count_bytes(&entry->tensor));
+  }
+  if (!status && !s->is_stopped)
+    status = finish_file(&s->folder, &s->file);
+  if (!status)
+    report_progress(s, s->header.data_bytes);
+  return s->is_stopped ? report(TALLOW_STOPPED, "the save was stopped") : status;
 }
 
 //===- The whole ------------------------------------------------------------------------------===//
@@ -182,7 +192,7 @@ static TallowStatus write_manifest(Saver *s, int64_t weights_bytes) {
   return status;
 }
 
-static void for_each_lock(TallowModule *module, int (*action)(pthread_mutex_t *)) {
+static void for_each_lock(TallowModule *module, void (*action)(Lock *)) {
   for (int64_t i = 0; i < module->library->function_count; i++)
     action(&module->functions[i].state_lock);
 }
@@ -200,14 +210,14 @@ static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *
   if (!status)
     status = begin_save(folder, &s->folder);
   int64_t weights_bytes = 0;
-  for_each_lock(s->module, pthread_mutex_lock);
+  for_each_lock(s->module, acquire_lock);
   if (!status)
     status = fetch_state(s->module);
   if (!status)
     status = lay_out(s);
   if (!status)
     status = write_weights(s, &weights_bytes);
-  for_each_lock(s->module, pthread_mutex_unlock);
+  for_each_lock(s->module, release_lock);
   if (!status)
     status = write_file(&s->folder, CODE_SUFFIX, s->code);
   if (!status)

@@ -1,16 +1,12 @@
-// Shares a kernel's tasks among threads, which are borrowed from OpenMP's pool. PyTorch uses the
-// same pool, so the two never spin on a core against each other.
+// Shares a kernel's tasks among threads.
 #include "team.h"
+
+#include "tallow/runtime.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stddef.h>
 #include <sys/mman.h>
-
-// This pair, unlike the pragma, lets the calling thread carry on with its own code in between.
-void GOMP_parallel_start(void (*function)(void *), void *data, unsigned threads);
-void GOMP_parallel_end(void);
-int omp_get_num_procs(void);
 
 enum {
   MIN_SHARED_CYCLES = 8000, // less work is done before another thread could have joined
@@ -95,7 +91,7 @@ static bool has_room_for_stacks(Team *team) {
 }
 
 void team_begin(Team *team, int threads) {
-  threads = threads > 0 ? threads : omp_get_num_procs();
+  threads = threads > 0 ? threads : tallow_default_threads();
   team->threads = threads < MAX_THREADS ? threads : MAX_THREADS;
   team->is_started = false;
 }
@@ -109,7 +105,7 @@ const char *team_run(Team *team, Job job) {
   if (!team->is_started) {
     team->phase = team->members = team->busy = 0;
     team->is_started = true;
-    GOMP_parallel_start(serve, team, (unsigned)team->threads);
+    team->workers = start_workers(serve, team, team->threads - 1);
   }
   team->job = job;
   team->error = NULL;
@@ -131,5 +127,5 @@ void team_end(Team *team) {
   if (!team->is_started)
     return;
   team->phase = -1;
-  GOMP_parallel_end();
+  join_workers(team->workers);
 }

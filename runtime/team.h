@@ -3,6 +3,8 @@
 #ifndef TALLOW_RUNTIME_TEAM_H
 #define TALLOW_RUNTIME_TEAM_H
 
+#include "workers.h"
+
 #include "tallow/abi.h"
 
 #include <stdalign.h>
@@ -29,6 +31,7 @@ typedef struct {
   int threads;
   int threads_with_room; // for their stacks, as far as has been seen
   bool is_started;
+  Workers workers;
   Job job;
   int64_t batch; // the fewest tasks that a thread takes at once
   _Atomic(const char *) error;

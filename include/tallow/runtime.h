@@ -1,6 +1,8 @@
 // Loads and calls compiled code. This library links neither MLIR nor PyTorch.
 //
 // Several threads may call one module at once. Calls of a function that has state take turns.
+// A forked child may use the modules that it inherits, and open others. If the parent has used a
+// GPU, the child's calls on that kind of GPU fail with TALLOW_DEVICE_ERROR.
 #ifndef TALLOW_RUNTIME_H
 #define TALLOW_RUNTIME_H
 
@@ -24,12 +26,16 @@ typedef enum {
   TALLOW_OUT_OF_MEMORY,
   TALLOW_PROGRAM_ERROR, // a check in the program failed, such as an index out of range
   TALLOW_FILE_ERROR,    // a file could not be read or written
-  TALLOW_STOPPED,       // by the call's observer
+  TALLOW_STOPPED,       // by a call's observer, or a save's `stop`
   TALLOW_DEVICE_ERROR, // a GPU or its driver is missing, lacks a feature, has a limit or has failed
 } TallowStatus;
 
 // Why the calling thread's latest failed call failed.
 const char *tallow_last_error(void);
+
+// OMP_NUM_THREADS if that is set. Otherwise one for each CPU that the calling thread may run on,
+// but no more than the quota of the process's control groups.
+int tallow_default_threads(void);
 
 //===- Saved modules --------------------------------------------------------------------------===//
 
@@ -73,7 +79,7 @@ typedef struct {
 
 // Zeros are the defaults, and null stands for all of them.
 typedef struct {
-  int threads; // 0 for one on each core
+  int threads; // 0 for `tallow_default_threads`
   // For `tallow_module_call`: gives the memory of a result whose `data` was null. Without it, that
   // memory comes from `aligned_alloc`, and the caller frees it after a call that succeeded.
   void *(*allocate_result)(void *user, int64_t position, const TallowTensor *result);

@@ -37,10 +37,12 @@ typedef struct {
   int64_t state_count;
   // Where the weights lie, if that is a checkpoint. Its pages are released as they are used.
   const TallowCheckpoint *checkpoint;
-  int threads; // 0 for one on each core
+  int threads; // 0 for `tallow_default_threads`
   void (*progress)(void *user, int64_t bytes_written, int64_t bytes);
   void *user;
   const TallowForeignCode *foreign_code; // is saved in place of the code that runs here
+  // Is read after each call of `progress`. True ends the save with TALLOW_STOPPED.
+  const bool *stop;
 } TallowSaveOptions;
 
 // `folder` is new, is empty or holds a module, which stays whole until the new one is. Other files

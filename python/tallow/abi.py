@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int64, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -48,6 +48,14 @@ class Weight(ctypes.Structure):
 
 class ForeignCode(ctypes.Structure):
     _fields_ = (("path", c_char_p), ("architecture", c_char_p), ("cpu_features", c_char_p))
+
+
+class ForeignBuild(NamedTuple):
+    """A `ForeignCode` with its file's bytes, so that no file has to outlive the compilation."""
+
+    binary: bytes
+    architecture: bytes
+    cpu_features: bytes
 
 
 class Port(ctypes.Structure):

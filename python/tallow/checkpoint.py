@@ -6,14 +6,13 @@ import ctypes
 import math
 import os
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from tallow import abi, driver, runtime, saving
+from tallow import abi, driver, lifetimes, runtime, saving
 from tallow.api import load
 from tallow.compiler import Cpu, pipeline_for
 from tallow.errors import ArgumentError, CompileError
@@ -47,7 +46,7 @@ class _Checkpoint:
         library = runtime.library()
         self.handle = ctypes.c_void_p()
         runtime.check(library.tallow_checkpoint_open(os.fsencode(path), self.handle))
-        weakref.finalize(self, library.tallow_checkpoint_free, self.handle)
+        self._owner = lifetimes.owner(self.handle, library.tallow_checkpoint_free)
         count = ctypes.c_int64()
         weights = library.tallow_checkpoint_weights(self.handle, count)
         self.entries = {x.name.decode(): x.tensor for x in weights[: count.value]}

@@ -3,9 +3,6 @@
 import ctypes
 import functools
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p
 from pathlib import Path
@@ -13,15 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tallow import abi, cuda
+from tallow import abi, callbacks, cuda, lifetimes, process
 from tallow.errors import ArgumentError, CompileError
 
-_TextVisitor = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)
-_WeightVisitor = ctypes.CFUNCTYPE(None, POINTER(abi.Weight), c_void_p)
-
 _PROTOTYPES = {
-    "tallow_for_each_registered_op": (None, _TextVisitor, c_void_p),
-    "tallow_for_each_lowered_op": (None, _TextVisitor, c_void_p),
+    "tallow_for_each_registered_op": (None, c_void_p, c_void_p),
+    "tallow_for_each_lowered_op": (None, c_void_p, c_void_p),
     "tallow_target_pipeline": (c_char_p, c_char_p),
     "tallow_program_create": (c_void_p,),
     "tallow_program_free": (None, c_void_p),
@@ -33,8 +27,8 @@ _PROTOTYPES = {
     "tallow_program_choose_cpu": (c_bool, c_void_p, c_char_p, c_char_p),
     "tallow_program_write_foreign_code": (c_bool, c_void_p, *[c_char_p] * 3, c_void_p),
     "tallow_program_write_shared_object": (c_bool, c_void_p, c_char_p, c_char_p),
-    "tallow_program_for_each_function": (c_bool, c_void_p, _TextVisitor, c_void_p),
-    "tallow_program_for_each_weight": (c_bool, c_void_p, _WeightVisitor, c_void_p),
+    "tallow_program_for_each_function": (c_bool, c_void_p, c_void_p, c_void_p),
+    "tallow_program_for_each_weight": (c_bool, c_void_p, c_void_p, c_void_p),
     "tallow_program_attach_weight": (c_bool, c_void_p, c_char_p, c_void_p, c_size_t),
 }
 
@@ -45,9 +39,7 @@ def _library() -> ctypes.CDLL:
 
 
 def _texts(for_each: Callable[..., Any], *args: Any) -> list[str]:
-    texts: list[bytes] = []
-    for_each(*args, _TextVisitor(lambda text, _: texts.append(text)), None)
-    return list(map(abi.decode_name, texts))
+    return callbacks.visit(functools.partial(for_each, *args), c_char_p, abi.decode_name)
 
 
 @functools.cache
@@ -89,16 +81,18 @@ class Program:
     """A module of IR. A step that fails raises `CompileError` with all of its diagnostics."""
 
     def __init__(self, source: bytes) -> None:
-        self._handle = _library().tallow_program_create()
+        with process.compiling():
+            self._handle = c_void_p(_library().tallow_program_create())
         if not self._handle:
             raise MemoryError
-        weakref.finalize(self, _library().tallow_program_free, self._handle)
+        self._owner = lifetimes.owner(self._handle, _library().tallow_program_free)
         self._attached: list[torch.Tensor] = []
         self._call("parse", source, len(source))
 
     def _call(self, name: str, *args: Any) -> Any:
-        if result := getattr(_library(), f"tallow_program_{name}")(self._handle, *args):
-            return result
+        with process.compiling():
+            if result := getattr(_library(), f"tallow_program_{name}")(self._handle, *args):
+                return result
         diagnostics = _library().tallow_program_diagnostics(self._handle)
         ran_out = _library().tallow_program_ran_out_of_memory(self._handle)
         raise (MemoryError if ran_out else CompileError)(
@@ -120,14 +114,12 @@ class Program:
         except CompileError as error:
             raise ArgumentError(str(error).partition("error: ")[2].splitlines()[0]) from None
 
-    def write_foreign_code(self, cpu: Cpu) -> abi.ForeignCode:
-        """Its file lasts as long as the result does."""
-        folder = tempfile.mkdtemp(prefix="tallow-")
-        path = os.fsencode(Path(folder, "foreign.so"))
-        code = abi.ForeignCode(path)  # This keeps the text alive, which C will point to.
-        weakref.finalize(code, shutil.rmtree, folder, ignore_errors=True)
-        self._call("write_foreign_code", *cpu.encode(), path, ctypes.byref(code))
-        return code
+    def write_foreign_code(self, cpu: Cpu) -> abi.ForeignBuild:
+        code = abi.ForeignCode()
+        with lifetimes.temporary_folder() as folder:
+            path = folder / "foreign.so"
+            self._call("write_foreign_code", *cpu.encode(), os.fsencode(path), ctypes.byref(code))
+            return abi.ForeignBuild(path.read_bytes(), code.architecture, code.cpu_features)
 
     def functions(self) -> list[str]:
         """The names of the public functions."""
@@ -135,9 +127,11 @@ class Program:
 
     def weights(self) -> dict[str, abi.Weight]:
         """The `dense_resource`s by name. They point into the program."""
-        found: list[abi.Weight] = []
-        visit = _WeightVisitor(lambda entry, _: found.append(abi.Weight.from_buffer_copy(entry[0])))
-        self._call("for_each_weight", visit, None)
+        found = callbacks.visit(
+            functools.partial(self._call, "for_each_weight"),
+            POINTER(abi.Weight),
+            lambda entry: abi.Weight.from_buffer_copy(entry[0]),
+        )
         return {abi.decode_name(weight.name): weight for weight in found}
 
     def attach(self, name: str, tensor: torch.Tensor) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from tallow import abi, cache, runtime
+from tallow import abi, cache, lifetimes, runtime
 from tallow.compiler import HOST, Cpu, Program
 from tallow.errors import ArgumentError, CompileError
 
@@ -22,7 +22,7 @@ class Code(NamedTuple):
     path: Path  # of a shared object that runs here
     weights: list[abi.Weight]
     function: str
-    foreign: abi.ForeignCode | None  # the build to save, if a CPU was chosen
+    foreign: abi.ForeignBuild | None  # the build to save, if a CPU was chosen
 
 
 @contextlib.contextmanager
@@ -61,8 +61,8 @@ def native_code(
     dense = {key: abi.dense_weight(weights[key]) for key in named if key in weights}
     bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
     bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
-    with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
-        path = Path(folder, "module.so")
+    with lifetimes.temporary_folder() as folder:
+        path = folder / "module.so"
         if cpu == HOST:
             options = pipeline + os.environ.get("TALLOW_PTX_WITH_IR", "")
             cache.write_code(path, source, options, generate)

@@ -1,12 +1,12 @@
 """Binds include/tallow/runtime.h, and declares the functions of saving.h."""
 
+import contextlib
 import ctypes
 import functools
 import json
 import os
 import struct
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,12 @@ from typing import Any
 
 import torch
 
-from tallow import abi, cuda
-from tallow.errors import ArgumentError, DeviceError, ExecutionError, FileError, ModuleError
+from tallow import abi, callbacks, cuda, lifetimes, process
+from tallow.errors import ArgumentError, DeviceError, Error, ExecutionError, FileError, ModuleError
 
 _PROTOTYPES = {
     "tallow_last_error": (c_char_p,),
+    "tallow_default_threads": (c_int,),
     "tallow_module_load": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_int, POINTER(c_void_p)),
     "tallow_module_open": (c_int, c_char_p, POINTER(c_void_p)),
     "tallow_module_free": (None, c_void_p),
@@ -41,11 +42,14 @@ _EXCEPTIONS = {
     3: MemoryError,
     4: ExecutionError,
     5: FileError,
+    6: Error,
     7: DeviceError,
 }
 
 _SEED = "tallow.seed"
 _CPU = torch.device("cpu")
+# PyTorch's default, as far as can be told. A count above the machine's CPUs was the user's choice.
+_PYTORCHS_THREADS = min(torch.get_num_threads(), os.cpu_count() or 1)
 
 # One call's C structures lie in one array of words: the inputs, the results, then the options.
 TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
@@ -59,29 +63,53 @@ def library() -> ctypes.CDLL:
     return abi.open_library("libTallowRuntime.so", _PROTOTYPES)
 
 
+# The library readies OpenMP's threads for a fork, PyTorch's too, so it is loaded ahead of any.
+with contextlib.suppress(Error):
+    library()
+
+
 def check(status: int) -> None:
     """Raises the exception for a TallowStatus, unless it is TALLOW_OK."""
     if status:
         raise _EXCEPTIONS[status](library().tallow_last_error().decode(errors="replace"))
 
 
-def _allocate_result(user: Any, position: int, description: Any) -> int | None:
-    """`*user` has the results and their devices. A dtype there is replaced with a new tensor."""
-    (results, devices), result = user[0], description[0]
+@functools.cache
+def _default_threads() -> int:
+    return min(_PYTORCHS_THREADS, int(library().tallow_default_threads()))
+
+
+def thread_count() -> int:
+    """PyTorch's count. Its default knows nothing of a container's quota, so that one is capped.
+
+    Every call asks for it, so this is also where a daemon thread stops when Python exits.
+    """
+    if process.is_exiting:
+        process.hold_daemon()
+    count = torch.get_num_threads()
+    return _default_threads() if count == _PYTORCHS_THREADS else count
+
+
+def _allocate_result(
+    relay: callbacks.Relay, results: list[Any], devices: list[torch.device], _: None
+) -> None:
+    """A dtype among the results is replaced with a new tensor."""
+    position, result = relay.position, relay.result[0]
     if isinstance(results[position], torch.dtype):
-        try:
-            sizes = result.sizes[: result.rank]
-            results[position] = torch.empty(
-                sizes, dtype=results[position], device=devices[position]
-            )
-        except RuntimeError:
-            return None
+        results[position] = _empty(result.sizes[: result.rank], results, devices, position)
     # An empty tensor has no address, but null would mean that memory ran out.
-    return int(results[position].data_ptr()) or abi.ALIGNMENT
+    relay.memory = results[position].data_ptr() or abi.ALIGNMENT
 
 
-_Allocator = ctypes.CFUNCTYPE(c_void_p, POINTER(ctypes.py_object), c_int64, POINTER(abi.Tensor))
-_ALLOCATOR = _Allocator(_allocate_result)
+def _empty(
+    shape: Sequence[int], dtypes: list[Any], devices: list[torch.device], position: int
+) -> torch.Tensor:
+    try:
+        return torch.empty(shape, dtype=dtypes[position], device=devices[position])
+    except RuntimeError as error:
+        if type(error) not in (RuntimeError, torch.OutOfMemoryError):  # from a signal's handler
+            raise
+        raise MemoryError(f"out of memory for result {position}") from error
 
 
 @dataclass(frozen=True)
@@ -107,31 +135,28 @@ class Port:
 class Module:
     """Loaded code, with its constants and its state."""
 
-    def __init__(self, handle: c_void_p) -> None:
-        self.handle = handle
-        weakref.finalize(self, library().tallow_module_free, handle)
+    def __init__(self, load: Callable[[c_void_p], int]) -> None:
+        self.handle = handle = c_void_p()
+        self._owner = lifetimes.owner(handle, library().tallow_module_free)
+        check(load(handle))
         self.target: str = library().tallow_module_target(handle).decode()
         code = library().tallow_module_library(handle).contents
         self.functions: list[abi.Function] = code.functions[: code.function_count]
         self.names = [abi.decode_name(function.name) for function in self.functions]
         # From the manifest, by function. A module that was not loaded from a folder has none.
         self.interfaces: dict[str, Any] = json.loads(library().tallow_module_interfaces(handle))
-        self.foreign_code: abi.ForeignCode | None = None  # is saved in place of the loaded code
+        self.foreign_code: abi.ForeignBuild | None = None  # is saved in place of the loaded code
 
     @classmethod
     def from_code(cls, path: Path, weights: Sequence[abi.Weight]) -> "Module":
         """The module makes its own copy of the weights."""
-        handle = c_void_p()
         array = (abi.Weight * len(weights))(*weights)
-        threads = torch.get_num_threads()
-        check(library().tallow_module_load(os.fsencode(path), array, len(weights), threads, handle))
-        return cls(handle)
+        arguments = os.fsencode(path), array, len(weights), thread_count()
+        return cls(functools.partial(library().tallow_module_load, *arguments))
 
     @classmethod
     def from_folder(cls, folder: str | os.PathLike[str]) -> "Module":
-        handle = c_void_p()
-        check(library().tallow_module_open(os.fsencode(folder), handle))
-        return cls(handle)
+        return cls(functools.partial(library().tallow_module_open, os.fsencode(folder)))
 
     def device_name(self) -> str:
         name = c_char_p()
@@ -160,7 +185,8 @@ class Function:
         self.inputs = [inputs[i] for i in (given[:-1] if self._seeded else given)]
 
         words = [word for port in inputs + results for word in port.words()]
-        words += [0, ctypes.cast(_ALLOCATOR, c_void_p).value or 0] + [0] * (_OPTION_WORDS - 2)
+        allocator = ctypes.cast(library().tallow_relay_allocation, c_void_p)
+        words += [0, allocator.value or 0] + [0] * (_OPTION_WORDS - 2)
         self._frame_type = c_int64 * len(words)
         self._template = bytes(self._frame_type(*words))
         self._results_at = len(inputs) * TENSOR_WORDS
@@ -206,16 +232,19 @@ class Function:
 
         results: list[Any] = self._dtypes.copy()
         for i, word, shape in self._static_results:
-            try:
-                results[i] = tensor = torch.empty(shape, dtype=results[i], device=devices[i])
-            except RuntimeError as error:
-                raise MemoryError(f"out of memory for result {i}") from error
-            frame[word] = tensor.data_ptr()
-        user = ctypes.py_object((results, devices))
-        frame[self._options_at] = torch.get_num_threads()
-        frame[self._options_at + 2] = ctypes.addressof(user)
+            results[i] = tensor = _empty(shape, results, devices, i)
+            frame[word] = tensor.data_ptr() or abi.ALIGNMENT  # null would ask for memory
+        frame[self._options_at] = thread_count()
 
-        check(self._call(*self.arguments_for(frame)))
+        if len(self._static_results) == len(results):
+            status = self._call(*self.arguments_for(frame))
+        else:
+            relay = callbacks.Relay()
+            allocate = functools.partial(_allocate_result, relay, results, devices)
+            with callbacks.Guarded(allocate) as generator:
+                frame[self._options_at + 2] = relay.connect(generator)
+                status = self._call(*self.arguments_for(frame))
+        check(status)
         return results
 
     def _move_to(

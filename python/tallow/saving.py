@@ -8,14 +8,11 @@ from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 from typing import Any
 
-import torch
-
-from tallow import abi, description, driver, runtime
+from tallow import abi, callbacks, description, driver, lifetimes, runtime
+from tallow.errors import FileError
 from tallow.signature import Signature
 
 Progress = Callable[[int, int], None]  # the bytes written, and the bytes in all
-
-_Progress = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_int64)
 
 
 class _SaveOptions(ctypes.Structure):
@@ -25,20 +22,35 @@ class _SaveOptions(ctypes.Structure):
         ("state_count", c_int64),
         ("checkpoint", c_void_p),
         ("threads", c_int),
-        ("progress", _Progress),
+        ("progress", c_void_p),
         ("user", c_void_p),
         ("foreign_code", POINTER(abi.ForeignCode)),
+        ("stop", c_void_p),
     )
 
 
 @contextlib.contextmanager
+def _in_file(foreign: abi.ForeignBuild | None) -> Iterator[Any]:
+    """A pointer to a TallowForeignCode, or None."""
+    if not foreign:
+        yield None
+        return
+    with lifetimes.temporary_folder() as folder:
+        path = folder / "foreign.so"
+        try:
+            path.write_bytes(foreign.binary)
+        except OSError as error:
+            raise FileError(f"cannot write {path}: {error.strerror}") from error
+        code = abi.ForeignCode(os.fsencode(path), foreign.architecture, foreign.cpu_features)
+        yield ctypes.pointer(code)
+
+
+@contextlib.contextmanager
 def _options(
-    name: str, signature: Signature | None, foreign: abi.ForeignCode | None, **others: Any
+    name: str, signature: Signature | None, foreign: abi.ForeignBuild | None, **others: Any
 ) -> Iterator[Any]:
     """A TallowSaveOptions, whose tensors last as long as the context."""
-    options = _SaveOptions(threads=torch.get_num_threads(), **others)
-    if foreign:
-        options.foreign_code = ctypes.pointer(foreign)
+    options = _SaveOptions(threads=runtime.thread_count(), **others)
     state = {}
     if signature:
         for leaf, buffer in description.state_inputs(signature).items():
@@ -47,7 +59,8 @@ def _options(
         options.interfaces = json.dumps({name: description.describe(signature)}).encode()
         options.state = (abi.Weight * len(state))(*map(abi.describe_weight, state, state.values()))
         options.state_count = len(state)
-    yield ctypes.byref(options)
+    with _in_file(foreign) as options.foreign_code:
+        yield ctypes.byref(options)
 
 
 def save_module(
@@ -72,7 +85,21 @@ def save_code(
     """Saves what `driver.native_code` gave, without ever holding all of its constants."""
     path, weights, name, foreign = code
     array = (abi.Weight * len(weights))(*weights)
-    report = _Progress(lambda _, *counts: progress(*counts)) if progress else _Progress()
-    with _options(name, signature, foreign, checkpoint=checkpoint, progress=report) as options:
-        save = runtime.library().tallow_save_code
-        runtime.check(save(os.fsencode(path), array, len(weights), os.fsencode(folder), options))
+    library, relay = runtime.library(), callbacks.Relay()
+
+    # Without `progress` too, this is where a Ctrl-C gets its chance to end a long save.
+    def report(_: None) -> None:
+        if progress:
+            progress(relay.bytes_written, relay.bytes)
+        relay.stop = False
+
+    with callbacks.Guarded(report) as generator:
+        reporting = {
+            "progress": ctypes.cast(library.tallow_relay_progress, c_void_p),
+            "user": relay.connect(generator),
+            "stop": ctypes.addressof(relay) + callbacks.Relay.stop.offset,
+        }
+        with _options(name, signature, foreign, checkpoint=checkpoint, **reporting) as options:
+            paths = os.fsencode(path), os.fsencode(folder)
+            status = library.tallow_save_code(paths[0], array, len(weights), paths[1], options)
+    runtime.check(status)

@@ -80,5 +80,9 @@ TallowStatus open_cuda_driver(Driver *driver) {
                     version / 1000, version % 1000 / 10);
   }
   CUresult result = driver->init(0);
+  if (result == CU_NOT_INITIALIZED)
+    return check_cuda(driver, result,
+                      "start, as happens in a process that was forked after its parent had used "
+                      "CUDA; fork earlier, or start a new process");
   return check_cuda(driver, result, result == CU_NO_DEVICE ? "find a GPU" : "start");
 }

@@ -18,6 +18,7 @@ typedef struct CUgraphExec_st *CUgraphExec;
 // The values of the driver's enumerations.
 enum {
   CU_OUT_OF_MEMORY = 2,
+  CU_NOT_INITIALIZED = 3,
   CU_NO_DEVICE = 100,
   CU_MAX_GRID_X = 5,
   CU_CAPABILITY_MAJOR = 75,

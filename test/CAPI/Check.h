@@ -42,15 +42,19 @@ static inline bool reports(TallowProgram *program, const char *message) {
 }
 
 // The code passes through a file at `path`.
-static inline TallowModule *compile_scaling(const char *path, float weight) {
+static inline TallowModule *compile_text(const char *text, const char *path, float weight) {
   TallowProgram *program = tallow_program_create();
-  CHECK(program && parse(program, SCALING_PROGRAM) && tallow_program_run(program, CPU_PIPELINE));
+  CHECK(program && parse(program, text) && tallow_program_run(program, CPU_PIPELINE));
   CHECK(tallow_program_write_shared_object(program, "host", path));
   tallow_program_free(program);
   TallowModule *module = NULL;
   CHECK(!tallow_module_load(path, &(TallowWeight){"w", {&weight, TALLOW_F32}}, 1, 1, &module));
   CHECK(!unlink(path));
   return module;
+}
+
+static inline TallowModule *compile_scaling(const char *path, float weight) {
+  return compile_text(SCALING_PROGRAM, path, weight);
 }
 
 // Calls the module with `length` ones, and checks its answer.

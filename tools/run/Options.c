@@ -32,7 +32,7 @@ static const Row rows[] = {
     {"atol", "X", REAL, FIELD(atol), "the absolute tolerance of that comparison"},
     {"rtol", "X", REAL, FIELD(rtol), "its relative tolerance"},
     {"device", "NAME", DEVICE, FIELD(device),
-     "local-task (every core), local-sync, vulkan or cuda; by default the module's"},
+     "local-task (several threads), local-sync, vulkan or cuda; by default the module's"},
     {"threads", "N", COUNTER, FIELD(threads), "use this many threads"},
     {"seed", "N", INTEGER, FIELD(seed), "for random ops; 0 by default"},
     {"calls", "N", COUNTER, FIELD(calls), "call N times, with the same inputs or a set for each"},

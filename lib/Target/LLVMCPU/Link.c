@@ -1,8 +1,10 @@
 // Runs the linker. Code may call libm and, for f16 on CPUs without it, libgcc.
 #include "Target/LLVMCPU/Link.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,6 +22,20 @@ typedef struct {
   Words temporaries;
 } Job;
 
+// The linker writes its file in order, and the table of sections comes last.
+static bool is_whole(const char *path) {
+  FILE *file = fopen(path, "rbe");
+  if (!file)
+    return false;
+  Elf64_Ehdr header;
+  bool has_end = fread(&header, sizeof header, 1, file) && !fseek(file, 0, SEEK_END) &&
+                 (uint64_t)ftell(file) == header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr);
+  (void)fclose(file);
+  return has_end;
+}
+
+// The linker's status is lost if the host ignores SIGCHLD or reaps every child. Its output then
+// tells.
 static void run_linker(Builder *b, const Job *job, const char *output, Words inputs) {
   Words command = {0};
   APPEND(b, command,
@@ -27,14 +43,17 @@ static void run_linker(Builder *b, const Job *job, const char *output, Words inp
                output));
   APPEND(b, command, inputs);
   PUSH(b, command, NULL);
+  if (unlink(output) && errno != ENOENT)
+    fail(b, "cannot replace %s: %s", output, strerror(errno));
   pid_t linker = 0;
   int error = posix_spawn(&linker, command.at[0], NULL, NULL, (char *const *)command.at, environ);
   if (error)
     fail(b, "cannot run the linker %s, of the package lld-22: %s", command.at[0], strerror(error));
   int status = 0;
-  while (waitpid(linker, &status, 0) < 0 && errno == EINTR) {
+  pid_t ended = 0;
+  while ((ended = waitpid(linker, &status, 0)) < 0 && errno == EINTR) {
   }
-  if (status)
+  if (ended < 0 ? !is_whole(output) : status)
     fail(b, "the linker could not write %s", output);
 }
 

@@ -2,14 +2,13 @@
 #include "Target/LLVMCPU/Targets.h"
 #include "Shim/Processors.h"
 #include "Support/Inspect.h"
+#include "Target/Host/Backends.h"
 
 #include <ctype.h>
 #include <llvm-c/Core.h>
-#include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm/Config/llvm-config.h>
 #include <mlir-c/BuiltinAttributes.h>
-#include <pthread.h>
 #include <string.h>
 
 static const Architecture x86_64 = {"x86_64", "x86-64", "elf_x86_64"};
@@ -26,17 +25,6 @@ static const Target targets[] = {
     {"neon", &aarch64, "neon", 16, 20, 4},
     {"generic", &x86_64, "sse2", 16, 12, 2},
 };
-
-static void register_architectures(void) {
-  LLVMInitializeX86TargetInfo();
-  LLVMInitializeX86Target();
-  LLVMInitializeX86TargetMC();
-  LLVMInitializeX86AsmPrinter();
-  LLVMInitializeAArch64TargetInfo();
-  LLVMInitializeAArch64Target();
-  LLVMInitializeAArch64TargetMC();
-  LLVMInitializeAArch64AsmPrinter();
-}
 
 static const char *take_message(Builder *b, char *message) {
   const char *copy = format(b, "%s", message);
@@ -118,8 +106,7 @@ static Cpu named_cpu(Builder *b, const char *name) {
 }
 
 Cpu find_cpu(Builder *b, const char *name, const char *triple) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, register_architectures);
+  register_backends();
   name = lower_case(b, name ? name : "");
   if (!triple || !*triple) {
     Cpu cpu = named_cpu(b, *name ? name : "host");

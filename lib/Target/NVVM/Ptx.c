@@ -3,6 +3,7 @@
 // Upstream's gpu-module-to-binary says nothing if libdevice is missing, aborts on a chip that it
 // does not know, and spends most of its time on optimisations that the driver repeats.
 #include "Support/Inspect.h"
+#include "Target/Host/Backends.h"
 #include "Target/Host/Optimise.h"
 #include "Target/NVVM/Chips.h"
 #include "Target/NVVM/Libdevice.h"
@@ -12,7 +13,6 @@
 #include <mlir-c/Dialect/GPU.h>
 #include <mlir-c/RegisterEverything.h>
 #include <mlir-c/Target/LLVMIR.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,13 +38,6 @@ typedef struct {
   LLVMMemoryBufferRef ptx;
   char *error;
 } Job;
-
-static void initialise_llvm(void) {
-  LLVMInitializeNVPTXTargetInfo();
-  LLVMInitializeNVPTXTarget();
-  LLVMInitializeNVPTXTargetMC();
-  LLVMInitializeNVPTXAsmPrinter();
-}
 
 // With TALLOW_PTX_WITH_IR set, comments repeat the LLVM IR, so that the kernels can be emulated.
 static const char *ir_as_comments(Builder *b, LLVMModuleRef module) {
@@ -101,8 +94,7 @@ static void compile(Builder *b, void *data) {
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
   (void)options;
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, initialise_llvm);
+  register_backends();
   mlirRegisterAllLLVMTranslations(b->context);
   const Chip *chip = find_chip(b, module, "");
   Ops ops = ops_in(b, body_of(module));

@@ -1,0 +1,39 @@
+// Callbacks for a host language whose own may be cut short, as Python's are by Ctrl-C, and then
+// return nothing sound. These pass the question and the answer through memory instead, and take no
+// answer for a refusal. They are part of the runtime library.
+#ifndef TALLOW_RELAY_H
+#define TALLOW_RELAY_H
+
+#include "tallow/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+// The `user` of the options that have one of the functions below.
+typedef struct {
+  void (*notify)(void *host);
+  void *host;
+  int64_t position;
+  const TallowTensor *result;
+  void *memory;
+  int64_t bytes_written, bytes;
+  bool stop;
+} TallowRelay;
+
+// An `allocate_result`. It sets `position` and `result`, and `notify` sets `memory`.
+void *tallow_relay_allocation(void *relay, int64_t position, const TallowTensor *result);
+
+// A `progress`. It sets the two counts and `stop`, and `notify` clears `stop` for the save to go
+// on.
+void tallow_relay_progress(void *relay, int64_t bytes_written, int64_t bytes);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,21 @@
+// Passes callbacks on to a host through a TallowRelay.
+#include "tallow/relay.h"
+
+#include <stddef.h>
+
+void *tallow_relay_allocation(void *relay, int64_t position, const TallowTensor *result) {
+  TallowRelay *r = relay;
+  r->position = position;
+  r->result = result;
+  r->memory = NULL;
+  r->notify(r->host);
+  return r->memory;
+}
+
+void tallow_relay_progress(void *relay, int64_t bytes_written, int64_t bytes) {
+  TallowRelay *r = relay;
+  r->bytes_written = bytes_written;
+  r->bytes = bytes;
+  r->stop = true;
+  r->notify(r->host);
+}
