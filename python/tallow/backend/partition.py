@@ -1,24 +1,92 @@
 """Chooses what a forward pass keeps for its backward pass."""
 
+import operator
 from typing import Any
 
 import torch
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx import GraphModule
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
-from tallow.importer.nodes import example
+from tallow.importer.failures import at_node
+from tallow.importer.nodes import add_call, aten, example, graphs_in, op_name, placeholders
+
+# With a budget of 0 the partitioner keeps only the inputs, even where it is told to keep more.
+_LEAST_BUDGET = 1e-6
 
 
 def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
     """Cheap ops are computed again, because they fuse into the kernels that need them."""
-    for node in joint.graph.nodes:
+    kept_by_eager = _kept_by_eager(joint)
+    draws = [node for node in joint.graph.nodes if _is_random(node) and not _is_backward(node)]
+    for node in draws:
         # Even under a checkpoint: a second compiled function would draw other numbers.
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            node.meta.pop("recompute", None)
-            for result in [node] if isinstance(example(node), torch.Tensor) else node.users:
-                result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        node.meta.pop("recompute", None)
+        for result in [node] if isinstance(example(node), torch.Tensor) else node.users:
+            result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    budget = max(config.activation_memory_budget, _LEAST_BUDGET)
     # A view that is kept may have gaps, and would be copied on its way into the backward pass.
-    with config.patch(recompute_views=True):
-        return min_cut_rematerialization_partition(joint, inputs, **options)
+    with config.patch(recompute_views=True, activation_memory_budget=budget):
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    _refuse_second_draws(backward, {node.name for node in draws})
+    _keep_copies(forward, options["num_fwd_outputs"], kept_by_eager)
+    return forward, backward
+
+
+def _is_random(node: Node) -> bool:
+    if node.target is aten._scaled_dot_product_flash_attention_for_cpu.default:
+        return False  # It has the tag, but takes no dropout.
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _is_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
+def _refuse_second_draws(backward: GraphModule, draws: set[str]) -> None:
+    """The backward pass of a branch or of a loop runs the forward code again."""
+    for graph in graphs_in(backward):
+        for node in filter(_is_random, graph.nodes):
+            if graph is not backward.graph or node.name in draws:
+                raise at_node(
+                    f"the backward pass would repeat {op_name(node.target)} with other random "
+                    "numbers: draw them outside of the branch, loop or region, and pass them in",
+                    node,
+                )
+
+
+def _base(node: Node) -> Node:
+    """The node whose memory this one views."""
+    op = node.all_input_nodes[0].target if node.target is operator.getitem else node.target
+    is_view = isinstance(op, OpOverload) and op.is_view
+    return _base(node.all_input_nodes[0]) if is_view else node
+
+
+def _kept_by_eager(joint: GraphModule) -> set[str]:
+    """The names of the values that autograd, or a checkpoint, would hold on to."""
+    return {
+        _base(operand).name
+        for node in joint.graph.nodes
+        if (_is_backward(node) or "recompute" in node.meta) and node.target is not aten.sym_size.int
+        for operand in node.all_input_nodes
+    }
+
+
+def _keep_copies(forward: GraphModule, result_count: int, kept_by_eager: set[str]) -> None:
+    """An input or a result that eager does not keep may be written to before the backward pass."""
+    graph, output = forward.graph, forward.graph.output_node()
+    values = list(pytree.tree_leaves(output.args[0]))
+    results = (x for x in values[:result_count] if isinstance(x, Node))
+    exposed = {
+        x for x in (*placeholders(graph), *map(_base, results)) if x.name not in kept_by_eager
+    }
+    for i, kept in enumerate(values[result_count:], result_count):
+        if isinstance(example(kept), torch.Tensor) and _base(kept) in exposed:
+            is_input = kept.op == "placeholder"
+            with graph.inserting_after(placeholders(graph)[-1] if is_input else kept):
+                values[i] = add_call(graph, aten.clone.default, kept, origin=kept)
+    output.args = (tuple(values),)
+    forward.recompile()

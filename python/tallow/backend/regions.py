@@ -19,6 +19,7 @@ from tallow.importer.storage import inverse, memory_order
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 
 _DISTRIBUTED = ("c10d", "c10d_functional", "_c10d_functional", "_dtensor", "device_mesh")
+_WRITES = (aten.copy_.default, aten.set_.source_Tensor)
 
 
 def compile_regions(module: GraphModule, compile_region: Compiler) -> GraphModule:
@@ -59,7 +60,7 @@ def _remove_tokens(graph: Graph) -> None:
 
 def _is_for_pytorch(node: Node) -> bool:
     op = node.target
-    return isinstance(op, OpOverload) and (op.namespace in _DISTRIBUTED or op is aten.copy_.default)
+    return isinstance(op, OpOverload) and (op.namespace in _DISTRIBUTED or op in _WRITES)
 
 
 def _is_item(node: Node) -> bool:

@@ -4,6 +4,8 @@ Most models write in place only to a fresh tensor, as in `x += residual`. Such a
 become its functional twin, which saves tracing the whole model a second time.
 """
 
+from typing import Any
+
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
@@ -25,19 +27,28 @@ def gives_view(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and not operands.isdisjoint(results)
 
 
+def written_operands(op: OpOverload, args: Any, kwargs: Any) -> list[torch.Tensor]:
+    """Those that the op's schema says it writes to."""
+    given = named_arguments(op, args, kwargs)
+    written = (a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write)
+    return tensors_in([given[name] for name in written])
+
+
 def writes(node: Node) -> bool:
     op = node.target
     if not isinstance(op, OpOverload) or op in HARMLESS:
         return False
     if op._schema.is_mutable:
         return True
+    if op is aten.fused_moving_avg_obs_fake_quant.default:
+        return True
     # The norms update their running statistics without saying so in their schemas.
     if not any(argument.name == "running_mean" for argument in op._schema.arguments):
         return False
     given = named_arguments(op, node.args, node.kwargs)
-    return given["running_mean"] is not None and bool(
-        given.get("training") or given.get("use_input_stats")
-    )
+    flags = [given[name] for name in ("training", "train", "use_input_stats") if name in given]
+    always = op is aten.batch_norm_update_stats.default
+    return given["running_mean"] is not None and "momentum" in given and (always or any(flags))
 
 
 def _writes_only_its_first_argument(node: Node) -> bool:

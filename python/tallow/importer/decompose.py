@@ -25,8 +25,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tallow.compiler import lowered_ops
 from tallow.errors import CompileError
 from tallow.importer.aliasing import HARMLESS
+from tallow.importer.autocast import without_autocast
 from tallow.importer.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
+from tallow.importer.failures import blaming
 from tallow.importer.foreach import for_each_tensor
+from tallow.importer.loops import is_loop, unify_loop
 from tallow.importer.nodes import SYMBOLIC, aten, example, op_name, placeholders, tensors_in
 from tallow.importer.rewrites import REWRITES, for_numbers
 from tallow.importer.scalars import SCALAR_OPS
@@ -55,7 +58,15 @@ _MAX_DEPTH = 16
 def decompose(module: GraphModule) -> Graph:
     """A new graph. Its nodes hold regions as graphs, and constant tensors in `meta["weight"]`."""
     values = [example(node) for node in module.graph.nodes]
-    return _Decomposer(detect_fake_mode(tensors_in(values)) or FakeTensorMode()).rebuild(module)
+    with without_autocast():  # Its casts are in the graph by now.
+        return _Decomposer(detect_fake_mode(tensors_in(values)) or FakeTensorMode()).rebuild(module)
+
+
+def _is_identity(node: Node) -> bool:
+    if node.target is aten.dropout.default:
+        _, probability, is_training = node.args
+        return not is_training or probability == 0
+    return node.target in _IDENTITIES
 
 
 def _is_lowered(node: Node) -> bool:
@@ -126,26 +137,37 @@ class _Decomposer:
         for node in source.nodes:
             if node.op in ("placeholder", "output") or node.target in _HINTS:
                 continue
-            args = map_arg(node.args, copies.__getitem__)
-            if node.target is operator.getitem and not isinstance(args[0], Node):
-                copies[node] = args[0][args[1]]
-            elif node.target in _IDENTITIES:
-                copies[node] = args[0]
-            elif module and node.op == "get_attr":
-                copies[node] = self._attribute(node, module, graph)
-            elif (at := _WRAPPERS.get(op_name(node.target))) is not None:
-                region, *operands = args[at:]
-                assert isinstance(region, Graph)
-                copies[node] = self._inline(region, None, operands, graph, None)
-            elif module and not _is_lowered(node) and (expansion := self._expand(node)):
-                leaves = pytree.tree_leaves((node.args, node.kwargs))
-                operands = [copies[leaf] for leaf in leaves if _is_traced(leaf)]
-                results = self._inline(expansion, None, operands, graph, node)
-                copies[node] = pytree.tree_structure(example(node)).unflatten(results)
-            else:
-                copies[node] = graph.node_copy(node, copies.__getitem__)
-                copies[node].stack_trace = (origin or node).stack_trace
+            with blaming(node):
+                copies[node] = self._copy(node, copies, module, graph, origin)
         return map_arg(source.output_node().args[0], copies.__getitem__)
+
+    def _copy(
+        self,
+        node: Node,
+        copies: dict[Node, Any],
+        module: GraphModule | None,
+        graph: Graph,
+        origin: Node | None,
+    ) -> Any:
+        args = map_arg(node.args, copies.__getitem__)
+        if node.target is operator.getitem and not isinstance(args[0], Node):
+            return args[0][args[1]]
+        if _is_identity(node):
+            return args[0]
+        if module and node.op == "get_attr":
+            return self._attribute(node, module, graph)
+        if (at := _WRAPPERS.get(op_name(node.target))) is not None:
+            region, *operands = args[at:]
+            assert isinstance(region, Graph)
+            return self._inline(region, None, operands, graph, None)
+        if module and not _is_lowered(node) and (expansion := self._expand(node)):
+            leaves = pytree.tree_leaves((node.args, node.kwargs))
+            operands = [copies[leaf] for leaf in leaves if _is_traced(leaf)]
+            results = self._inline(expansion, None, operands, graph, node)
+            return pytree.tree_structure(example(node)).unflatten(results)
+        copy = graph.node_copy(node, copies.__getitem__)
+        copy.stack_trace = (origin or node).stack_trace
+        return unify_loop(copy) if is_loop(copy) else copy
 
     def _attribute(self, node: Node, module: GraphModule, graph: Graph) -> Graph | Node:
         value = operator.attrgetter(str(node.target))(module)

@@ -1,5 +1,6 @@
 """Removes the writes that other nodes can see, and spells out the casts of autocast."""
 
+import contextlib
 import copy
 from typing import Any
 
@@ -7,14 +8,18 @@ import torch
 from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from tallow.importer.aliasing import gives_view, has_visible_writes, writes
+from tallow.importer.autocast import casting_inside_composites, is_autocasting, without_autocast
+from tallow.importer.control_writes import hoist_writes
+from tallow.importer.eager import eager_semantics
 from tallow.importer.nodes import example, graphs_in, op_name, placeholders
 from tallow.importer.sparse import retrace_as_dense
 from tallow.importer.storage import assumed_strides, expose_storage, reads_storage
 from tallow.importer.tracer import run_tracer
+from tallow.importer.transforms import has_transforms, was_traced_beneath
 from tallow.signature import Storage
 
 # For each placeholder whose layout matters, by position: its value when traced, and that layout.
@@ -23,11 +28,14 @@ Layouts = dict[int, tuple[torch.Tensor, Storage]]
 
 def with_aliases(program: ExportedProgram) -> ExportedProgram:
     """For a program that was exported elsewhere."""
+    if has_transforms(program):
+        return run_tracer(program.run_decompositions, {})
     if _has_writes(program) or _reads_storage(program):
         # Saving a program loses which of its values share storage, so a copy runs once more.
         module = copy.deepcopy(program.graph_module)
         inputs = example(placeholders(module.graph))
-        FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
+        with eager_semantics():
+            FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
         program = program._update(module, program.graph_signature)
     return program
 
@@ -37,7 +45,9 @@ def settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
     examples = [(node.name, example(node)) for node in placeholders(program.graph)]
     visible = any(has_visible_writes(module.graph) for module in modules)
-    assumed = assumed_strides(program.graph, has_visible_writes=visible)
+    assumed = assumed_strides(
+        program.graph, has_visible_writes=visible, is_dissolved=was_traced_beneath(program)
+    )
     # This comes first because a functional op may lay its result out otherwise than eager does.
     pinned, *_ = [expose_storage(module.graph) for module in modules]
     assumed |= pinned
@@ -49,7 +59,7 @@ def settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     return program, layouts
 
 
-def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
+def _nodes(program: ExportedProgram) -> list[Node]:
     return [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
 
 
@@ -63,13 +73,20 @@ def _has_writes(program: ExportedProgram) -> bool:
 
 def _uses_autocast(program: ExportedProgram) -> bool:
     """The casts that autocast adds appear only in a second trace."""
-    return torch.is_autocast_enabled("cpu") or any(
+    return (is_autocasting() and not was_traced_beneath(program)) or any(
         op_name(node.target) == "wrap_with_autocast" and node.args[2] for node in _nodes(program)
     )
 
 
 def _functionalize(program: ExportedProgram) -> ExportedProgram:
-    # A composite op that stays whole counts as giving fresh memory, which not all of them do.
-    views: set[Any] = {node.target for node in _nodes(program) if gives_view(node)}
-    table = {op: _get_decomp_for_cia(op) for op in views if _is_preservable_cia_op(op)}
-    return retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))
+    # A composite op that stays whole counts as giving fresh memory and writing to nothing.
+    impure: set[Any] = {x.target for x in _nodes(program) if gives_view(x) or writes(x)}
+    table = {op: _get_decomp_for_cia(op) for op in impure if _is_preservable_cia_op(op)}
+    with contextlib.ExitStack() as stack:
+        if _uses_autocast(program):
+            stack.enter_context(casting_inside_composites())
+        elif was_traced_beneath(program):
+            stack.enter_context(without_autocast())
+        with eager_semantics():
+            hoist_writes(program.graph_module)
+        return retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))

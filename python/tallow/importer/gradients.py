@@ -74,10 +74,15 @@ def _sample_weights(*args: Any, **kwargs: Any) -> Any:
     return products.sum(1).where(indices != given["padding_idx"], 0)
 
 
+def _zero_tangent(tangent: Tensor, primal: Tensor, *, self_num_batch_dims: int = 0) -> Tensor:
+    return primal.new_zeros((*tangent.shape[:self_num_batch_dims], *primal.shape))
+
+
 GRADIENTS: dict[OpOverload, Callable[..., Any]] = {
     aten._cdist_backward.default: _distances,
     aten._embedding_bag_backward.default: _embedding_bag,
     aten._embedding_bag_per_sample_weights_backward.default: _sample_weights,
+    aten._new_zeros_with_same_feature_meta.default: _zero_tangent,
     aten._weight_norm_interface_backward.default: _weight_norm,
     aten.grid_sampler_2d_backward.default: _grid_sampler,
     aten.hardshrink_backward.default: _shrink,

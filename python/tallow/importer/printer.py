@@ -20,7 +20,9 @@ from tallow import sparse
 from tallow.errors import CompileError
 from tallow.importer import scalars, syntax
 from tallow.importer.emitter import Emitter, Value, assigning, names, typed, types
+from tallow.importer.failures import at_node, blaming
 from tallow.importer.locations import Locations
+from tallow.importer.loops import stacking_loop
 from tallow.importer.nodes import aten, example, named_arguments, op_name, placeholders
 from tallow.importer.storage import READS_STORAGE
 from tallow.importer.syntax import BOOL, FLOAT, INT
@@ -50,6 +52,7 @@ class _Printer:
             torch.sym_ite: self._select,
             torch.ops.higher_order.cond: self._cond,
             torch.ops.higher_order.while_loop: self._while_loop,
+            stacking_loop: self._stacking_loop,
         }
 
     def module(self, graph: Graph) -> str:
@@ -94,9 +97,10 @@ class _Printer:
             if node.op == "call_function" or ("weight" in node.meta and node.users):
                 self._out.location = self._locations.of(node.stack_trace)
                 try:
-                    values[node] = self._node(node, values)
+                    with blaming(node):
+                        values[node] = self._node(node, values)
                 except CompileError as error:
-                    raise CompileError(f"{error}\n{node.stack_trace or ''}".strip()) from None
+                    raise at_node(str(error), node) from error.__cause__
         results = pytree.tree_leaves(graph.output_node().args[0])
         return [self._out.value(values[x] if isinstance(x, Node) else x) for x in results]
 
@@ -254,25 +258,64 @@ class _Printer:
         branches = (functools.partial(self._region, graph, operands) for graph in (chosen, other))
         return self._if(node, condition, *branches)
 
+    def _loop(
+        self,
+        node: Node,
+        limit: Any,
+        enters: Any,
+        initial: Sequence[Any],
+        trip: Callable[[Value, list[Value]], tuple[Any, Sequence[Any]]],
+    ) -> list[Value]:
+        """`trip` takes the counter and what is carried. It gives whether to go on, and how."""
+        out = self._out
+        results = [out.fresh(syntax.type_of(x)) for x in example(node)]
+
+        def carry(values: Sequence[Any]) -> list[Value]:
+            return [out.convert(x, r.type) for x, r in zip(values, results, strict=True)]
+
+        out.location = self._locations.of(node.stack_trace)
+        bounds = names([out.value(limit), self._truth(enters)])
+        out.write(f"{assigning(results)}torch.prim.Loop {bounds}, init({names(carry(initial))}) {{")
+        counter, carried = out.fresh(INT), [out.fresh(result.type) for result in results]
+        out.write(f"^bb0({', '.join(f'{x.name}: {x.type}' for x in [counter, *carried])}):")
+        with out.region():
+            goes_on, state = trip(counter, carried)
+            truth = self._truth(goes_on)
+            out.finish(f"torch.prim.Loop.condition {truth.name}, iter({typed(carry(state))})")
+        out.finish(f"}} : ({INT}, {BOOL}, {types(results)}) -> ({types(results)})")
+        return results
+
     def _while_loop(
         self, node: Node, test: Graph, body: Graph, initial: Sequence[Any], extra: Sequence[Any]
     ) -> list[Value]:
-        out, location = self._out, self._out.location
-        results = [out.fresh(syntax.type_of(x)) for x in example(node)]
+        def trip(_counter: Value, carried: list[Value]) -> tuple[Value, list[Value]]:
+            state = self._region(body, [*carried, *extra])
+            return self._region(test, [*state, *extra])[0], state
 
-        def decide(values: Sequence[Any]) -> tuple[Value, list[Value]]:
-            state = [out.convert(x, r.type) for x, r in zip(values, results, strict=True)]
-            return self._truth(self._region(test, [*state, *extra])[0]), state
+        enters = self._region(test, [*initial, *extra])[0]
+        return self._loop(node, _INT64_MAX, enters, initial, trip)
 
-        truth, state = decide(initial)
-        limit = out.value(_INT64_MAX)
-        out.location = location
-        loop = f"torch.prim.Loop {limit.name}, {truth.name}, init({names(state)})"
-        out.write(f"{assigning(results)}{loop} {{")
-        carried = [out.fresh(result.type) for result in results]
-        out.write(f"^bb0({', '.join(f'{x.name}: {x.type}' for x in [out.fresh(INT), *carried])}):")
-        with out.region():
-            truth, state = decide(self._region(body, [*carried, *extra]))
-            out.finish(f"torch.prim.Loop.condition {truth.name}, iter({typed(state)})")
-        out.finish(f"}} : ({INT}, {BOOL}, {types(results)}) -> ({types(results)})")
-        return results
+    def _stacking_loop(
+        self,
+        node: Node,
+        body: Graph,
+        initial: Sequence[Any],
+        sequences: Sequence[Value],
+        extra: Sequence[Any],
+        stacks: Sequence[Value],
+    ) -> list[Value]:
+        out, count = self._out, len(initial)
+        row_types = [syntax.type_of(example(x)) for x in placeholders(body)[count:]]
+
+        def trip(counter: Value, carried: list[Value]) -> tuple[bool, list[Value]]:
+            place = out.value(0), counter
+            pairs = zip(sequences, row_types, strict=False)
+            rows = [out.op("aten.select.int", [x, *place], [type_])[0] for x, type_ in pairs]
+            given = self._region(body, [*carried[:count], *rows, *extra])
+            filled = [
+                out.op("aten.select_scatter", [stack, row, *place], [stack.type])[0]
+                for stack, row in zip(carried[count:], given[count:], strict=True)
+            ]
+            return True, [*given[:count], *filled]
+
+        return self._loop(node, self._size(sequences[0], 0), True, [*initial, *stacks], trip)

@@ -97,6 +97,7 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     **GRADIENTS,
     **LAYERS,
     aten._linalg_check_errors.default: _check_errors,
+    aten._neg_view.default: torch.neg,
     aten.addbmm.default: _addbmm,
     aten.bilinear.default: _bilinear,
     aten.take.default: lambda x, index: aten.index.Tensor(x.flatten(), [index]),

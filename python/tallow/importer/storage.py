@@ -39,18 +39,10 @@ READS_STORAGE = (
     aten.as_strided_scatter.default,
 )
 
-# PyTorch's functional form of a write through these loses or rounds other elements.
-_LOSSY_VIEWS = (
-    aten.as_strided,
-    aten.broadcast_tensors,
-    aten.broadcast_to,
-    aten.expand,
-    aten.expand_as,
-    aten.unfold,
-)
-
 # They copy unless the operand's strides allow a view, and a later write can tell which they did.
 _VIEWS_IF_POSSIBLE = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
+# What a `reshape` that did or did not copy becomes in a trace beneath autograd.
+_RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def reads_storage(graph: Graph) -> bool:
@@ -71,10 +63,13 @@ def inverse(order: tuple[int, ...]) -> list[int]:
     return [order.index(dim) for dim in range(len(order))]
 
 
-def assumed_strides(graph: Graph, *, has_visible_writes: bool) -> dict[str, Storage]:
+def assumed_strides(
+    graph: Graph, *, has_visible_writes: bool, is_dissolved: bool = False
+) -> dict[str, Storage]:
     """The placeholders whose strides decide what the graph means, by name.
 
     A result's strides follow those of its operands, so this counts every input upstream.
+    `is_dissolved` says that the graph has no composite ops left.
     """
     written: set[int] = set()
     sensitive: set[Node] = set()
@@ -82,7 +77,8 @@ def assumed_strides(graph: Graph, *, has_visible_writes: bool) -> dict[str, Stor
         if has_visible_writes and writes(node):
             written.update(map(storage_id, tensors_in(example(node))))
         may_alias = getattr(node.target, "overloadpacket", None) in _VIEWS_IF_POSSIBLE
-        sides = map(storage_id, tensors_in(example((node, node.args[0])))) if may_alias else ()
+        may_alias |= is_dissolved and node.target in _RESHAPES
+        sides = map(storage_id, tensors_in(example(_both_sides(node)))) if may_alias else ()
         if node in sensitive:
             sensitive.update(x for x in node.all_input_nodes if tensors_in(example(x)))
         if node.target in READS_STORAGE or not written.isdisjoint(sides):
@@ -94,9 +90,15 @@ def assumed_strides(graph: Graph, *, has_visible_writes: bool) -> dict[str, Stor
     }
 
 
+def _both_sides(reshape: Node) -> list[Any]:
+    operand = reshape.all_input_nodes[0]
+    has_copied = reshape.target is aten._unsafe_view.default
+    return [reshape, operand, *(operand.all_input_nodes if has_copied else ())]
+
+
 def expose_storage(graph: Graph) -> dict[str, Storage]:
     """Rewrites the graph, and gives the layouts that it now assumes of its placeholders."""
-    for node in list(filter(_writes_through_lossy_view, graph.nodes)):
+    for node in list(filter(_writes_through_as_strided, graph.nodes)):
         with graph.inserting_before(node):
             node.update_arg(0, _view_like(node.args[0], example(node.args[0]), node))
     if not reads_storage(graph):
@@ -120,19 +122,19 @@ def expose_storage(graph: Graph) -> dict[str, Storage]:
     return layouts
 
 
-def _writes_through_lossy_view(node: Node) -> bool:
+def _writes_through_as_strided(node: Node) -> bool:
     view: Any = node.args[0] if writes(node) else None
     while isinstance(view, Node) and (gives_view(view) or view.target is operator.getitem):
-        if getattr(view.target, "overloadpacket", None) in _LOSSY_VIEWS:
+        if view.target is aten.as_strided.default:
             return True
         view = view.all_input_nodes[0]
     return False
 
 
 def _view_like(memory: Any, view: torch.Tensor, user: Node) -> Node:
-    sizes = [_compute(size, user) for size in view.shape]
-    strides = [_compute(stride, user) for stride in view.stride()]
-    offset = _compute(view.storage_offset(), user)
+    sizes = [compute_size(size, user) for size in view.shape]
+    strides = [compute_size(stride, user) for stride in view.stride()]
+    offset = compute_size(view.storage_offset(), user)
     return add_call(
         user.graph, aten.as_strided.default, memory, sizes, strides, offset, origin=user
     )
@@ -186,7 +188,7 @@ def _index(node: Node, memory: Node) -> Node:
         raise CompileError(f"as_strided cannot see storage as {view.dtype}:\n{node.stack_trace}")
     given = named_arguments(op, node.args, node.kwargs) | {"self": memory}
     if given["storage_offset"] is None:
-        given["storage_offset"] = _compute(view.storage_offset(), node)
+        given["storage_offset"] = compute_size(view.storage_offset(), node)
     result = add_call(graph, op, *given.values(), origin=node)
     if op is aten.as_strided_scatter.default and memory is not node.args[0]:
         # It gives a copy of the whole storage, seen as its operand was.
@@ -197,7 +199,7 @@ def _index(node: Node, memory: Node) -> Node:
     return result
 
 
-def _compute(size: int | torch.SymInt, user: Node) -> Any:
+def compute_size(size: int | torch.SymInt, user: Node) -> Any:
     """Inserts the arithmetic that gives a symbolic size from the sizes of earlier nodes."""
     expr = size_expr(size)
     if expr.is_number:
@@ -225,5 +227,5 @@ def compute_geometry(graph: Graph) -> None:
     for op in (aten.sym_stride.int, aten.sym_storage_offset.default):
         for node in graph.find_nodes(op="call_function", target=op):
             with graph.inserting_before(node):
-                substitute(node, _compute(example(node), node))
+                substitute(node, compute_size(example(node), node))
             graph.erase_node(node)

@@ -6,10 +6,18 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, _trace
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from tallow.errors import ExportError
+from tallow.errors import Error, ExportError
+from tallow.importer.aliasing import storage_id, writes
+from tallow.importer.eager import eager_semantics
+from tallow.importer.failures import at_node, explain
 from tallow.importer.locations import recording_all_frames
+from tallow.importer.loops import scanning_dynamic_lengths
+from tallow.importer.nodes import example, op_name, tensors_in
+from tallow.importer.transforms import trace_through_transforms
 
 
 def _attribute_path(base: str, target: str) -> str:
@@ -19,14 +27,47 @@ def _attribute_path(base: str, target: str) -> str:
     return base
 
 
+def _make_fx(function: Callable[..., Any], **options: Any) -> Callable[..., GraphModule]:
+    """A call can write to the elements of an argument or a buffer, but cannot reshape it."""
+
+    def layouts(inputs: Any) -> list[str]:
+        return [str((x.shape, x.stride())) for x in tensors_in(inputs) if x.layout is torch.strided]
+
+    def trace(*inputs: Any) -> GraphModule:
+        before = layouts(inputs)
+        module: GraphModule = make_fx(function, **options)(*inputs)
+        if layouts(inputs) == before:
+            return module
+        memories = set(map(storage_id, tensors_in(inputs)))
+        writers = [
+            node
+            for node in filter(writes, module.graph.nodes)
+            if not memories.isdisjoint(map(storage_id, tensors_in(example(node))))
+        ]
+        for node in [x for x in writers if torch.Tag.inplace_view in x.target.tags] or writers:
+            raise at_node(
+                f"{op_name(node.target)} changes the shape or the strides of an argument or a "
+                "buffer, which a compiled call cannot do: use the op that returns a new tensor",
+                node,
+            )
+        return module
+
+    return trace
+
+
 def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any) -> ExportedProgram:
     try:
         with (
             recording_all_frames(),
+            eager_semantics(),
+            scanning_dynamic_lengths(),
             mock.patch.object(torch.fx.graph, "_format_target", _attribute_path),
+            mock.patch.object(_trace, "make_fx", _make_fx),
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use
-            return trace(*args, **kwargs)
+            return trace_through_transforms(trace, *args, **kwargs)
+    except Error:
+        raise
     except Exception as error:
-        raise ExportError(f"torch.export failed: {type(error).__name__}: {error}") from error
+        raise ExportError(f"torch.export failed: {explain(error)}") from error

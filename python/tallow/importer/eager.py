@@ -1,0 +1,77 @@
+"""Corrects the ops to which PyTorch's tracers give other aliases or dtypes than eager does."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
+
+from tallow.importer.autocast import autocast_dtype, without_autocast
+from tallow.importer.nodes import aten, named_arguments
+from tallow.importer.view_writes import exact_view_writes
+
+Kernel = Callable[..., Any]
+_Key = torch._C.DispatchKey
+
+
+def _dropout(traced: Kernel) -> Kernel:
+    """When it is inactive it gives its operand itself, so a write to the one changes the other."""
+    return lambda x, p, train: traced(x, p, train) if train and p != 0 else x
+
+
+def _lstm(traced: Kernel) -> Kernel:
+    """On a CPU it is one op of oneDNN's, for which autocast lowers even the state."""
+    uses_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+
+    def lstm(*args: Any, **kwargs: Any) -> Any:
+        given = named_arguments(aten.lstm.input, args, kwargs)
+        x, (hidden, cell) = given["input"], given["hx"]
+        dtype = autocast_dtype(x)
+        has_projection = hidden.shape[2] != cell.shape[2]
+        if not (uses_onednn and dtype and x.is_cpu) or has_projection:
+            return traced(*args, **kwargs)
+        with without_autocast():
+            return traced(*pytree.tree_map_only(Tensor, lambda t: t.to(dtype), [*given.values()]))
+
+    return lstm
+
+
+def _pseudo_inverse(traced: Kernel) -> Kernel:
+    """Its kernel ends in a product, which autocast lowers."""
+
+    def pseudo_inverse(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        dtype = autocast_dtype(x)
+        with without_autocast():
+            return traced(x, *args, **kwargs).to(dtype or x.dtype)
+
+    return pseudo_inverse
+
+
+_CORRECTIONS: dict[OpOverload, Callable[[Kernel], Kernel]] = {
+    aten.dropout.default: _dropout,
+    aten.linalg_pinv.atol_rtol_tensor: _pseudo_inverse,
+    aten.lstm.input: _lstm,
+}
+
+
+def _corrected_kernels(op: OpOverload) -> dict[Any, Kernel]:
+    correct = _CORRECTIONS[op]
+    if _Key.Autograd in op.py_kernels:
+        keys = _Key.Autograd, _Key.CompositeImplicitAutograd
+        return {key: correct(op.py_kernels[key]) for key in keys}
+    return {_Key.AutogradCPU: correct(lambda *args, **kw: op._op_dk(_Key.AutogradCPU, *args, **kw))}
+
+
+@contextlib.contextmanager
+def eager_semantics() -> Iterator[None]:
+    """What a model must be traced under. It changes only kernels that tracers alone call."""
+    with contextlib.ExitStack() as stack:
+        for op in _CORRECTIONS:
+            stack.enter_context(mock.patch.dict(op.py_kernels, _corrected_kernels(op)))
+            stack.enter_context(mock.patch.dict(op._dispatch_cache, clear=True))
+        stack.enter_context(exact_view_writes())
+        yield
