@@ -44,6 +44,8 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
 require(DLPACK_INCLUDE_DIR "dlpack/dlpack.h" libdlpack-dev)
 find_library(JANSSON_LIBRARY jansson)
 require(JANSSON_LIBRARY "Jansson" libjansson-dev)
+find_library(XXHASH_LIBRARY xxhash)
+require(XXHASH_LIBRARY "xxHash" libxxhash-dev)
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h) # the loader itself is opened at run time
 require(VULKAN_INCLUDE_DIR "Vulkan's headers" libvulkan-dev)
 include_directories(SYSTEM ${DLPACK_INCLUDE_DIR} ${VULKAN_INCLUDE_DIR})
@@ -51,7 +53,7 @@ add_library(TallowRuntimeObjects OBJECT ${runtime_sources})
 target_include_directories(TallowRuntimeObjects PUBLIC runtime)
 # GNU OpenMP is what PyTorch's wheels carry, so a process with both has one pool of threads.
 target_link_libraries(TallowRuntimeObjects PUBLIC ${CMAKE_DL_LIBS} ${JANSSON_LIBRARY}
-                      Threads::Threads -l:libgomp.so.1)
+                      ${XXHASH_LIBRARY} Threads::Threads -l:libgomp.so.1)
 add_library(TallowRuntime SHARED)
 target_link_libraries(TallowRuntime PRIVATE TallowRuntimeObjects)
 export_only(TallowRuntime "tallow_*")

@@ -16,8 +16,9 @@
 #define CODE_SUFFIX ".so"
 #define WEIGHTS_SUFFIX ".safetensors"
 #define ID_PREFIX "tallow-"
-// Version 2 added modules for GPUs. One for the CPU is still saved as version 1.
-enum { CPU_FORMAT_VERSION = 1, FORMAT_VERSION = 2 };
+// Version 2 added modules for GPUs. Version 3 added the checksums of the weights and the manifest,
+// and arguments' layouts.
+enum { CHECKSUMS_VERSION = 3, FORMAT_VERSION = 3 };
 enum { ID_DIGITS = 16, ID_LENGTH = sizeof ID_PREFIX - 1 + ID_DIGITS };
 
 static inline bool starts_with_id(const char *text) {
@@ -49,16 +50,6 @@ static inline Path beside_code(const char *code, const char *suffix) {
   size_t stem = strlen(code) - (ends_with(code, CODE_SUFFIX) ? strlen(CODE_SUFFIX) : 0);
   (void)snprintf(path.text, sizeof path.text, "%.*s%s", (int)stem, code, suffix);
   return path;
-}
-
-// The 64-bit FNV-1a hash, in hex. It finds damage, and is no defence against tampering.
-static inline ShortText checksum(Mapping file) {
-  unsigned long long hash = 0xcbf29ce484222325;
-  for (int64_t i = 0; i < file.bytes; i++)
-    hash = (hash ^ (unsigned char)file.data[i]) * 0x100000001b3;
-  ShortText digits;
-  (void)snprintf(digits.text, sizeof digits.text, "%016llx", hash);
-  return digits;
 }
 
 #endif

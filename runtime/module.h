@@ -4,6 +4,7 @@
 
 #include "device.h"
 #include "fork.h"
+#include "format.h"
 #include "interface.h"
 #include "routine.h"
 #include "safetensors.h"
@@ -43,6 +44,7 @@ struct TallowModule {
   Function *functions;
   // Only a saved module has these. Its constants lie in the file, and any other owns its own.
   TallowCheckpoint *weights;
+  ShortText weights_checksum; // until the file has been held against it, and else empty
   char *interfaces;
   _Atomic(Workspace *) idle[KEPT_WORKSPACES];
 };
@@ -53,6 +55,9 @@ json_t *split_at_commas(const char *text);
 // Gives a module whose constants and state have no data yet. `interfaces` may be null.
 // `tallow_module_free` follows a failure too.
 TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module);
+
+// Holds the weights' file against `weights_checksum`, if there is one. `name` is for the error.
+TallowStatus verify_weights(const TallowModule *module, const char *name);
 
 // Finds a tensor for each port by its name, and checks it.
 TallowStatus bind_weights(const TallowPort *ports, int64_t port_count, const TallowWeight *weights,

@@ -1,22 +1,22 @@
 // Opens a saved module: checks its manifest, loads its code, and maps its constants.
+#include "checksum.h"
 #include "cpu.h"
-#include "format.h"
 #include "json.h"
 #include "offload.h"
 #include "tensor.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 enum { ATTEMPTS = 8 };
 
 typedef struct {
   const char *folder;
+  TallowOpenOptions options;
   json_t *json, *features, *interfaces, *code, *binaries;
-  const char *id, *architecture;
+  const char *id, *architecture, *weights_checksum;
   const Device *device;
-  json_int_t weights_bytes;
+  json_int_t version, weights_bytes;
 } Manifest;
 
 static const Device *find_device(const char *name) {
@@ -27,31 +27,49 @@ static const Device *find_device(const char *name) {
   return NULL;
 }
 
-static TallowStatus read_manifest(const char *path, Manifest *m) {
-  TallowStatus status = read_json(path, JSON_ALLOW_NUL, &m->json);
-  if (status)
-    return status;
+// Damage may have changed the version, so a checksum that is there is checked whatever that says.
+static TallowStatus check_format(const char *path, Mapping text, Manifest *m) {
   const char *format = "";
-  json_int_t version = 0;
-  (void)json_unpack(m->json, "{s:s, s:I}", "format", &format, "format_version", &version);
-  if (strcmp(format, FORMAT_NAME) != 0 || version < 1)
+  (void)json_unpack(m->json, "{s:s, s:I}", "format", &format, "format_version", &m->version);
+  if (strcmp(format, FORMAT_NAME) != 0 || m->version < 1)
     return report(TALLOW_INVALID_MODULE,
                   "%s is not a Tallow manifest: its format or format_version is wrong", path);
-  if (version > FORMAT_VERSION)
+  if (m->version > FORMAT_VERSION)
     return report(TALLOW_INVALID_MODULE,
                   "%s has format version %lld, which is newer than this runtime's %d: "
                   "upgrade Tallow, or compile the module again",
-                  m->folder, version, FORMAT_VERSION);
+                  m->folder, m->version, FORMAT_VERSION);
+  if ((m->version >= CHECKSUMS_VERSION || json_object_get(m->json, "checksum")) && !is_sealed(text))
+    return report(TALLOW_INVALID_MODULE,
+                  "%s does not match its checksum: it is damaged, or was edited, if only in its "
+                  "spacing or line ends. Copy the module again, byte for byte",
+                  path);
+  return TALLOW_OK;
+}
+
+static TallowStatus read_manifest(const char *path, Manifest *m) {
+  Mapping text;
+  TallowStatus status = map_file(path, &text);
+  if (!status)
+    status = parse_json(text, path, JSON_ALLOW_NUL, &m->json);
+  if (!status)
+    status = check_format(path, text, m);
+  unmap(text);
+  if (status)
+    return status;
   json_error_t error;
   const char *target = cpu_device.name;
-  if (json_unpack_ex(m->json, &error, 0, "{s:s, s:s, s:o, s:o, s:{s:I}, s:o, s?s, s?o}", "id",
+  if (json_unpack_ex(m->json, &error, 0, "{s:s, s:s, s:o, s:o, s:{s:I, s?s}, s:o, s?s, s?o}", "id",
                      &m->id, "architecture", &m->architecture, "cpu_features", &m->features, "code",
-                     &m->code, "weights", "bytes", &m->weights_bytes, "interfaces", &m->interfaces,
-                     "target", &target, "binaries", &m->binaries))
+                     &m->code, "weights", "bytes", &m->weights_bytes, "checksum",
+                     &m->weights_checksum, "interfaces", &m->interfaces, "target", &target,
+                     "binaries", &m->binaries))
     return report(TALLOW_INVALID_MODULE, "%s is damaged: %s", path, error.text);
   if (!starts_with_id(m->id) || m->id[ID_LENGTH] || !json_is_array(m->features) ||
       !json_is_object(m->interfaces))
     return report(TALLOW_INVALID_MODULE, "%s is damaged: its id, cpu_features or interfaces", path);
+  if ((m->version >= CHECKSUMS_VERSION) != (m->weights_checksum && *m->weights_checksum))
+    return report(TALLOW_INVALID_MODULE, "%s is damaged: its weights' checksum", path);
   m->device = find_device(target);
   if (!m->device || json_is_array(m->binaries) != (m->device != &cpu_device))
     return report(TALLOW_INVALID_MODULE, "%s is damaged: its target or binaries", path);
@@ -76,6 +94,23 @@ static TallowStatus check_size(const char *path, long long expected) {
                 (long long)about.st_size, expected);
 }
 
+static TallowStatus compare_checksums(const char *name, ShortText found, const char *expected) {
+  if (strcmp(found.text, expected) == 0)
+    return TALLOW_OK;
+  return report(TALLOW_INVALID_MODULE,
+                "%s does not match the manifest's checksum: it is damaged, or another module's. "
+                "Copy the module again, or compile it again",
+                name);
+}
+
+TallowStatus verify_weights(const TallowModule *module, const char *name) {
+  if (!*module->weights_checksum.text)
+    return TALLOW_OK;
+  ShortText found;
+  TallowStatus status = checksum_large_file(module->weights->files[0], &found);
+  return status ? status : compare_checksums(name, found, module->weights_checksum.text);
+}
+
 // The system's loader, or a GPU's driver, would crash on damaged code.
 static TallowStatus check_code(const Manifest *m, json_t *entry, const char *suffix) {
   json_int_t bytes = 0;
@@ -90,10 +125,9 @@ static TallowStatus check_code(const Manifest *m, json_t *entry, const char *suf
   TallowStatus status = check_size(path, bytes);
   if (!status)
     status = map_file(path, &code);
-  if (!status && strcmp(checksum(code).text, expected) != 0)
-    status = report(TALLOW_INVALID_MODULE,
-                    "%s does not match the manifest's checksum: it is damaged, or another module's",
-                    path);
+  if (!status)
+    status = compare_checksums(
+        path, m->version >= CHECKSUMS_VERSION ? checksum(code) : early_checksum(code), expected);
   unmap(code);
   return status;
 }
@@ -140,8 +174,13 @@ static TallowStatus map_weights(const Manifest *m, TallowModule *module) {
   if (strcmp(id, m->id) != 0)
     return report(TALLOW_INVALID_MODULE, "%s does not match the manifest: it is another module's",
                   path.text);
-  Mapping file = module->weights->files[0];
-  madvise(file.data, (size_t)file.bytes, MADV_HUGEPAGE); // weights are streamed
+  ShortText *unchecked = &module->weights_checksum;
+  if (m->weights_checksum)
+    (void)snprintf(unchecked->text, sizeof unchecked->text, "%s", m->weights_checksum);
+  if (!m->options.skip_weights_checksum) {
+    status = verify_weights(module, path.text);
+    *unchecked = (ShortText){""};
+  }
   for (int64_t i = 0; i < module->library->function_count && !status; i++)
     status = bind_function(module, i, path.text);
   return status;
@@ -176,13 +215,18 @@ static TallowStatus open_files(const Manifest *m, TallowModule **module) {
 }
 
 TallowStatus tallow_module_open(const char *folder, TallowModule **module) {
+  return tallow_module_open_with(folder, NULL, module);
+}
+
+TallowStatus tallow_module_open_with(const char *folder, const TallowOpenOptions *options,
+                                     TallowModule **module) {
   *module = NULL;
   Path path = path_in(folder, MANIFEST_FILE, "");
   ShortText tried = {""};
   TallowStatus status = TALLOW_OK;
   // A save may remove the files that the manifest named a moment ago. Then it has a new id.
   for (int attempt = 0; attempt < ATTEMPTS && !*module; attempt++) {
-    Manifest manifest = {folder};
+    Manifest manifest = {folder, options ? *options : (TallowOpenOptions){0}};
     TallowStatus unread = read_manifest(path.text, &manifest);
     bool is_new = !unread && strcmp(manifest.id, tried.text) != 0;
     if (is_new) {

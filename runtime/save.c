@@ -1,4 +1,5 @@
 // Writes a module's code, constants, state and manifest.
+#include "checksum.h"
 #include "cpu.h"
 #include "folder.h"
 #include "offload.h"
@@ -29,6 +30,7 @@ typedef struct {
   Entry *entries; // each function's constants, and then each one's state
   int64_t entry_count;
   Mapping file;
+  ShortText file_checksum;
   char *data;             // in the file, after the header
   const Entry *constants; // of the function that is being prepared
   int64_t bytes_written;
@@ -133,6 +135,8 @@ static TallowStatus write_weights(Saver *s, int64_t *bytes) {
       memcpy(place, entry->tensor.data, (size_t)count_bytes(&entry->tensor));
   }
   if (!status && !s->is_stopped)
+    status = checksum_large_file(s->file, &s->file_checksum);
+  if (!status && !s->is_stopped)
     status = finish_file(&s->folder, &s->file);
   if (!status)
     report_progress(s, s->header.data_bytes);
@@ -158,9 +162,8 @@ static TallowStatus choose_code(Saver *s) {
 static TallowStatus write_binaries(Saver *s, json_t *manifest) {
   GpuCode code = s->module->offload->loaded.code;
   json_t *binaries = json_array();
-  if (json_object_update_new(manifest,
-                             json_pack("{s:i, s:s, s:o}", "format_version", FORMAT_VERSION,
-                                       "target", s->module->device->name, "binaries", binaries)))
+  if (json_object_update_new(manifest, json_pack("{s:s, s:o}", "target", s->module->device->name,
+                                                 "binaries", binaries)))
     return out_of_memory();
   TallowStatus status = TALLOW_OK;
   for (int64_t i = 0; i < code.library->code_count && !status; i++) {
@@ -177,14 +180,18 @@ static TallowStatus write_binaries(Saver *s, json_t *manifest) {
 
 static TallowStatus write_manifest(Saver *s, int64_t weights_bytes) {
   Mapping code = s->code;
-  json_t *manifest =
-      json_pack("{s:s, s:i, s:s, s:s, s:O, s:{s:I, s:s}, s:{s:I}, s:O}", "format", FORMAT_NAME,
-                "format_version", CPU_FORMAT_VERSION, "id", s->folder.id.text, "architecture",
-                s->architecture, "cpu_features", s->cpu_features, "code", "bytes",
-                (json_int_t)code.bytes, "checksum", checksum(code).text, "weights", "bytes",
-                (json_int_t)weights_bytes, "interfaces", s->interfaces);
+  json_t *manifest = json_pack("{s:s, s:i, s:s, s:s, s:O, s:{s:I, s:s}, s:{s:I, s:s}, s:O}",
+                               "format", FORMAT_NAME, "format_version", FORMAT_VERSION, "id",
+                               s->folder.id.text, "architecture", s->architecture, "cpu_features",
+                               s->cpu_features, "code", "bytes", (json_int_t)code.bytes, "checksum",
+                               checksum(code).text, "weights", "bytes", (json_int_t)weights_bytes,
+                               "checksum", s->file_checksum.text, "interfaces", s->interfaces);
   TallowStatus status = s->module->offload ? write_binaries(s, manifest) : TALLOW_OK;
-  char *text = json_dumps(manifest, JSON_INDENT(1));
+  char *text = json_object_set_new(manifest, "checksum", json_string(BLANK_CHECKSUM))
+                   ? NULL
+                   : json_dumps(manifest, JSON_INDENT(1));
+  if (text)
+    seal_manifest((Mapping){text, (int64_t)strlen(text)});
   if (!status)
     status = text ? commit_manifest(&s->folder, text) : out_of_memory();
   free(text);
@@ -207,6 +214,8 @@ static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *
       json_is_object(s->interfaces)
           ? choose_code(s)
           : report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
+  if (!status) // or damaged weights would get a new checksum
+    status = verify_weights(s->module, "the file of the loaded module's weights");
   if (!status)
     status = begin_save(folder, &s->folder);
   int64_t weights_bytes = 0;

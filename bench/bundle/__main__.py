@@ -21,7 +21,7 @@ NAME = "tallow-gpu-check"
 # By folder. The first runs on every NVIDIA GPU from Ampere on, and the second on Hopper only.
 TARGETS = {"sm_80": "cuda:sm_80", "sm_90a": "cuda:sm_90a", "vulkan": "vulkan"}
 # The bundle falls back on its own copies of these.
-SYSTEM_LIBRARIES = ("libjansson.so.4", "libgomp.so.1", "libvulkan.so.1")
+SYSTEM_LIBRARIES = ("libjansson.so.4", "libxxhash.so.0", "libgomp.so.1", "libvulkan.so.1")
 MAX_MEGABYTES = 60
 
 

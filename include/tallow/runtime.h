@@ -39,8 +39,17 @@ int tallow_default_threads(void);
 
 //===- Saved modules --------------------------------------------------------------------------===//
 
-// A module holds native code, so it must be trusted as a shared library is.
+// Zeros are the defaults, and null stands for all of them.
+typedef struct {
+  // Opening then reads none of the weights, and does not notice a changed byte among them.
+  bool skip_weights_checksum;
+} TallowOpenOptions;
+
+// Holds each file against its checksum. A module has native code, so it must still be trusted as a
+// shared library is.
 TallowStatus tallow_module_open(const char *folder, TallowModule **module);
+TallowStatus tallow_module_open_with(const char *folder, const TallowOpenOptions *options,
+                                     TallowModule **module);
 void tallow_module_free(TallowModule *module);
 
 // "cpu", "vulkan" or "cuda".

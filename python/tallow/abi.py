@@ -1,6 +1,8 @@
 """Opens the C libraries, and mirrors the types of include/tallow/abi.h."""
 
 import ctypes
+import os
+import reprlib
 from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int64, c_void_p
 from typing import Any, NamedTuple
@@ -8,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 import tallow_native
-from tallow.errors import CompileError, Error
+from tallow.errors import ArgumentError, CompileError, Error
 
 BUILD = tallow_native.PREFIX
 MAX_RANK = 16
@@ -122,6 +124,17 @@ def encode_name(name: str) -> bytes:
 
 def decode_name(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
+
+
+def encode_path(path: str | os.PathLike[str], argument: str) -> bytes:
+    """C would take a null character for the path's end."""
+    try:
+        encoded = os.fsencode(path)
+    except (TypeError, UnicodeError):
+        encoded = b""
+    if not encoded or b"\0" in encoded:
+        raise ArgumentError(f"`{argument}` must be a path, not {reprlib.repr(path)}")
+    return encoded
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:

@@ -68,14 +68,18 @@ def compile_mlir(
 
 
 def load(
-    folder: str | os.PathLike[str], *, function: str | None = None
+    folder: str | os.PathLike[str],
+    *,
+    function: str | None = None,
+    skip_weights_checksum: bool = False,
 ) -> CompiledModel | CompiledFunction:
     """Opens what `save` or `tallow-compile` wrote. It holds native code, so it must be trusted.
 
     The result is called as the saved one was, and keeps the buffers that the model writes to.
-    `function` is needed when the module has several.
+    `function` is needed when the module has several. With `skip_weights_checksum` it reads none of
+    the weights, and so does not notice a changed byte among them.
     """
-    module = runtime.Module.from_folder(folder)
+    module = runtime.Module.from_folder(folder, skip_weights_checksum=skip_weights_checksum)
     loaded = runtime.Function(module, driver.choose_function(module.names, function))
     interface = module.interfaces.get(loaded.name, {})
     if "python" not in interface:

@@ -7,7 +7,7 @@ import json
 import os
 import struct
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ _PROTOTYPES = {
     "tallow_last_error": (c_char_p,),
     "tallow_default_threads": (c_int,),
     "tallow_module_load": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_int, POINTER(c_void_p)),
-    "tallow_module_open": (c_int, c_char_p, POINTER(c_void_p)),
+    "tallow_module_open_with": (c_int, c_char_p, POINTER(c_bool), POINTER(c_void_p)),
     "tallow_module_free": (None, c_void_p),
     "tallow_module_target": (c_char_p, c_void_p),
     "tallow_module_start": (c_int, c_void_p, c_void_p, POINTER(c_char_p)),
@@ -155,8 +155,11 @@ class Module:
         return cls(functools.partial(library().tallow_module_load, *arguments))
 
     @classmethod
-    def from_folder(cls, folder: str | os.PathLike[str]) -> "Module":
-        return cls(functools.partial(library().tallow_module_open, os.fsencode(folder)))
+    def from_folder(
+        cls, folder: str | os.PathLike[str], *, skip_weights_checksum: bool = False
+    ) -> "Module":
+        arguments = abi.encode_path(folder, "folder"), c_bool(skip_weights_checksum)
+        return cls(functools.partial(library().tallow_module_open_with, *arguments))
 
     def device_name(self) -> str:
         name = c_char_p()

@@ -71,7 +71,9 @@ def save_module(
     signature = None if module.interfaces else signature
     with _options(function.name, signature, module.foreign_code) as options:
         runtime.check(
-            runtime.library().tallow_module_save(module.handle, os.fsencode(folder), options)
+            runtime.library().tallow_module_save(
+                module.handle, abi.encode_path(folder, "folder"), options
+            )
         )
 
 
@@ -100,6 +102,6 @@ def save_code(
             "stop": ctypes.addressof(relay) + callbacks.Relay.stop.offset,
         }
         with _options(name, signature, foreign, checkpoint=checkpoint, **reporting) as options:
-            paths = os.fsencode(path), os.fsencode(folder)
+            paths = os.fsencode(path), abi.encode_path(folder, "folder")
             status = library.tallow_save_code(paths[0], array, len(weights), paths[1], options)
     runtime.check(status)

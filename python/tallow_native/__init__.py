@@ -21,6 +21,7 @@ _PACKAGES = {
     "libMLIR.so": "libmlir-22",
     "libLLVM.so": "libllvm22",
     "libjansson.so": "libjansson4",
+    "libxxhash.so": "libxxhash0",
     "libgomp.so": "libgomp1",
 }
 

@@ -67,7 +67,8 @@ def version_of(folder):
 @pytest.mark.every_target
 def test_the_current_version_has_a_frozen_module(each_target, tmp_path):
     tallow.compile_mlir("func.func @f() { return }").save(tmp_path)
-    assert version_of(INPUTS / f"format-{version_of(tmp_path)}") == version_of(tmp_path)
+    suffix = "" if each_target == "cpu" else f"-{each_target}"
+    assert version_of(INPUTS / f"format-{version_of(tmp_path)}{suffix}") == version_of(tmp_path)
 
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="they need x86-64, with SSE2")
@@ -75,12 +76,14 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="they need x8
 
 @on_x86
 @pytest.mark.parametrize("folder", sorted(INPUTS.glob("format-*")), ids=lambda path: path.name)
-def test_a_frozen_module_still_runs(folder):
+def test_a_frozen_module_still_runs_and_can_be_saved_again(folder, tmp_path):
     model, loaded = Frozen(), tallow.load(folder)
     assert_agrees(loaded, model, *arguments(2, 1))
     assert_agrees(loaded, model, *arguments(7, 0))
     with pytest.raises(tallow.ArgumentError, match="at most 9"):
         loaded(*arguments(10, 0))
+    loaded.save(tmp_path)
+    assert_agrees(tallow.load(tmp_path), model, *arguments(3, 2))
     x, at, counts = arguments(3, 2)
     eager = Frozen()(x, at, counts)
     expected = eager["y"], eager["rest"][0], counts
@@ -111,7 +114,7 @@ def freeze(scratch, target):
         program.text(locations=False), scratch / "code", "--cpu=generic", f"--target={target}"
     )
     function = runtime.Function(runtime.Module.from_folder(scratch / "code"), "main")
-    suffix = "-cuda" if target == "cuda" else ""  # It has the version of a Vulkan module.
+    suffix = "" if target == "cpu" else f"-{target}"
     folder = INPUTS / f"{prefix}format-{version_of(scratch / 'code')}{suffix}"
     folder.mkdir()
     saving.save_module(function, imported.signature, folder)

@@ -19,7 +19,7 @@ from harness import assert_agrees
 from tallow import runtime
 from tallow.__main__ import main
 from tallow.encoding import decode, encode
-from tools import outputs, run
+from tools import outputs, run, write_manifest
 
 Pair = collections.namedtuple("Pair", "low high")
 
@@ -74,7 +74,8 @@ def test_a_loaded_model_is_called_as_the_compiled_one(tmp_path):
     assert run(tmp_path / "second", inputs, expected=[*tensors, total]).count("matches") == 10
 
     manifest = tmp_path / "second" / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"uint8"', '"int64"'))
+    edited = manifest.read_text().replace('"uint8"', '"int64"')
+    write_manifest(manifest.parent, json.loads(edited))
     with pytest.raises(tallow.ModuleError, match="Python signature of 'main' does not match"):
         tallow.load(manifest.parent)
 

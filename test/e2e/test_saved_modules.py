@@ -18,7 +18,7 @@ import torch
 import tallow
 from tallow import runtime
 from tallow.abi import BUILD
-from tools import compile_text, invoke, outputs, run, tool
+from tools import compile_text, invoke, outputs, run, tool, write_manifest, xxh3
 
 FROZEN = Path(__file__).parent / "Inputs"
 X = np.arange(1, 5, dtype="f4")
@@ -129,8 +129,7 @@ def test_the_weights_are_ordinary_safetensors_and_are_mapped(module):
 
 def edit_manifest(**changes):
     def edit(folder, _):
-        manifest = folder / "manifest.json"
-        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | changes))
+        write_manifest(folder, json.loads((folder / "manifest.json").read_text()) | changes)
 
     return edit
 
@@ -139,10 +138,13 @@ def truncate(suffix):
     return lambda folder, _: os.truncate(file_in(folder, suffix), 200)
 
 
-def flip_a_bit(folder, _):
-    code = bytearray(file_in(folder, "so").read_bytes())
-    code[len(code) // 2] ^= 1
-    file_in(folder, "so").write_bytes(code)
+def flip_a_bit(suffix):
+    def flip(folder, _):
+        contents = bytearray(file_in(folder, suffix).read_bytes())
+        contents[len(contents) // 2] ^= 1
+        file_in(folder, suffix).write_bytes(contents)
+
+    return flip
 
 
 def swap_weights(folder, _):
@@ -158,7 +160,10 @@ DAMAGE = [
     (truncate("so"), r"\.so is truncated"),
     (truncate("safetensors"), r"\.safetensors is truncated"),
     (truncate("json"), "manifest.json is truncated"),
-    (flip_a_bit, "does not match the manifest's checksum"),
+    (flip_a_bit("so"), r"\.so does not match the manifest's checksum"),
+    (flip_a_bit("safetensors"), r"\.safetensors does not match the manifest's checksum"),
+    (edit_manifest(format_version=2), "manifest.json is damaged: its weights' checksum"),
+    (interface([{"layout": {"strides": [1, 1]}}], []), "interface of 'main' does not match"),
     (swap_weights, "safetensors does not match the manifest: it is another module's"),
     (
         lambda f, other: shutil.copy(file_in(other, "so"), file_in(f, "so")),
@@ -166,7 +171,7 @@ DAMAGE = [
     ),
     (lambda f, _: file_in(f, "so").unlink(), r"cannot find the module's file .*\.so"),
     (lambda f, _: file_in(f, "json").unlink(), "manifest.json: No such file"),
-    (edit_manifest(format_version=3, id=[]), "format version 3, which is newer"),
+    (edit_manifest(format_version=4, id=[]), "format version 4, which is newer"),
     (edit_manifest(format="other"), "not a Tallow manifest"),
     (edit_manifest(cpu_features=["amx-future", "sve9"]), "this CPU lacks: amx-future sve9"),
     (edit_manifest(architecture="riscv64"), "compiled for riscv64"),
@@ -187,6 +192,39 @@ def test_damage_is_named_and_a_save_mends_it(module, other, damage, message):
     assert str(raised.value) in run(module, [X], status=1)
     tallow.load(other).save(module)
     assert weight_value(module) == 2 and len(os.listdir(module)) == 3
+
+
+def test_every_changed_byte_of_a_manifest_is_noticed(tmp_path):
+    shutil.copytree(FROZEN / "format-3", tmp_path, dirs_exist_ok=True)
+    with open(tmp_path / "manifest.json", "r+b", buffering=0) as file:
+        text = file.read()
+        for at, byte in enumerate(text):
+            for other in (byte ^ 1, byte ^ 2, ord("\t")):
+                os.pwrite(file.fileno(), bytes([other]), at)
+                with pytest.raises(tallow.ModuleError):
+                    runtime.Module.from_folder(tmp_path, skip_weights_checksum=True)
+            os.pwrite(file.fileno(), bytes([byte]), at)
+    assert runtime.Module.from_folder(tmp_path).names == ["main"]
+
+
+def test_the_weights_checksum_may_be_skipped_but_not_renewed(module, tmp_path):
+    flip_a_bit("safetensors")(module, None)
+    (y,) = outputs(module, [X], "--skip_weights_checksum")
+    loaded = tallow.load(module, skip_weights_checksum=True)
+    assert loaded(torch.from_numpy(X)).tolist() == y.tolist()
+    with pytest.raises(tallow.ModuleError, match="weights does not match the manifest's checksum"):
+        loaded.save(tmp_path / "again")
+
+
+def test_large_weights_are_checked_to_their_end_and_leave_memory(tmp_path):
+    weights = torch.arange(2.0**24 + 5)
+    tallow.compile(lambda i: weights[i], (torch.tensor([1]),)).save(tmp_path)
+    path, loaded = file_in(tmp_path, "safetensors"), tallow.load(tmp_path)
+    mapping = Path("/proc/self/smaps").read_text().partition(str(path))[2]
+    assert int(mapping.partition("Rss:")[2].split()[0]) < 4096
+    assert loaded(torch.tensor([7])) == 7
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert manifest["weights"]["checksum"] == xxh3(path.read_bytes())
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -243,7 +281,7 @@ def test_the_runtime_stands_alone():
     for path in (library, BUILD / "bin" / "tallow-run"):
         lines = subprocess.check_output(["ldd", path], text=True).splitlines()
         needed = {line.split(".so")[0].strip() for line in lines if "=>" in line}
-        assert needed <= {"libc", "libm", "libgcc_s", "libgomp", "libjansson"}
+        assert needed <= {"libc", "libm", "libgcc_s", "libgomp", "libjansson", "libxxhash"}
 
 
 def test_the_device_decides_how_many_threads_run(tmp_path):

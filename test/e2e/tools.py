@@ -1,6 +1,7 @@
 """Runs tallow-compile, tallow-run and the C runtime."""
 
 import ctypes
+import json
 import subprocess
 import tempfile
 from pathlib import Path
@@ -45,6 +46,18 @@ def outputs(module, inputs=(), *arguments, count=1, status=0):
         paths = [Path(folder, f"{i}.npy") for i in range(count)]
         run(module, inputs, *arguments, *(f"--output=@{path}" for path in paths), status=status)
         return [np.load(path) for path in paths]
+
+
+def xxh3(data):
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    function.restype = ctypes.c_uint64
+    return f"{function(data, ctypes.c_size_t(len(data))):016x}"
+
+
+def write_manifest(folder, manifest):
+    """With a checksum that fits, so that a load goes on to look at what it says."""
+    text = json.dumps(manifest | {"checksum": ""}, indent=1).removesuffix('"\n}')
+    Path(folder, "manifest.json").write_text(f'{text}{xxh3(text.encode())}"\n}}')
 
 
 def invoke(module, *tensors, byte_offset=0):

@@ -53,6 +53,9 @@ def safetensors_seeds(_):
 def manifest_seeds(_):
     for path in FROZEN.glob("format-*/manifest.json"):
         manifest = json.loads(path.read_text())
+        if "checksum" in manifest:  # Any change to it is refused at once.
+            yield path.read_bytes()
+            continue
         for interface in manifest["interfaces"].values():
             interface.pop("python", None)  # which the runtime does not read
             yield json.dumps(manifest, separators=(",", ":")).encode()

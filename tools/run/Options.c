@@ -21,6 +21,8 @@ typedef struct {
 #define FIELD(name) offsetof(Options, name)
 static const Row rows[] = {
     {"module", "FOLDER", TEXT, FIELD(module), "the saved module"},
+    {"skip_weights_checksum", NULL, FLAG, FIELD(skip_weights_checksum),
+     "start sooner, but miss damage to the weights"},
     {"function", "NAME", TEXT, FIELD(function), "needed if the module has several"},
     {"input", "@FILE", TEXTS, FIELD(inputs), "a .npy file, or a number; once for each input"},
     {"example_layouts", NULL, FLAG, FIELD(example_layouts),

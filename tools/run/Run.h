@@ -36,7 +36,7 @@ typedef struct {
   int64_t threads, seed, calls;
   double atol, rtol;        // negative for the dtype's default
   double benchmark_seconds; // 0 for no benchmark
-  bool list_functions, list_kernels, time_kernels, example_layouts;
+  bool list_functions, list_kernels, time_kernels, example_layouts, skip_weights_checksum;
   Search search;
 } Options;
 

@@ -221,7 +221,8 @@ static void check_device(const Run *run) {
 
 int main(int argc, char **argv) {
   Run run = {read_options(argc, argv)};
-  require(tallow_module_open(run.options.module, &run.module));
+  TallowOpenOptions opening = {run.options.skip_weights_checksum};
+  require(tallow_module_open_with(run.options.module, &opening, &run.module));
   check_device(&run);
   const TallowLibrary *library = tallow_module_library(run.module);
   if (run.options.list_functions) {
