@@ -167,6 +167,10 @@ static TallowStatus add_path(TallowCheckpoint *c, const char *path) {
   if (!S_ISDIR(about.st_mode))
     return ends_with(path, ".json") ? add_indexed_files(c, path) : add_file(c, path);
   TallowStatus status = add_each(c, path, ".safetensors.index.json", add_indexed_files);
+  // Transformers leaves its index behind when it replaces shards with this one file.
+  Path whole = path_in(path, "model.safetensors", "");
+  if (status == TALLOW_FILE_ERROR && !c->weight_count && !stat(whole.text, &about))
+    status = add_file(c, whole.text);
   if (!status && !c->file_count)
     status = add_each(c, path, ".safetensors", add_file);
   if (!status && !c->file_count)
@@ -220,7 +224,7 @@ const TallowTensor *checkpoint_find(const TallowCheckpoint *checkpoint, const ch
   return found ? &found->tensor : NULL;
 }
 
-void checkpoint_release_pages(const TallowCheckpoint *checkpoint) {
+void tallow_checkpoint_release_pages(const TallowCheckpoint *checkpoint) {
   for (int64_t i = 0; checkpoint && i < checkpoint->file_count; i++)
     release_pages(checkpoint->files[i]);
 }

@@ -17,9 +17,8 @@ struct TallowCheckpoint {
   TallowWeight *weights;
 };
 
-const TallowTensor *checkpoint_find(const TallowCheckpoint *checkpoint,
-                                    const char *name);             // or null
-void checkpoint_release_pages(const TallowCheckpoint *checkpoint); // which may be null
+// Null if it has none of that name.
+const TallowTensor *checkpoint_find(const TallowCheckpoint *checkpoint, const char *name);
 
 // A tensor as a file describes it. One whose dtype the format lacks is a row of bytes.
 TallowTensor stored_form(const TallowTensor *tensor);

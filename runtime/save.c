@@ -91,7 +91,7 @@ static void report_progress(Saver *s, int64_t bytes_written) {
 // wrote leaves memory first.
 static void *begin_entry(Saver *s, const Entry *entry) {
   release_pages(s->file);
-  checkpoint_release_pages(s->options.checkpoint);
+  tallow_checkpoint_release_pages(s->options.checkpoint);
   if (s->bytes_written < s->header.data_bytes)
     report_progress(s, s->bytes_written);
   s->bytes_written += count_bytes(&entry->tensor);

@@ -21,6 +21,9 @@ void tallow_checkpoint_free(TallowCheckpoint *checkpoint);
 // Sorted by name. A tensor whose dtype or rank Tallow lacks has the dtype -1.
 const TallowWeight *tallow_checkpoint_weights(const TallowCheckpoint *checkpoint, int64_t *count);
 
+// Takes what has been read out of this process's memory. It comes back when it is next used.
+void tallow_checkpoint_release_pages(const TallowCheckpoint *checkpoint);
+
 // A second build of a module's code, for a CPU that this one need not be. tallow/compiler.h has it.
 typedef struct {
   const char *path;

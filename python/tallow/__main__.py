@@ -32,7 +32,7 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         choices = {"target": options.target, "cpu": options.cpu, "triple": options.triple}
         tallow.compile(program, **choices).save(options.output)
-    except tallow.Error as error:
+    except (tallow.Error, MemoryError) as error:
         print(f"tallow: {error}", file=sys.stderr)
         return 1
     return 0

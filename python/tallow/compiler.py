@@ -56,12 +56,17 @@ def lowered_ops() -> frozenset[str]:
 
 def pipeline_for(target: str) -> str:
     chosen = cuda.choose_target(str(target))
-    if pipeline := _library().tallow_target_pipeline(chosen.encode(errors="replace")):
+    if pipeline := _library().tallow_target_pipeline(_c_text(chosen)):
         return str(pipeline, "utf-8")
     raise ArgumentError(
         f"target {target!r} is not supported: it must be 'cpu', 'vulkan' or 'cuda', "
         "which may name a chip from 'cuda:sm_75' to 'cuda:sm_90a'"
     )
+
+
+def _c_text(text: object) -> bytes:
+    """What C cannot take is escaped, so that it is refused as an unknown name."""
+    return str(text).replace("\0", "\\0").encode(errors="backslashreplace")
 
 
 class Cpu(NamedTuple):
@@ -71,7 +76,7 @@ class Cpu(NamedTuple):
     triple: str | None = None
 
     def encode(self) -> list[bytes | None]:
-        return [None if text is None else os.fsencode(str(text)) for text in self]
+        return [None if text is None else _c_text(text) for text in self]
 
 
 HOST = Cpu()

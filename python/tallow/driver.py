@@ -31,8 +31,13 @@ def reproducing(source: bytes, pipeline: str) -> Iterator[None]:
     try:
         yield
     except CompileError as error:
-        with tempfile.NamedTemporaryFile(prefix="tallow-", suffix=".mlir", delete=False) as file:
-            file.write(source)
+        try:
+            with tempfile.NamedTemporaryFile(
+                prefix="tallow-", suffix=".mlir", delete=False
+            ) as file:
+                file.write(source)
+        except OSError:
+            raise error from None
         command = [str(abi.BUILD / "bin" / "tallow-opt"), f"--pass-pipeline={pipeline}", file.name]
         raise CompileError(f"{error}\n\nTo repeat this failure:\n  {shlex.join(command)}") from None
 

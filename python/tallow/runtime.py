@@ -32,6 +32,7 @@ _PROTOTYPES = {
     "tallow_save_code": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_char_p, c_void_p),
     "tallow_checkpoint_open": (c_int, c_char_p, POINTER(c_void_p)),
     "tallow_checkpoint_free": (None, c_void_p),
+    "tallow_checkpoint_release_pages": (None, c_void_p),
     "tallow_checkpoint_weights": (POINTER(abi.Weight), c_void_p, POINTER(c_int64)),
 }
 
@@ -158,6 +159,8 @@ class Module:
     def from_folder(
         cls, folder: str | os.PathLike[str], *, skip_weights_checksum: bool = False
     ) -> "Module":
+        if not isinstance(skip_weights_checksum, int):
+            raise ArgumentError("`skip_weights_checksum` must be True or False")
         arguments = abi.encode_path(folder, "folder"), c_bool(skip_weights_checksum)
         return cls(functools.partial(library().tallow_module_open_with, *arguments))
 
@@ -256,6 +259,15 @@ class Function:
         """Sets a call up for that GPU. Gives its inputs, and the device of each result."""
         if other := next((x.device for x in inputs if x.is_cuda and x.device != gpu), None):
             raise ArgumentError(f"the arguments are on both {gpu} and {other}")
+        if (
+            self._seeded
+            and torch.cuda.is_initialized()
+            and torch.cuda.is_current_stream_capturing()
+        ):
+            raise DeviceError(
+                "a call with random ops cannot be captured, since each replay would give the same "
+                "numbers: call it outside torch.cuda.graph"
+            )
         frame[self._options_at + _ON_DEVICE_WORD] = 1 | gpu.index << 32
         frame[self._options_at + _STREAM_WORD] = cuda.current_stream(gpu)
         pairs = zip(inputs, self.inputs, strict=True)

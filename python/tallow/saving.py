@@ -81,18 +81,17 @@ def save_code(
     code: driver.Code,
     signature: Signature,
     folder: str | os.PathLike[str],
-    checkpoint: c_void_p | None = None,
-    progress: Progress | None = None,
+    checkpoint: c_void_p,
+    progress: Progress,
 ) -> None:
     """Saves what `driver.native_code` gave, without ever holding all of its constants."""
     path, weights, name, foreign = code
     array = (abi.Weight * len(weights))(*weights)
     library, relay = runtime.library(), callbacks.Relay()
 
-    # Without `progress` too, this is where a Ctrl-C gets its chance to end a long save.
+    # This is also where a Ctrl-C gets its chance to end a long save.
     def report(_: None) -> None:
-        if progress:
-            progress(relay.bytes_written, relay.bytes)
+        progress(relay.bytes_written, relay.bytes)
         relay.stop = False
 
     with callbacks.Guarded(report) as generator:

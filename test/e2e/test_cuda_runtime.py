@@ -132,6 +132,14 @@ def test_a_failed_check_is_raised_and_cannot_be_captured(stream):
     assert_close(compiled(*on_gpu).cpu(), table[good])
 
 
+def test_random_ops_cannot_be_captured(stream, monkeypatch):
+    compiled = tallow.compile(torch.rand_like, (torch.ones(2),), target="cuda")
+    for question in ("is_initialized", "is_current_stream_capturing"):
+        monkeypatch.setattr(torch.cuda, question, lambda: True)
+    with pytest.raises(tallow.DeviceError, match="random ops cannot be captured"):
+        compiled(to_gpu(torch.ones(2)))
+
+
 def test_threads_call_at_once(folder):
     compiled, calls = tallow.load(folder), [examples() for _ in range(8)]
     with ThreadPoolExecutor(4) as pool:
