@@ -16,24 +16,28 @@ _GRACE_SECONDS = 0.05
 
 is_exiting = False
 _entrance = threading.RLock()
-_steps: set[Any] = set()  # a lock for each, which is held while it runs
+_steps: dict[int, Any] = {}  # by thread: a lock that it holds while it is in a step
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """A fork or an exit waits for this. Any number of threads may be within it at once."""
-    with (step := threading.RLock()):
-        with _entrance:
-            _steps.add(step)
+    thread = threading.get_ident()
+    with (step := _steps.get(thread) or threading.RLock()):
+        if thread in _steps:  # A fork may be waiting at the entrance for the outer step.
+            yield
+            return
         try:
+            with _entrance:
+                _steps[thread] = step
             yield
         finally:
-            _steps.discard(step)
+            _steps.pop(thread, None)
 
 
 def _wait_for_steps() -> None:
     _entrance.acquire()
-    for step in _steps.copy():
+    for step in _steps.copy().values():
         with step:
             pass
 
@@ -56,8 +60,8 @@ class _Exit:
         global is_exiting
         if threading.main_thread().is_alive() or threading.active_count() == 1:
             return
-        is_exiting = True
         _wait_for_steps()
+        is_exiting = True
         time.sleep(_GRACE_SECONDS)  # for threads that call in a loop to come to `hold_daemon`
 
 
