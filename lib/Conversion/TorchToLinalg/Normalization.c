@@ -1,6 +1,6 @@
 // Softmax and the norms. Each is reductions and elementwise steps on the input as it stands, which
 // the back end fuses into one pass over each row.
-#include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/Moments.h"
 #include "Transforms/Hints.h"
 
 #include <float.h>
@@ -76,14 +76,10 @@ static Tensor inverse_root(Builder *b, Tensor variance, Tensor epsilon) {
   return t_apply(b, "aten.rsqrt", TENSORS(padded));
 }
 
-// The variance takes a second pass: the mean of squares minus the squared mean would cancel.
 static Normalized standardize(Builder *b, const Args *a, Tensor x, Dims dims) {
-  Normalized n = {.mean = t_mean(b, x, dims, KEEPDIM)};
-  Tensor centred = t_sub(b, x, n.mean);
-  n.variance = t_mean(b, t_mul(b, centred, centred), dims, KEEPDIM);
-  n.inverse_deviation = inverse_root(b, n.variance, arg_operand(b, a, "eps"));
-  n.output = t_mul(b, centred, n.inverse_deviation);
-  return n;
+  Moments m = t_moments(b, x, dims, FROM_SAMPLE);
+  Tensor scale = inverse_root(b, m.variance, arg_operand(b, a, "eps"));
+  return (Normalized){t_mul(b, m.centred, scale), m.mean, m.variance, scale};
 }
 
 static Tensor scale_and_shift(Builder *b, Tensor x, Tensor weight, Tensor bias) {

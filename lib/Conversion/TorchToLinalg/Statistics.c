@@ -1,5 +1,6 @@
 // Reductions that are written from the plain ones: means, variances, norms and logsumexp.
 #include "Conversion/TorchToLinalg/Indexing.h"
+#include "Conversion/TorchToLinalg/Moments.h"
 #include "Conversion/TorchToLinalg/Order.h"
 #include "Conversion/TorchToLinalg/Scatter.h"
 
@@ -24,27 +25,22 @@ static Tensor mean(Builder *b, const Args *a) {
   return t_narrow(b, t_mean(b, s.x, s.dims, s.keep), s.dtype);
 }
 
-static Tensor squared_magnitude(Builder *b, Tensor x) {
-  Loops loops = begin_map(b, x.shape, real_dtype(x.dtype), TENSORS(x));
-  return end_map(b, &loops, s_real(b, s_mul(b, loops.in[0], s_conj(b, loops.in[0]))));
-}
-
 enum { TAKES_ROOT = 1, GIVES_MEAN = 2 };
 
 static void variance(Builder *b, Args *a) {
   Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
-  Tensor centre = t_mean(b, s.x, s.dims, KEEPDIM);
-  Tensor total = t_sum(b, squared_magnitude(b, t_sub(b, s.x, centre)), s.dims, s.keep);
-
+  Moments m = t_moments(b, s.x, s.dims, a->variant & GIVES_MEAN ? FROM_ALL : FROM_SAMPLE);
   MlirValue count = t_item(b, t_int(b, shape_count(b, shape_only(s.x.shape, s.dims))), DTYPE_F64);
   MlirValue freedom = s_plus(b, count, -arg_float_or(b, a, "correction|unbiased", 1));
   freedom = s_max(b, freedom, s_like(b, freedom, 0));
-  Tensor spread = t_div(b, total, t_number(freedom, DTYPE_F64));
+  Tensor spread = t_mul(b, m.variance, t_number(s_div(b, count, freedom), DTYPE_F64));
+  if (s.keep == DROPDIM)
+    spread = t_reshape(b, spread, shape_without(spread.shape, s.dims));
   if (a->variant & TAKES_ROOT)
     spread = t_apply(b, "aten.sqrt", TENSORS(spread));
   give(b, a, t_narrow(b, spread, real_dtype(s.dtype)));
   if (a->variant & GIVES_MEAN)
-    give(b, a, t_narrow(b, t_reshape(b, centre, spread.shape), s.dtype));
+    give(b, a, t_narrow(b, t_reshape(b, m.mean, spread.shape), s.dtype));
 }
 
 static Tensor power(Builder *b, Tensor x, double exponent) {
@@ -54,7 +50,7 @@ static Tensor power(Builder *b, Tensor x, double exponent) {
 
 static Tensor norm_of(Builder *b, Sample s, double order) {
   if (order == 2)
-    return power(b, t_sum(b, squared_magnitude(b, s.x), s.dims, s.keep), 0.5);
+    return power(b, t_sum(b, t_squared_magnitude(b, s.x), s.dims, s.keep), 0.5);
   Tensor size = t_apply(b, "aten.abs", TENSORS(s.x));
   if (order == 0)
     return t_sum(b, t_cast(b, t_cast(b, size, DTYPE_BOOL), size.dtype), s.dims, s.keep);

@@ -6,8 +6,9 @@
 enum {
   // Independent totals, which hide the latency of combining.
   ACCUMULATORS = 4,
-  // An f32 total takes no more terms than this. Longer sums add such totals up in f64.
-  TERMS_PER_TOTAL = 256,
+  // A longer f32 sum is cut into totals of a few terms, which are added up in f64.
+  LONGEST_PLAIN_SUM = 128,
+  TERMS_PER_TOTAL = 32,
 };
 
 typedef struct {
@@ -112,7 +113,7 @@ static Values take_span_in_blocks(Emitter *e, Reduction *r, Span terms, int lane
 static bool is_long_sum(Emitter *e, const Reduction *r, int lanes) {
   int64_t terms = ix_static(ix_product(e->a, r->extents));
   return op_is(r->combining, "arith.addf") && bit_width(type_of(r->initial.at[0])) == 32 &&
-         (terms == DYNAMIC || terms > (int64_t)TERMS_PER_TOTAL * lanes);
+         (terms == DYNAMIC || terms > (int64_t)LONGEST_PLAIN_SUM * lanes);
 }
 
 static void emit_nest(Emitter *e, Schedule schedule, void *data) {
