@@ -102,6 +102,24 @@ def test_winograd_serves_all_sizes_and_keeps_infinities():
     check(model, *example, dynamic_shapes=(sizes, sizes), also=[spoiled, *others], exact=True)
 
 
+@pytest.mark.parametrize("huge", [1e3, 1e5, 1e8, 1e30])
+def test_winograd_keeps_a_huge_value_out_of_other_results(huge):
+    model = nn.ModuleList(nn.Conv2d(19, 35, 3, padding=1) for _ in range(4)).requires_grad_(False)
+    model[0].weight[:, :, 2] = 0
+    model[1].weight[3, 18, 1, 1] = model[1].weight[34, 0, 0, 2] = huge
+    model[2].weight *= torch.rand(35, 19, 3, 3) < 0.1
+    nn.init.dirac_(model[3].weight)
+    x = torch.randn(5, 19, 9, 12).relu()
+    x[1, :, 4, 5], x[2, 18, 3, 6], x[3, :, 5:] = huge, -huge, x[3, :, 5:] * huge
+    x[4] = 0
+    x[4, 7, 2, 2] = huge
+    x[:, [0, 18]] *= huge < 1e19  # Else a huge tap and a huge input would overflow.
+    results = tallow.compile(lambda x: [layer(x) for layer in model], (x,))(x)
+    for layer, actual in zip(model.double(), results, strict=True):
+        terms = F.conv2d(x.double().abs(), layer.weight.abs(), layer.bias.abs(), padding=1)
+        assert ((actual - layer(x.double())).abs() <= 2e-5 * terms).all()
+
+
 @pytest.mark.parametrize("channels", [64, 256])
 def test_winograd_is_as_accurate_as_the_plain_sum(channels):
     convolution = nn.Conv2d(channels, 32, 3, padding=1)

@@ -5,8 +5,6 @@
 #include "Target/Host/Llvm.h"
 #include "Target/LLVMCPU/Product.h"
 
-#include <math.h>
-
 enum {
   PATCH_SIDE = 2,
   INPUT_SIDE = 4,
@@ -25,7 +23,7 @@ typedef struct {
   Indices grid;                        // of the patches
   const Index *capacity, *first_patch; // of the block
   const Index *patch, *plane;
-  const Buffer *inputs, *patch_results;
+  const Buffer *inputs, *patch_results, *largest_products;
 } Winograd;
 
 static int side_loop(const Winograd *w, int side) {
@@ -139,16 +137,26 @@ static void transform_result_line(Builder *b, MlirValue *m, ptrdiff_t stride) {
   m[stride] = s_sub(b, s_sub(b, m[stride], m[2 * stride]), m[3 * stride]);
 }
 
+// One instruction, since it leaves NaNs to chance.
+static MlirValue larger(Builder *b, MlirValue x, MlirValue y) {
+  return s_select(b, s_compare(b, GT, x, y), x, y);
+}
+
 static Values transform_products(Emitter *e, const Index *column, Values carried, void *data) {
   Winograd *w = data;
   MlirValue m[PLANES];
+  MlirValue largest[INPUT_SIDE];
   for (int x = 0; x < INPUT_SIDE; x++) {
     for (int i = x; i < PLANES; i += INPUT_SIDE) {
       const Index *row = ix_add(e->a, ix_scale(e->a, w->capacity, i), w->patch);
       m[i] = load_element(e, w->p.t.totals, INDICES(row, column)).value;
+      MlirValue size = s_unary(e->b, "math.absf", m[i]);
+      largest[x] = i == x ? size : larger(e->b, largest[x], size);
     }
+    largest[0] = x == 0 ? largest[0] : larger(e->b, largest[0], largest[x]);
     transform_result_line(e->b, &m[x], INPUT_SIDE);
   }
+  store_element(e, w->largest_products, INDICES(column), (Val){largest[0]});
   for (int y = 0; y < PATCH_SIDE; y++) {
     MlirValue *line = &m[(ptrdiff_t)y * INPUT_SIDE];
     transform_result_line(e->b, line, 1);
@@ -159,22 +167,6 @@ static Values transform_products(Emitter *e, const Index *column, Values carried
   return carried;
 }
 
-// The transforms subtract, which turns an infinity into a NaN. So a total that is not finite is
-// summed again in the plain way.
-static MlirValue finite_or_plain(Product *p, MlirValue total) {
-  Emitter *e = p->t.e;
-  Builder *b = e->b;
-  MlirValue magnitude = s_unary(b, "math.absf", total);
-  MlirValue is_finite = s_compare(b, LT, magnitude, s_float(b, type_of(total), INFINITY));
-  Control branch = begin_if(b, reduce_lanes(b, "and", is_finite), TYPES(type_of(total)));
-  begin_else(b, &branch, VALUES(total));
-  struct Element *elements = e->elements;
-  Val zero = {s_float(b, f32_type(b), 0)};
-  MlirValue plain = emit_reduction(e, &p->g, p->loops, (Vals){&zero, 1}).at[0].value;
-  e->elements = elements;
-  return end_control(b, &branch, VALUES(s_select(b, is_finite, total, plain))).at[0];
-}
-
 static Values finish_vector(Emitter *e, const Index *column, Values carried, void *data) {
   Winograd *w = data;
   Product *p = &w->p;
@@ -183,7 +175,9 @@ static Values finish_vector(Emitter *e, const Index *column, Values carried, voi
                        ix_mod(e->a, p->loops.at[side_loop(w, 1)], two),
                        ix_sub(e->a, column, p->first_column));
   p->loops.at[p->c.column] = column;
-  finish_element(p, finite_or_plain(p, load_element(e, w->patch_results, at).value));
+  MlirValue total = load_element(e, w->patch_results, at).value;
+  MlirValue largest = load_element(e, w->largest_products, INDICES(at.at[2])).value;
+  finish_element(p, checked_total(p, total, largest));
   return carried;
 }
 
@@ -221,6 +215,7 @@ static void reserve_scratch(Winograd *w) {
   w->inputs = scratch_buffer(p->k, like, INDICES(planes, plane));
   p->t.totals = scratch_buffer(p->k, like, INDICES(ix_mul(a, planes, w->capacity), width));
   w->patch_results = scratch_buffer(p->k, like, INDICES(two, two, width));
+  w->largest_products = scratch_buffer(p->k, like, INDICES(width));
 }
 
 static void emit_task(Winograd *w, Span tiles, Span panels) {

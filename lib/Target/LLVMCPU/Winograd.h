@@ -7,7 +7,7 @@
 #ifndef TALLOW_TARGET_LLVMCPU_WINOGRAD_H
 #define TALLOW_TARGET_LLVMCPU_WINOGRAD_H
 
-#include "Target/Codegen/Contraction.h"
+#include "Target/LLVMCPU/Product.h"
 
 enum { FILTER_SIDE = 3, SPREAD_FILTER_SIDE = 5 };
 
@@ -18,5 +18,9 @@ bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c);
 MlirValue spread_filter(Builder *b, const Generic *g, const Contraction *c);
 // The 3×3 filter within `spread`.
 MlirValue plain_filter(Builder *b, const Generic *g, const Contraction *c, MlirValue spread);
+
+// The element at `p->loops`, which is `total` unless the method has lost more than a plain sum
+// would. `largest_product` is the greatest magnitude among the 16 products of its patch.
+MlirValue checked_total(Product *p, MlirValue total, MlirValue largest_product);
 
 #endif
