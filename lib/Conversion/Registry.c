@@ -18,6 +18,7 @@ extern const Family decimal_family;
 extern const Family query_family;
 extern const Family structure_family;
 extern const Family view_family;
+extern const Family reinterpret_family;
 extern const Family slicing_family;
 extern const Family creation_family;
 extern const Family indexing_family;
@@ -63,7 +64,7 @@ static const Family *const families[] = {
     &gradient_family,    &householder_family,   &spectral_family,      &linear_algebra_family,
     &gamma_family,       &polygamma_family,     &bessel_family,        &orthogonal_family,
     &float_bits_family,  &composite_family,     &einsum_family,        &sparse_family,
-    &decimal_family,
+    &decimal_family,     &reinterpret_family,
 };
 
 // A name in a row's `ops`, where a space may end it.

@@ -10,6 +10,7 @@ typedef struct {
   Tensor scales; // may be absent
   Tensor bounds; // bag `i` is the indices from `bounds[i]` up to `bounds[i + 1]`
   Size count, padding;
+  bool is_plain; // PyTorch has a kernel of its own for it, which differs in small ways
 } Bags;
 
 static Tensor read_bounds(Builder *b, const Args *a, Size length) {
@@ -46,6 +47,16 @@ static Bags read_bags(Builder *b, const Args *a) {
   bags.bounds = read_bounds(b, a, indices.shape.at[0]);
   bags.count = size_plus(b, bags.bounds.shape.at[0], -1);
   bags.padding = arg_size(b, a, "padding_idx");
+  bags.is_plain =
+      mode != BAG_MAX && bags.weight.dtype != DTYPE_F64 && surely(b, bags.padding, LT, fixed(0));
+  return bags;
+}
+
+// Only the plain kernel heeds a last offset that comes before the end of the indices.
+static Bags to_the_end(Builder *b, Bags bags) {
+  Tensor starts = t_slice(b, bags.bounds, 0, fixed(0), bags.count);
+  Tensor end = t_int(b, bags.indices.shape.at[0]);
+  bags.bounds = t_pad(b, starts, SHAPE(fixed(0)), SHAPE(fixed(1)), end.value);
   return bags;
 }
 
@@ -105,17 +116,33 @@ static Tensors reduce_bags(Builder *b, const Bags *bags) {
   return end_loops(b, &loops, VALUES(found.at[0], s_max(b, found.at[1], s_like(b, none, 0))));
 }
 
-// The last three results serve only the backward pass, and their shapes vary with the kernel that
-// PyTorch picks. So they are left out, unless something reads them.
+// The last three results serve the backward pass, and PyTorch's tracer gets some of their shapes
+// wrong. So they are left out, unless something reads them.
 static void give_if_used(Builder *b, Args *a, Tensor x, Dtype dtype) {
   int position = a->results.count;
   give(b, a, is_used(result(a->op, position)) ? t_cast(b, x, dtype) : (Tensor){0});
 }
 
+// A plain sum does not say which bag each index is in, unless its weight's rows have gaps. Only the
+// declared type can tell that.
+static bool names_bags(const Args *a, const Bags *bags) {
+  if (bags->mode != BAG_SUM || !bags->is_plain || result_count(a->op) < 2)
+    return true;
+  MlirType declared = type_of(result(a->op, 1));
+  return is_torch_tensor(declared) && tensor_info(declared).sizes.count == 1 &&
+         tensor_info(declared).sizes.at[0] != 0;
+}
+
+enum { FORWARD_ONLY = 1 };
+
 static void embedding_bag(Builder *b, Args *a) {
-  Bags bags = read_bags(b, a);
-  Tensors reduced = reduce_bags(b, &bags);
-  Tensor sizes = bag_sizes(b, &bags);
+  Bags given = read_bags(b, a);
+  Bags bags = arg_flag(b, a, "include_last_offset") ? to_the_end(b, given) : given;
+  Tensors reduced = reduce_bags(b, bags.is_plain ? &given : &bags);
+  Tensor offsets = arg_tensor(b, a, "offsets");
+  // A sum leaves the sizes at zero.
+  Shape counted = a->variant == FORWARD_ONLY ? offsets.shape : SHAPE(bags.count);
+  Tensor sizes = bags.mode == BAG_SUM ? t_full(b, counted, DTYPE_I64, 0) : bag_sizes(b, &bags);
   Tensor output = reduced.at[0];
   if (bags.mode == BAG_MEAN) {
     Tensor one = t_int(b, fixed(1));
@@ -123,19 +150,17 @@ static void embedding_bag(Builder *b, Args *a) {
   }
   give(b, a, t_narrow(b, output, bags.weight.dtype));
 
-  Dtype dtype = promote_types(arg_tensor(b, a, "indices").dtype, arg_tensor(b, a, "offsets").dtype);
-  // PyTorch's kernel for plain sums does not say which bag each index is in.
-  bool is_plain = bags.mode == BAG_SUM && bags.weight.dtype != DTYPE_F64 &&
-                  surely(b, bags.padding, LT, fixed(0));
+  Dtype dtype = promote_types(arg_tensor(b, a, "indices").dtype, offsets.dtype);
   Tensor ends = t_slice(b, bags.bounds, 0, fixed(1), bags.count);
-  Tensor members = t_iota(b, is_plain ? fixed(0) : bags.indices.shape.at[0]);
+  Tensor members = t_iota(b, names_bags(a, &bags) ? bags.indices.shape.at[0] : fixed(0));
   give_if_used(b, a, t_search(b, ends, members, RIGHT_SIDE), dtype);
   give_if_used(b, a, sizes, dtype);
   give_if_used(b, a, bags.mode == BAG_MAX ? reduced.at[1] : sizes, dtype);
 }
 
 static const Lowering rows[] = {
-    {"aten._embedding_bag aten._embedding_bag_forward_only", .general = embedding_bag},
+    {"aten._embedding_bag", .general = embedding_bag},
+    {"aten._embedding_bag_forward_only", .general = embedding_bag, FORWARD_ONLY},
 };
 
 const Family embedding_bag_family = {"embedding bags", TO_LINALG, ROWS(rows)};

@@ -305,7 +305,7 @@ static const struct {
 
 static Placer placer_for(Builder *b, MlirOperation op) {
   const char *name = torch_op_name(op);
-  if (!name || torch_op_is(op, "aten.view.dtype"))
+  if (!name || torch_op_is(op, "aten.view.dtype") || torch_op_is(op, "aten.view_copy.dtype"))
     return NULL;
   const char *dot = strchr(name, '.');
   int length = dot ? (int)(dot + 1 + strcspn(dot + 1, ".") - name) : (int)strlen(name);

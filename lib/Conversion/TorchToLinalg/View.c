@@ -17,40 +17,6 @@ static Tensor copy(Builder *b, const Args *a) {
   return t_expand(b, t_cast(b, arg_tensor(b, a, "src"), x.dtype), x.shape);
 }
 
-static Tensor reinterpret(Builder *b, const Args *a) {
-  Tensor x = same(b, a);
-  Dtype dtype = arg_dtype(b, a, "dtype", x.dtype);
-  if (same_type(dtype_type(b, dtype), dtype_type(b, x.dtype)))
-    return (Tensor){x.value, dtype, x.shape};
-  if (dtype_info(dtype)->bits != dtype_info(x.dtype)->bits || dtype_in(dtype, COMPLEXES) ||
-      dtype_in(x.dtype, COMPLEXES))
-    fail(b, "viewing %s as %s is not supported", dtype_name(x.dtype), dtype_name(dtype));
-  Loops loops = begin_map(b, x.shape, dtype, TENSORS(x));
-  return end_map(b, &loops, s_cast(b, "arith.bitcast", loops.in[0], dtype_type(b, dtype)));
-}
-
-static Tensor view_as_real(Builder *b, const Args *a) {
-  Tensor x = same(b, a);
-  require_dtype(b, x.dtype, COMPLEXES);
-  int last = x.shape.rank;
-  Tensor column = t_unsqueeze(b, x, last);
-  Shape shape = shape_insert(b, x.shape, last, fixed(2));
-  Loops loops = begin_map(b, shape, real_dtype(x.dtype), TENSORS(column));
-  MlirValue real = s_real(b, loops.in[0]);
-  MlirValue imag = s_imag(b, loops.in[0]);
-  return end_map(b, &loops, s_select(b, s_is(b, loop_index(b, last), EQ, 0), real, imag));
-}
-
-static Tensor view_as_complex(Builder *b, const Args *a) {
-  Tensor x = same(b, a);
-  require_rank(b, x, "`self`", 1, MAX_RANK);
-  int last = x.shape.rank - 1;
-  require(b, x.shape.at[last], EQ, fixed(2), "the last dim must hold the two parts");
-  Tensor real = t_select(b, x, last, fixed(0));
-  Tensor imag = t_select(b, x, last, fixed(1));
-  return t_apply(b, "aten.complex", TENSORS(real, imag));
-}
-
 //===- Reshapes -----------------------------------------------------------------------------===//
 
 // One of the sizes may be -1, and is then whatever makes `count` elements.
@@ -235,9 +201,6 @@ static const Lowering rows[] = {
      "aten.to.prim_Device aten.type_as prims.convert_element_type",
      to},
     {"aten.copy", copy},
-    {"aten.view.dtype", reinterpret},
-    {"aten.view_as_real", view_as_real},
-    {"aten.view_as_complex", view_as_complex},
     {"aten.view aten.reshape aten._unsafe_view aten.view_copy", reshape},
     {"aten.view_as aten.reshape_as", reshape_as},
     {"aten.flatten.using_ints", flatten},
