@@ -123,17 +123,17 @@ static void give_if_used(Builder *b, Args *a, Tensor x, Dtype dtype) {
   give(b, a, is_used(result(a->op, position)) ? t_cast(b, x, dtype) : (Tensor){0});
 }
 
-// A plain sum does not say which bag each index is in, unless its weight's rows have gaps. Only the
-// declared type can tell that.
-static bool names_bags(const Args *a, const Bags *bags) {
-  if (bags->mode != BAG_SUM || !bags->is_plain || result_count(a->op) < 2)
-    return true;
-  MlirType declared = type_of(result(a->op, 1));
-  return is_torch_tensor(declared) && tensor_info(declared).sizes.count == 1 &&
-         tensor_info(declared).sizes.at[0] != 0;
+// The length that is declared for a result, or `otherwise`. The side results vary with the weight's
+// strides and with whether it needs a gradient, of which only their types tell.
+static int64_t declared_length(const Args *a, int position, int64_t otherwise) {
+  if (position >= result_count(a->op) || !is_torch_tensor(type_of(result(a->op, position))))
+    return otherwise;
+  Ints sizes = tensor_info(type_of(result(a->op, position))).sizes;
+  return sizes.count == 1 ? sizes.at[0] : otherwise;
 }
 
 enum { FORWARD_ONLY = 1 };
+enum { BAG_OF_EACH = 1, BAG_SIZES = 2 }; // among the results
 
 static void embedding_bag(Builder *b, Args *a) {
   Bags given = read_bags(b, a);
@@ -141,7 +141,9 @@ static void embedding_bag(Builder *b, Args *a) {
   Tensors reduced = reduce_bags(b, bags.is_plain ? &given : &bags);
   Tensor offsets = arg_tensor(b, a, "offsets");
   // A sum leaves the sizes at zero.
-  Shape counted = a->variant == FORWARD_ONLY ? offsets.shape : SHAPE(bags.count);
+  bool counts_bags =
+      a->variant != FORWARD_ONLY || size_is(bags.count, declared_length(a, BAG_SIZES, DYNAMIC));
+  Shape counted = counts_bags ? SHAPE(bags.count) : offsets.shape;
   Tensor sizes = bags.mode == BAG_SUM ? t_full(b, counted, DTYPE_I64, 0) : bag_sizes(b, &bags);
   Tensor output = reduced.at[0];
   if (bags.mode == BAG_MEAN) {
@@ -152,7 +154,10 @@ static void embedding_bag(Builder *b, Args *a) {
 
   Dtype dtype = promote_types(arg_tensor(b, a, "indices").dtype, offsets.dtype);
   Tensor ends = t_slice(b, bags.bounds, 0, fixed(1), bags.count);
-  Tensor members = t_iota(b, names_bags(a, &bags) ? bags.indices.shape.at[0] : fixed(0));
+  // A plain sum does not say which bag each index is in.
+  bool names_bags =
+      bags.mode != BAG_SUM || !bags.is_plain || declared_length(a, BAG_OF_EACH, 0) != 0;
+  Tensor members = t_iota(b, names_bags ? bags.indices.shape.at[0] : fixed(0));
   give_if_used(b, a, t_search(b, ends, members, RIGHT_SIDE), dtype);
   give_if_used(b, a, sizes, dtype);
   give_if_used(b, a, bags.mode == BAG_MAX ? reduced.at[1] : sizes, dtype);

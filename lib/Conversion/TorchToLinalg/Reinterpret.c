@@ -110,11 +110,12 @@ static Tensor reinterpret(Builder *b, Tensor x, Dtype dtype) {
 // signalling NaN. So the moves that lead up to a view of either are made again, on integers.
 
 static const char moves[] =
-    " aten.alias aten.cat aten.clone aten.constant_pad_nd aten.copy aten.expand aten.flip "
-    "aten.gather aten.index.Tensor aten.index_select aten.permute aten.repeat aten.reshape "
-    "aten.roll aten.select.int aten.select_scatter aten.slice.Tensor aten.slice_scatter "
-    "aten.squeeze.dim aten.squeeze.dims aten.stack aten.t aten.transpose.int aten._unsafe_view "
-    "aten.unsqueeze aten.view aten.where.self ";
+    " aten.alias aten.cat aten.clone aten.constant_pad_nd aten.contiguous aten.copy "
+    "aten.expand aten.flatten.using_ints aten.flip aten.gather aten.index.Tensor aten.index_select "
+    "aten.movedim.int aten.narrow aten.pad aten.permute aten.repeat aten.reshape aten.roll "
+    "aten.select.int aten.select_scatter aten.slice.Tensor aten.slice_scatter aten.squeeze "
+    "aten.squeeze.dim aten.squeeze.dims aten.stack aten.t aten.tile aten.transpose.int "
+    "aten.unflatten.int aten._unsafe_view aten.unsqueeze aten.view aten.where.self ";
 
 typedef struct {
   const Args *view;
@@ -161,7 +162,7 @@ static Tensor words_of(Builder *b, Replay *r, MlirValue value, Tensor x) {
     if (strstr(" self src other tensors ", word) &&
         !take_words(b, r, operand(op, i), x.dtype, &item))
       return plain;
-    if (strcmp(word, " value ") == 0) {
+    if (strcmp(word, " value ") == 0 && item.kind != ITEM_NONE) {
       MlirValue filler = t_item(b, item_operand(b, item), x.dtype);
       filler = x.dtype == DTYPE_BOOL ? s_convert(b, filler, x.dtype, plain.dtype)
                                      : s_cast(b, "arith.bitcast", filler, element_of(plain.value));
