@@ -144,7 +144,7 @@ class _Filler:
 
 def _named(tensors: dict[str, torch.Tensor], names: Collection[str]) -> set[int]:
     """The ids of the tensors that have these names, or are in modules that do."""
-    ids = set()
+    ids: set[int] = set()
     for name in names:
         found = [x for key, x in tensors.items() if f"{key}.".startswith(f"{name}.")]
         if not found or any(x.is_meta for x in found):
