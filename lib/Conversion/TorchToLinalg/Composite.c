@@ -71,7 +71,7 @@ static Tensor pad(Builder *b, const Args *a) {
 
 static void embedding_bag(Builder *b, Args *a) {
   Items operands = {0};
-  for (int i = 0; i < argument_position(a->schema, "padding_idx"); i++)
+  for (int i = 0; i <= argument_position(a->schema, "include_last_offset"); i++)
     PUSH(b, operands, operand_item(b, a, i));
   Item padding = int_item(-1);
   if (has_arg(b, a, "padding_idx")) {
@@ -82,7 +82,7 @@ static void embedding_bag(Builder *b, Args *a) {
     padding.size = size_mod(b, given, count);
   }
   PUSH(b, operands, padding);
-  a->results = apply_op(b, a, "aten._embedding_bag", operands);
+  a->results = apply_op(b, a, "aten._embedding_bag_forward_only", operands);
 }
 
 static Tensor collapse(Builder *b, const Args *a) {
@@ -217,7 +217,7 @@ static Tensor is_close(Builder *b, const Args *a) {
 static const Lowering rows[] = {
     {"aten.__interpolate.size_list_scale_list", interpolate},
     {"aten.pad", pad},
-    {"aten.embedding_bag.padding_idx", .general = embedding_bag},
+    {"aten.embedding_bag aten.embedding_bag.padding_idx", .general = embedding_bag},
     {"prims.collapse", collapse},
     {"prims.split_dim", split_dim},
     {"aten.tensor", from_list},
