@@ -13,17 +13,20 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule
 
 from tallow import driver
-from tallow.backend.aliases import guard_overlaps
+from tallow.backend.aliases import guard_overlaps, ignoring_overlaps
 from tallow.backend.functions import keep_custom_rules
-from tallow.backend.partition import partition
+from tallow.backend.higher_order import differentiable_again
+from tallow.backend.partition import decompositions, is_random, partition
 from tallow.backend.regions import compile_regions
 from tallow.compiled import CompiledModel
 from tallow.compiler import pipeline_for
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import _TRACING, import_region
+from tallow.importer.autocast import is_autocasting
 from tallow.importer.control_writes import hoist_writes
 from tallow.importer.eager import eager_semantics
-from tallow.importer.nodes import SYMBOLIC, op_name
+from tallow.importer.nodes import SYMBOLIC, graphs_in, op_name
+from tallow.importer.view_writes import make_splits_views
 
 _OPTIONS = {"target": "cpu"}
 
@@ -41,38 +44,58 @@ def tallow_backend(
     chosen |= {name.lower(): value for name, value in (options or {}).items()}
     if unknown := sorted(chosen.keys() - _OPTIONS.keys()):
         raise ArgumentError(f"there are no options {unknown}: the options are {list(_OPTIONS)}")
-    pipeline = pipeline_for(chosen["target"])
+    compiler = _Compiler(pipeline_for(chosen["target"]))
 
-    def compile_region(region: GraphModule) -> Callable[..., Any]:
-        imported = import_region(region)
-        function = driver.load(imported.text.encode(), imported.weights, pipeline=pipeline)
-        return CompiledModel(function, imported.signature)
+    keep_custom_rules(module)
+    with _tracing():
+        hoist_writes(module)
+    make_splits_views(module)
+    compiled = compiler.compile(module, examples)
+    if written := _written_inputs(len(examples)):
+        return guard_overlaps(compiled, module, examples, written, compiler.compile)
+    # Autograd sees only the first derivative of a body, such as that of a custom function.
+    has_bodies = len(list(graphs_in(module))) > 1
+    if compiler.has_backward and not (compiler.draws or has_bodies or is_autocasting()):
+        return differentiable_again(compiled, module, compiler.compile)
+    return compiled
 
-    def compile_graph(graph: GraphModule, _examples: Sequence[Any]) -> Any:
-        with unset_fake_temporarily():
-            return make_boxed_func(compile_regions(graph, compile_region).forward)
 
-    def compile_for(inputs: Sequence[Any]) -> Callable[..., Any]:
+class _Compiler:
+    """Runs AOTAutograd, and notes what it finds in the graphs that it is given."""
+
+    def __init__(self, pipeline: str) -> None:
+        self._pipeline = pipeline
+        self.draws = False  # random numbers
+        self.has_backward = False
+
+    def compile(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         compiler = aot_autograd(
-            fw_compiler=compile_graph,
-            partition_fn=partition,
+            fw_compiler=self._compile_pass,
+            partition_fn=self._partition,
+            decompositions=decompositions(),
             keep_inference_input_mutations=_assigns_data(module),
         )
         # What a backward pass assumes of dynamic sizes is guarded only if it is compiled now.
         is_dynamic = any(isinstance(x, SYMBOLIC) for x in inputs)
-        with (
-            _TRACING,
-            _refusing(),
-            eager_semantics(),
-            config.patch(force_non_lazy_backward_lowering=is_dynamic, donated_buffer=False),
-        ):
+        with _tracing(), config.patch(force_non_lazy_backward_lowering=is_dynamic):
             return compiler(module, inputs)
 
-    keep_custom_rules(module)
-    with _TRACING, _refusing(), eager_semantics():
-        hoist_writes(module)
-    compiled = compile_for(examples)
-    return guard_overlaps(compiled, examples, _written_inputs(len(examples)), compile_for)
+    def _partition(self, *args: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+        self.has_backward = True
+        return partition(*args, **options)
+
+    def _compile_pass(self, module: GraphModule, _examples: Sequence[Any]) -> Any:
+        self.draws |= any(map(is_random, module.graph.nodes))
+        if (context := TracingContext.try_get()) and context.fw_metadata:
+            # No region reuses a saved tensor's memory, so a backward pass may run twice.
+            context.fw_metadata.bw_donated_idxs = []
+        with unset_fake_temporarily():
+            return make_boxed_func(compile_regions(module, self._compile_region).forward)
+
+    def _compile_region(self, region: GraphModule) -> Callable[..., Any]:
+        imported = import_region(region)
+        function = driver.load(imported.text.encode(), imported.weights, pipeline=self._pipeline)
+        return CompiledModel(function, imported.signature)
 
 
 def _assigns_data(module: GraphModule) -> bool:
@@ -87,19 +110,20 @@ def _written_inputs(count: int) -> Collection[int]:
         return range(count)
     inputs = context.fw_metadata.input_info
     written = {i for i, info in enumerate(inputs) if info.mutates_data}
-    # AOTAutograd counts inputs that overlap as one.
+    # It counts otherwise if it has merged or split some, such as tensor subclasses.
     return range(count) if written and len(inputs) != count else written
 
 
 @contextlib.contextmanager
-def _refusing() -> Iterator[None]:
+def _tracing() -> Iterator[None]:
     """TorchDynamo answers some exceptions itself, by tracing again or by breaking the graph."""
     try:
-        yield
+        with _TRACING, eager_semantics(), ignoring_overlaps():
+            yield
     except (Error, MemoryError, RestartAnalysis, *exceptions_allowed_to_be_fallback):
         raise
     except Exception as error:
         raise ExportError(
-            "PyTorch cannot turn this code into a graph without writes. To leave it to PyTorch, "
+            "AOTAutograd cannot trace this code. To leave it to PyTorch, "
             f"call it under @torch.compiler.disable.\n{type(error).__name__}: {error}"
         ) from error

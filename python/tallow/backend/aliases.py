@@ -1,54 +1,71 @@
-"""Compiles a graph again for a call whose arguments overlap otherwise than the examples did.
+"""Runs a graph that writes to its arguments when some of them overlap.
 
-AOTAutograd builds the examples' overlaps into the graph, and TorchDynamo does not guard them.
+TorchDynamo does not guard overlaps. So a graph is compiled as if there were none, and each call is
+checked. One with an overlap goes to another graph, which takes the shared memory and views it.
 """
 
+import contextlib
 import functools
+import itertools
 import threading
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._functorch._aot_autograd import runtime_wrappers
+from torch.fx import Graph, GraphModule
 
 from tallow.errors import CompileError
 from tallow.importer.aliasing import storage_id
+from tallow.importer.nodes import aten, placeholders
+from tallow.memory import Geometry
 
 Function = Callable[..., Any]
+Compiler = Callable[[GraphModule, Sequence[Any]], Function]
+Group = list[int]  # the positions of the arguments in one block of memory
 
 _MAX_VARIANTS = 64
 
 
+@contextlib.contextmanager
+def ignoring_overlaps() -> Iterator[None]:
+    """AOTAutograd would build those of the examples into the graph."""
+    with mock.patch.object(runtime_wrappers, "compute_overlapping_inputs", lambda *_: set()):
+        yield
+
+
 def guard_overlaps(
     compiled: Function,
+    module: GraphModule,
     examples: Sequence[Any],
     written: Collection[int],
-    compile_for: Callable[[Sequence[Any]], Function],
+    compile_for: Compiler,
 ) -> Function:
     """`written` has the positions of the arguments that the graph writes to."""
-    if not written:
-        return compiled
     tensors = [i for i, x in enumerate(examples) if _has_memory(x)]
-    groups = _overlapping(examples, tensors, written)
-    is_general = not groups
-    variants = {} if is_general else {_layout(examples, groups): compiled}
+    variants: dict[Hashable, Function] = {}  # with the last one used at the end
     lock = threading.Lock()
 
-    @torch.compiler.disable
-    @functools.wraps(compiled)
     def call(*args: Any) -> Any:
-        groups = _overlapping(args, tensors, written)
-        if is_general and not groups:
+        if not (groups := _overlapping(args, tensors, written)):
             return compiled(*args)
-        key = _layout(args, groups)
+        bases = [_base_of([args[i] for i in group]) for group in groups]
+        views = {i: args[i] for group in groups for i in group}
+        inputs = [*bases, *(x for i, x in enumerate(args) if i not in views)]
+        offsets = [(i, describe(x), x.storage_offset()) for i, x in views.items()]
+        key = str(groups), *offsets, *map(describe, inputs)
         with lock:
-            variant = variants.pop(key, None) or compile_for(args)
+            variant = variants.pop(key, None) or compile_for(_viewing(module, groups, args), inputs)
             variants[key] = variant
             if len(variants) > _MAX_VARIANTS:
                 del variants[next(iter(variants))]
-        return variant(*args)
+        results = variant(*inputs)
+        torch.autograd.graph.increment_version([x for i, x in views.items() if i in written])
+        return results
 
-    return call  # type: ignore[no-any-return]
+    return call
 
 
 def _has_memory(x: Any) -> bool:
@@ -56,54 +73,68 @@ def _has_memory(x: Any) -> bool:
     return isinstance(x, Tensor) and x.layout is torch.strided and not is_wrapper
 
 
-def _clusters(spans: list[tuple[int, int, int]]) -> list[list[int]]:
-    """Groups the positions whose spans of addresses are linked by overlaps. Lone ones are left."""
-    groups: list[list[int]] = []
-    reach = 0
-    for start, stop, position in sorted(spans):
-        if start >= reach:
-            groups.append([])
-        groups[-1].append(position)
-        reach = max(reach, stop)
-    return [sorted(group) for group in groups if len(group) > 1]
-
-
-def _span(x: Tensor) -> tuple[int, int]:
-    last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
-    return x.data_ptr(), x.data_ptr() + (last + 1) * x.element_size()
+def describe(x: Any) -> Hashable:
+    """What a graph that is compiled outside of TorchDynamo assumes of an argument."""
+    if not isinstance(x, Tensor):
+        return repr(x)
+    return x.shape, x.stride() if _has_memory(x) else None, x.requires_grad
 
 
 def _overlapping(
     args: Sequence[Any], tensors: Sequence[int], written: Collection[int]
-) -> list[list[int]]:
-    """The arguments in each block of memory that is written to, if any two of them may overlap."""
+) -> list[Group]:
     memories = ((args[i].untyped_storage(), i) for i in tensors)
-    blocks = _clusters([(start := x.data_ptr(), start + x.nbytes(), i) for x, i in memories])
-    groups = []
-    for block in blocks:
-        if not any(i in written for i in block):
-            continue
-        overlaps = _clusters([(*_span(args[i]), i) for i in block if args[i].numel()])
-        for group in overlaps:
-            if len({storage_id(args[i]) for i in group}) > 1 and any(i in written for i in group):
-                raise CompileError(
-                    "an argument that is written to shares memory with another, but they are not "
-                    "views of one tensor: make them so, or pass a clone()"
-                )
-        if overlaps:
-            groups.append(block)
-    return sorted(groups)
+    blocks: list[Group] = []
+    reach = 0
+    for start, size, position in sorted((x.data_ptr(), x.nbytes(), i) for x, i in memories):
+        if start >= reach:
+            blocks.append([])
+        blocks[-1].append(position)
+        reach = max(reach, start + size)
+    shared = (x for x in blocks if len(x) > 1 and any(i in written for i in x))
+    return sorted(sorted(x) for x in shared if _has_overlap(args, x, written))
 
 
-def _layout(args: Sequence[Any], groups: list[list[int]]) -> Hashable:
-    """All that a graph with these overlaps is specialised to."""
+def _has_overlap(args: Sequence[Any], block: Group, written: Collection[int]) -> bool:
+    places = sorted((Geometry.of(args[i]), i in written) for i in block)
+    for k, (first, is_written) in enumerate(places):
+        end = first.span().stop
+        for second, is_also in itertools.islice(places, k + 1, None):
+            if second.start >= end:
+                break
+            moved = first._replace(start=0), second._replace(start=second.start - first.start)
+            if (is_written or is_also) and _interleaved_overlap(*moved):
+                return True
+    return False
 
-    def geometry(x: Tensor) -> Hashable:
-        return x.shape, x.stride(), x.storage_offset(), x.dtype, x.requires_grad
 
-    def place(x: Tensor) -> Hashable:
-        base = None if x._base is None else geometry(x._base)
-        return geometry(x), base, x.untyped_storage().nbytes()
+_interleaved_overlap = functools.lru_cache(1024)(Geometry.overlaps)
 
-    sizes = tuple(x.shape if isinstance(x, Tensor) else repr(x) for x in args)
-    return sizes, tuple(tuple((i, place(args[i])) for i in group) for group in groups)
+
+def _base_of(views: Sequence[Tensor]) -> Tensor:
+    """A tensor that holds them all, and through which their gradients flow."""
+    first = views[0]
+    kinds = {(storage_id(x), x.dtype, x.is_conj(), x.is_neg()) for x in views}
+    if kinds == {(storage_id(first), first.dtype, False, False)}:
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in views)):
+            return first.new_empty(0).set_(first.untyped_storage())
+        base, *others = (x if x._base is None else x._base for x in views)
+        if all(x is base for x in others) and base.dtype is first.dtype:
+            return base
+    raise CompileError(
+        "an argument that is written to shares memory with another, but they are not plain views "
+        "of one tensor with one dtype: make them so, or pass a clone()"
+    )
+
+
+def _viewing(module: GraphModule, groups: Sequence[Group], args: Sequence[Any]) -> GraphModule:
+    """It takes the base of each group, and then the arguments that are in none."""
+    graph, inputs = Graph(), placeholders(module.graph)
+    bases = [graph.placeholder(f"shared_memory_{i}") for i in range(len(groups))]
+    base_of = {i: base for group, base in zip(groups, bases, strict=True) for i in group}
+    copies = {x: graph.placeholder(x.name) for i, x in enumerate(inputs) if i not in base_of}
+    for i, base in base_of.items():
+        layout = list(args[i].shape), list(args[i].stride()), args[i].storage_offset()
+        copies[inputs[i]] = graph.call_function(aten.as_strided.default, (base, *layout))
+    graph.output(graph.graph_copy(module.graph, copies))
+    return GraphModule(module, graph)

@@ -1,9 +1,11 @@
 """Chooses what a forward pass keeps for its backward pass."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload
@@ -18,10 +20,16 @@ from tallow.importer.nodes import add_call, aten, example, graphs_in, op_name, p
 _LEAST_BUDGET = 1e-6
 
 
+def decompositions() -> dict[OpOverload, Callable[..., Any]]:
+    """Within a budget, the partitioner cannot be told to keep one of an op's several results."""
+    op = aten.native_dropout.default
+    return {op: decomposition_table[op]} if config.activation_memory_budget < 1 else {}
+
+
 def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
     """Cheap ops are computed again, because they fuse into the kernels that need them."""
     kept_by_eager = _kept_by_eager(joint)
-    draws = [node for node in joint.graph.nodes if _is_random(node) and not _is_backward(node)]
+    draws = [node for node in joint.graph.nodes if is_random(node) and not _is_backward(node)]
     for node in draws:
         # Even under a checkpoint: a second compiled function would draw other numbers.
         node.meta.pop("recompute", None)
@@ -36,7 +44,7 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
     return forward, backward
 
 
-def _is_random(node: Node) -> bool:
+def is_random(node: Node) -> bool:
     if node.target is aten._scaled_dot_product_flash_attention_for_cpu.default:
         return False  # It has the tag, but takes no dropout.
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
@@ -49,7 +57,7 @@ def _is_backward(node: Node) -> bool:
 def _refuse_second_draws(backward: GraphModule, draws: set[str]) -> None:
     """The backward pass of a branch or of a loop runs the forward code again."""
     for graph in graphs_in(backward):
-        for node in filter(_is_random, graph.nodes):
+        for node in filter(is_random, graph.nodes):
             if graph is not backward.graph or node.name in draws:
                 raise at_node(
                     f"the backward pass would repeat {op_name(node.target)} with other random "

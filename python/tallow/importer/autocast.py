@@ -1,6 +1,7 @@
 """Makes the casts of autocast appear in a trace, those inside composite ops included."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -8,11 +9,13 @@ from unittest import mock
 import torch
 from torch._export.utils import _get_decomp_for_cia
 from torch._ops import OpOverload
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.export import exported_program
 
 from tallow.compiler import lowered_ops
 from tallow.importer.nodes import op_name
 
+_Key = torch._C.DispatchKey
 _DEVICES = ("cpu", "cuda")
 
 
@@ -48,10 +51,38 @@ def casting_inside_composites() -> Iterator[None]:
     def kernel_of(op: OpOverload, **options: Any) -> Callable[..., Any]:
         whole: Callable[..., Any] = keep_whole(op, **options)
         # In eager these are single kernels, such as those that resize images.
-        if op_name(op) in lowered_ops() and torch._C.DispatchKey.Autograd in op.py_kernels:
+        if op_name(op) in lowered_ops() and _Key.Autograd in op.py_kernels:
             return whole
         parts = _get_decomp_for_cia(op)
         return lambda *args, **kwargs: (parts if is_autocasting() else whole)(*args, **kwargs)
 
     with mock.patch.object(exported_program, "autograd_not_implemented", kernel_of):
+        yield
+
+
+@functools.cache
+def _hides_ops_from_autocast(op: OpOverload) -> bool:
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return (
+        torch._C._dispatch_has_kernel(op.name())
+        and has_kernel(_Key.CompositeImplicitAutograd)
+        and not has_kernel(_Key.AutocastCPU)
+    )
+
+
+@contextlib.contextmanager
+def casting_beneath_autograd() -> Iterator[None]:
+    """In the body of a branch or a loop, a composite op is taken apart only below autocast."""
+    functionalize: Callable[..., Any] = FunctionalTensorMode.__torch_dispatch__
+
+    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _hides_ops_from_autocast(op):
+            with torch.overrides.enable_reentrant_dispatch():  # This restores the caller's modes.
+                skips = torch._C._dispatch_tls_is_dispatch_key_excluded(_Key.AutogradFunctionality)
+                if skips and is_autocasting():
+                    with mode:
+                        return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs or {})
+        return functionalize(mode, op, types, args, kwargs)
+
+    with mock.patch.object(FunctionalTensorMode, "__torch_dispatch__", dispatch):
         yield

@@ -49,8 +49,13 @@ _HINTS = (
     aten.sym_constrain_range_for_size.default,
     torch._C._set_grad_enabled,
 )
-# Where the region stands among the arguments. Its operands follow it.
-_WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+# Where the region stands among the arguments, and where its operands start.
+_WRAPPERS = {
+    "hints_wrapper": (0, 1),
+    "invoke_subgraph": (0, 2),
+    "wrap_with_autocast": (4, 5),
+    "wrap_with_set_grad_enabled": (1, 2),
+}
 
 _MAX_DEPTH = 16
 
@@ -156,8 +161,8 @@ class _Decomposer:
             return args[0]
         if module and node.op == "get_attr":
             return self._attribute(node, module, graph)
-        if (at := _WRAPPERS.get(op_name(node.target))) is not None:
-            region, *operands = args[at:]
+        if places := _WRAPPERS.get(op_name(node.target)):
+            region, operands = args[places[0]], pytree.tree_leaves(args[places[1] :])
             assert isinstance(region, Graph)
             return self._inline(region, None, operands, graph, None)
         if module and not _is_lowered(node) and (expansion := self._expand(node)):

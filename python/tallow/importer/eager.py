@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
-from tallow.importer.autocast import autocast_dtype, without_autocast
+from tallow.importer.autocast import autocast_dtype, casting_beneath_autograd, without_autocast
 from tallow.importer.nodes import aten, named_arguments
 from tallow.importer.view_writes import exact_view_writes
 
@@ -23,6 +23,11 @@ def _dropout(traced: Kernel) -> Kernel:
     return lambda x, p, train: traced(x, p, train) if train and p != 0 else x
 
 
+def _onednn_has(dtype: torch.dtype) -> bool:
+    name = "bf16" if dtype is torch.bfloat16 else "fp16"
+    return bool(getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
+
+
 def _lstm(traced: Kernel) -> Kernel:
     """On a CPU it is one op of oneDNN's, for which autocast lowers even the state."""
     uses_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
@@ -32,7 +37,7 @@ def _lstm(traced: Kernel) -> Kernel:
         x, (hidden, cell) = given["input"], given["hx"]
         dtype = autocast_dtype(x)
         has_projection = hidden.shape[2] != cell.shape[2]
-        if not (uses_onednn and dtype and x.is_cpu) or has_projection:
+        if not (uses_onednn and dtype and x.is_cpu and _onednn_has(dtype)) or has_projection:
             return traced(*args, **kwargs)
         with without_autocast():
             return traced(*pytree.tree_map_only(Tensor, lambda t: t.to(dtype), [*given.values()]))
@@ -51,10 +56,31 @@ def _pseudo_inverse(traced: Kernel) -> Kernel:
     return pseudo_inverse
 
 
+def _native_dropout(traced: Kernel) -> Kernel:
+    """This one copies even when it is inactive."""
+    return lambda x, p, train: traced(x.clone() if train is False else x, p, train)
+
+
+def _update_statistics(_traced: Kernel) -> Kernel:
+    """Its schema does not say that it writes."""
+
+    def update(x: Tensor, means: Tensor | None, variances: Tensor | None, momentum: float) -> Any:
+        dims = [dim for dim in range(x.dim()) if dim != 1]
+        if means is not None:
+            means.lerp_(x.mean(dims).to(means.dtype), momentum)
+        if variances is not None:
+            variances.lerp_(x.var(dims).to(variances.dtype), momentum)
+        return x.mean(dims), x.var(dims, correction=0)
+
+    return update
+
+
 _CORRECTIONS: dict[OpOverload, Callable[[Kernel], Kernel]] = {
+    aten.batch_norm_update_stats.default: _update_statistics,
     aten.dropout.default: _dropout,
     aten.linalg_pinv.atol_rtol_tensor: _pseudo_inverse,
     aten.lstm.input: _lstm,
+    aten.native_dropout.default: _native_dropout,
 }
 
 
@@ -63,7 +89,7 @@ def _corrected_kernels(op: OpOverload) -> dict[Any, Kernel]:
     if _Key.Autograd in op.py_kernels:
         keys = _Key.Autograd, _Key.CompositeImplicitAutograd
         return {key: correct(op.py_kernels[key]) for key in keys}
-    return {_Key.AutogradCPU: correct(lambda *args, **kw: op._op_dk(_Key.AutogradCPU, *args, **kw))}
+    return {_Key.Autograd: correct(lambda *args, **kw: op._op_dk(_Key.Autograd, *args, **kw))}
 
 
 @contextlib.contextmanager
@@ -74,4 +100,5 @@ def eager_semantics() -> Iterator[None]:
             stack.enter_context(mock.patch.dict(op.py_kernels, _corrected_kernels(op)))
             stack.enter_context(mock.patch.dict(op._dispatch_cache, clear=True))
         stack.enter_context(exact_view_writes())
+        stack.enter_context(casting_beneath_autograd())
         yield

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import sympy
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -42,7 +43,7 @@ def _cause(error: Exception) -> str | None:
             "the number of steps in a packed sequence depends on data. "
             f"Pass the padded batch and mask the results, {_OTHER_ROUTE}"
         )
-    if not isinstance(error, GuardOnDataDependentSymNode):
+    if not isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
         return None
     if any(issubclass(kind, _BatchNorm) for kind in variables):
         return (

@@ -20,10 +20,14 @@ from tallow.importer.sparse import retrace_as_dense
 from tallow.importer.storage import assumed_strides, expose_storage, reads_storage
 from tallow.importer.tracer import run_tracer
 from tallow.importer.transforms import has_transforms, was_traced_beneath
+from tallow.importer.view_writes import make_splits_views
 from tallow.signature import Storage
 
 # For each placeholder whose layout matters, by position: its value when traced, and that layout.
 Layouts = dict[int, tuple[torch.Tensor, Storage]]
+
+# A region is left unwrapped if it holds a branch or a loop. Their third argument turns it on.
+_AUTOCAST_REGIONS = ("wrap_with_autocast", "_enter_autocast")
 
 
 def with_aliases(program: ExportedProgram) -> ExportedProgram:
@@ -74,7 +78,7 @@ def _has_writes(program: ExportedProgram) -> bool:
 def _uses_autocast(program: ExportedProgram) -> bool:
     """The casts that autocast adds appear only in a second trace."""
     return (is_autocasting() and not was_traced_beneath(program)) or any(
-        op_name(node.target) == "wrap_with_autocast" and node.args[2] for node in _nodes(program)
+        op_name(node.target) in _AUTOCAST_REGIONS and node.args[2] for node in _nodes(program)
     )
 
 
@@ -89,4 +93,5 @@ def _functionalize(program: ExportedProgram) -> ExportedProgram:
             stack.enter_context(without_autocast())
         with eager_semantics():
             hoist_writes(program.graph_module)
+        make_splits_views(program.graph_module)
         return retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))

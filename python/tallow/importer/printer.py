@@ -28,6 +28,7 @@ from tallow.importer.storage import READS_STORAGE
 from tallow.importer.syntax import BOOL, FLOAT, INT
 
 _INT64_MAX = 2**63 - 1
+_INDEX = "!torch.vtensor<[],si64>"
 
 
 def print_module(graph: Graph) -> tuple[str, dict[str, torch.Tensor]]:
@@ -143,9 +144,7 @@ class _Printer:
         if tensor.layout is torch.sparse_coo:
             op, tensor = aten.sparse_coo_tensor.indices_size, tensor.coalesce()
         parts = [self._literal(f"{name}.{key}", x) for key, x in sparse.parts_of(tensor).items()]
-        given = named_arguments(op, [*parts, tensor.shape], options)
-        operands = [self._out.operand(given[p.name], p.type) for p in op._schema.arguments]
-        return self._out.op(op_name(op), operands, [syntax.type_of(tensor)])[0]
+        return self._call(op, syntax.type_of(tensor), *parts, tensor.shape, **options)
 
     def _weight_name(self, name: str, tensor: torch.Tensor) -> str:
         """Tied weights share a name, and all others have their own."""
@@ -157,6 +156,11 @@ class _Printer:
                 name += f"_{len(self.weights)}"
             self._weight_names[key], self.weights[name] = name, tensor
         return self._weight_names[key]
+
+    def _call(self, op: OpOverload, result_type: str, *args: Any, **kwargs: Any) -> Value:
+        given, parameters = named_arguments(op, args, kwargs), op._schema.arguments
+        operands = [self._out.operand(given[p.name], p.type) for p in parameters]
+        return self._out.op(op_name(op), operands, [result_type])[0]
 
     def _aten(self, node: Node, op: OpOverload, given: dict[str, Any]) -> Any:
         out, schema = self._out, op._schema
@@ -304,16 +308,17 @@ class _Printer:
         extra: Sequence[Any],
         stacks: Sequence[Value],
     ) -> list[Value]:
-        out, count = self._out, len(initial)
+        count = len(initial)
         row_types = [syntax.type_of(example(x)) for x in placeholders(body)[count:]]
 
         def trip(counter: Value, carried: list[Value]) -> tuple[bool, list[Value]]:
-            place = out.value(0), counter
             pairs = zip(sequences, row_types, strict=False)
-            rows = [out.op("aten.select.int", [x, *place], [type_])[0] for x, type_ in pairs]
+            rows = [self._call(aten.select.int, type_, x, 0, counter) for x, type_ in pairs]
             given = self._region(body, [*carried[:count], *rows, *extra])
+            # Unlike `select_scatter`, which would copy the stack, this updates it in place.
+            index = self._call(aten.scalar_tensor.default, _INDEX, counter, dtype=torch.int64)
             filled = [
-                out.op("aten.select_scatter", [stack, row, *place], [stack.type])[0]
+                self._call(aten.index_put.default, stack.type, stack, [index], row)
                 for stack, row in zip(carried[count:], given[count:], strict=True)
             ]
             return True, [*given[:count], *filled]

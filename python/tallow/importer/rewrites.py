@@ -92,6 +92,15 @@ def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: 
     return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
 
 
+def _random_relu(x: torch.Tensor, noise: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    given = named_arguments(aten.rrelu_with_noise_functional.default, (x, noise, *args), kwargs)
+    lower, upper = given["lower"], given["upper"]
+    if not given["training"]:
+        return aten.leaky_relu(x, (lower + upper) / 2), noise.clone()
+    slopes = aten.uniform(x, lower, upper, generator=given["generator"]).where(x <= 0, 1)
+    return x * slopes, slopes
+
+
 # These take the place of the op wherever a decomposition uses it, too.
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
     **GRADIENTS,
@@ -100,6 +109,7 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     aten._neg_view.default: torch.neg,
     aten.addbmm.default: _addbmm,
     aten.bilinear.default: _bilinear,
+    aten.rrelu_with_noise_functional.default: _random_relu,
     aten.take.default: lambda x, index: aten.index.Tensor(x.flatten(), [index]),
 }
 
