@@ -112,6 +112,8 @@ def open_library(name: str, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes
     except OSError as error:
         raise Error(str(error)) from error
     for symbol, (result, *arguments) in prototypes.items():
+        if not hasattr(library, symbol):
+            raise Error(f"{name} is older than this Python package: build Tallow again")
         function = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments
     return library
