@@ -1,6 +1,6 @@
 """Cuts a graph of AOTAutograd's into compiled regions, and what PyTorch runs between them.
 
-PyTorch computes nothing. It runs the collectives, the writes to inputs, and the views that leave a
+PyTorch computes nothing. It runs the collectives, prints, writes to inputs, and views that leave a
 region, so that results share memory just as AOTAutograd was told that they do.
 """
 
@@ -13,12 +13,13 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 
-from tallow.importer.nodes import add_call, aten, example, placeholders
+from tallow.importer.nodes import add_call, aten, example, op_name, placeholders
 from tallow.importer.storage import inverse, memory_order
 
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 
 _DISTRIBUTED = ("c10d", "c10d_functional", "_c10d_functional", "_dtensor", "device_mesh")
+_PRINTS = ("aten._print", "print")
 _WRITES = (aten.copy_.default, aten.set_.source_Tensor)
 
 
@@ -60,6 +61,8 @@ def _remove_tokens(graph: Graph) -> None:
 
 def _is_for_pytorch(node: Node) -> bool:
     op = node.target
+    if op_name(op) in _PRINTS:
+        return True
     return isinstance(op, OpOverload) and (op.namespace in _DISTRIBUTED or op in _WRITES)
 
 

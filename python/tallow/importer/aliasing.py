@@ -4,11 +4,14 @@ Most models write in place only to a fresh tensor, as in `x += residual`. Such a
 become its functional twin, which saves tracing the whole model a second time.
 """
 
+import math
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tallow.importer.nodes import aten, example, named_arguments, tensors_in
 
@@ -18,6 +21,23 @@ HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
 
 def storage_id(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if tensor.layout is torch.strided else id(tensor)
+
+
+def overlaps_itself(view: torch.Tensor) -> bool:
+    """Whether two of its elements share memory, at the sizes of the example."""
+    if view.layout is not torch.strided:
+        return False
+    sizes, strides = ([optimization_hint(n) for n in x] for x in (view.shape, view.stride()))
+    extent, is_nested = 1, True
+    for step, size in sorted(zip(strides, sizes, strict=True)):
+        is_nested &= size == 1 or step >= extent
+        extent += (size - 1) * step
+    if is_nested or 0 in sizes:
+        return False
+    with _disable_current_modes():
+        reached = torch.zeros(extent, dtype=torch.bool, device="cpu")
+        reached.as_strided(sizes, strides).fill_(True)
+        return bool(reached.sum() < math.prod(sizes))
 
 
 def gives_view(node: Node) -> bool:
@@ -71,6 +91,7 @@ def has_visible_writes(graph: Graph) -> bool:
         if writes(node) and not (
             _writes_only_its_first_argument(node)
             and last_read[storage_id(example(node.args[0]))] == position[node]
+            and not overlaps_itself(example(node.args[0]))
         ):
             return True
         reads = [position[user] for user in node.users if user.target is not aten.sym_size.int]

@@ -17,6 +17,8 @@ from tallow.importer.nodes import op_name
 
 _Key = torch._C.DispatchKey
 _DEVICES = ("cpu", "cuda")
+# Of the composite ops that the compiler lowers, only these hold ops that autocast has rules for.
+_CAST_INSIDE = ("aten.einsum", "aten.linalg_pinv.atol_rtol_float", "aten.pad", "aten.square")
 
 
 def is_autocasting() -> bool:
@@ -40,6 +42,10 @@ def without_autocast() -> Iterator[None]:
         yield
 
 
+def _stays_whole(op: OpOverload) -> bool:
+    return op_name(op) in lowered_ops() and op_name(op) not in _CAST_INSIDE
+
+
 @contextlib.contextmanager
 def casting_inside_composites() -> Iterator[None]:
     """For `run_decompositions`, which would hide the ops within `einsum`, say, from autocast.
@@ -50,8 +56,7 @@ def casting_inside_composites() -> Iterator[None]:
 
     def kernel_of(op: OpOverload, **options: Any) -> Callable[..., Any]:
         whole: Callable[..., Any] = keep_whole(op, **options)
-        # In eager these are single kernels, such as those that resize images.
-        if op_name(op) in lowered_ops() and _Key.Autograd in op.py_kernels:
+        if _stays_whole(op):
             return whole
         parts = _get_decomp_for_cia(op)
         return lambda *args, **kwargs: (parts if is_autocasting() else whole)(*args, **kwargs)
@@ -67,6 +72,7 @@ def _hides_ops_from_autocast(op: OpOverload) -> bool:
         torch._C._dispatch_has_kernel(op.name())
         and has_kernel(_Key.CompositeImplicitAutograd)
         and not has_kernel(_Key.AutocastCPU)
+        and not _stays_whole(op)
     )
 
 

@@ -1,11 +1,13 @@
 """Runs one of PyTorch's tracers, and makes its failure an `ExportError`."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
+from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
 from torch.export import ExportedProgram, _trace
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -55,10 +57,23 @@ def _make_fx(function: Callable[..., Any], **options: Any) -> Callable[..., Grap
     return trace
 
 
+@contextlib.contextmanager
+def _outside_inference_mode() -> Iterator[None]:
+    """That mode skips autograd, where composite ops are taken apart and tracers are corrected."""
+    has_gradients = torch.is_grad_enabled()
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(has_gradients),
+        disable_inference_mode_for_fake_prop(),
+    ):
+        yield
+
+
 def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any) -> ExportedProgram:
     try:
         with (
             recording_all_frames(),
+            _outside_inference_mode(),
             eager_semantics(),
             scanning_dynamic_lengths(),
             mock.patch.object(torch.fx.graph, "_format_target", _attribute_path),

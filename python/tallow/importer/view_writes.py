@@ -1,8 +1,8 @@
 """Makes the writes that PyTorch's functionalisation gets wrong in a way that it gets right.
 
 It would zero what lies between the windows of `unfold`, round what it writes to a broadcast, and
-refuse a view of an `as_strided`. It would also forget the layout of what it writes to, which decides
-whether a later `reshape` copies. So such an op works on a copy, which is then written back.
+refuse a view of an `as_strided`. It would also forget its target's layout, which decides whether a
+later `reshape` copies. So such an op works on a copy, which is then written back.
 """
 
 import contextlib
@@ -16,15 +16,12 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch._prims_common import is_contiguous_or_false
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
 
 from tallow.errors import CompileError
-from tallow.importer.aliasing import written_operands
+from tallow.importer.aliasing import overlaps_itself, written_operands
 from tallow.importer.nodes import aten, op_name, tensors_in
 
 _LOSSY = (aten.as_strided.default, aten.expand.default, aten.unfold.default)
@@ -68,24 +65,15 @@ def _is_strided(view: Tensor) -> bool:
 
 
 def _needs_care(op: OpOverload, target: Tensor) -> bool:
-    if path := getattr(target, _PATH, None):
-        if not (_is_strided(target) and len(path.steps) == 1 and path.base._base is None):
-            return True
+    path = getattr(target, _PATH, None)
+    if path and not (_is_strided(target) and len(path.steps) == 1 and path.base._base is None):
+        return True
     if target.is_conj() or target.is_neg():
         return True
     if op is aten.copy_.default or target.layout is not torch.strided:
         return False
     has_out = any(argument.is_out for argument in op._schema.arguments)
     return has_out or not is_contiguous_or_false(target)
-
-
-def _overlaps_itself(view: Tensor) -> bool:
-    sizes, strides = ([optimization_hint(n) for n in x] for x in (view.shape, view.stride()))
-    with _disable_current_modes(), unset_fake_temporarily():
-        extent = 1 + sum(max(n - 1, 0) * step for n, step in zip(sizes, strides, strict=True))
-        reached = torch.zeros(extent, dtype=torch.bool)
-        reached.as_strided(sizes, strides).fill_(True)
-        return bool(reached.sum() < math.prod(sizes))
 
 
 def _store(target: Tensor, value: Tensor) -> None:
@@ -130,7 +118,7 @@ def _write(op: OpOverload, targets: list[Tensor], args: Any, kwargs: dict[str, A
     views = [x for x in targets if hasattr(x, _PATH)]
     is_autograds = torch._C._current_graph_task_id() >= 0  # Only equal gradients meet there.
     is_safe = is_autograds or op.overloadpacket in _FILLS
-    if not is_safe and any(map(_overlaps_itself, views)):
+    if not is_safe and any(map(overlaps_itself, views)):
         raise CompileError(
             f"{op_name(op)} writes to a view whose elements share memory, so its result depends on "
             "the order of the writes: write to a clone() of the view"
