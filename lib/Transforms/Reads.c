@@ -129,12 +129,26 @@ static Read through_reshape(Builder *b, MlirOperation op, Read read) {
   return next;
 }
 
+// A dimension keeps its index through a slice that takes it from the start, in steps of one.
+static Read through_slice(Builder *b, MlirOperation op, Read read) {
+  Read next = in_new_frame(b, operand(op, 0), read);
+  next.one_to_one = false;
+  Ints offsets = attr_ints(b, get_attr(op, "static_offsets"));
+  Ints strides = attr_ints(b, get_attr(op, "static_strides"));
+  for (int dim = 0; next.axes.count == read.axes.count && dim < next.axes.count; dim++)
+    if (offsets.at[dim] == 0 && strides.at[dim] == 1)
+      next.axes.at[dim] = read.axes.at[dim];
+  return next;
+}
+
 Read read_through(Builder *b, MlirOperation op, int position, MlirValue input, Read read) {
   bool is_operand = position < operand_count(op);
   if (is_operand && op_is(op, "linalg.generic"))
     return through_generic(b, op, position, read);
   if (op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape"))
     return through_reshape(b, op, read);
+  if (op_is(op, "tensor.extract_slice") && position == 0)
+    return through_slice(b, op, read);
   if (op_is(op, "tensor.cast"))
     return read;
   Read next = in_new_frame(b, input, read);

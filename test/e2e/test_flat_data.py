@@ -55,3 +55,10 @@ def test_rows_that_are_not_finite():
 
 def test_gradients_at_a_large_mean():
     check_training(norms, (LEVELS * (1 + 1e-4 * torch.randn(6, 3000))).requires_grad_())
+
+
+def test_running_statistics_with_a_large_mean():
+    model = torch.nn.BatchNorm1d(6).eval()
+    model.running_mean, model.running_var = LEVELS[:, 0], torch.zeros(6)
+    x = LEVELS.t().repeat(9, 1)
+    assert not tallow.compile(model, (x,))(x).any()

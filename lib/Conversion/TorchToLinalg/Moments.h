@@ -9,11 +9,15 @@ typedef struct {
   Tensor mean, centred, variance;
 } Moments;
 
-// An estimate from a sample saves a pass, but leaves the mean accurate only next to the deviation.
-typedef enum { FROM_SAMPLE, FROM_ALL } Estimate;
+// Each takes more work than the one before.
+typedef enum {
+  FOR_NORM, // the mean is accurate next to the deviation, and the variance is about its rounding
+  FOR_VARIANCE, // the variance is about the true mean
+  FOR_MEAN,     // the mean is also accurate next to itself
+} Purpose;
 
 // `x` has its compute dtype. Equal elements have exactly their value as the mean, and no variance.
-Moments t_moments(Builder *b, Tensor x, Dims dims, Estimate source);
+Moments t_moments(Builder *b, Tensor x, Dims dims, Purpose purpose);
 
 Tensor t_squared_magnitude(Builder *b, Tensor x);
 

@@ -77,7 +77,7 @@ static Tensor inverse_root(Builder *b, Tensor variance, Tensor epsilon) {
 }
 
 static Normalized standardize(Builder *b, const Args *a, Tensor x, Dims dims) {
-  Moments m = t_moments(b, x, dims, FROM_SAMPLE);
+  Moments m = t_moments(b, x, dims, FOR_NORM);
   Tensor scale = inverse_root(b, m.variance, arg_operand(b, a, "eps"));
   return (Normalized){t_mul(b, m.centred, scale), m.mean, m.variance, scale};
 }
@@ -190,7 +190,8 @@ static void train_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, T
   give(b, a, updated(b, a, "running_var", unbiased));
 }
 
-// The scale and the shift depend only on weights, so the back end computes them once.
+// The scale depends only on weights, so the back end computes it once. A large mean would cancel if
+// it were folded into the bias.
 static void infer_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, Tensor bias) {
   Tensor mean = channel_parameter(b, a, "running_mean", input);
   Tensor variance = channel_parameter(b, a, "running_var", input);
@@ -198,8 +199,8 @@ static void infer_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, T
     fail(b, "inference needs the running statistics");
   Tensor scale = inverse_root(b, variance, arg_operand(b, a, "eps"));
   scale = scale_and_shift(b, scale, weight, (Tensor){0});
-  Tensor shift = scale_and_shift(b, t_apply(b, "aten.neg", TENSORS(mean)), scale, bias);
-  give(b, a, t_narrow(b, scale_and_shift(b, t_widen(b, input), scale, shift), input.dtype));
+  Tensor centred = t_sub(b, t_widen(b, input), mean);
+  give(b, a, t_narrow(b, scale_and_shift(b, centred, scale, bias), input.dtype));
 
   Tensor nothing = t_empty(b, SHAPE(fixed(0)), input.dtype);
   give_statistics(b, a, (Normalized){.mean = nothing, .inverse_deviation = nothing}, nothing.shape,

@@ -29,7 +29,7 @@ enum { TAKES_ROOT = 1, GIVES_MEAN = 2 };
 
 static void variance(Builder *b, Args *a) {
   Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
-  Moments m = t_moments(b, s.x, s.dims, a->variant & GIVES_MEAN ? FROM_ALL : FROM_SAMPLE);
+  Moments m = t_moments(b, s.x, s.dims, a->variant & GIVES_MEAN ? FOR_MEAN : FOR_VARIANCE);
   MlirValue count = t_item(b, t_int(b, shape_count(b, shape_only(s.x.shape, s.dims))), DTYPE_F64);
   MlirValue freedom = s_plus(b, count, -arg_float_or(b, a, "correction|unbiased", 1));
   freedom = s_max(b, freedom, s_like(b, freedom, 0));
