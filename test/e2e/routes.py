@@ -1,4 +1,4 @@
-"""Compares a sequence of calls with eager's, through `tallow.compile` or through `torch.compile`."""
+"""Compares a sequence of calls with eager's, through `tallow.compile` or `torch.compile`."""
 
 import copy
 

@@ -36,6 +36,18 @@ def test_arguments_may_overlap_otherwise_in_each_call(first, dynamic):
         torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("view", [lambda x: x.unfold(0, 3, 1), lambda x: x.expand(3, -1)])
+def test_an_argument_may_overlap_itself(view):
+    def f(x):
+        x[1].add_(1)
+        return x * 2
+
+    ours, theirs = torch.arange(5.0), torch.arange(5.0)
+    torch.testing.assert_close(
+        (compile_by("backend", f)(view(ours)), ours), (f(view(theirs)), theirs)
+    )
+
+
 def test_gradients_flow_through_arguments_that_overlap():
     def gradient(function):
         leaf = torch.arange(9.0, requires_grad=True)
@@ -103,6 +115,20 @@ def test_random_numbers_are_kept_under_any_memory_budget(budget):
         y.sum().backward()
     assert y.count_nonzero() > 0
     torch.testing.assert_close(x.grad, y)
+
+
+def test_equal_random_ops_are_not_merged():
+    draws = (
+        torch.randn_like,
+        lambda x: torch.randint_like(x, 1000),
+        lambda x: torch.empty_like(x).uniform_(),
+        lambda x: torch.empty_like(x).normal_(),
+        lambda x: torch.empty_like(x).exponential_(),
+        functional.dropout,
+    )
+    x = torch.ones(64, requires_grad=True)
+    pairs = compile_by("backend", lambda x: [(x * f(x), x * f(x)) for f in draws])(x)
+    assert [torch.equal(*pair) for pair in pairs] == [False] * len(draws)
 
 
 def test_dropout_in_a_branch_that_is_differentiated_is_refused():

@@ -24,6 +24,7 @@ def test_function_transforms(route):
     def f(x):
         return {
             "vmap": torch.vmap(torch.dot, in_dims=1, chunk_size=2)(x, x),
+            "index": torch.vmap(lambda row, i: row[i])(x, x.argmax(1)),
             "jacobians": (func.jacrev(curve)(x[0]), func.jacfwd(curve)(x[0])),
             "hessian": func.hessian(lambda row: curve(row).sum())(x[1]),
             "products": (func.jvp(curve, (x,), (x * 2,)), func.vjp(curve, x)[1](x)),
@@ -43,6 +44,13 @@ def test_gradients_of_each_sample_in_a_dynamic_batch(route):
 
     model = Model(f, layers=nn.Sequential(nn.Linear(3, 2), nn.Tanh()))
     check_calls(route, model, torch.randn(4, 3), torch.randn(7, 3), dynamic=True)
+
+
+def test_forward_derivatives_of_norms():
+    norms = nn.Sequential(nn.GroupNorm(2, 4), nn.BatchNorm1d(4)).eval()
+    norms[1].running_var.uniform_(1, 2)
+    model = Model(lambda model, x: func.jvp(model.norms, (x,), (x.cos(),)), norms=norms)
+    check_calls("tallow", model, torch.randn(2, 4, 3))
 
 
 def test_an_exported_program_with_vmap():

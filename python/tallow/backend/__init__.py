@@ -17,7 +17,7 @@ from tallow.backend.aliases import guard_overlaps, ignoring_overlaps
 from tallow.backend.functions import keep_custom_rules
 from tallow.backend.higher_order import differentiable_again
 from tallow.backend.partition import decompositions, is_random, partition
-from tallow.backend.regions import compile_regions
+from tallow.backend.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.compiled import CompiledModel
 from tallow.compiler import pipeline_for
 from tallow.errors import ArgumentError, Error, ExportError
@@ -100,7 +100,7 @@ class _Compiler:
 
 def _assigns_data(module: GraphModule) -> bool:
     """AOTAutograd can express `x.data = y` only if the writes to inputs stay in the graph."""
-    return any(op_name(node.target) == "set_" for node in module.graph.nodes)
+    return any(op_name(node.target) in DATA_ASSIGNMENTS for node in module.graph.nodes)
 
 
 def _written_inputs(count: int) -> Collection[int]:

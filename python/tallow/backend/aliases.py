@@ -18,7 +18,7 @@ from torch._functorch._aot_autograd import runtime_wrappers
 from torch.fx import Graph, GraphModule
 
 from tallow.errors import CompileError
-from tallow.importer.aliasing import storage_id
+from tallow.importer.aliasing import overlaps_itself, storage_id
 from tallow.importer.nodes import aten, placeholders
 from tallow.memory import Geometry
 
@@ -91,11 +91,17 @@ def _overlapping(
             blocks.append([])
         blocks[-1].append(position)
         reach = max(reach, start + size)
-    shared = (x for x in blocks if len(x) > 1 and any(i in written for i in x))
+    shared = (x for x in blocks if any(i in written for i in x))
     return sorted(sorted(x) for x in shared if _has_overlap(args, x, written))
 
 
 def _has_overlap(args: Sequence[Any], block: Group, written: Collection[int]) -> bool:
+    if any(
+        i in written and not args[i].is_contiguous() and overlaps_itself(args[i]) for i in block
+    ):
+        return True
+    if len(block) == 1:
+        return False
     places = sorted((Geometry.of(args[i]), i in written) for i in block)
     for k, (first, is_written) in enumerate(places):
         end = first.span().stop

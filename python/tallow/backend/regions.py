@@ -20,7 +20,8 @@ Compiler = Callable[[GraphModule], Callable[..., Any]]
 
 _DISTRIBUTED = ("c10d", "c10d_functional", "_c10d_functional", "_dtensor", "device_mesh")
 _PRINTS = ("aten._print", "print")
-_WRITES = (aten.copy_.default, aten.set_.source_Tensor)
+# What `x.data = y` becomes, in one version of PyTorch or another.
+DATA_ASSIGNMENTS = ("set_", "shallow_copy_data_")
 
 
 def compile_regions(module: GraphModule, compile_region: Compiler) -> GraphModule:
@@ -63,7 +64,8 @@ def _is_for_pytorch(node: Node) -> bool:
     op = node.target
     if op_name(op) in _PRINTS:
         return True
-    return isinstance(op, OpOverload) and (op.namespace in _DISTRIBUTED or op in _WRITES)
+    is_write = op_name(getattr(op, "overloadpacket", None)) in ("copy_", *DATA_ASSIGNMENTS)
+    return isinstance(op, OpOverload) and (op.namespace in _DISTRIBUTED or is_write)
 
 
 def _is_item(node: Node) -> bool:

@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
@@ -61,6 +62,18 @@ def _native_dropout(traced: Kernel) -> Kernel:
     return lambda x, p, train: traced(x.clone() if train is False else x, p, train)
 
 
+def _batch_norm(traced: Kernel) -> Kernel:
+    """The op that stands for it outside of training has no forward derivative."""
+
+    def batch_norm(*args: Any, **kwargs: Any) -> Any:
+        op = aten.native_batch_norm.default
+        is_transformed = torch._C._are_functorch_transforms_active()
+        by_parts = is_transformed and not named_arguments(op, args, kwargs)["training"]
+        return (decomposition_table[op] if by_parts else traced)(*args, **kwargs)
+
+    return batch_norm
+
+
 def _update_statistics(_traced: Kernel) -> Kernel:
     """Its schema does not say that it writes."""
 
@@ -80,6 +93,7 @@ _CORRECTIONS: dict[OpOverload, Callable[[Kernel], Kernel]] = {
     aten.dropout.default: _dropout,
     aten.linalg_pinv.atol_rtol_tensor: _pseudo_inverse,
     aten.lstm.input: _lstm,
+    aten.native_batch_norm.default: _batch_norm,
     aten.native_dropout.default: _native_dropout,
 }
 

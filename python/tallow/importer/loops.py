@@ -82,12 +82,13 @@ _FORMS: dict[str, Callable[..., list[Any]]] = {
 
 
 def scanning_dynamic_lengths() -> AbstractContextManager[Any]:
-    """PyTorch's generic `associative_scan` halves its length in Python, which fixes that length."""
+    """PyTorch's generic `associative_scan` reads every size in Python, which fixes it."""
     module = importlib.import_module("torch._higher_order_ops.associative_scan")
     by_halving = module.generic_associative_scan
 
     def in_order(combine: Callable[..., Any], leaves: Sequence[Tensor], **options: Any) -> Any:
-        if isinstance(leaves[0].shape[0], int) or options.get("additional_inputs"):
+        is_static = all(isinstance(size, int) for x in leaves for size in x.shape)
+        if is_static or options.get("additional_inputs"):
             return by_halving(combine, leaves, **options)
 
         def step(state: Any, rows: Any) -> Any:

@@ -11,6 +11,8 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch._functorch import config
 from torch.export import ExportedProgram, _trace
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import PreDispatchTorchFunctionMode
@@ -32,7 +34,13 @@ def trace_through_transforms(
 ) -> ExportedProgram:
     with contextlib.suppress(_Transformed), _stopping_at_transforms():
         return trace(*args, **kwargs)
-    with mock.patch.object(_trace, "make_fx", functools.partial(_beneath, vars(_trace)["make_fx"])):
+    beneath = functools.partial(_beneath, vars(_trace)["make_fx"])
+    with (
+        mock.patch.object(_trace, "make_fx", beneath),
+        _indexing_by_tensors(),
+        # A view of a tangent that is known to be zero claims to be on the meta device.
+        config.patch(fake_tensor_prefer_device_type="cpu"),
+    ):
         try:
             return trace(*args, **kwargs)
         except RuntimeError as error:
@@ -73,6 +81,20 @@ def _stopping_at_transforms() -> Iterator[None]:
         return record(mode, function, types, args, kwargs)
 
     with mock.patch.object(PreDispatchTorchFunctionMode, "__torch_function__", watch):
+        yield
+
+
+@contextlib.contextmanager
+def _indexing_by_tensors() -> Iterator[None]:
+    """torch.export reads a 0-d index as a number, which under `vmap` it is not."""
+    rewrite: Callable[..., Any] = _NonStrictTorchFunctionHandler._override
+
+    def override(handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if op_name(function) == "__getitem__" and torch._C._are_functorch_transforms_active():
+            return function, args, kwargs
+        return rewrite(handler, function, args, kwargs)
+
+    with mock.patch.object(_NonStrictTorchFunctionHandler, "_override", override):
         yield
 
 
