@@ -3,10 +3,11 @@
 import operator
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._decomp import decomposition_table
-from torch._functorch import config
+from torch._functorch import compile_utils, config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
@@ -36,8 +37,13 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
         for result in [node] if isinstance(example(node), torch.Tensor) else node.users:
             result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     budget = max(config.activation_memory_budget, _LEAST_BUDGET)
-    # A view that is kept may have gaps, and would be copied on its way into the backward pass.
-    with config.patch(recompute_views=True, activation_memory_budget=budget):
+    random_ops = [node.target.overloadpacket for node in joint.graph.nodes if is_random(node)]
+    with (
+        # A view that is kept may have gaps, and would be copied on its way into the backward pass.
+        config.patch(recompute_views=True, activation_memory_budget=budget),
+        # Equal calls are merged unless they are on this list, which lacks `randn_like` and others.
+        mock.patch.object(compile_utils, "rand_ops", [*compile_utils.rand_ops, *set(random_ops)]),
+    ):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     _refuse_second_draws(backward, {node.name for node in draws})
     _keep_copies(forward, options["num_fwd_outputs"], kept_by_eager)

@@ -52,7 +52,7 @@ def casting_inside_composites() -> Iterator[None]:
 
     An op for which autocast has a rule of its own arrives here with autocast off, and stays whole.
     """
-    keep_whole = exported_program.autograd_not_implemented  # type: ignore[attr-defined]
+    keep_whole = exported_program.autograd_not_implemented
 
     def kernel_of(op: OpOverload, **options: Any) -> Callable[..., Any]:
         whole: Callable[..., Any] = keep_whole(op, **options)

@@ -70,7 +70,7 @@ def decompose(module: GraphModule) -> Graph:
 def _is_identity(node: Node) -> bool:
     if node.target is aten.dropout.default:
         _, probability, is_training = node.args
-        return not is_training or probability == 0
+        return not (is_training and probability)
     return node.target in _IDENTITIES
 
 
@@ -154,7 +154,7 @@ class _Decomposer:
         graph: Graph,
         origin: Node | None,
     ) -> Any:
-        args = map_arg(node.args, copies.__getitem__)
+        args: Any = map_arg(node.args, copies.__getitem__)
         if node.target is operator.getitem and not isinstance(args[0], Node):
             return args[0][args[1]]
         if _is_identity(node):

@@ -45,7 +45,8 @@ def _loop(node: Node, body: Graph, *operands: Sequence[Any], results: Sequence[A
             graph.call_function(aten.empty.memory_format, (sizes,), {"dtype": value.dtype})
         )
         stacks[-1].meta["val"] = value
-    loop = graph.call_function(stacking_loop, (body, *operands, stacks))
+    args: Any = body, *operands, stacks
+    loop = graph.call_function(stacking_loop, args)
     loop.meta["val"], loop.stack_trace = values, node.stack_trace
     items = (add_call(graph, operator.getitem, loop, i, origin=node) for i in range(len(values)))
     return [None if value is None else next(items) for value in results]
