@@ -2,6 +2,8 @@
 #include "Transforms/Dataflow.h"
 #include "Transforms/Hints.h"
 
+#include <mlir-c/BuiltinAttributes.h>
+
 static bool is_defined_under(MlirValue value, MlirOperation root) {
   for (MlirOperation op = mlirBlockGetParentOperation(block_of(value)); op.ptr;
        op = mlirOperationGetParentOperation(op))
@@ -44,18 +46,57 @@ bool is_constant(const Map *constant_ops, MlirValue value) {
   return op.ptr && map_get(constant_ops, op.ptr);
 }
 
-Map find_constant_ops(Builder *b, MlirOperation function) {
-  Map constant_ops = {0};
-  Ops ops = ops_in(b, body_of(function));
+bool is_weight(MlirOperation op) {
+  return op_is(op, "arith.constant") &&
+         mlirAttributeIsADenseResourceElements(get_attr(op, "value"));
+}
+
+typedef struct {
+  Map constant;    // the result
+  Map independent; // of the function's arguments, and of loops' counters and carried values
+  Map weighted;    // those of them that depend on a weight
+} Constants;
+
+static bool has_check(Builder *b, MlirOperation op) {
+  Ops ops = ops_under(b, op);
+  PUSH(b, ops, op);
+  for (int i = 0; i < ops.count; i++)
+    if (op_is(ops.at[i], "cf.assert"))
+      return true;
+  return false;
+}
+
+// In a branch or a loop, only the work on weights is worth doing ahead. That must not fail where
+// the region would not have run, so it ends at the first check on constants.
+static void find_in_block(Builder *b, Constants *c, MlirBlock block, bool is_nested, bool is_safe) {
+  Ops ops = ops_in(b, block);
   for (int i = 0; i < ops.count - 1; i++) {
-    Values inputs = values_used_by(b, ops.at[i]);
-    bool constant = true;
-    for (int j = 0; j < inputs.count; j++)
-      constant &= is_constant(&constant_ops, inputs.at[j]);
-    if (constant)
-      map_put(b, &constant_ops, ops.at[i].ptr, ops.at[i].ptr);
+    MlirOperation op = ops.at[i];
+    Values inputs = values_used_by(b, op);
+    bool independent = true;
+    bool weighted = is_weight(op);
+    for (int j = 0; j < inputs.count; j++) {
+      independent &= is_constant(&c->independent, inputs.at[j]);
+      weighted |= is_constant(&c->weighted, inputs.at[j]);
+    }
+    if (independent)
+      map_put(b, &c->independent, op.ptr, op.ptr);
+    if (independent && weighted)
+      map_put(b, &c->weighted, op.ptr, op.ptr);
+    is_safe &= !is_nested || !independent || !has_check(b, op);
+    if (independent && (!is_nested || (weighted && is_safe)))
+      map_put(b, &c->constant, op.ptr, op.ptr);
+    for (int r = 0; !independent && op_in_dialect(op, "scf") && r < mlirOperationGetNumRegions(op);
+         r++)
+      if (region_block(op, r).ptr)
+        find_in_block(b, c, region_block(op, r), true, is_safe);
   }
-  return constant_ops;
+}
+
+Map find_constant_ops(Builder *b, MlirOperation function) {
+  Constants constants = {0};
+  find_in_block(b, &constants, body_of(function), false, true);
+  return constants.constant;
 }
 
 Ops host_functions(Builder *b, MlirOperation module) {

@@ -13,7 +13,9 @@ void replace_inputs(Builder *b, MlirOperation op, const Map *mapping);
 // Clones an op to the cursor, with its inputs replaced as `mapping` says, and maps its results.
 MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping);
 
-// The set of a function's top-level ops that depend on none of its arguments.
+bool is_weight(MlirOperation op);
+// The set of a function's ops that can run at load: the top-level ones that depend on none of its
+// arguments, and those in its branches and loops that work on weights alone.
 Map find_constant_ops(Builder *b, MlirOperation function);
 bool is_constant(const Map *constant_ops, MlirValue value);
 

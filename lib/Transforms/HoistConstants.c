@@ -7,16 +7,40 @@
 
 #include <mlir-c/BuiltinAttributes.h>
 
-static bool is_weight(MlirOperation op) {
-  return op_is(op, "arith.constant") &&
-         mlirAttributeIsADenseResourceElements(get_attr(op, "value"));
-}
-
 static void move_weights_to_top(Builder *b, MlirOperation function) {
   Ops ops = ops_under(b, function);
   for (int i = 0; i < ops.count; i++)
     if (is_weight(ops.at[i]) && mlirOperationGetParentOperation(ops.at[i]).ptr != function.ptr)
       mlirOperationMoveBefore(ops.at[i], mlirBlockGetFirstOperation(body_of(function)));
+}
+
+// Gives an op that has left a region copies of what it took from there.
+static void bring_inputs(Builder *b, MlirOperation op) {
+  Values inputs = values_used_by(b, op);
+  Map copies = {0};
+  for (int i = 0; i < inputs.count; i++) {
+    MlirValue input = inputs.at[i];
+    if (block_of(input).ptr != mlirOperationGetBlock(op).ptr && !map_get(&copies, input.ptr)) {
+      move_before(b, op);
+      Map mapping = {0};
+      bring_inputs(b, clone_mapped(b, definer(input), &mapping));
+      map_put(b, &copies, input.ptr, map_get(&mapping, input.ptr));
+    }
+  }
+  replace_inputs(b, op, &copies);
+}
+
+static void lift_out_of_regions(Builder *b, MlirOperation function) {
+  Map constant_ops = find_constant_ops(b, function);
+  Ops outer = ops_in(b, body_of(function));
+  for (int i = 0; i < outer.count; i++) {
+    Ops inner = ops_under(b, outer.at[i]);
+    for (int j = 0; j < inner.count; j++)
+      if (map_get(&constant_ops, inner.at[j].ptr)) {
+        mlirOperationMoveBefore(inner.at[j], outer.at[i]);
+        bring_inputs(b, inner.at[j]);
+      }
+  }
 }
 
 // Scalars are as quick to compute as to load, and literals are in the code already.
@@ -101,6 +125,7 @@ static MlirOperation build_prepare(Builder *b, MlirOperation function, Ops ops,
 static void hoist(Builder *b, MlirOperation function) {
   erase_unused_ops(b, function);
   move_weights_to_top(b, function);
+  lift_out_of_regions(b, function);
   Map constant_ops = find_constant_ops(b, function);
   Ops ops = ops_in(b, body_of(function));
   Ops behind = {0};

@@ -5,6 +5,7 @@ from tallow.checkpoint import compile_checkpoint, meta_parameters
 from tallow.compiled import CompiledFunction, CompiledModel
 from tallow.errors import (
     ArgumentError,
+    ChangedError,
     CompileError,
     DeviceError,
     Error,
@@ -18,6 +19,7 @@ from tallow.lockstep import lockstep
 
 __all__ = [
     "ArgumentError",
+    "ChangedError",
     "CompileError",
     "CompiledFunction",
     "CompiledModel",

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from tallow import description, driver, runtime
-from tallow.compiled import CompiledFunction, CompiledModel
+from tallow import driver, runtime
+from tallow.compiled import CompiledFunction, CompiledModel, from_module
 from tallow.compiler import Cpu, Program, pipeline_for
 from tallow.errors import ArgumentError
 from tallow.importer import import_model
+from tallow.retrace import watch_model
 
 
 def compile(
@@ -28,7 +29,8 @@ def compile(
     """Compiles a module, a function or an exported program for arguments like these.
 
     `dynamic_shapes` is as `torch.export.export` takes it; for a function it has one entry for each
-    argument. The weights are copied, so later changes to them are not seen.
+    argument. The weights are copied. While the model exists, a call raises `ChangedError` if they,
+    its mode or the attributes that it reads have changed.
 
     `target` is "cpu", "vulkan" or "cuda". A GPU is needed only once the result is called.
 
@@ -39,13 +41,13 @@ def compile(
     pays. Those zeros are then skipped, so they no longer turn an infinity or a NaN into a NaN.
     """
     pipeline = pipeline_for(target)
-    imported = import_model(
-        model, args, kwargs or {}, dynamic_shapes, keep_layouts=True, sparsify=sparsify
-    )
+    options = {"dynamic_shapes": dynamic_shapes, "keep_layouts": True, "sparsify": sparsify}
+    imported = import_model(model, args, kwargs or {}, **options)
     function = driver.load(
         imported.text.encode(), imported.weights, None, Cpu(cpu, triple), pipeline
     )
-    return CompiledModel(function, imported.signature)
+    watch = watch_model(imported, model, args, kwargs or {}, options)
+    return CompiledModel(function, imported.signature, watch)
 
 
 def compile_mlir(
@@ -80,11 +82,7 @@ def load(
     the weights, and so does not notice a changed byte among them.
     """
     module = runtime.Module.from_folder(folder, skip_weights_checksum=skip_weights_checksum)
-    loaded = runtime.Function(module, driver.choose_function(module.names, function))
-    interface = module.interfaces.get(loaded.name, {})
-    if "python" not in interface:
-        return CompiledFunction(loaded)
-    return CompiledModel(loaded, description.read_signature(interface["python"], loaded))
+    return from_module(module, function)
 
 
 def export_mlir(

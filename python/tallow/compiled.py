@@ -1,43 +1,96 @@
 """The callables that compiling gives: they check arguments, run the code and shape its results."""
 
 import os
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
-from tallow import abi, direct, runtime, saving
+from tallow import abi, description, direct, driver, gradients, runtime, saving, settings
 from tallow.errors import ArgumentError
-from tallow.signature import Signature, TensorInput
+from tallow.memory import Geometry
+from tallow.places import Variable, overwrite
+from tallow.signature import Output, Signature, TensorInput
+from tallow.watch import Watch
 
 
-class CompiledModel:
+class _Compiled:
+    """What both kinds have: a function of a module, which can be saved, pickled and copied."""
+
+    _function: runtime.Function
+
+    @property
+    def device_name(self) -> str:
+        """What it runs on. Asking chooses a GPU and uploads the weights, as a first call would."""
+        return self._function.module.device_name()
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
+            self.save(folder)
+            files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+        return _unpickle, (files, self._function.name)
+
+
+def _unpickle(files: dict[str, bytes], function: str) -> "CompiledModel | CompiledFunction":
+    with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        return from_module(runtime.Module.from_folder(folder), function)
+
+
+def from_module(module: runtime.Module, name: str | None) -> "CompiledModel | CompiledFunction":
+    """A function of a module that was loaded from a folder."""
+    function = runtime.Function(module, driver.choose_function(module.names, name))
+    interface = module.interfaces.get(function.name, {})
+    if "python" not in interface:
+        return CompiledFunction(function)
+    return CompiledModel(function, description.read_signature(interface["python"], function))
+
+
+class CompiledModel(_Compiled):
     """Takes and returns what the model does, and writes to what it writes to."""
 
-    def __init__(self, function: runtime.Function, signature: Signature) -> None:
+    def __init__(
+        self, function: runtime.Function, signature: Signature, watch: Watch | None = None
+    ) -> None:
         self._function = function
         self._signature = signature
+        self._watch = watch
         self._inputs = [(leaf, spec.prepare) for leaf, spec in signature.inputs.items()]
         self._tensors = {
             leaf: spec for leaf, spec in signature.inputs.items() if isinstance(spec, TensorInput)
         }
         for spec in self._tensors.values():
             spec.takes_cuda = function.takes_cuda
+        self._state = description.state_inputs(signature)
+        self._arguments = {k: x.name for k, x in self._tensors.items() if k not in self._state}
+        self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
         self._flat = all(structure.is_leaf() for structure in signature.structures)
         self._single = signature.output_structure.is_leaf()
-        self._direct = direct.DirectCall(function) if direct.suits(function, signature) else None
+        is_direct = direct.suits(function, signature)
+        self._direct = direct.DirectCall(function, signature) if is_direct else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         signature = self._signature
-        if self._direct and not kwargs and (results := self._direct(args)):
+        if self._watch:
+            self._watch.check()
+        if signature.settings:
+            settings.check(signature.settings, is_saved=not self._watch)
+        is_transforming = gradients.is_transforming()
+        if self._direct and not kwargs and not is_transforming and (results := self._direct(args)):
             return results[0] if self._single else signature.output_structure.unflatten(results)
-        leaves: Sequence[Any] = args
+        values: Sequence[Any] = args
         if kwargs or not len(args) == signature.positional == len(signature.names):
-            leaves = self._bind(args, kwargs)
-        if not self._flat:
-            leaves = self._flatten(leaves)
+            values = self._bind(args, kwargs)
+        leaves = values if self._flat else self._flatten(values)
         if signature.state:
-            leaves = [*leaves, *signature.state]
+            leaves = [*leaves, *(state.get() for state in signature.state)]
         for leaf, matrix in signature.sparse.items():
             leaves = [*leaves, *matrix.split(leaves[leaf])]
 
@@ -46,29 +99,28 @@ class CompiledModel:
             baked.check(leaves[leaf])
         if signature.constraints:
             signature.constraints.check(leaves)
+        if is_transforming:
+            for leaf, name in self._arguments.items():
+                gradients.check_transforms(name, leaves[leaf])
         if signature.writes:
             self._check_unshared(leaves)
+        differentiable = self._differentiable(leaves)
 
         results = self._function(inputs)
 
-        for leaf, result in signature.writes.items():
-            self._tensors[leaf].target(leaves[leaf]).copy_(results[result])
-        outputs = []
-        for output in signature.outputs:
-            if output.result is not None:
-                tensor = results[output.result]
-                outputs.append(tensor.item() if output.is_scalar else tensor)
-            else:
-                outputs.append(output.constant if output.leaf is None else leaves[output.leaf])
+        if differentiable:
+            results = gradients.refuse_backward(results, differentiable)
+        if signature.writes:
+            self._write(leaves, results)
+        outputs = [_value(output, leaves, results) for output in signature.outputs]
+        if signature.assignments:
+            self._assign(values, leaves, results)
         return outputs[0] if self._single else signature.output_structure.unflatten(outputs)
 
-    @property
-    def device_name(self) -> str:
-        """What it runs on. Asking chooses a GPU and uploads the weights, as a first call would."""
-        return self._function.module.device_name()
-
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a module for `tallow.load` and `tallow-run`, with the buffers as they are now."""
+        """Writes a module for `tallow.load` and `tallow-run`, with the state as it is now."""
+        if self._watch:
+            self._watch.check()
         saving.save_module(self._function, self._signature, folder)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -81,6 +133,12 @@ class CompiledModel:
                 f"expected {len(names)} argument(s) ({', '.join(expected)}), "
                 f"but got {len(args)}{keywords}"
             )
+        ordered = self._signature.ordered_keywords
+        if ordered and (given := [name for name in kwargs if name in ordered]) != ordered:
+            raise ArgumentError(
+                f"the keywords are in the order {given}, but the model iterates over them, so "
+                f"the example's order {ordered} was expected"
+            )
         return [*args, *(kwargs[name] for name in rest)]
 
     def _flatten(self, args: Sequence[Any]) -> list[Any]:
@@ -89,52 +147,100 @@ class CompiledModel:
         for name, structure, value in zip(signature.names, signature.structures, args, strict=True):
             try:
                 leaves += structure.flatten_up_to(value)
-            except ValueError as error:
+            except (ValueError, TypeError, RuntimeError) as error:
                 message = f"argument '{name}' is not nested as the example was: {error}"
                 raise ArgumentError(message) from None
+            if signature.ordered_keywords is not None:
+                _check_order(name, structure, value)
         return leaves
 
-    def _check_unshared(self, leaves: Sequence[Any]) -> None:
-        """The program was traced as if a write to one argument could not be seen in another."""
-        spans = {leaf: _span(leaves[leaf]) for leaf in self._tensors}
-        for written in self._signature.writes:
-            own = spans[written]
-            near = (
-                i for i, span in spans.items() if span.start < own.stop and own.start < span.stop
+    def _differentiable(self, leaves: Sequence[Any]) -> dict[str, torch.Tensor]:
+        """The arguments whose gradients a backward pass could ask for."""
+        found = {k: name for k, name in self._arguments.items() if leaves[k].requires_grad}
+        if found and not self._signature.takes_gradients:
+            raise ArgumentError(
+                f"argument '{next(iter(found.values()))}' requires a gradient, and the model asks "
+                'whether it does: detach it, or use torch.compile(model, backend="tallow")'
             )
-            for leaf in near:
-                if leaf != written and _overlap(leaves[written], leaves[leaf]):
-                    raise ArgumentError(
-                        f"argument '{self._tensors[written].name}' is written to, so it must not "
-                        f"share memory with '{self._tensors[leaf].name}'"
-                    )
+        if not found or not torch.is_grad_enabled():
+            return {}
+        for leaf, name in found.items():
+            base = leaves[leaf]._base if leaves[leaf]._is_view() else leaves[leaf]
+            if leaf in self._signature.writes and base.is_leaf:
+                raise ArgumentError(
+                    f"argument '{name}' is written to, but it is a leaf that requires a gradient: "
+                    "call the model under torch.no_grad()"
+                )
+        return {name: leaves[leaf] for leaf, name in found.items()}
+
+    def _check_unshared(self, leaves: Sequence[Any]) -> None:
+        """The program was traced as if a write to one tensor could not be seen in another."""
+        places = {leaf: Geometry.of(leaves[leaf]) for leaf in self._tensors}
+        spans = {leaf: place.span() for leaf, place in places.items()}
+        for written in self._signature.writes:
+            own, other = spans[written], None
+            for leaf, span in spans.items():
+                is_near = leaf != written and span.start < own.stop and own.start < span.stop
+                if is_near and places[written].overlaps(places[leaf]):
+                    other = self._tensors[leaf].name
+            if self._watch and not other:
+                other = self._watch.weight_under(leaves[written])
+            if other:
+                raise ArgumentError(
+                    f"argument '{self._tensors[written].name}' is written to, so it must not "
+                    f"share memory with '{other}': pass a clone"
+                )
+
+    def _write(self, leaves: Sequence[Any], results: Sequence[Any]) -> None:
+        for leaf, position in self._signature.writes.items():
+            spec, target, result = self._tensors[leaf], leaves[leaf], results[position]
+            try:
+                if result.requires_grad and leaf in self._arguments and not spec.storage:
+                    target.copy_(result)
+                else:
+                    with torch.inference_mode(target.is_inference()):
+                        spec.target(target).copy_(result.detach())
+            except RuntimeError as error:  # Its elements may share memory with each other.
+                raise ArgumentError(f"cannot write to argument '{spec.name}': {error}") from None
+
+    def _assign(self, values: Sequence[Any], leaves: Sequence[Any], results: Sequence[Any]) -> None:
+        for assignment in self._signature.assignments:
+            outputs = [_value(output, leaves, results) for output in assignment.outputs]
+            value = assignment.structure.unflatten(outputs)
+            if isinstance(assignment.target, Variable):
+                assignment.target.set(value)
+            else:
+                overwrite(values[assignment.target], value)
+        if self._watch:
+            self._watch.attributes.accept_own_assignments()
 
 
-def _span(tensor: torch.Tensor) -> range:
-    """The addresses from a tensor's first byte to its last."""
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    length = (last + 1) * tensor.element_size() if tensor.numel() else 0
-    return range(tensor.data_ptr(), tensor.data_ptr() + length)
+def _value(output: Output, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
+    if output.leaf is not None:
+        return leaves[output.leaf]
+    if output.result is None:
+        return output.constant
+    if output.view and (view := output.view.take(leaves, results)) is not None:
+        return view
+    return results[output.result].item() if output.is_scalar else results[output.result]
 
 
-def _overlap(x: torch.Tensor, y: torch.Tensor) -> bool:
-    first, second = _span(x), _span(y)
-    if max(first.start, second.start) >= min(first.stop, second.stop):
-        return False
-    # The two may still interleave, as the halves of each row of a matrix do.
-    start = min(first.start, second.start)
-    marks = torch.zeros(max(first.stop, second.stop) - start, dtype=torch.bool, device="cpu")
-
-    def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-        width = tensor.element_size()
-        strides = [step * width for step in tensor.stride()]
-        return marks.as_strided((*tensor.shape, width), (*strides, 1), tensor.data_ptr() - start)
-
-    bytes_of(x).fill_(True)
-    return bool(bytes_of(y).any())
+def _check_order(name: str, structure: pytree.TreeSpec, value: Any) -> None:
+    if structure.is_leaf():
+        return
+    if isinstance(value, dict):
+        keys = list(structure.unflatten([None] * structure.num_leaves))
+        if list(value) != keys:
+            raise ArgumentError(
+                f"argument '{name}' has keys in the order {list(value)}, but the model iterates "
+                f"over them, so the example's order {keys} was expected"
+            )
+    children = pytree.tree_leaves(value, lambda x: x is not value)
+    for child, item in zip(structure.children(), children, strict=True):
+        _check_order(name, child, item)
 
 
-class CompiledFunction:
+class CompiledFunction(_Compiled):
     """A function of IR. It takes tensors, or numbers for scalars, and gives one or a tuple."""
 
     def __init__(self, function: runtime.Function) -> None:
@@ -146,11 +252,6 @@ class CompiledFunction:
         for spec in self._inputs:
             spec.takes_cuda = function.takes_cuda
 
-    @property
-    def device_name(self) -> str:
-        """What it runs on. Asking chooses a GPU and uploads the weights, as a first call would."""
-        return self._function.module.device_name()
-
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the whole module, for `tallow.load` and `tallow-run`."""
         saving.save_module(self._function, None, folder)
@@ -159,7 +260,15 @@ class CompiledFunction:
         if len(args) != len(self._inputs):
             raise ArgumentError(f"expected {len(self._inputs)} argument(s), but got {len(args)}")
         pairs = zip(self._inputs, args, strict=True)
-        results = self._function([spec.prepare(_as_tensor(x, spec.dtype)) for spec, x in pairs])
+        inputs = [spec.prepare(_as_tensor(x, spec.dtype)) for spec, x in pairs]
+        named = {s.name: x for s, x in zip(self._inputs, args, strict=True) if torch.is_tensor(x)}
+        if gradients.is_transforming():
+            for name, tensor in named.items():
+                gradients.check_transforms(name, tensor)
+        results = self._function(inputs)
+        differentiable = {name: x for name, x in named.items() if x.requires_grad}
+        if differentiable and torch.is_grad_enabled():
+            results = gradients.refuse_backward(results, differentiable)
         outputs = tuple(
             result.item() if port.is_scalar else result
             for result, port in zip(results, self._function.results, strict=True)

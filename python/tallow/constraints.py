@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
+from torch.utils._sympy.printers import PythonPrinter
 
 from tallow.errors import ArgumentError
 
@@ -24,6 +25,29 @@ class Size:
         return self.name if self.dim is None else f"{self.name}.shape[{self.dim}]"
 
 
+def holds(condition: sympy.Basic, values: Mapping[sympy.Symbol, Any]) -> bool | None:
+    """None if it depends on other symbols too."""
+    try:
+        truth = sympy.sympify(condition.xreplace({x: sympy.Integer(n) for x, n in values.items()}))
+    except ZeroDivisionError:
+        return False
+    return bool(truth) if truth in (sympy.true, sympy.false) else None
+
+
+def spell(expr: sympy.Basic, names: Mapping[Any, sympy.Expr]) -> str:
+    """As Python, in the user's terms."""
+    spellings = {x: sympy.Symbol(str(y) if y.is_Symbol else f"({y})") for x, y in names.items()}
+
+    class Printer(PythonPrinter):
+        def _print_Symbol(self, symbol: sympy.Symbol) -> str:
+            return str(spellings.get(symbol, symbol))
+
+    try:
+        return str(Printer().doprint(expr))
+    except NotImplementedError:
+        return str(expr)
+
+
 class Constraints:
     """The ranges of the sizes, the relations between them, and the tracer's other guards."""
 
@@ -31,12 +55,12 @@ class Constraints:
         self,
         sizes: Sequence[Size],
         ranges: Mapping[sympy.Expr, tuple[int, float]],
-        guards: Sequence[sympy.Basic],
+        guards: Mapping[sympy.Basic, str],
     ) -> None:
         # A size that is a plain symbol defines it; derived sizes are then checked against it.
-        self.sizes = sorted(sizes, key=lambda size: not size.expr.is_Symbol)
+        self.sizes = sorted(sizes, key=lambda x: (not x.expr.is_Symbol, not x.expr.is_polynomial()))
         self.ranges = ranges
-        self.guards = guards
+        self.guards = guards  # each with what happens where it fails, if that is known
         self._check_once = functools.lru_cache(maxsize=4096)(self._check)
 
     def check(self, leaves: Sequence[Any]) -> None:
@@ -53,11 +77,13 @@ class Constraints:
                 raise ArgumentError(
                     f"argument '{size.name}': {size} is {value}, but {expected} was expected"
                 )
-        for guard in self.guards:
-            if sympy.sympify(guard.xreplace(known)) == sympy.false:
-                given = ", ".join(f"{names[s]} = {known[s]}" for s in guard.free_symbols)
+        for guard, reason in self.guards.items():
+            if holds(guard, known) is False:
+                symbols = sorted(guard.free_symbols, key=lambda x: str(names[x]))
+                given = ", ".join(f"{names[x]} = {known[x]}" for x in symbols)
                 raise ArgumentError(
-                    f"the model was traced assuming {guard.xreplace(names)}, but {given}"
+                    f"the model was traced assuming {spell(guard, names)}, but {given}"
+                    f"{f' ({reason})' if reason else ''}: compile it again for these sizes"
                 )
 
     def _bind(
@@ -70,8 +96,9 @@ class Constraints:
         """Learns the symbol in one size, or else says what the size should have been."""
         unknown = size.expr.free_symbols - known.keys()
         if not unknown:
-            expected = size.expr.xreplace(known)
-            return None if expected == value else f"{size.expr.xreplace(names)} = {expected}"
+            if holds(sympy.Eq(size.expr, value), known):
+                return None
+            return f"{size.expr.xreplace(names)} = {size.expr.xreplace(known)}"
         symbol = unknown.pop()
         expr = size.expr.xreplace(known)
         # PyTorch derives a size from another only as `scale * symbol + shift`.

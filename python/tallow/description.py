@@ -1,14 +1,18 @@
 """Turns a model's signature into its function's entry in a manifest's "interfaces", and back."""
 
 import dataclasses
+from itertools import zip_longest
 from typing import Any
 
 from tallow import runtime
 from tallow.constraints import Constraints, Size
 from tallow.encoding import decode, encode
 from tallow.errors import ModuleError
+from tallow.places import State
+from tallow.settings import SETTINGS
 from tallow.signature import (
     SCALAR_DTYPES,
+    Assignment,
     BakedInput,
     Output,
     ScalarInput,
@@ -17,10 +21,11 @@ from tallow.signature import (
     TensorInput,
 )
 from tallow.sparse import SparseInput
+from tallow.views import View
 
 
-def state_inputs(signature: Signature) -> dict[int, Any]:
-    """The buffers that the model writes to, by the positions of their leaves."""
+def state_inputs(signature: Signature) -> dict[int, State]:
+    """The state, by the positions of their leaves."""
     first = sum(structure.num_leaves for structure in signature.structures)
     return dict(enumerate(signature.state, first))
 
@@ -33,13 +38,20 @@ def describe(signature: Signature) -> dict[str, Any]:
     for leaf, spec in signature.inputs.items():
         binding = {
             "state": leaf in state or None,
-            "update": signature.writes.get(leaf),
+            "update": _updates(signature).get(leaf),
             "order": getattr(spec, "order", None),
             "layout": None if leaf in state else _layout(getattr(spec, "storage", None)),
         }
         inputs.append({key: value for key, value in binding.items() if value is not None})
+    returned = [_once_loaded(x, signature) for x in signature.outputs]
+    left = (
+        _once_loaded(x, signature)
+        for item in _argument_assignments(signature)
+        for x in item.outputs
+    )
+    new = [x for x in left if x.result is not None and x.result not in {y.result for y in returned}]
     outputs = []
-    for output in signature.outputs:
+    for output in returned + new:
         if output.leaf is not None and output.leaf not in signature.writes:
             outputs.append({"input": ports[output.leaf]})
         elif output.leaf is not None:
@@ -47,6 +59,26 @@ def describe(signature: Signature) -> dict[str, Any]:
         elif output.result is not None:
             outputs.append({"result": output.result})
     return {"inputs": inputs, "outputs": outputs, "python": _describe_call(signature)}
+
+
+def _updates(signature: Signature) -> dict[int, int]:
+    return signature.writes | signature.replaced
+
+
+def _argument_assignments(signature: Signature) -> list[Assignment]:
+    """A loaded module has no variables but its state."""
+    return [x for x in signature.assignments if isinstance(x.target, int)]
+
+
+def _once_loaded(output: Output, signature: Signature) -> Output:
+    """The module then keeps the state, so no result can be a part of it."""
+    state = state_inputs(signature)
+    if output.leaf in state:
+        return Output(output.result)
+    view, updates = output.view, {x for leaf, x in _updates(signature).items() if leaf in state}
+    while view and view.leaf not in state and view.result not in updates:
+        view = view.otherwise
+    return dataclasses.replace(output, view=None) if view else output
 
 
 def _layout(storage: Storage | None) -> dict[str, Any] | None:
@@ -59,17 +91,20 @@ def _layout(storage: Storage | None) -> dict[str, Any] | None:
     return {key: value for key, value in layout.items() if value is not None}
 
 
+_PARTS = {"storage": Storage, "view": View, "otherwise": View}
+
+
 def _fields(record: Any) -> dict[str, Any]:
     values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     return {
-        name: _fields(value) if isinstance(value, Storage) else encode(value)
+        name: _fields(value) if name in _PARTS and value else encode(value)
         for name, value in values.items()
     }
 
 
 def _record(kind: type, fields: dict[str, Any]) -> Any:
     values = {
-        name: _record(Storage, value) if isinstance(value, dict) else decode(value)
+        name: _record(_PARTS[name], value) if isinstance(value, dict) else decode(value)
         for name, value in fields.items()
     }
     return kind(**values)
@@ -78,10 +113,10 @@ def _record(kind: type, fields: dict[str, Any]) -> Any:
 def _describe_call(signature: Signature) -> dict[str, Any]:
     """The signature as it is after a load, when the module keeps the state."""
     state = state_inputs(signature)
-    outputs = [
-        Output(signature.writes[x.leaf]) if x.leaf is not None and x.leaf in state else x
-        for x in signature.outputs
-    ]
+
+    def outputs(items: list[Output]) -> list[Any]:
+        return [_fields(_once_loaded(x, signature)) for x in items]
+
     constraints = signature.constraints
     return {
         "names": signature.names,
@@ -92,12 +127,20 @@ def _describe_call(signature: Signature) -> dict[str, Any]:
         "sparse": [[leaf, _fields(x)] for leaf, x in signature.sparse.items()],
         "baked": [[leaf, _fields(x)] for leaf, x in signature.baked.items()],
         "writes": [pair for pair in signature.writes.items() if pair[0] not in state],
-        "outputs": list(map(_fields, outputs)),
+        "outputs": outputs(signature.outputs),
+        "assignments": [
+            [x.target, encode(x.structure), outputs(x.outputs)]
+            for x in _argument_assignments(signature)
+        ],
+        "settings": encode(signature.settings),
+        "ordered_keywords": signature.ordered_keywords,
+        "takes_gradients": signature.takes_gradients,
         "constraints": constraints
         and {
             "sizes": list(map(_fields, constraints.sizes)),
             "ranges": encode(dict(constraints.ranges)),
             "guards": list(map(encode, constraints.guards)),
+            "reasons": list(constraints.guards.values()),
         },
     }
 
@@ -117,11 +160,18 @@ def _read_call(call: dict[str, Any]) -> Signature:
         baked={leaf: _record(BakedInput, fields) for leaf, fields in call["baked"]},
         writes=dict(call["writes"]),
         outputs=[_record(Output, fields) for fields in call["outputs"]],
+        assignments=[
+            Assignment(int(target), decode(structure), [_record(Output, x) for x in outputs])
+            for target, structure, outputs in call.get("assignments", ())
+        ],
+        settings={x: y for x, y in decode(call.get("settings", ["dict"])).items() if SETTINGS[x]},
+        ordered_keywords=call.get("ordered_keywords"),
+        takes_gradients=call.get("takes_gradients", True),
         constraints=constraints
         and Constraints(
             [_record(Size, fields) for fields in constraints["sizes"]],
             decode(constraints["ranges"]),
-            list(map(decode, constraints["guards"])),
+            dict(zip_longest(map(decode, constraints["guards"]), constraints.get("reasons", ()))),
         ),
     )
 

@@ -31,6 +31,7 @@ def suits(function: runtime.Function, signature: Signature) -> bool:
             for spec in signature.inputs.values()
         )
         and not (signature.state or signature.writes or signature.constraints)
+        and not signature.assignments
         and signature.outputs == [Output(i) for i in range(len(function.results))]
     )
 
@@ -38,8 +39,9 @@ def suits(function: runtime.Function, signature: Signature) -> bool:
 class DirectCall:
     """Gives the results, or None for arguments that the general way has to convert or refuse."""
 
-    def __init__(self, function: runtime.Function) -> None:
+    def __init__(self, function: runtime.Function, signature: Signature) -> None:
         self._function = function
+        self._minds_gradients = torch.is_grad_enabled if signature.takes_gradients else lambda: True
         self._inputs = [
             (i * runtime.TENSOR_WORDS, port.dtype, port.shape)
             for i, port in enumerate(function.inputs)
@@ -70,6 +72,7 @@ class DirectCall:
                 and x.shape == shape
                 and x.is_contiguous()
                 and not x.is_neg()
+                and not (x.requires_grad and self._minds_gradients())
             ):
                 self._idle.append(pair)
                 return None

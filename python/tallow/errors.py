@@ -17,6 +17,10 @@ class ArgumentError(Error, TypeError, ValueError):
     """An argument is not what the function, or the compiled code, takes."""
 
 
+class ChangedError(Error):
+    """The model's weights, mode or attributes are no longer those that were compiled."""
+
+
 class ExecutionError(Error):
     """A check failed while compiled code ran, such as that of an index."""
 

@@ -19,11 +19,13 @@ from tallow import abi
 from tallow.api import compile_mlir
 from tallow.importer import tracing
 from tallow.importer.aliasing import writes
+from tallow.importer.calls import PREFIX
 from tallow.importer.capture import capture
 from tallow.importer.decompose import decompose
 from tallow.importer.nodes import SYMBOLIC, example, op_name, placeholders, tensors_in
 from tallow.importer.printer import print_module
 from tallow.importer.syntax import static_shape
+from tallow.places import Variable
 from tallow.testing import widen
 
 Values = Mapping[Node, Any]
@@ -92,8 +94,8 @@ class Recording:
         kwargs: Mapping[str, Any],
         dynamic_shapes: Any,
     ) -> None:
-        with tracing():
-            self._captured = capture(model, args, kwargs, dynamic_shapes)
+        with tracing(), capture(model, args, kwargs, dynamic_shapes) as captured:
+            self._captured = captured
         program = self._captured.program
         self.module: GraphModule = program.graph_module
         self._arguments = pytree.tree_map_only(torch.Tensor, torch.detach, (args, dict(kwargs)))
@@ -114,11 +116,10 @@ class Recording:
         """Each placeholder's value, by whether it is an argument and by its name."""
         program = self._captured.program
         leaves = iter(program.call_spec.in_spec.flatten_up_to(arguments))
-        state = program.state_dict | program.constants
         return dict(
             ((True, spec.arg.name), next(leaves))
             if spec.kind is InputKind.USER_INPUT
-            else ((False, spec.target), state[str(spec.target)].detach())
+            else ((False, spec.target), self._captured.weight(spec)[1].detach())
             for spec in program.graph_signature.input_specs
         )
 
@@ -131,7 +132,7 @@ class Recording:
                 value = value.as_strided((storage.extent,), (1,), 0)
             self.values[node] = value
             if not is_argument and (False, name) not in self._written:
-                self.weights[node] = name
+                self.weights[node] = name.removeprefix(PREFIX)
 
     def _record_ops(self) -> None:
         live = ancestors([self.module.graph.output_node()])
@@ -152,13 +153,19 @@ class Recording:
     def outputs(self, values: Values) -> list[Any]:
         """What the graph writes and returns."""
         leaves = pytree.tree_leaves(self.module.graph.output_node().args[0])
-        return [values[x] if isinstance(x, Node) else x for x in leaves]
+        found = [values[x] if isinstance(x, Node) else x for x in leaves]
+        count, returned = len(self._written), self._captured.groups[0]
+        return found[:count] + [
+            returned.constants.get(i, found[count + i]) for i in returned.positions
+        ]
 
     def observe(self, function: Callable[..., Any]) -> list[Any]:
         """The same for a call, which leaves the arguments and the model's buffers as they were."""
         args, kwargs = arguments = copy.deepcopy(self._arguments)
         inputs = self._inputs(arguments)
         before = {key: inputs[key].clone() for key in self._written if not key[0]}
+        variables = [Variable(None, x.place) for x in self._captured.draft.changes]
+        values = [variable.get() for variable in variables]
         try:
             returned = pytree.tree_leaves(function(*args, **kwargs))
             written = [
@@ -170,6 +177,9 @@ class Recording:
         finally:
             for key, saved in before.items():
                 inputs[key].copy_(saved)
+            for variable, value in zip(variables, values, strict=True):
+                if variable.get() is not value:
+                    variable.set(value)
 
     def is_as_traced(self, op: Node) -> bool:
         """Whether eager's results have the dtypes and the shapes that the compiler was told."""

@@ -53,9 +53,9 @@ def _options(
     options = _SaveOptions(threads=runtime.thread_count(), **others)
     state = {}
     if signature:
-        for leaf, buffer in description.state_inputs(signature).items():
+        for leaf, held in description.state_inputs(signature).items():
             spec = signature.inputs[leaf]
-            state[spec.name] = abi.dense_weight(spec.prepare(buffer))
+            state[spec.name] = abi.dense_weight(spec.prepare(held.get()))
         options.interfaces = json.dumps({name: description.describe(signature)}).encode()
         options.state = (abi.Weight * len(state))(*map(abi.describe_weight, state, state.values()))
         options.state_count = len(state)

@@ -9,7 +9,9 @@ from torch.utils._pytree import TreeSpec
 from tallow import abi
 from tallow.constraints import Constraints
 from tallow.errors import ArgumentError
+from tallow.places import State, Variable
 from tallow.sparse import SparseInput
+from tallow.views import View
 
 SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # A subclass with this key gives its ops its own meaning, and may have no memory at all.
@@ -100,7 +102,8 @@ class TensorInput:
             raise ArgumentError(
                 f"argument '{self.name}' has strides {value.stride()} and offset "
                 f"{value.storage_offset()} in a storage of {held} elements, but the program "
-                "depends on its layout in memory, so that of the example was expected"
+                "depends on its layout in memory, so that of the example was expected: pass it "
+                "laid out like that, or compile again for this one"
             )
 
 
@@ -136,12 +139,25 @@ class BakedInput:
 
 @dataclass(frozen=True)
 class Output:
-    """One leaf of what the model returns: a result, an argument itself, or else a constant."""
+    """One leaf of what the model returns: a leaf of the call itself, a result, or a constant.
+
+    A leaf that is state has a result too, for when the module keeps the state.
+    """
 
     result: int | None = None
     is_scalar: bool = False
     leaf: int | None = None
     constant: Any = None
+    view: View | None = None  # is given in place of the result, which then holds the same values
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What the model leaves in a variable, or in the container that is the argument `target`."""
+
+    target: Variable | int
+    structure: TreeSpec
+    outputs: list[Output]
 
 
 @dataclass
@@ -155,11 +171,18 @@ class Signature:
     positional: int  # how many of them may be given by position
     structures: list[TreeSpec]  # of each argument
     output_structure: TreeSpec
-    state: list[torch.Tensor] = field(default_factory=list)  # buffers that the model writes to
+    state: list[State] = field(default_factory=list)
     # Each of these maps the position of a leaf. `inputs` is in the order of the function's ports.
     inputs: dict[int, TensorInput | ScalarInput] = field(default_factory=dict)
     sparse: dict[int, SparseInput] = field(default_factory=dict)
     baked: dict[int, BakedInput] = field(default_factory=dict)
     writes: dict[int, int] = field(default_factory=dict)  # to the result that it receives
+    # State that an assignment replaces, to the result that then has its values.
+    replaced: dict[int, int] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
     constraints: Constraints | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # those of `SETTINGS` that matter
+    # If the order of keys matters, the keywords that the model takes as a dict.
+    ordered_keywords: list[str] | None = None
+    takes_gradients: bool = True  # whether an argument may require one

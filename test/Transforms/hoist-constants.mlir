@@ -42,3 +42,43 @@ func.func @a_weight_in_a_branch(%c: i1, %x: tensor<4xf32>) -> tensor<4xf32> {
   }
   return %y : tensor<4xf32>
 }
+
+// -----
+
+// CHECK:     func.func private @work_on_a_weight_in_a_loop.prepare
+// CHECK:       %[[TWO:.*]] = arith.constant dense<2.0
+// CHECK:       arith.mulf %{{.*}}, %[[TWO]]
+// CHECK:     func.func @work_on_a_weight_in_a_loop({{.*}} %[[C:[^:]*]]: tensor<4xf32> {tallow.first_constant})
+// CHECK-NOT:   arith.mulf
+// CHECK:       arith.addf %{{.*}}, %[[C]]
+func.func @work_on_a_weight_in_a_loop(%n: index, %x: tensor<4xf32>) -> tensor<4xf32> {
+  %w = arith.constant dense_resource<w> : tensor<4xf32>
+  %c1 = arith.constant 1 : index
+  %y = scf.for %i = %c1 to %n step %c1 iter_args(%sum = %x) -> tensor<4xf32> {
+    %two = arith.constant dense<2.0> : tensor<4xf32>
+    %twice = arith.mulf %w, %two : tensor<4xf32>
+    %next = arith.addf %sum, %twice : tensor<4xf32>
+    scf.yield %next : tensor<4xf32>
+  }
+  return %y : tensor<4xf32>
+}
+
+// -----
+
+// CHECK: func.func @work_behind_a_check_stays_in_its_branch(
+// CHECK:   scf.if
+// CHECK:     cf.assert
+// CHECK:     tensor.extract
+func.func @work_behind_a_check_stays_in_its_branch(%c: i1, %x: f32) -> f32 {
+  %w = arith.constant dense_resource<w> : tensor<4xf32>
+  %y = scf.if %c -> f32 {
+    %c9 = arith.constant 9 : index
+    %false = arith.constant false
+    cf.assert %false, "the index is out of range"
+    %element = tensor.extract %w[%c9] : tensor<4xf32>
+    scf.yield %element : f32
+  } else {
+    scf.yield %x : f32
+  }
+  return %y : f32
+}

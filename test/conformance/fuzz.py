@@ -1,12 +1,14 @@
-"""Compares seeded random programs with eager, and shrinks each one that differs."""
+"""Compares seeded random programs and scenarios with eager, and shrinks each one that differs."""
 
 import argparse
+import collections
+import re
 import sys
-from dataclasses import replace
 
 import tallow
+from conformance import scenarios
 from conformance.isolation import Child, Verdict, judge
-from conformance.programs import Program, generate
+from conformance.programs import generate
 from tallow.testing import difference, widen
 
 BATCH = 20  # programs in one compile
@@ -31,31 +33,10 @@ def judge_programs(programs):
     return judge(check_programs, programs)
 
 
-def simpler(program):
-    """Yields programs that are one change smaller. Not all of them are valid."""
-    inputs, steps = program.inputs, program.steps
-    for i in reversed(range(len(steps))):
-        before, step, after = steps[:i], steps[i], steps[i + 1 :]
-        for operand in dict.fromkeys(step.operands):
-            rewired = [
-                replace(s, fields=tuple((k, operand if v == step.name else v) for k, v in s.fields))
-                for s in after
-            ]
-            yield Program(inputs, (*before, *rewired))
-    for i, x in enumerate(inputs):
-        yield Program(inputs[:i] + inputs[i + 1 :], steps)
-        for change in ({"layout": "dense"}, {"special": False}, {"dtype": "float32"}):
-            yield Program((*inputs[:i], replace(x, **change), *inputs[i + 1 :]), steps)
-    for size in sorted({size for x in inputs for size in x.shape if size > 2}, reverse=True):
-        shapes = [tuple((n + 1) // 2 if n == size else n for n in x.shape) for x in inputs]
-        halved = (replace(x, shape=shape) for x, shape in zip(inputs, shapes, strict=True))
-        yield Program(tuple(halved), steps)
-
-
 def shrink(program, fails):
     """A program that `fails`, none of whose simpler forms does."""
     while True:
-        candidates = (p for p in dict.fromkeys(simpler(program)) if p != program and p.steps)
+        candidates = (p for p in dict.fromkeys(program.simpler()) if p != program and p.steps)
         smaller = next((p for p in candidates if p.trial() and fails(p)), None)
         if smaller is None:
             return program
@@ -96,17 +77,55 @@ def _report(child, seed, program, verdict):
     return f"seed {seed}: {verdict}: {reason}\n{program}\n"
 
 
+def judge_scenario(scenario):
+    """For one that passes, the reason is the list of the calls that were refused."""
+    refusals = []
+    verdict, reason = judge(scenarios.play, scenario, refusals)
+    return verdict, reason or refusals
+
+
+def run_scenarios(seeds, tally):
+    """As `run`. It counts the calls in `tally`, and those that are refused, by their causes."""
+    with Child("conformance.fuzz") as child:
+        for count, seed in enumerate(seeds, 1):
+            scenario = scenarios.generate(seed)
+            verdict, reason = child.run(judge_scenario, scenario)
+            tally["calls"] += sum(not isinstance(event, str) for event in scenario.events)
+            if verdict is Verdict.PASS:
+                tally.update(map(_cause, reason))
+            else:
+                yield verdict, _report_scenario(child, seed, scenario, verdict)
+            if count % ROUND == 0:
+                print(f"{count} of {len(seeds)} scenarios", file=sys.stderr, flush=True)
+
+
+def _cause(refusal):
+    found = re.search("layout|share memory|traced assuming|was expected", refusal)
+    return f"refused ({found[0] if found else refusal})"
+
+
+def _report_scenario(child, seed, scenario, verdict):
+    scenario = shrink(scenario, lambda x: child.run(judge_scenario, x)[0] is verdict)
+    return f"scenario {seed}: {verdict}: {child.run(judge_scenario, scenario)[1]}\n{scenario}\n"
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/fuzz", description=__doc__)
-    parser.add_argument("--count", type=int, default=5000)
-    parser.add_argument("--seed", type=int, default=0, help="of the first program")
+    parser.add_argument("--count", type=int, default=5000, help="of each kind")
+    parser.add_argument("--seed", type=int, default=0, help="of the first")
+    parser.add_argument("--only", choices=("programs", "scenarios"), help="one of the two kinds")
     options = parser.parse_args()
 
-    verdicts = []
-    for verdict, report in run(range(options.seed, options.seed + options.count)):
-        verdicts.append(verdict)
-        print(report, flush=True)
-    counts = {verdict: verdicts.count(verdict) for verdict in Verdict}
-    counts[Verdict.PASS] = options.count - len(verdicts)
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-    sys.exit(0 if set(verdicts) <= {Verdict.NOT_EXPORTABLE} else 1)
+    seeds, tally = range(options.seed, options.seed + options.count), collections.Counter()
+    has_failed = False
+    for kind, reports in (("programs", run(seeds)), ("scenarios", run_scenarios(seeds, tally))):
+        if options.only in (None, kind):
+            counts = collections.Counter()
+            for verdict, report in reports:
+                counts[verdict] += 1
+                print(report, flush=True)
+            has_failed |= bool(counts.keys() - {Verdict.NOT_EXPORTABLE})
+            counts[Verdict.PASS] = options.count - counts.total()
+            print(f"{kind}:", ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    print(", ".join(f"{count} {what}" for what, count in tally.most_common()))
+    sys.exit(has_failed)

@@ -7,7 +7,7 @@ values reach steps that would blow a rounding error up, such as comparisons and 
 import math
 import random
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -145,6 +145,28 @@ class Program:
 
     def __str__(self):
         return "\n".join([*(f"# {x}" for x in self.inputs), self.source()])
+
+    def simpler(self):
+        """Yields programs that are one change smaller. Not all of them are valid."""
+        inputs, steps = self.inputs, self.steps
+        for i in reversed(range(len(steps))):
+            before, step, after = steps[:i], steps[i], steps[i + 1 :]
+            for operand in dict.fromkeys(step.operands):
+                rewired = [
+                    replace(
+                        s, fields=tuple((k, operand if v == step.name else v) for k, v in s.fields)
+                    )
+                    for s in after
+                ]
+                yield Program(inputs, (*before, *rewired))
+        for i, x in enumerate(inputs):
+            yield Program(inputs[:i] + inputs[i + 1 :], steps)
+            for change in ({"layout": "dense"}, {"special": False}, {"dtype": "float32"}):
+                yield Program((*inputs[:i], replace(x, **change), *inputs[i + 1 :]), steps)
+        for size in sorted({size for x in inputs for size in x.shape if size > 2}, reverse=True):
+            shapes = [tuple((n + 1) // 2 if n == size else n for n in x.shape) for x in inputs]
+            halved = (replace(x, shape=shape) for x, shape in zip(inputs, shapes, strict=True))
+            yield Program(tuple(halved), steps)
 
     def trial(self):
         """The values after an eager run, or None if a step fails or its answer is open to doubt."""

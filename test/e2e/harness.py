@@ -11,6 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import tallow
+from conformance.state import state_of
 from conformance.training import step
 from tallow.backend import tallow_backend
 from tallow.testing import difference, widen
@@ -61,6 +62,50 @@ def assert_agrees(compiled, model, *args, exact=False, **kwargs):
     for name, own in actual.items():
         fault = difference(own, expected, precise, exact=exact)
         assert fault is None, f"{name}: {fault}"
+
+
+class Net(torch.nn.Module):
+    """`step(self, *args)` is its forward. Tensors in `buffers` are registered, and others not."""
+
+    def __init__(self, step, buffers=(), **attributes):
+        super().__init__()
+        self.step = step
+        for name, tensor in dict(buffers).items():
+            self.register_buffer(name, tensor)
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, *args):
+        return self.step(self, *args)
+
+
+def check_calls(build, *events, **options):
+    """Builds a model twice, and compiles one for the first event's arguments.
+
+    An event is a tuple of arguments, or a function that changes a model. After each the results,
+    the arguments and the state must agree, and at the end so must all that earlier calls gave.
+    """
+    torch.manual_seed(0)
+    model = build()
+    torch.manual_seed(0)
+    twin = build()
+    compiled = tallow.compile(model, copy.deepcopy(events[0]), **options)
+    seen = {"compiled": [], "eager": []}
+    with torch.no_grad():
+        for i, event in enumerate(events):
+            for history, function, owner in zip(
+                seen.values(), (compiled, twin), (model, twin), strict=True
+            ):
+                if callable(event):
+                    event(owner)
+                else:
+                    args = copy.deepcopy(event)
+                    history.append({"returned": function(*args), "arguments": args})
+            fault = difference(
+                *([x, state_of(y)] for x, y in zip(seen.values(), (model, twin), strict=True))
+            )
+            assert fault is None, f"after event {i}: {fault}"
+    return compiled
 
 
 def check_training(model, *args, dynamic=False, also=(), **kwargs):

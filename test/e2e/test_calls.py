@@ -1,7 +1,6 @@
 """A compiled model takes, returns and writes what the model does."""
 
 import collections
-import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -99,13 +98,6 @@ def test_lazy_conjugates(each_target):
             torch.testing.assert_close(compiled(x), x * x + 1j)
 
 
-def test_inputs_that_require_grad_give_detached_results(each_target):
-    x = torch.randn(3, requires_grad=True)
-    result = tallow.compile(torch.exp, (x,))(x)
-    assert not result.requires_grad
-    torch.testing.assert_close(result, x.detach().exp())
-
-
 def test_inference_mode():
     with torch.inference_mode():
         check(nn.Linear(3, 2), torch.randn(4, 3))
@@ -191,16 +183,6 @@ def test_buffers_are_written_back(each_target):
     for x in torch.randn(2, 5, 3):
         torch.testing.assert_close(compiled(x), reference(x).detach())
     torch.testing.assert_close(model.state_dict(), reference.state_dict())
-
-
-def test_weights_are_copied(each_target):
-    model, x = nn.Linear(8, 8), torch.randn(2, 8)
-    expected = model(x).detach()
-    compiled = tallow.compile(model, (x,))
-    nn.init.zeros_(model.weight)
-    del model
-    gc.collect()
-    torch.testing.assert_close(compiled(x), expected)
 
 
 def test_random_ops_follow_the_default_generator(each_target):

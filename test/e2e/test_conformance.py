@@ -1,5 +1,6 @@
 """Seeded slices of the long checks, and checks of the tools that run them."""
 
+import collections
 import os
 import random
 
@@ -30,6 +31,12 @@ def test_opinfo_gradients_slice():
     outcomes = list(opinfo.run(chosen, limit=3, seed=0, gradients=True))
     assert [x for x in outcomes if x[2] in (Verdict.WRONG, Verdict.CRASH)] == []
     assert sum(x[2] is Verdict.PASS for x in outcomes) >= 20
+
+
+def test_random_scenarios():
+    tally = collections.Counter()
+    assert [text for _, text in fuzz.run_scenarios(range(40), tally)] == []
+    assert tally.total() - tally["calls"] < tally["calls"] / 8  # Few calls are refused.
 
 
 def test_random_programs():

@@ -12,7 +12,7 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule
 
-from tallow import driver
+from tallow import driver, process
 from tallow.backend.aliases import guard_overlaps, ignoring_overlaps
 from tallow.backend.functions import keep_custom_rules
 from tallow.backend.higher_order import differentiable_again
@@ -21,7 +21,8 @@ from tallow.backend.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.compiled import CompiledModel
 from tallow.compiler import pipeline_for
 from tallow.errors import ArgumentError, Error, ExportError
-from tallow.importer import _TRACING, import_region
+from tallow.importer import import_region
+from tallow.watch import TRACING
 from tallow.importer.autocast import is_autocasting
 from tallow.importer.control_writes import hoist_writes
 from tallow.importer.eager import eager_semantics
@@ -118,7 +119,7 @@ def _written_inputs(count: int) -> Collection[int]:
 def _tracing() -> Iterator[None]:
     """TorchDynamo answers some exceptions itself, by tracing again or by breaking the graph."""
     try:
-        with _TRACING, eager_semantics(), ignoring_overlaps():
+        with process.compiling(), TRACING, eager_semantics(), ignoring_overlaps():
             yield
     except (Error, MemoryError, RestartAnalysis, *exceptions_allowed_to_be_fallback):
         raise

@@ -1,7 +1,6 @@
 """Turns a PyTorch model into the torch dialect."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +11,16 @@ from torch.fx import GraphModule
 
 from tallow.importer.capture import capture
 from tallow.importer.decompose import decompose
-from tallow.importer.interface import bind_interface
+from tallow.importer.interface import Interface
 from tallow.importer.printer import print_module
+from tallow.importer.reads import collect_reads
 from tallow.importer.region import bind_region, settle_region
 from tallow.importer.rewrites import corrected_shape_rules
 from tallow.importer.sparse import sparse_shape_rules
 from tallow.importer.sparsify import sparsify_weights
+from tallow.importer.variants import cover_small_sizes
 from tallow.signature import Signature
-
-# PyTorch's tracer keeps its state in globals.
-_TRACING = threading.RLock()
+from tallow.watch import TRACING, Reads
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,13 @@ class Imported:
     text: str
     weights: dict[str, torch.Tensor]  # by the names of their `dense_resource`s
     signature: Signature
+    reads: Reads | None = None
 
 
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """What `capture` and `decompose` must run under."""
-    with _TRACING, torch.no_grad(), corrected_shape_rules(), sparse_shape_rules():
+    with TRACING, torch.no_grad(), corrected_shape_rules(), sparse_shape_rules():
         yield
 
 
@@ -48,14 +48,17 @@ def import_model(
     sparsify: bool = False,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
-    with tracing():
-        captured = capture(model, args, kwargs, dynamic_shapes)
+    with tracing(), capture(model, args, kwargs, dynamic_shapes) as captured:
         graph = decompose(captured.program.graph_module)
-        signature = bind_interface(captured, graph, keep_layouts=keep_layouts)
+        rules = cover_small_sizes(captured, graph)
+        interface = Interface(captured, graph, rules, is_callable=keep_layouts)
+        reads = collect_reads(captured, graph, interface.followed)
         if sparsify:
             sparsify_weights(graph)
         text, weights = print_module(graph)
-    return Imported(text, weights, signature)
+    for state in interface.signature.state:
+        state.get()  # It must have its value before the model can be deleted.
+    return Imported(text, weights, interface.signature, reads)
 
 
 def import_region(module: GraphModule) -> Imported:

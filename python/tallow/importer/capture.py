@@ -1,86 +1,191 @@
-"""Traces a model with torch.export."""
+"""Traces a model with torch.export, and gathers all that a call needs besides the graph."""
 
+import contextlib
+import copy
+import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection, _DimHint
+from torch.export.graph_signature import InputSpec
+from torch.fx import Graph
 from torch.utils import _pytree as pytree
 
 from tallow.errors import ArgumentError
 from tallow.importer.aliasing import storage_id
+from tallow.importer.calls import Call, Group, Trace, export_call
+from tallow.importer.contiguous import drop_idle_contiguous, layouts_behind_copies
+from tallow.importer.dependence import Dependence, Draws, Experiments
+from tallow.importer.effects import Change
 from tallow.importer.functionalize import Layouts, settle, with_aliases
-from tallow.importer.tracer import run_tracer
+from tallow.importer.modes import modes_that_matter
+from tallow.importer.nodes import graphs_in
+from tallow.importer.numbering import Numbering
+from tallow.importer.ranges import shape_env_of
+from tallow.importer.result_views import TracedView, find_views
+from tallow.importer.sources import Sources, parted, shared_state, tensors_of
+from tallow.importer.state import live_constants, separate_state
+
+
+@dataclass
+class Draft:
+    """A program as it was exported."""
+
+    program: ExportedProgram
+    groups: list[Group]
+    sources: Sources
+    changes: list[Change] = field(default_factory=list)
+    # With dynamic sizes, the main graph and the inner ones as they are before `finish`.
+    graphs: list[Graph] = field(init=False)
+    _keys: list[Hashable] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.graphs = list(graphs_in(self.program.graph_module))
+        self._keys = self.sources.input_keys(self.program)
+        if shape_env_of(self.program):
+            self.graphs[0] = copy.deepcopy(self.graphs[0])
+            self.graphs[0].owning_module = self.program.graph_module
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Draft":
+        return cls(trace.program, trace.groups, Sources.of_trace(trace), trace.changes)
+
+    def meaning(self, numbering: Numbering, sizes: Mapping[Any, Any]) -> Hashable:
+        numbers = numbering.of(self.graphs[0], self._keys, sizes)
+        return [group.key for group in self.groups], numbers.meaning  # type: ignore[return-value]
+
+    def finish(self) -> "Captured":
+        """Changes the program, which is no longer to be used."""
+        drop_idle_contiguous(self.program)
+        separate_state(self.program, self.sources)
+        views = find_views(self.program)
+        copied = layouts_behind_copies(self.program.graph)
+        program, layouts = settle(self.program)
+        return Captured(program, copied | layouts, self, views, reads=[self.sources])
 
 
 @dataclass
 class Captured:
-    program: ExportedProgram
+    program: ExportedProgram  # functional, and with flat outputs
     layouts: Layouts
-    names: list[str]  # of the arguments that were given by position
-    # The tracer gives a size that it chose to keep dynamic a minimum of 2, which it does not mean.
+    draft: Draft
+    views: dict[int, TracedView]
+    reads: list[Sources]  # of this trace, and of those at small sizes
+    names: list[str] = field(default_factory=list)  # of the arguments that were given by position
+    call: Call | None = None  # unless the program was exported elsewhere
+    dependence: Dependence = field(default_factory=Dependence)
     has_exact_minimums: bool = False
 
+    @property
+    def groups(self) -> list[Group]:
+        return self.draft.groups
 
-class _Function(torch.nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-        # This makes a method's parameters and buffers part of the module.
-        self.owner = getattr(function, "__self__", None)
+    @property
+    def sources(self) -> Sources:
+        return self.draft.sources
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+    def weight(self, spec: InputSpec) -> tuple[str, Any]:
+        """The name and the real tensor of an input that is no argument."""
+        target, sources = str(spec.target), self.sources
+        if target in sources.tensors:
+            return sources.names[target], sources.tensors[target]
+        return target, tensors_of(self.program)[target]
 
 
+@contextlib.contextmanager
 def capture(
     model: Callable[..., Any] | ExportedProgram,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     dynamic_shapes: Any,
-) -> Captured:
+) -> Iterator[Captured]:
+    """Within the context, the model can be traced again as it was."""
     if not isinstance(args, tuple):
         raise ArgumentError(f"`args` must be a tuple of example inputs, not {type(args).__name__}")
+    if not isinstance(kwargs, Mapping):
+        raise ArgumentError(
+            f"`kwargs` must be a dict of example inputs, not {type(kwargs).__name__}"
+        )
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise ArgumentError("an ExportedProgram already has its dynamic shapes")
-        return _adopt(model)
+        yield _adopt(model)
+        return
     if not callable(model):
         raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
-    return _export(model, args, dict(kwargs), dynamic_shapes)
+    names = _positional_names(
+        model.forward if isinstance(model, torch.nn.Module) else model, len(args)
+    )
+    call = _example_call(model, args, dict(kwargs), dynamic_shapes, names)
+    draws = Draws()
+    trace = export_call(call)
+    draft = Draft.of(trace)
+    shared = shared_state(trace, draft.sources)
+    live = live_constants(trace.program, draft.sources)
+    needs_constant_slice = getattr(shape_env_of(trace.program), "needs_constant_slice", False)
+    with parted(shared) as copies:
+        if copies or live or needs_constant_slice:
+            live |= frozenset(map(storage_id, copies))
+            call = dataclasses.replace(call, live=live, clamps_slices=not needs_constant_slice)
+            draft = Draft.of(trace := export_call(call))
+        experiments = Experiments(call, trace, draft.sources)
+        experiments.check_repeatable(draws)
+        dependence = experiments.dependence()
+        hints = pytree.tree_leaves(call.dynamic_shapes)
+        yield dataclasses.replace(
+            draft.finish(),
+            names=names,
+            call=call,
+            dependence=dependence,
+            has_exact_minimums=not any(isinstance(hint, _DimHint) for hint in hints),
+        )
 
 
-def _export(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
-) -> Captured:
-    is_module = isinstance(model, torch.nn.Module)
-    module = model if isinstance(model, torch.nn.Module) else _Function(model)
-    names = _positional_names(module.forward if is_module else model, len(args))
+def _example_call(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    names: list[str],
+) -> Call:
     if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
-    elif not is_module:
+        # It looks only at the signature.
+        subject = model if isinstance(model, torch.nn.Module) else lambda *args, **kwargs: None
+        try:
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(subject, args, kwargs)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"`dynamic_shapes` does not fit the examples: {error}") from error
+    elif not isinstance(model, torch.nn.Module):
         dynamic_shapes = _for_wrapper(dynamic_shapes, names, list(kwargs))
     if "transformers.cache_utils" in sys.modules:
         # Its decoders return a cache by default, which it explains to PyTorch only on request.
         from transformers.integrations.executorch import register_dynamic_cache_export_support
 
         register_dynamic_cache_export_support()
-    args, kwargs = _unshared((args, kwargs))
-    program = run_tracer(torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes)
-
-    hints = pytree.tree_leaves(dynamic_shapes)
-    return Captured(*settle(program), names, not any(isinstance(h, _DimHint) for h in hints))
+    return Call(model, *_unshared((args, kwargs)), dynamic_shapes)
 
 
-def _adopt(program: ExportedProgram) -> Captured:
-    entry = program.module_call_graph[0].signature
-    count = program.call_spec.in_spec.child(0).num_children
+def _adopt(original: ExportedProgram) -> Captured:
+    entry = original.module_call_graph[0].signature
+    count = original.call_spec.in_spec.child(0).num_children
     names = (entry and entry.forward_arg_names) or [f"args[{i}]" for i in range(count)]
-    return Captured(*settle(with_aliases(program)), names[:count])
+    nesting = original.call_spec.out_spec
+    program = with_aliases(original)
+    graph = copy.deepcopy(program.graph)
+    for node, own in zip(program.graph.nodes, graph.nodes, strict=True):
+        own.name = node.name  # A copy avoids names such as `input`, which the signature has.
+    module = torch.fx.GraphModule(program.graph_module, graph)
+    stores: Any = {"state_dict": dict(program.state_dict), "constants": dict(program.constants)}
+    program = program._update(module, copy.deepcopy(program.graph_signature), **stores)
+    dependence = Dependence(modes_that_matter(program, set()))
+    groups = [Group(None, nesting, range(nesting.num_leaves))]
+    captured = Draft(program, groups, Sources.of_program(program)).finish()
+    return dataclasses.replace(captured, names=names[:count], dependence=dependence)
 
 
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:

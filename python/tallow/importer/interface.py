@@ -1,18 +1,19 @@
 """Decides what each placeholder and output of a graph is to the compiled function's caller."""
 
 import itertools
-import math
 from typing import Any
 
-import sympy
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
-from tallow.constraints import Constraints, Size
+from tallow.constraints import Constraints
+from tallow.description import state_inputs
 from tallow.errors import CompileError
 from tallow.importer.capture import Captured
+from tallow.importer.contiguous import layout_of
+from tallow.importer.effects import Change
 from tallow.importer.guards import assert_guards
 from tallow.importer.nodes import (
     SYMBOLIC,
@@ -23,51 +24,209 @@ from tallow.importer.nodes import (
     placeholders,
     redirect,
 )
+from tallow.importer.ranges import dynamic_sizes
+from tallow.importer.result_views import TracedView
+from tallow.importer.sources import identity
 from tallow.importer.sparse import split_sparse_inputs
 from tallow.importer.storage import inverse, memory_order
-from tallow.importer.syntax import size_expr, static_shape
-from tallow.signature import BakedInput, Output, ScalarInput, Signature, Storage, TensorInput
+from tallow.importer.syntax import static_shape
+from tallow.importer.variants import SizeRules
+from tallow.places import Place, State, Variable
+from tallow.signature import (
+    Assignment,
+    BakedInput,
+    Output,
+    ScalarInput,
+    Signature,
+    Storage,
+    TensorInput,
+)
 from tallow.sparse import is_sparse
+from tallow.views import View, replace_operands
 
 _PYTHON_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
-_MUTATIONS = (
-    OutputKind.BUFFER_MUTATION,
-    OutputKind.PARAMETER_MUTATION,
-    OutputKind.USER_INPUT_MUTATION,
-)
+_STATE_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
-def bind_interface(captured: Captured, graph: Graph, *, keep_layouts: bool) -> Signature:
-    """Marks the placeholders for the printer, and leaves the graph only the outputs to compute."""
-    program = captured.program
-    by_position, by_keyword = program.call_spec.in_spec.children()
-    signature = Signature(
-        names=[*captured.names, *by_keyword.context],
-        positional=by_position.num_children,
-        structures=[*by_position.children(), *by_keyword.children()],
-        output_structure=program.call_spec.out_spec,
-    )
-    leaves = _bind_inputs(captured, graph, signature)
-    _bind_outputs(captured, graph, signature, leaves, keep_layouts=keep_layouts)
-    nodes = {leaves[key]: node for key, node in _keyed(captured, graph).items() if key in leaves}
-    _constrain(captured, graph, signature, nodes)
-    if keep_layouts:
-        for leaf, spec in signature.inputs.items():
-            if isinstance(spec, TensorInput) and not is_sparse(example(nodes[leaf])):
-                spec.order = take_in_memory_order(nodes[leaf])
-    split_sparse_inputs(graph, signature, nodes)
-    return signature
+class Interface:
+    """Marks the placeholders for the printer, and leaves the graph only the outputs to compute.
 
+    Without `is_callable` the graph is for its text alone. It then takes row-major tensors, and has
+    a result for each output.
+    """
 
-def _keyed(captured: Captured, graph: Graph) -> dict[str, Node]:
-    """The placeholders, by the names under which the program's outputs write to them."""
-    specs = captured.program.graph_signature.input_specs
-    pairs = zip(specs, placeholders(graph), strict=True)
-    return {
-        _key(spec.kind is InputKind.USER_INPUT, spec.target or spec.arg.name): node
-        for spec, node in pairs
-    }
+    def __init__(
+        self, captured: Captured, graph: Graph, rules: SizeRules | None, *, is_callable: bool
+    ) -> None:
+        self._captured, self._graph, self._is_callable = captured, graph, is_callable
+        by_position, by_keyword = captured.program.call_spec.in_spec.children()
+        dependence = captured.dependence
+        self.signature = signature = Signature(
+            names=[*captured.names, *by_keyword.context],
+            positional=by_position.num_children,
+            structures=[*by_position.children(), *by_keyword.children()],
+            output_structure=captured.groups[0].structure,
+            settings=dependence.settings,
+            ordered_keywords=dependence.ordered_keywords,
+            takes_gradients=dependence.takes_gradients,
+        )
+        self.followed: list[Place] = []  # those in which each call looks its state up
+        self._variables = {
+            group.target.name: Variable(None, group.target.place)
+            for group in captured.groups
+            if isinstance(group.target, Change)
+        }
+        self._leaves: dict[str, int] = {}  # of each placeholder that a call supplies, by its key
+        self._nodes: dict[int, Node] = {}  # by leaf
+        self._results: dict[Node, int] = {}
+        self._outputs: list[Any] = []
+        self._bind_inputs()
+        self._bind_writes()
+        self._bind_groups()
+        graph.output_node().args = (tuple(self._results),)
+        if rules:
+            self._constrain(rules)
+        for leaf, spec in signature.inputs.items() if is_callable else ():
+            if isinstance(spec, TensorInput) and not is_sparse(example(self._nodes[leaf])):
+                spec.order = take_in_memory_order(self._nodes[leaf])
+        split_sparse_inputs(graph, signature, self._nodes)
+
+    def _bind_inputs(self) -> None:
+        captured, signature = self._captured, self.signature
+        specs = captured.program.graph_signature
+        written = {spec.target for spec in specs.output_specs if spec.kind in _STATE_MUTATIONS}
+        names = list(itertools.chain(*map(_leaf_names, signature.names, signature.structures)))
+        arguments = iter(enumerate(names))
+        pairs = zip(specs.input_specs, placeholders(self._graph), strict=True)
+        for i, (spec, node) in enumerate(pairs):
+            value, storage = captured.layouts.get(i, (example(node), None))
+            if spec.kind is InputKind.USER_INPUT:
+                leaf, name = next(arguments)
+                if (
+                    captured.dependence.needs_layouts
+                    and getattr(value, "layout", None) is torch.strided
+                ):
+                    storage = storage or layout_of(value)
+            elif spec.kind not in _STATE:
+                raise CompileError(
+                    f"programs with a {spec.kind.name.lower()} input are not supported"
+                )
+            else:
+                name, tensor = captured.weight(spec)
+                if not (state := self._state(tensor, is_written=spec.target in written)):
+                    if storage and storage.extent is not None:
+                        tensor = tensor.as_strided((storage.extent,), (1,), 0)
+                    node.meta["weight"] = name, tensor
+                    continue
+                while name in (x.name for x in signature.inputs.values()):
+                    name += "_"
+                leaf = len(names) + len(signature.state)
+                signature.state.append(state)
+
+            if isinstance(spec.arg, ConstantArgument):
+                signature.baked[leaf] = BakedInput(name, spec.arg.value)
+                continue
+            signature.inputs[leaf] = input_like(name, value, storage)
+            node.meta["input"] = name
+            self._leaves[_key(spec.kind is InputKind.USER_INPUT, spec.target or spec.arg.name)] = (
+                leaf
+            )
+            self._nodes[leaf] = node
+
+    def _state(self, tensor: torch.Tensor, *, is_written: bool) -> State | None:
+        sources = self._captured.sources
+        if replaced := sources.replaced.get(identity(tensor)):
+            return State(self._variables[replaced[0]], replaced[1])
+        if not is_written:
+            return None
+        state, place = sources.state_for(tensor)
+        self.followed += [place] if place else []
+        return state
+
+    def _result(self, node: Node) -> int:
+        return self._results.setdefault(node, len(self._results))
+
+    def _bind_writes(self) -> None:
+        specs = self._captured.program.graph_signature.output_specs
+        nodes = pytree.tree_leaves(self._graph.output_node().args[0])
+        for spec, node in zip(specs, nodes, strict=True):
+            if spec.kind is OutputKind.USER_OUTPUT:
+                self._outputs.append(node)
+                continue
+            if spec.kind not in (*_STATE_MUTATIONS, OutputKind.USER_INPUT_MUTATION):
+                raise CompileError(
+                    f"programs with a {spec.kind.name.lower()} output are not supported"
+                )
+            leaf = self._leaves[_key(spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target)]
+            self.signature.writes[leaf] = self._result(node)
+
+    def _bind_groups(self) -> None:
+        signature, groups = self.signature, self._captured.groups
+        for leaf, state in state_inputs(signature).items():
+            for group in groups:
+                if (
+                    isinstance(group.target, Change)
+                    and self._variables[group.target.name] is state.variable
+                ):
+                    signature.replaced[leaf] = self._result(
+                        self._outputs[group.positions[state.position]]
+                    )
+        for group in groups:
+            target = (
+                self._variables[group.target.name]
+                if isinstance(group.target, Change)
+                else group.target
+            )
+            if isinstance(target, Variable) and not self._is_callable:
+                continue
+            outputs = [
+                Output(constant=group.constants[i]) if i in group.constants else self._output(i)
+                for i in group.positions
+            ]
+            if target is None:
+                signature.outputs = outputs
+            else:
+                signature.assignments.append(Assignment(target, group.structure, outputs))
+
+    def _output(self, position: int) -> Output:
+        node = self._outputs[position]
+        if not isinstance(node, Node) or not isinstance(example(node), (torch.Tensor, *SYMBOLIC)):
+            return Output(constant=example(node))
+        view = self._view(self._captured.views.get(position)) if self._is_callable else None
+        if view and not view.steps and view.leaf is not None and view.when is None:
+            is_state = view.leaf in state_inputs(self.signature)
+            return Output(self._result(node) if is_state else None, leaf=view.leaf)
+        return Output(self._result(node), isinstance(example(node), SYMBOLIC), view=view)
+
+    def _view(self, traced: TracedView | None) -> View | None:
+        if not traced:
+            return None
+        leaf = (
+            traced.argument
+            if traced.target is None
+            else self._leaves.get(_key(False, traced.target))
+        )
+        if leaf is None and traced.output is None:  # It is a weight's, and those are copied.
+            return self._view(traced.otherwise)
+
+        def operand(kind: str, position: int) -> Any:
+            node = self._outputs[position]
+            is_computed = isinstance(example(node), (torch.Tensor, *SYMBOLIC))
+            return {kind: self._result(node)} if is_computed else example(node)
+
+        result = None if leaf is not None else self._result(self._outputs[traced.output or 0])
+        when = traced.when and self._result(traced.when)
+        steps = replace_operands(traced.steps, operand)
+        return View(leaf, result, steps, when, self._view(traced.otherwise))
+
+    def _constrain(self, rules: SizeRules) -> None:
+        names = {leaf: spec.name for leaf, spec in self.signature.inputs.items()}
+        for node in self._nodes.values():
+            node.meta["ranges"] = rules.ranges
+        constraints = Constraints(dynamic_sizes(self._nodes, names), rules.ranges, rules.guards)
+        self.signature.constraints = constraints
+        assert_guards(self._graph, constraints, self._nodes)
 
 
 def _key(is_argument: bool, name: str | None) -> str:
@@ -83,122 +242,10 @@ def _leaf_names(name: str, structure: pytree.TreeSpec) -> list[str]:
     return [leaf for key, child in pairs for leaf in _leaf_names(f"{name}[{key!r}]", child)]
 
 
-def _bind_inputs(captured: Captured, graph: Graph, signature: Signature) -> dict[str, int]:
-    """Gives the leaf of each placeholder that a call supplies, by its key."""
-    program = captured.program
-    tensors = program.state_dict | program.constants
-    written = {
-        spec.target
-        for spec in program.graph_signature.output_specs
-        if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-    }
-    names = list(itertools.chain(*map(_leaf_names, signature.names, signature.structures)))
-    arguments = iter(enumerate(names))
-    leaves = {}
-    for i, (key, node) in enumerate(_keyed(captured, graph).items()):
-        spec = program.graph_signature.input_specs[i]
-        value, storage = captured.layouts.get(i, (example(node), None))
-        if spec.kind is InputKind.USER_INPUT:
-            leaf, name = next(arguments)
-        elif spec.kind not in _STATE:
-            raise CompileError(f"programs with a {spec.kind.name.lower()} input are not supported")
-        elif spec.target in written:
-            leaf, name = len(names) + len(signature.state), str(spec.target)
-            signature.state.append(tensors[name])
-        else:
-            tensor = tensors[str(spec.target)]
-            if storage and storage.extent is not None:
-                tensor = tensor.as_strided((storage.extent,), (1,), 0)
-            node.meta["weight"] = spec.target, tensor
-            continue
-
-        if isinstance(spec.arg, ConstantArgument):
-            signature.baked[leaf] = BakedInput(name, spec.arg.value)
-            continue
-        signature.inputs[leaf] = input_like(name, value, storage)
-        node.meta["input"] = name
-        leaves[key] = leaf
-    return leaves
-
-
 def input_like(name: str, value: Any, storage: Storage | None) -> TensorInput | ScalarInput:
     if isinstance(value, torch.Tensor):
         return TensorInput(name, value.dtype, static_shape(value), storage=storage)
     return ScalarInput(name, _PYTHON_TYPES.get(type(value), type(value)))
-
-
-def _bind_outputs(
-    captured: Captured,
-    graph: Graph,
-    signature: Signature,
-    leaves: dict[str, int],
-    *,
-    keep_layouts: bool,
-) -> None:
-    results: dict[Node, int] = {}
-    # An argument that is returned, with or without a write to it, is returned as the same object.
-    keyed = _keyed(captured, graph)
-    same = {keyed[key]: leaf for key, leaf in leaves.items()} if keep_layouts else {}
-    output = graph.output_node()
-    specs = captured.program.graph_signature.output_specs
-    for spec, node in zip(specs, pytree.tree_leaves(output.args[0]), strict=True):
-        if spec.kind in _MUTATIONS:
-            leaf = leaves[_key(spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target)]
-            signature.writes[leaf] = results.setdefault(node, len(results))
-            same = {other: position for other, position in same.items() if position != leaf}
-            if keep_layouts:
-                same[node] = leaf
-        elif spec.kind is not OutputKind.USER_OUTPUT:
-            raise CompileError(f"programs with a {spec.kind.name.lower()} output are not supported")
-        elif not isinstance(node, Node) or not isinstance(example(node), (torch.Tensor, *SYMBOLIC)):
-            signature.outputs.append(Output(constant=example(node)))
-        elif node in same:
-            signature.outputs.append(Output(leaf=same[node]))
-        else:
-            position = results.setdefault(node, len(results))
-            signature.outputs.append(Output(position, isinstance(example(node), SYMBOLIC)))
-    output.args = (tuple(results),)
-
-
-def _constrain(
-    captured: Captured, graph: Graph, signature: Signature, nodes: dict[int, Node]
-) -> None:
-    sizes, shape_env = [], None
-    for leaf, spec in signature.inputs.items():
-        value = example(nodes[leaf])
-        dims: Any = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
-        for dim, size in dims:
-            if isinstance(size, torch.SymInt) and not size_expr(size).is_number:
-                sizes.append(Size(spec.name, leaf, dim, size_expr(size)))
-                shape_env = size.node.shape_env
-    if shape_env is None:
-        return
-
-    symbols = {symbol for size in sizes for symbol in size.expr.free_symbols}
-    ranges = {}
-    for symbol in symbols:
-        bounds = captured.program.range_constraints.get(symbol) or shape_env.var_to_range[symbol]
-        lowest = int(bounds.lower) if bounds.lower.is_Integer else -(2**63)
-        if lowest == 2 and not captured.has_exact_minimums:
-            lowest = 0
-        ranges[symbol] = lowest, int(bounds.upper) if bounds.upper.is_Integer else math.inf
-    for node in nodes.values():
-        node.meta["ranges"] = ranges
-    guards = [shape_env.replace(guard.expr) for guard in shape_env.guards] + _squeezes(graph)
-    guards = [guard for guard in guards if guard.free_symbols and guard.free_symbols <= symbols]
-    signature.constraints = Constraints(sizes, ranges, list(dict.fromkeys(guards)))
-    assert_guards(graph, signature.constraints, nodes)
-
-
-def _squeezes(graph: Graph) -> list[sympy.Basic]:
-    """The tracer takes a dynamic size not to be 1, and here that decides the result's rank."""
-    guards = []
-    for node in graph.nodes:
-        if getattr(node.target, "overloadpacket", None) is aten.squeeze:
-            shape = example(node.args[0]).shape
-            dims = pytree.tree_leaves(node.args[1:]) if node.args[1:] else range(len(shape))
-            guards += [sympy.Ne(size_expr(shape[dim]), 1) for dim in dims if shape]
-    return guards
 
 
 def take_in_memory_order(node: Node) -> tuple[int, ...] | None:

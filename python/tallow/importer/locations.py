@@ -66,3 +66,8 @@ class Locations:
 
     def definitions(self) -> list[str]:
         return [f"{alias} = loc({location})" for location, alias in self._aliases.items()]
+
+
+def is_machinery(file: str) -> bool:
+    """Whether the file is PyTorch's or Tallow's, and so no part of a model."""
+    return file.startswith(_MACHINERY)

@@ -72,3 +72,12 @@ def substitute(node: Node, value: Any) -> None:
         user.args, user.kwargs = map_arg(
             (user.args, user.kwargs), lambda x: value if x is node else x
         )
+
+
+def is_random(node: Node) -> bool:
+    op = node.target
+    if not isinstance(op, OpOverload) or torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    given = named_arguments(op, node.args, node.kwargs)
+    is_off = any(given.get(name, True) is False for name in ("train", "training"))
+    return not is_off and all(given.get(name) != 0 for name in ("dropout", "dropout_p"))

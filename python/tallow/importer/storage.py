@@ -40,7 +40,7 @@ READS_STORAGE = (
 )
 
 # They copy unless the operand's strides allow a view, and a later write can tell which they did.
-_VIEWS_IF_POSSIBLE = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
+VIEWS_IF_POSSIBLE = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
 # What a `reshape` that did or did not copy becomes in a trace beneath autograd.
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
@@ -76,7 +76,7 @@ def assumed_strides(
     for node in reversed(graph.nodes):
         if has_visible_writes and writes(node):
             written.update(map(storage_id, tensors_in(example(node))))
-        may_alias = getattr(node.target, "overloadpacket", None) in _VIEWS_IF_POSSIBLE
+        may_alias = getattr(node.target, "overloadpacket", None) in VIEWS_IF_POSSIBLE
         may_alias |= is_dissolved and node.target in _RESHAPES
         sides = map(storage_id, tensors_in(example(_both_sides(node)))) if may_alias else ()
         if node in sensitive:

@@ -11,6 +11,7 @@ from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
 from torch.export import ExportedProgram, _trace
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from tallow.errors import Error, ExportError
 from tallow.importer.aliasing import storage_id, writes
@@ -33,7 +34,11 @@ def _make_fx(function: Callable[..., Any], **options: Any) -> Callable[..., Grap
     """A call can write to the elements of an argument or a buffer, but cannot reshape it."""
 
     def layouts(inputs: Any) -> list[str]:
-        return [str((x.shape, x.stride())) for x in tensors_in(inputs) if x.layout is torch.strided]
+        return [
+            str(list(map(optimization_hint, (*x.shape, *x.stride()))))
+            for x in tensors_in(inputs)
+            if x.layout is torch.strided
+        ]
 
     def trace(*inputs: Any) -> GraphModule:
         before = layouts(inputs)

@@ -1,0 +1,149 @@
+"""Finds the outputs that are inputs, or views of an input or of another output."""
+
+import itertools
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.export.graph_signature import (
+    InputKind,
+    OutputKind,
+    OutputSpec,
+    SymIntArgument,
+    TensorArgument,
+)
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, optimization_hint
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from tallow.importer.aliasing import gives_view, storage_id, writes
+from tallow.importer.nodes import example, placeholders
+from tallow.memory import Geometry
+from tallow.views import SIZE, TENSOR
+
+
+@dataclass(frozen=True)
+class TracedView:
+    """As `View`, but it counts the program's inputs and outputs."""
+
+    argument: int | None
+    target: str | None
+    output: int | None
+    steps: tuple[Any, ...]
+    when: Node | None = None
+    otherwise: "TracedView | None" = None
+
+
+def _operand(node: Node) -> Node | None:
+    """The tensor that a node is a view of."""
+    op = node.all_input_nodes[0] if node.target is operator.getitem else node
+    if not isinstance(op.target, OpOverload) or not op.args or not isinstance(op.args[0], Node):
+        return None
+    base, view = example((op.args[0], node))
+    is_dense = all(getattr(x, "layout", None) is torch.strided for x in (base, view))
+    # A program that was loaded does not show what shares storage.
+    is_view = op.target.is_view and not op.target._can_decompose()
+    if is_dense and (is_view or (gives_view(op) and storage_id(base) == storage_id(view))):
+        return op.args[0]
+    return None
+
+
+def _ancestry(node: Node) -> list[Node]:
+    """The node, and then each tensor that it is a view of. A write gives its operand itself."""
+    chain = [node]
+    while operand := _operand(chain[-1]):
+        if writes(chain[-1]):
+            if torch.Tag.inplace_view in chain[-1].target.tags:  # type: ignore[union-attr]
+                break
+            chain.pop()
+        chain.append(operand)
+    return chain
+
+
+def _overlap(x: Node, y: Node) -> bool:
+    def geometry(tensor: torch.Tensor) -> Geometry:
+        width = tensor.element_size()
+        start, *rest = map(optimization_hint, (tensor.storage_offset(), *tensor.shape))
+        strides = tuple(optimization_hint(step) * width for step in tensor.stride())
+        return Geometry(start * width, tuple(rest), strides, width)
+
+    tensors = example((x, y))
+    return has_free_unbacked_symbols(tensors) or Geometry.overlaps(*map(geometry, tensors))
+
+
+def find_views(program: ExportedProgram) -> dict[int, TracedView]:
+    """By the position among the user's outputs. It adds those that the views need."""
+    specs = program.graph_signature.output_specs
+    nodes = list(pytree.tree_leaves(program.graph.output_node().args[0]))
+    outputs = [
+        x for x, spec in zip(nodes, specs, strict=True) if spec.kind is OutputKind.USER_OUTPUT
+    ]
+    count = len(outputs)
+    chains = {i: _ancestry(x) for i, x in enumerate(outputs) if torch.is_tensor(example(x))}
+    returned = {chain[0]: i for i, chain in reversed(chains.items())}
+    tops = {
+        next(x for x in reversed(chain) if x in returned): chain[-1] for chain in chains.values()
+    }
+
+    def position(node: Node) -> int:
+        if node not in outputs:
+            outputs.append(node)
+        return outputs.index(node)
+
+    for (x, root), (y, other) in itertools.combinations(tops.items(), 2):
+        if root is other and root.op != "placeholder" and root not in returned and _overlap(x, y):
+            returned[root] = position(root)
+    inputs = dict(
+        zip(placeholders(program.graph), program.graph_signature.input_specs, strict=True)
+    )
+    arguments = [node for node, spec in inputs.items() if spec.kind is InputKind.USER_INPUT]
+    views = {}
+    for i, chain in chains.items():
+        base = next(x for x in reversed(chain) if x in returned or x in inputs)
+        if base is chain[0] and base not in inputs:
+            continue
+        steps = tuple(_step(x, position) for x in reversed(chain[: chain.index(base)]))
+        if base in arguments:
+            views[i] = TracedView(arguments.index(base), None, None, steps)
+        else:
+            views[i] = TracedView(
+                None, (base in inputs and inputs[base].target) or None, returned.get(base), steps
+            )
+    if extras := outputs[count:]:
+        _add_outputs(program, extras, len(outputs))
+    return views
+
+
+def _step(node: Node, position: Any) -> tuple[Any, ...]:
+    op, item = node.args if node.target is operator.getitem else (node, None)
+    assert isinstance(op, Node)
+    args, kwargs = map_arg(
+        (op.args[1:], op.kwargs),
+        lambda x: {TENSOR if torch.is_tensor(example(x)) else SIZE: position(x)},
+    )
+    return str(op.target), _plain(args), _plain(kwargs), item
+
+
+def _plain(value: Any) -> Any:
+    """FX has list and dict classes of its own."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _add_outputs(program: ExportedProgram, nodes: list[Node], total: int) -> None:
+    output = program.graph.output_node()
+    output.args = ((*pytree.tree_leaves(output.args[0]), *nodes),)
+    for node in nodes:
+        kind = TensorArgument if torch.is_tensor(example(node)) else SymIntArgument
+        program.graph_signature.output_specs.append(
+            OutputSpec(OutputKind.USER_OUTPUT, kind(node.name), None)
+        )
+    signature = program.module_call_graph[0].signature
+    assert signature
+    signature.out_spec = pytree.tree_structure((0,) * total)
+    program.graph_module.recompile()

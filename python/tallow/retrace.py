@@ -1,0 +1,78 @@
+"""Traces a model again after some of its attributes changed, to see whether that mattered."""
+
+import inspect
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from tallow.errors import Error
+from tallow.importer import Imported, import_model
+from tallow.watch import Reads, Watch
+from tallow.weights import can_watch, digest
+
+
+@dataclass(frozen=True)
+class _Example:
+    """All that a trace takes from a dense tensor."""
+
+    geometry: tuple[Any, ...]
+    extent: int
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "_Example | torch.Tensor":
+        if tensor.layout is not torch.strided or not can_watch(tensor):
+            return tensor
+        extent = tensor.untyped_storage().nbytes() // tensor.element_size()
+        geometry = tensor.shape, tensor.stride(), tensor.storage_offset()
+        return cls(geometry, extent, {"dtype": tensor.dtype, "device": tensor.device})
+
+    def build(self) -> torch.Tensor:
+        return torch.empty(self.extent, **self.options).as_strided(*self.geometry)
+
+
+def _program(imported: Imported) -> Any:
+    """Equal for two imports that would compile to the same."""
+    signature = imported.signature
+    outputs = [x.outputs for x in signature.assignments]
+    results = repr((signature.outputs, outputs, signature.output_structure))
+    weights = [digest(x) for x in imported.weights.values() if can_watch(x)]
+    return hash(imported.text), results, weights
+
+
+def watch_model(
+    imported: Imported,
+    model: Callable[..., Any] | ExportedProgram,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    options: dict[str, Any],
+) -> Watch:
+    """`options` are the other arguments of `import_model`. It keeps none of these alive."""
+    assert imported.reads
+    try:
+        reference = weakref.WeakMethod(model) if inspect.ismethod(model) else weakref.ref(model)
+    except TypeError:
+        return Watch(imported.reads)
+    leaves, nesting = pytree.tree_flatten((args, dict(kwargs)))
+    examples = pytree.tree_map_only(torch.Tensor, _Example.of, leaves)
+    program, state = _program(imported), imported.signature.state
+
+    def retrace() -> Reads | None:
+        if (model := reference()) is None:
+            return None
+        tensors = [x.build() if isinstance(x, _Example) else x for x in examples]
+        try:
+            again = import_model(model, *nesting.unflatten(tensors), **options)
+        except Error:
+            return None
+        if _program(again) != program:
+            return None
+        pairs = zip(state, again.signature.state, strict=True)
+        return again.reads if all(ours.get() is theirs.get() for ours, theirs in pairs) else None
+
+    return Watch(imported.reads, retrace)

@@ -1,0 +1,58 @@
+"""Takes again, of the caller's own tensors, the views that a model returns."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+# `{SIZE: i}` stands for the number that is the function's result `i`, and `{TENSOR: i}` for the
+# tensor, from which an op such as `view_as` takes a shape.
+SIZE, TENSOR = "size_in", "tensor_in"
+
+
+@dataclass(frozen=True)
+class View:
+    """Ops that only change strides, to be applied to a leaf of the call or to a result."""
+
+    leaf: int | None
+    result: int | None
+    # The name of an op, its arguments after the first, and which of its several results is taken.
+    steps: tuple[tuple[str, tuple[Any, ...], dict[str, Any], int | None], ...]
+    when: int | None = None  # the result that says whether it applies, if it does not always
+    otherwise: "View | None" = None
+
+    def take(self, leaves: Sequence[Any], results: Sequence[Any]) -> torch.Tensor | None:
+        """None if the base is laid out so that it has no such view."""
+        if self.when is not None and not results[self.when].item():
+            return self.otherwise.take(leaves, results) if self.otherwise else None
+        tensor: torch.Tensor = (
+            leaves[self.leaf] if self.leaf is not None else results[self.result or 0]
+        )
+        for name, args, kwargs, item in self.steps:
+            given, named = replace_operands(
+                (args, kwargs), lambda kind, i: results[i].item() if kind == SIZE else results[i]
+            )
+            op: Any = functools.reduce(getattr, name.split("."), torch.ops)
+            try:
+                tensor = op(tensor, *given, **named)
+            except RuntimeError:
+                return None
+            tensor = tensor if item is None else tensor[item]
+        return tensor
+
+
+def _is_operand(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) in ([SIZE], [TENSOR])
+
+
+def has_operands(steps: Any) -> bool:
+    return any(map(_is_operand, pytree.tree_leaves(steps, _is_operand)))
+
+
+def replace_operands(steps: Any, replace: Callable[[str, int], Any]) -> Any:
+    return pytree.tree_map(
+        lambda x: replace(*x.copy().popitem()) if _is_operand(x) else x, steps, is_leaf=_is_operand
+    )

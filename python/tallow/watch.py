@@ -1,0 +1,65 @@
+"""Holds a compiled model to the Python model that it came from, for as long as that exists."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tallow import process
+from tallow.attributes import AttributeWatch, Expectation
+from tallow.errors import ChangedError
+from tallow.weights import WeightWatch
+
+# PyTorch's tracer keeps its state in globals, and swaps a model's weights for stand-ins.
+TRACING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Reads:
+    """All that the traces of a model took from it."""
+
+    weights: list[tuple[str, Any]]  # the tensors that are in the program, by name
+    others: list[tuple[str, Any]]  # the other tensors and arrays that it looked at
+    expectations: list[Expectation]
+
+
+class Watch:
+    """`retrace` gives new reads if the model, as it is now, is still the same program."""
+
+    def __init__(self, reads: Reads, retrace: Callable[[], Reads | None] = lambda: None) -> None:
+        self._retrace = retrace
+        self._follow(reads)
+
+    def _follow(self, reads: Reads) -> None:
+        self._weights = WeightWatch(reads.weights)
+        self._others = WeightWatch(reads.others) if reads.others else None
+        self.attributes = AttributeWatch(reads.expectations)
+
+    def check(self) -> None:
+        if self._weights.change() or self._other_change():
+            # Another thread may only be compiling the model again.
+            with process.compiling(), TRACING:
+                self._settle()
+
+    def weight_under(self, tensor: Any) -> str | None:
+        return self._weights.weight_under(tensor)
+
+    def _other_change(self) -> str | None:
+        if self._others and (name := self._others.change()):
+            return f"'{name}' has other values than it had"
+        return self.attributes.change()
+
+    def _settle(self) -> None:
+        if name := self._weights.change():
+            raise ChangedError(
+                f"the weight '{name}' has changed since the model was compiled: compile it again. "
+                "To keep the old weights, compile a copy.deepcopy of the model; to follow weights "
+                'that keep changing, use torch.compile(model, backend="tallow")'
+            )
+        if change := self._other_change():
+            if not (reads := self._retrace()):
+                hint = " with train() or eval()" if "training' is" in change else ""
+                raise ChangedError(
+                    f"{change} when the model was compiled: change it back{hint}, or compile again"
+                )
+            self._follow(reads)

@@ -1,0 +1,209 @@
+"""Sizes 0 and 1, and slices that reach past the end, give eager's answer from the one compile."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+
+import tallow
+from harness import Net, check, check_calls
+from tools import outputs, run
+
+ROWS = ({0: Dim.AUTO},)
+
+
+def rows(*counts, width=4):
+    return [(torch.randn(n, width),) for n in counts]
+
+
+def check_rows(f, *counts, dynamic_shapes=ROWS):
+    first, *others = rows(*counts)
+    return check(f, *first, dynamic_shapes=dynamic_shapes, also=others)
+
+
+@pytest.mark.parametrize(
+    "dim", [Dim.AUTO, Dim.DYNAMIC, Dim("n", max=64)], ids=["auto", "dynamic", "named"]
+)
+def test_python_branches_on_small_sizes(dim):
+    def f(x):
+        n = x.shape[0]
+        return (
+            x - x.mean(0) if n > 1 else x * 3,
+            x.sum(0) if n != 1 else x[0] * 7,
+            x.new_full((4,), -1.0) if x.numel() == 0 else x.amax(0),
+            x.sum() / max(n, 1),
+            x * min(n, 2),
+            x + (1 if n else 5),
+            n >= 2,
+            "many" if n > -1 else "none",
+        )
+
+    check_rows(f, 5, 2, 1, 0, 9, dynamic_shapes=({0: dim},))
+
+
+@pytest.mark.every_target
+def test_branches_on_two_sizes():
+    def f(x):
+        n, m = x.shape
+        y = x + 1 if n * m == 1 else x - 1
+        return y * 2 if m == 1 else y * 3 if n > 1 else y * 4
+
+    shapes = [(n, m) for n in (0, 1, 2, 5) for m in (0, 1, 2, 3)]
+    dims = ({0: Dim("n"), 1: Dim("m")},)
+    check(f, torch.randn(3, 4), dynamic_shapes=dims, also=[(torch.randn(x),) for x in shapes])
+
+
+def test_a_branch_on_a_derived_size_and_a_dynamic_number():
+    def f(x, y, k):
+        return (y.sum(0) if y.shape[0] > 1 else -y.sum(0)) + x.sum(0) * k
+
+    n = Dim("n", max=50)
+    calls = [
+        (torch.randn(i, 2), torch.randn(2 * i + 1, 2), k)
+        for i, k in ((4, 3), (1, 5), (0, 1), (2, 0))
+    ]
+    check(f, *calls[0], dynamic_shapes=({0: n}, {0: 2 * n + 1}, Dim.DYNAMIC), also=calls[1:])
+
+
+def test_branches_with_weights_and_state():
+    def step(m, x):
+        h = m.first(x)
+        if x.shape[0] > 1:
+            m.mean.mul_(0.5).add_(h.mean(0))
+            return m.many(h - h.mean(0))
+        return m.one(h - m.mean) + torch.tensor([1.0, 2.0, 3.0])
+
+    def build():
+        layers = {"first": nn.Linear(4, 8), "many": nn.Linear(8, 3), "one": nn.Linear(8, 3)}
+        return Net(step, {"mean": torch.zeros(8)}, **layers)
+
+    check_calls(build, *rows(4, 1, 3, 1, 0), dynamic_shapes=(ROWS,))
+
+
+def test_a_result_that_is_a_view_at_some_sizes_only():
+    def f(x):
+        return (
+            (x, x * 2, x[: x.shape[0] - 1]) if x.shape[0] > 1 else (x + 1, x.flip(1)[:], x.t().t())
+        )
+
+    compiled = check_rows(f, 4, 1, 0)
+    for (x,), shares in zip(rows(3, 1), ([True, False, True], [False, False, True]), strict=True):
+        assert [y.data_ptr() == x.data_ptr() for y in compiled(x)] == shares
+
+
+def test_a_weight_that_only_a_small_size_uses_is_watched():
+    model = Net(
+        lambda m, x: m.one(x) if len(x.shape) and x.shape[0] == 1 else x, one=nn.Linear(4, 4)
+    )
+    compiled = tallow.compile(model, *rows(3), dynamic_shapes=(ROWS,))
+    model.one.bias.data += 1
+    with pytest.raises(tallow.ChangedError, match="one.bias"):
+        compiled(torch.randn(1, 4))
+
+
+@pytest.mark.parametrize("dim", [Dim.AUTO, Dim("n")], ids=["auto", "named"])
+def test_slices_are_clamped(dim):
+    def f(x):
+        bounds = [(None, 2), (None, 5), (-3, None), (1, None), (4, None), (1, -1), (2, 5), (-6, -2)]
+        parts = [x[a:b] for a, b in bounds] + [x[::2], x[1::3], x[:-3:2]]
+        return [(y * 2, y.shape[0], y.sum(0) / max(y.shape[0], 1)) for y in parts]
+
+    check_rows(f, 9, *range(9), 20, dynamic_shapes=({0: dim},))
+
+
+def test_slices_that_are_combined_and_written():
+    def f(x):
+        y = x.clone()
+        y[1:] += x[:-1]
+        y[:3] *= 2
+        return x[1:] - x[:-1], torch.cat([x[3:], x[:3]]) + x, y, (x[2:] @ x[:4].T).relu()
+
+    check_rows(f, 8, *range(6))
+
+
+def test_single_rows_broadcast_and_may_be_empty():
+    check_rows(lambda x: (x - x[:1], x[-1:] * 2, x[2:3] + 1), 6, 3, 2, 1, 0)
+
+
+def test_a_slice_whose_length_must_be_constant():
+    def f(x):
+        first, second = x[:2]
+        return first * second + x[1:].sum(0)
+
+    compiled = check_rows(f, 5, 2, 3)
+    with pytest.raises(tallow.Error):
+        compiled(torch.randn(1, 4))
+
+
+def test_sizes_inside_a_branch_and_a_users_decomposition():
+    @torch.library.custom_op("small_sizes::centre", mutates_args=())
+    def centre(x: torch.Tensor) -> torch.Tensor:
+        return x - x.mean(0) if len(x) > 1 else x + 1
+
+    centre.register_fake(torch.empty_like)
+    tallow.register_decomposition(centre)(lambda x: x - x.mean(0) if x.shape[0] > 1 else x + 1)
+    check_rows(centre, 4, 1, 2)
+
+    def f(x):
+        scale = lambda x: x * 2 if x.shape[0] > 1 else x * 5  # noqa: E731
+        return torch.cond(x.square().sum() >= 0, scale, lambda x: x - 1, (x,))
+
+    check_rows(f, 4, 1, 2)
+
+
+def test_a_copy_that_becomes_a_view_at_one_size():
+    def f(x):
+        y = x * 2
+        y.t().contiguous().add_(1)
+        y.t().reshape(-1).mul_(3)
+        return y
+
+    check_rows(f, 3, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("f", "count", "reason"),
+    [
+        (lambda x: x.squeeze() * 2, 1, "another form"),
+        (lambda x: x.t().reshape(-1).add_(1), 1, "writes to other tensors"),
+        (lambda x: F.batch_norm(x, None, None, training=True), 1, "more than 1 value per channel"),
+        (lambda x: (torch._check(x.shape[0] > 1), x + 1)[1], 1, "x.shape\\[0\\] != 1"),
+        (lambda x: x.chunk(2)[1] + 1, 0, "x.shape\\[0\\] = 0"),
+        (lambda x: x.topk(3, 0)[0], 2, "x.shape\\[0\\] = 2"),
+    ],
+)
+def test_what_cannot_be_covered_is_refused(f, count, reason):
+    compiled = check_rows(f, 7, 8)
+    with pytest.raises(tallow.ArgumentError, match=reason):
+        compiled(torch.randn(count, 4))
+
+
+def test_an_ordinary_model_gets_no_branch():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+
+    def f(x):
+        y = layer(x)
+        return (y if x.shape[1] > 1 else y.contiguous())[:, 0]
+
+    dims = ({0: Dim("batch", min=1), 1: Dim("length", min=1)},)
+    assert "prim.If" not in tallow.export_mlir(f, (torch.randn(2, 3, 8),), dynamic_shapes=dims)
+    check(f, torch.randn(2, 3, 8), dynamic_shapes=dims, also=[(torch.randn(1, 1, 8),)])
+
+
+def test_branches_and_guards_hold_without_python(tmp_path):
+    def f(x, k):
+        y = x * 2 if round(x.shape[0] / 8) == 0 else x * 3
+        return (y - 1 if x.shape[0] == 1 else y) * k
+
+    dims = ({0: Dim.AUTO}, Dim.DYNAMIC(min=3, max=9))
+    tallow.compile(f, (torch.ones(3), 4), dynamic_shapes=dims).save(tmp_path / "module")
+
+    for count in (1, 4):
+        [y] = outputs(tmp_path / "module", [np.ones(count, np.float32), np.array(5)])
+        assert y.tolist() == f(torch.ones(count), 5).tolist()
+    for count, k, guard in ((5, 5, "round(x.shape[0] / 8) == 0"), (2, 10, "k <= 9")):
+        assert guard in run(
+            tmp_path / "module", [np.ones(count, np.float32), np.array(k)], status=1
+        )
