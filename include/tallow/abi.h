@@ -60,7 +60,7 @@ typedef struct {
 // A place in a routine at which a kernel is launched.
 typedef struct {
   const char *kernel; // launches of equal kernels share this name
-  const char *source; // "file:line", or empty
+  const char *source; // "file:line" with the file relative to its package, or empty
   int64_t output_count;
   const TallowKernelOutput *outputs;
 } TallowLaunch;

@@ -76,7 +76,8 @@ int bit_width(MlirType type); // 64 for index
 //===- Text -----------------------------------------------------------------------------------===//
 
 const char *type_text(Builder *b, MlirType type);
-const char *op_text(Builder *b, MlirOperation op);       // in generic form, without locations
-const char *source_line(Builder *b, MlirLocation place); // "file:line", or empty
+const char *op_text(Builder *b, MlirOperation op); // in generic form, without locations
+// "file:line", or empty. The file is relative to its package, so it tells nothing of this machine.
+const char *source_line(Builder *b, MlirLocation place);
 
 #endif

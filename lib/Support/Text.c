@@ -44,19 +44,3 @@ static void print_op(const void *op, Text *text) {
 
 const char *type_text(Builder *b, MlirType type) { return print(b, print_type, type.ptr); }
 const char *op_text(Builder *b, MlirOperation op) { return print(b, print_op, op.ptr); }
-
-const char *source_line(Builder *b, MlirLocation place) {
-  if (mlirLocationIsAFileLineColRange(place))
-    return format(b, "%s:%d",
-                  mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(place)).data,
-                  mlirLocationFileLineColRangeGetStartLine(place));
-  if (mlirLocationIsAName(place))
-    return source_line(b, mlirLocationNameGetChildLoc(place));
-  if (mlirLocationIsACallSite(place))
-    return source_line(b, mlirLocationCallSiteGetCallee(place));
-  if (!mlirLocationIsAFused(place) || !mlirLocationFusedGetNumLocations(place))
-    return "";
-  MlirLocation *parts = NEW(b, MlirLocation, mlirLocationFusedGetNumLocations(place));
-  mlirLocationFusedGetLocations(place, parts);
-  return source_line(b, parts[0]);
-}

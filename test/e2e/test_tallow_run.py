@@ -189,7 +189,7 @@ def stages(tmp_path_factory):
 
 def kernel_at(folder, offset):
     """The name of the last kernel of a line of `Stages.forward`."""
-    place = f"{__file__}:{Stages.forward.__code__.co_firstlineno + offset}"
+    place = f"test_tallow_run.py:{Stages.forward.__code__.co_firstlineno + offset}"
     lines = run(folder, (), "--list_kernels").splitlines()
     assert len({line.split()[0] for line in lines}) == len(lines)
     return [line.split()[0] for line in lines if line.endswith(place)][-1]
@@ -210,7 +210,7 @@ def test_the_first_kernel_with_a_nan_or_an_infinity_is_found(stages):
     assert f"{guilty} gives inf at [1, 0, 2, 3]" in run(folder, [x], "--find_nonfinite", status=1)
     x[1, :, 2, 4] = -1
     printed = run(folder, [x], "--find_nonfinite=NaN", status=1)
-    assert f"{guilty} gives nan at [1, 0, 2, 4]" in printed and __file__ in printed
+    assert f"{guilty} gives nan at [1, 0, 2, 4]" in printed and "test_tallow_run.py" in printed
 
 
 def test_calls_and_kernels_are_timed(stages):
