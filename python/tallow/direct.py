@@ -81,7 +81,7 @@ class DirectCall:
         for word, shape, strides, dtype in self._results:
             results.append(result := _empty(shape, strides, dtype))
             frame[word] = result.data_ptr() or abi.ALIGNMENT  # null would ask for memory
-        frame[self._threads_word] = torch.get_num_threads()
+        frame[self._threads_word] = runtime.thread_count()
         if status := self._call(*arguments):
             runtime.check(status)
         self._idle.append(pair)

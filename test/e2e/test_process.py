@@ -225,6 +225,25 @@ def test_a_child_works_whatever_its_parent_was_doing(folder, tmp_path):
     )
 
 
+def test_a_fork_waits_for_another_threads_trace_and_an_exit_for_its_call():
+    script(
+        """
+        import tallow
+        def slow(x):
+            is_tracing.set()
+            time.sleep(0.2)
+            return -x
+
+        is_tracing = threading.Event()
+        threading.Thread(target=tallow.export_mlir, args=(slow, (x,))).start()
+        is_tracing.wait()
+        in_child(lambda: tallow.compile(torch.neg, (x,))(x))
+        static = tallow.compile(torch.neg, (x,))
+        forever(lambda: static(x))
+        """
+    )
+
+
 def test_a_child_may_be_the_first_to_import_tallow(folder):
     script(
         """

@@ -22,12 +22,12 @@ from tallow.compiled import CompiledModel
 from tallow.compiler import pipeline_for
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import import_region
-from tallow.watch import TRACING
 from tallow.importer.autocast import is_autocasting
 from tallow.importer.control_writes import hoist_writes
 from tallow.importer.eager import eager_semantics
 from tallow.importer.nodes import SYMBOLIC, graphs_in, op_name
 from tallow.importer.view_writes import make_splits_views
+from tallow.watch import TRACING
 
 _OPTIONS = {"target": "cpu"}
 

@@ -9,6 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from tallow import process
 from tallow.importer.capture import capture
 from tallow.importer.decompose import decompose
 from tallow.importer.interface import Interface
@@ -34,7 +35,13 @@ class Imported:
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """What `capture` and `decompose` must run under."""
-    with TRACING, torch.no_grad(), corrected_shape_rules(), sparse_shape_rules():
+    with (
+        process.compiling(),
+        TRACING,
+        torch.no_grad(),
+        corrected_shape_rules(),
+        sparse_shape_rules(),
+    ):
         yield
 
 
