@@ -26,6 +26,7 @@ from tallow.importer.autocast import is_autocasting
 from tallow.importer.control_writes import hoist_writes
 from tallow.importer.eager import eager_semantics
 from tallow.importer.nodes import SYMBOLIC, graphs_in, op_name
+from tallow.importer.rewrites import corrected_shape_rules
 from tallow.importer.view_writes import make_splits_views
 from tallow.watch import TRACING
 
@@ -119,7 +120,13 @@ def _written_inputs(count: int) -> Collection[int]:
 def _tracing() -> Iterator[None]:
     """TorchDynamo answers some exceptions itself, by tracing again or by breaking the graph."""
     try:
-        with process.compiling(), TRACING, eager_semantics(), ignoring_overlaps():
+        with (
+            process.compiling(),
+            TRACING,
+            eager_semantics(),
+            ignoring_overlaps(),
+            corrected_shape_rules(),
+        ):
             yield
     except (Error, MemoryError, RestartAnalysis, *exceptions_allowed_to_be_fallback):
         raise

@@ -13,10 +13,6 @@ from tallow.importer.nodes import aten, named_arguments
 _MEAN, _MAXIMUM = 1, 2  # the modes of a bag of embeddings, after the sum
 
 
-def _shrink(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
-    return gradient.masked_fill(x.abs() <= threshold, 0)
-
-
 def _masked_scatter(gradient: Tensor, mask: Tensor, sizes: Sequence[int]) -> Tensor:
     total, mask = gradient.new_zeros(sizes).flatten(), mask.expand_as(gradient).flatten()
     places = (mask.cumsum(0) - 1).clamp(min=0)
@@ -85,7 +81,5 @@ GRADIENTS: dict[OpOverload, Callable[..., Any]] = {
     aten._new_zeros_with_same_feature_meta.default: _zero_tangent,
     aten._weight_norm_interface_backward.default: _weight_norm,
     aten.grid_sampler_2d_backward.default: _grid_sampler,
-    aten.hardshrink_backward.default: _shrink,
     aten.masked_scatter_backward.default: _masked_scatter,
-    aten.softshrink_backward.default: _shrink,
 }

@@ -1,16 +1,19 @@
 """Says an op in other words where PyTorch has no decomposition, or one that differs from eager."""
 
+import contextlib
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
+from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch._subclasses import fake_impls
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Node
 
+from tallow.importer.corrections import CORRECTED, SHAPE_RULES
 from tallow.importer.gradients import GRADIENTS
 from tallow.importer.layers import LAYERS
 from tallow.importer.nodes import SYMBOLIC, aten, example, named_arguments
@@ -103,6 +106,7 @@ def _random_relu(x: torch.Tensor, noise: torch.Tensor, *args: Any, **kwargs: Any
 
 # These take the place of the op wherever a decomposition uses it, too.
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    **CORRECTED,
     **GRADIENTS,
     **LAYERS,
     aten._linalg_check_errors.default: _check_errors,
@@ -120,7 +124,14 @@ def _masked_select_shape(mode: Any, op: OpOverload, x: torch.Tensor, mask: torch
         return fake_impls.masked_select(mode, op, *torch.broadcast_tensors(x, mask))
 
 
-def corrected_shape_rules() -> AbstractContextManager[Any]:
-    rules = {aten.masked_select.default: _masked_select_shape}
-    patch: AbstractContextManager[Any] = mock.patch.dict(fake_impls.op_implementations_dict, rules)
-    return patch
+@contextlib.contextmanager
+def corrected_shape_rules() -> Iterator[None]:
+    rules = {aten.masked_select.default: _masked_select_shape, **SHAPE_RULES}
+    # TorchDynamo may have cached what the uncorrected rules gave.
+    for entry in [x for x in FakeTensorMode.cache if x.key[0] in SHAPE_RULES]:
+        del FakeTensorMode.cache[entry]
+    with (
+        mock.patch.dict(fake_impls.op_implementations_dict, rules),
+        mock.patch.dict(decomposition_table, CORRECTED),
+    ):
+        yield
