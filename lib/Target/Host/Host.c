@@ -321,7 +321,11 @@ Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, c
   Values given = arguments_of(b, body_of(code));
   Host h = {new_emitter(b, &cpu_memory, 1), module, given.at[0], .results = given.at[2]};
   h.e.emit_host_op = emit_host_op;
-  h.slots = stack_memory(b, (int64_t)(most_slots(b, function) + SPARE_SLOTS) * SLOT_BYTES);
+  int64_t slot_bytes = (int64_t)(most_slots(b, function) + SPARE_SLOTS) * SLOT_BYTES;
+  h.slots = stack_memory(b, slot_bytes);
+  // Few values fill a slot, and a CUDA graph is updated when any byte of a launch's slots differs.
+  if (module->is_for_gpu)
+    clear_memory(b, h.slots, slot_bytes);
   h.arena = load_field(b, pointer, h.call, offsetof(TallowCall, arena));
   MlirValue constants = load_field(b, pointer, h.call, offsetof(TallowCall, constants));
 

@@ -79,6 +79,12 @@ MlirValue stack_memory(Builder *b, int64_t bytes) {
                                 {"alignment", int_attr(b, 64, TALLOW_ALIGNMENT)}));
 }
 
+void clear_memory(Builder *b, MlirValue memory, int64_t bytes) {
+  MlirValue zero = s_int(b, int_type(b, 8), 0);
+  build_op(b, (OpSpec){"llvm.intr.memset", VALUES(memory, zero, s_i64(b, bytes)),
+                       .attrs = ATTRS({"isVolatile", int_attr(b, 1, 0)})});
+}
+
 void copy_memory(Builder *b, MlirValue to, MlirValue from, MlirValue bytes) {
   build_op(b, (OpSpec){"llvm.intr.memcpy", VALUES(to, from, bytes),
                        .attrs = ATTRS({"isVolatile", int_attr(b, 1, 0)})});

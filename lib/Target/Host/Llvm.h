@@ -16,6 +16,7 @@ MlirValue load_field(Builder *b, MlirType type, MlirValue record, size_t offset)
 void store_field(Builder *b, MlirValue value, MlirValue record, size_t offset);
 MlirValue stack_memory(Builder *b, int64_t bytes);
 void copy_memory(Builder *b, MlirValue to, MlirValue from, MlirValue bytes);
+void clear_memory(Builder *b, MlirValue memory, int64_t bytes);
 void prefetch(Builder *b, MlirValue pointer, int cache_level); // for reading
 
 // A function of this module, with an entry block, that returns a pointer. The cursor moves into it.
