@@ -6,7 +6,7 @@ import copy
 import enum
 import gc
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ _CONSTANTS = (
 )
 
 # A number that changes whenever a dict does.
-_version = torch._C._dynamo.guards.dict_version  # type: ignore[attr-defined]
+_version = torch._C._dynamo.guards.dict_version
 
 
 def is_constant(value: Any) -> bool:
@@ -95,7 +95,7 @@ class AttributeWatch:
         self._all = list(expectations)
         self._volatile = [x for x in self._all if x.is_volatile]
         # Holding the dicts makes a check quick. They are let go as soon as their owner might die.
-        cache: list[tuple[list[Mapping[Any, Any]], list[int], int]] = []
+        cache: list[tuple[list[dict[Any, Any]], list[int], int]] = []
         anchors = {
             id(anchor): anchor for x in self._all if (anchor := x.place.anchor()) is not None
         }

@@ -1,8 +1,10 @@
 """The callables that compiling gives: they check arguments, run the code and shape its results."""
 
+import functools
+import itertools
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +75,10 @@ class CompiledModel(_Compiled):
         self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
         self._flat = all(structure.is_leaf() for structure in signature.structures)
         self._single = signature.output_structure.is_leaf()
+        structure = signature.output_structure
+        self._nest = (
+            functools.partial(_nest, structure) if _has_shape(structure) else structure.unflatten
+        )
         is_direct = direct.suits(function, signature)
         self._direct = direct.DirectCall(function, signature) if is_direct else None
 
@@ -99,6 +105,8 @@ class CompiledModel(_Compiled):
             baked.check(leaves[leaf])
         if signature.constraints:
             signature.constraints.check(leaves)
+        if not signature.takes_conjugates:
+            self._check_resolved(leaves)
         if is_transforming:
             for leaf, name in self._arguments.items():
                 gradients.check_transforms(name, leaves[leaf])
@@ -115,7 +123,7 @@ class CompiledModel(_Compiled):
         outputs = [_value(output, leaves, results) for output in signature.outputs]
         if signature.assignments:
             self._assign(values, leaves, results)
-        return outputs[0] if self._single else signature.output_structure.unflatten(outputs)
+        return outputs[0] if self._single else self._nest(outputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a module for `tallow.load` and `tallow-run`, with the state as it is now."""
@@ -173,35 +181,42 @@ class CompiledModel(_Compiled):
                 )
         return {name: leaves[leaf] for leaf, name in found.items()}
 
+    def _check_resolved(self, leaves: Sequence[Any]) -> None:
+        for leaf, name in self._arguments.items():
+            if leaves[leaf].is_conj() or leaves[leaf].is_neg():
+                raise ArgumentError(
+                    f"argument '{name}' is a lazy conjugate or negation, which the model can tell "
+                    "from plain data: pass its resolve_conj().resolve_neg()"
+                )
+
     def _check_unshared(self, leaves: Sequence[Any]) -> None:
         """The program was traced as if a write to one tensor could not be seen in another."""
         places = {leaf: Geometry.of(leaves[leaf]) for leaf in self._tensors}
         spans = {leaf: place.span() for leaf, place in places.items()}
         for written in self._signature.writes:
-            own, other = spans[written], None
+            own, other = spans[written], "itself" if places[written].overlaps_itself() else None
             for leaf, span in spans.items():
                 is_near = leaf != written and span.start < own.stop and own.start < span.stop
                 if is_near and places[written].overlaps(places[leaf]):
-                    other = self._tensors[leaf].name
-            if self._watch and not other:
-                other = self._watch.weight_under(leaves[written])
+                    other = repr(self._tensors[leaf].name)
+            if self._watch and (weight := self._watch.weight_under(leaves[written])):
+                other = repr(weight)
             if other:
                 raise ArgumentError(
                     f"argument '{self._tensors[written].name}' is written to, so it must not "
-                    f"share memory with '{other}': pass a clone"
+                    f"share memory with {other}: pass a clone"
                 )
 
     def _write(self, leaves: Sequence[Any], results: Sequence[Any]) -> None:
         for leaf, position in self._signature.writes.items():
             spec, target, result = self._tensors[leaf], leaves[leaf], results[position]
-            try:
-                if result.requires_grad and leaf in self._arguments and not spec.storage:
-                    target.copy_(result)
-                else:
-                    with torch.inference_mode(target.is_inference()):
-                        spec.target(target).copy_(result.detach())
-            except RuntimeError as error:  # Its elements may share memory with each other.
-                raise ArgumentError(f"cannot write to argument '{spec.name}': {error}") from None
+            if result.requires_grad and leaf in self._arguments and not spec.storage:
+                target.copy_(result)
+            elif target.is_inference():
+                with torch.inference_mode():
+                    spec.target(target).copy_(result.detach())
+            else:
+                spec.target(target).copy_(result.detach())
 
     def _assign(self, values: Sequence[Any], leaves: Sequence[Any], results: Sequence[Any]) -> None:
         for assignment in self._signature.assignments:
@@ -223,6 +238,21 @@ def _value(output: Output, leaves: Sequence[Any], results: Sequence[Any]) -> Any
     if output.view and (view := output.view.take(leaves, results)) is not None:
         return view
     return results[output.result].item() if output.is_scalar else results[output.result]
+
+
+def _has_shape(structure: pytree.TreeSpec) -> bool:
+    return structure.type is torch.Size or any(map(_has_shape, structure.children()))
+
+
+def _nest(structure: pytree.TreeSpec, leaves: Iterable[Any]) -> Any:
+    """PyTorch's own way makes a tuple of a `torch.Size`."""
+    rest = iter(leaves)
+    if structure.is_leaf():
+        return next(rest)
+    children = [_nest(x, itertools.islice(rest, x.num_leaves)) for x in structure.children()]
+    if structure.type is torch.Size:
+        return torch.Size(children)
+    return pytree.SUPPORTED_NODES[structure.type].unflatten_fn(children, structure.context)
 
 
 def _check_order(name: str, structure: pytree.TreeSpec, value: Any) -> None:

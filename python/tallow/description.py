@@ -71,12 +71,12 @@ def _argument_assignments(signature: Signature) -> list[Assignment]:
 
 
 def _once_loaded(output: Output, signature: Signature) -> Output:
-    """The module then keeps the state, so no result can be a part of it."""
+    """The module then keeps the state and the weights, so no result can be a part of them."""
     state = state_inputs(signature)
     if output.leaf in state:
         return Output(output.result)
     view, updates = output.view, {x for leaf, x in _updates(signature).items() if leaf in state}
-    while view and view.leaf not in state and view.result not in updates:
+    while view and not view.weight and view.leaf not in state and view.result not in updates:
         view = view.otherwise
     return dataclasses.replace(output, view=None) if view else output
 
@@ -134,6 +134,7 @@ def _describe_call(signature: Signature) -> dict[str, Any]:
         ],
         "settings": encode(signature.settings),
         "ordered_keywords": signature.ordered_keywords,
+        "takes_conjugates": signature.takes_conjugates,
         "takes_gradients": signature.takes_gradients,
         "constraints": constraints
         and {
@@ -166,6 +167,7 @@ def _read_call(call: dict[str, Any]) -> Signature:
         ],
         settings={x: y for x, y in decode(call.get("settings", ["dict"])).items() if SETTINGS[x]},
         ordered_keywords=call.get("ordered_keywords"),
+        takes_conjugates=call.get("takes_conjugates", True),
         takes_gradients=call.get("takes_gradients", True),
         constraints=constraints
         and Constraints(

@@ -1,5 +1,6 @@
 """Where a tensor's bytes lie, and whether two tensors share any."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -40,3 +41,14 @@ class Geometry(NamedTuple):
 
         bytes_of(self).fill_(True)
         return bool(bytes_of(other).any())
+
+    def overlaps_itself(self) -> bool:
+        extent, is_nested = self.width, True
+        for step, size in sorted(zip(self.strides, self.shape, strict=True)):
+            is_nested &= size == 1 or step >= extent
+            extent += (size - 1) * step
+        if is_nested or 0 in self.shape:
+            return False
+        reached = torch.zeros(extent, dtype=torch.bool, device="cpu")
+        reached.as_strided(self.shape, self.strides).fill_(True)
+        return bool(reached.sum() < math.prod(self.shape))

@@ -185,4 +185,5 @@ class Signature:
     settings: dict[str, Any] = field(default_factory=dict)  # those of `SETTINGS` that matter
     # If the order of keys matters, the keywords that the model takes as a dict.
     ordered_keywords: list[str] | None = None
+    takes_conjugates: bool = True  # whether an argument may be a lazy conjugate or negation
     takes_gradients: bool = True  # whether an argument may require one

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -15,7 +15,7 @@ SIZE, TENSOR = "size_in", "tensor_in"
 
 @dataclass(frozen=True)
 class View:
-    """Ops that only change strides, to be applied to a leaf of the call or to a result."""
+    """Ops that only change strides, to be applied to a leaf of the call, a result or a weight."""
 
     leaf: int | None
     result: int | None
@@ -23,14 +23,19 @@ class View:
     steps: tuple[tuple[str, tuple[Any, ...], dict[str, Any], int | None], ...]
     when: int | None = None  # the result that says whether it applies, if it does not always
     otherwise: "View | None" = None
+    # A weak reference to the base, if that is a weight.
+    weight: Callable[[], Any] | None = field(default=None, repr=False)
 
     def take(self, leaves: Sequence[Any], results: Sequence[Any]) -> torch.Tensor | None:
-        """None if the base is laid out so that it has no such view."""
+        """None if the base is gone, or is laid out so that it has no such view."""
         if self.when is not None and not results[self.when].item():
             return self.otherwise.take(leaves, results) if self.otherwise else None
-        tensor: torch.Tensor = (
-            leaves[self.leaf] if self.leaf is not None else results[self.result or 0]
-        )
+        tensor: Any
+        if self.weight:
+            if (tensor := self.weight()) is None:
+                return None
+        else:
+            tensor = leaves[self.leaf] if self.leaf is not None else results[self.result or 0]
         for name, args, kwargs, item in self.steps:
             given, named = replace_operands(
                 (args, kwargs), lambda kind, i: results[i].item() if kind == SIZE else results[i]
@@ -41,7 +46,7 @@ class View:
             except RuntimeError:
                 return None
             tensor = tensor if item is None else tensor[item]
-        return tensor
+        return cast(torch.Tensor, tensor)
 
 
 def _is_operand(value: Any) -> bool:

@@ -94,7 +94,7 @@ class _Signs:
         self._expected_on_gpu = self._read_gpu()
 
     def _read_places(self) -> tuple[list[Any], ...]:
-        dense = list(map(operator.call, self._dense))
+        dense: list[Any] = list(map(operator.call, self._dense))
         return (
             list(map(_version_of, map(operator.call, self._counted))),
             list(map(torch.Tensor.data_ptr, dense)),
@@ -131,7 +131,7 @@ class WeightWatch:
         signs: list[_Signs] = []
         self._signs = signs  # is emptied when a weight is deleted, so that its memory is freed
         unique = {id(x): (name, x) for name, x in reversed(list(weights)) if can_watch(x)}
-        self._weights = [
+        self._weights: list[tuple[str, Any, Any]] = [
             (name, weakref.ref(x, lambda _: signs.clear()), digest(x))
             for name, x in reversed(unique.values())
         ]

@@ -282,6 +282,13 @@ def test_a_layout_that_decided_something(f):
         compiled(torch.randn(8, 3).t())
 
 
+@pytest.mark.parametrize("f", [lambda z: z * z.is_conj(), lambda z: z.resolve_conj().mul_(2)])
+def test_a_lazy_conjugate_that_decided_something(f):
+    z = torch.randn(3, dtype=torch.complex64)
+    with pytest.raises(tallow.ArgumentError, match="resolve_conj"):
+        check(f, z)(z.conj())
+
+
 def test_a_layout_that_decided_nothing():
     def f(x, y):
         y.add_(1)

@@ -124,6 +124,13 @@ def test_python_numbers_as_results():
     check(f, torch.randn(4), dynamic_shapes=({0: Dim("n")},), also=[(torch.randn(3),)])
 
 
+def test_a_shape_as_a_result():
+    compiled = tallow.compile(
+        lambda x: [x.shape], (torch.ones(2, 3),), dynamic_shapes=({0: Dim("n")},)
+    )
+    assert compiled(torch.ones(4, 3))[0].numel() == 12
+
+
 def test_dynamic_integer_argument():
     check(
         lambda x, n: x.new_ones(n) * n + x.sum(),
@@ -153,12 +160,14 @@ def test_a_returned_argument_is_the_same_object(each_target):
     assert x.tolist() == [1, 1, 1]
 
 
-def test_results_own_their_memory(each_target):
+def test_results_own_their_memory_where_eagers_do(each_target):
     weight, x = torch.ones(3), torch.ones(3)
-    compiled = tallow.compile(lambda x: (x.clone(), weight, x + 1), (x,))
-    for result in compiled(x):
+    compiled = tallow.compile(lambda x: (x.clone(), weight + 0, torch.tensor([2.0]), weight), (x,))
+    *fresh, same = compiled(x)
+    for result in fresh:
         result.zero_()
-    assert [r.tolist() for r in compiled(x)] == [[1, 1, 1], [1, 1, 1], [2, 2, 2]]
+    assert same is weight
+    assert [r.tolist() for r in compiled(x)] == [[1, 1, 1], [1, 1, 1], [2], [1, 1, 1]]
 
 
 def test_one_tensor_as_two_examples_still_makes_two_inputs():
@@ -171,6 +180,8 @@ def test_a_written_argument_may_interleave_with_another_but_not_overlap_it():
     compiled = check(lambda a, b: a.add_(b) + b, *base.chunk(2, -1))
     with pytest.raises(tallow.ArgumentError, match="'a' is written to.*share memory with 'b'"):
         compiled(base[:, :2], base[:, 1:3])
+    with pytest.raises(tallow.ArgumentError, match="'a' is written to.*share memory with itself"):
+        compiled(torch.zeros(3).unfold(0, 2, 1), base[:, :2])
 
 
 def test_buffers_are_written_back(each_target):

@@ -123,6 +123,10 @@ def test_slices_that_are_combined_and_written():
     check_rows(f, 8, *range(6))
 
 
+def test_a_slice_in_a_graph_that_is_traced_twice():
+    check_rows(lambda x: (x.add_(1), x[-3:].clone().relu_(), x[:4] * 2), 7, 3, 2, 1, 0)
+
+
 def test_single_rows_broadcast_and_may_be_empty():
     check_rows(lambda x: (x - x[:1], x[-1:] * 2, x[2:3] + 1), 6, 3, 2, 1, 0)
 

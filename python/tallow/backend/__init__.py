@@ -25,7 +25,7 @@ from tallow.importer import import_region
 from tallow.importer.autocast import is_autocasting
 from tallow.importer.control_writes import hoist_writes
 from tallow.importer.eager import eager_semantics
-from tallow.importer.nodes import SYMBOLIC, graphs_in, op_name
+from tallow.importer.nodes import SYMBOLIC, graphs_in, is_random, op_name
 from tallow.importer.rewrites import corrected_shape_rules
 from tallow.importer.view_writes import make_splits_views
 from tallow.watch import TRACING

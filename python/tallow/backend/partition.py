@@ -15,7 +15,15 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tallow.importer.failures import at_node
-from tallow.importer.nodes import add_call, aten, example, graphs_in, op_name, placeholders
+from tallow.importer.nodes import (
+    add_call,
+    aten,
+    example,
+    graphs_in,
+    is_random,
+    op_name,
+    placeholders,
+)
 
 # With a budget of 0 the partitioner keeps only the inputs, even where it is told to keep more.
 _LEAST_BUDGET = 1e-6
@@ -48,12 +56,6 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
     _refuse_second_draws(backward, {node.name for node in draws})
     _keep_copies(forward, options["num_fwd_outputs"], kept_by_eager)
     return forward, backward
-
-
-def is_random(node: Node) -> bool:
-    if node.target is aten._scaled_dot_product_flash_attention_for_cpu.default:
-        return False  # It has the tag, but takes no dropout.
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _is_backward(node: Node) -> bool:

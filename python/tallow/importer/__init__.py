@@ -17,6 +17,7 @@ from tallow.importer.printer import print_module
 from tallow.importer.reads import collect_reads
 from tallow.importer.region import bind_region, settle_region
 from tallow.importer.rewrites import corrected_shape_rules
+from tallow.importer.sizes import clamping_slices
 from tallow.importer.sparse import sparse_shape_rules
 from tallow.importer.sparsify import sparsify_weights
 from tallow.importer.variants import cover_small_sizes
@@ -40,6 +41,7 @@ def tracing() -> Iterator[None]:
         TRACING,
         torch.no_grad(),
         corrected_shape_rules(),
+        clamping_slices(),
         sparse_shape_rules(),
     ):
         yield

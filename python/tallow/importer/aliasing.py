@@ -4,7 +4,6 @@ Most models write in place only to a fresh tensor, as in `x += residual`. Such a
 become its functional twin, which saves tracing the whole model a second time.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tallow.importer.nodes import aten, example, named_arguments, tensors_in
+from tallow.memory import Geometry
 
 # Their schemas claim a write, but they change nothing that inference can see.
 HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
@@ -27,17 +27,16 @@ def overlaps_itself(view: torch.Tensor) -> bool:
     """Whether two of its elements share memory, at the sizes of the example."""
     if view.layout is not torch.strided:
         return False
-    sizes, strides = ([optimization_hint(n) for n in x] for x in (view.shape, view.stride()))
-    extent, is_nested = 1, True
-    for step, size in sorted(zip(strides, sizes, strict=True)):
-        is_nested &= size == 1 or step >= extent
-        extent += (size - 1) * step
-    if is_nested or 0 in sizes:
-        return False
     with _disable_current_modes():
-        reached = torch.zeros(extent, dtype=torch.bool, device="cpu")
-        reached.as_strided(sizes, strides).fill_(True)
-        return bool(reached.sum() < math.prod(sizes))
+        return example_geometry(view).overlaps_itself()
+
+
+def example_geometry(tensor: torch.Tensor) -> Geometry:
+    """Within its storage, at the sizes of the example."""
+    width = tensor.element_size()
+    start, *shape = map(optimization_hint, (tensor.storage_offset(), *tensor.shape))
+    strides = tuple(optimization_hint(step) * width for step in tensor.stride())
+    return Geometry(start * width, tuple(shape), strides, width)
 
 
 def gives_view(node: Node) -> bool:

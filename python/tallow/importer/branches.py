@@ -35,7 +35,7 @@ def can_join(ours: Any, theirs: Any) -> bool:
 
 
 def _kind(value: Any) -> type:
-    return value.node.pytype if isinstance(value, SYMBOLIC) else type(value)  # type: ignore[no-any-return]
+    return value.node.pytype if isinstance(value, SYMBOLIC) else type(value)
 
 
 def valid_nodes(graph: Graph, numbers: dict[Node, int], theirs: set[int]) -> set[Node]:

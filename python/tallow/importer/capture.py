@@ -167,7 +167,8 @@ def _example_call(
         from transformers.integrations.executorch import register_dynamic_cache_export_support
 
         register_dynamic_cache_export_support()
-    return Call(model, *_unshared((args, kwargs)), dynamic_shapes)
+    args, kwargs = _unshared((args, kwargs))
+    return Call(model, args, kwargs, dynamic_shapes)
 
 
 def _adopt(original: ExportedProgram) -> Captured:

@@ -27,6 +27,7 @@ from tallow.importer.modes import modes_that_matter
 from tallow.importer.nodes import graphs_in, is_random
 from tallow.importer.numbering import Numbering
 from tallow.importer.sources import Sources
+from tallow.importer.storages import written_in
 from tallow.importer.surroundings import state_of
 
 
@@ -34,6 +35,7 @@ from tallow.importer.surroundings import state_of
 class Dependence:
     settings: dict[str, Any] = field(default_factory=dict)
     ordered_keywords: list[str] | None = None
+    takes_conjugates: bool = True
     takes_gradients: bool = True
     needs_layouts: bool = False  # whether the model looks at strides
 
@@ -46,7 +48,7 @@ def meaning(
     varying = [key for key in keys if isinstance(key, int)] + [
         ("held", x) for x in sources.replaced
     ]
-    results, *rest = numbering.of(trace.program.graph, keys, varying=varying).meaning  # type: ignore[misc]
+    results, *rest = numbering.of(trace.program.graph, keys, varying=varying).meaning
     groups = [
         (group.key, tuple(results[i] for i in group.positions))
         for group in trace.groups
@@ -105,6 +107,10 @@ class Experiments:
                 found.settings[name] = getattr(torch, question)()
         if "requires_grad" in questions:
             found.takes_gradients = not self._differs(flipped="requires_grad")
+        has_writes = any(map(written_in, graphs_in(trace.program.graph_module)))
+        found.takes_conjugates = "is_conj" not in questions and not (
+            "resolves" in questions and has_writes
+        )
         found.needs_layouts = "strides" in questions or (
             "is_contiguous" in questions and self._differs(flipped="is_contiguous")
         )

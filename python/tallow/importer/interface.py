@@ -1,6 +1,7 @@
 """Decides what each placeholder and output of a graph is to the compiled function's caller."""
 
 import itertools
+import weakref
 from typing import Any
 
 import torch
@@ -69,6 +70,7 @@ class Interface:
             output_structure=captured.groups[0].structure,
             settings=dependence.settings,
             ordered_keywords=dependence.ordered_keywords,
+            takes_conjugates=dependence.takes_conjugates,
             takes_gradients=dependence.takes_gradients,
         )
         self.followed: list[Place] = []  # those in which each call looks its state up
@@ -207,18 +209,24 @@ class Interface:
             if traced.target is None
             else self._leaves.get(_key(False, traced.target))
         )
-        if leaf is None and traced.output is None:  # It is a weight's, and those are copied.
-            return self._view(traced.otherwise)
+        weight = None
+        if leaf is None and traced.target:
+            sources = self._captured.sources
+            weight = sources.known.get(identity(sources.tensors[traced.target]))
+            if weight is None:  # The model makes this constant anew at each call.
+                return self._view(traced.otherwise)
 
         def operand(kind: str, position: int) -> Any:
             node = self._outputs[position]
             is_computed = isinstance(example(node), (torch.Tensor, *SYMBOLIC))
             return {kind: self._result(node)} if is_computed else example(node)
 
-        result = None if leaf is not None else self._result(self._outputs[traced.output or 0])
-        when = traced.when and self._result(traced.when)
+        is_result = leaf is None and weight is None
+        result = self._result(self._outputs[traced.output or 0]) if is_result else None
+        when = self._result(traced.when) if traced.when else None
         steps = replace_operands(traced.steps, operand)
-        return View(leaf, result, steps, when, self._view(traced.otherwise))
+        reference = None if weight is None else weakref.ref(weight)
+        return View(leaf, result, steps, when, self._view(traced.otherwise), reference)
 
     def _constrain(self, rules: SizeRules) -> None:
         names = {leaf: spec.name for leaf, spec in self.signature.inputs.items()}

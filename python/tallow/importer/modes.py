@@ -96,7 +96,7 @@ def _is_cast(node: Node, device: str) -> bool:
             args, kwargs = pytree.tree_map(stand_in, example((node.args, node.kwargs)))
             with torch.autocast(device, dtype, enabled=bool(dtype)), _Dtypes() as mode:
                 op(*args, **kwargs)
-        return mode.seen
+        return set(mode.seen)
 
     try:
         return any(dtypes(half) != dtypes(None) for half in (torch.bfloat16, torch.float16))

@@ -75,6 +75,7 @@ def substitute(node: Node, value: Any) -> None:
 
 
 def is_random(node: Node) -> bool:
+    """Dropout and attention have the tag even where they draw nothing."""
     op = node.target
     if not isinstance(op, OpOverload) or torch.Tag.nondeterministic_seeded not in op.tags:
         return False

@@ -37,7 +37,7 @@ _SHAPERS = (
 class Numbers:
     nodes: dict[Node, int] = field(default_factory=dict)
     # Equal for two graphs that return the same, write the same and check the same.
-    meaning: Hashable = None
+    meaning: tuple[Any, ...] = ()
 
 
 class Numbering:
@@ -136,7 +136,7 @@ class _Walk:
             self._repeats[key] += 1
         return key, self._repeats[key]
 
-    def _operand(self, value: Any) -> Hashable:
+    def _operand(self, value: Any) -> Any:
         if isinstance(value, Node):
             versions = (self._versions[x] for x in storages(value) if x in self._versions)
             return self._nodes[value], tuple(sorted(versions))
@@ -147,7 +147,7 @@ class _Walk:
             return literal(value)
         return self._number(_constant(value)), ()
 
-    def _size(self, value: Any) -> Hashable:
+    def _size(self, value: Any) -> Any:
         """None for a number that depends on data."""
         if not isinstance(value, SYMBOLIC):
             return _constant(value)
@@ -170,7 +170,7 @@ def literal(tensor: torch.Tensor) -> Hashable:
     return digest(tensor)
 
 
-def _constant(value: Any) -> Hashable:
+def _constant(value: Any) -> Any:
     return type(value), repr(value)
 
 

@@ -22,7 +22,12 @@ _YES_OR_NO = {
     Tensor.requires_grad.__get__: "requires_grad",  # type: ignore[attr-defined]
 }
 _AUGMENTED = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ifloordiv__")
-_GEOMETRY = (Tensor.stride, Tensor.storage_offset, Tensor.dim_order)
+_OTHER_QUESTIONS: dict[Any, str] = {
+    **dict.fromkeys((Tensor.stride, Tensor.storage_offset, Tensor.dim_order), "strides"),
+    **dict.fromkeys((Tensor.is_conj, Tensor.is_neg, torch.is_conj, torch.is_neg), "is_conj"),
+    **dict.fromkeys((Tensor.resolve_conj, torch.resolve_conj), "resolves"),
+    **dict.fromkeys((Tensor.resolve_neg, torch.resolve_neg), "resolves"),
+}
 
 
 class Refusal(BaseException):
@@ -102,9 +107,9 @@ class Probe(TorchFunctionMode):
         if func is Tensor.__getitem__ or func is Tensor.__setitem__:
             return run_as_one_op(func, *args)
         result = func(*args, **kwargs)
-        if func in _GEOMETRY and _is_asked_by_model():
-            self.questions.add("strides")
-        elif (question := _YES_OR_NO.get(func)) and _is_asked_by_model():
+        if (
+            question := _YES_OR_NO.get(func) or _OTHER_QUESTIONS.get(func)
+        ) and _is_asked_by_model():
             self.questions.add(question)
             return not result if question == self._flipped else result
         return result

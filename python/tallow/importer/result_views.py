@@ -16,11 +16,11 @@ from torch.export.graph_signature import (
     TensorArgument,
 )
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, optimization_hint
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
-from tallow.importer.aliasing import gives_view, storage_id, writes
+from tallow.importer.aliasing import example_geometry, gives_view, storage_id, writes
 from tallow.importer.nodes import example, placeholders
 from tallow.memory import Geometry
 from tallow.views import SIZE, TENSOR
@@ -65,14 +65,8 @@ def _ancestry(node: Node) -> list[Node]:
 
 
 def _overlap(x: Node, y: Node) -> bool:
-    def geometry(tensor: torch.Tensor) -> Geometry:
-        width = tensor.element_size()
-        start, *rest = map(optimization_hint, (tensor.storage_offset(), *tensor.shape))
-        strides = tuple(optimization_hint(step) * width for step in tensor.stride())
-        return Geometry(start * width, tuple(rest), strides, width)
-
     tensors = example((x, y))
-    return has_free_unbacked_symbols(tensors) or Geometry.overlaps(*map(geometry, tensors))
+    return has_free_unbacked_symbols(tensors) or Geometry.overlaps(*map(example_geometry, tensors))
 
 
 def find_views(program: ExportedProgram) -> dict[int, TracedView]:

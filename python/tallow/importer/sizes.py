@@ -5,10 +5,10 @@ It also guards much that only picks among an op's equivalent kernels. Here each 
 by who asks it. `small_sizes.py` then finds where the answers matter.
 """
 
-import contextlib
 import enum
+import functools
 import sys
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
@@ -36,8 +36,9 @@ class _Asker(enum.Enum):
 
 
 class Sizes(ShapeEnv):
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, *, clamps_slices: bool, **options: Any) -> None:
         super().__init__(**options)
+        self.clamps_slices = clamps_slices
         self.assumed: dict[sympy.Basic, None] = {}  # by the model. It holds for sizes from 2 up
         self.unguarded: dict[sympy.Basic, None] = {}  # by ops. It holds from the example's up
         self.extra_guards: list[sympy.Basic] = []
@@ -72,7 +73,7 @@ class Sizes(ShapeEnv):
         return _Asker.OP, False
 
     def _is_about_sizes(self, expr: Any) -> bool:
-        symbols = getattr(expr, "free_symbols", None)
+        symbols = getattr(expr, "free_symbols", ())
         return bool(symbols) and all(
             symbol in self.backed_var_to_val and symbol.is_nonnegative for symbol in symbols
         )
@@ -99,7 +100,7 @@ class Sizes(ShapeEnv):
             return value
         return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
 
-    def guard_or_defer_runtime_assert(self, orig_expr: Any, *args: Any, **kwargs: Any) -> Any:
+    def guard_or_defer_runtime_assert(self, orig_expr: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         if self._is_about_sizes(orig_expr):
             return bool(self.evaluate_expr(orig_expr))
         return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
@@ -159,7 +160,7 @@ def _slice_rule(original: Any) -> Any:
         is_bounded = (first < 0) == (last is None or last < 0)
         # A single row must keep a static size, for it may be broadcast.
         is_single = is_bounded and (last or 0) - first <= step
-        if is_single or not env._is_about_sizes(size.node.expr):
+        if is_single or not env.clamps_slices or not env._is_about_sizes(size.node.expr):
             return original(mode, op, x, dim, start, end, step)
         length = sympy.sympify(_slice_length(env, size.node.expr, first, last))
         if is_bounded and not length.is_number:
@@ -177,13 +178,13 @@ def _slice_rule(original: Any) -> Any:
     return rule
 
 
-@contextlib.contextmanager
-def tracking_sizes(*, clamps_slices: bool) -> Iterator[None]:
+def tracking_sizes(*, clamps_slices: bool) -> AbstractContextManager[Any]:
     """Makes `torch.export` use `Sizes`."""
-    rules = fake_impls.op_implementations_dict
-    op = aten.slice.Tensor
-    with (
-        mock.patch.object(non_strict_utils, "ShapeEnv", Sizes),
-        mock.patch.dict(rules, {op: _slice_rule(rules[op])} if clamps_slices else {}),
-    ):
-        yield
+    kind = functools.partial(Sizes, clamps_slices=clamps_slices)
+    return mock.patch.object(non_strict_utils, "ShapeEnv", kind)
+
+
+def clamping_slices() -> AbstractContextManager[Any]:
+    rules, op = fake_impls.op_implementations_dict, aten.slice.Tensor
+    patch: AbstractContextManager[Any] = mock.patch.dict(rules, {op: _slice_rule(rules[op])})
+    return patch

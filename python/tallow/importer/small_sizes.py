@@ -62,6 +62,10 @@ class SmallSizes:
         points = sorted(filter(self.admits, dict.fromkeys(found)), key=len)
         return [x for i, x in enumerate(points) if not any(y < x for y in points[:i])]
 
+    def suits(self, graph: Graph, point: Point) -> bool:
+        """Whether no op of the graph has another shape there."""
+        return self._agrees(list(_distinct_ops(graph)), point) is not False
+
     def admits(self, point: Point) -> bool:
         """Whether any call could have those sizes."""
         values = dict(point)

@@ -32,7 +32,7 @@ def identity(tensor: torch.Tensor) -> Hashable:
 
 def tensors_of(program: ExportedProgram) -> dict[str, Any]:
     """By the targets of the inputs that they are."""
-    return program.state_dict | program.constants
+    return {**program.state_dict, **program.constants}
 
 
 @dataclass

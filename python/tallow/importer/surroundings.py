@@ -28,6 +28,7 @@ from torch._dynamo import callback_handler
 from tallow.attributes import CONTAINERS, Expectation, holds_only_constants, is_constant
 from tallow.places import ABSENT, Place, Step, store
 
+_LIBRARIES = ("torch", "numpy", "tallow")
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _IRRELEVANT = ("__class__", "__dict__", "_backward_hooks", "_backward_pre_hooks")
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
@@ -107,13 +108,17 @@ def _is_machinery(value: Any) -> bool:
     """Whether a class or a function is Python's own or PyTorch's, apart from its layers."""
     package = _package(value)
     is_layer = str(getattr(value, "__module__", "")).startswith(("torch.nn.", "torch.ao."))
-    return package in sys.stdlib_module_names or (
-        package in ("torch", "numpy", "tallow") and not is_layer
-    )
+    return package in sys.stdlib_module_names or (package in _LIBRARIES and not is_layer)
 
 
 def _is_installed(file: str) -> bool:
     return "/site-packages/" in file or "/dist-packages/" in file
+
+
+def _is_own(module: types.ModuleType) -> bool:
+    file, package = vars(module).get("__file__"), module.__name__.partition(".")[0]
+    is_library = package in sys.stdlib_module_names or package in _LIBRARIES
+    return bool(file) and not _is_installed(str(file)) and not is_library
 
 
 def state_of(generator: Any) -> bytes | None:
@@ -145,7 +150,7 @@ class Surroundings:
         ] = []  # of random numbers, with their states
         self.has_iterator = False
         self._model = model
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[Any, Any] = {}
         self._objects: dict[int, list[Holder]] = {}
         self._patched: set[type] = set()
         self._stack = contextlib.ExitStack()
@@ -297,18 +302,13 @@ class Surroundings:
         )
         for key in _global_names(code):
             module = function.__globals__.get(key)
-            file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
-            if (
-                file
-                and not _is_installed(file)
-                and module.__name__.partition(".")[0] not in sys.stdlib_module_names
-            ):  # type: ignore[union-attr]
+            if isinstance(module, types.ModuleType) and _is_own(module):
                 place = Place(key, weakref.ref(module), (_DICT,))
                 self._explore_globals(vars(module), place, sorted(names & vars(module).keys()))
 
     def _explore_globals(self, variables: dict[str, Any], place: Place, names: list[str]) -> None:
         names = [name for name in names if (id(variables), name) not in self._seen]
-        self._seen |= {(id(variables), name): None for name in names}  # type: ignore[misc]
+        self._seen |= {(id(variables), name): None for name in names}
         holder = self._hold(variables, place, "{}.{}", True, keys=names)
         self._read_whole(holder)
         holder.read -= {key for key, x in holder.before.items() if isinstance(x, types.ModuleType)}

@@ -160,7 +160,12 @@ class _Variants:
             symbols, guards = self._correspondence(draft, values)
             outcome, graphs = _Outcome(guards=guards), list(draft.graphs)
             ours = self._captured.draft.meaning(self._numbering, values)
-            if self._env.decomposes_by_size or ours != draft.meaning(self._numbering, symbols):
+            is_same = ours == draft.meaning(self._numbering, symbols)
+            if (
+                not is_same
+                or self._env.decomposes_by_size
+                or not self._general.suits(self._graph, point)
+            ):
                 variant = draft.finish()
                 graphs.append(graph := decompose(variant.program.graph_module))
                 outcome.branch = self._branch(variant, graph, values, symbols)
