@@ -5,7 +5,19 @@ import sys
 
 import torch
 
-from bench import calls, dynamic, half, layers, memory, pretrained, sparse, speed, training, vulkan
+from bench import (
+    calls,
+    dynamic,
+    guards,
+    half,
+    layers,
+    memory,
+    pretrained,
+    sparse,
+    speed,
+    training,
+    vulkan,
+)
 from bench.measure import in_own_process
 
 SUITES = {
@@ -17,6 +29,7 @@ SUITES = {
     "memory": memory,
     "layers": layers,
     "calls": calls,
+    "guards": guards,
     "sparse": sparse,
     "vulkan": vulkan,
 }

@@ -3,6 +3,7 @@
 #ifndef TALLOW_SPANS_H
 #define TALLOW_SPANS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -14,10 +15,15 @@ extern "C" {
 typedef struct {
   const void *data;
   int64_t bytes;
+  uint64_t hash; // finds changes, and is no defence against tampering
 } TallowSpan;
 
-// It finds changes, and is no defence against tampering. Its values may differ between versions.
-uint64_t tallow_hash_spans(const TallowSpan *spans, int64_t count);
+// Sets the hash of each span.
+void tallow_hash_spans(TallowSpan *spans, int64_t count);
+
+// Whether each span still has its hash. It reads none after the first that does not, so a span may
+// lie in memory that an earlier one vouches for. A negative count gives false.
+bool tallow_spans_are_unchanged(const TallowSpan *spans, int64_t count);
 
 #pragma GCC visibility pop
 

@@ -5,8 +5,9 @@ import contextlib
 import copy
 import enum
 import gc
+import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from tallow.places import ABSENT, Place
+from tallow.spans import Spans
 
 CONTAINERS = (dict, list, tuple, collections.deque, set, frozenset)
 _CONSTANTS = (
@@ -21,8 +23,9 @@ _CONSTANTS = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 
-# A number that changes whenever a dict does.
-_version = torch._C._dynamo.guards.dict_version
+# Python 3.11 keeps a version in each dict (PEP 509), after its header and its length.
+_HAS_VERSION_FIELD = sys.version_info < (3, 12)
+_VERSION_AT = object.__basicsize__ + 8
 
 
 def is_constant(value: Any) -> bool:
@@ -88,55 +91,78 @@ def _equal(container: Any, constants: Any) -> bool:
     return False
 
 
+class _Versions:
+    """Says whether any of some dicts has changed. It keeps them alive."""
+
+    def __init__(self, dicts: list[dict[Any, Any]]) -> None:
+        self._dicts = dicts
+        self._hooks = RemovableHandle.next_id
+        fields = (range(id(x) + _VERSION_AT, id(x) + _VERSION_AT + 8) for x in dicts)
+        self._spans = Spans(fields) if _HAS_VERSION_FIELD else None
+        self.accept()
+
+    def _ask(self) -> list[int]:
+        return list(map(torch._C._dynamo.guards.dict_version, self._dicts))
+
+    def accept(self) -> None:
+        if self._spans:
+            self._spans.hash_again()
+        else:
+            self._versions = self._ask()
+
+    def are_unchanged(self) -> bool:
+        if self._hooks != RemovableHandle.next_id:
+            return False
+        return self._spans.are_unchanged() if self._spans else self._versions == self._ask()
+
+
 class AttributeWatch:
     """Checks every expectation only when a dict on the way to one of them has changed."""
 
     def __init__(self, expectations: Iterable[Expectation]) -> None:
         self._all = list(expectations)
         self._volatile = [x for x in self._all if x.is_volatile]
-        # Holding the dicts makes a check quick. They are let go as soon as their owner might die.
-        cache: list[tuple[list[dict[Any, Any]], list[int], int]] = []
-        anchors = {
-            id(anchor): anchor for x in self._all if (anchor := x.place.anchor()) is not None
-        }
+        # The dicts are let go as soon as their owner might die.
+        cache: list[_Versions] = []
+        anchors = (x.place.anchor() for x in self._all)
         self._cache = cache
-        self._alarms = [weakref.ref(x, lambda _: cache.clear()) for x in anchors.values()]
+        self._alarms = [
+            weakref.ref(x, lambda _: cache.clear())
+            for x in {id(x): x for x in anchors if x is not None}.values()
+        ]
         _WATCHES.add(self)
 
     def change(self) -> str | None:
         """The first difference from the trace, in words."""
-        for dicts, versions, hooks in self._cache:
-            if hooks == RemovableHandle.next_id and versions == list(map(_version, dicts)):
-                return _first_change(self._volatile, {}) if self._volatile else None
-        hooks = RemovableHandle.next_id
-        found: dict[int, Any] = {}
-        if not (change := _first_change(self._all, found)):
-            self._cache[:] = [
-                ([x for x, _ in found.values()], [v for _, v in found.values()], hooks)
-            ]
+        for versions in self._cache:
+            if versions.are_unchanged():
+                return _first_change(self._volatile) if self._volatile else None
+        versions = _Versions(list({id(x): x for x in _dicts_on_the_way(self._all)}.values()))
+        if not (change := _first_change(self._all)):
+            self._cache[:] = [versions]
         return change
 
     def accept_own_assignments(self) -> None:
         """Spares the next call a full check, after this one has replaced some of the state."""
-        self._cache[:] = [(x, list(map(_version, x)), hooks) for x, _, hooks in self._cache]
+        for versions in self._cache:
+            versions.accept()
 
 
-def _first_change(expectations: list[Expectation], dicts: dict[int, Any]) -> str | None:
-    """Adds to `dicts` each one on the way, with its version."""
+def _dicts_on_the_way(expectations: list[Expectation]) -> Iterator[dict[Any, Any]]:
+    for place in (x.place for x in expectations if not x.is_volatile):
+        path = place.path() or [None]
+        # A model has thousands of empty dicts of hooks, and PyTorch counts all new hooks.
+        is_idle = place.name.endswith("_hooks") and not path[-1]
+        yield from (x for x in (path[:-1] if is_idle else path) if isinstance(x, dict))
+
+
+def _first_change(expectations: list[Expectation]) -> str | None:
     for expectation in expectations:
-        place = expectation.place
-        if (path := place.path()) is None:
-            continue
-        value = path[-1]
-        if not expectation.is_volatile:
-            # A model has thousands of empty dicts of hooks, and PyTorch counts all new hooks.
-            for x in path[:-1] if place.name.endswith("_hooks") and not value else path:
-                if isinstance(x, dict) and id(x) not in dicts:
-                    dicts[id(x)] = x, _version(x)
-        if not expectation.holds(value):
-            if expectation.spelling and is_constant(value):
-                return f"'{place.name}' is {value!r}, but it was {expectation.spelling}"
-            return f"'{place.name}' is not what it was"
+        path, name = expectation.place.path(), expectation.place.name
+        if path is not None and not expectation.holds(path[-1]):
+            if expectation.spelling and is_constant(path[-1]):
+                return f"'{name}' is {path[-1]!r}, but it was {expectation.spelling}"
+            return f"'{name}' is not what it was"
     return None
 
 

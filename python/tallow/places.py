@@ -53,6 +53,7 @@ class Variable:
     """A value that calls read or replace. It outlives its place, and then stands alone."""
 
     def __init__(self, value: Any, place: Place | None = None) -> None:
+        """`get` must be called while the place exists, if `value` is not what it holds."""
         self._value = value
         self._place = place
         # The caller may hold a dict or a list that only a deleted function led to.

@@ -19,7 +19,6 @@ from tallow.errors import ArgumentError, DeviceError, Error, ExecutionError, Fil
 
 _PROTOTYPES = {
     "tallow_last_error": (c_char_p,),
-    "tallow_hash_spans": (ctypes.c_uint64, c_void_p, c_int64),
     "tallow_default_threads": (c_int,),
     "tallow_module_load": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_int, POINTER(c_void_p)),
     "tallow_module_open_with": (c_int, c_char_p, POINTER(c_bool), POINTER(c_void_p)),

@@ -8,7 +8,7 @@ from typing import Any
 from tallow import process
 from tallow.attributes import AttributeWatch, Expectation
 from tallow.errors import ChangedError
-from tallow.weights import WeightWatch
+from tallow.weights import Weight, WeightWatch
 
 # PyTorch's tracer keeps its state in globals, and swaps a model's weights for stand-ins.
 TRACING = threading.RLock()
@@ -18,8 +18,7 @@ TRACING = threading.RLock()
 class Reads:
     """All that the traces of a model took from it."""
 
-    weights: list[tuple[str, Any]]  # the tensors that are in the program, by name
-    others: list[tuple[str, Any]]  # the other tensors and arrays that it looked at
+    weights: list[Weight]
     expectations: list[Expectation]
 
 
@@ -32,11 +31,10 @@ class Watch:
 
     def _follow(self, reads: Reads) -> None:
         self._weights = WeightWatch(reads.weights)
-        self._others = WeightWatch(reads.others) if reads.others else None
         self.attributes = AttributeWatch(reads.expectations)
 
     def check(self) -> None:
-        if self._weights.change() or self._other_change():
+        if self._weights.change() or self.attributes.change():
             # Another thread may only be compiling the model again.
             with process.compiling(), TRACING:
                 self._settle()
@@ -44,19 +42,17 @@ class Watch:
     def weight_under(self, tensor: Any) -> str | None:
         return self._weights.weight_under(tensor)
 
-    def _other_change(self) -> str | None:
-        if self._others and (name := self._others.change()):
-            return f"'{name}' has other values than it had"
-        return self.attributes.change()
-
     def _settle(self) -> None:
-        if name := self._weights.change():
+        weight = self._weights.change()
+        if weight and weight.is_in_program:
             raise ChangedError(
-                f"the weight '{name}' has changed since the model was compiled: compile it again. "
+                f"the weight '{weight.name}' has changed since the model was compiled: compile it "
+                "again. "
                 "To keep the old weights, compile a copy.deepcopy of the model; to follow weights "
                 'that keep changing, use torch.compile(model, backend="tallow")'
             )
-        if change := self._other_change():
+        change = f"'{weight.name}' has other values than it had" if weight else None
+        if change := change or self.attributes.change():
             if not (reads := self._retrace()):
                 hint = " with train() or eval()" if "training' is" in change else ""
                 raise ChangedError(

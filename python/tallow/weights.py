@@ -1,35 +1,52 @@
 """Notices changes to the tensors and arrays whose values were copied into a compiled model.
 
 A version counter shows every write but those through `.data`, NumPy or a raw pointer. So each call
-also hashes the small weights whole, and samples of the others. Only when one of these signs moves
-is a weight hashed whole, since it may have been given the values that it had.
+also hashes small weights whole, and samples of the others. Only when one of these signs moves is a
+weight hashed whole, since it may have been given the values that it had.
+
+Asking PyTorch about each weight would cost 4% of a call to a small transformer. So the signs are
+read in one pass over the memory of its C++ objects.
 """
 
 import ctypes
-import operator
+import functools
 import random
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 
-from tallow import abi, runtime, sparse
+from tallow import abi, sparse
 from tallow.memory import Geometry
+from tallow.spans import Spans
 
-_WHOLE_BYTES = 64 << 10  # for all the weights that are hashed whole at each call
-_SAMPLES, _SAMPLE_BYTES = 16, 64
+_SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
+_WHOLE_BYTES = 16 << 10  # how much of a larger model's smallest weights is
+_SAMPLES, _LINES_PER_SAMPLE, _LINE_BYTES = 8, 16, 64
+# What follows an object's counts of references. For a tensor that is its storage, version counter,
+# shape, strides and dtype, and for a storage its address and its size.
+_TENSOR_FIELDS, _STORAGE_FIELDS, _COUNTER_FIELDS = range(16, 168), range(16, 56), range(16, 20)
 
-_version_of = operator.attrgetter("_version")
-_shape_of = operator.attrgetter("shape")
+
+def _fields(address: int, offsets: range) -> range:
+    return range(address + offsets.start, address + offsets.stop)
 
 
-def _hasher(spans: Iterable[range]) -> Any:
-    """A function that gives the hash of what those addresses then hold."""
-    words = [word for span in spans for word in (span.start, len(span))]
-    arguments = (ctypes.c_int64 * len(words))(*words), len(words) // 2
-    hash_spans = runtime.library().tallow_hash_spans
-    return lambda: hash_spans(*arguments)
+def _words(tensor: torch.Tensor) -> list[int]:
+    fields = _fields(tensor._cdata, _TENSOR_FIELDS)
+    return list((ctypes.c_int64 * (len(fields) // 8)).from_address(fields.start))
+
+
+@functools.cache
+def _counter_word() -> int:
+    """Which of a tensor's words points to its version counter: `.data` alone does not share it."""
+    with torch.inference_mode(False):
+        tensor = torch.empty(1, device="cpu")
+        tensors = tensor, tensor.detach(), tensor.data
+    return next(
+        i for i, (x, y, z) in enumerate(zip(*map(_words, tensors), strict=True)) if x == y != z
+    )
 
 
 def _parts(weight: Any) -> list[Any]:
@@ -47,7 +64,7 @@ def digest(weight: Any) -> tuple[Any, ...]:
     if not isinstance(weight, torch.Tensor):
         return weight.dtype.str, weight.shape, hash(weight.tobytes())
     dense = [abi.dense_weight(part) for part in _parts(weight)]
-    return weight.dtype, weight.shape, weight.layout, _hasher(map(_span, dense))()
+    return weight.dtype, weight.shape, weight.layout, *Spans(map(_span, dense)).hashes()
 
 
 def can_watch(value: Any) -> bool:
@@ -62,12 +79,13 @@ def can_watch(value: Any) -> bool:
 
 def _samples(span: range, chance: random.Random) -> list[range]:
     """One from each stretch, at a place that no row length lines up with."""
-    stretch = len(span) // _SAMPLES
-    if stretch <= _SAMPLE_BYTES:
+    lines = len(span) // _LINE_BYTES
+    count = min(_SAMPLES, lines // _LINES_PER_SAMPLE)
+    if not count:
         return [span]
-    room = stretch // _SAMPLE_BYTES
-    starts = (i * stretch + chance.randrange(room) * _SAMPLE_BYTES for i in range(_SAMPLES))
-    return [span[start : start + _SAMPLE_BYTES] for start in starts]
+    stretch = lines // count
+    starts = ((i * stretch + chance.randrange(stretch)) * _LINE_BYTES for i in range(count))
+    return [span[start : start + _LINE_BYTES] for start in starts]
 
 
 class _Signs:
@@ -75,13 +93,16 @@ class _Signs:
 
     def __init__(self, weights: Sequence[Any]) -> None:
         tensors = [x for x in weights if isinstance(x, torch.Tensor)]
-        self._counted = [weakref.ref(x) for x in tensors if not x.is_inference()]
-        self._dense = [weakref.ref(x) for x in tensors if x.layout is torch.strided]
         parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: len(_span(x)))
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
-        self._places = self._read_places()
-        spans, self._on_gpu = [], []
-        budget, chance = _WHOLE_BYTES, random.Random(0)
+        # In this order, each address is read only once it is known to be in use still.
+        spans = [_fields(x._cdata, _TENSOR_FIELDS) for x in tensors]
+        spans += [_fields(x._cdata, _STORAGE_FIELDS) for x in self._memory if hasattr(x, "_cdata")]
+        counters = (_words(x)[_counter_word()] for x in tensors if not x.is_inference())
+        spans += [_fields(address, _COUNTER_FIELDS) for address in counters]
+        total = sum(len(_span(part)) for part in parts)
+        budget = total if total <= _SMALL_MODEL_BYTES else _WHOLE_BYTES
+        self._on_gpu, chance = [], random.Random(0)
         for part, memory in zip(parts, self._memory, strict=True):
             span = _span(part)
             if getattr(part, "is_cuda", False):
@@ -89,77 +110,74 @@ class _Signs:
             else:
                 budget -= len(span)
                 spans += [span] if budget >= 0 else _samples(span, chance)
-        self._hash = _hasher(spans)
-        self._expected = self._hash()
-        self._expected_on_gpu = self._read_gpu()
+        self.spans = Spans(spans)
+        self._expected_on_gpu = self._read_gpu() if self._on_gpu else None
 
-    def _read_places(self) -> tuple[list[Any], ...]:
-        dense: list[Any] = list(map(operator.call, self._dense))
-        return (
-            list(map(_version_of, map(operator.call, self._counted))),
-            list(map(torch.Tensor.data_ptr, dense)),
-            list(map(_shape_of, dense)),
-            list(map(torch.Tensor.stride, dense)),
-        )
-
-    def _read_gpu(self) -> torch.Tensor | None:
-        if not self._on_gpu:
-            return None
+    def _read_gpu(self) -> torch.Tensor:
         return torch.cat([x.to(self._on_gpu[0].device) for x in self._on_gpu])
 
     def are_as_before(self) -> bool:
-        try:
-            # The addresses are read only once they are known to be the weights' still.
-            if self._read_places() != self._places or self._hash() != self._expected:
-                return False
-        except (AttributeError, TypeError, RuntimeError):  # One has just been deleted, or swapped.
+        if not self.spans.are_unchanged():
             return False
         if self._expected_on_gpu is None or torch.cuda.is_current_stream_capturing():
             return True
-        return self._expected_on_gpu.equal(self._read_gpu())  # type: ignore[arg-type]
+        return self._expected_on_gpu.equal(self._read_gpu())
 
 
 def _gpu_samples(memory: torch.UntypedStorage, span: range) -> torch.Tensor:
     whole = torch.empty(0, dtype=torch.uint8, device=memory.device).set_(memory)
     first = span.start - memory.data_ptr()
     # An odd step reaches every byte of an element in turn.
-    return whole[first : first + len(span) : len(span) // (_SAMPLES * _SAMPLE_BYTES) | 1]
+    return whole[first : first + len(span) : len(span) // (_SAMPLES * _LINE_BYTES) | 1]
+
+
+class Weight(NamedTuple):
+    name: str
+    value: Any  # a tensor or an array
+    is_in_program: bool  # rather than only looked at
 
 
 class WeightWatch:
-    def __init__(self, weights: Iterable[tuple[str, Any]]) -> None:
+    def __init__(self, weights: Iterable[Weight]) -> None:
         signs: list[_Signs] = []
-        self._signs = signs  # is emptied when a weight is deleted, so that its memory is freed
-        unique = {id(x): (name, x) for name, x in reversed(list(weights)) if can_watch(x)}
-        self._weights: list[tuple[str, Any, Any]] = [
-            (name, weakref.ref(x, lambda _: signs.clear()), digest(x))
-            for name, x in reversed(unique.values())
-        ]
-        self._by_storage: dict[int, list[tuple[str, Any]]] = {}
-        for name, reference, _ in self._weights:
-            if _is_dense(weight := reference()):
-                key = weight.untyped_storage().data_ptr()
-                self._by_storage.setdefault(key, []).append((name, reference))
-        self._signs[:] = [_Signs([x for _, x in unique.values()])]
+        self._signs = signs
 
-    def change(self) -> str | None:
-        """The name of the first weight that has other values than it had."""
+        def let_go(_: Any) -> None:
+            while signs:
+                signs.pop().spans.forget()
+
+        ordered = sorted(weights, key=lambda weight: not weight.is_in_program)
+        unique = {id(x.value): x for x in reversed(ordered) if can_watch(x.value)}
+        self._weights = [
+            (x._replace(value=weakref.ref(x.value, let_go)), digest(x.value))
+            for x in reversed(unique.values())
+        ]
+        self._by_storage: dict[int, list[Weight]] = {}
+        for weight, _ in self._weights:
+            if weight.is_in_program and _is_dense(tensor := weight.value()):
+                self._by_storage.setdefault(tensor.untyped_storage().data_ptr(), []).append(weight)
+        signs.append(_Signs([x.value for x in unique.values()]))
+
+    def change(self) -> Weight | None:
+        """The first weight that has other values than it had."""
         for signs in self._signs:
             if signs.are_as_before():
                 return None
-        alive = [(name, x, old) for name, ref, old in self._weights if (x := ref()) is not None]
-        for name, weight, old in alive:
-            if not _has_memory(weight) or digest(weight) != old:
-                return name
+        alive = [(w, x, old) for w, old in self._weights if (x := w.value()) is not None]
+        for weight, value, old in alive:
+            if not _has_memory(value) or digest(value) != old:
+                return weight
+        for signs in self._signs:
+            signs.spans.forget()  # Another thread may still have it.
         self._signs[:] = [_Signs([x for _, x, _ in alive])]
         return None
 
     def weight_under(self, tensor: torch.Tensor) -> str | None:
         """The name of a weight that shares memory with the tensor."""
-        for name, reference in self._by_storage.get(tensor.untyped_storage().data_ptr(), ()):
-            weight = reference()
-            if weight is not None and Geometry.of(weight).overlaps(Geometry.of(tensor)):
-                return name
+        for weight in self._by_storage.get(tensor.untyped_storage().data_ptr(), ()):
+            value = weight.value()
+            if value is not None and Geometry.of(value).overlaps(Geometry.of(tensor)):
+                return weight.name
         return None
 
 

@@ -100,7 +100,7 @@ def run_scenarios(seeds, tally):
 
 
 def _cause(refusal):
-    found = re.search("layout|share memory|traced assuming|was expected", refusal)
+    found = re.search("layout|shares? memory|traced assuming|was expected", refusal)
     return f"refused ({found[0] if found else refusal})"
 
 

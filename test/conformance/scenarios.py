@@ -213,8 +213,7 @@ def play(scenario, refusals):
     After every event it compares all results so far, with their arguments, and the state.
     """
     model, twin = scenario.build(), scenario.build()
-    compiled, has_changed = _compile(scenario, model), False
-    ours, theirs = [], []
+    compiled, has_changed, ours, theirs = None, False, [], []
     for i, event in enumerate(scenario.events):
         if isinstance(event, str):
             has_changed = True
@@ -224,6 +223,7 @@ def play(scenario, refusals):
             arguments = event.arguments()
             try:
                 try:
+                    compiled = compiled or _compile(scenario, model)
                     returned = compiled(*arguments)
                 except tallow.ChangedError:
                     if not has_changed:
@@ -232,6 +232,11 @@ def play(scenario, refusals):
                         return None
                     compiled, has_changed = _compile(scenario, model), False
                     returned = compiled(*arguments)
+            except tallow.CompileError as error:
+                if "shares memory" not in str(error):
+                    raise
+                refusals.append(str(error))
+                return None
             except tallow.ArgumentError as error:
                 refusals.append(str(error))
                 if not i:

@@ -40,7 +40,7 @@ WEIGHT_CHANGES = {
         torch.randn(300, 2), torch.randn(2, 512)
     ),
     "one_element": lambda m: m[3].weight.detach()[123, 456].add_(1),
-    "one_element_through_data": lambda m: m[0].weight.data[77, 5].add_(1),
+    "one_element_through_data": lambda m: m[1].weight.data[77].add_(1),
     "numpy": lambda m: m[1].bias.detach().numpy().fill(1),
     "new_data": lambda m: assign_data(m, torch.neg),
     "fewer_rows": lambda m: assign_data(m, lambda x: x[:100]),
@@ -138,6 +138,23 @@ def test_compiling_again_does_not_disturb_calls():
         while not again.done():
             assert torch.equal(compiled(X), expected)
     torch.testing.assert_close(again.result()(X[:2]), expected[:2])
+
+
+def test_one_element_of_a_small_model_is_seen():
+    layer = nn.Linear(8, 4096)
+    compiled = tallow.compile(layer, (X,))
+    layer.weight.data[1234, 5] += 1
+    with pytest.raises(tallow.ChangedError, match="'weight'"):
+        compiled(X)
+
+
+def test_attributes_are_watched_without_the_version_field(monkeypatch):
+    monkeypatch.setattr(tallow.attributes, "_HAS_VERSION_FIELD", False)
+    model = network()
+    compiled = check(model, X)
+    model[1].eps = 0.5
+    with pytest.raises(tallow.ChangedError, match="eps"):
+        compiled(X)
 
 
 def test_a_written_argument_must_not_be_a_weight():

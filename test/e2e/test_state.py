@@ -211,6 +211,18 @@ def test_tensors_that_share_memory(as_buffer):
     check_calls(build, *stream())
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_memory_that_is_shared_for_one_call_is_refused(start):
+    def step(m, x):
+        m.a.add_(x)
+        m.b = m.b * 2
+        return m.b
+
+    store = torch.zeros(5)
+    with pytest.raises(tallow.CompileError, match="'a', which shares memory with 'b' only until"):
+        tallow.compile(Net(step, {"a": store[:4], "b": store[start:][:4]}), (torch.ones(4),))
+
+
 def test_a_tied_weight_that_is_written():
     def build():
         table, head = nn.Embedding(7, 4, max_norm=0.7), nn.Linear(4, 7)

@@ -20,6 +20,7 @@ from tallow.importer.rewrites import corrected_shape_rules
 from tallow.importer.sizes import clamping_slices
 from tallow.importer.sparse import sparse_shape_rules
 from tallow.importer.sparsify import sparsify_weights
+from tallow.importer.state import check_apart
 from tallow.importer.variants import cover_small_sizes
 from tallow.signature import Signature
 from tallow.watch import TRACING, Reads
@@ -65,8 +66,7 @@ def import_model(
         if sparsify:
             sparsify_weights(graph)
         text, weights = print_module(graph)
-    for state in interface.signature.state:
-        state.get()  # It must have its value before the model can be deleted.
+    check_apart(interface.signature, reads.weights)
     return Imported(text, weights, interface.signature, reads)
 
 

@@ -74,7 +74,10 @@ def join(graph: Graph, branches: Sequence[Branch], sizes: SizeValues) -> None:
     with graph.inserting_before(output):
         conditions = [sizes.compute(branch.condition) for branch in branches]
     used = [x for node in own for x in node.all_input_nodes] + [outputs[i] for i in differing]
-    used += [node for equals in shared for node in equals.values()]
+    for branch, equals in zip(branches, shared, strict=True):
+        needed = [x for node in _own_nodes(branch, equals) for x in node.all_input_nodes]
+        needed += [branch.outputs[i] for i in differing]
+        used += [equals[x] for x in needed if isinstance(x, Node) and x in equals]
     operands = list(
         dict.fromkeys([x for x in used if isinstance(x, Node) and x in common] + conditions)
     )
@@ -82,7 +85,7 @@ def join(graph: Graph, branches: Sequence[Branch], sizes: SizeValues) -> None:
 
     region = _region(operands, {x: x for x in operands}, own, [outputs[i] for i in differing])
     for i, (branch, equals) in reversed(list(enumerate(zip(branches, shared, strict=True)))):
-        nodes = [x for x in branch.graph.nodes if x not in equals and x.op != "output"]
+        nodes = _own_nodes(branch, equals)
         chosen = _region(operands, equals, nodes, [branch.outputs[j] for j in differing])
         if i:  # The other branch of the one before it.
             outer = _region(operands, {x: x for x in operands}, [], [])
@@ -98,6 +101,10 @@ def join(graph: Graph, branches: Sequence[Branch], sizes: SizeValues) -> None:
     output.args = (tuple(outputs),)
     for node in reversed(own):
         graph.erase_node(node)
+
+
+def _own_nodes(branch: Branch, equals: dict[Node, Node]) -> list[Node]:
+    return [x for x in branch.graph.nodes if x not in equals and x.op != "output"]
 
 
 def _cond(
@@ -126,7 +133,7 @@ def _region(
     inputs = {node: region.placeholder(f"operand_{i}") for i, node in enumerate(operands)}
     for operand, node in inputs.items():
         node.meta["val"] = operand.meta.get("val", True)  # A condition has no example.
-    copies = {node: inputs[operand] for node, operand in equals.items()}
+    copies = {node: inputs[operand] for node, operand in equals.items() if operand in inputs}
     for node, copy in copies.items():
         copy.meta["val"] = node.meta.get("val", True)
     for node in nodes:

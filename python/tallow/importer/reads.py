@@ -12,6 +12,7 @@ from tallow.importer.nodes import placeholders
 from tallow.importer.sources import identity
 from tallow.places import Place
 from tallow.watch import Reads
+from tallow.weights import Weight
 
 
 def _weights(graph: Graph) -> Iterator[torch.Tensor]:
@@ -33,16 +34,14 @@ def collect_reads(captured: Captured, graph: Graph, followed: list[Place]) -> Re
     inputs = (x for x, node in zip(specs, placeholders(graph), strict=True) if "input" in node.meta)
     state = {storage_id(captured.weight(spec)[1]) for spec in inputs if spec.target}
     used = set(map(identity, _weights(graph)))
-    weights, others = [], []
+    weights = []
     for sources in captured.reads:
-        others += sources.arrays
+        weights += [Weight(name, array, False) for name, array in sources.arrays]
         for key, tensor in sources.known.items():
-            if key in used:
-                weights.append((sources.name_of(key), tensor))
-            elif key in sources.places and storage_id(tensor) not in state:
-                others.append((sources.name_of(key), tensor))
+            if key in used or (key in sources.places and storage_id(tensor) not in state):
+                weights.append(Weight(sources.name_of(key), tensor, key in used))
     exempt = set(map(_address, followed))
     expectations = {
         _address(x.place): x for sources in captured.reads for x in sources.expectations
     }
-    return Reads(weights, others, [x for key, x in expectations.items() if key not in exempt])
+    return Reads(weights, [x for key, x in expectations.items() if key not in exempt])

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec
 from torch.fx import Node
 
+from tallow.description import state_inputs
 from tallow.errors import CompileError
 from tallow.importer.aliasing import storage_id
 from tallow.importer.nodes import (
@@ -23,6 +24,8 @@ from tallow.importer.nodes import (
 from tallow.importer.sources import Sources, identity
 from tallow.importer.storages import storages, written_in
 from tallow.memory import Geometry
+from tallow.signature import Signature
+from tallow.weights import Weight
 
 _Input = tuple[InputSpec, Node]
 
@@ -78,7 +81,8 @@ def _separate(program: ExportedProgram, sources: Sources, group: list[_Input]) -
     for node, tensor in tensors.items():
         if node.users and (first := firsts.setdefault(identity(tensor), node)) is not node:
             node.replace_all_uses_with(first)
-    pairs = itertools.combinations(firsts.values(), 2)
+    lasting = [node for key, node in firsts.items() if key not in sources.replaced]
+    pairs = itertools.combinations(lasting, 2)
     overlapping = {
         x: None
         for pair in pairs
@@ -120,3 +124,23 @@ def _view_from_storage(base: Node, tensors: dict[Node, torch.Tensor], names: lis
                 node, add_call(base.graph, aten.as_strided.default, base, *geometry, origin=node)
             )
     return tensor.as_strided((extent,), (1,), 0)
+
+
+def check_apart(signature: Signature, weights: list[Weight]) -> None:
+    """State that is assigned to shares memory in the first call alone, and one program cannot."""
+    state = {leaf: held.get() for leaf, held in state_inputs(signature).items()}
+    named = [(signature.inputs[leaf].name, x, leaf) for leaf, x in state.items()]
+    named += [
+        (x.name, x.value, -1)
+        for x in weights
+        if x.is_in_program and x.value.layout is torch.strided
+    ]
+    for written in signature.writes.keys() & state.keys():
+        own = Geometry.of(state[written])
+        for name, tensor, leaf in named:
+            is_near = leaf != written and storage_id(tensor) == storage_id(state[written])
+            if is_near and own.overlaps(Geometry.of(tensor)):
+                raise CompileError(
+                    f"the model writes to '{signature.inputs[written].name}', which shares memory "
+                    f"with '{name}' only until it assigns to one of them: start them as clones"
+                )
