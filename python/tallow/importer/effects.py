@@ -66,7 +66,7 @@ def _is_like(old: Any, new: Any) -> bool:
 
 def is_same(old: Any, new: Any) -> bool:
     if isinstance(old, torch.Tensor):  # An op that returns its operand gives the stand-in.
-        return old is new or _stand_in(old) is new
+        return isinstance(new, torch.Tensor) and _stand_in(old) is _stand_in(new)
     if isinstance(old, weakref.ref) and isinstance(new, weakref.ref):
         return is_same(old(), new())
     if isinstance(old, SYMBOLIC):
