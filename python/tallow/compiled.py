@@ -308,6 +308,8 @@ class CompiledFunction(_Compiled):
 
 def _as_tensor(value: Any, dtype: torch.dtype) -> Any:
     """Gives numbers, and uint8, the form in which the ABI carries them."""
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ArgumentError(f"the argument {value} needs over 64 bits")
     if isinstance(value, int | float | complex):
         number = torch.tensor(value, device="cpu")
         fits = torch.can_cast(number.dtype, dtype)

@@ -223,7 +223,7 @@ def play(scenario, refusals):
             arguments = event.arguments()
             try:
                 try:
-                    compiled = compiled or _compile(scenario, model)
+                    compiled = compiled if i else _compile(scenario, model)
                     returned = compiled(*arguments)
                 except tallow.ChangedError:
                     if not has_changed:

@@ -117,6 +117,17 @@ def test_a_wrong_argument_is_named(scaled, args, message):
         scaled(*args)
 
 
+def test_arguments_that_no_program_can_take():
+    layer, x = torch.nn.Linear(2, 2), torch.ones(2)
+    with pytest.raises(tallow.ArgumentError, match="a module cannot be an argument"):
+        tallow.compile(lambda m, x: m(x), (layer, x))
+    with pytest.raises(tallow.ArgumentError, match="TorchScript"):
+        tallow.compile(torch.jit.script(layer), (x,))
+    compiled = tallow.compile(torch.mul, (x, 5), dynamic_shapes=(None, Dim.DYNAMIC))
+    with pytest.raises(tallow.ArgumentError, match="over 64 bits"):
+        compiled(x, 2**70)
+
+
 def test_broken_shape_constraints():
     n, k = Dim("n", min=3, max=8), Dim("k", max=100)
     compiled = check(

@@ -127,6 +127,15 @@ def test_a_slice_in_a_graph_that_is_traced_twice():
     check_rows(lambda x: (x.add_(1), x[-3:].clone().relu_(), x[:4] * 2), 7, 3, 2, 1, 0)
 
 
+def test_chunks():
+    check_rows(
+        lambda x: (x.chunk(2)[0] + 1, torch.cat([y * 2 for y in x.chunk(2)[::-1]])),
+        7,
+        *range(7),
+        10,
+    )
+
+
 def test_single_rows_broadcast_and_may_be_empty():
     check_rows(lambda x: (x - x[:1], x[-1:] * 2, x[2:3] + 1), 6, 3, 2, 1, 0)
 
@@ -174,7 +183,7 @@ def test_a_copy_that_becomes_a_view_at_one_size():
         (lambda x: x.t().reshape(-1).add_(1), 1, "writes to other tensors"),
         (lambda x: F.batch_norm(x, None, None, training=True), 1, "more than 1 value per channel"),
         (lambda x: (torch._check(x.shape[0] > 1), x + 1)[1], 1, "x.shape\\[0\\] != 1"),
-        (lambda x: x.chunk(2)[1] + 1, 0, "x.shape\\[0\\] = 0"),
+        (lambda x: x.chunk(2)[1] + 1, 1, "x.shape\\[0\\] = 1"),
         (lambda x: x.topk(3, 0)[0], 2, "x.shape\\[0\\] = 2"),
     ],
 )

@@ -2,10 +2,12 @@
 
 import collections
 import copy
+import functools
 import gc
 import itertools
 import pickle
 import random
+import time
 import types
 import weakref
 
@@ -267,6 +269,11 @@ def test_caches_and_reparametrised_weights_are_no_state():
             torch.testing.assert_close(compiled(x), model(x))
 
 
+def test_a_cached_function_is_left_usable():
+    ramp = functools.cache(torch.arange)
+    check(lambda x: x + ramp(4), torch.ones(4))
+
+
 def test_containers_that_are_arguments():
     def f(x, cache, log):
         cache[0] = cache[0] + x
@@ -334,6 +341,11 @@ def keep_object(m, x):
     return x + 1
 
 
+def count_in_function(m, x):
+    count_in_function.calls = getattr(count_in_function, "calls", 0) + 1
+    return x
+
+
 def count_in_class(m, x):
     type(m.tally).calls += 1
     return x
@@ -352,7 +364,10 @@ def count_in_class(m, x):
         (keep_object, "'h' keeps values"),
         (lambda m, x: m.log.append(x) or x + 1, "'log' keeps values"),
         (lambda m, x: m.log.append(1) or x + 1, "'log' changes at every call"),
-        (lambda m, x: x * next(m.counter), "an iterator"),
+        (lambda m, x: x * next(m.counter), "the iterator 'counter'"),
+        (lambda m, x: x * time.time_ns(), "uses 'time'"),
+        (lambda m, x: x * m.array.__iadd__(1).sum(), "NumPy array 'array'"),
+        (count_in_function, "'count_in_function.calls' changes"),
         (lambda m, x: x * random.random(), "draws from the generator of Python"),
         (lambda m, x: x if random.random() < 0.999 else -x, "draws from the generator of Python"),
         (lambda m, x: x.roll(np.random.randint(4)), "draws from the generator of Python or NumPy"),
@@ -366,7 +381,14 @@ def test_python_state_is_refused_and_left_as_it_was(step, cause):
     class Tally:
         calls = 0
 
-    plain = {"count": 0, "h": None, "log": [], "past": torch.zeros(2), "tally": Tally()}
+    plain = {
+        "count": 0,
+        "h": None,
+        "log": [],
+        "past": torch.zeros(2),
+        "tally": Tally(),
+        "array": np.zeros(2),
+    }
     sources = {
         "counter": itertools.count(),
         "dice": np.random.default_rng(0),
@@ -376,7 +398,7 @@ def test_python_state_is_refused_and_left_as_it_was(step, cause):
     with pytest.raises(tallow.CompileError, match=cause):
         tallow.compile(model, (torch.randn(4),))
     assert all(getattr(model, name) is value for name, value in plain.items())
-    assert model.log == [] and Tally.calls == 0
+    assert model.log == [] and Tally.calls == 0 and not model.array.any()
 
 
 def test_a_size_that_is_kept_for_later_calls_is_refused():

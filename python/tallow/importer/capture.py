@@ -116,6 +116,12 @@ def capture(
             raise ArgumentError("an ExportedProgram already has its dynamic shapes")
         yield _adopt(model)
         return
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        raise ArgumentError("TorchScript cannot be exported: pass the model that it was made from")
+    if any(isinstance(x, torch.nn.Module) for x in pytree.tree_leaves((args, dict(kwargs)))):
+        raise ArgumentError(
+            "a module cannot be an argument: compile a function that closes over it"
+        )
     if not callable(model):
         raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
     names = _positional_names(

@@ -87,11 +87,16 @@ class Experiments:
                 f"the model draws from {source}, so one draw would be part of the compiled code: "
                 "use torch.rand, or pass the number in"
             )
-        changes = [x for x in trace.changes if not x.swaps_tensors()]
-        if (changes or trace.surroundings.has_iterator) and self._differs(is_second=True):
-            names = ", ".join(dict.fromkeys(repr(x.name) for x in changes)) or "an iterator"
+        if arrays := trace.surroundings.written_arrays:
             raise CompileError(
-                f"the model changes {names}, and then its second call differs from its first. "
+                f"the model writes to the NumPy array '{arrays[0]}'. {effects.ADVICE}"
+            )
+        changed = dict.fromkeys(repr(x.name) for x in trace.changes if not x.swaps_tensors())
+        unseen = sorted(trace.surroundings.unseen)
+        if (changed or unseen) and self._differs(is_second=True):
+            cause = f"changes {', '.join(changed)}" if changed else f"uses {', '.join(unseen)}"
+            raise CompileError(
+                f"the model {cause}, and then its second call differs from its first. "
                 f"{effects.ADVICE}"
             )
 

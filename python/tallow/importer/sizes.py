@@ -21,11 +21,13 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import Max, Min
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+from tallow.constraints import holds
 from tallow.importer import decompose
 from tallow.importer.locations import is_machinery
 from tallow.importer.nodes import aten
 
 _OP_FRAMES = ("proxy_call", "_dispatch_impl", "run_as_one_op")
+_TRIED = 16  # sizes just above the example's, and doublings of it
 _MODEL_FRAME = "call_model"
 
 
@@ -95,7 +97,7 @@ class Sizes(ShapeEnv):
                 self.extra_guards.append(fact)
             return value
         is_free = asker is _Asker.DECOMPOSITION and not is_users and fact in self.unguarded
-        if is_free or (asker is _Asker.OP and is_test and self._holds_from_the_example_up(fact)):
+        if is_free or (asker is _Asker.OP and self._holds_from_the_example_up(fact)):
             self.unguarded[fact] = None
             return value
         return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
@@ -106,14 +108,19 @@ class Sizes(ShapeEnv):
         return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
 
     def _holds_from_the_example_up(self, fact: sympy.Basic) -> bool:
-        ranges = tuple(
-            (x, ValueRanges(self.backed_var_to_val[x], self.var_to_range[x].upper))
-            for x in sorted(fact.free_symbols, key=str)
-        )
-        return (
-            fact in self.unguarded
-            or self._maybe_evaluate_static(fact, var_to_range=ranges) == sympy.true
-        )
+        """What cannot be proved, but seems so, is guarded there."""
+        if fact in self.unguarded:
+            return True
+        hints = {x: int(self.backed_var_to_val[x]) for x in sorted(fact.free_symbols, key=str)}
+        ranges = tuple((x, ValueRanges(n, self.var_to_range[x].upper)) for x, n in hints.items())
+        if self._maybe_evaluate_static(fact, var_to_range=ranges) == sympy.true:
+            return True
+        (symbol, hint), *others = hints.items()
+        larger = (*range(hint + 1, hint + _TRIED), *(hint << i for i in range(1, _TRIED)))
+        if others or not all(holds(fact, {symbol: n}) for n in larger):
+            return False
+        self.extra_guards.append(fact.xreplace({symbol: Max(symbol, hint)}))
+        return True
 
     def least(self, size: sympy.Expr) -> Any:
         """A lower bound that holds at sizes 0 and 1 too."""
@@ -129,11 +136,7 @@ def _slice_length(env: Sizes, size: sympy.Expr, start: int, end: int | None) -> 
         return sympy.Integer(limit) if env.least(size) >= limit else Min(size, limit)
 
     def clamped(length: sympy.Expr) -> sympy.Expr:
-        return (
-            length
-            if (length.is_number and length >= 0) or env.least(length) >= 0
-            else Max(length, 0)
-        )
+        return length if env.least(length) >= 0 else Max(length, 0)
 
     if start >= 0:
         stop = size if end is None else size + end if end < 0 else at_most(end)

@@ -27,8 +27,10 @@ from torch._dynamo import callback_handler
 
 from tallow.attributes import CONTAINERS, Expectation, holds_only_constants, is_constant
 from tallow.places import ABSENT, Place, Step, store
+from tallow.weights import can_watch
 
 _LIBRARIES = ("torch", "numpy", "tallow")
+_OUTSIDE = ("time", "datetime", "secrets", "uuid")
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _IRRELEVANT = ("__class__", "__dict__", "_backward_hooks", "_backward_pre_hooks")
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
@@ -121,9 +123,25 @@ def _is_own(module: types.ModuleType) -> bool:
     return bool(file) and not _is_installed(str(file)) and not is_library
 
 
+def _is_outside(value: Any) -> bool:
+    """Whether it is a module, or a function of one, that reads the clock or draws secrets."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__ in _OUTSIDE
+    return (
+        isinstance(value, types.BuiltinFunctionType | types.FunctionType | type)
+        and _package(value) in _OUTSIDE
+    )
+
+
 def state_of(generator: Any) -> bytes | None:
     """None for one that draws from the system, and so always changes."""
     return None if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+
+
+def _clear_if_used(function: Any, misses: int) -> None:
+    """A cache must not go on giving the tracer's stand-ins."""
+    if function.cache_info().misses != misses:
+        function.cache_clear()
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -148,12 +166,13 @@ class Surroundings:
         self.generators: list[
             tuple[Place, Any, bytes | None]
         ] = []  # of random numbers, with their states
-        self.has_iterator = False
+        self.unseen: set[str] = set()  # what the model uses that may change without a trace
+        self.written_arrays: list[str] = []
         self._model = model
         self._seen: dict[Any, Any] = {}
         self._objects: dict[int, list[Holder]] = {}
         self._patched: set[type] = set()
-        self._stack = contextlib.ExitStack()
+        self._patches, self._undoing = contextlib.ExitStack(), contextlib.ExitStack()
         self._thread = threading.get_ident()
         self._depth = 0
 
@@ -166,7 +185,7 @@ class Surroundings:
 
     def _suspend(self, _: Any) -> None:
         if threading.get_ident() == self._thread:
-            self._stack.close()
+            self._patches.close()
 
     def _resume(self, _: Any) -> None:
         if threading.get_ident() == self._thread:
@@ -175,12 +194,18 @@ class Surroundings:
                 self._patch(kind)
 
     def __exit__(self, *_: Any) -> None:
-        self._stack.close()
+        self._patches.close()
         with contextlib.suppress(ValueError):  # `torch.compiler.reset` has removed them.
             callback_handler.remove_start_callback(self._suspend)
             callback_handler.remove_end_callback(self._resume)
+        self._undoing.close()
         for holder in self.holders:
             holder.restore()
+
+    def _restore_array(self, name: str, array: Any, before: Any) -> None:
+        if array.flags.writeable and array.tobytes() != before.tobytes():
+            array[...] = before
+            self.written_arrays.append(name)
 
     def read_everything(self) -> None:
         """For code that ran where its reads could not be followed."""
@@ -272,7 +297,12 @@ class Surroundings:
         elif isinstance(value, type):
             self._explore_class(value)
         elif isinstance(value, Iterator):
-            self.has_iterator = True
+            self.unseen.add(f"the iterator '{place.name}'")
+        elif can_watch(value):
+            self._undoing.callback(self._restore_array, place.name, value, value.copy())
+        elif hasattr(kind, "cache_clear") and hasattr(kind, "cache_info"):
+            self._undoing.callback(_clear_if_used, value, value.cache_info().misses)
+            self._visit(value.__wrapped__, place, is_volatile)
         elif isinstance(value, _NAMESPACES):
             self._read_whole(
                 self._hold(vars(value), place.then(place.name, _DICT), "{}.{}", is_volatile)
@@ -294,6 +324,9 @@ class Surroundings:
                 self._read_whole(self._hold(cell, place, "{}", True, **options))
         if not is_own:
             return
+        self._read_whole(
+            self._hold(vars(function), own.then(function.__name__, _DICT), "{}.{}", False)
+        )
         for part in ("__defaults__", "__kwdefaults__"):
             place = own.then(f"{function.__name__}.{part}", (getattr, part))
             self._visit(getattr(function, part), place, False)
@@ -302,6 +335,8 @@ class Surroundings:
         )
         for key in _global_names(code):
             module = function.__globals__.get(key)
+            if _is_outside(module):
+                self.unseen.add(f"'{key}'")
             if isinstance(module, types.ModuleType) and _is_own(module):
                 place = Place(key, weakref.ref(module), (_DICT,))
                 self._explore_globals(vars(module), place, sorted(names & vars(module).keys()))
@@ -369,7 +404,7 @@ class Surroundings:
             return original(instance, name)  # type: ignore[call-arg]
 
         try:
-            self._stack.enter_context(mock.patch.object(kind, "__getattribute__", noting))
+            self._patches.enter_context(mock.patch.object(kind, "__getattribute__", noting))
         except TypeError:  # It is a class of an extension module.
             return False
         self._patched.add(kind)
