@@ -11,6 +11,9 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from tallow.errors import ArgumentError
 
+# PyTorch's functions of sizes raise these for a divisor of 0, and for a size that is negative.
+UNDEFINED = ZeroDivisionError, AssertionError
+
 
 @dataclass(frozen=True)
 class Size:
@@ -29,7 +32,7 @@ def holds(condition: sympy.Basic, values: Mapping[sympy.Symbol, Any]) -> bool | 
     """None if it depends on other symbols too."""
     try:
         truth = sympy.sympify(condition.xreplace({x: sympy.Integer(n) for x, n in values.items()}))
-    except ZeroDivisionError:
+    except UNDEFINED:
         return False
     return bool(truth) if truth in (sympy.true, sympy.false) else None
 

@@ -42,11 +42,22 @@ class View:
             )
             op: Any = functools.reduce(getattr, name.split("."), torch.ops)
             try:
+                if op.is_view and op._can_decompose() and _would_copy(op, tensor, given, named):
+                    return None
                 tensor = op(tensor, *given, **named)
             except RuntimeError:
                 return None
             tensor = tensor if item is None else tensor[item]
         return cast(torch.Tensor, tensor)
+
+
+def _would_copy(op: Any, tensor: torch.Tensor, args: Any, kwargs: Any) -> bool:
+    """For ops such as `reshape`. A cast or a move that copied when traced is never a step."""
+    if op.overloadpacket is torch.ops.aten.to:
+        return False
+    shell = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+    result = pytree.tree_leaves(op(shell, *args, **kwargs))[0]
+    return bool(result.untyped_storage()._cdata != shell.untyped_storage()._cdata)
 
 
 def _is_operand(value: Any) -> bool:

@@ -45,7 +45,7 @@ VECTOR_STEPS = """
     {r}.sum(0) | ({v} * {w}).sin() | {v} - {w} | self.{s} | self.{s} | self.{s} * 0.5 + {v}
     {r}.amax(0) if {r}.numel() else {v} + 1 | {r}[0] if {r}.shape[0] else {v}
     {v}.view(2, 2).view(4) | {v}.detach() | {v}.flip(0)
-    self.linear({v}) | self.linear.bias * {v} | {v}.sub_(1) | self.{s}.add_({v}.clone())
+    self.linear({v} + v) | self.linear.bias * v | {v}.sub_(1) | self.{s}.add_({v}.clone())
 """
 EFFECTS = """
     self.{s} = {v} | self.{s} = {v} + self.{s} | self.{s} += {v}.tanh() | self.{s}.mul_(0.5)

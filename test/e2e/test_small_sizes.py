@@ -93,6 +93,17 @@ def test_a_result_that_is_a_view_at_some_sizes_only():
         assert [y.data_ptr() == x.data_ptr() for y in compiled(x)] == shares
 
 
+def test_a_result_that_is_a_weight_at_one_size():
+    spare = torch.randn(4)
+    compiled = check_rows(lambda x: x[0] if x.shape[0] else spare, 3, 1, 0)
+    assert compiled(torch.ones(0, 4)) is spare
+
+
+def test_a_batch_norm_learns_nothing_from_no_rows():
+    check_calls(lambda: nn.BatchNorm1d(4), *rows(3, 0, 2), dynamic_shapes=ROWS)
+    check_calls(lambda: nn.BatchNorm1d(4), *rows(0))
+
+
 def test_a_weight_that_only_a_small_size_uses_is_watched():
     model = Net(
         lambda m, x: m.one(x) if len(x.shape) and x.shape[0] == 1 else x, one=nn.Linear(4, 4)
@@ -174,6 +185,11 @@ def test_a_copy_that_becomes_a_view_at_one_size():
         return y
 
     check_rows(f, 3, 1, 2)
+    compiled = check_rows(lambda x: x.t().flatten(), 3, 1)
+    for x in (torch.ones(3, 4), torch.ones(1, 4), torch.ones(4, 3).t()):
+        assert (compiled(x).data_ptr() == x.data_ptr()) == (
+            x.t().flatten().data_ptr() == x.data_ptr()
+        )
 
 
 @pytest.mark.parametrize(

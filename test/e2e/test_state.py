@@ -83,6 +83,18 @@ def test_state_that_starts_as_one_tensor():
     check_calls(build, *stream())
 
 
+def test_state_that_parts_without_being_read():
+    def step(m, x):
+        m.a, m.b, m.spare, m.zero = m.b, x, m.table, torch.zeros(4)
+        return x + 1
+
+    def build():
+        start = torch.ones(4)
+        return Net(step, {"a": start, "table": torch.randn(4)}, b=start, zero=torch.ones(4))
+
+    check_calls(build, *stream(3))
+
+
 def test_the_caller_may_reset_state(as_buffer):
     def step(m, x):
         m.total += x

@@ -166,12 +166,16 @@ static void group_norm(Builder *b, Args *a) {
 }
 
 // The running statistic `name`, moved toward the batch's by `momentum`. It stays wide, as it does
-// in the graphs that PyTorch exports.
-static Tensor updated(Builder *b, const Args *a, const char *name, Tensor batch) {
+// in the graphs that PyTorch exports. A batch whose `count` of values is 0 leaves it alone.
+static Tensor updated(Builder *b, const Args *a, const char *name, Tensor batch, Size count) {
   Tensor old = t_widen(b, arg_tensor(b, a, name));
   Tensor momentum = arg_operand(b, a, "momentum");
   batch = t_reshape(b, batch, old.shape);
-  return t_apply(b, "aten.lerp.Scalar", TENSORS(old, batch, momentum));
+  Tensor moved = t_apply(b, "aten.lerp.Scalar", TENSORS(old, batch, momentum));
+  if (is_fixed(count))
+    return count.constant ? moved : old;
+  Tensor is_empty = t_apply(b, "aten.eq.Tensor", TENSORS(t_int(b, count), t_int(b, fixed(0))));
+  return t_where(b, is_empty, old, moved);
 }
 
 enum { RETURNS_RUNNING = 1, RETURNS_RESERVE = 2 };
@@ -186,8 +190,8 @@ static void train_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, T
   Size count = shape_count(b, shape_only(input.shape, dims));
   Tensor squares = t_mul(b, n.variance, t_int(b, count));
   Tensor unbiased = t_div(b, squares, t_int(b, size_plus(b, count, -1)));
-  give(b, a, updated(b, a, "running_mean", n.mean));
-  give(b, a, updated(b, a, "running_var", unbiased));
+  give(b, a, updated(b, a, "running_mean", n.mean, count));
+  give(b, a, updated(b, a, "running_var", unbiased, count));
 }
 
 // The scale depends only on weights, so the back end computes it once. A large mean would cancel if

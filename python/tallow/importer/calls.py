@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -11,7 +11,6 @@ import torch
 from torch import nn
 from torch._ops import HigherOrderOperator
 from torch.export import ExportedProgram, _trace
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 
 from tallow.errors import CompileError
@@ -132,7 +131,9 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
         probe.used = used
         outputs, groups = _flatten(results)
         # TorchDynamo traces branches and loop bodies, without running them.
-        if any(isinstance(node.target, HigherOrderOperator) for node in _nodes()):
+        if any(
+            isinstance(node.target, HigherOrderOperator) for node in effects.traced_graph().nodes
+        ):
             surroundings.read_everything()
     return outputs, groups, changes, surroundings, probe
 
@@ -144,17 +145,12 @@ def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]
         first = effects.changes_in(surroundings)
         for change in filter(Change.swaps_tensors, first):
             store(change.holder.target, change.place.steps[-1], change.old)
-        for node in _nodes():
+        for node in effects.traced_graph().nodes:
             if node.op == "call_function":
                 node.meta["custom"] = node.meta.get("custom", {}) | {EARLIER_CALL: True}
         _, _, second, later, _ = results = _run(call, args, kwargs)
         effects.check_settled(first, second, later)
         return results
-
-
-def _nodes() -> Iterator[torch.fx.Node]:
-    """Those that are traced so far."""
-    return iter(get_proxy_mode().tracer.graph.nodes)  # type: ignore[union-attr]
 
 
 def _flatten(results: list[tuple[Any, Any]]) -> tuple[list[Any], list[Group]]:

@@ -63,7 +63,7 @@ class Draft:
         """Changes the program, which is no longer to be used."""
         drop_idle_contiguous(self.program)
         separate_state(self.program, self.sources)
-        views = find_views(self.program)
+        views = find_views(self.program, self.sources)
         copied = layouts_behind_copies(self.program.graph)
         program, layouts = settle(self.program)
         return Captured(program, copied | layouts, self, views, reads=[self.sources])
@@ -129,16 +129,17 @@ def capture(
     )
     call = _example_call(model, args, dict(kwargs), dynamic_shapes, names)
     draws = Draws()
-    trace = export_call(call)
-    draft = Draft.of(trace)
-    shared = shared_state(trace, draft.sources)
-    live = live_constants(trace.program, draft.sources)
-    needs_constant_slice = getattr(shape_env_of(trace.program), "needs_constant_slice", False)
-    with parted(shared) as copies:
-        if copies or live or needs_constant_slice:
-            live |= frozenset(map(storage_id, copies))
-            call = dataclasses.replace(call, live=live, clamps_slices=not needs_constant_slice)
+    with contextlib.ExitStack() as stack:
+        # What a trace finds can call for another, in which the tracer is told of it.
+        while True:
             draft = Draft.of(trace := export_call(call))
+            copies = stack.enter_context(parted(shared_state(trace, draft.sources)))
+            live = live_constants(trace.program, draft.sources) | frozenset(map(storage_id, copies))
+            env = shape_env_of(trace.program)
+            clamps = call.clamps_slices and not (env and env.needs_constant_slice)
+            if live <= call.live and clamps == call.clamps_slices:
+                break
+            call = dataclasses.replace(call, live=call.live | live, clamps_slices=clamps)
         experiments = Experiments(call, trace, draft.sources)
         experiments.check_repeatable(draws)
         dependence = experiments.dependence()

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import free_symbols, has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
@@ -86,16 +86,20 @@ def changes_in(surroundings: Surroundings) -> list[Change]:
     return found
 
 
-def _varying_nodes(arguments: Iterable[Node], olds: list[Any]) -> set[Node]:
-    """Those whose values can differ from call to call, whatever the sizes are."""
-    tracer = get_proxy_mode().tracer  # type: ignore[union-attr]
-    varying = set(arguments)
-    memories = written_in(tracer.graph) | {storage_id(_stand_in(x)) for x in olds}
-    for node in tracer.graph.nodes:
-        reads = not varying.isdisjoint(node.all_input_nodes) or storages(node) & memories
-        if (reads and node.target is not aten.sym_size.int) or is_random(node):
-            varying.add(node)
-    return varying
+def _dependents(
+    nodes: Iterable[Node], tensors: Iterable[torch.Tensor], memories: set[int]
+) -> set[Node]:
+    """The nodes so far whose values follow from any of those, rather than from their sizes."""
+    found, memories = set(nodes), memories | {storage_id(_stand_in(x)) for x in tensors}
+    for node in traced_graph().nodes:
+        reads = not found.isdisjoint(node.all_input_nodes) or storages(node) & memories
+        if reads and node.target is not aten.sym_size.int:
+            found.add(node)
+    return found
+
+
+def traced_graph() -> Graph:
+    return get_proxy_mode().tracer.graph  # type: ignore[union-attr]
 
 
 def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
@@ -108,6 +112,12 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
 def node_of(tensor: torch.Tensor) -> Node | None:
     slot = get_proxy_slot(tensor, get_proxy_mode().tracer, None)  # type: ignore[union-attr]
     return slot and slot.proxy.node  # type: ignore[return-value]
+
+
+def _is_computed(tensor: torch.Tensor) -> bool:
+    """Whether it is no tensor that the model held already."""
+    node = node_of(tensor)
+    return node is not None and node.op == "call_function"
 
 
 def _contents(value: Any, depth: int = 2) -> list[Any]:
@@ -125,11 +135,13 @@ def can_carry(leaf: Any) -> bool:
 def choose_carried(
     changes: list[Change], used: dict[int, Any], arguments: Iterable[Node]
 ) -> list[Change]:
-    """What is left only fills a cache, with what the next call would compute anyway."""
+    """What is left fills a cache or reparametrises a weight, which every call would copy out."""
     if not changes:
         return []
     olds = tensors_in([change.old for change in changes])
-    varying = _varying_nodes(arguments, olds)
+    draws = filter(is_random, traced_graph().nodes)
+    varying = _dependents([*arguments, *draws], olds, written_in(traced_graph()))
+    learnt = _dependents([], (x for x in used.values() if isinstance(x, torch.nn.Parameter)), set())
     used = used | {id(x): x for change in changes for x in pytree.tree_leaves(change.new)}
 
     def varies(change: Change) -> bool:
@@ -153,10 +165,11 @@ def choose_carried(
             others.append(change)
             continue
         change.replaces_state = any(id(x) in used for x in tensors_in(change.old))
-        if change.replaces_state or varies(change):
+        is_weight = any(node_of(x) in learnt for x in tensors_in(change.new))
+        if change.replaces_state or varies(change) or not is_weight:
             carried.append(change)
     fills_cache = any(
-        not is_carriable(x) or any(map(torch.is_tensor, pytree.tree_leaves(x.new))) for x in others
+        not is_carriable(x) or any(map(_is_computed, tensors_in(x.new))) for x in others
     )
     if not fills_cache or any(map(varies, others)):
         carried += filter(is_carriable, others)

@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -80,6 +81,7 @@ class Interface:
             if isinstance(group.target, Change)
         }
         self._leaves: dict[str, int] = {}  # of each placeholder that a call supplies, by its key
+        self._state_leaves: dict[Hashable, int] = {}  # by their tensors' identities
         self._nodes: dict[int, Node] = {}  # by leaf
         self._results: dict[Node, int] = {}
         self._outputs: list[Any] = []
@@ -125,6 +127,7 @@ class Interface:
                     name += "_"
                 leaf = len(names) + len(signature.state)
                 signature.state.append(state)
+                self._state_leaves[identity(tensor)] = leaf
 
             if isinstance(spec.arg, ConstantArgument):
                 signature.baked[leaf] = BakedInput(name, spec.arg.value)
@@ -204,16 +207,11 @@ class Interface:
     def _view(self, traced: TracedView | None) -> View | None:
         if not traced:
             return None
-        leaf = (
-            traced.argument
-            if traced.target is None
-            else self._leaves.get(_key(False, traced.target))
-        )
+        leaf = self._state_leaves.get(traced.held) if traced.held else traced.argument
         weight = None
-        if leaf is None and traced.target:
-            sources = self._captured.sources
-            weight = sources.known.get(identity(sources.tensors[traced.target]))
-            if weight is None:  # The model makes this constant anew at each call.
+        if leaf is None and traced.held:
+            known = (x.known[traced.held] for x in self._captured.reads if traced.held in x.known)
+            if (weight := next(known, None)) is None:  # The model makes it anew at each call.
                 return self._view(traced.otherwise)
 
         def operand(kind: str, position: int) -> Any:

@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
+from tallow.constraints import UNDEFINED
 from tallow.importer.aliasing import gives_view, writes
 from tallow.importer.nodes import SYMBOLIC, aten, example, is_random, placeholders, tensors_in
 from tallow.importer.storages import storages, written_by, written_in
@@ -155,7 +156,7 @@ class _Walk:
             return None
         try:
             expr = sympy.sympify(value.node.expr.xreplace(self._sizes))
-        except ZeroDivisionError:
+        except UNDEFINED:
             return object()
         return sympy.expand(expr) if expr.free_symbols else _constant(value.node.pytype(expr))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,8 @@ from torch.utils import _pytree as pytree
 
 from tallow.importer.aliasing import example_geometry, gives_view, storage_id, writes
 from tallow.importer.nodes import example, placeholders
+from tallow.importer.sources import Sources, identity
+from tallow.importer.storage import VIEWS_IF_POSSIBLE
 from tallow.memory import Geometry
 from tallow.views import SIZE, TENSOR
 
@@ -31,15 +34,15 @@ class TracedView:
     """As `View`, but it counts the program's inputs and outputs."""
 
     argument: int | None
-    target: str | None
+    held: Hashable | None  # the identity of a weight or of state
     output: int | None
     steps: tuple[Any, ...]
     when: Node | None = None
     otherwise: "TracedView | None" = None
 
 
-def _operand(node: Node) -> Node | None:
-    """The tensor that a node is a view of."""
+def _operand(node: Node, *, through_copies: bool) -> Node | None:
+    """The tensor that a node is a view of, or with `through_copies` that it could be one of."""
     op = node.all_input_nodes[0] if node.target is operator.getitem else node
     if not isinstance(op.target, OpOverload) or not op.args or not isinstance(op.args[0], Node):
         return None
@@ -47,21 +50,27 @@ def _operand(node: Node) -> Node | None:
     is_dense = all(getattr(x, "layout", None) is torch.strided for x in (base, view))
     # A program that was loaded does not show what shares storage.
     is_view = op.target.is_view and not op.target._can_decompose()
+    is_view |= through_copies and op.target.overloadpacket in VIEWS_IF_POSSIBLE
     if is_dense and (is_view or (gives_view(op) and storage_id(base) == storage_id(view))):
         return op.args[0]
     return None
 
 
-def _ancestry(node: Node) -> list[Node]:
+def _ancestry(node: Node, *, through_copies: bool = True) -> list[Node]:
     """The node, and then each tensor that it is a view of. A write gives its operand itself."""
     chain = [node]
-    while operand := _operand(chain[-1]):
+    while operand := _operand(chain[-1], through_copies=through_copies):
         if writes(chain[-1]):
             if torch.Tag.inplace_view in chain[-1].target.tags:  # type: ignore[union-attr]
                 break
             chain.pop()
         chain.append(operand)
-    return chain
+    # Only an input has eager's layout when the call takes its views.
+    return (
+        _ancestry(node, through_copies=False)
+        if through_copies and chain[-1].op != "placeholder"
+        else chain
+    )
 
 
 def _overlap(x: Node, y: Node) -> bool:
@@ -69,7 +78,7 @@ def _overlap(x: Node, y: Node) -> bool:
     return has_free_unbacked_symbols(tensors) or Geometry.overlaps(*map(example_geometry, tensors))
 
 
-def find_views(program: ExportedProgram) -> dict[int, TracedView]:
+def find_views(program: ExportedProgram, sources: Sources) -> dict[int, TracedView]:
     """By the position among the user's outputs. It adds those that the views need."""
     specs = program.graph_signature.output_specs
     nodes = list(pytree.tree_leaves(program.graph.output_node().args[0]))
@@ -103,10 +112,11 @@ def find_views(program: ExportedProgram) -> dict[int, TracedView]:
         steps = tuple(_step(x, position) for x in reversed(chain[: chain.index(base)]))
         if base in arguments:
             views[i] = TracedView(arguments.index(base), None, None, steps)
+        elif base in inputs:
+            held = identity(sources.tensors[str(inputs[base].target)])
+            views[i] = TracedView(None, held, None, steps)
         else:
-            views[i] = TracedView(
-                None, (base in inputs and inputs[base].target) or None, returned.get(base), steps
-            )
+            views[i] = TracedView(None, None, returned[base], steps)
     if extras := outputs[count:]:
         _add_outputs(program, extras, len(outputs))
     return views

@@ -15,7 +15,7 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
-from tallow.constraints import holds
+from tallow.constraints import UNDEFINED, holds
 from tallow.importer.aliasing import gives_view, storage_id, writes
 from tallow.importer.nodes import SYMBOLIC, example, tensors_in
 from tallow.importer.sizes import Sizes
@@ -167,7 +167,7 @@ class _Op:
             return None
         try:
             expected = pytree.tree_map(number, self._shapes)
-        except ZeroDivisionError:
+        except UNDEFINED:
             return False
         shares = not set(map(storage_id, results)).isdisjoint(map(storage_id, tensors_in(args)))
         is_empty = not any(map(math.prod, expected))

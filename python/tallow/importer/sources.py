@@ -134,7 +134,7 @@ def shared_state(trace: Trace, sources: Sources) -> list[Change]:
     return [
         change
         for change in trace.changes
-        if change.replaces_state
+        if change.swaps_tensors()
         and any(
             counts[identity(x)] > 1 or len(sources.places.get(identity(x), ())) > 1
             for x in _old_leaves(change)
