@@ -118,7 +118,7 @@ class ScalarInput:
         if type(value) is not self.kind:
             expected = f"{self.kind.__name__} was expected"
             raise ArgumentError(f"argument '{self.name}' is {type(value).__name__}, but {expected}")
-        if self.kind is int and not -(2**63) <= value < 2**63:
+        if isinstance(value, int) and not -(2**63) <= value < 2**63:
             raise ArgumentError(f"argument '{self.name}' is {value}, which needs over 64 bits")
         return torch.tensor(value, dtype=SCALAR_DTYPES[self.kind], device="cpu")
 

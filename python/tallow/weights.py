@@ -148,7 +148,7 @@ class WeightWatch:
 
         ordered = sorted(weights, key=lambda weight: not weight.is_in_program)
         unique = {id(x.value): x for x in reversed(ordered) if can_watch(x.value)}
-        self._weights = [
+        self._weights: list[tuple[Weight, Any]] = [
             (x._replace(value=weakref.ref(x.value, let_go)), digest(x.value))
             for x in reversed(unique.values())
         ]

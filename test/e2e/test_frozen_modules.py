@@ -1,7 +1,8 @@
 """Modules of each format version, kept as they were first saved, go on giving the same answers.
 
 `python test/e2e/test_frozen_modules.py TARGET` freezes one of a new version, and replaces none.
-With `sparse` for the target, it freezes a CPU module that has a sparse weight and argument.
+With `sparse` for the target, it freezes a CPU module that has a sparse weight and argument, and
+with `guarded` one that has views, assignments and guards besides those on sizes.
 """
 
 import json
@@ -60,6 +61,21 @@ def sparse_arguments(diagonal):
     return matrix.to_sparse_bsr((2, 2)), torch.arange(16.0).view(4, 4)
 
 
+class FrozenGuarded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.h = torch.ones(2)
+
+    def forward(self, x, seen):
+        self.h = self.h + x.squeeze().sum(0) @ torch.eye(2)
+        seen["last"] = torch.cat(list(seen.values()))
+        return self.h, x[: x.shape[0] - 1] if x.shape[0] else x + 1
+
+
+def guarded_arguments(rows, keys="ab"):
+    return torch.arange(rows * 2.0).view(rows, 2), {key: torch.ones(1) * ord(key) for key in keys}
+
+
 def version_of(folder):
     return json.loads(Path(folder, "manifest.json").read_text())["format_version"]
 
@@ -101,11 +117,33 @@ def test_a_frozen_sparse_module_still_runs(folder):
         loaded(matrix.to_dense(), x)
 
 
+@on_x86
+@pytest.mark.parametrize("folder", sorted(INPUTS.glob("guarded-*")), ids=lambda path: path.name)
+def test_a_frozen_module_keeps_its_guards_and_effects(folder):
+    model, loaded = FrozenGuarded(), tallow.load(folder)
+    for rows in (4, 0, 2):
+        assert_agrees(loaded, model, *guarded_arguments(rows))
+    x, seen = guarded_arguments(3)
+    assert loaded(x, seen)[1].data_ptr() == x.data_ptr()
+    for arguments, cause in ((guarded_arguments(1), "!= 1"), (guarded_arguments(2, "ba"), "order")):
+        with pytest.raises(tallow.ArgumentError, match=cause):
+            loaded(*arguments)
+    with torch.autocast("cpu"), pytest.raises(tallow.ArgumentError, match="autocast"):
+        loaded(*guarded_arguments(2))
+
+
 def freeze(scratch, target):
     """The code is for any x86-64 CPU, and holds none of this checkout's paths."""
     prefix, example = "", (Frozen(), arguments(2, 1), {}, SHAPES)
     if target == "sparse":
         prefix, example, target = "sparse-", (FrozenSparse(), sparse_arguments(0), {}, None), "cpu"
+    if target == "guarded":
+        shapes = {0: torch.export.Dim.AUTO}, {"a": None, "b": None}
+        prefix, example, target = (
+            "guarded-",
+            (FrozenGuarded(), guarded_arguments(5), {}, shapes),
+            "cpu",
+        )
     imported = import_model(*example, keep_layouts=True)
     program = Program(imported.text.encode())
     for name, weight in imported.weights.items():

@@ -1,5 +1,7 @@
 """Sizes 0 and 1, and slices that reach past the end, give eager's answer from the one compile."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -104,6 +106,12 @@ def test_a_batch_norm_learns_nothing_from_no_rows():
     check_calls(lambda: nn.BatchNorm1d(4), *rows(0))
 
 
+def test_a_setting_that_only_a_small_size_depends_on():
+    compiled = check_rows(lambda x: x @ x.T if x.shape[0] == 1 else x + 1, 3, 1)
+    with torch.autocast("cpu"), pytest.raises(tallow.ArgumentError, match="autocast"):
+        compiled(torch.ones(1, 4))
+
+
 def test_a_weight_that_only_a_small_size_uses_is_watched():
     model = Net(
         lambda m, x: m.one(x) if len(x.shape) and x.shape[0] == 1 else x, one=nn.Linear(4, 4)
@@ -200,6 +208,7 @@ def test_a_copy_that_becomes_a_view_at_one_size():
         (lambda x: F.batch_norm(x, None, None, training=True), 1, "more than 1 value per channel"),
         (lambda x: (torch._check(x.shape[0] > 1), x + 1)[1], 1, "x.shape\\[0\\] != 1"),
         (lambda x: x.chunk(2)[1] + 1, 1, "x.shape\\[0\\] = 1"),
+        (lambda x: x * (random.random() if x.shape[0] == 1 else 2), 1, "draws from"),
         (lambda x: x.topk(3, 0)[0], 2, "x.shape\\[0\\] = 2"),
     ],
 )

@@ -16,7 +16,7 @@ from tallow import driver, process
 from tallow.backend.aliases import guard_overlaps, ignoring_overlaps
 from tallow.backend.functions import keep_custom_rules
 from tallow.backend.higher_order import differentiable_again
-from tallow.backend.partition import decompositions, is_random, partition
+from tallow.backend.partition import decompositions, partition
 from tallow.backend.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.compiled import CompiledModel
 from tallow.compiler import pipeline_for

@@ -39,6 +39,14 @@ class Dependence:
     takes_gradients: bool = True
     needs_layouts: bool = False  # whether the model looks at strides
 
+    def add(self, other: "Dependence") -> None:
+        self.settings |= other.settings
+        if other.ordered_keywords is not None:
+            self.ordered_keywords = other.ordered_keywords
+        self.takes_conjugates &= other.takes_conjugates
+        self.takes_gradients &= other.takes_gradients
+        self.needs_layouts |= other.needs_layouts
+
 
 def meaning(
     trace: Trace, sources: Sources, numbering: Numbering, *, lasting: bool = False

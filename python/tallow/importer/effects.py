@@ -14,10 +14,11 @@ from torch.utils import _pytree as pytree
 
 from tallow.attributes import is_constant, same_constant
 from tallow.importer.aliasing import storage_id
+from tallow.importer.holders import Holder
 from tallow.importer.nodes import SYMBOLIC, aten, is_random, tensors_in
 from tallow.importer.probe import Refusal
 from tallow.importer.storages import storages, written_in
-from tallow.importer.surroundings import Holder, Surroundings
+from tallow.importer.surroundings import Surroundings
 from tallow.places import ABSENT, Place
 
 _EXPORTABLE = (torch.Tensor, *SYMBOLIC)

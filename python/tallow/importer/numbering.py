@@ -118,7 +118,7 @@ class _Walk:
         shape = self._type(example(node))
         return shape == self._type(example(node.args[0])) and None not in shape[0][1]
 
-    def _key(self, node: Node) -> Hashable:
+    def _key(self, node: Node) -> Any:
         if node.op == "get_attr":
             value = (
                 node.meta["weight"][1]

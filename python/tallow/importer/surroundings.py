@@ -5,9 +5,7 @@ a function's closure and globals hold, and all that is in a container, counts as
 """
 
 import argparse
-import collections
 import contextlib
-import dis
 import functools
 import operator
 import pickle
@@ -17,7 +15,6 @@ import threading
 import types
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -26,111 +23,24 @@ from torch import nn
 from torch._dynamo import callback_handler
 
 from tallow.attributes import CONTAINERS, Expectation, holds_only_constants, is_constant
-from tallow.places import ABSENT, Place, Step, store
+from tallow.importer.holders import Holder
+from tallow.importer.origins import (
+    global_names,
+    is_installed,
+    is_library,
+    is_outside,
+    is_own_module,
+    names_in,
+    package_of,
+)
+from tallow.places import ABSENT, Place, Step
 from tallow.weights import can_watch
 
-_LIBRARIES = ("torch", "numpy", "tallow")
-_OUTSIDE = ("time", "datetime", "secrets", "uuid")
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _IRRELEVANT = ("__class__", "__dict__", "_backward_hooks", "_backward_pre_hooks")
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
-_GLOBAL_OPS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 _DICT: Step = (getattr, "__dict__")
 _MAX_DEPTH = 100
-
-
-@dataclass
-class Holder:
-    """Something that holds values by key, and what it held when the model first reached it."""
-
-    target: Any
-    place: Place
-    spelling: str  # of an entry's name, from the holder's name and the key
-    is_volatile: bool
-    keys: list[Any] | None = None  # the only ones that count, if not all do
-    is_guarded: bool = True
-    before: dict[Any, Any] = field(init=False)
-    read: set[Any] = field(default_factory=set)
-    is_read_whole: bool = False
-
-    def __post_init__(self) -> None:
-        self.before = self.entries()
-
-    @property
-    def follow(self) -> Any:
-        return operator.getitem if isinstance(self.target, CONTAINERS) else getattr
-
-    def entries(self) -> dict[Any, Any]:
-        target = self.target
-        if isinstance(target, dict):
-            keys = self.keys
-            return (
-                dict(target.items())
-                if keys is None
-                else {k: target[k] for k in keys if k in target}
-            )
-        if isinstance(target, set | frozenset):
-            return dict.fromkeys(target)
-        if isinstance(target, CONTAINERS):
-            return dict(enumerate(target))
-        if isinstance(target, type):
-            return {k: v for k, v in vars(target).items() if not k.startswith("__")}
-        found = {}
-        for key in self.keys or ():
-            with contextlib.suppress(AttributeError, ValueError):  # A slot or a cell is empty.
-                found[key] = object.__getattribute__(target, key)
-        return found
-
-    def place_of(self, key: Any) -> Place:
-        name = self.spelling.format(self.place.name, key).removeprefix(".")
-        return self.place.then(name, (self.follow, key))
-
-    def changed_keys(self) -> list[Any]:
-        now, before = self.entries(), self.before
-        return [k for k in {**before, **now} if now.get(k, ABSENT) is not before.get(k, ABSENT)]
-
-    def restore(self) -> None:
-        target, changed = self.target, self.changed_keys()
-        if changed and isinstance(target, set):
-            target.intersection_update(self.before)
-            target.update(self.before)
-        elif changed and isinstance(target, list | collections.deque):
-            target.clear()
-            target.extend(self.before.values())
-        else:
-            for key in changed:
-                store(target, (self.follow, key), self.before.get(key, ABSENT))
-
-
-def _package(value: Any) -> str:
-    return str(getattr(value, "__module__", None) or "__main__").partition(".")[0]
-
-
-def _is_machinery(value: Any) -> bool:
-    """Whether a class or a function is Python's own or PyTorch's, apart from its layers."""
-    package = _package(value)
-    is_layer = str(getattr(value, "__module__", "")).startswith(("torch.nn.", "torch.ao."))
-    return package in sys.stdlib_module_names or (package in _LIBRARIES and not is_layer)
-
-
-def _is_installed(file: str) -> bool:
-    return "/site-packages/" in file or "/dist-packages/" in file
-
-
-def _is_own(module: types.ModuleType) -> bool:
-    file, package = vars(module).get("__file__"), module.__name__.partition(".")[0]
-    is_library = package in sys.stdlib_module_names or package in _LIBRARIES
-    return bool(file) and not _is_installed(str(file)) and not is_library
-
-
-def _is_outside(value: Any) -> bool:
-    """Whether it is a module, or a function of one, that reads the clock or draws secrets."""
-    if isinstance(value, types.ModuleType):
-        return value.__name__ in _OUTSIDE
-    return (
-        isinstance(value, types.BuiltinFunctionType | types.FunctionType | type)
-        and _package(value) in _OUTSIDE
-    )
 
 
 def state_of(generator: Any) -> bytes | None:
@@ -144,28 +54,13 @@ def _clear_if_used(function: Any, misses: int) -> None:
         function.cache_clear()
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _codes(inner)
-
-
-@functools.lru_cache(maxsize=4096)
-def _global_names(code: types.CodeType) -> list[str]:
-    steps = (step for part in _codes(code) for step in dis.get_instructions(part))
-    return list(dict.fromkeys(step.argval for step in steps if step.opname in _GLOBAL_OPS))
-
-
 class Surroundings:
     """As a context, it follows one call of the model, and then undoes that call's assignments."""
 
     def __init__(self, model: Any) -> None:
         self.holders: list[Holder] = []
         self.builtins: set[str] = set()  # those of PyTorch's that the model has its own names for
-        self.generators: list[
-            tuple[Place, Any, bytes | None]
-        ] = []  # of random numbers, with their states
+        self.generators: list[tuple[Place, Any, bytes | None]] = []  # with their first states
         self.unseen: set[str] = set()  # what the model uses that may change without a trace
         self.written_arrays: list[str] = []
         self._model = model
@@ -282,7 +177,7 @@ class Surroundings:
                 self._read_whole(holder)
         elif isinstance(value, types.FunctionType):
             self._explore_function(value, place.name)
-        elif isinstance(value, types.BuiltinFunctionType) and _package(value) == "torch":
+        elif isinstance(value, types.BuiltinFunctionType) and package_of(value) == "torch":
             self.builtins.add(value.__name__)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
             for part in ("__self__", "__func__"):
@@ -307,13 +202,12 @@ class Surroundings:
             self._read_whole(
                 self._hold(vars(value), place.then(place.name, _DICT), "{}.{}", is_volatile)
             )
-        elif isinstance(value, nn.Module) or not _is_machinery(kind):
+        elif isinstance(value, nn.Module) or not is_library(kind):
             self._explore_object(value, place, is_volatile)
 
     def _explore_function(self, function: types.FunctionType, name: str) -> None:
         code, own = function.__code__, Place(name, weakref.ref(function))
-        is_own = not _is_machinery(function) and not _is_installed(code.co_filename)
-        names = {name for part in _codes(code) for name in part.co_names}
+        is_own = not is_library(function) and not is_installed(code.co_filename)
         for i, cell in enumerate(function.__closure__ or ()):
             if id(cell) not in self._seen and code.co_freevars[i] != "__class__":
                 self._seen[id(cell)] = cell
@@ -331,15 +225,17 @@ class Surroundings:
             place = own.then(f"{function.__name__}.{part}", (getattr, part))
             self._visit(getattr(function, part), place, False)
         self._explore_globals(
-            function.__globals__, own.then("", (getattr, "__globals__")), _global_names(code)
+            function.__globals__, own.then("", (getattr, "__globals__")), global_names(code)
         )
-        for key in _global_names(code):
+        for key in global_names(code):
             module = function.__globals__.get(key)
-            if _is_outside(module):
+            if is_outside(module):
                 self.unseen.add(f"'{key}'")
-            if isinstance(module, types.ModuleType) and _is_own(module):
+            if isinstance(module, types.ModuleType) and is_own_module(module):
                 place = Place(key, weakref.ref(module), (_DICT,))
-                self._explore_globals(vars(module), place, sorted(names & vars(module).keys()))
+                self._explore_globals(
+                    vars(module), place, sorted(names_in(code) & vars(module).keys())
+                )
 
     def _explore_globals(self, variables: dict[str, Any], place: Place, names: list[str]) -> None:
         names = [name for name in names if (id(variables), name) not in self._seen]
@@ -352,14 +248,14 @@ class Surroundings:
         if id(kind) not in self._objects:
             self._objects[id(kind)] = []
             for base in kind.__mro__:
-                if _is_machinery(base) or base is nn.Module:
+                if is_library(base) or base is nn.Module:
                     continue
                 if base is not kind:
                     self._objects[id(kind)] += self._explore_class(base)[:1]
                     continue
                 file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
                 place = Place(base.__name__, weakref.ref(base))
-                holder = self._hold(base, place, "{}.{}", True, is_guarded=not _is_installed(file))
+                holder = self._hold(base, place, "{}.{}", True, is_guarded=not is_installed(file))
                 self._objects[id(kind)].append(holder)
                 # `Class.name` is not seen as `self.name` is. Methods are found when called.
                 for key, value in holder.before.items() if holder.is_guarded else ():

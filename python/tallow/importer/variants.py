@@ -22,6 +22,7 @@ from tallow.importer import branches
 from tallow.importer.calls import Call, export_call
 from tallow.importer.capture import Captured, Draft
 from tallow.importer.decompose import decompose
+from tallow.importer.dependence import Draws, Experiments
 from tallow.importer.guards import SizeValues
 from tallow.importer.nodes import add_call, aten, example, placeholders
 from tallow.importer.numbering import Numbering
@@ -142,12 +143,8 @@ def _choose_views(
 class _Variants:
     def __init__(self, captured: Captured, graph: Graph, general: SmallSizes) -> None:
         assert captured.call
-        self._captured, self._call, self._graph, self._general = (
-            captured,
-            captured.call,
-            graph,
-            general,
-        )
+        self._captured, self._call = captured, captured.call
+        self._graph, self._general = graph, general
         self._numbering = Numbering()
         self._env = shape_env_of(captured.program)
         self._arguments = argument_nodes(captured.draft.program, captured.draft.graphs[0])
@@ -156,7 +153,8 @@ class _Variants:
         """Adds to `pending` the points within this one at which its trace does not hold."""
         values = {symbol: sympy.Integer(value) for symbol, value in point}
         try:
-            draft = Draft.of(export_call(self._call_at(values)))
+            call, draws = self._call_at(values), Draws()
+            draft = Draft.of(trace := export_call(call))
             symbols, guards = self._correspondence(draft, values)
             outcome, graphs = _Outcome(guards=guards), list(draft.graphs)
             ours = self._captured.draft.meaning(self._numbering, values)
@@ -166,6 +164,9 @@ class _Variants:
                 or self._env.decomposes_by_size
                 or not self._general.suits(self._graph, point)
             ):
+                experiments = Experiments(call, trace, draft.sources)
+                experiments.check_repeatable(draws)
+                self._captured.dependence.add(experiments.dependence())
                 variant = draft.finish()
                 graphs.append(graph := decompose(variant.program.graph_module))
                 outcome.branch = self._branch(variant, graph, values, symbols)
