@@ -1,5 +1,6 @@
 """Names where Python keeps a model's values, without keeping the model alive."""
 
+import enum
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ class Place:
 
     def then(self, name: str, *steps: Step) -> "Place":
         return Place(name, self.anchor, self.steps + steps)
+
+    def is_within(self, other: "Place") -> bool:
+        return self.anchor() is other.anchor() and self.steps[: len(other.steps)] == other.steps
 
     def path(self) -> list[Any] | None:
         """The objects from the anchor to the value, or None once the anchor has been deleted."""
@@ -91,7 +95,7 @@ class State:
 
 def overwrite(container: Any, new: Any) -> Any:
     """Gives a list, a dict or an object the contents of another, in place. Returns what to keep."""
-    if type(container) is not type(new) or isinstance(new, torch.Tensor):
+    if type(container) is not type(new) or isinstance(new, torch.Tensor | enum.Enum):
         return new
     if isinstance(new, dict):
         items = {key: overwrite(container.get(key), value) for key, value in new.items()}

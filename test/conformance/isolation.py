@@ -1,6 +1,7 @@
 """Runs checks in a child process, which is replaced only when one of them kills it."""
 
 import enum
+import gc
 import multiprocessing
 import os
 import signal
@@ -46,6 +47,7 @@ def _start_child(folder):
     tempfile.tempdir = folder  # for the reproducers of refused programs
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # PyTorch warns at length about odd samples.
     torch.set_num_threads(1)
+    gc.freeze()  # Each full collection would go through all that PyTorch has imported.
 
 
 def _with_deadline(function, *args):

@@ -95,6 +95,18 @@ def test_state_that_parts_without_being_read():
     check_calls(build, *stream(3))
 
 
+def test_an_assignment_leaves_another_name_for_the_old_tensor():
+    def step(m, x):
+        m.last = x
+        return m.first * 2
+
+    def build():
+        start = torch.ones(4)
+        return Net(step, first=start, last=start)
+
+    check_calls(build, *stream(2))
+
+
 def test_the_caller_may_reset_state(as_buffer):
     def step(m, x):
         m.total += x

@@ -131,15 +131,15 @@ def shared_state(trace: Trace, sources: Sources) -> list[Change]:
     counts = collections.Counter(
         identity(x) for change in trace.changes for x in _old_leaves(change) if torch.is_tensor(x)
     )
+
+    def is_shared(change: Change, tensor: torch.Tensor) -> bool:
+        places = sources.places.get(identity(tensor), ())
+        return counts[identity(tensor)] > 1 or not all(x.is_within(change.place) for x in places)
+
     return [
         change
-        for change in trace.changes
-        if change.swaps_tensors()
-        and any(
-            counts[identity(x)] > 1 or len(sources.places.get(identity(x), ())) > 1
-            for x in _old_leaves(change)
-            if isinstance(x, torch.Tensor)
-        )
+        for change in filter(Change.swaps_tensors, trace.changes)
+        if any(is_shared(change, x) for x in tensors_in(_old_leaves(change)))
     ]
 
 

@@ -117,7 +117,7 @@ class Surroundings:
     def expectations(self, exempt: set[tuple[int, Any]]) -> list[Expectation]:
         """`exempt` has the holders' ids and keys of the places that calls may change."""
         changing = [
-            (holder.place.anchor(), holder.place_of(key).steps)
+            holder.place_of(key)
             for holder in self.holders
             for key in holder.read | holder.before.keys()
             if (id(holder.target), key) in exempt
@@ -126,13 +126,8 @@ class Surroundings:
         found = []
         for holder, key, value in self.places():
             place = holder.place_of(key)
-            is_exempt = (id(holder.target), key) in exempt or (
-                id(value) in touched and isinstance(value, CONTAINERS)
-            )
-            is_exempt |= any(
-                anchor is place.anchor() and place.steps[: len(steps)] == steps
-                for anchor, steps in changing
-            )
+            is_exempt = id(value) in touched and isinstance(value, CONTAINERS)
+            is_exempt |= any(map(place.is_within, changing))
             is_method = isinstance(holder.target, type) and hasattr(value, "__get__")
             if holder.is_guarded and not is_exempt and not is_method:
                 found.append(Expectation.of(place, value, is_volatile=holder.is_volatile))
