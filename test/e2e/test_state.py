@@ -218,13 +218,15 @@ def test_tensors_that_share_memory(as_buffer):
     def step(m, x):
         m.whole[1].add_(x)
         m.corner.mul_(2)
-        m.twin.sub_(1)
+        m.twin.sub_(1).detach()
+        m.whole[:, 0].copy_(x[:3])
         m.left.add_(x[:2])
         return m.column + 0, m.whole.sum(), m.one * 2, m.right - m.left
 
     def build():
         whole, one, halves = torch.randn(3, 4), torch.ones(2), torch.zeros(2, 2)
         tensors = {
+            "unused": whole[2],
             "column": whole[:, 2],
             "whole": whole,
             "corner": whole[1:, 1:3],

@@ -46,6 +46,10 @@ def _is_asked_by_model() -> bool:
     return not is_machinery(frame.f_code.co_filename)
 
 
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not is_fake(tensor) and can_watch(tensor)
+
+
 def _is_in_place(func: Any) -> bool:
     name = getattr(func, "__name__", "").partition(".")[0]
     return name in _AUGMENTED or (name.endswith("_") and not name.endswith("__"))
@@ -86,8 +90,7 @@ class Probe(TorchFunctionMode):
         originals: dict[int, tuple[Tensor, Tensor]] = {}
 
         def fake(x: Tensor) -> Tensor:
-            is_plain = x.layout is torch.strided and not is_fake(x) and can_watch(x)
-            if not is_plain or not (is_writing or storage_id(x) in self._live):
+            if not _is_real(x) or not (is_writing or storage_id(x) in self._live):
                 return x
             alias: Tensor = aten.alias.default(x)
             originals[id(alias)] = alias, x
@@ -97,8 +100,9 @@ class Probe(TorchFunctionMode):
         return originals[id(result)][1] if id(result) in originals else result
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if func == _GET_DATA:  # The tracer would lose sight of the tensor.
-            return aten.alias.default(args[0].detach())  # It mishandles an unused `detach`.
+        # The tracer loses sight of `.data`, and fails on a constant's `detach` that is not used.
+        if func == _GET_DATA or (func in (Tensor.detach, torch.detach) and _is_real(args[0])):
+            return aten.alias.default(args[0].detach())
         if func == _SET_DATA:
             return _assign_data(*args)
         if func is Tensor.contiguous and args[0].layout is torch.strided:

@@ -98,9 +98,11 @@ def _separate(program: ExportedProgram, sources: Sources, group: list[_Input]) -
         sources.tensors[target] = tensor
         # The trace that removes writes must not see which inputs lie side by side.
         if node is not base:
-            tensor = torch.empty_strided(
-                tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
+            tensor, fake = (
+                x.new_empty_strided(x.shape, x.stride()) for x in (tensor.detach(), example(node))
             )
+            if base:  # It alone must seem to own the storage.
+                node.meta["val"] = fake
         store = program.state_dict if target in program.state_dict else program.constants
         store[target] = (
             torch.nn.Parameter(tensor, False) if spec.kind is InputKind.PARAMETER else tensor
