@@ -112,6 +112,13 @@ def test_a_setting_that_only_a_small_size_depends_on():
         compiled(torch.ones(1, 4))
 
 
+def test_a_result_that_comes_twice_from_a_branch_is_one_tensor():
+    compiled = check_rows(lambda x: [x.amax(0) if x.numel() else x.sum(0)] * 2, 3, 0)
+    for (x,) in rows(2, 0):
+        first, second = compiled(x)
+        assert first is second
+
+
 def test_a_weight_that_only_a_small_size_uses_is_watched():
     model = Net(
         lambda m, x: m.one(x) if len(x.shape) and x.shape[0] == 1 else x, one=nn.Linear(4, 4)

@@ -107,7 +107,7 @@ def find_views(program: ExportedProgram, sources: Sources) -> dict[int, TracedVi
     views = {}
     for i, chain in chains.items():
         base = next(x for x in reversed(chain) if x in returned or x in inputs)
-        if base is chain[0] and base not in inputs:
+        if base not in inputs and returned[base] == i:
             continue
         steps = tuple(_step(x, position) for x in reversed(chain[: chain.index(base)]))
         if base in arguments:
