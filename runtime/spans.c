@@ -5,7 +5,7 @@
 
 enum {
   LINE_BYTES = 64,
-  PREFETCHED_SPANS = 16, // they are far apart, so each would otherwise wait for its own miss
+  PREFETCHED_SPANS = 32, // they are far apart, so each would otherwise wait for its own miss
   PREFETCHED_BYTES = 2048,
 };
 

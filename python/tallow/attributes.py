@@ -97,7 +97,9 @@ class _Versions:
     def __init__(self, dicts: list[dict[Any, Any]]) -> None:
         self._dicts = dicts
         self._hooks = RemovableHandle.next_id
-        fields = (range(id(x) + _VERSION_AT, id(x) + _VERSION_AT + 8) for x in dicts)
+        fields = (
+            range(id(x) + _VERSION_AT, id(x) + _VERSION_AT + 8) for x in sorted(dicts, key=id)
+        )
         self._spans = Spans(fields) if _HAS_VERSION_FIELD else None
         self.accept()
 

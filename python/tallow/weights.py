@@ -22,8 +22,8 @@ from tallow.memory import Geometry
 from tallow.spans import Spans
 
 _SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
-_WHOLE_BYTES = 16 << 10  # how much of a larger model's smallest weights is
-_SAMPLES, _LINES_PER_SAMPLE, _LINE_BYTES = 8, 16, 64
+_WHOLE_BYTES = 4 << 10  # how much of a larger model's smallest weights is
+_SAMPLES, _LINES_PER_SAMPLE, _LINE_BYTES = 6, 16, 64  # so each third of a fused weight has two
 # What follows an object's counts of references. For a tensor that is its storage, version counter,
 # shape, strides and dtype, and for a storage its address and its size.
 _TENSOR_FIELDS, _STORAGE_FIELDS, _COUNTER_FIELDS = range(16, 168), range(16, 56), range(16, 20)
@@ -92,13 +92,15 @@ class _Signs:
     """Reads what is quick to read of some weights. It keeps their memory, but not them, alive."""
 
     def __init__(self, weights: Sequence[Any]) -> None:
-        tensors = [x for x in weights if isinstance(x, torch.Tensor)]
+        # Going by address spares misses in the TLB.
+        tensors = sorted((x for x in weights if torch.is_tensor(x)), key=lambda x: x._cdata)
         parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: len(_span(x)))
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
         # In this order, each address is read only once it is known to be in use still.
         spans = [_fields(x._cdata, _TENSOR_FIELDS) for x in tensors]
-        spans += [_fields(x._cdata, _STORAGE_FIELDS) for x in self._memory if hasattr(x, "_cdata")]
-        counters = (_words(x)[_counter_word()] for x in tensors if not x.is_inference())
+        storages = sorted(x._cdata for x in self._memory if hasattr(x, "_cdata"))
+        spans += [_fields(address, _STORAGE_FIELDS) for address in storages]
+        counters = sorted(_words(x)[_counter_word()] for x in tensors if not x.is_inference())
         spans += [_fields(address, _COUNTER_FIELDS) for address in counters]
         total = sum(len(_span(part)) for part in parts)
         budget = total if total <= _SMALL_MODEL_BYTES else _WHOLE_BYTES
