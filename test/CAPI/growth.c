@@ -1,5 +1,5 @@
 // Cycles of compiling and freeing, and calls, leave the process no larger. The sanitizers make each
-// slow, and find a leak in the first. test/e2e/test_limits.py has the run of 1,000 cycles.
+// slow, and find a leak in the first. test/e2e/runtime/test_limits.py has the run of 1,000 cycles.
 // RUN: test-growth %t.so %if sanitizers %{ 2 1000 %} %else %{ 50 100000 %}
 #include "Check.h"
 

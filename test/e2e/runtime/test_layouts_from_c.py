@@ -6,8 +6,8 @@ import torch
 from torch.export import Dim
 
 import tallow
+from commands import invoke, outputs, run
 from tallow import runtime
-from tools import invoke, outputs, run
 
 
 def saved(folder, f, *examples, **options):

@@ -16,11 +16,11 @@ import safetensors.numpy
 import torch
 
 import tallow
+from commands import compile_text, invoke, outputs, run, tool, write_manifest, xxh3
 from tallow import runtime
 from tallow.abi import BUILD
-from tools import compile_text, invoke, outputs, run, tool, write_manifest, xxh3
 
-FROZEN = Path(__file__).parent / "Inputs"
+FROZEN = Path(__file__).parents[1] / "Inputs"
 X = np.arange(1, 5, dtype="f4")
 COLUMNS = 4099
 

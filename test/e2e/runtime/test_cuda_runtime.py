@@ -11,9 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
+import commands
 import mock_cuda
 import tallow
-import tools
 from mock_cuda.tensors import CudaTensor, to_gpu, use_stream
 from tallow import cuda, runtime
 from tallow.importer import import_region
@@ -228,7 +228,7 @@ def test_what_is_missing_is_named(folder, monkeypatch, variable, value, message)
 
 def test_tallow_run_names_a_missing_driver(folder, monkeypatch):
     monkeypatch.setenv("TALLOW_CUDA_DRIVER", "libabsent.so.1")
-    printed = tools.run(folder, [x.numpy() for x in examples()], "--device=cuda", status=1)
+    printed = commands.run(folder, [x.numpy() for x in examples()], "--device=cuda", status=1)
     assert "needs NVIDIA's driver" in printed
 
 

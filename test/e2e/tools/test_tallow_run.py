@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tallow
-from tools import compile_text, outputs, run, tool
+from commands import compile_text, outputs, run, tool
 
 TYPES = {
     "bool": "i1",

@@ -14,12 +14,12 @@ from torch import nn
 from torch.export import Dim
 
 import tallow
+from commands import outputs, run, write_manifest
 from examples import generate
 from harness import assert_agrees
 from tallow import runtime
 from tallow.__main__ import main
 from tallow.encoding import decode, encode
-from tools import outputs, run, write_manifest
 
 Pair = collections.namedtuple("Pair", "low high")
 

@@ -10,8 +10,8 @@ from torch import nn
 from torch.export import Dim
 
 import tallow
+from commands import outputs, run
 from harness import Net, check, check_calls
-from tools import outputs, run
 
 ROWS = ({0: Dim.AUTO},)
 

@@ -18,13 +18,13 @@ from torch.export import Dim
 
 import architectures
 import tallow
+from commands import compile_text, tool
 from harness import assert_agrees
 from tallow import abi
-from tools import compile_text, tool
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the host must be x86-64")
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SYSROOT = Path("/usr/aarch64-linux-gnu")
 
 
@@ -37,7 +37,7 @@ def driver(tmp_path_factory):
     libraries = "Scrt1.o crti.o libc.so libm.so.6 libgomp.so.1 crtn.o".split()
     flags = "--target=aarch64-linux-gnu -O1 -D_GNU_SOURCE -mno-outline-atomics -nostdlib".split()
     headers = ["-I", ROOT / "include", "-I", ROOT / "runtime", "-isystem", SYSROOT / "include"]
-    files = [Path(__file__).parent / "Inputs/call_routine.c", *sources]
+    files = [Path(__file__).parents[1] / "Inputs/call_routine.c", *sources]
     files += [SYSROOT / "lib" / name for name in libraries]
     subprocess.run(["clang-22", "-fuse-ld=lld", *flags, *headers, *files, "-o", path], check=True)
     return path

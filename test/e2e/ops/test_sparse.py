@@ -14,8 +14,8 @@ from torch.nn.functional import gelu, linear
 from torch.nn.utils import prune
 from torch.utils import _pytree as pytree
 
+import commands
 import tallow
-import tools
 from examples import prune as pruning_example
 from harness import OnTargets, assert_agrees, check
 from tallow.importer.sparsify import choose_block
@@ -373,7 +373,7 @@ def test_sparse_modules_save_and_load(tmp_path):
         for matrix in (a, torch.ones(6, 4).to_sparse_bsr((2, 2))):
             assert difference(loaded(matrix, x), model(matrix, x)) is None
         parts = [a.crow_indices(), a.col_indices(), a.values(), x]
-        tools.run(tmp_path, [part.numpy() for part in parts], expected=[model(a, x).numpy()])
+        commands.run(tmp_path, [part.numpy() for part in parts], expected=[model(a, x).numpy()])
 
 
 def test_sparsify_takes_the_weights_that_it_pays_for():

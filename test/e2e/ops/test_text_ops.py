@@ -148,6 +148,6 @@ def test_slice_bounds_may_be_known_only_at_run_time(each_target):
 
 
 def test_every_row_names_an_op_that_has_a_schema():
-    table = (Path(__file__).parents[2] / "lib/Dialect/Torch/Schemas.inc").read_text()
+    table = (Path(__file__).parents[3] / "lib/Dialect/Torch/Schemas.inc").read_text()
     names = [name for name in lowered_ops() if name.startswith(("aten.", "prims."))]
     assert [name for name in names if f'"torch.{name}"' not in table] == []

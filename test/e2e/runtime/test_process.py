@@ -18,7 +18,7 @@ from torch.export import Dim
 import tallow
 from tallow import compiler, runtime
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SIZE = 256
 
 

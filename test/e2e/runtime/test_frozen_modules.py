@@ -1,8 +1,9 @@
 """Modules of each format version, kept as they were first saved, go on giving the same answers.
 
-`python test/e2e/test_frozen_modules.py TARGET` freezes one of a new version, and replaces none.
-With `sparse` for the target, it freezes a CPU module that has a sparse weight and argument, and
-with `guarded` one that has views, assignments and guards besides those on sizes.
+`PYTHONPATH=test:test/e2e python test/e2e/runtime/test_frozen_modules.py TARGET` freezes one of a
+new version, and replaces none. With `sparse` for the target, it freezes a CPU module that has a
+sparse weight and argument, and with `guarded` one that has views, assignments and guards besides
+those on sizes.
 """
 
 import json
@@ -17,13 +18,13 @@ from torch import nn
 
 import mock_cuda
 import tallow
+from commands import compile_text, run
 from harness import assert_agrees
 from tallow import runtime, saving
 from tallow.compiler import Program
 from tallow.importer import import_model
-from tools import compile_text, run
 
-INPUTS = Path(__file__).parent / "Inputs"
+INPUTS = Path(__file__).parents[1] / "Inputs"
 SHAPES = {0: torch.export.Dim("rows", max=9)}, None, None
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import tallow
-from tools import run, tool
+from commands import run, tool
 
 MODEL = """
 import torch

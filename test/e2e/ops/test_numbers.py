@@ -11,7 +11,7 @@ from torch.export import Dim
 
 import tallow
 from harness import check
-from test_sizes import INT, OPERATORS, Text
+from ops.test_sizes import INT, OPERATORS, Text
 
 MAX, MIN = 2**63 - 1, -(2**63)
 FLOAT = "!torch.float"

@@ -9,9 +9,9 @@ from torch import nn
 from torch.export import Dim
 
 import tallow
+from commands import tool
 from harness import assert_agrees
 from tallow.abi import BUILD
-from tools import tool
 
 
 class Tied(nn.Module):

@@ -12,7 +12,7 @@ import pytest
 
 from tallow.abi import BUILD
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 PROGRAM = """
 #include <tallow/compiler.h>

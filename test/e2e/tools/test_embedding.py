@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 
 import tallow
+from commands import tool
 from harness import assert_agrees
-from tools import tool
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 CMAKE = shutil.which("cmake")
 
 

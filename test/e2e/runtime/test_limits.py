@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import tallow
-from tools import compile_text, run, tool
+from commands import compile_text, run, tool
 
 
 def caps(stack_bytes=8 << 20):

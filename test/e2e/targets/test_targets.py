@@ -10,9 +10,9 @@ from torch import nn
 from torch.export import Dim
 
 import tallow
+from commands import compile_text, outputs, run, tool
 from harness import assert_agrees, check
-from test_frozen_modules import SHAPES, Frozen, arguments
-from tools import compile_text, outputs, run, tool
+from runtime.test_frozen_modules import SHAPES, Frozen, arguments
 
 pytestmark = pytest.mark.every_target
 

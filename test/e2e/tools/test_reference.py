@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import tallow
-from tools import tool
+from commands import tool
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def headings(page):
