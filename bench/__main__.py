@@ -5,7 +5,8 @@ import sys
 
 import torch
 
-from bench import (
+from bench.harness.measure import in_own_process
+from bench.suites import (
     calls,
     dynamic,
     guards,
@@ -18,7 +19,6 @@ from bench import (
     training,
     vulkan,
 )
-from bench.measure import in_own_process
 
 SUITES = {
     "speed": speed,

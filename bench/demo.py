@@ -9,8 +9,9 @@ import torch
 from torch.export import ExportedProgram
 
 import tallow
-from bench import pretrained, workloads
-from bench.measure import race, timed, verify
+from bench import workloads
+from bench.harness.measure import race, timed, verify
+from bench.suites import pretrained
 
 _OP = re.compile(r"^\s*(?:%[^=\n]*= )?((?:torch\.aten|linalg|tensor)\.[\w.]+)", re.MULTILINE)
 _BOOKKEEPING = ("linalg.yield", "linalg.index", "tensor.empty", "tensor.dim", "tensor.yield")

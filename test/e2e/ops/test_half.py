@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import tallow
-from bench.half import Logits, compare
+from bench.suites.half import Logits, compare
 from tallow.compiler import Program
 
 HALVES = {"f16": torch.float16, "bf16": torch.bfloat16}

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from bench import chart, limits, report
-from bench.results import Cost, Entry, Result, Results, Work
-from bench.worker import Worker, WorkerError
+from bench.harness import chart, report, roofline
+from bench.harness.results import Cost, Entry, Result, Results, Work
+from bench.harness.worker import Worker, WorkerError
 from bench.workloads import WORKLOADS
 
 
@@ -27,7 +27,7 @@ def test_work_counts_products_and_only_the_weights_that_are_read():
             x = self.shared(self.shared(self.table(ids)))[None, None]
             return F.scaled_dot_product_attention(x, x, x)
 
-    _, work = limits.count_work(Model(), (torch.arange(5),))
+    _, work = roofline.count_work(Model(), (torch.arange(5),))
     assert work == Work(flops=2 * (2 * 5 * 8 * 8) + 2 * (2 * 5 * 5 * 8), weight_bytes=4 * (40 + 64))
 
 

@@ -3,8 +3,8 @@
 import math
 from xml.etree import ElementTree
 
-from bench import report
-from bench.results import Results
+from bench.harness import report
+from bench.harness.results import Results
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 820, 150, 60, 64, 30
 _BAR, _GAP, _LEGEND_STEP = 10, 12, 130

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 import tallow
-from bench.contenders import Job, as_tensor, load_with_iree
-from bench.measure import race, verify
+from bench.harness.backends import Job, as_tensor, load_with_iree
+from bench.harness.measure import race, verify
 from bench.workloads import WORKLOADS, Workload
 from tallow import driver
 from tallow.importer import import_model

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import tallow
 from bench import workloads
-from bench.measure import peak_megabytes, reset_peak_memory, verify
+from bench.harness.measure import peak_megabytes, reset_peak_memory, verify
 
 _LENGTHS = 1024, 2048, 4096, 8192
 _MOST_EXPONENT = 1.1  # Pages and the allocator blur the figures a little.

@@ -17,8 +17,8 @@ import torch
 import transformers as hf
 
 import tallow
-from bench.half import Distances
-from bench.measure import in_own_process, peak_megabytes, timed
+from bench.harness.measure import in_own_process, peak_megabytes, timed
+from bench.suites.half import Distances
 from bench.workloads import FirstOutput
 from tallow.abi import BUILD
 

@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 from torch.nn.utils import get_total_norm, parameters_to_vector
 
-from bench.measure import race, timed
+from bench.harness.measure import race, timed
 from tallow.testing import difference, widen
 
 Batch = dict[str, torch.Tensor]

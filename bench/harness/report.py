@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from bench.contenders import CONTENDERS, PEERS
-from bench.results import Entry, Result, Results
+from bench.harness.backends import CONTENDERS, PEERS
+from bench.harness.results import Entry, Result, Results
 from bench.workloads import WORKLOADS
 
 _FIRST_EIGHT = list(WORKLOADS)[:8]

@@ -11,7 +11,7 @@ from torch.nn.functional import linear
 
 import tallow
 from bench import workloads
-from bench.measure import race, verify
+from bench.harness.measure import race, verify
 
 _SPARSITY = 0.9
 _TOKENS = 128

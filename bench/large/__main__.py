@@ -8,7 +8,7 @@ import torch
 from torch.export import Dim
 
 import tallow
-from bench import llama_7b
+from bench.large import llama_7b
 
 _ROWS, _COLUMNS = 32769, 65537  # 2^31 and 98,305 elements
 

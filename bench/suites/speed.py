@@ -9,17 +9,17 @@ import sys
 import tomllib
 from pathlib import Path
 
-from bench import chart, report
-from bench.contenders import PEERS
-from bench.measure import cpu_model, installed_version
-from bench.meeting import Meeting, Plan
-from bench.results import Results
-from bench.worker import WorkerError
+from bench.harness import chart, report
+from bench.harness.backends import PEERS
+from bench.harness.measure import cpu_model, installed_version
+from bench.harness.results import Results
+from bench.harness.runner import Meeting, Plan
+from bench.harness.worker import WorkerError
 from bench.workloads import WORKLOADS
 
 NAMES = list(WORKLOADS)
 
-_ROOT = Path(__file__).resolve().parents[1]
+_ROOT = Path(__file__).resolve().parents[2]
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tallow-bench")
 _PACKAGES = "torch", "onnxruntime", "iree-base-compiler"
 _TURNS = 15

@@ -13,8 +13,8 @@ from torch.utils import _pytree as pytree
 from torch.utils import flop_counter
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bench.measure import timed
-from bench.results import Work
+from bench.harness.measure import timed
+from bench.harness.results import Work
 
 aten = torch.ops.aten
 

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bench.contenders import PEERS
-from bench.entrant import Entrant, Referee
-from bench.limits import Meters
-from bench.measure import cpu_model, installed_version
-from bench.results import VERSION, Entry, Result, write_json
-from bench.worker import Worker, WorkerError, take_turns
+from bench.harness.backend_process import Entrant, Referee
+from bench.harness.backends import PEERS
+from bench.harness.measure import cpu_model, installed_version
+from bench.harness.results import VERSION, Entry, Result, write_json
+from bench.harness.roofline import Meters
+from bench.harness.worker import Worker, WorkerError, take_turns
 
 E = TypeVar("E", bound=Entrant)
 

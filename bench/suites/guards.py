@@ -5,7 +5,7 @@ import statistics
 import torch
 
 import tallow
-from bench.measure import timed, verify
+from bench.harness.measure import timed, verify
 from bench.workloads import WORKLOADS
 
 _MOST_SHARE = 0.02

@@ -8,7 +8,7 @@ from torch.export import Dim
 
 import tallow
 from bench import workloads
-from bench.measure import race, verify
+from bench.harness.measure import race, verify
 
 COLUMNS = ["static ms", "dynamic ms", "ratio"]
 

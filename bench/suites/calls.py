@@ -7,7 +7,7 @@ import torch
 import torch._inductor.config
 
 import tallow
-from bench.measure import race, verify
+from bench.harness.measure import race, verify
 from bench.workloads import Function, Workload
 
 _MOST_RATIO = 0.5

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from bench import limits
-from bench.contenders import CONTENDERS, Job, as_tensor
-from bench.measure import group_cpu_seconds, peak_megabytes, reset_peak_memory, timed
-from bench.results import Cost, Work
+from bench.harness import roofline
+from bench.harness.backends import CONTENDERS, Job, as_tensor
+from bench.harness.measure import group_cpu_seconds, peak_megabytes, reset_peak_memory, timed
+from bench.harness.results import Cost, Work
 from bench.workloads import WORKLOADS, Workload
 from tallow.testing import difference, widen
 
@@ -81,7 +81,7 @@ class Referee(Entrant):
         self._model, self._inputs = model, inputs = self._build()
         self._call = lambda: model(*inputs)
         torch.save(inputs, self._scratch / "inputs.pt")
-        self._expected, work = limits.count_work(model, inputs)
+        self._expected, work = roofline.count_work(model, inputs)
         # The inputs are drawn after the weights, so they tell if those have changed too.
         drawn = [x.flatten()[:8].tolist() for x in inputs]
         traits = inspect.getsource(WORKLOADS[self._workload]), model, drawn

@@ -4,7 +4,7 @@ import torch
 import transformers as hf
 
 import tallow
-from bench.measure import race, verify
+from bench.harness.measure import race, verify
 from bench.workloads import Workload
 
 NAMES = [

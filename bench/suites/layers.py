@@ -7,7 +7,7 @@ import torch
 import transformers as hf
 
 import tallow
-from bench.measure import verify
+from bench.harness.measure import verify
 from bench.workloads import FirstOutput, Workload, tokens
 
 _LAYERS = 8, 80

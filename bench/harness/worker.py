@@ -24,7 +24,7 @@ _EXIT_SECONDS = 5
 
 # The imports are paid for once, and are no part of anybody's compile time.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["bench.entrant", "transformers.modeling_utils"])
+_CONTEXT.set_forkserver_preload(["bench.harness.backend_process", "transformers.modeling_utils"])
 
 
 class WorkerError(Exception):

@@ -1,0 +1,1 @@
+"""The checks of `scripts/bench-large`."""
