@@ -5,7 +5,7 @@
 #ifndef TALLOW_CONVERSION_LOWERING_H
 #define TALLOW_CONVERSION_LOWERING_H
 
-#include "Conversion/Emit/Loops.h"
+#include "Conversion/Builders/Loops.h"
 
 //===- Values -------------------------------------------------------------------------------===//
 

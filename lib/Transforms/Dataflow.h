@@ -2,9 +2,9 @@
 #ifndef TALLOW_TRANSFORMS_DATAFLOW_H
 #define TALLOW_TRANSFORMS_DATAFLOW_H
 
+#include "Support/DeadCode.h"
 #include "Support/Inspect.h"
 #include "Support/Map.h"
-#include "Support/Sweep.h"
 
 // An op's operands, followed by what its regions use from outside. It may hold repeats.
 Values values_used_by(Builder *b, MlirOperation op);

@@ -1,7 +1,7 @@
 // Converts a function's ops in order, and reports each one that cannot be converted.
 #include "Conversion/Driver/Driver.h"
-#include "Conversion/TorchToLinalg/Sparse.h"
-#include "Support/Sweep.h"
+#include "Conversion/TorchToLinalg/LinearAlgebra/Sparse.h"
+#include "Support/DeadCode.h"
 
 #include <string.h>
 

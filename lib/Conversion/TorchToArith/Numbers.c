@@ -1,5 +1,5 @@
 // Python's arithmetic on ints, floats and bools. Ints stay symbolic, since most become sizes.
-#include "Conversion/TorchToLinalg/Pointwise.h"
+#include "Conversion/TorchToLinalg/Pointwise/Pointwise.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 // Random ops. Each element is a pure function of the seed, the op and its own position, so they
 // fuse and run in parallel as pointwise ops do.
 #include "Conversion/Lowering.h"
-#include "Conversion/TorchToLinalg/Order.h"
+#include "Conversion/TorchToLinalg/Indexing/Order.h"
 
 #include <math.h>
 

@@ -1,0 +1,81 @@
+// Arithmetic on one element of a tensor, beyond Support/Scalar.h: conversions between dtypes, and
+// formulas with literals in them.
+#ifndef TALLOW_CONVERSION_BUILDERS_ELEMENT_H
+#define TALLOW_CONVERSION_BUILDERS_ELEMENT_H
+
+#include "Dialect/Torch/Torch.h"
+#include "Support/Inspect.h"
+#include "Support/Scalar.h"
+
+//===- Dtypes -------------------------------------------------------------------------------===//
+
+static inline Category category_of(Dtype dtype) { return dtype_info(dtype)->category; }
+static inline const char *dtype_name(Dtype dtype) { return dtype_info(dtype)->name; }
+MlirType dtype_type(Builder *b, Dtype dtype); // builtin
+
+// The dtype that arithmetic on `dtype` is done in: float32 for the 16-bit floats, and a wider
+// signed integer for bool and uint8. So no formula has to care about halves or about signedness.
+Dtype compute_dtype(Dtype dtype);
+
+// A set of categories.
+typedef enum {
+  BOOLS = 1 << CATEGORY_BOOL,
+  INTEGERS = 1 << CATEGORY_INT,
+  FLOATS = 1 << CATEGORY_FLOAT,
+  COMPLEXES = 1 << CATEGORY_COMPLEX,
+  INTEGRAL = BOOLS | INTEGERS,
+  REALS = INTEGRAL | FLOATS,
+  INEXACT = FLOATS | COMPLEXES,
+  NUMBERS = INTEGERS | INEXACT,
+  ALL_DTYPES = REALS | COMPLEXES,
+} Categories;
+
+static inline bool dtype_in(Dtype dtype, unsigned set) { return set >> category_of(dtype) & 1; }
+void require_dtype(Builder *b, Dtype dtype, unsigned categories);
+
+//===- Conversions --------------------------------------------------------------------------===//
+
+// As `Tensor.to`. It always rounds, and always reads a rounded value.
+MlirValue s_convert(Builder *b, MlirValue x, Dtype from, Dtype to);
+// The same for an op's operand or result: the back end may leave a 16-bit float in float32.
+MlirValue s_convert_implicitly(Builder *b, MlirValue x, Dtype from, Dtype to);
+MlirValue s_widen(Builder *b, MlirValue x, Dtype from); // implicitly, to its compute dtype
+MlirValue s_narrow(Builder *b, MlirValue x, Dtype to);  // implicitly, from its compute dtype
+
+MlirValue s_to_index(Builder *b, MlirValue integer); // which is signed
+MlirValue s_from_index(Builder *b, MlirValue index, Dtype dtype);
+
+//===- Literals -----------------------------------------------------------------------------===//
+
+bool constant_float(MlirValue value, double *number); // integer constants count too
+
+MlirValue s_number(Builder *b, MlirType type, double number); // of any element type, even complex
+MlirValue s_like(Builder *b, MlirValue model, double number);
+MlirValue s_lowest(Builder *b, Dtype dtype);  // -infinity for floats
+MlirValue s_highest(Builder *b, Dtype dtype); // infinity for floats
+
+MlirValue s_plus(Builder *b, MlirValue x, double y);
+MlirValue s_times(Builder *b, MlirValue x, double y);
+MlirValue s_from(Builder *b, double x, MlirValue y); // x - y
+MlirValue s_over(Builder *b, double x, MlirValue y); // x / y
+MlirValue s_is(Builder *b, MlirValue x, Relation relation, double y);
+MlirValue s_unless(Builder *b, MlirValue condition, double exception, MlirValue x);
+MlirValue s_polynomial(Builder *b, MlirValue x, const double *coefficients, int count); // from x**0
+
+//===- Functions ----------------------------------------------------------------------------===//
+
+// These take complex numbers too.
+MlirValue s_math(Builder *b, const char *function, MlirValue x); // "exp" for math.exp, and so on
+MlirValue s_neg(Builder *b, MlirValue x);
+MlirValue s_abs(Builder *b, MlirValue x);
+MlirValue s_equal(Builder *b, MlirValue x, MlirValue y);
+MlirValue s_real(Builder *b, MlirValue x);
+MlirValue s_imag(Builder *b, MlirValue x);
+MlirValue s_conj(Builder *b, MlirValue x);
+MlirValue s_complex(Builder *b, MlirValue real, MlirValue imag);
+
+// Integer division that never traps. Dividing by 0 means nothing, so check for it first.
+MlirValue s_trunc_quotient(Builder *b, MlirValue x, MlirValue y);
+MlirValue s_floor_quotient(Builder *b, MlirValue x, MlirValue y);
+
+#endif

@@ -1,0 +1,105 @@
+// Builds nests of scf loops, and the positions and rows that they work on.
+#include "Conversion/Builders/Nest.h"
+#include "Transforms/Hints.h"
+
+void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step) {
+  Control loop = begin_for(b, lower, upper, step, nest->carried);
+  nest->carried = loop.carried;
+  PUSH(b, nest->at, loop.counter);
+  PUSH(b, nest->loops, loop);
+}
+
+Nest begin_nest(Builder *b, Shape space, Values initial) {
+  Nest nest = {.carried = initial};
+  MlirValue zero = size_value(b, fixed(0));
+  MlirValue one = size_value(b, fixed(1));
+  for (int d = 0; d < space.rank; d++)
+    nest_loop(b, &nest, zero, size_value(b, space.at[d]), one);
+  return nest;
+}
+
+Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue total) {
+  Nest nest = begin_nest(b, SHAPE(length), VALUES(tensor, total));
+  set_attr(nest.loops.at[0].op, HINT_SCAN, unit_attr(b));
+  return nest;
+}
+
+Values end_nest(Builder *b, Nest *nest, Values yielded) {
+  for (int i = nest->loops.count - 1; i >= 0; i--)
+    yielded = end_control(b, &nest->loops.at[i], yielded);
+  return yielded;
+}
+
+MlirValue read_access(Builder *b, const Access *access, Values at) {
+  if (access->tensor.is_number)
+    return access->tensor.value;
+  Values position = {0};
+  for (int d = 0; d < access->tensor.shape.rank; d++)
+    PUSH(b, position,
+         mlirAffineExprIsADim(access->at[d]) ? at.at[mlirAffineDimExprGetPosition(access->at[d])]
+                                             : size_value(b, fixed(0)));
+  return t_extract(b, access->tensor, position);
+}
+
+//===- Positions ----------------------------------------------------------------------------===//
+
+Values position_part(Builder *b, Values at, int first, int end) {
+  Values part = {0};
+  for (int d = first; d < end; d++)
+    PUSH(b, part, at.at[d]);
+  return part;
+}
+
+Values position_with(Builder *b, Values at, int dim, MlirValue index) {
+  Values copy = position_part(b, at, 0, at.count);
+  copy.at[dim] = index;
+  return copy;
+}
+
+MlirValue flatten_position(Builder *b, Values at, Shape shape) {
+  MlirValue number = size_value(b, fixed(0));
+  for (int d = 0; d < shape.rank; d++)
+    number = s_add(b, s_mul(b, number, size_value(b, shape.at[d])), at.at[d]);
+  return number;
+}
+
+Values split_position(Builder *b, MlirValue number, Shape shape) {
+  Values at = {NEW(b, MlirValue, shape.rank), shape.rank};
+  for (int d = shape.rank - 1; d > 0; d--) {
+    MlirValue size = size_value(b, size_max(b, shape.at[d], fixed(1)));
+    at.at[d] = s_rem(b, number, size);
+    number = s_div(b, number, size);
+  }
+  if (shape.rank > 0)
+    at.at[0] = number;
+  return at;
+}
+
+MlirValue clamp_index(Builder *b, MlirValue index, Size size) {
+  index = s_min(b, index, size_value(b, size_plus(b, size, -1)));
+  return s_max(b, index, size_value(b, fixed(0)));
+}
+
+//===- Rows ---------------------------------------------------------------------------------===//
+
+Tensor t_to_rows(Builder *b, Tensor x, int dim) {
+  Shape rows = SHAPE(shape_count(b, shape_without(x.shape, one_dim(dim))), dim_size(x, dim));
+  return t_reshape(b, x.shape.rank ? t_move_dim(b, x, dim, x.shape.rank - 1) : x, rows);
+}
+
+Tensor t_from_rows(Builder *b, Tensor rows, Shape shape, int dim) {
+  if (shape.rank == 0)
+    return t_reshape(b, rows, shape);
+  Shape lines = shape_without(shape, one_dim(dim));
+  shape_push(b, &lines, rows.shape.at[1]);
+  return t_move_dim(b, t_reshape(b, rows, lines), shape.rank - 1, dim);
+}
+
+Tensor t_ravel(Builder *b, Tensor x) { return t_reshape(b, x, SHAPE(shape_count(b, x.shape))); }
+
+Tensor t_pick(Builder *b, Tensor x, Tensor places) {
+  Loops loops = begin_map(b, places.shape, x.dtype, TENSORS(places));
+  Values at = loop_indices(b, x.shape.rank - 1);
+  PUSH(b, at, s_to_index(b, loops.in[0]));
+  return end_map(b, &loops, t_extract(b, x, at));
+}

@@ -1,0 +1,249 @@
+// Keeps sizes in normal form, and knows the range of each.
+#include "Conversion/Builders/SymbolicSize.h"
+#include "Support/Inspect.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+void begin_sizes(Builder *b, MlirBlock entry) {
+  b->state = NEW(b, SizeTable, 1);
+  size_table(b)->entry = entry;
+}
+
+//===- Blocks -------------------------------------------------------------------------------===//
+
+bool encloses(MlirBlock outer, MlirBlock inner) {
+  while (inner.ptr && inner.ptr != outer.ptr)
+    inner = mlirOperationGetBlock(mlirBlockGetParentOperation(inner));
+  return inner.ptr != NULL;
+}
+
+Cursor hoist_to(Builder *b, MlirBlock block) {
+  Cursor saved = b->cursor;
+  if (!encloses(block, saved.block))
+    fail(b, "internal error: a value is used outside the region that defines it");
+  while (b->cursor.block.ptr != block.ptr) {
+    MlirOperation parent = mlirBlockGetParentOperation(b->cursor.block);
+    b->cursor = (Cursor){mlirOperationGetBlock(parent), parent};
+  }
+  return saved;
+}
+
+static MlirBlock inner_block(MlirBlock x, MlirBlock y) { return encloses(x, y) ? y : x; }
+
+MlirBlock home_of(Builder *b, Size x) {
+  MlirBlock home = size_table(b)->entry;
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
+    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
+      home = inner_block(home, x.symbolic->terms.at[t].factors[f]->home);
+  return home;
+}
+
+//===- Atoms --------------------------------------------------------------------------------===//
+
+bool depends_on_data(Size x) {
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
+    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
+      if (x.symbolic->terms.at[t].factors[f]->is_data)
+        return true;
+  return false;
+}
+
+int depth_of(Size x) {
+  int depth = 0;
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
+    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
+      if (depth <= x.symbolic->terms.at[t].factors[f]->depth)
+        depth = x.symbolic->terms.at[t].factors[f]->depth + 1;
+  return depth;
+}
+
+Atom *leading_atom(Size x, Size y) {
+  Atom *first = (is_fixed(x) ? y : x).symbolic->terms.at[0].factors[0];
+  Atom *second = (is_fixed(y) ? x : y).symbolic->terms.at[0].factors[0];
+  return first->id > second->id ? first : second;
+}
+
+static Atoms *atoms_like(Builder *b, Atom atom) {
+  if (!atom.source.ptr && is_fixed(atom.left) && is_fixed(atom.right))
+    return &size_table(b)->huge;
+  if (!atom.source.ptr)
+    return &leading_atom(atom.left, atom.right)->atoms;
+  Map *sources = &size_table(b)->sources;
+  if (!map_get(sources, atom.source.ptr))
+    map_put(b, sources, atom.source.ptr, NEW(b, Atoms, 1));
+  return map_get(sources, atom.source.ptr);
+}
+
+static Atom *find_atom(Builder *b, Atom atom) {
+  Atoms *atoms = atoms_like(b, atom);
+  for (int i = 0; i < atoms->count; i++) {
+    Atom *known = atoms->at[i];
+    if (known->kind == atom.kind && same_value(known->source, atom.source) &&
+        same_size(known->left, atom.left) && same_size(known->right, atom.right))
+      return known;
+  }
+  Atom *fresh = NEW(b, Atom, 1);
+  *fresh = atom;
+  fresh->id = size_table(b)->atom_count++;
+  fresh->depth = depth_of(depth_of(atom.left) > depth_of(atom.right) ? atom.left : atom.right);
+  fresh->is_data |= depends_on_data(atom.left) || depends_on_data(atom.right);
+  fresh->home = atom.source.ptr ? block_of(atom.source)
+                                : inner_block(home_of(b, atom.left), home_of(b, atom.right));
+  if (atom.source.ptr)
+    fresh->range = (Range){fmaxl(atom.range.low, INT64_MIN), fminl(atom.range.high, INT64_MAX)};
+  PUSH(b, *atoms, fresh);
+  return fresh;
+}
+
+Size intern_atom(Builder *b, Atom atom) {
+  Size size = sum_of(b, LITERAL(Terms, Term, {1, 1, {find_atom(b, atom)}}));
+  return depth_of(size) > MAX_ATOM_DEPTH ? as_opaque(b, size) : size;
+}
+
+Size as_opaque(Builder *b, Size x) {
+  require_no_overflow(b, x);
+  return intern_atom(
+      b, (Atom){ATOM_VALUE, size_value(b, x), .range = range_of(x), .is_data = depends_on_data(x)});
+}
+
+Atom *lone_atom(Size x) {
+  if (is_fixed(x) || x.symbolic->terms.count != 1)
+    return NULL;
+  Term term = x.symbolic->terms.at[0];
+  return term.coefficient == 1 && term.degree == 1 ? term.factors[0] : NULL;
+}
+
+//===- Terms --------------------------------------------------------------------------------===//
+
+// By degree and then by factors, which is an order that long division can use.
+static int compare_terms(const void *left, const void *right) {
+  const Term *x = left;
+  const Term *y = right;
+  if (x->degree != y->degree)
+    return y->degree - x->degree;
+  for (int i = 0; i < x->degree; i++)
+    if (x->factors[i] != y->factors[i])
+      return y->factors[i]->id - x->factors[i]->id;
+  return 0;
+}
+
+bool multiply_terms(Term x, Term y, Term *product) {
+  *product = (Term){0};
+  if (x.degree + y.degree > MAX_DEGREE ||
+      __builtin_mul_overflow(x.coefficient, y.coefficient, &product->coefficient))
+    return false;
+  for (int i = 0, j = 0; i < x.degree || j < y.degree;) {
+    bool from_x = j == y.degree || (i < x.degree && x.factors[i]->id > y.factors[j]->id);
+    product->factors[product->degree++] = from_x ? x.factors[i++] : y.factors[j++];
+  }
+  return true;
+}
+
+bool divide_terms(Term x, Term y, Term *quotient) {
+  if (y.coefficient == 0 || x.coefficient == INT64_MIN || x.coefficient % y.coefficient != 0)
+    return false;
+  *quotient = (Term){x.coefficient / y.coefficient};
+  int cancelled = 0;
+  for (int i = 0; i < x.degree; i++)
+    if (cancelled < y.degree && x.factors[i] == y.factors[cancelled])
+      cancelled++;
+    else
+      quotient->factors[quotient->degree++] = x.factors[i];
+  return cancelled == y.degree;
+}
+
+Terms terms_of(Builder *b, Size x) {
+  Terms terms = {0};
+  if (x.symbolic)
+    APPEND(b, terms, x.symbolic->terms);
+  if (x.constant)
+    PUSH(b, terms, (Term){x.constant});
+  return terms;
+}
+
+static bool same_terms(Terms x, Terms y) {
+  if (x.count != y.count)
+    return false;
+  for (int i = 0; i < x.count; i++)
+    if (x.at[i].coefficient != y.at[i].coefficient || compare_terms(&x.at[i], &y.at[i]) != 0)
+      return false;
+  return true;
+}
+
+static Sum *intern_sum(Builder *b, Terms terms) {
+  Atom *leader = terms.at[0].factors[0];
+  for (int i = 0; i < leader->sums.count; i++)
+    if (same_terms(leader->sums.at[i]->terms, terms))
+      return leader->sums.at[i];
+  Sum *sum = NEW(b, Sum, 1);
+  sum->terms = terms;
+  PUSH(b, leader->sums, sum);
+  return sum;
+}
+
+bool collect_terms(Builder *b, Terms terms, Size *sum) {
+  if (terms.count > 1)
+    qsort(terms.at, (size_t)terms.count, sizeof(Term), compare_terms);
+  Size total = {0};
+  Terms merged = {0};
+  for (int i = 0; i < terms.count;) {
+    Term term = terms.at[i++];
+    for (; i < terms.count && compare_terms(&term, &terms.at[i]) == 0; i++)
+      if (__builtin_add_overflow(term.coefficient, terms.at[i].coefficient, &term.coefficient))
+        return false;
+    if (term.degree == 0)
+      total.constant = term.coefficient;
+    else if (term.coefficient != 0)
+      PUSH(b, merged, term);
+  }
+  if (merged.count)
+    total.symbolic = intern_sum(b, merged);
+  *sum = total;
+  return true;
+}
+
+Size sum_of(Builder *b, Terms terms) {
+  Size sum = {0};
+  collect_terms(b, terms, &sum);
+  return sum;
+}
+
+//===- Ranges -------------------------------------------------------------------------------===//
+
+bool fits_int64(Range x) { return x.low >= INT64_MIN && x.high <= INT64_MAX; }
+
+// From 2**64 on, a long double skips integers.
+static Range rounded_outward(long double low, long double high) {
+  const long double limit = 0x1p64L;
+  return (Range){low <= -limit ? -INFINITY : fminl(low, limit - 1),
+                 high >= limit ? INFINITY : fmaxl(high, 1 - limit)};
+}
+
+Range add_ranges(Range x, Range y) { return rounded_outward(x.low + y.low, x.high + y.high); }
+Range subtract_ranges(Range x, Range y) { return add_ranges(x, (Range){-y.high, -y.low}); }
+
+static long double multiply_bounds(long double x, long double y) {
+  return x == 0 || y == 0 ? 0 : x * y;
+}
+
+Range multiply_ranges(Range x, Range y) {
+  const long double corners[] = {multiply_bounds(x.low, y.low), multiply_bounds(x.low, y.high),
+                                 multiply_bounds(x.high, y.low), multiply_bounds(x.high, y.high)};
+  Range range = {corners[0], corners[0]};
+  for (int i = 1; i < COUNT(corners); i++)
+    range = (Range){fminl(range.low, corners[i]), fmaxl(range.high, corners[i])};
+  return rounded_outward(range.low, range.high);
+}
+
+Range range_of(Size x) {
+  Range total = {x.constant, x.constant};
+  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++) {
+    const Term *term = &x.symbolic->terms.at[t];
+    Range product = {term->coefficient, term->coefficient};
+    for (int f = 0; f < term->degree; f++)
+      product = multiply_ranges(product, term->factors[f]->range);
+    total = add_ranges(total, product);
+  }
+  return total;
+}

@@ -1,0 +1,139 @@
+// Ops that read elements at positions which other tensors hold.
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
+#include "Conversion/TorchToLinalg/Indexing/Order.h"
+
+void require_index_dtype(Builder *b, Tensor indices) {
+  if (indices.dtype != DTYPE_I64 && indices.dtype != DTYPE_I32)
+    fail(b, "indices must be int64 or int32, not %s", dtype_name(indices.dtype));
+}
+
+// The check is a step of its own, so it runs once for each index and not for each element read.
+Tensor checked_indices(Builder *b, Tensor indices, Size size, Negatives negatives) {
+  require_index_dtype(b, indices);
+  Loops loops = begin_map(b, indices.shape, DTYPE_I64, TENSORS(indices));
+  return end_map(b, &loops,
+                 s_from_index(b, checked_index(b, loops.in[0], size, negatives), DTYPE_I64));
+}
+
+bool is_mask(Tensor index) {
+  return is_given(index) && (index.dtype == DTYPE_BOOL || index.dtype == DTYPE_U8);
+}
+
+// A mask stands for the coordinates of its true elements: an index for each dim that it covers.
+static Tensors expand_masks(Builder *b, Tensor base, Tensors indices) {
+  Tensors expanded = {0};
+  for (int i = 0; i < indices.count; i++) {
+    Tensor index = indices.at[i];
+    if (!is_mask(index)) {
+      PUSH(b, expanded, index);
+      continue;
+    }
+    require_rank(b, index, "a mask", 1, MAX_RANK);
+    Tensor coordinates = t_nonzero(b, index);
+    for (int d = 0; d < index.shape.rank; d++) {
+      if (expanded.count < base.shape.rank)
+        require(b, index.shape.at[d], EQ, base.shape.at[expanded.count],
+                "a mask must match the dims that it covers");
+      PUSH(b, expanded, t_select(b, coordinates, 1, fixed(d)));
+    }
+  }
+  return expanded;
+}
+
+// The index tensors broadcast to one block of dims. It replaces the indexed dims if they are
+// neighbours, and otherwise comes first.
+Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives negatives) {
+  indices = expand_masks(b, base, indices);
+  if (indices.count > base.shape.rank)
+    fail(b, "%d indices are too many for %d dims", indices.count, base.shape.rank);
+  Indexing indexing = {.base_rank = base.shape.rank};
+  Shape block = {0};
+  for (int d = 0; d < indices.count; d++)
+    if (is_given(indices.at[d])) {
+      indexing.indexed |= one_dim(d);
+      block = broadcast_shapes(b, block, indices.at[d].shape);
+    }
+  Ints dims = dims_list(b, indexing.indexed);
+  bool are_neighbours = dims.count && dims.at[dims.count - 1] - dims.at[0] == dims.count - 1;
+  int first = are_neighbours ? (int)dims.at[0] : 0;
+  Shape others = shape_without(base.shape, indexing.indexed);
+  Shape trailing = shape_without(others, all_dims(first));
+  indexing.shape =
+      shape_join(b, shape_join(b, shape_only(others, all_dims(first)), block), trailing);
+  indexing.block = dims_from(first, first + block.rank);
+
+  Shape ones = shape_with_ones(trailing, all_dims(trailing.rank));
+  for (int i = 0; i < dims.count; i++) {
+    Tensor index = checked_indices(b, indices.at[dims.at[i]], base.shape.at[dims.at[i]], negatives);
+    PUSH(b, indexing.indices, t_reshape(b, index, shape_join(b, index.shape, ones)));
+  }
+  return indexing;
+}
+
+Values base_position(Builder *b, const Indexing *indexing, Values position,
+                     const MlirValue *elements) {
+  Ints free_dims = dims_list(b, all_dims(position.count) & ~indexing->block);
+  Values place = {0};
+  for (int d = 0, next = 0; d < indexing->base_rank; d++)
+    PUSH(b, place,
+         has_dim(indexing->indexed, d) ? s_to_index(b, *elements++)
+                                       : position.at[free_dims.at[next++]]);
+  return place;
+}
+
+static Tensor take(Builder *b, Tensor base, Tensors indices, Negatives negatives) {
+  Indexing indexing = resolve_indices(b, base, indices, negatives);
+  Loops loops = begin_map(b, indexing.shape, base.dtype, indexing.indices);
+  Values place = base_position(b, &indexing, loop_indices(b, indexing.shape.rank), loops.in);
+  return end_map(b, &loops, t_extract(b, base, place));
+}
+
+static Tensor index_tensor(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  return take(b, x, arg_tensors(b, a, "indices"), WRAP_NEGATIVES);
+}
+
+static Tensor embedding(Builder *b, const Args *a) {
+  Tensor weight = arg_tensor(b, a, "weight");
+  Tensor indices = arg_tensor(b, a, "indices");
+  require_rank(b, weight, "the weight", 2, 2);
+  return take(b, weight, TENSORS(indices), NO_NEGATIVES);
+}
+
+static Tensor index_select(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  Tensor index = arg_tensor(b, a, "index");
+  require_rank(b, index, "`index`", 0, 1);
+  int dim = arg_dim(b, a, "dim", x.shape.rank);
+  Tensors indices = {NEW(b, Tensor, dim + 1), dim + 1};
+  indices.at[dim] = t_at_least_1d(b, index);
+  Tensor selected = take(b, t_at_least_1d(b, x), indices, NO_NEGATIVES);
+  return x.shape.rank ? selected : t_reshape(b, selected, x.shape);
+}
+
+static Tensor gather(Builder *b, const Args *a) {
+  Tensor x = t_at_least_1d(b, arg_tensor(b, a, "self"));
+  Tensor given = arg_tensor(b, a, "index");
+  int dim = arg_dim(b, a, "dim", x.shape.rank);
+  if (is_empty_shape(given.shape))
+    return t_empty(b, given.shape, x.dtype);
+  Tensor index = t_at_least_1d(b, given);
+  require_rank(b, index, "`index`", x.shape.rank, x.shape.rank);
+  for (int d = 0; d < x.shape.rank; d++)
+    if (d != dim)
+      require(b, index.shape.at[d], LE, x.shape.at[d], "`index` must fit in `self`, outside `dim`");
+  index = checked_indices(b, index, x.shape.at[dim], NO_NEGATIVES);
+  Loops loops = begin_map(b, index.shape, x.dtype, TENSORS(index));
+  Values place = loop_indices(b, x.shape.rank);
+  place.at[dim] = s_to_index(b, loops.in[0]);
+  return t_reshape(b, end_map(b, &loops, t_extract(b, x, place)), given.shape);
+}
+
+static const Lowering rows[] = {
+    {"aten.index.Tensor aten.index.Tensor_hacked_twin aten._unsafe_index.Tensor", index_tensor},
+    {"aten.embedding", embedding},
+    {"aten.index_select", index_select},
+    {"aten.gather", gather},
+};
+
+const Family indexing_family = {"indexing", TO_LINALG, ROWS(rows)};

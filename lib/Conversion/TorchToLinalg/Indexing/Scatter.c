@@ -1,0 +1,238 @@
+// The scatter ops, and those that write whole slices along one dim.
+#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
+
+static const struct {
+  MlirValue (*numbers)(Builder *b, MlirValue old, MlirValue x);
+  MlirValue (*bools)(Builder *b, MlirValue old, MlirValue x);
+} combiners[] = {
+    [SUM] = {s_add, s_or},     [PRODUCT] = {s_mul, s_and}, [MEAN] = {s_add, s_or},
+    [MAXIMUM] = {s_max, s_or}, [MINIMUM] = {s_min, s_and},
+};
+
+static Tensor update(Builder *b, Tensor target, Values at, MlirValue x, Combiner combiner) {
+  if (combiner != REPLACE) {
+    MlirValue old = t_extract(b, target, at);
+    x = (target.dtype == DTYPE_BOOL ? combiners[combiner].bools
+                                    : combiners[combiner].numbers)(b, old, x);
+  }
+  return t_insert(b, target, at, x);
+}
+
+Tensor t_accumulate(Builder *b, Tensor target, Values at, MlirValue element) {
+  return update(b, target, at, element, SUM);
+}
+
+Tensor t_scatter(Builder *b, Tensor target, const Scatter *scatter, Combiner combiner) {
+  Dtype dtype = target.dtype;
+  if (combiner != REPLACE && dtype != DTYPE_BOOL)
+    target = t_widen(b, target);
+  Access source = access_broadcast(b, scatter->source, scatter->space);
+  Access *indices = NEW(b, Access, target.shape.rank);
+  for (int d = 0; d < target.shape.rank; d++)
+    if (is_given(scatter->index[d]))
+      indices[d] = access_broadcast(b, scatter->index[d], scatter->space);
+
+  Nest nest = begin_nest(b, scatter->space, VALUES(target.value));
+  Values at = {0};
+  for (int d = 0; d < target.shape.rank; d++)
+    PUSH(b, at,
+         is_given(scatter->index[d]) ? checked_index(b, read_access(b, &indices[d], nest.at),
+                                                     target.shape.at[d], scatter->negatives)
+                                     : nest.at.at[scatter->loop[d]]);
+  MlirValue x = s_convert(b, read_access(b, &source, nest.at), source.tensor.dtype, target.dtype);
+  target = update(b, t_carried(target, nest.carried.at[0]), at, x, combiner);
+  target.value = end_nest(b, &nest, VALUES(target.value)).at[0];
+  return t_narrow(b, target, dtype);
+}
+
+static Scatter along(Shape space, int dim, Tensor index, Tensor source) {
+  Scatter scatter = {space, source};
+  for (int d = 0; d < space.rank; d++)
+    scatter.loop[d] = d;
+  scatter.index[dim] = index;
+  return scatter;
+}
+
+Tensor t_scatter_along(Builder *b, Tensor target, int dim, Tensor index, Tensor source,
+                       Combiner combiner) {
+  Scatter scatter = along(index.shape, dim, index, source);
+  return t_scatter(b, target, &scatter, combiner);
+}
+
+//===- Reducing -----------------------------------------------------------------------------===//
+
+static Combiner read_combiner(Builder *b, const Args *a) {
+  static const Combiner named[] = {SUM,     SUM,     PRODUCT, PRODUCT, MEAN,
+                                   MAXIMUM, MAXIMUM, MINIMUM, MINIMUM};
+  if (!has_arg(b, a, "reduce"))
+    return (Combiner)a->variant;
+  return named[arg_choice(b, a, "reduce", "sum|add|prod|multiply|mean|amax|max|amin|min")];
+}
+
+static Tensor identity(Builder *b, Combiner combiner, Dtype dtype) {
+  if (combiner == MAXIMUM || combiner == MINIMUM)
+    return t_number(combiner == MAXIMUM ? s_lowest(b, dtype) : s_highest(b, dtype), dtype);
+  return t_number(s_number(b, dtype_type(b, dtype), combiner == PRODUCT), dtype);
+}
+
+static Tensor divide_by_count(Builder *b, Tensor total, Tensor count) {
+  require_dtype(b, total.dtype, NUMBERS);
+  Loops loops = begin_map(b, total.shape, total.dtype, TENSORS(total, count));
+  MlirValue x = s_widen(b, loops.in[0], total.dtype);
+  MlirValue n = s_max(b, loops.in[1], s_like(b, loops.in[1], 1));
+  n = s_convert(b, n, DTYPE_I64, compute_dtype(total.dtype));
+  MlirValue mean = (dtype_in(total.dtype, INTEGERS) ? s_floor_quotient : s_div)(b, x, n);
+  return end_map(b, &loops, s_narrow(b, mean, total.dtype));
+}
+
+static Tensor scatter_as_asked(Builder *b, const Args *a, Tensor self, Scatter scatter) {
+  Combiner combiner = read_combiner(b, a);
+  if (combiner == MAXIMUM || combiner == MINIMUM)
+    require_dtype(b, self.dtype, REALS);
+  bool includes_self = !has_arg(b, a, "include_self") || arg_flag(b, a, "include_self");
+  Scatter marks = scatter;
+  if (!includes_self) {
+    marks.source = identity(b, combiner, self.dtype);
+    self = t_scatter(b, self, &marks, REPLACE);
+  }
+  if (combiner != MEAN)
+    return t_scatter(b, self, &scatter, combiner);
+  Tensor total =
+      t_scatter(b, dtype_in(self.dtype, FLOATS) ? t_widen(b, self) : self, &scatter, SUM);
+  marks.source = t_int(b, fixed(1));
+  Tensor count = t_scatter(b, t_full(b, self.shape, DTYPE_I64, includes_self), &marks, SUM);
+  return t_narrow(b, divide_by_count(b, total, count), self.dtype);
+}
+
+//===- The ops ------------------------------------------------------------------------------===//
+
+static Tensor read_value(Builder *b, const Args *a, Dtype dtype) {
+  return t_number(t_checked_item(b, arg_operand(b, a, "value"), dtype), dtype);
+}
+
+static Tensor read_source(Builder *b, const Args *a, Tensor self) {
+  Tensor source = t_at_least_1d(b, arg_tensor(b, a, "src|source"));
+  require_same_dtype(b, self, source);
+  require_rank(b, source, "the source", self.shape.rank, self.shape.rank);
+  return source;
+}
+
+// An index with no elements asks for nothing, whatever its other sizes are.
+static void require_room(Builder *b, Tensor index, Tensor x, Dims dims, const char *name) {
+  Size used = size_min(b, shape_count(b, index.shape), fixed(1));
+  for (int d = 0; d < x.shape.rank; d++)
+    if (has_dim(dims, d) && !surely(b, index.shape.at[d], LE, x.shape.at[d]))
+      require(b, size_mul(b, used, index.shape.at[d]), LE, x.shape.at[d],
+              format(b, "`index` must be no larger than %s", name));
+}
+
+static Tensor scatter_elements(Builder *b, const Args *a) {
+  Tensor original = arg_tensor(b, a, "self");
+  Tensor self = t_at_least_1d(b, original);
+  int rank = self.shape.rank;
+  int dim = arg_dim(b, a, "dim", rank);
+  Tensor index = t_at_least_1d(b, arg_tensor(b, a, "index"));
+  if (is_empty_shape(index.shape))
+    return original;
+  require_index_dtype(b, index);
+  require_rank(b, index, "`index`", rank, rank);
+  require_room(b, index, self, ~one_dim(dim), "`self`");
+  Tensor source;
+  if (has_arg(b, a, "src")) {
+    source = read_source(b, a, self);
+    require_room(b, index, source, all_dims(rank), "`src`");
+    source = t_extract_box(b, source, whole_box(index.shape));
+  } else {
+    source = read_value(b, a, self.dtype);
+  }
+  Tensor updated = scatter_as_asked(b, a, self, along(index.shape, dim, index, source));
+  return t_reshape(b, updated, original.shape);
+}
+
+static Tensor scatter_slices(Builder *b, const Args *a) {
+  Tensor original = arg_tensor(b, a, "self");
+  Tensor self = t_at_least_1d(b, original);
+  int dim = arg_dim(b, a, "dim", self.shape.rank);
+  Tensor index = arg_tensor(b, a, "index");
+  require_index_dtype(b, index);
+  require_rank(b, index, "`index`", 0, 1);
+  Shape space = self.shape;
+  space.at[dim] = dim_size(index, 0);
+  index = t_reshape(b, index, shape_with_ones(space, ~one_dim(dim)));
+
+  bool fills = has_arg(b, a, "value");
+  Tensor source = fills ? read_value(b, a, self.dtype) : read_source(b, a, self);
+  if (!fills) {
+    require_same_shape(b, space, source.shape, "`source` must have a slice for each index");
+    source = t_with_shape(b, source, space);
+  }
+  if (has_arg(b, a, "alpha") && !number_is(arg_operand(b, a, "alpha"), 1)) {
+    MlirValue alpha = t_item(b, arg_operand(b, a, "alpha"), self.dtype);
+    source = t_mul(b, source, t_number(alpha, self.dtype));
+  }
+  Scatter scatter = along(space, dim, index, source);
+  scatter.negatives = fills ? WRAP_NEGATIVES : NO_NEGATIVES;
+  return t_reshape(b, scatter_as_asked(b, a, self, scatter), original.shape);
+}
+
+static Tensor put(Builder *b, const Args *a) {
+  Tensor self = arg_tensor(b, a, "self");
+  Tensor index = t_ravel(b, arg_tensor(b, a, "index"));
+  Tensor source = arg_tensor(b, a, "source");
+  require_index_dtype(b, index);
+  require_same_dtype(b, self, source);
+  Scatter scatter = along(index.shape, 0, index, t_reshape(b, source, index.shape));
+  scatter.negatives = WRAP_NEGATIVES;
+  Combiner combiner = arg_flag(b, a, "accumulate") ? SUM : REPLACE;
+  return t_reshape(b, t_scatter(b, t_ravel(b, self), &scatter, combiner), self.shape);
+}
+
+// `x[mask] = value` needs no list of places. Absent for any other assignment.
+static Tensor fill_masked(Builder *b, Tensor self, Tensors indices, Tensor value) {
+  if (indices.count != 1 || !is_mask(indices.at[0]) || value.shape.rank != 0)
+    return (Tensor){0};
+  Tensor mask = indices.at[0];
+  require_rank(b, mask, "a mask", 1, MAX_RANK);
+  Dims covered = all_dims(mask.shape.rank);
+  require_same_shape(b, shape_only(self.shape, covered), mask.shape,
+                     "a mask must match the dims that it covers");
+  mask = t_reshape(b, t_cast(b, mask, DTYPE_BOOL), shape_with_ones(self.shape, ~covered));
+  return t_where(b, mask, value, self);
+}
+
+static Tensor index_put(Builder *b, const Args *a) {
+  Tensor self = arg_tensor(b, a, "self");
+  Tensors indices = arg_tensors(b, a, "indices");
+  Tensor values = arg_tensor(b, a, "values");
+  require_same_dtype(b, self, values);
+  Combiner combiner = arg_flag(b, a, "accumulate") ? SUM : REPLACE;
+  Tensor filled = combiner == REPLACE ? fill_masked(b, self, indices, values) : (Tensor){0};
+  if (is_given(filled))
+    return filled;
+  Indexing indexing = resolve_indices(b, self, indices, WRAP_NEGATIVES);
+  Ints free_dims = dims_list(b, all_dims(indexing.shape.rank) & ~indexing.block);
+  Scatter scatter = {indexing.shape, values};
+  for (int d = 0, indexed = 0; d < self.shape.rank; d++)
+    if (has_dim(indexing.indexed, d))
+      scatter.index[d] = indexing.indices.at[indexed++];
+    else
+      scatter.loop[d] = (int)free_dims.at[d - indexed];
+  return t_scatter(b, self, &scatter, combiner);
+}
+
+static const Lowering rows[] = {
+    {"aten.scatter.src aten.scatter.value aten.scatter.reduce aten.scatter.value_reduce "
+     "aten.scatter_reduce.two",
+     scatter_elements, .variant = REPLACE},
+    {"aten.scatter_add", scatter_elements, .variant = SUM},
+    {"aten.index_copy aten.index_fill.int_Scalar aten.index_fill.int_Tensor aten.index_reduce",
+     scatter_slices, .variant = REPLACE},
+    {"aten.index_add", scatter_slices, .variant = SUM},
+    {"aten.put", put},
+    {"aten.index_put aten.index_put.hacked_twin aten._index_put_impl aten._unsafe_index_put "
+     "aten._unsafe_index_put.hacked_twin",
+     index_put},
+};
+
+const Family scatter_family = {"scatters", TO_LINALG, ROWS(rows)};

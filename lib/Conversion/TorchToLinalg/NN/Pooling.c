@@ -1,0 +1,400 @@
+// Max and average pooling, with sliding, adaptive or fractional windows, and their gradients.
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
+#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
+
+enum { MAX_POOLED_DIMS = 3 };
+
+// A row's variant is the number of pooled dims, with these flags.
+enum { DIMS_MASK = 3, ADAPTIVE = 4, GIVES_INDICES = 8, FRACTIONAL = 16 };
+
+typedef struct {
+  Size kernel, stride, padding, dilation;
+} Slide;
+
+typedef struct {
+  Tensor x;
+  Shape output;
+  int first; // of the pooled dims, which are the last ones
+  bool is_adaptive, ceil_mode;
+  Slide slides[MAX_POOLED_DIMS];
+  Tensor starts[MAX_POOLED_DIMS]; // of a fractional pool: where each channel's windows begin
+} Pool;
+
+static Dims pooled_dims(const Pool *pool) { return dims_from(pool->first, pool->output.rank); }
+
+//===- Arguments ----------------------------------------------------------------------------===//
+
+static Size read_entry(Builder *b, const Args *a, const char *name, int i, Size otherwise) {
+  Sizes sizes = arg_sizes(b, a, name);
+  if (sizes.count != 0 && sizes.count != (a->variant & DIMS_MASK))
+    fail(b, "`%s` must have %d entries, not %d", name, a->variant & DIMS_MASK, sizes.count);
+  return sizes.count ? sizes.at[i] : otherwise;
+}
+
+static Slide read_slide(Builder *b, const Args *a, int i) {
+  Slide slide = {read_entry(b, a, "kernel_size", i, fixed(0))};
+  slide.stride = read_entry(b, a, "stride", i, slide.kernel);
+  slide.padding = read_entry(b, a, "padding", i, fixed(0));
+  slide.dilation = read_entry(b, a, "dilation", i, fixed(1));
+  require(b, slide.kernel, GT, fixed(0), "the kernel size must be positive");
+  require(b, slide.stride, GT, fixed(0), "the stride must be positive");
+  require(b, slide.dilation, GT, fixed(0), "the dilation must be positive");
+  require(b, slide.padding, GE, fixed(0), "the padding must not be negative");
+  require(b, slide.padding, LE, size_div(b, slide.kernel, fixed(2)),
+          "the padding must be at most half of the kernel size");
+  return slide;
+}
+
+static Size reach_of(Builder *b, Slide slide) {
+  return size_plus(b, size_mul(b, size_plus(b, slide.kernel, -1), slide.dilation), 1);
+}
+
+static Size window_count(Builder *b, Size size, Slide slide, bool ceil_mode) {
+  Size last_start =
+      size_sub(b, size_add(b, size, size_times(b, slide.padding, 2)), reach_of(b, slide));
+  Size steps = (ceil_mode ? size_ceil_div : size_div)(b, last_start, slide.stride);
+  // A window may overhang the far padding, but may not start in it.
+  if (ceil_mode) {
+    Size last_element = size_plus(b, size_add(b, size, slide.padding), -1);
+    steps = size_min(b, steps, size_div(b, last_element, slide.stride));
+  }
+  require(b, steps, GE, fixed(0), "the window must fit in the padded input");
+  return size_plus(b, steps, 1);
+}
+
+static Pool read_input(Builder *b, const Args *a) {
+  int dims = a->variant & DIMS_MASK;
+  Tensor x = arg_tensor(b, a, "self");
+  require_rank(b, x, "the input", dims + 1, dims + 2);
+  Pool pool = {x, x.shape, x.shape.rank - dims, a->variant & ADAPTIVE, arg_flag(b, a, "ceil_mode")};
+  require_dtype(b, x.dtype, pool.is_adaptive ? FLOATS : INTEGERS | FLOATS);
+  require_elements(b, x, pooled_dims(&pool));
+  return pool;
+}
+
+// The windows are evenly spaced from a random phase, and the last one ends with the input. Each
+// step is rounded to the input's dtype, as in PyTorch.
+static Tensor fractional_starts(Builder *b, const Args *a, const Pool *pool, int i) {
+  int dims = a->variant & DIMS_MASK;
+  Size count = pool->output.at[pool->first + i];
+  Size room = size_sub(b, pool->x.shape.at[pool->first + i], pool->slides[i].kernel);
+  require(b, size_plus(b, count, -1), LE, room, "the input is too small for so many windows");
+  Tensor samples = arg_tensor(b, a, "random_samples");
+  require_same_dtype(b, pool->x, samples);
+  require_dtype(b, samples.dtype, FLOATS);
+  Shape channels = shape_only(pool->output, all_dims(pool->first));
+  samples = t_reshape(b, samples, shape_insert(b, channels, channels.rank, fixed(dims)));
+  Tensor phase = t_slice(b, samples, channels.rank, fixed(dims == 2 ? 1 - i : i), fixed(1));
+
+  Tensor last = t_int(b, size_plus(b, count, -1));
+  Tensor end = t_int(b, room);
+  Tensor gaps = t_cast(b, last, samples.dtype);
+  Tensor spacing = t_div(b, t_cast(b, end, samples.dtype), gaps);
+  Tensor index = t_iota(b, count);
+  Tensor points = t_add(b, t_cast(b, index, samples.dtype), phase);
+  points = t_cast(b, t_cast(b, points, DTYPE_F64), samples.dtype);
+  points = t_cast(b, t_mul(b, points, spacing), DTYPE_I64);
+  Tensor starts = t_sub(b, points, t_cast(b, t_mul(b, phase, spacing), DTYPE_I64));
+  starts = t_where(b, t_apply(b, "aten.eq.Tensor", TENSORS(index, last)), end, starts);
+  return checked_indices(b, starts, size_plus(b, room, 1), NO_NEGATIVES);
+}
+
+static Pool read_pool(Builder *b, const Args *a) {
+  Pool pool = read_input(b, a);
+  for (int d = pool.first; d < pool.output.rank; d++) {
+    int i = d - pool.first;
+    if (!pool.is_adaptive)
+      pool.slides[i] = read_slide(b, a, i);
+    if (a->variant & (ADAPTIVE | FRACTIONAL)) {
+      pool.output.at[d] = read_entry(b, a, "output_size", i, fixed(-1));
+      require(b, pool.output.at[d], GE, fixed(0), "the output size must not be negative");
+    } else {
+      pool.output.at[d] = window_count(b, pool.x.shape.at[d], pool.slides[i], pool.ceil_mode);
+    }
+    if (a->variant & FRACTIONAL)
+      pool.starts[i] = fractional_starts(b, a, &pool, i);
+  }
+  return pool;
+}
+
+//===- Windows as indexing maps -------------------------------------------------------------===//
+
+static bool has_plain_windows(const Pool *pool) {
+  for (int i = 0; i < pool->output.rank - pool->first; i++)
+    if (!is_fixed(pool->slides[i].stride) || !is_fixed(pool->slides[i].dilation))
+      return false;
+  return !pool->is_adaptive && !is_given(pool->starts[0]);
+}
+
+// `neutral` pads the input too.
+static Tensor fold_plain_windows(Builder *b, const Pool *pool, Tensor x, MlirValue neutral,
+                                 MlirValue (*combine)(Builder *, MlirValue, MlirValue)) {
+  int rank = x.shape.rank;
+  Shape space = pool->output;
+  Shape before = {rank};
+  Shape after = {rank};
+  Access input = access_along(b, x, dims_list(b, all_dims(rank)));
+  for (int d = pool->first; d < rank; d++) {
+    Slide slide = pool->slides[d - pool->first];
+    Size last_start = size_mul(b, size_plus(b, pool->output.at[d], -1), slide.stride);
+    Size end = size_sub(b, size_add(b, last_start, reach_of(b, slide)), slide.padding);
+    Size overhang = size_sub(b, end, x.shape.at[d]);
+    before.at[d] = slide.padding;
+    // Where the overhang is not known, a fixed bound on it keeps the padding static.
+    Size bound = size_plus(b, slide.padding, pool->ceil_mode ? slide.stride.constant - 1 : 0);
+    after.at[d] = is_fixed(overhang) ? size_max(b, overhang, fixed(0)) : bound;
+    input.at[d] = window_expr(b, d, slide.stride.constant, space.rank, slide.dilation.constant);
+    shape_push(b, &space, slide.kernel);
+  }
+  input.tensor = t_pad(b, x, before, after, neutral);
+  Access output = access_broadcast(b, t_filled(b, pool->output, x.dtype, neutral), pool->output);
+  Loops loops = begin_loops(b, space, ACCESSES(input), ACCESSES(output));
+  return end_map(b, &loops, combine(b, loops.out[0], loops.in[0]));
+}
+
+//===- Windows as loops ---------------------------------------------------------------------===//
+
+typedef struct {
+  MlirValue start, end, step;
+} Span;
+
+// Along `dim`, the window for the output at `index`. It includes the padding.
+static Span padded_span(Builder *b, const Pool *pool, int dim, MlirValue index) {
+  Size size = pool->x.shape.at[dim];
+  if (pool->is_adaptive) {
+    MlirValue count = size_value(b, size_max(b, pool->output.at[dim], fixed(1)));
+    MlirValue scaled = s_mul(b, index, size_value(b, size));
+    MlirValue start = s_div(b, scaled, count);
+    MlirValue last = s_div(b, s_add(b, scaled, size_value(b, size_plus(b, size, -1))), count);
+    MlirValue end = s_plus(b, last, 1);
+    return (Span){start, end, size_value(b, fixed(1))};
+  }
+  Slide slide = pool->slides[dim - pool->first];
+  MlirValue start = s_mul(b, index, size_value(b, slide.stride));
+  start = s_sub(b, start, size_value(b, slide.padding));
+  MlirValue end = s_add(b, start, size_value(b, reach_of(b, slide)));
+  end = s_min(b, end, size_value(b, size_add(b, size, slide.padding)));
+  return (Span){start, end, size_value(b, slide.dilation)};
+}
+
+static Span inner_span(Builder *b, const Pool *pool, int dim, MlirValue index) {
+  Span span = padded_span(b, pool, dim, index);
+  if (pool->is_adaptive)
+    return span;
+  MlirValue first_inside =
+      s_rem(b, s_add(b, s_rem(b, span.start, span.step), span.step), span.step);
+  span.start = s_max(b, span.start, first_inside);
+  span.end = s_min(b, span.end, size_value(b, pool->x.shape.at[dim]));
+  return span;
+}
+
+static Span window_span(Builder *b, const Pool *pool, int dim, Values at) {
+  Tensor starts = pool->starts[dim - pool->first];
+  if (!is_given(starts))
+    return inner_span(b, pool, dim, at.at[dim]);
+  Values place = position_part(b, at, 0, pool->first);
+  PUSH(b, place, at.at[dim]);
+  MlirValue start = s_to_index(b, t_extract(b, starts, place));
+  MlirValue end = s_add(b, start, size_value(b, pool->slides[dim - pool->first].kernel));
+  return (Span){start, end, size_value(b, fixed(1))};
+}
+
+// Visits the window for the output at `at`. The nest's position is one in the input.
+static Nest begin_window(Builder *b, const Pool *pool, Values at, Values initial) {
+  Nest nest = {initial, position_part(b, at, 0, pool->first)};
+  for (int d = pool->first; d < at.count; d++) {
+    Span span = window_span(b, pool, d, at);
+    nest_loop(b, &nest, span.start, span.end, span.step);
+  }
+  return nest;
+}
+
+static Tensor fold_windows(Builder *b, const Pool *pool, Tensor x, MlirValue neutral,
+                           MlirValue (*combine)(Builder *, MlirValue, MlirValue)) {
+  if (has_plain_windows(pool))
+    return fold_plain_windows(b, pool, x, neutral, combine);
+  Loops loops = begin_map(b, pool->output, x.dtype, (Tensors){0});
+  Values at = loop_indices(b, x.shape.rank);
+  Nest window = begin_window(b, pool, at, VALUES(neutral));
+  MlirValue total = combine(b, window.carried.at[0], t_extract(b, x, window.at));
+  return end_map(b, &loops, end_nest(b, &window, VALUES(total)).at[0]);
+}
+
+//===- Max pooling --------------------------------------------------------------------------===//
+
+// Counted within one channel. The first of equal elements wins, and the last NaN.
+static Tensor places_of_maxima(Builder *b, const Pool *pool, Tensor x) {
+  int rank = x.shape.rank;
+  Shape channel = shape_only(x.shape, pooled_dims(pool));
+  Loops loops = begin_map(b, pool->output, DTYPE_I64, (Tensors){0});
+  Values at = loop_indices(b, rank);
+  Values corner = {0};
+  for (int d = pool->first; d < rank; d++)
+    PUSH(b, corner, window_span(b, pool, d, at).start);
+  MlirValue lowest = s_lowest(b, x.dtype);
+  Nest window = begin_window(b, pool, at, VALUES(lowest, flatten_position(b, corner, channel)));
+  MlirValue element = t_extract(b, x, window.at);
+  MlirValue wins = s_compare(b, GT, element, window.carried.at[0]);
+  if (dtype_in(x.dtype, FLOATS))
+    wins = s_or(b, wins, s_is_nan(b, element));
+  MlirValue place = flatten_position(b, position_part(b, window.at, pool->first, rank), channel);
+  MlirValue best = s_select(b, wins, element, window.carried.at[0]);
+  place = s_select(b, wins, place, window.carried.at[1]);
+  place = end_nest(b, &window, VALUES(best, place)).at[1];
+  return end_map(b, &loops, s_from_index(b, place, DTYPE_I64));
+}
+
+// The values do not depend on the indices, which most programs drop.
+static void max_pool(Builder *b, Args *a) {
+  Pool pool = read_pool(b, a);
+  Tensor x = t_cast(b, pool.x, compute_dtype(pool.x.dtype));
+  MlirValue lowest = s_convert(b, s_lowest(b, pool.x.dtype), pool.x.dtype, x.dtype);
+  give(b, a, t_cast(b, fold_windows(b, &pool, x, lowest, s_max), pool.x.dtype));
+  if (a->variant & GIVES_INDICES)
+    give(b, a, places_of_maxima(b, &pool, x));
+}
+
+//===- Average pooling ----------------------------------------------------------------------===//
+
+static bool windows_are_full(Builder *b, const Args *a, const Pool *pool) {
+  bool counts_padding = arg_flag(b, a, "count_include_pad");
+  for (int i = 0; i < pool->output.rank - pool->first; i++)
+    if (!counts_padding && !size_is(pool->slides[i].padding, 0))
+      return false;
+  return !pool->is_adaptive && !pool->ceil_mode;
+}
+
+// What each window's sum is divided by: a number, or a tensor over the pooled dims.
+static Tensor divisors(Builder *b, const Args *a, const Pool *pool) {
+  if (has_arg(b, a, "divisor_override")) {
+    Size divisor = arg_size(b, a, "divisor_override");
+    require(b, divisor, NE, fixed(0), "the divisor must not be zero");
+    return t_int(b, divisor);
+  }
+  Shape shape = shape_only(pool->output, pooled_dims(pool));
+  if (windows_are_full(b, a, pool)) {
+    for (int i = 0; i < shape.rank; i++)
+      shape.at[i] = pool->slides[i].kernel;
+    return t_int(b, shape_count(b, shape));
+  }
+  Loops loops = begin_map(b, shape, DTYPE_I64, (Tensors){0});
+  MlirValue count = size_value(b, fixed(1));
+  for (int i = 0; i < shape.rank; i++) {
+    Span span = (arg_flag(b, a, "count_include_pad") ? padded_span : inner_span)(
+        b, pool, pool->first + i, loop_index(b, i));
+    count = s_mul(b, count, s_sub(b, span.end, span.start));
+  }
+  return end_map(b, &loops, s_from_index(b, count, DTYPE_I64));
+}
+
+static Tensor divide(Builder *b, Tensor x, Tensor divisor) {
+  Loops loops = begin_map(b, x.shape, x.dtype, TENSORS(x, divisor));
+  MlirValue count = s_convert(b, loops.in[1], DTYPE_I64, x.dtype);
+  return end_map(b, &loops,
+                 (dtype_in(x.dtype, FLOATS) ? s_div : s_trunc_quotient)(b, loops.in[0], count));
+}
+
+// Adaptive windows that tile the input are a reshape and a mean. Absent for other windows.
+static Tensor mean_of_tiles(Builder *b, const Pool *pool) {
+  Shape tiled = shape_only(pool->output, all_dims(pool->first));
+  Dims within = 0;
+  for (int d = pool->first; d < pool->output.rank; d++) {
+    Size count = pool->output.at[d];
+    if (!surely(b, count, GT, fixed(0)) || !size_is(size_mod(b, pool->x.shape.at[d], count), 0))
+      return (Tensor){0};
+    if (!size_is(count, 1))
+      shape_push(b, &tiled, count);
+    within |= one_dim(tiled.rank);
+    shape_push(b, &tiled, size_div(b, pool->x.shape.at[d], count));
+  }
+  return t_reshape(b, t_mean(b, t_reshape(b, pool->x, tiled), within, DROPDIM), pool->output);
+}
+
+static Tensor average_pool(Builder *b, const Args *a) {
+  Pool pool = read_pool(b, a);
+  Tensor mean = pool.is_adaptive ? mean_of_tiles(b, &pool) : (Tensor){0};
+  if (is_given(mean))
+    return mean;
+  Tensor x = t_widen(b, pool.x);
+  Tensor sums = fold_windows(b, &pool, x, s_number(b, dtype_type(b, x.dtype), 0), s_add);
+  return t_narrow(b, divide(b, sums, divisors(b, a, &pool)), pool.x.dtype);
+}
+
+//===- Gradients ----------------------------------------------------------------------------===//
+
+static Tensor read_like_output(Builder *b, const Args *a, const char *name, const Pool *pool) {
+  Tensor x = arg_tensor(b, a, name);
+  require_same_shape(b, pool->output, x.shape,
+                     format(b, "`%s` must have the output's shape", name));
+  return t_with_shape(b, x, pool->output);
+}
+
+// An adaptive gradient has no `output_size`.
+static Pool read_pool_of_gradient(Builder *b, const Args *a) {
+  if (!(a->variant & ADAPTIVE))
+    return read_pool(b, a);
+  Pool pool = read_input(b, a);
+  Tensor gradient = arg_tensor(b, a, "grad_output");
+  require_rank(b, gradient, "`grad_output`", pool.output.rank, pool.output.rank);
+  for (int d = pool.first; d < pool.output.rank; d++)
+    pool.output.at[d] = gradient.shape.at[d];
+  return pool;
+}
+
+static Tensor max_pool_backward(Builder *b, const Args *a) {
+  Pool pool = read_pool_of_gradient(b, a);
+  int rank = pool.output.rank;
+  Tensor gradient = t_flatten(b, read_like_output(b, a, "grad_output", &pool), pool.first, rank);
+  Tensor places = t_flatten(b, read_like_output(b, a, "indices", &pool), pool.first, rank);
+  require_same_dtype(b, pool.x, gradient);
+  require_dtype(b, places.dtype, INTEGERS);
+  Tensor zeros = t_flatten(b, t_full(b, pool.x.shape, pool.x.dtype, 0), pool.first, rank);
+  return t_reshape(b, t_scatter_along(b, zeros, pool.first, places, gradient, SUM), pool.x.shape);
+}
+
+static Tensor average_pool_backward(Builder *b, const Args *a) {
+  Pool pool = read_pool_of_gradient(b, a);
+  Tensor gradient = read_like_output(b, a, "grad_output", &pool);
+  require_same_dtype(b, pool.x, gradient);
+  gradient = t_widen(b, gradient);
+  Tensor shares = divide(b, gradient, divisors(b, a, &pool));
+  Tensor total = t_full(b, pool.x.shape, shares.dtype, 0);
+  Nest outputs = begin_nest(b, pool.output, VALUES(total.value));
+  MlirValue share = t_extract(b, shares, outputs.at);
+  Nest window = begin_window(b, &pool, outputs.at, outputs.carried);
+  total = t_accumulate(b, t_carried(total, window.carried.at[0]), window.at, share);
+  total.value = end_nest(b, &outputs, end_nest(b, &window, VALUES(total.value))).at[0];
+  return t_narrow(b, total, pool.x.dtype);
+}
+
+static const Lowering rows[] = {
+    {"aten.max_pool1d", .general = max_pool, 1},
+    {"aten.max_pool2d", .general = max_pool, 2},
+    {"aten.max_pool3d", .general = max_pool, 3},
+    {"aten.max_pool1d_with_indices", .general = max_pool, 1 | GIVES_INDICES},
+    {"aten.max_pool2d_with_indices", .general = max_pool, 2 | GIVES_INDICES},
+    {"aten.max_pool3d_with_indices", .general = max_pool, 3 | GIVES_INDICES},
+    {"aten.adaptive_max_pool1d", .general = max_pool, 1 | ADAPTIVE | GIVES_INDICES},
+    {"aten.adaptive_max_pool2d", .general = max_pool, 2 | ADAPTIVE | GIVES_INDICES},
+    {"aten.adaptive_max_pool3d", .general = max_pool, 3 | ADAPTIVE | GIVES_INDICES},
+    {"aten.fractional_max_pool2d", .general = max_pool, 2 | FRACTIONAL | GIVES_INDICES},
+    {"aten.fractional_max_pool3d", .general = max_pool, 3 | FRACTIONAL | GIVES_INDICES},
+    {"aten.avg_pool1d", average_pool, .variant = 1},
+    {"aten.avg_pool2d", average_pool, .variant = 2},
+    {"aten.avg_pool3d", average_pool, .variant = 3},
+    {"aten.adaptive_avg_pool1d", average_pool, .variant = 1 | ADAPTIVE},
+    {"aten.adaptive_avg_pool2d aten._adaptive_avg_pool2d", average_pool, .variant = 2 | ADAPTIVE},
+    {"aten.adaptive_avg_pool3d aten._adaptive_avg_pool3d", average_pool, .variant = 3 | ADAPTIVE},
+    {"aten.max_pool2d_with_indices_backward", max_pool_backward, .variant = 2},
+    {"aten.max_pool3d_with_indices_backward", max_pool_backward, .variant = 3},
+    {"aten.adaptive_max_pool2d_backward", max_pool_backward, .variant = 2 | ADAPTIVE},
+    {"aten.adaptive_max_pool3d_backward", max_pool_backward, .variant = 3 | ADAPTIVE},
+    {"aten.fractional_max_pool2d_backward", max_pool_backward, .variant = 2 | ADAPTIVE},
+    {"aten.fractional_max_pool3d_backward", max_pool_backward, .variant = 3 | ADAPTIVE},
+    {"aten.avg_pool2d_backward", average_pool_backward, .variant = 2},
+    {"aten.avg_pool3d_backward", average_pool_backward, .variant = 3},
+    {"aten._adaptive_avg_pool2d_backward", average_pool_backward, .variant = 2 | ADAPTIVE},
+    {"aten._adaptive_avg_pool3d_backward", average_pool_backward, .variant = 3 | ADAPTIVE},
+};
+
+const Family pooling_family = {"pooling", TO_LINALG, ROWS(rows)};

@@ -1,0 +1,144 @@
+// Activation functions.
+#include "Conversion/TorchToLinalg/Pointwise/Pointwise.h"
+
+#include <math.h>
+
+static MlirValue relu(Builder *b, const MlirValue *x) {
+  return s_at_least(b, x[0], s_like(b, x[0], 0));
+}
+
+static MlirValue relu6(Builder *b, const MlirValue *x) {
+  MlirValue six = s_like(b, x[0], 6);
+  return s_at_most(b, relu(b, x), six);
+}
+
+static MlirValue hardtanh(Builder *b, const MlirValue *x) {
+  return s_at_most(b, s_at_least(b, x[0], x[1]), x[2]);
+}
+
+static const Pointwise *check_limits(Builder *b, const Args *a, const Pointwise *row) {
+  Dtype dtype = arg_operand(b, a, "self").dtype;
+  require_fits(b, arg_operand(b, a, "min_val"), dtype);
+  require_fits(b, arg_operand(b, a, "max_val"), dtype);
+  if (dtype == DTYPE_U8 && arg_float(b, a, "min_val") <= -1)
+    fail(b, "the limits of an unsigned tensor must not be negative");
+  return row;
+}
+
+static MlirValue leaky_relu(Builder *b, const MlirValue *x) {
+  MlirValue leak = s_mul(b, x[0], x[1]);
+  return s_select(b, s_is(b, x[0], GT, 0), x[0], leak);
+}
+
+static MlirValue threshold(Builder *b, const MlirValue *x) {
+  return s_select(b, s_compare(b, LE, x[0], x[1]), x[2], x[0]);
+}
+
+static MlirValue elu(Builder *b, const MlirValue *x) {
+  MlirValue alpha = x[1];
+  MlirValue scale = x[2];
+  MlirValue input_scale = x[3];
+  MlirValue below = s_mul(b, alpha, s_math(b, "expm1", s_mul(b, x[0], input_scale)));
+  return s_mul(b, scale, s_select(b, s_is(b, x[0], LT, 0), below, x[0]));
+}
+
+static MlirValue selu(Builder *b, const MlirValue *x) {
+  MlirValue alpha = s_like(b, x[0], 1.6732632423543772);
+  MlirValue scale = s_like(b, x[0], 1.0507009873554805);
+  return elu(b, (MlirValue[]){x[0], alpha, scale, s_like(b, x[0], 1)});
+}
+
+static MlirValue celu(Builder *b, const MlirValue *x) {
+  MlirValue one = s_like(b, x[0], 1);
+  return elu(b, (MlirValue[]){x[0], x[1], one, s_div(b, one, x[1])});
+}
+
+static const Pointwise *check_alpha(Builder *b, const Args *a, const Pointwise *row) {
+  if (number_is(arg_operand(b, a, "alpha"), 0))
+    fail(b, "`alpha` must not be 0");
+  return row;
+}
+
+static MlirValue one_plus_decay(Builder *b, MlirValue x) {
+  return s_plus(b, s_math(b, "exp", s_neg(b, x)), 1);
+}
+
+static MlirValue sigmoid(Builder *b, const MlirValue *x) {
+  return s_over(b, 1, one_plus_decay(b, x[0]));
+}
+
+static MlirValue silu(Builder *b, const MlirValue *x) {
+  return s_div(b, x[0], one_plus_decay(b, x[0]));
+}
+
+static MlirValue hardsigmoid(Builder *b, const MlirValue *x) {
+  MlirValue shifted = s_plus(b, x[0], 3);
+  MlirValue six = s_like(b, shifted, 6);
+  return s_div(b, relu6(b, &shifted), six);
+}
+
+static MlirValue hardswish(Builder *b, const MlirValue *x) {
+  return s_mul(b, x[0], hardsigmoid(b, x));
+}
+
+static MlirValue log_one_plus_exp(Builder *b, MlirValue x) {
+  return s_math(b, "log1p", s_math(b, "exp", x));
+}
+
+static MlirValue softplus(Builder *b, const MlirValue *x) {
+  MlirValue beta = x[1];
+  MlirValue scaled = s_mul(b, x[0], beta);
+  MlirValue smooth = s_div(b, log_one_plus_exp(b, scaled), beta);
+  return s_select(b, s_compare(b, GT, scaled, x[2]), x[0], smooth);
+}
+
+static MlirValue log_sigmoid(Builder *b, const MlirValue *x) {
+  MlirValue linear = s_at_most(b, x[0], s_like(b, x[0], 0));
+  return s_sub(b, linear, log_one_plus_exp(b, s_neg(b, s_abs(b, x[0]))));
+}
+
+static MlirValue mish(Builder *b, const MlirValue *x) {
+  return s_mul(b, x[0], s_math(b, "tanh", log_one_plus_exp(b, x[0])));
+}
+
+// x (1 + gate) / 2
+static MlirValue gated(Builder *b, MlirValue x, MlirValue gate) {
+  MlirValue half = s_times(b, x, 0.5);
+  return s_mul(b, half, s_plus(b, gate, 1));
+}
+
+static MlirValue gelu(Builder *b, const MlirValue *x) {
+  return gated(b, x[0], s_math(b, "erf", s_times(b, x[0], M_SQRT1_2)));
+}
+
+static MlirValue gelu_tanh(Builder *b, const MlirValue *x) {
+  MlirValue cube = s_mul(b, s_mul(b, x[0], x[0]), x[0]);
+  MlirValue inner = s_add(b, x[0], s_times(b, cube, 0.044715));
+  return gated(b, x[0], s_math(b, "tanh", s_times(b, inner, M_2_SQRTPI * M_SQRT1_2)));
+}
+
+static const Pointwise *pick_gelu(Builder *b, const Args *a, const Pointwise *row) {
+  static const Pointwise approximate = {"", 1, PROMOTED, FLOATS, gelu_tanh};
+  return arg_choice(b, a, "approximate", "none|tanh") ? &approximate : row;
+}
+
+static const Pointwise rows[] = {
+    {"aten.relu", 1, PROMOTED, INTEGERS | FLOATS, relu},
+    {"aten.relu6", 1, PROMOTED, INTEGERS | FLOATS, relu6},
+    {"aten.hardtanh", 1, PROMOTED, INTEGERS | FLOATS, hardtanh, .refine = check_limits},
+    {"aten.leaky_relu", 1, PROMOTED, FLOATS, leaky_relu},
+    {"aten.threshold", 1, PROMOTED, INTEGERS | FLOATS, threshold, .precision = EXACT},
+    {"aten.elu", 1, PROMOTED, FLOATS, elu},
+    {"aten.selu", 1, PROMOTED, FLOATS, selu},
+    {"aten.celu", 1, PROMOTED, FLOATS, celu, .refine = check_alpha},
+    {"aten.sigmoid", 1, INT_TO_FLOAT, INEXACT, sigmoid},
+    {"aten.log_sigmoid", 1, PROMOTED, FLOATS, log_sigmoid},
+    {"aten.silu", 1, PROMOTED, INEXACT, silu},
+    {"aten.hardsigmoid", 1, PROMOTED, FLOATS, hardsigmoid},
+    {"aten.hardswish", 1, PROMOTED, FLOATS, hardswish},
+    {"aten.softplus", 1, PROMOTED, FLOATS, softplus},
+    {"aten.mish", 1, PROMOTED, FLOATS, mish},
+    {"aten.gelu", 1, PROMOTED, FLOATS, gelu, .refine = pick_gelu},
+};
+
+const Family activation_family = {"activations", TO_LINALG, ROWS(rows), drive_pointwise};

@@ -1,0 +1,152 @@
+// Reductions that are written from the plain ones: means, variances, norms and logsumexp.
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
+#include "Conversion/TorchToLinalg/Indexing/Order.h"
+#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
+#include "Conversion/TorchToLinalg/Reduction/Moments.h"
+
+#include <math.h>
+
+typedef struct {
+  Tensor x; // widened
+  Dtype dtype;
+  Dims dims;
+  KeepDim keep;
+} Sample;
+
+static Sample read_sample(Builder *b, const Args *a, Tensor self) {
+  Dtype dtype = arg_dtype(b, a, "dtype", self.dtype);
+  require_dtype(b, dtype, INEXACT);
+  return (Sample){t_widen(b, t_cast(b, self, dtype)), dtype, arg_dims(b, a, "dim", self.shape.rank),
+                  arg_flag(b, a, "keepdim") ? KEEPDIM : DROPDIM};
+}
+
+static Tensor mean(Builder *b, const Args *a) {
+  Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
+  return t_narrow(b, t_mean(b, s.x, s.dims, s.keep), s.dtype);
+}
+
+enum { TAKES_ROOT = 1, GIVES_MEAN = 2 };
+
+static void variance(Builder *b, Args *a) {
+  Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
+  Moments m = t_moments(b, s.x, s.dims, a->variant & GIVES_MEAN ? FOR_MEAN : FOR_VARIANCE);
+  MlirValue count = t_item(b, t_int(b, shape_count(b, shape_only(s.x.shape, s.dims))), DTYPE_F64);
+  MlirValue freedom = s_plus(b, count, -arg_float_or(b, a, "correction|unbiased", 1));
+  freedom = s_max(b, freedom, s_like(b, freedom, 0));
+  Tensor spread = t_mul(b, m.variance, t_number(s_div(b, count, freedom), DTYPE_F64));
+  if (s.keep == DROPDIM)
+    spread = t_reshape(b, spread, shape_without(spread.shape, s.dims));
+  if (a->variant & TAKES_ROOT)
+    spread = t_apply(b, "aten.sqrt", TENSORS(spread));
+  give(b, a, t_narrow(b, spread, real_dtype(s.dtype)));
+  if (a->variant & GIVES_MEAN)
+    give(b, a, t_narrow(b, t_reshape(b, m.mean, spread.shape), s.dtype));
+}
+
+static Tensor power(Builder *b, Tensor x, double exponent) {
+  Tensor number = t_float(b, exponent);
+  return t_apply(b, "aten.pow.Tensor_Scalar", TENSORS(x, number));
+}
+
+static Tensor norm_of(Builder *b, Sample s, double order) {
+  if (order == 2)
+    return power(b, t_sum(b, t_squared_magnitude(b, s.x), s.dims, s.keep), 0.5);
+  Tensor size = t_apply(b, "aten.abs", TENSORS(s.x));
+  if (order == 0)
+    return t_sum(b, t_cast(b, t_cast(b, size, DTYPE_BOOL), size.dtype), s.dims, s.keep);
+  if (order < 0 || isinf(order))
+    require_elements(b, s.x, s.dims);
+  if (isinf(order))
+    return (order > 0 ? t_amax : t_amin)(b, size, s.dims, s.keep);
+  return power(b, t_sum(b, power(b, size, order), s.dims, s.keep), 1 / order);
+}
+
+static Tensor vector_norm(Builder *b, const Args *a) {
+  Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
+  return t_narrow(b, norm_of(b, s, arg_float_or(b, a, "ord|p", 2)), real_dtype(s.dtype));
+}
+
+// Shrinks the rows that are both looked up and too long.
+static Tensor embedding_renorm(Builder *b, const Args *a) {
+  Tensor weight = arg_tensor(b, a, "self");
+  require_rank(b, weight, "the weight", 2, 2);
+  require_dtype(b, weight.dtype, FLOATS);
+  Size count = weight.shape.at[0];
+  Tensor rows = checked_indices(b, t_ravel(b, arg_tensor(b, a, "indices")), count, WRAP_NEGATIVES);
+  Tensor yes = t_number(s_bool(b, true), DTYPE_BOOL);
+  Tensor shrinks =
+      t_scatter_along(b, t_full(b, SHAPE(count), DTYPE_BOOL, 0), 0, rows, yes, REPLACE);
+  Sample s = {t_widen(b, weight), weight.dtype, one_dim(1), KEEPDIM};
+  Tensor norm = norm_of(b, s, arg_float(b, a, "norm_type"));
+  Tensor limit = arg_operand(b, a, "max_norm");
+  Tensor is_long = t_apply(b, "aten.gt.Tensor", TENSORS(norm, limit));
+  shrinks = t_mul(b, t_unsqueeze(b, shrinks, 1), is_long);
+  Tensor scale = t_div(b, limit, t_add(b, norm, t_float(b, 1e-7)));
+  return t_where(b, shrinks, t_narrow(b, t_mul(b, s.x, scale), weight.dtype), weight);
+}
+
+// Between each row of `x` and each row of `y`.
+static Tensor distances(Builder *b, const Args *a, Tensor x, Tensor y) {
+  double order = arg_float(b, a, "p");
+  if (!(order >= 0))
+    fail(b, "`p` must not be negative");
+  require_dtype(b, x.dtype, FLOATS);
+  require_same_dtype(b, x, y);
+  require(b, x.shape.at[x.shape.rank - 1], EQ, y.shape.at[y.shape.rank - 1],
+          "the rows must have one length");
+  Tensor rows = t_unsqueeze(b, t_widen(b, x), x.shape.rank - 1);
+  Tensor gaps = t_sub(b, rows, t_unsqueeze(b, t_widen(b, y), y.shape.rank - 2));
+  Dims last = one_dim(gaps.shape.rank - 1);
+  if (size_is(gaps.shape.at[gaps.shape.rank - 1], 0))
+    return t_full(b, shape_without(gaps.shape, last), x.dtype, 0);
+  return t_narrow(b, norm_of(b, (Sample){gaps, x.dtype, last, DROPDIM}, order), x.dtype);
+}
+
+static Tensor cross_distances(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "x1");
+  Tensor y = arg_tensor(b, a, "x2");
+  require_rank(b, x, "`x1`", 2, MAX_RANK);
+  require_rank(b, y, "`x2`", 2, MAX_RANK);
+  return distances(b, a, x, y);
+}
+
+// The upper triangle of the distances between the rows.
+static Tensor pair_distances(Builder *b, const Args *a) {
+  Tensor x = arg_tensor(b, a, "self");
+  require_rank(b, x, "the input", 2, 2);
+  Size count = x.shape.at[0];
+  Tensor column = t_iota(b, count);
+  Tensor is_above = t_apply(b, "aten.lt.Tensor", TENSORS(t_unsqueeze(b, column, 1), column));
+  Size pairs = size_div(b, size_mul(b, count, size_plus(b, count, -1)), fixed(2));
+  Tensor places = t_with_shape(b, t_true_places(b, t_ravel(b, is_above)), SHAPE(pairs));
+  return t_pick(b, t_ravel(b, distances(b, a, x, x)), places);
+}
+
+static Tensor logsumexp(Builder *b, const Args *a) {
+  Tensor self = arg_tensor(b, a, "self");
+  Sample s = read_sample(b, a, dtype_in(self.dtype, INTEGRAL) ? t_cast(b, self, DTYPE_F32) : self);
+  Tensor peak = t_amax(b, t_apply(b, "aten.real", TENSORS(s.x)), s.dims, KEEPDIM);
+  // Subtracting an infinite peak would turn it into NaN.
+  Tensor zero = t_float(b, 0);
+  peak = t_where(b, t_apply(b, "aten.isinf", TENSORS(peak)), zero, peak);
+  Tensor shifted = t_sub(b, s.x, peak);
+  Tensor total = t_sum(b, t_apply(b, "aten.exp", TENSORS(shifted)), s.dims, s.keep);
+  peak = t_reshape(b, peak, total.shape);
+  return t_narrow(b, t_add(b, t_apply(b, "aten.log", TENSORS(total)), peak), s.dtype);
+}
+
+static const Lowering rows[] = {
+    {"aten.mean aten.mean.dim", mean},
+    {"aten.var aten.var.dim aten.var.correction", .general = variance},
+    {"aten.std aten.std.dim aten.std.correction", .general = variance, TAKES_ROOT},
+    {"aten.var_mean aten.var_mean.dim aten.var_mean.correction", .general = variance, GIVES_MEAN},
+    {"aten.std_mean aten.std_mean.dim aten.std_mean.correction", .general = variance,
+     TAKES_ROOT | GIVES_MEAN},
+    {"aten.linalg_vector_norm aten.norm.Scalar aten.norm.ScalarOpt_dim", vector_norm},
+    {"aten.embedding_renorm", embedding_renorm},
+    {"aten._cdist_forward", cross_distances},
+    {"aten._pdist_forward", pair_distances},
+    {"aten.logsumexp", logsumexp},
+};
+
+const Family statistics_family = {"statistics", TO_LINALG, ROWS(rows)};

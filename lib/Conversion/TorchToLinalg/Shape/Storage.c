@@ -1,0 +1,350 @@
+// Replays PyTorch's rules for strides over the ops that lead to a tensor.
+#include "Conversion/TorchToLinalg/Shape/Storage.h"
+#include "Conversion/Driver/Driver.h"
+
+#include <string.h>
+
+enum { MAX_DEPTH = 200 }; // of the recursion, which must not overflow the host's stack
+
+// As `torch.memory_format` numbers them.
+enum { CONTIGUOUS, PRESERVE, CHANNELS_LAST, CHANNELS_LAST_3D };
+
+typedef struct {
+  Conversion *conversion;
+  Map known; // a torch value to its Placement
+  int depth;
+} Trace;
+
+// One op on the way.
+typedef struct {
+  Trace *trace;
+  Args args;
+  Tensor result;
+} Step;
+
+static const Placement *locate(Builder *b, Trace *trace, MlirValue value);
+
+static _Noreturn void refuse(Builder *b, const Step *step) {
+  const char *name = torch_op_name(step->args.op);
+  fail(b,
+       "it reads the storage of the result of %s, whose layout is not known: clone that result "
+       "with torch.contiguous_format",
+       name ? name : op_name(step->args.op));
+}
+
+static Placement source_of(Builder *b, const Step *step) {
+  return *locate(b, step->trace, operand(step->args.op, 0));
+}
+
+//===- Tensors that own their storage -------------------------------------------------------===//
+
+static Placement owned(Builder *b, Tensor x, Ints order) {
+  Placement place = {{x.shape, x.shape}, x, order};
+  Size stride = fixed(1);
+  for (int i = order.count - 1; i >= 0; i--) {
+    place.view.strides.at[order.at[i]] = stride;
+    stride = size_mul(b, stride, x.shape.at[order.at[i]]);
+  }
+  return place;
+}
+
+static Placement row_major(Builder *b, const Step *step) {
+  return owned(b, step->result, dims_list(b, all_dims(step->result.shape.rank)));
+}
+
+// The dims that a step through memory tells apart.
+static Ints moving_dims(Builder *b, const View *view) {
+  Ints dims = {0};
+  for (int d = 0; d < view->shape.rank; d++)
+    if (!size_is(view->shape.at[d], 1) && !size_is(view->strides.at[d], 0))
+      PUSH(b, dims, d);
+  return dims;
+}
+
+static bool is_longer(Builder *b, Size stride, Size other) {
+  bool is_multiple = !is_fixed(stride) && size_is(size_mod(b, stride, other), 0);
+  return !same_size(stride, other) && (is_multiple || surely(b, stride, GT, other));
+}
+
+static bool is_row_major(Builder *b, const View *view) {
+  Ints dims = moving_dims(b, view);
+  for (int i = 1; i < dims.count; i++)
+    if (!is_longer(b, view->strides.at[dims.at[i - 1]], view->strides.at[dims.at[i]]))
+      return false;
+  return true;
+}
+
+// A dense copy keeps its source's dims in the order of their strides.
+static Placement in_order_of(Builder *b, const Step *step, const View *view) {
+  if (is_row_major(b, view))
+    return row_major(b, step);
+  Ints dims = moving_dims(b, view);
+  Ints order = dims_list(b, all_dims(view->shape.rank));
+  Dims placed = 0;
+  for (int i = 0; i < dims.count; i++) {
+    int longer = 0;
+    for (int j = 0; j < dims.count; j++)
+      longer += is_longer(b, view->strides.at[dims.at[j]], view->strides.at[dims.at[i]]);
+    order.at[dims.at[longer]] = dims.at[i];
+    placed |= one_dim((int)dims.at[longer]);
+  }
+  for (int d = 0; d < order.count; d++)
+    if (!has_dim(placed, d) && !size_is(view->shape.at[d], 1))
+      refuse(b, step);
+  if (!same_shape(view->shape, step->result.shape))
+    refuse(b, step);
+  return owned(b, step->result, order);
+}
+
+static Placement in_format(Builder *b, const Step *step, int64_t format) {
+  int rank = step->result.shape.rank;
+  if (format == CONTIGUOUS)
+    return row_major(b, step);
+  if (!(format == CHANNELS_LAST && rank == 4) && !(format == CHANNELS_LAST_3D && rank == 5))
+    refuse(b, step);
+  Ints order = dims_list(b, all_dims(rank) & ~one_dim(1));
+  PUSH(b, order, 1);
+  return owned(b, step->result, order);
+}
+
+static Placement copy(Builder *b, const Step *step) {
+  int64_t format = arg_int_or(b, &step->args, "memory_format", PRESERVE);
+  if (format != PRESERVE)
+    return in_format(b, step, format);
+  Placement source = source_of(b, step);
+  return in_order_of(b, step, &source.view);
+}
+
+// If the operands differ in their order, which one wins depends on the op.
+static Placement pointwise(Builder *b, const Step *step) {
+  const Placement *place = NULL;
+  for (int i = 0; i < operand_count(step->args.op); i++) {
+    Item item = operand_item(b, &step->args, i);
+    if (item.kind != ITEM_TENSOR || item.tensor.shape.rank < 2)
+      continue;
+    Placement *like = NEW(b, Placement, 1);
+    *like = in_order_of(b, step, &locate(b, step->trace, operand(step->args.op, i))->view);
+    if (place && !same_shape(place->view.strides, like->view.strides))
+      refuse(b, step);
+    place = like;
+  }
+  return place ? *place : row_major(b, step);
+}
+
+static bool has_fixed_layout(const View *view) {
+  for (int d = 0; d < view->shape.rank; d++)
+    if (!is_fixed(view->shape.at[d]) || !is_fixed(view->strides.at[d]))
+      return false;
+  return true;
+}
+
+// It copies only if it has to.
+static Placement contiguous(Builder *b, const Step *step) {
+  Placement source = source_of(b, step);
+  Placement wanted = in_format(b, step, arg_int(b, &step->args, "memory_format"));
+  bool fits = true;
+  for (int d = 0; d < source.view.shape.rank; d++)
+    fits &= size_is(source.view.shape.at[d], 1) ||
+            same_size(source.view.strides.at[d], wanted.view.strides.at[d]);
+  if (!fits && !has_fixed_layout(&source.view))
+    refuse(b, step);
+  return fits ? source : wanted;
+}
+
+//===- Views --------------------------------------------------------------------------------===//
+
+static Placement permute(Builder *b, const Step *step) {
+  Placement place = source_of(b, step);
+  Shape old = place.view.strides;
+  Ints dims = arg_ints(b, &step->args, "dims");
+  for (int d = 0; d < old.rank && d < dims.count; d++)
+    place.view.strides.at[d] = old.at[wrap_dim(b, dims.at[d], old.rank)];
+  return place;
+}
+
+static Placement transpose(Builder *b, const Step *step) {
+  Placement place = source_of(b, step);
+  Shape old = place.view.strides;
+  int dim = wrap_dim(b, arg_int_or(b, &step->args, "dim0", 0), old.rank);
+  int other = wrap_dim(b, arg_int_or(b, &step->args, "dim1", -1), old.rank);
+  place.view.strides.at[dim] = old.at[other];
+  place.view.strides.at[other] = old.at[dim];
+  return place;
+}
+
+// Slices, narrows and selects.
+static Placement slice(Builder *b, const Step *step) {
+  Placement place = source_of(b, step);
+  View *view = &place.view;
+  int dim = arg_dim(b, &step->args, "dim", view->shape.rank);
+  Size size = view->shape.at[dim];
+  Size start = arg_size_or(b, &step->args, "start|index", fixed(0));
+  start = size_select(b, size_compare(b, start, LT, fixed(0)), size_add(b, start, size), start);
+  start = size_min(b, size_max(b, start, fixed(0)), size);
+  view->offset = size_add(b, view->offset, size_mul(b, start, view->strides.at[dim]));
+  Size every = arg_size_or(b, &step->args, "step", fixed(1));
+  view->strides.at[dim] = size_mul(b, view->strides.at[dim], every);
+  if (step->result.shape.rank < view->shape.rank)
+    view->strides = shape_without(view->strides, one_dim(dim));
+  return place;
+}
+
+static Placement expand(Builder *b, const Step *step) {
+  Placement place = source_of(b, step);
+  View old = place.view;
+  Shape shape = step->result.shape;
+  int added = shape.rank - old.shape.rank;
+  place.view.strides = (Shape){shape.rank};
+  for (int d = 0; d < old.shape.rank; d++) {
+    MlirValue stays = size_compare(b, old.shape.at[d], EQ, shape.at[added + d]);
+    place.view.strides.at[added + d] = size_select(b, stays, old.strides.at[d], fixed(0));
+  }
+  return place;
+}
+
+static Placement diagonal(Builder *b, const Step *step) {
+  Placement place = source_of(b, step);
+  View *view = &place.view;
+  int row = arg_dim(b, &step->args, "dim1", view->shape.rank);
+  int column = arg_dim(b, &step->args, "dim2", view->shape.rank);
+  int64_t offset = arg_int(b, &step->args, "offset");
+  if (!surely(b, shape_count(b, step->result.shape), GT, fixed(0)) && offset != 0)
+    refuse(b, step); // an empty diagonal does not move the offset
+  Size toward = offset < 0 ? size_times(b, view->strides.at[row], -1) : view->strides.at[column];
+  view->offset = size_add(b, view->offset, size_times(b, toward, offset));
+  Size stride = size_add(b, view->strides.at[row], view->strides.at[column]);
+  view->strides = shape_without(view->strides, one_dim(row) | one_dim(column));
+  shape_push(b, &view->strides, stride);
+  return place;
+}
+
+// Finds strides for `shape`, if each of its dims lies within an evenly spaced run of the old ones.
+static bool regroup(Builder *b, View *view, Shape shape) {
+  Shape strides = {shape.rank};
+  int next = shape.rank - 1;
+  for (int d = view->shape.rank - 1; d >= 0;) {
+    Size unit = view->strides.at[d];
+    Size run = view->shape.at[d--];
+    if (size_is(run, 1))
+      continue;
+    for (; d >= 0 && (size_is(view->shape.at[d], 1) ||
+                      same_size(view->strides.at[d], size_mul(b, unit, run)));
+         d--)
+      run = size_mul(b, run, view->shape.at[d]);
+    for (Size covered = fixed(1); !same_size(covered, run); next--) {
+      if (next < 0)
+        return false;
+      strides.at[next] = size_mul(b, unit, covered);
+      covered = size_mul(b, covered, shape.at[next]);
+    }
+  }
+  view->strides = strides;
+  return true;
+}
+
+// It copies only if it has to.
+static Placement reshape(Builder *b, const Step *step) {
+  Placement place = source_of(b, step);
+  if (regroup(b, &place.view, step->result.shape))
+    return place;
+  if (!has_fixed_layout(&place.view) || !has_fixed_layout(&(View){step->result.shape}) ||
+      is_empty_shape(step->result.shape))
+    refuse(b, step);
+  return row_major(b, step);
+}
+
+View read_strided_view(Builder *b, const Args *a, Size default_offset) {
+  View view = {arg_shape(b, a, "size"),
+               .offset = arg_size_or(b, a, "storage_offset", default_offset)};
+  Sizes strides = arg_sizes(b, a, "stride");
+  if (strides.count != view.shape.rank)
+    fail(b, "it has %d sizes but %d strides", view.shape.rank, strides.count);
+  for (int d = 0; d < strides.count; d++) {
+    require(b, strides.at[d], GE, fixed(0), "a stride must not be negative");
+    shape_push(b, &view.strides, strides.at[d]);
+  }
+  require(b, view.offset, GE, fixed(0), "the offset must not be negative");
+  return view;
+}
+
+static Placement restride(Builder *b, const Step *step) {
+  Placement place = source_of(b, step);
+  place.view = read_strided_view(b, &step->args, place.view.offset);
+  return place;
+}
+
+//===- The walk -----------------------------------------------------------------------------===//
+
+typedef Placement (*Placer)(Builder *b, const Step *step);
+
+// A name stands for all of its overloads. The first match counts.
+static const struct {
+  const char *ops;
+  Placer place;
+} placers[] = {
+    {" aten.alias aten.detach aten.positive aten.lift_fresh tensor_static_info_cast ", source_of},
+    {" aten.permute ", permute},
+    {" aten.transpose aten.t ", transpose},
+    {" aten.slice aten.narrow aten.select ", slice},
+    {" aten.expand aten.broadcast_to ", expand},
+    {" aten.diagonal ", diagonal},
+    {" aten.view aten._unsafe_view aten.reshape aten.flatten aten.unflatten aten.squeeze "
+     "aten.unsqueeze ",
+     reshape},
+    {" aten.as_strided ", restride},
+    {" aten.contiguous ", contiguous},
+    {" aten.clone aten._to_copy ", copy},
+    {" aten.add aten.sub aten.rsub aten.mul aten.div aten.neg aten.abs aten.pow aten.sqrt aten.exp "
+     "aten.log aten.sin aten.cos aten.tanh aten.sigmoid aten.relu aten.maximum aten.minimum "
+     "aten.where aten.eq aten.ne aten.lt aten.le aten.gt aten.ge ",
+     pointwise},
+    {" vtensor.literal aten.arange aten.zeros aten.ones aten.full aten.eye aten.rand aten.randn "
+     "aten.mm aten.bmm aten.addmm aten.repeat aten.gather aten.index_select aten.embedding ",
+     row_major},
+};
+
+static Placer placer_for(Builder *b, MlirOperation op) {
+  const char *name = torch_op_name(op);
+  if (!name || torch_op_is(op, "aten.view.dtype") || torch_op_is(op, "aten.view_copy.dtype"))
+    return NULL;
+  const char *dot = strchr(name, '.');
+  int length = dot ? (int)(dot + 1 + strcspn(dot + 1, ".") - name) : (int)strlen(name);
+  const char *word = format(b, " %.*s ", length, name);
+  for (int i = 0; i < COUNT(placers); i++)
+    if (strstr(placers[i].ops, word))
+      return placers[i].place;
+  return NULL;
+}
+
+static bool is_function_argument(MlirValue value) {
+  if (op_is(definer(value), "torch_c.from_builtin_tensor"))
+    value = operand(definer(value), 0);
+  return !definer(value).ptr && op_is(mlirBlockGetParentOperation(block_of(value)), "func.func");
+}
+
+static const Placement *locate(Builder *b, Trace *trace, MlirValue value) {
+  Placement *place = map_get(&trace->known, value.ptr);
+  if (place)
+    return place;
+  Step *step = NEW(b, Step, 1);
+  *step =
+      (Step){trace, {.conversion = trace->conversion}, item_of(b, trace->conversion, value).tensor};
+  MlirValue original = map_get_value(&trace->conversion->originals, value);
+  original = original.ptr ? original : value;
+  MlirOperation op = definer(original);
+  step->args.op = op.ptr ? op : mlirBlockGetParentOperation(block_of(original));
+  step->args.schema = torch_op_name(op) ? find_schema(b, torch_op_name(op)) : NULL;
+  Placer placer = is_function_argument(original) ? row_major : placer_for(b, op);
+  if (!placer || !is_given(step->result) || trace->depth++ == MAX_DEPTH)
+    refuse(b, step);
+  place = NEW(b, Placement, 1);
+  *place = placer(b, step);
+  place->view.shape = step->result.shape;
+  trace->depth--;
+  map_put(b, &trace->known, value.ptr, place);
+  return place;
+}
+
+Placement locate_self(Builder *b, const Args *a) {
+  return *locate(b, &(Trace){a->conversion}, operand(a->op, 0));
+}
