@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from tallow.abi import DTYPE_CODES
-from tallow.compiler import lowered_ops
+from tallow._bindings.abi import DTYPE_CODES
+from tallow._bindings.compiler import lowered_ops
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "ops.md"
 

@@ -14,7 +14,7 @@ import torch
 import tallow
 import tallow_native
 from bench.bundle.cases import CASES, PROBE, Case
-from tallow.compiler import Cpu, Program, pipeline_for
+from tallow._bindings.compiler import Cpu, Program, pipeline_for
 from tallow.importer import import_model
 
 NAME = "tallow-gpu-check"

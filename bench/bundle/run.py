@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from tallow import abi, runtime
+from tallow._bindings import abi, runtime
 from tallow.errors import DeviceError, Error
 from tallow.testing import difference, widen
 

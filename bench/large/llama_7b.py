@@ -20,7 +20,7 @@ import tallow
 from bench.harness.measure import in_own_process, peak_megabytes, timed
 from bench.suites.half import Distances
 from bench.workloads import FirstOutput
-from tallow.abi import BUILD
+from tallow._bindings.abi import BUILD
 
 LAYERS = 32
 _VOCABULARY = 32000

@@ -13,7 +13,7 @@ import tallow
 from bench.harness.backends import Job, as_tensor, load_with_iree
 from bench.harness.measure import race, verify
 from bench.workloads import WORKLOADS, Workload
-from tallow import driver
+from tallow._compile import driver
 from tallow.importer import import_model
 
 NAMES = ["matmul_1024", "minilm"]

@@ -3,6 +3,7 @@
 from tallow.api import compile, compile_mlir, export_mlir, load
 from tallow.checkpoint import compile_checkpoint, meta_parameters
 from tallow.compiled import CompiledFunction, CompiledModel
+from tallow.debug.lockstep import lockstep
 from tallow.errors import (
     ArgumentError,
     ChangedError,
@@ -15,7 +16,6 @@ from tallow.errors import (
     ModuleError,
 )
 from tallow.importer.custom import register_decomposition
-from tallow.lockstep import lockstep
 
 __all__ = [
     "ArgumentError",

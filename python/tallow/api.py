@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from tallow import driver, runtime
+from tallow._bindings import runtime
+from tallow._bindings.compiler import Cpu, Program, pipeline_for
+from tallow._compile import driver
+from tallow._compile.retrace import watch_model
 from tallow.compiled import CompiledFunction, CompiledModel, from_module
-from tallow.compiler import Cpu, Program, pipeline_for
 from tallow.errors import ArgumentError
 from tallow.importer import import_model
-from tallow.retrace import watch_model
 
 
 def compile(

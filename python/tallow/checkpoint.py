@@ -11,13 +11,15 @@ from typing import Any
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tallow import abi, driver, saving
+from tallow._bindings import abi
+from tallow._bindings.compiler import Cpu, pipeline_for
+from tallow._compile import driver
+from tallow._serialize import saving
+from tallow._serialize.filling import fill
+from tallow._serialize.stored import Checkpoint, Scratch
 from tallow.api import load
-from tallow.compiler import Cpu, pipeline_for
 from tallow.errors import ArgumentError
-from tallow.filling import fill
 from tallow.importer import import_model
-from tallow.stored import Checkpoint, Scratch
 
 
 @contextlib.contextmanager

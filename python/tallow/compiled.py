@@ -11,12 +11,15 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from tallow import abi, description, direct, driver, gradients, runtime, saving, settings
+from tallow._bindings import abi, runtime
+from tallow._call import fast_path, gradients, settings
+from tallow._call.memory import Geometry
+from tallow._call.places import Variable, overwrite
+from tallow._call.signature import Output, Signature, TensorInput
+from tallow._call.watch import Watch
+from tallow._compile import driver
+from tallow._serialize import saving, signature_json
 from tallow.errors import ArgumentError
-from tallow.memory import Geometry
-from tallow.places import Variable, overwrite
-from tallow.signature import Output, Signature, TensorInput
-from tallow.watch import Watch
 
 
 class _Compiled:
@@ -52,7 +55,7 @@ def from_module(module: runtime.Module, name: str | None) -> "CompiledModel | Co
     interface = module.interfaces.get(function.name, {})
     if "python" not in interface:
         return CompiledFunction(function)
-    return CompiledModel(function, description.read_signature(interface["python"], function))
+    return CompiledModel(function, signature_json.read_signature(interface["python"], function))
 
 
 class CompiledModel(_Compiled):
@@ -70,7 +73,7 @@ class CompiledModel(_Compiled):
         }
         for spec in self._tensors.values():
             spec.takes_cuda = function.takes_cuda
-        self._state = description.state_inputs(signature)
+        self._state = signature_json.state_inputs(signature)
         self._arguments = {k: x.name for k, x in self._tensors.items() if k not in self._state}
         self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
         self._flat = all(structure.is_leaf() for structure in signature.structures)
@@ -79,8 +82,8 @@ class CompiledModel(_Compiled):
         self._nest = (
             functools.partial(_nest, structure) if _has_shape(structure) else structure.unflatten
         )
-        is_direct = direct.suits(function, signature)
-        self._direct = direct.DirectCall(function, signature) if is_direct else None
+        is_direct = fast_path.suits(function, signature)
+        self._direct = fast_path.DirectCall(function, signature) if is_direct else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         signature = self._signature

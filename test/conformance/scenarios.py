@@ -12,7 +12,7 @@ import torch
 
 import tallow
 from conformance.state import state_of
-from tallow.backend import tallow_backend
+from tallow.dynamo import tallow_backend
 from tallow.testing import difference
 
 WIDTH = 4

@@ -5,7 +5,7 @@ from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils._pytree import tree_leaves
 
 import tallow
-from tallow.backend import tallow_backend
+from tallow.dynamo import tallow_backend
 
 
 def step(model, args, kwargs):

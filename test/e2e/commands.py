@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tallow import runtime
-from tallow.abi import BUILD
+from tallow._bindings import runtime
+from tallow._bindings.abi import BUILD
 
 
 def tool(name, *arguments, status=0, **options):

@@ -16,7 +16,7 @@ import harness
 import mock_cuda
 import tallow
 from conformance.devices import TARGETS, use_test_devices
-from tallow.abi import BUILD
+from tallow._bindings.abi import BUILD
 
 
 def pytest_configure():

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 import tallow
 from conformance.state import state_of
 from conformance.training import step
-from tallow.backend import tallow_backend
+from tallow.dynamo import tallow_backend
 from tallow.testing import difference, widen
 
 targets = ["cpu"]  # those of the test that is running, which conftest.py sets

@@ -8,7 +8,7 @@ from torch._dynamo.exc import BackendCompilerFailed
 from torch.export import Dim
 
 import tallow
-from tallow.backend import tallow_backend
+from tallow.dynamo import tallow_backend
 
 both_routes = pytest.mark.parametrize("route", ["tallow", "backend"])
 REFUSALS = (tallow.CompileError, BackendCompilerFailed)

@@ -91,7 +91,7 @@ class RandomCall:
 
 def random_calls(count, seed):
     """For each op that has a lowering."""
-    from tallow.compiler import lowered_ops  # which takes seconds, as it imports PyTorch
+    from tallow._bindings.compiler import lowered_ops  # which takes seconds, as it imports PyTorch
 
     rng = random.Random(seed)
     lowered = set(lowered_ops())

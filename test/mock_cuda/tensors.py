@@ -51,4 +51,4 @@ def use_stream(monkeypatch, handle):
     current = types.SimpleNamespace(cuda_stream=handle.value or 0)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current)
     patched = types.SimpleNamespace(**vars(torch) | {"empty": empty})
-    monkeypatch.setattr("tallow.runtime.torch", patched)
+    monkeypatch.setattr("tallow._bindings.runtime.torch", patched)

@@ -9,7 +9,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from tallow import process
+from tallow._bindings import process
+from tallow._call.signature import Signature
+from tallow._call.watch import TRACING, Reads
 from tallow.importer.capture import capture
 from tallow.importer.decompose import decompose
 from tallow.importer.interface import Interface
@@ -22,8 +24,6 @@ from tallow.importer.sparse import sparse_shape_rules
 from tallow.importer.sparsify import sparsify_weights
 from tallow.importer.state import check_apart
 from tallow.importer.variants import cover_small_sizes
-from tallow.signature import Signature
-from tallow.watch import TRACING, Reads
 
 
 @dataclass(frozen=True)

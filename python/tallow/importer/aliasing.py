@@ -12,8 +12,8 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils._python_dispatch import _disable_current_modes
 
+from tallow._call.memory import Geometry
 from tallow.importer.nodes import aten, example, named_arguments, tensors_in
-from tallow.memory import Geometry
 
 # Their schemas claim a write, but they change nothing that inference can see.
 HARMLESS = (aten.detach_.default, aten.requires_grad_.default)

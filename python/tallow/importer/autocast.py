@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.export import exported_program
 
-from tallow.compiler import lowered_ops
+from tallow._bindings.compiler import lowered_ops
 from tallow.importer.nodes import op_name
 
 _Key = torch._C.DispatchKey

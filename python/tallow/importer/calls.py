@@ -13,6 +13,7 @@ from torch._ops import HigherOrderOperator
 from torch.export import ExportedProgram, _trace
 from torch.utils import _pytree as pytree
 
+from tallow._call.places import ABSENT, store
 from tallow.errors import CompileError
 from tallow.importer import effects
 from tallow.importer.ambient import watching_questions, watching_seeds
@@ -23,7 +24,6 @@ from tallow.importer.probe import Probe, Refusal
 from tallow.importer.sizes import tracking_sizes
 from tallow.importer.surroundings import Surroundings
 from tallow.importer.tracer import run_tracer
-from tallow.places import ABSENT, store
 
 PREFIX = "model."  # of the names of parameters and buffers in a program
 

@@ -4,14 +4,14 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-from tallow import abi
+from tallow._bindings import abi
+from tallow._call.signature import Storage
 from tallow.importer.aliasing import gives_view
 from tallow.importer.functionalize import Layouts
 from tallow.importer.nodes import aten, example, graphs_in, placeholders, tensors_in
 from tallow.importer.storage import VIEWS_IF_POSSIBLE, reads_storage
 from tallow.importer.storages import storages, written_by, written_in
 from tallow.importer.syntax import static_shape
-from tallow.signature import Storage
 
 
 def drop_idle_contiguous(program: ExportedProgram) -> None:

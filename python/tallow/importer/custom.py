@@ -10,7 +10,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from tallow.compiler import lowered_ops
+from tallow._bindings.compiler import lowered_ops
 from tallow.errors import ArgumentError
 from tallow.importer.nodes import example, op_name
 

@@ -22,7 +22,7 @@ from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tallow.compiler import lowered_ops
+from tallow._bindings.compiler import lowered_ops
 from tallow.errors import CompileError
 from tallow.importer.aliasing import HARMLESS
 from tallow.importer.autocast import without_autocast

@@ -12,14 +12,14 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import free_symbols, has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from tallow.attributes import is_constant, same_constant
+from tallow._call.attributes import is_constant, same_constant
+from tallow._call.places import ABSENT, Place
 from tallow.importer.aliasing import storage_id
 from tallow.importer.holders import Holder
 from tallow.importer.nodes import SYMBOLIC, aten, is_random, tensors_in
 from tallow.importer.probe import Refusal
 from tallow.importer.storages import storages, written_in
 from tallow.importer.surroundings import Surroundings
-from tallow.places import ABSENT, Place
 
 _EXPORTABLE = (torch.Tensor, *SYMBOLIC)
 

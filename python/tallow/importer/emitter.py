@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tallow.compiler import registered_ops
+from tallow._bindings.compiler import registered_ops
 from tallow.errors import CompileError
 from tallow.importer import syntax
 from tallow.importer.scalars import WIDENINGS

@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
+from tallow._call.signature import Storage
 from tallow.importer.aliasing import gives_view, has_visible_writes, writes
 from tallow.importer.autocast import casting_inside_composites, is_autocasting, without_autocast
 from tallow.importer.control_writes import hoist_writes
@@ -21,7 +22,6 @@ from tallow.importer.storage import assumed_strides, expose_storage, reads_stora
 from tallow.importer.tracer import run_tracer
 from tallow.importer.transforms import has_transforms, was_traced_beneath
 from tallow.importer.view_writes import make_splits_views
-from tallow.signature import Storage
 
 # For each placeholder whose layout matters, by position: its value when traced, and that layout.
 Layouts = dict[int, tuple[torch.Tensor, Storage]]

@@ -10,7 +10,7 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from tallow.constraints import Constraints, Size, spell
+from tallow._call.constraints import Constraints, Size, spell
 from tallow.errors import CompileError
 from tallow.importer.nodes import aten, first_op
 

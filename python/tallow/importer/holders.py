@@ -6,8 +6,8 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tallow.attributes import CONTAINERS
-from tallow.places import ABSENT, Place, store
+from tallow._call.attributes import CONTAINERS
+from tallow._call.places import ABSENT, Place, store
 
 
 @dataclass

@@ -10,8 +10,20 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
-from tallow.constraints import Constraints
-from tallow.description import state_inputs
+from tallow._call.constraints import Constraints
+from tallow._call.places import Place, State, Variable
+from tallow._call.signature import (
+    Assignment,
+    BakedInput,
+    Output,
+    ScalarInput,
+    Signature,
+    Storage,
+    TensorInput,
+)
+from tallow._call.sparse import is_sparse
+from tallow._call.views import View, replace_operands
+from tallow._serialize.signature_json import state_inputs
 from tallow.errors import CompileError
 from tallow.importer.capture import Captured
 from tallow.importer.contiguous import layout_of
@@ -33,18 +45,6 @@ from tallow.importer.sparse import split_sparse_inputs
 from tallow.importer.storage import inverse, memory_order
 from tallow.importer.syntax import static_shape
 from tallow.importer.variants import SizeRules
-from tallow.places import Place, State, Variable
-from tallow.signature import (
-    Assignment,
-    BakedInput,
-    Output,
-    ScalarInput,
-    Signature,
-    Storage,
-    TensorInput,
-)
-from tallow.sparse import is_sparse
-from tallow.views import View, replace_operands
 
 _PYTHON_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)

@@ -12,8 +12,8 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tallow._call.settings import SETTINGS
 from tallow.importer.nodes import aten, example, graphs_in, op_name, tensors_in
-from tallow.settings import SETTINGS
 
 _AUTOCAST = "wrap_with_autocast"
 _ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}

@@ -12,11 +12,11 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from tallow.constraints import UNDEFINED
+from tallow._call.constraints import UNDEFINED
+from tallow._call.weights import can_watch, digest
 from tallow.importer.aliasing import gives_view, writes
 from tallow.importer.nodes import SYMBOLIC, aten, example, is_random, placeholders, tensors_in
 from tallow.importer.storages import storages, written_by, written_in
-from tallow.weights import can_watch, digest
 
 EARLIER_CALL = "tallow.earlier_call"  # marks, in `meta["custom"]`, the nodes of a first call
 

@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
-from tallow import sparse
+from tallow._call import sparse
 from tallow.errors import CompileError
 from tallow.importer import scalars, syntax
 from tallow.importer.emitter import Emitter, Value, assigning, names, typed, types

@@ -10,10 +10,10 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from tallow._call.weights import can_watch
 from tallow.importer.aliasing import storage_id
 from tallow.importer.locations import is_machinery
 from tallow.importer.nodes import aten
-from tallow.weights import can_watch
 
 _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
 # A model can be traced again with the other answer to these.

@@ -11,7 +11,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
-from tallow.constraints import Size
+from tallow._call.constraints import Size
 from tallow.importer.nodes import aten, example, placeholders
 from tallow.importer.syntax import size_expr
 

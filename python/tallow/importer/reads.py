@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch.fx import Graph
 
+from tallow._call.places import Place
+from tallow._call.watch import Reads
+from tallow._call.weights import Weight
 from tallow.importer.aliasing import storage_id
 from tallow.importer.capture import Captured
 from tallow.importer.nodes import placeholders
 from tallow.importer.sources import identity
-from tallow.places import Place
-from tallow.watch import Reads
-from tallow.weights import Weight
 
 
 def _weights(graph: Graph) -> Iterator[torch.Tensor]:

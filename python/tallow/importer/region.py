@@ -9,6 +9,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
+from tallow._call.signature import Output, ScalarInput, Signature, TensorInput
 from tallow.errors import CompileError
 from tallow.importer.interface import input_like, take_in_memory_order
 from tallow.importer.nodes import (
@@ -24,7 +25,6 @@ from tallow.importer.nodes import (
 )
 from tallow.importer.storage import assumed_strides, expose_storage
 from tallow.importer.syntax import size_expr
-from tallow.signature import Output, ScalarInput, Signature, TensorInput
 
 Input = TensorInput | ScalarInput
 

@@ -21,12 +21,12 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
+from tallow._call.memory import Geometry
+from tallow._call.views import SIZE, TENSOR
 from tallow.importer.aliasing import example_geometry, gives_view, storage_id, writes
 from tallow.importer.nodes import example, placeholders
 from tallow.importer.sources import Sources, identity
 from tallow.importer.storage import VIEWS_IF_POSSIBLE
-from tallow.memory import Geometry
-from tallow.views import SIZE, TENSOR
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import Max, Min
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from tallow.constraints import holds
+from tallow._call.constraints import holds
 from tallow.importer import decompose
 from tallow.importer.locations import is_machinery
 from tallow.importer.nodes import aten

@@ -15,7 +15,7 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
-from tallow.constraints import UNDEFINED, holds
+from tallow._call.constraints import UNDEFINED, holds
 from tallow.importer.aliasing import gives_view, storage_id, writes
 from tallow.importer.nodes import SYMBOLIC, example, tensors_in
 from tallow.importer.sizes import Sizes

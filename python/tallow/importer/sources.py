@@ -13,14 +13,14 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from tallow.attributes import Expectation
+from tallow._call.attributes import Expectation
+from tallow._call.places import Place, State, Variable
+from tallow._call.weights import can_watch
 from tallow.importer.aliasing import storage_id
 from tallow.importer.calls import PREFIX, Trace
 from tallow.importer.effects import Change
 from tallow.importer.nodes import tensors_in
 from tallow.importer.numbering import literal
-from tallow.places import Place, State, Variable
-from tallow.weights import can_watch
 
 
 def identity(tensor: torch.Tensor) -> Hashable:

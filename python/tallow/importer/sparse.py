@@ -13,10 +13,11 @@ from torch.fx import Graph, Node
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
-from tallow import abi, sparse
+from tallow._bindings import abi
+from tallow._call import sparse
+from tallow._call.signature import ScalarInput, Signature, TensorInput
 from tallow.errors import CompileError
 from tallow.importer.nodes import aten, example, placeholders
-from tallow.signature import ScalarInput, Signature, TensorInput
 
 # PyTorch's rules for these fix every size, or refuse the layouts that its CPU kernels do.
 _AS_DENSE = {

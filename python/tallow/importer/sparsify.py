@@ -10,8 +10,8 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.fx.node import map_arg
 
+from tallow._call.sparse import is_sparse
 from tallow.importer.nodes import aten, example
-from tallow.sparse import is_sparse
 
 Block = tuple[int, int]
 

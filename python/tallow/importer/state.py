@@ -9,7 +9,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec
 from torch.fx import Node
 
-from tallow.description import state_inputs
+from tallow._call.memory import Geometry
+from tallow._call.signature import Signature
+from tallow._call.weights import Weight
+from tallow._serialize.signature_json import state_inputs
 from tallow.errors import CompileError
 from tallow.importer.aliasing import storage_id
 from tallow.importer.nodes import (
@@ -23,9 +26,6 @@ from tallow.importer.nodes import (
 )
 from tallow.importer.sources import Sources, identity
 from tallow.importer.storages import storages, written_in
-from tallow.memory import Geometry
-from tallow.signature import Signature
-from tallow.weights import Weight
 
 _Input = tuple[InputSpec, Node]
 

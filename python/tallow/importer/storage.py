@@ -16,7 +16,8 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from tallow import abi
+from tallow._bindings import abi
+from tallow._call.signature import Storage
 from tallow.errors import CompileError
 from tallow.importer.aliasing import gives_view, storage_id, writes
 from tallow.importer.nodes import (
@@ -31,7 +32,6 @@ from tallow.importer.nodes import (
     tensors_in,
 )
 from tallow.importer.syntax import size_expr, static_shape
-from tallow.signature import Storage
 
 READS_STORAGE = (
     aten.as_strided.default,

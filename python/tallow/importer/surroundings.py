@@ -22,7 +22,9 @@ import torch
 from torch import nn
 from torch._dynamo import callback_handler
 
-from tallow.attributes import CONTAINERS, Expectation, holds_only_constants, is_constant
+from tallow._call.attributes import CONTAINERS, Expectation, holds_only_constants, is_constant
+from tallow._call.places import ABSENT, Place, Step
+from tallow._call.weights import can_watch
 from tallow.importer.holders import Holder
 from tallow.importer.origins import (
     global_names,
@@ -33,8 +35,6 @@ from tallow.importer.origins import (
     names_in,
     package_of,
 )
-from tallow.places import ABSENT, Place, Step
-from tallow.weights import can_watch
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _IRRELEVANT = ("__class__", "__dict__", "_backward_hooks", "_backward_pre_hooks")

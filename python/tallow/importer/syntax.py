@@ -8,7 +8,8 @@ from typing import Any
 import sympy
 import torch
 
-from tallow import abi, sparse
+from tallow._bindings import abi
+from tallow._call import sparse
 from tallow.errors import CompileError
 
 INT, FLOAT, BOOL, NONE = "!torch.int", "!torch.float", "!torch.bool", "!torch.none"

@@ -17,6 +17,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
+from tallow._call.views import has_operands
 from tallow.errors import CompileError
 from tallow.importer import branches
 from tallow.importer.calls import Call, export_call
@@ -40,7 +41,6 @@ from tallow.importer.sizes import Sizes
 from tallow.importer.small_sizes import Point, SmallSizes
 from tallow.importer.storage import memory_order
 from tallow.importer.syntax import size_expr, static_shape
-from tallow.views import has_operands
 
 _MAX_TRACES = 32
 

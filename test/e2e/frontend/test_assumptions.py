@@ -149,7 +149,7 @@ def test_one_element_of_a_small_model_is_seen():
 
 
 def test_attributes_are_watched_without_the_version_field(monkeypatch):
-    monkeypatch.setattr(tallow.attributes, "_HAS_VERSION_FIELD", False)
+    monkeypatch.setattr(tallow._call.attributes, "_HAS_VERSION_FIELD", False)
     model = network()
     compiled = check(model, X)
     model[1].eps = 0.5

@@ -7,7 +7,7 @@ from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils.checkpoint import checkpoint
 
 from harness import check_training
-from tallow.backend import tallow_backend
+from tallow.dynamo import tallow_backend
 
 
 def leaf(*sizes):

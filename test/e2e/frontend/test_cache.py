@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tallow
-from tallow import cache
-from tallow.compiler import Program
+from tallow._bindings.compiler import Program
+from tallow._compile import cache
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import tallow
 from harness import assert_agrees, check
-from tallow.abi import DTYPE_CODES
+from tallow._bindings.abi import DTYPE_CODES
 
 Pair = collections.namedtuple("Pair", ["low", "high"])
 

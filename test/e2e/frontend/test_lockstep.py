@@ -12,7 +12,8 @@ from torch import nn
 from torch.export import Dim
 
 import tallow
-from tallow import compiled, driver
+from tallow import compiled
+from tallow._compile import driver
 from tallow.importer.rewrites import REWRITES
 
 

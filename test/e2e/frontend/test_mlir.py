@@ -11,7 +11,7 @@ from torch.export import Dim
 import tallow
 from commands import tool
 from harness import assert_agrees
-from tallow.abi import BUILD
+from tallow._bindings.abi import BUILD
 
 
 class Tied(nn.Module):

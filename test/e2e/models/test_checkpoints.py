@@ -10,8 +10,8 @@ from torch import nn
 
 import tallow
 from harness import assert_agrees
-from tallow.filling import fill
-from tallow.stored import Checkpoint, Scratch
+from tallow._serialize.filling import fill
+from tallow._serialize.stored import Checkpoint, Scratch
 
 
 def on_meta(build, *args):

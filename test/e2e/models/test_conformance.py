@@ -8,7 +8,7 @@ from conformance import fuzz, opinfo
 from conformance.isolation import Child, Verdict
 from conformance.programs import generate
 from scripts import generate_ops_page
-from tallow.compiler import lowered_ops
+from tallow._bindings.compiler import lowered_ops
 
 
 def test_all_of_core_aten_is_lowered():

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from architectures import ARCHITECTURES, build
 from harness import check_training
-from tallow.backend import tallow_backend
+from tallow.dynamo import tallow_backend
 
 REPRESENTATIVE = ["bert", "llama", "resnet"]
 # These shrink an image to one pixel. Their statistics of two values magnify rounding so much that

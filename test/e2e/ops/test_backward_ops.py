@@ -7,7 +7,7 @@ import torch
 from torch.export import Dim
 
 from harness import assert_agrees, check
-from tallow.backend import tallow_backend
+from tallow.dynamo import tallow_backend
 
 aten = torch.ops.aten
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import tallow
 from bench.suites.half import Logits, compare
-from tallow.compiler import Program
+from tallow._bindings.compiler import Program
 
 HALVES = {"f16": torch.float16, "bf16": torch.bfloat16}
 WIDEN, EMULATE = "tallow-widen-half-arithmetic", "tallow-emulate-bf16"

@@ -9,7 +9,7 @@ import torch
 
 import tallow
 from lowerings import sample
-from tallow.compiler import lowered_ops
+from tallow._bindings.compiler import lowered_ops
 
 TYPES = {int: "!torch.int", float: "!torch.float", bool: "!torch.bool"}
 

@@ -15,7 +15,7 @@ import commands
 import mock_cuda
 import tallow
 from mock_cuda.tensors import CudaTensor, to_gpu, use_stream
-from tallow import cuda, runtime
+from tallow._bindings import cuda, runtime
 from tallow.importer import import_region
 
 pytestmark = pytest.mark.usefixtures("mock_driver")

@@ -20,8 +20,9 @@ import mock_cuda
 import tallow
 from commands import compile_text, run
 from harness import assert_agrees
-from tallow import runtime, saving
-from tallow.compiler import Program
+from tallow._bindings import runtime
+from tallow._bindings.compiler import Program
+from tallow._serialize import saving
 from tallow.importer import import_model
 
 INPUTS = Path(__file__).parents[1] / "Inputs"

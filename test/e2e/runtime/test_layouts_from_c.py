@@ -7,7 +7,7 @@ from torch.export import Dim
 
 import tallow
 from commands import invoke, outputs, run
-from tallow import runtime
+from tallow._bindings import runtime
 
 
 def saved(folder, f, *examples, **options):

@@ -231,5 +231,10 @@ def test_python_catches_a_lack_of_memory_and_carries_on():
 
 @pytest.mark.sweep
 def test_a_thousand_compiles_do_not_grow_memory(tmp_path):
-    command = [tallow.abi.BUILD / "bin" / "test-growth", tmp_path / "a.so", "1000", "100000"]
+    command = [
+        tallow._bindings.abi.BUILD / "bin" / "test-growth",
+        tmp_path / "a.so",
+        "1000",
+        "100000",
+    ]
     assert subprocess.run(command).returncode == 0

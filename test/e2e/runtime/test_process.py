@@ -16,7 +16,7 @@ from torch import nn
 from torch.export import Dim
 
 import tallow
-from tallow import compiler, runtime
+from tallow._bindings import compiler, runtime
 
 ROOT = Path(__file__).parents[3]
 SIZE = 256

@@ -17,9 +17,9 @@ import tallow
 from commands import outputs, run, write_manifest
 from examples import generate
 from harness import assert_agrees
-from tallow import runtime
 from tallow.__main__ import main
-from tallow.encoding import decode, encode
+from tallow._bindings import runtime
+from tallow._serialize.json_codec import decode, encode
 
 Pair = collections.namedtuple("Pair", "low high")
 

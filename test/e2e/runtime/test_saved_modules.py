@@ -17,8 +17,8 @@ import torch
 
 import tallow
 from commands import compile_text, invoke, outputs, run, tool, write_manifest, xxh3
-from tallow import runtime
-from tallow.abi import BUILD
+from tallow._bindings import runtime
+from tallow._bindings.abi import BUILD
 
 FROZEN = Path(__file__).parents[1] / "Inputs"
 X = np.arange(1, 5, dtype="f4")

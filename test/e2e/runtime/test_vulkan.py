@@ -12,8 +12,9 @@ from torch.export import Dim
 import tallow
 from bench.workloads import WORKLOADS
 from harness import assert_agrees
-from tallow import driver, runtime
-from tallow.compiler import pipeline_for
+from tallow._bindings import runtime
+from tallow._bindings.compiler import pipeline_for
+from tallow._compile import driver
 
 
 class Mixed(nn.Module):

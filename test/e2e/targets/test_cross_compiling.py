@@ -20,7 +20,7 @@ import architectures
 import tallow
 from commands import compile_text, tool
 from harness import assert_agrees
-from tallow import abi
+from tallow._bindings import abi
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the host must be x86-64")
 

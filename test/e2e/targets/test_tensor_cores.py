@@ -12,8 +12,9 @@ from torch.nn import functional as F
 import mock_cuda
 import tallow
 from harness import assert_agrees
-from tallow import driver, runtime
-from tallow.compiler import pipeline_for
+from tallow._bindings import runtime
+from tallow._bindings.compiler import pipeline_for
+from tallow._compile import driver
 
 pytestmark = pytest.mark.usefixtures("mock_driver")
 

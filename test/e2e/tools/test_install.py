@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tallow.abi import BUILD
+from tallow._bindings.abi import BUILD
 
 ROOT = Path(__file__).parents[3]
 

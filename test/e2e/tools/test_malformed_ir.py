@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from fuzz.torch_ir import DTYPES, INTS, SIZES, lit_functions, random_calls
-from tallow.abi import BUILD
+from tallow._bindings.abi import BUILD
 
 SEED = int(os.environ.get("TALLOW_FUZZ_SEED", "0"))
 ROUNDS = int(os.environ.get("TALLOW_FUZZ_ROUNDS", "1"))

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 from typing import Any
 
-from tallow import abi, callbacks, description, driver, lifetimes, runtime
+from tallow._bindings import abi, callbacks, lifetimes, runtime
+from tallow._call.signature import Signature
+from tallow._compile import driver
+from tallow._serialize import signature_json
 from tallow.errors import FileError
-from tallow.signature import Signature
 
 Progress = Callable[[int, int], None]  # the bytes written, and the bytes in all
 
@@ -53,10 +55,10 @@ def _options(
     options = _SaveOptions(threads=runtime.thread_count(), **others)
     state = {}
     if signature:
-        for leaf, held in description.state_inputs(signature).items():
+        for leaf, held in signature_json.state_inputs(signature).items():
             spec = signature.inputs[leaf]
             state[spec.name] = abi.dense_weight(spec.prepare(held.get()))
-        options.interfaces = json.dumps({name: description.describe(signature)}).encode()
+        options.interfaces = json.dumps({name: signature_json.describe(signature)}).encode()
         options.state = (abi.Weight * len(state))(*map(abi.describe_weight, state, state.values()))
         options.state_count = len(state)
     with _in_file(foreign) as options.foreign_code:

@@ -15,11 +15,11 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from tallow import api
-from tallow.compiler import Program
+from tallow._bindings.compiler import Program
+from tallow.debug.recording import Piece, Recording, ancestors, evaluate, members, owner
 from tallow.errors import ExecutionError
 from tallow.importer.locations import user_frames
 from tallow.importer.nodes import op_name
-from tallow.recording import Piece, Recording, ancestors, evaluate, members, owner
 from tallow.testing import difference
 
 Cause = Literal["op", "fusion", "rounding", "export", "call"]

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.fx import Graph, GraphModule
 
-from tallow.backend.aliases import Compiler, Function, describe
+from tallow.dynamo.aliases import Compiler, Function, describe
 from tallow.errors import CompileError
 from tallow.importer.autocast import without_autocast
 from tallow.importer.nodes import placeholders

@@ -17,9 +17,10 @@ from typing import Any, NamedTuple, TypeGuard
 
 import torch
 
-from tallow import abi, sparse
-from tallow.memory import Geometry
-from tallow.spans import Spans
+from tallow._bindings import abi
+from tallow._bindings.spans import Spans
+from tallow._call import sparse
+from tallow._call.memory import Geometry
 
 _SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
 _WHOLE_BYTES = 4 << 10  # how much of a larger model's smallest weights is

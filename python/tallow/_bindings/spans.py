@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-from tallow import runtime
+from tallow._bindings import runtime
 
 _WORDS = 3  # in a TallowSpan
 

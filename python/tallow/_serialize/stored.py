@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tallow import abi, lifetimes, runtime
+from tallow._bindings import abi, lifetimes, runtime
 from tallow.errors import CompileError, FileError
 
 

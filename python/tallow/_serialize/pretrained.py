@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from tallow._serialize.stored import Checkpoint
 from tallow.errors import CompileError
-from tallow.stored import Checkpoint
 
 Conversion = Callable[[], dict[str, torch.Tensor]]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from tallow import abi, runtime
-from tallow.signature import Output, Signature, TensorInput
+from tallow._bindings import abi, runtime
+from tallow._call.signature import Output, Signature, TensorInput
 
 # It costs a quarter of `torch.empty`, which reads keywords and goes through the dispatcher.
 _empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]

@@ -15,7 +15,8 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
-from tallow import abi
+from tallow._bindings import abi
+from tallow._call.places import Variable
 from tallow.api import compile_mlir
 from tallow.importer import tracing
 from tallow.importer.aliasing import writes
@@ -25,7 +26,6 @@ from tallow.importer.decompose import decompose
 from tallow.importer.nodes import SYMBOLIC, example, op_name, placeholders, tensors_in
 from tallow.importer.printer import print_module
 from tallow.importer.syntax import static_shape
-from tallow.places import Variable
 from tallow.testing import widen
 
 Values = Mapping[Node, Any]

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import torch
 
-from tallow import abi, cache, lifetimes, runtime
-from tallow.compiler import HOST, Cpu, Program
+from tallow._bindings import abi, lifetimes, runtime
+from tallow._bindings.compiler import HOST, Cpu, Program
+from tallow._compile import cache
 from tallow.errors import ArgumentError, CompileError
 
 TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)"

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import TreeSpec
 
-from tallow import abi
-from tallow.constraints import Constraints
+from tallow._bindings import abi
+from tallow._call.constraints import Constraints
+from tallow._call.places import State, Variable
+from tallow._call.sparse import SparseInput
+from tallow._call.views import View
 from tallow.errors import ArgumentError
-from tallow.places import State, Variable
-from tallow.sparse import SparseInput
-from tallow.views import View
 
 SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # A subclass with this key gives its ops its own meaning, and may have no memory at all.

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tallow import process
-from tallow.attributes import AttributeWatch, Expectation
+from tallow._bindings import process
+from tallow._call.attributes import AttributeWatch, Expectation
+from tallow._call.weights import Weight, WeightWatch
 from tallow.errors import ChangedError
-from tallow.weights import Weight, WeightWatch
 
 # PyTorch's tracer keeps its state in globals, and swaps a model's weights for stand-ins.
 TRACING = threading.RLock()

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from tallow import abi, callbacks, cuda, lifetimes, process
+from tallow._bindings import abi, callbacks, cuda, lifetimes, process
 from tallow.errors import ArgumentError, DeviceError, Error, ExecutionError, FileError, ModuleError
 
 _PROTOTYPES = {

@@ -28,7 +28,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 _CPU_LINE = re.compile(rb"^(?:model|cpu family|flags|Features|CPU part)\b.*", re.MULTILINE)
 _VARIABLES = ("TALLOW_LIBDEVICE", "TALLOW_PTX_WITH_IR")  # those that the passes read
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("tallow.cache")
 
 
 def write_code(path: Path, source: bytes, options: str, generate: Callable[[Path], None]) -> None:

@@ -17,10 +17,10 @@ from torch import Tensor
 from torch._functorch._aot_autograd import runtime_wrappers
 from torch.fx import Graph, GraphModule
 
+from tallow._call.memory import Geometry
 from tallow.errors import CompileError
 from tallow.importer.aliasing import overlaps_itself, storage_id
 from tallow.importer.nodes import aten, placeholders
-from tallow.memory import Geometry
 
 Function = Callable[..., Any]
 Compiler = Callable[[GraphModule, Sequence[Any]], Function]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tallow import abi, callbacks, cuda, lifetimes, process
+from tallow._bindings import abi, callbacks, cuda, lifetimes, process
 from tallow.errors import ArgumentError, CompileError
 
 _PROTOTYPES = {

@@ -4,13 +4,11 @@ import dataclasses
 from itertools import zip_longest
 from typing import Any
 
-from tallow import runtime
-from tallow.constraints import Constraints, Size
-from tallow.encoding import decode, encode
-from tallow.errors import ModuleError
-from tallow.places import State
-from tallow.settings import SETTINGS
-from tallow.signature import (
+from tallow._bindings import runtime
+from tallow._call.constraints import Constraints, Size
+from tallow._call.places import State
+from tallow._call.settings import SETTINGS
+from tallow._call.signature import (
     SCALAR_DTYPES,
     Assignment,
     BakedInput,
@@ -20,8 +18,10 @@ from tallow.signature import (
     Storage,
     TensorInput,
 )
-from tallow.sparse import SparseInput
-from tallow.views import View
+from tallow._call.sparse import SparseInput
+from tallow._call.views import View
+from tallow._serialize.json_codec import decode, encode
+from tallow.errors import ModuleError
 
 
 def state_inputs(signature: Signature) -> dict[int, State]:

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from tallow.places import ABSENT, Place
-from tallow.spans import Spans
+from tallow._bindings.spans import Spans
+from tallow._call.places import ABSENT, Place
 
 CONTAINERS = (dict, list, tuple, collections.deque, set, frozenset)
 _CONSTANTS = (

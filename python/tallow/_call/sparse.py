@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tallow import abi
+from tallow._bindings import abi
 from tallow.errors import ArgumentError, CompileError
 
 BY_COLUMNS = (torch.sparse_csc, torch.sparse_bsc)

@@ -10,10 +10,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from tallow._call.watch import Reads, Watch
+from tallow._call.weights import can_watch, digest
 from tallow.errors import Error
 from tallow.importer import Imported, import_model
-from tallow.watch import Reads, Watch
-from tallow.weights import can_watch, digest
 
 
 @dataclass(frozen=True)

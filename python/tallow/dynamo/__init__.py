@@ -12,14 +12,16 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule
 
-from tallow import driver, process
-from tallow.backend.aliases import guard_overlaps, ignoring_overlaps
-from tallow.backend.functions import keep_custom_rules
-from tallow.backend.higher_order import differentiable_again
-from tallow.backend.partition import decompositions, partition
-from tallow.backend.regions import DATA_ASSIGNMENTS, compile_regions
+from tallow._bindings import process
+from tallow._bindings.compiler import pipeline_for
+from tallow._call.watch import TRACING
+from tallow._compile import driver
 from tallow.compiled import CompiledModel
-from tallow.compiler import pipeline_for
+from tallow.dynamo.aliases import guard_overlaps, ignoring_overlaps
+from tallow.dynamo.functions import keep_custom_rules
+from tallow.dynamo.higher_order import differentiable_again
+from tallow.dynamo.partition import decompositions, partition
+from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import import_region
 from tallow.importer.autocast import is_autocasting
@@ -28,7 +30,6 @@ from tallow.importer.eager import eager_semantics
 from tallow.importer.nodes import SYMBOLIC, graphs_in, is_random, op_name
 from tallow.importer.rewrites import corrected_shape_rules
 from tallow.importer.view_writes import make_splits_views
-from tallow.watch import TRACING
 
 _OPTIONS = {"target": "cpu"}
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from tallow import pretrained
+from tallow._serialize import pretrained
+from tallow._serialize.stored import Checkpoint, Scratch
 from tallow.errors import ArgumentError, CompileError
-from tallow.stored import Checkpoint, Scratch
 
 _LISTED_FAULTS = 8
 _KEEP = "name it in `keep` if the model's own value is meant"

@@ -1,0 +1,1 @@
+"""Calls Tallow's C libraries through ctypes."""

@@ -1,0 +1,1 @@
+"""Takes IR to machine code, through the compile cache."""

@@ -1,0 +1,1 @@
+"""Writes and reads saved modules' signatures, and reads checkpoints."""

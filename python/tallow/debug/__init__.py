@@ -1,0 +1,1 @@
+"""Finds where compiled code departs from eager PyTorch."""
