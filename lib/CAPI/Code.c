@@ -1,7 +1,7 @@
 // Chooses the target and the CPU that a program is for, and writes its machine code.
 #include "CAPI/Program.h"
 #include "Support/Inspect.h"
-#include "Target/LLVMCPU/Native.h"
+#include "Target/LLVM/SharedObject.h"
 
 #include <strings.h>
 

@@ -1,6 +1,6 @@
 // Builds nests of scf loops, and the positions and rows that they work on.
 #include "Conversion/Builders/Nest.h"
-#include "Transforms/Hints.h"
+#include "Dialect/Tallow/Attributes.h"
 
 void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step) {
   Control loop = begin_for(b, lower, upper, step, nest->carried);

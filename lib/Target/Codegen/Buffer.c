@@ -1,7 +1,7 @@
 // Loads and stores elements: picks the kind of access, and converts to and from the stored type.
+#include "Analysis/InPlace.h"
 #include "Support/Half.h"
 #include "Target/Codegen/Emitter.h"
-#include "Transforms/InPlace.h"
 
 #include <mlir-c/BuiltinTypes.h>
 

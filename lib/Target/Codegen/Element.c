@@ -1,6 +1,6 @@
 // The formula for one element of each op that makes a tensor.
+#include "Analysis/Sizes.h"
 #include "Target/Codegen/Emitter.h"
-#include "Transforms/Sizes.h"
 
 #include <mlir-c/AffineExpr.h>
 #include <mlir-c/BuiltinAttributes.h>

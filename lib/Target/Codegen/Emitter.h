@@ -6,12 +6,12 @@
 #ifndef TALLOW_TARGET_CODEGEN_EMITTER_H
 #define TALLOW_TARGET_CODEGEN_EMITTER_H
 
+#include "Analysis/Structured.h"
 #include "Support/Control.h"
 #include "Support/Map.h"
 #include "Support/Scalar.h"
 #include "Target/Codegen/Index.h"
 #include "Target/Codegen/Vectors.h"
-#include "Transforms/Structured.h"
 
 // A scalar of the source program, across the current lanes. Index is held as i64, and f16 and bf16
 // as f32. An integer may exist only as a polynomial until `held_value` builds it.

@@ -1,6 +1,6 @@
 // Builds the arithmetic for a polynomial, and compares polynomials lane by lane.
 #include "Support/Scalar.h"
-#include "Target/Codegen/Polynomial.h"
+#include "Target/Codegen/IndexExpr.h"
 #include "Target/Codegen/Vectors.h"
 
 #include <mlir-c/BuiltinAttributes.h>

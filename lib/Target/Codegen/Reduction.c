@@ -1,6 +1,6 @@
 // The loops of one element of a reduction. If the lanes are not in use for neighbouring results,
 // and the order of the terms does not matter, the lanes share the terms.
-#include "Target/Codegen/Combiner.h"
+#include "Analysis/Combiner.h"
 #include "Target/Codegen/Loops.h"
 
 enum {

@@ -2,9 +2,9 @@
 // It keeps a running maximum for each query, and rescales what it has summed whenever that grows,
 // so the scores never leave the workgroup.
 #include "Target/GPU/Attention.h"
-#include "Target/GPU/Softmax.h"
-#include "Target/GPU/Team.h"
-#include "Target/GPU/Tiles.h"
+#include "Analysis/Softmax.h"
+#include "Target/GPU/ReductionGroup.h"
+#include "Target/GPU/SharedTiles.h"
 
 #include <math.h>
 

@@ -3,7 +3,7 @@
 #ifndef TALLOW_TARGET_GPU_ATTENTION_H
 #define TALLOW_TARGET_GPU_ATTENTION_H
 
-#include "Target/GPU/Product.h"
+#include "Target/GPU/Matmul.h"
 
 // The two products have the same matrices and rows. The sizes of the heads are static.
 struct Attention {

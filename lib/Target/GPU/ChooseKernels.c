@@ -1,11 +1,11 @@
 // tallow-gpu-choose-kernels: marks the products that run in tiles, those that are attention, and
 // the reductions that are too long for one workgroup. Fusion then forms kernels around them.
-#include "Target/Codegen/Combiner.h"
-#include "Target/Codegen/Contraction.h"
+#include "Analysis/Combiner.h"
+#include "Analysis/Contraction.h"
+#include "Analysis/Dataflow.h"
+#include "Analysis/Softmax.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/Passes.h"
-#include "Target/GPU/Softmax.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Hints.h"
 
 #include <strings.h>
 

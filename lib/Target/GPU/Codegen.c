@@ -1,8 +1,8 @@
 // Turns a planned module into device functions, host code, and the tables that tie them together.
+#include "Analysis/Dataflow.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/Kernel.h"
 #include "Target/Host/Tables.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Hints.h"
 
 #include <string.h>
 

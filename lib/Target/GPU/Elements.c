@@ -1,9 +1,9 @@
 // Kernels that store one element after another: elementwise ops, reductions, and kernels such as
 // softmax that go over each row several times. Neighbouring threads store neighbouring elements.
-#include "Target/GPU/Direction.h"
-#include "Target/GPU/Team.h"
-#include "Target/Host/Llvm.h"
-#include "Transforms/Hints.h"
+#include "Analysis/Contiguity.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Target/GPU/ReductionGroup.h"
+#include "Target/Host/LlvmOps.h"
 
 enum {
   FEW_TERMS = 32,       // one thread takes them quicker than a team can combine them

@@ -1,10 +1,10 @@
 // The frame of a device function: its slots, its grid, its memory, its checks, and its launch.
 #include "Target/GPU/Kernel.h"
-#include "Target/GPU/Team.h"
-#include "Target/Host/Slots.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Hints.h"
-#include "Transforms/InPlace.h"
+#include "Analysis/Dataflow.h"
+#include "Analysis/InPlace.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Target/GPU/ReductionGroup.h"
+#include "Target/Host/ArgumentBuffer.h"
 
 #include <mlir-c/BuiltinTypes.h>
 

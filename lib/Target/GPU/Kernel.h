@@ -3,8 +3,8 @@
 #ifndef TALLOW_TARGET_GPU_KERNEL_H
 #define TALLOW_TARGET_GPU_KERNEL_H
 
+#include "Target/Codegen/KernelArguments.h"
 #include "Target/Codegen/Loops.h"
-#include "Target/Codegen/Ports.h"
 #include "Target/GPU/Module.h"
 
 enum { MIN_THREADS = 64, MAX_THREADS = 256 }; // of a workgroup

@@ -1,8 +1,8 @@
 // tallow-gpu-outline-loops: the host cannot reach a GPU's elements cheaply, so all loops over them
 // become kernels.
+#include "Analysis/InPlace.h"
 #include "Target/GPU/Passes.h"
-#include "Transforms/InPlace.h"
-#include "Transforms/Outlining.h"
+#include "Transforms/Fusion/Outlining.h"
 
 // A loop that carries a scalar runs in one thread. With two more loops inside it, that thread could
 // outlast a driver's watchdog, so the host takes the steps.

@@ -2,8 +2,8 @@
 // own parts of the updated tensors get a thread each, scans get a team, and scatters use atomics.
 // Whatever loops are left run serially in each thread.
 #include "Target/GPU/Outlined.h"
-#include "Target/Host/Llvm.h"
-#include "Transforms/InPlace.h"
+#include "Analysis/InPlace.h"
+#include "Target/Host/LlvmOps.h"
 
 enum {
   // A scatter keeps its order, and so its rounding, if that costs little.

@@ -2,7 +2,7 @@
 #ifndef TALLOW_TARGET_GPU_OUTLINED_H
 #define TALLOW_TARGET_GPU_OUTLINED_H
 
-#include "Target/GPU/Team.h"
+#include "Target/GPU/ReductionGroup.h"
 
 typedef struct {
   MlirOperation op;

@@ -1,6 +1,6 @@
 // The terms of one element of a reduction, shared among the threads of a team.
-#include "Target/GPU/Team.h"
-#include "Transforms/Hints.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Target/GPU/ReductionGroup.h"
 
 // Rounding errors grow with the length of a sum, so a thread starts a new one after so many trips.
 enum { TRIPS_PER_TOTAL = 256 };

@@ -1,12 +1,12 @@
 // tallow-gpu-replace-sorts: replaces the loops with HINT_SORT by a merge sort in which every
 // element of a merged run finds its own source, so that each round is one elementwise kernel.
+#include "Analysis/Dataflow.h"
+#include "Analysis/InPlace.h"
+#include "Analysis/Sizes.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Control.h"
 #include "Support/Scalar.h"
 #include "Target/GPU/Passes.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Hints.h"
-#include "Transforms/InPlace.h"
-#include "Transforms/Sizes.h"
 
 enum { SHORT_ROW = 256 }; // from which one thread picks the first few keys sooner than a sort could
 

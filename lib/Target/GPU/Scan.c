@@ -1,9 +1,9 @@
 // A loop with HINT_SCAN, run by a team. Each thread totals its own stretch of the terms, the team
 // turns those into running totals, and each thread then runs the loop itself over its stretch.
 // If several teams share a row, a first phase stores the total of each.
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/Outlined.h"
-#include "Target/Host/Llvm.h"
-#include "Transforms/Hints.h"
+#include "Target/Host/LlvmOps.h"
 
 enum { TOTAL = 1, TOTAL_ARGUMENT = 2, TOTAL_OPERAND = 4 }; // of a loop that carries a tensor first
 

@@ -1,9 +1,9 @@
 // The code between kernels: it launches them, computes sizes, runs control flow, and allocates.
 #include "Target/Host/Host.h"
-#include "Target/Host/Slots.h"
+#include "Analysis/Dataflow.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Target/Host/ArgumentBuffer.h"
 #include "Target/Host/Updates.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Hints.h"
 
 #include "tallow/gpu_abi.h"
 

@@ -1,10 +1,10 @@
 // Lays out the TallowLibrary of abi.h as constants.
+#include "Analysis/Dataflow.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/Host/Host.h"
-#include "Target/Host/Llvm.h"
+#include "Target/Host/LlvmOps.h"
 #include "Target/Host/Tables.h"
 #include "Target/Host/Updates.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Hints.h"
 
 #include "tallow/abi.h"
 

@@ -1,6 +1,6 @@
 // Builds the globals behind Tables.h.
 #include "Target/Host/Tables.h"
-#include "Target/Host/Llvm.h"
+#include "Target/Host/LlvmOps.h"
 
 #include <mlir-c/Dialect/LLVM.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 // tallow-nvvm-codegen: the GPU kernel generator, with the hooks for NVIDIA's GPUs.
 //
 // A kernel has one parameter, which holds the launch's slots by value.
-#include "Target/Host/Llvm.h"
-#include "Target/NVVM/Chips.h"
+#include "Target/Description/Chips.h"
+#include "Target/Host/LlvmOps.h"
 #include "Target/NVVM/Instructions.h"
 #include "Target/NVVM/Passes.h"
 #include "Target/NVVM/TensorCores.h"

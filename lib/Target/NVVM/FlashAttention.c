@@ -3,9 +3,9 @@
 // A warp has 16 queries, and goes through the keys block by block with a running maximum and sum.
 // A block of values is copied while the scores are computed, and the next keys while it is used.
 #include "Target/GPU/Attention.h"
-#include "Target/Host/Llvm.h"
+#include "Target/Host/LlvmOps.h"
+#include "Target/NVVM/Fragments.h"
 #include "Target/NVVM/TensorCores.h"
-#include "Target/NVVM/Tiles.h"
 
 #include <math.h>
 

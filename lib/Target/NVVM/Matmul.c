@@ -2,9 +2,9 @@
 //
 // A workgroup owns a block of the result, and goes along the depth through a ring of stages in
 // shared memory. While it multiplies the tiles of one stage, copies fill those that are ahead.
-#include "Target/Host/Llvm.h"
+#include "Target/Host/LlvmOps.h"
+#include "Target/NVVM/Fragments.h"
 #include "Target/NVVM/TensorCores.h"
-#include "Target/NVVM/Tiles.h"
 
 enum {
   STAGE_STEPS = PANEL,

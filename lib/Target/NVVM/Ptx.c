@@ -3,9 +3,9 @@
 // Upstream's gpu-module-to-binary says nothing if libdevice is missing, aborts on a chip that it
 // does not know, and spends most of its time on optimisations that the driver repeats.
 #include "Support/Inspect.h"
-#include "Target/Host/Backends.h"
-#include "Target/Host/Optimise.h"
-#include "Target/NVVM/Chips.h"
+#include "Support/LlvmBackends.h"
+#include "Target/Description/Chips.h"
+#include "Target/LLVM/Optimise.h"
 #include "Target/NVVM/Libdevice.h"
 #include "Target/NVVM/Passes.h"
 

@@ -4,7 +4,7 @@
 // and no limit on the number or the size of its tensors.
 #include "Target/Codegen/Formula.h"
 #include "Target/GPU/Target.h"
-#include "Target/Host/Llvm.h"
+#include "Target/Host/LlvmOps.h"
 #include "Target/SPIRV/Ops.h"
 #include "Target/SPIRV/Passes.h"
 

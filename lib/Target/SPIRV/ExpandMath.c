@@ -1,7 +1,7 @@
 // tallow-spirv-expand-math: replaces, in device functions, the ops for which Vulkan has no
 // instruction or only a rough one. The f32 functions that models use stay in f32. The others go
 // through f64, and so need a device that has it.
-#include "Target/Codegen/Maths.h"
+#include "Target/Codegen/Math.h"
 #include "Target/GPU/Elementary.h"
 #include "Target/SPIRV/Ops.h"
 #include "Target/SPIRV/Passes.h"

@@ -2,16 +2,16 @@
 //
 // An argument becomes the arguments that PyTorch would build it from. A product with a dense matrix
 // becomes the generic of Product.h, and any other op goes through upstream's sparsifier.
+#include "Analysis/Dataflow.h"
+#include "Analysis/Generate.h"
+#include "Analysis/Sizes.h"
+#include "Analysis/Structured.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Control.h"
 #include "Support/Encoding.h"
 #include "Support/Scalar.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Generate.h"
-#include "Transforms/Hints.h"
 #include "Transforms/Passes.h"
-#include "Transforms/Sizes.h"
-#include "Transforms/Sparse/Product.h"
-#include "Transforms/Structured.h"
+#include "Transforms/Sparse/Spmm.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>

@@ -1,10 +1,10 @@
 // Checks, sorts and pads the blocks of a sparse matrix. For a weight, all of this runs at load.
 // The loops are scatters, scans and a sort, which a GPU knows how to run in parallel.
 #include "Transforms/Sparse/Matrix.h"
+#include "Analysis/Generate.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Control.h"
 #include "Support/Scalar.h"
-#include "Transforms/Generate.h"
-#include "Transforms/Hints.h"
 
 static MlirValue next_index(Builder *b, MlirValue index) { return s_add(b, index, s_index(b, 1)); }
 

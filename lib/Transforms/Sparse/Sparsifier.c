@@ -1,13 +1,13 @@
 // Has upstream's sparsifier write the loops of a linalg.generic with sparse inputs and a dense
 // result. Its loops work on memrefs, so they are copied back as loops that carry a tensor.
+#include "Analysis/Dataflow.h"
+#include "Analysis/Generate.h"
+#include "Analysis/InPlace.h"
+#include "Analysis/Sizes.h"
+#include "Analysis/Structured.h"
 #include "Support/Encoding.h"
 #include "Support/Scalar.h"
-#include "Transforms/Dataflow.h"
-#include "Transforms/Generate.h"
-#include "Transforms/InPlace.h"
-#include "Transforms/Sizes.h"
 #include "Transforms/Sparse/Matrix.h"
-#include "Transforms/Structured.h"
 
 #include <mlir-c/AffineExpr.h>
 #include <mlir-c/BuiltinAttributes.h>

@@ -1,7 +1,7 @@
 // Sorting, and the ops that pick elements by their rank. Equal elements keep their order.
 #include "Conversion/Lowering.h"
 #include "Conversion/TorchToLinalg/Indexing/Order.h"
-#include "Transforms/Hints.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 // Scaled dot-product attention, with masks, causality and grouped query heads, and its gradients.
 #include "Conversion/Lowering.h"
-#include "Transforms/Hints.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include <math.h>
 

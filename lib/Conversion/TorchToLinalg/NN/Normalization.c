@@ -1,7 +1,7 @@
 // Softmax and the norms. Each is reductions and elementwise steps on the input as it stands, which
 // the back end fuses into one pass over each row.
 #include "Conversion/TorchToLinalg/Reduction/Moments.h"
-#include "Transforms/Hints.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include <float.h>
 #include <math.h>

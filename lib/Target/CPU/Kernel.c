@@ -1,0 +1,127 @@
+// The frame of a kernel: its arguments, its loop over tasks, and its launcher.
+#include "Target/CPU/Kernel.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Transforms/Fusion/Attention.h"
+#include "Transforms/Sparse/Spmm.h"
+
+#include "tallow/abi.h"
+
+Loop open_tasks(KernelCode *k, const Index *count) {
+  k->task_count = k->tasks.extent = count;
+  Span only = whole_span(k->e, count);
+  return open_loop(k->e, ix_static(count) == 1 ? only : k->tasks, (Values){0});
+}
+
+void close_tasks(KernelCode *k, Loop *tasks) {
+  k->task_cycles = estimate_cycles(k->e, k->e->b->cursor.block);
+  close_loop(k->e, tasks, (Values){0});
+}
+
+Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
+  Emitter *e = k->e;
+  MlirValue data = offset_pointer(e->b, k->scratch, ix_value(e->a, k->scratch_bytes));
+  Indices kept = {0};
+  APPEND(e->b, kept, sizes);
+  Buffer *buffer = new_buffer(e, data, tensor, kept, -1);
+  buffer->is_wide = is_half(buffer->element);
+  int64_t element = element_bytes(e->b, buffer->element, buffer->is_wide);
+  const Index *lines =
+      ix_ceil_div(e->a, ix_scale(e->a, ix_product(e->a, sizes), element), TALLOW_ALIGNMENT);
+  k->scratch_bytes = ix_add(e->a, k->scratch_bytes, ix_scale(e->a, lines, TALLOW_ALIGNMENT));
+  return buffer;
+}
+
+// Vectors have no lanes of complex numbers, and all lanes would have to take a branch together.
+static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
+  for (int i = 0; i < ops.count; i++) {
+    if (op_in_dialect(ops.at[i], "scf") && !op_is(ops.at[i], "scf.yield") &&
+        !is_vector_loop(ops.at[i]))
+      return true;
+    if (get_attr(ops.at[i], HINT_SPARSE_TILE).ptr) // its body is not what runs
+      i += ops_under(b, ops.at[i]).count;
+    APPEND(b, arguments, results_of(b, ops.at[i]));
+  }
+  for (int i = 0; i < arguments.count; i++)
+    if (is_complex(type_of(arguments.at[i])))
+      return true;
+  return false;
+}
+
+static MlirOperation find_region(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (op_is(ops.at[i], "scf.execute_region"))
+      return ops.at[i];
+  return (MlirOperation){0};
+}
+
+static Val read_scalar(Emitter *e, int slot, MlirValue argument, void *slots) {
+  return load_element(e, scalar_slot(e, *(MlirValue *)slots, slot, argument), (Indices){0});
+}
+
+static MlirValue read_address(Emitter *e, int slot, void *slots) {
+  return load_field(e->b, pointer_type(e->b), *(MlirValue *)slots, (size_t)slot * SLOT_BYTES);
+}
+
+static void emit_launcher(KernelCode *k, MlirOperation module, const char *name, Values arguments) {
+  Emitter *e = k->e;
+  Builder *b = e->b;
+  MlirType pointer = pointer_type(b);
+  MlirOperation launcher =
+      begin_llvm_function(b, module, launcher_name(b, name), TYPES(pointer, pointer));
+  Values given = arguments_of(b, body_of(launcher));
+  rebind_sizes(e, arguments, given.at[1]);
+  Values operands = VALUES(address_of(b, format(b, "kernel.%s", name)), given.at[1]);
+  PUSH(b, operands, ix_value(e->a, k->task_count));
+  PUSH(b, operands, s_i64(b, k->task_cycles < 1e12 ? (int64_t)k->task_cycles + 1 : (int64_t)1e12));
+  PUSH(b, operands, ix_value(e->a, k->scratch_bytes));
+  MlirValue error = call_runtime(b, given.at[0], offsetof(TallowCall, launch), pointer, operands);
+  build_effect(b, "llvm.return", VALUES(error));
+}
+
+void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const Target *target) {
+  const char *name = attr_string(get_attr(kernel, "sym_name"));
+  Values arguments = arguments_of(b, body_of(kernel));
+  Ops ops = ops_under(b, kernel);
+  int lanes = must_be_scalar(b, ops, arguments) ? 1 : target->vector_bytes / 4;
+  Emitter e = new_emitter(b, &cpu_memory, lanes);
+
+  b->loc = mlirOperationGetLocation(kernel);
+  MlirType pointer = pointer_type(b);
+  MlirType i64 = int_type(b, 64);
+  MlirOperation function = begin_llvm_function(b, module, format(b, "kernel.%s", name),
+                                               TYPES(pointer, i64, i64, pointer));
+  Values given = arguments_of(b, body_of(function));
+  KernelCode k = {&e,
+                  kernel,
+                  target,
+                  ops_in(b, body_of(kernel)),
+                  operands_of(b, mlirBlockGetTerminator(body_of(kernel))),
+                  .minor_dim = port_minor_dim(kernel, "res_attrs", 0),
+                  .scratch = given.at[3],
+                  .tasks = {ix_natural(e.a, given.at[1]), ix_natural(e.a, given.at[2])},
+                  .scratch_bytes = ix_constant(e.a, 0)};
+  k.outputs = bind_ports(&e, kernel, (SlotReader){read_scalar, read_address, &given.at[0]});
+
+  int row_rank = (int)attr_int(get_attr(kernel, HINT_KERNEL));
+  MlirOperation contraction = find_contraction(k.ops);
+  MlirOperation region = find_region(k.ops);
+  if (region.ptr) {
+    emit_parallel_loop(&k, region);
+  } else if (is_chain(k.ops)) {
+    emit_chain(&k);
+  } else if (find_sparse_product(k.ops).ptr) {
+    emit_sparse_product(&k);
+  } else if (contraction.ptr && get_attr(contraction, HINT_WINOGRAD).ptr) {
+    emit_winograd(&k);
+  } else if (contraction.ptr) {
+    emit_product(&k);
+  } else if (row_rank >= 0) {
+    Loop tasks = open_tasks(&k, row_count(&k, row_rank));
+    emit_row(&k, row_rank, tasks.counter);
+    close_tasks(&k, &tasks);
+  } else {
+    emit_loop_nest(&k);
+  }
+  build_effect(b, "llvm.return", VALUES(null_pointer(b)));
+  emit_launcher(&k, module, name, arguments);
+}

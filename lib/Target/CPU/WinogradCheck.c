@@ -1,0 +1,90 @@
+// Finds the results that Winograd's method has spoiled, and sums them again in the plain way.
+//
+// The method multiplies each input by all the taps around it, and then subtracts the products that
+// do not belong. So its rounding errors scale with the largest product, even if that came from a
+// huge input under a zero tap, or a huge tap over a zero input. An infinity becomes a NaN.
+#include "Target/CPU/Matmul.h"
+#include "Target/CPU/Winograd.h"
+#include "Target/Host/LlvmOps.h"
+
+#include <math.h>
+
+enum {
+  // How many times as large as a result, or as the norm of its true terms, a product may be.
+  MAX_CANCELLATION = 64,
+  RUN_CHANNELS = 16,
+  TAPS = FILTER_SIDE * FILTER_SIDE,
+};
+
+static MlirValue like(Builder *b, MlirValue model, double number) {
+  return s_float(b, type_of(model), number);
+}
+
+static MlirValue operand_element(Product *p, Indices loops, int position) {
+  Emitter *e = p->t.e;
+  Val val = element_at(e, p->g.operands.at[position], operand_index(e, &p->g, position, loops));
+  return broadcast_to(e->b, val.value, e->lanes);
+}
+
+// Adds the squares of one run of the true terms. The middle tap goes first: it is seldom padding.
+static MlirValue add_run(Product *p, const Index *run, const Index *runs_per_tap, MlirValue scale,
+                         MlirValue squares) {
+  Emitter *e = p->t.e;
+  Algebra *a = e->a;
+  const Index *side = ix_constant(a, FILTER_SIDE);
+  Indices place = ix_split(a, run, INDICES(side, side, runs_per_tap));
+  Indices loops = {0};
+  APPEND(e->b, loops, p->loops);
+  for (int i = 0; i < 2; i++)
+    loops.at[p->c.depth.at[i]] = ix_mod(a, ix_offset(a, place.at[i], 1), side);
+  Loop loop =
+      open_loop(e, block_span(e, p->extents.at[p->c.depth.at[2]], place.at[2], RUN_CHANNELS),
+                VALUES(squares));
+  loops.at[p->c.depth.at[2]] = loop.counter;
+  MlirValue input = operand_element(p, loops, 0);
+  MlirValue term = s_mul(e->b, s_mul(e->b, input, operand_element(p, loops, 1)), scale);
+  return close_loop(e, &loop, VALUES(s_fma(e->b, term, term, loop.carried.at[0]))).at[0];
+}
+
+// In which lanes the true terms have a norm of at least `least`, so that a plain sum would round as
+// much. That settles a result that is small by chance, for the most part after one run.
+static MlirValue terms_reach(Product *p, MlirValue least, MlirValue is_settled) {
+  Emitter *e = p->t.e;
+  Builder *b = e->b;
+  const Index *runs_per_tap = ix_ceil_div(e->a, p->extents.at[p->c.depth.at[2]], RUN_CHANNELS);
+  MlirValue runs = ix_value(e->a, ix_scale(e->a, runs_per_tap, TAPS));
+  MlirValue one = like(b, least, 1);
+  MlirValue scale = s_div(b, one, least);
+  MlirValue start = s_select(b, is_settled, one, like(b, least, 0));
+  scale = s_select(b, is_settled, like(b, least, 0), scale);
+  Control loop = begin_while(b, VALUES(s_i64(b, 0), start));
+  MlirValue are_all = reduce_lanes(b, "and", s_compare(b, GE, loop.carried.at[1], one));
+  MlirValue has_more = s_compare(b, LT, loop.carried.at[0], runs);
+  begin_do(b, &loop, s_and(b, has_more, s_not(b, are_all)));
+  MlirValue run = loop.carried.at[0];
+  MlirValue squares = add_run(p, ix_natural(e->a, run), runs_per_tap, scale, loop.carried.at[1]);
+  squares = end_control(b, &loop, VALUES(s_with_int(b, "arith.addi", run, 1), squares)).at[1];
+  return s_compare(b, GE, squares, one);
+}
+
+MlirValue checked_total(Product *p, MlirValue total, MlirValue largest_product) {
+  Emitter *e = p->t.e;
+  Builder *b = e->b;
+  MlirValue magnitude = s_unary(b, "math.absf", total);
+  MlirValue least = s_mul(b, largest_product, like(b, total, 1.0 / MAX_CANCELLATION));
+  MlirValue is_finite = s_compare(b, LT, magnitude, like(b, total, INFINITY));
+  MlirValue is_large = s_compare(b, GE, magnitude, least);
+  MlirValue is_sound = s_and(b, is_finite, is_large);
+  struct Element *elements = e->elements;
+  Control doubt = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(total)));
+  begin_else(b, &doubt, VALUES(total));
+
+  is_sound = s_and(b, is_finite, terms_reach(p, least, is_large));
+  Control spoiled = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(total)));
+  begin_else(b, &spoiled, VALUES(total));
+  Val zero = {s_float(b, f32_type(b), 0)};
+  MlirValue plain = emit_reduction(e, &p->g, p->loops, (Vals){&zero, 1}).at[0].value;
+  MlirValue mended = end_control(b, &spoiled, VALUES(s_select(b, is_sound, total, plain))).at[0];
+  e->elements = elements;
+  return end_control(b, &doubt, VALUES(mended)).at[0];
+}

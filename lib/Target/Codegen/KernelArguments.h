@@ -1,0 +1,21 @@
+// Connects a kernel's arguments and results to the values and the memory that a launch gives it.
+#ifndef TALLOW_TARGET_CODEGEN_KERNELARGUMENTS_H
+#define TALLOW_TARGET_CODEGEN_KERNELARGUMENTS_H
+
+#include "Target/Codegen/Emitter.h"
+
+typedef LIST(Buffer *) Buffers;
+
+// The arguments have the first slots, and the results the next.
+typedef struct {
+  Val (*scalar)(Emitter *e, int slot, MlirValue argument, void *data);
+  MlirValue (*address)(Emitter *e, int slot, void *data);
+  void *data;
+} SlotReader;
+
+// Binds the arguments, emits the kernel's scalar ops, and returns the buffers of its results.
+Buffers bind_ports(Emitter *e, MlirOperation kernel, SlotReader reader);
+// `list` is "arg_attrs" or "res_attrs". See HINT_MINOR_DIM.
+int port_minor_dim(MlirOperation kernel, const char *list, int position);
+
+#endif

@@ -1,0 +1,131 @@
+// The table of CPU targets. One row's tiles are right on any CPU, and quickest on its own kind.
+#include "Target/Description/Cpus.h"
+#include "Shim/Processors.h"
+#include "Support/Inspect.h"
+#include "Support/LlvmBackends.h"
+
+#include <ctype.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm/Config/llvm-config.h>
+#include <mlir-c/BuiltinAttributes.h>
+#include <string.h>
+
+static const Architecture x86_64 = {"x86_64", "x86-64", "elf_x86_64"};
+static const Architecture aarch64 = {"aarch64", "generic", "aarch64linux"};
+
+#define X86_64_V3 "sse3,ssse3,sse4.1,sse4.2,popcnt,avx,avx2,bmi,bmi2,f16c,fma,lzcnt"
+#define X86_64_V4 X86_64_V3 ",avx512f,avx512bw,avx512cd,avx512dq,avx512vl"
+
+// The best first. The registers beyond the accumulators hold a row of one operand, and an element
+// of the other. LLVM gives NEON an element for every row at once, and with 24 totals it spills.
+static const Target targets[] = {
+    {"avx512", &x86_64, X86_64_V4, 64, 24, 4},
+    {"avx2", &x86_64, X86_64_V3, 32, 12, 2},
+    {"neon", &aarch64, "neon", 16, 20, 4},
+    {"generic", &x86_64, "sse2", 16, 12, 2},
+};
+
+static const char *take_message(Builder *b, char *message) {
+  const char *copy = format(b, "%s", message);
+  LLVMDisposeMessage(message);
+  return copy;
+}
+
+static const char *lower_case(Builder *b, const char *text) {
+  char *copy = allocate(b, strlen(text) + 1);
+  for (size_t i = 0; text[i]; i++)
+    copy[i] = (char)tolower((unsigned char)text[i]);
+  return copy;
+}
+
+static const char *with_plus_signs(Builder *b, const char *features) {
+  int length = (int)strcspn(features, ",");
+  const char *rest = features[length] ? with_plus_signs(b, features + length + 1) : "";
+  return format(b, "+%.*s%s%s", length, features, *rest ? "," : "", rest);
+}
+
+const char *enabled_features(Builder *b, const Target *target) {
+  return with_plus_signs(b, target->features);
+}
+
+//===- Triples --------------------------------------------------------------------------------===//
+
+static bool is_triple_of(Builder *b, const char *triple, const Architecture *architecture) {
+  return strstr(triple, format(b, "%s-", architecture->name)) == triple;
+}
+
+bool is_host_architecture(Builder *b, const Architecture *architecture) {
+  return is_triple_of(b, LLVM_HOST_TRIPLE, architecture);
+}
+
+static const char *default_triple(Builder *b, const Target *target) {
+  return format(b, "%s-unknown-linux-gnu", target->architecture->name);
+}
+
+// The plainest row of a triple's architecture.
+static const Target *baseline_of(Builder *b, const char *triple) {
+  const char *system = strstr(triple, "-linux");
+  if (system && (strcmp(system, "-linux") == 0 || strcmp(system, "-linux-gnu") == 0))
+    for (int i = COUNT(targets) - 1; i >= 0; i--)
+      if (is_triple_of(b, triple, targets[i].architecture))
+        return &targets[i];
+  fail(b, "cannot compile for '%s': the triples are x86_64-linux-gnu and aarch64-linux-gnu",
+       triple);
+}
+
+//===- Names ----------------------------------------------------------------------------------===//
+
+// The host's name does not settle its features, because a virtual machine may hide some.
+static Cpu host_cpu(Builder *b) {
+  const char *present = format(b, "%s,", take_message(b, LLVMGetHostCPUFeatures()));
+  for (const Target *target = targets; target != targets + COUNT(targets); target++) {
+    bool has_all = is_host_architecture(b, target->architecture);
+    for (const char *at = enabled_features(b, target); at && has_all; at = strchr(at + 1, '+'))
+      has_all = strstr(present, format(b, "%.*s,", (int)strcspn(at, ","), at)) != NULL;
+    if (has_all)
+      return (Cpu){target, .tuning = take_message(b, LLVMGetHostCPUName())};
+  }
+  fail(b, "this CPU fits none of the targets");
+}
+
+static Cpu named_cpu(Builder *b, const char *name) {
+  if (strcmp(name, "host") == 0)
+    return host_cpu(b);
+  const char *names = "host";
+  for (const Target *target = targets; target != targets + COUNT(targets); target++) {
+    if (strcmp(name, target->name) == 0)
+      return (Cpu){target};
+    names = format(b, "%s, %s", names, target->name);
+  }
+  for (const Target *target = targets; target != targets + COUNT(targets); target++)
+    if (processor_has_features(default_triple(b, target), name, enabled_features(b, target)))
+      return (Cpu){target, .tuning = name};
+  fail(b, "there is no CPU target '%s': the targets are %s, and LLVM's names for CPUs", name,
+       names);
+}
+
+Cpu find_cpu(Builder *b, const char *name, const char *triple) {
+  register_backends();
+  name = lower_case(b, name ? name : "");
+  if (!triple || !*triple) {
+    Cpu cpu = named_cpu(b, *name ? name : "host");
+    cpu.triple = default_triple(b, cpu.target);
+    return cpu;
+  }
+  const char *normal = take_message(b, LLVMNormalizeTargetTriple(lower_case(b, triple)));
+  const Target *baseline = baseline_of(b, normal);
+  Cpu cpu = !*name || strcmp(name, "generic") == 0 ? (Cpu){baseline} : named_cpu(b, name);
+  if (cpu.target->architecture != baseline->architecture)
+    fail(b, "the CPU '%s' is %s, but the triple is %s", name, cpu.target->architecture->name,
+         triple);
+  cpu.triple = normal;
+  return cpu;
+}
+
+const Target *find_target(Builder *b, const char *name) { return find_cpu(b, name, NULL).target; }
+
+const Target *target_of(Builder *b, MlirOperation module) {
+  MlirAttribute name = get_attr(module, HINT_TARGET);
+  return find_target(b, name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : "host");
+}

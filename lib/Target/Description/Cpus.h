@@ -1,0 +1,44 @@
+// What the code generator knows about each kind of CPU.
+#ifndef TALLOW_TARGET_DESCRIPTION_CPUS_H
+#define TALLOW_TARGET_DESCRIPTION_CPUS_H
+
+#include "Support/Builder.h"
+
+// On a module: the name of the target that its tiles were chosen for.
+#define HINT_TARGET "tallow.target"
+
+typedef struct {
+  const char *name;      // as triples and manifests have it
+  const char *baseline;  // LLVM's name for a CPU without extensions
+  const char *emulation; // the linker's name for its files
+} Architecture;
+
+typedef struct {
+  const char *name;
+  const Architecture *architecture;
+  // All that code may use, so that a saved module runs on every CPU of this kind. They have LLVM's
+  // names, which runtime/cpu.c knows too, and commas between them.
+  const char *features;
+  int vector_bytes;
+  int accumulators; // vector registers that a tile may fill with totals
+  int tile_vectors; // in each row of a tile
+} Target;
+
+// What machine code is made for.
+typedef struct {
+  const Target *target;
+  const char *triple;
+  const char *tuning; // LLVM's name for the CPU that instructions are scheduled for; or null
+} Cpu;
+
+// `name` is a row of the table, "host", or LLVM's name for a CPU, which gives the best row that the
+// CPU can run. Either may be null or empty, and then follows from the other. Letter case is free.
+Cpu find_cpu(Builder *b, const char *name, const char *triple);
+const Target *find_target(Builder *b, const char *name);
+const Target *target_of(Builder *b, MlirOperation module);
+
+// The features as LLVM takes them: "+avx2,+fma".
+const char *enabled_features(Builder *b, const Target *target);
+bool is_host_architecture(Builder *b, const Architecture *architecture);
+
+#endif

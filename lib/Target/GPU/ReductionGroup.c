@@ -1,0 +1,198 @@
+// Lays teams out in a workgroup, and combines their values by shuffles and through shared memory.
+#include "Target/GPU/ReductionGroup.h"
+#include "Target/Host/LlvmOps.h"
+
+enum {
+  ELEMENTS_PER_MEMBER = 16, // enough to pay for combining
+  MAX_RUN = 8,
+  // A thread's elements are emitted one by one: so many if that lets a row stay in registers, else
+  // enough to keep several loads in flight.
+  MAX_KEPT_ELEMENTS = 32,
+  BATCH_ELEMENTS = 8,
+  MAX_BATCH_OPS = 4096, // bounds the compile time
+  MATH_OPS = 16,        // what a function or a loop counts as
+};
+
+Team team_in_workgroup(GpuKernel *k, int size, int spacing) {
+  Algebra *a = k->e.a;
+  Team team = {size, spacing, .members = ix_constant(a, size)};
+  team.member = team.rank = ix_mod(a, ix_div(a, k->thread, ix_constant(a, spacing)), team.members);
+  return team;
+}
+
+Team open_teams(GpuKernel *k, const Index *units, int size, bool is_interleaved) {
+  Algebra *a = k->e.a;
+  int64_t known = ix_static(units);
+  int threads = known == DYNAMIC || known > MAX_THREADS
+                    ? MAX_THREADS
+                    : power_of_two(known * size, MIN_THREADS, MAX_THREADS);
+  int teams = threads / size;
+  open_grid(k, threads, ix_ceil_div(a, units, teams));
+  Team team = team_in_workgroup(k, size, is_interleaved ? teams : 1);
+  const Index *number = is_interleaved ? ix_mod(a, k->thread, ix_constant(a, teams))
+                                       : ix_div(a, k->thread, team.members);
+  const Index *unit = ix_add(a, ix_scale(a, k->workgroup, teams), number);
+  team.is_needed = ix_less(a, unit, units);
+  team.unit = clamped(k, unit, units);
+  return team;
+}
+
+Team open_shared_teams(GpuKernel *k, const Index *units, const Index *parts, int size,
+                       bool is_interleaved) {
+  Algebra *a = k->e.a;
+  Team team = open_teams(k, ix_mul(a, parts, units), size, is_interleaved);
+  Indices share = ix_split(a, team.unit, INDICES(parts, units));
+  team.part = share.at[0];
+  team.unit = share.at[1];
+  team.member = ix_add(a, ix_scale(a, team.part, size), team.rank);
+  team.members = ix_scale(a, parts, size);
+  return team;
+}
+
+const Index *part_count(GpuKernel *k, const Index *length, int most) {
+  Emitter *e = &k->e;
+  MlirValue wanted =
+      ix_value(e->a, ix_ceil_div(e->a, length, (int64_t)MAX_THREADS * ELEMENTS_PER_MEMBER));
+  return ix_natural(e->a, s_min(e->b, wanted, s_i64(e->b, most)));
+}
+
+int team_size_for(const Index *length) {
+  int64_t known = ix_static(length);
+  return known == DYNAMIC ? MAX_THREADS / 2
+                          : power_of_two(known / ELEMENTS_PER_MEMBER, 1, MAX_THREADS);
+}
+
+MlirValue is_leader(GpuKernel *k, const Team *team) {
+  Algebra *a = k->e.a;
+  return s_and(k->e.b, team->is_needed, ix_less(a, team->rank, ix_constant(a, 1)));
+}
+
+//===- Sweeps ---------------------------------------------------------------------------------===//
+
+static int most_elements(GpuKernel *k) {
+  if (!k->target->access_bytes)
+    return 1;
+  Ops ops = ops_under(k->e.b, k->source);
+  int weight = 0;
+  for (int i = 0; i < ops.count; i++) {
+    bool reduces = op_is(ops.at[i], "linalg.generic") && read_generic(k->e.b, ops.at[i]).reductions;
+    bool is_long = reduces || op_in_dialect(ops.at[i], "math") || op_in_dialect(ops.at[i], "scf");
+    weight += is_long ? MATH_OPS : 1;
+  }
+  return power_of_two(MAX_BATCH_OPS / 2 / weight, 1, MAX_KEPT_ELEMENTS);
+}
+
+// As many elements as fill one access to the narrowest of the kernel's tensors.
+static int longest_run(GpuKernel *k) {
+  Values ports = arguments_of(k->e.b, body_of(k->source));
+  APPEND(k->e.b, ports, k->results);
+  int run = 1;
+  for (int i = 0; i < ports.count; i++)
+    if (is_tensor(ports.at[i]))
+      run = power_of_two(k->target->access_bytes /
+                             element_bytes(k->e.b, element_of(ports.at[i]), false),
+                         run, MAX_RUN);
+  return run;
+}
+
+Sweep plan_sweep(GpuKernel *k, const Index *members, const Index *length, bool has_runs) {
+  Algebra *a = k->e.a;
+  int most = members && ix_static(members) == 1 ? 1 : most_elements(k);
+  Sweep sweep = {length, ix_constant(a, 1), has_runs ? longest_run(k) : 1};
+  while (sweep.run > most || ix_static(ix_mod(a, length, ix_constant(a, sweep.run))) != 0)
+    sweep.run /= 2;
+  sweep.runs = (most < BATCH_ELEMENTS ? most : BATCH_ELEMENTS) / sweep.run;
+  if (!members)
+    return sweep;
+  const Index *runs = ix_div_up(a, length, ix_scale(a, members, sweep.run));
+  if (ix_static(runs) > 0 && ix_static(runs) <= most / sweep.run)
+    sweep.runs = (int)ix_static(runs);
+  sweep.trips = ix_ceil_div(a, runs, sweep.runs);
+  return sweep;
+}
+
+Batch batch_at(GpuKernel *k, const Sweep *sweep, const Index *member, const Index *members,
+               const Index *trip) {
+  Algebra *a = k->e.a;
+  const Index *count = ix_div(a, sweep->length, ix_constant(a, sweep->run));
+  Batch batch = {.run = sweep->run};
+  for (int i = 0; i < sweep->runs; i++) {
+    const Index *turn = ix_offset(a, ix_scale(a, trip, sweep->runs), i);
+    const Index *number = ix_add(a, ix_mul(a, turn, members), member);
+    PUSH(k->e.b, batch.are_valid, ix_less(a, number, count));
+    const Index *first = ix_scale(a, clamped(k, number, count), sweep->run);
+    for (int j = 0; j < sweep->run; j++)
+      PUSH(k->e.b, batch.positions, ix_offset(a, first, j));
+  }
+  return batch;
+}
+
+Batch team_batch(GpuKernel *k, Team *team, const Sweep *sweep, const Index *trip) {
+  if (k->e.b->cursor.block.ptr != k->top.ptr)
+    return batch_at(k, sweep, team->member, team->members, trip);
+  if (team->kept_length != sweep->length)
+    team->kept = batch_at(k, sweep, team->member, team->members, trip);
+  team->kept_length = sweep->length;
+  return team->kept;
+}
+
+//===- Totals ---------------------------------------------------------------------------------===//
+
+// Combines the values of each `width` neighbouring threads, which are in one subgroup.
+static MlirValue butterfly(GpuKernel *k, const Combiner *combiner, MlirValue value,
+                           MlirValue width) {
+  Builder *b = k->e.b;
+  MlirType i32 = int_type(b, 32);
+  int64_t known = 0;
+  if (constant_int(width, &known)) {
+    for (int mask = 1; mask < known; mask *= 2)
+      value = s_binary(b, combiner->op, value, shuffle(k, value, s_int(b, i32, mask)));
+    return value;
+  }
+  width = s_cast(b, "arith.trunci", width, i32);
+  Control loop = begin_while(b, VALUES(value, s_int(b, i32, 1)));
+  begin_do(b, &loop, s_compare(b, LT, loop.carried.at[1], width));
+  MlirValue mask = loop.carried.at[1];
+  value = s_binary(b, combiner->op, loop.carried.at[0], shuffle(k, loop.carried.at[0], mask));
+  return end_control(b, &loop, VALUES(value, s_add(b, mask, mask))).at[0];
+}
+
+// Combines the values of the team's threads whose ranks start at `first` and go in steps of `step`.
+static MlirValue through_memory(GpuKernel *k, const Team *team, const Combiner *combiner,
+                                MlirValue value, MlirValue first, MlirValue step) {
+  Emitter *e = &k->e;
+  Builder *b = e->b;
+  const Buffer *values = exchange_buffer(k, type_of(value));
+  k->target->barrier(&k->f);
+  store_element(e, values, INDICES(k->thread), (Val){value});
+  k->target->barrier(&k->f);
+  MlirValue identity = identity_of(b, combiner, type_of(value));
+  Control loop = begin_for(b, first, s_i64(b, team->size), step, VALUES(identity));
+  const Index *distance = ix_sub(e->a, ix_natural(e->a, loop.counter), team->rank);
+  const Index *other = ix_add(e->a, k->thread, ix_scale(e->a, distance, team->spacing));
+  value = load_element(e, values, INDICES(other)).value;
+  return end_control(b, &loop, VALUES(s_binary(b, combiner->op, loop.carried.at[0], value))).at[0];
+}
+
+MlirValue team_total(GpuKernel *k, const Team *team, const Combiner *combiner, MlirValue value) {
+  Builder *b = k->e.b;
+  if (team->size == 1)
+    return value;
+  MlirValue size = s_i64(b, team->size);
+  if (team->spacing > 1) {
+    MlirValue first = s_i64(b, 0);
+    return through_memory(k, team, combiner, value, first, s_i64(b, 1));
+  }
+  MlirValue width = s_min(b, k->target->subgroup_size(&k->f), size);
+  value = butterfly(k, combiner, value, width);
+  int64_t known = 0;
+  if (constant_int(width, &known) && known == team->size)
+    return value;
+  // Each subgroup of the team gathers the totals of them all, one to a lane, and combines again.
+  Guard spans_subgroups = begin_guard(k, s_compare(b, LT, width, size), TYPES(type_of(value)));
+  MlirValue last_lane = s_sub(b, width, s_i64(b, 1));
+  MlirValue first = s_mul(b, s_and(b, ix_value(k->e.a, team->rank), last_lane), width);
+  MlirValue total = through_memory(k, team, combiner, value, first, s_mul(b, width, width));
+  total = butterfly(k, combiner, total, width);
+  return end_guard(k, &spans_subgroups, VALUES(total), VALUES(value)).at[0];
+}

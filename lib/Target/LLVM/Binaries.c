@@ -1,0 +1,36 @@
+// Writes the object of each gpu.binary to a file.
+#include "Target/LLVM/Binaries.h"
+
+#include <errno.h>
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/Dialect/GPU.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { ASSEMBLY = 2 }; // the format of an object that is PTX
+
+Ops binaries_in(Builder *b, MlirOperation module) {
+  Ops ops = ops_in(b, body_of(module));
+  Ops binaries = {0};
+  for (int i = 0; i < ops.count; i++)
+    if (op_is(ops.at[i], "gpu.binary"))
+      PUSH(b, binaries, ops.at[i]);
+  return binaries;
+}
+
+void write_binaries(Builder *b, MlirOperation module, const char *shared_object) {
+  int stem = (int)strlen(shared_object);
+  if (stem >= 3 && strcmp(shared_object + stem - 3, ".so") == 0)
+    stem -= 3;
+  Ops binaries = binaries_in(b, module);
+  for (int i = 0; i < binaries.count; i++) {
+    MlirAttribute object = mlirArrayAttrGetElement(get_attr(binaries.at[i], "objects"), 0);
+    MlirStringRef code = mlirGPUObjectAttrGetObject(object);
+    const char *path = format(b, "%.*s.%d.%s", stem, shared_object, i,
+                              mlirGPUObjectAttrGetFormat(object) == ASSEMBLY ? "ptx" : "spv");
+    FILE *file = fopen(path, "wb");
+    bool is_written = file && fwrite(code.data, 1, code.length, file) == code.length;
+    if ((file && fclose(file) != 0) || !is_written)
+      fail(b, "cannot write %s: %s", path, strerror(errno));
+  }
+}

@@ -1,0 +1,89 @@
+// Optimises the LLVM IR, and compiles it for one kind of CPU.
+#include "Target/LLVM/SharedObject.h"
+#include "Support/Limits.h"
+#include "Target/LLVM/Binaries.h"
+#include "Target/LLVM/Link.h"
+#include "Target/LLVM/Optimise.h"
+
+#include "tallow/abi.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
+#include <mlir-c/RegisterEverything.h>
+#include <mlir-c/Target/LLVMIR.h>
+#include <string.h>
+
+// The loops are vectorised and unrolled already. What is left is to hoist and share.
+static const char OPTIMISATIONS[] =
+    "function(early-cse,simplifycfg,instcombine<no-verify-fixpoint>,"
+    "loop-mssa(loop-rotate,licm,simple-loop-unswitch),loop(indvars,loop-deletion,loop-unroll-full),"
+    "sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg),globaldce";
+
+typedef struct {
+  MlirOperation source;
+  const Cpu *cpu;
+  const char *path;
+  LLVMContextRef context;
+  LLVMModuleRef module;
+  LLVMTargetMachineRef machine;
+  char *error;
+} Job;
+
+static void export_features(Job *job, const char *features) {
+  LLVMValueRef text = LLVMConstStringInContext2(job->context, features, strlen(features), false);
+  LLVMValueRef global = LLVMAddGlobal(job->module, LLVMTypeOf(text), TALLOW_FEATURES_SYMBOL);
+  LLVMSetInitializer(global, text);
+  LLVMSetGlobalConstant(global, true);
+}
+
+static void tune(Job *job) {
+  for (LLVMValueRef f = LLVMGetFirstFunction(job->module); f; f = LLVMGetNextFunction(f))
+    if (!LLVMIsDeclaration(f))
+      LLVMAddTargetDependentFunctionAttr(f, "tune-cpu", job->cpu->tuning);
+}
+
+static void compile(Builder *b, void *data) {
+  Job *job = data;
+  Ops binaries = binaries_in(b, job->source);
+  for (int i = 0; i < binaries.count; i++)
+    mlirOperationDestroy(binaries.at[i]);
+  mlirRegisterAllLLVMTranslations(b->context);
+  job->module = mlirTranslateModuleToLLVMIR(job->source, job->context);
+  if (!job->module)
+    fail(b, "the module is not in the LLVM dialect: run tallow-cpu-pipeline first");
+  const Cpu *cpu = job->cpu;
+  LLVMTargetRef target = NULL;
+  if (LLVMGetTargetFromTriple(cpu->triple, &target, &job->error))
+    fail(b, "LLVM cannot compile for %s: %s", cpu->triple, job->error);
+  export_features(job, cpu->target->features);
+  if (cpu->tuning)
+    tune(job);
+  job->machine = LLVMCreateTargetMachine(target, cpu->triple, cpu->target->architecture->baseline,
+                                         enabled_features(b, cpu->target), LLVMCodeGenLevelDefault,
+                                         LLVMRelocPIC, LLVMCodeModelDefault);
+  optimise(b, job->module, job->machine, OPTIMISATIONS);
+  // The linker must not take a relative path for an option or a response file.
+  const char *path = format(b, "%s%s", job->path[0] == '/' ? "" : "./", job->path);
+  const char *object = format(b, "%s.o", path);
+  if (LLVMTargetMachineEmitToFile(job->machine, job->module, object, LLVMObjectFile, &job->error))
+    fail(b, "cannot write %s: %s", object, job->error);
+  link_object(b, cpu->target->architecture, object, path);
+}
+
+void write_shared_object(Builder *b, MlirOperation module, const Cpu *cpu, const char *path) {
+  if (!has_room_to_transform(module))
+    fail(b, OUT_OF_MEMORY);
+  // A GPU's binaries go to files of their own, so LLVM gets a copy of the module without them.
+  write_binaries(b, module, path);
+  bool has_binaries = binaries_in(b, module).count > 0;
+  Job job = {has_binaries ? mlirOperationClone(module) : module, cpu, path, LLVMContextCreate()};
+  bool written = attempt(b, compile, &job);
+  LLVMDisposeMessage(job.error);
+  LLVMDisposeTargetMachine(job.machine);
+  LLVMDisposeModule(job.module);
+  LLVMContextDispose(job.context);
+  if (has_binaries)
+    mlirOperationDestroy(job.source);
+  if (!written)
+    give_up(b);
+}

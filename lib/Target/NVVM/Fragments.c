@@ -1,0 +1,278 @@
+// Moves operands from global memory through shared memory to registers, and totals back out.
+#include "Target/NVVM/Fragments.h"
+#include "Support/Half.h"
+#include "Target/Host/LlvmOps.h"
+
+enum {
+  HALF_BYTES = 2,
+  CHUNK = 8, // elements that are copied together
+  CHUNK_BYTES = CHUNK * HALF_BYTES,
+  ROW_CHUNKS = PANEL / CHUNK,
+  ROW_BYTES = PANEL * HALF_BYTES,
+  PATCH_TOTALS = PATCH * PATCH / WARP,
+  PADDING = 8, // of totals, so that the rows which a warp writes together start in different banks
+};
+
+bool has_half_factor(const Product *p, Side side, MlirType half) {
+  return is_half(half) && same_type(p->factors[side].type, half) &&
+         same_type(p->total_type, f32_type(p->k->e.b));
+}
+
+static bool is_depth_minor(const Tile *tile) { return tile->p->factors[tile->side].is_depth_minor; }
+static int row_count(const Tile *tile) { return is_depth_minor(tile) ? tile->lines : tile->steps; }
+
+static int panel_count(const Tile *tile) {
+  return ((is_depth_minor(tile) ? tile->steps : tile->lines) + PANEL - 1) / PANEL;
+}
+
+int64_t tile_bytes(const Tile *tile) {
+  return (int64_t)panel_count(tile) * row_count(tile) * ROW_BYTES;
+}
+
+const Index *variable_below(GpuKernel *k, const Index *x, const Index *bound) {
+  Algebra *a = k->e.a;
+  if (ix_static(bound) == 1 || ix_static(x) != DYNAMIC)
+    return ix_static(bound) == 1 ? ix_constant(a, 0) : x;
+  return ix_below(a, ix_natural(a, ix_value(a, x)), bound);
+}
+
+static const Index *below(GpuKernel *k, MlirValue value, int64_t bound) {
+  return variable_below(k, ix_natural(k->e.a, value), ix_constant(k->e.a, bound));
+}
+
+const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t count) {
+  Builder *b = k->e.b;
+  if (count == 1)
+    return ix_constant(k->e.a, 0);
+  MlirValue quotient = s_with_int(b, "arith.divui", ix_value(k->e.a, x), divisor);
+  return below(k, s_with_int(b, "arith.remui", quotient, count), count);
+}
+
+// x * factor + y
+static const Index *scaled_sum(GpuKernel *k, const Index *x, int64_t factor, const Index *y) {
+  return ix_add(k->e.a, ix_scale(k->e.a, x, factor), y);
+}
+
+static MlirValue address_in(GpuKernel *k, MlirValue data, const Index *bytes) {
+  return offset_pointer(k->e.b, data, ix_value(k->e.a, bytes));
+}
+
+static const Index *unswizzled_offset(const Tile *tile, const Index *row, const Index *panel,
+                                      const Index *chunk) {
+  GpuKernel *k = tile->p->k;
+  return scaled_sum(k, scaled_sum(k, panel, row_count(tile), row), ROW_BYTES,
+                    ix_scale(k->e.a, chunk, CHUNK_BYTES));
+}
+
+// `chunk` counts along the whole minor direction, and `phase` is row % 8.
+static MlirValue chunk_address(const Tile *tile, const Index *row, const Index *phase,
+                               const Index *chunk) {
+  GpuKernel *k = tile->p->k;
+  Algebra *a = k->e.a;
+  Builder *b = k->e.b;
+  MlirValue place = s_with_int(b, "arith.andi", ix_value(a, chunk), ROW_CHUNKS - 1);
+  const Index *swizzled = below(k, s_xor(b, place, ix_value(a, phase)), ROW_CHUNKS);
+  const Index *panel = ix_div(a, chunk, ix_constant(a, ROW_CHUNKS));
+  return address_in(k, tile->data, unswizzled_offset(tile, row, panel, swizzled));
+}
+
+//===- Into shared memory ---------------------------------------------------------------------===//
+
+typedef struct {
+  const Tile *tile;
+  const Index *matrix, *line, *step; // of the chunk's first element
+  MlirValue to;
+} Chunk;
+
+// The chunk at `x`, or the last one, for an extent that is a whole number of them.
+static const Index *clamped_chunk(GpuKernel *k, const Index *x, const Index *extent) {
+  Algebra *a = k->e.a;
+  const Index *size = ix_constant(a, CHUNK);
+  return ix_scale(a, clamped(k, ix_div(a, x, size), ix_div(a, extent, size)), CHUNK);
+}
+
+static void copy_chunk(const Chunk *c) {
+  Product *p = c->tile->p;
+  GpuKernel *k = p->k;
+  bool along_depth = is_depth_minor(c->tile);
+  const Index *line =
+      (along_depth ? clamped : clamped_chunk)(k, c->line, p->factors[c->tile->side].lines);
+  const Index *step = (along_depth ? clamped_chunk : clamped)(k, c->step, p->depth);
+  Val first = factor_at(p, c->tile->side, c->matrix, line, step);
+  MlirValue from = address_in(k, first.buffer->data, ix_scale(k->e.a, first.offset, HALF_BYTES));
+  copy_async(k->e.b, c->to, from, ix_less(k->e.a, c->step, p->depth));
+}
+
+// For an operand that is computed, padded or not aligned.
+static void compute_chunk(const Chunk *c) {
+  Product *p = c->tile->p;
+  GpuKernel *k = p->k;
+  Emitter *e = &k->e;
+  const Factor *factor = &p->factors[c->tile->side];
+  Values elements = {0};
+  for (int i = 0; i < CHUNK; i++) {
+    const Index *step = ix_offset(e->a, c->step, factor->is_depth_minor ? i : 0);
+    const Index *line = ix_offset(e->a, c->line, factor->is_depth_minor ? 0 : i);
+    line = clamped(k, line, factor->lines);
+    Val val = factor_at(p, c->tile->side, c->matrix, line, clamped(k, step, p->depth));
+    MlirValue bits = half_to_bits(e->b, exact_value(e, val, factor->type), factor->type);
+    MlirValue zero = s_int(e->b, type_of(bits), 0);
+    PUSH(e->b, elements, s_select(e->b, ix_less(e->a, step, p->depth), bits, zero));
+  }
+  MlirValue all = build_value(e->b, "vector.from_elements",
+                              vector_type(CHUNK, type_of(elements.at[0])), elements);
+  build_effect(e->b, "llvm.store", VALUES(all, c->to));
+}
+
+// Eight neighbouring threads take one row of a panel. Each thread keeps its place in the rows, and
+// goes through them in rounds.
+static void fill_round(const Tile *tile, Chunk origin, const Index *round, const Index *panel) {
+  GpuKernel *k = tile->p->k;
+  Algebra *a = k->e.a;
+  int rows_at_once = k->f.threads / ROW_CHUNKS;
+  const Index *phase = digit_of(k, k->thread, ROW_CHUNKS, ROW_CHUNKS);
+  const Index *row =
+      scaled_sum(k, round, rows_at_once, digit_of(k, k->thread, ROW_CHUNKS, rows_at_once));
+  const Index *chunk = scaled_sum(k, panel, ROW_CHUNKS, digit_of(k, k->thread, 1, ROW_CHUNKS));
+  const Index *minor = ix_scale(a, chunk, CHUNK);
+  bool along_depth = is_depth_minor(tile);
+  MlirValue is_used = ix_less(a, minor, ix_constant(a, along_depth ? tile->steps : tile->lines));
+  Guard guard = begin_guard(k, is_used, (Types){0});
+  Chunk c = {tile, origin.matrix, ix_add(a, origin.line, along_depth ? row : minor),
+             ix_add(a, origin.step, along_depth ? minor : row),
+             chunk_address(tile, row, phase, chunk)};
+  (tile->p->factors[tile->side].has_aligned_runs ? copy_chunk : compute_chunk)(&c);
+  end_guard(k, &guard, (Values){0}, (Values){0});
+}
+
+void fill_tile(const Tile *tile, const Index *matrix, const Index *first_line,
+               const Index *first_step) {
+  GpuKernel *k = tile->p->k;
+  Emitter *e = &k->e;
+  Chunk origin = {tile, matrix, first_line, first_step};
+  int rounds = row_count(tile) / (k->f.threads / ROW_CHUNKS);
+  int panels = panel_count(tile);
+  if (tile->p->factors[tile->side].has_aligned_runs) {
+    for (int i = 0; i < rounds * panels; i++)
+      fill_round(tile, origin, ix_constant(e->a, i / panels), ix_constant(e->a, i % panels));
+    return;
+  }
+  Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, rounds * panels)), (Values){0});
+  const Index *round = digit_of(k, loop.counter, panels, rounds);
+  fill_round(tile, origin, round, digit_of(k, loop.counter, 1, panels));
+  close_loop(e, &loop, (Values){0});
+}
+
+//===- To the tensor cores --------------------------------------------------------------------===//
+
+Values load_patch(const Tile *tile, const Index *line, int step) {
+  GpuKernel *k = tile->p->k;
+  // The lane names one row of one of the patch's 8x8 matrices. These count such matrices.
+  const Index *lines = scaled_sum(k, line, 2, digit_of(k, k->thread, CHUNK, 2));
+  const Index *steps = ix_offset(k->e.a, digit_of(k, k->thread, 2 * CHUNK, 2), 2 * step);
+  const Index *phase = digit_of(k, k->thread, 1, CHUNK);
+  bool along_depth = is_depth_minor(tile);
+  const Index *row = scaled_sum(k, along_depth ? lines : steps, CHUNK, phase);
+  return load_matrices(k->e.b, chunk_address(tile, row, phase, along_depth ? steps : lines),
+                       !along_depth);
+}
+
+// A descriptor holds, in units of 16 bytes: the address, the distance between panels, and the
+// distance between groups of eight rows.
+Described describe_patch(const Tile *tile, const Index *line, int step) {
+  enum { LEADING_SHIFT = 16, STRIDE_SHIFT = 32, SWIZZLE_SHIFT = 62, ADDRESS_MASK = 0x3FFFF };
+  GpuKernel *k = tile->p->k;
+  Algebra *a = k->e.a;
+  Builder *b = k->e.b;
+  const Index *zero = ix_constant(a, 0);
+  const Index *offset =
+      is_depth_minor(tile)
+          ? unswizzled_offset(tile, ix_scale(a, line, PATCH), zero, ix_constant(a, 2 * step))
+          : unswizzled_offset(tile, ix_constant(a, PATCH * step),
+                              ix_div(a, line, ix_constant(a, PANEL / PATCH)), zero);
+  MlirValue address =
+      build_value(b, "llvm.ptrtoint", int_type(b, 64), VALUES(address_in(k, tile->data, offset)));
+  address = s_with_int(b, "arith.shrui", s_with_int(b, "arith.andi", address, ADDRESS_MASK), 4);
+  int64_t leading = is_depth_minor(tile) ? 1 : row_count(tile) * ROW_BYTES / CHUNK_BYTES;
+  int64_t stride = 8 * ROW_BYTES / CHUNK_BYTES;
+  int64_t layout = leading << LEADING_SHIFT | stride << STRIDE_SHIFT | INT64_C(1) << SWIZZLE_SHIFT;
+  return (Described){s_with_int(b, "arith.ori", address, layout), !is_depth_minor(tile)};
+}
+
+Fragments zero_fragments(Builder *b, int rows, int columns) {
+  Fragments f = {rows, columns};
+  MlirValue zero = s_float(b, f32_type(b), 0);
+  for (int i = 0; i < rows * columns * PATCH_TOTALS; i++)
+    PUSH(b, f.totals, zero);
+  return f;
+}
+
+void multiply_patches(Builder *b, MlirType half, Values left, Values right, Fragments *f, int row,
+                      int column) {
+  MlirValue *totals = f->totals.at + (row * f->columns + column) * PATCH_TOTALS;
+  for (int i = 0; i < 2; i++)
+    multiply_in_warp(b, half, left, VALUES(right.at[i], right.at[i + 2]), totals + 4 * i);
+}
+
+//===- Out of the registers -------------------------------------------------------------------===//
+
+// Of every eight columns, a lane has two neighbouring ones in two rows that are eight apart.
+void place_total(GpuKernel *k, const Fragments *f, int position, const Index **row,
+                 const Index **column) {
+  int patch = position / PATCH_TOTALS;
+  int first_row = patch / f->columns * PATCH + position / 2 % 2 * 8;
+  int first_column = patch % f->columns * PATCH + position / 4 % 2 * 8 + position % 2;
+  *row = ix_offset(k->e.a, digit_of(k, k->thread, 4, 8), first_row);
+  *column = scaled_sum(k, digit_of(k, k->thread, 1, 4), 2, ix_constant(k->e.a, first_column));
+}
+
+static void store_run(Product *p, const Block *block, const Buffer *totals, const Index *row,
+                      const Index *column, int length) {
+  GpuKernel *k = p->k;
+  Emitter *e = &k->e;
+  Cell cell = {block->first.matrix, ix_add(e->a, block->first.row, row),
+               ix_add(e->a, block->first.column, column)};
+  MlirValue has_row = ix_less(e->a, cell.row, p->factors[LEFT].lines);
+  MlirValue has_column = ix_less(e->a, cell.column, p->factors[RIGHT].lines);
+  Guard guard = begin_guard(k, s_and(e->b, has_row, has_column), (Types){0});
+  Values run = {0};
+  for (int i = 0; i < length; i++)
+    PUSH(e->b, run, load_element(e, totals, INDICES(row, ix_offset(e->a, column, i))).value);
+  for (int i = 0; i < length; i++)
+    store_total(p, (Cell){cell.matrix, cell.row, ix_offset(e->a, cell.column, i)}, run.at[i]);
+  end_guard(k, &guard, (Values){0}, (Values){0});
+}
+
+void reserve_shared(GpuKernel *k, const Block *block, int64_t operand_bytes) {
+  int64_t total_bytes = (int64_t)block->rows * (block->columns + PADDING) * (int64_t)sizeof(float);
+  k->f.shared_bytes = operand_bytes > total_bytes ? operand_bytes : total_bytes;
+}
+
+void store_block(Product *p, const Block *block, const Fragments *f) {
+  GpuKernel *k = p->k;
+  Emitter *e = &k->e;
+  int stride = block->columns + PADDING;
+  Buffer totals = {shared_memory(&k->f), f32_type(e->b),
+                   .strides = INDICES(ix_constant(e->a, stride), ix_constant(e->a, 1))};
+  emit_barrier(&k->f);
+  for (int i = 0; i < f->totals.count; i++) {
+    const Index *row = NULL;
+    const Index *column = NULL;
+    place_total(k, f, i, &row, &column);
+    store_element(e, &totals,
+                  INDICES(scaled_sum(k, block->warp_row, PATCH, row),
+                          scaled_sum(k, block->warp_column, PATCH, column)),
+                  (Val){f->totals.at[i]});
+  }
+  emit_barrier(&k->f);
+
+  int64_t columns = ix_static(p->factors[RIGHT].lines);
+  int length = columns != DYNAMIC && columns % CHUNK == 0 ? CHUNK : 1;
+  int runs = block->columns / length;
+  Span rounds = whole_span(e, ix_constant(e->a, block->rows * runs / k->f.threads));
+  Loop loop = open_loop(e, rounds, (Values){0});
+  const Index *run = scaled_sum(k, loop.counter, k->f.threads, k->thread);
+  const Index *row = digit_of(k, run, runs, block->rows);
+  store_run(p, block, &totals, row, ix_scale(e->a, digit_of(k, run, 1, runs), length), length);
+  close_loop(e, &loop, (Values){0});
+}

@@ -1,0 +1,71 @@
+// Tiles of a product's operands in shared memory, and fragments of its totals in registers.
+//
+// A tile keeps its operand's minor direction, cut into panels whose rows are 128 bytes long. The
+// 16-byte chunks of row r are permuted by XOR with r % 8, so eight rows never share a bank. That is
+// also the layout which warpgroups read as "the 128-byte swizzle".
+#ifndef TALLOW_TARGET_NVVM_FRAGMENTS_H
+#define TALLOW_TARGET_NVVM_FRAGMENTS_H
+
+#include "Target/GPU/Matmul.h"
+#include "Target/NVVM/Instructions.h"
+
+enum {
+  PATCH = 16, // the lines and steps that one instruction takes from an operand
+  PANEL = 64, // elements in a row
+};
+
+// Some lines of one operand, by some of its steps. Both counts are multiples of PATCH.
+typedef struct {
+  Product *p;
+  Side side;
+  int lines, steps;
+  MlirValue data; // aligned to SHARED_ALIGNMENT
+} Tile;
+
+bool has_half_factor(const Product *p, Side side, MlirType half);
+int64_t tile_bytes(const Tile *tile);
+
+// `x` as a new variable, which is known to be below `bound`.
+const Index *variable_below(GpuKernel *k, const Index *x, const Index *bound);
+// (x / divisor) % count, as a new variable.
+const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t count);
+
+// The whole workgroup starts to fill the tile, with zeros beyond the operand's depth. It is full
+// after `commit_copies`, `wait_for_copies` and a barrier.
+void fill_tile(const Tile *tile, const Index *matrix, const Index *first_line,
+               const Index *first_step);
+
+// The four registers of a patch: lines 0-7 and 8-15 at steps 0-7, then both at steps 8-15.
+// Its first line is PATCH * `line`, and its first step PATCH * `step`.
+Values load_patch(const Tile *tile, const Index *line, int step);
+// The same place, for a warpgroup. `line` must be at the start of a panel.
+Described describe_patch(const Tile *tile, const Index *line, int step);
+
+// A warp's totals, for a block of patches in row-major order. Each lane has eight of every patch.
+typedef struct {
+  int rows, columns; // in patches
+  Values totals;
+} Fragments;
+
+Fragments zero_fragments(Builder *b, int rows, int columns);
+// Adds the product of two patches to one patch of totals.
+void multiply_patches(Builder *b, MlirType half, Values left, Values right, Fragments *f, int row,
+                      int column);
+// Where one of the lane's totals lies among the warp's.
+void place_total(GpuKernel *k, const Fragments *f, int position, const Index **row,
+                 const Index **column);
+
+// A workgroup's block of the result, and a warp's place in it.
+typedef struct {
+  Cell first;
+  int rows, columns;
+  const Index *warp_row, *warp_column; // in patches
+} Block;
+
+// Takes the first bytes of shared memory: for the tiles, and after them for the block's totals.
+void reserve_shared(GpuKernel *k, const Block *block, int64_t operand_bytes);
+// Stores the kernel's result for the block. The totals pass through shared memory, so that each
+// thread goes on with neighbouring ones.
+void store_block(Product *p, const Block *block, const Fragments *f);
+
+#endif

@@ -1,0 +1,90 @@
+// Finds the convolutions that Winograd's method suits, and builds the IR that prepares their
+// filters.
+#include "Support/Control.h"
+#include "Support/Scalar.h"
+#include "Target/CPU/Winograd.h"
+
+#include <mlir-c/AffineExpr.h>
+#include <mlir-c/BuiltinTypes.h>
+
+static bool slides_by_one(Builder *b, const Generic *g, int64_t position, int64_t tap) {
+  MlirAffineExpr sum = mlirAffineAddExprGet(mlirAffineDimExprGet(b->context, position),
+                                            mlirAffineDimExprGet(b->context, tap));
+  for (int dim = 0; dim < rank_of(g->operands.at[0]); dim++)
+    if (mlirAffineExprEqual(mlirAffineMapGetResult(g->maps[0], dim), sum))
+      return static_extent(b, g, (int)tap) == FILTER_SIDE;
+  return false;
+}
+
+bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c) {
+  for (int i = 0; i < g->operands.count; i++)
+    if (!mlirTypeIsAF32(element_of(g->operands.at[i])))
+      return false;
+  if (c->column < 0 || c->batch.count || c->depth.count != 3 || c->rows.count < 2 ||
+      rank_of(g->operands.at[0]) != c->rows.count + 1 || !has_static_shape(g->operands.at[1]) ||
+      rank_of(g->operands.at[1]) != 4 || dim_with(g, 0, (int)c->depth.at[2]) < 0)
+    return false;
+  for (int i = 0; i < c->rows.count - 2; i++)
+    if (dim_with(g, 0, (int)c->rows.at[i]) < 0)
+      return false;
+  const int64_t *sides = &c->rows.at[c->rows.count - 2];
+  return slides_by_one(b, g, sides[0], c->depth.at[0]) &&
+         slides_by_one(b, g, sides[1], c->depth.at[1]);
+}
+
+// The element at `place` of the five that three taps spread to.
+static MlirValue spread_taps(Builder *b, const MlirValue *taps, MlirValue place) {
+  MlirValue ends = s_add(b, taps[0], taps[2]);
+  MlirValue half = s_float(b, type_of(ends), 0.5);
+  MlirValue sum = s_mul(b, s_add(b, ends, taps[1]), half);
+  MlirValue difference = s_mul(b, s_sub(b, ends, taps[1]), half);
+  const MlirValue spread[] = {taps[0], sum, taps[1], difference};
+  MlirValue element = taps[2];
+  for (int i = 0; i < COUNT(spread); i++)
+    element = s_select(b, s_compare(b, EQ, place, s_index(b, i)), spread[i], element);
+  return element;
+}
+
+MlirValue spread_filter(Builder *b, const Generic *g, const Contraction *c) {
+  MlirValue filter = g->operands.at[1];
+  int y = dim_with(g, 1, (int)c->depth.at[0]);
+  int x = dim_with(g, 1, (int)c->depth.at[1]);
+  Ints shape = shape_of(b, filter);
+  shape.at[y] = shape.at[x] = SPREAD_FILTER_SIDE;
+  MlirOperation op =
+      build_op(b, (OpSpec){"tensor.generate", .results = TYPES(tensor_type(shape, f32_type(b))),
+                           .regions = 1});
+  MlirType index = index_type(b);
+  Cursor outside = move_to_end(b, add_block(b, op, 0, TYPES(index, index, index, index)));
+  Values place = arguments_of(b, body_of(op));
+  MlirValue rows[FILTER_SIDE];
+  for (int i = 0; i < FILTER_SIDE; i++) {
+    MlirValue taps[FILTER_SIDE];
+    for (int j = 0; j < FILTER_SIDE; j++) {
+      Values operands = VALUES(filter);
+      APPEND(b, operands, place);
+      operands.at[1 + y] = s_index(b, i);
+      operands.at[1 + x] = s_index(b, j);
+      MlirValue tap = build_value(b, "tensor.extract", f32_type(b), operands);
+      taps[j] = s_cast(b, "arith.extf", tap, f64_type(b));
+    }
+    rows[i] = spread_taps(b, taps, place.at[x]);
+  }
+  MlirValue element = s_cast(b, "arith.truncf", spread_taps(b, rows, place.at[y]), f32_type(b));
+  build_effect(b, "tensor.yield", VALUES(element));
+  b->cursor = outside;
+  return result(op, 0);
+}
+
+MlirValue plain_filter(Builder *b, const Generic *g, const Contraction *c, MlirValue spread) {
+  MlirValue filter = g->operands.at[1];
+  Ints strides = INTS(1, 1, 1, 1);
+  for (int side = 0; side < 2; side++)
+    strides.at[dim_with(g, 1, (int)c->depth.at[side])] = 2;
+  Attrs slice = ATTRS({"static_offsets", dense_i64_attr(b, INTS(0, 0, 0, 0))},
+                      {"static_sizes", dense_i64_attr(b, shape_of(b, filter))},
+                      {"static_strides", dense_i64_attr(b, strides)});
+  return result(build_op(b, (OpSpec){"tensor.extract_slice", VALUES(spread), TYPES(type_of(filter)),
+                                     slice, .segments = INTS(1, 0, 0, 0)}),
+                0);
+}

@@ -1,0 +1,189 @@
+// Proves that each row of one kernel's result is read only for the same row of the next one's.
+// Here a tensor's rows are all its dimensions but the last, in row-major order.
+#include "Transforms/Fusion/Attention.h"
+#include "Analysis/Dataflow.h"
+#include "Analysis/Sizes.h"
+#include "Analysis/Structured.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Transforms/Fusion/Reads.h"
+
+// Every block of rows reads both right operands again, so they have to be narrow.
+enum { MAX_HEAD_SIZE = 256 };
+
+typedef struct {
+  Builder *b;
+  const Map *constant_ops;
+  Map *sizes;
+} Chainer;
+
+// A product whose left operand and result are both [batch..., rows..., last].
+typedef struct {
+  Generic g;
+  Values rows; // their sizes
+} Product;
+
+static MlirValue root_of(const Kernel *kernel) { return result(kernel->ops.at[0], 0); }
+
+static bool same_size(MlirValue x, MlirValue y) {
+  int64_t left = 0;
+  int64_t right = 0;
+  return same_value(x, y) || (constant_int(x, &left) && constant_int(y, &right) && left == right);
+}
+
+static MlirValue last_size(Chainer *c, MlirValue tensor) {
+  Values sizes = sizes_of(c->b, c->sizes, tensor);
+  return sizes.at[sizes.count - 1];
+}
+
+static bool is_reshape(MlirOperation op) {
+  return op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape") ||
+         op_is(op, "tensor.cast");
+}
+
+static bool match_product(Chainer *c, const Kernel *kernel, Product *p) {
+  MlirOperation op = {0};
+  for (int i = 0; i < kernel->ops.count; i++)
+    if (get_attr(kernel->ops.at[i], HINT_TILE).ptr &&
+        get_attr(kernel->ops.at[i], HINT_LANE_LOOP).ptr)
+      op = kernel->ops.at[i];
+  if (!op.ptr || kernel->previous || kernel->is_chained ||
+      is_constant(c->constant_ops, operand(op, 1)))
+    return false;
+  *p = (Product){read_generic(c->b, op)};
+  int last = rank_of(result(op, 0)) - 1;
+  if (p->g.reductions != 1 || rank_of(operand(op, 0)) != last + 1 || reads_window(&p->g, 0) ||
+      loop_at(&p->g, 2, last) != attr_int(get_attr(op, HINT_LANE_LOOP)))
+    return false;
+  for (int dim = 0; dim < last; dim++) {
+    int loop = loop_at(&p->g, 2, dim);
+    if (shape_of(c->b, result(op, 0)).at[dim] == 1 && shape_of(c->b, operand(op, 0)).at[dim] == 1)
+      continue;
+    if (loop < 0 || loop != loop_at(&p->g, 0, dim) || (uses_loop(&p->g, 1, loop) && p->rows.count))
+      return false;
+    if (!uses_loop(&p->g, 1, loop))
+      PUSH(c->b, p->rows, sizes_of(c->b, c->sizes, result(op, 0)).at[dim]);
+  }
+  return true;
+}
+
+// Whether the operand's dimensions are the first `count` loops in order, unit ones aside.
+static bool spans_loops(Builder *b, const Generic *g, int position, int count) {
+  Ints shape = shape_of(b, g->operands.at[position]);
+  int dim = 0;
+  for (int loop = 0; loop <= count; loop++) {
+    while (dim < shape.count && shape.at[dim] == 1)
+      dim++;
+    if (loop == count || static_extent(b, g, loop) == 1)
+      continue;
+    if (dim == shape.count || loop_at(g, position, dim) != loop)
+      return false;
+    dim++;
+  }
+  return dim == shape.count;
+}
+
+typedef enum { UNRELATED, WHOLE_ROWS, ONE_PER_ROW, MIXES_ROWS } RowUse;
+
+static RowUse use_by_generic(Chainer *c, MlirOperation op, int position, RowUse use,
+                             MlirValue length) {
+  Generic g = read_generic(c->b, op);
+  bool keeps_shape = spans_loops(c->b, &g, position, g.loops);
+  if (!g.reductions && keeps_shape && spans_loops(c->b, &g, g.inputs, g.loops))
+    return use;
+  if (use == WHOLE_ROWS)
+    return keeps_shape && same_size(last_size(c, operand(op, position)), length) &&
+                   g.reductions == 1 && spans_loops(c->b, &g, g.inputs, g.loops - 1) &&
+                   loop_at(&g, position, rank_of(operand(op, position)) - 1) == g.loops - 1
+               ? ONE_PER_ROW
+               : MIXES_ROWS;
+  return !g.reductions && spans_loops(c->b, &g, position, g.loops - 1) &&
+                 spans_loops(c->b, &g, g.inputs, g.loops) &&
+                 same_size(last_size(c, result(op, 0)), length) &&
+                 loop_at(&g, g.inputs, rank_of(result(op, 0)) - 1) == g.loops - 1
+             ? WHOLE_ROWS
+             : MIXES_ROWS;
+}
+
+// Whether `to` is computed in this kernel row by row from `from`, and has rows of the same length.
+// The only other reader of `from` may be `last_reader`, through `to`.
+static bool keeps_rows(Chainer *c, const Kernel *kernel, MlirValue from, MlirValue to,
+                       MlirOperation last_reader) {
+  static const RowUse uses[] = {UNRELATED, WHOLE_ROWS, ONE_PER_ROW};
+  MlirValue length = last_size(c, from);
+  Map found = {0};
+  map_put(c->b, &found, from.ptr, &uses[WHOLE_ROWS]);
+  for (int i = kernel->ops.count - 1; i >= 0; i--) {
+    MlirOperation op = kernel->ops.at[i];
+    Values inputs = values_used_by(c->b, op);
+    for (int j = op.ptr == last_reader.ptr; j < inputs.count; j++) {
+      const RowUse *input = map_get(&found, inputs.at[j].ptr);
+      if (!input)
+        continue;
+      RowUse use = is_reshape(op) ? *input : MIXES_ROWS;
+      if (!last_reader.ptr && op_is(op, "linalg.generic") && j < operand_count(op))
+        use = use_by_generic(c, op, j, *input, length);
+      if (use == MIXES_ROWS)
+        return false;
+      map_put(c->b, &found, result(op, 0).ptr, &uses[use]);
+    }
+  }
+  return map_get(&found, to.ptr) == &uses[WHOLE_ROWS] && rank_of(to) &&
+         same_size(last_size(c, to), length);
+}
+
+static bool is_narrow(Builder *b, MlirValue tensor) {
+  int64_t size = shape_of(b, tensor).at[rank_of(tensor) - 1];
+  return size != DYNAMIC && size <= MAX_HEAD_SIZE;
+}
+
+// A GPU has one way through a chain, which needs the middle to be a softmax and nothing more.
+static bool suits_target(Chainer *c, const Kernel *middle, const Product *output) {
+  if (!get_attr(output->g.op, HINT_SHARED_TILES).ptr)
+    return true;
+  int reductions = 0;
+  for (int i = 0; i < middle->ops.count; i++)
+    reductions += kind_of(c->b, middle->ops.at[i]) == REDUCTION;
+  return reductions == 2 && get_attr(output->g.op, HINT_WEIGHS_VALUES).ptr;
+}
+
+static bool can_chain(Chainer *c, const Kernel *first, const Kernel *middle, const Kernel *last) {
+  Product scores;
+  Product output;
+  if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 ||
+      !match_product(c, first, &scores) || !match_product(c, last, &output) ||
+      !suits_target(c, middle, &output) || scores.rows.count != output.rows.count ||
+      !is_narrow(c->b, scores.g.operands.at[0]) || !is_narrow(c->b, result(output.g.op, 0)))
+    return false;
+  for (int i = 0; i < scores.rows.count; i++)
+    if (!same_size(scores.rows.at[i], output.rows.at[i]))
+      return false;
+  Ints shape = shape_of(c->b, root_of(middle));
+  for (int dim = middle->row_rank; dim < shape.count; dim++)
+    if ((shape.at[dim] == 1) == (dim == shape.count - 1))
+      return false;
+  return middle->row_rank < shape.count &&
+         keeps_rows(c, first, result(scores.g.op, 0), root_of(first), (MlirOperation){0}) &&
+         keeps_rows(c, middle, root_of(first), root_of(middle), (MlirOperation){0}) &&
+         keeps_rows(c, last, root_of(middle), output.g.operands.at[0], output.g.op);
+}
+
+void chain_kernels(Builder *b, Kernels kernels, const Map *constant_ops, Map *sizes) {
+  Chainer c = {b, constant_ops, sizes};
+  for (int i = 0; i < kernels.count; i++) {
+    Kernel *first = kernels.at[i];
+    Kernel *middle = first->only_reader;
+    Kernel *last = middle ? middle->only_reader : NULL;
+    if (!last || !can_chain(&c, first, middle, last))
+      continue;
+    first->is_chained = middle->is_chained = true;
+    middle->previous = first;
+    last->previous = middle;
+  }
+}
+
+bool is_chain(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (get_attr(ops.at[i], HINT_PART).ptr)
+      return true;
+  return false;
+}

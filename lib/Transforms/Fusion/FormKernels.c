@@ -1,0 +1,195 @@
+// tallow-form-kernels: moves each group of fused ops into a function, and shares equal functions.
+#include "Analysis/Dataflow.h"
+#include "Analysis/Sizes.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Transforms/Fusion/Attention.h"
+#include "Transforms/Fusion/Fusion.h"
+#include "Transforms/Fusion/LayoutPropagation.h"
+#include "Transforms/Fusion/Outlining.h"
+#include "Transforms/Fusion/Reads.h"
+#include "Transforms/Passes.h"
+#include "Transforms/Sparse/Spmm.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <strings.h>
+
+typedef struct {
+  int minor_dim;
+  bool is_wide;
+} Storage;
+
+typedef struct {
+  Builder *b;
+  KernelTable kernels;
+  MlirOperation host;
+  Map constant_ops, layouts, sizes;
+  Map storage; // of the results of calls
+  bool widens_halves;
+} Outliner;
+
+// What a kernel uses from outside. Scalar constants are copied into it, and the rest is passed.
+static void find_inputs(Builder *b, const Kernel *kernel, Values *passed, Values *copied) {
+  Map members = {0};
+  if (kernel->previous) {
+    find_inputs(b, kernel->previous, passed, copied);
+    map_put(b, &members, kernel->previous->ops.at[0].ptr, kernel);
+  }
+  for (int i = kernel->ops.count - 1; i >= 0; i--) {
+    Values inputs = values_used_by(b, kernel->ops.at[i]);
+    for (int j = 0; j < inputs.count; j++) {
+      MlirOperation source = definer(inputs.at[j]);
+      if (!source.ptr || !map_get(&members, source.ptr))
+        position_in(b, is_scalar_constant(inputs.at[j]) ? copied : passed, inputs.at[j]);
+    }
+    map_put(b, &members, kernel->ops.at[i].ptr, kernel);
+  }
+}
+
+// Adds a tensor's dynamic sizes to the arguments, and returns their positions.
+static Ints pass_sizes(Outliner *o, MlirValue tensor, Values *passed) {
+  Values sizes = dynamic_sizes_of(o->b, &o->sizes, tensor);
+  Ints positions = {0};
+  for (int i = 0; i < sizes.count; i++)
+    PUSH(o->b, positions, position_in(o->b, passed, sizes.at[i]));
+  return positions;
+}
+
+static Storage storage_for(Outliner *o, const Kernel *kernel, MlirValue stored) {
+  if (kernel->is_read_by_host || kernel->is_constant)
+    return (Storage){-1, false};
+  return (Storage){minor_dim(o->b, &o->layouts, stored),
+                   o->widens_halves && is_half(type_of(stored))};
+}
+
+static void describe_port(Outliner *o, MlirOperation function, const char *list, int position,
+                          Ints sizes, const Storage *storage) {
+  Builder *b = o->b;
+  if (sizes.count)
+    set_port_attr(b, function, list, position, (Attr){HINT_SIZES, dense_i64_attr(b, sizes)});
+  if (storage && storage->minor_dim >= 0)
+    set_port_attr(b, function, list, position,
+                  (Attr){HINT_MINOR_DIM, int_attr(b, 64, storage->minor_dim)});
+  if (storage && storage->is_wide)
+    set_port_attr(b, function, list, position, (Attr){HINT_WIDE, unit_attr(b)});
+}
+
+static void copy_ops(Builder *b, const Kernel *kernel, Map *mapping) {
+  if (kernel->previous)
+    copy_ops(b, kernel->previous, mapping);
+  MlirOperation copy = {0};
+  for (int i = kernel->ops.count - 1; i >= 0; i--)
+    copy = clone_mapped(b, kernel->ops.at[i], mapping);
+  if (kernel->is_chained)
+    set_attr(copy, HINT_PART, int_attr(b, 64, kernel->row_rank));
+}
+
+static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, Values passed,
+                      Values copied, Values stored) {
+  Map mapping = begin_kernel_body(b, function, passed, copied);
+  copy_ops(b, kernel, &mapping);
+  Values returned = {0};
+  for (int i = 0; i < stored.count; i++)
+    PUSH(b, returned, map_get_value(&mapping, stored.at[i]));
+  build_effect(b, "func.return", returned);
+}
+
+static const char *label_of(const Kernel *kernel) {
+  if (kernel->previous)
+    return "attention";
+  if (find_sparse_product(kernel->ops).ptr)
+    return "sparse";
+  if (kernel->has_contraction)
+    return "contraction";
+  if (op_is(kernel->ops.at[0], "linalg.pack"))
+    return "pack";
+  if (kernel->row_rank >= 0)
+    return "rows";
+  return kernel->has_reduction ? "reduction" : "elementwise";
+}
+
+static void outline(Outliner *o, const Kernel *kernel) {
+  Builder *b = o->b;
+  MlirOperation root = kernel->ops.at[0];
+  b->loc = mlirOperationGetLocation(root);
+  Values stored = {0};
+  for (int i = 0; i < result_count(root); i++)
+    if (is_used(result(root, i)))
+      PUSH(b, stored, result(root, i));
+  Values passed = {0};
+  Values copied = {0};
+  find_inputs(b, kernel, &passed, &copied);
+  int inputs = passed.count;
+  Ints *sizes = NEW(b, Ints, inputs + stored.count);
+  for (int i = 0; i < inputs + stored.count; i++)
+    sizes[i] = pass_sizes(o, i < inputs ? passed.at[i] : stored.at[i - inputs], &passed);
+
+  b->cursor = (Cursor){mlirOperationGetBlock(o->host), o->host};
+  Types results = types_of(b, stored);
+  MlirOperation function = build_function(b, "kernel", types_of(b, passed), results, false);
+  set_attr(function, HINT_KERNEL, int_attr(b, 64, kernel->row_rank));
+  for (int i = 0; i < inputs; i++)
+    describe_port(o, function, "arg_attrs", i, sizes[i], map_get(&o->storage, passed.at[i].ptr));
+  Storage *storage = NEW(b, Storage, stored.count);
+  for (int i = 0; i < stored.count; i++) {
+    storage[i] = storage_for(o, kernel, stored.at[i]);
+    describe_port(o, function, "res_attrs", i, sizes[inputs + i], &storage[i]);
+  }
+  copy_body(b, kernel, function, passed, copied, stored);
+  MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, label_of(kernel), function));
+
+  move_before(b, root);
+  MlirOperation call =
+      build_op(b, (OpSpec){"func.call", passed, results, ATTRS({"callee", callee})});
+  for (int i = 0; i < stored.count; i++) {
+    set_dynamic_sizes(b, &o->sizes, result(call, i), dynamic_sizes_of(b, &o->sizes, stored.at[i]));
+    map_put(b, &o->storage, result(call, i).ptr, &storage[i]);
+    mlirValueReplaceAllUsesOfWith(stored.at[i], result(call, i));
+  }
+}
+
+static void outline_block(Outliner *o, MlirBlock block) {
+  Ops ops = ops_in(o->b, block);
+  Kernels kernels = fuse_block(o->b, block, &o->constant_ops, &o->layouts);
+  chain_kernels(o->b, kernels, &o->constant_ops, &o->sizes);
+  for (int i = kernels.count - 1; i >= 0; i--)
+    if (!kernels.at[i]->is_chained)
+      outline(o, kernels.at[i]);
+  for (int i = 0; i < ops.count; i++)
+    for (int region = 0;
+         op_in_dialect(ops.at[i], "scf") && region < mlirOperationGetNumRegions(ops.at[i]);
+         region++)
+      if (region_block(ops.at[i], region).ptr)
+        outline_block(o, region_block(ops.at[i], region));
+}
+
+static void outline_module(Builder *b, void *data) {
+  Outliner *o = data;
+  Ops hosts = host_functions(b, o->host);
+  for (int i = 0; i < hosts.count; i++) {
+    o->host = hosts.at[i];
+    erase_unused_ops(b, o->host);
+    o->sizes = o->storage = (Map){0};
+    Ops ops = ops_under(b, o->host);
+    for (int j = 0; j < ops.count; j++)
+      if (op_is(ops.at[j], "tensor.dim"))
+        resolve_dim(b, &o->sizes, ops.at[j]);
+    o->constant_ops = find_constant_ops(b, o->host);
+    o->layouts = choose_layouts(b, o->host);
+    outline_block(o, body_of(o->host));
+    erase_unused_ops(b, o->host);
+  }
+}
+
+static void run(Builder *b, MlirOperation module, const char *const *options) {
+  bool widens_halves = strcasecmp(options[0], "wide") == 0;
+  if (!widens_halves && strcasecmp(options[0], "narrow") != 0)
+    fail(b, "half-storage must be wide or narrow, not '%s'", options[0]);
+  Outliner o = {b, .host = module, .widens_halves = widens_halves};
+  with_kernel_table(b, module, &o.kernels, outline_module, &o);
+}
+
+const PassInfo form_kernels_pass = {
+    "tallow-form-kernels", "Fuse linalg and tensor ops into kernels, and share the equal ones", run,
+    .needs_module = true,
+    .options = {
+        {"half-storage", "wide to pass f16 and bf16 between kernels as f32, or narrow", "wide"}}};

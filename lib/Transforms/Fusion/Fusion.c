@@ -1,0 +1,278 @@
+// Goes through a block backwards. When it reaches an op it knows every way in which the op is read,
+// and either computes it inside its readers or stores it, which starts a new kernel.
+#include "Transforms/Fusion/Fusion.h"
+#include "Analysis/Dataflow.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Transforms/Fusion/LayoutPropagation.h"
+#include "Transforms/Fusion/Reads.h"
+
+enum {
+  MAX_KERNEL_OPS = 96,        // bounds the depth and the compile time of one kernel
+  MAX_FRAMES = 2,             // how often an element may be computed, rather than stored
+  MAX_ROW_ELEMENTS = 1 << 18, // a longer row leaves the cache, and is too much for one thread
+};
+
+typedef struct {
+  LIST(Read) reads;
+  bool by_host;
+} Demand;
+
+typedef struct {
+  Builder *b;
+  const Map *constant_ops, *layouts;
+  Map demands;    // by op
+  Map statistics; // the ops that are reductions or are computed from one, at its size
+  Kernels kernels;
+} Fusion;
+
+static Demand *demand_on(Fusion *f, MlirOperation op) {
+  Demand *demand = map_get(&f->demands, op.ptr);
+  if (!demand) {
+    demand = NEW(f->b, Demand, 1);
+    map_put(f->b, &f->demands, op.ptr, demand);
+  }
+  return demand;
+}
+
+static void read_inputs(Fusion *f, MlirOperation op, Read read) {
+  Values inputs = values_used_by(f->b, op);
+  for (int i = 0; i < inputs.count; i++) {
+    if (!is_tensor(inputs.at[i]) || !definer(inputs.at[i]).ptr)
+      continue;
+    Read next = read_through(f->b, op, i, inputs.at[i], read);
+    Demand *demand = demand_on(f, definer(inputs.at[i]));
+    bool is_new = true;
+    for (int j = 0; j < demand->reads.count; j++)
+      is_new &= demand->reads.at[j].frame != next.frame;
+    if (is_new)
+      PUSH(f->b, demand->reads, next);
+  }
+}
+
+static void join(Fusion *f, Kernel *kernel, MlirOperation op, OpKind kind) {
+  if (!kernel->ops.count || kernel->ops.at[kernel->ops.count - 1].ptr != op.ptr)
+    PUSH(f->b, kernel->ops, op);
+  kernel->has_contraction |= kind == CONTRACTION;
+  kernel->has_reduction |= kind == REDUCTION;
+}
+
+static Kernel *only_reader(const Demand *demand) {
+  for (int i = 1; i < demand->reads.count; i++)
+    if (demand->reads.at[i].kernel != demand->reads.at[0].kernel)
+      return NULL;
+  return demand->by_host ? NULL : demand->reads.at[0].kernel;
+}
+
+static void start_kernel(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
+  Kernel *kernel = NEW(f->b, Kernel, 1);
+  *kernel = (Kernel){.row_rank = -1,
+                     .is_constant = map_get(f->constant_ops, op.ptr) != NULL,
+                     .is_read_by_host = demand->by_host,
+                     .only_reader = only_reader(demand)};
+  PUSH(f->b, f->kernels, kernel);
+  join(f, kernel, op, kind);
+  Read read = {kernel, kernel, .one_to_one = kind != PACK && result_count(op) == 1};
+  for (int dim = 0; dim < rank_of(result(op, 0)); dim++)
+    PUSH(f->b, read.axes, dim);
+  read_inputs(f, op, read);
+}
+
+//===- Stages: values that are computed once for each row of the kernel's result --------------===//
+
+static MlirValue result_of(const Kernel *kernel) { return result(kernel->ops.at[0], 0); }
+
+// The number of leading dimensions of the kernel's result that select one element of `value`.
+static int row_rank_for(Builder *b, MlirValue value, const Read *read) {
+  Ints shape = shape_of(b, value);
+  int rank = 0;
+  for (int dim = 0; dim < shape.count; dim++) {
+    if (shape.at[dim] == 1)
+      continue;
+    if (read->axes.at[dim] == OTHER_AXIS)
+      return -1;
+    rank = read->axes.at[dim] < rank ? rank : (int)read->axes.at[dim] + 1;
+  }
+  return rank;
+}
+
+// Finds HINT_STAGE's entries. Every read has to stay within the current row, and no two rows may
+// compute the same thing.
+static bool find_stage(Builder *b, MlirValue value, const Demand *demand, int rank, Ints *axes) {
+  Ints shape = shape_of(b, value);
+  Ints rows = shape_of(b, result_of(demand->reads.at[0].kernel));
+  double elements = 1;
+  for (int dim = 0; dim < shape.count; dim++) {
+    int64_t axis = demand->reads.at[0].axes.at[dim];
+    axis = axis < rank && shape.at[dim] != 1 ? axis : OTHER_AXIS;
+    for (int i = 1; i < demand->reads.count && axis != OTHER_AXIS; i++)
+      if (demand->reads.at[i].axes.at[dim] != axis)
+        return false;
+    if (axis != OTHER_AXIS)
+      rows.at[axis] = 1;
+    else if (shape.at[dim] != DYNAMIC)
+      elements *= (double)shape.at[dim];
+    PUSH(b, *axes, axis);
+  }
+  for (int dim = 0; dim < rank; dim++)
+    if (rows.at[dim] != 1)
+      return false;
+  return elements <= MAX_ROW_ELEMENTS;
+}
+
+static bool can_have_rows(Fusion *f, const Kernel *kernel, int rank) {
+  MlirValue stored = result_of(kernel);
+  Ints shape = shape_of(f->b, stored);
+  int64_t elements = 1;
+  for (int dim = rank; dim < shape.count && elements <= MAX_ROW_ELEMENTS; dim++)
+    elements *= shape.at[dim] == DYNAMIC ? 1 : shape.at[dim];
+  return !kernel->has_contraction && !op_is(kernel->ops.at[0], "linalg.pack") &&
+         elements <= MAX_ROW_ELEMENTS && minor_dim(f->b, f->layouts, stored) < 0;
+}
+
+static bool try_stage(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
+  Kernel *kernel = demand->reads.at[0].kernel;
+  MlirValue value = result(op, 0);
+  int rank = kernel->row_rank;
+  if (rank < 0 && map_get(&f->statistics, op.ptr)) {
+    rank = row_rank_for(f->b, value, &demand->reads.at[0]);
+    if (rank >= 0 && !can_have_rows(f, kernel, rank))
+      return false;
+  }
+  Ints axes = {0};
+  if (rank < 0 || !find_stage(f->b, value, demand, rank, &axes))
+    return false;
+  kernel->row_rank = rank;
+  set_attr(op, HINT_STAGE, dense_i64_attr(f->b, axes));
+  join(f, kernel, op, kind);
+  read_inputs(f, op, (Read){kernel, axes.at ? (void *)axes.at : op.ptr, axes});
+  return true;
+}
+
+static int sized_rank(Builder *b, MlirValue tensor) {
+  Ints shape = shape_of(b, tensor);
+  int rank = 0;
+  for (int dim = 0; dim < shape.count; dim++)
+    rank += shape.at[dim] != 1;
+  return rank;
+}
+
+static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
+  for (int i = 0; i < ops.count; i++) {
+    bool is_statistic = kinds[i] == REDUCTION;
+    for (int j = 0; (kinds[i] == VIEW || kinds[i] == ELEMENTWISE) && j < operand_count(ops.at[i]);
+         j++) {
+      MlirOperation source = definer(operand(ops.at[i], j));
+      is_statistic |= source.ptr && map_get(&f->statistics, source.ptr) &&
+                      sized_rank(f->b, result(source, 0)) == sized_rank(f->b, result(ops.at[i], 0));
+    }
+    if (is_statistic)
+      map_put(f->b, &f->statistics, ops.at[i].ptr, ops.at[i].ptr);
+  }
+}
+
+//===- The decision for each op ---------------------------------------------------------------===//
+
+// Padding that changes the layout is better stored.
+static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read *read) {
+  if (!op_is(op, "tensor.pad"))
+    return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack");
+  return read->takes_padding &&
+         minor_dim(f->b, f->layouts, operand(op, 0)) == minor_dim(f->b, f->layouts, result(op, 0));
+}
+
+// Whether a view can be repeated in every kernel that reads it.
+static bool can_copy_view(const Fusion *f, MlirOperation op, const Demand *demand) {
+  for (int i = 0; i < demand->reads.count; i++) {
+    const Read *read = &demand->reads.at[i];
+    if (read->from_memory ? !is_address_arithmetic(f, op, read)
+                          : read->kernel->ops.count >= 2 * MAX_KERNEL_OPS)
+      return false;
+  }
+  return true;
+}
+
+// Whether one kernel holds every reader of an op, and has room for it.
+static bool has_one_reader(const Fusion *f, MlirOperation op, const Demand *demand) {
+  const Kernel *kernel = only_reader(demand);
+  for (int i = 0; i < demand->reads.count; i++)
+    if (!kernel || demand->reads.at[i].from_memory)
+      return false;
+  // A constant is stored, so that it can be computed once, when the module is loaded.
+  bool is_constant = map_get(f->constant_ops, op.ptr) != NULL;
+  return is_constant == kernel->is_constant && kernel->ops.count < MAX_KERNEL_OPS;
+}
+
+// Whether computing an op's elements where they are read costs little more than storing them.
+static bool can_inline(OpKind kind, const Demand *demand) {
+  const Read *read = &demand->reads.at[0];
+  const Kernel *kernel = read->kernel;
+  for (int i = 0; i < demand->reads.count; i++)
+    if (demand->reads.at[i].repeated)
+      return false;
+  if (kind == ELEMENTWISE)
+    return demand->reads.count <= (kernel->row_rank < 0 ? MAX_FRAMES : 1);
+  if (demand->reads.count > 1 || read->in_reduction || kernel->has_contraction)
+    return false;
+  return kind == REDUCTION || (read->one_to_one && !kernel->has_reduction && kernel->row_rank < 0);
+}
+
+// A convolution's lanes are its channels. They would not be if it ran inside a pass over a row, or
+// made a result that the host needs in another order.
+static bool would_lose_lanes(const Fusion *f, MlirOperation op, const Demand *demand) {
+  const Kernel *kernel = get_attr(op, HINT_LANE_LOOP).ptr ? only_reader(demand) : NULL;
+  return kernel && (kernel->row_rank >= 0 || (kernel->is_read_by_host &&
+                                              minor_dim(f->b, f->layouts, result_of(kernel)) >= 0));
+}
+
+static void place(Fusion *f, MlirOperation op, OpKind kind) {
+  const Demand *demand = demand_on(f, op);
+  if (!demand->by_host && !demand->reads.count)
+    return;
+  bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
+                   get_attr(op, HINT_SPLIT).ptr || would_lose_lanes(f, op, demand);
+  if (op_is(op, "tensor.empty"))
+    is_stored = false; // the host allocates it, and there is nothing to compute
+  else if (kind == VIEW)
+    is_stored |= !can_copy_view(f, op, demand);
+  else if (!is_stored && !has_one_reader(f, op, demand))
+    is_stored = true;
+  else if (!is_stored && !can_inline(kind, demand)) {
+    if (kind != CONTRACTION && try_stage(f, op, kind, demand))
+      return;
+    is_stored = true;
+  }
+  if (is_stored) {
+    start_kernel(f, op, kind, demand);
+    return;
+  }
+  for (int i = 0; i < demand->reads.count; i++) {
+    join(f, demand->reads.at[i].kernel, op, kind);
+    read_inputs(f, op, demand->reads.at[i]);
+  }
+}
+
+static void keep_on_host(Fusion *f, MlirOperation op) {
+  Values inputs = values_used_by(f->b, op);
+  for (int i = 0; i < inputs.count; i++)
+    if (definer(inputs.at[i]).ptr)
+      demand_on(f, definer(inputs.at[i]))->by_host = true;
+}
+
+Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const Map *layouts) {
+  Fusion f = {b, constant_ops, layouts};
+  Ops ops = ops_in(b, block);
+  OpKind *kinds = NEW(b, OpKind, ops.count);
+  for (int i = 0; i < ops.count; i++) {
+    b->loc = mlirOperationGetLocation(ops.at[i]);
+    kinds[i] = kind_of(b, ops.at[i]);
+  }
+  find_statistics(&f, ops, kinds);
+  for (int i = ops.count - 1; i >= 0; i--) {
+    b->loc = mlirOperationGetLocation(ops.at[i]);
+    if (kinds[i] == HOST_OP)
+      keep_on_host(&f, ops.at[i]);
+    else
+      place(&f, ops.at[i], kinds[i]);
+  }
+  return f.kernels;
+}

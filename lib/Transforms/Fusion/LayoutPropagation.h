@@ -1,0 +1,15 @@
+// Chooses which dimension of each tensor lies innermost in memory.
+#ifndef TALLOW_TRANSFORMS_FUSION_LAYOUTPROPAGATION_H
+#define TALLOW_TRANSFORMS_FUSION_LAYOUTPROPAGATION_H
+
+#include "Support/Inspect.h"
+#include "Support/Map.h"
+
+// A convolution runs its channels along the vector lanes, so it wants them innermost. That wish
+// spreads to whatever is computed from its result, so a network changes layout only at its ends.
+Map choose_layouts(Builder *b, MlirOperation function);
+
+// The dimension to store innermost, or -1 when row-major order does that already.
+int minor_dim(Builder *b, const Map *layouts, MlirValue tensor);
+
+#endif

@@ -1,0 +1,115 @@
+// tallow-normalize-tensors: leaves no op that uses a tensor only for its shape, so that a tensor
+// has to be computed only when its elements are read.
+#include "Analysis/Dataflow.h"
+#include "Analysis/Generate.h"
+#include "Analysis/Sizes.h"
+#include "Analysis/Structured.h"
+#include "Support/Limits.h"
+#include "Support/Scalar.h"
+#include "Transforms/Passes.h"
+
+#include <mlir-c/BuiltinTypes.h>
+
+static MlirAttribute one_group(Builder *b, int rank) {
+  Attributes dims = {0};
+  for (int dim = 0; dim < rank; dim++)
+    PUSH(b, dims, int_attr(b, 64, dim));
+  MlirAttribute group = array_attr(b, dims);
+  return array_attr(b, (Attributes){&group, 1, 0});
+}
+
+static MlirValue flatten(Builder *b, MlirValue tensor) {
+  int64_t count = element_count(b, tensor);
+  MlirType flat = tensor_type(INTS(count), element_of(tensor));
+  if (rank_of(tensor) == 1)
+    return tensor;
+  if (rank_of(tensor) > 1)
+    return build_value_with(b, "tensor.collapse_shape", flat, VALUES(tensor),
+                            ATTRS({"reassociation", one_group(b, rank_of(tensor))}));
+  return build_value_with(b, "tensor.expand_shape", flat, VALUES(tensor),
+                          ATTRS({"reassociation", array_attr(b, (Attributes){0})},
+                                {"static_output_shape", dense_i64_attr(b, INTS(1))}));
+}
+
+static MlirValue shape_element(Builder *b, MlirValue shape, int dim) {
+  MlirOperation op = definer(shape);
+  MlirValue position = s_index(b, dim);
+  MlirValue size =
+      op_is(op, "tensor.from_elements")
+          ? operand(op, dim)
+          : build_value(b, "tensor.extract", element_of(shape), VALUES(shape, position));
+  return mlirTypeIsAIndex(type_of(size)) ? size
+                                         : s_cast(b, "arith.index_cast", size, index_type(b));
+}
+
+// A reshape takes its sizes in a tensor. A collapse followed by an expansion takes them as scalars.
+static MlirValue split_reshape(Builder *b, MlirOperation op) {
+  MlirValue reshaped = result(op, 0);
+  Ints shape = shape_of(b, reshaped);
+  MlirValue flat = flatten(b, operand(op, 0));
+  flat = cast_to_type(b, flat, tensor_type(INTS(element_count(b, reshaped)), element_of(flat)));
+  if (shape.count == 1)
+    return flat;
+  if (shape.count == 0)
+    return build_value_with(b, "tensor.collapse_shape", type_of(reshaped), VALUES(flat),
+                            ATTRS({"reassociation", array_attr(b, (Attributes){0})}));
+  Values operands = VALUES(flat);
+  for (int dim = 0; dim < shape.count; dim++)
+    if (shape.at[dim] == DYNAMIC)
+      PUSH(b, operands, shape_element(b, operand(op, 1), dim));
+  return build_value_with(b, "tensor.expand_shape", type_of(reshaped), operands,
+                          ATTRS({"reassociation", one_group(b, shape.count)},
+                                {"static_output_shape", dense_i64_attr(b, shape)}));
+}
+
+static void empty_unread_operands(Builder *b, Map *known, MlirOperation op) {
+  Generic g = read_generic(b, op);
+  for (int i = 0; i < g.operands.count; i++) {
+    MlirValue value = g.operands.at[i];
+    bool survives = i >= g.inputs && g.reductions; // when the reduction is over nothing
+    if (!is_tensor(value) || is_used(mlirBlockGetArgument(g.body, i)) || survives ||
+        op_is(definer(value), "tensor.empty"))
+      continue;
+    Values sizes = dynamic_sizes_of(b, known, value);
+    mlirOperationSetOperand(op, i, build_value(b, "tensor.empty", type_of(value), sizes));
+  }
+}
+
+static void check_types(Builder *b, Values values) {
+  for (int i = 0; i < values.count; i++) {
+    MlirType type = type_of(values.at[i]);
+    if (mlirTypeIsAShaped(type) &&
+        (!is_tensor(values.at[i]) || mlirRankedTensorTypeGetEncoding(type).ptr))
+      fail(b, "cannot compile a value of type %s", type_text(b, type));
+    check_shape(b, values.at[i]);
+  }
+}
+
+static void normalize_function(Builder *b, MlirOperation function) {
+  check_types(b, arguments_of(b, body_of(function)));
+  Map known = {0};
+  Ops ops = ops_under(b, function);
+  for (int i = 0; i < ops.count; i++) {
+    MlirOperation op = ops.at[i];
+    move_before(b, op);
+    check_types(b, results_of(b, op));
+    if (op_is(op, "tensor.dim"))
+      resolve_dim(b, &known, op);
+    else if (op_is(op, "tensor.reshape"))
+      mlirValueReplaceAllUsesOfWith(result(op, 0), split_reshape(b, op));
+    else if (op_is(op, "linalg.generic"))
+      empty_unread_operands(b, &known, op);
+  }
+  erase_unused_ops(b, function);
+}
+
+static void run(Builder *b, MlirOperation root, const char *const *options) {
+  (void)options;
+  Ops functions = host_functions(b, root);
+  for (int i = 0; i < functions.count; i++)
+    normalize_function(b, functions.at[i]);
+}
+
+const PassInfo normalize_tensors_pass = {
+    "tallow-normalize-tensors", "Compute sizes from scalars, not from the tensors that have them",
+    run};
