@@ -15,7 +15,7 @@ from tallow.errors import (
     FileError,
     ModuleError,
 )
-from tallow.importer.custom import register_decomposition
+from tallow.importer.decompositions.custom import register_decomposition
 
 __all__ = [
     "ArgumentError",

@@ -18,14 +18,14 @@ from torch.utils import _pytree as pytree
 from tallow._bindings import abi
 from tallow._call.places import Variable
 from tallow.api import compile_mlir
-from tallow.importer import tracing
-from tallow.importer.aliasing import writes
-from tallow.importer.calls import PREFIX
-from tallow.importer.capture import capture
-from tallow.importer.decompose import decompose
-from tallow.importer.nodes import SYMBOLIC, example, op_name, placeholders, tensors_in
-from tallow.importer.printer import print_module
-from tallow.importer.syntax import static_shape
+from tallow.importer import importing
+from tallow.importer.analysis.aliasing import writes
+from tallow.importer.analysis.nodes import SYMBOLIC, example, op_name, placeholders, tensors_in
+from tallow.importer.capture.calls import PREFIX
+from tallow.importer.capture.program import capture_model
+from tallow.importer.emit.printer import print_module
+from tallow.importer.emit.syntax import static_shape
+from tallow.importer.passes.decompose import decompose
 from tallow.testing import widen
 
 Values = Mapping[Node, Any]
@@ -94,7 +94,7 @@ class Recording:
         kwargs: Mapping[str, Any],
         dynamic_shapes: Any,
     ) -> None:
-        with tracing(), capture(model, args, kwargs, dynamic_shapes) as captured:
+        with importing(), capture_model(model, args, kwargs, dynamic_shapes) as captured:
             self._captured = captured
         program = self._captured.program
         self.module: GraphModule = program.graph_module
@@ -208,7 +208,7 @@ class Piece:
             if any(apart or user not in copies for user in node.users)
         ]
         self._graph.output(tuple(copies[node] for node in self.results))
-        with tracing():
+        with importing():
             graph = decompose(GraphModule(recording.module, self._graph))
             self.text, self.weights = print_module(graph)
 

@@ -24,12 +24,12 @@ from tallow.dynamo.partition import decompositions, partition
 from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import import_region
-from tallow.importer.autocast import is_autocasting
-from tallow.importer.control_writes import hoist_writes
-from tallow.importer.eager import eager_semantics
-from tallow.importer.nodes import SYMBOLIC, graphs_in, is_random, op_name
-from tallow.importer.rewrites import corrected_shape_rules
-from tallow.importer.view_writes import make_splits_views
+from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name
+from tallow.importer.decompositions.table import corrected_shape_rules
+from tallow.importer.passes.hoist_mutations import hoist_writes
+from tallow.importer.tracing.autocast import is_autocasting
+from tallow.importer.tracing.kernels import eager_semantics
+from tallow.importer.tracing.view_mutations import make_splits_views
 
 _OPTIONS = {"target": "cpu"}
 

@@ -19,8 +19,8 @@ from torch.fx import Graph, GraphModule
 
 from tallow._call.memory import Geometry
 from tallow.errors import CompileError
-from tallow.importer.aliasing import overlaps_itself, storage_id
-from tallow.importer.nodes import aten, placeholders
+from tallow.importer.analysis.aliasing import overlaps_itself, storage_id
+from tallow.importer.analysis.nodes import aten, placeholders
 
 Function = Callable[..., Any]
 Compiler = Callable[[GraphModule, Sequence[Any]], Function]

@@ -12,7 +12,7 @@ from torch._guards import TracingContext
 from torch.autograd import Function
 from torch.fx import GraphModule
 
-from tallow.importer.nodes import graphs_in, op_name
+from tallow.importer.analysis.nodes import graphs_in, op_name
 
 _TRANSFORMS = ("_grad_increment_nesting", "_vmap_increment_nesting", "_enter_dual_level")
 

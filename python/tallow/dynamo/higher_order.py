@@ -17,8 +17,8 @@ from torch.fx import Graph, GraphModule
 
 from tallow.dynamo.aliases import Compiler, Function, describe
 from tallow.errors import CompileError
-from tallow.importer.autocast import without_autocast
-from tallow.importer.nodes import placeholders
+from tallow.importer.analysis.nodes import placeholders
+from tallow.importer.tracing.autocast import without_autocast
 
 Gradients = Sequence[Tensor | None]
 

@@ -14,8 +14,8 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
-from tallow.importer.failures import at_node
-from tallow.importer.nodes import (
+from tallow.importer.analysis.diagnostics import at_node
+from tallow.importer.analysis.nodes import (
     add_call,
     aten,
     example,

@@ -13,8 +13,8 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 
-from tallow.importer.nodes import add_call, aten, example, op_name, placeholders
-from tallow.importer.storage import inverse, memory_order
+from tallow.importer.analysis.nodes import add_call, aten, example, op_name, placeholders
+from tallow.importer.passes.as_strided import inverse, memory_order
 
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 

@@ -12,18 +12,18 @@ from torch.fx import GraphModule
 from tallow._bindings import process
 from tallow._call.signature import Signature
 from tallow._call.watch import TRACING, Reads
-from tallow.importer.capture import capture
-from tallow.importer.decompose import decompose
+from tallow.importer.capture.program import capture_model
+from tallow.importer.capture.state import check_apart
+from tallow.importer.decompositions.table import corrected_shape_rules
+from tallow.importer.emit.printer import print_module
+from tallow.importer.guards.objects import collect_reads
+from tallow.importer.guards.specialize import cover_small_sizes
 from tallow.importer.interface import Interface
-from tallow.importer.printer import print_module
-from tallow.importer.reads import collect_reads
+from tallow.importer.passes.decompose import decompose
+from tallow.importer.passes.sparsify import sparsify_weights
 from tallow.importer.region import bind_region, settle_region
-from tallow.importer.rewrites import corrected_shape_rules
-from tallow.importer.sizes import clamping_slices
-from tallow.importer.sparse import sparse_shape_rules
-from tallow.importer.sparsify import sparsify_weights
-from tallow.importer.state import check_apart
-from tallow.importer.variants import cover_small_sizes
+from tallow.importer.tracing.shape_env import clamping_slices
+from tallow.importer.tracing.sparse import sparse_shape_rules
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Imported:
 
 
 @contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    """What `capture` and `decompose` must run under."""
+def importing() -> Iterator[None]:
+    """What `capture_model` and `decompose` must run under."""
     with (
         process.compiling(),
         TRACING,
@@ -58,7 +58,7 @@ def import_model(
     sparsify: bool = False,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
-    with tracing(), capture(model, args, kwargs, dynamic_shapes) as captured:
+    with importing(), capture_model(model, args, kwargs, dynamic_shapes) as captured:
         graph = decompose(captured.program.graph_module)
         rules = cover_small_sizes(captured, graph)
         interface = Interface(captured, graph, rules, is_callable=keep_layouts)
@@ -72,7 +72,7 @@ def import_model(
 
 def import_region(module: GraphModule) -> Imported:
     """For a functional graph whose caller guards its sizes. It takes and gives flat values."""
-    with tracing():
+    with importing():
         inputs = settle_region(module)
         graph = decompose(module)
         signature = bind_region(graph, inputs)

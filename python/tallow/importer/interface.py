@@ -25,11 +25,7 @@ from tallow._call.sparse import is_sparse
 from tallow._call.views import View, replace_operands
 from tallow._serialize.signature_json import state_inputs
 from tallow.errors import CompileError
-from tallow.importer.capture import Captured
-from tallow.importer.contiguous import layout_of
-from tallow.importer.effects import Change
-from tallow.importer.guards import assert_guards
-from tallow.importer.nodes import (
+from tallow.importer.analysis.nodes import (
     SYMBOLIC,
     add_call,
     aten,
@@ -38,13 +34,17 @@ from tallow.importer.nodes import (
     placeholders,
     redirect,
 )
-from tallow.importer.ranges import dynamic_sizes
-from tallow.importer.result_views import TracedView
-from tallow.importer.sources import identity
-from tallow.importer.sparse import split_sparse_inputs
-from tallow.importer.storage import inverse, memory_order
-from tallow.importer.syntax import static_shape
-from tallow.importer.variants import SizeRules
+from tallow.importer.analysis.sizes import dynamic_sizes
+from tallow.importer.capture.output_views import TracedView
+from tallow.importer.capture.program import Captured
+from tallow.importer.capture.side_effects import Change
+from tallow.importer.capture.sources import identity
+from tallow.importer.emit.syntax import static_shape
+from tallow.importer.guards.runtime_asserts import assert_guards
+from tallow.importer.guards.specialize import SizeRules
+from tallow.importer.passes.as_strided import inverse, memory_order
+from tallow.importer.passes.contiguous import layout_of
+from tallow.importer.tracing.sparse import split_sparse_inputs
 
 _PYTHON_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)

@@ -11,8 +11,7 @@ from torch.utils import _pytree as pytree
 
 from tallow._call.signature import Output, ScalarInput, Signature, TensorInput
 from tallow.errors import CompileError
-from tallow.importer.interface import input_like, take_in_memory_order
-from tallow.importer.nodes import (
+from tallow.importer.analysis.nodes import (
     add_call,
     aten,
     example,
@@ -23,8 +22,9 @@ from tallow.importer.nodes import (
     substitute,
     tensors_in,
 )
-from tallow.importer.storage import assumed_strides, expose_storage
-from tallow.importer.syntax import size_expr
+from tallow.importer.emit.syntax import size_expr
+from tallow.importer.interface import input_like, take_in_memory_order
+from tallow.importer.passes.as_strided import assumed_strides, expose_storage
 
 Input = TensorInput | ScalarInput
 

@@ -36,7 +36,7 @@ def accumulate(x: torch.Tensor, total: torch.Tensor) -> None:
 @pytest.fixture(autouse=True)
 def _forget_decompositions():
     yield
-    tallow.importer.custom.USER_DECOMPOSITIONS.clear()
+    tallow.importer.decompositions.custom.USER_DECOMPOSITIONS.clear()
 
 
 def test_a_custom_op_is_refused_until_it_has_a_decomposition():

@@ -14,7 +14,7 @@ from torch.export import Dim
 import tallow
 from tallow import compiled
 from tallow._compile import driver
-from tallow.importer.rewrites import REWRITES
+from tallow.importer.decompositions.table import REWRITES
 
 
 def line_of(function, text):

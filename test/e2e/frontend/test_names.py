@@ -9,7 +9,7 @@ from torch import nn
 import tallow
 from commands import run, tool
 from harness import assert_agrees
-from tallow.importer.syntax import quote
+from tallow.importer.emit.syntax import quote
 
 AWKWARD = [
     *('say "hi"', "it's", "a b", "../up/", "back\\slash", "größe", "重み", "%s%n", "two\nlines"),

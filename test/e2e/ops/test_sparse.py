@@ -18,7 +18,7 @@ import commands
 import tallow
 from examples import prune as pruning_example
 from harness import OnTargets, assert_agrees, check
-from tallow.importer.sparsify import choose_block
+from tallow.importer.passes.sparsify import choose_block
 from tallow.testing import difference, widen
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")

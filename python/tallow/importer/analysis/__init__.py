@@ -1,0 +1,1 @@
+"""Reads FX graphs without changing them: aliasing, mutation, layouts, symbolic sizes."""

@@ -1,0 +1,79 @@
+"""Collects the dynamic sizes of a program's inputs, and what its trace requires of them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Graph, Node
+from torch.utils import _pytree as pytree
+
+from tallow._call.constraints import Size
+from tallow.importer.analysis.nodes import aten, example, placeholders
+from tallow.importer.emit.syntax import size_expr
+
+
+def argument_nodes(program: ExportedProgram, graph: Graph) -> dict[int, Node]:
+    """The graph's placeholders for the program's arguments, by leaf."""
+    pairs = zip(program.graph_signature.input_specs, placeholders(graph), strict=True)
+    return dict(enumerate(node for spec, node in pairs if spec.kind is InputKind.USER_INPUT))
+
+
+def dims_of(node: Node) -> Iterator[tuple[int | None, Any]]:
+    """A tensor's sizes by dim, or else the number that the node is."""
+    value = example(node)
+    if isinstance(value, torch.Tensor):
+        yield from enumerate(value.shape)
+    elif type(value) in (int, torch.SymInt):
+        yield None, value
+
+
+def dynamic_sizes(nodes: Mapping[int, Node], names: Mapping[int, str]) -> list[Size]:
+    return [
+        Size(names.get(leaf, ""), leaf, dim, size_expr(size))
+        for leaf, node in nodes.items()
+        for dim, size in dims_of(node)
+        if not size_expr(size).is_number
+    ]
+
+
+def shape_env_of(program: ExportedProgram) -> Any:
+    """None if no argument has a dynamic size."""
+    nodes = argument_nodes(program, program.graph).values()
+    sizes = (size for node in nodes for _, size in dims_of(node))
+    return next((x.node.shape_env for x in sizes if not size_expr(x).is_number), None)
+
+
+def ranges_of(
+    program: ExportedProgram, *, has_exact_minimums: bool
+) -> dict[sympy.Symbol, tuple[int, float]]:
+    """The tracer gives a size that it kept dynamic a minimum of 2, and does not mean it."""
+    sizes = dynamic_sizes(argument_nodes(program, program.graph), {})
+    ranges: dict[sympy.Symbol, tuple[int, float]] = {}
+    for symbol in sorted({symbol for size in sizes for symbol in size.expr.free_symbols}, key=str):
+        bounds = program.range_constraints.get(symbol) or shape_env_of(program).var_to_range[symbol]
+        lowest = int(bounds.lower) if bounds.lower.is_Integer else -(2**63)
+        if lowest == 2 and not has_exact_minimums and symbol.is_nonnegative:
+            lowest = 0
+        ranges[symbol] = lowest, int(bounds.upper) if bounds.upper.is_Integer else math.inf
+    return ranges
+
+
+def guards_of(program: ExportedProgram, symbols: set[sympy.Symbol]) -> list[sympy.Basic]:
+    env = shape_env_of(program)
+    guards = [guard.expr for guard in env.guards] + getattr(env, "extra_guards", [])
+    return [x for x in map(env.replace, guards) if x.free_symbols and x.free_symbols <= symbols]
+
+
+def squeezes(graph: Graph) -> list[sympy.Basic]:
+    """The tracer takes a dynamic size not to be 1, and here that decides the result's rank."""
+    guards = []
+    for node in graph.nodes:
+        if getattr(node.target, "overloadpacket", None) is aten.squeeze:
+            shape = example(node.args[0]).shape
+            dims = pytree.tree_leaves(node.args[1:]) if node.args[1:] else range(len(shape))
+            guards += [sympy.Ne(size_expr(shape[dim]), 1) for dim in dims if shape]
+    return guards

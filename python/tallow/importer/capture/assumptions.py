@@ -1,0 +1,209 @@
+"""Finds what else a trace depends on, mostly by tracing again with that one thing changed.
+
+None of this costs another trace unless the model showed an interest in the thing.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import pickle
+import random
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+from unittest import mock
+
+import torch
+from torch.utils import _pytree as pytree
+
+from tallow.errors import CompileError, ExportError
+from tallow.importer.analysis.nodes import graphs_in, is_random
+from tallow.importer.analysis.storages import written_in
+from tallow.importer.analysis.value_numbering import Numbering
+from tallow.importer.capture import side_effects as effects
+from tallow.importer.capture.calls import Call, Trace, export_call, is_orderless
+from tallow.importer.capture.dtype_settings import modes_that_matter
+from tallow.importer.capture.object_tracker import state_of
+from tallow.importer.capture.side_effects import Change
+from tallow.importer.capture.sources import Sources
+from tallow.importer.emit.locations import is_machinery
+
+
+@dataclass
+class Dependence:
+    settings: dict[str, Any] = field(default_factory=dict)
+    ordered_keywords: list[str] | None = None
+    takes_conjugates: bool = True
+    takes_gradients: bool = True
+    needs_layouts: bool = False  # whether the model looks at strides
+
+    def add(self, other: "Dependence") -> None:
+        self.settings |= other.settings
+        if other.ordered_keywords is not None:
+            self.ordered_keywords = other.ordered_keywords
+        self.takes_conjugates &= other.takes_conjugates
+        self.takes_gradients &= other.takes_gradients
+        self.needs_layouts |= other.needs_layouts
+
+
+def meaning(
+    trace: Trace, sources: Sources, numbering: Numbering, *, lasting: bool = False
+) -> Hashable:
+    """With `lasting` it leaves out the assignments that only a first call need make."""
+    keys = sources.input_keys(trace.program)
+    varying = [key for key in keys if isinstance(key, int)] + [
+        ("held", x) for x in sources.replaced
+    ]
+    results, *rest = numbering.of(trace.program.graph, keys, varying=varying).meaning
+    groups = [
+        (group.key, tuple(results[i] for i in group.positions))
+        for group in trace.groups
+        if not (lasting and isinstance(group.target, Change) and not group.target.replaces_state)
+    ]
+    return frozenset(groups), *rest
+
+
+class Experiments:
+    def __init__(self, call: Call, trace: Trace, sources: Sources) -> None:
+        self._call, self._trace, self._sources = call, trace, sources
+
+    def _differs(self, **changed: Any) -> bool:
+        try:
+            other = export_call(dataclasses.replace(self._call, **changed))
+        except ExportError:
+            return True
+        numbering, lasting = Numbering(), changed.get("is_second", False)
+        ours = meaning(self._trace, self._sources, numbering, lasting=lasting)
+        return ours != meaning(other, Sources.of_trace(other), numbering, lasting=lasting)
+
+    def check_repeatable(self, draws: "Draws") -> None:
+        """Refuses a model whose next call, with the same tensors, could do something else."""
+        trace = self._trace
+        nodes = (node for graph in graphs_in(trace.program.graph_module) for node in graph.nodes)
+        if trace.probe.sets_generator and any(map(is_random, nodes)):
+            raise CompileError(trace.probe.sets_generator)
+        own = [
+            place.name
+            for place, x, state in trace.surroundings.generators
+            if not state or state_of(x) != state
+        ]
+        if own or (draws.were_made() and self._differs(around=_hiding_draws)):
+            source = repr(own[0]) if own else "the generator of Python or NumPy"
+            raise CompileError(
+                f"the model draws from {source}, so one draw would be part of the compiled code: "
+                "use torch.rand, or pass the number in"
+            )
+        if arrays := trace.surroundings.written_arrays:
+            raise CompileError(
+                f"the model writes to the NumPy array '{arrays[0]}'. {effects.ADVICE}"
+            )
+        changed = dict.fromkeys(repr(x.name) for x in trace.changes if not x.swaps_tensors())
+        unseen = sorted(trace.surroundings.unseen)
+        if (changed or unseen) and self._differs(is_second=True):
+            cause = f"changes {', '.join(changed)}" if changed else f"uses {', '.join(unseen)}"
+            raise CompileError(
+                f"the model {cause}, and then its second call differs from its first. "
+                f"{effects.ADVICE}"
+            )
+
+    def dependence(self) -> Dependence:
+        trace = self._trace
+        unseen, questions = trace.surroundings.builtins, trace.probe.questions
+        found = Dependence(modes_that_matter(trace.program, questions | unseen))
+        for name, question in (
+            ("grad", "is_grad_enabled"),
+            ("inference", "is_inference_mode_enabled"),
+        ):
+            if question in unseen or (question in questions and self._differs(flipped=question)):
+                found.settings[name] = getattr(torch, question)()
+        if "requires_grad" in questions:
+            found.takes_gradients = not self._differs(flipped="requires_grad")
+        has_writes = any(map(written_in, graphs_in(trace.program.graph_module)))
+        found.takes_conjugates = "is_conj" not in questions and not (
+            "resolves" in questions and has_writes
+        )
+        found.needs_layouts = "strides" in questions or (
+            "is_contiguous" in questions and self._differs(flipped="is_contiguous")
+        )
+        keywords = _unnamed_keywords(self._call)
+        longest = max(len(keywords), _longest_dict([*self._call.args, *self._call.kwargs.values()]))
+        orders: list[Callable[[list[Any]], list[Any]]] = [
+            lambda x: x[::-1],
+            lambda x: x[1:] + x[:1],
+        ]
+        if any(self._differs(reorder=order) for order in orders[: max(longest - 1, 0)]):
+            found.ordered_keywords = keywords
+        return found
+
+
+def _unnamed_keywords(call: Call) -> list[str]:
+    """Those that the model takes as `**kwargs`."""
+    try:
+        named = inspect.signature(getattr(call.model, "forward", call.model)).parameters
+    except (TypeError, ValueError):  # It is a builtin.
+        return []
+    return [x for x in call.kwargs if x not in named or named[x].kind is named[x].VAR_KEYWORD]
+
+
+def _longest_dict(values: list[Any]) -> int:
+    dicts = filter(is_orderless, pytree.tree_leaves(values, is_orderless))
+    return max((max(len(x), _longest_dict(list(x.values()))) for x in dicts), default=0)
+
+
+def _random_modules() -> list[Any]:
+    return [random, *filter(None, [sys.modules.get("numpy.random")])]
+
+
+class Draws:
+    """Notices draws from the generators that Python and NumPy keep for the whole process."""
+
+    def __init__(self) -> None:
+        self._states = self._read()
+
+    def _read(self) -> list[bytes]:
+        return [
+            pickle.dumps((getattr(x, "getstate", None) or x.get_state)()) for x in _random_modules()
+        ]
+
+    def were_made(self) -> bool:
+        return self._read() != self._states
+
+
+class _Unknown:
+    """A draw that may be passed around, but not looked at."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError("the draw is used")
+
+    __bool__ = __eq__ = __hash__ = __repr__ = _refuse
+
+    def _compare(self, _: Any) -> "_Unknown":
+        return self
+
+    __lt__ = __le__ = __gt__ = __ge__ = _compare
+
+
+@contextlib.contextmanager
+def _hiding_draws() -> Iterator[None]:
+    """Layer drop draws a number even in eval mode, and then ignores it."""
+    thread = threading.get_ident()
+
+    def hidden(function: Any) -> Any:
+        def draw(*args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != thread or is_machinery(sys._getframe(1).f_code.co_filename):
+                return function(*args, **kwargs)
+            if function.__name__ == "shuffle":
+                raise TypeError("the draw is used")
+            return _Unknown()
+
+        return draw
+
+    with contextlib.ExitStack() as stack:
+        for module in _random_modules():
+            names = (x for x in module.__all__ if x.islower() and "state" not in x)
+            stack.enter_context(
+                mock.patch.multiple(module, **{x: hidden(getattr(module, x)) for x in names})
+            )
+        yield

@@ -1,0 +1,189 @@
+"""Exports one call of a model, with its effects on Python's values as further outputs."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+from torch._ops import HigherOrderOperator
+from torch.export import ExportedProgram, _trace
+from torch.utils import _pytree as pytree
+
+from tallow._call.places import ABSENT, store
+from tallow.errors import CompileError
+from tallow.importer.analysis.nodes import SYMBOLIC
+from tallow.importer.analysis.value_numbering import EARLIER_CALL
+from tallow.importer.capture import side_effects as effects
+from tallow.importer.capture.function_tracker import Probe, Refusal
+from tallow.importer.capture.global_state import watching_questions, watching_seeds
+from tallow.importer.capture.object_tracker import Surroundings
+from tallow.importer.capture.side_effects import Change
+from tallow.importer.tracing.export import run_tracer
+from tallow.importer.tracing.shape_env import tracking_sizes
+
+PREFIX = "model."  # of the names of parameters and buffers in a program
+
+
+@dataclass(frozen=True)
+class Call:
+    """What to trace. All but the first four fields make it differ from the user's example."""
+
+    model: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    dynamic_shapes: Any
+    leaves: tuple[Any, ...] | None = None  # take the examples' place; `dynamic_shapes` is for them
+    reorder: Callable[[list[Any]], list[Any]] | None = None  # is applied to the keys of each dict
+    flipped: str | None = None  # a question that gets the other answer
+    is_second: bool = False  # whether another call comes first
+    clamps_slices: bool = True
+    live: frozenset[int] = frozenset()  # the storages of real tensors that are not constant
+    around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+
+
+@dataclass
+class Group:
+    """Some neighbouring outputs of a program, which make up one Python value."""
+
+    target: Change | int | None  # what is left in a variable or an argument, or else returned
+    structure: pytree.TreeSpec
+    positions: range
+    constants: dict[int, Any] = field(default_factory=dict)  # those that no graph can hold
+
+    @property
+    def key(self) -> Hashable:
+        target = self.target.name if isinstance(self.target, Change) else self.target
+        return target, str(self.structure), repr(self.constants)
+
+
+@dataclass
+class Trace:
+    program: ExportedProgram
+    groups: list[Group]
+    changes: list[Change]  # all of them, carried or not
+    surroundings: Surroundings
+    probe: Probe
+
+
+def call_model(model: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`sizes.py` looks for this frame."""
+    return model(*args, **kwargs)
+
+
+def export_call(call: Call) -> Trace:
+    found: list[Any] = []  # The tracer may run the model again, and then the last run counts.
+    nesting = pytree.tree_structure((call.args, call.kwargs))
+
+    def forward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        if call.leaves is not None:
+            args, kwargs = nesting.unflatten(args)
+        with call.around():
+            outputs, *found[:] = (_run_twice if call.is_second else _run)(call, args, kwargs)
+        return tuple(outputs)
+
+    root = nn.Module()
+    owner = getattr(call.model, "__self__", call.model)  # A method's weights are its object's.
+    if isinstance(owner, nn.Module):
+        root.add_module(PREFIX.rstrip("."), owner)
+    if isinstance(call.model, nn.Module) and call.leaves is None:
+        forward.__signature__ = inspect.signature(call.model.forward)  # type: ignore[attr-defined]
+    root.forward = forward
+    examples = (call.args, call.kwargs) if call.leaves is None else (call.leaves, {})
+    try:
+        with (
+            tracking_sizes(clamps_slices=call.clamps_slices),
+            # It would leave copies in place of the model's lists and dicts.
+            mock.patch.object(_trace, "_detect_attribute_assignment", contextlib.nullcontext),
+        ):
+            program = run_tracer(
+                torch.export.export, root, *examples, dynamic_shapes=call.dynamic_shapes
+            )
+    except Refusal as refusal:
+        raise CompileError(str(refusal)) from None
+    return Trace(program, *found)
+
+
+def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The outputs, and then the fields of a `Trace` after its first."""
+    names = list(kwargs)
+    if call.reorder:
+        args, kwargs = _reordered((args, kwargs), call.reorder)
+    values = [*args, *(kwargs[name] for name in names)]
+    before = [pytree.tree_flatten(value) for value in values]
+    tensors = (x for leaves, _ in before for x in leaves if isinstance(x, torch.Tensor))
+    arguments = list(filter(None, map(effects.node_of, tensors)))
+    probe = Probe(call.flipped, call.live)
+    with Surroundings(call.model) as surroundings:
+        with probe, watching_seeds(probe), watching_questions(probe, call.flipped):
+            returned = call_model(call.model, args, kwargs)
+        results: list[tuple[Change | int | None, Any]] = [(None, returned)]
+        for i, (value, (leaves, structure)) in enumerate(zip(values, before, strict=True)):
+            now, nesting = pytree.tree_flatten(value)
+            if nesting != structure or not all(map(effects.is_same, leaves, now)):
+                results.append((i, value))
+        changes = effects.changes_in(surroundings)
+        used = probe.used | {id(x): x for _, value in results for x in pytree.tree_leaves(value)}
+        results += [(x, x.new) for x in effects.choose_carried(changes, used, arguments)]
+        probe.used = used
+        outputs, groups = _flatten(results)
+        # TorchDynamo traces branches and loop bodies, without running them.
+        if any(
+            isinstance(node.target, HigherOrderOperator) for node in effects.traced_graph().nodes
+        ):
+            surroundings.read_everything()
+    return outputs, groups, changes, surroundings, probe
+
+
+def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    with Surroundings(call.model) as surroundings:
+        with Probe(live=call.live):
+            call_model(call.model, *pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs)))
+        first = effects.changes_in(surroundings)
+        for change in filter(Change.swaps_tensors, first):
+            store(change.holder.target, change.place.steps[-1], change.old)
+        for node in effects.traced_graph().nodes:
+            if node.op == "call_function":
+                node.meta["custom"] = node.meta.get("custom", {}) | {EARLIER_CALL: True}
+        _, _, second, later, _ = results = _run(call, args, kwargs)
+        effects.check_settled(first, second, later)
+        return results
+
+
+def _flatten(results: list[tuple[Any, Any]]) -> tuple[list[Any], list[Group]]:
+    outputs: list[Any] = []
+    groups = []
+    for target, value in results:
+        leaves, structure = pytree.tree_flatten(value)
+        groups.append(
+            group := Group(target, structure, range(len(outputs), len(outputs) + len(leaves)))
+        )
+        for leaf in leaves:
+            is_traced = isinstance(leaf, (torch.Tensor, *SYMBOLIC)) or type(leaf) in (
+                bool,
+                int,
+                float,
+            )
+            if not is_traced and (leaf is ABSENT or effects.can_carry(leaf)):
+                group.constants[len(outputs)], leaf = leaf, None
+            outputs.append(leaf)
+    return outputs, groups
+
+
+def _reordered(value: Any, reorder: Callable[[list[Any]], list[Any]]) -> Any:
+    def rebuild(mapping: Any) -> Any:
+        if not is_orderless(mapping):
+            return mapping
+        (copy := mapping.copy()).clear()
+        copy.update({key: _reordered(mapping[key], reorder) for key in reorder(list(mapping))})
+        return copy
+
+    return pytree.tree_map(rebuild, value, is_leaf=is_orderless)
+
+
+def is_orderless(value: Any) -> bool:
+    """Whether a call may give its keys in another order than the example did."""
+    return type(value) in pytree.STANDARD_DICT_TYPES

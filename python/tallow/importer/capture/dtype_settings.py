@@ -1,0 +1,104 @@
+"""Decides whether autocast or the default dtype could change what a program computes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tallow._call.settings import SETTINGS
+from tallow.importer.analysis.nodes import aten, example, graphs_in, op_name, tensors_in
+
+_AUTOCAST = "wrap_with_autocast"
+_ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}
+
+
+def modes_that_matter(program: ExportedProgram, questions: set[str]) -> dict[str, Any]:
+    """Their present values, by their names in `SETTINGS`. The model called the `questions`."""
+    nodes = [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
+    names = []
+    if "get_default_dtype" in questions or any(map(_takes_default_dtype, nodes)):
+        names.append("default_dtype")
+    devices = {x.device.type for node in nodes for x in tensors_in(example(node))}
+    for device in sorted(devices & {"cpu", "cuda"}):
+        # A trace beneath autograd shows the casts that were made.
+        has_casts = any(node.target is aten._to_copy.default for node in nodes)
+        if (
+            questions & _ASKS_AUTOCAST
+            or (has_casts and torch.is_autocast_enabled(device))
+            or any(_is_cast(node, device) for node in _outside_regions(program.graph_module))
+        ):
+            names.append(f"autocast.{device}")
+    return {name: SETTINGS[name].read() for name in names}
+
+
+def _is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _takes_default_dtype(node: Node) -> bool:
+    if not isinstance(node.target, OpOverload) or not any(
+        map(_is_inexact, tensors_in(example(node)))
+    ):
+        return False
+    if node.target is aten.lift_fresh_copy.default:
+        return bool(example(node).dtype.to_real() is torch.get_default_dtype())
+    leaves = pytree.tree_leaves(example((node.args, node.kwargs)))
+    return not any(
+        isinstance(x, torch.dtype) or (torch.is_tensor(x) and _is_inexact(x)) for x in leaves
+    )
+
+
+def _outside_regions(module: GraphModule) -> Iterator[Node]:
+    """The ops that no `torch.autocast` of the model's own encloses."""
+    for node in module.graph.nodes:
+        if isinstance(node.target, OpOverload):
+            yield node
+        elif node.op == "get_attr" and any(op_name(x.target) != _AUTOCAST for x in node.users):
+            inner = getattr(module, str(node.target), None)
+            yield from _outside_regions(inner) if isinstance(inner, GraphModule) else ()
+
+
+class _Dtypes(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[torch.dtype] = set()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        self.seen.update(x.dtype for x in tensors_in(result))
+        return result
+
+
+def _is_cast(node: Node, device: str) -> bool:
+    """Whether autocast gives the op, or an op inside it, another dtype."""
+    op: Any = node.target
+    key = f"Autocast{device.upper()}"
+    has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    if op.is_view or not (has_rule or op._can_decompose()):
+        return False
+
+    def stand_in(x: Any) -> Any:
+        if isinstance(x, torch.Tensor):
+            return torch.empty(
+                list(map(optimization_hint, x.shape)), dtype=x.dtype, device=x.device
+            )
+        return optimization_hint(x) if isinstance(x, torch.SymInt) else x
+
+    def dtypes(dtype: torch.dtype | None) -> set[torch.dtype]:
+        with torch.inference_mode(False), FakeTensorMode():
+            args, kwargs = pytree.tree_map(stand_in, example((node.args, node.kwargs)))
+            with torch.autocast(device, dtype, enabled=bool(dtype)), _Dtypes() as mode:
+                op(*args, **kwargs)
+        return set(mode.seen)
+
+    try:
+        return any(dtypes(half) != dtypes(None) for half in (torch.bfloat16, torch.float16))
+    except Exception:  # It needs real values, or cannot be run so.
+        return bool(has_rule)

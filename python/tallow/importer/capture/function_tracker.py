@@ -1,0 +1,136 @@
+"""Watches the PyTorch functions that a model calls, for what an exported graph would not show."""
+
+import sys
+import traceback
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from tallow._call.weights import can_watch
+from tallow.importer.analysis.aliasing import storage_id
+from tallow.importer.analysis.nodes import aten
+from tallow.importer.emit.locations import is_machinery
+
+_GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
+# A model can be traced again with the other answer to these.
+_YES_OR_NO = {
+    Tensor.is_contiguous: "is_contiguous",
+    Tensor.requires_grad.__get__: "requires_grad",  # type: ignore[attr-defined]
+}
+_AUGMENTED = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ifloordiv__")
+_OTHER_QUESTIONS: dict[Any, str] = {
+    **dict.fromkeys((Tensor.stride, Tensor.storage_offset, Tensor.dim_order), "strides"),
+    **dict.fromkeys((Tensor.is_conj, Tensor.is_neg, torch.is_conj, torch.is_neg), "is_conj"),
+    **dict.fromkeys((Tensor.resolve_conj, torch.resolve_conj), "resolves"),
+    **dict.fromkeys((Tensor.resolve_neg, torch.resolve_neg), "resolves"),
+}
+
+
+class Refusal(BaseException):
+    """Ends a trace. It passes the model's own handlers, and the tracer's."""
+
+    def __init__(self, message: str, *, is_located: bool = True) -> None:
+        frames = [x for x in traceback.extract_stack() if not is_machinery(x.filename)]
+        line = "".join(traceback.format_list(frames[-1:])) if is_located else ""
+        super().__init__(f"{message}\n{line}".rstrip())
+
+
+def _is_asked_by_model() -> bool:
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_name in ("__torch_function__", "_call", "_call_on_fakes"):
+        frame = frame.f_back
+    return not is_machinery(frame.f_code.co_filename)
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not is_fake(tensor) and can_watch(tensor)
+
+
+def _is_in_place(func: Any) -> bool:
+    name = getattr(func, "__name__", "").partition(".")[0]
+    return name in _AUGMENTED or (name.endswith("_") and not name.endswith("__"))
+
+
+class Probe(TorchFunctionMode):
+    def __init__(self, flipped: str | None = None, live: frozenset[int] = frozenset()) -> None:
+        super().__init__()
+        self.used: dict[int, Tensor] = {}  # every tensor that a function was given, by its id
+        self.questions: set[str] = set()  # that the model itself asked, of a tensor or of PyTorch
+        self.sets_generator: str | None = None  # the refusal, if the model draws random numbers
+        self._flipped, self._live = flipped, live
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        for leaf in pytree.tree_leaves((args, kwargs)):
+            if isinstance(leaf, Tensor):
+                self.used[id(leaf)] = leaf
+            elif isinstance(leaf, torch.Generator) and leaf is not torch.default_generator:
+                raise Refusal(
+                    "compiled code cannot draw from a torch.Generator of its own: leave out "
+                    "`generator`, and call torch.manual_seed before the model"
+                )
+        if kwargs.get("generator") is torch.default_generator:
+            kwargs = kwargs | {"generator": None}
+        is_writing = _is_in_place(func) or "out" in kwargs
+        if (is_writing or self._live) and getattr(func, "__name__", "") not in (
+            "__get__",
+            "__set__",
+        ):
+            return self._call_on_fakes(func, args, kwargs, is_writing=is_writing)
+        return self._call(func, args, kwargs)
+
+    def _call_on_fakes(self, func: Any, args: Any, kwargs: Any, *, is_writing: bool) -> Any:
+        """The tracer really runs some ops whose operands are all real, even those that write."""
+        originals: dict[int, tuple[Tensor, Tensor]] = {}
+
+        def fake(x: Tensor) -> Tensor:
+            if not _is_real(x) or not (is_writing or storage_id(x) in self._live):
+                return x
+            alias: Tensor = aten.alias.default(x)
+            originals[id(alias)] = alias, x
+            return alias
+
+        result = self._call(func, *pytree.tree_map_only(Tensor, fake, (args, kwargs)))
+        return originals[id(result)][1] if id(result) in originals else result
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        # The tracer loses sight of `.data`, and fails on a constant's `detach` that is not used.
+        if func == _GET_DATA or (func in (Tensor.detach, torch.detach) and _is_real(args[0])):
+            return aten.alias.default(args[0].detach())
+        if func == _SET_DATA:
+            return _assign_data(*args)
+        if func is Tensor.contiguous and args[0].layout is torch.strided:
+            # Left alone it is not traced where it does nothing, as for another layout it would.
+            return aten.contiguous.default(aten.alias.default(args[0]), **kwargs)
+        if func is Tensor.__getitem__ or func is Tensor.__setitem__:
+            return run_as_one_op(func, *args)
+        result = func(*args, **kwargs)
+        if (
+            question := _YES_OR_NO.get(func) or _OTHER_QUESTIONS.get(func)
+        ) and _is_asked_by_model():
+            self.questions.add(question)
+            return not result if question == self._flipped else result
+        return result
+
+
+def run_as_one_op(function: Any, *args: Any) -> Any:
+    """`sizes.py` looks for this frame. What indexing asks about sizes only picks among equals."""
+    return function(*args)
+
+
+def _assign_data(tensor: Tensor, data: Tensor) -> None:
+    def memory(x: Tensor) -> Any:
+        x = aten.alias.default(x)  # A constant is real until an op is applied to it.
+        return x.untyped_storage()._cdata, x.dtype, str((x.shape, x.stride(), x.storage_offset()))
+
+    if memory(tensor) != memory(data):
+        raise Refusal(
+            "compiled code cannot give a tensor other memory, as `x.data = y` does: write "
+            "`x.copy_(y)`, or assign to the attribute itself"
+        )

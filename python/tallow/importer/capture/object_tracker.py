@@ -1,0 +1,326 @@
+"""Follows which Python values a model reads and changes while it is traced.
+
+Objects are found as the model reaches them: each read of an attribute leads on to its value. What
+a function's closure and globals hold, and all that is in a container, counts as read with it.
+"""
+
+import argparse
+import contextlib
+import functools
+import operator
+import pickle
+import random
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+from torch._dynamo import callback_handler
+
+from tallow._call.attributes import CONTAINERS, Expectation, holds_only_constants, is_constant
+from tallow._call.places import ABSENT, Place, Step
+from tallow._call.weights import can_watch
+from tallow.importer.capture.snapshots import Holder
+from tallow.importer.capture.user_code import (
+    global_names,
+    is_installed,
+    is_library,
+    is_outside,
+    is_own_module,
+    names_in,
+    package_of,
+)
+
+_MEMBERS = ("_parameters", "_buffers", "_modules")
+_IRRELEVANT = ("__class__", "__dict__", "_backward_hooks", "_backward_pre_hooks")
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_DICT: Step = (getattr, "__dict__")
+_MAX_DEPTH = 100
+
+
+def state_of(generator: Any) -> bytes | None:
+    """None for one that draws from the system, and so always changes."""
+    return None if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+
+
+def _clear_if_used(function: Any, misses: int) -> None:
+    """A cache must not go on giving the tracer's stand-ins."""
+    if function.cache_info().misses != misses:
+        function.cache_clear()
+
+
+class Surroundings:
+    """As a context, it follows one call of the model, and then undoes that call's assignments."""
+
+    def __init__(self, model: Any) -> None:
+        self.holders: list[Holder] = []
+        self.builtins: set[str] = set()  # those of PyTorch's that the model has its own names for
+        self.generators: list[tuple[Place, Any, bytes | None]] = []  # with their first states
+        self.unseen: set[str] = set()  # what the model uses that may change without a trace
+        self.written_arrays: list[str] = []
+        self._model = model
+        self._seen: dict[Any, Any] = {}
+        self._objects: dict[int, list[Holder]] = {}
+        self._patched: set[type] = set()
+        self._patches, self._undoing = contextlib.ExitStack(), contextlib.ExitStack()
+        self._thread = threading.get_ident()
+        self._depth = 0
+
+    def __enter__(self) -> "Surroundings":
+        # TorchDynamo, which traces branches and loop bodies, must not meet the patches.
+        callback_handler.register_start_callback(self._suspend)
+        callback_handler.register_end_callback(self._resume)
+        self._visit(self._model, Place("", lambda: None), False)
+        return self
+
+    def _suspend(self, _: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._patches.close()
+
+    def _resume(self, _: Any) -> None:
+        if threading.get_ident() == self._thread:
+            kinds, self._patched = self._patched, set()
+            for kind in kinds:
+                self._patch(kind)
+
+    def __exit__(self, *_: Any) -> None:
+        self._patches.close()
+        with contextlib.suppress(ValueError):  # `torch.compiler.reset` has removed them.
+            callback_handler.remove_start_callback(self._suspend)
+            callback_handler.remove_end_callback(self._resume)
+        self._undoing.close()
+        for holder in self.holders:
+            holder.restore()
+
+    def _restore_array(self, name: str, array: Any, before: Any) -> None:
+        if array.flags.writeable and array.tobytes() != before.tobytes():
+            array[...] = before
+            self.written_arrays.append(name)
+
+    def read_everything(self) -> None:
+        """For code that ran where its reads could not be followed."""
+        for holder in self.holders:  # The list grows.
+            for key in list(holder.before):
+                self._read(holder, key)
+
+    def places(self) -> Iterator[tuple[Holder, Any, Any]]:
+        """Each key that was read, with what it holds now."""
+        for holder in self.holders:
+            entries = holder.entries()
+            yield from ((holder, key, entries.get(key, ABSENT)) for key in holder.read)
+
+    def expectations(self, exempt: set[tuple[int, Any]]) -> list[Expectation]:
+        """`exempt` has the holders' ids and keys of the places that calls may change."""
+        changing = [
+            holder.place_of(key)
+            for holder in self.holders
+            for key in holder.read | holder.before.keys()
+            if (id(holder.target), key) in exempt
+        ]
+        touched = {target for target, _ in exempt}
+        found = []
+        for holder, key, value in self.places():
+            place = holder.place_of(key)
+            is_exempt = id(value) in touched and isinstance(value, CONTAINERS)
+            is_exempt |= any(map(place.is_within, changing))
+            is_method = isinstance(holder.target, type) and hasattr(value, "__get__")
+            if holder.is_guarded and not is_exempt and not is_method:
+                found.append(Expectation.of(place, value, is_volatile=holder.is_volatile))
+        return found
+
+    def _hold(
+        self, target: Any, place: Place, spelling: str, is_volatile: bool, **more: Any
+    ) -> Holder:
+        self.holders.append(holder := Holder(target, place, spelling, is_volatile, **more))
+        return holder
+
+    def _read(self, holder: Holder, key: Any) -> None:
+        if key not in holder.read:
+            holder.read.add(key)
+            if key in holder.before:
+                self._visit(holder.before[key], holder.place_of(key), holder.is_volatile)
+
+    def _read_whole(self, holder: Holder) -> None:
+        if not holder.is_read_whole:
+            holder.is_read_whole = True
+            for key in list(holder.before):
+                self._read(holder, key)
+
+    def _visit(self, value: Any, place: Place, is_volatile: bool) -> None:
+        if id(value) in self._seen or isinstance(value, torch.Tensor) or is_constant(value):
+            return
+        if self._depth > _MAX_DEPTH:
+            return
+        self._seen[id(value)] = value
+        self._depth += 1
+        try:
+            self._explore(value, place, is_volatile)
+        finally:
+            self._depth -= 1
+
+    def _explore(self, value: Any, place: Place, is_volatile: bool) -> None:
+        kind = type(value)
+        if isinstance(value, CONTAINERS):
+            is_volatile |= not isinstance(value, dict | tuple)
+            holder = self._hold(value, place, "{}[{!r}]", is_volatile)
+            if not isinstance(value, set | frozenset) and not holds_only_constants(value):
+                self._read_whole(holder)
+        elif isinstance(value, types.FunctionType):
+            self._explore_function(value, place.name)
+        elif isinstance(value, types.BuiltinFunctionType) and package_of(value) == "torch":
+            self.builtins.add(value.__name__)
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+            for part in ("__self__", "__func__"):
+                inner = getattr(value, part, None)
+                self._visit(inner, place.then(place.name, (getattr, part)), is_volatile)
+        elif isinstance(value, functools.partial):
+            for part in ("func", "args", "keywords"):
+                inner = getattr(value, part)
+                self._visit(inner, place.then(f"{place.name}.{part}", (getattr, part)), is_volatile)
+        elif isinstance(value, random.Random) or kind.__module__.startswith("numpy.random"):
+            self.generators.append((place, value, state_of(value)))
+        elif isinstance(value, type):
+            self._explore_class(value)
+        elif isinstance(value, Iterator):
+            self.unseen.add(f"the iterator '{place.name}'")
+        elif can_watch(value):
+            self._undoing.callback(self._restore_array, place.name, value, value.copy())
+        elif hasattr(kind, "cache_clear") and hasattr(kind, "cache_info"):
+            self._undoing.callback(_clear_if_used, value, value.cache_info().misses)
+            self._visit(value.__wrapped__, place, is_volatile)
+        elif isinstance(value, _NAMESPACES):
+            self._read_whole(
+                self._hold(vars(value), place.then(place.name, _DICT), "{}.{}", is_volatile)
+            )
+        elif isinstance(value, nn.Module) or not is_library(kind):
+            self._explore_object(value, place, is_volatile)
+
+    def _explore_function(self, function: types.FunctionType, name: str) -> None:
+        code, own = function.__code__, Place(name, weakref.ref(function))
+        is_own = not is_library(function) and not is_installed(code.co_filename)
+        for i, cell in enumerate(function.__closure__ or ()):
+            if id(cell) not in self._seen and code.co_freevars[i] != "__class__":
+                self._seen[id(cell)] = cell
+                place = own.then(
+                    code.co_freevars[i], (getattr, "__closure__"), (operator.getitem, i)
+                )
+                options = {"keys": ["cell_contents"], "is_guarded": is_own}
+                self._read_whole(self._hold(cell, place, "{}", True, **options))
+        if not is_own:
+            return
+        self._read_whole(
+            self._hold(vars(function), own.then(function.__name__, _DICT), "{}.{}", False)
+        )
+        for part in ("__defaults__", "__kwdefaults__"):
+            place = own.then(f"{function.__name__}.{part}", (getattr, part))
+            self._visit(getattr(function, part), place, False)
+        self._explore_globals(
+            function.__globals__, own.then("", (getattr, "__globals__")), global_names(code)
+        )
+        for key in global_names(code):
+            module = function.__globals__.get(key)
+            if is_outside(module):
+                self.unseen.add(f"'{key}'")
+            if isinstance(module, types.ModuleType) and is_own_module(module):
+                place = Place(key, weakref.ref(module), (_DICT,))
+                self._explore_globals(
+                    vars(module), place, sorted(names_in(code) & vars(module).keys())
+                )
+
+    def _explore_globals(self, variables: dict[str, Any], place: Place, names: list[str]) -> None:
+        names = [name for name in names if (id(variables), name) not in self._seen]
+        self._seen |= {(id(variables), name): None for name in names}
+        holder = self._hold(variables, place, "{}.{}", True, keys=names)
+        self._read_whole(holder)
+        holder.read -= {key for key, x in holder.before.items() if isinstance(x, types.ModuleType)}
+
+    def _explore_class(self, kind: type) -> list[Holder]:
+        if id(kind) not in self._objects:
+            self._objects[id(kind)] = []
+            for base in kind.__mro__:
+                if is_library(base) or base is nn.Module:
+                    continue
+                if base is not kind:
+                    self._objects[id(kind)] += self._explore_class(base)[:1]
+                    continue
+                file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
+                place = Place(base.__name__, weakref.ref(base))
+                holder = self._hold(base, place, "{}.{}", True, is_guarded=not is_installed(file))
+                self._objects[id(kind)].append(holder)
+                # `Class.name` is not seen as `self.name` is. Methods are found when called.
+                for key, value in holder.before.items() if holder.is_guarded else ():
+                    if not isinstance(value, types.FunctionType | property):
+                        self._read(holder, key)
+        return self._objects[id(kind)]
+
+    def _explore_object(self, value: Any, place: Place, is_volatile: bool) -> None:
+        kind = type(value)
+        if hasattr(kind, "__weakref__"):
+            place, is_volatile = Place(place.name, weakref.ref(value)), False
+        holders = []
+        with contextlib.suppress(AttributeError):
+            attributes = object.__getattribute__(value, "__dict__")
+            holders.append(
+                self._hold(attributes, place.then(place.name, _DICT), "{}.{}", is_volatile)
+            )
+            for part in _MEMBERS if isinstance(value, nn.Module) else ():
+                if isinstance(members := attributes.get(part), dict):
+                    self._seen[id(members)] = members
+                    inner = place.then(place.name, _DICT, (operator.getitem, part))
+                    holders.append(self._hold(members, inner, "{}.{}", is_volatile))
+        members = (item for base in kind.__mro__ for item in vars(base).items())
+        if slots := [key for key, x in members if isinstance(x, types.MemberDescriptorType)]:
+            holders.append(self._hold(value, place, "{}.{}", True, keys=slots))
+        self._objects[id(value)] = holders
+        for holder in self._explore_class(kind):
+            # Python calls these without looking at the object.
+            for key in ("__call__", "__getitem__", "__iter__"):
+                self._visit(vars(holder.target).get(key), place, True)
+        if not self._patch(kind):
+            for holder in holders:
+                self._read_whole(holder)
+
+    def _patch(self, kind: type) -> bool:
+        if kind in self._patched:
+            return True
+        original, note = kind.__getattribute__, self._note
+
+        def noting(instance: Any, name: str) -> Any:
+            note(instance, name)
+            return original(instance, name)  # type: ignore[call-arg]
+
+        try:
+            self._patches.enter_context(mock.patch.object(kind, "__getattribute__", noting))
+        except TypeError:  # It is a class of an extension module.
+            return False
+        self._patched.add(kind)
+        return True
+
+    def _note(self, instance: Any, name: str) -> None:
+        holders = self._objects.get(id(instance))
+        if not holders or self._depth or threading.get_ident() != self._thread:
+            return
+        if name == "__dict__" and not issubclass(type(instance), nn.Module):
+            self._read_whole(holders[0])
+        if name in _IRRELEVANT:
+            return
+        if name in _MEMBERS:
+            for holder in holders:
+                if holder.target is holders[0].before.get(name):
+                    self._read_whole(holder)
+        owner = next((holder for holder in holders if name in holder.before), None)
+        self._read(owner or holders[0], name)
+        if not owner:
+            for holder in self._objects.get(id(type(instance)), ()):
+                if name in holder.before:
+                    self._read(holder, name)
+                    inner = holder.before[name]
+                    self._visit(
+                        getattr(inner, "fget", getattr(inner, "__func__", None)), holder.place, True
+                    )
+                    break

@@ -1,0 +1,237 @@
+"""Traces a model with torch.export, and gathers all that a call needs besides the graph."""
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection, _DimHint
+from torch.export.graph_signature import InputSpec
+from torch.fx import Graph
+from torch.utils import _pytree as pytree
+
+from tallow.errors import ArgumentError
+from tallow.importer.analysis.aliasing import storage_id
+from tallow.importer.analysis.nodes import graphs_in
+from tallow.importer.analysis.sizes import shape_env_of
+from tallow.importer.analysis.value_numbering import Numbering
+from tallow.importer.capture.assumptions import Dependence, Draws, Experiments
+from tallow.importer.capture.calls import Call, Group, Trace, export_call
+from tallow.importer.capture.dtype_settings import modes_that_matter
+from tallow.importer.capture.output_views import TracedView, find_views
+from tallow.importer.capture.side_effects import Change
+from tallow.importer.capture.sources import Sources, parted, shared_state, tensors_of
+from tallow.importer.capture.state import live_constants, separate_state
+from tallow.importer.passes.contiguous import drop_idle_contiguous, layouts_behind_copies
+from tallow.importer.passes.functionalize import Layouts, settle, with_aliases
+
+
+@dataclass
+class Draft:
+    """A program as it was exported."""
+
+    program: ExportedProgram
+    groups: list[Group]
+    sources: Sources
+    changes: list[Change] = field(default_factory=list)
+    # With dynamic sizes, the main graph and the inner ones as they are before `finish`.
+    graphs: list[Graph] = field(init=False)
+    _keys: list[Hashable] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.graphs = list(graphs_in(self.program.graph_module))
+        self._keys = self.sources.input_keys(self.program)
+        if shape_env_of(self.program):
+            self.graphs[0] = copy.deepcopy(self.graphs[0])
+            self.graphs[0].owning_module = self.program.graph_module
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Draft":
+        return cls(trace.program, trace.groups, Sources.of_trace(trace), trace.changes)
+
+    def meaning(self, numbering: Numbering, sizes: Mapping[Any, Any]) -> Hashable:
+        numbers = numbering.of(self.graphs[0], self._keys, sizes)
+        return [group.key for group in self.groups], numbers.meaning  # type: ignore[return-value]
+
+    def finish(self) -> "Captured":
+        """Changes the program, which is no longer to be used."""
+        drop_idle_contiguous(self.program)
+        separate_state(self.program, self.sources)
+        views = find_views(self.program, self.sources)
+        copied = layouts_behind_copies(self.program.graph)
+        program, layouts = settle(self.program)
+        return Captured(program, copied | layouts, self, views, reads=[self.sources])
+
+
+@dataclass
+class Captured:
+    program: ExportedProgram  # functional, and with flat outputs
+    layouts: Layouts
+    draft: Draft
+    views: dict[int, TracedView]
+    reads: list[Sources]  # of this trace, and of those at small sizes
+    names: list[str] = field(default_factory=list)  # of the arguments that were given by position
+    call: Call | None = None  # unless the program was exported elsewhere
+    dependence: Dependence = field(default_factory=Dependence)
+    has_exact_minimums: bool = False
+
+    @property
+    def groups(self) -> list[Group]:
+        return self.draft.groups
+
+    @property
+    def sources(self) -> Sources:
+        return self.draft.sources
+
+    def weight(self, spec: InputSpec) -> tuple[str, Any]:
+        """The name and the real tensor of an input that is no argument."""
+        target, sources = str(spec.target), self.sources
+        if target in sources.tensors:
+            return sources.names[target], sources.tensors[target]
+        return target, tensors_of(self.program)[target]
+
+
+@contextlib.contextmanager
+def capture_model(
+    model: Callable[..., Any] | ExportedProgram,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+) -> Iterator[Captured]:
+    """Within the context, the model can be traced again as it was."""
+    if not isinstance(args, tuple):
+        raise ArgumentError(f"`args` must be a tuple of example inputs, not {type(args).__name__}")
+    if not isinstance(kwargs, Mapping):
+        raise ArgumentError(
+            f"`kwargs` must be a dict of example inputs, not {type(kwargs).__name__}"
+        )
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None:
+            raise ArgumentError("an ExportedProgram already has its dynamic shapes")
+        yield _adopt(model)
+        return
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        raise ArgumentError("TorchScript cannot be exported: pass the model that it was made from")
+    if any(isinstance(x, torch.nn.Module) for x in pytree.tree_leaves((args, dict(kwargs)))):
+        raise ArgumentError(
+            "a module cannot be an argument: compile a function that closes over it"
+        )
+    if not callable(model):
+        raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
+    names = _positional_names(
+        model.forward if isinstance(model, torch.nn.Module) else model, len(args)
+    )
+    call = _example_call(model, args, dict(kwargs), dynamic_shapes, names)
+    draws = Draws()
+    with contextlib.ExitStack() as stack:
+        # What a trace finds can call for another, in which the tracer is told of it.
+        while True:
+            draft = Draft.of(trace := export_call(call))
+            copies = stack.enter_context(parted(shared_state(trace, draft.sources)))
+            live = live_constants(trace.program, draft.sources) | frozenset(map(storage_id, copies))
+            env = shape_env_of(trace.program)
+            clamps = call.clamps_slices and not (env and env.needs_constant_slice)
+            if live <= call.live and clamps == call.clamps_slices:
+                break
+            call = dataclasses.replace(call, live=call.live | live, clamps_slices=clamps)
+        experiments = Experiments(call, trace, draft.sources)
+        experiments.check_repeatable(draws)
+        dependence = experiments.dependence()
+        hints = pytree.tree_leaves(call.dynamic_shapes)
+        yield dataclasses.replace(
+            draft.finish(),
+            names=names,
+            call=call,
+            dependence=dependence,
+            has_exact_minimums=not any(isinstance(hint, _DimHint) for hint in hints),
+        )
+
+
+def _example_call(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    names: list[str],
+) -> Call:
+    if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
+        # It looks only at the signature.
+        subject = model if isinstance(model, torch.nn.Module) else lambda *args, **kwargs: None
+        try:
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(subject, args, kwargs)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"`dynamic_shapes` does not fit the examples: {error}") from error
+    elif not isinstance(model, torch.nn.Module):
+        dynamic_shapes = _for_wrapper(dynamic_shapes, names, list(kwargs))
+    if "transformers.cache_utils" in sys.modules:
+        # Its decoders return a cache by default, which it explains to PyTorch only on request.
+        from transformers.integrations.executorch import register_dynamic_cache_export_support
+
+        register_dynamic_cache_export_support()
+    args, kwargs = _unshared((args, kwargs))
+    return Call(model, args, kwargs, dynamic_shapes)
+
+
+def _adopt(original: ExportedProgram) -> Captured:
+    entry = original.module_call_graph[0].signature
+    count = original.call_spec.in_spec.child(0).num_children
+    names = (entry and entry.forward_arg_names) or [f"args[{i}]" for i in range(count)]
+    nesting = original.call_spec.out_spec
+    program = with_aliases(original)
+    graph = copy.deepcopy(program.graph)
+    for node, own in zip(program.graph.nodes, graph.nodes, strict=True):
+        own.name = node.name  # A copy avoids names such as `input`, which the signature has.
+    module = torch.fx.GraphModule(program.graph_module, graph)
+    stores: Any = {"state_dict": dict(program.state_dict), "constants": dict(program.constants)}
+    program = program._update(module, copy.deepcopy(program.graph_signature), **stores)
+    dependence = Dependence(modes_that_matter(program, set()))
+    groups = [Group(None, nesting, range(nesting.num_leaves))]
+    captured = Draft(program, groups, Sources.of_program(program)).finish()
+    return dataclasses.replace(captured, names=names[:count], dependence=dependence)
+
+
+def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # It is a builtin.
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return names[:count] + [f"{rest}[{i}]" for i in range(count - len(names))]
+
+
+def _for_wrapper(dynamic_shapes: Any, names: list[str], keywords: list[str]) -> Any:
+    """Regroups one entry for each argument into entries for `*args` and `**kwargs`."""
+    if dynamic_shapes is None:
+        return None
+    everything = names + keywords
+    if isinstance(dynamic_shapes, tuple | list) and len(dynamic_shapes) == len(everything):
+        dynamic_shapes = dict(zip(everything, dynamic_shapes, strict=True))
+    if not isinstance(dynamic_shapes, dict) or not dynamic_shapes.keys() <= set(everything):
+        raise ArgumentError(f"`dynamic_shapes` must have one entry for each of {everything}")
+    groups = {
+        "args": tuple(dynamic_shapes.get(name) for name in names),
+        "kwargs": {name: dynamic_shapes.get(name) for name in keywords},
+    }
+    return {name: group for name, group in groups.items() if group}
+
+
+def _unshared(examples: Any) -> Any:
+    """Gives each example memory of its own. The tracer would take two that share it for one."""
+    seen: set[int] = set()
+
+    def separate(tensor: torch.Tensor) -> torch.Tensor:
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+        if storage_id(tensor) not in seen:
+            seen.add(storage_id(tensor))
+            return tensor
+        geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return tensor.new_empty(0).set_(tensor.untyped_storage().clone(), *geometry)
+
+    return pytree.tree_map_only(torch.Tensor, separate, examples)

@@ -1,0 +1,156 @@
+"""Finds the real tensors behind a program's weights and state, and where the model keeps them."""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+
+from tallow._call.attributes import Expectation
+from tallow._call.places import Place, State, Variable
+from tallow._call.weights import can_watch
+from tallow.importer.analysis.aliasing import storage_id
+from tallow.importer.analysis.nodes import tensors_in
+from tallow.importer.analysis.value_numbering import literal
+from tallow.importer.capture.calls import PREFIX, Trace
+from tallow.importer.capture.side_effects import Change
+
+
+def identity(tensor: torch.Tensor) -> Hashable:
+    """The tracer keeps some tensors only as aliases."""
+    if tensor.layout is not torch.strided or not can_watch(tensor):
+        return id(tensor)
+    return storage_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def tensors_of(program: ExportedProgram) -> dict[str, Any]:
+    """By the targets of the inputs that they are."""
+    return {**program.state_dict, **program.constants}
+
+
+@dataclass
+class Sources:
+    """A trace's view of the model, taken while the model still is as it was traced."""
+
+    tensors: dict[str, Any]  # by target
+    names: dict[str, str]  # for messages and saved state, by target
+    known: dict[Hashable, Any] = field(default_factory=dict)  # what the model holds, by identity
+    places: dict[Hashable, list[Place]] = field(default_factory=dict)  # by identity
+    arrays: list[tuple[str, Any]] = field(default_factory=list)
+    # The tensors that an assignment replaces, by identity: its name, and which leaf they are.
+    replaced: dict[Hashable, tuple[str, int]] = field(default_factory=dict)
+    expectations: list[Expectation] = field(default_factory=list)
+
+    @classmethod
+    def of_program(cls, program: ExportedProgram) -> "Sources":
+        tensors = tensors_of(program)
+        known = {identity(x): x for x in tensors.values() if isinstance(x, torch.Tensor)}
+        return cls(tensors, {target: target for target in tensors}, known)
+
+    @classmethod
+    def of_trace(cls, trace: Trace) -> "Sources":
+        tensors = tensors_of(trace.program)
+        sources = cls(tensors, {target: target.removeprefix(PREFIX) for target in tensors})
+        held = [*trace.program.state_dict.values(), *trace.probe.used.values()]
+        places = collections.defaultdict(list)
+        for holder, key, value in trace.surroundings.places():
+            if isinstance(value, torch.Tensor):
+                places[identity(value)].append(holder.place_of(key))
+                held.append(value)
+            elif can_watch(value):
+                sources.arrays.append((holder.place_of(key).name, value))
+        sources.places = dict(places)
+        sources.known = {
+            identity(x): x for x in held if isinstance(x, torch.Tensor) and not is_fake(x)
+        }
+        for target, tensor in trace.program.constants.items():
+            if isinstance(tensor, torch.Tensor) and not target.startswith(PREFIX):
+                sources.names[target] = next((x.name for x in places[identity(tensor)]), target)
+        for change in trace.changes:
+            for i, old in enumerate(_old_leaves(change)):
+                if change.replaces_state and isinstance(old, torch.Tensor):
+                    sources.replaced[identity(old)] = change.name, i
+        sources.expectations = trace.surroundings.expectations({x.address for x in trace.changes})
+        return sources
+
+    def input_keys(self, program: ExportedProgram) -> list[Hashable]:
+        """Equal for the inputs of two traces that have equal values."""
+        keys: list[Hashable] = []
+        arguments = 0
+        for spec in program.graph_signature.input_specs:
+            tensor = self.tensors.get(str(spec.target), tensors_of(program).get(str(spec.target)))
+            if spec.kind is InputKind.USER_INPUT:
+                keys.append(arguments)
+                arguments += 1
+            elif not isinstance(tensor, torch.Tensor):
+                keys.append(spec.target)
+            else:
+                is_held = (
+                    identity(tensor) in self.known or spec.kind is not InputKind.CONSTANT_TENSOR
+                )
+                keys.append(("held", identity(tensor)) if is_held else literal(tensor))
+        return keys
+
+    def state_for(self, tensor: torch.Tensor) -> tuple[State, Place | None]:
+        """One that calls write to in place. It is looked up each time, if it has but one place."""
+        places = self.places.get(identity(tensor), [])
+        place = places[0] if len(places) == 1 else None
+        return State(Variable(self.known.get(identity(tensor), tensor), place)), place
+
+    def name_of(self, key: Hashable) -> str:
+        tensor = self.known[key]
+        address = (
+            tensor.data_ptr() if tensor.layout is torch.strided and can_watch(tensor) else None
+        )
+        names = itertools.chain(
+            (place.name for place in self.places.get(key, ())),
+            (name for name, array in self.arrays if array.ctypes.data == address),
+            (
+                self.names[t]
+                for t, x in self.tensors.items()
+                if torch.is_tensor(x) and identity(x) == key
+            ),
+        )
+        return next(names, "a tensor")
+
+
+def _old_leaves(change: Change) -> list[Any]:
+    path = change.place.path()
+    return pytree.tree_leaves(path[-1]) if path else []
+
+
+def shared_state(trace: Trace, sources: Sources) -> list[Change]:
+    """The assignments that part a tensor from another name for it."""
+    counts = collections.Counter(
+        identity(x) for change in trace.changes for x in _old_leaves(change) if torch.is_tensor(x)
+    )
+
+    def is_shared(change: Change, tensor: torch.Tensor) -> bool:
+        places = sources.places.get(identity(tensor), ())
+        return counts[identity(tensor)] > 1 or not all(x.is_within(change.place) for x in places)
+
+    return [
+        change
+        for change in filter(Change.swaps_tensors, trace.changes)
+        if any(is_shared(change, x) for x in tensors_in(_old_leaves(change)))
+    ]
+
+
+@contextlib.contextmanager
+def parted(changes: Sequence[Change]) -> Iterator[list[torch.Tensor]]:
+    """Gives each of those places tensors of its own for a while, so that each is an input."""
+    copies = []
+    with contextlib.ExitStack() as stack:
+        for change in changes:
+            variable = Variable(None, change.place)
+            stack.callback(variable.set, value := variable.get())
+            variable.set(own := pytree.tree_map_only(torch.Tensor, torch.clone, value))
+            copies += tensors_in(own)
+        yield copies

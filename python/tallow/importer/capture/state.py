@@ -1,0 +1,148 @@
+"""Prepares the inputs that a program writes to, so that each is a buffer with its own memory."""
+
+import collections
+import itertools
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec
+from torch.fx import Node
+
+from tallow._call.memory import Geometry
+from tallow._call.signature import Signature
+from tallow._call.weights import Weight
+from tallow._serialize.signature_json import state_inputs
+from tallow.errors import CompileError
+from tallow.importer.analysis.aliasing import storage_id
+from tallow.importer.analysis.nodes import (
+    add_call,
+    aten,
+    example,
+    first_op,
+    graphs_in,
+    placeholders,
+    redirect,
+)
+from tallow.importer.analysis.storages import storages, written_in
+from tallow.importer.capture.sources import Sources, identity
+
+_Input = tuple[InputSpec, Node]
+
+
+def _written(program: ExportedProgram) -> set[int]:
+    outer, *inner = map(written_in, graphs_in(program.graph_module))
+    # A branch or a loop body may write to whatever it is given.
+    regions = [x for x in program.graph.nodes if any(y.op == "get_attr" for y in x.all_input_nodes)]
+    return outer | storages([x.all_input_nodes for x in regions] if any(inner) else [])
+
+
+def live_constants(program: ExportedProgram, sources: Sources) -> frozenset[int]:
+    """The storages of the state that the tracer took for constants, and may have read values of."""
+    written = _written(program)
+    pairs = zip(program.graph_signature.input_specs, placeholders(program.graph), strict=True)
+    kinds = {InputKind.CONSTANT_TENSOR}
+    found = [
+        sources.tensors[str(x.target)]
+        for x, node in pairs
+        if x.kind in kinds and storages(node) & written
+    ]
+    buffers = set(map(identity, program.state_dict.values()))
+    found += [
+        x for key, x in sources.known.items() if key in sources.replaced and key not in buffers
+    ]
+    return frozenset(map(storage_id, found))
+
+
+def separate_state(program: ExportedProgram, sources: Sources) -> None:
+    """Changes the program, and the tensors that `sources` has for its inputs."""
+    if not (written := _written(program)):
+        return
+    groups = collections.defaultdict(list)
+    pairs = zip(program.graph_signature.input_specs, placeholders(program.graph), strict=True)
+    for spec, node in pairs:
+        tensor = sources.tensors.get(str(spec.target))
+        if isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided:
+            groups[storage_id(tensor)].append((spec, node))
+    for group in groups.values():
+        if any(storage_id(example(node)) in written for _, node in group):
+            for spec, _ in group:
+                if spec.kind is InputKind.CONSTANT_TENSOR:
+                    spec.kind, spec.persistent = InputKind.BUFFER, False
+            if len(group) > 1:
+                _separate(program, sources, group)
+    program.graph_module.recompile()
+
+
+def _separate(program: ExportedProgram, sources: Sources, group: list[_Input]) -> None:
+    """The inputs lie in one storage. Those that overlap become views of one of them."""
+    tensors = {node: sources.tensors[str(spec.target)] for spec, node in group}
+    firsts: dict[Any, Node] = {}
+    for node, tensor in tensors.items():
+        if node.users and (first := firsts.setdefault(identity(tensor), node)) is not node:
+            node.replace_all_uses_with(first)
+    lasting = [node for key, node in firsts.items() if key not in sources.replaced]
+    pairs = itertools.combinations(lasting, 2)
+    overlapping = {
+        x: None
+        for pair in pairs
+        for x in pair
+        if Geometry.overlaps(*(Geometry.of(tensors[y]) for y in pair))
+    }
+    base = next(iter(overlapping), None)
+    if base:
+        names = [sources.names[str(spec.target)] for spec, node in group if node in overlapping]
+        tensors[base] = _view_from_storage(base, {x: tensors[x] for x in overlapping}, names)
+    for spec, node in group:
+        target, tensor = str(spec.target), tensors[node]
+        sources.tensors[target] = tensor
+        # The trace that removes writes must not see which inputs lie side by side.
+        if node is not base:
+            tensor, fake = (
+                x.new_empty_strided(x.shape, x.stride()) for x in (tensor.detach(), example(node))
+            )
+            if base:  # It alone must seem to own the storage.
+                node.meta["val"] = fake
+        store = program.state_dict if target in program.state_dict else program.constants
+        store[target] = (
+            torch.nn.Parameter(tensor, False) if spec.kind is InputKind.PARAMETER else tensor
+        )
+
+
+def _view_from_storage(base: Node, tensors: dict[Node, torch.Tensor], names: list[str]) -> Any:
+    """Makes `base` the whole storage, and gives that."""
+    tensor = tensors[base].detach()
+    if len({x.dtype for x in tensors.values()}) > 1:
+        raise CompileError(
+            f"{' and '.join(map(repr, names))} share memory as different dtypes, and the model "
+            "writes to it: keep one of them, and take the view in `forward`"
+        )
+    extent = tensor.untyped_storage().nbytes() // tensor.element_size()
+    base.meta["val"] = example(base).as_strided((extent,), (1,), 0)
+    for node, x in tensors.items():
+        with base.graph.inserting_before(first_op(base.graph)):
+            geometry = list(x.shape), list(x.stride()), x.storage_offset()
+            redirect(
+                node, add_call(base.graph, aten.as_strided.default, base, *geometry, origin=node)
+            )
+    return tensor.as_strided((extent,), (1,), 0)
+
+
+def check_apart(signature: Signature, weights: list[Weight]) -> None:
+    """State that is assigned to shares memory in the first call alone, and one program cannot."""
+    state = {leaf: held.get() for leaf, held in state_inputs(signature).items()}
+    named = [(signature.inputs[leaf].name, x, leaf) for leaf, x in state.items()]
+    named += [
+        (x.name, x.value, -1)
+        for x in weights
+        if x.is_in_program and x.value.layout is torch.strided
+    ]
+    for written in signature.writes.keys() & state.keys():
+        own = Geometry.of(state[written])
+        for name, tensor, leaf in named:
+            is_near = leaf != written and storage_id(tensor) == storage_id(state[written])
+            if is_near and own.overlaps(Geometry.of(tensor)):
+                raise CompileError(
+                    f"the model writes to '{signature.inputs[written].name}', which shares memory "
+                    f"with '{name}' only until it assigns to one of them: start them as clones"
+                )

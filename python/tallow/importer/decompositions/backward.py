@@ -1,0 +1,85 @@
+"""Says in other words the backward ops for which PyTorch has no decomposition."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+
+from tallow.importer.analysis.nodes import aten, named_arguments
+
+_MEAN, _MAXIMUM = 1, 2  # the modes of a bag of embeddings, after the sum
+
+
+def _masked_scatter(gradient: Tensor, mask: Tensor, sizes: Sequence[int]) -> Tensor:
+    total, mask = gradient.new_zeros(sizes).flatten(), mask.expand_as(gradient).flatten()
+    places = (mask.cumsum(0) - 1).clamp(min=0)
+    return total.index_add(0, places, gradient.flatten().where(mask, 0)).view(sizes)
+
+
+def _weight_norm(
+    gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    unit = direction / norms
+    others = [d for d in range(direction.dim()) if d != dim]
+    along = (gradient * unit).sum(others, keepdim=True) if others else gradient * unit
+    return (length / norms * (gradient - unit * along)).to(length.dtype), along.to(length.dtype)
+
+
+def _grid_sampler(gradient: Tensor, image: Tensor, grid: Tensor, *options: Any) -> Any:
+    *modes, _output_mask = options
+    forward = decomposition_table[aten.grid_sampler_2d.default]
+    return torch.func.vjp(lambda *operands: forward(*operands, *modes), image, grid)[1](gradient)
+
+
+def _distances(gradient: Tensor, x: Tensor, y: Tensor, order: float, _result: Tensor) -> Any:
+    def forward(x: Tensor) -> Any:
+        return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), order, -1)
+
+    return torch.func.vjp(forward, x)[1](gradient)[0]
+
+
+def _bag_of_each(indices: Tensor, offsets: Tensor) -> Tensor:
+    """The op's own `offset2bag` is empty after some of PyTorch's kernels."""
+    return torch.searchsorted(offsets, torch.arange(indices.shape[0]), right=True) - 1
+
+
+def _embedding_bag(*args: Any, **kwargs: Any) -> Any:
+    given = named_arguments(aten._embedding_bag_backward.default, args, kwargs)
+    gradient, indices, mode = given["grad"], given["indices"], given["mode"]
+    if given["scale_grad_by_freq"] or given["sparse"]:
+        raise NotImplementedError
+    total = gradient.new_zeros(given["num_weights"], gradient.shape[1])
+    bags, counts = _bag_of_each(indices, given["offsets"]), indices != given["padding_idx"]
+    sizes = bags.new_zeros(gradient.shape[0]).index_add(0, bags, counts.long())[:, None]
+    if mode == _MAXIMUM:
+        rows = given["maximum_indices"].clamp(min=0).long()
+        return total.scatter_add(0, rows, gradient.where(sizes > 0, 0))
+    shares = (gradient / sizes.clamp(min=1) if mode == _MEAN else gradient)[bags]
+    if given["per_sample_weights"] is not None:
+        shares = shares * given["per_sample_weights"][:, None]
+    return total.index_add(0, indices, shares.where(counts[:, None], 0))
+
+
+def _sample_weights(*args: Any, **kwargs: Any) -> Any:
+    given = named_arguments(aten._embedding_bag_per_sample_weights_backward.default, args, kwargs)
+    indices = given["indices"]
+    products = given["grad"][_bag_of_each(indices, given["offsets"])] * given["weight"][indices]
+    return products.sum(1).where(indices != given["padding_idx"], 0)
+
+
+def _zero_tangent(tangent: Tensor, primal: Tensor, *, self_num_batch_dims: int = 0) -> Tensor:
+    return primal.new_zeros((*tangent.shape[:self_num_batch_dims], *primal.shape))
+
+
+GRADIENTS: dict[OpOverload, Callable[..., Any]] = {
+    aten._cdist_backward.default: _distances,
+    aten._embedding_bag_backward.default: _embedding_bag,
+    aten._embedding_bag_per_sample_weights_backward.default: _sample_weights,
+    aten._new_zeros_with_same_feature_meta.default: _zero_tangent,
+    aten._weight_norm_interface_backward.default: _weight_norm,
+    aten.grid_sampler_2d_backward.default: _grid_sampler,
+    aten.masked_scatter_backward.default: _masked_scatter,
+}

@@ -1,0 +1,137 @@
+"""Says an op in other words where PyTorch has no decomposition, or one that differs from eager."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch._subclasses import fake_impls
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import Node
+
+from tallow.importer.analysis.nodes import SYMBOLIC, aten, example, named_arguments
+from tallow.importer.decompositions.backward import GRADIENTS
+from tallow.importer.decompositions.transformer import LAYERS
+from tallow.importer.tracing.fake_rules import CORRECTED, SHAPE_RULES
+
+_NUMBERS = (int, float, complex, *SYMBOLIC)
+
+
+def for_numbers(node: Node) -> Callable[..., Any] | None:
+    """The dialect takes no number in place of a tensor, and has no complex numbers at all."""
+    op = node.target
+    if not isinstance(op, OpOverload):
+        return None
+    given = named_arguments(op, node.args, node.kwargs)
+    for argument in op._schema.arguments:
+        value = example(given[argument.name])
+        if isinstance(value, complex):
+            return functools.partial(_with_tensors, op)
+        if isinstance(value, _NUMBERS) and isinstance(argument.type, torch.TensorType):
+            if op._schema.is_mutable:
+                return None
+            if argument.name == "other" and op in _SCALAR_TWINS:
+                return _SCALAR_TWINS[op]
+            return functools.partial(_with_tensors, op)
+    return None
+
+
+_SCALAR_TWINS = {
+    aten.add.Tensor: aten.add.Scalar,
+    aten.sub.Tensor: aten.sub.Scalar,
+    aten.mul.Tensor: aten.mul.Scalar,
+    aten.div.Tensor: aten.div.Scalar,
+    aten.div.Tensor_mode: aten.div.Scalar_mode,
+    aten.floor_divide.default: aten.floor_divide.Scalar,
+}
+
+
+def _with_tensors(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """Calls the overload that takes tensors, with 0-d ones of the dtype that promotion picks."""
+    given = named_arguments(op, args, kwargs)
+    like = next((x for x in given.values() if isinstance(x, torch.Tensor)), None)
+
+    def tensor(number: Any) -> torch.Tensor:
+        dtype = given.get("dtype") if like is None else torch.result_type(like, number)
+        if isinstance(number, complex):
+            return torch.tensor(number, dtype=dtype)
+        return torch.scalar_tensor(number, dtype=dtype or torch.result_type(number, number))
+
+    for argument in op._schema.arguments:
+        value = given[argument.name]
+        takes_tensor = isinstance(argument.type, torch.TensorType)
+        if isinstance(value, complex) or (takes_tensor and isinstance(value, _NUMBERS)):
+            given[argument.name] = tensor(value)
+    if "fill_value" in given or op is aten.scalar_tensor.default:
+        filler = given["fill_value" if "fill_value" in given else "s"]
+        model = filler if like is None else like
+        return filler.to(given["dtype"] or model.dtype).expand(given.get("size", model.shape))
+    alpha = given.get("alpha")
+    if isinstance(alpha, torch.Tensor) and "other" in given:
+        given |= {"other": given["other"] * alpha, "alpha": 1}
+    keywords = {a.name: given.pop(a.name) for a in op._schema.arguments if a.kwarg_only}
+    if "alpha" in given:
+        keywords["alpha"] = given.pop("alpha")
+    return op.overloadpacket(*given.values(), **keywords)
+
+
+def _check_errors(info: torch.Tensor, api_name: str, *, is_matrix: bool) -> None:
+    """The tracer would thread a token through the original, to keep it in order."""
+    message = f"{api_name}: the matrix is singular, or not positive definite"
+    aten._assert_async.msg((info == 0).all(), message)
+
+
+def _bilinear(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
+    return torch.nn.functional.linear(
+        (x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias
+    )
+
+
+def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: Any) -> Any:
+    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
+
+
+def _random_relu(x: torch.Tensor, noise: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    given = named_arguments(aten.rrelu_with_noise_functional.default, (x, noise, *args), kwargs)
+    lower, upper = given["lower"], given["upper"]
+    if not given["training"]:
+        return aten.leaky_relu(x, (lower + upper) / 2), noise.clone()
+    slopes = aten.uniform(x, lower, upper, generator=given["generator"]).where(x <= 0, 1)
+    return x * slopes, slopes
+
+
+# These take the place of the op wherever a decomposition uses it, too.
+REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    **CORRECTED,
+    **GRADIENTS,
+    **LAYERS,
+    aten._linalg_check_errors.default: _check_errors,
+    aten._neg_view.default: torch.neg,
+    aten.addbmm.default: _addbmm,
+    aten.bilinear.default: _bilinear,
+    aten.rrelu_with_noise_functional.default: _random_relu,
+    aten.take.default: lambda x, index: aten.index.Tensor(x.flatten(), [index]),
+}
+
+
+def _masked_select_shape(mode: Any, op: OpOverload, x: torch.Tensor, mask: torch.Tensor) -> Any:
+    """PyTorch's rule bounds the result by the size of `x` before it is broadcast."""
+    with mode:
+        return fake_impls.masked_select(mode, op, *torch.broadcast_tensors(x, mask))
+
+
+@contextlib.contextmanager
+def corrected_shape_rules() -> Iterator[None]:
+    rules = {aten.masked_select.default: _masked_select_shape, **SHAPE_RULES}
+    # TorchDynamo may have cached what the uncorrected rules gave.
+    for entry in [x for x in FakeTensorMode.cache if x.key[0] in SHAPE_RULES]:
+        del FakeTensorMode.cache[entry]
+    with (
+        mock.patch.dict(fake_impls.op_implementations_dict, rules),
+        mock.patch.dict(decomposition_table, CORRECTED),
+    ):
+        yield

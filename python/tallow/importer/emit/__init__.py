@@ -1,0 +1,1 @@
+"""Prints a functional FX graph of lowered ops as the torch dialect."""

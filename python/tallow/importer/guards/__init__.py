@@ -1,0 +1,1 @@
+"""Turns what a trace assumed into guards, or into specializations for small sizes."""

@@ -1,0 +1,1 @@
+"""FX passes that take a captured graph to a functional one of lowered ops."""

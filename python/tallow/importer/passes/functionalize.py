@@ -1,0 +1,101 @@
+"""Removes the writes that other nodes can see, and spells out the casts of autocast."""
+
+import contextlib
+import copy
+from typing import Any
+
+import torch
+from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
+from torch._guards import detect_fake_mode
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+
+from tallow._call.signature import Storage
+from tallow.importer.analysis.aliasing import gives_view, has_visible_writes, writes
+from tallow.importer.analysis.nodes import example, graphs_in, op_name, placeholders
+from tallow.importer.passes.as_strided import assumed_strides, expose_storage, reads_storage
+from tallow.importer.passes.hoist_mutations import hoist_writes
+from tallow.importer.tracing.autocast import (
+    casting_inside_composites,
+    is_autocasting,
+    without_autocast,
+)
+from tallow.importer.tracing.export import run_tracer
+from tallow.importer.tracing.kernels import eager_semantics
+from tallow.importer.tracing.sparse import retrace_as_dense
+from tallow.importer.tracing.transforms import has_transforms, was_traced_beneath
+from tallow.importer.tracing.view_mutations import make_splits_views
+
+# For each placeholder whose layout matters, by position: its value when traced, and that layout.
+Layouts = dict[int, tuple[torch.Tensor, Storage]]
+
+# A region is left unwrapped if it holds a branch or a loop. Their third argument turns it on.
+_AUTOCAST_REGIONS = ("wrap_with_autocast", "_enter_autocast")
+
+
+def with_aliases(program: ExportedProgram) -> ExportedProgram:
+    """For a program that was exported elsewhere."""
+    if has_transforms(program):
+        return run_tracer(program.run_decompositions, {})
+    if _has_writes(program) or _reads_storage(program):
+        # Saving a program loses which of its values share storage, so a copy runs once more.
+        module = copy.deepcopy(program.graph_module)
+        inputs = example(placeholders(module.graph))
+        with eager_semantics():
+            FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
+        program = program._update(module, program.graph_signature)
+    return program
+
+
+def settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
+    """Leaves a program whose meaning no longer depends on what shares memory with what."""
+    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
+    examples = [(node.name, example(node)) for node in placeholders(program.graph)]
+    visible = any(has_visible_writes(module.graph) for module in modules)
+    assumed = assumed_strides(
+        program.graph, has_visible_writes=visible, is_dissolved=was_traced_beneath(program)
+    )
+    # This comes first because a functional op may lay its result out otherwise than eager does.
+    pinned, *_ = [expose_storage(module.graph) for module in modules]
+    assumed |= pinned
+    layouts = {i: (x, assumed[name]) for i, (name, x) in enumerate(examples) if name in assumed}
+    if visible or _uses_autocast(program) or (_reads_storage(program) and _has_writes(program)):
+        for module in modules:
+            module.recompile()
+        program = _functionalize(program)
+    return program, layouts
+
+
+def _nodes(program: ExportedProgram) -> list[Node]:
+    return [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
+
+
+def _reads_storage(program: ExportedProgram) -> bool:
+    return any(map(reads_storage, graphs_in(program.graph_module)))
+
+
+def _has_writes(program: ExportedProgram) -> bool:
+    return any(map(writes, _nodes(program)))
+
+
+def _uses_autocast(program: ExportedProgram) -> bool:
+    """The casts that autocast adds appear only in a second trace."""
+    return (is_autocasting() and not was_traced_beneath(program)) or any(
+        op_name(node.target) in _AUTOCAST_REGIONS and node.args[2] for node in _nodes(program)
+    )
+
+
+def _functionalize(program: ExportedProgram) -> ExportedProgram:
+    # A composite op that stays whole counts as giving fresh memory and writing to nothing.
+    impure: set[Any] = {x.target for x in _nodes(program) if gives_view(x) or writes(x)}
+    table = {op: _get_decomp_for_cia(op) for op in impure if _is_preservable_cia_op(op)}
+    with contextlib.ExitStack() as stack:
+        if _uses_autocast(program):
+            stack.enter_context(casting_inside_composites())
+        elif was_traced_beneath(program):
+            stack.enter_context(without_autocast())
+        with eager_semantics():
+            hoist_writes(program.graph_module)
+        make_splits_views(program.graph_module)
+        return retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))

@@ -1,0 +1,137 @@
+"""Makes a product's dense weight sparse, if it has so many zeros that this pays."""
+
+import math
+import operator
+import warnings
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.fx.node import map_arg
+
+from tallow._call.sparse import is_sparse
+from tallow.importer.analysis.nodes import aten, example
+
+Block = tuple[int, int]
+
+# The position of each product's left operand. The right one follows it.
+_PRODUCTS = {
+    aten.linear.default: 0,
+    aten.matmul.default: 0,
+    aten.mm.default: 0,
+    aten.mv.default: 0,
+    aten.addmm.default: 1,
+    aten.addmv.default: 1,
+}
+# What may stand between a weight and its product. `torch.nn.utils.prune` multiplies by a mask.
+_FOLDED = (
+    operator.getitem,
+    aten.chunk.default,
+    aten.mul.Tensor,
+    aten.numpy_T.default,
+    aten.permute.default,
+    aten.split.Tensor,
+    aten.split_with_sizes.default,
+    aten.t.default,
+    aten.to.dtype,
+    aten.transpose.int,
+)
+
+# The costs are in cycles, and were fitted to a weight of 3072 by 768 on a Zen 3 core with AVX2.
+_LANES = 8
+_DENSE_FMA = 0.57  # a multiply-add of one vector
+_BYTE = 0.1  # of a weight that comes from memory
+_PANEL_ELEMENT = 1.2  # putting an element of the dense operand or the result in or out of a panel
+_BLOCK = 0.4  # finding a block's column
+# The same multiply-add in a sparse product, by the shape of its blocks: outputs by inputs. In a
+# higher block, more rows share each load of the dense operand.
+_SPARSE_FMA = {(1, 1): 1.9, (2, 1): 1.25, (4, 1): 0.9, (16, 1): 0.9, (4, 4): 0.72}
+_WORTHWHILE = 0.85  # of the dense cost, since all of this is rough
+
+
+def predicted_costs(weight: torch.Tensor, tokens: int) -> dict[Block | None, float]:
+    """The cycles that a weight of [outputs, inputs] takes in each kind of block, and dense."""
+    outputs, inputs = weight.shape
+    vectors = math.ceil(tokens / _LANES)
+    dense = weight.numel() * max(_DENSE_FMA * tokens / _LANES, _BYTE * weight.element_size())
+    costs: dict[Block | None, float] = {None: dense}
+    stored = weight != 0
+    for (height, width), fma in _SPARSE_FMA.items():
+        if outputs % height == 0 and inputs % width == 0:
+            grid = stored.reshape(outputs // height, height, inputs // width, width)
+            blocks = int(grid.any(1).any(-1).count_nonzero())
+            each = height * width * fma * vectors + _BLOCK
+            costs[height, width] = blocks * each + _PANEL_ELEMENT * tokens * (outputs + inputs)
+    return costs
+
+
+def choose_block(weight: torch.Tensor, tokens: int) -> Block | None:
+    """The quickest blocks, or None if the weight is best left dense."""
+    costs = predicted_costs(weight, tokens)
+    costs[None] *= _WORTHWHILE
+    return min(costs, key=costs.__getitem__)
+
+
+def sparsify_weights(graph: Graph) -> None:
+    """The weights must have been marked by `bind_interface`."""
+    made: dict[tuple[Node, bool], Node | None] = {}
+    for node in list(graph.nodes):
+        left = _PRODUCTS.get(node.target)
+        if left is None or any(map(is_sparse, example(node.all_input_nodes))):
+            continue
+        for position in (left + 1, left):
+            operand = node.args[position]
+            is_transposed = position > left and node.target is not aten.linear.default
+            if (operand, is_transposed) not in made:
+                with graph.inserting_before(node):
+                    made[operand, is_transposed] = _sparse_weight(operand, is_transposed, node)
+            if replacement := made[operand, is_transposed]:
+                node.update_arg(position, replacement)
+                _erase_if_unused(operand)
+                break
+
+
+def _weight_name(node: Node) -> str | None:
+    """The name of the first weight that a node is computed from, if it needs nothing else."""
+    if "weight" in node.meta:
+        name, tensor = node.meta["weight"]
+        return None if is_sparse(tensor) or tensor.is_meta else str(name)
+    if node.target not in _FOLDED:
+        return None
+    names = list(map(_weight_name, node.all_input_nodes))
+    return names[0] if all(names) else None
+
+
+def _evaluate(node: Node) -> Any:
+    if "weight" in node.meta:
+        return node.meta["weight"][1]
+    args, kwargs = map_arg((node.args, node.kwargs), _evaluate)
+    assert callable(node.target)
+    return node.target(*args, **kwargs)
+
+
+def _sparse_weight(operand: Node, is_transposed: bool, product: Node) -> Node | None:
+    fake = example(operand)
+    if fake.dim() != 2 or not fake.is_floating_point() or not (name := _weight_name(operand)):
+        return None
+    weight = _evaluate(operand).detach().cpu()
+    weight = weight.t() if is_transposed else weight
+    results = optimization_hint(example(product).numel())
+    if not weight.numel() or not (block := choose_block(weight, results // len(weight))):
+        return None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse .* tensor support is in beta")
+        matrix = weight.to_sparse_csr() if block == (1, 1) else weight.to_sparse_bsr(block)
+    node = product.graph.create_node("get_attr", "sparse_weight")
+    node.meta = {"val": fake, "weight": (name, matrix.t() if is_transposed else matrix)}
+    node.stack_trace = product.stack_trace
+    return node
+
+
+def _erase_if_unused(node: Node) -> None:
+    if not node.users and node.op == "call_function":
+        operands = node.all_input_nodes
+        node.graph.erase_node(node)
+        for operand in operands:
+            _erase_if_unused(operand)

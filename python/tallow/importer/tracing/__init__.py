@@ -1,0 +1,1 @@
+"""Runs PyTorch's tracers, corrected where they differ from eager."""
