@@ -1,8 +1,8 @@
 // A manifest, beside the code and weights of the frozen modules, is refused with a reason, or gives
 // a module that can be called as its signature says.
 #include "Fuzz.h"
-#include "system.h"
-#include "tensor.h"
+#include "base/system.h"
+#include "base/tensor.h"
 
 #include <glob.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 // A checkpoint is refused with a reason, or each of its tensors lies within its files. An input
 // that starts with a brace is an index, beside the shard "a".
-#include "safetensors.h"
+#include "format/safetensors.h"
 #include "Fuzz.h"
-#include "tensor.h"
+#include "base/tensor.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 // Turns the numbers and the files on the command line into tensors.
 #include "Run.h"
-#include "layout.h"
+#include "module/layout.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 // NumPy's .npy format: a magic string, a version, a header that is a Python dict, and the data.
 #include "Run.h"
-#include "pool.h"
+#include "base/memory.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,9 +2,9 @@
 #ifndef TALLOW_TOOLS_RUN_RUN_H
 #define TALLOW_TOOLS_RUN_RUN_H
 
-#include "interface.h"
-#include "system.h"
-#include "tensor.h"
+#include "base/system.h"
+#include "base/tensor.h"
+#include "module/interface.h"
 
 #include <complex.h>
 

@@ -1,6 +1,6 @@
 // tallow-run: calls a function of a saved module, with the tensors in .npy files.
 #include "Run.h"
-#include "module.h"
+#include "module/module.h"
 
 #include "tallow/saving.h"
 

@@ -17,7 +17,7 @@ typedef struct {
   const char *name;
   const Architecture *architecture;
   // All that code may use, so that a saved module runs on every CPU of this kind. They have LLVM's
-  // names, which runtime/cpu.c knows too, and commas between them.
+  // names, which runtime/cpu/features.c knows too, and commas between them.
   const char *features;
   int vector_bytes;
   int accumulators; // vector registers that a tile may fill with totals

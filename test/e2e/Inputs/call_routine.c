@@ -3,9 +3,9 @@
 //
 // Standard input has the constants and then the inputs, and standard output gets the results.
 // A constant is its bytes. The others are each a TallowTensor, followed by their bytes.
-#include "pool.h"
-#include "routine.h"
-#include "tensor.h"
+#include "base/memory.h"
+#include "base/tensor.h"
+#include "cpu/workspace.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

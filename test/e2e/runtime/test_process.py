@@ -315,9 +315,9 @@ def test_only_pytorchs_default_count_is_capped(monkeypatch):
 @pytest.fixture(scope="module")
 def cpu_quota(tmp_path_factory):
     library = tmp_path_factory.mktemp("quota") / "quota.so"
-    sources = ROOT / "runtime/quota.c", ROOT / "runtime/system.c"
+    sources = ROOT / "runtime/cpu/quota.c", ROOT / "runtime/base/system.c"
     flags = "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT}/include", "-l:libgomp.so.1"
-    subprocess.run(["clang-22", *sources, *flags, "-o", library], check=True)
+    subprocess.run(["clang-22", *sources, f"-I{ROOT}/runtime", *flags, "-o", library], check=True)
     return ctypes.CDLL(str(library)).cpu_quota
 
 

@@ -1,0 +1,48 @@
+// The threads of one call. They are started at the first kernel that is worth sharing, and stay
+// until the call ends, so that a kernel costs no more than a few cache misses to hand out.
+#ifndef TALLOW_RUNTIME_TEAM_H
+#define TALLOW_RUNTIME_TEAM_H
+
+#include "base/openmp.h"
+
+#include "tallow/abi.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+enum { MAX_THREADS = 256 };
+
+typedef struct {
+  TallowKernel kernel;
+  const void *arguments;
+  int64_t tasks, cost;
+  char *scratch; // `scratch_bytes` for each thread
+  int64_t scratch_bytes;
+} Job;
+
+// A thread's own range of tasks. Others take from it once they have finished theirs.
+typedef struct {
+  alignas(TALLOW_ALIGNMENT) _Atomic int64_t next;
+  int64_t end;
+} Share;
+
+typedef struct {
+  int threads;
+  int threads_with_room; // for their stacks, as far as has been seen
+  bool is_started;
+  Workers workers;
+  Job job;
+  int64_t batch; // the fewest tasks that a thread takes at once
+  _Atomic(const char *) error;
+  _Atomic int members;
+  alignas(TALLOW_ALIGNMENT) _Atomic int64_t phase; // odd while a job is open, negative at the end
+  alignas(TALLOW_ALIGNMENT) _Atomic int busy;
+  Share shares[MAX_THREADS];
+} Team;
+
+void team_begin(Team *team, int threads);
+const char *team_run(Team *team, Job job);
+void team_end(Team *team);
+
+#endif

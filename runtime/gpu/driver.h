@@ -1,0 +1,81 @@
+// The table of functions through which a module's code reaches its kind of device.
+//
+// The CPU runs kernels as its code launches them. A GPU's code also runs on the host, where
+// offload.c collects what it asks for into batches of commands. So a GPU's driver has only to load
+// kernels, give out memory, and run a batch.
+#ifndef TALLOW_RUNTIME_DEVICE_H
+#define TALLOW_RUNTIME_DEVICE_H
+
+#include "base/system.h"
+
+#include "tallow/gpu_abi.h"
+#include "tallow/runtime.h"
+
+typedef uint64_t Address; // in a GPU's memory; never 0
+
+typedef enum { LAUNCH, COPY, UPLOAD, DOWNLOAD } CommandKind;
+
+// No command is empty, and the fields that its kind has no use for are 0.
+typedef struct {
+  int64_t kind;           // a CommandKind
+  int64_t kernel, groups; // of a LAUNCH: its position in the library, and its workgroups
+  Address to, from;
+  void *host; // a launch's slots, the source of an UPLOAD, or the target of a DOWNLOAD
+  int64_t bytes;
+} Command;
+
+// Each command sees the effects of those before it. Calls with the same sizes give the same
+// commands, so a driver may replay what it recorded for an earlier batch.
+typedef struct {
+  const Command *commands;
+  int64_t count;
+  bool must_wait; // for all of the queue's work: if there is a DOWNLOAD, or no command at all
+} Batch;
+
+typedef Mapping Binary; // a copy of a file of SPIR-V or PTX, with a zero after its last byte
+
+typedef struct {
+  const TallowGpuLibrary *library;
+  Binary *binaries;
+} GpuCode;
+
+typedef struct {
+  const char *name;      // it lasts as long as the context
+  int64_t largest_block; // that `allocate` can grant
+} GpuInfo;
+
+// Each driver defines these two in its own way.
+typedef void Context; // a module's kernels and memory on one GPU, which threads share
+typedef void Queue;   // what one call at a time needs in order to run batches
+
+struct Function;
+
+typedef struct {
+  const char *name; // as `target` spells it
+  // Runs a function's `main` routine, as `tallow_module_call` does. No options are null.
+  TallowStatus (*call)(TallowModule *module, struct Function *function, const TallowTensor *inputs,
+                       TallowTensor *results, const TallowCallOptions *options);
+
+  // The rest is for GPUs. A function that fails reports why, and leaves nothing to clean up.
+  const char *code_suffix; // of the files of a saved module's kernels
+  bool takes_own_tensors;  // it honours `TallowCallOptions.on_device`
+  // Runs at a module's first call, and says what is missing: a library, a GPU or a feature.
+  TallowStatus (*open)(const GpuCode *code, const TallowCallOptions *options, Context **context,
+                       GpuInfo *info);
+  void (*close)(Context *context); // after its queues and its memory
+  // Blocks are not empty, and are aligned to TALLOW_ALIGNMENT. They are few, and are kept for long.
+  TallowStatus (*allocate)(Context *context, int64_t bytes, Address *block);
+  void (*release)(Context *context, Address block); // only after a wait for its users
+  TallowStatus (*new_queue)(Context *context, Queue **queue);
+  void (*free_queue)(Queue *queue); // which waits for its work
+  // Runs a batch after the queue's earlier ones, and is done with the host's memory on return.
+  TallowStatus (*submit)(Queue *queue, const Batch *batch, const TallowCallOptions *options);
+} Device;
+
+extern const Device cpu_device, vulkan_device, cuda_device;
+
+// The `call` of every GPU.
+TallowStatus call_on_gpu(TallowModule *module, struct Function *f, const TallowTensor *given,
+                         TallowTensor *results, const TallowCallOptions *options);
+
+#endif

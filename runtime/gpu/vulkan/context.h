@@ -1,0 +1,114 @@
+// What the files of the Vulkan driver share.
+#ifndef TALLOW_RUNTIME_VULKAN_CONTEXT_H
+#define TALLOW_RUNTIME_VULKAN_CONTEXT_H
+
+#include "base/system.h"
+#include "gpu/driver.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+// The functions that are looked up in the loader, less their "vk".
+// clang-format off
+#define VULKAN_FUNCTIONS(X)                                                                        \
+  X(AllocateCommandBuffers) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory)            \
+  X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdPushConstants)     \
+  X(CreateBuffer) X(CreateCommandPool) X(CreateComputePipelines) X(CreateDevice) X(CreateFence)    \
+  X(CreateInstance) X(CreatePipelineLayout) X(CreateShaderModule) X(DestroyBuffer)                 \
+  X(DestroyCommandPool) X(DestroyDevice) X(DestroyFence) X(DestroyInstance) X(DestroyPipeline)     \
+  X(DestroyPipelineLayout) X(DestroyShaderModule) X(EndCommandBuffer) X(EnumeratePhysicalDevices)  \
+  X(FreeMemory) X(GetBufferDeviceAddress) X(GetBufferMemoryRequirements) X(GetDeviceQueue)         \
+  X(GetInstanceProcAddr) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties)        \
+  X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                                   \
+  X(GetPhysicalDeviceQueueFamilyProperties) X(MapMemory) X(QueueSubmit) X(ResetFences)             \
+  X(WaitForFences)
+// clang-format on
+
+typedef struct {
+#define FIELD(name) PFN_vk##name name;
+  VULKAN_FUNCTIONS(FIELD)
+#undef FIELD
+} Functions;
+
+// A chain of structures, which `link_features` joins.
+typedef struct {
+  VkPhysicalDeviceFeatures2 base;
+  VkPhysicalDeviceVulkan11Features v11;
+  VkPhysicalDeviceVulkan12Features v12;
+} Features;
+
+// What a device can do, once TALLOW_VULKAN_LIMITS has had its say.
+typedef struct {
+  VkPhysicalDevice handle;
+  VkPhysicalDeviceProperties properties;
+  VkPhysicalDeviceVulkan11Properties v11;
+  VkPhysicalDeviceVulkan12Properties v12;
+  Features features;
+  uint32_t queue_family;
+} Gpu;
+
+// A buffer, and the memory that is bound to it.
+typedef struct {
+  VkBuffer handle;
+  VkDeviceMemory memory;
+  int64_t serial; // handles and addresses are used again, and this is not
+  int64_t bytes;
+  Address address; // of a device's buffer
+  char *mapped;    // of a staging buffer
+} Buffer;
+
+typedef struct {
+  void *library;
+  Functions vk;
+  VkInstance instance;
+  VkDebugUtilsMessengerEXT messenger;
+  _Atomic(char *) complaint; // the validation layer's first, until it is reported
+
+  Gpu gpu;
+  VkDevice device;
+  VkPipelineLayout layout;
+  int64_t pipeline_count;
+  VkPipeline *pipelines; // for each kernel
+
+  pthread_mutex_t lock; // for the rest
+  VkQueue queue;
+  int64_t allocation_count, last_serial;
+  int64_t block_count;
+  Buffer *blocks; // from `allocate_block`
+} Vulkan;
+
+//===- loader.c -------------------------------------------------------------------------------===//
+
+TallowStatus open_instance(Vulkan *v); // `close_instance` follows a failure too
+void close_instance(Vulkan *v);
+// Reports a call that failed, or else anything that the validation layer has said.
+TallowStatus check_result(Vulkan *v, VkResult result, const char *action);
+
+//===- choice.c -------------------------------------------------------------------------------===//
+
+void link_features(Features *features);
+// Sets `v->gpu` to the best device that can run the code, and gives the features that it needs.
+TallowStatus choose_gpu(Vulkan *v, const GpuCode *code, Features *needed);
+
+//===- memory.c -------------------------------------------------------------------------------===//
+
+typedef enum { ON_DEVICE, STAGING } Placement;
+
+int64_t largest_buffer(const Vulkan *v);
+TallowStatus new_buffer(Vulkan *v, Placement placement, int64_t bytes, Buffer *buffer);
+void free_buffer(Vulkan *v, Buffer *buffer); // which may be `{0}`, as it is afterwards
+TallowStatus allocate_block(Context *context, int64_t bytes, Address *block);
+void release_block(Context *context, Address block);
+// The block that holds these bytes, or `{0}`.
+Buffer find_block(Vulkan *v, Address address, int64_t bytes);
+
+//===- queue.c --------------------------------------------------------------------------------===//
+
+TallowStatus new_vulkan_queue(Context *context, Queue **queue);
+void free_vulkan_queue(Queue *queue);
+TallowStatus submit_to_vulkan(Queue *queue, const Batch *batch, const TallowCallOptions *options);
+
+#endif

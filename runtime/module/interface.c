@@ -1,0 +1,177 @@
+// Reads a function's interface from a manifest, and checks it against the code.
+#include "module/interface.h"
+#include "base/system.h"
+#include "base/tensor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool read_order(json_t *order, const TallowPort *port, Binding *binding) {
+  if (order && (!json_is_array(order) || (int64_t)json_array_size(order) != port->rank))
+    return false;
+  bool is_taken[TALLOW_MAX_RANK] = {0};
+  for (int i = 0; i < port->rank; i++) {
+    json_int_t dim = i;
+    if (order && json_unpack(json_array_get(order, (size_t)i), "I", &dim))
+      return false;
+    if (dim < 0 || dim >= port->rank || is_taken[dim])
+      return false;
+    is_taken[dim] = true;
+    binding->order[i] = (int)dim;
+    binding->sizes[dim] = port->sizes[i];
+  }
+  return true;
+}
+
+static bool read_layout(json_t *entry, const TallowPort *port, Layout *layout) {
+  json_t *strides = NULL;
+  json_int_t offset = NONE;
+  int is_whole = false;
+  if (json_unpack(entry, "{s?o, s?I, s?b!}", "strides", &strides, "offset", &offset,
+                  "whole_storage", &is_whole))
+    return false;
+  *layout = (Layout){is_whole ? WHOLE_STORAGE : DENSE_IN_ORDER, .offset = offset};
+  if (!strides)
+    return true;
+  layout->kind = EXACT_STRIDES;
+  for (int dim = 0; dim < port->rank; dim++) {
+    json_int_t stride = 0;
+    if (json_unpack(json_array_get(strides, (size_t)dim), "I", &stride) || stride < 0)
+      return false;
+    layout->strides[dim] = stride;
+  }
+  return (int64_t)json_array_size(strides) == port->rank;
+}
+
+// State keeps one shape for good. An argument's dynamic sizes are compared after each call.
+static bool can_update(const TallowPort *result, const TallowPort *port, const Binding *binding) {
+  if (result->dtype != port->dtype || result->rank != port->rank)
+    return false;
+  for (int dim = 0; dim < port->rank; dim++) {
+    bool is_dynamic = result->sizes[dim] == TALLOW_DYNAMIC || binding->sizes[dim] == TALLOW_DYNAMIC;
+    if (is_dynamic ? binding->is_state : result->sizes[dim] != binding->sizes[dim])
+      return false;
+  }
+  return true;
+}
+
+static bool read_binding(const TallowRoutine *main, int64_t position, json_t *entry,
+                         Binding *binding) {
+  const TallowPort *port = &main->inputs[position];
+  int is_state = false;
+  json_int_t update = NONE;
+  json_t *order = NULL;
+  json_t *layout = NULL;
+  if (entry && json_unpack(entry, "{s?b, s?I, s?o, s?o!}", "state", &is_state, "update", &update,
+                           "order", &order, "layout", &layout))
+    return false;
+  *binding = (Binding){NONE, is_state, update};
+  if (!read_order(order, port, binding) || (layout && !read_layout(layout, port, &binding->layout)))
+    return false;
+  if (update == NONE)
+    return !is_state;
+  return !(is_state && port->is_scalar) && update >= 0 && update < main->result_count &&
+         can_update(&main->results[update], port, binding);
+}
+
+static bool read_inputs(const TallowRoutine *main, json_t *entries, Interface *interface,
+                        TallowPort *ports, bool *is_written) {
+  int64_t count = main->input_count;
+  bool is_seeded = count && strcmp(main->inputs[count - 1].name, TALLOW_SEED_NAME) == 0;
+  if (entries && (int64_t)json_array_size(entries) != count - is_seeded)
+    return false;
+  for (int64_t i = 0; i < count; i++) {
+    Binding *binding = &interface->bindings[i];
+    if (!read_binding(main, i, json_array_get(entries, (size_t)i), binding))
+      return false;
+    if (binding->update != NONE)
+      interface->readers[binding->update]++;
+    interface->has_state |= binding->is_state;
+    if (binding->is_state || i == count - is_seeded)
+      continue;
+    binding->argument = interface->signature.input_count++;
+    ports[binding->argument] = main->inputs[i];
+    ports[binding->argument].sizes = binding->sizes;
+    is_written[binding->argument] = binding->update != NONE;
+  }
+  return true;
+}
+
+static bool read_outputs(const TallowRoutine *main, json_t *entries, Interface *interface,
+                         TallowPort *ports) {
+  for (int64_t i = 0; i < interface->signature.output_count; i++) {
+    json_t *entry = json_array_get(entries, (size_t)i);
+    json_int_t at = i;
+    if (!entry || json_unpack(entry, "{s:I!}", "result", &at) == 0) {
+      if (at < 0 || at >= main->result_count)
+        return false;
+      interface->sources[i] = (Source){at, NONE};
+      interface->readers[at]++;
+      ports[i] = main->results[at];
+      continue;
+    }
+    if (json_unpack(entry, "{s:I!}", "input", &at) || at < 0 || at >= main->input_count ||
+        interface->bindings[at].argument == NONE || interface->bindings[at].update != NONE)
+      return false;
+    interface->sources[i] = (Source){NONE, interface->bindings[at].argument};
+    ports[i] = interface->signature.inputs[interface->bindings[at].argument];
+  }
+  return true;
+}
+
+TallowStatus read_interface(const TallowFunction *code, json_t *description, Interface *interface) {
+  const TallowRoutine *main = &code->main;
+  json_t *inputs = json_object_get(description, "inputs");
+  json_t *outputs = json_object_get(description, "outputs");
+  int64_t output_count = description ? (int64_t)json_array_size(outputs) : main->result_count;
+  TallowPort *input_ports = new_array(main->input_count, sizeof(TallowPort));
+  TallowPort *output_ports = new_array(output_count, sizeof(TallowPort));
+  bool *is_written = new_array(main->input_count, sizeof(bool));
+  *interface = (Interface){{code->name, 0, input_ports, is_written, output_count, output_ports},
+                           .bindings = new_array(main->input_count, sizeof(Binding)),
+                           .sources = new_array(output_count, sizeof(Source)),
+                           .readers = new_array(main->result_count, sizeof(int64_t))};
+  if (!input_ports || !output_ports || !is_written || !interface->bindings || !interface->sources ||
+      !interface->readers)
+    return out_of_memory();
+  if ((description && (!json_is_array(inputs) || !json_is_array(outputs))) ||
+      !read_inputs(main, inputs, interface, input_ports, is_written) ||
+      !read_outputs(main, outputs, interface, output_ports))
+    return report(TALLOW_INVALID_MODULE, "the manifest's interface of '%s' does not match its code",
+                  code->name);
+  return TALLOW_OK;
+}
+
+void free_interface(Interface *interface) {
+  free((void *)interface->signature.inputs);
+  free((void *)interface->signature.is_written);
+  free((void *)interface->signature.outputs);
+  free(interface->bindings);
+  free(interface->sources);
+  free(interface->readers);
+  *interface = (Interface){0};
+}
+
+const Binding *binding_of(const Interface *interface, int64_t argument) {
+  const Binding *binding = &interface->bindings[argument]; // state may come before it
+  while (binding->argument != argument)
+    binding++;
+  return binding;
+}
+
+TallowStatus check_argument(const Interface *interface, int64_t position,
+                            const TallowTensor *tensor) {
+  TallowStatus status = check_tensor(&interface->signature.inputs[position], tensor, position);
+  if (!status || binding_of(interface, position)->layout.kind != WHOLE_STORAGE)
+    return status;
+  return report(status,
+                "%s: the program depends on the memory that the example was a view of, so pass "
+                "all of that memory, flat",
+                tallow_last_error());
+}
+
+void write_update(const Binding *binding, const TallowView *target, const TallowTensor *result) {
+  TallowView whole = dense_view(result);
+  TallowView source = permuted(&whole, binding->order);
+  copy_view(target, &source);
+}

@@ -1,0 +1,258 @@
+// Calls a function with DLPack tensors, by its signature rather than by the ports of its code.
+#include "base/memory.h"
+#include "base/tensor.h"
+#include "gpu/cuda/tensors.h"
+#include "gpu/module.h"
+#include "module/layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+  const TallowRoutine *main;
+  const Interface *interface;
+  TallowView *arguments;
+  TallowTensor *inputs, *results;
+  void **copies;                    // for each input: the memory that this call made for it
+  TallowCallOptions given, options; // the caller's, and those that are passed on
+  Context *gpu;                     // if the tensors are on one
+} Invocation;
+
+// An output, in one allocation with the shape that it points to.
+typedef struct {
+  DLManagedTensor managed;
+  TallowView view;
+  Context *gpu; // if the data is on one
+} Output;
+
+static int64_t dtype_from_dlpack(DLDataType type) {
+  for (int i = 0; i < DTYPE_COUNT; i++)
+    if (type.code == dtypes[i].dlpack_code && type.bits == 8 * dtypes[i].bytes && type.lanes == 1)
+      return i;
+  return NO_DTYPE;
+}
+
+//===- Memory, on the CPU or on a CUDA GPU ----------------------------------------------------===//
+
+// Scalars are always on the CPU.
+static Context *gpu_of(const Invocation *call, const TallowPort *port) {
+  return port->is_scalar ? NULL : call->gpu;
+}
+
+static void *allocate_result(void *user, int64_t position, const TallowTensor *result) {
+  const Invocation *call = user;
+  Context *gpu = gpu_of(call, &call->main->results[position]);
+  return gpu ? new_cuda_tensor(gpu, count_bytes(result)) : allocate_aligned(count_bytes(result));
+}
+
+static bool observe(void *user, const TallowEvent *event) {
+  const Invocation *call = user;
+  return call->given.observe(call->given.user, event);
+}
+
+static void free_data(Context *gpu, void *data) {
+  if (!gpu)
+    free(data);
+  else if (!is_inherited(&cuda_device))
+    free_cuda_tensor(gpu, data);
+}
+
+static TallowStatus copy_on_gpu(const Invocation *call, const TallowView *to,
+                                const TallowView *from) {
+  if (!is_dense(to) || !is_dense(from))
+    return report(TALLOW_INVALID_ARGUMENT,
+                  "a CUDA input that is returned or written to must be contiguous");
+  return copy_cuda_tensor(call->gpu, to->tensor.data, from->tensor.data, count_bytes(&to->tensor),
+                          call->options.stream);
+}
+
+static TallowStatus clone_on_gpu(const Invocation *call, const TallowView *view,
+                                 TallowTensor *copy) {
+  *copy = view->tensor;
+  copy->data = new_cuda_tensor(call->gpu, count_bytes(copy));
+  TallowView target = dense_view(copy);
+  return copy->data ? copy_on_gpu(call, &target, view) : TALLOW_OUT_OF_MEMORY;
+}
+
+// A CUDA input takes the whole call to its GPU.
+static TallowStatus choose_device(Invocation *call, TallowModule *module, const DLTensor *inputs) {
+  TallowCallOptions *options = &call->options;
+  options->on_device = false;
+  for (int64_t i = 0; i < call->interface->signature.input_count && !options->on_device; i++)
+    if (inputs[i].device.device_type == kDLCUDA && module->device->takes_own_tensors) {
+      options->on_device = true;
+      options->device_index = inputs[i].device.device_id;
+    }
+  TallowStatus status = options->on_device ? start_gpu(module, options) : TALLOW_OK;
+  if (options->on_device && !status)
+    call->gpu = module->offload->loaded.context;
+  return status;
+}
+
+//===- Inputs and outputs ---------------------------------------------------------------------===//
+
+static DLDevice dlpack_device(const Invocation *call, const Context *gpu) {
+  return gpu ? (DLDevice){kDLCUDA, call->options.device_index} : (DLDevice){kDLCPU, 0};
+}
+
+static TallowStatus read_argument(Invocation *call, const DLTensor *given, int64_t position) {
+  const TallowPort *port = &call->interface->signature.inputs[position];
+  DLDevice device = dlpack_device(call, gpu_of(call, port));
+  bool is_cuda = device.device_type == kDLCUDA;
+  if (given->device.device_type != device.device_type ||
+      (is_cuda && given->device.device_id != device.device_id))
+    return report(TALLOW_INVALID_ARGUMENT, "input %lld is not on %s", (long long)position,
+                  is_cuda ? "the GPU of the other inputs" : "the CPU");
+  if (given->ndim > 0 && !given->shape)
+    return report(TALLOW_INVALID_ARGUMENT, "input %lld has no shape", (long long)position);
+  TallowTensor tensor = {given->data ? (char *)given->data + given->byte_offset : NULL,
+                         dtype_from_dlpack(given->dtype), given->ndim};
+  for (int dim = 0; dim < given->ndim && dim < port->rank; dim++)
+    tensor.sizes[dim] = given->shape[dim];
+  TallowStatus status = check_argument(call->interface, position, &tensor);
+  if (status)
+    return status;
+  TallowView *view = &call->arguments[position];
+  *view = dense_view(&tensor);
+  if (given->strides)
+    memcpy(view->strides, given->strides, (size_t)given->ndim * sizeof(int64_t));
+  return check_layout(binding_of(call->interface, position), port, view, given->byte_offset);
+}
+
+static TallowStatus bind_input(Invocation *call, int64_t position) {
+  const Binding *binding = &call->interface->bindings[position];
+  TallowTensor *input = &call->inputs[position];
+  if (binding->argument == NONE) { // the module puts its state in the place of this
+    *input = (TallowTensor){&call->options.seed, TALLOW_I64};
+    return TALLOW_OK;
+  }
+  TallowView view = permuted(&call->arguments[binding->argument], binding->order);
+  *input = view.tensor;
+  if (is_dense(&view))
+    return TALLOW_OK;
+  if (call->gpu)
+    return report(TALLOW_INVALID_ARGUMENT,
+                  "input %lld is on a GPU, so it must have the strides that it was compiled for",
+                  (long long)binding->argument);
+  TallowStatus status = clone_view(&view, input);
+  call->copies[position] = input->data;
+  return status;
+}
+
+static void delete_output(DLManagedTensor *managed) {
+  free_data(((Output *)managed)->gpu, managed->dl_tensor.data);
+  free(managed);
+}
+
+// Takes over a result's memory if nothing else reads it, and copies otherwise.
+static TallowStatus make_output(Invocation *call, Source source, DLManagedTensor **managed) {
+  Output *output = malloc(sizeof *output);
+  if (!output)
+    return out_of_memory();
+  TallowView view = source.result == NONE ? call->arguments[source.argument]
+                                          : dense_view(&call->results[source.result]);
+  output->gpu =
+      gpu_of(call, source.result == NONE ? &call->interface->signature.inputs[source.argument]
+                                         : &call->main->results[source.result]);
+  TallowTensor tensor = view.tensor;
+  TallowStatus status = TALLOW_OK;
+  if (source.result != NONE && call->interface->readers[source.result] == 1)
+    call->results[source.result].data = NULL;
+  else
+    status = output->gpu ? clone_on_gpu(call, &view, &tensor) : clone_view(&view, &tensor);
+  output->view = dense_view(&tensor);
+  output->managed = (DLManagedTensor){to_dlpack(&output->view), output, delete_output};
+  output->managed.dl_tensor.device = dlpack_device(call, output->gpu);
+  *managed = &output->managed;
+  return status;
+}
+
+static TallowStatus finish(Invocation *call, DLManagedTensor **outputs) {
+  const Interface *interface = call->interface;
+  TallowStatus status = TALLOW_OK;
+  for (int64_t i = 0; i < interface->signature.output_count && !status; i++)
+    status = make_output(call, interface->sources[i], &outputs[i]);
+  for (int64_t i = 0; i < call->main->input_count && !status; i++) {
+    const Binding *binding = &interface->bindings[i];
+    if (binding->argument == NONE || binding->update == NONE)
+      continue;
+    const TallowView *argument = &call->arguments[binding->argument];
+    if (!same_shape(&argument->tensor, &call->results[binding->update]))
+      return report(TALLOW_PROGRAM_ERROR, "the program resizes input %lld",
+                    (long long)binding->argument);
+    TallowView target = permuted(argument, binding->order);
+    if (!call->gpu) {
+      write_update(binding, &target, &call->results[binding->update]);
+      continue;
+    }
+    TallowView update = dense_view(&call->results[binding->update]);
+    update = permuted(&update, binding->order);
+    status = copy_on_gpu(call, &target, &update);
+  }
+  return status;
+}
+
+static TallowStatus bind_inputs(Invocation *call, const DLTensor *inputs) {
+  if (!call->arguments || !call->inputs || !call->results || !call->copies)
+    return out_of_memory();
+  const TallowSignature *signature = &call->interface->signature;
+  TallowStatus status = TALLOW_OK;
+  for (int64_t i = 0; i < signature->input_count && !status; i++)
+    status = read_argument(call, &inputs[i], i);
+  if (!status)
+    status = check_unshared(signature, call->arguments);
+  for (int64_t i = 0; i < call->main->input_count && !status; i++)
+    status = bind_input(call, i);
+  return status;
+}
+
+static void free_invocation(Invocation *call) {
+  for (int64_t i = 0; call->copies && i < call->main->input_count; i++)
+    free(call->copies[i]);
+  for (int64_t i = 0; call->results && i < call->main->result_count; i++)
+    free_data(gpu_of(call, &call->main->results[i]), call->results[i].data);
+  free((void *)call->copies);
+  free(call->results);
+  free(call->inputs);
+  free(call->arguments);
+}
+
+TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const DLTensor *inputs,
+                                  int64_t input_count, DLManagedTensor **outputs,
+                                  const TallowCallOptions *options) {
+  const TallowSignature *signature = tallow_module_signature(module, function);
+  if (!signature)
+    return TALLOW_INVALID_ARGUMENT;
+  for (int64_t i = 0; i < signature->output_count; i++)
+    outputs[i] = NULL;
+  if (input_count != signature->input_count)
+    return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld input(s), but was given %lld",
+                  signature->name, (long long)signature->input_count, (long long)input_count);
+
+  const TallowRoutine *main = &module->functions[function].code->main;
+  Invocation call = {main,
+                     &module->functions[function].interface,
+                     .arguments = new_array(input_count, sizeof(TallowView)),
+                     .inputs = new_array(main->input_count, sizeof(TallowTensor)),
+                     .results = new_array(main->result_count, sizeof(TallowTensor)),
+                     .copies = (void **)new_array(main->input_count, sizeof(void *)),
+                     .given = options ? *options : (TallowCallOptions){0}};
+  call.options = call.given;
+  call.options.user = &call;
+  call.options.allocate_result = allocate_result;
+  call.options.observe = call.given.observe ? observe : NULL;
+  TallowStatus status = choose_device(&call, module, inputs);
+  if (!status)
+    status = bind_inputs(&call, inputs);
+  if (!status)
+    status = tallow_module_call(module, function, call.inputs, main->input_count, call.results,
+                                &call.options);
+  if (!status)
+    status = finish(&call, outputs);
+  for (int64_t i = 0; status && i < signature->output_count && outputs[i]; i++) {
+    delete_output(outputs[i]);
+    outputs[i] = NULL;
+  }
+  free_invocation(&call);
+  return status;
+}
