@@ -33,7 +33,7 @@ SUITES = {
     "sparse": sparse,
     "vulkan": vulkan,
 }
-_TURNS = 5
+_ROUNDS = 5
 
 
 def main() -> int:
@@ -42,7 +42,7 @@ def main() -> int:
     suites = " ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items())
     parser.add_argument("--suite", choices=SUITES, default="speed", type=str.lower, help=suites)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--turns", type=int, help="how often each side is timed")
+    parser.add_argument("--turns", dest="rounds", type=int, help="how often each side is timed")
     speed.add_options(parser)
     options = parser.parse_args()
 
@@ -50,12 +50,12 @@ def main() -> int:
     known = {name.lower(): name for name in suite.NAMES}
     if suite is not pretrained and not {name.lower() for name in options.names} <= known.keys():
         parser.error(f"the workloads of this suite are {', '.join(suite.NAMES)}")
-    if options.threads < 1 or (options.turns is not None and options.turns < 1):
+    if options.threads < 1 or (options.rounds is not None and options.rounds < 1):
         parser.error("--threads and --turns must be positive")
     names = [known.get(name.lower(), name) for name in options.names] or suite.NAMES
     if suite is speed:
         return speed.run(names, options)
-    for name in vars(options).keys() - {"names", "suite", "threads", "turns"}:
+    for name in vars(options).keys() - {"names", "suite", "threads", "rounds"}:
         if getattr(options, name) != parser.get_default(name):
             parser.error(f"--{name.replace('_', '-')} belongs to the speed suite")
     columns = suite.COLUMNS
@@ -69,7 +69,7 @@ def main() -> int:
     status = 0
     for name in names:
         try:
-            cells = in_own_process(options.threads, suite.measure, name, options.turns or _TURNS)
+            cells = in_own_process(options.threads, suite.measure, name, options.rounds or _ROUNDS)
         except Exception as error:
             cells, status = [f"FAILED: {type(error).__name__}: {error}"], 1
         show(name, cells)

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 
 import tallow
 from bench import workloads
-from bench.harness.measure import race, timed, verify
+from bench.harness.measure import time_calls, timed, verify
 from bench.suites import pretrained
 
 _OP = re.compile(r"^\s*(?:%[^=\n]*= )?((?:torch\.aten|linalg|tensor)\.[\w.]+)", re.MULTILINE)
@@ -51,7 +51,7 @@ def main() -> None:
     show_stage("native code", seconds, "fused, vectorised, threaded and loaded")
 
     print(f"\nLargest difference from eager: {verify(compiled, model, inputs):.1e}")
-    eager, ours = race([model, compiled], inputs, turns=3)
+    eager, ours = time_calls([model, compiled], inputs, rounds=3)
     threads = torch.get_num_threads()
     print(f"On {threads} thread(s): eager {eager * 1e3:.2f} ms, Tallow {ours * 1e3:.2f} ms")
     print(f"Speed-up: {eager / ours:.2f}x")

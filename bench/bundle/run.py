@@ -26,7 +26,7 @@ from .cases import CASES, PROBE, Case
 
 ROOT = Path(__file__).resolve().parents[1]
 CALLS = 3  # The second builds a CUDA graph, and the third gives it new addresses.
-TURNS, TURN_SECONDS = 5, 0.05
+ROUNDS, ROUND_SECONDS = 5, 0.05
 
 
 def load_system_libraries() -> None:
@@ -59,21 +59,21 @@ def find_fault(actual: list[Tensor], model: torch.nn.Module, inputs: list[Tensor
     )
 
 
-def race(*runners: Callable[[], Any]) -> list[float]:
+def time_calls(*functions: Callable[[], Any]) -> list[float]:
     """The median seconds of a call to each, when calls follow each other without waiting."""
     wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
 
-    def seconds(runner: Callable[[], Any], calls: int) -> float:
+    def seconds(function: Callable[[], Any], calls: int) -> float:
         wait()
         start = time.perf_counter()
         for _ in range(calls):
-            runner()
+            function()
         wait()
         return (time.perf_counter() - start) / calls
 
-    counts = [int(TURN_SECONDS / min(seconds(run, 1) for _ in range(CALLS))) + 1 for run in runners]
-    turns = [list(map(seconds, runners, counts)) for _ in range(TURNS)]
-    return [statistics.median(samples) for samples in zip(*turns, strict=True)]
+    counts = [int(ROUND_SECONDS / min(seconds(f, 1) for _ in range(CALLS))) + 1 for f in functions]
+    rounds = [list(map(seconds, functions, counts)) for _ in range(ROUNDS)]
+    return [statistics.median(samples) for samples in zip(*rounds, strict=True)]
 
 
 def time_case(
@@ -81,11 +81,11 @@ def time_case(
 ) -> tuple[str, float]:
     """Describes the times, and gives the compiled case's speed as a share of its peer's."""
     if case.peer == "eager":
-        own, other = race(compiled, eager)
+        own, other = time_calls(compiled, eager)
         return f"{own * 1e3:.3f} ms, against {other * 1e3:.3f} ms for eager", other / own
     moved = sum(x.nbytes for x in (*inputs, *compiled()))
     source, target = torch.ones(2, moved // 2, dtype=torch.uint8, device=inputs[0].device)
-    own, other = race(compiled, lambda: target.copy_(source))
+    own, other = time_calls(compiled, lambda: target.copy_(source))
     return (
         f"{moved / own / 1e9:.0f} GB/s, against {moved / other / 1e9:.0f} for a copy",
         other / own,

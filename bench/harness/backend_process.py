@@ -1,22 +1,27 @@
-"""One contender on one workload, as its own process sees it: compiled, checked and timed."""
+"""One backend on one workload, as its own process sees it: compiled, checked and timed."""
 
 import hashlib
 import inspect
-import statistics
 import time
 from pathlib import Path
 
 import torch
 
 from bench.harness import roofline
-from bench.harness.backends import CONTENDERS, Job, as_tensor
-from bench.harness.measure import group_cpu_seconds, peak_megabytes, reset_peak_memory, timed
+from bench.harness.backends import BACKENDS, Job, as_tensor
+from bench.harness.measure import (
+    group_cpu_seconds,
+    median_seconds,
+    peak_megabytes,
+    reset_peak_memory,
+    timed,
+)
 from bench.harness.results import Cost, Work
 from bench.workloads import WORKLOADS, Workload
 from tallow.testing import difference, widen
 
 _WARM_UP_SECONDS = 0.02  # refills the caches, and wakes the threads
-_TURN_SECONDS = 0.1
+_ROUND_SECONDS = 0.1
 _LONG_CALL_SECONDS = 0.25  # A call this long gains nothing from a warm-up.
 
 # A peer's approximations are its own affair. It is wrong only if its RMS error is this share of
@@ -24,8 +29,8 @@ _LONG_CALL_SECONDS = 0.25  # A call this long gains nothing from a warm-up.
 _PEER_TOLERANCES = {4: 1e-3, 2: 1e-1}
 
 
-class Entrant:
-    """The entrants of a workload hand each other tensors as files in `scratch`."""
+class BackendProcess:
+    """The processes of a workload hand each other tensors as files in `scratch`."""
 
     def __init__(self, workload: str, scratch: Path, threads: int) -> None:
         self._workload, self._scratch, self._threads = workload, scratch, threads
@@ -39,42 +44,38 @@ class Entrant:
         self._build_times = seconds, group_cpu_seconds() - cpu_seconds
         return built
 
-    def start(self, contender: str, settings: str, folder: Path) -> Cost:
+    def start(self, backend: str, settings: str, folder: Path) -> Cost:
         """Gives the cost of the way from the model to its first result."""
         job = Job(self._build, torch.load(self._scratch / "inputs.pt"), folder, self._threads)
         cpu_seconds, start = group_cpu_seconds(), time.perf_counter()
-        self._call = CONTENDERS[contender].start(job, CONTENDERS[contender].settings[settings])
+        self._call = BACKENDS[backend].start(job, BACKENDS[backend].settings[settings])
         result = self._call()
         cost = Cost(
             time.perf_counter() - start - self._build_times[0],
             group_cpu_seconds() - cpu_seconds - self._build_times[1],
         )
-        torch.save(as_tensor(result), self._scratch / f"{contender}.pt")
+        torch.save(as_tensor(result), self._scratch / f"{backend}.pt")
         return cost
 
-    def turn(self, threads: int) -> float:
-        """The median seconds of the calls in one turn."""
+    def time_round(self, threads: int) -> float:
+        """The median seconds of the calls in one round."""
         torch.set_num_threads(threads)
         start = time.perf_counter()
         if (first := timed(self._call)[1]) > _LONG_CALL_SECONDS:
             return first
         while time.perf_counter() < start + _WARM_UP_SECONDS:
             self._call()
-        samples: list[float] = []
-        deadline = time.perf_counter() + _TURN_SECONDS
-        while not samples or time.perf_counter() < deadline:
-            samples.append(timed(self._call)[1])
-        return statistics.median(samples)
+        return median_seconds(self._call, _ROUND_SECONDS)
 
-    def forget_peak(self) -> None:
+    def reset_peak(self) -> None:
         reset_peak_memory()
 
     def peak(self) -> float:
         return peak_megabytes()
 
 
-class Referee(Entrant):
-    """Eager PyTorch, which races too."""
+class ReferenceProcess(BackendProcess):
+    """Eager PyTorch, which checks the others, and is timed too."""
 
     def begin(self) -> tuple[Work, str]:
         """Gives the work in one call, and a digest that changes when the workload does."""
@@ -87,10 +88,10 @@ class Referee(Entrant):
         traits = inspect.getsource(WORKLOADS[self._workload]), model, drawn
         return work, hashlib.sha256(repr(traits).encode()).hexdigest()
 
-    def check(self, contender: str) -> float:
+    def check(self, backend: str) -> float:
         """Raises if the result is wrong, and gives its largest difference from eager's."""
-        actual, expected = torch.load(self._scratch / f"{contender}.pt"), self._expected
-        if contender == "tallow":
+        actual, expected = torch.load(self._scratch / f"{backend}.pt"), self._expected
+        if backend == "tallow":
             fault = difference(actual, expected, lambda: widen(self._model)(*widen(self._inputs)))
         elif actual.shape != expected.shape:
             fault = f"its shape is {list(actual.shape)}"

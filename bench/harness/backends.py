@@ -158,31 +158,31 @@ def as_tensor(result: Any) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class Contender:
+class Backend:
     title: str
     start: Callable[[Job, Any], Call]
     packages: tuple[str, ...]
-    settings: Mapping[str, Any]  # by name; the quickest for a workload is the one that races
+    settings: Mapping[str, Any]  # by name; the quickest for a workload is the one that is reported
     is_optional: bool = False
 
 
 PEERS = {
-    "inductor": Contender("Inductor", _inductor, ("torch",), {"freezing": {}}),
+    "inductor": Backend("Inductor", _inductor, ("torch",), {"freezing": {}}),
     # It takes minutes to compile, and Inductor's cache does not spare it the next time.
-    "autotune": Contender(
+    "autotune": Backend(
         "Autotuned",
         _inductor,
         ("torch",),
         {"max-autotune": {"cpp_wrapper": True, "max_autotune": True}},
         is_optional=True,
     ),
-    "onnxruntime": Contender(
+    "onnxruntime": Backend(
         "ONNX Runtime",
         _onnx_runtime,
         ("torch", "onnxruntime", "onnxscript"),
         {"fusions": {"opset": 20, "fuse": True}, "opset 23": {"opset": 23, "fuse": False}},
     ),
-    "iree": Contender(
+    "iree": Backend(
         "IREE",
         _iree,
         ("torch", "iree-base-compiler", "iree-base-runtime", "iree-turbine"),
@@ -192,4 +192,4 @@ PEERS = {
         },
     ),
 }
-CONTENDERS = {**PEERS, "tallow": Contender("Tallow", _tallow, (), {"": None})}
+BACKENDS = {**PEERS, "tallow": Backend("Tallow", _tallow, (), {"": None})}

@@ -22,13 +22,13 @@ _COLOURS = {
 def svg(results: Results) -> str:
     names = report.compilers(results)
     rows = results.workloads
-    limits = {
-        name: row.entries["eager"].seconds / row.limit_seconds
+    rooflines = {
+        name: row.entries["eager"].seconds / row.roofline_seconds
         for name, row in rows.items()
-        if row.limit_seconds
+        if row.roofline_seconds
     }
     ratios = {name: [row.speed_up(x, "eager") for x in names] for name, row in rows.items()}
-    shown = [1.0, 2.0, *limits.values(), *(x for own in ratios.values() for x in own if x)]
+    shown = [1.0, 2.0, *rooflines.values(), *(x for own in ratios.values() for x in own if x)]
     low, high = math.floor(math.log2(min(shown))), math.ceil(math.log2(max(shown)))
     pitch = _BAR * len(names) + _GAP
     bottom = _TOP + pitch * len(rows)
@@ -57,7 +57,7 @@ def svg(results: Results) -> str:
         add("text", report.title(name), x=x + 15, y=45)
     x = _LEFT + _LEGEND_STEP * len(names)
     add("rect", x=x, y=34, width=2, height=14)
-    add("text", "Limit", x=x + 8, y=45)
+    add("text", "Roofline", x=x + 8, y=45)
     for power in range(low, high + 1):
         x = across(2.0**power)
         add("line", x1=x, x2=x, y1=_TOP - 6, y2=bottom, stroke=_GRID if power else _INK)
@@ -66,8 +66,8 @@ def svg(results: Results) -> str:
     for i, (workload, own) in enumerate(ratios.items()):
         top = _TOP + pitch * i
         add("text", workload, x=_LEFT - 10, y=top + (pitch - _GAP) / 2 + 4, text_anchor="end")
-        if workload in limits:
-            add("rect", x=across(limits[workload]) - 1, y=top, width=2, height=pitch - _GAP)
+        if workload in rooflines:
+            add("rect", x=across(rooflines[workload]) - 1, y=top, width=2, height=pitch - _GAP)
         for j, (name, ratio) in enumerate(zip(names, own, strict=True)):
             y = top + _BAR * j
             left, right = sorted((across(1), across(ratio or 1)))

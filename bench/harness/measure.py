@@ -3,14 +3,16 @@
 import contextlib
 import ctypes
 import gc
+import math
 import multiprocessing
 import os
 import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,10 +21,12 @@ import torch
 
 from tallow.testing import difference, widen
 
+K = TypeVar("K")
 T = TypeVar("T")
 
-_TURN_SECONDS = 0.25
-_SETTLE_SECONDS = 0.05  # for the last runner's idle threads to stop spinning
+_LEAST_ROUNDS = 3
+_ROUND_SECONDS = 0.25
+_SETTLE_SECONDS = 0.05  # for the last function's idle threads to stop spinning
 
 
 def timed(function: Callable[[], T]) -> tuple[T, float]:
@@ -31,19 +35,43 @@ def timed(function: Callable[[], T]) -> tuple[T, float]:
     return result, time.perf_counter() - start
 
 
-def race(runners: Sequence[Callable[..., Any]], inputs: Sequence[Any], turns: int) -> list[float]:
-    """The median seconds of a call to each. They take turns, so they meet the same noise."""
-    samples: list[list[float]] = [[] for _ in runners]
-    with torch.inference_mode():
-        for _ in range(turns):
-            for runner, own in zip(runners, samples, strict=True):
-                time.sleep(_SETTLE_SECONDS)
-                runner(*inputs)  # This refills the caches, and wakes the threads.
-                deadline = time.perf_counter() + _TURN_SECONDS
-                while (start := time.perf_counter()) < deadline:
-                    runner(*inputs)
-                    own.append(time.perf_counter() - start)
-    return [statistics.median(own) for own in samples]
+def median_seconds(call: Callable[[], Any], duration: float) -> float:
+    """Of the calls that start within `duration` seconds."""
+    samples: list[float] = []
+    deadline = time.perf_counter() + duration
+    while not samples or time.perf_counter() < deadline:
+        samples.append(timed(call)[1])
+    return statistics.median(samples)
+
+
+def interleave(
+    timers: Mapping[K, Callable[[], float]], rounds: int, seconds: float = math.inf
+) -> dict[K, float]:
+    """The median of each timer's figures. A round runs each once, so all meet the same noise.
+
+    After three rounds, no new one starts past `seconds`.
+    """
+    figures: dict[K, list[float]] = {name: [] for name in timers}
+    deadline = time.monotonic() + seconds
+    for done in range(rounds):
+        if done >= _LEAST_ROUNDS and time.monotonic() > deadline:
+            break
+        for name, timer in timers.items():
+            figures[name].append(timer())
+    return {name: statistics.median(own) for name, own in figures.items()}
+
+
+def time_calls(functions: Sequence[Callable[..., Any]], inputs: Any, rounds: int) -> list[float]:
+    """The seconds of a call to each, by interleaved timing in this process."""
+
+    @torch.inference_mode()
+    def timer(function: Callable[..., Any]) -> float:
+        time.sleep(_SETTLE_SECONDS)
+        function(*inputs)  # This refills the caches, and wakes the threads.
+        return median_seconds(partial(function, *inputs), _ROUND_SECONDS)
+
+    timers = {i: partial(timer, function) for i, function in enumerate(functions)}
+    return list(interleave(timers, rounds).values())
 
 
 def verify(compiled: Callable[..., Any], model: Callable[..., Any], inputs: Sequence[Any]) -> float:

@@ -1,10 +1,10 @@
-"""Turns the speed suite's results into Markdown tables, and judges them against the targets."""
+"""Writes the speed suite's results as Markdown tables, and judges them against the targets."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from bench.harness.backends import CONTENDERS, PEERS
+from bench.harness.backends import BACKENDS, PEERS
 from bench.harness.results import Entry, Result, Results
 from bench.workloads import WORKLOADS
 
@@ -26,18 +26,18 @@ class Target(NamedTuple):
         return "met" if self.figure >= self.least else "open"
 
 
-def title(contender: str) -> str:
-    return CONTENDERS[contender].title if contender in CONTENDERS else contender.title()
+def title(backend: str) -> str:
+    return BACKENDS[backend].title if backend in BACKENDS else backend.title()
 
 
 def compilers(results: Results) -> list[str]:
-    """The contenders, other than eager, that were entered."""
-    return [x for x in CONTENDERS if any(x in row.entries for row in results.workloads.values())]
+    """The backends, other than eager, that were run."""
+    return [x for x in BACKENDS if any(x in row.entries for row in results.workloads.values())]
 
 
-def mean_speed_up(rows: Sequence[Result], contender: str, over: str) -> float | None:
+def mean_speed_up(rows: Sequence[Result], backend: str, over: str) -> float | None:
     """The geometric mean over the workloads that both can run."""
-    ratios = [ratio for row in rows if (ratio := row.speed_up(contender, over))]
+    ratios = [ratio for row in rows if (ratio := row.speed_up(backend, over))]
     return statistics.geometric_mean(ratios) if ratios else None
 
 
@@ -108,28 +108,30 @@ def _speeds(results: Results) -> str:
             else _number(row.speed_up(x, "eager"))
             for x in names
         )
-        limit = _number(row.limit_seconds and eager / row.limit_seconds)
+        roofline = _number(row.roofline_seconds and eager / row.roofline_seconds)
         times = f"{eager * 1e3:.1f}", f"{ours * 1e3:.1f}"
-        return [*times, *ratios, limit, _number(_over_best_peer(row))]
+        return [*times, *ratios, roofline, _number(_over_best_peer(row))]
 
     everything = list(results.workloads.values())
     means = [_number(mean_speed_up(everything, name, "eager")) for name in names]
     return _table(
-        ["Workload", "Eager ms", "Tallow ms", *map(title, names), "Limit", "Over best peer"],
+        ["Workload", "Eager ms", "Tallow ms", *map(title, names), "Roofline", "Over best peer"],
         [*_by_workload(results, cells), ["Geometric mean", "", "", *means, "", ""]],
     )
 
 
-def _limits(results: Results) -> str:
+def _rooflines(results: Results) -> str:
     def cells(row: Result) -> list[str]:
         ours = row.entries["tallow"]
-        bound = "FMA" if row.limit_seconds == row.fma_seconds else "memory"
+        bound = "FMA" if row.roofline_seconds == row.fma_seconds else "memory"
         return [
             _number(row.work.flops / 1e9),
             _number(row.work.weight_bytes / 1e6, ".0f"),
             f"{row.flops_per_second / 1e9:.0f}",
             f"{row.bytes_per_second / 1e9:.1f}",
-            f"{row.limit_seconds / ours.seconds:.0%} of {bound}" if row.limit_seconds else "-",
+            f"{row.roofline_seconds / ours.seconds:.0%} of {bound}"
+            if row.roofline_seconds
+            else "-",
             _number(_thread_gain(row)),
             f"{ours.error:.1e}",
         ]
@@ -138,7 +140,7 @@ def _limits(results: Results) -> str:
     return _table(["Workload", *header], _by_workload(results, cells))
 
 
-def _by_contender(results: Results, names: Sequence[str], cell: Callable[[Entry], str]) -> str:
+def _by_backend(results: Results, names: Sequence[str], cell: Callable[[Entry], str]) -> str:
     rows = _by_workload(results, lambda row: _entries(row, names, cell))
     return _table(["Workload", *map(title, names)], rows)
 
@@ -164,23 +166,24 @@ def _notes(results: Results) -> Iterator[str]:
             yield f"- {title(peer)} {note} on {', '.join(names)}."
 
 
+def verdicts(results: Results) -> str:
+    rows = [[x.subject, _number(x.figure), f"{x.least:.2f}", x.verdict] for x in targets(results)]
+    return _table(["Target", "Figure", "At least", "Verdict"], rows)
+
+
 def markdown(results: Results) -> str:
     versions = ", ".join(f"{package} {version}" for package, version in results.versions.items())
-    verdicts = [
-        [x.subject, _number(x.figure), f"{x.least:.2f}", x.verdict] for x in targets(results)
-    ]
     names = compilers(results)
     parts = [
         f"{results.cpu}, {results.threads} thread(s); {versions}.",
         "Speed-ups over eager:",
         _speeds(results),
         "\n".join(_notes(results)),
-        "Tallow against the machine's limits, and its largest difference from eager:",
-        _limits(results),
+        "Tallow against the machine's roofline, and its largest difference from eager:",
+        _rooflines(results),
         "CPU seconds to compile, and in brackets the wall time, if the machine was quiet:",
-        _by_contender(results, names, _cost),
+        _by_backend(results, names, _cost),
         "Peak megabytes during the calls:",
-        _by_contender(results, ["eager", *names], lambda entry: f"{entry.megabytes:.0f}"),
-        _table(["Target", "Figure", "At least", "Verdict"], verdicts),
+        _by_backend(results, ["eager", *names], lambda entry: f"{entry.megabytes:.0f}"),
     ]
     return "\n\n".join(filter(None, parts))

@@ -27,7 +27,7 @@ class Cost:
 
 @dataclass
 class Entry:
-    """One contender on one workload. It has a time, or else the reason why not."""
+    """One backend on one workload. It has a time, or else the reason why not."""
 
     failure: str | None = None
     settings: str = ""
@@ -44,7 +44,7 @@ class Entry:
 
 @dataclass
 class Result:
-    """One workload, with the machine's limits as they were between its turns."""
+    """One workload, with the machine's roofline as it was measured in the same rounds."""
 
     work: Work
     entries: dict[str, Entry]
@@ -57,12 +57,12 @@ class Result:
         entries = {name: Entry.read(entry) for name, entry in fields.pop("entries").items()}
         return cls(Work(**fields.pop("work")), entries, **fields)
 
-    def seconds(self, contender: str) -> float | None:
-        entry = self.entries.get(contender)
+    def seconds(self, backend: str) -> float | None:
+        entry = self.entries.get(backend)
         return None if not entry or entry.failure else entry.seconds
 
-    def speed_up(self, contender: str, over: str) -> float | None:
-        own, other = self.seconds(contender), self.seconds(over)
+    def speed_up(self, backend: str, over: str) -> float | None:
+        own, other = self.seconds(backend), self.seconds(over)
         return other / own if own and other else None
 
     @property
@@ -70,7 +70,7 @@ class Result:
         return self.work.flops / self.flops_per_second
 
     @property
-    def limit_seconds(self) -> float:
+    def roofline_seconds(self) -> float:
         return max(self.fma_seconds, self.work.weight_bytes / self.bytes_per_second)
 
 

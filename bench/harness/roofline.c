@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #if defined(__AVX512F__)
-enum { LANES = 16, TOTALS = 24 };
+enum { LANES = 16, ACCUMULATORS = 24 };
 #elif defined(__aarch64__)
-enum { LANES = 4, TOTALS = 24 };
+enum { LANES = 4, ACCUMULATORS = 24 };
 #else
-enum { LANES = 8, TOTALS = 12 };
+enum { LANES = 8, ACCUMULATORS = 12 };
 #endif
 enum { STEPS = 1 << 23, STREAMS = 4 };
 
@@ -17,57 +17,58 @@ typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(
 typedef struct {
   const Vector *data;
   int64_t count;
-  Vector total; // so that the work is not dead
+  Vector sink; // so that the work is not dead
   pthread_t thread;
-} Share;
+} Job;
 
-// The totals are independent, and outnumber the multiplications that can be in flight at once.
+// The accumulators are independent, and outnumber the multiplications that can be in flight at
+// once.
 static void *multiply_and_add(void *data) {
-  Share *share = data;
-  Vector factor = share->total + 0.5F, totals[TOTALS];
-  for (int i = 0; i < TOTALS; i++)
-    totals[i] = factor + (float)i;
+  Job *job = data;
+  Vector factor = job->sink + 0.5F, accumulators[ACCUMULATORS];
+  for (int i = 0; i < ACCUMULATORS; i++)
+    accumulators[i] = factor + (float)i;
   for (int step = 0; step < STEPS; step++)
 #pragma unroll
-    for (int i = 0; i < TOTALS; i++)
-      totals[i] = totals[i] * factor + factor;
-  for (int i = 0; i < TOTALS; i++)
-    share->total += totals[i];
+    for (int i = 0; i < ACCUMULATORS; i++)
+      accumulators[i] = accumulators[i] * factor + factor;
+  for (int i = 0; i < ACCUMULATORS; i++)
+    job->sink += accumulators[i];
   return NULL;
 }
 
 // One stream does not keep enough reads in flight.
 static void *sum(void *data) {
-  Share *share = data;
-  Vector totals[STREAMS] = {0};
-  int64_t length = share->count / STREAMS;
+  Job *job = data;
+  Vector accumulators[STREAMS] = {0};
+  int64_t length = job->count / STREAMS;
   for (int64_t at = 0; at < length; at++)
 #pragma unroll
     for (int i = 0; i < STREAMS; i++)
-      totals[i] += share->data[i * length + at];
+      accumulators[i] += job->data[i * length + at];
   for (int i = 0; i < STREAMS; i++)
-    share->total += totals[i];
+    job->sink += accumulators[i];
   return NULL;
 }
 
 // Gives the number of threads that ran.
 static int on_threads(void *(*work)(void *), int threads, const Vector *data, int64_t count) {
-  Share *shares = calloc((size_t)threads, sizeof *shares);
+  Job *jobs = calloc((size_t)threads, sizeof *jobs);
   int started = 0;
-  for (; shares && started < threads; started++) {
-    shares[started] = (Share){count ? data + started * count : NULL, count};
-    if (pthread_create(&shares[started].thread, NULL, work, &shares[started]))
+  for (; jobs && started < threads; started++) {
+    jobs[started] = (Job){count ? data + started * count : NULL, count};
+    if (pthread_create(&jobs[started].thread, NULL, work, &jobs[started]))
       break;
   }
   for (int i = 0; i < started; i++)
-    pthread_join(shares[i].thread, NULL);
-  free(shares);
+    pthread_join(jobs[i].thread, NULL);
+  free(jobs);
   return started;
 }
 
 // Gives the FLOPs that it did.
 int64_t saturate_fma(int threads) {
-  return (int64_t)on_threads(multiply_and_add, threads, NULL, 0) * STEPS * TOTALS * LANES * 2;
+  return (int64_t)on_threads(multiply_and_add, threads, NULL, 0) * STEPS * ACCUMULATORS * LANES * 2;
 }
 
 // Gives the bytes that it read.

@@ -1,4 +1,4 @@
-"""What bounds a workload's speed: the work that it holds, and the most that the machine can do."""
+"""The roofline model: a workload's FLOPs and bytes, and the machine's peak rate of each."""
 
 import ctypes
 import subprocess
@@ -47,7 +47,7 @@ def _attention_flops(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> in
 
 
 def count_work(model: torch.nn.Module, inputs: Sequence[Any]) -> tuple[torch.Tensor, Work]:
-    """Calls the model once. Its FLOPs are those of products, convolutions and attention."""
+    """Calls the model once. Its FLOPs are those of matmuls, convolutions and attention."""
     formulas = {aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
     counter = flop_counter.FlopCounterMode(display=False, custom_mapping=formulas)
     with torch.no_grad(), counter, _WeightReads(model) as reads:
@@ -56,10 +56,10 @@ def count_work(model: torch.nn.Module, inputs: Sequence[Any]) -> tuple[torch.Ten
 
 
 class Meters:
-    """The loops of limits.c, built for this CPU in `folder`."""
+    """The loops of roofline.c, built for this CPU in `folder`."""
 
     def __init__(self, folder: Path, threads: int) -> None:
-        source, path = Path(__file__).with_suffix(".c"), folder / "limits.so"
+        source, path = Path(__file__).with_suffix(".c"), folder / "roofline.so"
         flags = "-O2 -march=native -ffp-contract=fast -pthread -shared -fPIC".split()
         subprocess.run(["clang-22", *flags, source, "-o", path], check=True)
         self._library = ctypes.CDLL(str(path))

@@ -1,4 +1,4 @@
-"""Brings one workload's contenders together: each is compiled, checked and then raced."""
+"""Runs one workload on each backend: it compiles, checks and then times them."""
 
 import contextlib
 import dataclasses
@@ -14,46 +14,46 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bench.harness.backend_process import Entrant, Referee
+from bench.harness.backend_process import BackendProcess, ReferenceProcess
 from bench.harness.backends import PEERS
-from bench.harness.measure import cpu_model, installed_version
+from bench.harness.measure import cpu_model, installed_version, interleave
 from bench.harness.results import VERSION, Entry, Result, write_json
 from bench.harness.roofline import Meters
-from bench.harness.worker import Worker, WorkerError, take_turns
+from bench.harness.worker import Worker, WorkerError
 
-E = TypeVar("E", bound=Entrant)
+E = TypeVar("E", bound=BackendProcess)
 
-_SECONDS_PER_TURN = 1.5  # for a whole round; slower workloads get fewer rounds
+_SECONDS_PER_ROUND = 1.5  # Slower workloads get fewer rounds.
 _TRIAL_ROUNDS = 5
 
 
 @dataclass(frozen=True)
 class Plan:
     threads: int
-    turns: int
+    rounds: int
     peers: Collection[str]
     cold: Collection[str]  # the peers that compile again
     cache: Path
     compile_limit: float
 
 
-class Meeting(contextlib.ExitStack):
+class Runner(contextlib.ExitStack):
     """The processes of one workload."""
 
     def __init__(self, workload: str, plan: Plan) -> None:
         super().__init__()
         self._workload, self._plan = workload, plan
 
-    def __enter__(self) -> "Meeting":
+    def __enter__(self) -> "Runner":
         with contextlib.ExitStack() as stack:
             self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            self._referee = stack.enter_context(self._worker(Referee, "eager"))
-            self._work, self._digest = self._referee.ask(Referee.begin)
+            self._reference = stack.enter_context(self._worker(ReferenceProcess, "eager"))
+            self._work, self._digest = self._reference.ask(ReferenceProcess.begin)
             self.push(stack.pop_all())
         return self
 
-    def _worker(self, kind: type[E], contender: str) -> Worker[E]:
-        log = self._plan.cache / "logs" / f"{self._workload}-{contender}.txt"
+    def _worker(self, kind: type[E], backend: str) -> Worker[E]:
+        log = self._plan.cache / "logs" / f"{self._workload}-{backend}.txt"
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_text("")
         build = functools.partial(kind, self._workload, self._scratch, self._plan.threads)
@@ -62,8 +62,10 @@ class Meeting(contextlib.ExitStack):
     def _say(self, text: str) -> None:
         print(f"{self._workload}: {text}", file=sys.stderr, flush=True)
 
-    def _lane(self, worker: Worker[E], threads: int | None = None) -> Callable[[], float]:
-        return functools.partial(worker.ask, Entrant.turn, threads or self._plan.threads)
+    def _timer(self, worker: Worker[E], threads: int | None = None) -> Callable[[], float]:
+        return functools.partial(
+            worker.ask, BackendProcess.time_round, threads or self._plan.threads
+        )
 
     def _folder(self, peer: str) -> Path:
         """Its name changes with anything that would make the peer's files stale."""
@@ -82,22 +84,22 @@ class Meeting(contextlib.ExitStack):
 
     def _try_settings(self, peer: str, folder: Path) -> Entry:
         """Compiles with each of a peer's settings, and keeps the files of the quickest."""
-        entries, lanes, failures = {}, {}, []
+        entries, timers, failures = {}, {}, []
         with contextlib.ExitStack() as stack:
             for settings in PEERS[peer].settings:
                 self._say(f"compiling for {PEERS[peer].title} with {settings}")
                 (folder / settings).mkdir(parents=True)
-                worker = stack.enter_context(self._worker(Entrant, f"{peer}-{settings}"))
+                worker = stack.enter_context(self._worker(BackendProcess, f"{peer}-{settings}"))
                 try:
-                    cost = worker.ask(Entrant.start, peer, settings, folder / settings)
-                    self._referee.ask(Referee.check, peer)
+                    cost = worker.ask(BackendProcess.start, peer, settings, folder / settings)
+                    self._reference.ask(ReferenceProcess.check, peer)
                 except WorkerError as error:
                     self._say(f"  {error}")
                     failures.append(str(error))
                     continue
                 entries[settings] = Entry(settings=settings, cost=cost)
-                lanes[settings] = self._lane(worker)
-            times = take_turns(lanes, _TRIAL_ROUNDS, _TRIAL_ROUNDS * _SECONDS_PER_TURN)
+                timers[settings] = self._timer(worker)
+            times = interleave(timers, _TRIAL_ROUNDS, _TRIAL_ROUNDS * _SECONDS_PER_ROUND)
         for settings, seconds in times.items():
             self._say(f"  {settings}: {seconds * 1e3:.2f} ms")
         best = min(times, key=times.__getitem__, default=None)
@@ -120,22 +122,24 @@ class Meeting(contextlib.ExitStack):
     def prepare_peers(self) -> dict[str, Entry]:
         return {peer: self.prepare(peer) for peer in self._plan.peers}
 
-    def _load(self, peer: str, entry: Entry, worker: Worker[Entrant]) -> None:
+    def _load(self, peer: str, entry: Entry, worker: Worker[BackendProcess]) -> None:
         try:
-            worker.ask(Entrant.start, peer, entry.settings, self._folder(peer) / entry.settings)
+            worker.ask(
+                BackendProcess.start, peer, entry.settings, self._folder(peer) / entry.settings
+            )
         except WorkerError as error:
             entry.failure = str(error)
 
-    def _check(self, contender: str, entry: Entry) -> None:
+    def _check(self, backend: str, entry: Entry) -> None:
         try:
-            entry.error = self._referee.ask(Referee.check, contender)
+            entry.error = self._reference.ask(ReferenceProcess.check, backend)
         except WorkerError as error:
             entry.failure = str(error)
 
-    def _enter_peers(self, entries: dict[str, Entry]) -> dict[str, Worker[Entrant]]:
+    def _start_peers(self, entries: dict[str, Entry]) -> dict[str, Worker[BackendProcess]]:
         """Loads the peers side by side, since that is not timed. It gives those that are right."""
         able = [peer for peer, entry in entries.items() if not entry.failure]
-        workers = {peer: self.enter_context(self._worker(Entrant, peer)) for peer in able}
+        workers = {peer: self.enter_context(self._worker(BackendProcess, peer)) for peer in able}
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda peer: self._load(peer, entries[peer], workers[peer]), able))
         for peer in able:
@@ -143,32 +147,35 @@ class Meeting(contextlib.ExitStack):
                 self._check(peer, entries[peer])
         return {peer: workers[peer] for peer in able if not entries[peer].failure}
 
-    def race(self) -> Result:
+    def run(self) -> Result:
         """Raises WorkerError if Tallow fails. A peer's failure is part of the result."""
         plan = self._plan
         entries = self.prepare_peers()
-        self._say("racing")
-        ours = self.enter_context(self._worker(Entrant, "tallow"))
-        cost = ours.ask(Entrant.start, "tallow", "", self._scratch)
-        error = self._referee.ask(Referee.check, "tallow")
-        ours.ask(Entrant.forget_peak)  # The peers may need the memory.
+        self._say("timing")
+        ours = self.enter_context(self._worker(BackendProcess, "tallow"))
+        cost = ours.ask(BackendProcess.start, "tallow", "", self._scratch)
+        error = self._reference.ask(ReferenceProcess.check, "tallow")
+        ours.ask(BackendProcess.reset_peak)  # The peers may need the memory.
         workers: dict[str, Worker[Any]] = {
-            "eager": self._referee,
-            **self._enter_peers(entries),
+            "eager": self._reference,
+            **self._start_peers(entries),
             "tallow": ours,
         }
         entries = {"eager": Entry(), **entries, "tallow": Entry(cost=cost, error=error)}
 
-        lanes = {name: self._lane(worker) for name, worker in workers.items()}
+        timers = {name: self._timer(worker) for name, worker in workers.items()}
         if plan.threads > 1:
-            lanes["one thread"] = self._lane(ours, 1)
+            timers["one thread"] = self._timer(ours, 1)
         meters = Meters(self._scratch, plan.threads)
-        lanes |= {"fma": meters.flops_per_second, "memory": meters.bytes_per_second}
+        timers |= {"fma": meters.flops_per_second, "memory": meters.bytes_per_second}
         for worker in workers.values():
-            worker.ask(Entrant.forget_peak)
-        medians = take_turns(lanes, plan.turns, plan.turns * _SECONDS_PER_TURN)
+            worker.ask(BackendProcess.reset_peak)
+        medians = interleave(timers, plan.rounds, plan.rounds * _SECONDS_PER_ROUND)
         for name, worker in workers.items():
-            entries[name].seconds, entries[name].megabytes = medians[name], worker.ask(Entrant.peak)
+            entries[name].seconds, entries[name].megabytes = (
+                medians[name],
+                worker.ask(BackendProcess.peak),
+            )
         return Result(
             self._work, entries, medians["fma"], medians["memory"], medians.get("one thread")
         )

@@ -7,9 +7,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import statistics
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -18,7 +16,6 @@ P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
 
-_LEAST_ROUNDS = 3
 _REASON_LENGTH = 200
 _EXIT_SECONDS = 5
 
@@ -89,17 +86,3 @@ class Worker(Generic[S]):
         if failure:
             raise WorkerError(failure)
         return answer
-
-
-def take_turns(
-    lanes: Mapping[str, Callable[[], float]], rounds: int, seconds: float
-) -> dict[str, float]:
-    """The median of each lane's figures. After three rounds, no new one starts past `seconds`."""
-    figures: dict[str, list[float]] = {name: [] for name in lanes}
-    deadline = time.monotonic() + seconds
-    for done in range(rounds):
-        if done >= _LEAST_ROUNDS and time.monotonic() > deadline:
-            break
-        for name, turn in lanes.items():
-            figures[name].append(turn())
-    return {name: statistics.median(own) for name, own in figures.items()}

@@ -7,7 +7,7 @@ import torch
 import torch._inductor.config
 
 import tallow
-from bench.harness.measure import race, verify
+from bench.harness.measure import time_calls, verify
 from bench.workloads import Function, Workload
 
 _MOST_RATIO = 0.5
@@ -23,17 +23,17 @@ NAMES = list(_MODELS)
 COLUMNS = ["eager us", "inductor us", "tallow us", "over inductor", "verdict"]
 
 
-def measure(name: str, turns: int) -> list[str]:
+def measure(name: str, rounds: int) -> list[str]:
     model, inputs = _MODELS[name]()
     model.eval().requires_grad_(False)
     torch._inductor.config.freezing = True
-    runners: list[Callable[..., Any]] = [
+    functions: list[Callable[..., Any]] = [
         torch.compile(model, dynamic=False),
         tallow.compile(model, inputs),
     ]
-    for runner in runners:
-        verify(runner, model, inputs)
-    times = race([model, *runners], inputs, turns)
+    for function in functions:
+        verify(function, model, inputs)
+    times = time_calls([model, *functions], inputs, rounds)
     ratio = times[2] / times[1]
     verdict = "met" if ratio <= _MOST_RATIO else "open"
     return [*(f"{seconds * 1e6:.1f}" for seconds in times), f"{ratio:.2f}", verdict]

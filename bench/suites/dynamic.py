@@ -8,7 +8,7 @@ from torch.export import Dim
 
 import tallow
 from bench import workloads
-from bench.harness.measure import race, verify
+from bench.harness.measure import time_calls, verify
 
 COLUMNS = ["static ms", "dynamic ms", "ratio"]
 
@@ -34,7 +34,7 @@ _MODELS: dict[str, Callable[[], workloads.Workload]] = {
 NAMES = list(_MODELS)
 
 
-def measure(name: str, turns: int) -> list[str]:
+def measure(name: str, rounds: int) -> list[str]:
     model, (x,) = _MODELS[name]()
     is_text = not x.is_floating_point()
     # PyTorch takes a size of 1 in an example to be fixed.
@@ -43,5 +43,5 @@ def measure(name: str, turns: int) -> list[str]:
     dynamic = tallow.compile(model, (example,), dynamic_shapes=(dims,))
     for other in (x, torch.cat([x, x, x])[:, : 19 if is_text else None]):
         verify(dynamic, model, (other,))
-    fixed, varying = race([tallow.compile(model, (x,)), dynamic], (x,), turns)
+    fixed, varying = time_calls([tallow.compile(model, (x,)), dynamic], (x,), rounds)
     return [f"{fixed * 1e3:.2f}", f"{varying * 1e3:.2f}", f"{varying / fixed:.2f}"]

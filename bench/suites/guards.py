@@ -9,13 +9,13 @@ from bench.harness.measure import timed, verify
 from bench.workloads import WORKLOADS
 
 _MOST_SHARE = 0.02
-_CALLS_PER_TURN = 50
+_CALLS_PER_ROUND = 50
 
 NAMES = ["minilm", "bert_base", "resnet50"]
 COLUMNS = ["call us", "check us", "share", "verdict"]
 
 
-def measure(name: str, turns: int) -> list[str]:
+def measure(name: str, rounds: int) -> list[str]:
     model, inputs = WORKLOADS[name]()
     compiled = tallow.compile(model.eval(), inputs)
     verify(compiled, model, inputs)
@@ -23,7 +23,7 @@ def measure(name: str, turns: int) -> list[str]:
     assert watch
     checks, calls = [], []
     with torch.inference_mode():
-        for _ in range(turns * _CALLS_PER_TURN):
+        for _ in range(rounds * _CALLS_PER_ROUND):
             # Each comes after a call, which leaves the caches as cold as they are in use.
             compiled(*inputs)
             calls.append(timed(lambda: compiled(*inputs))[1])

@@ -25,7 +25,7 @@ COLUMNS = [
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TEXT = (
-    "A compiler turns a program that people can read into one that a machine can run. It must "
+    "A compiler rounds a program that people can read into one that a machine can run. It must "
     "keep the meaning of the program, even where the numbers have only sixteen bits."
 )
 
@@ -70,7 +70,7 @@ def compare(model: Logits, ids: torch.Tensor) -> tuple[Distances, Distances]:
     return eager, ours
 
 
-def measure(name: str, _turns: int) -> list[str]:
+def measure(name: str, _rounds: int) -> list[str]:
     dtype, spikes = _CASES[name]
     hf.logging.disable_progress_bar()
     model = hf.AutoModelForCausalLM.from_pretrained(_MODEL, dtype=dtype)

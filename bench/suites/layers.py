@@ -62,7 +62,7 @@ def _compile(name: str, layers: int) -> tuple[int, float, float]:
     return len(program.graph.nodes), exported - start, end - exported
 
 
-def measure(name: str, _turns: int) -> list[str]:
+def measure(name: str, _rounds: int) -> list[str]:
     _compile(name, 1)  # The first compile pays for imports, which would flatter the ratio.
     (few, *short), (many, *long) = (_compile(name, layers) for layers in _LAYERS)
     ratios = many / few, sum(long) / sum(short), long[1] / short[1]

@@ -27,7 +27,7 @@ NAMES = list(_FORMS)
 COLUMNS = [*(f"MB at {length}" for length in _LENGTHS), "exponent", "linear"]
 
 
-def measure(name: str, _turns: int) -> list[str]:
+def measure(name: str, _rounds: int) -> list[str]:
     model, added = workloads.Function(_FORMS[name]), []
     for length in _LENGTHS:
         _, inputs = workloads.attention(length)

@@ -4,7 +4,7 @@ import torch
 import transformers as hf
 
 import tallow
-from bench.harness.measure import race, verify
+from bench.harness.measure import time_calls, verify
 from bench.workloads import Workload
 
 NAMES = [
@@ -15,7 +15,7 @@ NAMES = [
 ]
 COLUMNS = ["eager ms", "tallow ms", "speed-up", "max error", "top prediction"]
 
-_TEXT = "A compiler turns a program that people can read into one that a machine can"
+_TEXT = "A compiler rounds a program that people can read into one that a machine can"
 
 
 class _Predictor(torch.nn.Module):
@@ -49,14 +49,14 @@ def load(name: str) -> Workload:
     return _Predictor(model).eval().requires_grad_(False), (x,)
 
 
-def measure(name: str, turns: int) -> list[str]:
+def measure(name: str, rounds: int) -> list[str]:
     model, inputs = load(name)
     compiled = tallow.compile(model, inputs)
     error = verify(compiled, model, inputs)
     top, eager_top = compiled(*inputs).argmax(-1), model(*inputs).argmax(-1)
     if not torch.equal(top, eager_top):
         raise AssertionError(f"the top predictions are {top}, not {eager_top}")
-    eager, ours = race([model, compiled], inputs, turns)
+    eager, ours = time_calls([model, compiled], inputs, rounds)
     return [
         f"{eager * 1e3:.2f}",
         f"{ours * 1e3:.2f}",

@@ -1,4 +1,4 @@
-"""Products at BERT's sizes with 90% zeros, against PyTorch and SciPy; pruned BERT against dense."""
+"""Matmuls at BERT's sizes with 90% zeros, against PyTorch and SciPy; pruned BERT against dense."""
 
 import functools
 import warnings
@@ -11,7 +11,7 @@ from torch.nn.functional import linear
 
 import tallow
 from bench import workloads
-from bench.harness.measure import race, verify
+from bench.harness.measure import time_calls, verify
 
 _SPARSITY = 0.9
 _TOKENS = 128
@@ -39,8 +39,8 @@ def _compress(weight: torch.Tensor, block: tuple[int, int]) -> torch.Tensor:
     )
 
 
-def product_runners(layout: str, shape: str) -> tuple[dict[str, Callable[[], Any]], ...]:
-    """The peers' ways to one product, and then Tallow's. PyTorch takes only square blocks."""
+def matmul_calls(layout: str, shape: str) -> tuple[dict[str, Callable[[], Any]], ...]:
+    """The peers' ways to one matmul, and then Tallow's. PyTorch takes only square blocks."""
     block = _BLOCKS[layout]
     weight = prune(torch.randn(_SHAPES[shape]), block)
     x = torch.randn(weight.shape[1], _TOKENS)
@@ -51,7 +51,7 @@ def product_runners(layout: str, shape: str) -> tuple[dict[str, Callable[[], Any
         theirs = compressed if size == (1, 1) else compressed.tobsr(size)
         peers[f"scipy {name}"] = functools.partial(theirs.dot, array)
         if size[0] == size[1]:
-            with torch.inference_mode():  # The race's mode, in which no other can be transposed.
+            with torch.inference_mode():  # Timing is in this mode, which transposes no other.
                 matrix = _compress(weight, size)
             peers[f"torch {name}"] = functools.partial(torch.mm, matrix, x)
             peers[f"torch {name}.T"] = functools.partial(linear, rows, matrix)
@@ -69,7 +69,7 @@ def product_runners(layout: str, shape: str) -> tuple[dict[str, Callable[[], Any
     }
 
 
-def bert_runners(layout: str) -> tuple[dict[str, Callable[[], Any]], ...]:
+def bert_calls(layout: str) -> tuple[dict[str, Callable[[], Any]], ...]:
     """Every linear layer is pruned, and `sparsify` finds the blocks by itself."""
     model, inputs = workloads.bert_base()
     for module in model.modules():
@@ -81,12 +81,12 @@ def bert_runners(layout: str) -> tuple[dict[str, Callable[[], Any]], ...]:
     return {"tallow dense": lambda: dense(*inputs)}, {"weight": lambda: sparse(*inputs)}
 
 
-def measure(name: str, turns: int) -> list[str]:
+def measure(name: str, rounds: int) -> list[str]:
     warnings.filterwarnings("ignore", "Sparse .* tensor support is in beta")
     torch.manual_seed(0)
     layout, case = name.split("_")
-    peers, ours = bert_runners(layout) if case == "bert" else product_runners(layout, case)
-    times = race([*peers.values(), *ours.values()], (), turns)
+    peers, ours = bert_calls(layout) if case == "bert" else matmul_calls(layout, case)
+    times = time_calls([*peers.values(), *ours.values()], (), rounds)
     least, best = min(zip(times, peers, strict=False))
     own = times[len(peers) :]
     return [best, f"{least * 1e3:.3f}", f"{own[0] * 1e3:.3f}", *(f"{least / t:.2f}" for t in own)]

@@ -1,4 +1,4 @@
-"""Tallow beside eager, Inductor, ONNX Runtime and IREE, and beside the machine's limits."""
+"""Tallow beside eager, Inductor, ONNX Runtime and IREE, and beside the machine's roofline."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ from bench.harness import chart, report
 from bench.harness.backends import PEERS
 from bench.harness.measure import cpu_model, installed_version
 from bench.harness.results import Results
-from bench.harness.runner import Meeting, Plan
+from bench.harness.runner import Plan, Runner
 from bench.harness.worker import WorkerError
 from bench.workloads import WORKLOADS
 
@@ -22,7 +22,7 @@ NAMES = list(WORKLOADS)
 _ROOT = Path(__file__).resolve().parents[2]
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tallow-bench")
 _PACKAGES = "torch", "onnxruntime", "iree-base-compiler"
-_TURNS = 15
+_ROUNDS = 15
 _TABLES = re.compile(
     r"(?<=<!-- scripts/bench --publish writes from here -->).*(?=<!-- to here)", re.S
 )
@@ -48,7 +48,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--cold", action="store_true", help="compile again for the peers, and time that")
     add("--torch-compile", action="store_true", help="the same for Inductor alone")
     add("--compile-limit", type=float, default=900, metavar="SECONDS", help="by default 900")
-    add("--compile-only", action="store_true", help="fill the cache, and race nothing")
+    add("--compile-only", action="store_true", help="fill the cache, and time nothing")
     add(
         "--results",
         type=Path,
@@ -85,8 +85,9 @@ def _earlier_results(options: argparse.Namespace) -> Results:
 
 def _show(results: Results, options: argparse.Namespace) -> None:
     tables, drawing = report.markdown(results), chart.svg(results)
-    options.results.with_suffix(".svg").write_text(drawing)
-    print(f"{tables}\n\nThe chart is in {options.results.with_suffix('.svg')}")
+    path = options.results.with_suffix(".svg")
+    path.write_text(drawing)
+    print(f"{tables}\n\n{report.verdicts(results)}\n\nThe chart is in {path}")
     if options.publish:
         page = _ROOT / "docs" / "performance.md"
         page.write_text(_TABLES.sub(lambda _: f"\n\n{tables}\n\n", page.read_text()))
@@ -103,8 +104,8 @@ def run(names: list[str], options: argparse.Namespace) -> int:
         sys.exit(str(error))
     cold = options.peers if options.cold else ["inductor"] * options.torch_compile
     peers = [peer for peer in PEERS if peer in options.peers + cold]
-    turns, cache = options.turns or _TURNS, options.cache.resolve()
-    plan = Plan(options.threads, turns, peers, cold, cache, options.compile_limit)
+    rounds, cache = options.rounds or _ROUNDS, options.cache.resolve()
+    plan = Plan(options.threads, rounds, peers, cold, cache, options.compile_limit)
     for number in (signal.SIGTERM, signal.SIGHUP):  # Or stopped workers would be left behind.
         signal.signal(number, signal.default_int_handler)
     status = 0
@@ -112,11 +113,11 @@ def run(names: list[str], options: argparse.Namespace) -> int:
         if options.report or (options.resume and name in results.workloads):
             continue
         try:
-            with Meeting(name, plan) as meeting:
+            with Runner(name, plan) as runner:
                 if options.compile_only:
-                    meeting.prepare_peers()
+                    runner.prepare_peers()
                     continue
-                results.workloads[name] = meeting.race()
+                results.workloads[name] = runner.run()
         except WorkerError as error:
             print(f"{name}: FAILED: {error}", flush=True)
             results.workloads.pop(name, None)

@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 from torch.nn.utils import get_total_norm, parameters_to_vector
 
-from bench.harness.measure import race, timed
+from bench.harness.measure import time_calls, timed
 from tallow.testing import difference, widen
 
 Batch = dict[str, torch.Tensor]
@@ -111,7 +111,7 @@ def stepper(model: Any, batch: Batch) -> Callable[[], None]:
     return step
 
 
-def measure(name: str, turns: int) -> list[str]:
+def measure(name: str, rounds: int) -> list[str]:
     torch.manual_seed(0)
     model, batch = _MODELS[name]()
     compiled = torch.compile(copy.deepcopy(model.train()), backend="tallow")
@@ -122,6 +122,6 @@ def measure(name: str, turns: int) -> list[str]:
         raise AssertionError(fault)
     error = parameters_to_vector(actual).dist(parameters_to_vector(expected))
     error /= get_total_norm(expected)
-    eager, ours = race([stepper(model, batch), stepper(compiled, batch)], (), turns)
+    eager, ours = time_calls([stepper(model, batch), stepper(compiled, batch)], (), rounds)
     times = f"{eager * 1e3:.1f}", f"{ours * 1e3:.1f}", f"{eager / ours:.2f}"
     return [*times, f"{seconds:.1f}", f"{error:.1e}"]

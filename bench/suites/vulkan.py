@@ -11,7 +11,7 @@ import torch
 
 import tallow
 from bench.harness.backends import Job, as_tensor, load_with_iree
-from bench.harness.measure import race, verify
+from bench.harness.measure import time_calls, verify
 from bench.workloads import WORKLOADS, Workload
 from tallow._compile import driver
 from tallow.importer import import_model
@@ -63,7 +63,7 @@ def _untiled(workload: Workload) -> tallow.CompiledModel:
     return tallow.CompiledModel(function, imported.signature)
 
 
-def measure(name: str, turns: int) -> list[str]:
+def measure(name: str, rounds: int) -> list[str]:
     """Each side's time includes the transfer of its inputs and its result."""
     os.environ["LP_NUM_THREADS"] = str(torch.get_num_threads())
     model, inputs = workload = WORKLOADS[name]()
@@ -71,14 +71,14 @@ def measure(name: str, turns: int) -> list[str]:
     error = verify(compiled, model, inputs)
     verify(untiled, model, inputs)
 
-    runners: list[Callable[..., Any]] = [compiled, untiled]
+    functions: list[Callable[..., Any]] = [compiled, untiled]
     try:
         peer = _iree(workload, compiled.device_name)
     except RuntimeError as refusal:
         print(f"IREE refuses {name}: {str(refusal).splitlines()[0]}", file=sys.stderr)
         peer_error = "-"
     else:
-        runners.append(peer)
+        functions.append(peer)
         peer_error = f"{(peer(*inputs) - model(*inputs)).abs().max():.1e}"
-    times = [f"{seconds * 1e3:.0f}" for seconds in race(runners, inputs, turns)]
+    times = [f"{seconds * 1e3:.0f}" for seconds in time_calls(functions, inputs, rounds)]
     return [*[*times, "refuses"][:3], f"{error:.1e}", peer_error, compiled.device_name]

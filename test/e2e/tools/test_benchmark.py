@@ -16,7 +16,7 @@ from bench.harness.worker import Worker, WorkerError
 from bench.workloads import WORKLOADS
 
 
-def test_work_counts_products_and_only_the_weights_that_are_read():
+def test_work_counts_matmuls_and_only_the_weights_that_are_read():
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
@@ -59,6 +59,7 @@ def test_results_survive_their_file_and_show_failures(tmp_path):
     made.save(path)
     assert Results.load(path) == made
     assert "IREE fails with ``no kernel`` on `matmul_1024`" in report.markdown(made)
+    assert "Verdict" in report.verdicts(made) and "Verdict" not in report.markdown(made)
     labels = [element.text for element in ElementTree.fromstring(chart.svg(made))]
     assert labels.count("3.00") == labels.count("IREE fails") == len(WORKLOADS)
     path.write_text("[]")

@@ -50,7 +50,7 @@ def test_it_times_a_right_case_and_fails_a_wrong_one(tmp_path, monkeypatch, caps
     for case in (run.PROBE, right):
         builder.compile_case(case, ["sm_80"], tmp_path)
     monkeypatch.setattr(run, "ROOT", tmp_path)
-    monkeypatch.setattr(run, "TURN_SECONDS", 0.001)
+    monkeypatch.setattr(run, "ROUND_SECONDS", 0.001)
     assert run.run_target("sm_80", [right, wrong]) == [True, False]
     assert re.search(f"ok: .* {figure}.*\n.*FAILED: in call 1, result", capsys.readouterr().out)
 
