@@ -33,13 +33,13 @@ const Combiner *combiner_named(const char *op) {
 const Combiner *find_combiner(Builder *b, const Generic *g, MlirOperation *combining) {
   if (result_count(g->op) != 1)
     return NULL;
-  MlirValue total = mlirBlockGetArgument(g->body, g->inputs);
+  MlirValue acc = mlirBlockGetArgument(g->body, g->inputs);
   MlirOperation op = definer(operand(mlirBlockGetTerminator(g->body), 0));
-  Ops users = users_of(b, total);
+  Ops users = users_of(b, acc);
   if (users.count != 1 || users.at[0].ptr != op.ptr || users_of(b, result(op, 0)).count != 1)
     return NULL;
   bool rounds_each_step =
-      is_half(type_of(total)) && (op_is(op, "arith.addf") || op_is(op, "arith.mulf"));
+      is_half(type_of(acc)) && (op_is(op, "arith.addf") || op_is(op, "arith.mulf"));
   const Combiner *combiner = rounds_each_step ? NULL : combiner_named(op_name(op));
   if (combiner)
     *combining = op;

@@ -12,8 +12,8 @@ static bool has_plain_right_operand(const Generic *g) {
 }
 
 bool match_contraction(Builder *b, const Generic *g, Contraction *c) {
-  MlirType total = element_of(g->operands.at[g->inputs]);
-  if (!multiplies_and_adds(g) || !is_tensor(g->operands.at[0]) || is_half(total) ||
+  MlirType acc = element_of(g->operands.at[g->inputs]);
+  if (!multiplies_and_adds(g) || !is_tensor(g->operands.at[0]) || is_half(acc) ||
       !has_plain_right_operand(g))
     return false;
   *c = (Contraction){.column = -1};

@@ -9,7 +9,7 @@
 typedef struct {
   Ints batch, rows;
   Ints depth; // outermost first: a convolution's window, then its channels
-  int column; // -1 if the right operand has no loop of its own, as in a depthwise convolution
+  int column; // -1 if the rhs has no loop of its own, as in a depthwise convolution
 } Contraction;
 
 bool match_contraction(Builder *b, const Generic *g, Contraction *c);

@@ -106,7 +106,7 @@ Ops host_functions(Builder *b, MlirOperation module) {
     b->loc = mlirOperationGetLocation(functions.at[i]);
     if (mlirBlockGetNextInRegion(body_of(functions.at[i])).ptr)
       fail(b, "cannot compile a function of several blocks: use scf for control flow");
-    if (!get_attr(functions.at[i], HINT_KERNEL).ptr)
+    if (!get_attr(functions.at[i], ATTR_KERNEL).ptr)
       PUSH(b, hosts, functions.at[i]);
   }
   return hosts;

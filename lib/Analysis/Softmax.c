@@ -1,4 +1,4 @@
-// Walks back from the op with HINT_SOFTMAX to the scores.
+// Walks back from the op with ATTR_SOFTMAX to the scores.
 #include "Analysis/Softmax.h"
 #include "Analysis/Structured.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -25,10 +25,10 @@ SoftmaxMatch match_softmax(Builder *b, MlirValue probabilities) {
   while (op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape") ||
          op_is(op, "tensor.cast") || is_optional_cast(b, only_step(b, op)))
     op = definer(operand(op, 0));
-  MlirAttribute hint = op.ptr ? get_attr(op, HINT_SOFTMAX) : (MlirAttribute){0};
+  MlirAttribute hint = op.ptr ? get_attr(op, ATTR_SOFTMAX) : (MlirAttribute){0};
   if (!hint.ptr || !mlirAttributeIsAInteger(hint))
     return (SoftmaxMatch){0};
-  SoftmaxMatch match = {{0}, attr_int(hint) != 0, get_attr(op, HINT_CAUSAL).ptr != NULL};
+  SoftmaxMatch match = {{0}, attr_int(hint) != 0, get_attr(op, ATTR_CAUSAL).ptr != NULL};
   for (int i = 0; i < COUNT(steps); i++, op = definer(match.input)) {
     if (!op_is(only_step(b, op), steps[i]))
       return (SoftmaxMatch){0};

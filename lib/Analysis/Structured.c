@@ -120,9 +120,9 @@ bool multiplies_and_adds(const Generic *g) {
   MlirOperation sum = definer(operand(mlirBlockGetTerminator(g->body), 0));
   if (!op_is(sum, "arith.addf"))
     return false;
-  int total = is_argument(g, operand(sum, 0), 2) ? 0 : 1;
-  MlirOperation product = definer(operand(sum, 1 - total));
-  if (!is_argument(g, operand(sum, total), 2) || !op_is(product, "arith.mulf"))
+  int acc = is_argument(g, operand(sum, 0), 2) ? 0 : 1;
+  MlirOperation product = definer(operand(sum, 1 - acc));
+  if (!is_argument(g, operand(sum, acc), 2) || !op_is(product, "arith.mulf"))
     return false;
   int first = is_argument(g, operand(product, 0), 0) ? 0 : 1;
   return is_argument(g, operand(product, first), 0) &&

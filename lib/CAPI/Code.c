@@ -36,7 +36,7 @@ typedef struct {
 static void choose_cpu(Builder *b, void *data) {
   const Request *request = data;
   const Target *target = find_cpu(b, request->cpu, request->triple).target;
-  set_attr(mlirModuleGetOperation(request->module), HINT_TARGET, string_attr(b, target->name));
+  set_attr(mlirModuleGetOperation(request->module), ATTR_TARGET, string_attr(b, target->name));
 }
 
 bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const char *triple) {

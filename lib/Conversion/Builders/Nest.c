@@ -20,7 +20,7 @@ Nest begin_nest(Builder *b, Shape space, Values initial) {
 
 Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue total) {
   Nest nest = begin_nest(b, SHAPE(length), VALUES(tensor, total));
-  set_attr(nest.loops.at[0].op, HINT_SCAN, unit_attr(b));
+  set_attr(nest.loops.at[0].op, ATTR_SCAN, unit_attr(b));
   return nest;
 }
 

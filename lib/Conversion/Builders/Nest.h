@@ -14,7 +14,7 @@ typedef struct {
 
 void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step);
 Nest begin_nest(Builder *b, Shape space, Values initial); // in row-major order
-// One loop whose iterations depend on each other only through a total. See HINT_SCAN.
+// One loop whose iterations depend on each other only through a total. See ATTR_SCAN.
 Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue total);
 Values end_nest(Builder *b, Nest *nest, Values yielded);
 

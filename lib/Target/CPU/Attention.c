@@ -3,7 +3,7 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/CPU/Kernel.h"
 
-// Enough tiles to pay for reading the right operands again, and few enough to stay in the cache.
+// Enough tiles to pay for reading the rhs operands again, and few enough to stay in the cache.
 enum { MIN_BLOCK_ROWS = 16, BLOCK_ROWS = 24, MAX_BLOCK_ROWS = 36 };
 
 // Blocks of equal height, if there are such, need no tiles of other heights.
@@ -23,10 +23,10 @@ static Buffer *row_window(KernelCode *k, MlirValue tensor, const Index *first, i
   Indices sizes = extents_of(e, tensor);
   const Index *length = sizes.at[sizes.count - 1];
   const Buffer *memory = scratch_buffer(k, tensor, INDICES(ix_constant(e->a, height), length));
-  int64_t bytes = element_bytes(e->b, memory->element, memory->is_wide);
+  int64_t bytes = element_bytes(e->b, memory->element, memory->is_promoted);
   MlirValue offset = ix_value(e->a, ix_scale(e->a, ix_mul(e->a, first, length), -bytes));
   Buffer *window = new_buffer(e, offset_pointer(e->b, memory->data, offset), tensor, sizes, -1);
-  window->is_wide = memory->is_wide;
+  window->is_promoted = memory->is_promoted;
   return window;
 }
 
@@ -35,7 +35,7 @@ static const Index *visible_keys(KernelCode *k, RowBlock block) {
   Emitter *e = k->e;
   for (int i = 0; i < k->ops.count; i++) {
     MlirOperation op = k->ops.at[i];
-    if (!get_attr(op, HINT_CAUSAL).ptr || !get_attr(op, HINT_PART).ptr ||
+    if (!get_attr(op, ATTR_CAUSAL).ptr || !get_attr(op, ATTR_PART).ptr ||
         rank_of(result(op, 0)) < 2)
       continue;
     Indices sizes = extents_of(e, result(op, 0));
@@ -76,7 +76,7 @@ void emit_chain(KernelCode *k) {
   const Index *keys = visible_keys(k, block);
   const KernelCode whole = *k;
   for (int begin = 0, end = 0; end < whole.ops.count; end++) {
-    MlirAttribute part = get_attr(whole.ops.at[end], HINT_PART);
+    MlirAttribute part = get_attr(whole.ops.at[end], ATTR_PART);
     if (!part.ptr && end + 1 < whole.ops.count)
       continue;
     k->ops = (Ops){whole.ops.at + begin, end + 1 - begin};

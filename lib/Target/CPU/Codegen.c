@@ -11,7 +11,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   const Target *target = target_of(b, module);
   Ops sources = functions_to_compile(b, module);
   for (int i = 0; i < sources.count; i++)
-    if (get_attr(sources.at[i], HINT_KERNEL).ptr && body_of(sources.at[i]).ptr)
+    if (get_attr(sources.at[i], ATTR_KERNEL).ptr && body_of(sources.at[i]).ptr)
       emit_kernel(b, module, sources.at[i], target);
   emit_library(b, &(ModuleCode){module, functions_by_name(b, module)});
   for (int i = 0; i < sources.count; i++)

@@ -23,8 +23,8 @@ Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
   Indices kept = {0};
   APPEND(e->b, kept, sizes);
   Buffer *buffer = new_buffer(e, data, tensor, kept, -1);
-  buffer->is_wide = is_half(buffer->element);
-  int64_t element = element_bytes(e->b, buffer->element, buffer->is_wide);
+  buffer->is_promoted = is_half(buffer->element);
+  int64_t element = element_bytes(e->b, buffer->element, buffer->is_promoted);
   const Index *lines =
       ix_ceil_div(e->a, ix_scale(e->a, ix_product(e->a, sizes), element), TALLOW_ALIGNMENT);
   k->scratch_bytes = ix_add(e->a, k->scratch_bytes, ix_scale(e->a, lines, TALLOW_ALIGNMENT));
@@ -37,7 +37,7 @@ static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
     if (op_in_dialect(ops.at[i], "scf") && !op_is(ops.at[i], "scf.yield") &&
         !is_vector_loop(ops.at[i]))
       return true;
-    if (get_attr(ops.at[i], HINT_SPARSE_TILE).ptr) // its body is not what runs
+    if (get_attr(ops.at[i], ATTR_SPARSE_TILE).ptr) // its body is not what runs
       i += ops_under(b, ops.at[i]).count;
     APPEND(b, arguments, results_of(b, ops.at[i]));
   }
@@ -96,13 +96,13 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
                   target,
                   ops_in(b, body_of(kernel)),
                   operands_of(b, mlirBlockGetTerminator(body_of(kernel))),
-                  .minor_dim = port_minor_dim(kernel, "res_attrs", 0),
+                  .innermost_dim = stored_innermost_dim(kernel, "res_attrs", 0),
                   .scratch = given.at[3],
                   .tasks = {ix_natural(e.a, given.at[1]), ix_natural(e.a, given.at[2])},
                   .scratch_bytes = ix_constant(e.a, 0)};
-  k.outputs = bind_ports(&e, kernel, (SlotReader){read_scalar, read_address, &given.at[0]});
+  k.outputs = bind_arguments(&e, kernel, (ArgumentReader){read_scalar, read_address, &given.at[0]});
 
-  int row_rank = (int)attr_int(get_attr(kernel, HINT_KERNEL));
+  int row_rank = (int)attr_int(get_attr(kernel, ATTR_KERNEL));
   MlirOperation contraction = find_contraction(k.ops);
   MlirOperation region = find_region(k.ops);
   if (region.ptr) {
@@ -110,8 +110,8 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
   } else if (is_chain(k.ops)) {
     emit_chain(&k);
   } else if (find_sparse_product(k.ops).ptr) {
-    emit_sparse_product(&k);
-  } else if (contraction.ptr && get_attr(contraction, HINT_WINOGRAD).ptr) {
+    emit_spmm(&k);
+  } else if (contraction.ptr && get_attr(contraction, ATTR_WINOGRAD).ptr) {
     emit_winograd(&k);
   } else if (contraction.ptr) {
     emit_product(&k);

@@ -23,7 +23,7 @@ typedef struct {
   Ops ops;        // of the source, or of one part of its chain
   Values results; // all of one op
   Buffers outputs;
-  int minor_dim; // of the outputs
+  int innermost_dim; // of the outputs
   MlirValue scratch;
   Span tasks; // those of this call
   // What the launcher needs. Emitting the kernel's body sets them.
@@ -69,7 +69,7 @@ void emit_winograd(KernelCode *k); // Winograd.c
 Indices product_shape(KernelCode *k);
 void emit_product_rows(KernelCode *k, RowBlock block);
 
-void emit_sparse_product(KernelCode *k);                      // SparseTiles.c
+void emit_spmm(KernelCode *k);                                // SparseTiles.c
 void emit_parallel_loop(KernelCode *k, MlirOperation region); // Outlined.c
 
 //===- Chain.c

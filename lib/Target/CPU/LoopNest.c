@@ -95,12 +95,12 @@ static bool has_loop_in_body(KernelCode *k) {
 }
 
 // `at` has a null for each dimension to loop over.
-static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at, int minor_dim,
+static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at, int innermost_dim,
                       bool is_threaded) {
   Emitter *e = k->e;
   Nest nest = {k, tensors, buffers, at};
   nest.has_reduction = is_threaded && has_reduction(k);
-  Ints order = storage_order(e->b, at.count, minor_dim);
+  Ints order = storage_order(e->b, at.count, innermost_dim);
   for (int i = 0; i < order.count; i++) {
     const Index *size = buffers.at[0]->sizes.at[order.at[i]];
     if (!at.at[order.at[i]] && ix_static(size) == 1)
@@ -132,8 +132,8 @@ static Indices open_index(Builder *b, int rank) {
 }
 
 void emit_loop_nest(KernelCode *k) {
-  store_all(k, k->results, k->outputs, open_index(k->e->b, rank_of(k->results.at[0])), k->minor_dim,
-            true);
+  store_all(k, k->results, k->outputs, open_index(k->e->b, rank_of(k->results.at[0])),
+            k->innermost_dim, true);
 }
 
 // Computes one row of a stage: into a register if it is one element, else into scratch memory.
@@ -165,7 +165,7 @@ void emit_row(KernelCode *k, int row_rank, const Index *row) {
   Indices sizes = k->outputs.at[0]->sizes;
   Indices place = ix_split(e->a, row, (Indices){sizes.at, row_rank});
   for (int i = 0; i < k->ops.count; i++) {
-    MlirAttribute axes = get_attr(k->ops.at[i], HINT_STAGE);
+    MlirAttribute axes = get_attr(k->ops.at[i], ATTR_STAGE);
     if (axes.ptr)
       emit_stage(k, result(k->ops.at[i], 0), attr_ints(e->b, axes), place);
   }

@@ -1,8 +1,8 @@
 // The tasks of a matrix product or a convolution.
 //
-// A task takes one tile of rows past a group of panels, and hands its totals to the ops that were
-// fused behind the product. Neighbouring tasks take the other tiles of a block of rows past the
-// same group, which stays in the cache, and prefetch the next group bit by bit.
+// A task takes one tile of rows past a group of panels, and hands its accumulators to the ops that
+// were fused behind the product. Neighbouring tasks take the other tiles of a block of rows past
+// the same group, which stays in the cache, and prefetch the next group bit by bit.
 #include "Target/CPU/Matmul.h"
 #include "Dialect/Tallow/Attributes.h"
 
@@ -56,7 +56,7 @@ static Indices right_place(Tiling *t, const Index *column, Indices step) {
 
 MlirOperation find_contraction(Ops ops) {
   for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], HINT_TILE).ptr)
+    if (get_attr(ops.at[i], ATTR_TILE).ptr)
       return ops.at[i];
   return (MlirOperation){0};
 }
@@ -69,16 +69,16 @@ Product read_packed_product(KernelCode *k) {
                k,
                read_generic(b, op)};
   Tiling *t = &p.t;
-  Ints tile = attr_ints(b, get_attr(op, HINT_TILE));
-  t->total_type = element_of(result(op, 0));
-  t->lanes = 8 * k->target->vector_bytes / bit_width(t->total_type);
+  Ints tile = attr_ints(b, get_attr(op, ATTR_TILE));
+  t->acc_type = element_of(result(op, 0));
+  t->lanes = 8 * k->target->vector_bytes / bit_width(t->acc_type);
   bool matches = match_contraction(b, &p.g, &p.c) && p.c.column >= 0;
   p.unpack = matches ? definer(p.g.operands.at[1]) : (MlirOperation){0};
-  if (get_attr(op, HINT_WINOGRAD).ptr && op_is(p.unpack, "tensor.extract_slice"))
+  if (get_attr(op, ATTR_WINOGRAD).ptr && op_is(p.unpack, "tensor.extract_slice"))
     p.unpack = definer(operand(p.unpack, 0));
   if (tile.count != 2 || tile.at[0] < 1 || tile.at[1] < 1 || tile.at[1] % t->lanes ||
       !op_is(p.unpack, "linalg.unpack"))
-    fail(b, "'%s' is on an op that tallow-cpu-pack-operands has not packed", HINT_TILE);
+    fail(b, "'%s' is on an op that tallow-cpu-pack-operands has not packed", ATTR_TILE);
   t->height = (int)tile.at[0];
   t->width = (int)tile.at[1];
   t->packed = buffer_of(e, operand(p.unpack, 0));
@@ -90,7 +90,7 @@ Product read_packed_product(KernelCode *k) {
   t->depth = pick(b, p.extents, p.c.depth);
   t->has_streams = attr_ints(b, get_attr(p.unpack, "inner_dims_pos")).count > 1 &&
                    ix_static(t->depth.at[t->depth.count - 1]) % TILE_STEPS == 0;
-  t->first_total = p.first_row = p.first_column = ix_constant(e->a, 0);
+  t->first_acc = p.first_row = p.first_column = ix_constant(e->a, 0);
   p.matrices = ix_product(e->a, pick(b, p.extents, p.c.batch));
   p.panels = ix_ceil_div(e->a, p.extents.at[p.c.column], t->width);
   return p;
@@ -104,17 +104,17 @@ static bool is_zero(MlirValue value) {
          mlirFloatAttrGetValueDouble(get_attr(op, "value")) == 0;
 }
 
-void finish_element(Product *p, MlirValue total) {
+void finish_element(Product *p, MlirValue acc) {
   KernelCode *k = p->k;
   Emitter *e = k->e;
   struct Element *elements = e->elements;
   Indices at = operand_index(e, &p->g, 2, p->loops);
   MlirValue initial = element_at(e, p->g.operands.at[2], at).value;
-  total = broadcast_to(e->b, total, e->lanes);
+  acc = broadcast_to(e->b, acc, e->lanes);
   if (!is_zero(initial))
-    total = s_add(e->b, broadcast_to(e->b, initial, e->lanes), total);
-  remember_element(e, result(p->g.op, 0), NULL, (Val){total});
-  at = follow_to_result(e, result(p->g.op, 0), at, k->results.at[0]);
+    acc = s_add(e->b, broadcast_to(e->b, initial, e->lanes), acc);
+  remember_element(e, result(p->g.op, 0), NULL, (Val){acc});
+  at = forward_index(e, result(p->g.op, 0), at, k->results.at[0]);
   store_element(e, k->outputs.at[0], at, element_at(e, k->results.at[0], at));
   e->elements = elements;
 }
@@ -141,7 +141,7 @@ static Values finish_vector(Emitter *e, const Index *column, Values carried, voi
   Product *p = f->p;
   p->loops.at[p->c.column] = column;
   Indices in_tile = INDICES(f->row, ix_sub(e->a, column, p->first_column));
-  finish_element(p, load_element(e, p->t.totals, in_tile).value);
+  finish_element(p, load_element(e, p->t.accs, in_tile).value);
   return carried;
 }
 
@@ -177,7 +177,7 @@ static void prefetch_results(Product *p, TileRows rows, const Index *panel) {
   set_loops(p, p->c.rows, ix_add(e->a, p->first_row, ix_add(e->a, rows.first, loop.counter)));
   p->loops.at[p->c.column] = ix_scale(e->a, panel, p->t.width);
   Indices at = operand_index(e, &p->g, 2, p->loops);
-  at = follow_to_result(e, result(p->g.op, 0), at, k->results.at[0]);
+  at = forward_index(e, result(p->g.op, 0), at, k->results.at[0]);
   for (int i = 0; i < buffers.count; i++)
     prefetch_elements(e, buffers.at[i], offset_in(e, k->outputs.at[0], at), p->t.width, 0);
   close_loop(e, &loop, (Values){0});
@@ -210,19 +210,19 @@ static int64_t clamp(int64_t x, int64_t least, int64_t most) {
   return x < least ? least : x > most ? most : x;
 }
 
-static void reserve_totals(Product *p) {
+static void reserve_accs(Product *p) {
   Algebra *a = p->k->e->a;
   Indices sizes = INDICES(ix_constant(a, p->t.height), ix_constant(a, p->t.width));
-  p->t.totals = scratch_buffer(p->k, result(p->g.op, 0), sizes);
+  p->t.accs = scratch_buffer(p->k, result(p->g.op, 0), sizes);
 }
 
 void emit_product(KernelCode *k) {
   Emitter *e = k->e;
   Algebra *a = e->a;
   Product p = read_packed_product(k);
-  reserve_totals(&p);
+  reserve_accs(&p);
   const Index *depth = ix_product(a, p.t.depth);
-  int64_t row_bytes = ix_static(depth) > 0 ? ix_static(depth) * bit_width(p.t.total_type) / 8 : 0;
+  int64_t row_bytes = ix_static(depth) > 0 ? ix_static(depth) * bit_width(p.t.acc_type) / 8 : 0;
   int64_t block_rows =
       clamp(row_bytes ? BLOCK_BYTES / row_bytes : MAX_BLOCK_ROWS, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
   const Index *tiles = tile_count(&p.t);
@@ -266,7 +266,7 @@ Indices product_shape(KernelCode *k) {
 void emit_product_rows(KernelCode *k, RowBlock block) {
   Emitter *e = k->e;
   Product p = read_packed_product(k);
-  reserve_totals(&p);
+  reserve_accs(&p);
   p.first_row = block.first_row;
   p.t.rows = block.rows;
   p.t.depth_end = block.depth_end;

@@ -11,7 +11,7 @@ typedef struct {
   KernelCode *k;
   Generic g;
   Contraction c;
-  MlirOperation unpack;   // through which it reads its right operand
+  MlirOperation unpack;   // through which it reads its rhs
   Indices extents, loops; // of the generic
   const Index *matrices, *panels;
   const Index *first_row, *first_column; // of the rows that `t` shares out, and of the panel
@@ -26,7 +26,7 @@ int64_t even_share(const Index *count, int64_t most);
 // How many columns of a panel go through the fused ops at once.
 int finishing_lanes(const Product *p);
 // Takes the product's element at `p->loops` through the fused ops, and stores what they give.
-// `total` leaves out its initial value.
-void finish_element(Product *p, MlirValue total);
+// `acc` leaves out its initial value.
+void finish_element(Product *p, MlirValue acc);
 
 #endif

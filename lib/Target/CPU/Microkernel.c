@@ -16,19 +16,19 @@ typedef struct {
 } Tile;
 
 static int packed_bytes(const Tiling *t) {
-  return element_bytes(t->e->b, t->packed->element, t->packed->is_wide);
+  return element_bytes(t->e->b, t->packed->element, t->packed->is_promoted);
 }
 
 static MlirValue address_in(Emitter *e, const Buffer *buffer, const Index *offset,
                             int64_t displacement) {
   const Index *bytes =
-      ix_scale(e->a, offset, element_bytes(e->b, buffer->element, buffer->is_wide));
+      ix_scale(e->a, offset, element_bytes(e->b, buffer->element, buffer->is_promoted));
   return offset_pointer(e->b, buffer->data, ix_value(e->a, ix_offset(e->a, bytes, displacement)));
 }
 
 void prefetch_elements(Emitter *e, const Buffer *buffer, const Index *offset, int count,
                        int distance) {
-  int bytes = count * element_bytes(e->b, buffer->element, buffer->is_wide);
+  int bytes = count * element_bytes(e->b, buffer->element, buffer->is_promoted);
   for (int line = 0; line < bytes; line += CACHE_LINE)
     prefetch(e->b, address_in(e, buffer, offset, distance + line), 1);
 }
@@ -40,9 +40,9 @@ static Indices first_step(const Tiling *t) {
   return step;
 }
 
-static MlirValue as_total(const Tiling *t, Val val) {
-  bool is_narrower = !same_type(element_of(val.value), t->total_type);
-  return is_narrower ? s_cast(t->e->b, "arith.extf", val.value, t->total_type) : val.value;
+static MlirValue as_acc(const Tiling *t, Val val) {
+  bool is_narrower = !same_type(element_of(val.value), t->acc_type);
+  return is_narrower ? s_cast(t->e->b, "arith.extf", val.value, t->acc_type) : val.value;
 }
 
 //===- Steps along the depth ------------------------------------------------------------------===//
@@ -55,7 +55,7 @@ static void prefetch_stream(Tile *tile) {
   prefetch_elements(t->e, t->packed, offset_in(t->e, t->packed, at), t->width, distance);
 }
 
-// `state` holds the totals, row by row, and then the prefetch pointer.
+// `state` holds the accumulators, row by row, and then the prefetch pointer.
 static void multiply_step(Tile *tile, Values state) {
   Tiling *t = tile->t;
   Emitter *e = t->e;
@@ -64,14 +64,14 @@ static void multiply_step(Tile *tile, Values state) {
   e->lanes = t->lanes;
   for (int j = 0; j < vectors; j++) {
     Indices at = t->right(t, ix_offset(e->a, tile->lane, (int64_t)j * t->lanes), tile->step);
-    PUSH(e->b, right, as_total(t, load_element(e, t->packed, at)));
+    PUSH(e->b, right, as_acc(t, load_element(e, t->packed, at)));
   }
   e->lanes = 1;
   if (!t->prefetch_step.ptr)
     prefetch_stream(tile);
   for (int i = 0; i < tile->rows.count; i++) {
     Val left = t->left(t, tile->rows.at[i], tile->step);
-    MlirValue factor = broadcast_to(e->b, as_total(t, left), t->lanes);
+    MlirValue factor = broadcast_to(e->b, as_acc(t, left), t->lanes);
     for (int j = 0; j < vectors; j++)
       state.at[i * vectors + j] = s_fma(e->b, factor, right.at[j], state.at[i * vectors + j]);
   }
@@ -122,23 +122,23 @@ static Values sum_in_registers(Tile *tile, int level, Span span, Values state) {
 
 //===- Runs -----------------------------------------------------------------------------------===//
 
-// Stores the registers' totals, or adds them to those that are stored.
-static void store_totals(Tile *tile, Values state, bool adds) {
+// Stores the registers' accumulators, or adds them to those that are stored.
+static void store_accs(Tile *tile, Values state, bool adds) {
   Tiling *t = tile->t;
   Emitter *e = t->e;
   int vectors = t->width / t->lanes;
   e->lanes = t->lanes;
   for (int i = 0; i < state.count - 1; i++) {
-    Indices at = INDICES(ix_offset(e->a, t->first_total, i / vectors),
+    Indices at = INDICES(ix_offset(e->a, t->first_acc, i / vectors),
                          ix_offset(e->a, tile->lane, (int64_t)(i % vectors) * t->lanes));
-    MlirValue total = state.at[i];
+    MlirValue acc = state.at[i];
     if (adds) {
-      MlirValue stored = load_element(e, t->totals, at).value;
+      MlirValue stored = load_element(e, t->accs, at).value;
       // Or LLVM would keep these in registers too, and spill them around every run.
       set_attr(definer(stored), "volatile_", unit_attr(e->b));
-      total = s_add(e->b, stored, total);
+      acc = s_add(e->b, stored, acc);
     }
-    store_element(e, t->totals, at, (Val){total});
+    store_element(e, t->accs, at, (Val){acc});
   }
   e->lanes = 1;
 }
@@ -146,7 +146,7 @@ static void store_totals(Tile *tile, Values state, bool adds) {
 static Values zero_state(const Tile *tile, MlirValue ahead) {
   const Tiling *t = tile->t;
   Builder *b = t->e->b;
-  MlirValue zero = s_float(b, vector_type(t->lanes, t->total_type), 0);
+  MlirValue zero = s_float(b, vector_type(t->lanes, t->acc_type), 0);
   Values state = {0};
   for (int i = 0; i < tile->rows.count * t->width / t->lanes; i++)
     PUSH(b, state, zero);
@@ -162,7 +162,7 @@ static bool is_one_run(const Tiling *t, int level) {
 }
 
 // Rounding errors grow with the length of a sum, so a deep product is summed in runs. Each starts
-// from zero in the registers, and is then added to the stored totals.
+// from zero in the registers, and is then added to the stored accumulators.
 static MlirValue sum_in_runs(Tile *tile, int level, MlirValue ahead) {
   const Tiling *t = tile->t;
   Emitter *e = t->e;
@@ -181,7 +181,7 @@ static MlirValue sum_in_runs(Tile *tile, int level, MlirValue ahead) {
   } else {
     Span span = fits ? terms : block_within(e, terms, loop.counter, t->run_terms);
     Values state = sum_in_registers(tile, level, span, zero_state(tile, ahead));
-    store_totals(tile, state, !is_one_run(t, 0));
+    store_accs(tile, state, !is_one_run(t, 0));
     ahead = state.at[state.count - 1];
   }
   return close_loop(e, &loop, VALUES(ahead)).at[0];
@@ -212,7 +212,7 @@ static MlirValue multiply_rows(Tiling *t, Ints heights, TileRows rows, MlirValue
   }
   struct Element *elements = e->elements;
   if (!is_one_run(t, 0))
-    store_totals(&tile, zero_state(&tile, ahead), false);
+    store_accs(&tile, zero_state(&tile, ahead), false);
   ahead = sum_in_runs(&tile, 0, ahead);
   e->elements = elements;
   return ahead;

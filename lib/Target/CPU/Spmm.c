@@ -1,8 +1,8 @@
-// The loops of a sparse product.
+// The loops of a SpMM.
 //
 // A task takes one panel of tokens past a range of the matrix's rows, and all ranges have about as
-// many values. A register tile is some rows of a block by some vectors of tokens. The totals of a
-// group of rows collect in scratch memory, and then go to the ops that were fused behind the
+// many values. A register tile is some rows of a block by some vectors of tokens. The accumulators
+// of a group of rows collect in scratch memory, and then go to the ops that were fused behind the
 // product.
 #include "Transforms/Sparse/Spmm.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -10,8 +10,8 @@
 enum {
   MIN_GROUP_ROWS = 64, // so one token's results fill a few cache lines
   MAX_LANES = 16,
-  BUSY_TOTALS = 8,    // fewer leave the multiply-add units waiting for each other
-  MAX_TOTAL_SETS = 4, // each takes every so many blocks of a row, to make up that number
+  BUSY_ACCS = 8,    // fewer leave the multiply-add units waiting for each other
+  MAX_ACC_SETS = 4, // each takes every so many blocks of a row, to make up that number
   MAX_UNROLLED_WIDTH = 4,
   ROW_COST = 8, // of finishing a row, in values
   // Finding a task's rows is a search, which has to be small beside the rows themselves.
@@ -25,15 +25,15 @@ enum {
 
 typedef struct {
   KernelCode *k;
-  SparseProduct p;
+  Spmm p;
   MlirValue product;
-  MlirType total_type;
+  MlirType acc_type;
   int64_t height, width; // of a block
   int64_t panel_width, group_rows;
   int tile_rows, tile_vectors, lanes;
   const Index *block_rows, *groups;
   const Index *panel, *first_row; // of the current group
-  Buffer *totals;                 // [the group's rows, the panel's tokens]
+  Buffer *accs;                   // [the group's rows, the panel's tokens]
   Buffer *transposed;             // the same, the other way round
   // While the group is finished:
   bool is_along_rows;
@@ -50,8 +50,8 @@ static const Index *read_natural(Emitter *e, MlirValue list, const Index *at) {
 static MlirValue read_factor(SparseTiler *t, MlirValue tensor, Indices at) {
   Emitter *e = t->k->e;
   MlirValue value = element_at(e, tensor, at).value;
-  if (!same_type(element_of(value), t->total_type))
-    value = s_cast(e->b, "arith.extf", value, t->total_type);
+  if (!same_type(element_of(value), t->acc_type))
+    value = s_cast(e->b, "arith.extf", value, t->acc_type);
   return broadcast_to(e->b, value, t->lanes);
 }
 
@@ -68,7 +68,7 @@ typedef struct {
 } Tile;
 
 static void multiply_column(SparseTiler *t, Tile tile, const Index *block, const Index *first,
-                            const Index *column, MlirValue *totals) {
+                            const Index *column, MlirValue *accs) {
   Emitter *e = t->k->e;
   Values dense = {0};
   e->lanes = t->lanes;
@@ -81,8 +81,8 @@ static void multiply_column(SparseTiler *t, Tile tile, const Index *block, const
   for (int i = 0; i < t->tile_rows; i++) {
     MlirValue value =
         read_factor(t, t->p.matrix.values, INDICES(block, ix_offset(e->a, tile.row, i), column));
-    for (int j = 0; j < t->tile_vectors; j++, totals++)
-      *totals = s_fma(e->b, value, dense.at[j], *totals);
+    for (int j = 0; j < t->tile_vectors; j++, accs++)
+      *accs = s_fma(e->b, value, dense.at[j], *accs);
   }
 }
 
@@ -99,7 +99,7 @@ static void prefetch_panel(SparseTiler *t, Tile tile, const Index *block) {
   MlirValue ahead = ix_value(e->a, ix_offset(e->a, block, COLUMNS_AHEAD / t->width));
   block = ix_natural(e->a, s_min(e->b, ahead, ix_value(e->a, last)));
   const Index *first = ix_scale(e->a, read_natural(e, t->p.matrix.columns, block), t->width);
-  int bytes = element_bytes(e->b, panels->element, panels->is_wide);
+  int bytes = element_bytes(e->b, panels->element, panels->is_promoted);
   for (int column = 0; column < t->width; column++)
     for (int token = 0; token < t->tile_vectors * t->lanes; token += CACHE_LINE / bytes) {
       Indices at = INDICES(t->panel, ix_offset(e->a, first, column),
@@ -109,22 +109,22 @@ static void prefetch_panel(SparseTiler *t, Tile tile, const Index *block) {
     }
 }
 
-static void multiply_block(SparseTiler *t, Tile tile, const Index *block, Values totals) {
+static void multiply_block(SparseTiler *t, Tile tile, const Index *block, Values accs) {
   Emitter *e = t->k->e;
   prefetch_panel(t, tile, block);
   const Index *first = ix_scale(e->a, read_natural(e, t->p.matrix.columns, block), t->width);
   int64_t unroll = t->width <= MAX_UNROLLED_WIDTH ? t->width : 1;
-  Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, t->width / unroll)), totals);
+  Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, t->width / unroll)), accs);
   Values state = {0};
   APPEND(e->b, state, loop.carried);
   for (int column = 0; column < unroll; column++)
     multiply_column(t, tile, block, first, ix_offset(e->a, loop.counter, column), state.at);
   state = close_loop(e, &loop, state);
-  for (int i = 0; i < totals.count; i++)
-    totals.at[i] = state.at[i];
+  for (int i = 0; i < accs.count; i++)
+    accs.at[i] = state.at[i];
 }
 
-// Takes `rounds` times as many blocks as `state` has sets of totals.
+// Takes `rounds` times as many blocks as `state` has sets of accumulators.
 static Values multiply_blocks(SparseTiler *t, Tile tile, const Index *begin, const Index *rounds,
                               Values state) {
   Emitter *e = t->k->e;
@@ -143,9 +143,9 @@ static Values multiply_blocks(SparseTiler *t, Tile tile, const Index *begin, con
 static Values multiply_row(SparseTiler *t, Tile tile, const Index *begin, const Index *count) {
   Emitter *e = t->k->e;
   int size = t->tile_rows * t->tile_vectors;
-  int sets = BUSY_TOTALS / size < MAX_TOTAL_SETS ? BUSY_TOTALS / size : MAX_TOTAL_SETS;
+  int sets = BUSY_ACCS / size < MAX_ACC_SETS ? BUSY_ACCS / size : MAX_ACC_SETS;
   sets = sets > 1 ? sets : 1;
-  MlirValue zero = s_float(e->b, with_lanes(t->total_type, t->lanes), 0);
+  MlirValue zero = s_float(e->b, with_lanes(t->acc_type, t->lanes), 0);
   Values state = {0};
   for (int i = 0; i < sets * size; i++)
     PUSH(e->b, state, zero);
@@ -173,13 +173,13 @@ static void emit_block_row(SparseTiler *t, const Index *block_row) {
   Indices place = ix_split(e->a, tiles.counter, grid);
   Tile tile = {ix_scale(e->a, place.at[0], t->tile_rows), ix_scale(e->a, place.at[1], tile_width)};
   tile.tokens = lanes_from(t, tile.first_token);
-  Values totals = multiply_row(t, tile, begin, ix_natural(e->a, length));
+  Values accs = multiply_row(t, tile, begin, ix_natural(e->a, length));
   const Index *row = ix_add(e->a, ix_scale(e->a, block_row, t->height), tile.row);
   e->lanes = t->lanes;
-  for (int i = 0; i < totals.count; i++) {
+  for (int i = 0; i < accs.count; i++) {
     Indices at = INDICES(ix_offset(e->a, ix_sub(e->a, row, t->first_row), i / t->tile_vectors),
                          ix_offset(e->a, tile.tokens, (int64_t)(i % t->tile_vectors) * t->lanes));
-    store_element(e, t->totals, at, (Val){totals.at[i]});
+    store_element(e, t->accs, at, (Val){accs.at[i]});
   }
   e->lanes = 1;
   close_loop(e, &tiles, (Values){0});
@@ -197,12 +197,12 @@ static Values finish_vector(Emitter *e, const Index *position, Values carried, v
                               : ix_sub(e->a, token, ix_scale(e->a, t->panel, t->panel_width));
   remember_element(e, t->product, NULL,
                    t->is_along_rows ? load_element(e, t->transposed, INDICES(in_panel, in_group))
-                                    : load_element(e, t->totals, INDICES(in_group, in_panel)));
+                                    : load_element(e, t->accs, INDICES(in_group, in_panel)));
   const Indices places[] = {[TOKENS_FIRST] = INDICES(token, row),
                             [TOKENS_LAST] = INDICES(row, token),
                             [TOKENS_IN_PANELS] = INDICES(t->panel, row, token)};
   MlirValue stored = t->k->results.at[0];
-  Indices at = follow_to_result(e, t->product, places[t->p.result_layout], stored);
+  Indices at = forward_index(e, t->product, places[t->p.result_layout], stored);
   store_element(e, t->k->outputs.at[0], at, element_at(e, stored, at));
   return carried;
 }
@@ -219,7 +219,7 @@ static void finish_group(Emitter *e, Schedule schedule, void *data) {
                     : block_span(e, sizes.at[!features], t->panel, t->panel_width);
   t->is_along_rows = schedule.merged;
   if (t->is_along_rows)
-    transpose_squares(e, t->totals, t->transposed, t->totals->sizes, t->lanes);
+    transpose_squares(e, t->accs, t->transposed, t->accs->sizes, t->lanes);
   Span inner = t->is_along_rows ? rows : tokens;
   int lanes = t->is_along_rows ? schedule.lanes : t->lanes;
   int64_t pair = (int64_t)PAIRED_VECTOR * lanes;
@@ -271,17 +271,17 @@ static SparseTiler read_tiling(KernelCode *k) {
   Emitter *e = k->e;
   Builder *b = e->b;
   MlirOperation op = find_sparse_product(k->ops);
-  SparseTiler t = {k, read_sparse_product(b, op), result(op, 0), element_of(result(op, 0))};
-  Ints tile = attr_ints(b, get_attr(op, HINT_SPARSE_TILE));
+  SparseTiler t = {k, read_spmm(b, op), result(op, 0), element_of(result(op, 0))};
+  Ints tile = attr_ints(b, get_attr(op, ATTR_SPARSE_TILE));
   t.height = block_height(b, t.p.matrix);
   t.width = block_width(b, t.p.matrix);
   t.panel_width = t.p.dense_layout == TOKENS_IN_PANELS ? shape_of(b, t.p.dense).at[2] : 1;
-  t.lanes = 8 * k->target->vector_bytes / bit_width(t.total_type);
+  t.lanes = 8 * k->target->vector_bytes / bit_width(t.acc_type);
   t.lanes = t.panel_width < t.lanes ? (int)t.panel_width : t.lanes;
-  if (t.p.dense_layout != TOKENS_IN_PANELS || t.p.padding > 1 || is_half(t.total_type) ||
+  if (t.p.dense_layout != TOKENS_IN_PANELS || t.p.padding > 1 || is_half(t.acc_type) ||
       tile.count != 2 || tile.at[0] < 1 || tile.at[1] < 1 || t.height % tile.at[0] ||
       t.panel_width % tile.at[1] || tile.at[1] % t.lanes || MAX_LANES % t.lanes)
-    fail(b, "'%s' is on an op that tallow-alter-op-layout has not tiled", HINT_SPARSE_TILE);
+    fail(b, "'%s' is on an op that tallow-alter-op-layout has not tiled", ATTR_SPARSE_TILE);
   t.tile_rows = (int)tile.at[0];
   t.tile_vectors = (int)tile.at[1] / t.lanes;
   for (t.group_rows = t.height; t.group_rows < MIN_GROUP_ROWS || t.group_rows % MAX_LANES;)
@@ -289,7 +289,7 @@ static SparseTiler read_tiling(KernelCode *k) {
   return t;
 }
 
-static Buffer *reserve_totals(SparseTiler *t, int64_t rows, int64_t columns) {
+static Buffer *reserve_accs(SparseTiler *t, int64_t rows, int64_t columns) {
   Emitter *e = t->k->e;
   Indices sizes = {0};
   PUSH(e->b, sizes, ix_constant(e->a, rows));
@@ -307,15 +307,15 @@ static void emit_group(SparseTiler *t, const Index *group) {
   Schedules ways = {0};
   PUSH(e->b, ways, (Schedule){0});
   if (t->p.result_layout != TOKENS_IN_PANELS || t->panel_width == 1)
-    PUSH(e->b, ways, (Schedule){1, 8 * t->k->target->vector_bytes / bit_width(t->total_type)});
+    PUSH(e->b, ways, (Schedule){1, 8 * t->k->target->vector_bytes / bit_width(t->acc_type)});
   finish_group(e, choose_schedule(e, ways, finish_group, t), t);
 }
 
-void emit_sparse_product(KernelCode *k) {
+void emit_spmm(KernelCode *k) {
   Emitter *e = k->e;
   SparseTiler t = read_tiling(k);
-  t.totals = reserve_totals(&t, t.group_rows, t.panel_width);
-  t.transposed = reserve_totals(&t, t.panel_width, t.group_rows);
+  t.accs = reserve_accs(&t, t.group_rows, t.panel_width);
+  t.transposed = reserve_accs(&t, t.panel_width, t.group_rows);
   const Index *rows = extents_of(e, t.product).at[feature_dim(t.p.result_layout)];
   t.block_rows = ix_div(e->a, rows, ix_constant(e->a, t.height));
   t.groups = ix_ceil_div(e->a, rows, t.group_rows);

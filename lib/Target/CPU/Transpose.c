@@ -78,7 +78,7 @@ static void transpose_square(Builder *b, Values rows) {
 // The same memory, as plain bits.
 static Buffer as_bits(Builder *b, const Buffer *buffer) {
   Buffer bits = *buffer;
-  bits.element = buffer->is_wide || same_type(buffer->element, f32_type(b))
+  bits.element = buffer->is_promoted || same_type(buffer->element, f32_type(b))
                      ? f32_type(b)
                      : int_type(b, 8 * element_bytes(b, buffer->element, false));
   return bits;
@@ -121,7 +121,7 @@ static Buffer *block_buffer(KernelCode *k, int64_t lines, int64_t length) {
   Algebra *a = k->e->a;
   Indices sizes = INDICES(ix_constant(a, lines), ix_constant(a, length));
   Buffer *buffer = scratch_buffer(k, k->results.at[0], sizes);
-  buffer->is_wide = k->outputs.at[0]->is_wide;
+  buffer->is_promoted = k->outputs.at[0]->is_promoted;
   return buffer;
 }
 

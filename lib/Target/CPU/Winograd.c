@@ -124,7 +124,7 @@ static void multiply_planes(Winograd *w, Span tiles) {
   Loop loop = open_loop(e, tiles, VALUES(panel_address(t, ix_constant(e->a, 0))));
   w->plane = planes.counter;
   TileRows rows = rows_of_tile(t, loop.counter);
-  t->first_total =
+  t->first_acc =
       ix_add(e->a, ix_mul(e->a, w->plane, w->capacity), ix_sub(e->a, rows.first, w->first_patch));
   close_loop(e, &loop, VALUES(multiply_tile(t, rows, loop.carried.at[0])));
   close_loop(e, &planes, (Values){0});
@@ -149,7 +149,7 @@ static Values transform_products(Emitter *e, const Index *column, Values carried
   for (int x = 0; x < INPUT_SIDE; x++) {
     for (int i = x; i < PLANES; i += INPUT_SIDE) {
       const Index *row = ix_add(e->a, ix_scale(e->a, w->capacity, i), w->patch);
-      m[i] = load_element(e, w->p.t.totals, INDICES(row, column)).value;
+      m[i] = load_element(e, w->p.t.accs, INDICES(row, column)).value;
       MlirValue size = s_unary(e->b, "math.absf", m[i]);
       largest[x] = i == x ? size : larger(e->b, largest[x], size);
     }
@@ -175,9 +175,9 @@ static Values finish_vector(Emitter *e, const Index *column, Values carried, voi
                        ix_mod(e->a, p->loops.at[side_loop(w, 1)], two),
                        ix_sub(e->a, column, p->first_column));
   p->loops.at[p->c.column] = column;
-  MlirValue total = load_element(e, w->patch_results, at).value;
+  MlirValue acc = load_element(e, w->patch_results, at).value;
   MlirValue largest = load_element(e, w->largest_products, INDICES(at.at[2])).value;
-  finish_element(p, checked_total(p, total, largest));
+  finish_element(p, checked_acc(p, acc, largest));
   return carried;
 }
 
@@ -213,7 +213,7 @@ static void reserve_scratch(Winograd *w) {
   const Index *two = ix_constant(a, PATCH_SIDE);
   const Index *plane = ix_offset(a, ix_mul(a, w->capacity, p->t.depth.at[0]), PLANE_GAP);
   w->inputs = scratch_buffer(p->k, like, INDICES(planes, plane));
-  p->t.totals = scratch_buffer(p->k, like, INDICES(ix_mul(a, planes, w->capacity), width));
+  p->t.accs = scratch_buffer(p->k, like, INDICES(ix_mul(a, planes, w->capacity), width));
   w->patch_results = scratch_buffer(p->k, like, INDICES(two, two, width));
   w->largest_products = scratch_buffer(p->k, like, INDICES(width));
 }

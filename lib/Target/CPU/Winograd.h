@@ -19,8 +19,8 @@ MlirValue spread_filter(Builder *b, const Generic *g, const Contraction *c);
 // The 3×3 filter within `spread`.
 MlirValue plain_filter(Builder *b, const Generic *g, const Contraction *c, MlirValue spread);
 
-// The element at `p->loops`, which is `total` unless the method has lost more than a plain sum
+// The element at `p->loops`, which is `acc` unless the method has lost more than a plain sum
 // would. `largest_product` is the greatest magnitude among the 16 products of its patch.
-MlirValue checked_total(Product *p, MlirValue total, MlirValue largest_product);
+MlirValue checked_acc(Product *p, MlirValue acc, MlirValue largest_product);
 
 #endif

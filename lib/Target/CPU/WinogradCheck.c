@@ -67,24 +67,24 @@ static MlirValue terms_reach(Product *p, MlirValue least, MlirValue is_settled) 
   return s_compare(b, GE, squares, one);
 }
 
-MlirValue checked_total(Product *p, MlirValue total, MlirValue largest_product) {
+MlirValue checked_acc(Product *p, MlirValue acc, MlirValue largest_product) {
   Emitter *e = p->t.e;
   Builder *b = e->b;
-  MlirValue magnitude = s_unary(b, "math.absf", total);
-  MlirValue least = s_mul(b, largest_product, like(b, total, 1.0 / MAX_CANCELLATION));
-  MlirValue is_finite = s_compare(b, LT, magnitude, like(b, total, INFINITY));
+  MlirValue magnitude = s_unary(b, "math.absf", acc);
+  MlirValue least = s_mul(b, largest_product, like(b, acc, 1.0 / MAX_CANCELLATION));
+  MlirValue is_finite = s_compare(b, LT, magnitude, like(b, acc, INFINITY));
   MlirValue is_large = s_compare(b, GE, magnitude, least);
   MlirValue is_sound = s_and(b, is_finite, is_large);
   struct Element *elements = e->elements;
-  Control doubt = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(total)));
-  begin_else(b, &doubt, VALUES(total));
+  Control doubt = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(acc)));
+  begin_else(b, &doubt, VALUES(acc));
 
   is_sound = s_and(b, is_finite, terms_reach(p, least, is_large));
-  Control spoiled = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(total)));
-  begin_else(b, &spoiled, VALUES(total));
+  Control spoiled = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(acc)));
+  begin_else(b, &spoiled, VALUES(acc));
   Val zero = {s_float(b, f32_type(b), 0)};
   MlirValue plain = emit_reduction(e, &p->g, p->loops, (Vals){&zero, 1}).at[0].value;
-  MlirValue mended = end_control(b, &spoiled, VALUES(s_select(b, is_sound, total, plain))).at[0];
+  MlirValue mended = end_control(b, &spoiled, VALUES(s_select(b, is_sound, acc, plain))).at[0];
   e->elements = elements;
   return end_control(b, &doubt, VALUES(mended)).at[0];
 }

@@ -5,34 +5,34 @@
 
 #include <mlir-c/BuiltinTypes.h>
 
-int element_bytes(Builder *b, MlirType element, bool is_wide) {
-  int bits = is_wide ? 32 : bit_width(element);
+int element_bytes(Builder *b, MlirType element, bool is_promoted) {
+  int bits = is_promoted ? 32 : bit_width(element);
   if (bits != 1 && (bits < 8 || bits & (bits - 1) || bits > (is_complex(element) ? 128 : 64)))
     fail(b, "cannot compile a tensor of %s", type_text(b, element));
   return (bits + 7) / 8;
 }
 
-Ints storage_order(Builder *b, int rank, int minor_dim) {
+Ints storage_order(Builder *b, int rank, int innermost_dim) {
   Ints order = {0};
   for (int dim = 0; dim < rank; dim++)
-    if (dim != minor_dim)
+    if (dim != innermost_dim)
       PUSH(b, order, dim);
   if (order.count < rank)
-    PUSH(b, order, minor_dim);
+    PUSH(b, order, innermost_dim);
   return order;
 }
 
-Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int minor_dim) {
-  return buffer_of_elements(e, data, element_of(tensor), sizes, minor_dim);
+Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int innermost_dim) {
+  return buffer_of_elements(e, data, element_of(tensor), sizes, innermost_dim);
 }
 
 Buffer *buffer_of_elements(Emitter *e, MlirValue data, MlirType element, Indices sizes,
-                           int minor_dim) {
+                           int innermost_dim) {
   Buffer *buffer = NEW(e->b, Buffer, 1);
   *buffer = (Buffer){data, element, .sizes = sizes};
   buffer->strides = (Indices){NEW(e->b, const Index *, sizes.count), sizes.count, 0};
   element_bytes(e->b, held_type(e, buffer->element), false);
-  Ints order = storage_order(e->b, sizes.count, minor_dim);
+  Ints order = storage_order(e->b, sizes.count, innermost_dim);
   const Index *stride = ix_constant(e->a, 1);
   for (int i = order.count - 1; i >= 0; i--) {
     const Index *size = sizes.at[order.at[i]];
@@ -80,7 +80,7 @@ static const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at) {
 }
 
 static bool holds_half_bits(const Buffer *buffer) {
-  return is_half(buffer->element) && !buffer->is_wide;
+  return is_half(buffer->element) && !buffer->is_promoted;
 }
 
 static MlirType stored_type(Emitter *e, const Buffer *buffer) {
@@ -122,13 +122,13 @@ Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
     value = half_from_bits(b, value, buffer->element);
   else if (bit_width(buffer->element) == 1)
     value = s_compare(b, NE, value, s_int(b, type_of(value), 0));
-  return (Val){value, .is_unrounded = buffer->is_wide, buffer, offset};
+  return (Val){value, .is_unrounded = buffer->is_promoted, buffer, offset};
 }
 
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val) {
   Builder *b = e->b;
   const Index *offset = offset_in(e, buffer, at);
-  MlirValue value = buffer->is_wide ? val.value : exact_value(e, val, buffer->element);
+  MlirValue value = buffer->is_promoted ? val.value : exact_value(e, val, buffer->element);
   if (is_complex(buffer->element)) {
     MlirType part_type = mlirComplexTypeGetElementType(buffer->element);
     for (int i = 0; i < 2; i++) {

@@ -106,11 +106,11 @@ static Val operand_element(Emitter *e, const Generic *g, int position, Indices l
                           : look_up(e, e->scope, value);
 }
 
-Scope *emit_iteration(Emitter *e, const Generic *g, Indices loops, Vals totals) {
+Scope *emit_iteration(Emitter *e, const Generic *g, Indices loops, Vals accs) {
   Vals arguments = {0};
   for (int i = 0; i < g->inputs; i++)
     PUSH(e->b, arguments, operand_element(e, g, i, loops));
-  APPEND(e->b, arguments, totals);
+  APPEND(e->b, arguments, accs);
   return emit_block(e, g->body, arguments, loops);
 }
 

@@ -28,7 +28,7 @@ typedef LIST(Val) Vals;
 typedef struct Buffer {
   MlirValue data;
   MlirType element; // of the tensor
-  bool is_wide;     // see HINT_WIDE
+  bool is_promoted; // see ATTR_PROMOTED
   Indices sizes, strides;
 } Buffer;
 
@@ -88,13 +88,13 @@ Indices indices_of(Emitter *e, Values sources);
 
 //===- Memory (Buffer.c) ----------------------------------------------------------------------===//
 
-int element_bytes(Builder *b, MlirType element, bool is_wide);
-// Row-major, except that `minor_dim` is innermost unless it is -1.
-Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int minor_dim);
+int element_bytes(Builder *b, MlirType element, bool is_promoted);
+// Row-major, except that `innermost_dim` is innermost unless it is -1.
+Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int innermost_dim);
 Buffer *buffer_of_elements(Emitter *e, MlirValue data, MlirType element, Indices sizes,
-                           int minor_dim);
-MlirType stored_word(Emitter *e, const Buffer *buffer);  // what the MemoryHooks load and store
-Ints storage_order(Builder *b, int rank, int minor_dim); // outermost first
+                           int innermost_dim);
+MlirType stored_word(Emitter *e, const Buffer *buffer);      // what the MemoryHooks load and store
+Ints storage_order(Builder *b, int rank, int innermost_dim); // outermost first
 // All sizes of a tensor, from those that its type leaves open.
 Indices complete_sizes(Emitter *e, MlirValue tensor, Indices dynamic);
 Buffer *buffer_of(Emitter *e, MlirValue tensor);        // which must be in memory
@@ -129,11 +129,11 @@ Indices operand_index(Emitter *e, const Generic *g, int position, Indices loops)
 // The loop indices that touch an element of an operand. Loops that it does not use get zero.
 Indices loops_touching(Emitter *e, const Generic *g, int position, Indices at);
 // Evaluates a generic's body, given the values that its results have so far.
-Scope *emit_iteration(Emitter *e, const Generic *g, Indices loops, Vals totals);
+Scope *emit_iteration(Emitter *e, const Generic *g, Indices loops, Vals accs);
 // Carries an index across tensor.expand_shape or collapse_shape, in either direction.
 Indices reshape_index(Emitter *e, MlirOperation op, Indices at, bool to_result);
 // Where an element of `tensor` ends up in `end`. Only one-to-one ops may lie between the two.
-Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end);
+Indices forward_index(Emitter *e, MlirValue tensor, Indices at, MlirValue end);
 // The place in another result of the same op, which may hold its dimensions in another order.
 Indices index_of_sibling(Emitter *e, MlirValue first, Indices at, MlirValue sibling);
 // The place in a linalg.pack's result, or an unpack's source, of a plain tensor's element.

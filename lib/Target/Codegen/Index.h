@@ -1,5 +1,5 @@
-// Index arithmetic as polynomials, so that a chain of reshapes cancels, and so that it is plain
-// whether the lanes of a vector touch one element, neighbouring elements or scattered ones.
+// Index arithmetic as index expressions, so that a chain of reshapes cancels, and so that it is
+// plain whether the lanes of a vector touch one element, neighbouring elements or scattered ones.
 //
 // A remainder is written as x - d * (x / d). Splitting an index and joining it again then gives the
 // original back by itself, even when d is known only at run time.
@@ -8,7 +8,7 @@
 
 #include "Support/Inspect.h"
 
-// Equal polynomials are the same pointer.
+// Equal index expressions are the same pointer.
 typedef struct Index Index;
 typedef LIST(const Index *) Indices;
 #define INDICES(...) LITERAL(Indices, const Index *, __VA_ARGS__)
@@ -52,7 +52,7 @@ const Index *ix_first_lane(Algebra *a, const Index *x);
 MlirValue ix_value(Algebra *a, const Index *x);
 // Builds x < y: a constant if the bounds decide it, and a scalar if all lanes agree.
 MlirValue ix_less(Algebra *a, const Index *x, const Index *y);
-// Gives a variable another value, in order to build the same polynomials in another function.
+// Gives a variable another value, in order to build the same index expressions in another function.
 void ix_rebind(Algebra *a, const Index *variable, MlirValue value);
 
 #endif

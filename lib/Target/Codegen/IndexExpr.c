@@ -1,4 +1,4 @@
-// Sums, products and quotients of polynomials, kept in one canonical form.
+// Sums, products and quotients of index expressions, kept in one canonical form.
 #include "Target/Codegen/IndexExpr.h"
 
 #include <mlir-c/BuiltinTypes.h>

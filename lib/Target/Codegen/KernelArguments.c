@@ -3,8 +3,8 @@
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
 
-static Values port_sizes(Builder *b, MlirOperation kernel, const char *list, int position) {
-  Ints positions = attr_ints(b, get_port_attr(kernel, list, position, HINT_SIZES));
+static Values size_arguments(Builder *b, MlirOperation kernel, const char *list, int position) {
+  Ints positions = attr_ints(b, get_port_attr(kernel, list, position, ATTR_SIZES));
   Values arguments = arguments_of(b, body_of(kernel));
   Values sizes = {0};
   for (int i = 0; i < positions.count; i++)
@@ -12,17 +12,17 @@ static Values port_sizes(Builder *b, MlirOperation kernel, const char *list, int
   return sizes;
 }
 
-int port_minor_dim(MlirOperation kernel, const char *list, int position) {
-  MlirAttribute dim = get_port_attr(kernel, list, position, HINT_MINOR_DIM);
+int stored_innermost_dim(MlirOperation kernel, const char *list, int position) {
+  MlirAttribute dim = get_port_attr(kernel, list, position, ATTR_INNERMOST_DIM);
   return dim.ptr ? (int)attr_int(dim) : -1;
 }
 
-static Buffer *open_port(Emitter *e, MlirOperation kernel, const char *list, int position,
-                         MlirValue tensor, MlirValue data) {
-  Indices dynamic = indices_of(e, port_sizes(e->b, kernel, list, position));
+static Buffer *bind_buffer(Emitter *e, MlirOperation kernel, const char *list, int position,
+                           MlirValue tensor, MlirValue data) {
+  Indices dynamic = indices_of(e, size_arguments(e->b, kernel, list, position));
   Buffer *buffer = new_buffer(e, data, tensor, complete_sizes(e, tensor, dynamic),
-                              port_minor_dim(kernel, list, position));
-  buffer->is_wide = get_port_attr(kernel, list, position, HINT_WIDE).ptr != NULL;
+                              stored_innermost_dim(kernel, list, position));
+  buffer->is_promoted = get_port_attr(kernel, list, position, ATTR_PROMOTED).ptr != NULL;
   return buffer;
 }
 
@@ -34,7 +34,7 @@ static Map resolve_sizes(Emitter *e, MlirOperation kernel, Values arguments, Val
   for (int i = 0; i < arguments.count; i++) {
     PUSH(b, values, arguments.at[i]);
     if (is_tensor(arguments.at[i]) && !has_static_shape(arguments.at[i]))
-      set_dynamic_sizes(b, known, arguments.at[i], port_sizes(b, kernel, "arg_attrs", i));
+      set_dynamic_sizes(b, known, arguments.at[i], size_arguments(b, kernel, "arg_attrs", i));
   }
   Ops ops = ops_in(b, body_of(kernel));
   for (int i = 0; i < ops.count; i++)
@@ -43,14 +43,14 @@ static Map resolve_sizes(Emitter *e, MlirOperation kernel, Values arguments, Val
   for (int i = 0; i < values.count; i++)
     APPEND(b, sizes, dynamic_sizes_of(b, known, values.at[i]));
   for (int i = 0; i < results.count; i++)
-    APPEND(b, sizes, port_sizes(b, kernel, "res_attrs", i));
+    APPEND(b, sizes, size_arguments(b, kernel, "res_attrs", i));
   Map set = {0};
   for (int i = 0; i < sizes.count; i++)
     map_put(b, &set, sizes.at[i].ptr, sizes.at[i].ptr);
   return set;
 }
 
-Buffers bind_ports(Emitter *e, MlirOperation kernel, SlotReader reader) {
+Buffers bind_arguments(Emitter *e, MlirOperation kernel, ArgumentReader reader) {
   Builder *b = e->b;
   Values arguments = arguments_of(b, body_of(kernel));
   Values results = operands_of(b, mlirBlockGetTerminator(body_of(kernel)));
@@ -72,9 +72,9 @@ Buffers bind_ports(Emitter *e, MlirOperation kernel, SlotReader reader) {
     MlirValue data = reader.address(e, i, reader.data);
     if (number < 0)
       map_put(b, &e->buffers, arguments.at[i].ptr,
-              open_port(e, kernel, "arg_attrs", i, arguments.at[i], data));
+              bind_buffer(e, kernel, "arg_attrs", i, arguments.at[i], data));
     else
-      PUSH(b, outputs, open_port(e, kernel, "res_attrs", number, results.at[number], data));
+      PUSH(b, outputs, bind_buffer(e, kernel, "res_attrs", number, results.at[number], data));
   }
   Ops ops = ops_in(b, body_of(kernel));
   for (int i = 0; i < ops.count; i++)

@@ -11,11 +11,11 @@ typedef struct {
   Val (*scalar)(Emitter *e, int slot, MlirValue argument, void *data);
   MlirValue (*address)(Emitter *e, int slot, void *data);
   void *data;
-} SlotReader;
+} ArgumentReader;
 
 // Binds the arguments, emits the kernel's scalar ops, and returns the buffers of its results.
-Buffers bind_ports(Emitter *e, MlirOperation kernel, SlotReader reader);
-// `list` is "arg_attrs" or "res_attrs". See HINT_MINOR_DIM.
-int port_minor_dim(MlirOperation kernel, const char *list, int position);
+Buffers bind_arguments(Emitter *e, MlirOperation kernel, ArgumentReader reader);
+// `list` is "arg_attrs" or "res_attrs". See ATTR_INNERMOST_DIM.
+int stored_innermost_dim(MlirOperation kernel, const char *list, int position);
 
 #endif

@@ -49,7 +49,7 @@ MlirValue expand_exp(Builder *b, MlirValue x) {
   return s_select(b, vanishes, zero, s_mul(b, scaled, from_bits(b, outer)));
 }
 
-MlirValue expand_decay(Builder *b, MlirValue x) {
+MlirValue expand_nonpositive_exp(Builder *b, MlirValue x) {
   MlirValue vanishes = holds(b, x, LT, -104);
   MlirValue zero = like(b, x, 0);
   MlirValue power;

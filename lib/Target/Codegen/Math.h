@@ -6,8 +6,8 @@
 #include "Support/Builder.h"
 
 MlirValue expand_exp(Builder *b, MlirValue x);
-MlirValue expand_decay(Builder *b,
-                       MlirValue x); // e^x in fewer steps, for an x that is not positive
+MlirValue expand_nonpositive_exp(Builder *b,
+                                 MlirValue x); // e^x in fewer steps, for an x that is not positive
 MlirValue expand_expm1(Builder *b, MlirValue x);
 MlirValue expand_log(Builder *b, MlirValue x);
 MlirValue expand_log1p(Builder *b, MlirValue x); // takes f64 too, and then leaves a math.log

@@ -2,7 +2,7 @@
 #include "Target/Codegen/Emitter.h"
 
 // Any path will do.
-Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end) {
+Indices forward_index(Emitter *e, MlirValue tensor, Indices at, MlirValue end) {
   if (same_value(tensor, end))
     return at;
   MlirOpOperand use = mlirValueGetFirstUse(tensor);
@@ -14,7 +14,7 @@ Indices follow_to_result(Emitter *e, MlirValue tensor, Indices at, MlirValue end
   } else if (!op_is(user, "tensor.cast")) {
     at = reshape_index(e, user, at, true);
   }
-  return follow_to_result(e, result(user, 0), at, end);
+  return forward_index(e, result(user, 0), at, end);
 }
 
 Indices index_of_sibling(Emitter *e, MlirValue first, Indices at, MlirValue sibling) {

@@ -4,11 +4,11 @@
 #include "Target/Codegen/Loops.h"
 
 enum {
-  // Independent totals, which hide the latency of combining.
+  // Independent accumulators, which hide the latency of combining.
   ACCUMULATORS = 4,
-  // A longer f32 sum is cut into totals of a few terms, which are added up in f64.
+  // A longer f32 sum is cut into accumulators of a few terms, which are added up in f64.
   LONGEST_PLAIN_SUM = 128,
-  TERMS_PER_TOTAL = 32,
+  TERMS_PER_ACC = 32,
 };
 
 typedef struct {
@@ -23,23 +23,22 @@ typedef struct {
   Values results;
 } Reduction;
 
-// total + x * y, rounded once.
-static MlirValue fused_sum(Emitter *e, const Reduction *r, const Scope *scope, MlirValue total) {
+// accumulator + x * y, rounded once.
+static MlirValue fused_sum(Emitter *e, const Reduction *r, const Scope *scope, MlirValue acc) {
   for (int i = 0; op_is(r->combining, "arith.addf") && i < 2; i++) {
     MlirOperation product = definer(operand(r->combining, i));
     if (!op_is(product, "arith.mulf") || mlirOperationGetBlock(product).ptr != r->g->body.ptr)
       continue;
     MlirValue x = broadcast_to(e->b, look_up(e, scope, operand(product, 0)).value, e->lanes);
     MlirValue y = broadcast_to(e->b, look_up(e, scope, operand(product, 1)).value, e->lanes);
-    return s_fma(e->b, x, y, total);
+    return s_fma(e->b, x, y, acc);
   }
   return (MlirValue){0};
 }
 
 // A NaN wins, and so does the earlier of two zeros, as in PyTorch. That takes half the instructions
 // that ordering the zeros does.
-static MlirValue quick_extreme(Emitter *e, const Reduction *r, const Scope *scope,
-                               MlirValue total) {
+static MlirValue quick_extreme(Emitter *e, const Reduction *r, const Scope *scope, MlirValue acc) {
   Builder *b = e->b;
   bool is_max = op_is(r->combining, "arith.maximumf");
   if (!is_max && !op_is(r->combining, "arith.minimumf"))
@@ -50,7 +49,7 @@ static MlirValue quick_extreme(Emitter *e, const Reduction *r, const Scope *scop
   MlirValue x =
       broadcast_to(b, exact_value(e, look_up(e, scope, source), type_of(source)), e->lanes);
   MlirType word = int_type(b, bit_width(type_of(x)));
-  MlirValue extreme = s_select(b, s_compare(b, is_max ? GT : LT, x, total), x, total);
+  MlirValue extreme = s_select(b, s_compare(b, is_max ? GT : LT, x, acc), x, acc);
   MlirValue nan = s_cast(b, "arith.extsi", s_is_nan(b, x), word);
   return s_cast(b, "arith.bitcast", s_or(b, s_cast(b, "arith.bitcast", extreme, word), nan),
                 element_of(x));
@@ -62,52 +61,51 @@ static Values take_term(Emitter *e, const Index *position, Values carried, void 
   Indices coordinates = ix_split(e->a, position, merged);
   for (int i = 0; i < coordinates.count; i++)
     r->loops.at[r->reduced.at[r->first_merged + i]] = coordinates.at[i];
-  Vals totals = {0};
+  Vals accs = {0};
   for (int i = 0; i < carried.count; i++)
-    PUSH(e->b, totals, (Val){carried.at[i]});
-  const Scope *scope = emit_iteration(e, r->g, r->loops, totals);
-  totals = yielded_by(e, scope, r->g->body);
+    PUSH(e->b, accs, (Val){carried.at[i]});
+  const Scope *scope = emit_iteration(e, r->g, r->loops, accs);
+  accs = yielded_by(e, scope, r->g->body);
   MlirValue fused = fused_sum(e, r, scope, carried.at[0]);
   fused = fused.ptr ? fused : quick_extreme(e, r, scope, carried.at[0]);
   Values next = {0};
-  for (int i = 0; i < totals.count; i++) {
-    MlirValue total =
-        fused.ptr ? fused : exact_value(e, totals.at[i], element_of(result(r->g->op, i)));
-    PUSH(e->b, next, broadcast_to(e->b, total, e->lanes));
+  for (int i = 0; i < accs.count; i++) {
+    MlirValue acc = fused.ptr ? fused : exact_value(e, accs.at[i], element_of(result(r->g->op, i)));
+    PUSH(e->b, next, broadcast_to(e->b, acc, e->lanes));
   }
   return next;
 }
 
-static Values take_span(Emitter *e, Reduction *r, Span span, int lanes, Values totals) {
+static Values take_span(Emitter *e, Reduction *r, Span span, int lanes, Values accs) {
   if (lanes == 1)
-    return emit_vectors(e, span, 1, totals, take_term, r);
+    return emit_vectors(e, span, 1, accs, take_term, r);
   Builder *b = e->b;
-  MlirValue total = totals.at[0];
+  MlirValue acc = accs.at[0];
   for (int width = lanes * ACCUMULATORS; width >= lanes && span.begin != span.end;
        width /= ACCUMULATORS) {
-    MlirValue identity = identity_of(b, r->combiner, vector_type(width, type_of(total)));
+    MlirValue identity = identity_of(b, r->combiner, vector_type(width, type_of(acc)));
     Values start = {&identity, 1, 0};
     Values partial = width > lanes ? emit_whole_vectors(e, &span, width, start, take_term, r)
                                    : emit_vectors(e, span, width, start, take_term, r);
     if (!same_value(partial.at[0], identity))
-      total = s_binary(b, r->combiner->op, total,
-                       reduce_lanes(b, r->combiner->vector_kind, partial.at[0]));
+      acc = s_binary(b, r->combiner->op, acc,
+                     reduce_lanes(b, r->combiner->vector_kind, partial.at[0]));
   }
   Values results = {0};
-  PUSH(b, results, total);
+  PUSH(b, results, acc);
   return results;
 }
 
-static Values take_span_in_blocks(Emitter *e, Reduction *r, Span terms, int lanes, Values totals) {
+static Values take_span_in_blocks(Emitter *e, Reduction *r, Span terms, int lanes, Values accs) {
   Builder *b = e->b;
-  int64_t block_size = (int64_t)TERMS_PER_TOTAL * (lanes > 1 ? lanes * ACCUMULATORS : 1);
+  int64_t block_size = (int64_t)TERMS_PER_ACC * (lanes > 1 ? lanes * ACCUMULATORS : 1);
   const Index *blocks = ix_ceil_div(e->a, terms.end, block_size);
-  Loop loop = open_loop(e, whole_span(e, blocks), totals);
+  Loop loop = open_loop(e, whole_span(e, blocks), accs);
   Span span = ix_static(blocks) == 1 ? terms : block_within(e, terms, loop.counter, block_size);
   MlirValue zero = identity_of(b, r->combiner, with_lanes(f32_type(b), e->lanes));
   MlirValue partial = take_span(e, r, span, lanes, (Values){&zero, 1, 0}).at[0];
-  MlirValue total = s_add(b, loop.carried.at[0], s_cast(b, "arith.extf", partial, f64_type(b)));
-  return close_loop(e, &loop, VALUES(total));
+  MlirValue acc = s_add(b, loop.carried.at[0], s_cast(b, "arith.extf", partial, f64_type(b)));
+  return close_loop(e, &loop, VALUES(acc));
 }
 
 static bool is_long_sum(Emitter *e, const Reduction *r, int lanes) {
@@ -121,27 +119,27 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
   Builder *b = e->b;
   r->first_merged = r->extents.count - schedule.merged;
   bool in_blocks = is_long_sum(e, r, schedule.lanes);
-  Values totals = {0};
-  APPEND(b, totals, r->initial);
+  Values accs = {0};
+  APPEND(b, accs, r->initial);
   if (in_blocks)
-    totals.at[0] = s_cast(b, "arith.extf", totals.at[0], f64_type(b));
+    accs.at[0] = s_cast(b, "arith.extf", accs.at[0], f64_type(b));
 
   Loop *outer = NEW(b, Loop, r->first_merged);
   for (int i = 0; i < r->first_merged; i++) {
-    outer[i] = open_loop(e, whole_span(e, r->extents.at[i]), totals);
+    outer[i] = open_loop(e, whole_span(e, r->extents.at[i]), accs);
     r->loops.at[r->reduced.at[i]] = outer[i].counter;
-    totals = outer[i].carried;
+    accs = outer[i].carried;
   }
   const Index *extent =
       ix_product(e->a, (Indices){r->extents.at + r->first_merged, schedule.merged, 0});
-  totals = (in_blocks ? take_span_in_blocks : take_span)(e, r, row_span(e, extent), schedule.lanes,
-                                                         totals);
+  accs = (in_blocks ? take_span_in_blocks : take_span)(e, r, row_span(e, extent), schedule.lanes,
+                                                       accs);
   for (int i = r->first_merged - 1; i >= 0; i--)
-    totals = close_loop(e, &outer[i], totals);
+    accs = close_loop(e, &outer[i], accs);
 
   if (in_blocks)
-    totals.at[0] = s_cast(b, "arith.truncf", totals.at[0], f32_type(b));
-  r->results = totals;
+    accs.at[0] = s_cast(b, "arith.truncf", accs.at[0], f32_type(b));
+  r->results = accs;
 }
 
 Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial) {

@@ -8,13 +8,12 @@
 static const char DEFAULT_CHIP[] = "sm_80";
 
 static const Chip chips[] = {
-    {"sm_75", NO_TENSOR_CORES},     {"sm_80", WARP_PRODUCTS}, {"sm_86", WARP_PRODUCTS},
-    {"sm_87", WARP_PRODUCTS},       {"sm_89", WARP_PRODUCTS}, {"sm_90", WARP_PRODUCTS},
-    {"sm_90a", WARPGROUP_PRODUCTS},
+    {"sm_75", NO_TENSOR_CORES}, {"sm_80", MMA_SYNC}, {"sm_86", MMA_SYNC}, {"sm_87", MMA_SYNC},
+    {"sm_89", MMA_SYNC},        {"sm_90", MMA_SYNC}, {"sm_90a", WGMMA},
 };
 
 const Chip *find_chip(Builder *b, MlirOperation module, const char *name) {
-  MlirAttribute own = get_attr(module, HINT_CHIP);
+  MlirAttribute own = get_attr(module, ATTR_CHIP);
   if (!*name)
     name = own.ptr && mlirAttributeIsAString(own) ? attr_string(own) : DEFAULT_CHIP;
   const char *names = "";

@@ -5,9 +5,9 @@
 #include "Support/Builder.h"
 
 // On a module: the name of the chip that its kernels were emitted for.
-#define HINT_CHIP "tallow.chip"
+#define ATTR_CHIP "tallow.chip"
 
-typedef enum { NO_TENSOR_CORES, WARP_PRODUCTS, WARPGROUP_PRODUCTS } TensorCores;
+typedef enum { NO_TENSOR_CORES, MMA_SYNC, WGMMA } TensorCores;
 
 typedef struct {
   const char *name;

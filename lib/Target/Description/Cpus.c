@@ -18,7 +18,8 @@ static const Architecture aarch64 = {"aarch64", "generic", "aarch64linux"};
 #define X86_64_V4 X86_64_V3 ",avx512f,avx512bw,avx512cd,avx512dq,avx512vl"
 
 // The best first. The registers beyond the accumulators hold a row of one operand, and an element
-// of the other. LLVM gives NEON an element for every row at once, and with 24 totals it spills.
+// of the other. LLVM gives NEON an element for every row at once, and with 24 accumulators it
+// spills.
 static const Target targets[] = {
     {"avx512", &x86_64, X86_64_V4, 64, 24, 4},
     {"avx2", &x86_64, X86_64_V3, 32, 12, 2},
@@ -126,6 +127,6 @@ Cpu find_cpu(Builder *b, const char *name, const char *triple) {
 const Target *find_target(Builder *b, const char *name) { return find_cpu(b, name, NULL).target; }
 
 const Target *target_of(Builder *b, MlirOperation module) {
-  MlirAttribute name = get_attr(module, HINT_TARGET);
+  MlirAttribute name = get_attr(module, ATTR_TARGET);
   return find_target(b, name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : "host");
 }

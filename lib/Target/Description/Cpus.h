@@ -5,7 +5,7 @@
 #include "Support/Builder.h"
 
 // On a module: the name of the target that its tiles were chosen for.
-#define HINT_TARGET "tallow.target"
+#define ATTR_TARGET "tallow.target"
 
 typedef struct {
   const char *name;      // as triples and manifests have it
@@ -20,7 +20,7 @@ typedef struct {
   // names, which runtime/cpu/features.c knows too, and commas between them.
   const char *features;
   int vector_bytes;
-  int accumulators; // vector registers that a tile may fill with totals
+  int accumulators; // vector registers that a tile may fill with accumulators
   int tile_vectors; // in each row of a tile
 } Target;
 

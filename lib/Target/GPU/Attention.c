@@ -27,8 +27,8 @@ const Index *keys_needed(Attention *a, const Index *first_row, int rows) {
   return ix_natural(e->a, s_min(e->b, end, ix_value(e->a, a->output.depth)));
 }
 
-MlirValue score_at(Attention *a, Cell cell, MlirValue total) {
-  return follow_total(&a->scores, cell, total, a->softmax_input, NULL).value;
+MlirValue score_at(Attention *a, MatmulIndex cell, MlirValue acc) {
+  return epilogue_at(&a->scores, cell, acc, a->softmax_input, NULL).value;
 }
 
 MlirValue divide_by_sum(Attention *a, MlirValue weighted, MlirValue sum) {
@@ -43,16 +43,16 @@ MlirValue divide_by_sum(Attention *a, MlirValue weighted, MlirValue sum) {
 typedef struct {
   Attention *a;
   GpuKernel *k;
-  Tiling scores, output; // which give a thread the same queries
-  Team team;             // the threads that have those queries
+  ThreadTiling scores, output; // which give a thread the same queries
+  ReductionGroup group;        // the threads that have those queries
   Buffer *tiles[2], *weights, *values;
-  Cell corner;
-} Flash;
+  MatmulIndex corner;
+} OnlineSoftmax;
 
 // What a thread carries from one block of keys to the next. Its sums cover only its own keys.
 typedef struct {
   MlirValue *maxima, *sums;
-  Values totals;
+  Values accs;
 } Running;
 
 static Running unpack(Values carried) {
@@ -66,110 +66,112 @@ static MlirValue exp_of_difference(Builder *b, MlirValue x, MlirValue y) {
   return s_unary(b, "math.exp", s_sub(b, x, y));
 }
 
-// Turns one query's totals of the first product into weights in shared memory.
-static void weigh_row(Flash *f, int query, Values totals, const Index *first_key, Running r) {
+// Turns one query's accumulators of the first matmul into weights in shared memory.
+static void weigh_row(OnlineSoftmax *f, int query, Values accs, const Index *first_key, Running r) {
   GpuKernel *k = f->k;
   Emitter *e = &k->e;
   Builder *b = e->b;
-  const Factor *sides = f->a->scores.factors;
+  const MatmulOperand *sides = f->a->scores.operands;
   const Combiner *maximum = combiner_named("arith.maximumf");
   MlirValue lowest = identity_of(b, maximum, f32_type(b));
-  const Index *line = own_line(k, f->scores, LEFT, ix_constant(e->a, query));
-  Cell cell = {f->corner.matrix, clamped(k, ix_add(e->a, f->corner.row, line), sides[LEFT].lines)};
+  const Index *line = own_line(k, f->scores, LHS, ix_constant(e->a, query));
+  MatmulIndex cell = {f->corner.batch,
+                      clamped(k, ix_add(e->a, f->corner.row, line), sides[LHS].lines)};
   MlirValue peak = r.maxima[query];
   Indices keys = {0};
-  for (int i = 0; i < totals.count; i++) {
-    PUSH(b, keys, own_line(k, f->scores, RIGHT, ix_constant(e->a, i)));
+  for (int i = 0; i < accs.count; i++) {
+    PUSH(b, keys, own_line(k, f->scores, RHS, ix_constant(e->a, i)));
     const Index *key = ix_add(e->a, first_key, keys.at[i]);
-    cell.column = clamped(k, key, sides[RIGHT].lines);
-    MlirValue score = score_at(f->a, cell, totals.at[i]);
-    totals.at[i] = s_select(b, ix_less(e->a, key, sides[RIGHT].lines), score, lowest);
-    peak = s_max(b, peak, totals.at[i]);
+    cell.column = clamped(k, key, sides[RHS].lines);
+    MlirValue score = score_at(f->a, cell, accs.at[i]);
+    accs.at[i] = s_select(b, ix_less(e->a, key, sides[RHS].lines), score, lowest);
+    peak = s_max(b, peak, accs.at[i]);
   }
-  peak = team_total(k, &f->team, maximum, peak);
+  peak = group_reduce(k, &f->group, maximum, peak);
   // While every key so far is masked, there is nothing to subtract.
   MlirValue is_masked = s_compare(b, EQ, peak, lowest);
   MlirValue shift = s_select(b, is_masked, s_float(b, f32_type(b), 0), peak);
   MlirValue decay = exp_of_difference(b, r.maxima[query], shift);
   r.maxima[query] = peak;
   r.sums[query] = s_mul(b, r.sums[query], decay);
-  for (int i = 0; i < totals.count; i++) {
-    MlirValue weight = exp_of_difference(b, totals.at[i], shift);
+  for (int i = 0; i < accs.count; i++) {
+    MlirValue weight = exp_of_difference(b, accs.at[i], shift);
     r.sums[query] = s_add(b, r.sums[query], weight);
     store_element(e, f->weights, INDICES(keys.at[i], line), (Val){weight});
   }
-  int width = f->output.lines[RIGHT];
+  int width = f->output.lines[RHS];
   for (int i = query * width; i < (query + 1) * width; i++)
-    r.totals.at[i] = s_mul(b, r.totals.at[i], decay);
+    r.accs.at[i] = s_mul(b, r.accs.at[i], decay);
 }
 
-static Values weigh_values(Flash *f, const Index *first_key, Values totals) {
+static Values weigh_values(OnlineSoftmax *f, const Index *first_key, Values accs) {
   GpuKernel *k = f->k;
   Emitter *e = &k->e;
   int64_t steps = ix_static(f->values->sizes.at[0]);
-  Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, BLOCK_KEYS / steps)), totals);
+  Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, BLOCK_KEYS / steps)), accs);
   const Index *first = ix_scale(e->a, loop.counter, steps);
-  copy_tile(&f->a->output, RIGHT, f->values, f->corner, ix_add(e->a, first_key, first));
+  copy_tile(&f->a->output, RHS, f->values, f->corner, ix_add(e->a, first_key, first));
   k->target->barrier(&k->f);
-  totals = multiply_tiles(k, f->output, f->weights, first, f->values, loop.carried);
+  accs = multiply_tiles(k, f->output, f->weights, first, f->values, loop.carried);
   k->target->barrier(&k->f);
-  return close_loop(e, &loop, totals);
+  return close_loop(e, &loop, accs);
 }
 
-static Values take_keys(Flash *f) {
+static Values take_keys(OnlineSoftmax *f) {
   Emitter *e = &f->k->e;
   Builder *b = e->b;
   Values state = {0};
   for (int i = 0; i < 2 * QUERIES_PER_THREAD; i++)
     PUSH(b, state, s_float(b, f32_type(b), i < QUERIES_PER_THREAD ? -INFINITY : 0));
-  APPEND(b, state, zero_totals(f->k, f->output, f32_type(b)));
+  APPEND(b, state, zero_accs(f->k, f->output, f32_type(b)));
   Span blocks = whole_span(e, ix_ceil_div(e->a, f->a->output.depth, BLOCK_KEYS));
   if (ix_static(blocks.end) != 1)
-    blocks.end = ix_ceil_div(e->a, keys_needed(f->a, f->corner.row, block_lines(f->scores, LEFT)),
+    blocks.end = ix_ceil_div(e->a, keys_needed(f->a, f->corner.row, block_lines(f->scores, LHS)),
                              BLOCK_KEYS);
   Loop loop = open_loop(e, blocks, state);
   const Index *first_key = ix_scale(e->a, loop.counter, BLOCK_KEYS);
   Values scores = multiply_block(&f->a->scores, f->scores, f->tiles,
-                                 (Cell){f->corner.matrix, f->corner.row, first_key});
+                                 (MatmulIndex){f->corner.batch, f->corner.row, first_key});
   Running r = unpack(loop.carried);
-  int keys = f->scores.lines[RIGHT];
+  int keys = f->scores.lines[RHS];
   for (int query = 0; query < QUERIES_PER_THREAD; query++)
     weigh_row(f, query, (Values){scores.at + (ptrdiff_t)query * keys, keys}, first_key, r);
-  Values totals = weigh_values(f, first_key, r.totals);
-  for (int i = 0; i < totals.count; i++)
-    r.totals.at[i] = totals.at[i];
+  Values accs = weigh_values(f, first_key, r.accs);
+  for (int i = 0; i < accs.count; i++)
+    r.accs.at[i] = accs.at[i];
   return close_loop(e, &loop, loop.carried);
 }
 
 static void emit_flash(GpuKernel *k, Attention *a) {
   Emitter *e = &k->e;
   MlirType f32 = f32_type(e->b);
-  int head = (int)ix_static(a->output.factors[RIGHT].lines);
+  int head = (int)ix_static(a->output.operands[RHS].lines);
   int width = head > NARROW_HEAD ? 2 * QUERY_THREADS : QUERY_THREADS;
-  Flash f = {a,
-             k,
-             {{QUERY_THREADS, width}, {QUERIES_PER_THREAD, BLOCK_KEYS / width}},
-             {{QUERY_THREADS, width}, {QUERIES_PER_THREAD, head ? (head + width - 1) / width : 1}}};
-  int queries = block_lines(f.scores, LEFT);
+  OnlineSoftmax f = {
+      a,
+      k,
+      {{QUERY_THREADS, width}, {QUERIES_PER_THREAD, BLOCK_KEYS / width}},
+      {{QUERY_THREADS, width}, {QUERIES_PER_THREAD, head ? (head + width - 1) / width : 1}}};
+  int queries = block_lines(f.scores, LHS);
   Indices grid =
-      INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.factors[LEFT].lines, queries));
+      INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.operands[LHS].lines, queries));
   open_grid(k, QUERY_THREADS * width, ix_scale(e->a, ix_product(e->a, grid), head > 0));
   Indices block = ix_split(e->a, k->workgroup, grid);
-  f.corner = (Cell){block.at[0], ix_scale(e->a, block.at[1], queries), ix_constant(e->a, 0)};
-  f.team = team_in_workgroup(k, width, 1);
-  for (Side side = LEFT; side <= RIGHT; side++)
+  f.corner = (MatmulIndex){block.at[0], ix_scale(e->a, block.at[1], queries), ix_constant(e->a, 0)};
+  f.group = group_in_workgroup(k, width, 1);
+  for (Side side = LHS; side <= RHS; side++)
     f.tiles[side] = tile_buffer(k, f.scores, side, HEAD_STEPS, f32);
-  f.weights = tile_buffer(k, f.scores, LEFT, BLOCK_KEYS, f32);
+  f.weights = tile_buffer(k, f.scores, LHS, BLOCK_KEYS, f32);
   int steps = VALUE_TILE_ELEMENTS / power_of_two(head, BLOCK_KEYS, VALUE_TILE_ELEMENTS);
-  f.values = tile_buffer(k, f.output, RIGHT, steps, f32);
+  f.values = tile_buffer(k, f.output, RHS, steps, f32);
 
   Running r = unpack(take_keys(&f));
   for (int query = 0, i = 0; query < QUERIES_PER_THREAD; query++) {
-    MlirValue sum = team_total(k, &f.team, combiner_named("arith.addf"), r.sums[query]);
-    for (; i < (query + 1) * f.output.lines[RIGHT]; i++)
-      r.totals.at[i] = divide_by_sum(a, r.totals.at[i], sum);
+    MlirValue sum = group_reduce(k, &f.group, combiner_named("arith.addf"), r.sums[query]);
+    for (; i < (query + 1) * f.output.lines[RHS]; i++)
+      r.accs.at[i] = divide_by_sum(a, r.accs.at[i], sum);
   }
-  store_totals(&a->output, f.output, f.corner, r.totals);
+  store_accs(&a->output, f.output, f.corner, r.accs);
 }
 
 void emit_attention(GpuKernel *k, Ops contractions) {

@@ -5,13 +5,13 @@
 
 #include "Target/GPU/Matmul.h"
 
-// The two products have the same matrices and rows. The sizes of the heads are static.
+// The two matmuls have the same matrices and rows. The sizes of the heads are static.
 struct Attention {
   // Its rows are the queries, its columns the keys, and its depth the size of their heads.
-  Product scores;
-  // Its depth is the keys. Its left operand, the probabilities, must not be asked for. Give
-  // `store_total` the weighted sum, after `divide_by_sum`.
-  Product output;
+  GpuMatmul scores;
+  // Its depth is the keys. Its lhs, the probabilities, must not be asked for. Give
+  // `store_epilogue` the weighted sum, after `divide_by_sum`.
+  GpuMatmul output;
   MlirValue softmax_input;
   bool masked_rows_give_zero; // else NaN
   bool is_causal;
@@ -19,8 +19,8 @@ struct Attention {
 
 // How many of the first keys these rows need. The scores of the others are all masked.
 const Index *keys_needed(Attention *a, const Index *first_row, int rows);
-// What the softmax takes, as an f32, for a total of the first product: scaled and masked.
-MlirValue score_at(Attention *a, Cell cell, MlirValue total);
+// What the softmax takes, as an f32, for an accumulator of the first matmul: scaled and masked.
+MlirValue score_at(Attention *a, MatmulIndex cell, MlirValue acc);
 // `sum` is that of exp(score - maximum) over the row, and is 0 if every score is minus infinity.
 MlirValue divide_by_sum(Attention *a, MlirValue weighted, MlirValue sum);
 

@@ -1,4 +1,4 @@
-// tallow-gpu-choose-kernels: marks the products that run in tiles, those that are attention, and
+// tallow-gpu-choose-kernels: marks the matmuls that run in tiles, those that are attention, and
 // the reductions that are too long for one workgroup. Fusion then forms kernels around them.
 #include "Analysis/Combiner.h"
 #include "Analysis/Contraction.h"
@@ -10,7 +10,7 @@
 #include <strings.h>
 
 enum {
-  MIN_TILED_LINES = 4, // with fewer rows or columns, a team for each result wastes less
+  MIN_TILED_LINES = 4, // with fewer rows or columns, a reduction group for each result wastes less
   // A reduction is split if each result has many terms, and there are too few to fill a device.
   SPLIT_TERMS = 16384,
   FEW_RESULTS = 256,
@@ -42,13 +42,13 @@ static bool has_columns_last(const Generic *g, const Contraction *c) {
   return loop_at(g, 2, rank_of(g->operands.at[2]) - 1) == c->column;
 }
 
-// The product then reads the narrow values, which tensor cores can take as they are.
-static void fuse_widening(Builder *b, MlirValue factor) {
-  MlirOperation op = definer(factor);
+// The matmul then reads the narrow values, which tensor cores can take as they are.
+static void fuse_widening(Builder *b, MlirValue source) {
+  MlirOperation op = definer(source);
   while (op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape"))
     op = definer(operand(op, 0));
   if (op_is(only_step(b, op), "arith.extf"))
-    set_attr(op, HINT_VIEW, unit_attr(b));
+    set_attr(op, ATTR_VIEW, unit_attr(b));
 }
 
 static void choose_for(Builder *b, MlirOperation op, bool uses_tiles) {
@@ -58,20 +58,20 @@ static void choose_for(Builder *b, MlirOperation op, bool uses_tiles) {
   uses_tiles = uses_tiles && is_product && iterations(b, &g, c.rows) >= MIN_TILED_LINES &&
                iterations(b, &g, INTS(c.column)) >= MIN_TILED_LINES;
   if (g.reductions && is_worth_splitting(b, &g)) {
-    set_attr(op, HINT_SPLIT, unit_attr(b));
+    set_attr(op, ATTR_SPLIT, unit_attr(b));
     return;
   }
   if (!is_product)
     return;
-  set_attr(op, HINT_TILE, unit_attr(b));
-  set_attr(op, HINT_SHARED_TILES, int_attr(b, 64, uses_tiles));
+  set_attr(op, ATTR_TILE, unit_attr(b));
+  set_attr(op, ATTR_SHARED_TILES, int_attr(b, 64, uses_tiles));
   for (int i = 0; i < g.inputs; i++)
     fuse_widening(b, g.operands.at[i]);
   if (!uses_tiles || !has_columns_last(&g, &c) || bit_width(type_of(result(op, 0))) != 32)
     return;
-  set_attr(op, HINT_LANE_LOOP, int_attr(b, 64, c.column)); // which Chains.h looks for
+  set_attr(op, ATTR_LANE_LOOP, int_attr(b, 64, c.column)); // which Chains.h looks for
   if (match_softmax(b, g.operands.at[0]).input.ptr)
-    set_attr(op, HINT_WEIGHS_VALUES, unit_attr(b));
+    set_attr(op, ATTR_WEIGHS_VALUES, unit_attr(b));
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {

@@ -62,7 +62,7 @@ void emit_gpu_module(Builder *b, MlirOperation module, const GpuTarget *target) 
   GpuModule gpu = {{module, functions_by_name(b, module), .is_for_gpu = true}, target};
   Ops sources = functions_to_compile(b, module);
   for (int i = 0; i < sources.count; i++)
-    if (get_attr(sources.at[i], HINT_KERNEL).ptr && body_of(sources.at[i]).ptr)
+    if (get_attr(sources.at[i], ATTR_KERNEL).ptr && body_of(sources.at[i]).ptr)
       emit_gpu_kernel(b, &gpu, sources.at[i]);
   emit_library(b, &gpu.host);
   emit_gpu_library(b, &gpu);

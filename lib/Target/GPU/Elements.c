@@ -6,7 +6,7 @@
 #include "Target/Host/LlvmOps.h"
 
 enum {
-  FEW_TERMS = 32,       // one thread takes them quicker than a team can combine them
+  FEW_TERMS = 32,       // one thread takes them quicker than a reduction group can combine them
   WINDOW_TERMS = 256,   // neighbouring windows overlap, so threads that take one each share loads
   MANY_UNITS = 1 << 16, // enough threads to fill a device
   MANY_TERMS = 4096,    // for one thread
@@ -62,17 +62,18 @@ static Stores kernel_results(GpuKernel *k) {
 
 //===- Rows -----------------------------------------------------------------------------------===//
 
-static void store_row(GpuKernel *k, Team *team, const Stores *s, MlirValue is_needed) {
+static void store_row(GpuKernel *k, ReductionGroup *group, const Stores *s, MlirValue is_needed) {
   Emitter *e = &k->e;
-  Sweep sweep = plan_sweep(k, team->members, ix_product(e->a, open_sizes(k, s)), true);
-  Loop trips = open_loop(e, whole_span(e, sweep.trips), (Values){0});
-  store_batch(k, s, team_batch(k, team, &sweep, trips.counter), is_needed);
+  Distribution distribution =
+      plan_distribution(k, group->members, ix_product(e->a, open_sizes(k, s)), true);
+  Loop trips = open_loop(e, whole_span(e, distribution.trips), (Values){0});
+  store_batch(k, s, group_batch(k, group, &distribution, trips.counter), is_needed);
   close_loop(e, &trips, (Values){0});
 }
 
 // The sizes of what one row has of a stage. They are none for an op that is not a stage.
 static Indices stage_sizes(GpuKernel *k, MlirOperation op) {
-  Ints axes = attr_ints(k->e.b, get_attr(op, HINT_STAGE));
+  Ints axes = attr_ints(k->e.b, get_attr(op, ATTR_STAGE));
   Indices sizes = axes.count ? extents_of(&k->e, result(op, 0)) : (Indices){0};
   for (int dim = 0; dim < axes.count; dim++)
     if (axes.at[dim] >= 0)
@@ -81,7 +82,7 @@ static Indices stage_sizes(GpuKernel *k, MlirOperation op) {
 }
 
 static bool is_scalar_stage(GpuKernel *k, MlirOperation op) {
-  return get_attr(op, HINT_STAGE).ptr && ix_static(ix_product(k->e.a, stage_sizes(k, op))) == 1;
+  return get_attr(op, ATTR_STAGE).ptr && ix_static(ix_product(k->e.a, stage_sizes(k, op))) == 1;
 }
 
 static bool is_reduction(GpuKernel *k, MlirOperation op) {
@@ -95,14 +96,15 @@ static bool keeps_stages(GpuKernel *k, const Index *rows) {
   bool has_long_reduction = false;
   for (int i = 0; i < k->ops.count; i++) {
     MlirOperation op = k->ops.at[i];
-    has_long_stage |= get_attr(op, HINT_STAGE).ptr && !is_scalar_stage(k, op);
+    has_long_stage |= get_attr(op, ATTR_STAGE).ptr && !is_scalar_stage(k, op);
     has_long_reduction |=
         is_reduction(k, op) && ix_product(k->e.a, extents_of(&k->e, result(op, 0))) != rows;
   }
   return has_long_stage && has_long_reduction;
 }
 
-static void keep_stage(GpuKernel *k, Team *team, MlirValue tensor, Indices sizes, Indices at) {
+static void keep_stage(GpuKernel *k, ReductionGroup *group, MlirValue tensor, Indices sizes,
+                       Indices at) {
   Emitter *e = &k->e;
   MlirType type = held_type(e, element_of(tensor));
   int64_t count = ix_static(ix_product(e->a, sizes));
@@ -110,19 +112,19 @@ static void keep_stage(GpuKernel *k, Team *team, MlirValue tensor, Indices sizes
   if (count < 1 || count > room / element_bytes(e->b, type, false))
     return;
   Buffer *buffer = new_buffer(e, shared_buffer(k, type, INTS(count))->data, tensor, sizes, -1);
-  buffer->is_wide = is_half(buffer->element);
-  store_row(k, team, &(Stores){VALUES(tensor), {&buffer, 1}, at}, s_bool(e->b, true));
+  buffer->is_promoted = is_half(buffer->element);
+  store_row(k, group, &(Stores){VALUES(tensor), {&buffer, 1}, at}, s_bool(e->b, true));
   k->target->barrier(&k->f);
   map_put(e->b, &e->buffers, tensor.ptr, buffer);
 }
 
-static void emit_stages(GpuKernel *k, Team *team, Indices row, bool keeps) {
+static void emit_stages(GpuKernel *k, ReductionGroup *group, Indices row, bool keeps) {
   Emitter *e = &k->e;
   for (int i = 0; i < k->ops.count; i++) {
     MlirOperation op = k->ops.at[i];
-    if (!get_attr(op, HINT_STAGE).ptr)
+    if (!get_attr(op, ATTR_STAGE).ptr)
       continue;
-    Ints axes = attr_ints(e->b, get_attr(op, HINT_STAGE));
+    Ints axes = attr_ints(e->b, get_attr(op, ATTR_STAGE));
     Indices sizes = stage_sizes(k, op);
     Indices at = {0};
     for (int dim = 0; dim < axes.count; dim++)
@@ -131,21 +133,22 @@ static void emit_stages(GpuKernel *k, Team *team, Indices row, bool keeps) {
            : ix_static(sizes.at[dim]) == 1 ? ix_constant(e->a, 0)
                                            : NULL);
     if (is_scalar_stage(k, op)) {
-      k->team = team;
+      k->group = group;
       remember_element(e, result(op, 0), NULL, element_at(e, result(op, 0), at));
-      k->team = NULL;
+      k->group = NULL;
     } else if (keeps) {
-      keep_stage(k, team, result(op, 0), sizes, at);
+      keep_stage(k, group, result(op, 0), sizes, at);
     }
   }
 }
 
-// Stores the one element that a team has computed together.
-static void store_unit(GpuKernel *k, Team *team, const Stores *s, const Index *position) {
-  k->team = team;
+// Stores the one element that a reduction group has computed together.
+static void store_unit(GpuKernel *k, ReductionGroup *group, const Stores *s,
+                       const Index *position) {
+  k->group = group;
   MlirValue always = s_bool(k->e.b, true);
-  store_batch(k, s, (Batch){INDICES(position), VALUES(always), 1}, is_leader(k, team));
-  k->team = NULL;
+  store_batch(k, s, (Batch){INDICES(position), VALUES(always), 1}, is_leader(k, group));
+  k->group = NULL;
 }
 
 // The reduction with the most terms; or one with a null op.
@@ -173,19 +176,19 @@ void emit_rows(GpuKernel *k, int row_rank) {
   const Index *length = ix_product(e->a, (Indices){sizes.at + row_rank, sizes.count - row_rank});
   Generic longest = longest_reduction(k);
   const Index *terms = longest.op.ptr ? term_count(k, &longest) : length;
-  int size = team_size_for(size_or_most(terms) > size_or_most(length) ? terms : length);
+  int size = group_size_for(size_or_most(terms) > size_or_most(length) ? terms : length);
   const Index *rows = ix_product(e->a, row_sizes);
   bool keeps = keeps_stages(k, rows); // in shared memory, so a workgroup has one row
-  Team team = open_teams(k, rows, keeps ? MAX_THREADS : size, false);
-  Indices row = ix_split(e->a, team.unit, row_sizes);
-  emit_stages(k, &team, row, keeps);
+  ReductionGroup group = open_groups(k, rows, keeps ? MAX_THREADS : size, false);
+  Indices row = ix_split(e->a, group.unit, row_sizes);
+  emit_stages(k, &group, row, keeps);
   Stores s = kernel_results(k);
   for (int dim = 0; dim < row_rank; dim++)
     s.at.at[dim] = row.at[dim];
   if (ix_static(length) == 1)
-    store_unit(k, &team, &s, ix_constant(e->a, 0));
+    store_unit(k, &group, &s, ix_constant(e->a, 0));
   else
-    store_row(k, &team, &s, team.is_needed);
+    store_row(k, &group, &s, group.is_needed);
 }
 
 //===- Reductions -----------------------------------------------------------------------------===//
@@ -195,8 +198,8 @@ typedef struct {
   bool is_interleaved;
 } TeamShape;
 
-// The threads of a team are neighbours if its terms are, and else its units have to be.
-static TeamShape shape_team(GpuKernel *k, const Generic *g, const Index *units) {
+// The threads of a reduction group are neighbours if its terms are, and else its units have to be.
+static TeamShape shape_group(GpuKernel *k, const Generic *g, const Index *units) {
   const Index *count = term_count(k, g);
   int64_t terms = size_or_most(count);
   int input = largest_input(k->e.b, g);
@@ -207,36 +210,37 @@ static TeamShape shape_team(GpuKernel *k, const Generic *g, const Index *units) 
     return (TeamShape){1};
   int loop = contiguous_loop(k->e.b, g, input);
   if (loop < 0 || g->is_reduction[loop] || ix_static(units) == 1)
-    return (TeamShape){team_size_for(count)};
+    return (TeamShape){group_size_for(count)};
   if (ix_static(units) >= MANY_UNITS && terms <= MANY_TERMS)
     return (TeamShape){1};
-  int teams = power_of_two(size_or_most(units), 1, NEIGHBOURS);
-  int size = MAX_THREADS / teams;
+  int groups = power_of_two(size_or_most(units), 1, NEIGHBOURS);
+  int size = MAX_THREADS / groups;
   return (TeamShape){power_of_two(terms / 4, 1, size), true};
 }
 
-// In the first phase several teams take a part of each element's terms, and in the second one team
-// combines the parts.
-static void emit_split(GpuKernel *k, const Generic *g, const Stores *s, const Index *units) {
+// In the first phase several groups take a part of each element's terms, and in the second one
+// group combines the parts.
+static void emit_split_k(GpuKernel *k, const Generic *g, const Stores *s, const Index *units) {
   Emitter *e = &k->e;
   const Index *parts = part_count(k, term_count(k, g), MAX_PARTS);
   MlirType type = held_type(e, element_of(result(g->op, 0)));
-  const Buffer *totals = phase_buffer(k, type, INDICES(units, parts));
+  const Buffer *accs = phase_buffer(k, type, INDICES(units, parts));
   if (k->phase) {
-    Team team = open_teams(k, units, team_size_for(parts), false);
-    k->parts = totals;
-    store_unit(k, &team, s, team.unit);
+    ReductionGroup group = open_groups(k, units, group_size_for(parts), false);
+    k->parts = accs;
+    store_unit(k, &group, s, group.unit);
     return;
   }
   k->has_next_phase = true;
-  TeamShape shape = shape_team(k, g, units);
-  Team team = open_shared_teams(k, units, parts, shape.size, shape.is_interleaved);
-  Indices at = place_of(k, s, team.unit, 0);
-  Team whole = team_in_workgroup(k, team.size, team.spacing); // a stage is not divided into parts
+  TeamShape shape = shape_group(k, g, units);
+  ReductionGroup group = open_shared_groups(k, units, parts, shape.size, shape.is_interleaved);
+  Indices at = place_of(k, s, group.unit, 0);
+  ReductionGroup whole =
+      group_in_workgroup(k, group.size, group.spacing); // a stage is not divided into parts
   emit_stages(k, &whole, at, false);
-  MlirValue total = combine_terms(k, &team, g, loops_touching(e, g, g->inputs, at));
-  Guard guard = begin_guard(k, is_leader(k, &team), (Types){0});
-  store_element(e, totals, INDICES(team.unit, team.part), (Val){total});
+  MlirValue acc = combine_terms(k, &group, g, loops_touching(e, g, g->inputs, at));
+  Guard guard = begin_guard(k, is_leader(k, &group), (Types){0});
+  store_element(e, accs, INDICES(group.unit, group.part), (Val){acc});
   end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
@@ -303,14 +307,16 @@ static bool is_worth_transposing(GpuKernel *k, int along) {
 
 static void emit_flat(GpuKernel *k, const Stores *s, const Index *count, bool has_reduction) {
   Algebra *a = k->e.a;
-  Sweep sweep = has_reduction ? (Sweep){count, NULL, 1, 1} : plan_sweep(k, NULL, count, true);
+  Distribution distribution =
+      has_reduction ? (Distribution){count, NULL, 1, 1} : plan_distribution(k, NULL, count, true);
   int64_t known = ix_static(count);
-  if (known != DYNAMIC && known / sweep.run / sweep.runs < MANY_UNITS)
-    sweep.runs = 1;
-  int threads =
-      known == DYNAMIC ? MAX_THREADS : power_of_two(known / sweep.run, MIN_THREADS, MAX_THREADS);
-  open_grid(k, threads, ix_ceil_div(a, count, (int64_t)threads * sweep.run * sweep.runs));
-  Batch batch = batch_at(k, &sweep, k->thread, ix_constant(a, threads), k->workgroup);
+  if (known != DYNAMIC && known / distribution.run / distribution.runs < MANY_UNITS)
+    distribution.runs = 1;
+  int threads = known == DYNAMIC ? MAX_THREADS
+                                 : power_of_two(known / distribution.run, MIN_THREADS, MAX_THREADS);
+  open_grid(k, threads,
+            ix_ceil_div(a, count, (int64_t)threads * distribution.run * distribution.runs));
+  Batch batch = batch_at(k, &distribution, k->thread, ix_constant(a, threads), k->workgroup);
   store_batch(k, s, batch, s_bool(k->e.b, true));
 }
 
@@ -318,20 +324,20 @@ void emit_elements(GpuKernel *k) {
   Stores s = kernel_results(k);
   const Index *count = ix_product(k->e.a, k->outputs.at[0]->sizes);
   MlirOperation root = definer(k->results.at[0]);
-  if (root.ptr && get_attr(root, HINT_SPLIT).ptr) {
+  if (root.ptr && get_attr(root, ATTR_SPLIT).ptr) {
     MlirOperation combining;
     Generic g = is_reduction(k, root) ? read_generic(k->e.b, root) : (Generic){0};
     if (!g.op.ptr || !find_combiner(k->e.b, &g, &combining))
-      fail(k->e.b, "'%s' is on an op whose terms cannot be taken in any order", HINT_SPLIT);
-    emit_split(k, &g, &s, count);
+      fail(k->e.b, "'%s' is on an op whose terms cannot be taken in any order", ATTR_SPLIT);
+    emit_split_k(k, &g, &s, count);
     return;
   }
   Generic g = longest_reduction(k);
-  TeamShape shape = g.op.ptr ? shape_team(k, &g, count) : (TeamShape){1};
+  TeamShape shape = g.op.ptr ? shape_group(k, &g, count) : (TeamShape){1};
   int along = contiguous_dim(k->e.b, k->results.at[0]);
   if (shape.size > 1) {
-    Team team = open_teams(k, count, shape.size, shape.is_interleaved);
-    store_unit(k, &team, &s, team.unit);
+    ReductionGroup group = open_groups(k, count, shape.size, shape.is_interleaved);
+    store_unit(k, &group, &s, group.unit);
   } else if (!g.op.ptr && is_worth_transposing(k, along)) {
     emit_transposed(k, along);
   } else {

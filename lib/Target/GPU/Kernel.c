@@ -128,8 +128,8 @@ MlirValue shuffle(GpuKernel *k, MlirValue value, MlirValue mask) {
 //===- Slots ----------------------------------------------------------------------------------===//
 
 // Here `data` is the slot's offset, and `offset` picks a part of a complex number.
-static MlirValue load_slot(Builder *b, MlirType type, MlirValue data, MlirValue offset,
-                           MlirValue mask) {
+static MlirValue load_argument(Builder *b, MlirType type, MlirValue data, MlirValue offset,
+                               MlirValue mask) {
   (void)mask;
   GpuKernel *k = b->state;
   int64_t part = 0;
@@ -137,16 +137,16 @@ static MlirValue load_slot(Builder *b, MlirType type, MlirValue data, MlirValue 
   constant_int(data, bytes);
   constant_int(offset, &part);
   *bytes += part * bit_width(type) / 8;
-  MlirValue value = k->target->load_slot(&k->f, type, *bytes);
+  MlirValue value = k->target->load_argument(&k->f, type, *bytes);
   map_put(b, &k->slots, value.ptr, bytes);
   return value;
 }
 
 static Val read_scalar(Emitter *e, int slot, MlirValue argument, void *kernel) {
-  static const MemoryHooks slot_memory = {.load = load_slot};
+  static const MemoryHooks argument_memory = {.load = load_argument};
   const MemoryHooks *memory = e->memory;
   void *state = e->b->state;
-  e->memory = &slot_memory;
+  e->memory = &argument_memory;
   e->b->state = kernel;
   MlirValue offset = s_i64(e->b, (int64_t)slot * SLOT_BYTES);
   Val val = load_element(e, new_buffer(e, offset, argument, (Indices){0}, -1), (Indices){0});
@@ -159,7 +159,7 @@ static MlirValue read_address(Emitter *e, int slot, void *kernel) {
   (void)e;
   GpuKernel *k = kernel;
   bool is_read_only = slot < mlirBlockGetNumArguments(body_of(k->source)) &&
-                      !get_port_attr(k->source, "arg_attrs", slot, HINT_UPDATED).ptr;
+                      !get_port_attr(k->source, "arg_attrs", slot, ATTR_UPDATED).ptr;
   return k->target->load_address(&k->f, (int64_t)slot * SLOT_BYTES, is_read_only);
 }
 
@@ -185,7 +185,7 @@ static MlirValue on_host(GpuKernel *k, MlirValue value, MlirValue slots, Map *co
 static void emit_body(GpuKernel *k) {
   Ops contractions = {0};
   for (int i = 0; i < k->ops.count; i++) {
-    MlirAttribute has_tiles = get_attr(k->ops.at[i], HINT_SHARED_TILES);
+    MlirAttribute has_tiles = get_attr(k->ops.at[i], ATTR_SHARED_TILES);
     if (op_is(k->ops.at[i], "linalg.generic") &&
         mlirAttributeEqual(has_tiles, int_attr(k->e.b, 64, 1)))
       PUSH(k->e.b, contractions, k->ops.at[i]);
@@ -194,12 +194,12 @@ static void emit_body(GpuKernel *k) {
       return;
     }
   }
-  int row_rank = (int)attr_int(get_attr(k->source, HINT_KERNEL));
+  int row_rank = (int)attr_int(get_attr(k->source, ATTR_KERNEL));
   if (contractions.count > 1)
     emit_attention(k, contractions);
   else if (contractions.count)
     emit_tiles(k, contractions.at[0]);
-  else if (row_rank >= 0 && !get_attr(definer(k->results.at[0]), HINT_SPLIT).ptr)
+  else if (row_rank >= 0 && !get_attr(definer(k->results.at[0]), ATTR_SPLIT).ptr)
     emit_rows(k, row_rank);
   else
     emit_elements(k);
@@ -249,7 +249,7 @@ static Needs emit_function(GpuKernel *k) {
   ix_divide_narrowly(k->e.a);
   k->target->begin_function(&k->f);
   k->top = b->cursor.block;
-  k->outputs = bind_ports(&k->e, k->source, (SlotReader){read_scalar, read_address, k});
+  k->outputs = bind_arguments(&k->e, k->source, (ArgumentReader){read_scalar, read_address, k});
   k->ops = ops_in(b, body_of(k->source));
   emit_body(k);
   b->loc = place;

@@ -27,9 +27,9 @@ typedef struct {
   bool has_next_phase;
 
   const Index *workgroups, *scratch_bytes;
-  Map slots;         // from the values that were loaded from them to their offsets
-  Map exchanges;     // by element type: see `exchange_buffer`
-  struct Team *team; // the threads that now compute one element together; or null
+  Map slots;                    // from the values that were loaded from them to their offsets
+  Map exchanges;                // by element type: see `exchange_buffer`
+  struct ReductionGroup *group; // the threads that now compute one element together; or null
   struct Outlined *outlined;
   const Buffer *parts; // what an earlier phase has left of the kernel's last reduction
 } GpuKernel;

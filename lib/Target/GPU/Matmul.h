@@ -1,6 +1,6 @@
-// Shows a kernel with a matmul or a convolution as a batch of plain matrix products,
+// Shows a kernel with a matmul or a convolution as a batch of plain matrix matmuls,
 //
-//   total[matrix, row, column] += left[matrix, row, step] * right[matrix, column, step]
+//   accumulator[matrix, row, column] += left[matrix, row, step] * right[matrix, column, step]
 //
 // whatever views lie ahead of it and whatever ops are fused behind it. The columns are the side
 // that is contiguous in the result. Every index given to these functions must be in range.
@@ -9,41 +9,42 @@
 
 #include "Target/GPU/Kernel.h"
 
-typedef enum { LEFT, RIGHT } Side;
+typedef enum { LHS, RHS } Side;
 
 typedef struct {
-  const Index *lines;  // the rows of the left operand, or the columns of the right one
-  MlirType type;       // f16 and bf16 are given as such, although their values are held as f32
-  bool is_depth_minor; // neighbouring steps, rather than lines, are neighbours in memory
+  const Index *lines;   // the rows of the lhs, or the columns of the right one
+  MlirType type;        // f16 and bf16 are given as such, although their values are held as f32
+  bool is_k_contiguous; // neighbouring steps, rather than lines, are neighbours in memory
   // Every `TALLOW_GPU_ALIGNMENT` bytes along that minor direction, from a multiple of as many, are
   // contiguous and aligned in memory, and lie wholly inside or outside the operand.
   bool has_aligned_runs;
   int position; // among the generic's operands
   Ints loops;   // of the generic, which the lines run through
-} Factor;
+} MatmulOperand;
 
-struct Product {
+struct GpuMatmul {
   GpuKernel *k;
   const Index *matrices, *depth;
-  Factor factors[2]; // by Side
-  MlirType total_type;
+  MatmulOperand operands[2]; // by Side
+  MlirType acc_type;
   Generic g;
   Ints batch_loops, depth_loops;
   Indices extents; // of the generic's loops
 };
 
 typedef struct {
-  const Index *matrix, *row, *column;
-} Cell;
+  const Index *batch, *row, *column;
+} MatmulIndex;
 
-Product read_product(GpuKernel *k, MlirOperation contraction);
+GpuMatmul read_product(GpuKernel *k, MlirOperation contraction);
 
 // One element of an operand. If it is loaded as it is, the Val's `buffer` and `offset` say from
 // where. They always do with `has_aligned_runs`, and the unused load is dropped later.
-Val factor_at(Product *p, Side side, const Index *matrix, const Index *line, const Index *step);
-// The element of `tensor` that is computed from this total, and in `at`, unless null, its place.
-Val follow_total(Product *p, Cell cell, MlirValue total, MlirValue tensor, Indices *at);
-// Takes a total through the ops behind the product, and stores the kernel's result.
-void store_total(Product *p, Cell cell, MlirValue total);
+Val operand_at(GpuMatmul *p, Side side, const Index *batch, const Index *line, const Index *step);
+// The element of `tensor` that is computed from this accumulator, and in `at`, unless null, its
+// place.
+Val epilogue_at(GpuMatmul *p, MatmulIndex cell, MlirValue acc, MlirValue tensor, Indices *at);
+// Takes an accumulator through the ops behind the matmul, and stores the kernel's result.
+void store_epilogue(GpuMatmul *p, MatmulIndex cell, MlirValue acc);
 
 #endif

@@ -1,6 +1,6 @@
 // Runs loops over single elements in parallel, as far as they allow. Iterations that keep to their
-// own parts of the updated tensors get a thread each, scans get a team, and scatters use atomics.
-// Whatever loops are left run serially in each thread.
+// own parts of the updated tensors get a thread each, scans get a reduction group, and scatters use
+// atomics. Whatever loops are left run serially in each thread.
 #include "Target/GPU/Outlined.h"
 #include "Analysis/InPlace.h"
 #include "Target/Host/LlvmOps.h"
@@ -119,14 +119,14 @@ void emit_outlined_loops(GpuKernel *k, MlirOperation region) {
   Indices extents = extents_of_loops(k, o->is_scatter ? DEPENDENT | INDEPENDENT : INDEPENDENT);
   if (!o->scan.ptr || !open_scan(k, ix_product(e->a, extents))) {
     o->scan = (MlirOperation){0};
-    o->team = open_teams(k, ix_product(e->a, extents), 1, false);
+    o->group = open_groups(k, ix_product(e->a, extents), 1, false);
   }
-  Indices counters = ix_split(e->a, o->team.unit, extents);
+  Indices counters = ix_split(e->a, o->group.unit, extents);
   for (int i = 0, next = 0; i < o->loops.count; i++)
     if (o->is_scatter || o->loops.at[i].is_independent)
       o->loops.at[i].counter = counters.at[next++];
-  // A spare team has to reach a scan's barriers, and is kept from its stores there.
-  Guard guard = begin_guard(k, o->scan.ptr ? s_bool(e->b, true) : o->team.is_needed, (Types){0});
+  // A spare group has to reach a scan's barriers, and is kept from its stores there.
+  Guard guard = begin_guard(k, o->scan.ptr ? s_bool(e->b, true) : o->group.is_needed, (Types){0});
   e->emit_host_op = emit_loop_op;
   emit_block(e, body_of(region), (Vals){0}, (Indices){0});
   end_guard(k, &guard, (Values){0}, (Values){0});

@@ -16,9 +16,9 @@ typedef struct Outlined {
   Ops updates; // every access to a tensor that the kernel writes
   // The counted loops that hold them all, and carry only tensors. Outermost first.
   LIST(OuterLoop) loops;
-  Team team;
-  MlirOperation scan;   // which the team runs together; or null
-  const Buffer *totals; // of a scan whose rows are shared by several teams: one for each
+  ReductionGroup group;
+  MlirOperation scan;   // which the group runs together; or null
+  const Buffer *accs;   // of a scan whose rows are shared by several groups: one for each
   const Buffer *claims; // of a scatter that replaces: the last iteration to write each element
   bool is_scatter;
 } Outlined;
@@ -28,7 +28,7 @@ const Index *trip_count(Emitter *e, MlirOperation loop); // of an scf.for from 0
 //===- Scan.c ---------------------------------------------------------------------------------===//
 
 bool is_scan(MlirOperation loop);
-// Opens the grid, or says that the scan is too short for a team.
+// Opens the grid, or says that the scan is too short for a reduction group.
 bool open_scan(GpuKernel *k, const Index *rows);
 void emit_scan(GpuKernel *k, MlirOperation loop);
 

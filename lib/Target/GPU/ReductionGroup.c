@@ -1,4 +1,4 @@
-// Lays teams out in a workgroup, and combines their values by shuffles and through shared memory.
+// Lays groups out in a workgroup, and combines their values by shuffles and through shared memory.
 #include "Target/GPU/ReductionGroup.h"
 #include "Target/Host/LlvmOps.h"
 
@@ -13,40 +13,41 @@ enum {
   MATH_OPS = 16,        // what a function or a loop counts as
 };
 
-Team team_in_workgroup(GpuKernel *k, int size, int spacing) {
+ReductionGroup group_in_workgroup(GpuKernel *k, int size, int spacing) {
   Algebra *a = k->e.a;
-  Team team = {size, spacing, .members = ix_constant(a, size)};
-  team.member = team.rank = ix_mod(a, ix_div(a, k->thread, ix_constant(a, spacing)), team.members);
-  return team;
+  ReductionGroup group = {size, spacing, .members = ix_constant(a, size)};
+  group.member = group.rank =
+      ix_mod(a, ix_div(a, k->thread, ix_constant(a, spacing)), group.members);
+  return group;
 }
 
-Team open_teams(GpuKernel *k, const Index *units, int size, bool is_interleaved) {
+ReductionGroup open_groups(GpuKernel *k, const Index *units, int size, bool is_interleaved) {
   Algebra *a = k->e.a;
   int64_t known = ix_static(units);
   int threads = known == DYNAMIC || known > MAX_THREADS
                     ? MAX_THREADS
                     : power_of_two(known * size, MIN_THREADS, MAX_THREADS);
-  int teams = threads / size;
-  open_grid(k, threads, ix_ceil_div(a, units, teams));
-  Team team = team_in_workgroup(k, size, is_interleaved ? teams : 1);
-  const Index *number = is_interleaved ? ix_mod(a, k->thread, ix_constant(a, teams))
-                                       : ix_div(a, k->thread, team.members);
-  const Index *unit = ix_add(a, ix_scale(a, k->workgroup, teams), number);
-  team.is_needed = ix_less(a, unit, units);
-  team.unit = clamped(k, unit, units);
-  return team;
+  int groups = threads / size;
+  open_grid(k, threads, ix_ceil_div(a, units, groups));
+  ReductionGroup group = group_in_workgroup(k, size, is_interleaved ? groups : 1);
+  const Index *number = is_interleaved ? ix_mod(a, k->thread, ix_constant(a, groups))
+                                       : ix_div(a, k->thread, group.members);
+  const Index *unit = ix_add(a, ix_scale(a, k->workgroup, groups), number);
+  group.is_needed = ix_less(a, unit, units);
+  group.unit = clamped(k, unit, units);
+  return group;
 }
 
-Team open_shared_teams(GpuKernel *k, const Index *units, const Index *parts, int size,
-                       bool is_interleaved) {
+ReductionGroup open_shared_groups(GpuKernel *k, const Index *units, const Index *parts, int size,
+                                  bool is_interleaved) {
   Algebra *a = k->e.a;
-  Team team = open_teams(k, ix_mul(a, parts, units), size, is_interleaved);
-  Indices share = ix_split(a, team.unit, INDICES(parts, units));
-  team.part = share.at[0];
-  team.unit = share.at[1];
-  team.member = ix_add(a, ix_scale(a, team.part, size), team.rank);
-  team.members = ix_scale(a, parts, size);
-  return team;
+  ReductionGroup group = open_groups(k, ix_mul(a, parts, units), size, is_interleaved);
+  Indices share = ix_split(a, group.unit, INDICES(parts, units));
+  group.part = share.at[0];
+  group.unit = share.at[1];
+  group.member = ix_add(a, ix_scale(a, group.part, size), group.rank);
+  group.members = ix_scale(a, parts, size);
+  return group;
 }
 
 const Index *part_count(GpuKernel *k, const Index *length, int most) {
@@ -56,15 +57,15 @@ const Index *part_count(GpuKernel *k, const Index *length, int most) {
   return ix_natural(e->a, s_min(e->b, wanted, s_i64(e->b, most)));
 }
 
-int team_size_for(const Index *length) {
+int group_size_for(const Index *length) {
   int64_t known = ix_static(length);
   return known == DYNAMIC ? MAX_THREADS / 2
                           : power_of_two(known / ELEMENTS_PER_MEMBER, 1, MAX_THREADS);
 }
 
-MlirValue is_leader(GpuKernel *k, const Team *team) {
+MlirValue is_leader(GpuKernel *k, const ReductionGroup *group) {
   Algebra *a = k->e.a;
-  return s_and(k->e.b, team->is_needed, ix_less(a, team->rank, ix_constant(a, 1)));
+  return s_and(k->e.b, group->is_needed, ix_less(a, group->rank, ix_constant(a, 1)));
 }
 
 //===- Sweeps ---------------------------------------------------------------------------------===//
@@ -84,59 +85,63 @@ static int most_elements(GpuKernel *k) {
 
 // As many elements as fill one access to the narrowest of the kernel's tensors.
 static int longest_run(GpuKernel *k) {
-  Values ports = arguments_of(k->e.b, body_of(k->source));
-  APPEND(k->e.b, ports, k->results);
+  Values tensors = arguments_of(k->e.b, body_of(k->source));
+  APPEND(k->e.b, tensors, k->results);
   int run = 1;
-  for (int i = 0; i < ports.count; i++)
-    if (is_tensor(ports.at[i]))
+  for (int i = 0; i < tensors.count; i++)
+    if (is_tensor(tensors.at[i]))
       run = power_of_two(k->target->access_bytes /
-                             element_bytes(k->e.b, element_of(ports.at[i]), false),
+                             element_bytes(k->e.b, element_of(tensors.at[i]), false),
                          run, MAX_RUN);
   return run;
 }
 
-Sweep plan_sweep(GpuKernel *k, const Index *members, const Index *length, bool has_runs) {
+Distribution plan_distribution(GpuKernel *k, const Index *members, const Index *length,
+                               bool has_runs) {
   Algebra *a = k->e.a;
   int most = members && ix_static(members) == 1 ? 1 : most_elements(k);
-  Sweep sweep = {length, ix_constant(a, 1), has_runs ? longest_run(k) : 1};
-  while (sweep.run > most || ix_static(ix_mod(a, length, ix_constant(a, sweep.run))) != 0)
-    sweep.run /= 2;
-  sweep.runs = (most < BATCH_ELEMENTS ? most : BATCH_ELEMENTS) / sweep.run;
+  Distribution distribution = {length, ix_constant(a, 1), has_runs ? longest_run(k) : 1};
+  while (distribution.run > most ||
+         ix_static(ix_mod(a, length, ix_constant(a, distribution.run))) != 0)
+    distribution.run /= 2;
+  distribution.runs = (most < BATCH_ELEMENTS ? most : BATCH_ELEMENTS) / distribution.run;
   if (!members)
-    return sweep;
-  const Index *runs = ix_div_up(a, length, ix_scale(a, members, sweep.run));
-  if (ix_static(runs) > 0 && ix_static(runs) <= most / sweep.run)
-    sweep.runs = (int)ix_static(runs);
-  sweep.trips = ix_ceil_div(a, runs, sweep.runs);
-  return sweep;
+    return distribution;
+  const Index *runs = ix_div_up(a, length, ix_scale(a, members, distribution.run));
+  if (ix_static(runs) > 0 && ix_static(runs) <= most / distribution.run)
+    distribution.runs = (int)ix_static(runs);
+  distribution.trips = ix_ceil_div(a, runs, distribution.runs);
+  return distribution;
 }
 
-Batch batch_at(GpuKernel *k, const Sweep *sweep, const Index *member, const Index *members,
-               const Index *trip) {
+Batch batch_at(GpuKernel *k, const Distribution *distribution, const Index *member,
+               const Index *members, const Index *trip) {
   Algebra *a = k->e.a;
-  const Index *count = ix_div(a, sweep->length, ix_constant(a, sweep->run));
-  Batch batch = {.run = sweep->run};
-  for (int i = 0; i < sweep->runs; i++) {
-    const Index *turn = ix_offset(a, ix_scale(a, trip, sweep->runs), i);
+  const Index *count = ix_div(a, distribution->length, ix_constant(a, distribution->run));
+  Batch batch = {.run = distribution->run};
+  for (int i = 0; i < distribution->runs; i++) {
+    const Index *turn = ix_offset(a, ix_scale(a, trip, distribution->runs), i);
     const Index *number = ix_add(a, ix_mul(a, turn, members), member);
     PUSH(k->e.b, batch.are_valid, ix_less(a, number, count));
-    const Index *first = ix_scale(a, clamped(k, number, count), sweep->run);
-    for (int j = 0; j < sweep->run; j++)
+    const Index *first = ix_scale(a, clamped(k, number, count), distribution->run);
+    for (int j = 0; j < distribution->run; j++)
       PUSH(k->e.b, batch.positions, ix_offset(a, first, j));
   }
   return batch;
 }
 
-Batch team_batch(GpuKernel *k, Team *team, const Sweep *sweep, const Index *trip) {
+Batch group_batch(GpuKernel *k, ReductionGroup *group, const Distribution *distribution,
+                  const Index *trip) {
   if (k->e.b->cursor.block.ptr != k->top.ptr)
-    return batch_at(k, sweep, team->member, team->members, trip);
-  if (team->kept_length != sweep->length)
-    team->kept = batch_at(k, sweep, team->member, team->members, trip);
-  team->kept_length = sweep->length;
-  return team->kept;
+    return batch_at(k, distribution, group->member, group->members, trip);
+  if (group->kept_length != distribution->length)
+    group->kept = batch_at(k, distribution, group->member, group->members, trip);
+  group->kept_length = distribution->length;
+  return group->kept;
 }
 
-//===- Totals ---------------------------------------------------------------------------------===//
+//===- Accumulators
+//---------------------------------------------------------------------------------===//
 
 // Combines the values of each `width` neighbouring threads, which are in one subgroup.
 static MlirValue butterfly(GpuKernel *k, const Combiner *combiner, MlirValue value,
@@ -157,8 +162,9 @@ static MlirValue butterfly(GpuKernel *k, const Combiner *combiner, MlirValue val
   return end_control(b, &loop, VALUES(value, s_add(b, mask, mask))).at[0];
 }
 
-// Combines the values of the team's threads whose ranks start at `first` and go in steps of `step`.
-static MlirValue through_memory(GpuKernel *k, const Team *team, const Combiner *combiner,
+// Combines the values of the group's threads whose ranks start at `first` and go in steps of
+// `step`.
+static MlirValue through_memory(GpuKernel *k, const ReductionGroup *group, const Combiner *combiner,
                                 MlirValue value, MlirValue first, MlirValue step) {
   Emitter *e = &k->e;
   Builder *b = e->b;
@@ -167,32 +173,34 @@ static MlirValue through_memory(GpuKernel *k, const Team *team, const Combiner *
   store_element(e, values, INDICES(k->thread), (Val){value});
   k->target->barrier(&k->f);
   MlirValue identity = identity_of(b, combiner, type_of(value));
-  Control loop = begin_for(b, first, s_i64(b, team->size), step, VALUES(identity));
-  const Index *distance = ix_sub(e->a, ix_natural(e->a, loop.counter), team->rank);
-  const Index *other = ix_add(e->a, k->thread, ix_scale(e->a, distance, team->spacing));
+  Control loop = begin_for(b, first, s_i64(b, group->size), step, VALUES(identity));
+  const Index *distance = ix_sub(e->a, ix_natural(e->a, loop.counter), group->rank);
+  const Index *other = ix_add(e->a, k->thread, ix_scale(e->a, distance, group->spacing));
   value = load_element(e, values, INDICES(other)).value;
   return end_control(b, &loop, VALUES(s_binary(b, combiner->op, loop.carried.at[0], value))).at[0];
 }
 
-MlirValue team_total(GpuKernel *k, const Team *team, const Combiner *combiner, MlirValue value) {
+MlirValue group_reduce(GpuKernel *k, const ReductionGroup *group, const Combiner *combiner,
+                       MlirValue value) {
   Builder *b = k->e.b;
-  if (team->size == 1)
+  if (group->size == 1)
     return value;
-  MlirValue size = s_i64(b, team->size);
-  if (team->spacing > 1) {
+  MlirValue size = s_i64(b, group->size);
+  if (group->spacing > 1) {
     MlirValue first = s_i64(b, 0);
-    return through_memory(k, team, combiner, value, first, s_i64(b, 1));
+    return through_memory(k, group, combiner, value, first, s_i64(b, 1));
   }
   MlirValue width = s_min(b, k->target->subgroup_size(&k->f), size);
   value = butterfly(k, combiner, value, width);
   int64_t known = 0;
-  if (constant_int(width, &known) && known == team->size)
+  if (constant_int(width, &known) && known == group->size)
     return value;
-  // Each subgroup of the team gathers the totals of them all, one to a lane, and combines again.
+  // Each subgroup of the group gathers the accumulators of them all, one to a lane, and combines
+  // again.
   Guard spans_subgroups = begin_guard(k, s_compare(b, LT, width, size), TYPES(type_of(value)));
   MlirValue last_lane = s_sub(b, width, s_i64(b, 1));
-  MlirValue first = s_mul(b, s_and(b, ix_value(k->e.a, team->rank), last_lane), width);
-  MlirValue total = through_memory(k, team, combiner, value, first, s_mul(b, width, width));
-  total = butterfly(k, combiner, total, width);
-  return end_guard(k, &spans_subgroups, VALUES(total), VALUES(value)).at[0];
+  MlirValue first = s_mul(b, s_and(b, ix_value(k->e.a, group->rank), last_lane), width);
+  MlirValue acc = through_memory(k, group, combiner, value, first, s_mul(b, width, width));
+  acc = butterfly(k, combiner, acc, width);
+  return end_guard(k, &spans_subgroups, VALUES(acc), VALUES(value)).at[0];
 }

@@ -13,53 +13,57 @@ typedef struct {
   int run;
 } Batch;
 
-typedef struct Team {
+typedef struct ReductionGroup {
   int size;          // a power of two
   int spacing;       // between the numbers of its threads
-  const Index *unit; // what the team works on. A spare team repeats the last unit
+  const Index *unit; // what the group works on. A spare group repeats the last unit
   MlirValue is_needed;
-  // Its threads are numbered from 0 in `rank`. Several teams may share a unit, each as one `part`,
+  // Its threads are numbered from 0 in `rank`. Several groups may share a unit, each as one `part`,
   // and then `member` counts through all `members` of them.
   const Index *rank, *part, *member, *members;
   // Passes over one row that use the same batch find its elements in registers.
   const Index *kept_length;
   Batch kept;
-} Team;
+} ReductionGroup;
 
-// Opens a grid with a team for each of `units`. The threads of an interleaved team lie apart, so
-// that neighbouring threads have neighbouring units.
-Team open_teams(GpuKernel *k, const Index *units, int size, bool is_interleaved);
-// As that, but `parts` teams share each unit.
-Team open_shared_teams(GpuKernel *k, const Index *units, const Index *parts, int size,
-                       bool is_interleaved);
-// How many teams should share a unit of this length, if there are too few units to fill a device.
+// Opens a grid with a reduction group for each of `units`. The threads of an interleaved group lie
+// apart, so that neighbouring threads have neighbouring units.
+ReductionGroup open_groups(GpuKernel *k, const Index *units, int size, bool is_interleaved);
+// As that, but `parts` groups share each unit.
+ReductionGroup open_shared_groups(GpuKernel *k, const Index *units, const Index *parts, int size,
+                                  bool is_interleaved);
+// How many groups should share a unit of this length, if there are too few units to fill a device.
 const Index *part_count(GpuKernel *k, const Index *length, int most);
-// The teams that the threads of an open grid form, with no unit.
-Team team_in_workgroup(GpuKernel *k, int size, int spacing);
-int team_size_for(const Index *length);
-MlirValue is_leader(GpuKernel *k, const Team *team); // of a team that is needed
+// The groups that the threads of an open grid form, with no unit.
+ReductionGroup group_in_workgroup(GpuKernel *k, int size, int spacing);
+int group_size_for(const Index *length);
+MlirValue is_leader(GpuKernel *k,
+                    const ReductionGroup *group); // of a reduction group that is needed
 
 // How a number of threads go through `length` positions: `runs` runs of `run` in each trip.
 typedef struct {
   const Index *length, *trips;
   int run, runs;
-} Sweep;
+} Distribution;
 
 // With null `members`, the grid will have as many threads as one trip needs.
-Sweep plan_sweep(GpuKernel *k, const Index *members, const Index *length, bool has_runs);
-Batch batch_at(GpuKernel *k, const Sweep *sweep, const Index *member, const Index *members,
-               const Index *trip);
-Batch team_batch(GpuKernel *k, Team *team, const Sweep *sweep, const Index *trip);
+Distribution plan_distribution(GpuKernel *k, const Index *members, const Index *length,
+                               bool has_runs);
+Batch batch_at(GpuKernel *k, const Distribution *distribution, const Index *member,
+               const Index *members, const Index *trip);
+Batch group_batch(GpuKernel *k, ReductionGroup *group, const Distribution *distribution,
+                  const Index *trip);
 
-// Gives every thread of each team the combination of their values. The whole workgroup takes part.
-MlirValue team_total(GpuKernel *k, const Team *team, const Combiner *combiner, MlirValue value);
+// Gives every thread of each group the combination of their values. The whole workgroup takes part.
+MlirValue group_reduce(GpuKernel *k, const ReductionGroup *group, const Combiner *combiner,
+                       MlirValue value);
 
 //===- Reduce.c -------------------------------------------------------------------------------===//
 
 const Index *term_count(GpuKernel *k, const Generic *g);
-// What the team's share of the terms come to, without the initial value.
-MlirValue combine_terms(GpuKernel *k, Team *team, const Generic *g, Indices loops);
-// The Emitter's `reduce`. It uses `k->team` where the whole workgroup can, and else one thread.
+// What the group's share of the terms come to, without the initial value.
+MlirValue combine_terms(GpuKernel *k, ReductionGroup *group, const Generic *g, Indices loops);
+// The Emitter's `reduce`. It uses `k->group` where the whole workgroup can, and else one thread.
 Vals reduce_on_device(Emitter *e, const Generic *g, Indices loops, Vals initial);
 
 #endif

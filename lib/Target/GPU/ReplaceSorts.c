@@ -1,4 +1,4 @@
-// tallow-gpu-replace-sorts: replaces the loops with HINT_SORT by a merge sort in which every
+// tallow-gpu-replace-sorts: replaces the loops with ATTR_SORT by a merge sort in which every
 // element of a merged run finds its own source, so that each round is one elementwise kernel.
 #include "Analysis/Dataflow.h"
 #include "Analysis/InPlace.h"
@@ -35,11 +35,11 @@ static MlirValue in_row(const Sorter *s, MlirValue tensor, MlirValue column) {
   return build_value(s->b, "tensor.extract", element_of(tensor), VALUES(tensor, s->row, column));
 }
 
-// Whether the entry at `left` goes ahead of the one at `right`. Either may be just outside the row.
-static MlirValue precedes(const Sorter *s, MlirValue left, MlirValue right) {
+// Whether the entry at `lhs` goes ahead of the one at `rhs`. Either may be just outside the row.
+static MlirValue precedes(const Sorter *s, MlirValue lhs, MlirValue rhs) {
   Builder *b = s->b;
   MlirValue last = s_sub(b, s->length, s_index(b, 1));
-  MlirValue keys[] = {left, right};
+  MlirValue keys[] = {lhs, rhs};
   for (int i = 0; i < COUNT(keys); i++) {
     MlirValue place = in_row(s, s->places, s_min(b, keys[i], last));
     keys[i] = in_row(s, s->keys, s_cast(b, "arith.index_cast", place, index_type(b)));
@@ -65,13 +65,13 @@ static MlirValue merge_source(const Sorter *s, MlirValue column, MlirValue width
   MlirValue next = s_add(b, guess, one);
   MlirValue is_taken = precedes(s, guess, s_sub(b, both, next));
   low = s_select(b, is_taken, next, low);
-  MlirValue left = end_control(b, &search, VALUES(low, s_select(b, is_taken, high, guess))).at[0];
+  MlirValue lhs = end_control(b, &search, VALUES(low, s_select(b, is_taken, high, guess))).at[0];
 
-  MlirValue right = s_sub(b, both, left);
-  MlirValue takes_left = precedes(s, left, right);
-  takes_left = s_and(b, takes_left, s_compare(b, LT, left, middle));
-  takes_left = s_or(b, takes_left, s_compare(b, GE, right, end));
-  return s_select(b, takes_left, left, right);
+  MlirValue rhs = s_sub(b, both, lhs);
+  MlirValue takes_left = precedes(s, lhs, rhs);
+  takes_left = s_and(b, takes_left, s_compare(b, LT, lhs, middle));
+  takes_left = s_or(b, takes_left, s_compare(b, GE, rhs, end));
+  return s_select(b, takes_left, lhs, rhs);
 }
 
 static MlirValue sorted_places(Sorter *s) {
@@ -105,7 +105,7 @@ static bool sorts_rows(Builder *b, MlirOperation loop) {
 static void replace_sort(Builder *b, Map *sizes, MlirOperation loop) {
   move_before(b, loop);
   if (!sorts_rows(b, loop))
-    fail(b, "'%s' is on an op that does not sort rows", HINT_SORT);
+    fail(b, "'%s' is on an op that does not sort rows", ATTR_SORT);
   Sorter s = {b, keys_of(b, loop)};
   Ints shape = shape_of(b, s.keys);
   if (op_is(loop, "scf.for") && shape.at[1] != DYNAMIC && shape.at[1] <= SHORT_ROW)
@@ -133,7 +133,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
     Map sizes = {0};
     Ops ops = ops_under(b, functions.at[i]);
     for (int j = 0; j < ops.count; j++)
-      if (get_attr(ops.at[j], HINT_SORT).ptr)
+      if (get_attr(ops.at[j], ATTR_SORT).ptr)
         replace_sort(b, &sizes, ops.at[j]);
     erase_unused_ops(b, functions.at[i]);
   }

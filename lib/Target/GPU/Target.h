@@ -2,7 +2,7 @@
 //
 // Kernels are scalar code in the arith, math, complex and scf dialects, with the target's own ops
 // wherever a hook is called. f16 and bf16 are loaded and stored as i16, and bools as i8. The
-// target's pipeline expands the maths and lowers the rest, until each gpu.module is a gpu.binary.
+// target's pipeline expands the math and lowers the rest, until each gpu.module is a gpu.binary.
 #ifndef TALLOW_TARGET_GPU_TARGET_H
 #define TALLOW_TARGET_GPU_TARGET_H
 
@@ -21,7 +21,7 @@ typedef struct {
   void *state;          // the target's own
 } DeviceFunction;
 
-typedef struct Product Product;     // Product.h
+typedef struct GpuMatmul GpuMatmul; // Product.h
 typedef struct Attention Attention; // Attention.h
 
 typedef struct {
@@ -42,7 +42,7 @@ typedef struct {
   void (*end_function)(DeviceFunction *f);
 
   // An integer or a float at this many bytes into the launch's slots.
-  MlirValue (*load_slot)(DeviceFunction *f, MlirType type, int64_t offset);
+  MlirValue (*load_argument)(DeviceFunction *f, MlirType type, int64_t offset);
   // The device address there. Nothing writes to a read-only one while the function runs.
   MlirValue (*load_address)(DeviceFunction *f, int64_t offset, bool is_read_only);
   // New shared memory. `f->shared_bytes` is its offset, a multiple of TALLOW_GPU_ALIGNMENT, and
@@ -71,7 +71,7 @@ typedef struct {
   // For a device that may end a thread's loops early without saying so: builds whether it has.
   MlirValue (*has_cut_loops)(DeviceFunction *f);
   // Emit a whole kernel with matrix instructions, from `open_grid` on, or return false untouched.
-  bool (*emit_product)(Product *product);
+  bool (*emit_product)(GpuMatmul *product);
   bool (*emit_attention)(Attention *attention);
 } GpuTarget;
 

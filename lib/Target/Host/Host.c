@@ -28,7 +28,7 @@ static Buffer *define_buffer(Host *h, MlirValue tensor, MlirValue data, Indices 
 static MlirValue byte_count(Host *h, const Buffer *buffer) {
   Builder *b = h->e.b;
   MlirType i64 = int_type(b, 64);
-  MlirValue bytes = s_i64(b, element_bytes(b, buffer->element, buffer->is_wide));
+  MlirValue bytes = s_i64(b, element_bytes(b, buffer->element, buffer->is_promoted));
   for (int dim = 0; dim < buffer->sizes.count; dim++) {
     MlirValue size = ix_value(h->e.a, buffer->sizes.at[dim]);
     int64_t x = 0;
@@ -100,18 +100,18 @@ static void emit_call(Host *h, MlirOperation op) {
   Emitter *e = &h->e;
   Builder *b = e->b;
   MlirOperation kernel = find_function(b, &h->module->functions, get_attr(op, "callee"));
-  Ints offsets = attr_ints(b, get_attr(op, HINT_ARENA_OFFSETS));
-  Ints positions = attr_ints(b, get_attr(op, HINT_RESULT_POSITIONS));
+  Ints offsets = attr_ints(b, get_attr(op, ATTR_ARENA_OFFSETS));
+  Ints positions = attr_ints(b, get_attr(op, ATTR_RESULT_POSITIONS));
   if (!kernel.ptr || offsets.count != result_count(op) || positions.count != result_count(op))
     fail(b, "this call has no plan: run tallow-plan-memory first");
   for (int i = 0; i < result_count(op); i++) {
-    Ints where = attr_ints(b, get_port_attr(kernel, "res_attrs", i, HINT_SIZES));
+    Ints where = attr_ints(b, get_port_attr(kernel, "res_attrs", i, ATTR_SIZES));
     Indices dynamic = {0};
     for (int j = 0; j < where.count; j++)
       PUSH(b, dynamic, index_of(e, operand(op, (int)where.at[j])));
     Buffer *buffer =
         define_buffer(h, result(op, i), (MlirValue){0}, complete_sizes(e, result(op, i), dynamic));
-    buffer->is_wide = get_port_attr(kernel, "res_attrs", i, HINT_WIDE).ptr != NULL;
+    buffer->is_promoted = get_port_attr(kernel, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
     if (offsets.at[i] >= 0)
       buffer->data = offset_pointer(b, h->arena, s_i64(b, offsets.at[i]));
     else if (positions.at[i] >= 0)
@@ -268,7 +268,7 @@ static bool emit_host_op(Emitter *e, MlirOperation op) {
 int input_count(MlirOperation function) {
   int count = 0;
   while (count < mlirBlockGetNumArguments(body_of(function)) &&
-         !get_port_attr(function, "arg_attrs", count, HINT_FIRST_CONSTANT).ptr)
+         !get_port_attr(function, "arg_attrs", count, ATTR_FIRST_CONSTANT).ptr)
     count++;
   return count;
 }
@@ -290,7 +290,7 @@ static void read_argument(Host *h, MlirValue argument, MlirValue tensors, int po
 
 static bool is_in_place(Builder *b, MlirValue value, int position) {
   MlirOperation call = definer(value);
-  return op_is(call, "func.call") && attr_ints(b, get_attr(call, HINT_RESULT_POSITIONS))
+  return op_is(call, "func.call") && attr_ints(b, get_attr(call, ATTR_RESULT_POSITIONS))
                                              .at[mlirOpResultGetResultNumber(value)] == position;
 }
 

@@ -39,9 +39,9 @@ static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOp
     for (int dim = 0; dim < shape.count; dim++)
       shape.at[dim] = shape.at[dim] == DYNAMIC ? TALLOW_DYNAMIC : shape.at[dim];
     PUSH(b, shape, 0); // so that rank 0 has an address too
-    PUSH(b, ports, define_name(b, module, get_port_attr(function, list, i, HINT_NAME)));
+    PUSH(b, ports, define_name(b, module, get_port_attr(function, list, i, ATTR_NAME)));
     TallowDType dtype = dtype_of(b, element_of(values.at[i]));
-    bool is_unsigned = dtype == TALLOW_I8 && get_port_attr(function, list, i, HINT_UNSIGNED).ptr;
+    bool is_unsigned = dtype == TALLOW_I8 && get_port_attr(function, list, i, ATTR_UNSIGNED).ptr;
     PUSH(b, ports, (Field){.number = is_unsigned ? TALLOW_U8 : dtype});
     PUSH(b, ports, (Field){.number = shape.count - 1});
     PUSH(b, ports, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
@@ -58,11 +58,11 @@ static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOp
 static TallowKernelOutput describe_output(Builder *b, MlirOperation call, MlirOperation kernel,
                                           int position) {
   Ints shape = shape_of(b, result(call, position));
-  Ints size_slots = attr_ints(b, get_port_attr(kernel, "res_attrs", position, HINT_SIZES));
-  MlirAttribute minor_dim = get_port_attr(kernel, "res_attrs", position, HINT_MINOR_DIM);
+  Ints size_slots = attr_ints(b, get_port_attr(kernel, "res_attrs", position, ATTR_SIZES));
+  MlirAttribute minor_dim = get_port_attr(kernel, "res_attrs", position, ATTR_INNERMOST_DIM);
   TallowKernelOutput output = {
       .dtype = dtype_of(b, element_of(result(call, position))),
-      .is_wide = get_port_attr(kernel, "res_attrs", position, HINT_WIDE).ptr != NULL,
+      .is_wide = get_port_attr(kernel, "res_attrs", position, ATTR_PROMOTED).ptr != NULL,
       .minor_dim = minor_dim.ptr ? attr_int(minor_dim) : -1,
       .slot = operand_count(call) + position,
       .rank = shape.count};
@@ -101,7 +101,7 @@ static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirO
     return;
   }
   b->loc = mlirOperationGetLocation(function);
-  MlirAttribute arena_bytes = get_attr(function, HINT_ARENA_BYTES);
+  MlirAttribute arena_bytes = get_attr(function, ATTR_ARENA_BYTES);
   if (!arena_bytes.ptr)
     fail(b, "this function has no plan: run tallow-plan-memory first");
   // The user's name stays out of the symbol, where it could be taken for one of the C library's.
@@ -134,7 +134,7 @@ void emit_library(Builder *b, ModuleCode *module) {
   for (int i = 0; i < hosts.count; i++) {
     if (!is_public(hosts.at[i]))
       continue;
-    MlirAttribute prepare = get_attr(hosts.at[i], HINT_PREPARE);
+    MlirAttribute prepare = get_attr(hosts.at[i], ATTR_PREPARE);
     PUSH(b, functions, define_name(b, module, get_attr(hosts.at[i], "sym_name")));
     append_routine(b, module, &functions,
                    prepare.ptr ? find_function(b, &module->functions, prepare)

@@ -111,8 +111,8 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
           (mlirTypeIsAF32(element_of(x)) || mlirTypeIsAF64(element_of(x)))) {
         move_before(b, op);
         Function function = functions[j];
-        if (function.expand == expand_exp && get_attr(op, HINT_DECAYS).ptr)
-          function.expand = expand_decay;
+        if (function.expand == expand_exp && get_attr(op, ATTR_NONPOSITIVE).ptr)
+          function.expand = expand_nonpositive_exp;
         replace_op(op, VALUES(expand(b, module, &function, operands_of(b, op))));
       }
       break;

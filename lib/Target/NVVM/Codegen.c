@@ -28,14 +28,14 @@ static MlirValue load(Builder *b, MlirType type, MlirValue data, MlirValue offse
   return value;
 }
 
-static MlirValue load_slot(DeviceFunction *f, MlirType type, int64_t offset) {
+static MlirValue load_argument(DeviceFunction *f, MlirType type, int64_t offset) {
   return load_field(f->b, type, mlirBlockGetArgument(body_of(f->op), 0), (size_t)offset);
 }
 
 // The mask changes nothing, but tells LLVM that neighbouring accesses can be joined.
 static MlirValue load_address(DeviceFunction *f, int64_t offset, bool is_read_only) {
   Builder *b = f->b;
-  MlirValue number = load_slot(f, int_type(b, 64), offset);
+  MlirValue number = load_argument(f, int_type(b, 64), offset);
   MlirValue aligned = s_with_int(b, "arith.andi", number, -TALLOW_GPU_ALIGNMENT);
   return build_value_with(b, "llvm.inttoptr", global_pointer_type(b), VALUES(aligned),
                           ATTRS({READ_ONLY, is_read_only ? unit_attr(b) : (MlirAttribute){0}}));
@@ -120,17 +120,17 @@ static MlirValue shuffle_xor(DeviceFunction *f, MlirValue value, MlirValue mask)
 
 // By TensorCores.
 static const struct {
-  bool (*product)(Product *product);
+  bool (*product)(GpuMatmul *product);
   bool (*attention)(Attention *attention);
 } matrix_kernels[] = {
     [NO_TENSOR_CORES] = {NULL, NULL},
-    [WARP_PRODUCTS] = {emit_product_by_warps, emit_flash_attention},
-    [WARPGROUP_PRODUCTS] = {emit_product_by_warpgroups, emit_flash_attention},
+    [MMA_SYNC] = {emit_product_by_warps, emit_flash_attention},
+    [WGMMA] = {emit_product_by_warpgroups, emit_flash_attention},
 };
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
   const Chip *chip = find_chip(b, module, options[0]);
-  set_attr(module, HINT_CHIP, string_attr(b, chip->name));
+  set_attr(module, ATTR_CHIP, string_attr(b, chip->name));
   GpuTarget target = {
       .api = TALLOW_GPU_CUDA,
       .shared_bytes = ORDINARY_SHARED_BYTES,
@@ -138,7 +138,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
       .memory = {global_pointer_type, load, cpu_memory.store},
       .begin_function = begin_function,
       .end_function = end_function,
-      .load_slot = load_slot,
+      .load_argument = load_argument,
       .load_address = load_address,
       .shared_array = shared_array,
       .thread_id = thread_id,

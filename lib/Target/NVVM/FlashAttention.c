@@ -11,7 +11,7 @@
 
 enum { WARPS = 4, QUERIES = WARPS * PATCH, KEYS = 64, MAX_HEAD_SIZE = 256 };
 
-// A lane's totals are in two rows, which it shares with three other lanes.
+// A lane's accumulators are in two rows, which it shares with three other lanes.
 enum { LANE_ROWS = 2, ROW_LANES = 4 };
 static int row_of(int position) { return position / 2 % LANE_ROWS; }
 
@@ -24,7 +24,7 @@ typedef struct {
   Span key_blocks; // those that its queries need
   Fragments output;
   MlirValue maxima[LANE_ROWS], sums[LANE_ROWS]; // each sum is of the lane's own columns
-} Attender;
+} FlashAttention;
 
 static MlirValue larger(Builder *b, MlirValue x, MlirValue y) {
   // A NaN loses here, but it spoils the sum all the same.
@@ -40,23 +40,23 @@ static MlirValue across_row(GpuKernel *k, MlirValue (*combine)(Builder *, MlirVa
 }
 
 // Starts to copy a block of keys or values, if there is such a block.
-static void fill_block(Attender *t, const Tile *tile, const Index *number) {
+static void fill_block(FlashAttention *t, const Tile *tile, const Index *number) {
   Emitter *e = &t->k->e;
   Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks.end), (Types){0});
   const Index *first = ix_scale(e->a, variable_below(t->k, number, t->key_blocks.extent), KEYS);
   const Index *zero = ix_constant(e->a, 0);
   bool is_keys = tile == &t->keys;
-  fill_tile(tile, t->block.first.matrix, is_keys ? first : zero, is_keys ? zero : first);
+  fill_tile(tile, t->block.first.batch, is_keys ? first : zero, is_keys ? zero : first);
   end_guard(t->k, &guard, (Values){0}, (Values){0});
   commit_copies(e->b);
 }
 
-static void wait_for_tiles(Attender *t) {
+static void wait_for_tiles(FlashAttention *t) {
   wait_for_copies(t->k->e.b, 0);
   emit_barrier(&t->k->f);
 }
 
-static Fragments compute_scores(Attender *t, const Index *first_key) {
+static Fragments compute_scores(FlashAttention *t, const Index *first_key) {
   GpuKernel *k = t->k;
   Emitter *e = &k->e;
   Fragments scores = zero_fragments(e->b, 1, KEYS / PATCH);
@@ -66,24 +66,24 @@ static Fragments compute_scores(Attender *t, const Index *first_key) {
       multiply_patches(e->b, t->half, queries,
                        load_patch(&t->keys, ix_constant(e->a, column), step), &scores, 0, column);
   }
-  const Factor *factors = t->a->scores.factors;
+  const MatmulOperand *operands = t->a->scores.operands;
   const Index *first_query =
       ix_add(e->a, t->block.first.row, ix_scale(e->a, t->block.warp_row, PATCH));
   MlirValue excluded = s_float(e->b, f32_type(e->b), -INFINITY);
-  for (int i = 0; i < scores.totals.count; i++) {
-    Cell cell = {t->block.first.matrix};
-    place_total(k, &scores, i, &cell.row, &cell.column);
+  for (int i = 0; i < scores.accs.count; i++) {
+    MatmulIndex cell = {t->block.first.batch};
+    place_acc(k, &scores, i, &cell.row, &cell.column);
     const Index *key = ix_add(e->a, first_key, cell.column);
-    cell.row = clamped(k, ix_add(e->a, first_query, cell.row), factors[LEFT].lines);
-    cell.column = clamped(k, key, factors[RIGHT].lines);
-    MlirValue score = score_at(t->a, cell, scores.totals.at[i]);
-    scores.totals.at[i] = s_select(e->b, ix_less(e->a, key, factors[RIGHT].lines), score, excluded);
+    cell.row = clamped(k, ix_add(e->a, first_query, cell.row), operands[LHS].lines);
+    cell.column = clamped(k, key, operands[RHS].lines);
+    MlirValue score = score_at(t->a, cell, scores.accs.at[i]);
+    scores.accs.at[i] = s_select(e->b, ix_less(e->a, key, operands[RHS].lines), score, excluded);
   }
   return scores;
 }
 
 // Turns the scores into weights relative to the new maxima, and rescales what came before.
-static void update_softmax(Attender *t, Values scores) {
+static void update_softmax(FlashAttention *t, Values scores) {
   Builder *b = t->k->e.b;
   MlirValue lowest = s_float(b, f32_type(b), -INFINITY);
   MlirValue zero = s_float(b, f32_type(b), 0);
@@ -97,9 +97,9 @@ static void update_softmax(Attender *t, Values scores) {
     MlirValue decay = quick_exp(b, s_sub(b, t->maxima[row], origin));
     t->maxima[row] = maximum;
     t->sums[row] = s_mul(b, t->sums[row], decay);
-    for (int i = 0; i < t->output.totals.count; i++)
+    for (int i = 0; i < t->output.accs.count; i++)
       if (row_of(i) == row)
-        t->output.totals.at[i] = s_mul(b, t->output.totals.at[i], decay);
+        t->output.accs.at[i] = s_mul(b, t->output.accs.at[i], decay);
     for (int i = 0; i < scores.count; i++)
       if (row_of(i) == row) {
         scores.at[i] = quick_exp(b, s_sub(b, scores.at[i], origin));
@@ -108,8 +108,8 @@ static void update_softmax(Attender *t, Values scores) {
   }
 }
 
-// Rounds a patch of totals, which is laid out just as a left operand, and leaves what that lost.
-static Values take_halves(Attender *t, MlirValue *weights) {
+// Rounds a patch of accumulators, which is laid out just as a lhs, and leaves what that lost.
+static Values take_halves(FlashAttention *t, MlirValue *weights) {
   Builder *b = t->k->e.b;
   Values registers = {0};
   for (int i = 0; i < 8; i += 2) {
@@ -122,9 +122,9 @@ static Values take_halves(Attender *t, MlirValue *weights) {
 }
 
 // Weights that the program has in f32 go through as two halves each, which keeps their precision.
-static void add_values(Attender *t, Values weights) {
+static void add_values(FlashAttention *t, Values weights) {
   Emitter *e = &t->k->e;
-  int parts = is_half(t->a->output.factors[LEFT].type) ? 1 : 2;
+  int parts = is_half(t->a->output.operands[LHS].type) ? 1 : 2;
   for (int step = 0; step < KEYS / PATCH; step++) {
     Values halves[2];
     for (int part = 0; part < parts; part++)
@@ -137,39 +137,39 @@ static void add_values(Attender *t, Values weights) {
   }
 }
 
-static Values running_state(Attender *t) {
+static Values running_state(FlashAttention *t) {
   Builder *b = t->k->e.b;
   Values state = {0};
   APPEND(b, state, ((Values){t->maxima, LANE_ROWS}));
   APPEND(b, state, ((Values){t->sums, LANE_ROWS}));
-  APPEND(b, state, t->output.totals);
+  APPEND(b, state, t->output.accs);
   return state;
 }
 
-static void resume_from(Attender *t, Values state) {
+static void resume_from(FlashAttention *t, Values state) {
   for (int row = 0; row < LANE_ROWS; row++) {
     t->maxima[row] = state.at[row];
     t->sums[row] = state.at[LANE_ROWS + row];
   }
-  for (int i = 0; i < t->output.totals.count; i++)
-    t->output.totals.at[i] = state.at[2 * LANE_ROWS + i];
+  for (int i = 0; i < t->output.accs.count; i++)
+    t->output.accs.at[i] = state.at[2 * LANE_ROWS + i];
 }
 
-static void go_through_keys(Attender *t) {
+static void go_through_keys(FlashAttention *t) {
   Emitter *e = &t->k->e;
   const Index *zero = ix_constant(e->a, 0);
   for (int row = 0; row < LANE_ROWS; row++) {
     t->maxima[row] = s_float(e->b, f32_type(e->b), -INFINITY);
     t->sums[row] = s_float(e->b, f32_type(e->b), 0);
   }
-  fill_tile(&t->queries, t->block.first.matrix, t->block.first.row, zero);
+  fill_tile(&t->queries, t->block.first.batch, t->block.first.row, zero);
   fill_block(t, &t->keys, zero);
   wait_for_tiles(t);
 
   Loop loop = open_loop(e, t->key_blocks, running_state(t));
   resume_from(t, loop.carried);
   fill_block(t, &t->values, loop.counter);
-  Values scores = compute_scores(t, ix_scale(e->a, loop.counter, KEYS)).totals;
+  Values scores = compute_scores(t, ix_scale(e->a, loop.counter, KEYS)).accs;
   wait_for_tiles(t);
   fill_block(t, &t->keys, ix_offset(e->a, loop.counter, 1));
   update_softmax(t, scores);
@@ -184,7 +184,7 @@ static int padded_head(const Index *size) {
   return count > 0 && count <= MAX_HEAD_SIZE ? (int)(count + PATCH - 1) / PATCH * PATCH : 0;
 }
 
-static void place_tiles(Attender *t) {
+static void place_tiles(FlashAttention *t) {
   Builder *b = t->k->e.b;
   Tile *tiles[] = {&t->queries, &t->keys, &t->values};
   MlirValue start = shared_memory(&t->k->f);
@@ -199,31 +199,31 @@ static void place_tiles(Attender *t) {
 bool emit_flash_attention(Attention *a) {
   GpuKernel *k = a->scores.k;
   Emitter *e = &k->e;
-  MlirType half = a->scores.factors[LEFT].type;
+  MlirType half = a->scores.operands[LHS].type;
   int depth = padded_head(a->scores.depth);
-  int width = padded_head(a->output.factors[RIGHT].lines);
-  if (!depth || !width || !has_half_factor(&a->scores, RIGHT, half) ||
-      !has_half_factor(&a->output, RIGHT, half))
+  int width = padded_head(a->output.operands[RHS].lines);
+  if (!depth || !width || !has_half_operand(&a->scores, RHS, half) ||
+      !has_half_operand(&a->output, RHS, half))
     return false;
 
   Indices grid =
-      INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.factors[LEFT].lines, QUERIES));
+      INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.operands[LHS].lines, QUERIES));
   open_grid(k, WARPS * WARP, ix_product(e->a, grid));
-  // Left to itself, ptxas would spill a wide head's totals to fit in a third workgroup.
+  // Left to itself, ptxas would spill a wide head's accumulators to fit in a third workgroup.
   if (width > PANEL)
     set_attr(k->f.op, "nvvm.minctasm", int_attr(e->b, 32, 2));
   Indices place = ix_split(e->a, k->workgroup, grid);
   const Index *zero = ix_constant(e->a, 0);
-  Cell first = {place.at[0], ix_scale(e->a, variable_below(k, place.at[1], grid.at[1]), QUERIES),
-                zero};
-  Attender t = {a,
-                k,
-                half,
-                {first, QUERIES, width, digit_of(k, k->thread, WARP, WARPS), zero},
-                .queries = {&a->scores, LEFT, QUERIES, depth},
-                .keys = {&a->scores, RIGHT, KEYS, depth},
-                .values = {&a->output, RIGHT, width, KEYS},
-                .key_blocks = whole_span(e, ix_ceil_div(e->a, a->output.depth, KEYS))};
+  MatmulIndex first = {place.at[0],
+                       ix_scale(e->a, variable_below(k, place.at[1], grid.at[1]), QUERIES), zero};
+  FlashAttention t = {a,
+                      k,
+                      half,
+                      {first, QUERIES, width, digit_of(k, k->thread, WARP, WARPS), zero},
+                      .queries = {&a->scores, LHS, QUERIES, depth},
+                      .keys = {&a->scores, RHS, KEYS, depth},
+                      .values = {&a->output, RHS, width, KEYS},
+                      .key_blocks = whole_span(e, ix_ceil_div(e->a, a->output.depth, KEYS))};
   if (ix_static(t.key_blocks.end) != 1)
     t.key_blocks.end = ix_ceil_div(e->a, keys_needed(a, first.row, QUERIES), KEYS);
   t.output = zero_fragments(e->b, 1, width / PATCH);
@@ -232,8 +232,8 @@ bool emit_flash_attention(Attention *a) {
 
   for (int row = 0; row < LANE_ROWS; row++)
     t.sums[row] = across_row(k, s_add, t.sums[row]);
-  for (int i = 0; i < t.output.totals.count; i++)
-    t.output.totals.at[i] = divide_by_sum(a, t.output.totals.at[i], t.sums[row_of(i)]);
+  for (int i = 0; i < t.output.accs.count; i++)
+    t.output.accs.at[i] = divide_by_sum(a, t.output.accs.at[i], t.sums[row_of(i)]);
   store_block(&a->output, &t.block, &t.output);
   return true;
 }

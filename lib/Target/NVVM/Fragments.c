@@ -1,4 +1,4 @@
-// Moves operands from global memory through shared memory to registers, and totals back out.
+// Moves operands from global memory through shared memory to registers, and accumulators back out.
 #include "Target/NVVM/Fragments.h"
 #include "Support/Half.h"
 #include "Target/Host/LlvmOps.h"
@@ -9,20 +9,23 @@ enum {
   CHUNK_BYTES = CHUNK * HALF_BYTES,
   ROW_CHUNKS = PANEL / CHUNK,
   ROW_BYTES = PANEL * HALF_BYTES,
-  PATCH_TOTALS = PATCH * PATCH / WARP,
-  PADDING = 8, // of totals, so that the rows which a warp writes together start in different banks
+  PATCH_ACCS = PATCH * PATCH / WARP,
+  PADDING =
+      8, // of accumulators, so that the rows which a warp writes together start in different banks
 };
 
-bool has_half_factor(const Product *p, Side side, MlirType half) {
-  return is_half(half) && same_type(p->factors[side].type, half) &&
-         same_type(p->total_type, f32_type(p->k->e.b));
+bool has_half_operand(const GpuMatmul *p, Side side, MlirType half) {
+  return is_half(half) && same_type(p->operands[side].type, half) &&
+         same_type(p->acc_type, f32_type(p->k->e.b));
 }
 
-static bool is_depth_minor(const Tile *tile) { return tile->p->factors[tile->side].is_depth_minor; }
-static int row_count(const Tile *tile) { return is_depth_minor(tile) ? tile->lines : tile->steps; }
+static bool is_k_contiguous(const Tile *tile) {
+  return tile->p->operands[tile->side].is_k_contiguous;
+}
+static int row_count(const Tile *tile) { return is_k_contiguous(tile) ? tile->lines : tile->steps; }
 
 static int panel_count(const Tile *tile) {
-  return ((is_depth_minor(tile) ? tile->steps : tile->lines) + PANEL - 1) / PANEL;
+  return ((is_k_contiguous(tile) ? tile->steps : tile->lines) + PANEL - 1) / PANEL;
 }
 
 int64_t tile_bytes(const Tile *tile) {
@@ -49,8 +52,8 @@ const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t cou
 }
 
 // x * factor + y
-static const Index *scaled_sum(GpuKernel *k, const Index *x, int64_t factor, const Index *y) {
-  return ix_add(k->e.a, ix_scale(k->e.a, x, factor), y);
+static const Index *scaled_sum(GpuKernel *k, const Index *x, int64_t source, const Index *y) {
+  return ix_add(k->e.a, ix_scale(k->e.a, x, source), y);
 }
 
 static MlirValue address_in(GpuKernel *k, MlirValue data, const Index *bytes) {
@@ -80,7 +83,7 @@ static MlirValue chunk_address(const Tile *tile, const Index *row, const Index *
 
 typedef struct {
   const Tile *tile;
-  const Index *matrix, *line, *step; // of the chunk's first element
+  const Index *batch, *line, *step; // of the chunk's first element
   MlirValue to;
 } Chunk;
 
@@ -92,30 +95,30 @@ static const Index *clamped_chunk(GpuKernel *k, const Index *x, const Index *ext
 }
 
 static void copy_chunk(const Chunk *c) {
-  Product *p = c->tile->p;
+  GpuMatmul *p = c->tile->p;
   GpuKernel *k = p->k;
-  bool along_depth = is_depth_minor(c->tile);
+  bool along_k = is_k_contiguous(c->tile);
   const Index *line =
-      (along_depth ? clamped : clamped_chunk)(k, c->line, p->factors[c->tile->side].lines);
-  const Index *step = (along_depth ? clamped_chunk : clamped)(k, c->step, p->depth);
-  Val first = factor_at(p, c->tile->side, c->matrix, line, step);
+      (along_k ? clamped : clamped_chunk)(k, c->line, p->operands[c->tile->side].lines);
+  const Index *step = (along_k ? clamped_chunk : clamped)(k, c->step, p->depth);
+  Val first = operand_at(p, c->tile->side, c->batch, line, step);
   MlirValue from = address_in(k, first.buffer->data, ix_scale(k->e.a, first.offset, HALF_BYTES));
   copy_async(k->e.b, c->to, from, ix_less(k->e.a, c->step, p->depth));
 }
 
 // For an operand that is computed, padded or not aligned.
 static void compute_chunk(const Chunk *c) {
-  Product *p = c->tile->p;
+  GpuMatmul *p = c->tile->p;
   GpuKernel *k = p->k;
   Emitter *e = &k->e;
-  const Factor *factor = &p->factors[c->tile->side];
+  const MatmulOperand *source = &p->operands[c->tile->side];
   Values elements = {0};
   for (int i = 0; i < CHUNK; i++) {
-    const Index *step = ix_offset(e->a, c->step, factor->is_depth_minor ? i : 0);
-    const Index *line = ix_offset(e->a, c->line, factor->is_depth_minor ? 0 : i);
-    line = clamped(k, line, factor->lines);
-    Val val = factor_at(p, c->tile->side, c->matrix, line, clamped(k, step, p->depth));
-    MlirValue bits = half_to_bits(e->b, exact_value(e, val, factor->type), factor->type);
+    const Index *step = ix_offset(e->a, c->step, source->is_k_contiguous ? i : 0);
+    const Index *line = ix_offset(e->a, c->line, source->is_k_contiguous ? 0 : i);
+    line = clamped(k, line, source->lines);
+    Val val = operand_at(p, c->tile->side, c->batch, line, clamped(k, step, p->depth));
+    MlirValue bits = half_to_bits(e->b, exact_value(e, val, source->type), source->type);
     MlirValue zero = s_int(e->b, type_of(bits), 0);
     PUSH(e->b, elements, s_select(e->b, ix_less(e->a, step, p->depth), bits, zero));
   }
@@ -135,24 +138,23 @@ static void fill_round(const Tile *tile, Chunk origin, const Index *round, const
       scaled_sum(k, round, rows_at_once, digit_of(k, k->thread, ROW_CHUNKS, rows_at_once));
   const Index *chunk = scaled_sum(k, panel, ROW_CHUNKS, digit_of(k, k->thread, 1, ROW_CHUNKS));
   const Index *minor = ix_scale(a, chunk, CHUNK);
-  bool along_depth = is_depth_minor(tile);
-  MlirValue is_used = ix_less(a, minor, ix_constant(a, along_depth ? tile->steps : tile->lines));
+  bool along_k = is_k_contiguous(tile);
+  MlirValue is_used = ix_less(a, minor, ix_constant(a, along_k ? tile->steps : tile->lines));
   Guard guard = begin_guard(k, is_used, (Types){0});
-  Chunk c = {tile, origin.matrix, ix_add(a, origin.line, along_depth ? row : minor),
-             ix_add(a, origin.step, along_depth ? minor : row),
-             chunk_address(tile, row, phase, chunk)};
-  (tile->p->factors[tile->side].has_aligned_runs ? copy_chunk : compute_chunk)(&c);
+  Chunk c = {tile, origin.batch, ix_add(a, origin.line, along_k ? row : minor),
+             ix_add(a, origin.step, along_k ? minor : row), chunk_address(tile, row, phase, chunk)};
+  (tile->p->operands[tile->side].has_aligned_runs ? copy_chunk : compute_chunk)(&c);
   end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
-void fill_tile(const Tile *tile, const Index *matrix, const Index *first_line,
+void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
                const Index *first_step) {
   GpuKernel *k = tile->p->k;
   Emitter *e = &k->e;
-  Chunk origin = {tile, matrix, first_line, first_step};
+  Chunk origin = {tile, batch, first_line, first_step};
   int rounds = row_count(tile) / (k->f.threads / ROW_CHUNKS);
   int panels = panel_count(tile);
-  if (tile->p->factors[tile->side].has_aligned_runs) {
+  if (tile->p->operands[tile->side].has_aligned_runs) {
     for (int i = 0; i < rounds * panels; i++)
       fill_round(tile, origin, ix_constant(e->a, i / panels), ix_constant(e->a, i % panels));
     return;
@@ -171,108 +173,108 @@ Values load_patch(const Tile *tile, const Index *line, int step) {
   const Index *lines = scaled_sum(k, line, 2, digit_of(k, k->thread, CHUNK, 2));
   const Index *steps = ix_offset(k->e.a, digit_of(k, k->thread, 2 * CHUNK, 2), 2 * step);
   const Index *phase = digit_of(k, k->thread, 1, CHUNK);
-  bool along_depth = is_depth_minor(tile);
-  const Index *row = scaled_sum(k, along_depth ? lines : steps, CHUNK, phase);
-  return load_matrices(k->e.b, chunk_address(tile, row, phase, along_depth ? steps : lines),
-                       !along_depth);
+  bool along_k = is_k_contiguous(tile);
+  const Index *row = scaled_sum(k, along_k ? lines : steps, CHUNK, phase);
+  return ldmatrix(k->e.b, chunk_address(tile, row, phase, along_k ? steps : lines), !along_k);
 }
 
 // A descriptor holds, in units of 16 bytes: the address, the distance between panels, and the
 // distance between groups of eight rows.
-Described describe_patch(const Tile *tile, const Index *line, int step) {
+SharedDescriptor describe_patch(const Tile *tile, const Index *line, int step) {
   enum { LEADING_SHIFT = 16, STRIDE_SHIFT = 32, SWIZZLE_SHIFT = 62, ADDRESS_MASK = 0x3FFFF };
   GpuKernel *k = tile->p->k;
   Algebra *a = k->e.a;
   Builder *b = k->e.b;
   const Index *zero = ix_constant(a, 0);
   const Index *offset =
-      is_depth_minor(tile)
+      is_k_contiguous(tile)
           ? unswizzled_offset(tile, ix_scale(a, line, PATCH), zero, ix_constant(a, 2 * step))
           : unswizzled_offset(tile, ix_constant(a, PATCH * step),
                               ix_div(a, line, ix_constant(a, PANEL / PATCH)), zero);
   MlirValue address =
       build_value(b, "llvm.ptrtoint", int_type(b, 64), VALUES(address_in(k, tile->data, offset)));
   address = s_with_int(b, "arith.shrui", s_with_int(b, "arith.andi", address, ADDRESS_MASK), 4);
-  int64_t leading = is_depth_minor(tile) ? 1 : row_count(tile) * ROW_BYTES / CHUNK_BYTES;
+  int64_t leading = is_k_contiguous(tile) ? 1 : row_count(tile) * ROW_BYTES / CHUNK_BYTES;
   int64_t stride = 8 * ROW_BYTES / CHUNK_BYTES;
   int64_t layout = leading << LEADING_SHIFT | stride << STRIDE_SHIFT | INT64_C(1) << SWIZZLE_SHIFT;
-  return (Described){s_with_int(b, "arith.ori", address, layout), !is_depth_minor(tile)};
+  return (SharedDescriptor){s_with_int(b, "arith.ori", address, layout), !is_k_contiguous(tile)};
 }
 
 Fragments zero_fragments(Builder *b, int rows, int columns) {
   Fragments f = {rows, columns};
   MlirValue zero = s_float(b, f32_type(b), 0);
-  for (int i = 0; i < rows * columns * PATCH_TOTALS; i++)
-    PUSH(b, f.totals, zero);
+  for (int i = 0; i < rows * columns * PATCH_ACCS; i++)
+    PUSH(b, f.accs, zero);
   return f;
 }
 
-void multiply_patches(Builder *b, MlirType half, Values left, Values right, Fragments *f, int row,
+void multiply_patches(Builder *b, MlirType half, Values lhs, Values rhs, Fragments *f, int row,
                       int column) {
-  MlirValue *totals = f->totals.at + (row * f->columns + column) * PATCH_TOTALS;
+  MlirValue *accs = f->accs.at + (row * f->columns + column) * PATCH_ACCS;
   for (int i = 0; i < 2; i++)
-    multiply_in_warp(b, half, left, VALUES(right.at[i], right.at[i + 2]), totals + 4 * i);
+    mma_sync(b, half, lhs, VALUES(rhs.at[i], rhs.at[i + 2]), accs + 4 * i);
 }
 
 //===- Out of the registers -------------------------------------------------------------------===//
 
 // Of every eight columns, a lane has two neighbouring ones in two rows that are eight apart.
-void place_total(GpuKernel *k, const Fragments *f, int position, const Index **row,
-                 const Index **column) {
-  int patch = position / PATCH_TOTALS;
+void place_acc(GpuKernel *k, const Fragments *f, int position, const Index **row,
+               const Index **column) {
+  int patch = position / PATCH_ACCS;
   int first_row = patch / f->columns * PATCH + position / 2 % 2 * 8;
   int first_column = patch % f->columns * PATCH + position / 4 % 2 * 8 + position % 2;
   *row = ix_offset(k->e.a, digit_of(k, k->thread, 4, 8), first_row);
   *column = scaled_sum(k, digit_of(k, k->thread, 1, 4), 2, ix_constant(k->e.a, first_column));
 }
 
-static void store_run(Product *p, const Block *block, const Buffer *totals, const Index *row,
+static void store_run(GpuMatmul *p, const Block *block, const Buffer *accs, const Index *row,
                       const Index *column, int length) {
   GpuKernel *k = p->k;
   Emitter *e = &k->e;
-  Cell cell = {block->first.matrix, ix_add(e->a, block->first.row, row),
-               ix_add(e->a, block->first.column, column)};
-  MlirValue has_row = ix_less(e->a, cell.row, p->factors[LEFT].lines);
-  MlirValue has_column = ix_less(e->a, cell.column, p->factors[RIGHT].lines);
+  MatmulIndex cell = {block->first.batch, ix_add(e->a, block->first.row, row),
+                      ix_add(e->a, block->first.column, column)};
+  MlirValue has_row = ix_less(e->a, cell.row, p->operands[LHS].lines);
+  MlirValue has_column = ix_less(e->a, cell.column, p->operands[RHS].lines);
   Guard guard = begin_guard(k, s_and(e->b, has_row, has_column), (Types){0});
   Values run = {0};
   for (int i = 0; i < length; i++)
-    PUSH(e->b, run, load_element(e, totals, INDICES(row, ix_offset(e->a, column, i))).value);
+    PUSH(e->b, run, load_element(e, accs, INDICES(row, ix_offset(e->a, column, i))).value);
   for (int i = 0; i < length; i++)
-    store_total(p, (Cell){cell.matrix, cell.row, ix_offset(e->a, cell.column, i)}, run.at[i]);
+    store_epilogue(p, (MatmulIndex){cell.batch, cell.row, ix_offset(e->a, cell.column, i)},
+                   run.at[i]);
   end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
 void reserve_shared(GpuKernel *k, const Block *block, int64_t operand_bytes) {
-  int64_t total_bytes = (int64_t)block->rows * (block->columns + PADDING) * (int64_t)sizeof(float);
-  k->f.shared_bytes = operand_bytes > total_bytes ? operand_bytes : total_bytes;
+  int64_t acc_bytes = (int64_t)block->rows * (block->columns + PADDING) * (int64_t)sizeof(float);
+  k->f.shared_bytes = operand_bytes > acc_bytes ? operand_bytes : acc_bytes;
 }
 
-void store_block(Product *p, const Block *block, const Fragments *f) {
+void store_block(GpuMatmul *p, const Block *block, const Fragments *f) {
   GpuKernel *k = p->k;
   Emitter *e = &k->e;
   int stride = block->columns + PADDING;
-  Buffer totals = {shared_memory(&k->f), f32_type(e->b),
-                   .strides = INDICES(ix_constant(e->a, stride), ix_constant(e->a, 1))};
+  Buffer accs = {shared_memory(&k->f), f32_type(e->b),
+                 .strides = INDICES(ix_constant(e->a, stride), ix_constant(e->a, 1))};
   emit_barrier(&k->f);
-  for (int i = 0; i < f->totals.count; i++) {
+  for (int i = 0; i < f->accs.count; i++) {
     const Index *row = NULL;
     const Index *column = NULL;
-    place_total(k, f, i, &row, &column);
-    store_element(e, &totals,
+    place_acc(k, f, i, &row, &column);
+    store_element(e, &accs,
                   INDICES(scaled_sum(k, block->warp_row, PATCH, row),
                           scaled_sum(k, block->warp_column, PATCH, column)),
-                  (Val){f->totals.at[i]});
+                  (Val){f->accs.at[i]});
   }
   emit_barrier(&k->f);
 
-  int64_t columns = ix_static(p->factors[RIGHT].lines);
+  int64_t columns = ix_static(p->operands[RHS].lines);
   int length = columns != DYNAMIC && columns % CHUNK == 0 ? CHUNK : 1;
   int runs = block->columns / length;
   Span rounds = whole_span(e, ix_constant(e->a, block->rows * runs / k->f.threads));
   Loop loop = open_loop(e, rounds, (Values){0});
   const Index *run = scaled_sum(k, loop.counter, k->f.threads, k->thread);
   const Index *row = digit_of(k, run, runs, block->rows);
-  store_run(p, block, &totals, row, ix_scale(e->a, digit_of(k, run, 1, runs), length), length);
+  store_run(p, block, &accs, row, ix_scale(e->a, digit_of(k, run, 1, runs), length), length);
   close_loop(e, &loop, (Values){0});
 }

@@ -1,4 +1,4 @@
-// Tiles of a product's operands in shared memory, and fragments of its totals in registers.
+// Tiles of a matmul's operands in shared memory, and fragments of its accumulators in registers.
 //
 // A tile keeps its operand's minor direction, cut into panels whose rows are 128 bytes long. The
 // 16-byte chunks of row r are permuted by XOR with r % 8, so eight rows never share a bank. That is
@@ -16,13 +16,13 @@ enum {
 
 // Some lines of one operand, by some of its steps. Both counts are multiples of PATCH.
 typedef struct {
-  Product *p;
+  GpuMatmul *p;
   Side side;
   int lines, steps;
   MlirValue data; // aligned to SHARED_ALIGNMENT
 } Tile;
 
-bool has_half_factor(const Product *p, Side side, MlirType half);
+bool has_half_operand(const GpuMatmul *p, Side side, MlirType half);
 int64_t tile_bytes(const Tile *tile);
 
 // `x` as a new variable, which is known to be below `bound`.
@@ -32,40 +32,42 @@ const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t cou
 
 // The whole workgroup starts to fill the tile, with zeros beyond the operand's depth. It is full
 // after `commit_copies`, `wait_for_copies` and a barrier.
-void fill_tile(const Tile *tile, const Index *matrix, const Index *first_line,
+void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
                const Index *first_step);
 
 // The four registers of a patch: lines 0-7 and 8-15 at steps 0-7, then both at steps 8-15.
 // Its first line is PATCH * `line`, and its first step PATCH * `step`.
 Values load_patch(const Tile *tile, const Index *line, int step);
 // The same place, for a warpgroup. `line` must be at the start of a panel.
-Described describe_patch(const Tile *tile, const Index *line, int step);
+SharedDescriptor describe_patch(const Tile *tile, const Index *line, int step);
 
-// A warp's totals, for a block of patches in row-major order. Each lane has eight of every patch.
+// A warp's accumulators, for a block of patches in row-major order. Each lane has eight of every
+// patch.
 typedef struct {
   int rows, columns; // in patches
-  Values totals;
+  Values accs;
 } Fragments;
 
 Fragments zero_fragments(Builder *b, int rows, int columns);
-// Adds the product of two patches to one patch of totals.
-void multiply_patches(Builder *b, MlirType half, Values left, Values right, Fragments *f, int row,
+// Adds the matmul of two patches to one patch of accumulators.
+void multiply_patches(Builder *b, MlirType half, Values lhs, Values rhs, Fragments *f, int row,
                       int column);
-// Where one of the lane's totals lies among the warp's.
-void place_total(GpuKernel *k, const Fragments *f, int position, const Index **row,
-                 const Index **column);
+// Where one of the lane's accumulators lies among the warp's.
+void place_acc(GpuKernel *k, const Fragments *f, int position, const Index **row,
+               const Index **column);
 
 // A workgroup's block of the result, and a warp's place in it.
 typedef struct {
-  Cell first;
+  MatmulIndex first;
   int rows, columns;
   const Index *warp_row, *warp_column; // in patches
 } Block;
 
-// Takes the first bytes of shared memory: for the tiles, and after them for the block's totals.
+// Takes the first bytes of shared memory: for the tiles, and after them for the block's
+// accumulators.
 void reserve_shared(GpuKernel *k, const Block *block, int64_t operand_bytes);
-// Stores the kernel's result for the block. The totals pass through shared memory, so that each
-// thread goes on with neighbouring ones.
-void store_block(Product *p, const Block *block, const Fragments *f);
+// Stores the kernel's result for the block. The accumulators pass through shared memory, so that
+// each thread goes on with neighbouring ones.
+void store_block(GpuMatmul *p, const Block *block, const Fragments *f);
 
 #endif

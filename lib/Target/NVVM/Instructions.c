@@ -78,13 +78,13 @@ void wait_for_copies(Builder *b, int groups_left) {
   build_bare(b, "nvvm.cp.async.wait.group", ATTRS({"n", int_attr(b, 32, groups_left)}));
 }
 
-//===- The products of a warp -----------------------------------------------------------------===//
+//===- The matmuls of a warp -----------------------------------------------------------------===//
 
 static MlirAttribute layout_attr(Builder *b, bool by_columns) {
   return parse_attr(b, by_columns ? "#nvvm.mma_layout<col>" : "#nvvm.mma_layout<row>");
 }
 
-Values load_matrices(Builder *b, MlirValue row, bool transposes) {
+Values ldmatrix(Builder *b, MlirValue row, bool transposes) {
   Attrs attrs = ATTRS({"num", int_attr(b, 32, 4)}, {"layout", layout_attr(b, transposes)},
                       {"shape", parse_attr(b, "#nvvm.ld_st_matrix_shape<m = 8, n = 8>")},
                       {"eltType", parse_attr(b, "#nvvm.ld_st_matrix_elt_type<b16>")});
@@ -92,19 +92,19 @@ Values load_matrices(Builder *b, MlirValue row, bool transposes) {
                        4);
 }
 
-void multiply_in_warp(Builder *b, MlirType half, Values left, Values right, MlirValue *totals) {
+void mma_sync(Builder *b, MlirType half, Values lhs, Values rhs, MlirValue *accs) {
   Values operands = {0};
-  APPEND(b, operands, left);
-  APPEND(b, operands, right);
+  APPEND(b, operands, lhs);
+  APPEND(b, operands, rhs);
   for (int i = 0; mlirTypeIsAF16(half) && i < operands.count; i++)
     operands.at[i] = bitcast(b, operands.at[i], vector_type(2, half));
-  APPEND(b, operands, ((Values){totals, 4}));
+  APPEND(b, operands, ((Values){accs, 4}));
   MlirAttribute type = parse_attr(b, format(b, "#nvvm.mma_type<%s>", type_text(b, half)));
   Attrs attrs = ATTRS({"shape", parse_attr(b, "#nvvm.shape<m = 16, n = 8, k = 16>")},
                       {"layoutA", layout_attr(b, false)}, {"layoutB", layout_attr(b, true)},
                       {"multiplicandAPtxType", type}, {"multiplicandBPtxType", type});
   OpSpec product = {"nvvm.mma.sync", operands, .attrs = attrs, .segments = INTS(4, 2, 4)};
-  memcpy(totals, build_several(b, product, f32_type(b), 4).at, sizeof(MlirValue[4]));
+  memcpy(accs, build_several(b, product, f32_type(b), 4).at, sizeof(MlirValue[4]));
 }
 
 MlirValue pack_halves(Builder *b, MlirType half, MlirValue first, MlirValue second) {
@@ -118,7 +118,7 @@ MlirValue unpack_half(Builder *b, MlirType half, MlirValue pair, int position) {
   return half_from_bits(b, s_cast(b, "arith.trunci", lowered, int_type(b, 16)), half);
 }
 
-//===- The products of a warpgroup ------------------------------------------------------------===//
+//===- The matmuls of a warpgroup ------------------------------------------------------------===//
 
 void publish_to_warpgroups(Builder *b) {
   build_bare(b, "nvvm.fence.proxy",
@@ -126,13 +126,11 @@ void publish_to_warpgroups(Builder *b) {
                    {"space", parse_attr(b, "#nvvm.shared_space<cta>")}));
 }
 
-void begin_warpgroup_products(Builder *b) { build_bare(b, "nvvm.wgmma.fence.aligned", (Attrs){0}); }
+void wgmma_fence(Builder *b) { build_bare(b, "nvvm.wgmma.fence.aligned", (Attrs){0}); }
 
-void commit_warpgroup_products(Builder *b) {
-  build_bare(b, "nvvm.wgmma.commit.group.sync.aligned", (Attrs){0});
-}
+void wgmma_commit(Builder *b) { build_bare(b, "nvvm.wgmma.commit.group.sync.aligned", (Attrs){0}); }
 
-void wait_for_warpgroup_products(Builder *b, int groups_left) {
+void wgmma_wait(Builder *b, int groups_left) {
   build_bare(b, "nvvm.wgmma.wait.group.sync.aligned",
              ATTRS({"group", int_attr(b, 64, groups_left)}));
 }
@@ -145,41 +143,41 @@ static const char *numbered(Builder *b, const char *prefix, int first, int count
   return text;
 }
 
-// PTX that updates the totals in place. They are $0 onwards, and the others follow twice as many.
-static Values update_in_place(Builder *b, const char *ptx, Values totals, Values others,
+// PTX that updates the accumulators in place. They are $0 onwards, and the others follow twice as
+// many.
+static Values update_in_place(Builder *b, const char *ptx, Values accs, Values others,
                               const char *other_constraints) {
   const char *outputs = "";
-  for (int i = 0; i < totals.count; i++)
+  for (int i = 0; i < accs.count; i++)
     outputs = format(b, "%s=f,", outputs);
   const char *constraints =
-      format(b, "%s%s%s,~{memory}", outputs, numbered(b, "", 0, totals.count), other_constraints);
+      format(b, "%s%s%s,~{memory}", outputs, numbered(b, "", 0, accs.count), other_constraints);
   Values operands = {0};
-  APPEND(b, operands, totals);
+  APPEND(b, operands, accs);
   APPEND(b, operands, others);
   Attrs attrs = ATTRS({"asm_string", string_attr(b, ptx)}, {"has_side_effects", unit_attr(b)},
                       {"constraints", string_attr(b, constraints)});
   return build_several(b, (OpSpec){"llvm.inline_asm", operands, .attrs = attrs}, f32_type(b),
-                       totals.count);
+                       accs.count);
 }
 
-Values multiply_in_warpgroup(Builder *b, MlirType half, Described left, Described right,
-                             Values totals) {
+Values wgmma(Builder *b, MlirType half, SharedDescriptor lhs, SharedDescriptor rhs, Values accs) {
   const char *type = type_text(b, half);
-  int others = 2 * totals.count;
-  // The ones keep the old totals, and negate neither operand.
+  int others = 2 * accs.count;
+  // The ones keep the old accumulators, and negate neither operand.
   const char *ptx = format(b, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {%s},%s,1,1,1,%s;",
-                           2 * totals.count, type, type, numbered(b, "$", 0, totals.count),
+                           2 * accs.count, type, type, numbered(b, "$", 0, accs.count),
                            numbered(b, "$", others, 2), numbered(b, "$", others + 2, 2));
-  MlirValue left_flag = s_int(b, int_type(b, 32), left.is_transposed);
-  MlirValue right_flag = s_int(b, int_type(b, 32), right.is_transposed);
-  return update_in_place(
-      b, ptx, totals, VALUES(left.descriptor, right.descriptor, left_flag, right_flag), ",l,l,n,n");
+  MlirValue left_flag = s_int(b, int_type(b, 32), lhs.is_transposed);
+  MlirValue right_flag = s_int(b, int_type(b, 32), rhs.is_transposed);
+  return update_in_place(b, ptx, accs,
+                         VALUES(lhs.descriptor, rhs.descriptor, left_flag, right_flag), ",l,l,n,n");
 }
 
-// LLVM takes the totals to be ready at once. The empty PTX keeps their uses behind the wait.
-Values finish_warpgroup_products(Builder *b, Values totals) {
-  wait_for_warpgroup_products(b, 0);
-  return update_in_place(b, "", totals, (Values){0}, "");
+// LLVM takes the accumulators to be ready at once. The empty PTX keeps their uses behind the wait.
+Values wgmma_finish(Builder *b, Values accs) {
+  wgmma_wait(b, 0);
+  return update_in_place(b, "", accs, (Values){0}, "");
 }
 
 //===- Arithmetic -----------------------------------------------------------------------------===//

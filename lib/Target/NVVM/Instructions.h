@@ -20,33 +20,32 @@ void copy_async(Builder *b, MlirValue to, MlirValue from, MlirValue reads);
 void commit_copies(Builder *b); // ends a group of them, which may be empty
 void wait_for_copies(Builder *b, int groups_left);
 
-//===- The products of a warp -----------------------------------------------------------------===//
+//===- The matmuls of a warp -----------------------------------------------------------------===//
 
 // Loads four 8x8 matrices. Each lane gives the address of one row, and gets four registers.
-Values load_matrices(Builder *b, MlirValue row, bool transposes);
-// Adds a 16x16 by 16x8 product to four totals, from four and two registers.
-void multiply_in_warp(Builder *b, MlirType half, Values left, Values right, MlirValue *totals);
+Values ldmatrix(Builder *b, MlirValue row, bool transposes);
+// Adds a 16x16 by 16x8 matmul to four accumulators, from four and two registers.
+void mma_sync(Builder *b, MlirType half, Values lhs, Values rhs, MlirValue *accs);
 MlirValue pack_halves(Builder *b, MlirType half, MlirValue first, MlirValue second); // from f32
 MlirValue unpack_half(Builder *b, MlirType half, MlirValue pair, int position);      // to f32
 
-//===- The products of a warpgroup, which is four warps ---------------------------------------===//
+//===- The matmuls of a warpgroup, which is four warps ---------------------------------------===//
 
 // An operand in shared memory.
 typedef struct {
   MlirValue descriptor;
   bool is_transposed; // its lines, rather than its steps, are neighbours
-} Described;
+} SharedDescriptor;
 
-// Makes the thread's writes to shared memory visible to products after the next barrier.
+// Makes the thread's writes to shared memory visible to matmuls after the next barrier.
 void publish_to_warpgroups(Builder *b);
-void begin_warpgroup_products(Builder *b);
-// Starts to add a 64x16 by 16xN product to N / 2 totals. They must not be used but by further
-// products, until `finish_warpgroup_products` has given them back.
-Values multiply_in_warpgroup(Builder *b, MlirType half, Described left, Described right,
-                             Values totals);
-void commit_warpgroup_products(Builder *b);
-void wait_for_warpgroup_products(Builder *b, int groups_left);
-Values finish_warpgroup_products(Builder *b, Values totals);
+void wgmma_fence(Builder *b);
+// Starts to add a 64x16 by 16xN matmul to N / 2 accumulators. They must not be used but by further
+// matmuls, until `wgmma_finish` has given them back.
+Values wgmma(Builder *b, MlirType half, SharedDescriptor lhs, SharedDescriptor rhs, Values accs);
+void wgmma_commit(Builder *b);
+void wgmma_wait(Builder *b, int groups_left);
+Values wgmma_finish(Builder *b, Values accs);
 
 //===- Arithmetic -----------------------------------------------------------------------------===//
 

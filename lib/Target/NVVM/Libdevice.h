@@ -1,4 +1,4 @@
-// NVIDIA's library of maths functions, which comes as LLVM bitcode.
+// NVIDIA's library of math functions, which comes as LLVM bitcode.
 #ifndef TALLOW_TARGET_NVVM_LIBDEVICE_H
 #define TALLOW_TARGET_NVVM_LIBDEVICE_H
 

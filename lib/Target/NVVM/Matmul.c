@@ -1,4 +1,4 @@
-// Matrix products and convolutions of f16 or bf16 on tensor cores.
+// Matrix matmuls and convolutions of f16 or bf16 on tensor cores.
 //
 // A workgroup owns a block of the result, and goes along the depth through a ring of stages in
 // shared memory. While it multiplies the tiles of one stage, copies fill those that are ahead.
@@ -8,7 +8,7 @@
 
 enum {
   STAGE_STEPS = PANEL,
-  MIN_LINES = 8,       // with fewer, the product is limited by memory and most of a patch is wasted
+  MIN_LINES = 8,       // with fewer, the matmul is limited by memory and most of a patch is wasted
   ENOUGH_BLOCKS = 96,  // to occupy most multiprocessors of a large GPU
   ASSUMED_SIZE = 1024, // of a dynamic one
   // Workgroups go down this many rows of blocks before they move right, so those that run together
@@ -22,17 +22,17 @@ typedef struct {
   int stages;
 } Shape;
 
-typedef struct Multiplier Multiplier;
+typedef struct Mainloop Mainloop;
 
 typedef struct {
   Shape shapes[3]; // the largest first
   // How many earlier stages the tensor cores may still be reading when a step starts.
   int stages_in_flight;
-  void (*multiply)(Multiplier *m, const Tile tiles[2], Fragments *f);
+  void (*multiply)(Mainloop *m, const Tile tiles[2], Fragments *f);
 } Method;
 
-struct Multiplier {
-  Product *p;
+struct Mainloop {
+  GpuMatmul *p;
   const Method *method;
   const Shape *shape;
   Block block;
@@ -41,32 +41,32 @@ struct Multiplier {
 
 //===- One stage ------------------------------------------------------------------------------===//
 
-static void multiply_by_warps(Multiplier *m, const Tile tiles[2], Fragments *f) {
+static void multiply_by_warps(Mainloop *m, const Tile tiles[2], Fragments *f) {
   Emitter *e = &m->p->k->e;
   for (int step = 0; step < STAGE_STEPS / PATCH; step++) {
-    Values *left = NEW(e->b, Values, f->rows);
+    Values *lhs = NEW(e->b, Values, f->rows);
     for (int row = 0; row < f->rows; row++)
-      left[row] = load_patch(&tiles[LEFT], ix_offset(e->a, m->block.warp_row, row), step);
+      lhs[row] = load_patch(&tiles[LHS], ix_offset(e->a, m->block.warp_row, row), step);
     for (int column = 0; column < f->columns; column++) {
-      Values right = load_patch(&tiles[RIGHT], ix_offset(e->a, m->block.warp_column, column), step);
+      Values rhs = load_patch(&tiles[RHS], ix_offset(e->a, m->block.warp_column, column), step);
       for (int row = 0; row < f->rows; row++)
-        multiply_patches(e->b, m->p->factors[LEFT].type, left[row], right, f, row, column);
+        multiply_patches(e->b, m->p->operands[LHS].type, lhs[row], rhs, f, row, column);
     }
   }
 }
 
-// Each warp has one row of patches, and four of them make one product.
-static void multiply_by_warpgroups(Multiplier *m, const Tile tiles[2], Fragments *f) {
+// Each warp has one row of patches, and four of them make one matmul.
+static void multiply_by_warpgroups(Mainloop *m, const Tile tiles[2], Fragments *f) {
   GpuKernel *k = m->p->k;
   Emitter *e = &k->e;
   const Index *row = ix_scale(e->a, digit_of(k, k->thread, 4 * WARP, m->shape->row_warps / 4), 4);
-  begin_warpgroup_products(e->b);
+  wgmma_fence(e->b);
   for (int step = 0; step < STAGE_STEPS / PATCH; step++) {
-    Described left = describe_patch(&tiles[LEFT], row, step);
-    Described right = describe_patch(&tiles[RIGHT], ix_constant(e->a, 0), step);
-    f->totals = multiply_in_warpgroup(e->b, m->p->factors[LEFT].type, left, right, f->totals);
+    SharedDescriptor lhs = describe_patch(&tiles[LHS], row, step);
+    SharedDescriptor rhs = describe_patch(&tiles[RHS], ix_constant(e->a, 0), step);
+    f->accs = wgmma(e->b, m->p->operands[LHS].type, lhs, rhs, f->accs);
   }
-  commit_warpgroup_products(e->b);
+  wgmma_commit(e->b);
 }
 
 // Every chip from sm_80 on has room for the 96 KiB of the warps' largest shape.
@@ -77,29 +77,29 @@ static const Method by_warpgroups = {
 
 //===- The ring of stages ---------------------------------------------------------------------===//
 
-static Tile stage_tile(const Multiplier *m, Side side) {
-  return (Tile){m->p, side, side == LEFT ? m->shape->rows : m->shape->columns, STAGE_STEPS};
+static Tile stage_tile(const Mainloop *m, Side side) {
+  return (Tile){m->p, side, side == LHS ? m->shape->rows : m->shape->columns, STAGE_STEPS};
 }
 
-static int64_t stage_bytes(const Multiplier *m) {
-  Tile tiles[] = {stage_tile(m, LEFT), stage_tile(m, RIGHT)};
-  return tile_bytes(&tiles[LEFT]) + tile_bytes(&tiles[RIGHT]);
+static int64_t stage_bytes(const Mainloop *m) {
+  Tile tiles[] = {stage_tile(m, LHS), stage_tile(m, RHS)};
+  return tile_bytes(&tiles[LHS]) + tile_bytes(&tiles[RHS]);
 }
 
 // The tiles that hold this stage of the depth.
-static void find_tiles(Multiplier *m, const Index *stage, Tile tiles[2]) {
+static void find_tiles(Mainloop *m, const Index *stage, Tile tiles[2]) {
   GpuKernel *k = m->p->k;
   Emitter *e = &k->e;
   const Index *place = digit_of(k, stage, 1, m->shape->stages);
   MlirValue start = ix_value(e->a, ix_scale(e->a, place, stage_bytes(m)));
-  tiles[LEFT] = stage_tile(m, LEFT);
-  tiles[RIGHT] = stage_tile(m, RIGHT);
-  tiles[LEFT].data = offset_pointer(e->b, shared_memory(&k->f), start);
-  tiles[RIGHT].data = offset_pointer(e->b, tiles[LEFT].data, s_i64(e->b, tile_bytes(&tiles[LEFT])));
+  tiles[LHS] = stage_tile(m, LHS);
+  tiles[RHS] = stage_tile(m, RHS);
+  tiles[LHS].data = offset_pointer(e->b, shared_memory(&k->f), start);
+  tiles[RHS].data = offset_pointer(e->b, tiles[LHS].data, s_i64(e->b, tile_bytes(&tiles[LHS])));
 }
 
 // Past the end the group is empty, so that each wait leaves the same number of groups.
-static void fill_stage(Multiplier *m, const Index *stage) {
+static void fill_stage(Mainloop *m, const Index *stage) {
   GpuKernel *k = m->p->k;
   Emitter *e = &k->e;
   Guard guard = begin_guard(k, ix_less(e->a, stage, m->stage_count), (Types){0});
@@ -107,13 +107,13 @@ static void fill_stage(Multiplier *m, const Index *stage) {
   Tile tiles[2];
   find_tiles(m, stage, tiles);
   const Index *step = ix_scale(e->a, stage, STAGE_STEPS);
-  fill_tile(&tiles[LEFT], m->block.first.matrix, m->block.first.row, step);
-  fill_tile(&tiles[RIGHT], m->block.first.matrix, m->block.first.column, step);
+  fill_tile(&tiles[LHS], m->block.first.batch, m->block.first.row, step);
+  fill_tile(&tiles[RHS], m->block.first.batch, m->block.first.column, step);
   end_guard(k, &guard, (Values){0}, (Values){0});
   commit_copies(e->b);
 }
 
-static void multiply_stages(Multiplier *m, Fragments *f) {
+static void multiply_stages(Mainloop *m, Fragments *f) {
   GpuKernel *k = m->p->k;
   Emitter *e = &k->e;
   bool is_async = m->method->stages_in_flight > 0;
@@ -122,9 +122,9 @@ static void multiply_stages(Multiplier *m, Fragments *f) {
   fill_stage(m, first.counter);
   close_loop(e, &first, (Values){0});
 
-  Loop loop = open_loop(e, whole_span(e, m->stage_count), f->totals);
-  f->totals = (Values){0};
-  APPEND(e->b, f->totals, loop.carried);
+  Loop loop = open_loop(e, whole_span(e, m->stage_count), f->accs);
+  f->accs = (Values){0};
+  APPEND(e->b, f->accs, loop.carried);
   wait_for_copies(e->b, ahead - 1);
   if (is_async)
     publish_to_warpgroups(e->b);
@@ -137,12 +137,12 @@ static void multiply_stages(Multiplier *m, Fragments *f) {
     m->method->multiply(m, tiles, f);
   fill_stage(m, ix_offset(e->a, loop.counter, ahead));
   if (is_async)
-    wait_for_warpgroup_products(e->b, m->method->stages_in_flight);
+    wgmma_wait(e->b, m->method->stages_in_flight);
   else
     m->method->multiply(m, tiles, f);
-  f->totals = close_loop(e, &loop, f->totals);
+  f->accs = close_loop(e, &loop, f->accs);
   if (is_async)
-    f->totals = finish_warpgroup_products(e->b, f->totals);
+    f->accs = wgmma_finish(e->b, f->accs);
 }
 
 //===- The grid -------------------------------------------------------------------------------===//
@@ -151,9 +151,9 @@ static int64_t likely_size(const Index *size) {
   return ix_static(size) == DYNAMIC ? ASSUMED_SIZE : ix_static(size);
 }
 
-static const Shape *choose_shape(const Product *p, const Method *method) {
-  int64_t rows = likely_size(p->factors[LEFT].lines);
-  int64_t columns = likely_size(p->factors[RIGHT].lines);
+static const Shape *choose_shape(const GpuMatmul *p, const Method *method) {
+  int64_t rows = likely_size(p->operands[LHS].lines);
+  int64_t columns = likely_size(p->operands[RHS].lines);
   int64_t matrices = ix_static(p->matrices) == DYNAMIC ? 1 : ix_static(p->matrices);
   const Shape *shape = method->shapes;
   for (; shape != &method->shapes[COUNT(method->shapes) - 1]; shape++) {
@@ -166,13 +166,13 @@ static const Shape *choose_shape(const Product *p, const Method *method) {
   return shape;
 }
 
-static void open_blocks(Multiplier *m) {
+static void open_blocks(Mainloop *m) {
   GpuKernel *k = m->p->k;
   Emitter *e = &k->e;
   Algebra *a = e->a;
   const Shape *shape = m->shape;
-  const Index *down = ix_ceil_div(a, m->p->factors[LEFT].lines, shape->rows);
-  const Index *across = ix_ceil_div(a, m->p->factors[RIGHT].lines, shape->columns);
+  const Index *down = ix_ceil_div(a, m->p->operands[LHS].lines, shape->rows);
+  const Index *across = ix_ceil_div(a, m->p->operands[RHS].lines, shape->columns);
   const Index *blocks = ix_mul(a, down, across);
   open_grid(k, shape->row_warps * shape->column_warps * WARP, ix_mul(a, m->p->matrices, blocks));
 
@@ -196,14 +196,14 @@ static void open_blocks(Multiplier *m) {
               ix_scale(a, warp_column, shape->columns / shape->column_warps / PATCH)};
 }
 
-static bool emit_product(Product *p, const Method *method) {
-  MlirType half = p->factors[LEFT].type;
-  for (Side side = LEFT; side <= RIGHT; side++)
-    if (!has_half_factor(p, side, half) || likely_size(p->factors[side].lines) < MIN_LINES)
+static bool emit_product(GpuMatmul *p, const Method *method) {
+  MlirType half = p->operands[LHS].type;
+  for (Side side = LHS; side <= RHS; side++)
+    if (!has_half_operand(p, side, half) || likely_size(p->operands[side].lines) < MIN_LINES)
       return false;
   Emitter *e = &p->k->e;
   const Shape *shape = choose_shape(p, method);
-  Multiplier m = {p, method, shape, .stage_count = ix_ceil_div(e->a, p->depth, STAGE_STEPS)};
+  Mainloop m = {p, method, shape, .stage_count = ix_ceil_div(e->a, p->depth, STAGE_STEPS)};
   open_blocks(&m);
   Fragments f = zero_fragments(e->b, shape->rows / shape->row_warps / PATCH,
                                shape->columns / shape->column_warps / PATCH);
@@ -213,5 +213,5 @@ static bool emit_product(Product *p, const Method *method) {
   return true;
 }
 
-bool emit_product_by_warps(Product *p) { return emit_product(p, &by_warps); }
-bool emit_product_by_warpgroups(Product *p) { return emit_product(p, &by_warpgroups); }
+bool emit_product_by_warps(GpuMatmul *p) { return emit_product(p, &by_warps); }
+bool emit_product_by_warpgroups(GpuMatmul *p) { return emit_product(p, &by_warpgroups); }

@@ -4,8 +4,8 @@
 
 #include "Target/GPU/Target.h"
 
-bool emit_product_by_warps(Product *p);      // Matmul.c
-bool emit_product_by_warpgroups(Product *p); // Matmul.c
-bool emit_flash_attention(Attention *a);     // FlashAttention.c
+bool emit_product_by_warps(GpuMatmul *p);      // Matmul.c
+bool emit_product_by_warpgroups(GpuMatmul *p); // Matmul.c
+bool emit_flash_attention(Attention *a);       // FlashAttention.c
 
 #endif

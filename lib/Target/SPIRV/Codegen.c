@@ -114,14 +114,14 @@ static Values load_quad(DeviceFunction *f, MlirValue data, MlirValue offset) {
   return values;
 }
 
-static MlirValue load_slot(DeviceFunction *f, MlirType type, int64_t offset) {
+static MlirValue load_argument(DeviceFunction *f, MlirType type, int64_t offset) {
   MlirValue slots = push_constant(f, SLOTS);
   return load(f->b, type, slots, s_i64(f->b, offset * 8 / bit_width(type)), (MlirValue){0});
 }
 
 static MlirValue load_address(DeviceFunction *f, int64_t offset, bool is_read_only) {
   (void)is_read_only;
-  return load_slot(f, address_type(f->b), offset);
+  return load_argument(f, address_type(f->b), offset);
 }
 
 static MlirValue shared_array(DeviceFunction *f, MlirType element, int64_t count) {
@@ -250,7 +250,7 @@ static void begin_function(DeviceFunction *f) {
 static void end_function(DeviceFunction *f) {
   build_effect(f->b, "func.return", (Values){0});
   hide_zeros(f);
-  set_attr(f->op, HINT_THREADS, int_attr(f->b, 32, f->threads));
+  set_attr(f->op, ATTR_THREADS, int_attr(f->b, 32, f->threads));
 }
 
 static const GpuTarget vulkan = {
@@ -260,7 +260,7 @@ static const GpuTarget vulkan = {
     .memory = {address_type, load, store},
     .begin_function = begin_function,
     .end_function = end_function,
-    .load_slot = load_slot,
+    .load_argument = load_argument,
     .load_address = load_address,
     .shared_array = shared_array,
     .thread_id = thread_id,

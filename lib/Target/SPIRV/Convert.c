@@ -243,7 +243,7 @@ static MlirOperation convert_function(Builder *b, MlirOperation source) {
 static void convert_module(Builder *b, MlirOperation source) {
   MlirOperation container = mlirOperationGetParentOperation(source);
   move_before(b, source);
-  MlirAttribute threads = get_attr(source, HINT_THREADS);
+  MlirAttribute threads = get_attr(source, ATTR_THREADS);
   if (!threads.ptr || !mlirAttributeIsAInteger(threads) ||
       mlirBlockGetNumArguments(body_of(source)))
     fail(b, "this function is not from tallow-spirv-codegen");

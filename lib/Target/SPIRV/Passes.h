@@ -5,7 +5,7 @@
 #include "Support/Pass.h"
 
 // On a device function: the threads of its workgroup.
-#define HINT_THREADS "tallow.threads"
+#define ATTR_THREADS "tallow.threads"
 
 extern const PassInfo spirv_codegen_pass, spirv_expand_math_pass, convert_to_spirv_pass;
 

@@ -12,11 +12,11 @@ typedef enum { ON_CPU = 1, ON_GPU = 2 } Devices;
 // Each rule goes through all ops before the next one starts.
 static const struct {
   unsigned devices;
-  LayoutRule *rule;
+  DataTilingRule *rule;
 } rules[] = {
-    {ON_CPU | ON_GPU, use_token_panels},    // for sparse products
+    {ON_CPU | ON_GPU, use_token_panels},    // for SpMMs
     {ON_CPU | ON_GPU, cancel_token_panels}, // between neighbouring ones
-    {ON_CPU, tile_sparse_product},
+    {ON_CPU, tile_spmm},
     {ON_GPU, pad_sparse_rows},
     {ON_CPU, pack_contraction}, // for dense products and convolutions
     {ON_CPU, split_reduction},
@@ -27,7 +27,7 @@ static const char *const gpus[] = {"cuda", "vulkan", "gpu"};
 // A Vulkan device tells its size only when the code runs. Any size gives right code for it.
 enum { USUAL_SUBGROUP = 32, MAX_SUBGROUP = 128 };
 
-void apply_layout_rule(Packer p, MlirOperation module, LayoutRule *rule, bool verifies_each) {
+void apply_rule(DataTiler p, MlirOperation module, DataTilingRule *rule, bool verifies_each) {
   Builder *b = p.b;
   Ops functions = host_functions(b, module);
   for (int i = 0; i < functions.count; i++) {
@@ -75,7 +75,8 @@ static void run_earlier_stages(Builder *b, MlirOperation module) {
     fail(b, "cannot choose layouts, because an earlier stage has failed");
 }
 
-static Packer packer_for(Builder *b, MlirOperation module, const char *name, const char *subgroup) {
+static DataTiler tiler_for(Builder *b, MlirOperation module, const char *name,
+                           const char *subgroup) {
   for (int i = 0; i < COUNT(gpus); i++) {
     if (strcasecmp(name, gpus[i]) != 0)
       continue;
@@ -83,22 +84,22 @@ static Packer packer_for(Builder *b, MlirOperation module, const char *name, con
     long size = *subgroup ? strtol(subgroup, &end, 10) : USUAL_SUBGROUP;
     if ((end && *end) || size < 1 || size > MAX_SUBGROUP || (size & (size - 1)))
       fail(b, "subgroup-size must be a power of two up to %d, not '%s'", MAX_SUBGROUP, subgroup);
-    return (Packer){b, .subgroup = (int)size};
+    return (DataTiler){b, .subgroup = (int)size};
   }
-  Packer p = {b, *name ? find_target(b, name) : target_of(b, module)};
-  set_attr(module, HINT_TARGET, string_attr(b, p.target->name));
+  DataTiler p = {b, *name ? find_target(b, name) : target_of(b, module)};
+  set_attr(module, ATTR_TARGET, string_attr(b, p.target->name));
   return p;
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-  Packer p = packer_for(b, module, options[0], options[1]);
+  DataTiler p = tiler_for(b, module, options[0], options[1]);
   bool verifies_each = strcasecmp(options[2], "true") == 0;
   if (!verifies_each && strcasecmp(options[2], "false") != 0)
     fail(b, "verify-each must be true or false, not '%s'", options[2]);
   run_earlier_stages(b, module);
   for (int i = 0; i < COUNT(rules); i++)
     if (rules[i].devices & (p.target ? ON_CPU : ON_GPU))
-      apply_layout_rule(p, module, rules[i].rule, verifies_each);
+      apply_rule(p, module, rules[i].rule, verifies_each);
 }
 
 const PassInfo alter_op_layout_pass = {

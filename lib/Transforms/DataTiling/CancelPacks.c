@@ -1,4 +1,4 @@
-// Cancels the linalg.pack ahead of a sparse product with the linalg.unpack behind earlier ones.
+// Cancels the linalg.pack ahead of a SpMM with the linalg.unpack behind earlier ones.
 // What lies between them, such as a bias and an activation, is computed on the panels instead.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
@@ -14,7 +14,7 @@ enum { FEATURE_LOOP = 1 }; // of an op on panels
 // Each tensor on the way has one dim of features, and its other dims count the tokens in row-major
 // order.
 typedef struct {
-  Packer *p;
+  DataTiler *p;
   MlirValue packed; // which every one of them becomes as large as
   Map panels[2];    // of those seen so far, by whether their features come first
   int ops;
@@ -123,11 +123,11 @@ static MlirValue in_panels(Canceller *c, MlirValue tensor, int features) {
   return panels;
 }
 
-bool cancel_token_panels(Packer *p, MlirOperation op) {
+bool cancel_token_panels(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  if (!is_sparse_product(op))
+  if (!is_spmm(op))
     return false;
-  Canceller c = {p, read_sparse_product(b, op).dense};
+  Canceller c = {p, read_spmm(b, op).dense};
   MlirOperation pack = definer(c.packed);
   if (!op_is(pack, "linalg.pack") || unpanelled_feature_dim(b, pack) < 0)
     return false;

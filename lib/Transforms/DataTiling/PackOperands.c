@@ -27,7 +27,7 @@ enum {
 
 // The same tensor, stored with its dimensions in `order`. Each of `tiled_dims` is cut into tiles,
 // which lie innermost.
-static MlirValue repack(Packer *p, MlirValue tensor, Ints order, Ints tiled_dims, Ints tiles) {
+static MlirValue repack(DataTiler *p, MlirValue tensor, Ints order, Ints tiled_dims, Ints tiles) {
   Builder *b = p->b;
   Values sizes = sizes_of(b, &p->sizes, tensor);
   Ints shape = shape_of(b, tensor);
@@ -67,7 +67,7 @@ static void append_dims(Builder *b, Ints *order, const Generic *g, Ints loops) {
 
 // Kernels store f16 and bf16 results as f32. An argument or a weight needs a copy for that, which
 // spares the inner loop a conversion for each element that it broadcasts.
-static void widen_left_operand(Packer *p, const Generic *g) {
+static void widen_left_operand(DataTiler *p, const Generic *g) {
   MlirValue left = g->operands.at[0];
   MlirValue source = left;
   while (op_is(definer(source), "tensor.collapse_shape") ||
@@ -94,7 +94,7 @@ static int64_t tile_vectors(const Target *target, int64_t lanes, int64_t columns
   return wider < usual ? 3 : vectors;
 }
 
-static bool suits_winograd(Packer *p, const Generic *g, const Contraction *c) {
+static bool suits_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
   Builder *b = p->b;
   int64_t rows = static_iterations(b, g, c->rows);
   return has_winograd_form(b, g, c) && is_constant(&p->constant_ops, g->operands.at[1]) &&
@@ -105,7 +105,7 @@ static bool suits_winograd(Packer *p, const Generic *g, const Contraction *c) {
 
 // A lone tile reads each weight once, so it runs at the speed of memory. A core reads several
 // streams at once faster than it does one, so the depth is cut into parts that are stored apart.
-static MlirValue pack_right_operand(Packer *p, const Generic *g, const Contraction *c,
+static MlirValue pack_right_operand(DataTiler *p, const Generic *g, const Contraction *c,
                                     int64_t width, bool is_lone) {
   Builder *b = p->b;
   MlirValue right = g->operands.at[1];
@@ -123,12 +123,12 @@ static MlirValue pack_right_operand(Packer *p, const Generic *g, const Contracti
   append_dims(b, &order, g, c->depth);
   if (!suits_winograd(p, g, c))
     return repack(p, right, order, INTS(column_dim), INTS(width));
-  set_attr(g->op, HINT_WINOGRAD, unit_attr(b));
+  set_attr(g->op, ATTR_WINOGRAD, unit_attr(b));
   MlirValue spread = repack(p, spread_filter(b, g, c), order, INTS(column_dim), INTS(width));
   return plain_filter(b, g, c, spread);
 }
 
-static void tile_product(Packer *p, const Generic *g, const Contraction *c) {
+static void tile_product(DataTiler *p, const Generic *g, const Contraction *c) {
   Builder *b = p->b;
   MlirValue right = g->operands.at[1];
   int64_t rows = static_iterations(b, g, c->rows);
@@ -144,15 +144,15 @@ static void tile_product(Packer *p, const Generic *g, const Contraction *c) {
     vectors = FEW_ROWS_VECTORS;
   int64_t height = p->target->accumulators / vectors;
   height = height < MAX_TILE_ROWS ? height : MAX_TILE_ROWS;
-  set_attr(g->op, HINT_TILE, dense_i64_attr(b, INTS(height, vectors * lanes)));
-  set_attr(g->op, HINT_LANE_LOOP, int_attr(b, 64, c->column));
+  set_attr(g->op, ATTR_TILE, dense_i64_attr(b, INTS(height, vectors * lanes)));
+  set_attr(g->op, ATTR_LANE_LOOP, int_attr(b, 64, c->column));
   bool is_lone = rows != DYNAMIC && rows <= height;
   mlirOperationSetOperand(g->op, 1, pack_right_operand(p, g, c, vectors * lanes, is_lone));
   widen_left_operand(p, g);
 }
 
 // A depthwise convolution has no tile. Its lanes are channels, so its filter gets them innermost.
-static void arrange_depthwise(Packer *p, const Generic *g, const Contraction *c) {
+static void arrange_depthwise(DataTiler *p, const Generic *g, const Contraction *c) {
   Builder *b = p->b;
   int channel = -1;
   for (int i = 0; i < c->batch.count; i++) {
@@ -165,24 +165,24 @@ static void arrange_depthwise(Packer *p, const Generic *g, const Contraction *c)
   Ints order = {0};
   append_dims(b, &order, g, c->depth);
   append_dims(b, &order, g, c->batch);
-  set_attr(g->op, HINT_LANE_LOOP, int_attr(b, 64, c->batch.at[channel]));
+  set_attr(g->op, ATTR_LANE_LOOP, int_attr(b, 64, c->batch.at[channel]));
   mlirOperationSetOperand(g->op, 1, repack(p, g->operands.at[1], order, (Ints){0}, (Ints){0}));
 }
 
-bool pack_contraction(Packer *p, MlirOperation op) {
-  if (!op_is(op, "linalg.generic") || get_attr(op, HINT_LANE_LOOP).ptr)
+bool pack_contraction(DataTiler *p, MlirOperation op) {
+  if (!op_is(op, "linalg.generic") || get_attr(op, ATTR_LANE_LOOP).ptr)
     return false;
   Generic g = read_generic(p->b, op);
   Contraction c;
   if (match_contraction(p->b, &g, &c))
     (c.column >= 0 ? tile_product : arrange_depthwise)(p, &g, &c);
-  return get_attr(op, HINT_LANE_LOOP).ptr != NULL;
+  return get_attr(op, ATTR_LANE_LOOP).ptr != NULL;
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
   const Target *target = *options[0] ? find_target(b, options[0]) : target_of(b, module);
-  set_attr(module, HINT_TARGET, string_attr(b, target->name));
-  apply_layout_rule((Packer){b, target}, module, pack_contraction, false);
+  set_attr(module, ATTR_TARGET, string_attr(b, target->name));
+  apply_rule((DataTiler){b, target}, module, pack_contraction, false);
 }
 
 const PassInfo pack_operands_pass = {

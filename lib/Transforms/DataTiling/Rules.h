@@ -14,22 +14,22 @@ typedef struct {
   const Target *target; // null on a GPU
   int subgroup;         // a GPU's lanes in a warp or a subgroup
   Map constant_ops, sizes;
-} Packer;
+} DataTiler;
 
 // Looks at one op, with the cursor before it, and says whether it changed anything. It leaves valid
 // IR that it would not change again. It erases nothing: the maps above hold the ops' addresses.
-typedef bool LayoutRule(Packer *p, MlirOperation op);
+typedef bool DataTilingRule(DataTiler *p, MlirOperation op);
 
-LayoutRule pack_contraction;                                       // LLVMCPU/PackOperands.c
-LayoutRule split_reduction;                                        // LLVMCPU/SplitReductions.c
-LayoutRule cancel_token_panels;                                    // Cancel.c
-LayoutRule use_token_panels, tile_sparse_product, pad_sparse_rows; // Panels.c
+DataTilingRule pack_contraction;                             // LLVMCPU/PackOperands.c
+DataTilingRule split_reduction;                              // LLVMCPU/SplitReductions.c
+DataTilingRule cancel_token_panels;                          // Cancel.c
+DataTilingRule use_token_panels, tile_spmm, pad_sparse_rows; // Panels.c
 
 // For a linalg.pack or unpack between a matrix and its panels of tokens: the matrix's dim of
 // features. For any other op, -1.
 int unpanelled_feature_dim(Builder *b, MlirOperation op);
 
-void apply_layout_rule(Packer p, MlirOperation module, LayoutRule *rule, bool verifies_each);
+void apply_rule(DataTiler p, MlirOperation module, DataTilingRule *rule, bool verifies_each);
 
 extern const PassInfo alter_op_layout_pass;
 

@@ -1,4 +1,4 @@
-// The layouts of sparse products. Tokens run along the lanes, so the dense operand and the result
+// The layouts of SpMMs. Tokens run along the lanes, so the dense operand and the result
 // are cut into panels with a few tokens innermost. Between two products they stay that way.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
@@ -17,13 +17,13 @@ enum {
 
 static int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
 
-static int64_t vector_lanes(const Packer *p, MlirValue tensor) {
+static int64_t vector_lanes(const DataTiler *p, MlirValue tensor) {
   return 8 * p->target->vector_bytes / bit_width(type_of(tensor));
 }
 
 // A static number of tokens is shared evenly among the panels, so that few lanes are idle.
-static int64_t panel_width(const Packer *p, MlirValue totals, int64_t tokens) {
-  int64_t lanes = p->target ? vector_lanes(p, totals) : p->subgroup;
+static int64_t panel_width(const DataTiler *p, MlirValue accs, int64_t tokens) {
+  int64_t lanes = p->target ? vector_lanes(p, accs) : p->subgroup;
   int64_t most = p->target ? PANEL_VECTORS * lanes : lanes;
   if (tokens < 1) // dynamic
     return most;
@@ -33,7 +33,7 @@ static int64_t panel_width(const Packer *p, MlirValue totals, int64_t tokens) {
 }
 
 // The tensor under the most static type that its sizes allow, whatever type it was declared with.
-static MlirValue refined(Packer *p, MlirValue tensor) {
+static MlirValue refined(DataTiler *p, MlirValue tensor) {
   MlirType type = sized_type(p->b, sizes_of(p->b, &p->sizes, tensor), element_of(tensor));
   if (op_is(definer(tensor), "tensor.cast") &&
       same_type(type_of(operand(definer(tensor), 0)), type))
@@ -45,9 +45,9 @@ static void replace_tensor(Builder *b, MlirValue old, MlirValue tensor) {
   mlirValueReplaceAllUsesOfWith(old, cast_to_type(b, tensor, type_of(old)));
 }
 
-static SparseProduct counted_product(Packer *p, MlirOperation op) {
+static Spmm counted_spmm(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  SparseProduct product = read_sparse_product(b, op);
+  Spmm product = read_spmm(b, op);
   Matrix *m = &product.matrix;
   MlirValue features = sizes_of(b, &p->sizes, product.dense).at[feature_dim(product.dense_layout)];
   m->column_count = s_div(b, features, s_index(b, block_width(b, *m)));
@@ -57,7 +57,7 @@ static SparseProduct counted_product(Packer *p, MlirOperation op) {
 }
 
 static bool has_panels(Builder *b, MlirOperation op) {
-  return is_sparse_product(op) && read_sparse_product(b, op).dense_layout == TOKENS_IN_PANELS;
+  return is_spmm(op) && read_spmm(b, op).dense_layout == TOKENS_IN_PANELS;
 }
 
 int unpanelled_feature_dim(Builder *b, MlirOperation op) {
@@ -87,12 +87,12 @@ static MlirValue convert_panels(Builder *b, MlirValue source, Values sizes, int 
   return result(build_op(b, spec), 0);
 }
 
-bool use_token_panels(Packer *p, MlirOperation op) {
+bool use_token_panels(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  if (!is_sparse_product(op) || has_panels(b, op) || is_half(type_of(result(op, 0))) ||
+  if (!is_spmm(op) || has_panels(b, op) || is_half(type_of(result(op, 0))) ||
       element_count(b, result(op, 0)) == 0)
     return false;
-  SparseProduct product = counted_product(p, op);
+  Spmm product = counted_spmm(p, op);
   int dense_dim = feature_dim(product.dense_layout);
   int result_dim = feature_dim(product.result_layout);
   MlirValue dense = refined(p, product.dense);
@@ -107,15 +107,15 @@ bool use_token_panels(Packer *p, MlirOperation op) {
   MlirValue plain[2];
   plain[result_dim] = sizes_of(b, &p->sizes, result(op, 0)).at[result_dim];
   plain[!result_dim] = sizes.at[!dense_dim];
-  MlirValue panels = build_sparse_product(b, product, VALUES(count, plain[result_dim], lanes),
-                                          element_of(result(op, 0)));
+  MlirValue panels =
+      build_spmm(b, product, VALUES(count, plain[result_dim], lanes), element_of(result(op, 0)));
   replace_tensor(b, result(op, 0),
                  convert_panels(b, panels, (Values){plain, 2}, result_dim, width));
   return true;
 }
 
 // The rows of a block and the vectors of a panel that need the fewest loads for each multiply-add.
-static MlirAttribute register_tile(Packer *p, int64_t height, int64_t width, int64_t lanes) {
+static MlirAttribute register_tile(DataTiler *p, int64_t height, int64_t width, int64_t lanes) {
   int64_t vectors = ceil_div(width, lanes);
   int64_t best_rows = 1;
   int64_t best_vectors = 1;
@@ -127,13 +127,13 @@ static MlirAttribute register_tile(Packer *p, int64_t height, int64_t width, int
   return dense_i64_attr(p->b, INTS(best_rows, width / vectors * best_vectors));
 }
 
-// The kernel holds its totals in the first-level cache, so it can unpack them as it stores them.
-bool tile_sparse_product(Packer *p, MlirOperation op) {
+// The kernel holds its accumulators in the first-level cache, so it can unpack them as it stores
+// them.
+bool tile_spmm(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  if (!has_panels(b, op) || get_attr(op, HINT_SPARSE_TILE).ptr ||
-      read_sparse_product(b, op).padding > 1)
+  if (!has_panels(b, op) || get_attr(op, ATTR_SPARSE_TILE).ptr || read_spmm(b, op).padding > 1)
     return false;
-  SparseProduct product = counted_product(p, op);
+  Spmm product = counted_spmm(p, op);
   MlirValue old = result(op, 0);
   Ops users = users_of(b, old);
   if (users.count == 1 && op_is(users.at[0], "linalg.unpack") &&
@@ -145,8 +145,8 @@ bool tile_sparse_product(Packer *p, MlirOperation op) {
   // Otherwise each value of 16 bits would be converted again for every panel.
   if (is_constant(&p->constant_ops, product.matrix.values))
     product.matrix = converted_matrix(b, product.matrix, element_of(old));
-  MlirValue tiled = build_sparse_product(b, product, sizes_of(b, &p->sizes, old), element_of(old));
-  set_attr(definer(tiled), HINT_SPARSE_TILE,
+  MlirValue tiled = build_spmm(b, product, sizes_of(b, &p->sizes, old), element_of(old));
+  set_attr(definer(tiled), ATTR_SPARSE_TILE,
            register_tile(p, block_height(b, product.matrix), shape_of(b, product.dense).at[2],
                          vector_lanes(p, old)));
   replace_tensor(b, old, tiled);
@@ -155,11 +155,11 @@ bool tile_sparse_product(Packer *p, MlirOperation op) {
 
 // A subgroup has one row and neighbouring tokens. In a padded row it takes its blocks in aligned
 // runs of a fixed length, which unroll. The padding is made at load, so only weights get it.
-bool pad_sparse_rows(Packer *p, MlirOperation op) {
+bool pad_sparse_rows(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  if (!has_panels(b, op) || read_sparse_product(b, op).padding > 1)
+  if (!has_panels(b, op) || read_spmm(b, op).padding > 1)
     return false;
-  SparseProduct product = counted_product(p, op);
+  Spmm product = counted_spmm(p, op);
   Matrix m = product.matrix;
   int64_t rows = 0;
   int64_t columns = 0;
@@ -173,7 +173,6 @@ bool pad_sparse_rows(Packer *p, MlirOperation op) {
   product.padding = p->subgroup;
   product.matrix = padded_matrix(b, m, product.padding);
   MlirValue old = result(op, 0);
-  replace_tensor(b, old,
-                 build_sparse_product(b, product, sizes_of(b, &p->sizes, old), element_of(old)));
+  replace_tensor(b, old, build_spmm(b, product, sizes_of(b, &p->sizes, old), element_of(old)));
   return true;
 }

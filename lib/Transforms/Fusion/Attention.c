@@ -7,16 +7,16 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Transforms/Fusion/Reads.h"
 
-// Every block of rows reads both right operands again, so they have to be narrow.
+// Every block of rows reads both rhs operands again, so they have to be narrow.
 enum { MAX_HEAD_SIZE = 256 };
 
 typedef struct {
   Builder *b;
   const Map *constant_ops;
   Map *sizes;
-} Chainer;
+} Matcher;
 
-// A product whose left operand and result are both [batch..., rows..., last].
+// A product whose lhs and result are both [batch..., rows..., last].
 typedef struct {
   Generic g;
   Values rows; // their sizes
@@ -30,7 +30,7 @@ static bool same_size(MlirValue x, MlirValue y) {
   return same_value(x, y) || (constant_int(x, &left) && constant_int(y, &right) && left == right);
 }
 
-static MlirValue last_size(Chainer *c, MlirValue tensor) {
+static MlirValue last_size(Matcher *c, MlirValue tensor) {
   Values sizes = sizes_of(c->b, c->sizes, tensor);
   return sizes.at[sizes.count - 1];
 }
@@ -40,19 +40,19 @@ static bool is_reshape(MlirOperation op) {
          op_is(op, "tensor.cast");
 }
 
-static bool match_product(Chainer *c, const Kernel *kernel, Product *p) {
+static bool match_product(Matcher *c, const Kernel *kernel, Product *p) {
   MlirOperation op = {0};
   for (int i = 0; i < kernel->ops.count; i++)
-    if (get_attr(kernel->ops.at[i], HINT_TILE).ptr &&
-        get_attr(kernel->ops.at[i], HINT_LANE_LOOP).ptr)
+    if (get_attr(kernel->ops.at[i], ATTR_TILE).ptr &&
+        get_attr(kernel->ops.at[i], ATTR_LANE_LOOP).ptr)
       op = kernel->ops.at[i];
-  if (!op.ptr || kernel->previous || kernel->is_chained ||
+  if (!op.ptr || kernel->previous || kernel->has_next_phase ||
       is_constant(c->constant_ops, operand(op, 1)))
     return false;
   *p = (Product){read_generic(c->b, op)};
   int last = rank_of(result(op, 0)) - 1;
   if (p->g.reductions != 1 || rank_of(operand(op, 0)) != last + 1 || reads_window(&p->g, 0) ||
-      loop_at(&p->g, 2, last) != attr_int(get_attr(op, HINT_LANE_LOOP)))
+      loop_at(&p->g, 2, last) != attr_int(get_attr(op, ATTR_LANE_LOOP)))
     return false;
   for (int dim = 0; dim < last; dim++) {
     int loop = loop_at(&p->g, 2, dim);
@@ -84,7 +84,7 @@ static bool spans_loops(Builder *b, const Generic *g, int position, int count) {
 
 typedef enum { UNRELATED, WHOLE_ROWS, ONE_PER_ROW, MIXES_ROWS } RowUse;
 
-static RowUse use_by_generic(Chainer *c, MlirOperation op, int position, RowUse use,
+static RowUse use_by_generic(Matcher *c, MlirOperation op, int position, RowUse use,
                              MlirValue length) {
   Generic g = read_generic(c->b, op);
   bool keeps_shape = spans_loops(c->b, &g, position, g.loops);
@@ -106,7 +106,7 @@ static RowUse use_by_generic(Chainer *c, MlirOperation op, int position, RowUse 
 
 // Whether `to` is computed in this kernel row by row from `from`, and has rows of the same length.
 // The only other reader of `from` may be `last_reader`, through `to`.
-static bool keeps_rows(Chainer *c, const Kernel *kernel, MlirValue from, MlirValue to,
+static bool keeps_rows(Matcher *c, const Kernel *kernel, MlirValue from, MlirValue to,
                        MlirOperation last_reader) {
   static const RowUse uses[] = {UNRELATED, WHOLE_ROWS, ONE_PER_ROW};
   MlirValue length = last_size(c, from);
@@ -137,16 +137,17 @@ static bool is_narrow(Builder *b, MlirValue tensor) {
 }
 
 // A GPU has one way through a chain, which needs the middle to be a softmax and nothing more.
-static bool suits_target(Chainer *c, const Kernel *middle, const Product *output) {
-  if (!get_attr(output->g.op, HINT_SHARED_TILES).ptr)
+static bool suits_target(Matcher *c, const Kernel *middle, const Product *output) {
+  if (!get_attr(output->g.op, ATTR_SHARED_TILES).ptr)
     return true;
   int reductions = 0;
   for (int i = 0; i < middle->ops.count; i++)
     reductions += kind_of(c->b, middle->ops.at[i]) == REDUCTION;
-  return reductions == 2 && get_attr(output->g.op, HINT_WEIGHS_VALUES).ptr;
+  return reductions == 2 && get_attr(output->g.op, ATTR_WEIGHS_VALUES).ptr;
 }
 
-static bool can_chain(Chainer *c, const Kernel *first, const Kernel *middle, const Kernel *last) {
+static bool is_attention(Matcher *c, const Kernel *first, const Kernel *middle,
+                         const Kernel *last) {
   Product scores;
   Product output;
   if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 ||
@@ -167,15 +168,15 @@ static bool can_chain(Chainer *c, const Kernel *first, const Kernel *middle, con
          keeps_rows(c, last, root_of(middle), output.g.operands.at[0], output.g.op);
 }
 
-void chain_kernels(Builder *b, Kernels kernels, const Map *constant_ops, Map *sizes) {
-  Chainer c = {b, constant_ops, sizes};
+void fuse_attention(Builder *b, Kernels kernels, const Map *constant_ops, Map *sizes) {
+  Matcher c = {b, constant_ops, sizes};
   for (int i = 0; i < kernels.count; i++) {
     Kernel *first = kernels.at[i];
     Kernel *middle = first->only_reader;
     Kernel *last = middle ? middle->only_reader : NULL;
-    if (!last || !can_chain(&c, first, middle, last))
+    if (!last || !is_attention(&c, first, middle, last))
       continue;
-    first->is_chained = middle->is_chained = true;
+    first->has_next_phase = middle->has_next_phase = true;
     middle->previous = first;
     last->previous = middle;
   }
@@ -183,7 +184,7 @@ void chain_kernels(Builder *b, Kernels kernels, const Map *constant_ops, Map *si
 
 bool is_chain(Ops ops) {
   for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], HINT_PART).ptr)
+    if (get_attr(ops.at[i], ATTR_PART).ptr)
       return true;
   return false;
 }

@@ -14,8 +14,8 @@
 #include <strings.h>
 
 typedef struct {
-  int minor_dim;
-  bool is_wide;
+  int innermost_dim;
+  bool is_promoted;
 } Storage;
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
   MlirOperation host;
   Map constant_ops, layouts, sizes;
   Map storage; // of the results of calls
-  bool widens_halves;
+  bool promotes_halves;
 } Outliner;
 
 // What a kernel uses from outside. Scalar constants are copied into it, and the rest is passed.
@@ -57,20 +57,20 @@ static Ints pass_sizes(Outliner *o, MlirValue tensor, Values *passed) {
 static Storage storage_for(Outliner *o, const Kernel *kernel, MlirValue stored) {
   if (kernel->is_read_by_host || kernel->is_constant)
     return (Storage){-1, false};
-  return (Storage){minor_dim(o->b, &o->layouts, stored),
-                   o->widens_halves && is_half(type_of(stored))};
+  return (Storage){innermost_dim(o->b, &o->layouts, stored),
+                   o->promotes_halves && is_half(type_of(stored))};
 }
 
-static void describe_port(Outliner *o, MlirOperation function, const char *list, int position,
-                          Ints sizes, const Storage *storage) {
+static void describe_storage(Outliner *o, MlirOperation function, const char *list, int position,
+                             Ints sizes, const Storage *storage) {
   Builder *b = o->b;
   if (sizes.count)
-    set_port_attr(b, function, list, position, (Attr){HINT_SIZES, dense_i64_attr(b, sizes)});
-  if (storage && storage->minor_dim >= 0)
+    set_port_attr(b, function, list, position, (Attr){ATTR_SIZES, dense_i64_attr(b, sizes)});
+  if (storage && storage->innermost_dim >= 0)
     set_port_attr(b, function, list, position,
-                  (Attr){HINT_MINOR_DIM, int_attr(b, 64, storage->minor_dim)});
-  if (storage && storage->is_wide)
-    set_port_attr(b, function, list, position, (Attr){HINT_WIDE, unit_attr(b)});
+                  (Attr){ATTR_INNERMOST_DIM, int_attr(b, 64, storage->innermost_dim)});
+  if (storage && storage->is_promoted)
+    set_port_attr(b, function, list, position, (Attr){ATTR_PROMOTED, unit_attr(b)});
 }
 
 static void copy_ops(Builder *b, const Kernel *kernel, Map *mapping) {
@@ -79,8 +79,8 @@ static void copy_ops(Builder *b, const Kernel *kernel, Map *mapping) {
   MlirOperation copy = {0};
   for (int i = kernel->ops.count - 1; i >= 0; i--)
     copy = clone_mapped(b, kernel->ops.at[i], mapping);
-  if (kernel->is_chained)
-    set_attr(copy, HINT_PART, int_attr(b, 64, kernel->row_rank));
+  if (kernel->has_next_phase)
+    set_attr(copy, ATTR_PART, int_attr(b, 64, kernel->row_rank));
 }
 
 static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, Values passed,
@@ -126,13 +126,13 @@ static void outline(Outliner *o, const Kernel *kernel) {
   b->cursor = (Cursor){mlirOperationGetBlock(o->host), o->host};
   Types results = types_of(b, stored);
   MlirOperation function = build_function(b, "kernel", types_of(b, passed), results, false);
-  set_attr(function, HINT_KERNEL, int_attr(b, 64, kernel->row_rank));
+  set_attr(function, ATTR_KERNEL, int_attr(b, 64, kernel->row_rank));
   for (int i = 0; i < inputs; i++)
-    describe_port(o, function, "arg_attrs", i, sizes[i], map_get(&o->storage, passed.at[i].ptr));
+    describe_storage(o, function, "arg_attrs", i, sizes[i], map_get(&o->storage, passed.at[i].ptr));
   Storage *storage = NEW(b, Storage, stored.count);
   for (int i = 0; i < stored.count; i++) {
     storage[i] = storage_for(o, kernel, stored.at[i]);
-    describe_port(o, function, "res_attrs", i, sizes[inputs + i], &storage[i]);
+    describe_storage(o, function, "res_attrs", i, sizes[inputs + i], &storage[i]);
   }
   copy_body(b, kernel, function, passed, copied, stored);
   MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, label_of(kernel), function));
@@ -150,9 +150,9 @@ static void outline(Outliner *o, const Kernel *kernel) {
 static void outline_block(Outliner *o, MlirBlock block) {
   Ops ops = ops_in(o->b, block);
   Kernels kernels = fuse_block(o->b, block, &o->constant_ops, &o->layouts);
-  chain_kernels(o->b, kernels, &o->constant_ops, &o->sizes);
+  fuse_attention(o->b, kernels, &o->constant_ops, &o->sizes);
   for (int i = kernels.count - 1; i >= 0; i--)
-    if (!kernels.at[i]->is_chained)
+    if (!kernels.at[i]->has_next_phase)
       outline(o, kernels.at[i]);
   for (int i = 0; i < ops.count; i++)
     for (int region = 0;
@@ -174,17 +174,17 @@ static void outline_module(Builder *b, void *data) {
       if (op_is(ops.at[j], "tensor.dim"))
         resolve_dim(b, &o->sizes, ops.at[j]);
     o->constant_ops = find_constant_ops(b, o->host);
-    o->layouts = choose_layouts(b, o->host);
+    o->layouts = propagate_layouts(b, o->host);
     outline_block(o, body_of(o->host));
     erase_unused_ops(b, o->host);
   }
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-  bool widens_halves = strcasecmp(options[0], "wide") == 0;
-  if (!widens_halves && strcasecmp(options[0], "narrow") != 0)
+  bool promotes_halves = strcasecmp(options[0], "wide") == 0;
+  if (!promotes_halves && strcasecmp(options[0], "narrow") != 0)
     fail(b, "half-storage must be wide or narrow, not '%s'", options[0]);
-  Outliner o = {b, .host = module, .widens_halves = widens_halves};
+  Outliner o = {b, .host = module, .promotes_halves = promotes_halves};
   with_kernel_table(b, module, &o.kernels, outline_module, &o);
 }
 

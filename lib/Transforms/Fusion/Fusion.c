@@ -95,7 +95,7 @@ static int row_rank_for(Builder *b, MlirValue value, const Read *read) {
   return rank;
 }
 
-// Finds HINT_STAGE's entries. Every read has to stay within the current row, and no two rows may
+// Finds ATTR_STAGE's entries. Every read has to stay within the current row, and no two rows may
 // compute the same thing.
 static bool find_stage(Builder *b, MlirValue value, const Demand *demand, int rank, Ints *axes) {
   Ints shape = shape_of(b, value);
@@ -126,7 +126,7 @@ static bool can_have_rows(Fusion *f, const Kernel *kernel, int rank) {
   for (int dim = rank; dim < shape.count && elements <= MAX_ROW_ELEMENTS; dim++)
     elements *= shape.at[dim] == DYNAMIC ? 1 : shape.at[dim];
   return !kernel->has_contraction && !op_is(kernel->ops.at[0], "linalg.pack") &&
-         elements <= MAX_ROW_ELEMENTS && minor_dim(f->b, f->layouts, stored) < 0;
+         elements <= MAX_ROW_ELEMENTS && innermost_dim(f->b, f->layouts, stored) < 0;
 }
 
 static bool try_stage(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
@@ -142,7 +142,7 @@ static bool try_stage(Fusion *f, MlirOperation op, OpKind kind, const Demand *de
   if (rank < 0 || !find_stage(f->b, value, demand, rank, &axes))
     return false;
   kernel->row_rank = rank;
-  set_attr(op, HINT_STAGE, dense_i64_attr(f->b, axes));
+  set_attr(op, ATTR_STAGE, dense_i64_attr(f->b, axes));
   join(f, kernel, op, kind);
   read_inputs(f, op, (Read){kernel, axes.at ? (void *)axes.at : op.ptr, axes});
   return true;
@@ -176,8 +176,8 @@ static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
 static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read *read) {
   if (!op_is(op, "tensor.pad"))
     return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack");
-  return read->takes_padding &&
-         minor_dim(f->b, f->layouts, operand(op, 0)) == minor_dim(f->b, f->layouts, result(op, 0));
+  return read->takes_padding && innermost_dim(f->b, f->layouts, operand(op, 0)) ==
+                                    innermost_dim(f->b, f->layouts, result(op, 0));
 }
 
 // Whether a view can be repeated in every kernel that reads it.
@@ -219,9 +219,10 @@ static bool can_inline(OpKind kind, const Demand *demand) {
 // A convolution's lanes are its channels. They would not be if it ran inside a pass over a row, or
 // made a result that the host needs in another order.
 static bool would_lose_lanes(const Fusion *f, MlirOperation op, const Demand *demand) {
-  const Kernel *kernel = get_attr(op, HINT_LANE_LOOP).ptr ? only_reader(demand) : NULL;
-  return kernel && (kernel->row_rank >= 0 || (kernel->is_read_by_host &&
-                                              minor_dim(f->b, f->layouts, result_of(kernel)) >= 0));
+  const Kernel *kernel = get_attr(op, ATTR_LANE_LOOP).ptr ? only_reader(demand) : NULL;
+  return kernel &&
+         (kernel->row_rank >= 0 ||
+          (kernel->is_read_by_host && innermost_dim(f->b, f->layouts, result_of(kernel)) >= 0));
 }
 
 static void place(Fusion *f, MlirOperation op, OpKind kind) {
@@ -229,7 +230,7 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
   if (!demand->by_host && !demand->reads.count)
     return;
   bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
-                   get_attr(op, HINT_SPLIT).ptr || would_lose_lanes(f, op, demand);
+                   get_attr(op, ATTR_SPLIT).ptr || would_lose_lanes(f, op, demand);
   if (op_is(op, "tensor.empty"))
     is_stored = false; // the host allocates it, and there is nothing to compute
   else if (kind == VIEW)

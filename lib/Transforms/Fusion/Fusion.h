@@ -7,19 +7,19 @@
 
 typedef struct Kernel {
   Ops ops;      // last first: the root, whose results are stored, and then what it is made from
-  int row_rank; // see HINT_KERNEL
+  int row_rank; // see ATTR_KERNEL
   bool has_contraction, has_reduction;
   bool is_constant;
   bool is_read_by_host;       // so its results keep the plain layout and element type
   struct Kernel *only_reader; // null if there are several, or the host is one
   // See Chains.h.
   struct Kernel *previous;
-  bool is_chained;
+  bool has_next_phase;
 } Kernel;
 
 typedef LIST(Kernel *) Kernels;
 
-// The kernels of one block, last first. Ops that run once for each row get HINT_STAGE.
+// The kernels of one block, last first. Ops that run once for each row get ATTR_STAGE.
 Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const Map *layouts);
 
 #endif

@@ -6,12 +6,12 @@
 // With fewer input channels, a convolution gains nothing from having them next to one another.
 enum { MIN_CHANNELS = 8 };
 
-static int wish_of(const Map *layouts, MlirValue tensor) {
+static int preferred_dim(const Map *layouts, MlirValue tensor) {
   const int *dim = map_get(layouts, tensor.ptr);
   return dim ? *dim : -1;
 }
 
-static void wish(Builder *b, Map *layouts, MlirValue tensor, int dim) {
+static void prefer(Builder *b, Map *layouts, MlirValue tensor, int dim) {
   if (dim < 0 || dim == rank_of(tensor) - 1)
     return;
   int *entry = NEW(b, int, 1);
@@ -21,7 +21,7 @@ static void wish(Builder *b, Map *layouts, MlirValue tensor, int dim) {
 
 // A padded input is copied anyway, so the copy may as well put the channels innermost. Groups may
 // have been split off the channels in between.
-static void wish_for_padding(Builder *b, Map *layouts, const Generic *g, int lane_loop) {
+static void prefer_for_padding(Builder *b, Map *layouts, const Generic *g, int lane_loop) {
   MlirValue input = g->operands.at[0];
   MlirOperation split = definer(input);
   MlirValue padded = op_is(split, "tensor.expand_shape") ? operand(split, 0) : input;
@@ -31,24 +31,24 @@ static void wish_for_padding(Builder *b, Map *layouts, const Generic *g, int lan
       int loop = loop_at(g, 0, (int)group.at[i]);
       if (loop >= 0 && (g->is_reduction[loop] || loop == lane_loop) &&
           shape_of(b, input).at[group.at[i]] >= MIN_CHANNELS)
-        wish(b, layouts, padded, dim);
+        prefer(b, layouts, padded, dim);
     }
   }
 }
 
 static void through_generic(Builder *b, Map *layouts, MlirOperation op) {
   Generic g = read_generic(b, op);
-  MlirAttribute hint = get_attr(op, HINT_LANE_LOOP);
+  MlirAttribute hint = get_attr(op, ATTR_LANE_LOOP);
   int loop = hint.ptr ? (int)attr_int(hint) : -1;
   if (hint.ptr)
-    wish_for_padding(b, layouts, &g, loop);
+    prefer_for_padding(b, layouts, &g, loop);
   for (int i = 0; i < g.inputs && loop < 0; i++) {
-    int dim = minor_dim(b, layouts, g.operands.at[i]);
+    int dim = innermost_dim(b, layouts, g.operands.at[i]);
     if (dim >= 0)
       loop = loop_at(&g, i, dim);
   }
   for (int i = 0; i < result_count(op) && loop >= 0; i++)
-    wish(b, layouts, result(op, i), dim_with(&g, g.inputs + i, loop));
+    prefer(b, layouts, result(op, i), dim_with(&g, g.inputs + i, loop));
 }
 
 static void through_expand(Builder *b, Map *layouts, MlirOperation op, int dim) {
@@ -57,7 +57,7 @@ static void through_expand(Builder *b, Map *layouts, MlirOperation op, int dim) 
   int last = group.count - 1;
   while (last > 0 && shape.at[group.at[last]] == 1)
     last--;
-  wish(b, layouts, result(op, 0), (int)group.at[last]);
+  prefer(b, layouts, result(op, 0), (int)group.at[last]);
 }
 
 static void through_collapse(Builder *b, Map *layouts, MlirOperation op, int dim) {
@@ -68,11 +68,11 @@ static void through_collapse(Builder *b, Map *layouts, MlirOperation op, int dim
     while (last > 0 && shape.at[group.at[last]] == 1)
       last--;
     if (group.at[last] == dim)
-      wish(b, layouts, result(op, 0), narrow);
+      prefer(b, layouts, result(op, 0), narrow);
   }
 }
 
-Map choose_layouts(Builder *b, MlirOperation function) {
+Map propagate_layouts(Builder *b, MlirOperation function) {
   Map layouts = {0};
   Ops ops = ops_under(b, function);
   for (int i = 0; i < ops.count; i++) {
@@ -82,7 +82,7 @@ Map choose_layouts(Builder *b, MlirOperation function) {
       through_generic(b, &layouts, op);
     if (!op_in_dialect(op, "tensor") || !operand_count(op) || !result_count(op))
       continue;
-    int dim = wish_of(&layouts, operand(op, 0));
+    int dim = preferred_dim(&layouts, operand(op, 0));
     if (dim < 0)
       continue;
     if (op_is(op, "tensor.expand_shape"))
@@ -90,13 +90,13 @@ Map choose_layouts(Builder *b, MlirOperation function) {
     else if (op_is(op, "tensor.collapse_shape"))
       through_collapse(b, &layouts, op, dim);
     else if (rank_of(result(op, 0)) == rank_of(operand(op, 0)))
-      wish(b, &layouts, result(op, 0), dim);
+      prefer(b, &layouts, result(op, 0), dim);
   }
   return layouts;
 }
 
-int minor_dim(Builder *b, const Map *layouts, MlirValue tensor) {
-  int dim = wish_of(layouts, tensor);
+int innermost_dim(Builder *b, const Map *layouts, MlirValue tensor) {
+  int dim = preferred_dim(layouts, tensor);
   Ints shape = shape_of(b, tensor);
   for (int i = dim + 1; dim >= 0 && shape.at[dim] != 1 && i < shape.count; i++)
     if (shape.at[i] != 1)

@@ -7,9 +7,9 @@
 
 // A convolution runs its channels along the vector lanes, so it wants them innermost. That wish
 // spreads to whatever is computed from its result, so a network changes layout only at its ends.
-Map choose_layouts(Builder *b, MlirOperation function);
+Map propagate_layouts(Builder *b, MlirOperation function);
 
 // The dimension to store innermost, or -1 when row-major order does that already.
-int minor_dim(Builder *b, const Map *layouts, MlirValue tensor);
+int innermost_dim(Builder *b, const Map *layouts, MlirValue tensor);
 
 #endif

@@ -56,7 +56,7 @@ static void mark_updates(Builder *b, MlirOperation function, MlirOperation regio
     if (op_is(ops.at[i], "tensor.insert"))
       set_port_attr(b, function, "arg_attrs",
                     (int)mlirBlockArgumentGetArgNumber(memory_of(region, operand(ops.at[i], 1))),
-                    (Attr){HINT_UPDATED, unit_attr(b)});
+                    (Attr){ATTR_UPDATED, unit_attr(b)});
 }
 
 // `cells` has an entry for each result of the loop, which is null unless it is a scalar in use.
@@ -65,7 +65,7 @@ static MlirOperation build_kernel(Outliner *o, MlirOperation loop, Values passed
   Builder *b = o->b;
   b->cursor = (Cursor){mlirOperationGetBlock(o->host), o->host};
   MlirOperation function = build_function(b, "kernel", types_of(b, passed), (Types){0}, false);
-  set_attr(function, HINT_KERNEL, int_attr(b, 64, -1));
+  set_attr(function, ATTR_KERNEL, int_attr(b, 64, -1));
   Map mapping = begin_kernel_body(b, function, passed, copied);
   MlirOperation region = build_op(b, (OpSpec){"scf.execute_region", .regions = 1});
   build_effect(b, "func.return", (Values){0});
@@ -104,7 +104,7 @@ static void outline(Outliner *o, MlirOperation loop) {
   MlirOperation function = build_kernel(o, loop, passed, copied, cells);
   for (int i = 0; i < count; i++)
     if (sizes[i].count)
-      set_port_attr(b, function, "arg_attrs", i, (Attr){HINT_SIZES, dense_i64_attr(b, sizes[i])});
+      set_port_attr(b, function, "arg_attrs", i, (Attr){ATTR_SIZES, dense_i64_attr(b, sizes[i])});
   MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, "loops", function));
   move_before(b, loop);
   build_op(b, (OpSpec){"func.call", passed, .attrs = ATTRS({"callee", callee})});
@@ -140,7 +140,7 @@ static void outline_module(Builder *b, void *data) {
   Ops hosts = host_functions(b, o->host);
   for (int i = 0; i < hosts.count; i++) {
     o->host = hosts.at[i];
-    if (!get_attr(o->host, HINT_ARENA_BYTES).ptr)
+    if (!get_attr(o->host, ATTR_ARENA_BYTES).ptr)
       fail(b, "this function has no plan: run tallow-plan-memory first");
     outline_block(o, body_of(o->host));
   }

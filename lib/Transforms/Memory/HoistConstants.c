@@ -105,7 +105,7 @@ static MlirOperation build_prepare(Builder *b, MlirOperation function, Ops ops,
     if (is_weight(op)) {
       MlirValue weight = mlirBlockAddArgument(body_of(prepare), type_of(result(op, 0)), b->loc);
       map_put(b, &mapping, result(op, 0).ptr, weight.ptr);
-      MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(HINT_NAME)),
+      MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(ATTR_NAME)),
                                  string_attr(b, resource_name(get_attr(op, "value")))};
       PUSH(b, names, mlirDictionaryAttrGet(b->context, 1, &name));
     } else if (map_get(constant_ops, op.ptr)) {
@@ -143,8 +143,8 @@ static void hoist(Builder *b, MlirOperation function) {
   update_function_type(b, function);
   // This also lengthens the list of argument attributes.
   int first = (int)mlirBlockGetNumArguments(body_of(function)) - frontier.count;
-  set_port_attr(b, function, "arg_attrs", first, (Attr){HINT_FIRST_CONSTANT, unit_attr(b)});
-  set_attr(function, HINT_PREPARE, symbol_attr(b, attr_string(get_attr(prepare, "sym_name"))));
+  set_port_attr(b, function, "arg_attrs", first, (Attr){ATTR_FIRST_CONSTANT, unit_attr(b)});
+  set_attr(function, ATTR_PREPARE, symbol_attr(b, attr_string(get_attr(prepare, "sym_name"))));
   erase_unused_ops(b, function);
 }
 
@@ -152,7 +152,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   (void)options;
   Ops functions = host_functions(b, module);
   for (int i = 0; i < functions.count; i++)
-    if (is_public(functions.at[i]) && !get_attr(functions.at[i], HINT_PREPARE).ptr)
+    if (is_public(functions.at[i]) && !get_attr(functions.at[i], ATTR_PREPARE).ptr)
       hoist(b, functions.at[i]);
 }
 

@@ -61,7 +61,7 @@ static void place_results(Planner *p, MlirOperation call, Map *owned) {
   Builder *b = p->b;
   MlirAttribute name = get_attr(call, "callee");
   MlirOperation callee = find_function(b, &p->functions, name);
-  if (!callee.ptr || !get_attr(callee, HINT_KERNEL).ptr)
+  if (!callee.ptr || !get_attr(callee, ATTR_KERNEL).ptr)
     fail(b, "cannot compile a call to '%s', which is external or recursive", attr_string(name));
   Ints offsets = {0};
   Ints positions = {0};
@@ -77,16 +77,16 @@ static void place_results(Planner *p, MlirOperation call, Map *owned) {
         position = number;
     }
     int64_t count = element_count(b, tensor);
-    bool is_wide = get_port_attr(callee, "res_attrs", i, HINT_WIDE).ptr != NULL;
-    int64_t element_bytes = is_wide ? 4 : (bit_width(type_of(tensor)) + 7) / 8;
+    bool is_promoted = get_port_attr(callee, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
+    int64_t element_bytes = is_promoted ? 4 : (bit_width(type_of(tensor)) + 7) / 8;
     bool is_in_arena = position < 0 && !is_taken_over && count != DYNAMIC;
     PUSH(b, offsets, is_in_arena ? occupy(p, tensor, count * element_bytes) : -1);
     PUSH(b, positions, position);
     if (position >= 0 || is_in_arena)
       map_put(b, owned, tensor.ptr, NULL);
   }
-  set_attr(call, HINT_ARENA_OFFSETS, dense_i64_attr(b, offsets));
-  set_attr(call, HINT_RESULT_POSITIONS, dense_i64_attr(b, positions));
+  set_attr(call, ATTR_ARENA_OFFSETS, dense_i64_attr(b, offsets));
+  set_attr(call, ATTR_RESULT_POSITIONS, dense_i64_attr(b, positions));
 }
 
 //===- Ownership ------------------------------------------------------------------------------===//
@@ -216,11 +216,11 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   Map functions = functions_by_name(b, module);
   Ops hosts = host_functions(b, module);
   for (int i = 0; i < hosts.count; i++) {
-    if (get_attr(hosts.at[i], HINT_ARENA_BYTES).ptr)
+    if (get_attr(hosts.at[i], ATTR_ARENA_BYTES).ptr)
       continue;
     Planner p = {b, functions};
     plan_block(&p, body_of(hosts.at[i]), (Values){0});
-    set_attr(hosts.at[i], HINT_ARENA_BYTES, int_attr(b, 64, p.arena_bytes));
+    set_attr(hosts.at[i], ATTR_ARENA_BYTES, int_attr(b, 64, p.arena_bytes));
   }
 }
 

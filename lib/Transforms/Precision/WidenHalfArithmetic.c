@@ -72,7 +72,7 @@ static bool has_reduction(Builder *b, MlirOperation generic) {
   return false;
 }
 
-static void widen_totals(Builder *b, Widening w, MlirOperation generic) {
+static void widen_accumulators(Builder *b, Widening w, MlirOperation generic) {
   MlirBlock body = body_of(generic);
   MlirOperation yield = mlirBlockGetTerminator(body);
   int inputs = operand_segment(b, generic, 0).count;
@@ -172,7 +172,7 @@ static void run(Builder *b, MlirOperation root, const char *const *options) {
     else if (is_listed(op, control_flow, COUNT(control_flow)))
       widen_control_flow(b, optional, &holders, op);
     else if (op_is(op, "linalg.generic") && map_get(&holders, op.ptr) && has_reduction(b, op))
-      widen_totals(b, optional, op);
+      widen_accumulators(b, optional, op);
   }
   skip_round_trips(b, root);
 }

@@ -187,11 +187,11 @@ typedef struct {
   const char *name;
 } Ports;
 
-static MlirValue add_port(Builder *b, Ports *ports, const char *part, MlirType type) {
-  MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(HINT_NAME)),
-                             string_attr(b, format(b, "%s.%s", ports->name, part))};
-  PUSH(b, ports->dictionaries, mlirDictionaryAttrGet(b->context, 1, &name));
-  return mlirBlockInsertArgument(ports->body, ports->dictionaries.count - 1, type, b->loc);
+static MlirValue add_port(Builder *b, Ports *tensors, const char *part, MlirType type) {
+  MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(ATTR_NAME)),
+                             string_attr(b, format(b, "%s.%s", tensors->name, part))};
+  PUSH(b, tensors->dictionaries, mlirDictionaryAttrGet(b->context, 1, &name));
+  return mlirBlockInsertArgument(tensors->body, tensors->dictionaries.count - 1, type, b->loc);
 }
 
 static MlirType index_list(Builder *b, Ints shape, int bits) {
@@ -199,7 +199,7 @@ static MlirType index_list(Builder *b, Ints shape, int bits) {
 }
 
 // A cast from nothing stands in for the argument, until its users are gone.
-static void split_argument(Lowerer *l, MlirValue argument, Ports *ports) {
+static void split_argument(Lowerer *l, MlirValue argument, Ports *tensors) {
   Builder *b = l->b;
   SparseFormat layout = read_format(b, type_of(argument));
   Ints shape = shape_of(b, argument);
@@ -210,47 +210,47 @@ static void split_argument(Lowerer *l, MlirValue argument, Ports *ports) {
   Matrix m = {0};
   if (layout.is_coo) {
     MlirValue both =
-        add_port(b, ports, "indices", index_list(b, INTS(2, DYNAMIC), layout.coordinate_bits));
+        add_port(b, tensors, "indices", index_list(b, INTS(2, DYNAMIC), layout.coordinate_bits));
     m.rows = coordinate_list(l, both, 0, layout.by_columns);
     m.columns = coordinate_list(l, both, 0, !layout.by_columns);
   } else {
-    m.positions = add_port(b, ports, layout.by_columns ? "ccol_indices" : "crow_indices",
+    m.positions = add_port(b, tensors, layout.by_columns ? "ccol_indices" : "crow_indices",
                            index_list(b, INTS(DYNAMIC), layout.position_bits));
-    m.columns = add_port(b, ports, layout.by_columns ? "row_indices" : "col_indices",
+    m.columns = add_port(b, tensors, layout.by_columns ? "row_indices" : "col_indices",
                          index_list(b, INTS(DYNAMIC), layout.coordinate_bits));
   }
   Ints blocks = INTS(DYNAMIC, layout.block_rows, layout.block_columns);
   blocks.count = layout.block_rows * layout.block_columns > 1 ? 3 : 1;
-  m.values = add_port(b, ports, "values", tensor_type(blocks, element_of(argument)));
+  m.values = add_port(b, tensors, "values", tensor_type(blocks, element_of(argument)));
   Values sizes = {0};
   for (int dim = 0; dim < 2; dim++)
     PUSH(b, sizes,
-         shape.at[dim] == DYNAMIC ? add_port(b, ports, dim ? "columns" : "rows", index_type(b))
+         shape.at[dim] == DYNAMIC ? add_port(b, tensors, dim ? "columns" : "rows", index_type(b))
                                   : s_index(b, shape.at[dim]));
-  define_from_lists(l, stand_in, m, sizes, format(b, "the sparse argument '%s'", ports->name));
+  define_from_lists(l, stand_in, m, sizes, format(b, "the sparse argument '%s'", tensors->name));
   b->cursor = after;
 }
 
 static void split_arguments(Lowerer *l, MlirOperation function) {
   Builder *b = l->b;
-  Ports ports = {body_of(function)};
-  Values arguments = arguments_of(b, ports.body);
+  Ports tensors = {body_of(function)};
+  Values arguments = arguments_of(b, tensors.body);
   MlirAttribute old = get_attr(function, "arg_attrs");
-  move_to_start(b, ports.body);
+  move_to_start(b, tensors.body);
   for (int i = 0; i < arguments.count; i++) {
     if (!is_sparse(arguments.at[i])) {
-      PUSH(b, ports.dictionaries,
+      PUSH(b, tensors.dictionaries,
            old.ptr ? mlirArrayAttrGetElement(old, i) : mlirDictionaryAttrGet(b->context, 0, NULL));
       continue;
     }
-    MlirAttribute name = get_port_attr(function, "arg_attrs", i, HINT_NAME);
-    ports.name =
+    MlirAttribute name = get_port_attr(function, "arg_attrs", i, ATTR_NAME);
+    tensors.name =
         name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : format(b, "arg%d", i);
     b->loc = mlirValueGetLocation(arguments.at[i]);
-    split_argument(l, arguments.at[i], &ports);
-    mlirBlockEraseArgument(ports.body, (unsigned)ports.dictionaries.count);
+    split_argument(l, arguments.at[i], &tensors);
+    mlirBlockEraseArgument(tensors.body, (unsigned)tensors.dictionaries.count);
   }
-  set_attr(function, "arg_attrs", array_attr(b, ports.dictionaries));
+  set_attr(function, "arg_attrs", array_attr(b, tensors.dictionaries));
   update_function_type(b, function);
 }
 
@@ -301,17 +301,17 @@ static bool lower_product(Lowerer *l, const Generic *g) {
       dim_with(g, !sparse, depth) < 0 || dim_with(g, !sparse, token) < 0)
     return false;
 
-  SparseProduct product = {compressed_of(l, g->operands.at[sparse], sparse_depth == 0), dense,
-                           dim_with(g, !sparse, token) ? TOKENS_LAST : TOKENS_FIRST,
-                           dim_with(g, 2, token) ? TOKENS_LAST : TOKENS_FIRST, .padding = 1};
+  Spmm product = {compressed_of(l, g->operands.at[sparse], sparse_depth == 0), dense,
+                  dim_with(g, !sparse, token) ? TOKENS_LAST : TOKENS_FIRST,
+                  dim_with(g, 2, token) ? TOKENS_LAST : TOKENS_FIRST, .padding = 1};
   Values sizes = matrix_sizes(b, product.matrix, dim_with(g, 2, row));
   sizes.at[dim_with(g, 2, token)] = length_of(l, dense, dim_with(g, !sparse, token));
-  MlirValue terms = build_sparse_product(b, product, sizes, element_of(initial));
+  MlirValue terms = build_spmm(b, product, sizes, element_of(initial));
   Generator sum = begin_generator(b, sizes, element_of(initial), VALUES(initial, terms),
                                   (Ints[]){INTS(0, 1), INTS(0, 1)});
   Values both = arguments_of(b, body_of(sum.op));
-  MlirValue total = end_generate(b, &sum, s_add(b, both.at[0], both.at[1]));
-  mlirValueReplaceAllUsesOfWith(result(g->op, 0), cast_to_type(b, total, type_of(initial)));
+  MlirValue acc = end_generate(b, &sum, s_add(b, both.at[0], both.at[1]));
+  mlirValueReplaceAllUsesOfWith(result(g->op, 0), cast_to_type(b, acc, type_of(initial)));
   return true;
 }
 

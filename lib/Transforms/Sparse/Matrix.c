@@ -31,18 +31,18 @@ static MlirValue tally(Builder *b, MlirValue keys, MlirValue count, MlirValue la
   return end_control(b, &loop, VALUES(write_at(b, loop.carried.at[0], at, more))).at[0];
 }
 
-typedef enum { TOTAL_BEFORE, ONE_LESS_THAN_TOTAL } Running;
+typedef enum { ACC_BEFORE, ONE_LESS_THAN_ACC } Running;
 
-static MlirValue running_totals(Builder *b, MlirValue terms, MlirValue count, MlirType type,
-                                Running running) {
-  MlirValue first = s_index(b, running == TOTAL_BEFORE ? 0 : -1);
+static MlirValue running_accs(Builder *b, MlirValue terms, MlirValue count, MlirType type,
+                              Running running) {
+  MlirValue first = s_index(b, running == ACC_BEFORE ? 0 : -1);
   Control loop = begin_count(b, count, VALUES(build_empty(b, VALUES(count), type), first));
-  set_attr(loop.op, HINT_SCAN, unit_attr(b));
+  set_attr(loop.op, ATTR_SCAN, unit_attr(b));
   MlirValue before = loop.carried.at[1];
   MlirValue after = s_add(b, before, read_index(b, terms, loop.counter));
-  MlirValue totals =
-      write_index(b, loop.carried.at[0], loop.counter, running == TOTAL_BEFORE ? before : after);
-  return end_control(b, &loop, VALUES(totals, after)).at[0];
+  MlirValue accs =
+      write_index(b, loop.carried.at[0], loop.counter, running == ACC_BEFORE ? before : after);
+  return end_control(b, &loop, VALUES(accs, after)).at[0];
 }
 
 //===- Checks ---------------------------------------------------------------------------------===//
@@ -105,8 +105,8 @@ static Matrix listed_matrix(Builder *b, Matrix m) {
   if (!m.positions.ptr)
     return m;
   MlirValue beginnings = tally(b, m.positions, next_index(b, m.row_count), m.block_count);
-  m.rows = running_totals(b, beginnings, m.block_count, coordinate_type(b, m.row_count),
-                          ONE_LESS_THAN_TOTAL);
+  m.rows = running_accs(b, beginnings, m.block_count, coordinate_type(b, m.row_count),
+                        ONE_LESS_THAN_ACC);
   m.positions = (MlirValue){0};
   return m;
 }
@@ -150,21 +150,21 @@ static Matrix reordered(Builder *b, Matrix m, MlirValue order, MlirValue count, 
   return m;
 }
 
-// A counting sort, so the blocks of a row keep their order. HINT_SORT is for rows of keys, and this
+// A counting sort, so the blocks of a row keep their order. ATTR_SORT is for rows of keys, and this
 // has one such row.
 Matrix compressed_matrix(Builder *b, Matrix m) {
   if (m.positions.ptr)
     return m;
   MlirType i64 = int_type(b, 64);
   MlirValue lengths = tally(b, m.rows, m.block_count, m.row_count);
-  m.positions = running_totals(b, lengths, next_index(b, m.row_count), i64, TOTAL_BEFORE);
+  m.positions = running_accs(b, lengths, next_index(b, m.row_count), i64, ACC_BEFORE);
   Values one_row = VALUES(s_index(b, 1), m.block_count);
   Generator g = begin_generator(b, one_row, element_of(m.rows), VALUES(m.rows), &INTS(1));
   MlirValue keys = end_generate(b, &g, mlirBlockGetArgument(body_of(g.op), 0));
 
   MlirValue zero = s_index(b, 0);
   Control loop = begin_count(b, m.block_count, VALUES(m.positions, build_empty(b, one_row, i64)));
-  set_attr(loop.op, HINT_SORT, unit_attr(b));
+  set_attr(loop.op, ATTR_SORT, unit_attr(b));
   MlirValue row = index_from(b, read_at(b, keys, VALUES(zero, loop.counter)));
   MlirValue place = read_index(b, loop.carried.at[0], row);
   MlirValue free_places = write_index(b, loop.carried.at[0], row, next_index(b, place));
@@ -188,7 +188,7 @@ Matrix padded_matrix(Builder *b, Matrix m, int64_t multiple) {
 
   // The lists are as long as they could have to be. What lies past the last row is padding too.
   Matrix padded = m;
-  padded.positions = running_totals(b, lengths, bounds, i64, TOTAL_BEFORE);
+  padded.positions = running_accs(b, lengths, bounds, i64, ACC_BEFORE);
   padded.block_count = s_add(b, m.block_count, s_mul(b, m.row_count, spare));
   MlirValue rows = listed_matrix(b, padded).rows;
   g = begin_generate(b, VALUES(s_index(b, 1), padded.block_count), i64);

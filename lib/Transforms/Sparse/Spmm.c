@@ -1,4 +1,4 @@
-// Builds the generic of a sparse product, and finds its operands again in the generic's body.
+// Builds the generic of a SpMM, and finds its operands again in the generic's body.
 #include "Transforms/Sparse/Spmm.h"
 #include "Analysis/Generate.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -11,7 +11,7 @@
 enum { READS_BEGIN, READS_END, READS_COLUMN, READS_VALUE, READS_DENSE, READ_COUNT };
 
 // The dense operand's element for the token of the result's element `at`.
-static MlirValue read_dense(Builder *b, const SparseProduct *p, Values at, MlirValue feature) {
+static MlirValue read_dense(Builder *b, const Spmm *p, Values at, MlirValue feature) {
   if (p->result_layout == TOKENS_IN_PANELS)
     return read_at(b, p->dense, VALUES(at.at[0], feature, at.at[2]));
   MlirValue token = at.at[1 - feature_dim(p->result_layout)];
@@ -24,9 +24,10 @@ static MlirValue read_dense(Builder *b, const SparseProduct *p, Values at, MlirV
   return read_at(b, p->dense, VALUES(panel, feature, s_rem(b, token, width)));
 }
 
-// Adds one row of a block to the total. Padding gets a factor of 0, since 0 times NaN is not 0.
-static MlirValue add_block_row(Builder *b, const SparseProduct *p, Values at, MlirValue block,
-                               MlirValue row, MlirValue total) {
+// Adds one row of a block to the accumulator. Padding gets a factor of 0, since 0 times NaN is not
+// 0.
+static MlirValue add_block_row(Builder *b, const Spmm *p, Values at, MlirValue block, MlirValue row,
+                               MlirValue acc) {
   const Matrix *m = &p->matrix;
   MlirValue column = read_index(b, m->columns, block);
   MlirValue is_stored = s_bool(b, true);
@@ -36,21 +37,21 @@ static MlirValue add_block_row(Builder *b, const SparseProduct *p, Values at, Ml
   }
   MlirValue width = s_index(b, block_width(b, *m));
   MlirValue first = s_mul(b, column, width);
-  Control inner = {.counter = s_index(b, 0), .carried = VALUES(total)};
+  Control inner = {.counter = s_index(b, 0), .carried = VALUES(acc)};
   if (block_width(b, *m) > 1)
-    inner = begin_count(b, width, VALUES(total));
-  MlirType type = type_of(total);
+    inner = begin_count(b, width, VALUES(acc));
+  MlirType type = type_of(acc);
   MlirValue value =
       convert_float(b, read_at(b, m->values, VALUES(block, row, inner.counter)), type);
   MlirValue factor = convert_float(b, read_dense(b, p, at, s_add(b, first, inner.counter)), type);
   factor = s_select(b, is_stored, factor, s_float(b, type, 0));
-  total = s_fma(b, value, factor, inner.carried.at[0]);
-  return inner.op.ptr ? end_control(b, &inner, VALUES(total)).at[0] : total;
+  acc = s_fma(b, value, factor, inner.carried.at[0]);
+  return inner.op.ptr ? end_control(b, &inner, VALUES(acc)).at[0] : acc;
 }
 
-MlirValue build_sparse_product(Builder *b, SparseProduct product, Values sizes, MlirType element) {
+MlirValue build_spmm(Builder *b, Spmm product, Values sizes, MlirType element) {
   Generator g = begin_generate(b, sizes, element);
-  set_attr(g.op, HINT_SPARSE,
+  set_attr(g.op, ATTR_SPARSE,
            dense_i64_attr(b, INTS(product.dense_layout, product.result_layout, product.padding)));
   Values at = generated_position(b, &g);
   MlirValue feature = at.at[feature_dim(product.result_layout)];
@@ -61,25 +62,25 @@ MlirValue build_sparse_product(Builder *b, SparseProduct product, Values sizes, 
   MlirValue end = read_index(b, product.matrix.positions, s_add(b, row, s_index(b, 1)));
   MlirValue step = s_index(b, product.padding);
   Control blocks = begin_for(b, begin, end, step, VALUES(s_float(b, element, 0)));
-  MlirValue total = blocks.carried.at[0];
+  MlirValue acc = blocks.carried.at[0];
   if (product.padding > 1) {
     Control run = begin_count(b, step, blocks.carried);
     MlirValue block = s_add(b, blocks.counter, run.counter);
-    total = add_block_row(b, &product, at, block, row_in_block, run.carried.at[0]);
-    total = end_control(b, &run, VALUES(total)).at[0];
+    acc = add_block_row(b, &product, at, block, row_in_block, run.carried.at[0]);
+    acc = end_control(b, &run, VALUES(acc)).at[0];
   } else {
-    total = add_block_row(b, &product, at, blocks.counter, row_in_block, total);
+    acc = add_block_row(b, &product, at, blocks.counter, row_in_block, acc);
   }
-  return end_generate(b, &g, end_control(b, &blocks, VALUES(total)).at[0]);
+  return end_generate(b, &g, end_control(b, &blocks, VALUES(acc)).at[0]);
 }
 
-bool is_sparse_product(MlirOperation op) {
-  return op_is(op, "linalg.generic") && get_attr(op, HINT_SPARSE).ptr;
+bool is_spmm(MlirOperation op) {
+  return op_is(op, "linalg.generic") && get_attr(op, ATTR_SPARSE).ptr;
 }
 
 MlirOperation find_sparse_product(Ops ops) {
   for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], HINT_SPARSE_TILE).ptr && is_sparse_product(ops.at[i]))
+    if (get_attr(ops.at[i], ATTR_SPARSE_TILE).ptr && is_spmm(ops.at[i]))
       return ops.at[i];
   return (MlirOperation){0};
 }
@@ -95,7 +96,7 @@ static bool is_index_list(MlirValue tensor) {
   return rank_of(tensor) == 1 && mlirTypeIsAInteger(element_of(tensor));
 }
 
-static bool is_well_formed(Builder *b, const SparseProduct *p, MlirOperation op) {
+static bool is_well_formed(Builder *b, const Spmm *p, MlirOperation op) {
   return result_count(op) == 1 && operand_count(op) == 1 && p->padding > 0 &&
          is_index_list(p->matrix.positions) && is_index_list(p->matrix.columns) &&
          has_layout(b, p->matrix.values, TOKENS_IN_PANELS) && block_height(b, p->matrix) > 0 &&
@@ -104,23 +105,23 @@ static bool is_well_formed(Builder *b, const SparseProduct *p, MlirOperation op)
          (p->result_layout != TOKENS_IN_PANELS || p->dense_layout == TOKENS_IN_PANELS);
 }
 
-SparseProduct read_sparse_product(Builder *b, MlirOperation op) {
-  Ints hint = attr_ints(b, get_attr(op, HINT_SPARSE));
+Spmm read_spmm(Builder *b, MlirOperation op) {
+  Ints hint = attr_ints(b, get_attr(op, ATTR_SPARSE));
   Ops ops = ops_under(b, op);
   Values read = {0};
   for (int i = 0; i < ops.count; i++)
     if (op_is(ops.at[i], "tensor.extract"))
       PUSH(b, read, operand(ops.at[i], 0));
   if (hint.count == 3 && read.count == READ_COUNT) {
-    SparseProduct product = {{.positions = read.at[READS_BEGIN],
-                              .columns = read.at[READS_COLUMN],
-                              .values = read.at[READS_VALUE]},
-                             read.at[READS_DENSE],
-                             (TokenLayout)hint.at[0],
-                             (TokenLayout)hint.at[1],
-                             hint.at[2]};
+    Spmm product = {{.positions = read.at[READS_BEGIN],
+                     .columns = read.at[READS_COLUMN],
+                     .values = read.at[READS_VALUE]},
+                    read.at[READS_DENSE],
+                    (TokenLayout)hint.at[0],
+                    (TokenLayout)hint.at[1],
+                    hint.at[2]};
     if (is_well_formed(b, &product, op))
       return product;
   }
-  fail(b, "'%s' is on an op that tallow-lower-sparse has not built", HINT_SPARSE);
+  fail(b, "'%s' is on an op that tallow-lower-sparse has not built", ATTR_SPARSE);
 }

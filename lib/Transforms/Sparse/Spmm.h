@@ -1,5 +1,5 @@
 // The product of a sparse and a dense matrix, as a linalg.generic on dense tensors that any back
-// end can run: its body loops over the blocks of one row. HINT_SPARSE marks it for those that can
+// end can run: its body loops over the blocks of one row. ATTR_SPARSE marks it for those that can
 // do better.
 //
 // The result has an element for each row of the sparse matrix and each of the dense one's vectors.
@@ -23,14 +23,14 @@ typedef struct {
   MlirValue dense;
   TokenLayout dense_layout, result_layout;
   int64_t padding; // the multiple of `padded_matrix`, or 1
-} SparseProduct;
+} Spmm;
 
 // `sizes` are the result's. Its elements are summed in their own type.
-MlirValue build_sparse_product(Builder *b, SparseProduct product, Values sizes, MlirType element);
+MlirValue build_spmm(Builder *b, Spmm product, Values sizes, MlirType element);
 
-bool is_sparse_product(MlirOperation op);
-MlirOperation find_sparse_product(Ops ops); // one with HINT_SPARSE_TILE, or null
+bool is_spmm(MlirOperation op);
+MlirOperation find_sparse_product(Ops ops); // one with ATTR_SPARSE_TILE, or null
 // The matrix comes without its counts, which are the sizes of its tensors.
-SparseProduct read_sparse_product(Builder *b, MlirOperation op);
+Spmm read_spmm(Builder *b, MlirOperation op);
 
 #endif

@@ -37,8 +37,8 @@ func.func @attention_stores_no_scores(%q: !qkv, %k: !qkv, %v: !qkv) -> !qkv {
 
 !image = tensor<1x16x8x8xf32>
 !filter = tensor<16x16x1x1xf32>
-// CHECK:       func.func private @contraction{{.*}} -> (tensor<1x16x8x8xf32> {tallow.minor_dim = 1 : i64})
-// CHECK:       func.func private @contraction{{.*}} {tallow.minor_dim = 1 : i64}{{.*}} -> tensor<1x16x8x8xf32>
+// CHECK:       func.func private @contraction{{.*}} -> (tensor<1x16x8x8xf32> {tallow.innermost_dim = 1 : i64})
+// CHECK:       func.func private @contraction{{.*}} {tallow.innermost_dim = 1 : i64}{{.*}} -> tensor<1x16x8x8xf32>
 // CHECK-LABEL: @channels_are_innermost_only_between_convolutions(
 func.func @channels_are_innermost_only_between_convolutions(%x: !image, %w: !filter) -> !image {
   %zero = arith.constant dense<0.0> : !image

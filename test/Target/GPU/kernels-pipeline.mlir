@@ -12,7 +12,7 @@
 // The transpose and the activation join the product, and f16 is stored as f16.
 // CHECK: func private @contraction_0
 // CHECK: tallow.shared_tiles = 1
-// CHECK-NOT: tallow.wide
+// CHECK-NOT: tallow.promoted
 // CHECK-LABEL: func @linear
 // CHECK-COUNT-2: call @contraction_
 // CHECK-NEXT: return

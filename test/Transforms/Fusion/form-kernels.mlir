@@ -89,8 +89,8 @@ func.func @a_dynamic_size_is_passed_once(%x: tensor<?xf32>) -> tensor<?xf32> {
 
 // -----
 
-// CHECK:       func.func private @elementwise_0({{.*}}) -> (tensor<8xf16> {tallow.wide})
-// CHECK:       func.func private @elementwise_1(%{{.*}}: tensor<8xf16> {tallow.wide}) -> tensor<4x8xf16>
+// CHECK:       func.func private @elementwise_0({{.*}}) -> (tensor<8xf16> {tallow.promoted})
+// CHECK:       func.func private @elementwise_1(%{{.*}}: tensor<8xf16> {tallow.promoted}) -> tensor<4x8xf16>
 // CHECK-LABEL: @only_an_intermediate_stays_wide
 func.func @only_an_intermediate_stays_wide(%x: tensor<8xf32>) -> tensor<4x8xf16> {
   %a = arith.truncf %x fastmath<contract> : tensor<8xf32> to tensor<8xf16>

@@ -121,7 +121,7 @@ Tensor t_argsort(Builder *b, Tensor rows, Direction direction) {
   MlirValue length = size_value(b, rows.shape.at[1]);
   MlirValue one = size_value(b, fixed(1));
   Control passes = begin_while(b, VALUES(entries.keys.value, entries.places.value, one));
-  set_attr(passes.op, HINT_SORT, unit_attr(b));
+  set_attr(passes.op, ATTR_SORT, unit_attr(b));
   begin_do(b, &passes, s_compare(b, LT, passes.carried.at[2], length));
   MlirValue width = passes.carried.at[2];
   Values next = merge_runs(b, carried_entries(entries, passes.carried), width);
@@ -156,7 +156,7 @@ Tensor t_leading_places(Builder *b, Tensor rows, Size count, Direction direction
   Entries best = {t_full(b, shape, keys.dtype, 0)};
   best.places = t_empty(b, shape, DTYPE_I64);
   Nest nest = begin_nest(b, rows.shape, VALUES(best.keys.value, best.places.value));
-  set_attr(nest.loops.at[0].op, HINT_SORT, unit_attr(b));
+  set_attr(nest.loops.at[0].op, ATTR_SORT, unit_attr(b));
   Entry entry = {t_extract(b, keys, nest.at)};
   entry.place = s_from_index(b, nest.at.at[1], DTYPE_I64);
   MlirValue hole = s_min(b, nest.at.at[1], size_value(b, count));

@@ -83,7 +83,7 @@ static void attention(Builder *b, Args *a) {
   Dims keys = one_dim(scores.shape.rank - 1);
   Softmax s = t_softmax(b, scores, keys, MASKED_ROWS_GIVE_ZERO);
   if (arg_flag(b, a, "is_causal") && !is_given(arg_optional(b, a, "attn_mask")))
-    set_attr(definer(s.probabilities.value), HINT_CAUSAL, unit_attr(b));
+    set_attr(definer(s.probabilities.value), ATTR_CAUSAL, unit_attr(b));
   Tensor weights = t_dropout(b, a, s.probabilities, arg_float(b, a, "dropout_p")).output;
   Tensor output = matmul_by_heads(b, weights, t_widen(b, value), shares_heads);
   give(b, a, t_narrow(b, output, query.dtype));

@@ -21,7 +21,7 @@ Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked) {
   Tensor shifted = t_sub(b, x, peak);
   Loops loops = begin_map(b, shifted.shape, shifted.dtype, TENSORS(shifted));
   MlirValue weight = s_unary(b, "math.exp", loops.in[0]);
-  set_attr(definer(weight), HINT_DECAYS, unit_attr(b));
+  set_attr(definer(weight), ATTR_NONPOSITIVE, unit_attr(b));
   Tensor weights = end_map(b, &loops, weight);
   Tensor total = t_sum(b, weights, dims, KEEPDIM);
   if (masked == MASKED_ROWS_GIVE_ZERO)
@@ -29,7 +29,7 @@ Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked) {
   Tensor share = t_apply(b, "aten.reciprocal", TENSORS(total));
   Tensor probabilities = t_mul(b, weights, share);
   if (x.shape.rank && dims == one_dim(x.shape.rank - 1))
-    set_attr(definer(probabilities.value), HINT_SOFTMAX,
+    set_attr(definer(probabilities.value), ATTR_SOFTMAX,
              int_attr(b, 64, masked == MASKED_ROWS_GIVE_ZERO));
   return (Softmax){probabilities, peak, total};
 }
