@@ -13,7 +13,7 @@ from tallow._compile import driver
 from tallow._compile.retrace import watch_model
 from tallow.compiled import CompiledFunction, CompiledModel, from_module
 from tallow.errors import ArgumentError
-from tallow.importer import import_model
+from tallow.importer import Example, Imported, import_model
 
 
 def compile(
@@ -42,12 +42,16 @@ def compile(
     pays. Those zeros are then skipped, so they no longer turn an infinity or a NaN into a NaN.
     """
     pipeline = pipeline_for(target)
-    options = {"dynamic_shapes": dynamic_shapes, "keep_layouts": True, "sparsify": sparsify}
-    imported = import_model(model, args, kwargs or {}, **options)
+
+    def trace(model: Any, example: Example) -> Imported:
+        return import_model(model, *example, dynamic_shapes, keep_layouts=True, sparsify=sparsify)
+
+    kwargs = dict(kwargs) if isinstance(kwargs, Mapping) else kwargs or {}
+    imported = trace(model, example := Example(args, kwargs))
     function = driver.load(
         imported.text.encode(), imported.weights, None, Cpu(cpu, triple), pipeline
     )
-    watch = watch_model(imported, model, args, kwargs or {}, options)
+    watch = watch_model(imported, model, example, trace)
     return CompiledModel(function, imported.signature, watch)
 
 

@@ -73,7 +73,7 @@ class CompiledModel(_Compiled):
         }
         for spec in self._tensors.values():
             spec.takes_cuda = function.takes_cuda
-        self._state = signature_json.state_inputs(signature)
+        self._state = signature.state_leaves
         self._arguments = {k: x.name for k, x in self._tensors.items() if k not in self._state}
         self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
         self._flat = all(structure.is_leaf() for structure in signature.structures)

@@ -2,7 +2,7 @@
 
 import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,11 @@ class Place:
     name: str  # as the user would write it
     anchor: Callable[[], Any]  # a weak reference to that object
     steps: tuple[Step, ...] = ()
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for the same path from the same object, whatever it was named."""
+        return id(self.anchor()), self.steps
 
     def then(self, name: str, *steps: Step) -> "Place":
         return Place(name, self.anchor, self.steps + steps)
@@ -84,6 +89,7 @@ class State:
 
     variable: Variable
     position: int = 0
+    is_assigned: bool = False  # whether some call replaces it
 
     def get(self) -> Any:
         value = self.variable.get()
@@ -91,6 +97,17 @@ class State:
             return value
         leaves = [] if value is ABSENT else pytree.tree_leaves(value)
         return leaves[self.position] if self.position < len(leaves) else None
+
+    def set(self, values: torch.Tensor) -> None:
+        """As the model would. Earlier results may be the very tensor that calls replace."""
+        tensor = self.get()
+        if self.is_assigned:
+            leaves, structure = pytree.tree_flatten(self.variable.get())
+            leaves[self.position] = torch.empty_like(tensor).copy_(values)
+            self.variable.set(structure.unflatten(leaves))
+        else:
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.detach().copy_(values)
 
 
 def overwrite(container: Any, new: Any) -> Any:

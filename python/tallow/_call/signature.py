@@ -39,6 +39,13 @@ class TensorInput:
     storage: Storage | None = None
     takes_cuda = False  # follows from the module's target, so it is not a field to be saved
 
+    @property
+    def taken_shape(self) -> tuple[int, ...]:
+        """That of the function's parameter."""
+        if self.storage and self.storage.extent is not None:
+            return (self.storage.extent,)
+        return tuple(self.shape[dim] for dim in self.order) if self.order else self.shape
+
     def prepare(self, value: Any) -> torch.Tensor:
         """Checks an argument, and gives it as the function takes it: without a copy if it can."""
         if not (
@@ -179,8 +186,9 @@ class Signature:
     sparse: dict[int, SparseInput] = field(default_factory=dict)
     baked: dict[int, BakedInput] = field(default_factory=dict)
     writes: dict[int, int] = field(default_factory=dict)  # to the result that it receives
-    # State that an assignment replaces, to the result that then has its values.
+    # State that an assignment replaces: to the result that then has its values, and to the value.
     replaced: dict[int, int] = field(default_factory=dict)
+    assigned: dict[int, Output] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
     constraints: Constraints | None = None
@@ -189,3 +197,14 @@ class Signature:
     ordered_keywords: list[str] | None = None
     takes_conjugates: bool = True  # whether an argument may be a lazy conjugate or negation
     takes_gradients: bool = True  # whether an argument may require one
+
+    @property
+    def state_leaves(self) -> dict[int, State]:
+        """The state, by the positions of its leaves."""
+        first = sum(structure.num_leaves for structure in self.structures)
+        return dict(enumerate(self.state, first))
+
+    def tensor_input(self, leaf: int) -> TensorInput:
+        spec = self.inputs[leaf]
+        assert isinstance(spec, TensorInput)
+        return spec

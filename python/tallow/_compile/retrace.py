@@ -2,18 +2,18 @@
 
 import inspect
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from tallow._call.places import State
 from tallow._call.watch import Reads, Watch
 from tallow._call.weights import can_watch, digest
 from tallow.errors import Error
-from tallow.importer import Imported, import_model
+from tallow.importer import Imported
 
 
 @dataclass(frozen=True)
@@ -38,41 +38,42 @@ class _Example:
 
 def _program(imported: Imported) -> Any:
     """Equal for two imports that would compile to the same."""
-    signature = imported.signature
-    outputs = [x.outputs for x in signature.assignments]
-    results = repr((signature.outputs, outputs, signature.output_structure))
+    results = [
+        repr((each.outputs, [x.outputs for x in each.assignments], each.output_structure))
+        for each in imported.signatures.values()
+    ]
     weights = [digest(x) for x in imported.weights.values() if can_watch(x)]
     return hash(imported.text), results, weights
 
 
+def _state(imported: Imported) -> list[State]:
+    return [state for signature in imported.signatures.values() for state in signature.state]
+
+
 def watch_model(
-    imported: Imported,
-    model: Callable[..., Any] | ExportedProgram,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    options: dict[str, Any],
+    imported: Imported, model: Any, examples: Any, trace: Callable[[Any, Any], Imported]
 ) -> Watch:
-    """`options` are the other arguments of `import_model`. It keeps none of these alive."""
+    """`trace(model, examples)` gave `imported`. The watch keeps none of those three alive."""
     assert imported.reads
     try:
         reference = weakref.WeakMethod(model) if inspect.ismethod(model) else weakref.ref(model)
     except TypeError:
         return Watch(imported.reads)
-    leaves, nesting = pytree.tree_flatten((args, dict(kwargs)))
-    examples = pytree.tree_map_only(torch.Tensor, _Example.of, leaves)
-    program, state = _program(imported), imported.signature.state
+    leaves, nesting = pytree.tree_flatten(examples)
+    leaves = pytree.tree_map_only(torch.Tensor, _Example.of, leaves)
+    program, state = _program(imported), _state(imported)
 
     def retrace() -> Reads | None:
         if (model := reference()) is None:
             return None
-        tensors = [x.build() if isinstance(x, _Example) else x for x in examples]
+        tensors = [x.build() if isinstance(x, _Example) else x for x in leaves]
         try:
-            again = import_model(model, *nesting.unflatten(tensors), **options)
+            again = trace(model, nesting.unflatten(tensors))
         except Error:
             return None
         if _program(again) != program:
             return None
-        pairs = zip(state, again.signature.state, strict=True)
+        pairs = zip(state, _state(again), strict=True)
         return again.reads if all(ours.get() is theirs.get() for ours, theirs in pairs) else None
 
     return Watch(imported.reads, retrace)

@@ -55,7 +55,7 @@ def _options(
     options = _SaveOptions(threads=runtime.thread_count(), **others)
     state = {}
     if signature:
-        for leaf, held in signature_json.state_inputs(signature).items():
+        for leaf, held in signature.state_leaves.items():
             spec = signature.inputs[leaf]
             state[spec.name] = abi.dense_weight(spec.prepare(held.get()))
         options.interfaces = json.dumps({name: signature_json.describe(signature)}).encode()

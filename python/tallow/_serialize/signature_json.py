@@ -6,7 +6,6 @@ from typing import Any
 
 from tallow._bindings import runtime
 from tallow._call.constraints import Constraints, Size
-from tallow._call.places import State
 from tallow._call.settings import SETTINGS
 from tallow._call.signature import (
     SCALAR_DTYPES,
@@ -24,15 +23,9 @@ from tallow._serialize.json_codec import decode, encode
 from tallow.errors import ModuleError
 
 
-def state_inputs(signature: Signature) -> dict[int, State]:
-    """The state, by the positions of their leaves."""
-    first = sum(structure.num_leaves for structure in signature.structures)
-    return dict(enumerate(signature.state, first))
-
-
 def describe(signature: Signature) -> dict[str, Any]:
     """The runtime reads "inputs" and "outputs". The rest is for `read_signature`."""
-    state = state_inputs(signature)
+    state = signature.state_leaves
     ports = {leaf: position for position, leaf in enumerate(signature.inputs)}
     inputs = []
     for leaf, spec in signature.inputs.items():
@@ -72,7 +65,7 @@ def _argument_assignments(signature: Signature) -> list[Assignment]:
 
 def _once_loaded(output: Output, signature: Signature) -> Output:
     """The module then keeps the state and the weights, so no result can be a part of them."""
-    state = state_inputs(signature)
+    state = signature.state_leaves
     if output.leaf in state:
         return Output(output.result)
     view, updates = output.view, {x for leaf, x in _updates(signature).items() if leaf in state}
@@ -112,7 +105,7 @@ def _record(kind: type, fields: dict[str, Any]) -> Any:
 
 def _describe_call(signature: Signature) -> dict[str, Any]:
     """The signature as it is after a load, when the module keeps the state."""
-    state = state_inputs(signature)
+    state = signature.state_leaves
 
     def outputs(items: list[Output]) -> list[Any]:
         return [_fields(_once_loaded(x, signature)) for x in items]
@@ -181,10 +174,7 @@ def _read_call(call: dict[str, Any]) -> Signature:
 def _fits(spec: TensorInput | ScalarInput, port: runtime.Port) -> bool:
     if isinstance(spec, ScalarInput):
         return port.shape == () and SCALAR_DTYPES[spec.kind] is port.dtype
-    shape = tuple(spec.shape[dim] for dim in spec.order) if spec.order else spec.shape
-    if spec.storage and spec.storage.extent is not None:
-        shape = (spec.storage.extent,)
-    return (spec.dtype, shape) == (port.dtype, port.shape)
+    return (spec.dtype, spec.taken_shape) == (port.dtype, port.shape)
 
 
 def read_signature(call: dict[str, Any], function: runtime.Function) -> Signature:

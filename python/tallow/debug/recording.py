@@ -210,7 +210,7 @@ class Piece:
         self._graph.output(tuple(copies[node] for node in self.results))
         with importing():
             graph = decompose(GraphModule(recording.module, self._graph))
-            self.text, self.weights = print_module(graph)
+            self.text, self.weights = print_module({"main": graph})
 
     def _operand(self, computed: Mapping[Node, Node], node: Node) -> Any:
         if node in computed:

@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
 from tallow._call.constraints import Constraints
-from tallow._call.places import Place, State, Variable
+from tallow._call.places import Variable
 from tallow._call.signature import (
     Assignment,
     BakedInput,
@@ -23,7 +23,6 @@ from tallow._call.signature import (
 )
 from tallow._call.sparse import is_sparse
 from tallow._call.views import View, replace_operands
-from tallow._serialize.signature_json import state_inputs
 from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import (
     SYMBOLIC,
@@ -33,22 +32,23 @@ from tallow.importer.analysis.nodes import (
     first_op,
     placeholders,
     redirect,
+    tensors_in,
 )
 from tallow.importer.analysis.sizes import dynamic_sizes
 from tallow.importer.capture.output_views import TracedView
 from tallow.importer.capture.program import Captured
 from tallow.importer.capture.side_effects import Change
-from tallow.importer.capture.sources import identity
+from tallow.importer.capture.sources import identity, old_leaves
 from tallow.importer.emit.syntax import static_shape
 from tallow.importer.guards.runtime_asserts import assert_guards
 from tallow.importer.guards.specialize import SizeRules
+from tallow.importer.module_state import STATE_MUTATIONS, ModuleState
 from tallow.importer.passes.as_strided import inverse, memory_order
 from tallow.importer.passes.contiguous import layout_of
 from tallow.importer.tracing.sparse import split_sparse_inputs
 
 _PYTHON_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
-_STATE_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 class Interface:
@@ -59,8 +59,15 @@ class Interface:
     """
 
     def __init__(
-        self, captured: Captured, graph: Graph, rules: SizeRules | None, *, is_callable: bool
+        self,
+        captured: Captured,
+        graph: Graph,
+        rules: SizeRules | None,
+        state: ModuleState,
+        *,
+        is_callable: bool,
     ) -> None:
+        self._state = state
         self._captured, self._graph, self._is_callable = captured, graph, is_callable
         by_position, by_keyword = captured.program.call_spec.in_spec.children()
         dependence = captured.dependence
@@ -74,12 +81,6 @@ class Interface:
             takes_conjugates=dependence.takes_conjugates,
             takes_gradients=dependence.takes_gradients,
         )
-        self.followed: list[Place] = []  # those in which each call looks its state up
-        self._variables = {
-            group.target.name: Variable(None, group.target.place)
-            for group in captured.groups
-            if isinstance(group.target, Change)
-        }
         self._leaves: dict[str, int] = {}  # of each placeholder that a call supplies, by its key
         self._state_leaves: dict[Hashable, int] = {}  # by their tensors' identities
         self._nodes: dict[int, Node] = {}  # by leaf
@@ -99,7 +100,10 @@ class Interface:
     def _bind_inputs(self) -> None:
         captured, signature = self._captured, self.signature
         specs = captured.program.graph_signature
-        written = {spec.target for spec in specs.output_specs if spec.kind in _STATE_MUTATIONS}
+        written = {spec.target for spec in specs.output_specs if spec.kind in STATE_MUTATIONS}
+        changes = (x.target for x in captured.groups if isinstance(x.target, Change))
+        olds = (x for change in changes if change.replaces_state for x in old_leaves(change))
+        replaced = set(map(identity, tensors_in(list(olds))))
         names = list(itertools.chain(*map(_leaf_names, signature.names, signature.structures)))
         arguments = iter(enumerate(names))
         pairs = zip(specs.input_specs, placeholders(self._graph), strict=True)
@@ -118,16 +122,22 @@ class Interface:
                 )
             else:
                 name, tensor = captured.weight(spec)
-                if not (state := self._state(tensor, is_written=spec.target in written)):
+                state, key = self._state.find(tensor), identity(tensor)
+                if state and key in self._state_leaves:  # The model has it under two names.
+                    node.replace_all_uses_with(self._nodes[self._state_leaves[key]])
+                if not state or not (
+                    node.users
+                    or spec.target in written
+                    or (key in replaced and key not in self._state_leaves)
+                ):
                     if storage and storage.extent is not None:
                         tensor = tensor.as_strided((storage.extent,), (1,), 0)
                     node.meta["weight"] = name, tensor
                     continue
-                while name in (x.name for x in signature.inputs.values()):
-                    name += "_"
+                name = self._state.name_of(state, name)
                 leaf = len(names) + len(signature.state)
                 signature.state.append(state)
-                self._state_leaves[identity(tensor)] = leaf
+                self._state_leaves[key] = leaf
 
             if isinstance(spec.arg, ConstantArgument):
                 signature.baked[leaf] = BakedInput(name, spec.arg.value)
@@ -139,16 +149,6 @@ class Interface:
             )
             self._nodes[leaf] = node
 
-    def _state(self, tensor: torch.Tensor, *, is_written: bool) -> State | None:
-        sources = self._captured.sources
-        if replaced := sources.replaced.get(identity(tensor)):
-            return State(self._variables[replaced[0]], replaced[1])
-        if not is_written:
-            return None
-        state, place = sources.state_for(tensor)
-        self.followed += [place] if place else []
-        return state
-
     def _result(self, node: Node) -> int:
         return self._results.setdefault(node, len(self._results))
 
@@ -159,7 +159,7 @@ class Interface:
             if spec.kind is OutputKind.USER_OUTPUT:
                 self._outputs.append(node)
                 continue
-            if spec.kind not in (*_STATE_MUTATIONS, OutputKind.USER_INPUT_MUTATION):
+            if spec.kind not in (*STATE_MUTATIONS, OutputKind.USER_INPUT_MUTATION):
                 raise CompileError(
                     f"programs with a {spec.kind.name.lower()} output are not supported"
                 )
@@ -168,31 +168,39 @@ class Interface:
 
     def _bind_groups(self) -> None:
         signature, groups = self.signature, self._captured.groups
-        for leaf, state in state_inputs(signature).items():
-            for group in groups:
-                if (
-                    isinstance(group.target, Change)
-                    and self._variables[group.target.name] is state.variable
-                ):
-                    signature.replaced[leaf] = self._result(
-                        self._outputs[group.positions[state.position]]
-                    )
+        replacing = {
+            leaf: position
+            for group in groups
+            if isinstance(group.target, Change) and group.target.replaces_state
+            for old, position in zip(old_leaves(group.target), group.positions, strict=True)
+            if torch.is_tensor(old) and (leaf := self._state_leaves.get(identity(old))) is not None
+        }
+        for leaf, position in sorted(replacing.items()):
+            signature.replaced[leaf] = self._result(self._outputs[position])
         for group in groups:
-            target = (
-                self._variables[group.target.name]
-                if isinstance(group.target, Change)
-                else group.target
-            )
-            if isinstance(target, Variable) and not self._is_callable:
+            target = group.target
+            if isinstance(target, Change) and not self._is_callable:
                 continue
-            outputs = [
-                Output(constant=group.constants[i]) if i in group.constants else self._output(i)
+            outputs = {
+                i: Output(constant=group.constants[i]) if i in group.constants else self._output(i)
                 for i in group.positions
-            ]
+            }
+            signature.assigned |= {k: outputs[i] for k, i in replacing.items() if i in outputs}
             if target is None:
-                signature.outputs = outputs
+                signature.outputs = list(outputs.values())
             else:
-                signature.assignments.append(Assignment(target, group.structure, outputs))
+                self._assign(target, group.structure, list(outputs.values()))
+        for change in self._captured.hidden_changes:
+            leaves, structure = pytree.tree_flatten(change.new)
+            self._assign(change, structure, [Output(constant=x) for x in leaves])
+
+    def _assign(
+        self, target: Change | int, nesting: pytree.TreeSpec, outputs: list[Output]
+    ) -> None:
+        home: Variable | int = (
+            target if isinstance(target, int) else self._state.variable_of(target)
+        )
+        self.signature.assignments.append(Assignment(home, nesting, outputs))
 
     def _output(self, position: int) -> Output:
         node = self._outputs[position]
@@ -200,7 +208,7 @@ class Interface:
             return Output(constant=example(node))
         view = self._view(self._captured.views.get(position)) if self._is_callable else None
         if view and not view.steps and view.leaf is not None and view.when is None:
-            is_state = view.leaf in state_inputs(self.signature)
+            is_state = view.leaf in self.signature.state_leaves
             return Output(self._result(node) if is_state else None, leaf=view.leaf)
         return Output(self._result(node), isinstance(example(node), SYMBOLIC), view=view)
 

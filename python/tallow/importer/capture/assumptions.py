@@ -65,18 +65,63 @@ def meaning(
     return frozenset(groups), *rest
 
 
+def _lasting_changes(trace: Trace) -> list[Change]:
+    """Those after which the model differs by more than the values of its tensors."""
+    return [change for change in trace.changes if not change.swaps_tensors()]
+
+
+def reads_assigned(trace: Trace) -> set[effects.Address]:
+    """The places that the call read, among those where other methods make lasting changes."""
+    changes = (x for other in trace.call.others.values() for x in _lasting_changes(other))
+    return {x.address for x in changes if trace.surroundings.has_read(x.address)}
+
+
 class Experiments:
     def __init__(self, call: Call, trace: Trace, sources: Sources) -> None:
         self._call, self._trace, self._sources = call, trace, sources
 
-    def _differs(self, **changed: Any) -> bool:
+    def _equivalent(self, **changed: Any) -> Trace | None:
+        """The trace with those fields of the call changed, if it computes the same."""
         try:
             other = export_call(dataclasses.replace(self._call, **changed))
         except ExportError:
-            return True
+            return None
         numbering, lasting = Numbering(), changed.get("is_second", False)
         ours = meaning(self._trace, self._sources, numbering, lasting=lasting)
-        return ours != meaning(other, Sources.of_trace(other), numbering, lasting=lasting)
+        theirs = meaning(other, Sources.of_trace(other), numbering, lasting=lasting)
+        return other if ours == theirs else None
+
+    def _differs(self, **changed: Any) -> bool:
+        return not self._equivalent(**changed)
+
+    def check_after_others(self) -> list[Change]:
+        """Refuses a method that would do something else once other methods have been called.
+
+        Gives the assignments that its own trace hid, since they store what was there already.
+        """
+        read, others = reads_assigned(self._trace), self._call.others
+        suspects = [
+            name
+            for name, other in others.items()
+            if any(x.address in read or x in other.carried for x in _lasting_changes(other))
+        ]
+        own = {change.address for change in self._trace.changes}
+        hidden: dict[effects.Address, Change] = {}
+        for names in [[x] for x in suspects] + ([suspects] if len(suspects) > 1 else []):
+            changes = [x for name in names for x in _lasting_changes(others[name])]
+            # They are called with their examples, which stand for no other size or value.
+            varying = [x for x in changes if x.address in read - own and x.has_symbols]
+            after = tuple(others[name].call for name in names)
+            later = None if varying else self._equivalent(is_second=True, after=after)
+            new = [x for x in later.carried if x.address not in own] if later else []
+            if not later or not all(x.is_constant for x in new):
+                causes = varying or [x for x in changes if x.address in read] or changes
+                raise CompileError(
+                    f"it depends on {', '.join(dict.fromkeys(repr(x.name) for x in causes))}, "
+                    f"which calling {' and '.join(map(repr, names))} changes. {effects.ADVICE}"
+                )
+            hidden |= {change.address: change for change in new}
+        return list(hidden.values())
 
     def check_repeatable(self, draws: "Draws") -> None:
         """Refuses a model whose next call, with the same tensors, could do something else."""
@@ -99,7 +144,7 @@ class Experiments:
             raise CompileError(
                 f"the model writes to the NumPy array '{arrays[0]}'. {effects.ADVICE}"
             )
-        changed = dict.fromkeys(repr(x.name) for x in trace.changes if not x.swaps_tensors())
+        changed = dict.fromkeys(repr(x.name) for x in _lasting_changes(trace))
         unseen = sorted(trace.surroundings.unseen)
         if (changed or unseen) and self._differs(is_second=True):
             cause = f"changes {', '.join(changed)}" if changed else f"uses {', '.join(unseen)}"

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -21,28 +21,50 @@ from tallow.importer.capture import side_effects as effects
 from tallow.importer.capture.function_tracker import Probe, Refusal
 from tallow.importer.capture.global_state import watching_questions, watching_seeds
 from tallow.importer.capture.object_tracker import Surroundings
-from tallow.importer.capture.side_effects import Change
+from tallow.importer.capture.side_effects import Address, Change
 from tallow.importer.tracing.export import run_tracer
 from tallow.importer.tracing.shape_env import tracking_sizes
 
 PREFIX = "model."  # of the names of parameters and buffers in a program
+EXTRA = "extra_input_{}"  # is the name there of each of a call's `extra_inputs`
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What several methods, taken together, do to their model. It is empty for a lone call."""
+
+    assigned: frozenset[Address] = frozenset()  # the places that some method assigns to
+    state_places: frozenset[Address] = frozenset()  # those of them whose tensors are state
+    # The identities of the tensors that some method replaces, and of those of them that are state.
+    swapped: frozenset[Hashable] = frozenset()
+    replaced: frozenset[Hashable] = frozenset()
+    written: frozenset[int] = frozenset()  # the storages that some method may write to
+    # All that may be state, with names, by identity.
+    tensors: Mapping[Hashable, tuple[str, torch.Tensor]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Call:
-    """What to trace. All but the first four fields make it differ from the user's example."""
+    """What to trace. All but the first six fields make it differ from the user's example."""
 
     model: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     dynamic_shapes: Any
+    owner: Any  # whose parameters and buffers the model uses
+    names: list[str]  # of `args`
     leaves: tuple[Any, ...] | None = None  # take the examples' place; `dynamic_shapes` is for them
     reorder: Callable[[list[Any]], list[Any]] | None = None  # is applied to the keys of each dict
     flipped: str | None = None  # a question that gets the other answer
-    is_second: bool = False  # whether another call comes first
+    is_second: bool = False  # whether other calls come first: those in `after`, or else the same
+    after: tuple["Call", ...] = ()
     clamps_slices: bool = True
     live: frozenset[int] = frozenset()  # the storages of real tensors that are not constant
     around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    shared: Shared = field(default_factory=Shared)
+    others: Mapping[str, "Trace"] = field(default_factory=dict)  # of the model's other methods
+    # State that this method may not read, but that must have placeholders all the same.
+    extra_inputs: tuple[tuple[str, torch.Tensor], ...] = ()
 
 
 @dataclass
@@ -62,11 +84,16 @@ class Group:
 
 @dataclass
 class Trace:
+    call: Call
     program: ExportedProgram
     groups: list[Group]
     changes: list[Change]  # all of them, carried or not
     surroundings: Surroundings
     probe: Probe
+
+    @property
+    def carried(self) -> list[Change]:
+        return [group.target for group in self.groups if isinstance(group.target, Change)]
 
 
 def call_model(model: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -86,9 +113,10 @@ def export_call(call: Call) -> Trace:
         return tuple(outputs)
 
     root = nn.Module()
-    owner = getattr(call.model, "__self__", call.model)  # A method's weights are its object's.
-    if isinstance(owner, nn.Module):
-        root.add_module(PREFIX.rstrip("."), owner)
+    if isinstance(call.owner, nn.Module):
+        root.add_module(PREFIX.rstrip("."), call.owner)
+    for i, (_, tensor) in enumerate(call.extra_inputs):
+        root.register_buffer(EXTRA.format(i), tensor)
     if isinstance(call.model, nn.Module) and call.leaves is None:
         forward.__signature__ = inspect.signature(call.model.forward)  # type: ignore[attr-defined]
     root.forward = forward
@@ -104,11 +132,11 @@ def export_call(call: Call) -> Trace:
             )
     except Refusal as refusal:
         raise CompileError(str(refusal)) from None
-    return Trace(program, *found)
+    return Trace(call, program, *found)
 
 
 def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """The outputs, and then the fields of a `Trace` after its first."""
+    """The outputs, and then the fields of a `Trace` after `program`."""
     names = list(kwargs)
     if call.reorder:
         args, kwargs = _reordered((args, kwargs), call.reorder)
@@ -127,7 +155,8 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
                 results.append((i, value))
         changes = effects.changes_in(surroundings)
         used = probe.used | {id(x): x for _, value in results for x in pytree.tree_leaves(value)}
-        results += [(x, x.new) for x in effects.choose_carried(changes, used, arguments)]
+        carried = effects.choose_carried(changes, used, arguments, call.shared.state_places)
+        results += [(change, change.new) for change in carried]
         probe.used = used
         outputs, groups = _flatten(results)
         # TorchDynamo traces branches and loop bodies, without running them.
@@ -139,17 +168,22 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    with Surroundings(call.model) as surroundings:
-        with Probe(live=call.live):
-            call_model(call.model, *pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs)))
-        first = effects.changes_in(surroundings)
-        for change in filter(Change.swaps_tensors, first):
-            store(change.holder.target, change.place.steps[-1], change.old)
+    with contextlib.ExitStack() as stack:
+        for model, *inputs in [(x.model, x.args, x.kwargs) for x in call.after] or [
+            (call.model, args, kwargs)
+        ]:
+            surroundings = stack.enter_context(Surroundings(model))
+            with Probe(live=call.live):
+                call_model(model, *pytree.tree_map_only(torch.Tensor, torch.clone, inputs))
+            first = effects.changes_in(surroundings)
+            for change in filter(Change.swaps_tensors, first):
+                store(change.holder.target, change.place.steps[-1], change.old)
         for node in effects.traced_graph().nodes:
             if node.op == "call_function":
                 node.meta["custom"] = node.meta.get("custom", {}) | {EARLIER_CALL: True}
         _, _, second, later, _ = results = _run(call, args, kwargs)
-        effects.check_settled(first, second, later)
+        if not call.after:
+            effects.check_settled(first, second, later)
         return results
 
 

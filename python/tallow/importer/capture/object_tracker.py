@@ -14,7 +14,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 from unittest import mock
 
@@ -114,7 +114,13 @@ class Surroundings:
             entries = holder.entries()
             yield from ((holder, key, entries.get(key, ABSENT)) for key in holder.read)
 
-    def expectations(self, exempt: set[tuple[int, Any]]) -> list[Expectation]:
+    def has_read(self, address: tuple[int, Any]) -> bool:
+        target, key = address
+        return any(
+            id(x.target) == target and (x.is_read_whole or key in x.read) for x in self.holders
+        )
+
+    def expectations(self, exempt: Set[tuple[int, Any]]) -> list[Expectation]:
         """`exempt` has the holders' ids and keys of the places that calls may change."""
         changing = [
             holder.place_of(key)
@@ -170,6 +176,7 @@ class Surroundings:
             holder = self._hold(value, place, "{}[{!r}]", is_volatile)
             if not isinstance(value, set | frozenset) and not holds_only_constants(value):
                 self._read_whole(holder)
+            holder.is_read_whole = True
         elif isinstance(value, types.FunctionType):
             self._explore_function(value, place.name)
         elif isinstance(value, types.BuiltinFunctionType) and package_of(value) == "torch":

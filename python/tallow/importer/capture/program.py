@@ -16,17 +16,18 @@ from torch.export.graph_signature import InputSpec
 from torch.fx import Graph
 from torch.utils import _pytree as pytree
 
-from tallow.errors import ArgumentError
+from tallow.errors import ArgumentError, Error
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import graphs_in
 from tallow.importer.analysis.sizes import shape_env_of
 from tallow.importer.analysis.value_numbering import Numbering
-from tallow.importer.capture.assumptions import Dependence, Draws, Experiments
+from tallow.importer.capture.assumptions import Dependence, Draws, Experiments, reads_assigned
 from tallow.importer.capture.calls import Call, Group, Trace, export_call
 from tallow.importer.capture.dtype_settings import modes_that_matter
 from tallow.importer.capture.output_views import TracedView, find_views
-from tallow.importer.capture.side_effects import Change
-from tallow.importer.capture.sources import Sources, parted, shared_state, tensors_of
+from tallow.importer.capture.sharing import find_shared, with_shared
+from tallow.importer.capture.side_effects import Address, Change
+from tallow.importer.capture.sources import Sources, parted, parting_changes, tensors_of
 from tallow.importer.capture.state import live_constants, separate_state
 from tallow.importer.passes.contiguous import drop_idle_contiguous, layouts_behind_copies
 from tallow.importer.passes.functionalize import Layouts, settle, with_aliases
@@ -80,6 +81,9 @@ class Captured:
     call: Call | None = None  # unless the program was exported elsewhere
     dependence: Dependence = field(default_factory=Dependence)
     has_exact_minimums: bool = False
+    # Among several methods: see `Experiments.check_after_others`, and `reads_assigned`.
+    hidden_changes: list[Change] = field(default_factory=list)
+    assigned_reads: set[Address] = field(default_factory=set)
 
     @property
     def groups(self) -> list[Group]:
@@ -105,20 +109,106 @@ def capture_model(
     dynamic_shapes: Any,
 ) -> Iterator[Captured]:
     """Within the context, the model can be traced again as it was."""
+    if isinstance(model, ExportedProgram):
+        _check_examples(args, kwargs)
+        if dynamic_shapes is not None:
+            raise ArgumentError("an ExportedProgram already has its dynamic shapes")
+        yield _adopt(model)
+        return
+    owner = getattr(model, "__self__", model)  # A method's weights are its object's.
+    with capture_all({"": example_call(model, args, kwargs, dynamic_shapes, owner)}) as captures:
+        yield captures[""]
+
+
+@contextlib.contextmanager
+def in_method(name: str) -> Iterator[None]:
+    """Names the method, if there is one, in what goes wrong."""
+    try:
+        yield
+    except Error as error:
+        if name:
+            error.args = (f"method '{name}': {error}",)
+        raise
+
+
+@contextlib.contextmanager
+def capture_all(calls: Mapping[str, Call]) -> Iterator[dict[str, Captured]]:
+    """Captures methods of one model, so that what any of them changes is an input of the others."""
+    draws, captures = Draws(), {}
+    with contextlib.ExitStack() as stack:
+        traces = _trace_until_settled(dict(calls), stack)
+        for name, trace in traces.items():
+            others = {key: other for key, other in traces.items() if key != name}
+            call = dataclasses.replace(trace.call, others=others)
+            with in_method(name):
+                captures[name] = _examine(dataclasses.replace(trace, call=call), draws)
+        yield captures
+
+
+def _trace_until_settled(calls: dict[str, Call], stack: contextlib.ExitStack) -> dict[str, Trace]:
+    """What a trace finds can call for another, in which the tracer is told of it."""
+    traces: dict[str, Trace] = {}
+    outdated = list(calls)
+    while outdated:
+        for name in outdated:
+            with in_method(name):
+                traces[name] = export_call(calls[name])
+        everything, views = list(traces.values()), list(map(Sources.of_trace, traces.values()))
+        copies = stack.enter_context(parted(parting_changes(everything, views)))
+        shared = find_shared(everything, views) if len(calls) > 1 and not copies else None
+        outdated = []
+        for (name, trace), sources in zip(traces.items(), views, strict=True):
+            call, differs = with_shared(trace, sources, shared) if shared else (trace.call, False)
+            live = live_constants(trace.program, sources) | frozenset(map(storage_id, copies))
+            env = shape_env_of(trace.program)
+            clamps = call.clamps_slices and not (env and env.needs_constant_slice)
+            if differs or not live <= trace.call.live or clamps != call.clamps_slices:
+                outdated.append(name)
+            calls[name] = trace.call = dataclasses.replace(
+                call, live=call.live | live, clamps_slices=clamps
+            )
+    return traces
+
+
+def _examine(trace: Trace, draws: Draws) -> Captured:
+    call, draft = trace.call, Draft.of(trace)
+    experiments = Experiments(call, trace, draft.sources)
+    experiments.check_repeatable(draws)
+    hidden_changes, dependence = experiments.check_after_others(), experiments.dependence()
+    hints = pytree.tree_leaves(call.dynamic_shapes)
+    return dataclasses.replace(
+        draft.finish(),
+        names=call.names,
+        call=call,
+        dependence=dependence,
+        has_exact_minimums=not any(isinstance(hint, _DimHint) for hint in hints),
+        hidden_changes=hidden_changes,
+        assigned_reads=reads_assigned(trace),
+    )
+
+
+def _check_examples(args: Any, kwargs: Any) -> None:
     if not isinstance(args, tuple):
         raise ArgumentError(f"`args` must be a tuple of example inputs, not {type(args).__name__}")
     if not isinstance(kwargs, Mapping):
         raise ArgumentError(
             f"`kwargs` must be a dict of example inputs, not {type(kwargs).__name__}"
         )
-    if isinstance(model, ExportedProgram):
-        if dynamic_shapes is not None:
-            raise ArgumentError("an ExportedProgram already has its dynamic shapes")
-        yield _adopt(model)
-        return
+
+
+def example_call(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    owner: Any,
+) -> Call:
+    """Checks what the user gave."""
+    _check_examples(args, kwargs)
+    kwargs = dict(kwargs)
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         raise ArgumentError("TorchScript cannot be exported: pass the model that it was made from")
-    if any(isinstance(x, torch.nn.Module) for x in pytree.tree_leaves((args, dict(kwargs)))):
+    if any(isinstance(x, torch.nn.Module) for x in pytree.tree_leaves((args, kwargs))):
         raise ArgumentError(
             "a module cannot be an argument: compile a function that closes over it"
         )
@@ -127,39 +217,6 @@ def capture_model(
     names = _positional_names(
         model.forward if isinstance(model, torch.nn.Module) else model, len(args)
     )
-    call = _example_call(model, args, dict(kwargs), dynamic_shapes, names)
-    draws = Draws()
-    with contextlib.ExitStack() as stack:
-        # What a trace finds can call for another, in which the tracer is told of it.
-        while True:
-            draft = Draft.of(trace := export_call(call))
-            copies = stack.enter_context(parted(shared_state(trace, draft.sources)))
-            live = live_constants(trace.program, draft.sources) | frozenset(map(storage_id, copies))
-            env = shape_env_of(trace.program)
-            clamps = call.clamps_slices and not (env and env.needs_constant_slice)
-            if live <= call.live and clamps == call.clamps_slices:
-                break
-            call = dataclasses.replace(call, live=call.live | live, clamps_slices=clamps)
-        experiments = Experiments(call, trace, draft.sources)
-        experiments.check_repeatable(draws)
-        dependence = experiments.dependence()
-        hints = pytree.tree_leaves(call.dynamic_shapes)
-        yield dataclasses.replace(
-            draft.finish(),
-            names=names,
-            call=call,
-            dependence=dependence,
-            has_exact_minimums=not any(isinstance(hint, _DimHint) for hint in hints),
-        )
-
-
-def _example_call(
-    model: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    dynamic_shapes: Any,
-    names: list[str],
-) -> Call:
     if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
         # It looks only at the signature.
         subject = model if isinstance(model, torch.nn.Module) else lambda *args, **kwargs: None
@@ -175,7 +232,7 @@ def _example_call(
 
         register_dynamic_cache_export_support()
     args, kwargs = _unshared((args, kwargs))
-    return Call(model, args, kwargs, dynamic_shapes)
+    return Call(model, args, kwargs, dynamic_shapes, owner, names)
 
 
 def _adopt(original: ExportedProgram) -> Captured:

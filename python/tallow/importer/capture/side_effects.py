@@ -1,7 +1,7 @@
 """Sorts the changes that one call makes to Python's values into those to carry and the others."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +23,10 @@ from tallow.importer.capture.snapshots import Holder
 
 _EXPORTABLE = (torch.Tensor, *SYMBOLIC)
 
+Address = tuple[int, Any]  # of a place, whichever path leads to it: its holder's id, and its key
 
-@dataclass
+
+@dataclass(eq=False)
 class Change:
     """A place that holds something else after the call."""
 
@@ -39,7 +41,7 @@ class Change:
         return self.holder.place_of(self.key)
 
     @property
-    def address(self) -> tuple[int, Any]:
+    def address(self) -> Address:
         return id(self.holder.target), self.key
 
     @property
@@ -51,6 +53,14 @@ class Change:
     def resizes(self) -> bool:
         is_keyed = isinstance(self.holder.target, dict) or self.holder.follow is getattr
         return not is_keyed and (self.old is ABSENT or self.new is ABSENT)
+
+    @property
+    def has_symbols(self) -> bool:
+        return any(isinstance(x, SYMBOLIC) for x in pytree.tree_leaves(self.new))
+
+    @property
+    def is_constant(self) -> bool:
+        return all(x is ABSENT or is_constant(x) for x in pytree.tree_leaves(self.new))
 
     def swaps_tensors(self) -> bool:
         """Whether the next call finds the same, but for the values of some tensors."""
@@ -134,9 +144,15 @@ def can_carry(leaf: Any) -> bool:
 
 
 def choose_carried(
-    changes: list[Change], used: dict[int, Any], arguments: Iterable[Node]
+    changes: list[Change],
+    used: dict[int, Any],
+    arguments: Iterable[Node],
+    state_places: Collection[Address],
 ) -> list[Change]:
-    """What is left fills a cache or reparametrises a weight, which every call would copy out."""
+    """What is left fills a cache or reparametrises a weight, which every call would copy out.
+
+    `state_places` are those whose tensors another method may read.
+    """
     if not changes:
         return []
     olds = tensors_in([change.old for change in changes])
@@ -165,7 +181,8 @@ def choose_carried(
         if not change.swaps_tensors():
             others.append(change)
             continue
-        change.replaces_state = any(id(x) in used for x in tensors_in(change.old))
+        is_read = any(id(x) in used for x in tensors_in(change.old))
+        change.replaces_state = is_read or change.address in state_places
         is_weight = any(node_of(x) in learnt for x in tensors_in(change.new))
         if change.replaces_state or varies(change) or not is_weight:
             carried.append(change)
@@ -191,8 +208,7 @@ def check_settled(first: list[Change], second: list[Change], surroundings: Surro
     read = {(id(holder.target), key) for holder, key, _ in surroundings.places()}
     rewritten = {(id(x.target), key) for x in surroundings.holders for key in x.changed_keys()}
     for change in first:
-        has_size = any(isinstance(x, SYMBOLIC) for x in pytree.tree_leaves(change.new))
-        if has_size and change.address in read - rewritten:
+        if change.has_symbols and change.address in read - rewritten:
             raise refuse(change, "keeps a dynamic size of one call for the next")
 
 

@@ -14,12 +14,12 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from tallow._call.attributes import Expectation
-from tallow._call.places import Place, State, Variable
+from tallow._call.places import Place, Variable
 from tallow._call.weights import can_watch
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import tensors_in
 from tallow.importer.analysis.value_numbering import literal
-from tallow.importer.capture.calls import PREFIX, Trace
+from tallow.importer.capture.calls import EXTRA, PREFIX, Shared, Trace
 from tallow.importer.capture.side_effects import Change
 
 
@@ -44,8 +44,9 @@ class Sources:
     known: dict[Hashable, Any] = field(default_factory=dict)  # what the model holds, by identity
     places: dict[Hashable, list[Place]] = field(default_factory=dict)  # by identity
     arrays: list[tuple[str, Any]] = field(default_factory=list)
-    # The tensors that an assignment replaces, by identity: its name, and which leaf they are.
-    replaced: dict[Hashable, tuple[str, int]] = field(default_factory=dict)
+    # The identities of the state that an assignment replaces, in this method or another.
+    replaced: set[Hashable] = field(default_factory=set)
+    shared: Shared = field(default_factory=Shared)
     expectations: list[Expectation] = field(default_factory=list)
 
     @classmethod
@@ -73,11 +74,13 @@ class Sources:
         for target, tensor in trace.program.constants.items():
             if isinstance(tensor, torch.Tensor) and not target.startswith(PREFIX):
                 sources.names[target] = next((x.name for x in places[identity(tensor)]), target)
-        for change in trace.changes:
-            for i, old in enumerate(_old_leaves(change)):
-                if change.replaces_state and isinstance(old, torch.Tensor):
-                    sources.replaced[identity(old)] = change.name, i
-        sources.expectations = trace.surroundings.expectations({x.address for x in trace.changes})
+        for i, (name, _) in enumerate(trace.call.extra_inputs):
+            sources.names[EXTRA.format(i)] = name
+        sources.shared = shared = trace.call.shared
+        olds = (x for change in trace.changes if change.replaces_state for x in old_leaves(change))
+        sources.replaced = {identity(x) for x in olds if torch.is_tensor(x)} | shared.replaced
+        assigned = shared.assigned | {change.address for change in trace.changes}
+        sources.expectations = trace.surroundings.expectations(assigned)
         return sources
 
     def input_keys(self, program: ExportedProgram) -> list[Hashable]:
@@ -98,12 +101,6 @@ class Sources:
                 keys.append(("held", identity(tensor)) if is_held else literal(tensor))
         return keys
 
-    def state_for(self, tensor: torch.Tensor) -> tuple[State, Place | None]:
-        """One that calls write to in place. It is looked up each time, if it has but one place."""
-        places = self.places.get(identity(tensor), [])
-        place = places[0] if len(places) == 1 else None
-        return State(Variable(self.known.get(identity(tensor), tensor), place)), place
-
     def name_of(self, key: Hashable) -> str:
         tensor = self.known[key]
         address = (
@@ -121,25 +118,40 @@ class Sources:
         return next(names, "a tensor")
 
 
-def _old_leaves(change: Change) -> list[Any]:
+def old_leaves(change: Change) -> list[Any]:
+    """The real ones. `change.old` has the tracer's stand-ins for buffers."""
     path = change.place.path()
     return pytree.tree_leaves(path[-1]) if path else []
 
 
-def shared_state(trace: Trace, sources: Sources) -> list[Change]:
+def old_tensors(change: Change) -> list[tuple[str, torch.Tensor]]:
+    """Those of `old_leaves`, with names."""
+    path = change.place.path()
+    leaves, _ = pytree.tree_flatten_with_path(path[-1] if path else ())
+    return [(change.name + pytree.keystr(keys), x) for keys, x in leaves if torch.is_tensor(x)]
+
+
+def places_of(key: Hashable, views: Sequence[Sources]) -> list[Place]:
+    """Where any of the traces found the tensor with that identity."""
+    return list({x.key: x for sources in views for x in sources.places.get(key, ())}.values())
+
+
+def parting_changes(traces: Sequence[Trace], views: Sequence[Sources]) -> list[Change]:
     """The assignments that part a tensor from another name for it."""
-    counts = collections.Counter(
-        identity(x) for change in trace.changes for x in _old_leaves(change) if torch.is_tensor(x)
-    )
+    distinct = {x.address: x for trace in traces for x in trace.changes}.values()
+    changes = [
+        x for x in distinct if not any(y is not x and x.place.is_within(y.place) for y in distinct)
+    ]
+    counts = collections.Counter(identity(x) for y in changes for x in tensors_in(old_leaves(y)))
 
     def is_shared(change: Change, tensor: torch.Tensor) -> bool:
-        places = sources.places.get(identity(tensor), ())
+        places = places_of(identity(tensor), views)
         return counts[identity(tensor)] > 1 or not all(x.is_within(change.place) for x in places)
 
     return [
         change
-        for change in filter(Change.swaps_tensors, trace.changes)
-        if any(is_shared(change, x) for x in tensors_in(_old_leaves(change)))
+        for change in filter(Change.swaps_tensors, changes)
+        if any(is_shared(change, x) for x in tensors_in(old_leaves(change)))
     ]
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,9 +11,6 @@ from torch.export.graph_signature import InputKind, InputSpec
 from torch.fx import Node
 
 from tallow._call.memory import Geometry
-from tallow._call.signature import Signature
-from tallow._call.weights import Weight
-from tallow._serialize.signature_json import state_inputs
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import (
@@ -37,6 +35,22 @@ def _written(program: ExportedProgram) -> set[int]:
     return outer | storages([x.all_input_nodes for x in regions] if any(inner) else [])
 
 
+def real_inputs(
+    program: ExportedProgram, sources: Sources
+) -> Iterator[tuple[str, torch.Tensor, Node]]:
+    """The name, the tensor and the placeholder of each input that is no argument."""
+    pairs = zip(program.graph_signature.input_specs, placeholders(program.graph), strict=True)
+    for spec, node in pairs:
+        if isinstance(tensor := sources.tensors.get(str(spec.target)), torch.Tensor):
+            yield sources.names[str(spec.target)], tensor, node
+
+
+def written_storages(program: ExportedProgram, sources: Sources) -> frozenset[int]:
+    """Those of the model's real tensors that the program may write to."""
+    written, inputs = _written(program), real_inputs(program, sources)
+    return frozenset(storage_id(x) for _, x, node in inputs if storages(node) & written)
+
+
 def live_constants(program: ExportedProgram, sources: Sources) -> frozenset[int]:
     """The storages of the state that the tracer took for constants, and may have read values of."""
     written = _written(program)
@@ -56,7 +70,7 @@ def live_constants(program: ExportedProgram, sources: Sources) -> frozenset[int]
 
 def separate_state(program: ExportedProgram, sources: Sources) -> None:
     """Changes the program, and the tensors that `sources` has for its inputs."""
-    if not (written := _written(program)):
+    if not (written := written_storages(program, sources) | sources.shared.written):
         return
     groups = collections.defaultdict(list)
     pairs = zip(program.graph_signature.input_specs, placeholders(program.graph), strict=True)
@@ -64,8 +78,8 @@ def separate_state(program: ExportedProgram, sources: Sources) -> None:
         tensor = sources.tensors.get(str(spec.target))
         if isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided:
             groups[storage_id(tensor)].append((spec, node))
-    for group in groups.values():
-        if any(storage_id(example(node)) in written for _, node in group):
+    for storage, group in groups.items():
+        if storage in written:
             for spec, _ in group:
                 if spec.kind is InputKind.CONSTANT_TENSOR:
                     spec.kind, spec.persistent = InputKind.BUFFER, False
@@ -79,7 +93,9 @@ def _separate(program: ExportedProgram, sources: Sources, group: list[_Input]) -
     tensors = {node: sources.tensors[str(spec.target)] for spec, node in group}
     firsts: dict[Any, Node] = {}
     for node, tensor in tensors.items():
-        if node.users and (first := firsts.setdefault(identity(tensor), node)) is not node:
+        # What only another method reads counts too, so that all methods divide the storage alike.
+        is_read = node.users or identity(tensor) in sources.shared.tensors
+        if is_read and (first := firsts.setdefault(identity(tensor), node)) is not node:
             node.replace_all_uses_with(first)
     lasting = [node for key, node in firsts.items() if key not in sources.replaced]
     pairs = itertools.combinations(lasting, 2)
@@ -126,23 +142,3 @@ def _view_from_storage(base: Node, tensors: dict[Node, torch.Tensor], names: lis
                 node, add_call(base.graph, aten.as_strided.default, base, *geometry, origin=node)
             )
     return tensor.as_strided((extent,), (1,), 0)
-
-
-def check_apart(signature: Signature, weights: list[Weight]) -> None:
-    """State that is assigned to shares memory in the first call alone, and one program cannot."""
-    state = {leaf: held.get() for leaf, held in state_inputs(signature).items()}
-    named = [(signature.inputs[leaf].name, x, leaf) for leaf, x in state.items()]
-    named += [
-        (x.name, x.value, -1)
-        for x in weights
-        if x.is_in_program and x.value.layout is torch.strided
-    ]
-    for written in signature.writes.keys() & state.keys():
-        own = Geometry.of(state[written])
-        for name, tensor, leaf in named:
-            is_near = leaf != written and storage_id(tensor) == storage_id(state[written])
-            if is_near and own.overlaps(Geometry.of(tensor)):
-                raise CompileError(
-                    f"the model writes to '{signature.inputs[written].name}', which shares memory "
-                    f"with '{name}' only until it assigns to one of them: start them as clones"
-                )

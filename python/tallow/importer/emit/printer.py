@@ -1,4 +1,4 @@
-"""Prints a functional FX graph as a function in the torch dialect.
+"""Prints functional FX graphs as the functions of a module in the torch dialect.
 
 A placeholder is an argument if it has `meta["input"]`, its name. A node with `meta["weight"]`, a
 name and a tensor, is a literal.
@@ -6,7 +6,7 @@ name and a tensor, is a literal.
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -31,10 +31,10 @@ _INT64_MAX = 2**63 - 1
 _INDEX = "!torch.vtensor<[],si64>"
 
 
-def print_module(graph: Graph) -> tuple[str, dict[str, torch.Tensor]]:
-    """The text, and the tensors behind its `dense_resource`s."""
+def print_module(graphs: Mapping[str, Graph]) -> tuple[str, dict[str, torch.Tensor]]:
+    """The text, and the tensors behind its `dense_resource`s, which the functions share."""
     printer = _Printer()
-    return printer.module(graph), printer.weights
+    return printer.module(graphs), printer.weights
 
 
 class _Printer:
@@ -56,8 +56,12 @@ class _Printer:
             stacking_loop: self._stacking_loop,
         }
 
-    def module(self, graph: Graph) -> str:
-        out = self._out
+    def module(self, graphs: Mapping[str, Graph]) -> str:
+        lines = [line for name, graph in graphs.items() for line in self._function(name, graph)]
+        return "\n".join([*self._locations.definitions(), "module {", *lines, "}", ""])
+
+    def _function(self, name: str, graph: Graph) -> list[str]:
+        self._out = out = Emitter()
         inputs = [node for node in placeholders(graph) if "input" in node.meta]
         values = {node: out.fresh(syntax.type_of(example(node))) for node in inputs}
         arguments = ", ".join(
@@ -67,10 +71,9 @@ class _Printer:
         self._bind_shapes(values)
         results = self._body(graph, values)
         out.finish(f"return {typed(results)}")
-        header = f"  func.func @main({arguments}) -> ({types(results)})"
+        header = f"  func.func @{syntax.quote(name)}({arguments}) -> ({types(results)})"
         header += " attributes {torch.assume_strict_symbolic_shapes} {"
-        lines = [*self._locations.definitions(), "module {", header, *out.lines, "  }", "}", ""]
-        return "\n".join(lines)
+        return [header, *out.lines, "  }"]
 
     def _bind_shapes(self, arguments: dict[Node, Value]) -> None:
         """States which sizes of the arguments are equal, or derived from each other."""

@@ -1,7 +1,6 @@
 """Lists what the traces of a model took from it, for the check before each call."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch.fx import Graph
@@ -24,24 +23,21 @@ def _weights(graph: Graph) -> Iterator[torch.Tensor]:
                 yield from _weights(region)
 
 
-def _address(place: Place) -> Any:
-    return id(place.anchor()), place.steps
-
-
-def collect_reads(captured: Captured, graph: Graph, followed: list[Place]) -> Reads:
-    """The places in `followed` may come to hold other tensors."""
-    specs = captured.program.graph_signature.input_specs
-    inputs = (x for x, node in zip(specs, placeholders(graph), strict=True) if "input" in node.meta)
-    state = {storage_id(captured.weight(spec)[1]) for spec in inputs if spec.target}
-    used = set(map(identity, _weights(graph)))
+def collect_reads(traced: Sequence[tuple[Captured, Graph]], followed: list[Place]) -> Reads:
+    """For all the methods of a model. The places in `followed` may come to hold other tensors."""
+    state, used = set(), set()
+    for captured, graph in traced:
+        pairs = zip(captured.program.graph_signature.input_specs, placeholders(graph), strict=True)
+        inputs = (spec for spec, node in pairs if "input" in node.meta and spec.target)
+        state |= {storage_id(captured.weight(spec)[1]) for spec in inputs}
+        used |= set(map(identity, _weights(graph)))
+    views = [sources for captured, _ in traced for sources in captured.reads]
     weights = []
-    for sources in captured.reads:
+    for sources in views:
         weights += [Weight(name, array, False) for name, array in sources.arrays]
         for key, tensor in sources.known.items():
             if key in used or (key in sources.places and storage_id(tensor) not in state):
                 weights.append(Weight(sources.name_of(key), tensor, key in used))
-    exempt = set(map(_address, followed))
-    expectations = {
-        _address(x.place): x for sources in captured.reads for x in sources.expectations
-    }
+    exempt = {place.key for place in followed}
+    expectations = {x.place.key: x for sources in views for x in sources.expectations}
     return Reads(weights, [x for key, x in expectations.items() if key not in exempt])

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 
 from tallow._call.views import has_operands
 from tallow.errors import CompileError
+from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import add_call, aten, example, placeholders
 from tallow.importer.analysis.sizes import (
     argument_nodes,
@@ -30,10 +31,11 @@ from tallow.importer.analysis.sizes import (
     squeezes,
 )
 from tallow.importer.analysis.value_numbering import Numbering
-from tallow.importer.capture.assumptions import Draws, Experiments
+from tallow.importer.capture.assumptions import Draws, Experiments, reads_assigned
 from tallow.importer.capture.calls import Call, export_call
 from tallow.importer.capture.output_views import TracedView
 from tallow.importer.capture.program import Captured, Draft
+from tallow.importer.capture.sources import identity
 from tallow.importer.emit.syntax import size_expr, static_shape
 from tallow.importer.guards import branches
 from tallow.importer.guards.runtime_asserts import SizeValues
@@ -161,11 +163,13 @@ class _Variants:
             is_same = ours == draft.meaning(self._numbering, symbols)
             if (
                 not is_same
+                or reads_assigned(trace) - self._captured.assigned_reads
                 or self._env.decomposes_by_size
                 or not self._general.suits(self._graph, point)
             ):
                 experiments = Experiments(call, trace, draft.sources)
                 experiments.check_repeatable(draws)
+                experiments.check_after_others()
                 self._captured.dependence.add(experiments.dependence())
                 variant = draft.finish()
                 graphs.append(graph := decompose(variant.program.graph_module))
@@ -243,7 +247,7 @@ class _Variants:
             node.meta["weight"] = variant.weight(spec) if spec.target else None
         if not _layouts_suit(captured, our_keys, variant, their_keys):
             raise CompileError("it then depends on how other tensors are laid out")
-        if not variant.sources.replaced.keys() <= captured.sources.replaced.keys():
+        if not variant.sources.replaced <= captured.sources.replaced:
             raise CompileError("it then replaces other state")
         ours = self._numbering.of(self._graph, our_keys, values)
         theirs = self._numbering.of(graph, their_keys, symbols)
@@ -254,6 +258,12 @@ class _Variants:
         equals = {
             x: by_number[n] for x, n in theirs.nodes.items() if n in by_number and _is_value(x)
         }
+        shared = captured.sources.shared
+        for node in placeholders(graph):
+            if node.users and node not in equals and node.meta["weight"]:
+                name, tensor = node.meta["weight"]
+                if identity(tensor) in shared.swapped or storage_id(tensor) in shared.written:
+                    raise CompileError(f"only then does it read '{name}', which a method changes")
         is_same = ours.meaning == theirs.meaning and len(valid) == len(ours.nodes)
         return None if is_same else branches.Branch(sympy.true, graph, outputs, equals, valid)
 

@@ -3,6 +3,7 @@
 import math
 import operator
 import warnings
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.fx.node import map_arg
 
+from tallow._call.memory import Geometry
 from tallow._call.sparse import is_sparse
 from tallow.importer.analysis.nodes import aten, example
 
@@ -73,8 +75,14 @@ def choose_block(weight: torch.Tensor, tokens: int) -> Block | None:
     return min(costs, key=costs.__getitem__)
 
 
-def sparsify_weights(graph: Graph) -> None:
-    """The weights must have been marked by `bind_interface`."""
+def sparsify_weights(graphs: Iterable[Graph]) -> None:
+    """`Interface` must have marked the weights. The first matmul with each decides for them all."""
+    matrices: dict[Hashable, torch.Tensor | None] = {}
+    for graph in graphs:
+        _sparsify(graph, matrices)
+
+
+def _sparsify(graph: Graph, matrices: dict[Hashable, torch.Tensor | None]) -> None:
     made: dict[tuple[Node, bool], Node | None] = {}
     for node in list(graph.nodes):
         left = _PRODUCTS.get(node.target)
@@ -85,7 +93,9 @@ def sparsify_weights(graph: Graph) -> None:
             is_transposed = position > left and node.target is not aten.linear.default
             if (operand, is_transposed) not in made:
                 with graph.inserting_before(node):
-                    made[operand, is_transposed] = _sparse_weight(operand, is_transposed, node)
+                    made[operand, is_transposed] = _sparse_weight(
+                        operand, is_transposed, node, matrices
+                    )
             if replacement := made[operand, is_transposed]:
                 node.update_arg(position, replacement)
                 _erase_if_unused(operand)
@@ -111,22 +121,38 @@ def _evaluate(node: Node) -> Any:
     return node.target(*args, **kwargs)
 
 
-def _sparse_weight(operand: Node, is_transposed: bool, product: Node) -> Node | None:
+def _recipe(node: Node) -> str:
+    """Equal for nodes, of any graphs, that compute the same from the same weights."""
+    if "weight" in node.meta:
+        return str((Geometry.of(weight := node.meta["weight"][1]), weight.dtype))
+    return str((node.target, map_arg((node.args, node.kwargs), _recipe)))
+
+
+def _sparse_weight(
+    operand: Node, is_transposed: bool, matmul: Node, matrices: dict[Hashable, torch.Tensor | None]
+) -> Node | None:
     fake = example(operand)
     if fake.dim() != 2 or not fake.is_floating_point() or not (name := _weight_name(operand)):
         return None
-    weight = _evaluate(operand).detach().cpu()
-    weight = weight.t() if is_transposed else weight
-    results = optimization_hint(example(product).numel())
+    if (key := (_recipe(operand), is_transposed)) not in matrices:
+        weight = _evaluate(operand).detach().cpu()
+        matrix = _compress(weight.t() if is_transposed else weight, matmul)
+        matrices[key] = matrix.t() if is_transposed and matrix is not None else matrix
+    if matrices[key] is None:
+        return None
+    node = matmul.graph.create_node("get_attr", "sparse_weight")
+    node.meta = {"val": fake, "weight": (name, matrices[key])}
+    node.stack_trace = matmul.stack_trace
+    return node
+
+
+def _compress(weight: torch.Tensor, matmul: Node) -> torch.Tensor | None:
+    results = optimization_hint(example(matmul).numel())
     if not weight.numel() or not (block := choose_block(weight, results // len(weight))):
         return None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse .* tensor support is in beta")
-        matrix = weight.to_sparse_csr() if block == (1, 1) else weight.to_sparse_bsr(block)
-    node = product.graph.create_node("get_attr", "sparse_weight")
-    node.meta = {"val": fake, "weight": (name, matrix.t() if is_transposed else matrix)}
-    node.stack_trace = product.stack_trace
-    return node
+        return weight.to_sparse_csr() if block == (1, 1) else weight.to_sparse_bsr(block)
 
 
 def _erase_if_unused(node: Node) -> None:
