@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from tallow._bindings import abi, runtime
 from tallow._call import fast_path, gradients, settings
@@ -19,6 +18,7 @@ from tallow._call.signature import Output, Signature, TensorInput
 from tallow._call.watch import Watch
 from tallow._compile import driver
 from tallow._serialize import saving, signature_json
+from tallow._torch import is_recording_ops, pytree, view_base
 from tallow.errors import ArgumentError
 
 
@@ -91,7 +91,7 @@ class CompiledModel(_Compiled):
             self._watch.check()
         if signature.settings:
             settings.check(signature.settings, is_saved=not self._watch)
-        is_transforming = gradients.is_transforming()
+        is_transforming = is_recording_ops()
         if self._direct and not kwargs and not is_transforming and (results := self._direct(args)):
             return results[0] if self._single else signature.output_structure.unflatten(results)
         values: Sequence[Any] = args
@@ -176,7 +176,7 @@ class CompiledModel(_Compiled):
         if not found or not torch.is_grad_enabled():
             return {}
         for leaf, name in found.items():
-            base = leaves[leaf]._base if leaves[leaf]._is_view() else leaves[leaf]
+            base = leaves[leaf] if view_base(leaves[leaf]) is None else view_base(leaves[leaf])
             if leaf in self._signature.writes and base.is_leaf:
                 raise ArgumentError(
                     f"argument '{name}' is written to, but it is a leaf that requires a gradient: "
@@ -295,7 +295,7 @@ class CompiledFunction(_Compiled):
         pairs = zip(self._inputs, args, strict=True)
         inputs = [spec.prepare(_as_tensor(x, spec.dtype)) for spec, x in pairs]
         named = {s.name: x for s, x in zip(self._inputs, args, strict=True) if torch.is_tensor(x)}
-        if gradients.is_transforming():
+        if is_recording_ops():
             for name, tensor in named.items():
                 gradients.check_transforms(name, tensor)
         results = self._function(inputs)

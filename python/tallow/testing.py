@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.testing._comparison import default_tolerances
-from torch.utils import _pytree as pytree
+
+from tallow._torch import default_tolerances, pytree
 
 _WIDER = {
     torch.float16: torch.float64,

@@ -16,6 +16,7 @@ from torch.utils.hooks import RemovableHandle
 
 from tallow._bindings.spans import Spans
 from tallow._call.places import ABSENT, Place
+from tallow._torch import dict_version
 
 CONTAINERS = (dict, list, tuple, collections.deque, set, frozenset)
 _CONSTANTS = (
@@ -104,7 +105,7 @@ class _Versions:
         self.accept()
 
     def _ask(self) -> list[int]:
-        return list(map(torch._C._dynamo.guards.dict_version, self._dicts))
+        return list(map(dict_version, self._dicts))
 
     def accept(self) -> None:
         if self._spans:

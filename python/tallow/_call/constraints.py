@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
-from torch.utils._sympy.printers import PythonPrinter
 
+from tallow._torch import PythonPrinter
 from tallow.errors import ArgumentError
 
 # PyTorch's functions of sizes raise these for a divisor of 0, and for a size that is negative.

@@ -11,9 +11,7 @@ import torch
 
 from tallow._bindings import abi, runtime
 from tallow._call.signature import Output, Signature, TensorInput
-
-# It costs a quarter of `torch.empty`, which reads keywords and goes through the dispatcher.
-_empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+from tallow._torch import empty_strided_cpu
 
 
 def suits(function: runtime.Function, signature: Signature) -> bool:
@@ -79,7 +77,7 @@ class DirectCall:
             frame[word] = x.data_ptr()
         results = []
         for word, shape, strides, dtype in self._results:
-            results.append(result := _empty(shape, strides, dtype))
+            results.append(result := empty_strided_cpu(shape, strides, dtype))
             frame[word] = result.data_ptr() or abi.ALIGNMENT  # null would ask for memory
         frame[self._threads_word] = runtime.thread_count()
         if status := self._call(*arguments):

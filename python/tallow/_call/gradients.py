@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from tallow._torch import is_jit_tracing, is_transform_wrapper
 from tallow.errors import ArgumentError, Error
 
 _ADVICE = 'use torch.compile(model, backend="tallow"), or detach the argument'
@@ -38,20 +39,10 @@ def refuse_backward(results: list[Any], arguments: dict[str, torch.Tensor]) -> l
     return [replaced.get(i, x) for i, x in enumerate(results)]
 
 
-def is_transforming() -> bool:
-    """Whether something follows PyTorch's ops, and so would take a call's results for constants."""
-    return bool(
-        torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch._C._is_tracing()
-    )
-
-
 def check_transforms(name: str, value: torch.Tensor) -> None:
-    if torch._C._is_tracing():
+    if is_jit_tracing():
         raise ArgumentError("torch.jit.trace cannot record a compiled model: trace the original")
-    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(value)
-    if is_wrapped or forward_ad.unpack_dual(value).tangent is not None:
+    if is_transform_wrapper(value) or forward_ad.unpack_dual(value).tangent is not None:
         raise ArgumentError(
             f"argument '{name}' is under vmap, grad or forward-mode AD, which cannot see into a "
             "compiled model: apply the transform first, and compile its result"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+
+from tallow._torch import pytree
 
 ABSENT = object()  # is what a place holds when its key or attribute does not exist
 

@@ -4,18 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import TreeSpec
 
 from tallow._bindings import abi
 from tallow._call.constraints import Constraints
 from tallow._call.places import State, Variable
 from tallow._call.sparse import SparseInput
 from tallow._call.views import View
+from tallow._torch import dispatches_to_python, pytree
 from tallow.errors import ArgumentError
 
 SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-# A subclass with this key gives its ops its own meaning, and may have no memory at all.
-_PYTHON_KEY = torch._C.DispatchKey.Python
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,8 @@ class TensorInput:
         ):
             raise self._mismatch(value)
         tensor: torch.Tensor = value
-        if type(tensor) is not torch.Tensor and torch._C._dispatch_keys(tensor).has(_PYTHON_KEY):
+        # Such a subclass gives its ops its own meaning, and may have no memory at all.
+        if type(tensor) is not torch.Tensor and dispatches_to_python(tensor):
             kind = type(tensor).__name__
             raise ArgumentError(f"argument '{self.name}' is a {kind}, but plain data was expected")
         if self.storage:
@@ -165,7 +164,7 @@ class Assignment:
     """What the model leaves in a variable, or in the container that is the argument `target`."""
 
     target: Variable | int
-    structure: TreeSpec
+    structure: pytree.TreeSpec
     outputs: list[Output]
 
 
@@ -178,8 +177,8 @@ class Signature:
 
     names: list[str]  # of the arguments
     positional: int  # how many of them may be given by position
-    structures: list[TreeSpec]  # of each argument
-    output_structure: TreeSpec
+    structures: list[pytree.TreeSpec]  # of each argument
+    output_structure: pytree.TreeSpec
     state: list[State] = field(default_factory=list)
     # Each of these maps the position of a leaf. `inputs` is in the order of the function's ports.
     inputs: dict[int, TensorInput | ScalarInput] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tallow._bindings import abi
+from tallow._torch import coo_indices, coo_values
 from tallow.errors import ArgumentError, CompileError
 
 BY_COLUMNS = (torch.sparse_csc, torch.sparse_bsc)
@@ -30,7 +31,7 @@ def parts_of(tensor: torch.Tensor) -> dict[str, torch.Tensor]:
         )
     tensor = tensor.detach() if tensor.requires_grad else tensor
     if tensor.layout is torch.sparse_coo:
-        return {"indices": tensor._indices(), "values": tensor._values()}
+        return {"indices": coo_indices(tensor), "values": coo_values(tensor)}
     by_columns = tensor.layout in BY_COLUMNS
     names = ("ccol_indices", "row_indices") if by_columns else ("crow_indices", "col_indices")
     return {name: getattr(tensor, name)() for name in (*names, "values")}

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 import torch
-from torch.utils import _pytree as pytree
+
+from tallow._torch import impl_address, is_composite, pytree
 
 # `{SIZE: i}` stands for the number that is the function's result `i`, and `{TENSOR: i}` for the
 # tensor, from which an op such as `view_as` takes a shape.
@@ -42,7 +43,7 @@ class View:
             )
             op: Any = functools.reduce(getattr, name.split("."), torch.ops)
             try:
-                if op.is_view and op._can_decompose() and _would_copy(op, tensor, given, named):
+                if op.is_view and is_composite(op) and _would_copy(op, tensor, given, named):
                     return None
                 tensor = op(tensor, *given, **named)
             except RuntimeError:
@@ -57,7 +58,7 @@ def _would_copy(op: Any, tensor: torch.Tensor, args: Any, kwargs: Any) -> bool:
         return False
     shell = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
     result = pytree.tree_leaves(op(shell, *args, **kwargs))[0]
-    return bool(result.untyped_storage()._cdata != shell.untyped_storage()._cdata)
+    return bool(impl_address(result.untyped_storage()) != impl_address(shell.untyped_storage()))
 
 
 def _is_operand(value: Any) -> bool:

@@ -1,17 +1,13 @@
 """Holds a compiled model to the Python model that it came from, for as long as that exists."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tallow._bindings import process
 from tallow._call.attributes import AttributeWatch, Expectation
 from tallow._call.weights import Weight, WeightWatch
+from tallow._torch import tracing_session
 from tallow.errors import ChangedError
-
-# PyTorch's tracer keeps its state in globals, and swaps a model's weights for stand-ins.
-TRACING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Watch:
     def check(self) -> None:
         if self._weights.change() or self.attributes.change():
             # Another thread may only be compiling the model again.
-            with process.compiling(), TRACING:
+            with tracing_session():
                 self._settle()
 
     def weight_under(self, tensor: Any) -> str | None:

@@ -21,6 +21,7 @@ from tallow._bindings import abi
 from tallow._bindings.spans import Spans
 from tallow._call import sparse
 from tallow._call.memory import Geometry
+from tallow._torch import impl_address
 
 _SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
 _WHOLE_BYTES = 4 << 10  # how much of a larger model's smallest weights is
@@ -35,7 +36,7 @@ def _fields(address: int, offsets: range) -> range:
 
 
 def _words(tensor: torch.Tensor) -> list[int]:
-    fields = _fields(tensor._cdata, _TENSOR_FIELDS)
+    fields = _fields(impl_address(tensor), _TENSOR_FIELDS)
     return list((ctypes.c_int64 * (len(fields) // 8)).from_address(fields.start))
 
 
@@ -94,12 +95,14 @@ class _Signs:
 
     def __init__(self, weights: Sequence[Any]) -> None:
         # Going by address spares misses in the TLB.
-        tensors = sorted((x for x in weights if torch.is_tensor(x)), key=lambda x: x._cdata)
+        tensors = sorted((x for x in weights if torch.is_tensor(x)), key=impl_address)
         parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: len(_span(x)))
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
         # In this order, each address is read only once it is known to be in use still.
-        spans = [_fields(x._cdata, _TENSOR_FIELDS) for x in tensors]
-        storages = sorted(x._cdata for x in self._memory if hasattr(x, "_cdata"))
+        spans = [_fields(impl_address(x), _TENSOR_FIELDS) for x in tensors]
+        storages = sorted(
+            impl_address(x) for x in self._memory if isinstance(x, torch.UntypedStorage)
+        )
         spans += [_fields(address, _STORAGE_FIELDS) for address in storages]
         counters = sorted(_words(x)[_counter_word()] for x in tensors if not x.is_inference())
         spans += [_fields(address, _COUNTER_FIELDS) for address in counters]

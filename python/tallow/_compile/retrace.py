@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from tallow._call.places import State
 from tallow._call.watch import Reads, Watch
 from tallow._call.weights import can_watch, digest
+from tallow._torch import pytree
 from tallow.errors import Error
 from tallow.importer import Imported
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from tallow._serialize import pretrained
 from tallow._serialize.stored import Checkpoint, Scratch
+from tallow._torch import NormBase
 from tallow.errors import ArgumentError, CompileError
 
 _LISTED_FAULTS = 8
@@ -124,7 +125,7 @@ class _Filler:
         statistics = {
             id(buffer)
             for module in self._model.modules()
-            if isinstance(module, nn.modules.batchnorm._NormBase)
+            if isinstance(module, NormBase)
             for buffer in (module.running_mean, module.running_var)
         }
         seen = self._found | self._kept

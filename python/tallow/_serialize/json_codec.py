@@ -12,8 +12,8 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils import _pytree as pytree
 
+from tallow._torch import pytree
 from tallow.errors import Error, ModuleError
 
 _TORCH_CONSTANTS = torch.dtype, torch.layout, torch.memory_format

@@ -12,10 +12,10 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from tallow import api
 from tallow._bindings.compiler import Program
+from tallow._torch import pytree
 from tallow.debug.recording import Piece, Recording, ancestors, evaluate, members, owner
 from tallow.errors import ExecutionError
 from tallow.importer.analysis.nodes import op_name

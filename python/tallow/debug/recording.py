@@ -13,10 +13,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
 
 from tallow._bindings import abi
 from tallow._call.places import Variable
+from tallow._torch import pytree
 from tallow.api import compile_mlir
 from tallow.importer import importing
 from tallow.importer.analysis.aliasing import writes

@@ -12,10 +12,9 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule
 
-from tallow._bindings import process
 from tallow._bindings.compiler import pipeline_for
-from tallow._call.watch import TRACING
 from tallow._compile import driver
+from tallow._torch import tracing_session
 from tallow.compiled import CompiledModel
 from tallow.dynamo.aliases import guard_overlaps, ignoring_overlaps
 from tallow.dynamo.functions import keep_custom_rules
@@ -122,8 +121,7 @@ def _tracing() -> Iterator[None]:
     """TorchDynamo answers some exceptions itself, by tracing again or by breaking the graph."""
     try:
         with (
-            process.compiling(),
-            TRACING,
+            tracing_session(),
             eager_semantics(),
             ignoring_overlaps(),
             corrected_shape_rules(),

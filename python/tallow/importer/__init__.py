@@ -9,9 +9,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from tallow._bindings import process
 from tallow._call.signature import Signature
-from tallow._call.watch import TRACING, Reads
+from tallow._call.watch import Reads
+from tallow._torch import tracing_session
 from tallow.importer.capture.program import (
     Captured,
     capture_all,
@@ -57,8 +57,7 @@ class Imported:
 def importing() -> Iterator[None]:
     """What `capture_model` and `decompose` must run under."""
     with (
-        process.compiling(),
-        TRACING,
+        tracing_session(),
         torch.no_grad(),
         corrected_shape_rules(),
         clamping_slices(),
