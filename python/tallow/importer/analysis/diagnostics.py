@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import PackedSequence
 from tallow.errors import CompileError, Error
 from tallow.importer.analysis.nodes import op_name
 
-_PACKAGES = Path(torch.__file__).parent, Path(__file__).parents[1], Path(sympy.__file__).parent
+_PACKAGES = Path(torch.__file__).parent, Path(__file__).parents[2], Path(sympy.__file__).parent
 _MACHINERY = (*(f"{folder}/" for folder in _PACKAGES), contextlib.__file__, "<eval", "<string>")
 _OTHER_ROUTE = 'or use torch.compile(backend="tallow"), which leaves that code to PyTorch'
 

@@ -12,7 +12,7 @@ from torch.fx.proxy import TracerBase
 
 from tallow.importer.emit.syntax import quote
 
-_TALLOW = f"{Path(__file__).parents[1]}/"
+_TALLOW = f"{Path(__file__).parents[2]}/"
 _MACHINERY = (f"{Path(torch.__file__).parent}/", _TALLOW, contextlib.__file__, "<eval_with_key>")
 _MAX_CALLS = 100  # each nests a location, and IR may nest only so deep
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
