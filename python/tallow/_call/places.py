@@ -15,6 +15,13 @@ ABSENT = object()  # is what a place holds when its key or attribute does not ex
 Step = tuple[Callable[[Any, Any], Any], Any]  # `getattr` or `operator.getitem`, and its key
 
 
+class _Pin:
+    """Stands in as the anchor for an object that cannot be referenced weakly."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 @dataclass(frozen=True)
 class Place:
     """An attribute, an item, a closure's variable or a global, as a path from some object."""
@@ -27,6 +34,17 @@ class Place:
     def key(self) -> Hashable:
         """Equal for the same path from the same object, whatever it was named."""
         return id(self.anchor()), self.steps
+
+    def pinned(self, value: Any) -> "Place":
+        """A place of that value. If no anchor leads to it, the place has to keep it alive."""
+        if self.anchor() is not None:
+            return self
+        pin = _Pin(value)
+        return Place(self.name, lambda: pin, ((getattr, "value"),))
+
+    def addresses(self) -> list[tuple[int, Any]]:
+        """The holder's id and the key at each step. The last is the same by any path."""
+        return [(id(x), key) for x, (_, key) in zip(self.path() or (), self.steps, strict=False)]
 
     def then(self, name: str, *steps: Step) -> "Place":
         return Place(name, self.anchor, self.steps + steps)

@@ -1,4 +1,4 @@
-"""How a model's arguments and outputs correspond to the ports of its compiled function."""
+"""How a model's arguments and outputs correspond to its function's parameters and results."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -180,7 +180,7 @@ class Signature:
     structures: list[pytree.TreeSpec]  # of each argument
     output_structure: pytree.TreeSpec
     state: list[State] = field(default_factory=list)
-    # Each of these maps the position of a leaf. `inputs` is in the order of the function's ports.
+    # Each of these maps the position of a leaf. `inputs` is in the order of the parameters.
     inputs: dict[int, TensorInput | ScalarInput] = field(default_factory=dict)
     sparse: dict[int, SparseInput] = field(default_factory=dict)
     baked: dict[int, BakedInput] = field(default_factory=dict)
@@ -196,6 +196,7 @@ class Signature:
     ordered_keywords: list[str] | None = None
     takes_conjugates: bool = True  # whether an argument may be a lazy conjugate or negation
     takes_gradients: bool = True  # whether an argument may require one
+    is_method: bool = False  # whether it is called by its name, even in a module of one function
 
     @property
     def state_leaves(self) -> dict[int, State]:

@@ -111,6 +111,7 @@ def _lower(
             rules = cover_small_sizes(captured, graph)
             interface = Interface(captured, graph, rules, state, is_callable=keep_layouts)
             signatures[name or MAIN] = interface.signature
+            interface.signature.is_method = bool(name)
     traced = list(zip(captures.values(), graphs.values(), strict=True))
     reads = collect_reads(traced, state.followed)
     if sparsify:

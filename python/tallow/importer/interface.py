@@ -134,7 +134,7 @@ class Interface:
                         tensor = tensor.as_strided((storage.extent,), (1,), 0)
                     node.meta["weight"] = name, tensor
                     continue
-                name = self._state.name_of(state, name)
+                name = self._state.name_of(tensor, name)
                 leaf = len(names) + len(signature.state)
                 signature.state.append(state)
                 self._state_leaves[key] = leaf

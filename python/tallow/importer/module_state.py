@@ -12,6 +12,7 @@ from tallow._call.signature import Output, Signature
 from tallow._call.weights import Weight
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import storage_id
+from tallow.importer.capture.calls import PREFIX
 from tallow.importer.capture.program import Captured
 from tallow.importer.capture.side_effects import Address, Change
 from tallow.importer.capture.sources import identity, old_leaves, places_of
@@ -38,6 +39,12 @@ class ModuleState:
             for spec in captured.program.graph_signature.output_specs:
                 if spec.kind in STATE_MUTATIONS:
                     self._add_written(captured.sources.tensors[str(spec.target)], captures)
+        self._registered = {
+            identity(tensor): target.removeprefix(PREFIX)
+            for captured in reversed(captures)
+            for target, tensor in reversed(captured.sources.tensors.items())
+            if target.startswith(PREFIX) and isinstance(tensor, torch.Tensor)
+        }
 
     def _add_written(self, tensor: torch.Tensor, captures: Sequence[Captured]) -> None:
         """It is looked up at each call, if it has but one place."""
@@ -64,11 +71,13 @@ class ModuleState:
     def find(self, tensor: torch.Tensor) -> State | None:
         return self._states.get(identity(tensor))
 
-    def name_of(self, state: State, suggestion: str) -> str:
-        """The first method that takes it names it."""
-        while state not in self._names and suggestion in self._names.values():
-            suggestion += "_"
-        return self._names.setdefault(state, suggestion)
+    def name_of(self, tensor: torch.Tensor, suggestion: str) -> str:
+        """A parameter or a buffer has its name in the model. The first method names other state."""
+        state = self._states[identity(tensor)]
+        name = self._registered.get(identity(tensor), suggestion)
+        while state not in self._names and name in self._names.values():
+            name += "_"
+        return self._names.setdefault(state, name)
 
     def check(self, signatures: Sequence[Signature], weights: Sequence[Weight]) -> None:
         """Refuses what a context, in which each state has memory of its own, could not repeat.

@@ -187,6 +187,26 @@ def test_state_in_closures_and_globals():
     assert _total.tolist() == [3] * 4
 
 
+def test_state_that_only_a_partial_or_a_bound_method_leads_to():
+    class Slotted:
+        __slots__ = ("h",)
+        step = recur
+
+    def step(table, x, *, space):
+        table["h"] = table["h"] + recur(space, x)
+        return table["h"]
+
+    def build():
+        slotted, space = Slotted(), types.SimpleNamespace(h=torch.ones(4))
+        slotted.h = torch.zeros(4)
+        return slotted.step, functools.partial(step, {"h": torch.zeros(4)}, space=space)
+
+    for function, twin in zip(build(), build(), strict=True):
+        compiled = tallow.compile(function, (torch.ones(4),))
+        for (x,) in stream(3):
+            torch.testing.assert_close(compiled(x), twin(x))
+
+
 def test_state_outlives_its_model(as_buffer):
     model = holding(recur, as_buffer, h=torch.zeros(4))()
     twin, alive = copy.deepcopy(model), weakref.ref(model)

@@ -172,6 +172,7 @@ class Surroundings:
     def _explore(self, value: Any, place: Place, is_volatile: bool) -> None:
         kind = type(value)
         if isinstance(value, CONTAINERS):
+            place = place if isinstance(value, tuple | frozenset) else place.pinned(value)
             is_volatile |= not isinstance(value, dict | tuple)
             holder = self._hold(value, place, "{}[{!r}]", is_volatile)
             if not isinstance(value, set | frozenset) and not holds_only_constants(value):
@@ -188,6 +189,8 @@ class Surroundings:
         elif isinstance(value, functools.partial):
             for part in ("func", "args", "keywords"):
                 inner = getattr(value, part)
+                if part == "keywords" and place.anchor() is None:  # They must not be kept alive.
+                    inner = tuple(inner.values())
                 self._visit(inner, place.then(f"{place.name}.{part}", (getattr, part)), is_volatile)
         elif isinstance(value, random.Random) or kind.__module__.startswith("numpy.random"):
             self.generators.append((place, value, state_of(value)))
@@ -201,9 +204,8 @@ class Surroundings:
             self._undoing.callback(_clear_if_used, value, value.cache_info().misses)
             self._visit(value.__wrapped__, place, is_volatile)
         elif isinstance(value, _NAMESPACES):
-            self._read_whole(
-                self._hold(vars(value), place.then(place.name, _DICT), "{}.{}", is_volatile)
-            )
+            place = place.pinned(value).then(place.name, _DICT)
+            self._read_whole(self._hold(vars(value), place, "{}.{}", is_volatile))
         elif isinstance(value, nn.Module) or not is_library(kind):
             self._explore_object(value, place, is_volatile)
 
@@ -269,7 +271,7 @@ class Surroundings:
         kind = type(value)
         if hasattr(kind, "__weakref__"):
             place, is_volatile = Place(place.name, weakref.ref(value)), False
-        holders = []
+        place, holders = place.pinned(value), []
         with contextlib.suppress(AttributeError):
             attributes = object.__getattribute__(value, "__dict__")
             holders.append(

@@ -133,20 +133,21 @@ def old_tensors(change: Change) -> list[tuple[str, torch.Tensor]]:
 
 def places_of(key: Hashable, views: Sequence[Sources]) -> list[Place]:
     """Where any of the traces found the tensor with that identity."""
-    return list({x.key: x for sources in views for x in sources.places.get(key, ())}.values())
+    places = (x for sources in views for x in sources.places.get(key, ()))
+    return list({(x.addresses() or [x.key])[-1]: x for x in places}.values())
 
 
 def parting_changes(traces: Sequence[Trace], views: Sequence[Sources]) -> list[Change]:
     """The assignments that part a tensor from another name for it."""
     distinct = {x.address: x for trace in traces for x in trace.changes}.values()
-    changes = [
-        x for x in distinct if not any(y is not x and x.place.is_within(y.place) for y in distinct)
-    ]
+    addresses = {change.address for change in distinct}
+    changes = [x for x in distinct if addresses.isdisjoint(x.place.addresses()[:-1])]
     counts = collections.Counter(identity(x) for y in changes for x in tensors_in(old_leaves(y)))
 
     def is_shared(change: Change, tensor: torch.Tensor) -> bool:
         places = places_of(identity(tensor), views)
-        return counts[identity(tensor)] > 1 or not all(x.is_within(change.place) for x in places)
+        is_elsewhere = any(change.address not in x.addresses() for x in places)
+        return is_elsewhere or counts[identity(tensor)] > 1
 
     return [
         change
