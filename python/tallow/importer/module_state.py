@@ -96,8 +96,8 @@ class ModuleState:
         named = [(name, state.get(), state) for state, name in self._names.items()]
         others = named + [(x.name, x.value, None) for x in weights if x.is_in_program]
         by_storage = collections.defaultdict(list)
-        for other in others:
-            by_storage[storage_id(other[1])].append(other)
+        for entry in others:
+            by_storage[storage_id(entry[1])].append(entry)
         for own_name, own, state in named:
             for name, tensor, other in by_storage[storage_id(own)] if state in written else ():
                 if other is not state and Geometry.of(own).overlaps(Geometry.of(tensor)):

@@ -134,7 +134,7 @@ def old_tensors(change: Change) -> list[tuple[str, torch.Tensor]]:
 def places_of(key: Hashable, views: Sequence[Sources]) -> list[Place]:
     """Where any of the traces found the tensor with that identity."""
     places = (x for sources in views for x in sources.places.get(key, ()))
-    return list({(x.addresses() or [x.key])[-1]: x for x in places}.values())
+    return list({(*x.addresses()[-1:],) or x.key: x for x in places}.values())
 
 
 def parting_changes(traces: Sequence[Trace], views: Sequence[Sources]) -> list[Change]:
