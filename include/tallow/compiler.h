@@ -54,6 +54,10 @@ bool tallow_program_run(TallowProgram *program, const char *pipeline);
 // The text lasts until the program is printed again or freed.
 const char *tallow_program_print(TallowProgram *program, bool with_locations);
 
+// The same with locations, but the text only names each `dense_resource`. It compiles to the same
+// code, so a front end can keep it for a later build without keeping the weights.
+const char *tallow_program_print_without_weights(TallowProgram *program);
+
 // Makes tallow-cpu-pipeline choose its tiles for another CPU. `cpu` is "host", another of that
 // pipeline's targets, or LLVM's name for a CPU; `triple` is like "aarch64-linux-gnu". Either may be
 // null, and then follows from the other.

@@ -123,7 +123,7 @@ bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), v
 typedef struct {
   TallowProgram *program;
   const char *pipeline;
-  bool with_locations;
+  bool with_locations, without_weights;
 } Request;
 
 static void run_pipeline(Builder *b, void *data) {
@@ -151,6 +151,8 @@ static void print_module(Builder *b, void *data) {
   clear_text(printed);
   MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
   mlirOpPrintingFlagsEnableDebugInfo(flags, request->with_locations, false);
+  if (request->without_weights)
+    mlirOpPrintingFlagsElideLargeResourceString(flags, 0);
   mlirOperationPrintWithFlags(mlirModuleGetOperation(request->program->module), flags, add_chunk,
                               printed);
   mlirOpPrintingFlagsDestroy(flags);
@@ -160,5 +162,10 @@ static void print_module(Builder *b, void *data) {
 
 const char *tallow_program_print(TallowProgram *program, bool with_locations) {
   Request request = {program, .with_locations = with_locations};
+  return with_module(program, print_module, &request) ? program->printed.bytes : NULL;
+}
+
+const char *tallow_program_print_without_weights(TallowProgram *program) {
+  Request request = {program, .with_locations = true, .without_weights = true};
   return with_module(program, print_module, &request) ? program->printed.bytes : NULL;
 }
