@@ -4,11 +4,12 @@
 
 #include <stdint.h>
 
-#define TALLOW_ABI_VERSION 1
+#define TALLOW_ABI_VERSION 2
 #define TALLOW_MAX_RANK 16
 #define TALLOW_ALIGNMENT 64
 #define TALLOW_DYNAMIC (-1)
-// A kernel's arguments, and then the addresses of its outputs, lie in a row of slots of this size.
+// A kernel's argument buffer has a slot of this size for each argument, and then for the address of
+// each output.
 #define TALLOW_SLOT_BYTES 16
 // The name of the last input of a function with random ops: an i64 scalar.
 #define TALLOW_SEED_NAME "tallow.seed"
@@ -26,7 +27,7 @@ typedef enum {
   TALLOW_F64,
   TALLOW_COMPLEX64,
   TALLOW_COMPLEX128,
-  TALLOW_U8, // an i8 port with the attribute `tallow.unsigned`
+  TALLOW_U8, // an i8 parameter or result with the attribute `tallow.unsigned`
 } TallowDType;
 
 // A dense row-major tensor. A scalar travels as a tensor of rank 0.
@@ -37,7 +38,7 @@ typedef struct {
   int64_t sizes[TALLOW_MAX_RANK];
 } TallowTensor;
 
-// What a function takes or gives.
+// The type of a parameter or a result.
 typedef struct {
   const char *name; // the argument's `tallow.name` or the weight's name; else empty
   int64_t dtype;    // a TallowDType
@@ -57,7 +58,7 @@ typedef struct {
   int64_t sizes[TALLOW_MAX_RANK]; // a dynamic one is -1 less the position of the slot that has it
 } TallowKernelOutput;
 
-// A place in a routine at which a kernel is launched.
+// A place in an entry point at which a kernel is launched.
 typedef struct {
   const char *kernel; // launches of equal kernels share this name
   const char *source; // "file:line" with the file relative to its package, or empty
@@ -76,7 +77,7 @@ typedef const char *(*TallowKernel)(const void *arguments, int64_t begin, int64_
 typedef struct TallowCall {
   void *arena;
   const TallowTensor *constants; // the results of `prepare`
-  int64_t launch_position;       // in the routine's `launches`; generated code sets it before each
+  int64_t launch_position; // in the entry point's `launches`; generated code sets it before each
   // `cost` is a rough count of the cycles that one task takes.
   const char *(*launch)(struct TallowCall *call, TallowKernel kernel, const void *arguments,
                         int64_t tasks, int64_t cost, int64_t scratch_bytes);
@@ -86,6 +87,7 @@ typedef struct TallowCall {
   void *(*allocate_result)(struct TallowCall *call, int64_t position, int64_t bytes);
 } TallowCall;
 
+// An entry point: host code that the runtime calls, and that launches kernels.
 typedef struct {
   const char *(*run)(TallowCall *call, const TallowTensor *inputs, TallowTensor *results);
   int64_t arena_bytes;
@@ -99,8 +101,9 @@ typedef struct {
 
 typedef struct {
   const char *name;
-  // Runs once, and turns the weights into the constants that `main` reads: packed, folded or
-  // copied. Its `run` is null when there is nothing to prepare.
+  // Runs once, and turns the weights into the module's table of constants: packed, folded or
+  // copied. Its `run` is null when there is nothing to prepare. It is the same in all functions,
+  // except in ABI version 1, where each has a table of its own.
   TallowRoutine prepare;
   TallowRoutine main;
 } TallowFunction;
@@ -111,10 +114,12 @@ typedef struct {
   const TallowFunction *functions;
 } TallowLibrary;
 
-// Generated code exports two symbols: a TallowLibrary, and a string with the names of the CPU
-// features that it uses, as LLVM spells them, separated by commas.
+// Generated code exports a TallowLibrary and two strings. One has the names of the CPU features
+// that it uses, as LLVM spells them, separated by commas. The other is a hash of the functions'
+// types and of the table of constants: builds can share their weights only if theirs are equal.
 #define TALLOW_LIBRARY_SYMBOL "tallow_library"
 #define TALLOW_FEATURES_SYMBOL "tallow_cpu_features"
+#define TALLOW_FINGERPRINT_SYMBOL "tallow_fingerprint"
 
 #ifndef __cplusplus
 _Static_assert(sizeof(TallowTensor) == sizeof(int64_t[3 + TALLOW_MAX_RANK]), "ABI changed");

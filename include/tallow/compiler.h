@@ -72,6 +72,24 @@ bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu,
 bool tallow_program_write_foreign_code(TallowProgram *program, const char *cpu, const char *triple,
                                        const char *path, TallowForeignCode *code);
 
+// Visits the CPUs that a saved module needs builds for, one for each target. `cpus` is a list of
+// names, separated by commas. If it and `triple` are both null, they are "host" and then, on
+// x86-64, those of "avx2" and "avx512" that the host is not.
+bool tallow_program_for_each_cpu(TallowProgram *program, const char *cpus, const char *triple,
+                                 TallowTextVisitor visit, void *user);
+
+// Shared objects for `tallow_save_code`. The paths last as long as the program.
+typedef struct {
+  const char *host;         // runs here, and packs the weights
+  const char *const *paths; // for the option `builds`
+  int64_t count;
+} TallowBuilds;
+
+// Runs `pipeline` on a copy of the program for each of those CPUs, and writes the code into
+// `folder`, which must exist. The program itself stays as it was parsed.
+bool tallow_program_write_builds(TallowProgram *program, const char *pipeline, const char *cpus,
+                                 const char *triple, const char *folder, TallowBuilds *builds);
+
 // The names of the public functions.
 bool tallow_program_for_each_function(TallowProgram *program, TallowTextVisitor visit, void *user);
 

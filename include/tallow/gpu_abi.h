@@ -5,8 +5,8 @@
 // exports a TallowLibrary, as for a CPU, and a TallowGpuLibrary.
 //
 // A tensor's `data`, the arena, and all that the call allocates are then device addresses: CUDA
-// pointers, or Vulkan buffer device addresses. The host only adds offsets to them. Ports with
-// `is_scalar` are the exception, and stay in the host's memory.
+// pointers, or Vulkan buffer device addresses. The host only adds offsets to them. Scalar
+// parameters and results are the exception, and stay in the host's memory.
 #ifndef TALLOW_GPU_ABI_H
 #define TALLOW_GPU_ABI_H
 
@@ -25,20 +25,20 @@ typedef struct {
   int64_t code;         // the position of the binary that has it
   int64_t threads;      // in a workgroup
   int64_t shared_bytes; // of a workgroup
-  int64_t slot_count;   // each of TALLOW_SLOT_BYTES
+  int64_t slot_count;   // in its argument buffer, each of TALLOW_SLOT_BYTES
   // Another kernel follows at the same `launch_position`, and only the last completes the outputs.
   int64_t is_partial;
 } TallowGpuKernel;
 
 // The push constants of every Vulkan kernel. It has no descriptors.
 typedef struct {
-  uint64_t slots; // the device address of a copy of the launch's slots
+  uint64_t slots; // the device address of a copy of the launch's argument buffer
   // Is added to the workgroup's number, so that a long grid can be dispatched in parts.
   uint64_t first_workgroup;
 } TallowVulkanConstants;
 
 // What the runtime lends to one call. The device does the work in the order of the requests, each
-// after the one before has finished, but it need not start until `read` or the end of the routine.
+// after the one before has finished, but it need not start until `read` or the entry point's end.
 //
 // A run that calls no `read` makes the same requests whenever it gets the same sizes, scalars and
 // addresses. So the runtime may record it and replay it.
@@ -47,10 +47,10 @@ typedef struct TallowGpuCall {
   void *literals;  // the device's copy of the library's
   // A 32-bit word on the device that is 0 at the start. The first check that fails in a kernel sets
   // it to 1 more than the position of its message in `errors`. Later kernels still run, and stay
-  // within their tensors. The runtime looks at it in `read`, and after the routine.
+  // within their tensors. The runtime looks at it in `read`, and after the entry point.
   void *status;
-  // `slots` lasts only as long as this call. There may be no workgroups.
-  const char *(*launch)(struct TallowGpuCall *call, int64_t kernel, const void *slots,
+  // The argument buffer lasts only as long as this call. There may be no workgroups.
+  const char *(*launch)(struct TallowGpuCall *call, int64_t kernel, const void *arguments,
                         int64_t workgroups);
   // The counts may be 0. The addresses of `read` and `write` are aligned only to `bytes`.
   const char *(*copy)(struct TallowGpuCall *call, void *device, const void *from, int64_t bytes);

@@ -1,23 +1,25 @@
-// Chooses the target and the CPU that a program is for, and writes its machine code.
+// Chooses the target and the CPUs that a program is for, and writes its machine code.
 #include "CAPI/Program.h"
 #include "Support/Inspect.h"
+#include "Support/Map.h"
 #include "Target/LLVM/SharedObject.h"
 
+#include <string.h>
 #include <strings.h>
 
 static const struct {
   const char *name, *pipeline;
 } targets[] = {
-    {"cpu", "builtin.module(tallow-cpu-pipeline)"},
-    {"vulkan", "builtin.module(tallow-spirv-pipeline)"},
-    {"cuda", "builtin.module(tallow-nvvm-pipeline)"},
-    {"cuda:sm_75", "builtin.module(tallow-nvvm-pipeline{chip=sm_75})"},
-    {"cuda:sm_80", "builtin.module(tallow-nvvm-pipeline{chip=sm_80})"},
-    {"cuda:sm_86", "builtin.module(tallow-nvvm-pipeline{chip=sm_86})"},
-    {"cuda:sm_87", "builtin.module(tallow-nvvm-pipeline{chip=sm_87})"},
-    {"cuda:sm_89", "builtin.module(tallow-nvvm-pipeline{chip=sm_89})"},
-    {"cuda:sm_90", "builtin.module(tallow-nvvm-pipeline{chip=sm_90})"},
-    {"cuda:sm_90a", "builtin.module(tallow-nvvm-pipeline{chip=sm_90a})"},
+    {.name = "cpu", .pipeline = "builtin.module(tallow-cpu-pipeline)"},
+    {.name = "vulkan", .pipeline = "builtin.module(tallow-spirv-pipeline)"},
+    {.name = "cuda", .pipeline = "builtin.module(tallow-nvvm-pipeline)"},
+    {.name = "cuda:sm_75", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_75})"},
+    {.name = "cuda:sm_80", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_80})"},
+    {.name = "cuda:sm_86", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_86})"},
+    {.name = "cuda:sm_87", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_87})"},
+    {.name = "cuda:sm_89", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_89})"},
+    {.name = "cuda:sm_90", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_90})"},
+    {.name = "cuda:sm_90a", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_90a})"},
 };
 
 const char *tallow_target_pipeline(const char *target) {
@@ -25,6 +27,22 @@ const char *tallow_target_pipeline(const char *target) {
     if (strcasecmp(targets[i].name, target) == 0)
       return targets[i].pipeline;
   return NULL;
+}
+
+//===- One CPU --------------------------------------------------------------------------------===//
+
+static void tile_for(Builder *b, MlirOperation module, const char *cpu, const char *triple) {
+  set_attr(module, ATTR_TARGET, string_attr(b, find_cpu(b, cpu, triple).target->name));
+}
+
+static bool is_for_gpu(MlirOperation module) {
+  return get_attr(module, "gpu.container_module").ptr;
+}
+
+// Code that only launches a GPU's kernels gains nothing from needing the newest CPU.
+static Cpu cpu_for(Builder *b, MlirOperation module, const char *name, const char *triple) {
+  Cpu cpu = find_cpu(b, name, triple);
+  return is_for_gpu(module) ? find_cpu(b, "generic", cpu.triple) : cpu;
 }
 
 typedef struct {
@@ -35,8 +53,7 @@ typedef struct {
 
 static void choose_cpu(Builder *b, void *data) {
   const Request *request = data;
-  const Target *target = find_cpu(b, request->cpu, request->triple).target;
-  set_attr(mlirModuleGetOperation(request->module), ATTR_TARGET, string_attr(b, target->name));
+  tile_for(b, mlirModuleGetOperation(request->module), request->cpu, request->triple);
 }
 
 bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const char *triple) {
@@ -45,11 +62,8 @@ bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const ch
 
 static void write_code(Builder *b, void *data) {
   const Request *request = data;
-  Cpu cpu = find_cpu(b, request->cpu, request->triple);
   MlirOperation module = mlirModuleGetOperation(request->module);
-  // Code that only launches a GPU's kernels gains nothing from needing the newest CPU.
-  if (get_attr(module, "gpu.container_module").ptr)
-    cpu = find_cpu(b, "generic", cpu.triple);
+  Cpu cpu = cpu_for(b, module, request->cpu, request->triple);
   write_shared_object(b, module, &cpu, request->path);
   *request->code =
       (TallowForeignCode){request->path, cpu.target->architecture->name, cpu.target->features};
@@ -62,4 +76,97 @@ bool tallow_program_write_foreign_code(TallowProgram *program, const char *cpu, 
 
 bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu, const char *path) {
   return tallow_program_write_foreign_code(program, cpu, NULL, path, &(TallowForeignCode){0});
+}
+
+//===- Several CPUs ---------------------------------------------------------------------------===//
+
+typedef LIST(const char *) Names;
+
+// One name for each target in the list.
+static Names list_cpus(Builder *b, const char *cpus, const char *triple) {
+  if (!cpus || !*cpus) {
+    bool is_x86 = strcmp(find_cpu(b, "host", NULL).target->architecture->name, "x86_64") == 0;
+    cpus = triple && *triple ? "generic" : is_x86 ? "host" : "host";
+  }
+  Names names = {0};
+  Map seen = {0};
+  for (const char *next = cpus; next; next = *next ? next + 1 : NULL) {
+    next += strspn(next, " ");
+    const char *name = format(b, "%.*s", (int)strcspn(next, ", "), next);
+    next += strlen(name) + strspn(next + strlen(name), " ");
+    if (!*name || (*next && *next != ','))
+      fail(b, "there is no CPU target '%s': a list has names, separated by commas", cpus);
+    const Target *target = find_cpu(b, name, triple).target;
+    if (!map_get(&seen, target))
+      PUSH(b, names, name);
+    map_put(b, &seen, target, target);
+  }
+  return names;
+}
+
+typedef struct {
+  TallowProgram *program;
+  const char *cpus, *triple;
+  TallowTextVisitor visit;
+  void *user;
+  const char *pipeline, *folder;
+  TallowBuilds *builds;
+  MlirOperation copy; // that is being compiled
+} Job;
+
+static void visit_cpus(Builder *b, void *data) {
+  const Job *job = data;
+  Names names = list_cpus(b, job->cpus, job->triple);
+  for (int i = 0; i < names.count; i++)
+    job->visit(names.at[i], job->user);
+}
+
+bool tallow_program_for_each_cpu(TallowProgram *program, const char *cpus, const char *triple,
+                                 TallowTextVisitor visit, void *user) {
+  return with_module(program, visit_cpus, &(Job){program, cpus, triple, visit, user});
+}
+
+static void compile_copy(Builder *b, Job *job, const char *cpu) {
+  if (job->copy.ptr)
+    mlirOperationDestroy(job->copy);
+  job->copy = (MlirOperation){0};
+  job->copy = mlirOperationClone(mlirModuleGetOperation(job->program->module));
+  tile_for(b, job->copy, cpu, job->triple);
+  run_pipeline(b, job->program, job->copy, job->pipeline);
+}
+
+static const char *write_build(Builder *b, const Job *job, Cpu cpu) {
+  const char *path = format(b, "%s/%s.so", job->folder, cpu.target->name);
+  write_shared_object(b, job->copy, &cpu, path);
+  return attr_string(string_attr(b, path));
+}
+
+static void write_builds(Builder *b, void *data) {
+  Job *job = data;
+  Names names = list_cpus(b, job->cpus, job->triple);
+  if (names.count > MAX_BUILDS)
+    fail(b, "a module can have builds for at most %d CPUs", MAX_BUILDS);
+  Map paths = {0}; // by target
+  for (int i = 0; i < names.count; i++) {
+    if (!job->copy.ptr || !is_for_gpu(job->copy)) // a GPU's kernels are the same for every CPU
+      compile_copy(b, job, names.at[i]);
+    Cpu cpu = cpu_for(b, job->copy, names.at[i], job->triple);
+    if (map_get(&paths, cpu.target))
+      continue;
+    const char *path = job->program->build_paths[job->builds->count++] = write_build(b, job, cpu);
+    map_put(b, &paths, cpu.target, path);
+  }
+  Cpu host = cpu_for(b, job->copy, "host", NULL);
+  const char *path = map_get(&paths, host.target);
+  job->builds->host = path ? path : write_build(b, job, host);
+}
+
+bool tallow_program_write_builds(TallowProgram *program, const char *pipeline, const char *cpus,
+                                 const char *triple, const char *folder, TallowBuilds *builds) {
+  *builds = (TallowBuilds){.paths = program->build_paths};
+  Job job = {program, cpus, triple, .pipeline = pipeline, folder, builds};
+  bool written = with_module(program, write_builds, &job);
+  if (job.copy.ptr && !program->is_abandoned)
+    mlirOperationDestroy(job.copy);
+  return written;
 }

@@ -126,23 +126,27 @@ typedef struct {
   bool with_locations, without_weights;
 } Request;
 
-static void run_pipeline(Builder *b, void *data) {
-  const Request *request = data;
-  MlirOperation module = mlirModuleGetOperation(request->program->module);
+void run_pipeline(Builder *b, TallowProgram *program, MlirOperation module, const char *pipeline) {
   if (!has_room_to_transform(module))
     fail(b, OUT_OF_MEMORY);
   MlirPassManager manager = mlirPassManagerCreate(b->context);
   bool succeeded = mlirLogicalResultIsSuccess(mlirParsePassPipeline(
-                       mlirPassManagerGetAsOpPassManager(manager), string_ref(request->pipeline),
-                       write_chunk, request->program->diagnostics.stream)) &&
+                       mlirPassManagerGetAsOpPassManager(manager), string_ref(pipeline),
+                       write_chunk, program->diagnostics.stream)) &&
                    mlirLogicalResultIsSuccess(mlirPassManagerRunOnOp(manager, module));
   mlirPassManagerDestroy(manager);
   if (!succeeded)
     give_up(b);
 }
 
+static void transform_module(Builder *b, void *data) {
+  const Request *request = data;
+  run_pipeline(b, request->program, mlirModuleGetOperation(request->program->module),
+               request->pipeline);
+}
+
 bool tallow_program_run(TallowProgram *program, const char *pipeline) {
-  return with_module(program, run_pipeline, &(Request){program, pipeline});
+  return with_module(program, transform_module, &(Request){program, pipeline});
 }
 
 static void print_module(Builder *b, void *data) {

@@ -16,12 +16,15 @@ typedef struct {
   bool is_cut;
 } Text;
 
+enum { MAX_BUILDS = 16 };
+
 struct TallowProgram {
   MlirContext context;
   MlirModule module;
   char *source; // for the lines that diagnostics quote
   size_t source_bytes;
   Text diagnostics, printed;
+  const char *build_paths[MAX_BUILDS]; // the context keeps their text
   bool is_abandoned; // memory ran out inside MLIR, so the context and the module are not sound
 };
 
@@ -40,5 +43,8 @@ bool begin_call(TallowProgram *program);
 bool with_memory(TallowProgram *program, void (*step)(void *data), void *data);
 // Does both, with a `step` on the parsed module.
 bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), void *data);
+
+// `module` is the program's, or a copy of it.
+void run_pipeline(Builder *b, TallowProgram *program, MlirOperation module, const char *pipeline);
 
 #endif

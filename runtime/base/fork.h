@@ -1,6 +1,6 @@
 // Keeps the runtime usable in a forked child, which has only the thread that forked.
-#ifndef TALLOW_RUNTIME_FORK_H
-#define TALLOW_RUNTIME_FORK_H
+#ifndef TALLOW_RUNTIME_BASE_FORK_H
+#define TALLOW_RUNTIME_BASE_FORK_H
 
 #include <pthread.h>
 #include <stdatomic.h>

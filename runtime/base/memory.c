@@ -1,16 +1,16 @@
-// A best-fit pool. Fresh pages cost a fault each, so blocks are kept for later calls.
+// Takes memory from the system. The pool is best-fit: fresh pages cost a fault each, so blocks are
+// kept for later calls.
 #include "base/memory.h"
-
-#include "tallow/abi.h"
 
 #include <stdalign.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum {
-  HUGE_PAGE = 2 << 20,
   MIN_HUGE_BYTES = HUGE_PAGE / 4,
   MAX_SLACK = 4, // a block serves requests down to this fraction of its size
 };
@@ -36,7 +36,45 @@ void *allocate_aligned(int64_t bytes) {
   return memory;
 }
 
-void *pool_take(Pool *pool, int64_t bytes) {
+TallowStatus map_zeros(int64_t bytes, Mapping *memory) {
+  // Linux aligns whole huge pages to their size.
+  bytes = bytes >= MIN_HUGE_BYTES ? round_up(bytes, HUGE_PAGE) : bytes;
+  void *data =
+      bytes ? mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+            : NULL;
+  if (data == MAP_FAILED)
+    return out_of_memory();
+  *memory = (Mapping){data, bytes};
+  return TALLOW_OK;
+}
+
+static bool advise_whole_pages(Mapping part, int advice) {
+  int64_t page = getpagesize();
+  int64_t skipped = -(intptr_t)part.data & (page - 1);
+  int64_t bytes = (part.bytes - skipped) / page * page;
+  return bytes > 0 && !madvise(part.data + skipped, (size_t)bytes, advice);
+}
+
+void prefer_huge_pages(Mapping part) {
+  if (part.bytes >= MIN_HUGE_BYTES)
+    advise_whole_pages(part, MADV_HUGEPAGE);
+}
+
+void fill_sparsely(Mapping part, const void *from) {
+  int64_t page = getpagesize();
+  bool was_dropped = advise_whole_pages(part, MADV_DONTNEED); // which locked memory refuses
+  for (int64_t at = 0, bytes = 0; at < part.bytes; at += bytes) {
+    char *to = part.data + at;
+    bytes = page - (intptr_t)to % page;
+    bytes = bytes < part.bytes - at ? bytes : part.bytes - at;
+    if (from && !is_zero((const char *)from + at, bytes))
+      memcpy(to, (const char *)from + at, (size_t)bytes);
+    else if (!(was_dropped && bytes == page) && !is_zero(to, bytes))
+      memset(to, 0, (size_t)bytes);
+  }
+}
+
+void *memory_pool_take(MemoryPool *pool, int64_t bytes) {
   if (bytes < 0 || bytes > INT64_MAX / 2)
     return NULL;
   bytes += TALLOW_ALIGNMENT;
@@ -69,16 +107,16 @@ void *pool_take(Pool *pool, int64_t bytes) {
   return best->memory;
 }
 
-void pool_return(void *memory) {
+void memory_pool_return(void *memory) {
   ((Block *)((char *)memory - offsetof(Block, memory)))->is_taken = false;
 }
 
-void pool_return_all(Pool *pool) {
+void memory_pool_return_all(MemoryPool *pool) {
   for (Block *block = pool->blocks; block; block = block->next)
     block->is_taken = false;
 }
 
-void pool_free(Pool *pool) {
+void memory_pool_free(MemoryPool *pool) {
   while (pool->blocks) {
     Block *next = pool->blocks->next;
     free(pool->blocks);

@@ -1,20 +1,29 @@
-// Aligned memory, and a pool that keeps it from one call to the next.
-#ifndef TALLOW_RUNTIME_POOL_H
-#define TALLOW_RUNTIME_POOL_H
+// Aligned memory, memory whose zeros take no room, and a pool that keeps memory between calls.
+#ifndef TALLOW_RUNTIME_BASE_MEMORY_H
+#define TALLOW_RUNTIME_BASE_MEMORY_H
 
-#include <stdint.h>
+#include "base/system.h"
+
+enum { HUGE_PAGE = 2 << 20 };
 
 // Null if there is no such memory, or if `bytes` is negative. It is released with `free`.
 void *allocate_aligned(int64_t bytes);
 
+// Zeros that take no room until they are written to. `unmap` releases them.
+TallowStatus map_zeros(int64_t bytes, Mapping *memory);
+// These work on a part of such memory. The second takes null for zeros, and writes to no page that
+// is to hold only zeros.
+void prefer_huge_pages(Mapping part);
+void fill_sparsely(Mapping part, const void *from);
+
 // `{0}` is an empty pool. One thread uses it at a time.
 typedef struct {
   struct Block *blocks;
-} Pool;
+} MemoryPool;
 
-void *pool_take(Pool *pool, int64_t bytes);
-void pool_return(void *memory);
-void pool_return_all(Pool *pool);
-void pool_free(Pool *pool);
+void *memory_pool_take(MemoryPool *pool, int64_t bytes);
+void memory_pool_return(void *memory);
+void memory_pool_return_all(MemoryPool *pool);
+void memory_pool_free(MemoryPool *pool);
 
 #endif

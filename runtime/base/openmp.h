@@ -1,7 +1,7 @@
 // Borrows threads from OpenMP's pool. PyTorch uses the same pool, so the two never spin on a core
 // against each other.
-#ifndef TALLOW_RUNTIME_WORKERS_H
-#define TALLOW_RUNTIME_WORKERS_H
+#ifndef TALLOW_RUNTIME_BASE_OPENMP_H
+#define TALLOW_RUNTIME_BASE_OPENMP_H
 
 #include <stdbool.h>
 

@@ -32,6 +32,23 @@ TallowStatus file_error(const char *verb, const char *path) {
   return report(TALLOW_FILE_ERROR, "cannot %s %.1024s: %s", verb, path, strerror(errno));
 }
 
+TallowStatus copy_options(void *own, size_t own_bytes, const void *given, size_t given_bytes) {
+  memset(own, 0, own_bytes);
+  if (!given)
+    return TALLOW_OK;
+  memcpy(own, given, given_bytes < own_bytes ? given_bytes : own_bytes);
+  if (given_bytes <= own_bytes ||
+      is_zero((const char *)given + own_bytes, (int64_t)(given_bytes - own_bytes)))
+    return TALLOW_OK;
+  return report(TALLOW_INVALID_ARGUMENT,
+                "an option is set that this runtime is too old to know: upgrade Tallow");
+}
+
+bool is_zero(const void *data, int64_t bytes) {
+  const char *first = data;
+  return !bytes || (!*first && memcmp(first, first + 1, (size_t)bytes - 1) == 0);
+}
+
 void *new_array(int64_t count, size_t item_bytes) { return calloc((size_t)count + 1, item_bytes); }
 
 Path path_in(const char *folder, const char *name, const char *suffix) {

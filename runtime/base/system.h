@@ -1,6 +1,6 @@
-// Errors, mapped files and the clock.
-#ifndef TALLOW_RUNTIME_SYSTEM_H
-#define TALLOW_RUNTIME_SYSTEM_H
+// Errors, options, mapped files and the clock.
+#ifndef TALLOW_RUNTIME_BASE_SYSTEM_H
+#define TALLOW_RUNTIME_BASE_SYSTEM_H
 
 #include "tallow/runtime.h"
 
@@ -16,6 +16,11 @@ TallowStatus out_of_memory(void);
 TallowStatus file_error(const char *verb, const char *path); // with the reason in `errno`
 
 static inline int64_t round_up(int64_t x, int64_t step) { return (x + step - 1) / step * step; }
+
+// Fills the library's struct of options from a caller's, which may be null, smaller or larger.
+TallowStatus copy_options(void *own, size_t own_bytes, const void *given, size_t given_bytes);
+
+bool is_zero(const void *data, int64_t bytes);
 
 // Zeroed, and not null for a count of 0.
 void *new_array(int64_t count, size_t item_bytes);

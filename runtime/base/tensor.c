@@ -4,26 +4,36 @@
 #include "base/system.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 const DTypeInfo dtypes[DTYPE_COUNT] = {
-    [TALLOW_BOOL] = {"bool", 1, TALLOW_DL_BOOL, 'b', "BOOL"},
-    [TALLOW_U8] = {"u8", 1, kDLUInt, 'u', "U8"},
-    [TALLOW_I8] = {"i8", 1, kDLInt, 'i', "I8"},
-    [TALLOW_I16] = {"i16", 2, kDLInt, 'i', "I16"},
-    [TALLOW_I32] = {"i32", 4, kDLInt, 'i', "I32"},
-    [TALLOW_I64] = {"i64", 8, kDLInt, 'i', "I64"},
-    [TALLOW_F16] = {"f16", 2, kDLFloat, 'f', "F16"},
-    [TALLOW_BF16] = {"bf16", 2, kDLBfloat, 'V', "BF16"},
-    [TALLOW_F32] = {"f32", 4, kDLFloat, 'f', "F32"},
-    [TALLOW_F64] = {"f64", 8, kDLFloat, 'f', "F64"},
-    [TALLOW_COMPLEX64] = {"complex64", 8, kDLComplex, 'c', "C64"},
-    [TALLOW_COMPLEX128] = {"complex128", 16, kDLComplex, 'c', NULL},
+    [TALLOW_BOOL] =
+        {.name = "bool", .bytes = 1, .dlpack = TALLOW_DL_BOOL, .numpy = 'b', .safetensors = "BOOL"},
+    [TALLOW_U8] = {.name = "u8", .bytes = 1, .dlpack = kDLUInt, .numpy = 'u', .safetensors = "U8"},
+    [TALLOW_I8] = {.name = "i8", .bytes = 1, .dlpack = kDLInt, .numpy = 'i', .safetensors = "I8"},
+    [TALLOW_I16] =
+        {.name = "i16", .bytes = 2, .dlpack = kDLInt, .numpy = 'i', .safetensors = "I16"},
+    [TALLOW_I32] =
+        {.name = "i32", .bytes = 4, .dlpack = kDLInt, .numpy = 'i', .safetensors = "I32"},
+    [TALLOW_I64] =
+        {.name = "i64", .bytes = 8, .dlpack = kDLInt, .numpy = 'i', .safetensors = "I64"},
+    [TALLOW_F16] =
+        {.name = "f16", .bytes = 2, .dlpack = kDLFloat, .numpy = 'f', .safetensors = "F16"},
+    [TALLOW_BF16] =
+        {.name = "bf16", .bytes = 2, .dlpack = kDLBfloat, .numpy = 'V', .safetensors = "BF16"},
+    [TALLOW_F32] =
+        {.name = "f32", .bytes = 4, .dlpack = kDLFloat, .numpy = 'f', .safetensors = "F32"},
+    [TALLOW_F64] =
+        {.name = "f64", .bytes = 8, .dlpack = kDLFloat, .numpy = 'f', .safetensors = "F64"},
+    [TALLOW_COMPLEX64] =
+        {.name = "complex64", .bytes = 8, .dlpack = kDLComplex, .numpy = 'c', .safetensors = "C64"},
+    [TALLOW_COMPLEX128] = {.name = "complex128", .bytes = 16, .dlpack = kDLComplex, .numpy = 'c'},
 };
 
-TallowTensor tensor_for(const TallowPort *port) {
-  TallowTensor tensor = {NULL, port->dtype, port->rank};
-  memcpy(tensor.sizes, port->sizes, (size_t)port->rank * sizeof(int64_t));
+TallowTensor tensor_for(const TallowPort *declared) {
+  TallowTensor tensor = {NULL, declared->dtype, declared->rank};
+  memcpy(tensor.sizes, declared->sizes, (size_t)declared->rank * sizeof(int64_t));
   return tensor;
 }
 
@@ -43,6 +53,13 @@ int64_t count_elements(const TallowTensor *tensor) { return product(tensor, 1); 
 
 int64_t count_bytes(const TallowTensor *tensor) {
   return product(tensor, dtypes[tensor->dtype].bytes);
+}
+
+bool add_room(int64_t *bytes, const TallowTensor *tensor) {
+  int64_t own = count_bytes(tensor);
+  bool fits = own >= 0 && own < INT64_MAX / 2 - *bytes;
+  *bytes += fits ? round_up(own + 1, TALLOW_ALIGNMENT) : 0;
+  return fits;
 }
 
 bool same_shape(const TallowTensor *x, const TallowTensor *y) {
@@ -65,32 +82,37 @@ TypeText type_text(const TallowTensor *tensor) {
   return type;
 }
 
-static TallowStatus find_fault(const TallowPort *port, const TallowTensor *tensor) {
-  if (tensor->dtype != port->dtype)
-    return report(TALLOW_INVALID_ARGUMENT, "should be of %s, but is of %s", dtype_name(port->dtype),
-                  dtype_name(tensor->dtype));
-  if (tensor->rank != port->rank)
+static TallowStatus find_fault(const TallowPort *declared, const TallowTensor *tensor,
+                               bool needs_data) {
+  if (tensor->dtype != declared->dtype)
+    return report(TALLOW_INVALID_ARGUMENT, "should be of %s, but is of %s",
+                  dtype_name(declared->dtype), dtype_name(tensor->dtype));
+  if (tensor->rank != declared->rank)
     return report(TALLOW_INVALID_ARGUMENT, "should have rank %lld, but has %lld",
-                  (long long)port->rank, (long long)tensor->rank);
-  for (int dim = 0; dim < port->rank; dim++)
-    if (port->sizes[dim] != TALLOW_DYNAMIC && tensor->sizes[dim] != port->sizes[dim])
+                  (long long)declared->rank, (long long)tensor->rank);
+  for (int dim = 0; dim < declared->rank; dim++)
+    if (declared->sizes[dim] != TALLOW_DYNAMIC && tensor->sizes[dim] != declared->sizes[dim])
       return report(TALLOW_INVALID_ARGUMENT, "should have size %lld in dimension %d, but has %lld",
-                    (long long)port->sizes[dim], dim, (long long)tensor->sizes[dim]);
+                    (long long)declared->sizes[dim], dim, (long long)tensor->sizes[dim]);
   int64_t bytes = count_bytes(tensor);
   if (bytes < 0)
     return report(TALLOW_INVALID_ARGUMENT, "has a negative size, or is too large to address");
-  return bytes && !tensor->data ? report(TALLOW_INVALID_ARGUMENT, "has no data") : TALLOW_OK;
+  return needs_data && bytes && !tensor->data ? report(TALLOW_INVALID_ARGUMENT, "has no data")
+                                              : TALLOW_OK;
 }
 
-TallowStatus check_tensor(const TallowPort *port, const TallowTensor *tensor, int64_t position) {
-  TallowStatus status = find_fault(port, tensor);
+TallowStatus check_tensor(const TallowPort *declared, const TallowTensor *tensor,
+                          int64_t position) {
+  TallowStatus status = find_fault(declared, tensor, position != STATE);
   if (!status)
     return TALLOW_OK;
-  if (position == WEIGHT)
-    return report(status, "the weight '%s' %s", port->name, tallow_last_error());
-  if (!*port->name)
+  if (position < 0)
+    return report(status, "the %s '%s' %s", role_name(position), declared->name,
+                  tallow_last_error());
+  if (!*declared->name)
     return report(status, "input %lld %s", (long long)position, tallow_last_error());
-  return report(status, "input %lld '%s' %s", (long long)position, port->name, tallow_last_error());
+  return report(status, "input %lld '%s' %s", (long long)position, declared->name,
+                tallow_last_error());
 }
 
 TallowView dense_view(const TallowTensor *tensor) {
@@ -151,12 +173,70 @@ TallowStatus clone_view(const TallowView *view, TallowTensor *copy) {
   return TALLOW_OK;
 }
 
+//===- Equal tensors --------------------------------------------------------------------------===//
+
+static int compare_contents(const TallowTensor *x, const TallowTensor *y) {
+  size_t type_bytes = sizeof(int64_t) * (2 + (size_t)x->rank); // the dtype, the rank and the sizes
+  int order =
+      memcmp((const char *)x + sizeof x->data, (const char *)y + sizeof y->data, type_bytes);
+  return order || x->data == y->data ? order : memcmp(x->data, y->data, (size_t)count_bytes(x));
+}
+
+static int by_contents(const void *x, const void *y, void *tensors) {
+  int64_t i = *(const int64_t *)x;
+  int64_t j = *(const int64_t *)y;
+  int order = compare_contents((TallowTensor *)tensors + i, (TallowTensor *)tensors + j);
+  return order ? order : (i > j) - (i < j);
+}
+
+// Sorting reads little of tensors that differ, where hashing would read them all.
+int64_t *find_first_equals(const TallowTensor *tensors, int64_t count) {
+  int64_t *firsts = new_array(2 * count, sizeof *firsts);
+  if (!firsts)
+    return NULL;
+  int64_t *sorted = firsts + count;
+  size_t candidates = 0;
+  for (int64_t i = 0; i < count; i++) {
+    firsts[i] = i;
+    if (tensors[i].data && count_bytes(&tensors[i]) >= MIN_SHARED_BYTES)
+      sorted[candidates++] = i;
+  }
+  qsort_r(sorted, candidates, sizeof *sorted, by_contents, (void *)tensors);
+  for (size_t i = 1; i < candidates; i++)
+    if (compare_contents(&tensors[sorted[i - 1]], &tensors[sorted[i]]) == 0)
+      firsts[sorted[i]] = firsts[sorted[i - 1]];
+  return firsts;
+}
+
+//===- DLPack ---------------------------------------------------------------------------------===//
+
+TallowStatus from_dlpack(const DLTensor *given, TallowTensor *tensor) {
+  *tensor = (TallowTensor){given->data ? (char *)given->data + given->byte_offset : NULL, NO_DTYPE,
+                           given->ndim};
+  DLDataType type = given->dtype;
+  for (int i = 0; i < DTYPE_COUNT; i++)
+    if (type.code == dtypes[i].dlpack && type.bits == 8 * dtypes[i].bytes && type.lanes == 1)
+      tensor->dtype = i;
+  if (given->ndim > 0 && !given->shape)
+    return report(TALLOW_INVALID_ARGUMENT, "has no shape");
+  for (int dim = 0; dim < given->ndim && dim < TALLOW_MAX_RANK; dim++)
+    tensor->sizes[dim] = given->shape[dim];
+  return TALLOW_OK;
+}
+
+TallowView strided_view(const TallowTensor *tensor, const int64_t *strides) {
+  TallowView view = dense_view(tensor);
+  if (strides)
+    memcpy(view.strides, strides, (size_t)tensor->rank * sizeof(int64_t));
+  return view;
+}
+
 DLTensor to_dlpack(TallowView *view) {
   const DTypeInfo *dtype = &dtypes[view->tensor.dtype];
   return (DLTensor){.data = view->tensor.data,
                     .device = {kDLCPU, 0},
                     .ndim = (int)view->tensor.rank,
-                    .dtype = {dtype->dlpack_code, (uint8_t)(8 * dtype->bytes), 1},
+                    .dtype = {dtype->dlpack, (uint8_t)(8 * dtype->bytes), 1},
                     .shape = view->tensor.sizes,
                     .strides = view->strides};
 }

@@ -1,4 +1,4 @@
-// Looks for the CPU features that lib/Target/LLVMCPU/Native.c lets generated code use.
+// Looks for the CPU features that lib/Target/Description/Cpus.c lets generated code use.
 #include "cpu/features.h"
 #include "base/system.h"
 
@@ -16,26 +16,26 @@ typedef struct {
   unsigned leaf, word, bit, saved_registers;
 } Feature;
 
-static const Feature osxsave = {"osxsave", 1, ECX, 27};
+static const Feature osxsave = {.name = "osxsave", .leaf = 1, .word = ECX, .bit = 27};
 static const Feature features[] = {
-    {"sse2", 1, EDX, 26},
-    {"sse3", 1, ECX, 0},
-    {"ssse3", 1, ECX, 9},
-    {"sse4.1", 1, ECX, 19},
-    {"sse4.2", 1, ECX, 20},
-    {"popcnt", 1, ECX, 23},
-    {"bmi", 7, EBX, 3},
-    {"bmi2", 7, EBX, 8},
-    {"lzcnt", 0x80000001, ECX, 5},
-    {"avx", 1, ECX, 28, YMM},
-    {"f16c", 1, ECX, 29, YMM},
-    {"fma", 1, ECX, 12, YMM},
-    {"avx2", 7, EBX, 5, YMM},
-    {"avx512f", 7, EBX, 16, ZMM},
-    {"avx512dq", 7, EBX, 17, ZMM},
-    {"avx512cd", 7, EBX, 28, ZMM},
-    {"avx512bw", 7, EBX, 30, ZMM},
-    {"avx512vl", 7, EBX, 31, ZMM},
+    {.name = "sse2", .leaf = 1, .word = EDX, .bit = 26},
+    {.name = "sse3", .leaf = 1, .word = ECX, .bit = 0},
+    {.name = "ssse3", .leaf = 1, .word = ECX, .bit = 9},
+    {.name = "sse4.1", .leaf = 1, .word = ECX, .bit = 19},
+    {.name = "sse4.2", .leaf = 1, .word = ECX, .bit = 20},
+    {.name = "popcnt", .leaf = 1, .word = ECX, .bit = 23},
+    {.name = "bmi", .leaf = 7, .word = EBX, .bit = 3},
+    {.name = "bmi2", .leaf = 7, .word = EBX, .bit = 8},
+    {.name = "lzcnt", .leaf = 0x80000001, .word = ECX, .bit = 5},
+    {.name = "avx", .leaf = 1, .word = ECX, .bit = 28, .saved_registers = YMM},
+    {.name = "f16c", .leaf = 1, .word = ECX, .bit = 29, .saved_registers = YMM},
+    {.name = "fma", .leaf = 1, .word = ECX, .bit = 12, .saved_registers = YMM},
+    {.name = "avx2", .leaf = 7, .word = EBX, .bit = 5, .saved_registers = YMM},
+    {.name = "avx512f", .leaf = 7, .word = EBX, .bit = 16, .saved_registers = ZMM},
+    {.name = "avx512dq", .leaf = 7, .word = EBX, .bit = 17, .saved_registers = ZMM},
+    {.name = "avx512cd", .leaf = 7, .word = EBX, .bit = 28, .saved_registers = ZMM},
+    {.name = "avx512bw", .leaf = 7, .word = EBX, .bit = 30, .saved_registers = ZMM},
+    {.name = "avx512vl", .leaf = 7, .word = EBX, .bit = 31, .saved_registers = ZMM},
 };
 
 static bool is_listed(const Feature *feature) {

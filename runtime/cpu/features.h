@@ -1,6 +1,6 @@
 // Says what this CPU can run.
-#ifndef TALLOW_RUNTIME_CPU_H
-#define TALLOW_RUNTIME_CPU_H
+#ifndef TALLOW_RUNTIME_CPU_FEATURES_H
+#define TALLOW_RUNTIME_CPU_FEATURES_H
 
 #include "tallow/runtime.h"
 

@@ -1,7 +1,7 @@
-// The threads of one call. They are started at the first kernel that is worth sharing, and stay
-// until the call ends, so that a kernel costs no more than a few cache misses to hand out.
-#ifndef TALLOW_RUNTIME_TEAM_H
-#define TALLOW_RUNTIME_TEAM_H
+// The thread pool of one call. Its threads are started at the first kernel that is worth sharing,
+// and stay until the call ends, so that a kernel costs no more than a few cache misses to hand out.
+#ifndef TALLOW_RUNTIME_CPU_THREAD_POOL_H
+#define TALLOW_RUNTIME_CPU_THREAD_POOL_H
 
 #include "base/openmp.h"
 
@@ -35,14 +35,14 @@ typedef struct {
   Job job;
   int64_t batch; // the fewest tasks that a thread takes at once
   _Atomic(const char *) error;
-  _Atomic int members;
+  _Atomic int joined;
   alignas(TALLOW_ALIGNMENT) _Atomic int64_t phase; // odd while a job is open, negative at the end
   alignas(TALLOW_ALIGNMENT) _Atomic int busy;
   Share shares[MAX_THREADS];
-} Team;
+} ThreadPool;
 
-void team_begin(Team *team, int threads);
-const char *team_run(Team *team, Job job);
-void team_end(Team *team);
+void thread_pool_begin(ThreadPool *pool, int threads);
+const char *thread_pool_run(ThreadPool *pool, Job job);
+void thread_pool_end(ThreadPool *pool);
 
 #endif

@@ -1,6 +1,6 @@
 // The checksums of a saved module's files. They find damage, and are no defence against tampering.
-#ifndef TALLOW_RUNTIME_CHECKSUM_H
-#define TALLOW_RUNTIME_CHECKSUM_H
+#ifndef TALLOW_RUNTIME_FORMAT_CHECKSUM_H
+#define TALLOW_RUNTIME_FORMAT_CHECKSUM_H
 
 #include "format/names.h"
 

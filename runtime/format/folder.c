@@ -1,6 +1,5 @@
 // Locks a module's folder, creates files in it, commits them, and clears away what is left over.
 #include "format/folder.h"
-#include "gpu/driver.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,12 +14,12 @@
 #define DRAFT_SUFFIX ".draft"
 
 static bool is_ours(const char *name) {
-  static const char *const suffixes[] = {CODE_SUFFIX, WEIGHTS_SUFFIX, DRAFT_SUFFIX};
-  for (int i = 0; i < COUNT(suffixes); i++)
-    if (starts_with_id(name) && strcmp(name + ID_LENGTH, suffixes[i]) == 0)
-      return true;
-  return starts_with_id(name) &&
-         (ends_with(name, vulkan_device.code_suffix) || ends_with(name, cuda_device.code_suffix));
+  if (!starts_with_id(name))
+    return false;
+  const char *suffix = name + ID_LENGTH;
+  return strcmp(suffix, WEIGHTS_SUFFIX) == 0 || strcmp(suffix, DRAFT_SUFFIX) == 0 ||
+         ends_with(suffix, CODE_SUFFIX) || ends_with(suffix, SPIRV_SUFFIX) ||
+         ends_with(suffix, PTX_SUFFIX);
 }
 
 // The id in the folder's manifest. It is empty if there is none that can be read.
@@ -107,6 +106,15 @@ TallowStatus create_file(const Folder *folder, const char *suffix, int64_t bytes
   // Readers share these pages through the page cache, and stream large ones faster.
   madvise(data, (size_t)bytes, MADV_HUGEPAGE);
   *file = (Mapping){data, bytes};
+  return TALLOW_OK;
+}
+
+TallowStatus shrink_file(const Folder *folder, const char *suffix, int64_t bytes, Mapping *file) {
+  Path path = path_in(folder->path, folder->id.text, suffix);
+  if (truncate(path.text, bytes) ||
+      mremap(file->data, (size_t)file->bytes, (size_t)bytes, 0) == MAP_FAILED)
+    return file_error("write", path.text);
+  file->bytes = bytes;
   return TALLOW_OK;
 }
 

@@ -1,6 +1,6 @@
 // Replaces the module in a folder so that, whenever the process dies, one whole module is there.
-#ifndef TALLOW_RUNTIME_FOLDER_H
-#define TALLOW_RUNTIME_FOLDER_H
+#ifndef TALLOW_RUNTIME_FORMAT_FOLDER_H
+#define TALLOW_RUNTIME_FORMAT_FOLDER_H
 
 #include "format/names.h"
 
@@ -20,6 +20,7 @@ TallowStatus begin_save(const char *path, Folder *folder);
 // Creates this save's file with that suffix, and maps it for writing. Its room on the disk is
 // reserved, so that a full disk is an error here rather than a signal later.
 TallowStatus create_file(const Folder *folder, const char *suffix, int64_t bytes, Mapping *file);
+TallowStatus shrink_file(const Folder *folder, const char *suffix, int64_t bytes, Mapping *file);
 // Waits until the data is on the disk, and unmaps it.
 TallowStatus finish_file(const Folder *folder, Mapping *file);
 TallowStatus write_file(const Folder *folder, const char *suffix, Mapping contents);

@@ -1,6 +1,6 @@
 // Reads JSON that nobody has checked: manifests, checkpoints' indexes and safetensors headers.
-#ifndef TALLOW_RUNTIME_JSON_H
-#define TALLOW_RUNTIME_JSON_H
+#ifndef TALLOW_RUNTIME_FORMAT_JSON_H
+#define TALLOW_RUNTIME_FORMAT_JSON_H
 
 #include "base/system.h"
 

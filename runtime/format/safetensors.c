@@ -270,7 +270,8 @@ TallowStatus header_add(Header *header, const char *name, const TallowTensor *te
 
 char *header_encode(const Header *header, int64_t *bytes) {
   size_t length = json_dumpb(header->json, NULL, 0, JSON_COMPACT);
-  *bytes = LENGTH_BYTES + (int64_t)length;
+  if (*bytes < LENGTH_BYTES + (int64_t)length)
+    *bytes = LENGTH_BYTES + (int64_t)length;
   *bytes += padding_after(*bytes);
   char *encoded = length ? malloc((size_t)*bytes) : NULL;
   if (!encoded)

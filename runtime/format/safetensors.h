@@ -1,6 +1,6 @@
 // The safetensors format: eight bytes with the length of a JSON header, that header, and the data.
-#ifndef TALLOW_RUNTIME_SAFETENSORS_H
-#define TALLOW_RUNTIME_SAFETENSORS_H
+#ifndef TALLOW_RUNTIME_FORMAT_SAFETENSORS_H
+#define TALLOW_RUNTIME_FORMAT_SAFETENSORS_H
 
 #include "base/system.h"
 
@@ -32,7 +32,8 @@ typedef struct {
 // Gives a tensor a place, at a multiple of TALLOW_ALIGNMENT from the start of the data.
 TallowStatus header_add(Header *header, const char *name, const TallowTensor *tensor,
                         int64_t *offset);
-// All that comes ahead of the data, padded to TALLOW_ALIGNMENT. The caller frees it.
+// All that comes ahead of the data, padded to TALLOW_ALIGNMENT and to at least `*bytes`. The caller
+// frees it.
 char *header_encode(const Header *header, int64_t *bytes);
 
 #endif

@@ -1,10 +1,9 @@
-// The table of functions through which a module's code reaches its kind of device.
+// The table of functions through which a module reaches its kind of GPU.
 //
-// The CPU runs kernels as its code launches them. A GPU's code also runs on the host, where
-// offload.c collects what it asks for into batches of commands. So a GPU's driver has only to load
-// kernels, give out memory, and run a batch.
-#ifndef TALLOW_RUNTIME_DEVICE_H
-#define TALLOW_RUNTIME_DEVICE_H
+// A GPU module's entry points run on the host, where a command recorder collects what they ask for
+// into batches. So a driver has only to load kernels, give out memory, and run a batch.
+#ifndef TALLOW_RUNTIME_GPU_DRIVER_H
+#define TALLOW_RUNTIME_GPU_DRIVER_H
 
 #include "base/system.h"
 
@@ -20,7 +19,7 @@ typedef struct {
   int64_t kind;           // a CommandKind
   int64_t kernel, groups; // of a LAUNCH: its position in the library, and its workgroups
   Address to, from;
-  void *host; // a launch's slots, the source of an UPLOAD, or the target of a DOWNLOAD
+  void *host; // a launch's argument buffer, the source of an UPLOAD, or the target of a DOWNLOAD
   int64_t bytes;
 } Command;
 
@@ -40,42 +39,32 @@ typedef struct {
 } GpuCode;
 
 typedef struct {
-  const char *name;      // it lasts as long as the context
+  const char *name;      // it lasts as long as the device
   int64_t largest_block; // that `allocate` can grant
 } GpuInfo;
 
 // Each driver defines these two in its own way.
-typedef void Context; // a module's kernels and memory on one GPU, which threads share
-typedef void Queue;   // what one call at a time needs in order to run batches
+typedef void GpuDevice; // a module's kernels and memory on one GPU, which threads share
+typedef void Queue;     // what one call at a time needs in order to run batches
 
-struct Function;
-
+// A function that fails reports why, and leaves nothing to clean up.
 typedef struct {
-  const char *name; // as `target` spells it
-  // Runs a function's `main` routine, as `tallow_module_call` does. No options are null.
-  TallowStatus (*call)(TallowModule *module, struct Function *function, const TallowTensor *inputs,
-                       TallowTensor *results, const TallowCallOptions *options);
-
-  // The rest is for GPUs. A function that fails reports why, and leaves nothing to clean up.
+  const char *name;        // as `target` spells it
   const char *code_suffix; // of the files of a saved module's kernels
   bool takes_own_tensors;  // it honours `TallowCallOptions.on_device`
   // Runs at a module's first call, and says what is missing: a library, a GPU or a feature.
-  TallowStatus (*open)(const GpuCode *code, const TallowCallOptions *options, Context **context,
+  TallowStatus (*open)(const GpuCode *code, const TallowCallOptions *options, GpuDevice **device,
                        GpuInfo *info);
-  void (*close)(Context *context); // after its queues and its memory
+  void (*close)(GpuDevice *device); // after its queues and its memory
   // Blocks are not empty, and are aligned to TALLOW_ALIGNMENT. They are few, and are kept for long.
-  TallowStatus (*allocate)(Context *context, int64_t bytes, Address *block);
-  void (*release)(Context *context, Address block); // only after a wait for its users
-  TallowStatus (*new_queue)(Context *context, Queue **queue);
+  TallowStatus (*allocate)(GpuDevice *device, int64_t bytes, Address *block);
+  void (*release)(GpuDevice *device, Address block); // only after a wait for its users
+  TallowStatus (*new_queue)(GpuDevice *device, Queue **queue);
   void (*free_queue)(Queue *queue); // which waits for its work
   // Runs a batch after the queue's earlier ones, and is done with the host's memory on return.
   TallowStatus (*submit)(Queue *queue, const Batch *batch, const TallowCallOptions *options);
-} Device;
+} GpuDriver;
 
-extern const Device cpu_device, vulkan_device, cuda_device;
-
-// The `call` of every GPU.
-TallowStatus call_on_gpu(TallowModule *module, struct Function *f, const TallowTensor *given,
-                         TallowTensor *results, const TallowCallOptions *options);
+extern const GpuDriver vulkan_driver, cuda_driver;
 
 #endif

@@ -26,17 +26,19 @@ static int64_t size_class(int64_t bytes, bool is_shared) {
 
 static TallowStatus new_piece(Heap *heap, int64_t bytes, Piece *piece) {
   int64_t largest = heap->largest_block;
-  int64_t shared_bytes = SHARED_BLOCK_BYTES < largest ? SHARED_BLOCK_BYTES : largest;
-  bool is_shared = size_class(bytes, true) <= shared_bytes / PIECES_PER_BLOCK;
+  int64_t shared_bytes = heap->shared_bytes ? heap->shared_bytes : SHARED_BLOCK_BYTES;
+  shared_bytes = shared_bytes < largest ? shared_bytes : largest;
+  bool is_shared = heap->shared_bytes ? bytes <= shared_bytes
+                                      : size_class(bytes, true) <= shared_bytes / PIECES_PER_BLOCK;
   int64_t rounded = heap->is_exact ? bytes : size_class(bytes, is_shared);
   *piece = (Piece){.bytes = rounded <= largest ? rounded : bytes, .is_shared = is_shared};
   piece->starts_block = !is_shared || heap->spare_bytes < piece->bytes;
   heap->has_grown |= !is_shared;
   if (!is_shared)
-    return heap->device->allocate(heap->context, piece->bytes, &piece->address);
+    return heap->driver->allocate(heap->device, piece->bytes, &piece->address);
   if (piece->starts_block) {
     heap->spare_bytes = 0;
-    TallowStatus status = heap->device->allocate(heap->context, shared_bytes, &heap->spare);
+    TallowStatus status = heap->driver->allocate(heap->device, shared_bytes, &heap->spare);
     if (status)
       return status;
     heap->spare_bytes = shared_bytes;
@@ -87,7 +89,7 @@ void heap_return_all(Heap *heap) {
   for (int64_t i = 0; i < heap->count; i++) {
     Piece piece = heap->pieces[i];
     if (heap->has_grown && !piece.is_shared && !piece.was_used) {
-      heap->device->release(heap->context, piece.address);
+      heap->driver->release(heap->device, piece.address);
       continue;
     }
     piece.is_taken = piece.was_used = false;
@@ -100,7 +102,8 @@ void heap_return_all(Heap *heap) {
 void heap_free(Heap *heap) {
   for (int64_t i = 0; i < heap->count; i++)
     if (heap->pieces[i].starts_block)
-      heap->device->release(heap->context, heap->pieces[i].address);
+      heap->driver->release(heap->device, heap->pieces[i].address);
   free(heap->pieces);
-  *heap = (Heap){heap->device, heap->context, heap->largest_block, heap->is_exact};
+  *heap =
+      (Heap){heap->driver, heap->device, heap->largest_block, heap->is_exact, heap->shared_bytes};
 }

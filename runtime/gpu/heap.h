@@ -1,16 +1,17 @@
 // Hands out a GPU's memory. Drivers are slow to grant blocks and limit their number, so small
 // pieces share a block, and all are kept from one call to the next.
-#ifndef TALLOW_RUNTIME_HEAP_H
-#define TALLOW_RUNTIME_HEAP_H
+#ifndef TALLOW_RUNTIME_GPU_HEAP_H
+#define TALLOW_RUNTIME_GPU_HEAP_H
 
 #include "gpu/driver.h"
 
 // One thread uses a heap at a time. It is empty while the fields from `pieces` on are 0.
 typedef struct {
-  const Device *device;
-  Context *context;
+  const GpuDriver *driver;
+  GpuDevice *device;
   int64_t largest_block;
-  bool is_exact; // pieces are never returned, so their sizes need not be rounded up
+  bool is_exact;        // pieces are never returned, so their sizes need not be rounded up
+  int64_t shared_bytes; // if not 0, pieces of any size share blocks of this size
   struct Piece *pieces;
   int64_t count;
   Address spare; // the part of the latest shared block that is in no piece yet

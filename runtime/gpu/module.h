@@ -1,36 +1,37 @@
-// What a module for a GPU holds beyond one for the CPU.
-#ifndef TALLOW_RUNTIME_OFFLOAD_H
-#define TALLOW_RUNTIME_OFFLOAD_H
+// A GPU module: its kernels, its constants on the device, and the command recorders of its calls.
+#ifndef TALLOW_RUNTIME_GPU_MODULE_H
+#define TALLOW_RUNTIME_GPU_MODULE_H
 
+#include "base/entry_point.h"
+#include "base/fork.h"
 #include "gpu/recorder.h"
-#include "module/module.h"
 
-// A function's tensors on the GPU.
 typedef struct {
-  TallowTensor *constants; // the results of `prepare`
-  Address *state;          // for each input port
-} Resident;
-
-struct Offload {
   LoadedCode loaded;
+  ConstantTable *tables; // whose `on_gpu` this fills and frees
+  int64_t table_count;
   Lock start_lock;
   _Atomic bool is_started; // the rest is empty until then
-  Heap heap;               // for the literals, the constants and the state
-  Resident *functions;
-  _Atomic(Session *) idle[KEPT_WORKSPACES];
-};
+  Heap heap;               // for the literals and the constants
+  _Atomic(Recorder *) idle[KEPT_FOR_CALLS];
+} GpuModule;
 
 // Reads the binaries that lie beside the shared object at `path`. It touches no GPU.
-TallowStatus load_gpu_code(TallowModule *module, const TallowGpuLibrary *library, const char *path);
-void free_gpu_code(TallowModule *module);
+// `free_gpu_module` follows a failure too.
+TallowStatus load_gpu_module(const TallowGpuLibrary *library, const char *path, GpuModule **module);
+void free_gpu_module(GpuModule *gpu); // which may be null
 
 // Whether a process from which this one was forked has used that kind of GPU. Its driver's threads
 // and its GPU's memory stay behind, so nothing of the driver may be called.
-bool is_inherited(const Device *device);
+bool is_inherited(const GpuDriver *driver);
 
-// Loads the kernels, uploads the weights and the state, and runs `prepare`, unless that is done.
-TallowStatus start_gpu(TallowModule *module, const TallowCallOptions *options);
-// Brings the host's copy of the state up to date. The caller holds each function's `state_lock`.
-TallowStatus fetch_state(TallowModule *module);
+// Loads the kernels, uploads the weights, and runs `prepare`, unless that is done.
+TallowStatus start_gpu(GpuModule *gpu, const TallowCallOptions *options);
+
+// An empty heap for pieces that last until it is freed.
+Heap lasting_heap(const GpuModule *gpu);
+// These are for a module that has started.
+TallowStatus borrow_recorder(GpuModule *gpu, Recorder **r);
+void return_recorder(GpuModule *gpu, Recorder *r);
 
 #endif

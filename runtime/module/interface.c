@@ -6,24 +6,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool read_order(json_t *order, const TallowPort *port, Binding *binding) {
-  if (order && (!json_is_array(order) || (int64_t)json_array_size(order) != port->rank))
+static bool read_order(json_t *order, const TallowPort *parameter, Binding *binding) {
+  if (order && (!json_is_array(order) || (int64_t)json_array_size(order) != parameter->rank))
     return false;
   bool is_taken[TALLOW_MAX_RANK] = {0};
-  for (int i = 0; i < port->rank; i++) {
+  for (int i = 0; i < parameter->rank; i++) {
     json_int_t dim = i;
     if (order && json_unpack(json_array_get(order, (size_t)i), "I", &dim))
       return false;
-    if (dim < 0 || dim >= port->rank || is_taken[dim])
+    if (dim < 0 || dim >= parameter->rank || is_taken[dim])
       return false;
     is_taken[dim] = true;
     binding->order[i] = (int)dim;
-    binding->sizes[dim] = port->sizes[i];
+    binding->sizes[dim] = parameter->sizes[i];
   }
   return true;
 }
 
-static bool read_layout(json_t *entry, const TallowPort *port, Layout *layout) {
+static bool read_layout(json_t *entry, const TallowPort *parameter, Layout *layout) {
   json_t *strides = NULL;
   json_int_t offset = NONE;
   int is_whole = false;
@@ -34,20 +34,21 @@ static bool read_layout(json_t *entry, const TallowPort *port, Layout *layout) {
   if (!strides)
     return true;
   layout->kind = EXACT_STRIDES;
-  for (int dim = 0; dim < port->rank; dim++) {
+  for (int dim = 0; dim < parameter->rank; dim++) {
     json_int_t stride = 0;
     if (json_unpack(json_array_get(strides, (size_t)dim), "I", &stride) || stride < 0)
       return false;
     layout->strides[dim] = stride;
   }
-  return (int64_t)json_array_size(strides) == port->rank;
+  return (int64_t)json_array_size(strides) == parameter->rank;
 }
 
 // State keeps one shape for good. An argument's dynamic sizes are compared after each call.
-static bool can_update(const TallowPort *result, const TallowPort *port, const Binding *binding) {
-  if (result->dtype != port->dtype || result->rank != port->rank)
+static bool can_update(const TallowPort *result, const TallowPort *parameter,
+                       const Binding *binding) {
+  if (result->dtype != parameter->dtype || result->rank != parameter->rank)
     return false;
-  for (int dim = 0; dim < port->rank; dim++) {
+  for (int dim = 0; dim < parameter->rank; dim++) {
     bool is_dynamic = result->sizes[dim] == TALLOW_DYNAMIC || binding->sizes[dim] == TALLOW_DYNAMIC;
     if (is_dynamic ? binding->is_state : result->sizes[dim] != binding->sizes[dim])
       return false;
@@ -57,25 +58,37 @@ static bool can_update(const TallowPort *result, const TallowPort *port, const B
 
 static bool read_binding(const TallowRoutine *main, int64_t position, json_t *entry,
                          Binding *binding) {
-  const TallowPort *port = &main->inputs[position];
-  int is_state = false;
+  const TallowPort *parameter = &main->inputs[position];
+  json_t *state = NULL;
   json_int_t update = NONE;
   json_t *order = NULL;
   json_t *layout = NULL;
-  if (entry && json_unpack(entry, "{s?b, s?I, s?o, s?o!}", "state", &is_state, "update", &update,
+  if (entry && json_unpack(entry, "{s?o, s?I, s?o, s?o!}", "state", &state, "update", &update,
                            "order", &order, "layout", &layout))
     return false;
-  *binding = (Binding){NONE, is_state, update};
-  if (!read_order(order, port, binding) || (layout && !read_layout(layout, port, &binding->layout)))
+  const char *name = json_string_value(state);
+  if (state && !json_is_boolean(state) &&
+      !(name && *name && strlen(name) == json_string_length(state)))
+    return false;
+  *binding = (Binding){.argument = NONE,
+                       .is_state = name || json_is_true(state),
+                       .state_name = name,
+                       .variable = NONE,
+                       .update = update};
+  if (!read_order(order, parameter, binding) ||
+      (layout && !read_layout(layout, parameter, &binding->layout)))
+    return false;
+  TallowTensor type = tensor_for(parameter);
+  if (binding->is_state && (parameter->is_scalar || count_bytes(&type) < 0))
     return false;
   if (update == NONE)
-    return !is_state;
-  return !(is_state && port->is_scalar) && update >= 0 && update < main->result_count &&
-         can_update(&main->results[update], port, binding);
+    return !json_is_true(state); // no other function could update it
+  return update >= 0 && update < main->result_count &&
+         can_update(&main->results[update], parameter, binding);
 }
 
 static bool read_inputs(const TallowRoutine *main, json_t *entries, Interface *interface,
-                        TallowPort *ports, bool *is_written) {
+                        TallowPort *types, bool *is_written) {
   int64_t count = main->input_count;
   bool is_seeded = count && strcmp(main->inputs[count - 1].name, TALLOW_SEED_NAME) == 0;
   if (entries && (int64_t)json_array_size(entries) != count - is_seeded)
@@ -90,15 +103,15 @@ static bool read_inputs(const TallowRoutine *main, json_t *entries, Interface *i
     if (binding->is_state || i == count - is_seeded)
       continue;
     binding->argument = interface->signature.input_count++;
-    ports[binding->argument] = main->inputs[i];
-    ports[binding->argument].sizes = binding->sizes;
+    types[binding->argument] = main->inputs[i];
+    types[binding->argument].sizes = binding->sizes;
     is_written[binding->argument] = binding->update != NONE;
   }
   return true;
 }
 
 static bool read_outputs(const TallowRoutine *main, json_t *entries, Interface *interface,
-                         TallowPort *ports) {
+                         TallowPort *types) {
   for (int64_t i = 0; i < interface->signature.output_count; i++) {
     json_t *entry = json_array_get(entries, (size_t)i);
     json_int_t at = i;
@@ -107,16 +120,29 @@ static bool read_outputs(const TallowRoutine *main, json_t *entries, Interface *
         return false;
       interface->sources[i] = (Source){at, NONE};
       interface->readers[at]++;
-      ports[i] = main->results[at];
+      types[i] = main->results[at];
       continue;
     }
     if (json_unpack(entry, "{s:I!}", "input", &at) || at < 0 || at >= main->input_count ||
         interface->bindings[at].argument == NONE || interface->bindings[at].update != NONE)
       return false;
     interface->sources[i] = (Source){NONE, interface->bindings[at].argument};
-    ports[i] = interface->signature.inputs[interface->bindings[at].argument];
+    types[i] = interface->signature.inputs[interface->bindings[at].argument];
   }
   return true;
+}
+
+static UpdateMethod choose_method(const TallowRoutine *main, const Interface *interface,
+                                  int64_t position) {
+  const Binding *binding = &interface->bindings[position];
+  if (!binding->is_state || binding->update == NONE)
+    return NEVER;
+  for (int dim = 0; dim < main->inputs[position].rank; dim++)
+    if (binding->order[dim] != dim)
+      return BY_COPYING;
+  if (interface->readers[binding->update] > 1)
+    return BY_COPYING;
+  return main->results[binding->update].overwrites == position ? IN_PLACE : BY_SWAPPING;
 }
 
 TallowStatus read_interface(const TallowFunction *code, json_t *description, Interface *interface) {
@@ -124,21 +150,23 @@ TallowStatus read_interface(const TallowFunction *code, json_t *description, Int
   json_t *inputs = json_object_get(description, "inputs");
   json_t *outputs = json_object_get(description, "outputs");
   int64_t output_count = description ? (int64_t)json_array_size(outputs) : main->result_count;
-  TallowPort *input_ports = new_array(main->input_count, sizeof(TallowPort));
-  TallowPort *output_ports = new_array(output_count, sizeof(TallowPort));
+  TallowPort *parameters = new_array(main->input_count, sizeof(TallowPort));
+  TallowPort *returned = new_array(output_count, sizeof(TallowPort));
   bool *is_written = new_array(main->input_count, sizeof(bool));
-  *interface = (Interface){{code->name, 0, input_ports, is_written, output_count, output_ports},
+  *interface = (Interface){{code->name, 0, parameters, is_written, output_count, returned},
                            .bindings = new_array(main->input_count, sizeof(Binding)),
                            .sources = new_array(output_count, sizeof(Source)),
                            .readers = new_array(main->result_count, sizeof(int64_t))};
-  if (!input_ports || !output_ports || !is_written || !interface->bindings || !interface->sources ||
+  if (!parameters || !returned || !is_written || !interface->bindings || !interface->sources ||
       !interface->readers)
     return out_of_memory();
   if ((description && (!json_is_array(inputs) || !json_is_array(outputs))) ||
-      !read_inputs(main, inputs, interface, input_ports, is_written) ||
-      !read_outputs(main, outputs, interface, output_ports))
+      !read_inputs(main, inputs, interface, parameters, is_written) ||
+      !read_outputs(main, outputs, interface, returned))
     return report(TALLOW_INVALID_MODULE, "the manifest's interface of '%s' does not match its code",
                   code->name);
+  for (int64_t i = 0; i < main->input_count; i++)
+    interface->bindings[i].method = choose_method(main, interface, i);
   return TALLOW_OK;
 }
 

@@ -1,12 +1,13 @@
-// Calls a function with DLPack tensors, by its signature rather than by the ports of its code.
+// Calls a function with DLPack tensors, by its signature rather than by the parameters of its code.
 #include "base/memory.h"
 #include "base/tensor.h"
 #include "gpu/cuda/tensors.h"
-#include "gpu/module.h"
+#include "module/context.h"
 #include "module/layout.h"
 
+#include "tallow/dlpack.h"
+
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct {
   const TallowRoutine *main;
@@ -15,33 +16,29 @@ typedef struct {
   TallowTensor *inputs, *results;
   void **copies;                    // for each input: the memory that this call made for it
   TallowCallOptions given, options; // the caller's, and those that are passed on
-  Context *gpu;                     // if the tensors are on one
+  GpuDevice *gpu;                   // if the tensors are on one
 } Invocation;
 
-// An output, in one allocation with the shape that it points to.
+enum { DLPACK_MAJOR = 1 };
+
+// An output in both of DLPack's forms, in one allocation with the shape that they point to.
 typedef struct {
   DLManagedTensor managed;
+  DLManagedTensorVersioned versioned;
   TallowView view;
-  Context *gpu; // if the data is on one
+  GpuDevice *gpu; // if the data is on one
 } Output;
-
-static int64_t dtype_from_dlpack(DLDataType type) {
-  for (int i = 0; i < DTYPE_COUNT; i++)
-    if (type.code == dtypes[i].dlpack_code && type.bits == 8 * dtypes[i].bytes && type.lanes == 1)
-      return i;
-  return NO_DTYPE;
-}
 
 //===- Memory, on the CPU or on a CUDA GPU ----------------------------------------------------===//
 
 // Scalars are always on the CPU.
-static Context *gpu_of(const Invocation *call, const TallowPort *port) {
-  return port->is_scalar ? NULL : call->gpu;
+static GpuDevice *gpu_of(const Invocation *call, const TallowPort *declared) {
+  return declared->is_scalar ? NULL : call->gpu;
 }
 
 static void *allocate_result(void *user, int64_t position, const TallowTensor *result) {
   const Invocation *call = user;
-  Context *gpu = gpu_of(call, &call->main->results[position]);
+  GpuDevice *gpu = gpu_of(call, &call->main->results[position]);
   return gpu ? new_cuda_tensor(gpu, count_bytes(result)) : allocate_aligned(count_bytes(result));
 }
 
@@ -50,10 +47,10 @@ static bool observe(void *user, const TallowEvent *event) {
   return call->given.observe(call->given.user, event);
 }
 
-static void free_data(Context *gpu, void *data) {
+static void free_data(GpuDevice *gpu, void *data) {
   if (!gpu)
     free(data);
-  else if (!is_inherited(&cuda_device))
+  else if (!is_inherited(&cuda_driver))
     free_cuda_tensor(gpu, data);
 }
 
@@ -79,50 +76,46 @@ static TallowStatus choose_device(Invocation *call, TallowModule *module, const 
   TallowCallOptions *options = &call->options;
   options->on_device = false;
   for (int64_t i = 0; i < call->interface->signature.input_count && !options->on_device; i++)
-    if (inputs[i].device.device_type == kDLCUDA && module->device->takes_own_tensors) {
+    if (inputs[i].device.device_type == kDLCUDA && takes_gpu_tensors(module)) {
       options->on_device = true;
       options->device_index = inputs[i].device.device_id;
     }
-  TallowStatus status = options->on_device ? start_gpu(module, options) : TALLOW_OK;
+  TallowStatus status = options->on_device ? start_gpu(module->gpu, options) : TALLOW_OK;
   if (options->on_device && !status)
-    call->gpu = module->offload->loaded.context;
+    call->gpu = module->gpu->loaded.device;
   return status;
 }
 
 //===- Inputs and outputs ---------------------------------------------------------------------===//
 
-static DLDevice dlpack_device(const Invocation *call, const Context *gpu) {
+static DLDevice dlpack_device(const Invocation *call, const GpuDevice *gpu) {
   return gpu ? (DLDevice){kDLCUDA, call->options.device_index} : (DLDevice){kDLCPU, 0};
 }
 
 static TallowStatus read_argument(Invocation *call, const DLTensor *given, int64_t position) {
-  const TallowPort *port = &call->interface->signature.inputs[position];
-  DLDevice device = dlpack_device(call, gpu_of(call, port));
+  const TallowPort *declared = &call->interface->signature.inputs[position];
+  DLDevice device = dlpack_device(call, gpu_of(call, declared));
   bool is_cuda = device.device_type == kDLCUDA;
   if (given->device.device_type != device.device_type ||
       (is_cuda && given->device.device_id != device.device_id))
     return report(TALLOW_INVALID_ARGUMENT, "input %lld is not on %s", (long long)position,
                   is_cuda ? "the GPU of the other inputs" : "the CPU");
-  if (given->ndim > 0 && !given->shape)
-    return report(TALLOW_INVALID_ARGUMENT, "input %lld has no shape", (long long)position);
-  TallowTensor tensor = {given->data ? (char *)given->data + given->byte_offset : NULL,
-                         dtype_from_dlpack(given->dtype), given->ndim};
-  for (int dim = 0; dim < given->ndim && dim < port->rank; dim++)
-    tensor.sizes[dim] = given->shape[dim];
+  TallowTensor tensor;
+  if (from_dlpack(given, &tensor))
+    return report(TALLOW_INVALID_ARGUMENT, "input %lld %s", (long long)position,
+                  tallow_last_error());
   TallowStatus status = check_argument(call->interface, position, &tensor);
   if (status)
     return status;
   TallowView *view = &call->arguments[position];
-  *view = dense_view(&tensor);
-  if (given->strides)
-    memcpy(view->strides, given->strides, (size_t)given->ndim * sizeof(int64_t));
-  return check_layout(binding_of(call->interface, position), port, view, given->byte_offset);
+  *view = strided_view(&tensor, given->strides);
+  return check_layout(binding_of(call->interface, position), declared, view, given->byte_offset);
 }
 
 static TallowStatus bind_input(Invocation *call, int64_t position) {
   const Binding *binding = &call->interface->bindings[position];
   TallowTensor *input = &call->inputs[position];
-  if (binding->argument == NONE) { // the module puts its state in the place of this
+  if (binding->argument == NONE) { // the context puts its state in the place of this
     *input = (TallowTensor){&call->options.seed, TALLOW_I64};
     return TALLOW_OK;
   }
@@ -144,6 +137,10 @@ static void delete_output(DLManagedTensor *managed) {
   free(managed);
 }
 
+static void delete_versioned_output(DLManagedTensorVersioned *versioned) {
+  delete_output(versioned->manager_ctx);
+}
+
 // Takes over a result's memory if nothing else reads it, and copies otherwise.
 static TallowStatus make_output(Invocation *call, Source source, DLManagedTensor **managed) {
   Output *output = malloc(sizeof *output);
@@ -163,6 +160,10 @@ static TallowStatus make_output(Invocation *call, Source source, DLManagedTensor
   output->view = dense_view(&tensor);
   output->managed = (DLManagedTensor){to_dlpack(&output->view), output, delete_output};
   output->managed.dl_tensor.device = dlpack_device(call, output->gpu);
+  output->versioned = (DLManagedTensorVersioned){.version = {DLPACK_MAJOR, 0},
+                                                 .manager_ctx = output,
+                                                 .deleter = delete_versioned_output,
+                                                 .dl_tensor = output->managed.dl_tensor};
   *managed = &output->managed;
   return status;
 }
@@ -217,26 +218,36 @@ static void free_invocation(Invocation *call) {
   free(call->arguments);
 }
 
-TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const DLTensor *inputs,
-                                  int64_t input_count, DLManagedTensor **outputs,
-                                  const TallowCallOptions *options) {
+static TallowStatus check_count(const TallowSignature *signature, int64_t input_count) {
+  if (input_count == signature->input_count)
+    return TALLOW_OK;
+  return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld input(s), but was given %lld",
+                signature->name, (long long)signature->input_count, (long long)input_count);
+}
+
+TallowStatus tallow_context_invoke_sized(TallowContext *context, int64_t function,
+                                         const DLTensor *inputs, int64_t input_count,
+                                         DLManagedTensor **outputs,
+                                         const TallowCallOptions *options, size_t options_bytes) {
+  TallowModule *module = context->module;
   const TallowSignature *signature = tallow_module_signature(module, function);
   if (!signature)
     return TALLOW_INVALID_ARGUMENT;
   for (int64_t i = 0; i < signature->output_count; i++)
     outputs[i] = NULL;
-  if (input_count != signature->input_count)
-    return report(TALLOW_INVALID_ARGUMENT, "%s takes %lld input(s), but was given %lld",
-                  signature->name, (long long)signature->input_count, (long long)input_count);
+  TallowCallOptions given;
+  if (check_count(signature, input_count) ||
+      copy_options(&given, sizeof given, options, options_bytes))
+    return TALLOW_INVALID_ARGUMENT;
 
-  const TallowRoutine *main = &module->functions[function].code->main;
-  Invocation call = {main,
-                     &module->functions[function].interface,
+  const TallowRoutine *main = &module->library->functions[function].main;
+  Invocation call = {.main = main,
+                     .interface = &module->interfaces.functions[function],
                      .arguments = new_array(input_count, sizeof(TallowView)),
                      .inputs = new_array(main->input_count, sizeof(TallowTensor)),
                      .results = new_array(main->result_count, sizeof(TallowTensor)),
                      .copies = (void **)new_array(main->input_count, sizeof(void *)),
-                     .given = options ? *options : (TallowCallOptions){0}};
+                     .given = given};
   call.options = call.given;
   call.options.user = &call;
   call.options.allocate_result = allocate_result;
@@ -245,8 +256,8 @@ TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const 
   if (!status)
     status = bind_inputs(&call, inputs);
   if (!status)
-    status = tallow_module_call(module, function, call.inputs, main->input_count, call.results,
-                                &call.options);
+    status = tallow_context_call(context, function, call.inputs, main->input_count, call.results,
+                                 &call.options);
   if (!status)
     status = finish(&call, outputs);
   for (int64_t i = 0; status && i < signature->output_count && outputs[i]; i++) {
@@ -254,5 +265,46 @@ TallowStatus tallow_module_invoke(TallowModule *module, int64_t function, const 
     outputs[i] = NULL;
   }
   free_invocation(&call);
+  return status;
+}
+
+//===- Versioned tensors ----------------------------------------------------------------------===//
+
+static TallowStatus unwrap(const DLManagedTensorVersioned *given, bool is_written,
+                           long long position, DLTensor *tensor) {
+  if (!given)
+    return report(TALLOW_INVALID_ARGUMENT, "input %lld is null", position);
+  if (given->version.major != DLPACK_MAJOR)
+    return report(TALLOW_INVALID_ARGUMENT,
+                  "input %lld is of DLPack %u.%u, but version %d is needed", position,
+                  given->version.major, given->version.minor, DLPACK_MAJOR);
+  if (is_written && given->flags & DLPACK_FLAG_BITMASK_READ_ONLY)
+    return report(TALLOW_INVALID_ARGUMENT,
+                  "input %lld is written to, but it is read-only: pass a copy", position);
+  *tensor = given->dl_tensor;
+  return TALLOW_OK;
+}
+
+TallowStatus tallow_context_invoke_versioned_sized(TallowContext *context, int64_t function,
+                                                   DLManagedTensorVersioned *const *inputs,
+                                                   int64_t input_count,
+                                                   DLManagedTensorVersioned **outputs,
+                                                   const TallowCallOptions *options,
+                                                   size_t options_bytes) {
+  const TallowSignature *signature = tallow_module_signature(context->module, function);
+  if (!signature)
+    return TALLOW_INVALID_ARGUMENT;
+  DLTensor *tensors = new_array(signature->input_count, sizeof *tensors);
+  DLManagedTensor **made = (DLManagedTensor **)new_array(signature->output_count, sizeof(void *));
+  TallowStatus status = tensors && made ? check_count(signature, input_count) : out_of_memory();
+  for (int64_t i = 0; i < input_count && !status; i++)
+    status = unwrap(inputs[i], signature->is_written[i], i, &tensors[i]);
+  if (!status)
+    status = tallow_context_invoke_sized(context, function, tensors, input_count, made, options,
+                                         options_bytes);
+  for (int64_t i = 0; i < signature->output_count; i++)
+    outputs[i] = status ? NULL : &((Output *)made[i])->versioned;
+  free((void *)made);
+  free(tensors);
   return status;
 }

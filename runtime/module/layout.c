@@ -31,8 +31,8 @@ static TypeText strides_text(const TallowView *view) {
   return strides;
 }
 
-TallowStatus check_layout(const Binding *binding, const TallowPort *port, const TallowView *view,
-                          uint64_t byte_offset) {
+TallowStatus check_layout(const Binding *binding, const TallowPort *declared,
+                          const TallowView *view, uint64_t byte_offset) {
   TallowView wanted = *view;
   if (!take_required_strides(binding, &wanted) || !count_elements(&view->tensor))
     return TALLOW_OK;
@@ -42,17 +42,17 @@ TallowStatus check_layout(const Binding *binding, const TallowPort *port, const 
       return report(TALLOW_INVALID_ARGUMENT,
                     "input %lld '%s' has the strides %s, but the program depends on its layout in "
                     "memory: give it the example's strides, %s, or compile for this layout",
-                    position, port->name, strides_text(view).text, strides_text(&wanted).text);
+                    position, declared->name, strides_text(view).text, strides_text(&wanted).text);
   if (binding->layout.offset == NONE)
     return TALLOW_OK;
   unsigned long long offset =
-      (uint64_t)binding->layout.offset * (uint64_t)dtypes[port->dtype].bytes;
+      (uint64_t)binding->layout.offset * (uint64_t)dtypes[declared->dtype].bytes;
   if (byte_offset == offset)
     return TALLOW_OK;
   return report(TALLOW_INVALID_ARGUMENT,
                 "input %lld '%s' has the byte_offset %llu, but the program depends on its layout "
                 "in memory: give it the example's, %llu, or compile for this layout",
-                position, port->name, (unsigned long long)byte_offset, offset);
+                position, declared->name, (unsigned long long)byte_offset, offset);
 }
 
 //===- Shared memory --------------------------------------------------------------------------===//

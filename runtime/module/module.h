@@ -1,72 +1,63 @@
-// What a loaded module holds.
-#ifndef TALLOW_RUNTIME_MODULE_H
-#define TALLOW_RUNTIME_MODULE_H
+// What a loaded module holds: code and constants, which never change, and which contexts share.
+#ifndef TALLOW_RUNTIME_MODULE_MODULE_H
+#define TALLOW_RUNTIME_MODULE_MODULE_H
 
-#include "base/fork.h"
 #include "cpu/workspace.h"
+#include "format/build.h"
 #include "format/names.h"
-#include "format/safetensors.h"
-#include "gpu/driver.h"
-#include "module/interface.h"
+#include "gpu/module.h"
+#include "module/state.h"
 
-#include <stdatomic.h>
-
-enum { KEPT_WORKSPACES = 16 };
-
-// The value of an input that the module keeps between calls.
-typedef struct {
-  TallowTensor tensor;
-  // If not null, a call writes the next value here, and then the two change places. It is the
-  // tensor's own memory if the code can update that in place.
-  void *spare;
-} State;
-
-typedef struct Function {
-  const TallowFunction *code;
-  Interface interface;
-  // What a saved module stores: the results of `prepare` or, if that runs on a GPU, its inputs.
-  int64_t constant_count;
-  TallowTensor *constants;
-  Mapping block; // the memory of those with static shapes, unless a file holds them
-  State *state;  // for each input port
-  Lock state_lock;
-} Function;
-
-typedef struct Offload Offload;
+#include "tallow/saving.h"
 
 struct TallowModule {
-  const Device *device;
-  Offload *offload; // null for the CPU
+  atomic_int users; // its owner, and each context but the default one
+  Build *builds;    // all are kept, for saving
+  int64_t build_count;
+  const Build *running;
+  char build_names[128]; // separated by commas
   void *handle;
-  Mapping code; // the file itself, for saving
   const TallowLibrary *library;
-  json_t *cpu_features;
-  Function *functions;
-  // Only a saved module has these. Its constants lie in the file, and any other owns its own.
+  GpuModule *gpu; // null for the CPU
+
+  ConstantTable *tables; // one, except in ABI version 1, where each function has its own
+  int64_t table_count;
+  Interfaces interfaces;
+  Mapping initial_state; // the memory of the first values, unless a file holds them
+  TallowContext *default_context;
+
+  // Only a saved module has these.
   TallowCheckpoint *weights;
   ShortText weights_checksum; // until the file has been held against it, and else empty
-  char *interfaces;
-  _Atomic(Workspace *) idle[KEPT_WORKSPACES];
+  _Atomic(Workspace *) idle[KEPT_FOR_CALLS];
 };
 
-// An array of strings, or null if memory runs out.
-json_t *split_at_commas(const char *text);
+static inline ConstantTable *table_of(const TallowModule *module, int64_t function) {
+  return &module->tables[module->table_count > 1 ? function : 0];
+}
 
-// Gives a module whose constants and state have no data yet. `interfaces` may be null.
-// `tallow_module_free` follows a failure too.
+static inline bool takes_gpu_tensors(const TallowModule *module) {
+  return module->gpu && module->gpu->loaded.driver->takes_own_tensors;
+}
+
+// A module is made in these steps, and `tallow_module_free` follows a failure of any.
+TallowStatus new_module(int64_t most_builds, TallowModule **module);
+TallowStatus add_build_to(TallowModule *module, const char *path);
+// Loads that build from `path`. A GPU's binaries lie beside `first_path`. The constants and the
+// state have no data yet. `interfaces` may be null.
+TallowStatus load_build(TallowModule *module, int64_t position, const char *path,
+                        const char *first_path, json_t *interfaces);
+// Does all three for a lone shared object.
 TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module);
+// Gives the module its default context or, after a failure, frees it and leaves null.
+TallowStatus finish_module(TallowModule **module, TallowStatus status);
+
+// Computes a table's constants or, for a GPU, copies its weights.
+TallowStatus prepare_table(const TallowModule *module, ConstantTable *table,
+                           const TallowWeight *weights, int64_t weight_count,
+                           const TallowCallOptions *options);
 
 // Holds the weights' file against `weights_checksum`, if there is one. `name` is for the error.
 TallowStatus verify_weights(const TallowModule *module, const char *name);
-
-// Finds a tensor for each port by its name, and checks it.
-TallowStatus bind_weights(const TallowPort *ports, int64_t port_count, const TallowWeight *weights,
-                          int64_t weight_count, TallowTensor *tensors);
-// Computes a function's constants or, for a GPU, copies its weights.
-TallowStatus prepare_function(const TallowModule *module, Function *function,
-                              const TallowWeight *weights, int64_t weight_count,
-                              const TallowCallOptions *options);
-// Gives the state at this input port a copy of `value`.
-TallowStatus set_state(Function *function, int64_t position, const TallowTensor *value);
 
 #endif

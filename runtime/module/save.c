@@ -1,258 +1,198 @@
-// Writes a module's code, constants, state and manifest.
-#include "base/tensor.h"
-#include "cpu/features.h"
-#include "format/checksum.h"
-#include "format/folder.h"
-#include "gpu/module.h"
+// Saves a module's builds and constants, with the state of one context.
+#include "format/weights.h"
+#include "module/context.h"
 
 #include <stdlib.h>
 
-// A tensor of the weights file. A constant that has yet to be computed has no data.
-typedef struct {
-  TallowTensor tensor;
-  int64_t offset;
-} Entry;
-
 typedef struct {
   TallowModule *module;
-  TallowSaveOptions options;
-  bool must_prepare;
+  TallowContext *context; // null if the constants have yet to be computed from these:
   const TallowWeight *weights;
   int64_t weight_count;
+  TallowSaveOptions options;
 
-  Mapping code;
-  const char *architecture;
-  json_t *cpu_features;
-
-  json_t *interfaces;
+  Interfaces given; // by the options
+  const Interfaces *interfaces;
+  Build *read, *builds; // those that the options name, and all that are saved
+  int64_t read_count, build_count;
   Folder folder;
-  Header header;
-  Entry *entries; // each function's constants, and then each one's state
-  int64_t entry_count;
-  Mapping file;
-  ShortText file_checksum;
-  char *data;             // in the file, after the header
-  const Entry *constants; // of the function that is being prepared
-  int64_t bytes_written;
-  bool is_stopped;
+  WeightsWriter writer;
+  int64_t first_constant; // of the table that is being prepared, among the writer's tensors
 } Saver;
 
-//===- The weights file -----------------------------------------------------------------------===//
+//===- Builds ---------------------------------------------------------------------------------===//
 
-static TallowStatus add_entry(Saver *s, ShortText name, const TallowTensor *tensor) {
-  Entry *entry = &s->entries[s->entry_count++];
-  entry->tensor = *tensor;
-  return header_add(&s->header, name.text, tensor, &entry->offset);
+// One for the same kind of CPU as an earlier one is dropped. The one that needs least comes first.
+static void add_build(Saver *s, Build build) {
+  for (int64_t i = 0; i < s->build_count; i++)
+    if (json_equal(s->builds[i].features, build.features))
+      return;
+  int64_t at = s->build_count++;
+  for (; at && json_array_size(s->builds[at - 1].features) > json_array_size(build.features); at--)
+    s->builds[at] = s->builds[at - 1];
+  s->builds[at] = build;
 }
 
-static TallowStatus add_state(Saver *s, int64_t position) {
-  const Function *f = &s->module->functions[position];
-  Interface interface;
-  TallowStatus status =
-      read_interface(f->code, json_object_get(s->interfaces, f->code->name), &interface);
-  for (int64_t i = 0; i < f->code->main.input_count && !status; i++) {
-    if (!interface.bindings[i].is_state)
-      continue;
-    TallowTensor value = f->state[i].tensor;
-    if (s->options.interfaces)
-      status = bind_weights(&f->code->main.inputs[i], 1, s->options.state, s->options.state_count,
-                            &value);
-    if (!status)
-      status = add_entry(s, stored_name(position, "state", i), &value);
-  }
-  free_interface(&interface);
+static TallowStatus add_builds_at(Saver *s, const char *path) {
+  for (int64_t i = 0; !path && i < s->module->build_count; i++)
+    add_build(s, s->module->builds[i]);
+  if (!path)
+    return TALLOW_OK;
+  Build *build = &s->read[s->read_count++];
+  TallowStatus status = read_build(path, build);
+  if (status)
+    return status;
+  if (strcmp(build->fingerprint, s->module->running->fingerprint) != 0)
+    return report(TALLOW_INVALID_ARGUMENT,
+                  "the build for %s cannot share the module's weights, since its functions or its "
+                  "constants differ: compile both from the same program, or save for one CPU",
+                  build->name);
+  add_build(s, *build);
+  return TALLOW_OK;
+}
+
+static TallowStatus choose_builds(Saver *s) {
+  const TallowSaveOptions *options = &s->options;
+  if (options->build_count < 0 || (options->build_count && !options->builds))
+    return report(TALLOW_INVALID_ARGUMENT, "`builds` must have `build_count` paths");
+  s->read = new_array(options->build_count + 1, sizeof(Build));
+  s->builds = new_array(options->build_count + 1 + s->module->build_count, sizeof(Build));
+  TallowStatus status = s->read && s->builds ? TALLOW_OK : out_of_memory();
+  if (!status && (options->foreign_code || !options->build_count))
+    status = add_builds_at(s, options->foreign_code ? options->foreign_code->path : NULL);
+  for (int64_t i = 0; i < options->build_count && !status; i++)
+    status = add_builds_at(s, options->builds[i]);
   return status;
 }
 
-static TallowStatus lay_out(Saver *s) {
-  const TallowLibrary *library = s->module->library;
-  int64_t most = 0;
-  for (int64_t i = 0; i < library->function_count; i++)
-    most += s->module->functions[i].constant_count + library->functions[i].main.input_count;
-  s->entries = new_array(most, sizeof(Entry));
-  s->header.json = json_pack("{s:{s:s}}", "__metadata__", "id", s->folder.id.text);
-  TallowStatus status = s->entries && s->header.json ? TALLOW_OK : out_of_memory();
-  for (int64_t i = 0; i < library->function_count; i++)
-    for (int64_t j = 0; j < s->module->functions[i].constant_count && !status; j++)
-      status = add_entry(s, stored_name(i, "constant", j), &s->module->functions[i].constants[j]);
-  for (int64_t i = 0; i < library->function_count && !status; i++)
-    status = add_state(s, i);
-  return status;
-}
+//===- Constants and state --------------------------------------------------------------------===//
 
-static void report_progress(Saver *s, int64_t bytes_written) {
-  if (s->is_stopped || !s->options.progress)
-    return;
-  s->options.progress(s->options.user, bytes_written, s->header.data_bytes);
-  s->is_stopped = s->options.stop && *s->options.stop;
-}
-
-// Gives an entry's place in the file, or null if the save is to stop. What earlier entries read and
-// wrote leaves memory first.
-static void *begin_entry(Saver *s, const Entry *entry) {
-  release_pages(s->file);
-  tallow_checkpoint_release_pages(s->options.checkpoint);
-  if (s->bytes_written < s->header.data_bytes)
-    report_progress(s, s->bytes_written);
-  s->bytes_written += count_bytes(&entry->tensor);
-  return s->is_stopped ? NULL : s->data + entry->offset;
+static TallowStatus choose_interfaces(Saver *s) {
+  s->interfaces = s->options.interfaces ? &s->given : &s->module->interfaces;
+  if (!s->options.interfaces)
+    return TALLOW_OK;
+  json_t *json = NULL;
+  TallowStatus status = parse_interfaces(s->options.interfaces, &json);
+  if (!status)
+    status = read_interfaces(s->module->library, json, &s->given);
+  json_decref(json);
+  return status
+             ? status
+             : bind_state(&s->given, s->module->library, s->options.state, s->options.state_count);
 }
 
 static void *place_constant(void *user, int64_t position, const TallowTensor *constant) {
   (void)constant;
   Saver *s = user;
-  return begin_entry(s, &s->constants[position]);
+  return place_tensor(&s->writer, s->first_constant + position);
 }
 
 static TallowStatus prepare_into_file(Saver *s) {
   TallowCallOptions options = {s->options.threads, place_constant, s};
   TallowStatus status = TALLOW_OK;
-  s->constants = s->entries;
-  for (int64_t i = 0; i < s->module->library->function_count && !status; i++) {
-    Function *f = &s->module->functions[i];
-    status = prepare_function(s->module, f, s->weights, s->weight_count, &options);
-    for (int64_t j = 0; j < f->constant_count; j++)
-      f->constants[j].data = NULL; // it is the file's, not the module's to free
-    s->constants += f->constant_count;
+  for (int64_t i = 0; i < s->module->table_count && !status; i++) {
+    status = prepare_table(s->module, &s->module->tables[i], s->weights, s->weight_count, &options);
+    s->first_constant += s->module->tables[i].count;
   }
   return status;
 }
 
-static TallowStatus write_weights(Saver *s, int64_t *bytes) {
-  int64_t header_bytes = 0;
-  char *header = header_encode(&s->header, &header_bytes);
-  *bytes = header_bytes + s->header.data_bytes;
-  TallowStatus status =
-      header ? create_file(&s->folder, WEIGHTS_SUFFIX, *bytes, &s->file) : out_of_memory();
-  if (!status)
-    s->data = mempcpy(s->file.data, header, (size_t)header_bytes);
-  free(header);
-  if (!status && s->must_prepare)
-    status = prepare_into_file(s);
-  for (const Entry *entry = s->entries; entry != s->entries + s->entry_count && !status; entry++) {
-    void *place = entry->tensor.data ? begin_entry(s, entry) : NULL;
-    if (place)
-      memcpy(place, entry->tensor.data, (size_t)count_bytes(&entry->tensor));
+// Without a context, the state is the interfaces' own.
+static TallowStatus write_weights(Saver *s, const TallowContext *context, json_t **description) {
+  const TallowModule *module = s->module;
+  WeightsWriter *w = &s->writer;
+  int64_t count = s->interfaces->state_count;
+  for (int64_t i = 0; i < module->table_count; i++)
+    count += module->tables[i].count;
+  TallowStatus status = begin_weights(w, count);
+  if (status)
+    return status;
+  for (int64_t i = 0; i < module->table_count; i++)
+    for (int64_t j = 0; j < module->tables[i].count; j++)
+      add_tensor(w, stored_name(i, "constant", j), false, &module->tables[i].stored[j]);
+  for (int64_t i = 0; i < s->interfaces->state_count; i++) {
+    const Variable *variable = &s->interfaces->variables[i];
+    TallowTensor value = context ? current_value(context, i) : variable->initial;
+    add_tensor(w, stored_name(variable->function, "state", variable->parameter), true, &value);
   }
-  if (!status && !s->is_stopped)
-    status = checksum_large_file(s->file, &s->file_checksum);
-  if (!status && !s->is_stopped)
-    status = finish_file(&s->folder, &s->file);
+  status = create_weights_file(w);
+  if (!status && !s->context)
+    status = prepare_into_file(s);
   if (!status)
-    report_progress(s, s->header.data_bytes);
-  return s->is_stopped ? report(TALLOW_STOPPED, "the save was stopped") : status;
+    status = finish_weights(w, description);
+  return w->is_stopped ? report(TALLOW_STOPPED, "the save was stopped") : status;
+}
+
+// A clone's state is on the host, wherever its original's is.
+static TallowStatus write_weights_and_state(Saver *s, json_t **description) {
+  if (!s->context || s->options.interfaces)
+    return write_weights(s, NULL, description);
+  TallowContext *context = s->context;
+  TallowStatus status = s->module->gpu ? tallow_context_clone(s->context, &context) : TALLOW_OK;
+  if (status)
+    return status;
+  acquire_lock(&context->lock);
+  status = write_weights(s, context, description);
+  release_lock(&context->lock);
+  if (context != s->context)
+    tallow_context_free(context);
+  return status;
 }
 
 //===- The whole ------------------------------------------------------------------------------===//
 
-static TallowStatus choose_code(Saver *s) {
-  const TallowForeignCode *foreign = s->options.foreign_code;
-  if (!foreign) {
-    s->code = s->module->code;
-    s->architecture = cpu_architecture();
-    s->cpu_features = json_incref(s->module->cpu_features);
-    return TALLOW_OK;
+static TallowStatus commit(const Saver *s, json_t *weights) {
+  Contents contents = {s->builds, s->build_count, .weights = weights, s->interfaces->json};
+  if (s->module->gpu) {
+    const LoadedCode *loaded = &s->module->gpu->loaded;
+    contents.gpu_target = loaded->driver->name;
+    contents.binary_suffix = loaded->driver->code_suffix;
+    contents.binaries = loaded->code.binaries;
+    contents.binary_count = loaded->code.library->code_count;
   }
-  s->architecture = foreign->architecture;
-  s->cpu_features = split_at_commas(foreign->cpu_features);
-  return s->cpu_features ? map_file(foreign->path, &s->code) : out_of_memory();
+  return commit_module(&s->folder, &contents);
 }
 
-// Writes a GPU's binaries, and adds them to the manifest.
-static TallowStatus write_binaries(Saver *s, json_t *manifest) {
-  GpuCode code = s->module->offload->loaded.code;
-  json_t *binaries = json_array();
-  if (json_object_update_new(manifest, json_pack("{s:s, s:o}", "target", s->module->device->name,
-                                                 "binaries", binaries)))
-    return out_of_memory();
-  TallowStatus status = TALLOW_OK;
-  for (int64_t i = 0; i < code.library->code_count && !status; i++) {
-    Binary binary = code.binaries[i];
-    json_t *entry = json_pack("{s:I, s:s}", "bytes", (json_int_t)binary.bytes, "checksum",
-                              checksum(binary).text);
-    status =
-        json_array_append_new(binaries, entry)
-            ? out_of_memory()
-            : write_file(&s->folder, binary_suffix(i, s->module->device->code_suffix).text, binary);
-  }
-  return status;
-}
-
-static TallowStatus write_manifest(Saver *s, int64_t weights_bytes) {
-  Mapping code = s->code;
-  json_t *manifest = json_pack("{s:s, s:i, s:s, s:s, s:O, s:{s:I, s:s}, s:{s:I, s:s}, s:O}",
-                               "format", FORMAT_NAME, "format_version", FORMAT_VERSION, "id",
-                               s->folder.id.text, "architecture", s->architecture, "cpu_features",
-                               s->cpu_features, "code", "bytes", (json_int_t)code.bytes, "checksum",
-                               checksum(code).text, "weights", "bytes", (json_int_t)weights_bytes,
-                               "checksum", s->file_checksum.text, "interfaces", s->interfaces);
-  TallowStatus status = s->module->offload ? write_binaries(s, manifest) : TALLOW_OK;
-  char *text = json_object_set_new(manifest, "checksum", json_string(BLANK_CHECKSUM))
-                   ? NULL
-                   : json_dumps(manifest, JSON_INDENT(1));
-  if (text)
-    seal_manifest((Mapping){text, (int64_t)strlen(text)});
+static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *options,
+                         size_t options_bytes) {
+  s->writer = (WeightsWriter){&s->folder, &s->options};
+  json_t *weights = NULL;
+  TallowStatus status = copy_options(&s->options, sizeof s->options, options, options_bytes);
   if (!status)
-    status = text ? commit_manifest(&s->folder, text) : out_of_memory();
-  free(text);
-  json_decref(manifest);
-  return status;
-}
-
-static void for_each_lock(TallowModule *module, void (*action)(Lock *)) {
-  for (int64_t i = 0; i < module->library->function_count; i++)
-    action(&module->functions[i].state_lock);
-}
-
-static TallowStatus save(Saver *s, const char *folder, const TallowSaveOptions *options) {
-  s->options = options ? *options : (TallowSaveOptions){0};
-  const char *text = s->options.interfaces;
-  json_error_t error;
-  s->interfaces =
-      json_loads(text ? text : tallow_module_interfaces(s->module), JSON_ALLOW_NUL, &error);
-  TallowStatus status =
-      json_is_object(s->interfaces)
-          ? choose_code(s)
-          : report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
+    status = choose_interfaces(s);
+  if (!status)
+    status = choose_builds(s);
   if (!status) // or damaged weights would get a new checksum
     status = verify_weights(s->module, "the file of the loaded module's weights");
   if (!status)
     status = begin_save(folder, &s->folder);
-  int64_t weights_bytes = 0;
-  for_each_lock(s->module, acquire_lock);
   if (!status)
-    status = fetch_state(s->module);
+    status = write_weights_and_state(s, &weights);
   if (!status)
-    status = lay_out(s);
-  if (!status)
-    status = write_weights(s, &weights_bytes);
-  for_each_lock(s->module, release_lock);
-  if (!status)
-    status = write_file(&s->folder, CODE_SUFFIX, s->code);
-  if (!status)
-    status = write_manifest(s, weights_bytes);
-  unmap(s->file);
-  if (s->options.foreign_code)
-    unmap(s->code);
-  json_decref(s->cpu_features);
+    status = commit(s, weights);
+  json_decref(weights);
+  free_writer(&s->writer);
   end_save(&s->folder);
-  free(s->entries);
-  json_decref(s->header.json);
-  json_decref(s->interfaces);
+  for (int64_t i = 0; i < s->read_count; i++)
+    free_build(&s->read[i]);
+  free(s->read);
+  free(s->builds);
+  free_interfaces(&s->given);
   return status;
 }
 
-TallowStatus tallow_module_save(TallowModule *module, const char *folder,
-                                const TallowSaveOptions *options) {
-  return save(&(Saver){module}, folder, options);
+TallowStatus tallow_context_save_sized(TallowContext *context, const char *folder,
+                                       const TallowSaveOptions *options, size_t options_bytes) {
+  return save(&(Saver){context->module, context}, folder, options, options_bytes);
 }
 
-TallowStatus tallow_save_code(const char *path, const TallowWeight *weights, int64_t weight_count,
-                              const char *folder, const TallowSaveOptions *options) {
-  Saver s = {.must_prepare = true, .weights = weights, .weight_count = weight_count};
+TallowStatus tallow_save_code_sized(const char *path, const TallowWeight *weights,
+                                    int64_t weight_count, const char *folder,
+                                    const TallowSaveOptions *options, size_t options_bytes) {
+  Saver s = {.weights = weights, .weight_count = weight_count};
   TallowStatus status = load_code(path, NULL, &s.module);
   if (!status)
-    status = save(&s, folder, options);
+    status = save(&s, folder, options, options_bytes);
   tallow_module_free(s.module);
   return status;
 }

@@ -20,8 +20,9 @@ static const char USAGE[] =
     "  --weights=PATH       the dense_resources by name: a safetensors file, the JSON index\n"
     "                       of its shards, or their folder; they override embedded ones\n"
     "  --target=NAME        cpu (the default), vulkan or cuda; compiling needs no GPU\n"
-    "  --cpu=NAME           host (the default), generic, avx2, avx512, neon, or LLVM's name\n"
-    "                       for a CPU, such as znver4 or neoverse-n1\n"
+    "  --cpu=NAMES          host, generic, avx2, avx512, neon, or LLVM's name for a CPU, such\n"
+    "                       as znver4; several, with commas, share one copy of the weights;\n"
+    "                       by default the host and, on x86-64, both avx2 and avx512\n"
     "  --triple=TRIPLE      x86_64-linux-gnu or aarch64-linux-gnu; by default the CPU's\n"
     "  --help               print this\n";
 
@@ -123,14 +124,12 @@ static void note_function(const char *name, void *found) {
   *(bool *)found = true;
 }
 
-static bool compile(TallowProgram *program, const Options *options, Weights *weights) {
+static bool parse(TallowProgram *program, const Options *options, Weights *weights) {
   bool has_function = false;
   return check(program, tallow_program_parse_file(program, options->input)) &&
          check(program, tallow_program_for_each_function(program, note_function, &has_function)) &&
          (has_function || complain(options->input, " has no public function")) &&
-         find_weights(program, weights) &&
-         check(program, tallow_program_choose_cpu(program, options->cpu, options->triple)) &&
-         check(program, tallow_program_run(program, options->pipeline));
+         find_weights(program, weights);
 }
 
 static void show_progress(void *user, int64_t written, int64_t bytes) {
@@ -149,26 +148,23 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
   return remove(path);
 }
 
-static bool save(TallowProgram *program, const Options *options, const Weights *weights,
-                 const TallowCheckpoint *checkpoint) {
+static bool compile_and_save(TallowProgram *program, const Options *options, const Weights *weights,
+                             const TallowCheckpoint *checkpoint) {
   const char *temporary = getenv("TMPDIR");
-  char folder[PATH_MAX], code[PATH_MAX + NAME_MAX], foreign_path[PATH_MAX + NAME_MAX];
+  char folder[PATH_MAX];
   (void)snprintf(folder, sizeof folder, "%s/tallow-XXXXXX", temporary ? temporary : P_tmpdir);
   if (!mkdtemp(folder))
     return complain("cannot make a temporary folder: ", strerror(errno));
-  (void)snprintf(code, sizeof code, "%s/module.so", folder);
-  (void)snprintf(foreign_path, sizeof foreign_path, "%s/foreign.so", folder);
+  TallowBuilds builds;
+  bool saved = check(program, tallow_program_write_builds(program, options->pipeline, options->cpu,
+                                                          options->triple, folder, &builds));
   int64_t shown = 0;
-  TallowSaveOptions saving = {.checkpoint = checkpoint, .progress = show_progress, .user = &shown};
-  TallowForeignCode foreign;
-  // The weights are packed here, so there is always a build for this CPU.
-  bool saved = check(program, tallow_program_write_shared_object(program, "host", code));
-  if (saved && (options->cpu || options->triple)) {
-    saved = check(program, tallow_program_write_foreign_code(program, options->cpu, options->triple,
-                                                             foreign_path, &foreign));
-    saving.foreign_code = &foreign;
-  }
-  if (saved && tallow_save_code(code, weights->at, weights->count, options->output, &saving))
+  TallowSaveOptions saving = {.checkpoint = checkpoint,
+                              .progress = show_progress,
+                              .user = &shown,
+                              .builds = builds.paths,
+                              .build_count = builds.count};
+  if (saved && tallow_save_code(builds.host, weights->at, weights->count, options->output, &saving))
     saved = complain("", tallow_last_error());
   nftw(folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
   return saved;
@@ -187,8 +183,8 @@ int main(int argc, char **argv) {
   if (checkpoint)
     weights.stored = tallow_checkpoint_weights(checkpoint, &weights.stored_count);
   TallowProgram *program = tallow_program_create();
-  bool succeeded = program ? compile(program, &options, &weights) &&
-                                 save(program, &options, &weights, checkpoint)
+  bool succeeded = program ? parse(program, &options, &weights) &&
+                                 compile_and_save(program, &options, &weights, checkpoint)
                            : complain("", "out of memory");
   free(weights.at);
   tallow_program_free(program);

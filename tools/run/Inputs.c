@@ -72,15 +72,15 @@ static TallowView laid_out(const Binding *binding, TallowTensor tensor, const ch
 TallowView read_input(const Options *options, const Interface *interface, const char *text,
                       int64_t position) {
   const Binding *binding = binding_of(interface, position);
-  const TallowPort *port = &interface->signature.inputs[position];
+  const TallowPort *parameter = &interface->signature.inputs[position];
   const char *name = without_at(text);
-  TallowView view = read_view(text, port->dtype);
+  TallowView view = read_view(text, parameter->dtype);
   if (check_argument(interface, position, &view.tensor))
     die("%s: %s", name, tallow_last_error());
-  if (!options->example_layouts && check_layout(binding, port, &view, 0))
+  if (!options->example_layouts && check_layout(binding, parameter, &view, 0))
     die("%s: %s (--example_layouts does the former)", name, tallow_last_error());
   TallowTensor tensor = made_dense(view);
-  int64_t at = find_element(&tensor, options->search);
+  int64_t at = find_element(&tensor, options->find_nonfinite);
   if (at >= 0)
     printf("input %lld already has %s at %s\n", (long long)position, element_text(&tensor, at).text,
            index_text(&tensor, at).text);

@@ -12,16 +12,16 @@ typedef struct {
   char text[128];
 } LaunchName;
 
-static LaunchName launch_name(const TallowRoutine *routine, int64_t position) {
+static LaunchName launch_name(const TallowRoutine *entry_point, int64_t position) {
   LaunchName name;
-  (void)snprintf(name.text, sizeof name.text, "%.100s.%lld", routine->launches[position].kernel,
+  (void)snprintf(name.text, sizeof name.text, "%.100s.%lld", entry_point->launches[position].kernel,
                  (long long)position);
   return name;
 }
 
-static void print_launch(const TallowRoutine *routine, int64_t position) {
-  const TallowLaunch *launch = &routine->launches[position];
-  int width = printf("%-24s", launch_name(routine, position).text);
+static void print_launch(const TallowRoutine *entry_point, int64_t position) {
+  const TallowLaunch *launch = &entry_point->launches[position];
+  int width = printf("%-24s", launch_name(entry_point, position).text);
   for (int64_t i = 0; i < launch->output_count; i++) {
     const TallowKernelOutput *output = &launch->outputs[i];
     TallowTensor type = tensor_for(&(TallowPort){"", output->dtype, output->rank, output->sizes});
@@ -30,25 +30,24 @@ static void print_launch(const TallowRoutine *routine, int64_t position) {
   printf("%*s %s\n", width < 48 ? 48 - width : 0, "", launch->source);
 }
 
-void list_kernels(const TallowRoutine *routine) {
-  for (int64_t i = 0; i < routine->launch_count; i++)
-    print_launch(routine, i);
+void list_kernels(const TallowRoutine *entry_point) {
+  for (int64_t i = 0; i < entry_point->launch_count; i++)
+    print_launch(entry_point, i);
 }
 
 // A kernel's own name stands for its first launch.
-static int64_t find_launch(const TallowRoutine *routine, const char *name) {
-  for (int64_t i = 0; i < routine->launch_count; i++)
-    if (strcasecmp(launch_name(routine, i).text, name) == 0 ||
-        strcasecmp(routine->launches[i].kernel, name) == 0)
+static int64_t find_launch(const TallowRoutine *entry_point, const char *name) {
+  for (int64_t i = 0; i < entry_point->launch_count; i++)
+    if (strcasecmp(launch_name(entry_point, i).text, name) == 0 ||
+        strcasecmp(entry_point->launches[i].kernel, name) == 0)
       return i;
   die("there is no kernel '%s': --list_kernels names them", name);
 }
 
-Watcher new_watcher(const TallowRoutine *routine, const Options *options) {
-  return (Watcher){routine, options->search,
-                   options->stop_after ? find_launch(routine, options->stop_after) : -1,
-                   .seconds = must_allocate(routine->launch_count, sizeof(double)),
-                   .runs = must_allocate(routine->launch_count, sizeof(int64_t))};
+Watcher new_watcher(const TallowRoutine *entry_point, Search search, const char *stop_after) {
+  return (Watcher){entry_point, search, stop_after ? find_launch(entry_point, stop_after) : -1,
+                   .seconds = must_allocate(entry_point->launch_count, sizeof(double)),
+                   .runs = must_allocate(entry_point->launch_count, sizeof(int64_t))};
 }
 
 //===- Watching -------------------------------------------------------------------------------===//
@@ -77,9 +76,9 @@ static bool search_outputs(const Watcher *watcher, const TallowEvent *event) {
     require(clone_view(&event->outputs[i], &dense));
     int64_t at = find_element(&dense, watcher->search);
     printf("%s gives %s at %s of its output %lld:\n",
-           launch_name(watcher->routine, event->position).text, element_text(&dense, at).text,
+           launch_name(watcher->entry_point, event->position).text, element_text(&dense, at).text,
            index_text(&dense, at).text, (long long)i);
-    print_launch(watcher->routine, event->position);
+    print_launch(watcher->entry_point, event->position);
     free(dense.data);
     return true;
   }
@@ -124,7 +123,7 @@ static int by_falling_time(const void *x, const void *y, void *seconds) {
 }
 
 static void print_table(const Watcher *watcher, int64_t calls, const char *title) {
-  int64_t count = watcher->routine->launch_count;
+  int64_t count = watcher->entry_point->launch_count;
   int64_t *order = must_allocate(count, sizeof *order);
   double total = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -139,7 +138,7 @@ static void print_table(const Watcher *watcher, int64_t calls, const char *title
       continue;
     printf("%10.4f %5.1f%% %8lld  ", 1e3 * seconds / (double)calls, 100 * seconds / total,
            (long long)watcher->runs[order[i]]);
-    print_launch(watcher->routine, order[i]);
+    print_launch(watcher->entry_point, order[i]);
   }
   printf("%10.4f in all\n", 1e3 * total / (double)calls);
   free(order);
@@ -148,8 +147,8 @@ static void print_table(const Watcher *watcher, int64_t calls, const char *title
 void print_kernel_times(Watcher *watcher, int64_t calls) {
   print_table(watcher, calls, "launch");
   bool has_repeats = false;
-  for (int64_t i = 0; i < watcher->routine->launch_count; i++) {
-    int64_t first = find_launch(watcher->routine, watcher->routine->launches[i].kernel);
+  for (int64_t i = 0; i < watcher->entry_point->launch_count; i++) {
+    int64_t first = find_launch(watcher->entry_point, watcher->entry_point->launches[i].kernel);
     if (first == i)
       continue;
     watcher->seconds[first] += watcher->seconds[i];

@@ -83,7 +83,7 @@ static void read_dtype(Reader *r) {
   for (r->tensor.dtype = 0; r->tensor.dtype < DTYPE_COUNT; r->tensor.dtype++) {
     const DTypeInfo *dtype = &dtypes[r->tensor.dtype];
     char spelling[8];
-    (void)snprintf(spelling, sizeof spelling, "%c%d", dtype->numpy_kind, dtype->bytes);
+    (void)snprintf(spelling, sizeof spelling, "%c%d", dtype->numpy, dtype->bytes);
     if (strcmp(code, spelling) == 0)
       return;
   }
@@ -191,7 +191,7 @@ static void read_data(Reader *r) {
 
 static void swap_bytes(const TallowTensor *tensor) {
   const DTypeInfo *dtype = &dtypes[tensor->dtype];
-  int width = dtype->numpy_kind == 'c' ? dtype->bytes / 2 : dtype->bytes;
+  int width = dtype->numpy == 'c' ? dtype->bytes / 2 : dtype->bytes;
   char *end = (char *)tensor->data + count_bytes(tensor);
   for (char *word = tensor->data; word != end; word += width)
     for (int i = 0; i < width / 2; i++) {
@@ -232,9 +232,9 @@ TallowStatus read_npy(const char *path, int64_t wanted, TallowView *view) {
 static size_t format_header(const TallowTensor *tensor, char *header) {
   const DTypeInfo *dtype = &dtypes[tensor->dtype];
   char *dict = stpcpy(header, MAGIC) + 4; // after the version and the length
-  char order = dtype->bytes == 1 || dtype->numpy_kind == 'V' ? '|' : '<';
+  char order = dtype->bytes == 1 || dtype->numpy == 'V' ? '|' : '<';
   char *end = dict + sprintf(dict, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (", order,
-                             dtype->numpy_kind, dtype->bytes);
+                             dtype->numpy, dtype->bytes);
   int room = 0;
   for (int dim = 0; dim < tensor->rank; dim++) {
     int digits = sprintf(end, "%s%lld", dim ? ", " : "", (long long)tensor->sizes[dim]);

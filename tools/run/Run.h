@@ -29,15 +29,25 @@ typedef struct {
   int threads;
 } DeviceName;
 
+// The calls of one function. Each `--function` after the first begins a step.
+typedef struct {
+  const char *function, *stop_after;
+  Texts input, output, expected_output;
+  int64_t calls;
+} Step;
+
 typedef struct {
   DeviceName device;
-  const char *module, *function, *stop_after, *save;
-  Texts inputs, outputs, expected_outputs;
-  int64_t threads, seed, calls;
-  double atol, rtol;        // negative for the dtype's default
-  double benchmark_seconds; // 0 for no benchmark
-  bool list_functions, list_kernels, time_kernels, example_layouts, skip_weights_checksum;
-  Search search;
+  const char *module, *cpu, *save;
+  Step *steps;
+  int step_count;
+  Texts state, final_state;
+  int64_t threads, seed;
+  double atol, rtol; // negative for the dtype's default
+  double benchmark;  // in seconds, or 0 for none
+  bool list_functions, list_state, list_cpus, list_kernels;
+  bool time_kernels, example_layouts, skip_weights_checksum;
+  Search find_nonfinite;
 } Options;
 
 Options read_options(int argc, char **argv);
@@ -59,6 +69,14 @@ TallowTensor read_tensor(const char *text, int64_t dtype);
 TallowView read_input(const Options *options, const Interface *interface, const char *text,
                       int64_t position);
 
+//===- State.c --------------------------------------------------------------------------------===//
+
+void list_state(const TallowModule *module);
+// Each text is "NAME=@FILE". For writing it may be a bare name, whose tensor is printed.
+void check_states(const TallowModule *module, Texts texts);
+void read_states(TallowModule *module, Texts texts);
+void write_states(TallowModule *module, Texts texts);
+
 //===- Values.c -------------------------------------------------------------------------------===//
 
 // `long double` holds every int64 too.
@@ -72,7 +90,7 @@ bool is_inexact(int64_t dtype);
 TypeText index_text(const TallowTensor *tensor, int64_t position);
 TypeText element_text(const TallowTensor *tensor, int64_t position);
 
-void print_tensor(int64_t output, const TallowTensor *tensor);
+void print_elements(const TallowTensor *tensor); // after its type
 // Prints the verdict.
 bool compare_tensors(int64_t output, const TallowTensor *actual, const TallowTensor *expected,
                      const Options *options);
@@ -81,7 +99,7 @@ bool compare_tensors(int64_t output, const TallowTensor *actual, const TallowTen
 
 // Watches the kernels of a function, as the options ask.
 typedef struct {
-  const TallowRoutine *routine;
+  const TallowRoutine *entry_point;
   Search search;
   int64_t stop_position; // or -1
   bool may_stop;
@@ -93,8 +111,8 @@ typedef struct {
   int64_t *runs;
 } Watcher;
 
-void list_kernels(const TallowRoutine *routine);
-Watcher new_watcher(const TallowRoutine *routine, const Options *options);
+void list_kernels(const TallowRoutine *entry_point);
+Watcher new_watcher(const TallowRoutine *entry_point, Search search, const char *stop_after);
 bool watch_kernel(void *watcher, const TallowEvent *event);
 void print_kernel_times(Watcher *watcher, int64_t calls); // which uses the times up
 // The position of the first element that the search is for, or -1.

@@ -12,14 +12,17 @@ static const struct {
   double rtol, atol;
   int digits;
 } precisions[DTYPE_COUNT] = {
-    [TALLOW_F16] = {1e-3, 1e-5, 5},         [TALLOW_BF16] = {1.6e-2, 1e-5, 4},
-    [TALLOW_F32] = {1.3e-6, 1e-5, 9},       [TALLOW_F64] = {1e-7, 1e-7, 17},
-    [TALLOW_COMPLEX64] = {1.3e-6, 1e-5, 9}, [TALLOW_COMPLEX128] = {1e-7, 1e-7, 17},
+    [TALLOW_F16] = {.rtol = 1e-3, .atol = 1e-5, .digits = 5},
+    [TALLOW_BF16] = {.rtol = 1.6e-2, .atol = 1e-5, .digits = 4},
+    [TALLOW_F32] = {.rtol = 1.3e-6, .atol = 1e-5, .digits = 9},
+    [TALLOW_F64] = {.rtol = 1e-7, .atol = 1e-7, .digits = 17},
+    [TALLOW_COMPLEX64] = {.rtol = 1.3e-6, .atol = 1e-5, .digits = 9},
+    [TALLOW_COMPLEX128] = {.rtol = 1e-7, .atol = 1e-7, .digits = 17},
 };
 
 bool is_inexact(int64_t dtype) { return precisions[dtype].digits > 0; }
 
-static bool is_complex(int64_t dtype) { return dtypes[dtype].numpy_kind == 'c'; }
+static bool is_complex(int64_t dtype) { return dtypes[dtype].numpy == 'c'; }
 
 static float widen_bf16(uint16_t half) {
   uint32_t bits = (uint32_t)half << 16;
@@ -125,9 +128,9 @@ TypeText element_text(const TallowTensor *tensor, int64_t position) {
   return element;
 }
 
-void print_tensor(int64_t output, const TallowTensor *tensor) {
+void print_elements(const TallowTensor *tensor) {
   int64_t count = count_elements(tensor);
-  printf("output %lld: %s =", (long long)output, type_text(tensor).text);
+  printf("%s =", type_text(tensor).text);
   for (int64_t i = 0; i < count && i < PRINTED_ELEMENTS; i++)
     printf(" %s", element_text(tensor, i).text);
   puts(count > PRINTED_ELEMENTS ? " ..." : "");

@@ -56,8 +56,8 @@
 
 // On a function: the function that computes its trailing arguments from the weights.
 #define ATTR_PREPARE "tallow.prepare"
-// On the first of those arguments.
-#define ATTR_FIRST_CONSTANT "tallow.first_constant"
+// On the first of those arguments: for it and each later one, the position among the results.
+#define ATTR_CONSTANTS "tallow.constants"
 // On a function's argument: its name for the user, or the name of the weight that it takes.
 #define ATTR_NAME "tallow.name"
 // On a function's argument or result of i8: its caller sees uint8.

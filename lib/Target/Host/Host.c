@@ -13,7 +13,7 @@
 typedef struct {
   Emitter e; // first, so that the emitter's callback can find the rest
   ModuleCode *module;
-  MlirValue call, arena, results, slots;
+  MlirValue call, arena, results, argument_buffer;
   Ops launches;
   Map returned_copies; // from each to the position of its result
 } Host;
@@ -119,21 +119,22 @@ static void emit_call(Host *h, MlirOperation op) {
     else
       allocate_buffer(h, buffer);
   }
-  Values ports = operands_of(b, op);
-  APPEND(b, ports, results_of(b, op));
-  for (int i = 0; i < ports.count; i++) {
-    MlirValue port = ports.at[i];
-    if (is_tensor(port)) {
-      store_field(b, buffer_of(e, port)->data, h->slots, (size_t)i * SLOT_BYTES);
+  Values passed = operands_of(b, op);
+  APPEND(b, passed, results_of(b, op));
+  for (int i = 0; i < passed.count; i++) {
+    MlirValue value = passed.at[i];
+    if (is_tensor(value)) {
+      store_field(b, buffer_of(e, value)->data, h->argument_buffer, (size_t)i * SLOT_BYTES);
     } else {
-      const Buffer *slot = scalar_slot(e, h->slots, i, port);
-      store_element(e, slot, (Indices){0}, look_up(e, e->scope, port));
+      const Buffer *slot = scalar_slot(e, h->argument_buffer, i, value);
+      store_element(e, slot, (Indices){0}, look_up(e, e->scope, value));
     }
   }
   store_field(b, s_i64(b, h->launches.count), h->call, offsetof(TallowCall, launch_position));
   PUSH(b, h->launches, op);
   const char *launcher = launcher_name(b, attr_string(get_attr(op, "callee")));
-  forward_error(b, call_function(b, launcher, pointer_type(b), VALUES(h->call, h->slots)));
+  forward_error(b,
+                call_function(b, launcher, pointer_type(b), VALUES(h->call, h->argument_buffer)));
 }
 
 static void emit_empty(Host *h, MlirOperation op) {
@@ -162,16 +163,16 @@ static void emit_release(Host *h, MlirOperation op) {
                VALUES(buffer_of(&h->e, operand(op, 0))->data));
 }
 
-// An element on a device travels through the first slot, which is free between launches.
+// An element on a device travels through the argument buffer, which is free between launches.
 static void move_element(Host *h, const Buffer *buffer, Indices at, bool to_device) {
   Emitter *e = &h->e;
   int bytes = element_bytes(e->b, buffer->element, false);
   MlirValue offset = ix_value(e->a, ix_scale(e->a, offset_in(e, buffer, at), bytes));
   MlirValue element = offset_pointer(e->b, buffer->data, offset);
   if (to_device)
-    transfer(h, offsetof(TallowGpuCall, write), element, h->slots, s_i64(e->b, bytes));
+    transfer(h, offsetof(TallowGpuCall, write), element, h->argument_buffer, s_i64(e->b, bytes));
   else
-    transfer(h, offsetof(TallowGpuCall, read), h->slots, element, s_i64(e->b, bytes));
+    transfer(h, offsetof(TallowGpuCall, read), h->argument_buffer, element, s_i64(e->b, bytes));
 }
 
 static void emit_insert(Host *h, MlirOperation op) {
@@ -180,7 +181,7 @@ static void emit_insert(Host *h, MlirOperation op) {
   Indices at = indices_of(e, operands_from(e->b, op, 2));
   Val val = look_up(e, e->scope, operand(op, 0));
   if (h->module->is_for_gpu) {
-    store_element(e, scalar_slot(e, h->slots, 0, operand(op, 0)), (Indices){0}, val);
+    store_element(e, scalar_slot(e, h->argument_buffer, 0, operand(op, 0)), (Indices){0}, val);
     move_element(h, buffer, at, true);
   } else {
     store_element(e, buffer, at, val);
@@ -194,7 +195,7 @@ static void emit_extract(Host *h, MlirOperation op) {
   const Buffer *buffer = buffer_of(e, operand(op, 0));
   if (h->module->is_for_gpu) {
     move_element(h, buffer, at, false);
-    buffer = scalar_slot(e, h->slots, 0, result(op, 0));
+    buffer = scalar_slot(e, h->argument_buffer, 0, result(op, 0));
     at.count = 0;
   }
   bind_val(e, result(op, 0), load_element(e, buffer, at));
@@ -268,9 +269,13 @@ static bool emit_host_op(Emitter *e, MlirOperation op) {
 int input_count(MlirOperation function) {
   int count = 0;
   while (count < mlirBlockGetNumArguments(body_of(function)) &&
-         !get_port_attr(function, "arg_attrs", count, ATTR_FIRST_CONSTANT).ptr)
+         !get_port_attr(function, "arg_attrs", count, ATTR_CONSTANTS).ptr)
     count++;
   return count;
+}
+
+Ints constant_positions(Builder *b, MlirOperation function) {
+  return attr_ints(b, get_port_attr(function, "arg_attrs", input_count(function), ATTR_CONSTANTS));
 }
 
 static void read_argument(Host *h, MlirValue argument, MlirValue tensors, int position) {
@@ -322,19 +327,21 @@ Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, c
   Host h = {new_emitter(b, &cpu_memory, 1), module, given.at[0], .results = given.at[2]};
   h.e.emit_host_op = emit_host_op;
   int64_t slot_bytes = (int64_t)(most_slots(b, function) + SPARE_SLOTS) * SLOT_BYTES;
-  h.slots = stack_memory(b, slot_bytes);
-  // Few values fill a slot, and a CUDA graph is updated when any byte of a launch's slots differs.
+  h.argument_buffer = stack_memory(b, slot_bytes);
+  // Few values fill a slot, and a CUDA graph is updated when any byte of a launch's arguments
+  // differs.
   if (module->is_for_gpu)
-    clear_memory(b, h.slots, slot_bytes);
+    clear_memory(b, h.argument_buffer, slot_bytes);
   h.arena = load_field(b, pointer, h.call, offsetof(TallowCall, arena));
   MlirValue constants = load_field(b, pointer, h.call, offsetof(TallowCall, constants));
 
   MlirBlock body = body_of(function);
   Values arguments = arguments_of(b, body);
   int inputs = input_count(function);
+  Ints positions_in_table = constant_positions(b, function);
   for (int i = 0; i < arguments.count; i++)
     read_argument(&h, arguments.at[i], i < inputs ? given.at[1] : constants,
-                  i < inputs ? i : i - inputs);
+                  i < inputs ? i : (int)positions_in_table.at[i - inputs]);
   Values returned = operands_of(b, mlirBlockGetTerminator(body));
   int *positions = NEW(b, int, returned.count);
   for (int i = 0; i < returned.count; i++) {

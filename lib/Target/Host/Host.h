@@ -1,11 +1,11 @@
-// Turns a planned function into the `run` of a TallowRoutine.
-#ifndef TALLOW_TARGET_LLVMCPU_HOST_H
-#define TALLOW_TARGET_LLVMCPU_HOST_H
+// Turns a planned function into an entry point: the `run` of a TallowRoutine.
+#ifndef TALLOW_TARGET_HOST_HOST_H
+#define TALLOW_TARGET_HOST_HOST_H
 
 #include "Support/Map.h"
 
 // The symbols of the functions that run between kernels start with this.
-#define ROUTINE_PREFIX "routine."
+#define ENTRY_POINT_PREFIX "routine."
 
 typedef struct {
   MlirOperation op;
@@ -19,8 +19,10 @@ typedef struct {
 // Takes memory from the runtime, or fails the call.
 MlirValue allocate_block(Builder *b, MlirValue call, MlirValue bytes);
 
-// How many of a function's arguments the caller gives. The rest come from its `prepare`.
+// How many of a function's arguments the caller gives. The rest are constants.
 int input_count(MlirOperation function);
+// For each of the rest, its position in the module's table.
+Ints constant_positions(Builder *b, MlirOperation function);
 // Returns the calls of kernels, in the order of their `launch_position`s.
 Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, const char *symbol);
 

@@ -1,6 +1,7 @@
 // Lays out the TallowLibrary of abi.h as constants.
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Target/Host/Fingerprint.h"
 #include "Target/Host/Host.h"
 #include "Target/Host/LlvmOps.h"
 #include "Target/Host/Tables.h"
@@ -28,9 +29,9 @@ static TallowDType dtype_of(Builder *b, MlirType element) {
 }
 
 // Appends the count and the address of an array of TallowPort.
-static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOperation function,
-                         const char *list, Values values) {
-  Fields ports = {0};
+static void append_types(Builder *b, ModuleCode *module, Fields *entry_point,
+                         MlirOperation function, const char *list, Values values) {
+  Fields types = {0};
   int inputs = input_count(function);
   for (int i = 0; i < values.count; i++) {
     Ints shape = shape_of(b, values.at[i]);
@@ -39,20 +40,20 @@ static void append_ports(Builder *b, ModuleCode *module, Fields *routine, MlirOp
     for (int dim = 0; dim < shape.count; dim++)
       shape.at[dim] = shape.at[dim] == DYNAMIC ? TALLOW_DYNAMIC : shape.at[dim];
     PUSH(b, shape, 0); // so that rank 0 has an address too
-    PUSH(b, ports, define_name(b, module, get_port_attr(function, list, i, ATTR_NAME)));
+    PUSH(b, types, define_name(b, module, get_port_attr(function, list, i, ATTR_NAME)));
     TallowDType dtype = dtype_of(b, element_of(values.at[i]));
     bool is_unsigned = dtype == TALLOW_I8 && get_port_attr(function, list, i, ATTR_UNSIGNED).ptr;
-    PUSH(b, ports, (Field){.number = is_unsigned ? TALLOW_U8 : dtype});
-    PUSH(b, ports, (Field){.number = shape.count - 1});
-    PUSH(b, ports, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
-    PUSH(b, ports, (Field){.number = !is_tensor(values.at[i])});
+    PUSH(b, types, (Field){.number = is_unsigned ? TALLOW_U8 : dtype});
+    PUSH(b, types, (Field){.number = shape.count - 1});
+    PUSH(b, types, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
+    PUSH(b, types, (Field){.number = !is_tensor(values.at[i])});
     int input = strcmp(list, "res_attrs") == 0 ? overwritable_input(b, function, i) : -1;
     if (module->is_for_gpu && !is_public(function) && strcmp(list, "res_attrs") == 0)
       input = unchanged_input(function, i); // so that a weight is not on the device twice
-    PUSH(b, ports, (Field){.number = input < inputs ? input : -1});
+    PUSH(b, types, (Field){.number = input < inputs ? input : -1});
   }
-  PUSH(b, *routine, (Field){.number = values.count});
-  PUSH(b, *routine, define_table(b, module, NULL, ports));
+  PUSH(b, *entry_point, (Field){.number = values.count});
+  PUSH(b, *entry_point, define_table(b, module, NULL, types));
 }
 
 static TallowKernelOutput describe_output(Builder *b, MlirOperation call, MlirOperation kernel,
@@ -72,7 +73,7 @@ static TallowKernelOutput describe_output(Builder *b, MlirOperation call, MlirOp
 }
 
 // Appends the count and the address of an array of TallowLaunch.
-static void append_launches(Builder *b, ModuleCode *module, Fields *routine, Ops calls) {
+static void append_launches(Builder *b, ModuleCode *module, Fields *entry_point, Ops calls) {
   Fields launches = {0};
   for (int i = 0; i < calls.count; i++) {
     MlirAttribute callee = get_attr(calls.at[i], "callee");
@@ -90,11 +91,12 @@ static void append_launches(Builder *b, ModuleCode *module, Fields *routine, Ops
     PUSH(b, launches,
          define_data(b, module, outputs, (size_t)(count ? count : 1) * sizeof *outputs));
   }
-  PUSH(b, *routine, (Field){.number = calls.count});
-  PUSH(b, *routine, define_table(b, module, NULL, launches));
+  PUSH(b, *entry_point, (Field){.number = calls.count});
+  PUSH(b, *entry_point, define_table(b, module, NULL, launches));
 }
 
-static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirOperation function) {
+static void append_entry_point(Builder *b, ModuleCode *module, Fields *fields,
+                               MlirOperation function) {
   if (!function.ptr) {
     for (size_t i = 0; i < sizeof(TallowRoutine) / sizeof(int64_t); i++)
       PUSH(b, *fields, (Field){0});
@@ -105,14 +107,14 @@ static void append_routine(Builder *b, ModuleCode *module, Fields *fields, MlirO
   if (!arena_bytes.ptr)
     fail(b, "this function has no plan: run tallow-plan-memory first");
   // The user's name stays out of the symbol, where it could be taken for one of the C library's.
-  const char *symbol = format(b, ROUTINE_PREFIX "%d", module->global_count++);
+  const char *symbol = format(b, ENTRY_POINT_PREFIX "%d", module->global_count++);
   Ops launches = emit_host_function(b, module, function, symbol);
   PUSH(b, *fields, (Field){symbol});
   PUSH(b, *fields, (Field){.number = attr_int(arena_bytes)});
   Values inputs = arguments_of(b, body_of(function));
   inputs.count = input_count(function);
-  append_ports(b, module, fields, function, "arg_attrs", inputs);
-  append_ports(b, module, fields, function, "res_attrs",
+  append_types(b, module, fields, function, "arg_attrs", inputs);
+  append_types(b, module, fields, function, "res_attrs",
                operands_of(b, mlirBlockGetTerminator(body_of(function))));
   append_launches(b, module, fields, is_public(function) ? launches : (Ops){0});
 }
@@ -127,22 +129,59 @@ Ops functions_to_compile(Builder *b, MlirOperation module) {
   return ops;
 }
 
+// Generated code trusts the table, so IR that was edited is held against it.
+static void check_constants(Builder *b, MlirOperation function, MlirOperation prepare) {
+  Values arguments = arguments_of(b, body_of(function));
+  Values table =
+      prepare.ptr ? operands_of(b, mlirBlockGetTerminator(body_of(prepare))) : (Values){0};
+  Ints positions = constant_positions(b, function);
+  int inputs = input_count(function);
+  bool fits = inputs + positions.count == arguments.count;
+  for (int i = 0; i < positions.count && fits; i++)
+    fits = positions.at[i] >= 0 && positions.at[i] < table.count &&
+           same_type(type_of(table.at[positions.at[i]]), type_of(arguments.at[inputs + i]));
+  b->loc = mlirOperationGetLocation(function);
+  if (!fits)
+    fail(b,
+         "the " ATTR_CONSTANTS " of this function do not match the results of its " ATTR_PREPARE);
+}
+
+// Null if no function has constants.
+static MlirOperation find_prepare(Builder *b, const ModuleCode *module, Ops functions) {
+  MlirOperation prepare = {0};
+  for (int i = 0; i < functions.count; i++) {
+    MlirAttribute name = get_attr(functions.at[i], ATTR_PREPARE);
+    if (!name.ptr)
+      continue;
+    MlirOperation named = find_function(b, &module->functions, name);
+    b->loc = mlirOperationGetLocation(functions.at[i]);
+    if (!named.ptr || (prepare.ptr && prepare.ptr != named.ptr))
+      fail(b, "all functions must have the same " ATTR_PREPARE ", which the module defines");
+    prepare = named;
+    check_constants(b, prepare, (MlirOperation){0});
+  }
+  return prepare;
+}
+
 void emit_library(Builder *b, ModuleCode *module) {
   Ops hosts = host_functions(b, module->op);
+  Ops publics = {0};
+  for (int i = 0; i < hosts.count; i++)
+    if (is_public(hosts.at[i]))
+      PUSH(b, publics, hosts.at[i]);
+  MlirOperation prepare = find_prepare(b, module, publics);
+  Fields prepare_fields = {0};
+  append_entry_point(b, module, &prepare_fields, prepare);
   Fields functions = {0};
-  int64_t count = 0;
-  for (int i = 0; i < hosts.count; i++) {
-    if (!is_public(hosts.at[i]))
-      continue;
-    MlirAttribute prepare = get_attr(hosts.at[i], ATTR_PREPARE);
-    PUSH(b, functions, define_name(b, module, get_attr(hosts.at[i], "sym_name")));
-    append_routine(b, module, &functions,
-                   prepare.ptr ? find_function(b, &module->functions, prepare)
-                               : (MlirOperation){0});
-    append_routine(b, module, &functions, hosts.at[i]);
-    count++;
+  for (int i = 0; i < publics.count; i++) {
+    check_constants(b, publics.at[i], prepare);
+    PUSH(b, functions, define_name(b, module, get_attr(publics.at[i], "sym_name")));
+    APPEND(b, functions, prepare_fields);
+    append_entry_point(b, module, &functions, publics.at[i]);
   }
-  Field library[] = {
-      {.number = TALLOW_ABI_VERSION}, {.number = count}, define_table(b, module, NULL, functions)};
+  Field library[] = {{.number = TALLOW_ABI_VERSION},
+                     {.number = publics.count},
+                     define_table(b, module, NULL, functions)};
   define_table(b, module, TALLOW_LIBRARY_SYMBOL, (Fields){library, COUNT(library)});
+  define_fingerprint(b, module->op, prepare, publics);
 }

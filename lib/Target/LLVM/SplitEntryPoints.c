@@ -139,8 +139,8 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   for (int i = 0; i < functions.count; i++) {
     MlirOperation function = functions.at[i];
     if (op_is(function, "llvm.func") && body_of(function).ptr &&
-        strncmp(attr_string(get_attr(function, "sym_name")), ROUTINE_PREFIX,
-                strlen(ROUTINE_PREFIX)) == 0)
+        strncmp(attr_string(get_attr(function, "sym_name")), ENTRY_POINT_PREFIX,
+                strlen(ENTRY_POINT_PREFIX)) == 0)
       split(b, module, function, (int)least_ops);
   }
 }

@@ -1,5 +1,7 @@
-// tallow-hoist-constants: moves what depends only on weights into a function that runs at load.
-// The weights become that function's arguments, and its results become the caller's last arguments.
+// tallow-hoist-constants: moves what depends only on weights into one function that runs at load.
+// The weights become that function's arguments, and its results are the module's table of
+// constants. Each public function gets further arguments for those that it reads. Work that several
+// functions do alike, such as packing a weight, is done and stored once.
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Shim/Resources.h"
@@ -92,37 +94,89 @@ static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops, Ops *b
   return frontier;
 }
 
-static MlirOperation build_prepare(Builder *b, MlirOperation function, Ops ops,
-                                   const Map *constant_ops, Values frontier) {
-  move_before(b, function);
-  const char *name = format(b, "%s.prepare", attr_string(get_attr(function, "sym_name")));
-  MlirOperation prepare = build_function(b, name, (Types){0}, (Types){0}, false);
-  move_to_end(b, body_of(prepare));
-  Map mapping = {0};
-  Attributes names = {0};
-  for (int i = 0; i < ops.count; i++) {
-    MlirOperation op = ops.at[i];
-    if (is_weight(op)) {
-      MlirValue weight = mlirBlockAddArgument(body_of(prepare), type_of(result(op, 0)), b->loc);
-      map_put(b, &mapping, result(op, 0).ptr, weight.ptr);
-      MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(ATTR_NAME)),
-                                 string_attr(b, resource_name(get_attr(op, "value")))};
-      PUSH(b, names, mlirDictionaryAttrGet(b->context, 1, &name));
-    } else if (map_get(constant_ops, op.ptr)) {
-      clone_mapped(b, op, &mapping);
-    }
+//===- The prepare function -------------------------------------------------------------------===//
+
+typedef struct {
+  MlirOperation op; // null until some function has constants
+  Map work;         // its ops and arguments, by `describe`'s attribute
+  Attributes weight_names;
+  Values constants;
+  Map positions; // of the constants
+} Prepare;
+
+// Gives equal attributes for ops that compute the same. `ids` maps the values that they use to
+// those of the prepare function, or to numbers that `next_id` counts for those inside regions.
+static MlirAttribute describe(Builder *b, MlirOperation op, Map *ids, int *next_id);
+
+static void describe_block(Builder *b, MlirBlock block, Map *ids, int *next_id, Attributes *parts) {
+  Values defined = arguments_of(b, block);
+  Ops ops = ops_in(b, block);
+  for (int i = 0; i < ops.count; i++)
+    APPEND(b, defined, results_of(b, ops.at[i]));
+  for (int i = 0; i < defined.count; i++) {
+    map_put(b, ids, defined.at[i].ptr, int_attr(b, 32, (*next_id)++).ptr);
+    PUSH(b, *parts, mlirTypeAttrGet(type_of(defined.at[i])));
   }
-  Values results = {0};
-  for (int i = 0; i < frontier.count; i++)
-    PUSH(b, results, map_get_value(&mapping, frontier.at[i]));
-  build_effect(b, "func.return", results);
-  update_function_type(b, prepare);
-  set_attr(prepare, "arg_attrs", array_attr(b, names));
-  erase_unused_ops(b, prepare);
-  return prepare;
+  for (int i = 0; i < ops.count; i++)
+    PUSH(b, *parts, describe(b, ops.at[i], ids, next_id));
 }
 
-static void hoist(Builder *b, MlirOperation function) {
+static MlirAttribute describe(Builder *b, MlirOperation op, Map *ids, int *next_id) {
+  Attributes parts = {0};
+  PUSH(b, parts, string_attr(b, op_name(op)));
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++) {
+    MlirNamedAttribute attr = mlirOperationGetAttribute(op, i);
+    PUSH(b, parts, mlirDictionaryAttrGet(b->context, 1, &attr));
+  }
+  for (int i = 0; i < operand_count(op); i++)
+    PUSH(b, parts, int_attr(b, 64, (intptr_t)map_get(ids, operand(op, i).ptr)));
+  for (int i = 0; i < result_count(op); i++)
+    PUSH(b, parts, mlirTypeAttrGet(type_of(result(op, i))));
+  for (int i = 0; i < mlirOperationGetNumRegions(op); i++) {
+    PUSH(b, parts, unit_attr(b));
+    if (region_block(op, i).ptr && mlirBlockGetNextInRegion(region_block(op, i)).ptr)
+      PUSH(b, parts, int_attr(b, 64, (intptr_t)op.ptr)); // it equals no other op
+    else if (region_block(op, i).ptr)
+      describe_block(b, region_block(op, i), ids, next_id, &parts);
+  }
+  return array_attr(b, parts);
+}
+
+static Values add_work(Builder *b, Prepare *p, MlirOperation op, Map *mapping) {
+  if (!is_weight(op))
+    return results_of(b, clone_mapped(b, op, mapping));
+  MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(ATTR_NAME)),
+                             string_attr(b, resource_name(get_attr(op, "value")))};
+  PUSH(b, p->weight_names, mlirDictionaryAttrGet(b->context, 1, &name));
+  Values weight = {0};
+  PUSH(b, weight, mlirBlockAddArgument(body_of(p->op), type_of(result(op, 0)), b->loc));
+  return weight;
+}
+
+// Maps an op's results to those of its equal in the prepare function, which is added if it is new.
+static void share_work(Builder *b, Prepare *p, MlirOperation op, Map *mapping) {
+  MlirAttribute key = describe(b, op, mapping, &(int){0});
+  Values *results = map_get(&p->work, key.ptr);
+  if (!results) {
+    results = NEW(b, Values, 1);
+    *results = add_work(b, p, op, mapping);
+    map_put(b, &p->work, key.ptr, results);
+  }
+  for (int i = 0; i < results->count; i++)
+    map_put(b, mapping, result(op, i).ptr, results->at[i].ptr);
+}
+
+static int64_t position_in_table(Builder *b, Prepare *p, MlirValue constant) {
+  if (!map_get(&p->positions, constant.ptr)) {
+    map_put(b, &p->positions, constant.ptr, int_attr(b, 64, p->constants.count).ptr);
+    PUSH(b, p->constants, constant);
+  }
+  return attr_int((MlirAttribute){map_get(&p->positions, constant.ptr)});
+}
+
+//===- The pass -------------------------------------------------------------------------------===//
+
+static void hoist(Builder *b, Prepare *p, MlirOperation function, const char *prepare_name) {
   erase_unused_ops(b, function);
   move_weights_to_top(b, function);
   lift_out_of_regions(b, function);
@@ -132,10 +186,20 @@ static void hoist(Builder *b, MlirOperation function) {
   Values frontier = find_frontier(b, ops, &constant_ops, &behind);
   if (!frontier.count)
     return;
-  MlirOperation prepare = build_prepare(b, function, ops, &constant_ops, frontier);
+  move_before(b, function);
+  if (!p->op.ptr)
+    p->op = build_function(b, prepare_name, (Types){0}, (Types){0}, false);
+  move_to_end(b, body_of(p->op));
+  Map mapping = {0};
+  for (int i = 0; i < ops.count; i++)
+    if (map_get(&constant_ops, ops.at[i].ptr))
+      share_work(b, p, ops.at[i], &mapping);
+
+  Ints positions = {0};
   for (int i = 0; i < frontier.count; i++) {
     MlirValue constant = mlirBlockAddArgument(body_of(function), type_of(frontier.at[i]), b->loc);
     mlirValueReplaceAllUsesOfWith(frontier.at[i], constant);
+    PUSH(b, positions, position_in_table(b, p, map_get_value(&mapping, frontier.at[i])));
   }
   // Those with checks inside would not count as unused, but their checks have run at load.
   for (int i = 0; i < behind.count; i++)
@@ -143,17 +207,38 @@ static void hoist(Builder *b, MlirOperation function) {
   update_function_type(b, function);
   // This also lengthens the list of argument attributes.
   int first = (int)mlirBlockGetNumArguments(body_of(function)) - frontier.count;
-  set_port_attr(b, function, "arg_attrs", first, (Attr){ATTR_FIRST_CONSTANT, unit_attr(b)});
-  set_attr(function, ATTR_PREPARE, symbol_attr(b, attr_string(get_attr(prepare, "sym_name"))));
+  set_port_attr(b, function, "arg_attrs", first,
+                (Attr){ATTR_CONSTANTS, dense_i64_attr(b, positions)});
+  set_attr(function, ATTR_PREPARE, symbol_attr(b, prepare_name));
   erase_unused_ops(b, function);
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
   (void)options;
-  Ops functions = host_functions(b, module);
+  Ops hosts = host_functions(b, module);
+  Ops functions = {0};
+  for (int i = 0; i < hosts.count; i++) {
+    if (get_attr(hosts.at[i], ATTR_PREPARE).ptr)
+      return; // the pass has run already
+    if (is_public(hosts.at[i]))
+      PUSH(b, functions, hosts.at[i]);
+  }
+  const char *name =
+      format(b, "%s.prepare",
+             functions.count == 1 ? attr_string(get_attr(functions.at[0], "sym_name")) : "module");
+  for (Map taken = functions_by_name(b, module); map_get(&taken, string_attr(b, name).ptr);)
+    name = format(b, "%s_", name);
+  Prepare p = {0};
   for (int i = 0; i < functions.count; i++)
-    if (is_public(functions.at[i]) && !get_attr(functions.at[i], ATTR_PREPARE).ptr)
-      hoist(b, functions.at[i]);
+    hoist(b, &p, functions.at[i], name);
+  if (!p.op.ptr)
+    return;
+  move_to_end(b, body_of(p.op));
+  b->loc = mlirOperationGetLocation(p.op);
+  build_effect(b, "func.return", p.constants);
+  update_function_type(b, p.op);
+  set_attr(p.op, "arg_attrs", array_attr(b, p.weight_names));
+  erase_unused_ops(b, p.op);
 }
 
 const PassInfo hoist_constants_pass = {

@@ -1,5 +1,6 @@
 // Loads a module's PTX on a CUDA GPU, and gives out that GPU's memory.
 #include "gpu/cuda/context.h"
+#include "format/names.h"
 #include "gpu/cuda/tensors.h"
 #include "gpu/recorder.h"
 
@@ -86,8 +87,8 @@ static TallowStatus load_kernels(CudaContext *c, const GpuCode *code) {
 //===- The context ----------------------------------------------------------------------------===//
 
 // What fails here is not reported: at a process's end, the driver may be gone already.
-static void close_context(Context *context) {
-  CudaContext *c = context;
+static void close_context(GpuDevice *device) {
+  CudaContext *c = device;
   if (atomic_fetch_sub(&c->users, 1) > 1)
     return;
   if (c->context && !c->driver.push_context(c->context)) {
@@ -111,7 +112,7 @@ static TallowStatus choose_gpu(CudaContext *c) {
 }
 
 static TallowStatus open_context(const GpuCode *code, const TallowCallOptions *options,
-                                 Context **context, GpuInfo *info) {
+                                 GpuDevice **device, GpuInfo *info) {
   CudaContext *c = calloc(1, sizeof *c);
   if (!c)
     return out_of_memory();
@@ -125,15 +126,15 @@ static TallowStatus open_context(const GpuCode *code, const TallowCallOptions *o
     close_context(c);
     return status;
   }
-  *context = c;
+  *device = c;
   *info = (GpuInfo){c->name, INT64_MAX / 2};
   return TALLOW_OK;
 }
 
 //===- Memory ---------------------------------------------------------------------------------===//
 
-static TallowStatus allocate(Context *context, int64_t bytes, Address *block) {
-  const CudaContext *c = context;
+static TallowStatus allocate(GpuDevice *device, int64_t bytes, Address *block) {
+  const CudaContext *c = device;
   TallowStatus status = enter_cuda(c);
   if (status)
     return status;
@@ -150,26 +151,26 @@ static void free_block(const CudaContext *c, Address block, bool must_wait) {
   leave_cuda(c, TALLOW_OK);
 }
 
-static void release(Context *context, Address block) { free_block(context, block, false); }
+static void release(GpuDevice *device, Address block) { free_block(device, block, false); }
 
-void *new_cuda_tensor(Context *context, int64_t bytes) {
+void *new_cuda_tensor(GpuDevice *device, int64_t bytes) {
   Address block = 0;
-  if (allocate(context, bytes ? bytes : 1, &block))
+  if (allocate(device, bytes ? bytes : 1, &block))
     return NULL;
-  ((CudaContext *)context)->users++;
+  ((CudaContext *)device)->users++;
   return as_pointer(block);
 }
 
-void free_cuda_tensor(Context *context, void *data) {
+void free_cuda_tensor(GpuDevice *device, void *data) {
   if (!data)
     return;
-  free_block(context, address_of(data), true);
-  close_context(context);
+  free_block(device, address_of(data), true);
+  close_context(device);
 }
 
-TallowStatus copy_cuda_tensor(Context *context, void *to, const void *from, int64_t bytes,
+TallowStatus copy_cuda_tensor(GpuDevice *device, void *to, const void *from, int64_t bytes,
                               void *stream) {
-  const CudaContext *c = context;
+  const CudaContext *c = device;
   TallowStatus status = bytes ? enter_cuda(c) : TALLOW_OK;
   if (status || !bytes)
     return status;
@@ -177,10 +178,9 @@ TallowStatus copy_cuda_tensor(Context *context, void *to, const void *from, int6
   return leave_cuda(c, check_cuda(&c->driver, result, "copy a tensor"));
 }
 
-const Device cuda_device = {
-    "cuda",
-    call_on_gpu,
-    .code_suffix = ".ptx",
+const GpuDriver cuda_driver = {
+    .name = "cuda",
+    .code_suffix = PTX_SUFFIX,
     .takes_own_tensors = true,
     .open = open_context,
     .close = close_context,

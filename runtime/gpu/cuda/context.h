@@ -1,6 +1,6 @@
 // A module's kernels on one CUDA GPU. They live in its primary context, which is PyTorch's too.
-#ifndef TALLOW_RUNTIME_CUDA_CONTEXT_H
-#define TALLOW_RUNTIME_CUDA_CONTEXT_H
+#ifndef TALLOW_RUNTIME_GPU_CUDA_CONTEXT_H
+#define TALLOW_RUNTIME_GPU_CUDA_CONTEXT_H
 
 #include "gpu/cuda/driver.h"
 
@@ -24,8 +24,8 @@ typedef struct {
 TallowStatus enter_cuda(const CudaContext *c);
 TallowStatus leave_cuda(const CudaContext *c, TallowStatus status);
 
-// These are the functions of `cuda_device` that queue.c defines.
-TallowStatus new_cuda_queue(Context *context, Queue **queue);
+// These are the functions of `cuda_driver` that queue.c defines.
+TallowStatus new_cuda_queue(GpuDevice *device, Queue **queue);
 void free_cuda_queue(Queue *queue);
 TallowStatus submit_to_cuda(Queue *queue, const Batch *batch, const TallowCallOptions *options);
 

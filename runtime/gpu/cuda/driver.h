@@ -1,7 +1,7 @@
 // The part of CUDA's driver API that the runtime uses. The library is opened at run time, so
 // nothing of CUDA is needed to build Tallow, or to run it on another device.
-#ifndef TALLOW_RUNTIME_CUDA_DRIVER_H
-#define TALLOW_RUNTIME_CUDA_DRIVER_H
+#ifndef TALLOW_RUNTIME_GPU_CUDA_DRIVER_H
+#define TALLOW_RUNTIME_GPU_CUDA_DRIVER_H
 
 #include "gpu/driver.h"
 

@@ -8,7 +8,7 @@
 
 typedef struct {
   CUgraphNode handle;
-  Command launch; // as the executable graph has it, with its own copy of the slots
+  Command launch; // as the executable graph has it, with its own argument buffer
 } Node;
 
 typedef struct Graph {
@@ -41,10 +41,10 @@ CUresult launch_one_by_one(const CudaContext *c, Run run, CUstream stream) {
 
 static Graph *new_graph(Run run, int64_t place) {
   size_t bytes = sizeof(Graph) + (size_t)run.count * sizeof(Node);
-  size_t slot_bytes = 0;
+  size_t argument_bytes = 0;
   for (int64_t i = 0; i < run.count; i++)
-    slot_bytes += (size_t)run.launches[i].bytes;
-  Graph *graph = calloc(1, bytes + slot_bytes);
+    argument_bytes += (size_t)run.launches[i].bytes;
+  Graph *graph = calloc(1, bytes + argument_bytes);
   if (!graph)
     return NULL;
   *graph = (Graph){.place = place, run.count};

@@ -1,7 +1,7 @@
 // Launches kernels. A run of them that comes again is replayed as a CUDA graph, which costs the
 // host one call, and one more for each launch whose addresses or sizes have changed.
-#ifndef TALLOW_RUNTIME_CUDA_GRAPHS_H
-#define TALLOW_RUNTIME_CUDA_GRAPHS_H
+#ifndef TALLOW_RUNTIME_GPU_CUDA_GRAPHS_H
+#define TALLOW_RUNTIME_GPU_CUDA_GRAPHS_H
 
 #include "gpu/cuda/context.h"
 

@@ -11,8 +11,8 @@ typedef struct {
   bool is_busy; // nobody has waited for `done`
 } CudaQueue;
 
-TallowStatus new_cuda_queue(Context *context, Queue **queue) {
-  const CudaContext *c = context;
+TallowStatus new_cuda_queue(GpuDevice *device, Queue **queue) {
+  const CudaContext *c = device;
   CudaQueue *q = calloc(1, sizeof *q);
   TallowStatus status = q ? enter_cuda(c) : out_of_memory();
   if (!status) {

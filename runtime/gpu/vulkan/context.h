@@ -1,6 +1,6 @@
 // What the files of the Vulkan driver share.
-#ifndef TALLOW_RUNTIME_VULKAN_CONTEXT_H
-#define TALLOW_RUNTIME_VULKAN_CONTEXT_H
+#ifndef TALLOW_RUNTIME_GPU_VULKAN_CONTEXT_H
+#define TALLOW_RUNTIME_GPU_VULKAN_CONTEXT_H
 
 #include "base/system.h"
 #include "gpu/driver.h"
@@ -100,14 +100,14 @@ typedef enum { ON_DEVICE, STAGING } Placement;
 int64_t largest_buffer(const Vulkan *v);
 TallowStatus new_buffer(Vulkan *v, Placement placement, int64_t bytes, Buffer *buffer);
 void free_buffer(Vulkan *v, Buffer *buffer); // which may be `{0}`, as it is afterwards
-TallowStatus allocate_block(Context *context, int64_t bytes, Address *block);
-void release_block(Context *context, Address block);
+TallowStatus allocate_block(GpuDevice *device, int64_t bytes, Address *block);
+void release_block(GpuDevice *device, Address block);
 // The block that holds these bytes, or `{0}`.
 Buffer find_block(Vulkan *v, Address address, int64_t bytes);
 
 //===- queue.c --------------------------------------------------------------------------------===//
 
-TallowStatus new_vulkan_queue(Context *context, Queue **queue);
+TallowStatus new_vulkan_queue(GpuDevice *device, Queue **queue);
 void free_vulkan_queue(Queue *queue);
 TallowStatus submit_to_vulkan(Queue *queue, const Batch *batch, const TallowCallOptions *options);
 

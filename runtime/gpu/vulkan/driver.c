@@ -1,4 +1,5 @@
-// The Vulkan row of the device table: it creates a module's device and its pipelines.
+// The Vulkan driver: it creates a module's device and its pipelines.
+#include "format/names.h"
 #include "gpu/vulkan/context.h"
 
 #include <stdlib.h>
@@ -45,8 +46,8 @@ static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t 
   return status ? report(status, "the kernel %s: %s", kernel->name, tallow_last_error()) : status;
 }
 
-static void close_vulkan(Context *context) {
-  Vulkan *v = context;
+static void close_vulkan(GpuDevice *device) {
+  Vulkan *v = device;
   if (v->device) {
     for (int64_t i = 0; i < v->pipeline_count; i++)
       v->vk.DestroyPipeline(v->device, v->pipelines[i], NULL);
@@ -60,7 +61,7 @@ static void close_vulkan(Context *context) {
 }
 
 static TallowStatus open_vulkan(const GpuCode *code, const TallowCallOptions *options,
-                                Context **context, GpuInfo *info) {
+                                GpuDevice **device, GpuInfo *info) {
   (void)options;
   Vulkan *v = calloc(1, sizeof *v);
   if (!v)
@@ -80,14 +81,13 @@ static TallowStatus open_vulkan(const GpuCode *code, const TallowCallOptions *op
     return status;
   }
   *info = (GpuInfo){v->gpu.properties.deviceName, largest_buffer(v)};
-  *context = v;
+  *device = v;
   return TALLOW_OK;
 }
 
-const Device vulkan_device = {
+const GpuDriver vulkan_driver = {
     .name = "vulkan",
-    .call = call_on_gpu,
-    .code_suffix = ".spv",
+    .code_suffix = SPIRV_SUFFIX,
     .open = open_vulkan,
     .close = close_vulkan,
     .allocate = allocate_block,

@@ -103,8 +103,8 @@ void free_buffer(Vulkan *v, Buffer *buffer) {
 
 //===- Blocks ---------------------------------------------------------------------------------===//
 
-TallowStatus allocate_block(Context *context, int64_t bytes, Address *block) {
-  Vulkan *v = context;
+TallowStatus allocate_block(GpuDevice *device, int64_t bytes, Address *block) {
+  Vulkan *v = device;
   Buffer buffer;
   TallowStatus status = new_buffer(v, ON_DEVICE, bytes, &buffer);
   if (status)
@@ -131,8 +131,8 @@ static Buffer *block_around(const Vulkan *v, Address address, int64_t bytes) {
   return NULL;
 }
 
-void release_block(Context *context, Address block) {
-  Vulkan *v = context;
+void release_block(GpuDevice *device, Address block) {
+  Vulkan *v = device;
   pthread_mutex_lock(&v->lock);
   Buffer *entry = block_around(v, block, 1);
   Buffer buffer = *entry;

@@ -244,8 +244,8 @@ TallowStatus submit_to_vulkan(Queue *queue, const Batch *batch, const TallowCall
 
 //===- The queue ------------------------------------------------------------------------------===//
 
-TallowStatus new_vulkan_queue(Context *context, Queue **queue) {
-  Vulkan *v = context;
+TallowStatus new_vulkan_queue(GpuDevice *device, Queue **queue) {
+  Vulkan *v = device;
   VulkanQueue *q = calloc(1, sizeof *q);
   if (!q)
     return out_of_memory();

@@ -4,7 +4,7 @@
 // CHECK-NEXT:   %[[FOLDED:.*]] = math.exp %[[W]]
 // CHECK-NEXT:   return %[[FOLDED]]
 // CHECK:      func.func @f(%[[X:.*]]: tensor<4xf32> {tallow.name = "x"},
-// CHECK-SAME:     %[[C:.*]]: tensor<4xf32> {tallow.first_constant})
+// CHECK-SAME:     %[[C:.*]]: tensor<4xf32> {tallow.constants = array<i64: 0>})
 // CHECK-SAME:     tallow.prepare = @f.prepare
 // CHECK-NEXT:   arith.mulf %[[X]], %[[C]]
 func.func @f(%x: tensor<4xf32> {tallow.name = "x"}) -> tensor<4xf32> {
@@ -31,7 +31,7 @@ func.func @literals_and_scalars_stay(%i: index) -> (i32, index) {
 // -----
 
 // CHECK: func.func private @a_weight_in_a_branch.prepare({{.*}}{tallow.name = "w"})
-// CHECK: func.func @a_weight_in_a_branch({{.*}} %[[W:[^:]*]]: tensor<4xf32> {tallow.first_constant})
+// CHECK: func.func @a_weight_in_a_branch({{.*}} %[[W:[^:]*]]: tensor<4xf32> {tallow.constants = array<i64: 0>})
 // CHECK:   scf.yield %[[W]]
 func.func @a_weight_in_a_branch(%c: i1, %x: tensor<4xf32>) -> tensor<4xf32> {
   %y = scf.if %c -> tensor<4xf32> {
@@ -48,7 +48,7 @@ func.func @a_weight_in_a_branch(%c: i1, %x: tensor<4xf32>) -> tensor<4xf32> {
 // CHECK:     func.func private @work_on_a_weight_in_a_loop.prepare
 // CHECK:       %[[TWO:.*]] = arith.constant dense<2.0
 // CHECK:       arith.mulf %{{.*}}, %[[TWO]]
-// CHECK:     func.func @work_on_a_weight_in_a_loop({{.*}} %[[C:[^:]*]]: tensor<4xf32> {tallow.first_constant})
+// CHECK:     func.func @work_on_a_weight_in_a_loop({{.*}} %[[C:[^:]*]]: tensor<4xf32> {tallow.constants = array<i64: 0>})
 // CHECK-NOT:   arith.mulf
 // CHECK:       arith.addf %{{.*}}, %[[C]]
 func.func @work_on_a_weight_in_a_loop(%n: index, %x: tensor<4xf32>) -> tensor<4xf32> {

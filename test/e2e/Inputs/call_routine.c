@@ -1,4 +1,4 @@
-// Calls the first function of a shared object through the runtime's routines and threads. It needs
+// Calls the first function of a shared object through the runtime's workspace and threads. It needs
 // no JSON library, so it can be built for another architecture from Debian's small cross packages.
 //
 // Standard input has the constants and then the inputs, and standard output gets the results.
@@ -49,8 +49,8 @@ int main(int argc, char **argv) {
     read_bytes(&inputs[i], sizeof inputs[i]);
     read_data(&inputs[i]);
   }
-  TallowStatus status = run_routine(new_workspace(), routine, constants, inputs, results,
-                                    &(TallowCallOptions){THREADS});
+  TallowStatus status = run_on_cpu(new_workspace(), routine, constants, inputs, results,
+                                   &(TallowCallOptions){THREADS});
   require(!status, tallow_last_error());
   for (int64_t i = 0; i < routine->result_count; i++) {
     (void)fwrite(&results[i], sizeof results[i], 1, stdout);

@@ -171,7 +171,7 @@ DAMAGE = [
     ),
     (lambda f, _: file_in(f, "so").unlink(), r"cannot find the module's file .*\.so"),
     (lambda f, _: file_in(f, "json").unlink(), "manifest.json: No such file"),
-    (edit_manifest(format_version=4, id=[]), "format version 4, which is newer"),
+    (edit_manifest(format_version=5, id=[]), "format version 5, which is newer"),
     (edit_manifest(format="other"), "not a Tallow manifest"),
     (edit_manifest(cpu_features=["amx-future", "sve9"]), "this CPU lacks: amx-future sve9"),
     (edit_manifest(architecture="riscv64"), "compiled for riscv64"),

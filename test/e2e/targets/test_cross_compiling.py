@@ -33,7 +33,7 @@ def driver(tmp_path_factory):
     """The start-up files are named because the compiler's own ones would need a cross GCC."""
     path = tmp_path_factory.mktemp("aarch64") / "call_routine"
     names = "cpu/workspace cpu/thread_pool cpu/quota base/openmp base/memory base/tensor".split()
-    names += ["base/system"]
+    names += ["base/system", "base/entry_point"]
     sources = [ROOT / f"runtime/{name}.c" for name in names]
     libraries = "Scrt1.o crti.o libc.so libm.so.6 libgomp.so.1 crtn.o".split()
     flags = "--target=aarch64-linux-gnu -O1 -D_GNU_SOURCE -mno-outline-atomics -nostdlib".split()

@@ -1,0 +1,134 @@
+// Calls a function on a GPU, and keeps a context's state there.
+#include "base/memory.h"
+#include "base/tensor.h"
+#include "module/context.h"
+
+#include <stdlib.h>
+
+// `own` is where a context keeps its recorder, or null for work that touches no state.
+static TallowStatus begin(GpuModule *gpu, Recorder **own, const TallowCallOptions *options,
+                          Recorder **r) {
+  *r = own ? *own : NULL;
+  TallowStatus status = start_gpu(gpu, options);
+  if (!status && !*r)
+    status = borrow_recorder(gpu, r);
+  if (status)
+    return status;
+  if (own && options->on_device)
+    *own = *r;
+  begin_work(*r, options);
+  return TALLOW_OK;
+}
+
+static TallowStatus end(GpuModule *gpu, Recorder **own, Recorder *r) {
+  TallowStatus status = end_work(r);
+  if (!own || *own != r)
+    return_recorder(gpu, r);
+  return status;
+}
+
+TallowStatus transfer_state(TallowContext *c, Command command) {
+  Recorder *r = NULL;
+  TallowStatus status = begin(c->module->gpu, &c->recorder, &(TallowCallOptions){0}, &r);
+  if (status)
+    return status;
+  add_command(r, command);
+  return end(c->module->gpu, &c->recorder, r);
+}
+
+// All of the state shares one block, if the device allows one so large.
+static TallowStatus move_to_gpu(TallowContext *c, const TallowCallOptions *options) {
+  const Interfaces *all = &c->module->interfaces;
+  TallowCallOptions waiting = {.device_index = options->device_index, options->stream};
+  Recorder *r = NULL;
+  TallowStatus status = begin(c->module->gpu, NULL, &waiting, &r);
+  if (status)
+    return status;
+  c->heap = lasting_heap(c->module->gpu);
+  for (int64_t i = 0; i < all->state_count; i++)
+    add_room(&c->heap.shared_bytes, &all->variables[i].initial);
+  for (int64_t i = 0; i < all->state_count; i++)
+    c->values[i].on_gpu =
+        place_in_heap(r, &c->heap, c->values[i].data, count_bytes(&all->variables[i].initial));
+  status = end(c->module->gpu, NULL, r);
+  c->is_on_gpu = !status;
+  if (status)
+    heap_free(&c->heap);
+  else
+    fill_sparsely(c->memory, NULL);
+  return status;
+}
+
+// State whose dimensions lie in another order than its update's is rearranged on the host.
+static void update_state(Recorder *r, const Binding *binding, const TallowTensor *state,
+                         const TallowTensor *result, Address update) {
+  int64_t bytes = count_bytes(state);
+  Address to = address_of(state->data);
+  TallowView view = dense_view(result);
+  view = permuted(&view, binding->order);
+  if (is_dense(&view)) {
+    add_command(r, (Command){COPY, .to = to, update, .bytes = to == update ? 0 : bytes});
+    return;
+  }
+  TallowTensor rearranged = {0};
+  view.tensor.data = allocate_aligned(bytes);
+  proceed(r, view.tensor.data ? TALLOW_OK : out_of_memory());
+  add_command(r, (Command){DOWNLOAD, .from = update, view.tensor.data, bytes});
+  flush(r);
+  if (proceed(r, TALLOW_OK))
+    proceed(r, clone_view(&view, &rearranged));
+  add_command(r, (Command){UPLOAD, .to = to, .host = rearranged.data, bytes});
+  flush(r);
+  free(rearranged.data);
+  free(view.tensor.data);
+}
+
+static void record_call(Recorder *r, const TallowContext *c, int64_t function, TallowTensor *inputs,
+                        TallowTensor *results, Destination *destinations) {
+  const TallowRoutine *main = &c->module->library->functions[function].main;
+  const Interface *interface = &c->module->interfaces.functions[function];
+  const Binding *bindings = interface->bindings;
+  for (int64_t i = 0; i < main->input_count; i++) {
+    if (bindings[i].is_state)
+      inputs[i].data = as_pointer(c->values[bindings[i].variable].on_gpu);
+    else
+      place_input(r, &main->inputs[i], &inputs[i]);
+    if (bindings[i].method != NEVER)
+      destinations[bindings[i].update] =
+          (Destination){bindings[i].method == IN_PLACE ? address_of(inputs[i].data) : 0,
+                        interface->readers[bindings[i].update] == 1};
+  }
+  run_on_gpu(r, main, table_of(c->module, function)->on_gpu, inputs, results, destinations);
+  if (interface->has_state)
+    flush(r); // so that a kernel's failure is known before the state is replaced
+  for (int64_t i = 0; i < main->input_count; i++)
+    if (bindings[i].method != NEVER && proceed(r, TALLOW_OK))
+      update_state(r, &bindings[i], &inputs[i], &results[bindings[i].update],
+                   destinations[bindings[i].update].address);
+}
+
+TallowStatus call_on_gpu(TallowContext *c, int64_t function, TallowTensor *inputs,
+                         TallowTensor *results, const TallowCallOptions *options) {
+  const TallowRoutine *main = &c->module->library->functions[function].main;
+  Recorder **own = c->module->interfaces.functions[function].has_state ? &c->recorder : NULL;
+  Destination *destinations = new_array(main->result_count, sizeof *destinations);
+  bool *is_ours = new_array(main->result_count, sizeof *is_ours);
+  TallowStatus status =
+      destinations && is_ours ? check_call(main, inputs, results) : out_of_memory();
+  for (int64_t i = 0; i < main->result_count && !status; i++)
+    is_ours[i] = !results[i].data && !options->allocate_result;
+  if (!status && own && !c->is_on_gpu)
+    status = move_to_gpu(c, options);
+  Recorder *r = NULL;
+  if (!status)
+    status = begin(c->module->gpu, own, options, &r);
+  if (!status) {
+    record_call(r, c, function, inputs, results, destinations);
+    status = end(c->module->gpu, own, r);
+  }
+  if (status && is_ours)
+    free_results(main, is_ours, results);
+  free(is_ours);
+  free(destinations);
+  return status;
+}

@@ -1,0 +1,287 @@
+// Loads a shared object of generated code, prepares its constants, and answers questions about it.
+#include "base/memory.h"
+#include "base/tensor.h"
+#include "cpu/features.h"
+#include "module/context.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+//===- Code -----------------------------------------------------------------------------------===//
+
+TallowStatus new_module(int64_t most_builds, TallowModule **module) {
+  TallowModule *m = *module = calloc(1, sizeof *m);
+  if (!m)
+    return out_of_memory();
+  m->users = 1;
+  m->builds = new_array(most_builds, sizeof *m->builds);
+  return m->builds ? TALLOW_OK : out_of_memory();
+}
+
+TallowStatus add_build_to(TallowModule *module, const char *path) {
+  Build *build = &module->builds[module->build_count++];
+  TallowStatus status = read_build(path, build);
+  size_t length = strlen(module->build_names);
+  if (!status)
+    (void)snprintf(module->build_names + length, sizeof module->build_names - length, "%s%s",
+                   length ? "," : "", build->name);
+  return status;
+}
+
+static TallowStatus open_library(TallowModule *module, const char *path) {
+  char *full_path = realpath(path, NULL); // or dlopen would search for a bare name
+  if (!full_path)
+    return file_error("read", path);
+  delay_forks(); // a child would find the loader's lists half changed
+  module->handle = dlopen(full_path, RTLD_NOW | RTLD_LOCAL);
+  allow_forks();
+  free(full_path);
+  if (!module->handle)
+    return report(TALLOW_INVALID_MODULE, "cannot load the module: %s", dlerror());
+  const TallowLibrary *library = module->library = dlsym(module->handle, TALLOW_LIBRARY_SYMBOL);
+  if (!library)
+    return report(TALLOW_INVALID_MODULE, "%s was not compiled by Tallow", path);
+  if (library->abi_version < 1 || library->abi_version > TALLOW_ABI_VERSION)
+    return report(TALLOW_INVALID_MODULE, "%s has ABI version %lld, but this runtime has %d", path,
+                  (long long)library->abi_version, TALLOW_ABI_VERSION);
+  return TALLOW_OK;
+}
+
+static TallowStatus declare_constants(TallowModule *module) {
+  const TallowLibrary *library = module->library;
+  int64_t count = library->abi_version == 1 ? library->function_count : library->function_count > 0;
+  module->tables = new_array(count, sizeof *module->tables);
+  if (!module->tables)
+    return out_of_memory();
+  for (; module->table_count < count; module->table_count++) {
+    ConstantTable *table = &module->tables[module->table_count];
+    const TallowRoutine *prepare = table->prepare =
+        &library->functions[module->table_count].prepare;
+    table->count = module->gpu ? prepare->input_count : prepare->result_count;
+    table->stored = new_array(table->count, sizeof *table->stored);
+    if (!table->stored)
+      return out_of_memory();
+    for (int64_t i = 0; i < table->count; i++)
+      table->stored[i] = tensor_for(module->gpu ? &prepare->inputs[i] : &prepare->results[i]);
+  }
+  if (module->gpu) {
+    module->gpu->tables = module->tables;
+    module->gpu->table_count = count;
+  }
+  return TALLOW_OK;
+}
+
+TallowStatus load_build(TallowModule *module, int64_t position, const char *path,
+                        const char *first_path, json_t *interfaces) {
+  module->running = &module->builds[position];
+  TallowStatus status = require_cpu_features(module->running->features, "the code");
+  if (!status)
+    status = open_library(module, path);
+  const TallowGpuLibrary *gpu = status ? NULL : dlsym(module->handle, TALLOW_GPU_LIBRARY_SYMBOL);
+  if (gpu)
+    status = load_gpu_module(gpu, first_path, &module->gpu);
+  if (!status)
+    status = declare_constants(module);
+  return status ? status : read_interfaces(module->library, interfaces, &module->interfaces);
+}
+
+TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module) {
+  TallowStatus status = new_module(1, module);
+  if (!status)
+    status = add_build_to(*module, path);
+  return status ? status : load_build(*module, 0, path, path, interfaces);
+}
+
+//===- Constants and state --------------------------------------------------------------------===//
+
+static TallowStatus copy_weights(ConstantTable *table, const TallowTensor *weights,
+                                 const TallowCallOptions *options) {
+  for (int64_t i = 0; i < table->count; i++) {
+    int64_t bytes = count_bytes(&weights[i]);
+    if (!result_memory(options, i, &table->stored[i], bytes))
+      return out_of_memory();
+    if (bytes)
+      memcpy(table->stored[i].data, weights[i].data, (size_t)bytes);
+  }
+  return TALLOW_OK;
+}
+
+TallowStatus prepare_table(const TallowModule *module, ConstantTable *table,
+                           const TallowWeight *weights, int64_t weight_count,
+                           const TallowCallOptions *options) {
+  const TallowRoutine *prepare = table->prepare;
+  if (!prepare->run)
+    return TALLOW_OK;
+  TallowTensor *inputs = new_array(prepare->input_count, sizeof(TallowTensor));
+  Workspace *workspace = new_workspace();
+  TallowStatus status = inputs && workspace ? bind_by_name(prepare->inputs, prepare->input_count,
+                                                           weights, weight_count, WEIGHT, inputs)
+                                            : out_of_memory();
+  if (!status)
+    status = module->gpu ? copy_weights(table, inputs, options)
+                         : run_on_cpu(workspace, prepare, NULL, inputs, table->stored, options);
+  free_workspace(workspace);
+  free(inputs);
+  return status;
+}
+
+// One mapping holds all of a table's constants, so that small ones get large pages too.
+static TallowStatus place_constants(ConstantTable *table) {
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < table->count; i++)
+    if (!add_room(&bytes, &table->stored[i]))
+      return out_of_memory();
+  TallowStatus status = map_zeros(bytes, &table->memory);
+  prefer_huge_pages(table->memory);
+  bytes = 0;
+  for (int64_t i = 0; i < table->count && !status; add_room(&bytes, &table->stored[i++]))
+    table->stored[i].data = table->memory.data + bytes;
+  return status;
+}
+
+// Tied weights come under several names, and would otherwise stay in memory once for each.
+static TallowStatus share_equal_constants(ConstantTable *table) {
+  int64_t *firsts = find_first_equals(table->stored, table->count);
+  if (!firsts)
+    return out_of_memory();
+  for (int64_t i = 0; i < table->count; i++) {
+    TallowTensor *constant = &table->stored[i];
+    if (firsts[i] != i && count_bytes(constant) >= HUGE_PAGE) // a smaller hole would split a page
+      fill_sparsely((Mapping){constant->data, count_bytes(constant)}, NULL);
+    constant->data = table->stored[firsts[i]].data;
+  }
+  free(firsts);
+  return TALLOW_OK;
+}
+
+// The variables point at the caller's tensors until now.
+static TallowStatus keep_initial_state(TallowModule *module) {
+  Variable *first = module->interfaces.variables;
+  Variable *end = first + module->interfaces.state_count;
+  int64_t bytes = 0;
+  for (Variable *v = first; v != end; v++)
+    if (!add_room(&bytes, &v->initial))
+      return out_of_memory();
+  TallowStatus status = map_zeros(bytes, &module->initial_state);
+  bytes = 0;
+  for (Variable *v = first; v != end && !status; add_room(&bytes, &v++->initial)) {
+    Mapping kept = {module->initial_state.data + bytes, count_bytes(&v->initial)};
+    const void *given = v->initial.data;
+    v->initial.data = given && !is_zero(given, kept.bytes) ? kept.data : NULL;
+    if (v->initial.data)
+      fill_sparsely(kept, given);
+  }
+  return status;
+}
+
+static TallowStatus fill_module(TallowModule *module, const TallowWeight *weights,
+                                int64_t weight_count, const TallowLoadOptions *options) {
+  TallowStatus status =
+      bind_state(&module->interfaces, module->library, options->state, options->state_count);
+  for (int64_t i = 0; i < module->table_count && !status; i++) {
+    ConstantTable *table = &module->tables[i];
+    status = place_constants(table);
+    if (!status)
+      status = prepare_table(module, table, weights, weight_count,
+                             &(TallowCallOptions){options->threads});
+    if (!status)
+      status = share_equal_constants(table);
+  }
+  return status ? status : keep_initial_state(module);
+}
+
+//===- The module's life ----------------------------------------------------------------------===//
+
+TallowStatus finish_module(TallowModule **module, TallowStatus status) {
+  if (!status)
+    status = new_context(*module, &(*module)->default_context);
+  if (status) {
+    tallow_module_free(*module);
+    *module = NULL;
+  }
+  return status;
+}
+
+TallowStatus tallow_module_load_sized(const char *path, const TallowWeight *weights,
+                                      int64_t weight_count, const TallowLoadOptions *options,
+                                      TallowModule **module, size_t options_bytes) {
+  *module = NULL;
+  TallowLoadOptions own;
+  json_t *interfaces = NULL;
+  TallowStatus status = copy_options(&own, sizeof own, options, options_bytes);
+  if (!status)
+    status = parse_interfaces(own.interfaces, &interfaces);
+  if (!status)
+    status = load_code(path, interfaces, module);
+  json_decref(interfaces);
+  return finish_module(module, status ? status : fill_module(*module, weights, weight_count, &own));
+}
+
+TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, int64_t weight_count,
+                                int threads, TallowModule **module) {
+  return tallow_module_load_with(path, weights, weight_count, &(TallowLoadOptions){threads},
+                                 module);
+}
+
+void tallow_module_free(TallowModule *module) {
+  if (!module || --module->users)
+    return;
+  destroy_context(module->default_context);
+  free_gpu_module(module->gpu);
+  for (int64_t i = 0; i < module->table_count; i++) {
+    unmap(module->tables[i].memory);
+    free(module->tables[i].stored);
+  }
+  free(module->tables);
+  free_interfaces(&module->interfaces);
+  unmap(module->initial_state);
+  for (int i = 0; i < KEPT_FOR_CALLS; i++)
+    free_workspace(module->idle[i]);
+  tallow_checkpoint_free(module->weights);
+  for (int64_t i = 0; i < module->build_count; i++)
+    free_build(&module->builds[i]);
+  free(module->builds);
+  delay_forks();
+  if (module->handle)
+    dlclose(module->handle);
+  allow_forks();
+  free(module);
+}
+
+//===- Questions ------------------------------------------------------------------------------===//
+
+const TallowLibrary *tallow_module_library(const TallowModule *module) { return module->library; }
+
+const char *tallow_module_target(const TallowModule *module) {
+  return module->gpu ? module->gpu->loaded.driver->name : "cpu";
+}
+
+const char *tallow_module_cpu(const TallowModule *module) { return module->running->name; }
+
+const char *tallow_module_cpus(const TallowModule *module) { return module->build_names; }
+
+const char *tallow_module_interfaces(const TallowModule *module) { return module->interfaces.text; }
+
+const TallowSignature *tallow_module_signature(const TallowModule *module, int64_t function) {
+  if (function >= 0 && function < module->library->function_count)
+    return &module->interfaces.functions[function].signature;
+  report(TALLOW_INVALID_ARGUMENT, "the module has no function %lld", (long long)function);
+  return NULL;
+}
+
+TallowStatus tallow_module_find(const TallowModule *module, const char *name, int64_t *function) {
+  const TallowLibrary *library = module->library;
+  for (*function = 0; *function < library->function_count; ++*function)
+    if (name ? strcmp(library->functions[*function].name, name) == 0 : library->function_count == 1)
+      return TALLOW_OK;
+  if (name)
+    report(TALLOW_INVALID_ARGUMENT, "the module has no function '%s'; it has", name);
+  else
+    report(TALLOW_INVALID_ARGUMENT, "a function must be named; the module has");
+  for (int64_t i = 0; i < library->function_count; i++)
+    report(TALLOW_INVALID_ARGUMENT, "%s%s '%s'", tallow_last_error(), i ? "," : "",
+           library->functions[i].name);
+  return report(TALLOW_INVALID_ARGUMENT, "%s%s", tallow_last_error(),
+                library->function_count ? "" : " none");
+}
