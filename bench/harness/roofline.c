@@ -19,13 +19,13 @@ typedef struct {
   int64_t count;
   Vector sink; // so that the work is not dead
   pthread_t thread;
-} Job;
+} Worker;
 
 // The accumulators are independent, and outnumber the multiplications that can be in flight at
 // once.
 static void *multiply_and_add(void *data) {
-  Job *job = data;
-  Vector factor = job->sink + 0.5F, accumulators[ACCUMULATORS];
+  Worker *worker = data;
+  Vector factor = worker->sink + 0.5F, accumulators[ACCUMULATORS];
   for (int i = 0; i < ACCUMULATORS; i++)
     accumulators[i] = factor + (float)i;
   for (int step = 0; step < STEPS; step++)
@@ -33,36 +33,36 @@ static void *multiply_and_add(void *data) {
     for (int i = 0; i < ACCUMULATORS; i++)
       accumulators[i] = accumulators[i] * factor + factor;
   for (int i = 0; i < ACCUMULATORS; i++)
-    job->sink += accumulators[i];
+    worker->sink += accumulators[i];
   return NULL;
 }
 
 // One stream does not keep enough reads in flight.
 static void *sum(void *data) {
-  Job *job = data;
+  Worker *worker = data;
   Vector accumulators[STREAMS] = {0};
-  int64_t length = job->count / STREAMS;
+  int64_t length = worker->count / STREAMS;
   for (int64_t at = 0; at < length; at++)
 #pragma unroll
     for (int i = 0; i < STREAMS; i++)
-      accumulators[i] += job->data[i * length + at];
+      accumulators[i] += worker->data[i * length + at];
   for (int i = 0; i < STREAMS; i++)
-    job->sink += accumulators[i];
+    worker->sink += accumulators[i];
   return NULL;
 }
 
 // Gives the number of threads that ran.
 static int on_threads(void *(*work)(void *), int threads, const Vector *data, int64_t count) {
-  Job *jobs = calloc((size_t)threads, sizeof *jobs);
+  Worker *workers = calloc((size_t)threads, sizeof *workers);
   int started = 0;
-  for (; jobs && started < threads; started++) {
-    jobs[started] = (Job){count ? data + started * count : NULL, count};
-    if (pthread_create(&jobs[started].thread, NULL, work, &jobs[started]))
+  for (; workers && started < threads; started++) {
+    workers[started] = (Worker){count ? data + started * count : NULL, count};
+    if (pthread_create(&workers[started].thread, NULL, work, &workers[started]))
       break;
   }
   for (int i = 0; i < started; i++)
-    pthread_join(jobs[i].thread, NULL);
-  free(jobs);
+    pthread_join(workers[i].thread, NULL);
+  free(workers);
   return started;
 }
 

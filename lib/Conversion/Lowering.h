@@ -1,4 +1,5 @@
-// What a file of lowerings needs: its table, the arguments of the op at hand, and a way to answer.
+// The interface of a lowering: how it reads an op's arguments, gives its results, and is
+// registered.
 //
 // A lowering computes its results' shapes and dtypes from its operands, and never reads the
 // declared types. So it is also the op's type inference.
@@ -22,7 +23,8 @@ typedef enum {
 typedef LIST(struct Item) Items;
 #define ITEMS(...) LITERAL(Items, Item, __VA_ARGS__)
 
-// What a torch value stands for.
+// What the conversion knows of a torch value, like PyTorch's IValue. Lists, strings and None exist
+// only at compile time.
 typedef struct Item {
   ItemKind kind;
   Tensor tensor;    // also of ITEM_SPARSE, and of ITEM_NUMBER: a bool, a float or a complex
@@ -39,7 +41,7 @@ Tensor item_operand(Builder *b, Item item); // a tensor or a number; absent for 
 typedef struct {
   MlirOperation op;
   const Schema *schema; // null for the few ops that PyTorch has none for
-  int variant;          // from the row
+  int variant;          // from the op's `Lowering`
   Items results;
   struct Conversion *conversion;
   Items operands; // in place of those of `op`, under `apply_op`
@@ -52,6 +54,7 @@ Item arg_item(Builder *b, const Args *a, const char *name);
 Item operand_item(Builder *b, const Args *a, int position);
 
 Tensor arg_tensor(Builder *b, const Args *a, const char *name);
+Tensor arg_ranked(Builder *b, const Args *a, const char *name, int least_rank, int most_rank);
 Tensor arg_optional(Builder *b, const Args *a, const char *name); // a tensor that may be absent
 Tensor arg_operand(Builder *b, const Args *a, const char *name);  // a tensor or a number
 Tensors arg_tensors(Builder *b, const Args *a, const char *name); // each may be absent, if optional
@@ -75,6 +78,7 @@ int arg_choice(Builder *b, const Args *a, const char *name, const char *choices)
 int arg_dim(Builder *b, const Args *a, const char *name, int rank);
 Dims arg_dims(Builder *b, const Args *a, const char *name, int rank); // all, if None or empty
 Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise);
+int spatial_dims(const Args *a); // the 2 of aten.max_pool2d; 0 if the op's name has no such number
 // Checks the `layout` argument of an op that makes a tensor, and gives its `dtype` argument.
 Dtype arg_tensor_options(Builder *b, const Args *a, Dtype otherwise);
 
@@ -100,37 +104,36 @@ Item item_from_builtin(Builder *b, MlirValue value, MlirType torch_type);
 
 //===- Randomness ---------------------------------------------------------------------------===//
 
-// What makes one run of a random op differ from every other.
+// The key and the counter from which one execution of a random op draws.
 typedef struct {
   MlirValue seed; // the i64 argument that the function gains
   int number;     // of the op within its function
-  Values trips;   // the i64 trip number of each loop around the op
-} Stream;
+  Values trips;   // the i64 iteration number of each loop around the op
+} RandomStream;
 
-Stream open_stream(Builder *b, const Args *a);
+RandomStream open_random_stream(Builder *b, const Args *a);
 
 typedef struct {
   Tensor output, kept;
 } Dropout;
 
-Dropout t_dropout(Builder *b, const Args *a, Tensor x,
-                  double p); // nothing drops if `train` is false
+Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p); // it heeds the `train` argument
 
 //===- Tables -------------------------------------------------------------------------------===//
 
 // The passes convert-torch-to-linalg, -to-arith, -to-tensor and -to-scf.
 typedef enum { TO_LINALG = 1, TO_ARITH = 2, TO_TENSOR = 4, TO_SCF = 8 } Stage;
 
-// The usual row. It has one of the two functions.
+// A row of a family's table: some ops, and one of the two functions to lower them.
 typedef struct {
   const char *ops;                            // as in "aten.view aten.reshape"
   Tensor (*lower)(Builder *b, const Args *a); // for an op with one result
-  void (*general)(Builder *b, Args *a);       // which gives each result
+  void (*general)(Builder *b, Args *a);       // for any other: it calls `give` on each
   int variant;                                // tells apart the rows that share a function
 } Lowering;
 
-// Each family is listed in Registry.c. One with a `drive` function has rows of its own type, which
-// also start with `ops`.
+// A file's table of ops, which Registry.c lists. Its rows are `Lowering`s, unless it has a `drive`
+// function. That lowers every op, from rows of the family's own type, which also start with `ops`.
 typedef struct {
   const char *name;
   unsigned stages;
@@ -140,8 +143,9 @@ typedef struct {
   void (*drive)(Builder *b, Args *a, const void *row);
 } Family;
 
-#define ROWS(table) table, COUNT(table), sizeof((table)[0])
+#define ROWS(table) .rows = (table), .row_count = COUNT(table), .row_bytes = sizeof((table)[0])
 
+// Where an op is in the tables.
 typedef struct {
   const Family *family; // null if the op has no lowering
   const void *row;
@@ -149,5 +153,6 @@ typedef struct {
 
 Rule find_rule(const char *op);
 Rule find_rule_in(const Family *family, const char *op);
+Rule find_sparse_rule(const char *op); // replaces the op's own when an operand is sparse
 
 #endif

@@ -2,39 +2,10 @@
 #include "Conversion/Driver/Driver.h"
 #include "Support/Pass.h"
 
-static void to_linalg(Builder *b, MlirOperation root, const char *const *options) {
+// The pass's state is its goal.
+static void convert(Builder *b, MlirOperation root, const char *const *options) {
   (void)options;
-  convert_functions(b, root, (Goal){TO_LINALG});
-}
-
-static void to_arith(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  convert_functions(b, root, (Goal){TO_ARITH});
-}
-
-static void to_tensor(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  convert_functions(b, root, (Goal){TO_TENSOR});
-}
-
-static void to_scf(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  convert_functions(b, root, (Goal){TO_SCF});
-}
-
-static void signatures(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  convert_functions(b, root, (Goal){.signatures = true});
-}
-
-static void finalize(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  convert_functions(b, root, (Goal){.signatures = true, .complete = true});
-}
-
-static void to_upstream(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  convert_functions(b, root, (Goal){ALL_STAGES, .signatures = true, .complete = true});
+  convert_functions(b, root, *(const Goal *)b->state);
 }
 
 static void refine(Builder *b, MlirOperation root, const char *const *options) {
@@ -43,23 +14,31 @@ static void refine(Builder *b, MlirOperation root, const char *const *options) {
 }
 
 const PassInfo *const conversion_passes[] = {
-    &(const PassInfo){"convert-torch-to-linalg", "Convert torch ops on tensors to linalg",
-                      to_linalg},
-    &(const PassInfo){"convert-torch-to-arith", "Convert torch constants and scalar ops to arith",
-                      to_arith},
-    &(const PassInfo){"convert-torch-to-tensor",
-                      "Convert torch ops that read a tensor's sizes or its one element to tensor",
-                      to_tensor},
-    &(const PassInfo){"convert-torch-to-scf", "Convert torch control flow to scf", to_scf},
+    &(const PassInfo){"convert-torch-to-linalg",
+                      .summary = "Convert torch ops on tensors to linalg", .run = convert,
+                      .state = &(Goal){.stages = TO_LINALG}},
+    &(const PassInfo){"convert-torch-to-arith",
+                      .summary = "Convert torch constants and scalar ops to arith", .run = convert,
+                      .state = &(Goal){.stages = TO_ARITH}},
+    &(const PassInfo){
+        "convert-torch-to-tensor",
+        .summary = "Convert torch ops that read a tensor's sizes or its one element to tensor",
+        .run = convert, .state = &(Goal){.stages = TO_TENSOR}},
+    &(const PassInfo){"convert-torch-to-scf", .summary = "Convert torch control flow to scf",
+                      .run = convert, .state = &(Goal){.stages = TO_SCF}},
     &(const PassInfo){"torch-func-backend-type-conversion",
-                      "Give functions, calls and returns builtin types", signatures,
-                      .needs_module = true},
+                      .summary = "Give functions, calls and returns builtin types", .run = convert,
+                      .state = &(Goal){.signatures = true}, .needs_module = true},
     &(const PassInfo){"torch-finalizing-backend-type-conversion",
-                      "Remove the torch_c casts, and report each torch op that remains", finalize},
+                      .summary = "Remove the torch_c casts, and report each torch op that remains",
+                      .run = convert, .state = &(Goal){.signatures = true, .complete = true}},
     &(const PassInfo){"convert-torch-to-upstream",
-                      "Do every conversion in one walk, which keeps equal sizes tied", to_upstream,
+                      .summary = "Do every conversion in one walk, which keeps equal sizes tied",
+                      .run = convert,
+                      .state = &(Goal){.stages = ALL_STAGES, .signatures = true, .complete = true},
                       .needs_module = true},
-    &(const PassInfo){"torch-refine-types", "Fill in unknown ranks, sizes and dtypes", refine},
+    &(const PassInfo){"torch-refine-types", .summary = "Fill in unknown ranks, sizes and dtypes",
+                      .run = refine},
     NULL,
 };
 
@@ -71,17 +50,19 @@ static const char decomposition_options[] = "backend-legal-ops decompose-complex
 const PipelineInfo *const conversion_pipelines[] = {
     &(const PipelineInfo){
         "torch-backend-to-linalg-on-tensors-backend-pipeline",
-        "Convert the torch dialect to linalg on tensors",
-        (const char *const[]){"tallow-check-limits", "convert-torch-to-upstream", NULL},
+        .summary = "Convert the torch dialect to linalg on tensors",
+        .steps = (const char *const[]){"tallow-check-limits", "convert-torch-to-upstream", NULL},
         .ignored_options = "allow-non-finites"},
     &(const PipelineInfo){"torchdynamo-export-to-torch-backend-pipeline",
-                          "Inline exported torch IR, fill in its types and simplify it",
-                          simplification, decomposition_options},
+                          .summary = "Inline exported torch IR, fill in its types and simplify it",
+                          .steps = simplification, .ignored_options = decomposition_options},
     &(const PipelineInfo){"torch-function-to-torch-backend-pipeline",
-                          "Inline torch functions, fill in their types and simplify them",
-                          simplification, decomposition_options},
+                          .summary =
+                              "Inline torch functions, fill in their types and simplify them",
+                          .steps = simplification, .ignored_options = decomposition_options},
     &(const PipelineInfo){"torch-shape-refinement-pipeline",
-                          "Fill in unknown ranks, sizes and dtypes",
-                          (const char *const[]){"torch-refine-types", NULL}, decomposition_options},
+                          .summary = "Fill in unknown ranks, sizes and dtypes",
+                          .steps = (const char *const[]){"torch-refine-types", NULL},
+                          .ignored_options = decomposition_options},
     NULL,
 };

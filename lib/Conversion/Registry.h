@@ -2,12 +2,8 @@
 #ifndef TALLOW_CONVERSION_REGISTRY_H
 #define TALLOW_CONVERSION_REGISTRY_H
 
-#include <stdbool.h>
-
 // Calls `visit` with each op's name, such as "aten.add.Tensor", and its family's. The op's name
 // lasts only as long as that call.
 void for_each_lowered_op(void (*visit)(const char *op, const char *family, void *data), void *data);
-
-bool is_lowered(const char *op);
 
 #endif

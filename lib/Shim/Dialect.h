@@ -40,7 +40,7 @@ typedef struct {
 MlirType type_from_parts(MlirContext context, TypeParts parts);
 const TypeParts *parts_of_type(MlirType type); // null outside the dialect
 
-// From C. Row 0 of the table is no type, and a null mnemonic after it ends the table.
+// From C. Row 0 of the table is unused, and a null mnemonic after it ends the table.
 extern const TypeInfo torch_types[];
 // A null element stands for `unk`. Returns null, or why the element cannot be a dtype.
 const char *read_dtype(MlirType element, int *dtype);
@@ -54,7 +54,7 @@ typedef enum {
   TRAIT_CONSTANT = 1,
   TRAIT_TERMINATOR = 2,
   TRAIT_CONTROL_FLOW = 4, // each region is one block, and the op's effects are theirs
-  TRAIT_SIMPLIFIES = 8,   // `simplify_torch_op` may rewrite it
+  TRAIT_SIMPLIFIES = 8,   // `simplify_torch_op` is its canonicalization pattern
 } Trait;
 
 typedef struct {

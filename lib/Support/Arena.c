@@ -17,11 +17,11 @@ enum { CHUNK_BYTES = 64 * 1024 };
 #endif
 enum { CHECKED_STEP_BYTES = 256 * 1024 };
 
-typedef struct Chunk {
-  struct Chunk *next;
+typedef struct ArenaChunk {
+  struct ArenaChunk *next;
   size_t used, capacity;
   alignas(max_align_t) char bytes[];
-} Chunk;
+} ArenaChunk;
 
 void give_up(Builder *b) { longjmp(*b->escape, 1); }
 
@@ -43,10 +43,10 @@ void *allocate(Builder *b, size_t bytes) {
   if (bytes > SIZE_MAX / 2 || !has_room(b, bytes))
     escape(b, OUT_OF_MEMORY);
   bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-  Chunk *chunk = b->chunks;
+  ArenaChunk *chunk = b->chunks;
   if (!chunk || chunk->capacity - chunk->used < bytes) {
     size_t capacity = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
-    chunk = calloc(1, sizeof(Chunk) + capacity);
+    chunk = calloc(1, sizeof(ArenaChunk) + capacity);
     if (!chunk)
       escape(b, OUT_OF_MEMORY);
     chunk->next = b->chunks;
@@ -114,7 +114,7 @@ bool with_builder(MlirOperation op, void (*step)(Builder *b, void *data), void *
   Builder b = {.context = mlirOperationGetContext(op), .loc = mlirOperationGetLocation(op)};
   bool finished = attempt(&b, step, data);
   while (b.chunks) {
-    Chunk *next = b.chunks->next;
+    ArenaChunk *next = b.chunks->next;
     free(b.chunks);
     b.chunks = next;
   }

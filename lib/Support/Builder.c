@@ -67,25 +67,25 @@ MlirOperation build_like(Builder *b, MlirOperation model, Values operands, Types
 
 MlirOperation build_function(Builder *b, const char *name, Types inputs, Types results,
                              bool is_public) {
-  MlirType type =
-      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
   MlirAttribute visibility = is_public ? (MlirAttribute){0} : string_attr(b, "private");
-  MlirOperation function =
-      build_op(b, (OpSpec){"func.func", .regions = 1,
-                           .attrs = ATTRS({"sym_name", string_attr(b, name)},
-                                          {"function_type", mlirTypeAttrGet(type)},
-                                          {"sym_visibility", visibility})});
+  MlirOperation function = build_op(b, (OpSpec){"func.func", .regions = 1,
+                                                .attrs = ATTRS({"sym_name", string_attr(b, name)},
+                                                               {"sym_visibility", visibility})});
+  set_function_type(b, function, inputs, results);
   add_block(b, function, 0, inputs);
   return function;
 }
 
-void update_function_type(Builder *b, MlirOperation function) {
-  MlirBlock body = body_of(function);
-  Types inputs = types_of(b, arguments_of(b, body));
-  Types results = types_of(b, operands_of(b, mlirBlockGetTerminator(body)));
+void set_function_type(Builder *b, MlirOperation function, Types inputs, Types results) {
   MlirType type =
       mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
   set_attr(function, "function_type", mlirTypeAttrGet(type));
+}
+
+void update_function_type(Builder *b, MlirOperation function) {
+  MlirBlock body = body_of(function);
+  set_function_type(b, function, types_of(b, arguments_of(b, body)),
+                    types_of(b, operands_of(b, mlirBlockGetTerminator(body))));
 }
 
 MlirBlock add_block(Builder *b, MlirOperation op, int region, Types arguments) {

@@ -1,4 +1,4 @@
-// The state of one pass run: its memory, its way out on an error, and where new IR goes.
+// The state of one pass run: its arena, its error exit, and its insertion point.
 #ifndef TALLOW_SUPPORT_BUILDER_H
 #define TALLOW_SUPPORT_BUILDER_H
 
@@ -8,7 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// New ops go into `block`, ahead of `before`, or at the end when `before` is null.
+// An insertion point. New ops go into `block`, ahead of `before`, or at the end when `before` is
+// null.
 typedef struct {
   MlirBlock block;
   MlirOperation before;
@@ -20,19 +21,18 @@ typedef struct Builder {
   MlirLocation loc;    // of new ops and of errors
   const char *subject; // what errors are about, such as an op's name; or null
   void *state;         // the running pass's own
-  struct Chunk *chunks;
-  size_t unchecked_bytes; // allocated since it was last seen that memory is left
+  struct ArenaChunk *chunks;
+  size_t unchecked_bytes; // allocated since the last `has_room_for_ops`
   jmp_buf *escape;
 } Builder;
 
-//===- Errors
-//----------------------------------------------------------------------------------===//
+//===- Errors --------------------------------------------------------------------------------===//
 
-// Reports an error at `b->loc` and leaves for the innermost `attempt`, so callers check nothing.
+// Reports an error at `b->loc` and longjmps to the innermost `attempt`, so callers check nothing.
 // It must not be called below a C++ frame, such as an `mlirOperationWalk` callback.
 _Noreturn void fail(Builder *b, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
 
-// Leaves as `fail` does, after an `attempt` whose error has been reported already.
+// Unwinds as `fail` does, but reports nothing: for an error that has been reported already.
 _Noreturn void give_up(Builder *b);
 
 // Runs `step`, and says whether it finished without `fail`. The cursor, the location and the
@@ -42,8 +42,7 @@ bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data);
 // Runs `step` with a fresh builder, located at `op`, whose memory is freed afterwards.
 bool with_builder(MlirOperation op, void (*step)(Builder *b, void *data), void *data);
 
-//===- Memory that lasts as long as the builder
-//------------------------------------------------===//
+//===- Memory that lasts as long as the builder ----------------------------------------------===//
 
 void *allocate(Builder *b, size_t bytes); // zeroed
 #define NEW(b, Type, count) ((Type *)allocate(b, sizeof(Type) * (size_t)(count)))
@@ -93,8 +92,7 @@ typedef LIST(int64_t) Ints;
 #define ATTRS(...) LITERAL(Attrs, Attr, __VA_ARGS__)
 #define INTS(...) LITERAL(Ints, int64_t, __VA_ARGS__)
 
-//===- Ops
-//-------------------------------------------------------------------------------------===//
+//===- Ops -----------------------------------------------------------------------------------===//
 
 typedef struct {
   const char *name;
@@ -110,7 +108,7 @@ MlirOperation build_op(Builder *b, OpSpec spec);
 MlirValue build_value(Builder *b, const char *name, MlirType type, Values operands);
 MlirValue build_value_with(Builder *b, const char *name, MlirType type, Values operands,
                            Attrs attrs);
-void build_effect(Builder *b, const char *name, Values operands); // terminators, for the most part
+void build_effect(Builder *b, const char *name, Values operands); // an op with no results
 
 // An op with the name and attributes of `model`, empty regions, and other operands and results.
 MlirOperation build_like(Builder *b, MlirOperation model, Values operands, Types results);
@@ -119,6 +117,7 @@ MlirOperation insert_op(Builder *b, MlirOperation op);
 // A `func.func` with an entry block, which `body_of` gives.
 MlirOperation build_function(Builder *b, const char *name, Types inputs, Types results,
                              bool is_public);
+void set_function_type(Builder *b, MlirOperation function, Types inputs, Types results);
 void update_function_type(Builder *b, MlirOperation function); // to suit its body
 
 MlirBlock add_block(Builder *b, MlirOperation op, int region, Types arguments);
@@ -133,8 +132,7 @@ Cursor move_to_start(Builder *b, MlirBlock block);
 Cursor move_before(Builder *b, MlirOperation op); // takes the op's location too
 Cursor move_after(Builder *b, MlirOperation op);  // takes the op's location too
 
-//===- Types and attributes
-//--------------------------------------------------------------------===//
+//===- Types and attributes ------------------------------------------------------------------===//
 
 #define DYNAMIC INT64_MIN // a size that is known only at run time, as MLIR spells it
 

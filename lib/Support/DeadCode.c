@@ -15,7 +15,7 @@ static bool is_dead(Builder *b, MlirOperation op, EffectTest is_effect) {
   return true;
 }
 
-void sweep(Builder *b, MlirOperation root, EffectTest is_effect) {
+void eliminate_dead_code(Builder *b, MlirOperation root, EffectTest is_effect) {
   Ops ops = ops_under(b, root);
   for (int i = ops.count - 1; i >= 0; i--)
     if (is_dead(b, ops.at[i], is_effect))
@@ -27,5 +27,5 @@ static bool is_assertion_in_control_flow(MlirOperation op, MlirOperation part) {
 }
 
 void erase_unused_ops(Builder *b, MlirOperation root) {
-  sweep(b, root, is_assertion_in_control_flow);
+  eliminate_dead_code(b, root, is_assertion_in_control_flow);
 }

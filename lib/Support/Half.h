@@ -10,11 +10,11 @@ MlirValue half_to_bits(Builder *b, MlirValue value, MlirType half);
 // The nearest value that the type can hold, as an f32. Ties go to even, and NaN stays NaN.
 MlirValue round_to_half(Builder *b, MlirValue value, MlirType half);
 
-// Takes the operand of `cast`, which is arith.truncf, extf, sitofp or uitofp, as far as f32.
-// `round_to_half` then gives what a single rounding would, which it would not after a plain cast.
+// Applies `cast` (arith.truncf, extf, sitofp or uitofp) to give an f32, rounding to odd. So a
+// `round_to_half` after it has no double-rounding error.
 MlirValue cast_for_rounding(Builder *b, const char *cast, MlirValue x);
 
-// Upstream's convention: a round trip through a narrow type may go if both casts have this flag.
+// `fastmath<contract>`: arith may fold a truncf and an extf away if both have it.
 Attr optional_cast_flag(Builder *b);
 bool is_optional_cast(Builder *b, MlirOperation op); // false for a null op
 

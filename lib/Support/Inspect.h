@@ -4,8 +4,7 @@
 
 #include "Support/Builder.h"
 
-//===- Ops
-//-------------------------------------------------------------------------------------===//
+//===- Ops -----------------------------------------------------------------------------------===//
 
 const char *op_name(MlirOperation op);
 bool op_is(MlirOperation op, const char *name);            // false for a null op
@@ -24,8 +23,7 @@ MlirAttribute get_attr(MlirOperation op, const char *name); // null when absent
 // One attribute of a function's argument (`list` is "arg_attrs") or result ("res_attrs"), or null.
 MlirAttribute get_port_attr(MlirOperation function, const char *list, int position,
                             const char *name);
-// The numbers in an `array<i64: ...>`, an `array<i32: ...>`, a dense or a plain array; none if
-// null.
+// The numbers in an `array<i64>`, an `array<i32>`, a dense or a plain array. Null has none.
 Ints attr_ints(Builder *b, MlirAttribute attr);
 int64_t attr_int(MlirAttribute attr);
 const char *attr_string(MlirAttribute attr); // of a string or a flat symbol reference
@@ -38,12 +36,11 @@ bool is_public(MlirOperation function);
 
 // These are snapshots, so the IR may change while the caller goes through them.
 Ops ops_in(Builder *b, MlirBlock block);
-Ops ops_under(Builder *b, MlirOperation root);    // at any depth, each op ahead of those it holds
+Ops ops_under(Builder *b, MlirOperation root);    // at any depth, in pre-order
 Ops functions_in(Builder *b, MlirOperation root); // with bodies; `root` itself if it is one
 Ops users_of(Builder *b, MlirValue value);        // one entry for each use
 
-//===- Values and types
-//------------------------------------------------------------------------===//
+//===- Values and types ----------------------------------------------------------------------===//
 
 static inline MlirType type_of(MlirValue value) { return mlirValueGetType(value); }
 static inline bool same_value(MlirValue x, MlirValue y) { return x.ptr == y.ptr; }
@@ -75,6 +72,8 @@ int bit_width(MlirType type); // 64 for index
 
 //===- Text -----------------------------------------------------------------------------------===//
 
+// The position of `word` in a list such as "mean|sum" or "aten.view aten.reshape", or -1.
+int find_word(const char *words, const char *word);
 const char *type_text(Builder *b, MlirType type);
 const char *op_text(Builder *b, MlirOperation op); // in generic form, without locations
 // "file:line", or empty. The file is relative to its package, so it tells nothing of this machine.

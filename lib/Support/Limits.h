@@ -16,8 +16,8 @@ enum {
 };
 
 #define MAX_STATIC_BYTES (INT64_C(1) << 40) // of one tensor, and of a function's arena
-// Of the product of a tensor's static sizes, but for zeros, even if it is a view that is never
-// stored. So the back ends can multiply sizes and round them up.
+// Bounds the product of a tensor's nonzero static sizes, even in a view that is never stored, so
+// that the back ends can multiply sizes and round them up without overflow.
 #define MAX_STATIC_EXTENT (INT64_C(1) << 48)
 
 struct Builder;
@@ -26,7 +26,7 @@ void check_shape(struct Builder *b, MlirValue value); // of a builtin tensor
 // MLIR's parser and printer recurse without a bound, so text is measured before they see it.
 typedef struct {
   int64_t ops; // roughly
-  int line;    // where it must be refused, or 0
+  int line;    // where it breaks a limit, or 0
   char message[96];
 } Measurement;
 Measurement measure_text(MlirStringRef text);

@@ -7,10 +7,10 @@ typedef struct {
   const PassInfo *pass;
   MlirOperation root;
   const char *const *options;
-} Run;
+} PassRun;
 
 static void run_step(Builder *b, void *data) {
-  const Run *run = data;
+  const PassRun *run = data;
   if (run->pass->needs_module && !op_is(run->root, "builtin.module"))
     fail(b, "%s runs on a builtin.module, not on %s", run->pass->name, op_name(run->root));
   b->state = run->pass->state;
@@ -22,5 +22,5 @@ static void run_step(Builder *b, void *data) {
 }
 
 bool run_pass(const PassInfo *pass, MlirOperation root, const char *const *options) {
-  return with_builder(root, run_step, &(Run){pass, root, options});
+  return with_builder(root, run_step, &(PassRun){pass, root, options});
 }

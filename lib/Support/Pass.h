@@ -23,7 +23,7 @@ typedef struct PassInfo {
   bool needs_module; // else it runs on a function too
   PassOption options[MAX_PASS_OPTIONS];
   bool only_reads; // so the IR need not be verified again
-  void *state;     // what `b->state` starts as
+  void *state;     // the initial `b->state`
 } PassInfo;
 
 typedef struct {

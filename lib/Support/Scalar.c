@@ -42,26 +42,42 @@ MlirValue s_cast(Builder *b, const char *name, MlirValue x, MlirType element) {
   return build_value(b, name, with_element(b, type_of(x), element), VALUES(x));
 }
 
-typedef enum { ADD, SUB, MUL, DIV, REM, MIN, MAX, AND, OR, XOR } Operation;
+typedef enum { ADD, SUB, MUL, DIV, REM, MIN, MAX, AND, OR, XOR } ArithOp;
 
 static const struct {
   const char *integer, *real, *complex;
   bool has_identity, commutes;
   int64_t identity;
 } operations[] = {
-    [ADD] = {"arith.addi", "arith.addf", "complex.add", true, true, 0},
-    [SUB] = {"arith.subi", "arith.subf", "complex.sub", true, false, 0},
-    [MUL] = {"arith.muli", "arith.mulf", "complex.mul", true, true, 1},
-    [DIV] = {"arith.divsi", "arith.divf", "complex.div", true, false, 1},
-    [REM] = {"arith.remsi", "arith.remf"},
-    [MIN] = {"arith.minsi", "arith.minimumf"},
-    [MAX] = {"arith.maxsi", "arith.maximumf"},
-    [AND] = {"arith.andi", NULL, NULL, true, true, -1},
-    [OR] = {"arith.ori", NULL, NULL, true, true, 0},
-    [XOR] = {"arith.xori", NULL, NULL, true, true, 0},
+    [ADD] = {.integer = "arith.addi",
+             .real = "arith.addf",
+             .complex = "complex.add",
+             .has_identity = true,
+             .commutes = true},
+    [SUB] = {.integer = "arith.subi",
+             .real = "arith.subf",
+             .complex = "complex.sub",
+             .has_identity = true},
+    [MUL] = {.integer = "arith.muli",
+             .real = "arith.mulf",
+             .complex = "complex.mul",
+             .has_identity = true,
+             .commutes = true,
+             .identity = 1},
+    [DIV] = {.integer = "arith.divsi",
+             .real = "arith.divf",
+             .complex = "complex.div",
+             .has_identity = true,
+             .identity = 1},
+    [REM] = {.integer = "arith.remsi", .real = "arith.remf"},
+    [MIN] = {.integer = "arith.minsi", .real = "arith.minimumf"},
+    [MAX] = {.integer = "arith.maxsi", .real = "arith.maximumf"},
+    [AND] = {.integer = "arith.andi", .has_identity = true, .commutes = true, .identity = -1},
+    [OR] = {.integer = "arith.ori", .has_identity = true, .commutes = true},
+    [XOR] = {.integer = "arith.xori", .has_identity = true, .commutes = true},
 };
 
-static int64_t evaluate(Operation operation, int64_t x, int64_t y) {
+static int64_t evaluate(ArithOp operation, int64_t x, int64_t y) {
   switch (operation) {
   case ADD:
     return (int64_t)((uint64_t)x + (uint64_t)y);
@@ -95,26 +111,26 @@ static bool signed_constant(MlirValue value, int64_t *number) {
   return true;
 }
 
-static MlirValue arithmetic(Builder *b, Operation operation, MlirValue x, MlirValue y) {
+static MlirValue arithmetic(Builder *b, ArithOp operation, MlirValue x, MlirValue y) {
   MlirType type = type_of(x);
   const char *name = is_float(type)     ? operations[operation].real
                      : is_complex(type) ? operations[operation].complex
                                         : operations[operation].integer;
   if (!name)
     fail(b, "%s has no form for %s", operations[operation].integer, type_text(b, type));
-  int64_t left = 0;
-  int64_t right = 0;
-  bool left_known = signed_constant(x, &left);
-  bool right_known = signed_constant(y, &right);
-  if (left_known && right_known && (right != 0 || (operation != DIV && operation != REM)))
-    return s_int(b, type, evaluate(operation, left, right));
+  int64_t lhs = 0;
+  int64_t rhs = 0;
+  bool lhs_known = signed_constant(x, &lhs);
+  bool rhs_known = signed_constant(y, &rhs);
+  if (lhs_known && rhs_known && (rhs != 0 || (operation != DIV && operation != REM)))
+    return s_int(b, type, evaluate(operation, lhs, rhs));
   if (operations[operation].has_identity) {
-    if (right_known && right == operations[operation].identity)
+    if (rhs_known && rhs == operations[operation].identity)
       return x;
-    if (left_known && left == operations[operation].identity && operations[operation].commutes)
+    if (lhs_known && lhs == operations[operation].identity && operations[operation].commutes)
       return y;
   }
-  if ((operation == MUL || operation == AND) && ((left_known && !left) || (right_known && !right)))
+  if ((operation == MUL || operation == AND) && ((lhs_known && !lhs) || (rhs_known && !rhs)))
     return s_int(b, type, 0);
   return s_binary(b, name, x, y);
 }
@@ -146,14 +162,14 @@ MlirValue s_compare(Builder *b, Relation relation, MlirValue x, MlirValue y) {
   static const int ordered[] = {1, 13, 4, 5, 2, 3, 4, 5, 2, 3};
   if (is_float(type_of(x)))
     return compare(b, "arith.cmpf", ordered[relation], x, y);
-  int64_t left = 0;
-  int64_t right = 0;
-  if (!same_value(x, y) && !(signed_constant(x, &left) && signed_constant(y, &right)))
+  int64_t lhs = 0;
+  int64_t rhs = 0;
+  if (!same_value(x, y) && !(signed_constant(x, &lhs) && signed_constant(y, &rhs)))
     return compare(b, "arith.cmpi", (int)relation, x, y);
   if (mlirTypeIsAShaped(type_of(x)))
     return compare(b, "arith.cmpi", (int)relation, x, y);
-  bool equal = left == right;
-  bool less = relation >= ULT ? (uint64_t)left < (uint64_t)right : left < right;
+  bool equal = lhs == rhs;
+  bool less = relation >= ULT ? (uint64_t)lhs < (uint64_t)rhs : lhs < rhs;
   const bool holds[] = {equal, !equal, less, less || equal, !less && !equal, !less};
   return s_bool(b, holds[relation >= ULT ? relation - ULT + LT : relation]);
 }

@@ -1,7 +1,18 @@
-// Prints types, ops and locations into the builder's memory.
+// Searches lists of words, and prints types and ops into the builder's memory.
 #include "Support/Inspect.h"
 
 #include <string.h>
+
+int find_word(const char *words, const char *word) {
+  for (int position = 0;; position++) {
+    size_t length = strcspn(words, "| ");
+    if (strncmp(words, word, length) == 0 && !word[length])
+      return position;
+    if (!words[length])
+      return -1;
+    words += length + 1;
+  }
+}
 
 enum { FIRST_GUESS = 1 << 14 };
 
@@ -10,31 +21,32 @@ enum { FIRST_GUESS = 1 << 14 };
 typedef struct {
   char *bytes;
   size_t capacity, length;
-} Text;
+} PrintBuffer;
 
 static void append_text(MlirStringRef piece, void *data) {
-  Text *text = data;
+  PrintBuffer *text = data;
   if (piece.length && text->length + piece.length <= text->capacity)
     memcpy(text->bytes + text->length, piece.data, piece.length);
   text->length += piece.length;
 }
 
-static const char *print(Builder *b, void (*printer)(const void *, Text *), const void *subject) {
+static const char *print(Builder *b, void (*printer)(const void *, PrintBuffer *),
+                         const void *subject) {
   char guess[FIRST_GUESS];
-  Text text = {guess, sizeof guess};
+  PrintBuffer text = {guess, sizeof guess};
   printer(subject, &text);
   char *bytes = allocate(b, text.length + 1);
   if (text.length <= text.capacity)
     return memcpy(bytes, guess, text.length);
-  printer(subject, &(Text){bytes, text.length});
+  printer(subject, &(PrintBuffer){bytes, text.length});
   return bytes;
 }
 
-static void print_type(const void *type, Text *text) {
+static void print_type(const void *type, PrintBuffer *text) {
   mlirTypePrint((MlirType){type}, append_text, text);
 }
 
-static void print_op(const void *op, Text *text) {
+static void print_op(const void *op, PrintBuffer *text) {
   MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
   mlirOpPrintingFlagsPrintGenericOpForm(flags);
   mlirOpPrintingFlagsUseLocalScope(flags);

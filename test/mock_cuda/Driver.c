@@ -26,7 +26,7 @@ static _Thread_local int context_depth;
 static _Thread_local char reason[MESSAGE_BYTES];
 
 struct CUmod_st {
-  Program program;
+  MockProgram program;
 };
 
 // Tests choose what the machine is like through the environment.
@@ -213,7 +213,7 @@ static CUresult check_ptx(const char *ptx) {
   return CUDA_SUCCESS;
 }
 
-static CUresult compile_ptx(const char *ptx, Program *program) {
+static CUresult compile_ptx(const char *ptx, MockProgram *program) {
   char *ir = malloc(strlen(ptx) + 1);
   size_t bytes = 0;
   for (const char *line = strstr(ptx, IR_PREFIX); line; line = strstr(line, IR_PREFIX)) {
@@ -285,13 +285,13 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
   if (attrib != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
       (uint32_t)value > shared_memory_limit())
     return leave(refuse(CUDA_ERROR_INVALID_VALUE, "attribute %d cannot be %d", attrib, value));
-  ((Kernel *)hfunc)->max_shared_bytes = (uint32_t)value;
+  ((MockKernel *)hfunc)->max_shared_bytes = (uint32_t)value;
   return leave(result);
 }
 
 CUresult read_launch(const CUDA_KERNEL_NODE_PARAMS *parameters, Launch *launch) {
   const CUDA_KERNEL_NODE_PARAMS *p = parameters;
-  const Kernel *kernel = (const Kernel *)p->func;
+  const MockKernel *kernel = (const MockKernel *)p->func;
   if (!kernel || p->extra)
     return refuse(CUDA_ERROR_INVALID_VALUE, "a launch needs a function, and `extra` is not mocked");
   if (p->gridDimY != 1 || p->gridDimZ != 1 || p->blockDimY != 1 || p->blockDimZ != 1)

@@ -5,25 +5,25 @@
 #include <math.h>
 #include <string.h>
 
-static void read_thread(Step *step) { step->results[0] = (uint32_t)thread_number(); }
-static void read_block(Step *step) { step->results[0] = block_number(); }
+static void read_thread(Execution *execution) { execution->results[0] = (uint32_t)thread_number(); }
+static void read_block(Execution *execution) { execution->results[0] = block_number(); }
 
-static void barrier(Step *step) {
-  (void)step;
+static void barrier(Execution *execution) {
+  (void)execution;
   block_barrier();
 }
 
-static void nothing(Step *step) { (void)step; }
+static void nothing(Execution *execution) { (void)execution; }
 
 // An empty piece of PTX, which only keeps its operands in place.
-static void pass_through(Step *step) {
+static void pass_through(Execution *execution) {
   for (int i = 0; i < MAX_OPERANDS; i++)
-    step->results[i] = step->operands[i].word;
+    execution->results[i] = execution->operands[i].word;
 }
 
 //===- Warps ----------------------------------------------------------------------------------===//
 
-static void shuffle_lanes(Step *const lanes[WARP]) {
+static void shuffle_lanes(Execution *const lanes[WARP]) {
   for (uint32_t lane = 0; lane < WARP; lane++) {
     const Operand *operands = lanes[lane]->operands;
     if (operands[0].word != UINT32_MAX || operands[3].word != WARP - 1)
@@ -32,43 +32,46 @@ static void shuffle_lanes(Step *const lanes[WARP]) {
   }
 }
 
-static void shuffle(Step *step) { with_warp(step, shuffle_lanes); }
+static void shuffle(Execution *execution) { with_warp(execution, shuffle_lanes); }
 
 //===- Asynchronous work ----------------------------------------------------------------------===//
 
-static void copy_async(Step *step) {
-  begin_copy(step->operands[0].address, step->operands[1].address, 16, step->operands[2].word);
+static void copy_async(Execution *execution) {
+  begin_copy(execution->operands[0].address, execution->operands[1].address, 16,
+             execution->operands[2].word);
 }
 
-static void commit_copy_group(Step *step) {
-  (void)step;
+static void commit_copy_group(Execution *execution) {
+  (void)execution;
   commit_copies();
 }
 
-static void wait_for_copy_groups(Step *step) { wait_for_copies(step->operands[0].word); }
+static void wait_for_copy_groups(Execution *execution) {
+  wait_for_copies(execution->operands[0].word);
+}
 
-static void fence_proxy(Step *step) {
-  (void)step;
+static void fence_proxy(Execution *execution) {
+  (void)execution;
   fence_async_proxy();
 }
 
-static void commit_for_warp(Step *const lanes[WARP]) {
+static void commit_for_warp(Execution *const lanes[WARP]) {
   (void)lanes;
   commit_async_reads();
 }
 
-static void wait_for_warp(Step *const lanes[WARP]) {
+static void wait_for_warp(Execution *const lanes[WARP]) {
   wait_for_async_reads(lanes[0]->operands[0].word);
 }
 
-static void commit_products(Step *step) { with_warp(step, commit_for_warp); }
-static void wait_for_products(Step *step) { with_warp(step, wait_for_warp); }
+static void commit_products(Execution *execution) { with_warp(execution, commit_for_warp); }
+static void wait_for_products(Execution *execution) { with_warp(execution, wait_for_warp); }
 
 //===- Arithmetic -----------------------------------------------------------------------------===//
 
-static void approximate_exp2(Step *step) {
-  float power = exp2f(step->operands[0].real);
-  step->results[0] = (Operand){.real = fpclassify(power) == FP_SUBNORMAL ? 0 : power}.word;
+static void approximate_exp2(Execution *execution) {
+  float power = exp2f(execution->operands[0].real);
+  execution->results[0] = (Operand){.real = fpclassify(power) == FP_SUBNORMAL ? 0 : power}.word;
 }
 
 static uint32_t rounded_to_bf16(Operand x) {
@@ -84,9 +87,9 @@ static uint32_t rounded_to_f16(Operand x) {
 }
 
 // The first operand goes to the upper half.
-static void pack_halves(Step *step) {
-  uint32_t (*rounded)(Operand) = strstr(step->text, "bf16") ? rounded_to_bf16 : rounded_to_f16;
-  step->results[0] = rounded(step->operands[0]) << 16 | rounded(step->operands[1]);
+static void pack_halves(Execution *execution) {
+  uint32_t (*rounded)(Operand) = strstr(execution->text, "bf16") ? rounded_to_bf16 : rounded_to_f16;
+  execution->results[0] = rounded(execution->operands[0]) << 16 | rounded(execution->operands[1]);
 }
 
 static float reciprocal_root_f32(float x) { return 1 / sqrtf(x); }
@@ -98,24 +101,24 @@ static const struct {
   const char *prefix;
   Instruction *run;
 } instructions[] = {
-    {"llvm.nvvm.read.ptx.sreg.tid.x", read_thread},
-    {"llvm.nvvm.read.ptx.sreg.ctaid.x", read_block},
-    {"llvm.nvvm.barrier.cta.sync.aligned.all", barrier},
-    {"llvm.nvvm.shfl.sync.bfly.", shuffle},
-    {"llvm.nvvm.cp.async.cg.shared.global.16.s", copy_async},
-    {"llvm.nvvm.cp.async.commit.group", commit_copy_group},
-    {"llvm.nvvm.cp.async.wait.group", wait_for_copy_groups},
-    {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.", load_matrices},
-    {"llvm.nvvm.mma.m16n8k16.row.col.f32.f32", multiply_in_warp},
-    {"llvm.nvvm.mma.m16n8k16.row.col.bf16", multiply_in_warp},
-    {"llvm.nvvm.fence.proxy.async", fence_proxy},
-    {"llvm.nvvm.wgmma.fence.sync.aligned", nothing},
-    {"llvm.nvvm.wgmma.commit_group.sync.aligned", commit_products},
-    {"llvm.nvvm.wgmma.wait_group.sync.aligned", wait_for_products},
-    {"wgmma.mma_async.sync.aligned.m64n", multiply_in_warpgroup},
-    {"llvm.nvvm.ex2.approx.ftz.f32", approximate_exp2},
-    {"llvm.nvvm.ff2f16x2.rn", pack_halves},
-    {"llvm.nvvm.ff2bf16x2.rn", pack_halves},
+    {"llvm.nvvm.read.ptx.sreg.tid.x", .run = read_thread},
+    {"llvm.nvvm.read.ptx.sreg.ctaid.x", .run = read_block},
+    {"llvm.nvvm.barrier.cta.sync.aligned.all", .run = barrier},
+    {"llvm.nvvm.shfl.sync.bfly.", .run = shuffle},
+    {"llvm.nvvm.cp.async.cg.shared.global.16.s", .run = copy_async},
+    {"llvm.nvvm.cp.async.commit.group", .run = commit_copy_group},
+    {"llvm.nvvm.cp.async.wait.group", .run = wait_for_copy_groups},
+    {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.", .run = load_matrices},
+    {"llvm.nvvm.mma.m16n8k16.row.col.f32.f32", .run = multiply_in_warp},
+    {"llvm.nvvm.mma.m16n8k16.row.col.bf16", .run = multiply_in_warp},
+    {"llvm.nvvm.fence.proxy.async", .run = fence_proxy},
+    {"llvm.nvvm.wgmma.fence.sync.aligned", .run = nothing},
+    {"llvm.nvvm.wgmma.commit_group.sync.aligned", .run = commit_products},
+    {"llvm.nvvm.wgmma.wait_group.sync.aligned", .run = wait_for_products},
+    {"wgmma.mma_async.sync.aligned.m64n", .run = multiply_in_warpgroup},
+    {"llvm.nvvm.ex2.approx.ftz.f32", .run = approximate_exp2},
+    {"llvm.nvvm.ff2f16x2.rn", .run = pack_halves},
+    {"llvm.nvvm.ff2bf16x2.rn", .run = pack_halves},
 };
 
 Instruction *find_instruction(const char *text) {
@@ -132,9 +135,9 @@ static const struct {
 } maths[] = {
     {"rsqrtf", .function = (void *)reciprocal_root_f32},
     {"rsqrt", .function = (void *)reciprocal_root_f64},
-    {"isnand", "isnan"},
-    {"isinfd", "isinf"},
-    {"isfinited", "finite"},
+    {"isnand", .alias = "isnan"},
+    {"isinfd", .alias = "isinf"},
+    {"isfinited", .alias = "finite"},
 };
 
 void *find_maths(const char *libdevice_name) {

@@ -24,22 +24,22 @@ typedef struct {
   char *name;
   void (*run)(const void *parameter); // its only one, which a real kernel takes by value
   uint32_t parameter_bytes, max_threads, max_shared_bytes;
-} Kernel;
+} MockKernel;
 
 typedef struct {
   void *jit;
-  Kernel *kernels;
+  MockKernel *kernels;
   int kernel_count;
-} Program;
+} MockProgram;
 
 // Compiles NVVM's LLVM IR for the host. On failure it fills in `error`, and `free_program` follows.
-bool compile_program(const char *ir, size_t bytes, Program *program, char error[MESSAGE_BYTES]);
-void free_program(Program *program);
+bool compile_program(const char *ir, size_t bytes, MockProgram *program, char error[MESSAGE_BYTES]);
+void free_program(MockProgram *program);
 
 //===- Threads (Threads.c) --------------------------------------------------------------------===//
 
 typedef struct {
-  const Kernel *kernel;
+  const MockKernel *kernel;
   uint32_t blocks, threads, shared_bytes;
   _Alignas(16) char parameter[MAX_PARAMETER_BYTES];
 } Launch;
@@ -67,10 +67,10 @@ typedef struct {
   uint64_t site;    // differs between any two instructions of a kernel
   Operand operands[MAX_OPERANDS];
   uint32_t results[MAX_OPERANDS];
-} Step;
+} Execution;
 
 // Waits until the whole warp has reached this instruction. The last lane runs `work` for all.
-void with_warp(Step *step, void (*work)(Step *const lanes[WARP]));
+void with_warp(Execution *execution, void (*work)(Execution *const lanes[WARP]));
 
 //===- Memory (Memory.c, Shared.c) ------------------------------------------------------------===//
 
@@ -79,11 +79,11 @@ uint64_t device_allocate(size_t bytes); // 0 if there is no room
 bool device_free(uint64_t address);
 void *device_bytes(uint64_t address, size_t bytes); // null unless one allocation holds them all
 
-typedef enum { READ, WRITE, ATOMIC } Access;
+typedef enum { READ, WRITE, ATOMIC } AccessKind;
 // Each checks a thread's access, and gives the host's address for it.
-void *global_access(uint64_t address, uint32_t bytes, uint32_t alignment, Access access);
-void *generic_access(uint64_t address, uint32_t bytes, uint32_t alignment, Access access);
-void *shared_access(uint64_t address, uint32_t bytes, uint32_t alignment, Access access);
+void *global_access(uint64_t address, uint32_t bytes, uint32_t alignment, AccessKind access);
+void *generic_access(uint64_t address, uint32_t bytes, uint32_t alignment, AccessKind access);
+void *shared_access(uint64_t address, uint32_t bytes, uint32_t alignment, AccessKind access);
 
 void reset_shared_memory(uint32_t bytes); // for a new block
 void order_shared_memory(void);           // at a barrier
@@ -102,7 +102,7 @@ void wait_for_async_reads(uint32_t groups_left);
 
 //===- Instructions (Instructions.c, Matrices.c) ----------------------------------------------===//
 
-typedef void Instruction(Step *step);
+typedef void Instruction(Execution *execution);
 Instruction *find_instruction(const char *text); // or null
 void *find_maths(const char *libdevice_name);    // or null
 

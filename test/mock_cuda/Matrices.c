@@ -25,7 +25,7 @@ static uint16_t half_in(uint32_t word, int half) { return (uint16_t)(word >> (16
 
 // Eight lanes give the rows of each 8x8 matrix. Those are fetched together, so they conflict unless
 // they lie in different banks.
-static void load_for_warp(Step *const lanes[WARP]) {
+static void load_for_warp(Execution *const lanes[WARP]) {
   bool transposes = strstr(lanes[0]->text, ".trans");
   for (int matrix = 0; matrix < 4; matrix++) {
     uint16_t rows[8][8];
@@ -46,13 +46,13 @@ static void load_for_warp(Step *const lanes[WARP]) {
   }
 }
 
-void load_matrices(Step *step) { with_warp(step, load_for_warp); }
+void load_matrices(Execution *execution) { with_warp(execution, load_for_warp); }
 
 //===- mma.m16n8k16 ---------------------------------------------------------------------------===//
 
 // Total `i` of a lane is operand `first + i`. Both kinds of product lay their totals out alike.
-static void accumulate(Step *const lanes[WARP], float a[16][DEPTH], float b[][DEPTH], int columns,
-                       int first) {
+static void accumulate(Execution *const lanes[WARP], float a[16][DEPTH], float b[][DEPTH],
+                       int columns, int first) {
   for (int lane = 0; lane < WARP; lane++)
     for (int i = 0; i < columns / 2; i++) {
       int row = lane / 4 + i / 2 % 2 * 8;
@@ -64,7 +64,7 @@ static void accumulate(Step *const lanes[WARP], float a[16][DEPTH], float b[][DE
     }
 }
 
-static void multiply_fragments(Step *const lanes[WARP]) {
+static void multiply_fragments(Execution *const lanes[WARP]) {
   bool is_bf16 = strstr(lanes[0]->text, "bf16");
   float a[16][DEPTH];
   float b[8][DEPTH];
@@ -82,7 +82,7 @@ static void multiply_fragments(Step *const lanes[WARP]) {
   mock_counters.warp_products++;
 }
 
-void multiply_in_warp(Step *step) { with_warp(step, multiply_fragments); }
+void multiply_in_warp(Execution *execution) { with_warp(execution, multiply_fragments); }
 
 //===- wgmma.m64nNk16, with both operands in shared memory ------------------------------------===//
 
@@ -110,7 +110,7 @@ static void read_described(uint64_t descriptor, bool is_transposed, bool is_bf16
 }
 
 // The operands are the two descriptors and the two transposition flags, after the totals.
-static void multiply_described(Step *const lanes[WARP]) {
+static void multiply_described(Execution *const lanes[WARP]) {
   const char *text = lanes[0]->text;
   bool is_bf16 = strstr(text, "bf16");
   int columns = (int)strtol(strstr(text, "m64n") + strlen("m64n"), NULL, 10);
@@ -127,4 +127,4 @@ static void multiply_described(Step *const lanes[WARP]) {
   mock_counters.warpgroup_products++;
 }
 
-void multiply_in_warpgroup(Step *step) { with_warp(step, multiply_described); }
+void multiply_in_warpgroup(Execution *execution) { with_warp(execution, multiply_described); }

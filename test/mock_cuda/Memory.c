@@ -59,7 +59,7 @@ bool device_free(uint64_t address) {
   return true;
 }
 
-void *global_access(uint64_t address, uint32_t bytes, uint32_t alignment, Access access) {
+void *global_access(uint64_t address, uint32_t bytes, uint32_t alignment, AccessKind access) {
   void *data = device_bytes(address, bytes);
   if (!data || address % alignment)
     fault("%s %s of %u bytes at %#llx", data ? "a misaligned" : "an out-of-bounds",
@@ -68,7 +68,7 @@ void *global_access(uint64_t address, uint32_t bytes, uint32_t alignment, Access
 }
 
 // The other things that a generic pointer reaches are the thread's stack and the constants.
-void *generic_access(uint64_t address, uint32_t bytes, uint32_t alignment, Access access) {
+void *generic_access(uint64_t address, uint32_t bytes, uint32_t alignment, AccessKind access) {
   if (address < MAX_SHARED_BYTES)
     return shared_access(address, bytes, alignment, access);
   if (address >> 56)

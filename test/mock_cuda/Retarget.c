@@ -18,7 +18,7 @@ typedef struct {
   LLVMBuilderRef builder;
   LLVMTargetDataRef layout;
   LLVMTypeRef pointer, i32, i64, nothing;
-  LLVMValueRef step; // the current function's
+  LLVMValueRef execution; // the current function's
   uint64_t sites;
   char *error;
 } Retargeter;
@@ -53,12 +53,13 @@ static LLVMValueRef field(Retargeter *r, LLVMValueRef record, size_t offset) {
 }
 
 static void route_access(Retargeter *r, LLVMValueRef op, unsigned position, LLVMTypeRef type,
-                         Access access) {
+                         AccessKind access) {
   LLVMValueRef pointer = LLVMGetOperand(op, position);
   unsigned space = LLVMGetPointerAddressSpace(LLVMTypeOf(pointer));
-  void *(*router)(uint64_t, uint32_t, uint32_t, Access) = space == SHARED_SPACE   ? shared_access
-                                                          : space == GLOBAL_SPACE ? global_access
-                                                                                  : generic_access;
+  void *(*router)(uint64_t, uint32_t, uint32_t, AccessKind) = space == SHARED_SPACE ? shared_access
+                                                              : space == GLOBAL_SPACE
+                                                                  ? global_access
+                                                                  : generic_access;
   LLVMValueRef arguments[] = {
       pointer, LLVMConstInt(r->i32, LLVMStoreSizeOfType(r->layout, type), false),
       LLVMConstInt(r->i32, LLVMGetAlignment(op), false), LLVMConstInt(r->i32, access, false)};
@@ -75,16 +76,16 @@ static bool route_instruction(Retargeter *r, LLVMValueRef call, const char *text
   unsigned count = LLVMGetNumArgOperands(call);
   if (!instruction || count > MAX_OPERANDS)
     return refuse(r, "there is no emulation of", text);
-  LLVMBuildStore(r->builder, LLVMBuildGlobalString(r->builder, text, ""), r->step);
+  LLVMBuildStore(r->builder, LLVMBuildGlobalString(r->builder, text, ""), r->execution);
   LLVMBuildStore(r->builder, LLVMConstInt(r->i64, r->sites++, false),
-                 field(r, r->step, offsetof(Step, site)));
+                 field(r, r->execution, offsetof(Execution, site)));
   for (unsigned i = 0; i < count; i++)
     LLVMBuildStore(r->builder, LLVMGetOperand(call, i),
-                   field(r, r->step, offsetof(Step, operands) + i * sizeof(Operand)));
+                   field(r, r->execution, offsetof(Execution, operands) + i * sizeof(Operand)));
   LLVMBuildCall2(r->builder, LLVMFunctionType(r->nothing, &r->pointer, 1, false),
-                 host_address(r, (void *)instruction), &r->step, 1, "");
+                 host_address(r, (void *)instruction), &r->execution, 1, "");
   if (LLVMTypeOf(call) != r->nothing) {
-    LLVMValueRef results = field(r, r->step, offsetof(Step, results));
+    LLVMValueRef results = field(r, r->execution, offsetof(Execution, results));
     LLVMReplaceAllUsesWith(call, LLVMBuildLoad2(r->builder, LLVMTypeOf(call), results, ""));
   }
   LLVMInstructionEraseFromParent(call);
@@ -124,7 +125,7 @@ static bool route(Retargeter *r, LLVMValueRef op) {
 static bool route_function(Retargeter *r, LLVMValueRef function) {
   LLVMValueRef first = LLVMGetFirstInstruction(LLVMGetEntryBasicBlock(function));
   LLVMPositionBuilderBefore(r->builder, first);
-  r->step = LLVMBuildAlloca(r->builder, LLVMArrayType2(r->i64, sizeof(Step) / 8), "");
+  r->execution = LLVMBuildAlloca(r->builder, LLVMArrayType2(r->i64, sizeof(Execution) / 8), "");
   for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block;
        block = LLVMGetNextBasicBlock(block))
     for (LLVMValueRef op = LLVMGetFirstInstruction(block), next = NULL; op; op = next) {
@@ -156,8 +157,8 @@ static uint32_t thread_limit(LLVMValueRef function) {
                : MAX_THREADS;
 }
 
-static bool add_kernel(Retargeter *r, LLVMValueRef function, Kernel *kernel) {
-  *kernel = (Kernel){strdup(name_of(function)), .max_threads = thread_limit(function)};
+static bool add_kernel(Retargeter *r, LLVMValueRef function, MockKernel *kernel) {
+  *kernel = (MockKernel){strdup(name_of(function)), .max_threads = thread_limit(function)};
   unsigned kind = LLVMGetEnumAttributeKindForName("byval", strlen("byval"));
   LLVMAttributeRef by_value =
       LLVMCountParams(function) == 1 ? LLVMGetEnumAttributeAtIndex(function, 1, kind) : NULL;
@@ -170,11 +171,11 @@ static bool add_kernel(Retargeter *r, LLVMValueRef function, Kernel *kernel) {
          refuse(r, "a kernel must have one parameter, by value and up to 4 KiB", kernel->name);
 }
 
-static bool rewrite(Retargeter *r, Program *program) {
+static bool rewrite(Retargeter *r, MockProgram *program) {
   size_t count = 0;
   for (LLVMValueRef f = LLVMGetFirstFunction(r->module); f; f = LLVMGetNextFunction(f))
     count++;
-  program->kernels = calloc(count + 1, sizeof(Kernel));
+  program->kernels = calloc(count + 1, sizeof(MockKernel));
   for (LLVMValueRef f = LLVMGetFirstFunction(r->module); f; f = LLVMGetNextFunction(f)) {
     if (!LLVMIsDeclaration(f) && !route_function(r, f))
       return false;
@@ -223,7 +224,7 @@ static bool parse(Retargeter *r, const char *ir, size_t bytes) {
   return !failed;
 }
 
-static bool link_kernels(Retargeter *r, LLVMOrcThreadSafeContextRef context, Program *program) {
+static bool link_kernels(Retargeter *r, LLVMOrcThreadSafeContextRef context, MockProgram *program) {
   LLVMOrcLLJITRef jit = NULL;
   bool is_created = create_jit(r, &jit);
   program->jit = jit;
@@ -243,7 +244,8 @@ static bool link_kernels(Retargeter *r, LLVMOrcThreadSafeContextRef context, Pro
   return true;
 }
 
-bool compile_program(const char *ir, size_t bytes, Program *program, char error[MESSAGE_BYTES]) {
+bool compile_program(const char *ir, size_t bytes, MockProgram *program,
+                     char error[MESSAGE_BYTES]) {
   LLVMContextRef context = LLVMContextCreate();
   LLVMOrcThreadSafeContextRef owner = LLVMOrcCreateNewThreadSafeContextFromLLVMContext(context);
   Retargeter r = {context,
@@ -253,7 +255,7 @@ bool compile_program(const char *ir, size_t bytes, Program *program, char error[
                   .i64 = LLVMInt64TypeInContext(context),
                   .nothing = LLVMVoidTypeInContext(context),
                   .error = error};
-  *program = (Program){0};
+  *program = (MockProgram){0};
   bool is_parsed = parse(&r, ir, bytes);
   r.layout = is_parsed ? LLVMGetModuleDataLayout(r.module) : NULL;
   bool is_rewritten = is_parsed && rewrite(&r, program);
@@ -263,7 +265,7 @@ bool compile_program(const char *ir, size_t bytes, Program *program, char error[
   return is_linked;
 }
 
-void free_program(Program *program) {
+void free_program(MockProgram *program) {
   if (program->jit)
     LLVMConsumeError(LLVMOrcDisposeLLJIT(program->jit));
   for (int i = 0; i < program->kernel_count; i++)

@@ -55,7 +55,7 @@ void reset_shared_memory(uint32_t bytes) {
 
 void order_shared_memory(void) { shared.epoch++; }
 
-static void check_byte(uint32_t at, int thread, Access access) {
+static void check_byte(uint32_t at, int thread, AccessKind access) {
   const Shadow *shadow = &shared.shadows[at];
   bool are_atomic = access == ATOMIC && shadow->is_atomic;
   if (shadow->is_copy_target)
@@ -70,7 +70,7 @@ static void check_byte(uint32_t at, int thread, Access access) {
 }
 
 static void *touch(uint64_t address, uint32_t bytes, uint32_t alignment, int thread,
-                   Access access) {
+                   AccessKind access) {
   if (address > shared.bytes || bytes > shared.bytes - address || address % alignment)
     fault("a misaligned or out-of-bounds access of %u bytes at %llu, of %u shared", bytes,
           (unsigned long long)address, shared.bytes);
@@ -91,7 +91,7 @@ static void *touch(uint64_t address, uint32_t bytes, uint32_t alignment, int thr
   return shared.data + address;
 }
 
-void *shared_access(uint64_t address, uint32_t bytes, uint32_t alignment, Access access) {
+void *shared_access(uint64_t address, uint32_t bytes, uint32_t alignment, AccessKind access) {
   return touch(address, bytes, alignment, thread_number(), access);
 }
 

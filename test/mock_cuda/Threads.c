@@ -12,13 +12,13 @@
 
 enum { STACK_BYTES = 512 * 1024 };
 
-typedef enum { READY, AT_WARP, AT_BARRIER, DONE } State;
+typedef enum { READY, AT_WARP, AT_BARRIER, DONE } FiberState;
 
 typedef struct {
   jmp_buf resume; // swapcontext would make a system call at every switch
   void *stack;
   bool is_parked; // between kernels, so that it can be resumed for the next
-  State state;
+  FiberState state;
 } Fiber;
 
 static struct {
@@ -26,7 +26,7 @@ static struct {
   uint32_t block;
   int threads, current;
   Fiber fibers[MAX_THREADS];
-  Step *waiting[MAX_THREADS];
+  Execution *waiting[MAX_THREADS];
   int arrivals[MAX_THREADS / WARP];
   jmp_buf scheduler, escape;
   char *error;
@@ -47,7 +47,7 @@ _Noreturn void fault(const char *format, ...) {
   _longjmp(machine.escape, 1);
 }
 
-static void suspend(State state) {
+static void suspend(FiberState state) {
   Fiber *fiber = &machine.fibers[machine.current];
   fiber->state = state;
   fiber->is_parked = state == DONE;
@@ -88,18 +88,18 @@ static void resume(int thread) {
 
 void block_barrier(void) { suspend(AT_BARRIER); }
 
-void with_warp(Step *step, void (*work)(Step *const lanes[WARP])) {
+void with_warp(Execution *execution, void (*work)(Execution *const lanes[WARP])) {
   int warp = machine.current / WARP;
-  Step **lanes = &machine.waiting[warp * WARP];
-  machine.waiting[machine.current] = step;
+  Execution **lanes = &machine.waiting[warp * WARP];
+  machine.waiting[machine.current] = execution;
   if (++machine.arrivals[warp] < WARP) {
     suspend(AT_WARP);
     return;
   }
   machine.arrivals[warp] = 0;
   for (int lane = 0; lane < WARP; lane++) {
-    if (lanes[lane]->site != step->site)
-      fault("the lanes of a warp are at different instructions: %s", step->text);
+    if (lanes[lane]->site != execution->site)
+      fault("the lanes of a warp are at different instructions: %s", execution->text);
     machine.fibers[warp * WARP + lane].state = READY;
   }
   work(lanes);

@@ -1,5 +1,6 @@
 // Converts elements between dtypes, and builds literals and elementary functions.
 #include "Conversion/Builders/Element.h"
+#include "Support/Half.h"
 
 #include <math.h>
 #include <mlir-c/BuiltinAttributes.h>
@@ -24,7 +25,7 @@ Dtype compute_dtype(Dtype dtype) {
 void require_dtype(Builder *b, Dtype dtype, unsigned categories) {
   if (!dtype_info(dtype))
     fail(b, "a dtype is unknown");
-  if (!dtype_info(dtype)->computable || dtype == DTYPE_C32)
+  if (dtype_info(dtype)->is_storage_only)
     fail(b, "the dtype %s is not supported", dtype_name(dtype));
   if (!dtype_in(dtype, categories))
     fail(b, "it does not take %s tensors", dtype_name(dtype));
@@ -139,6 +140,25 @@ MlirValue s_complex(Builder *b, MlirValue real, MlirValue imag) {
   return build_value(b, "complex.create", mlirComplexTypeGet(type_of(real)), VALUES(real, imag));
 }
 
+MlirValue s_is_infinite(Builder *b, MlirValue x) { return s_is(b, s_abs(b, x), EQ, INFINITY); }
+MlirValue s_is_finite(Builder *b, MlirValue x) { return s_is(b, s_abs(b, x), LT, INFINITY); }
+
+MlirValue s_reduce(Builder *b, ReductionType type, MlirValue accumulator, MlirValue x) {
+  static MlirValue (*const combine[])(Builder *, MlirValue, MlirValue) = {
+      [SUM] = s_add, [PRODUCT] = s_mul, [MEAN] = s_add, [MAXIMUM] = s_max, [MINIMUM] = s_min};
+  if (type == REPLACE)
+    return x;
+  if (bit_width(type_of(x)) == 1)
+    return (type == PRODUCT || type == MINIMUM ? s_and : s_or)(b, accumulator, x);
+  return combine[type](b, accumulator, x);
+}
+
+MlirValue s_identity(Builder *b, ReductionType type, Dtype dtype) {
+  if (type == MAXIMUM || type == MINIMUM)
+    return type == MAXIMUM ? s_lowest(b, dtype) : s_highest(b, dtype);
+  return s_number(b, dtype_type(b, dtype), type == PRODUCT);
+}
+
 // The hardware traps on a divisor of 0, and on the lowest integer over -1.
 MlirValue s_trunc_quotient(Builder *b, MlirValue x, MlirValue y) {
   MlirValue negates = s_is(b, y, EQ, -1);
@@ -174,9 +194,9 @@ static MlirValue resize_float(Builder *b, MlirValue x, MlirType type, bool impli
   if (constant_float(x, &number))
     return s_float(b, type, number);
   bool may_skip = implicit && (is_half(type) || is_half(type_of(x)));
-  MlirAttribute flag = may_skip ? parse_attr(b, "#arith.fastmath<contract>") : (MlirAttribute){0};
   const char *name = bit_width(type) > bit_width(type_of(x)) ? "arith.extf" : "arith.truncf";
-  return build_value_with(b, name, type, VALUES(x), ATTRS({"fastmath", flag}));
+  return build_value_with(b, name, type, VALUES(x),
+                          may_skip ? ATTRS(optional_cast_flag(b)) : (Attrs){0});
 }
 
 static MlirValue integer_to_float(Builder *b, MlirValue x, bool is_unsigned, MlirType type) {

@@ -13,8 +13,8 @@ static inline Category category_of(Dtype dtype) { return dtype_info(dtype)->cate
 static inline const char *dtype_name(Dtype dtype) { return dtype_info(dtype)->name; }
 MlirType dtype_type(Builder *b, Dtype dtype); // builtin
 
-// The dtype that arithmetic on `dtype` is done in: float32 for the 16-bit floats, and a wider
-// signed integer for bool and uint8. So no formula has to care about halves or about signedness.
+// The dtype that arithmetic is done in, like PyTorch's opmath type: float32 for the 16-bit floats,
+// and a wider signed integer for bool and uint8. So formulas ignore 16-bit floats and signedness.
 Dtype compute_dtype(Dtype dtype);
 
 // A set of categories.
@@ -35,9 +35,9 @@ void require_dtype(Builder *b, Dtype dtype, unsigned categories);
 
 //===- Conversions --------------------------------------------------------------------------===//
 
-// As `Tensor.to`. It always rounds, and always reads a rounded value.
+// As `Tensor.to`: a cast that the program asked for, whose rounding is always kept.
 MlirValue s_convert(Builder *b, MlirValue x, Dtype from, Dtype to);
-// The same for an op's operand or result: the back end may leave a 16-bit float in float32.
+// A cast of an op's operand or result, which a fused kernel may skip to stay in float32.
 MlirValue s_convert_implicitly(Builder *b, MlirValue x, Dtype from, Dtype to);
 MlirValue s_widen(Builder *b, MlirValue x, Dtype from); // implicitly, to its compute dtype
 MlirValue s_narrow(Builder *b, MlirValue x, Dtype to);  // implicitly, from its compute dtype
@@ -50,15 +50,16 @@ MlirValue s_from_index(Builder *b, MlirValue index, Dtype dtype);
 bool constant_float(MlirValue value, double *number); // integer constants count too
 
 MlirValue s_number(Builder *b, MlirType type, double number); // of any element type, even complex
-MlirValue s_like(Builder *b, MlirValue model, double number);
-MlirValue s_lowest(Builder *b, Dtype dtype);  // -infinity for floats
-MlirValue s_highest(Builder *b, Dtype dtype); // infinity for floats
+MlirValue s_like(Builder *b, MlirValue model, double number); // of the type of `model`
+MlirValue s_lowest(Builder *b, Dtype dtype);                  // -infinity for floats
+MlirValue s_highest(Builder *b, Dtype dtype);                 // infinity for floats
 
 MlirValue s_plus(Builder *b, MlirValue x, double y);
 MlirValue s_times(Builder *b, MlirValue x, double y);
 MlirValue s_from(Builder *b, double x, MlirValue y); // x - y
 MlirValue s_over(Builder *b, double x, MlirValue y); // x / y
 MlirValue s_is(Builder *b, MlirValue x, Relation relation, double y);
+// `condition ? exception : x`
 MlirValue s_unless(Builder *b, MlirValue condition, double exception, MlirValue x);
 MlirValue s_polynomial(Builder *b, MlirValue x, const double *coefficients, int count); // from x**0
 
@@ -73,6 +74,13 @@ MlirValue s_real(Builder *b, MlirValue x);
 MlirValue s_imag(Builder *b, MlirValue x);
 MlirValue s_conj(Builder *b, MlirValue x);
 MlirValue s_complex(Builder *b, MlirValue real, MlirValue imag);
+MlirValue s_is_infinite(Builder *b, MlirValue x);
+MlirValue s_is_finite(Builder *b, MlirValue x);
+
+// How a reduction or a scatter combines a new element with the accumulator. MEAN only sums.
+typedef enum { REPLACE, SUM, PRODUCT, MEAN, MAXIMUM, MINIMUM } ReductionType;
+MlirValue s_reduce(Builder *b, ReductionType type, MlirValue accumulator, MlirValue x);
+MlirValue s_identity(Builder *b, ReductionType type, Dtype dtype);
 
 // Integer division that never traps. Dividing by 0 means nothing, so check for it first.
 MlirValue s_trunc_quotient(Builder *b, MlirValue x, MlirValue y);

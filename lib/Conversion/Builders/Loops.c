@@ -188,14 +188,14 @@ Tensor t_copy_along(Builder *b, Access input, Shape shape) {
   return end_map(b, &loops, loops.in[0]);
 }
 
-Tensor t_contract(Builder *b, Shape space, Access x, Access y, Shape shape) {
-  Dtype dtype = x.tensor.dtype;
+Tensor t_contract(Builder *b, Shape space, Access lhs, Access rhs, Shape shape) {
+  Dtype dtype = lhs.tensor.dtype;
   Tensor zeros = t_full(b, shape, compute_dtype(dtype), 0);
   Access output = access_along(b, zeros, dims_list(b, all_dims(shape.rank)));
-  Loops loops = begin_loops(b, space, ACCESSES(x, y), ACCESSES(output));
-  MlirValue left = s_convert(b, loops.in[0], dtype, zeros.dtype);
-  MlirValue right = s_convert(b, loops.in[1], dtype, zeros.dtype);
-  return end_map(b, &loops, s_add(b, loops.out[0], s_mul(b, left, right)));
+  Loops loops = begin_loops(b, space, ACCESSES(lhs, rhs), ACCESSES(output));
+  MlirValue x = s_convert(b, loops.in[0], dtype, zeros.dtype);
+  MlirValue y = s_convert(b, loops.in[1], dtype, zeros.dtype);
+  return end_map(b, &loops, s_add(b, loops.out[0], s_mul(b, x, y)));
 }
 
 Tensor build_named(Builder *b, const char *name, Values inputs, Tensor output, Attrs attrs) {

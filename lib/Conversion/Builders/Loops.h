@@ -1,4 +1,5 @@
-// Builds linalg ops. Each `begin` moves the cursor into the body, and its `end` moves it back out.
+// Builds linalg.generic ops. Each `begin` moves the cursor into the body, and its `end` moves it
+// back out.
 #ifndef TALLOW_CONVERSION_BUILDERS_LOOPS_H
 #define TALLOW_CONVERSION_BUILDERS_LOOPS_H
 
@@ -6,6 +7,7 @@
 
 #include <mlir-c/AffineExpr.h>
 
+// A linalg.generic whose body is being built.
 typedef struct {
   MlirOperation op;
   Cursor outside;
@@ -17,7 +19,7 @@ typedef struct {
 MlirValue loop_index(Builder *b, int loop);
 Values loop_indices(Builder *b, int count);
 
-// One element for each position in `shape`. The inputs are broadcast to that shape.
+// An elementwise op of that shape. The inputs are broadcast to that shape.
 Loops begin_map(Builder *b, Shape shape, Dtype dtype, Tensors inputs);
 Tensor end_map(Builder *b, Loops *loops, MlirValue element);
 
@@ -25,7 +27,7 @@ Tensor end_map(Builder *b, Loops *loops, MlirValue element);
 // output for each number in `initial`, of its dtype, and without the reduced dims.
 Loops begin_reduce(Builder *b, Tensors inputs, Dims dims, Tensors initial);
 
-// Which element of a tensor each iteration touches.
+// An operand and its indexing map.
 typedef struct {
   Tensor tensor;
   MlirAffineExpr at[MAX_RANK];
@@ -43,10 +45,10 @@ MlirAffineExpr window_expr(Builder *b, int loop, int64_t stride, int other, int6
 Loops begin_loops(Builder *b, Shape space, Accesses inputs, Accesses outputs);
 Tensors end_loops(Builder *b, Loops *loops, Values elements);
 
-// The element that `input` reaches, for each position in `shape`.
+// Copies through an indexing map, as a transpose or a diagonal does.
 Tensor t_copy_along(Builder *b, Access input, Shape shape);
-// Sums products, in the operands' compute dtype. `shape` is the leading, parallel part of `space`.
-Tensor t_contract(Builder *b, Shape space, Access x, Access y, Shape shape);
+// A contraction in the operands' compute dtype. `shape` is the leading, parallel part of `space`.
+Tensor t_contract(Builder *b, Shape space, Access lhs, Access rhs, Shape shape);
 
 // A named linalg op with one output, such as linalg.matmul.
 Tensor build_named(Builder *b, const char *name, Values inputs, Tensor output, Attrs attrs);

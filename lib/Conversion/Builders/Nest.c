@@ -18,8 +18,8 @@ Nest begin_nest(Builder *b, Shape space, Values initial) {
   return nest;
 }
 
-Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue total) {
-  Nest nest = begin_nest(b, SHAPE(length), VALUES(tensor, total));
+Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue accumulator) {
+  Nest nest = begin_nest(b, SHAPE(length), VALUES(tensor, accumulator));
   set_attr(nest.loops.at[0].op, ATTR_SCAN, unit_attr(b));
   return nest;
 }
@@ -95,10 +95,8 @@ Tensor t_from_rows(Builder *b, Tensor rows, Shape shape, int dim) {
   return t_move_dim(b, t_reshape(b, rows, lines), shape.rank - 1, dim);
 }
 
-Tensor t_ravel(Builder *b, Tensor x) { return t_reshape(b, x, SHAPE(shape_count(b, x.shape))); }
-
-Tensor t_pick(Builder *b, Tensor x, Tensor places) {
-  Loops loops = begin_map(b, places.shape, x.dtype, TENSORS(places));
+Tensor t_take_along_last(Builder *b, Tensor x, Tensor indices) {
+  Loops loops = begin_map(b, indices.shape, x.dtype, TENSORS(indices));
   Values at = loop_indices(b, x.shape.rank - 1);
   PUSH(b, at, s_to_index(b, loops.in[0]));
   return end_map(b, &loops, t_extract(b, x, at));

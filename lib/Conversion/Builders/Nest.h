@@ -14,8 +14,9 @@ typedef struct {
 
 void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step);
 Nest begin_nest(Builder *b, Shape space, Values initial); // in row-major order
-// One loop whose iterations depend on each other only through a total. See ATTR_SCAN.
-Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue total);
+// One loop whose iterations depend on each other only through an accumulator, so that a GPU
+// can run it as a parallel scan.
+Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue accumulator);
 Values end_nest(Builder *b, Nest *nest, Values yielded);
 
 // The tensor that a loop carries in the place of `x`.
@@ -24,7 +25,7 @@ static inline Tensor t_carried(Tensor x, MlirValue value) {
   return x;
 }
 
-// The element of an access with no windows, in the iteration `at`.
+// The element that iteration `at` reads, through a map that holds only dims and zeros.
 MlirValue read_access(Builder *b, const Access *access, Values at);
 
 //===- Positions ----------------------------------------------------------------------------===//
@@ -38,13 +39,12 @@ MlirValue clamp_index(Builder *b, MlirValue index, Size size); // into [0, size 
 
 //===- Rows ---------------------------------------------------------------------------------===//
 
-// A matrix with a row for each line of `x` along `dim`. Rank 0 counts as one line of one element.
+// Moves `dim` last and flattens the other dims, to give a matrix. Rank 0 gives one of 1 by 1.
 Tensor t_to_rows(Builder *b, Tensor x, int dim);
 // The way back, for rows that came from a tensor of `shape` and may have changed their length.
 Tensor t_from_rows(Builder *b, Tensor rows, Shape shape, int dim);
-Tensor t_ravel(Builder *b, Tensor x); // to rank 1
-// Replaces each position in `places` with the element at that position along the last dim of `x`.
-// The two have the same leading dims, or `x` has rank 1. The positions must be in range.
-Tensor t_pick(Builder *b, Tensor x, Tensor places);
+// As `torch.take_along_dim` on the last dim, or as `x[indices]` if `x` has rank 1. The indices must
+// be in range.
+Tensor t_take_along_last(Builder *b, Tensor x, Tensor indices);
 
 #endif

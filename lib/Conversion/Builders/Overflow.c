@@ -18,19 +18,19 @@ void require_near(Builder *b, MlirValue wrapped, MlirValue estimate) {
   require_true(b, s_is(b, distance(b, wrapped, estimate), LT, 0x1p63), overflows);
 }
 
-static Size atom_size(Builder *b, Atom *atom) {
-  return sum_of(b, LITERAL(Terms, Term, {1, 1, {atom}}));
+static Size atom_size(Builder *b, SizeAtom *atom) {
+  return sum_of(b, LITERAL(SizeTerms, SizeTerm, {1, 1, {atom}}));
 }
 
-static void check_atom(Builder *b, Atom *atom) {
+static void check_atom(Builder *b, SizeAtom *atom) {
   if (atom->source.ptr)
     return;
-  require_no_overflow(b, atom->left);
-  require_no_overflow(b, atom->right);
+  require_no_overflow(b, atom->lhs);
+  require_no_overflow(b, atom->rhs);
   if (fits_int64(atom->range) || atom->kind == ATOM_MIN || atom->kind == ATOM_MAX)
     return;
-  MlirValue x = estimate_of(b, atom->left);
-  MlirValue y = estimate_of(b, atom->right);
+  MlirValue x = estimate_of(b, atom->lhs);
+  MlirValue y = estimate_of(b, atom->rhs);
   if (atom->kind == ATOM_QUOTIENT) // a divisor of 0 is another check's business
     y = s_unless(b, s_is(b, y, EQ, 0), 0x1p64, y);
   MlirValue estimate = (atom->kind == ATOM_SUM          ? s_add
@@ -45,7 +45,7 @@ static void check_sum(Builder *b, Size x) {
   MlirValue estimate = s_float(b, f64_type(b), (double)x.constant);
   MlirValue magnitude = s_like(b, estimate, 0);
   for (int t = 0; t < x.symbolic->terms.count; t++) {
-    const Term *term = &x.symbolic->terms.at[t];
+    const SizeTerm *term = &x.symbolic->terms.at[t];
     MlirValue product = s_like(b, estimate, (double)term->coefficient);
     for (int f = 0; f < term->degree; f++)
       product = s_mul(b, product, estimate_of(b, atom_size(b, term->factors[f])));

@@ -17,19 +17,19 @@ static long double least_gap(Builder *b, Size x, Size y) {
 static bool surely_below(Builder *b, Size x, Size y, int margin) {
   if (least_gap(b, x, y) >= margin)
     return true;
-  const Atom *low = lone_atom(x);
-  const Atom *high = lone_atom(y);
+  const SizeAtom *low = lone_atom(x);
+  const SizeAtom *high = lone_atom(y);
   if (low && low->kind == ATOM_MIN)
-    return fmaxl(least_gap(b, low->left, y), least_gap(b, low->right, y)) - x.constant >= margin;
+    return fmaxl(least_gap(b, low->lhs, y), least_gap(b, low->rhs, y)) - x.constant >= margin;
   if (high && high->kind == ATOM_MAX)
-    return fmaxl(least_gap(b, x, high->left), least_gap(b, x, high->right)) + y.constant >= margin;
+    return fmaxl(least_gap(b, x, high->lhs), least_gap(b, x, high->rhs)) + y.constant >= margin;
   return false;
 }
 
 static bool was_checked(Builder *b, Size x, Relation relation, Size y) {
   if (is_fixed(x) && is_fixed(y))
     return false;
-  const Atom *leader = leading_atom(x, y);
+  const SizeAtom *leader = leading_atom(x, y);
   for (int i = 0; i < leader->facts.count; i++) {
     const Fact *fact = &leader->facts.at[i];
     bool straight = same_size(fact->x, x) && same_size(fact->y, y);
@@ -60,8 +60,8 @@ MlirValue size_compare(Builder *b, Size x, Relation relation, Size y) {
     return s_bool(b, true);
   if (surely(b, x, opposite[relation], y))
     return s_bool(b, false);
-  MlirValue left = size_value(b, x);
-  return s_compare(b, relation, left, size_value(b, y));
+  MlirValue lhs = size_value(b, x);
+  return s_compare(b, relation, lhs, size_value(b, y));
 }
 
 void require_true(Builder *b, MlirValue condition, const char *message) {
@@ -70,7 +70,7 @@ void require_true(Builder *b, MlirValue condition, const char *message) {
 
 // A check in an atom's own block holds wherever the atom is used from now on.
 static void narrow_range(Builder *b, Size x, Relation relation, Size y) {
-  Atom *atom = lone_atom(x);
+  SizeAtom *atom = lone_atom(x);
   if (!atom || !is_fixed(y) || atom->home.ptr != b->cursor.block.ptr)
     return;
   long double bound = (long double)y.constant - x.constant;
@@ -89,7 +89,7 @@ void require(Builder *b, Size x, Relation relation, Size y, const char *message)
          size_text(b, y));
   require_true(b, size_compare(b, x, relation, y), message);
   narrow_range(b, x, relation, y);
-  Atom *leader = leading_atom(x, y);
+  SizeAtom *leader = leading_atom(x, y);
   PUSH(b, leader->facts, (Fact){x, y, relation, b->cursor.block});
 }
 

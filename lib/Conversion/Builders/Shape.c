@@ -31,6 +31,11 @@ Dims wrap_dims(Builder *b, Ints dims, int rank) {
   return set & all_dims(rank);
 }
 
+Size wrap_position(Builder *b, Size position, Size size) {
+  MlirValue is_negative = size_compare(b, position, LT, fixed(0));
+  return size_select(b, is_negative, size_add(b, position, size), position);
+}
+
 void shape_push(Builder *b, Shape *shape, Size size) {
   if (shape->rank == MAX_RANK)
     fail(b, "it needs a tensor of more than %d dims", MAX_RANK);
@@ -85,9 +90,9 @@ Shape shape_with_ones(Shape shape, Dims dims) {
 }
 
 Shape shape_insert(Builder *b, Shape shape, int dim, Size size) {
-  Shape head = shape_only(shape, all_dims(dim));
+  Shape head = shape_head(shape, dim);
   shape_push(b, &head, size);
-  return shape_join(b, head, shape_without(shape, all_dims(dim)));
+  return shape_join(b, head, shape_tail(shape, dim));
 }
 
 Size shape_count(Builder *b, Shape shape) {

@@ -25,7 +25,8 @@ Ints dims_list(Builder *b, Dims dims); // ascending
 
 // Counts a negative dim from the end. As in PyTorch, rank 0 accepts the dims 0 and -1.
 int wrap_dim(Builder *b, int64_t dim, int rank);
-Dims wrap_dims(Builder *b, Ints dims, int rank); // refuses repeats; empty for rank 0
+Dims wrap_dims(Builder *b, Ints dims, int rank);          // refuses repeats; empty for rank 0
+Size wrap_position(Builder *b, Size position, Size size); // as Python counts from the end
 
 Shape shape_from(Builder *b, Sizes sizes); // requires that none is negative
 void shape_push(Builder *b, Shape *shape, Size size);
@@ -34,6 +35,10 @@ Shape shape_only(Shape shape, Dims dims);
 Shape shape_without(Shape shape, Dims dims);
 Shape shape_with_ones(Shape shape, Dims dims);
 Shape shape_insert(Builder *b, Shape shape, int dim, Size size);
+// Python's `shape[:dim]` and `shape[dim:]`, and a shape of the same rank that is all ones.
+static inline Shape shape_head(Shape shape, int dim) { return shape_only(shape, all_dims(dim)); }
+static inline Shape shape_tail(Shape shape, int dim) { return shape_only(shape, ~all_dims(dim)); }
+static inline Shape shape_of_ones(Shape shape) { return shape_with_ones(shape, ~(Dims)0); }
 
 Size shape_count(Builder *b, Shape shape); // of elements
 bool is_empty_shape(Shape shape);          // some size is fixed at 0

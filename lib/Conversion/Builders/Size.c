@@ -12,14 +12,14 @@ Size size_of(Builder *b, MlirValue integer) {
   int64_t number = 0;
   if (constant_int(integer, &number))
     return fixed(number);
-  return intern_atom(b, (Atom){ATOM_VALUE, integer, .range = any_integer, .is_data = true});
+  return intern_atom(b, (SizeAtom){ATOM_VALUE, integer, .range = any_integer, .is_data = true});
 }
 
 Size size_of_dim(Builder *b, MlirValue tensor, int dim) {
   int64_t size = shape_of(b, tensor).at[dim];
   if (size != DYNAMIC)
     return fixed(size);
-  return intern_atom(b, (Atom){ATOM_DIM, tensor, .right = fixed(dim), .range = any_dim});
+  return intern_atom(b, (SizeAtom){ATOM_DIM, tensor, .rhs = fixed(dim), .range = any_dim});
 }
 
 const char *size_text(Builder *b, Size x) {
@@ -32,7 +32,7 @@ Size size_plus(Builder *b, Size x, int64_t y) { return size_add(b, x, fixed(y));
 Size size_times(Builder *b, Size x, int64_t y) { return size_mul(b, x, fixed(y)); }
 
 static Size unexpanded(Builder *b, AtomKind kind, Size x, Size y, Range range) {
-  return intern_atom(b, (Atom){kind, .left = x, .right = y, .range = range});
+  return intern_atom(b, (SizeAtom){kind, .lhs = x, .rhs = y, .range = range});
 }
 
 // x + y or x - y, unless a coefficient overflows.
@@ -43,10 +43,10 @@ static bool combine(Builder *b, AtomKind kind, Size x, Size y, Size *sum) {
     return false;
   *sum = x;
   if (y.symbolic) {
-    Terms terms = terms_of(b, (Size){0, x.symbolic});
+    SizeTerms terms = terms_of(b, (Size){0, x.symbolic});
     for (int i = 0; i < y.symbolic->terms.count; i++) {
-      Term term;
-      if (!multiply_terms(y.symbolic->terms.at[i], (Term){kind == ATOM_SUM ? 1 : -1}, &term))
+      SizeTerm term;
+      if (!multiply_terms(y.symbolic->terms.at[i], (SizeTerm){kind == ATOM_SUM ? 1 : -1}, &term))
         return false;
       PUSH(b, terms, term);
     }
@@ -79,13 +79,13 @@ Size size_mul(Builder *b, Size x, Size y) {
   int64_t known = 0;
   if (is_fixed(x) && is_fixed(y) && !__builtin_mul_overflow(x.constant, y.constant, &known))
     return fixed(known);
-  Terms left = terms_of(b, x);
-  Terms right = terms_of(b, y);
-  Terms products = {0};
-  bool small = is_fixed(x) || is_fixed(y) || left.count * right.count <= MAX_TERMS;
-  for (int i = 0; small && i < left.count * right.count; i++) {
-    Term product;
-    small = multiply_terms(left.at[i / right.count], right.at[i % right.count], &product);
+  SizeTerms lhs = terms_of(b, x);
+  SizeTerms rhs = terms_of(b, y);
+  SizeTerms products = {0};
+  bool small = is_fixed(x) || is_fixed(y) || lhs.count * rhs.count <= MAX_TERMS;
+  for (int i = 0; small && i < lhs.count * rhs.count; i++) {
+    SizeTerm product;
+    small = multiply_terms(lhs.at[i / rhs.count], rhs.at[i % rhs.count], &product);
     PUSH(b, products, product);
   }
   Size product;
@@ -96,13 +96,13 @@ Size size_mul(Builder *b, Size x, Size y) {
 
 // Long division, which says whether it left no remainder.
 static bool divide_exactly(Builder *b, Size x, Size y, Size *quotient) {
-  Term divisor = terms_of(b, y).at[0];
+  SizeTerm divisor = terms_of(b, y).at[0];
   *quotient = fixed(0);
   for (int steps = 0; steps < MAX_TERMS && !size_is(x, 0); steps++) {
-    Term term;
+    SizeTerm term;
     if (!divide_terms(terms_of(b, x).at[0], divisor, &term))
       return false;
-    Size part = sum_of(b, LITERAL(Terms, Term, term));
+    Size part = sum_of(b, LITERAL(SizeTerms, SizeTerm, term));
     if (!combine(b, ATOM_SUM, *quotient, part, quotient) ||
         !combine(b, ATOM_DIFFERENCE, x, size_mul(b, part, y), &x))
       return false;
@@ -121,7 +121,7 @@ static Size quotient_atom(Builder *b, Size x, Size y) {
     range = multiply_ranges(range, (Range){-1, 1});
   if (range.low == range.high && fits_int64(range))
     return fixed((int64_t)range.low);
-  return intern_atom(b, (Atom){ATOM_QUOTIENT, .left = x, .right = y, .range = range});
+  return intern_atom(b, (SizeAtom){ATOM_QUOTIENT, .lhs = x, .rhs = y, .range = range});
 }
 
 // Takes out the terms that `y` divides, so that `(4n + m + 3) / 2` is `2n + 1 + (m + 1) / 2`.
@@ -130,12 +130,12 @@ static Size divide_by_positive(Builder *b, Size x, int64_t y) {
   Size whole = fixed(x.constant / y - (excess < 0));
   if (is_fixed(x))
     return whole;
-  Terms divided = {0};
-  Terms rest = {0};
-  PUSH(b, rest, (Term){excess < 0 ? excess + y : excess});
+  SizeTerms divided = {0};
+  SizeTerms rest = {0};
+  PUSH(b, rest, (SizeTerm){excess < 0 ? excess + y : excess});
   for (int i = 0; i < x.symbolic->terms.count; i++) {
-    Term term;
-    if (divide_terms(x.symbolic->terms.at[i], (Term){y}, &term))
+    SizeTerm term;
+    if (divide_terms(x.symbolic->terms.at[i], (SizeTerm){y}, &term))
       PUSH(b, divided, term);
     else
       PUSH(b, rest, x.symbolic->terms.at[i]);
@@ -179,8 +179,8 @@ static Size extremum(Builder *b, AtomKind kind, Size x, Size y) {
   long double (*pick)(long double, long double) = kind == ATOM_MIN ? fminl : fmaxl;
   Range range = {pick(range_of(x).low, range_of(y).low), pick(range_of(x).high, range_of(y).high)};
   if (is_fixed(x))
-    return intern_atom(b, (Atom){kind, .left = y, .right = x, .range = range});
-  return intern_atom(b, (Atom){kind, .left = x, .right = y, .range = range});
+    return intern_atom(b, (SizeAtom){kind, .lhs = y, .rhs = x, .range = range});
+  return intern_atom(b, (SizeAtom){kind, .lhs = x, .rhs = y, .range = range});
 }
 
 Size size_min(Builder *b, Size x, Size y) { return extremum(b, ATOM_MIN, x, y); }
@@ -194,25 +194,25 @@ Size size_select(Builder *b, MlirValue condition, Size x, Size y) {
   MlirValue chosen = s_select(b, condition, if_true, size_value(b, y));
   Range range = {fminl(range_of(x).low, range_of(y).low),
                  fmaxl(range_of(x).high, range_of(y).high)};
-  return intern_atom(b, (Atom){ATOM_VALUE, chosen, .range = range,
-                               .is_data = depends_on_data(x) || depends_on_data(y)});
+  return intern_atom(b, (SizeAtom){ATOM_VALUE, chosen, .range = range,
+                                   .is_data = depends_on_data(x) || depends_on_data(y)});
 }
 
 //===- Emission -----------------------------------------------------------------------------===//
 // Each value is emitted once, in the outermost block that has its operands. The walk only moves
 // forward, so the value dominates every later use.
 
-static MlirValue emit_atom(Builder *b, const Atom *atom) {
+static MlirValue emit_atom(Builder *b, const SizeAtom *atom) {
   if (atom->kind == ATOM_VALUE)
     return s_to_index(b, atom->source);
   if (atom->kind == ATOM_DIM)
     return build_value(b, "tensor.dim", index_type(b),
-                       VALUES(atom->source, size_value(b, atom->right)));
-  if (is_fixed(atom->left) && is_fixed(atom->right) && !fits_int64(atom->range))
-    fail(b, "integer arithmetic on %s and %s overflows 64 bits", size_text(b, atom->left),
-         size_text(b, atom->right));
-  MlirValue x = size_value(b, atom->left);
-  MlirValue y = size_value(b, atom->right);
+                       VALUES(atom->source, size_value(b, atom->rhs)));
+  if (is_fixed(atom->lhs) && is_fixed(atom->rhs) && !fits_int64(atom->range))
+    fail(b, "integer arithmetic on %s and %s overflows 64 bits", size_text(b, atom->lhs),
+         size_text(b, atom->rhs));
+  MlirValue x = size_value(b, atom->lhs);
+  MlirValue y = size_value(b, atom->rhs);
   switch (atom->kind) {
   case ATOM_SUM:
     return s_add(b, x, y);
@@ -225,40 +225,39 @@ static MlirValue emit_atom(Builder *b, const Atom *atom) {
   case ATOM_MAX:
     return s_max(b, x, y);
   default:
-    return range_of(atom->left).low >= 0 && range_of(atom->right).low > 0
-               ? s_div(b, x, y)
-               : s_floor_quotient(b, x, y);
+    return range_of(atom->lhs).low >= 0 && range_of(atom->rhs).low > 0 ? s_div(b, x, y)
+                                                                       : s_floor_quotient(b, x, y);
   }
 }
 
 static MlirValue emit_size(Builder *b, Size x) {
   if (is_fixed(x))
     return s_index(b, x.constant);
-  Terms terms = terms_of(b, x);
-  Term last = terms.at[--terms.count];
+  SizeTerms terms = terms_of(b, x);
+  SizeTerm last = terms.at[--terms.count];
   Size head;
   Size tail;
   if (terms.count > 0) {
     head = sum_of(b, terms);
-    tail = sum_of(b, LITERAL(Terms, Term, last));
+    tail = sum_of(b, LITERAL(SizeTerms, SizeTerm, last));
   } else if (last.coefficient != 1) {
     tail = fixed(last.coefficient);
     last.coefficient = 1;
-    head = sum_of(b, LITERAL(Terms, Term, last));
+    head = sum_of(b, LITERAL(SizeTerms, SizeTerm, last));
   } else if (last.degree > 1) {
     last.degree--;
-    tail = sum_of(b, LITERAL(Terms, Term, {1, 1, {last.factors[last.degree]}}));
-    head = sum_of(b, LITERAL(Terms, Term, last));
+    tail = sum_of(b, LITERAL(SizeTerms, SizeTerm, {1, 1, {last.factors[last.degree]}}));
+    head = sum_of(b, LITERAL(SizeTerms, SizeTerm, last));
   } else {
     return emit_atom(b, last.factors[0]);
   }
-  MlirValue left = size_value(b, head);
-  MlirValue right = size_value(b, tail);
-  return terms.count > 0 ? s_add(b, left, right) : s_mul(b, left, right);
+  MlirValue lhs = size_value(b, head);
+  MlirValue rhs = size_value(b, tail);
+  return terms.count > 0 ? s_add(b, lhs, rhs) : s_mul(b, lhs, rhs);
 }
 
 MlirValue size_value(Builder *b, Size x) {
-  Sum *sum = x.symbolic ? x.symbolic : &size_table(b)->no_terms;
+  SizeSum *sum = x.symbolic ? x.symbolic : &size_table(b)->no_terms;
   for (int i = 0; i < sum->emitted.count; i++)
     if (sum->emitted.at[i].constant == x.constant)
       return sum->emitted.at[i].value;

@@ -1,7 +1,8 @@
-// Integers that may be known only at run time: sizes, offsets and every other `!torch.int`.
+// Symbolic sizes, like PyTorch's SymInt. They stand for sizes, offsets and every other
+// `!torch.int`.
 //
-// A size is a polynomial in normal form, so `2 * (n + 1)` and `n + n + 2` are the same size, and
-// become the same SSA value. The arithmetic emits only a size that has grown too large to keep.
+// A size is kept as a sum of terms in normal form, so `2 * (n + 1)` and `n + n + 2` are the same
+// size, and become the same SSA value. No IR is emitted until `size_value` asks for it.
 #ifndef TALLOW_CONVERSION_BUILDERS_SIZE_H
 #define TALLOW_CONVERSION_BUILDERS_SIZE_H
 
@@ -9,7 +10,7 @@
 
 typedef struct {
   int64_t constant;
-  struct Sum *symbolic; // the other terms, interned; null when the size is fixed
+  struct SizeSum *symbolic; // the other terms, interned; null when the size is fixed
 } Size;
 
 typedef LIST(Size) Sizes;

@@ -58,68 +58,68 @@ int depth_of(Size x) {
   return depth;
 }
 
-Atom *leading_atom(Size x, Size y) {
-  Atom *first = (is_fixed(x) ? y : x).symbolic->terms.at[0].factors[0];
-  Atom *second = (is_fixed(y) ? x : y).symbolic->terms.at[0].factors[0];
+SizeAtom *leading_atom(Size x, Size y) {
+  SizeAtom *first = (is_fixed(x) ? y : x).symbolic->terms.at[0].factors[0];
+  SizeAtom *second = (is_fixed(y) ? x : y).symbolic->terms.at[0].factors[0];
   return first->id > second->id ? first : second;
 }
 
-static Atoms *atoms_like(Builder *b, Atom atom) {
-  if (!atom.source.ptr && is_fixed(atom.left) && is_fixed(atom.right))
+static SizeAtoms *atoms_like(Builder *b, SizeAtom atom) {
+  if (!atom.source.ptr && is_fixed(atom.lhs) && is_fixed(atom.rhs))
     return &size_table(b)->huge;
   if (!atom.source.ptr)
-    return &leading_atom(atom.left, atom.right)->atoms;
+    return &leading_atom(atom.lhs, atom.rhs)->atoms;
   Map *sources = &size_table(b)->sources;
   if (!map_get(sources, atom.source.ptr))
-    map_put(b, sources, atom.source.ptr, NEW(b, Atoms, 1));
+    map_put(b, sources, atom.source.ptr, NEW(b, SizeAtoms, 1));
   return map_get(sources, atom.source.ptr);
 }
 
-static Atom *find_atom(Builder *b, Atom atom) {
-  Atoms *atoms = atoms_like(b, atom);
+static SizeAtom *find_atom(Builder *b, SizeAtom atom) {
+  SizeAtoms *atoms = atoms_like(b, atom);
   for (int i = 0; i < atoms->count; i++) {
-    Atom *known = atoms->at[i];
+    SizeAtom *known = atoms->at[i];
     if (known->kind == atom.kind && same_value(known->source, atom.source) &&
-        same_size(known->left, atom.left) && same_size(known->right, atom.right))
+        same_size(known->lhs, atom.lhs) && same_size(known->rhs, atom.rhs))
       return known;
   }
-  Atom *fresh = NEW(b, Atom, 1);
+  SizeAtom *fresh = NEW(b, SizeAtom, 1);
   *fresh = atom;
   fresh->id = size_table(b)->atom_count++;
-  fresh->depth = depth_of(depth_of(atom.left) > depth_of(atom.right) ? atom.left : atom.right);
-  fresh->is_data |= depends_on_data(atom.left) || depends_on_data(atom.right);
+  fresh->depth = depth_of(depth_of(atom.lhs) > depth_of(atom.rhs) ? atom.lhs : atom.rhs);
+  fresh->is_data |= depends_on_data(atom.lhs) || depends_on_data(atom.rhs);
   fresh->home = atom.source.ptr ? block_of(atom.source)
-                                : inner_block(home_of(b, atom.left), home_of(b, atom.right));
+                                : inner_block(home_of(b, atom.lhs), home_of(b, atom.rhs));
   if (atom.source.ptr)
     fresh->range = (Range){fmaxl(atom.range.low, INT64_MIN), fminl(atom.range.high, INT64_MAX)};
   PUSH(b, *atoms, fresh);
   return fresh;
 }
 
-Size intern_atom(Builder *b, Atom atom) {
-  Size size = sum_of(b, LITERAL(Terms, Term, {1, 1, {find_atom(b, atom)}}));
+Size intern_atom(Builder *b, SizeAtom atom) {
+  Size size = sum_of(b, LITERAL(SizeTerms, SizeTerm, {1, 1, {find_atom(b, atom)}}));
   return depth_of(size) > MAX_ATOM_DEPTH ? as_opaque(b, size) : size;
 }
 
 Size as_opaque(Builder *b, Size x) {
   require_no_overflow(b, x);
-  return intern_atom(
-      b, (Atom){ATOM_VALUE, size_value(b, x), .range = range_of(x), .is_data = depends_on_data(x)});
+  return intern_atom(b, (SizeAtom){ATOM_VALUE, size_value(b, x), .range = range_of(x),
+                                   .is_data = depends_on_data(x)});
 }
 
-Atom *lone_atom(Size x) {
+SizeAtom *lone_atom(Size x) {
   if (is_fixed(x) || x.symbolic->terms.count != 1)
     return NULL;
-  Term term = x.symbolic->terms.at[0];
+  SizeTerm term = x.symbolic->terms.at[0];
   return term.coefficient == 1 && term.degree == 1 ? term.factors[0] : NULL;
 }
 
 //===- Terms --------------------------------------------------------------------------------===//
 
 // By degree and then by factors, which is an order that long division can use.
-static int compare_terms(const void *left, const void *right) {
-  const Term *x = left;
-  const Term *y = right;
+static int compare_terms(const void *lhs, const void *rhs) {
+  const SizeTerm *x = lhs;
+  const SizeTerm *y = rhs;
   if (x->degree != y->degree)
     return y->degree - x->degree;
   for (int i = 0; i < x->degree; i++)
@@ -128,8 +128,8 @@ static int compare_terms(const void *left, const void *right) {
   return 0;
 }
 
-bool multiply_terms(Term x, Term y, Term *product) {
-  *product = (Term){0};
+bool multiply_terms(SizeTerm x, SizeTerm y, SizeTerm *product) {
+  *product = (SizeTerm){0};
   if (x.degree + y.degree > MAX_DEGREE ||
       __builtin_mul_overflow(x.coefficient, y.coefficient, &product->coefficient))
     return false;
@@ -140,10 +140,10 @@ bool multiply_terms(Term x, Term y, Term *product) {
   return true;
 }
 
-bool divide_terms(Term x, Term y, Term *quotient) {
+bool divide_terms(SizeTerm x, SizeTerm y, SizeTerm *quotient) {
   if (y.coefficient == 0 || x.coefficient == INT64_MIN || x.coefficient % y.coefficient != 0)
     return false;
-  *quotient = (Term){x.coefficient / y.coefficient};
+  *quotient = (SizeTerm){x.coefficient / y.coefficient};
   int cancelled = 0;
   for (int i = 0; i < x.degree; i++)
     if (cancelled < y.degree && x.factors[i] == y.factors[cancelled])
@@ -153,16 +153,16 @@ bool divide_terms(Term x, Term y, Term *quotient) {
   return cancelled == y.degree;
 }
 
-Terms terms_of(Builder *b, Size x) {
-  Terms terms = {0};
+SizeTerms terms_of(Builder *b, Size x) {
+  SizeTerms terms = {0};
   if (x.symbolic)
     APPEND(b, terms, x.symbolic->terms);
   if (x.constant)
-    PUSH(b, terms, (Term){x.constant});
+    PUSH(b, terms, (SizeTerm){x.constant});
   return terms;
 }
 
-static bool same_terms(Terms x, Terms y) {
+static bool same_terms(SizeTerms x, SizeTerms y) {
   if (x.count != y.count)
     return false;
   for (int i = 0; i < x.count; i++)
@@ -171,24 +171,24 @@ static bool same_terms(Terms x, Terms y) {
   return true;
 }
 
-static Sum *intern_sum(Builder *b, Terms terms) {
-  Atom *leader = terms.at[0].factors[0];
+static SizeSum *intern_sum(Builder *b, SizeTerms terms) {
+  SizeAtom *leader = terms.at[0].factors[0];
   for (int i = 0; i < leader->sums.count; i++)
     if (same_terms(leader->sums.at[i]->terms, terms))
       return leader->sums.at[i];
-  Sum *sum = NEW(b, Sum, 1);
+  SizeSum *sum = NEW(b, SizeSum, 1);
   sum->terms = terms;
   PUSH(b, leader->sums, sum);
   return sum;
 }
 
-bool collect_terms(Builder *b, Terms terms, Size *sum) {
+bool collect_terms(Builder *b, SizeTerms terms, Size *sum) {
   if (terms.count > 1)
-    qsort(terms.at, (size_t)terms.count, sizeof(Term), compare_terms);
+    qsort(terms.at, (size_t)terms.count, sizeof(SizeTerm), compare_terms);
   Size total = {0};
-  Terms merged = {0};
+  SizeTerms merged = {0};
   for (int i = 0; i < terms.count;) {
-    Term term = terms.at[i++];
+    SizeTerm term = terms.at[i++];
     for (; i < terms.count && compare_terms(&term, &terms.at[i]) == 0; i++)
       if (__builtin_add_overflow(term.coefficient, terms.at[i].coefficient, &term.coefficient))
         return false;
@@ -203,7 +203,7 @@ bool collect_terms(Builder *b, Terms terms, Size *sum) {
   return true;
 }
 
-Size sum_of(Builder *b, Terms terms) {
+Size sum_of(Builder *b, SizeTerms terms) {
   Size sum = {0};
   collect_terms(b, terms, &sum);
   return sum;
@@ -239,7 +239,7 @@ Range multiply_ranges(Range x, Range y) {
 Range range_of(Size x) {
   Range total = {x.constant, x.constant};
   for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++) {
-    const Term *term = &x.symbolic->terms.at[t];
+    const SizeTerm *term = &x.symbolic->terms.at[t];
     Range product = {term->coefficient, term->coefficient};
     for (int f = 0; f < term->degree; f++)
       product = multiply_ranges(product, term->factors[f]->range);

@@ -1,7 +1,6 @@
-// The representation of sizes, which Size.c, Require.c, Overflow.c and Polynomial.c share.
+// The representation behind Size.h: a symbolic size is a sum of terms, each a product of atoms.
 //
-// A polynomial and its range describe the true integer, however large. Only the emitted value
-// wraps.
+// A size and its range describe the true integer, however large. Only the emitted value wraps.
 #ifndef TALLOW_CONVERSION_BUILDERS_SYMBOLICSIZE_H
 #define TALLOW_CONVERSION_BUILDERS_SYMBOLICSIZE_H
 
@@ -13,7 +12,7 @@ typedef struct {
   long double low, high;
 } Range;
 
-// A sum, a difference or a product is an atom only if no polynomial can hold it.
+// A sum, a difference or a product is an atom only if expanding it would overflow or be too large.
 typedef enum {
   ATOM_VALUE,
   ATOM_DIM,
@@ -32,23 +31,23 @@ typedef struct {
   MlirBlock block;
 } Fact;
 
-typedef LIST(struct Atom *) Atoms;
+typedef LIST(struct SizeAtom *) SizeAtoms;
 
-// A variable of the polynomials.
-typedef struct Atom {
+// What cannot be expanded further: an SSA value, a tensor's dim, or an operation on two sizes.
+typedef struct SizeAtom {
   AtomKind kind;
   MlirValue source; // of ATOM_VALUE and ATOM_DIM
-  Size left, right; // the operands of the other kinds; `right` is also ATOM_DIM's dim
+  Size lhs, rhs;    // the operands of the other kinds; `rhs` is also ATOM_DIM's dim
   Range range;
   bool is_data; // it depends on more than the sizes of tensors
   int id;
   int depth;      // of the atoms that it is made of
   MlirBlock home; // the outermost block in which it can be computed
-  // What is built on sizes is filed under their leading atom, which keeps every search short.
-  Atoms atoms;
-  LIST(struct Sum *) sums;
+  // The intern tables. Each entry is kept in its newest atom, so that every search is short.
+  SizeAtoms atoms;
+  LIST(struct SizeSum *) sums;
   LIST(Fact) facts;
-} Atom;
+} SizeAtom;
 
 // A size that would be larger than these becomes an atom, so that time and stack stay bounded.
 enum { MAX_DEGREE = 8, MAX_TERMS = 64, MAX_SUMMED_TERMS = 256, MAX_ATOM_DEPTH = 32 };
@@ -56,10 +55,10 @@ enum { MAX_DEGREE = 8, MAX_TERMS = 64, MAX_SUMMED_TERMS = 256, MAX_ATOM_DEPTH = 
 typedef struct {
   int64_t coefficient;
   int degree;
-  Atom *factors[MAX_DEGREE]; // by descending id
-} Term;
+  SizeAtom *factors[MAX_DEGREE]; // by descending id
+} SizeTerm;
 
-typedef LIST(Term) Terms;
+typedef LIST(SizeTerm) SizeTerms;
 
 typedef struct {
   int64_t constant;
@@ -72,35 +71,36 @@ typedef struct {
   MlirBlock block;
 } Checked;
 
-typedef struct Sum {
-  Terms terms; // the leading one first; none is constant
+typedef struct SizeSum {
+  SizeTerms terms; // the leading one first; none is constant
   LIST(Emitted) emitted;
   LIST(Checked) checked;
-} Sum;
+} SizeSum;
 
 typedef struct {
   MlirBlock entry;
   int atom_count;
-  Map sources;  // an SSA value to the Atoms that read it
-  Atoms huge;   // constants beyond 64 bits, which are an error only once they are emitted
-  Sum no_terms; // holds the emitted constants
+  Map sources;      // an SSA value to the Atoms that read it
+  SizeAtoms huge;   // constants beyond 64 bits, which are an error only once they are emitted
+  SizeSum no_terms; // holds the emitted constants
 } SizeTable;
 
 static inline SizeTable *size_table(Builder *b) { return b->state; }
 
-Size intern_atom(Builder *b, Atom atom);
+Size intern_atom(Builder *b, SizeAtom atom);
 Size as_opaque(Builder *b, Size x); // emits it, and keeps only its value and its range
-Atom *lone_atom(Size x);            // null unless the size is one atom plus a constant
+SizeAtom *lone_atom(Size x);        // null unless the size is one atom plus a constant
 
-Atom *leading_atom(Size x, Size y); // one of the two is not fixed
+SizeAtom *leading_atom(Size x, Size y); // one of the two is not fixed
 bool depends_on_data(Size x);
 int depth_of(Size x); // 0 if it is fixed
 
-Terms terms_of(Builder *b, Size x);
-Size sum_of(Builder *b, Terms terms);                   // no two of which have the same factors
-bool collect_terms(Builder *b, Terms terms, Size *sum); // false if a coefficient overflows
-bool multiply_terms(Term x, Term y, Term *product);     // false if it is too large for a term
-bool divide_terms(Term x, Term y, Term *quotient);      // false if it leaves a remainder
+SizeTerms terms_of(Builder *b, Size x);
+Size sum_of(Builder *b, SizeTerms terms);                   // no two of which have the same factors
+bool collect_terms(Builder *b, SizeTerms terms, Size *sum); // false if a coefficient overflows
+bool multiply_terms(SizeTerm x, SizeTerm y,
+                    SizeTerm *product); // false if it is too large for a term
+bool divide_terms(SizeTerm x, SizeTerm y, SizeTerm *quotient); // false if it leaves a remainder
 
 Range range_of(Size x);
 Range add_ranges(Range x, Range y);

@@ -102,6 +102,10 @@ Tensor t_band(Builder *b, Size rows, Size columns, Relation relation, Size diago
   return end_map(b, &loops, s_compare(b, relation, offset, size_value(b, diagonal)));
 }
 
+Tensor t_eye(Builder *b, Size rows, Size columns, Dtype dtype) {
+  return t_cast(b, t_band(b, rows, columns, EQ, fixed(0)), dtype);
+}
+
 MlirValue t_extract(Builder *b, Tensor x, Values indices) {
   Values operands = VALUES(x.value);
   APPEND(b, operands, indices);

@@ -10,7 +10,7 @@ typedef struct {
   MlirValue value; // null for an optional tensor that is absent
   Dtype dtype;
   Shape shape;
-  // A Python number has rank 0, a scalar `value`, and the least say in promotion. Only the
+  // A Python number has rank 0, a scalar `value`, and the lowest priority in promotion. Only the
   // pointwise operations, `t_item`, `t_expand` and the inputs of loops take one.
   bool is_number;
 } Tensor;
@@ -41,6 +41,7 @@ Tensor t_empty(Builder *b, Shape shape, Dtype dtype); // uninitialised
 Tensor t_filled(Builder *b, Shape shape, Dtype dtype, MlirValue element);
 Tensor t_full(Builder *b, Shape shape, Dtype dtype, double number);
 Tensor t_iota(Builder *b, Size count); // 0, 1, 2... in int64
+Tensor t_eye(Builder *b, Size rows, Size columns, Dtype dtype);
 // A bool matrix that says where `column - row` has the relation to `diagonal`.
 Tensor t_band(Builder *b, Size rows, Size columns, Relation relation, Size diagonal);
 
@@ -62,18 +63,20 @@ MlirValue checked_index(Builder *b, MlirValue integer, Size size, Negatives nega
 
 Tensor t_reshape(Builder *b, Tensor x, Shape shape);
 Tensor t_flatten(Builder *b, Tensor x, int first, int end); // dims `first` to `end - 1` become one
+Tensor t_ravel(Builder *b, Tensor x);                       // to rank 1
 Tensor t_unsqueeze(Builder *b, Tensor x, int dim);
 Tensor t_at_least_1d(Builder *b, Tensor x);
 // Checks that the vector has an element for each channel of `shape`, and lines it up with dim 1.
 Tensor t_per_channel(Builder *b, Tensor vector, Shape shape);
 Tensor t_permute(Builder *b, Tensor x, Ints order);
 Tensor t_transpose(Builder *b, Tensor x, int dim, int other);
+Tensor t_transpose_matrices(Builder *b, Tensor x); // the last two dims
 Tensor t_move_dim(Builder *b, Tensor x, int from, int to);
 Tensor t_expand(Builder *b, Tensor x, Shape shape);
 Tensor t_flip(Builder *b, Tensor x, Dims dims);
 Tensor t_cat(Builder *b, Tensors parts, int dim); // of one dtype and rank
 
-// A strided box within a tensor.
+// The offsets, sizes and strides of a tensor.extract_slice or a tensor.insert_slice.
 typedef struct {
   Shape start, length, step;
 } Box;
@@ -87,7 +90,7 @@ Tensor t_select(Builder *b, Tensor x, int dim, Size index);
 Tensor t_pad(Builder *b, Tensor x, Shape before, Shape after, MlirValue element);
 Tensor t_pad_zeros(Builder *b, Tensor x, Shape before, Shape after);
 
-//===- Pointwise: TorchToLinalg/Pointwise.c -------------------------------------------------===//
+//===- Pointwise: TorchToLinalg/Pointwise ---------------------------------------------------===//
 // These broadcast and promote as the PyTorch ops of the same names do.
 
 // Any pointwise op, as in `t_apply(b, "aten.exp", TENSORS(x))`. Give every argument of its schema.
@@ -105,7 +108,7 @@ Tensor t_narrow(Builder *b, Tensor x, Dtype dtype);
 
 Dtype result_dtype(Builder *b, Tensors operands); // as `torch.result_type`
 
-//===- Reductions: TorchToLinalg/Reduction.c ------------------------------------------------===//
+//===- Reductions: TorchToLinalg/Reduction --------------------------------------------------===//
 // The result has the dtype of `x`. An empty set of dims reduces nothing.
 
 typedef enum { DROPDIM, KEEPDIM } KeepDim;
@@ -115,29 +118,18 @@ Tensor t_mean(Builder *b, Tensor x, Dims dims, KeepDim keep);
 Tensor t_amax(Builder *b, Tensor x, Dims dims, KeepDim keep); // the lowest value, over no elements
 Tensor t_amin(Builder *b, Tensor x, Dims dims, KeepDim keep);
 
-// Along `dims`, for a tensor in its compute dtype. In TorchToLinalg/Normalization.c.
+// Along `dims`, for a tensor in its compute dtype. In TorchToLinalg/NN/Normalization.c.
 typedef struct {
   Tensor probabilities;
-  Tensor peak, total; // with the dims kept: the probabilities are exp(x - peak) / total
+  Tensor max, sum; // with the dims kept: the probabilities are exp(x - max) / sum
 } Softmax;
 
 typedef enum { MASKED_ROWS_GIVE_NAN, MASKED_ROWS_GIVE_ZERO } MaskedRows; // rows of only -infinity
 Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked);
 
-//===- Contractions: TorchToLinalg/Matmul.c and Convolution.c -------------------------------===//
-// The operands have one dtype, and the result has its compute dtype.
+//===- Matmul: TorchToLinalg/LinearAlgebra --------------------------------------------------===//
 
-Tensor t_matmul(Builder *b, Tensor x, Tensor y); // as `torch.matmul`
-
-// Each list has an entry for each spatial dim.
-typedef struct {
-  Ints stride, dilation;
-  Sizes before, after; // the padding
-  int64_t groups;
-} Window;
-
-Tensor t_convolve(Builder *b, Tensor input, Tensor weight, Window window);
-// PyTorch's `output_padding` is subtracted from `window.after`.
-Tensor t_convolve_transposed(Builder *b, Tensor input, Tensor weight, Window window);
+// As `torch.matmul`. The operands have one dtype, and the result has its compute dtype.
+Tensor t_matmul(Builder *b, Tensor lhs, Tensor rhs);
 
 #endif

@@ -59,7 +59,7 @@ static Tensor expand(Builder *b, Tensor x, Shape shape, Ints ends) {
 }
 
 static Size leading_count(Builder *b, Shape shape, int dims) {
-  return shape_count(b, shape_only(shape, all_dims(dims)));
+  return shape_count(b, shape_head(shape, dims));
 }
 
 // Adds the next cut, and says whether there was one.
@@ -84,9 +84,9 @@ Tensor t_reshape(Builder *b, Tensor x, Shape shape) {
   if (is_empty_shape(x.shape) || is_empty_shape(shape))
     return t_empty(b, shape, x.dtype);
   if (x.shape.rank == 0 || shape.rank == 0) {
-    Tensor scalar = t_with_shape(b, x, shape_with_ones(x.shape, all_dims(x.shape.rank)));
+    Tensor scalar = t_with_shape(b, x, shape_of_ones(x.shape));
     scalar = collapse(b, scalar, (Ints){0});
-    Shape ones = shape_with_ones(shape, all_dims(shape.rank));
+    Shape ones = shape_of_ones(shape);
     return t_with_shape(b, expand(b, scalar, ones, (Ints){0}), shape);
   }
   Ints from_ends = {0};
@@ -109,6 +109,7 @@ Tensor t_flatten(Builder *b, Tensor x, int first, int end) {
   return t_reshape(b, x, shape_insert(b, shape_without(x.shape, merged), first, size));
 }
 
+Tensor t_ravel(Builder *b, Tensor x) { return t_flatten(b, x, 0, x.shape.rank); }
 Tensor t_at_least_1d(Builder *b, Tensor x) { return x.shape.rank ? x : t_unsqueeze(b, x, 0); }
 
 Tensor t_unsqueeze(Builder *b, Tensor x, int dim) {
@@ -145,6 +146,10 @@ Tensor t_transpose(Builder *b, Tensor x, int dim, int other) {
   return t_permute(b, x, order);
 }
 
+Tensor t_transpose_matrices(Builder *b, Tensor x) {
+  return t_transpose(b, x, x.shape.rank - 2, x.shape.rank - 1);
+}
+
 Tensor t_move_dim(Builder *b, Tensor x, int from, int to) {
   Ints others = dims_list(b, all_dims(x.shape.rank) & ~one_dim(from));
   Ints order = {0};
@@ -174,9 +179,7 @@ Tensor t_flip(Builder *b, Tensor x, Dims dims) {
 
 //===- Slicing ------------------------------------------------------------------------------===//
 
-Box whole_box(Shape shape) {
-  return (Box){{shape.rank}, shape, shape_with_ones(shape, all_dims(shape.rank))};
-}
+Box whole_box(Shape shape) { return (Box){{shape.rank}, shape, shape_of_ones(shape)}; }
 
 static bool covers(Box box, Shape shape) {
   Box whole = whole_box(shape);

@@ -5,18 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-// The position of `word` in "one|two|three", or -1.
-static int find_word(const char *words, const char *word) {
-  for (int position = 0;; position++) {
-    size_t length = strcspn(words, "|");
-    if (length == strlen(word) && strncmp(words, word, length) == 0)
-      return position;
-    if (!words[length])
-      return -1;
-    words += length + 1;
-  }
-}
-
 static int position_of(Builder *b, const Args *a, const char *name) {
   if (!a->schema)
     fail(b, "PyTorch has no schema for this op");
@@ -66,6 +54,13 @@ static Item required_item(Builder *b, const Args *a, const char *name) {
 
 Tensor arg_tensor(Builder *b, const Args *a, const char *name) {
   return item_tensor(b, required_item(b, a, name));
+}
+
+Tensor arg_ranked(Builder *b, const Args *a, const char *name, int least_rank, int most_rank) {
+  Tensor x = arg_tensor(b, a, name);
+  const char *actual = a->schema->arguments.at[position_of(b, a, name)].name;
+  require_rank(b, x, format(b, "`%s`", actual), least_rank, most_rank);
+  return x;
 }
 
 Tensor arg_optional(Builder *b, const Args *a, const char *name) {
@@ -154,6 +149,11 @@ int arg_dim(Builder *b, const Args *a, const char *name, int rank) {
 Dims arg_dims(Builder *b, const Args *a, const char *name, int rank) {
   Ints dims = arg_ints(b, a, name);
   return dims.count ? wrap_dims(b, dims, rank) : all_dims(rank);
+}
+
+int spatial_dims(const Args *a) {
+  const char *digit = a->schema ? strpbrk(a->schema->name, "123") : NULL;
+  return digit && digit[1] == 'd' ? *digit - '0' : 0;
 }
 
 Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise) {

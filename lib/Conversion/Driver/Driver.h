@@ -1,4 +1,5 @@
-// The walk that converts a function, and the parts that it is made of.
+// The conversion driver. It lowers a function's ops in one forward walk, not by rewrite
+// patterns, so that symbolic sizes carry over from each op to the next.
 #ifndef TALLOW_CONVERSION_DRIVER_DRIVER_H
 #define TALLOW_CONVERSION_DRIVER_DRIVER_H
 
@@ -10,7 +11,7 @@ enum { ALL_STAGES = TO_LINALG | TO_ARITH | TO_TENSOR | TO_SCF };
 typedef struct {
   unsigned stages; // whose families are converted
   bool signatures; // of functions, with their calls and returns
-  bool complete;   // nothing of torch may remain, so there are no seams that need casts
+  bool complete;   // nothing of torch may remain, so no torch_c casts are made
   bool dry_run;    // only the types matter: nothing is erased, and an unknown op is no error
 } Goal;
 
@@ -18,7 +19,7 @@ typedef struct Conversion {
   Goal goal;
   Map rules;      // an op's name, as MLIR holds it, to its Rule
   Map items;      // a torch value to its Item
-  Map originals;  // the cast that has taken over a torch value's uses to that value
+  Map originals;  // a torch_c cast to the torch value whose uses it has taken over
   Ops replaced;   // erased at the end, each after those that it holds
   MlirValue seed; // null until a random op needs it
   int streams;    // of random numbers, so far
@@ -39,14 +40,14 @@ bool is_torch_type(MlirType type);
 static inline bool holds_tensor(Item item) {
   return item.kind == ITEM_TENSOR || item.kind == ITEM_SPARSE;
 }
-// Constants, lists and the like, which `item_of` reads where they stand.
+// Constants, list constructors and casts, which need no lowering: `item_of` looks through them.
 bool is_transparent(MlirOperation op);
 Item item_of(Builder *b, Conversion *c, MlirValue value);
 // From now on `value` stands for `item`. Checks the item against the value's declared type.
 void define(Builder *b, Conversion *c, MlirValue value, Item item);
 MlirType inferred_type(Builder *b, Tensor x);
 
-//===- Signatures.c, Symbols.c, Seed.c, Sweep.c and RefineTypes.c ---------------------------===//
+//===- Signatures.c, Symbols.c, Seed.c, Cleanup.c and RefineTypes.c -------------------------===//
 
 void convert_argument(Builder *b, Conversion *c, MlirValue argument);
 void convert_call(Builder *b, Conversion *c, MlirOperation call);
@@ -55,14 +56,14 @@ void convert_return(Builder *b, Conversion *c, MlirOperation op);
 void finish_signature(Builder *b, MlirOperation function, int count);
 void convert_declarations(Builder *b, MlirOperation module); // the functions with no body
 
-// Ties and checks the arguments' sizes, as the torch.bind_symbolic_shape ops say.
+// Unifies and checks the arguments' sizes, as the torch.bind_symbolic_shape ops say.
 void bind_symbols(Builder *b, Conversion *c, MlirOperation function);
 
 // Adds the seed, if there is one, to the function's type.
 void declare_seed(Builder *b, const Conversion *c, MlirOperation function);
 
 void erase_replaced(Ops replaced);
-// For `sweep`. A conversion keeps every op that it does not know to be pure.
+// For `eliminate_dead_code`. A conversion keeps every op that it does not know to be pure.
 bool may_have_effect(MlirOperation op, MlirOperation part);
 void erase_torch_attrs(MlirOperation op);
 

@@ -23,9 +23,9 @@ static MlirValue trip_number(Builder *b, Conversion *c, MlirOperation loop, Mlir
   return s_from_index(b, s_to_index(b, mlirBlockGetArgument(body, 0)), DTYPE_I64);
 }
 
-Stream open_stream(Builder *b, const Args *a) {
+RandomStream open_random_stream(Builder *b, const Args *a) {
   Conversion *c = a->conversion;
-  Stream stream = {.number = c->streams++};
+  RandomStream stream = {.number = c->streams++};
   MlirBlock block = b->cursor.block;
   MlirOperation owner = mlirBlockGetParentOperation(block);
   while (!op_is(owner, "func.func")) {

@@ -46,12 +46,6 @@ void convert_return(Builder *b, Conversion *c, MlirOperation op) {
   mlirOperationSetOperands(op, operands.count, operands.at);
 }
 
-static void set_function_type(Builder *b, MlirOperation function, Types inputs, Types results) {
-  MlirType type =
-      mlirFunctionTypeGet(b->context, inputs.count, inputs.at, results.count, results.at);
-  set_attr(function, "function_type", mlirTypeAttrGet(type));
-}
-
 // Builtin integers have no sign, so an attribute tells the function's callers about uint8.
 static void keep_sign(Builder *b, MlirOperation function, const char *list, int position,
                       MlirType type) {

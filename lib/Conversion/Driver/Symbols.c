@@ -27,11 +27,11 @@ static bool evaluate(Builder *b, Conversion *c, MlirOperation bind, MlirAffineEx
   static const struct {
     bool (*matches)(MlirAffineExpr);
     Size (*apply)(Builder *, Size, Size);
-  } operators[] = {{mlirAffineExprIsAAdd, size_add},
-                   {mlirAffineExprIsAMul, size_mul},
-                   {mlirAffineExprIsAMod, size_mod},
-                   {mlirAffineExprIsAFloorDiv, size_div},
-                   {mlirAffineExprIsACeilDiv, size_ceil_div}};
+  } operators[] = {{.matches = mlirAffineExprIsAAdd, .apply = size_add},
+                   {.matches = mlirAffineExprIsAMul, .apply = size_mul},
+                   {.matches = mlirAffineExprIsAMod, .apply = size_mod},
+                   {.matches = mlirAffineExprIsAFloorDiv, .apply = size_div},
+                   {.matches = mlirAffineExprIsACeilDiv, .apply = size_ceil_div}};
   if (mlirAffineExprIsAConstant(expr)) {
     *size = fixed(mlirAffineConstantExprGetValue(expr));
     return true;

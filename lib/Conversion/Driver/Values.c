@@ -1,5 +1,5 @@
 // Maps torch values to what they stand for, checks them against their declared types, and builds
-// the torch_c casts at the seams of a partial conversion.
+// the torch_c casts that a partial conversion leaves between converted and unconverted ops.
 #include "Conversion/Driver/Driver.h"
 #include "Support/Encoding.h"
 
@@ -12,19 +12,23 @@ typedef struct {
   TorchKind kind;
   Dtype dtype; // of a scalar
   const char *to_builtin, *from_builtin;
-} Bridge;
+} Materialization;
 
-static const Bridge bridges[] = {
-    {TORCH_VTENSOR, DTYPE_UNKNOWN, "torch_c.to_builtin_tensor", "torch_c.from_builtin_tensor"},
-    {TORCH_INT, DTYPE_I64, "torch_c.to_i64", "torch_c.from_i64"},
-    {TORCH_FLOAT, DTYPE_F64, "torch_c.to_f64", "torch_c.from_f64"},
-    {TORCH_BOOL, DTYPE_BOOL, "torch_c.to_i1", "torch_c.from_i1"},
+static const Materialization materializations[] = {
+    {TORCH_VTENSOR, .dtype = DTYPE_UNKNOWN, .to_builtin = "torch_c.to_builtin_tensor",
+     .from_builtin = "torch_c.from_builtin_tensor"},
+    {TORCH_INT, .dtype = DTYPE_I64, .to_builtin = "torch_c.to_i64",
+     .from_builtin = "torch_c.from_i64"},
+    {TORCH_FLOAT, .dtype = DTYPE_F64, .to_builtin = "torch_c.to_f64",
+     .from_builtin = "torch_c.from_f64"},
+    {TORCH_BOOL, .dtype = DTYPE_BOOL, .to_builtin = "torch_c.to_i1",
+     .from_builtin = "torch_c.from_i1"},
 };
 
-static const Bridge *find_bridge(MlirType type) {
-  for (int i = 0; i < COUNT(bridges); i++)
-    if (bridges[i].kind == torch_kind(type))
-      return &bridges[i];
+static const Materialization *find_materialization(MlirType type) {
+  for (int i = 0; i < COUNT(materializations); i++)
+    if (materializations[i].kind == torch_kind(type))
+      return &materializations[i];
   return NULL;
 }
 
@@ -32,16 +36,16 @@ bool is_torch_type(MlirType type) { return torch_kind(type) != NOT_TORCH; }
 
 static bool is_fully_known(MlirType type) {
   if (torch_kind(type) != TORCH_VTENSOR)
-    return find_bridge(type) != NULL;
+    return find_materialization(type) != NULL;
   return tensor_info(type).ranked && tensor_info(type).dtype != DTYPE_UNKNOWN;
 }
 
 MlirType convert_type(Builder *b, MlirType torch_type) {
   if (!is_fully_known(torch_type))
     fail(b, "a value of type %s cannot be converted%s", type_text(b, torch_type),
-         find_bridge(torch_type) ? ": its rank and dtype must be known" : "");
+         find_materialization(torch_type) ? ": its rank and dtype must be known" : "");
   if (torch_kind(torch_type) != TORCH_VTENSOR)
-    return dtype_type(b, find_bridge(torch_type)->dtype);
+    return dtype_type(b, find_materialization(torch_type)->dtype);
   TensorInfo info = tensor_info(torch_type);
   require_dtype(b, info.dtype, ALL_DTYPES);
   MlirType type = mlirRankedTensorTypeGet(info.sizes.count, info.sizes.at,
@@ -67,7 +71,7 @@ Item item_from_builtin(Builder *b, MlirValue value, MlirType torch_type) {
          type_text(b, type_of(value)));
   if (torch_kind(torch_type) == TORCH_VTENSOR)
     return tensor_item(b, t_wrap(b, value, tensor_info(torch_type).dtype));
-  return tensor_item(b, t_number(value, find_bridge(torch_type)->dtype));
+  return tensor_item(b, t_number(value, find_materialization(torch_type)->dtype));
 }
 
 static _Noreturn void contradiction(Builder *b, MlirType declared, const char *actual) {
@@ -95,11 +99,10 @@ static Item reconcile_number(Builder *b, Item item, MlirType declared) {
   if (item.kind == ITEM_INT && torch_kind(declared) == TORCH_INT)
     return item;
   Tensor number = item_operand(b, item);
-  const Bridge *bridge = find_bridge(declared);
-  if (!bridge || bridge->kind == TORCH_VTENSOR ||
-      category_of(number.dtype) > category_of(bridge->dtype))
+  const Materialization *cast = find_materialization(declared);
+  if (!cast || cast->kind == TORCH_VTENSOR || category_of(number.dtype) > category_of(cast->dtype))
     contradiction(b, declared, format(b, "a number of dtype %s", dtype_name(number.dtype)));
-  return tensor_item(b, t_number(t_item(b, number, bridge->dtype), bridge->dtype));
+  return tensor_item(b, t_number(t_item(b, number, cast->dtype), cast->dtype));
 }
 
 static Item reconcile(Builder *b, Item item, MlirType declared) {
@@ -112,7 +115,7 @@ static Item reconcile(Builder *b, Item item, MlirType declared) {
     return tensor_item(b, reconcile_tensor(b, item.tensor, declared));
   if (item.kind == ITEM_INT || item.kind == ITEM_NUMBER)
     return kind == TORCH_NUMBER ? item : reconcile_number(b, item, declared);
-  if (find_bridge(declared))
+  if (find_materialization(declared))
     contradiction(b, declared, "neither a tensor nor a number");
   return item;
 }
@@ -154,7 +157,7 @@ static MlirValue item_to_torch(Builder *b, Item item, MlirType type) {
     return build_value(b, "torch.derefine", type, VALUES(exact));
   }
   MlirValue value = item_to_builtin(b, item, type);
-  return build_value(b, find_bridge(type)->from_builtin, type, VALUES(value));
+  return build_value(b, find_materialization(type)->from_builtin, type, VALUES(value));
 }
 
 static Item remember(Builder *b, Conversion *c, MlirValue value, Item item) {
@@ -231,20 +234,20 @@ typedef Item (*Reader)(Builder *b, Conversion *c, MlirOperation op);
 
 static Reader reader_for(MlirOperation op) {
   static const struct {
-    const char *op;
+    const char *ops;
     Reader read;
   } readers[] = {
-      {"torch.constant.int", read_constant},       {"torch.constant.float", read_constant},
-      {"torch.constant.bool", read_constant},      {"torch.constant.number", read_constant},
-      {"torch.constant.str", read_constant},       {"torch.constant.device", read_constant},
-      {"torch.constant.none", read_constant},      {"torch.prim.ListConstruct", read_list},
-      {"torch.prim.TupleConstruct", read_list},    {"torch.derefine", read_operand},
-      {"torch_c.from_i64", read_builtin},          {"torch_c.from_f64", read_builtin},
-      {"torch_c.from_i1", read_builtin},           {"torch_c.from_builtin_tensor", read_builtin},
-      {"torch.symbolic_int", read_unbound_symbol},
+      {"torch.constant.int torch.constant.float torch.constant.bool torch.constant.number "
+       "torch.constant.str torch.constant.device torch.constant.none",
+       .read = read_constant},
+      {"torch.prim.ListConstruct torch.prim.TupleConstruct", .read = read_list},
+      {"torch.derefine", .read = read_operand},
+      {"torch_c.from_i64 torch_c.from_f64 torch_c.from_i1 torch_c.from_builtin_tensor",
+       .read = read_builtin},
+      {"torch.symbolic_int", .read = read_unbound_symbol},
   };
-  for (int i = 0; i < COUNT(readers); i++)
-    if (op_is(op, readers[i].op))
+  for (int i = 0; op.ptr && i < COUNT(readers); i++)
+    if (find_word(readers[i].ops, op_name(op)) >= 0)
       return readers[i].read;
   return NULL;
 }
@@ -262,7 +265,7 @@ static Item import_value(Builder *b, Conversion *c, MlirValue value) {
   }
   MlirType builtin = convert_type(b, type);
   Cursor saved = hoist_to(b, block_of(value));
-  MlirValue cast = build_value(b, find_bridge(type)->to_builtin, builtin, VALUES(value));
+  MlirValue cast = build_value(b, find_materialization(type)->to_builtin, builtin, VALUES(value));
   Item item = item_from_builtin(b, cast, type);
   b->cursor = saved;
   return remember(b, c, value, item);

@@ -1,6 +1,5 @@
 // Converts a function's ops in order, and reports each one that cannot be converted.
 #include "Conversion/Driver/Driver.h"
-#include "Conversion/TorchToLinalg/LinearAlgebra/Sparse.h"
 #include "Support/DeadCode.h"
 
 #include <string.h>
@@ -9,7 +8,7 @@ typedef struct {
   Conversion *conversion;
   MlirOperation op;
   MlirValue argument;
-} Step;
+} WalkStep;
 
 static Rule rule_for(Builder *b, Conversion *c, const char *name) {
   Rule *rule = map_get(&c->rules, name);
@@ -40,9 +39,19 @@ Items apply_op(Builder *b, const Args *a, const char *name, Items operands) {
   return inner.results;
 }
 
+static bool has_sparse_operand(const Conversion *c, MlirOperation op) {
+  for (int i = 0; i < operand_count(op); i++) {
+    const Item *known = map_get(&c->items, operand(op, i).ptr);
+    if (known ? known->kind == ITEM_SPARSE
+              : tensor_info(type_of(operand(op, i))).encoding.ptr != NULL)
+      return true;
+  }
+  return false;
+}
+
 static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   Args a = {op, find_schema(b, torch_op_name(op)), .conversion = c};
-  Rule sparse = find_sparse_rule(&a);
+  Rule sparse = has_sparse_operand(c, op) ? find_sparse_rule(torch_op_name(op)) : (Rule){0};
   run_rule(b, &a, sparse.family ? sparse : rule);
   if (a.results.count != result_count(op))
     fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
@@ -88,8 +97,8 @@ static void convert_nested_ops(Builder *b, Conversion *c, MlirOperation op) {
 }
 
 static void convert_op(Builder *b, void *data) {
-  Conversion *c = ((Step *)data)->conversion;
-  MlirOperation op = ((Step *)data)->op;
+  Conversion *c = ((WalkStep *)data)->conversion;
+  MlirOperation op = ((WalkStep *)data)->op;
   move_before(b, op);
   const char *name = torch_op_name(op);
   b->subject = name ? name : op_name(op);
@@ -112,7 +121,7 @@ static void convert_op(Builder *b, void *data) {
     convert_nested_ops(b, c, op);
 }
 
-static void try_step(Builder *b, void (*step)(Builder *b, void *data), Step data) {
+static void try_step(Builder *b, void (*step)(Builder *b, void *data), WalkStep data) {
   Conversion *c = data.conversion;
   if (!attempt(b, step, &data) && !c->gave_up)
     c->failed = true;
@@ -121,7 +130,7 @@ static void try_step(Builder *b, void (*step)(Builder *b, void *data), Step data
 
 static void convert_ops(Builder *b, Conversion *c, Ops ops) {
   for (int i = 0; i < ops.count; i++)
-    try_step(b, convert_op, (Step){c, ops.at[i]});
+    try_step(b, convert_op, (WalkStep){c, ops.at[i]});
 }
 
 Items convert_region(Builder *b, const Args *a, MlirBlock block, Items arguments) {
@@ -147,11 +156,11 @@ Items convert_region(Builder *b, const Args *a, MlirBlock block, Items arguments
 }
 
 static void argument_step(Builder *b, void *data) {
-  convert_argument(b, ((Step *)data)->conversion, ((Step *)data)->argument);
+  convert_argument(b, ((WalkStep *)data)->conversion, ((WalkStep *)data)->argument);
 }
 
 static void symbols_step(Builder *b, void *data) {
-  bind_symbols(b, ((Step *)data)->conversion, ((Step *)data)->op);
+  bind_symbols(b, ((WalkStep *)data)->conversion, ((WalkStep *)data)->op);
 }
 
 static bool needs_conversion(Builder *b, MlirOperation function) {
@@ -174,9 +183,9 @@ void convert_function(Builder *b, Conversion *c, MlirOperation function) {
   begin_sizes(b, entry);
   move_to_start(b, entry);
   for (int i = 0; i < arguments.count && c->goal.signatures; i++)
-    try_step(b, argument_step, (Step){c, .argument = arguments.at[i]});
+    try_step(b, argument_step, (WalkStep){c, .argument = arguments.at[i]});
   if (c->goal.stages & (TO_LINALG | TO_ARITH))
-    try_step(b, symbols_step, (Step){c, function});
+    try_step(b, symbols_step, (WalkStep){c, function});
   convert_ops(b, c, ops);
   if (c->failed || c->goal.dry_run)
     return;
@@ -185,7 +194,7 @@ void convert_function(Builder *b, Conversion *c, MlirOperation function) {
   if (c->goal.signatures)
     finish_signature(b, function, arguments.count);
   declare_seed(b, c, function);
-  sweep(b, function, may_have_effect);
+  eliminate_dead_code(b, function, may_have_effect);
   if (c->goal.complete)
     erase_torch_attrs(function);
 }

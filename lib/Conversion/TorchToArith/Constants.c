@@ -39,7 +39,7 @@ static Tensor literal(Builder *b, const Args *a) {
 
 static const Lowering rows[] = {
     {"constant.int constant.float constant.bool", .general = number},
-    {"vtensor.literal", literal},
+    {"vtensor.literal", .lower = literal},
 };
 
-const Family constant_family = {"constants", TO_ARITH, ROWS(rows)};
+const Family constant_family = {"constants", .stages = TO_ARITH, ROWS(rows)};

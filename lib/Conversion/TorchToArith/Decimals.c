@@ -34,6 +34,6 @@ static Tensor round_to_digits(Builder *b, const Args *a) {
   return t_number(s_select(b, has_those_digits, rounded, x), DTYPE_F64);
 }
 
-static const Lowering rows[] = {{"prim.round.digits", round_to_digits}};
+static const Lowering rows[] = {{"prim.round.digits", .lower = round_to_digits}};
 
-const Family decimal_family = {"rounding to digits", TO_ARITH, ROWS(rows)};
+const Family decimal_family = {"rounding to digits", .stages = TO_ARITH, ROWS(rows)};

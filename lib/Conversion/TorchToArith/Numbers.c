@@ -1,8 +1,6 @@
 // Python's arithmetic on ints, floats and bools. Ints stay symbolic, since most become sizes.
 #include "Conversion/TorchToLinalg/Pointwise/Pointwise.h"
 
-#include <math.h>
-
 typedef struct {
   const char *ops;
   Size (*on_ints)(Builder *b, Size x, Size y);
@@ -11,7 +9,7 @@ typedef struct {
   enum { ARITHMETIC, DIVISION, COMPARISON, ON_INTEGERS, TO_INT } kind;
   // Checks for where Python raises, or needs more than 64 bits.
   void (*check)(Builder *b, MlirValue x, MlirValue y, MlirValue value);
-} Operation;
+} NumberOp;
 
 extern const Family number_family;
 
@@ -23,15 +21,13 @@ static Size unchanged(Builder *b, Size x, Size zero) { return size_add(b, x, zer
 
 //===- Checks -------------------------------------------------------------------------------===//
 
-static MlirValue is_finite(Builder *b, MlirValue x) { return s_is(b, s_abs(b, x), LT, INFINITY); }
-
 static MlirValue to_float(Builder *b, MlirValue x) { return s_convert(b, x, DTYPE_I64, DTYPE_F64); }
 
 static void check_domain(Builder *b, MlirValue x, MlirValue y, MlirValue value) {
-  MlirValue is_ordinary = is_finite(b, x);
-  is_ordinary = s_and(b, is_ordinary, is_finite(b, y));
+  MlirValue is_ordinary = s_is_finite(b, x);
+  is_ordinary = s_and(b, is_ordinary, s_is_finite(b, y));
   MlirValue is_exempt = s_not(b, is_ordinary);
-  require_true(b, s_or(b, is_exempt, is_finite(b, value)),
+  require_true(b, s_or(b, is_exempt, s_is_finite(b, value)),
                "a number is outside the function's domain, or the result is out of range");
 }
 
@@ -55,14 +51,14 @@ static void check_power(Builder *b, MlirValue x, MlirValue y, MlirValue value) {
 
 //===- Operations ---------------------------------------------------------------------------===//
 
-static Tensor apply_formula(Builder *b, const Operation *row, Item x, Item y) {
-  Tensor left = item_operand(b, x);
-  Tensor right = item_operand(b, y);
-  Dtype dtype = row->kind == ON_INTEGERS ? left.dtype : DTYPE_F64;
-  if (dtype_in(left.dtype, COMPLEXES) || dtype_in(right.dtype, COMPLEXES))
+static Tensor apply_formula(Builder *b, const NumberOp *row, Item x, Item y) {
+  Tensor lhs = item_operand(b, x);
+  Tensor rhs = item_operand(b, y);
+  Dtype dtype = row->kind == ON_INTEGERS ? lhs.dtype : DTYPE_F64;
+  if (dtype_in(lhs.dtype, COMPLEXES) || dtype_in(rhs.dtype, COMPLEXES))
     fail(b, "arithmetic on complex numbers is not supported");
-  MlirValue first = t_item(b, left, dtype);
-  MlirValue second = t_item(b, right, dtype);
+  MlirValue first = t_item(b, lhs, dtype);
+  MlirValue second = t_item(b, rhs, dtype);
   if (row->kind == DIVISION)
     require_true(b, s_is(b, second, NE, 0), "division by zero");
   MlirValue alpha = s_like(b, first, 1);
@@ -72,7 +68,7 @@ static Tensor apply_formula(Builder *b, const Operation *row, Item x, Item y) {
   if (row->kind != TO_INT)
     return t_number(value, dtype_of_element(type_of(value)));
   MlirValue integer = s_convert(b, value, dtype, DTYPE_I64);
-  if (dtype_in(left.dtype, FLOATS)) {
+  if (dtype_in(lhs.dtype, FLOATS)) {
     MlirValue fits = s_is(b, value, GE, -0x1p63);
     require_true(b, s_and(b, fits, s_is(b, value, LT, 0x1p63)),
                  "the float must be finite, and fit an integer of 64 bits");
@@ -108,7 +104,7 @@ static bool feeds_only_numbers(Builder *b, MlirOperation op) {
 }
 
 static void drive_number(Builder *b, Args *a, const void *any_row) {
-  const Operation *row = any_row;
+  const NumberOp *row = any_row;
   Item x = operand_item(b, a, 0);
   Item y = operand_count(a->op) > 1 ? operand_item(b, a, 1) : (Item){ITEM_INT};
   bool are_ints = x.kind == ITEM_INT && y.kind == ITEM_INT;
@@ -134,44 +130,57 @@ static void drive_number(Builder *b, Args *a, const void *any_row) {
 #define OVERLOADS(op) op ".int " op ".float " op ".float_int " op ".int_float " op
 
 // A unary op gets 0 as its second operand.
-static const Operation rows[] = {
-    {OVERLOADS("aten.add"), size_add, "aten.add.Tensor"},
-    {OVERLOADS("aten.sub"), size_sub, "aten.sub.Tensor"},
-    {OVERLOADS("aten.mul"), size_mul, "aten.mul.Tensor"},
-    {OVERLOADS("prim.min"), size_min, "aten.minimum"},
-    {OVERLOADS("prim.max"), size_max, "aten.maximum"},
-    {OVERLOADS("aten.floordiv"), size_div, "aten.floor_divide", .kind = DIVISION},
-    {OVERLOADS("aten.remainder"), size_mod, "aten.remainder.Tensor", .kind = DIVISION},
-    {"aten.div.int aten.div.float aten.div", NULL, "aten.div.Tensor", .kind = DIVISION},
-    {"aten.pow.int aten.pow.float aten.pow.int_float aten.pow.float_int", NULL,
-     "aten.pow.Tensor_Tensor", .check = check_domain},
-    {"aten.neg.int aten.neg.float aten.neg.Scalar", negate, "aten.neg"},
-    {"prim.abs.int prim.abs.float prim.abs.Scalar", magnitude, "aten.abs"},
-    {"aten.sqrt.int aten.sqrt.float", NULL, "aten.sqrt", .check = check_domain},
-    {"aten.exp.int aten.exp.float", NULL, "aten.exp", .check = check_domain},
-    {"aten.log.int aten.log.float", NULL, "aten.log", .check = check_domain},
-    {"aten.round.int aten.round.float", NULL, "aten.round"},
+static const NumberOp rows[] = {
+    {OVERLOADS("aten.add"), .on_ints = size_add, .formula = "aten.add.Tensor"},
+    {OVERLOADS("aten.sub"), .on_ints = size_sub, .formula = "aten.sub.Tensor"},
+    {OVERLOADS("aten.mul"), .on_ints = size_mul, .formula = "aten.mul.Tensor"},
+    {OVERLOADS("prim.min"), .on_ints = size_min, .formula = "aten.minimum"},
+    {OVERLOADS("prim.max"), .on_ints = size_max, .formula = "aten.maximum"},
+    {OVERLOADS("aten.floordiv"), .on_ints = size_div, .formula = "aten.floor_divide",
+     .kind = DIVISION},
+    {OVERLOADS("aten.remainder"), .on_ints = size_mod, .formula = "aten.remainder.Tensor",
+     .kind = DIVISION},
+    {"aten.div.int aten.div.float aten.div", .formula = "aten.div.Tensor", .kind = DIVISION},
+    {"aten.pow.int aten.pow.float aten.pow.int_float aten.pow.float_int",
+     .formula = "aten.pow.Tensor_Tensor", .check = check_domain},
+    {"aten.neg.int aten.neg.float aten.neg.Scalar", .on_ints = negate, .formula = "aten.neg"},
+    {"prim.abs.int prim.abs.float prim.abs.Scalar", .on_ints = magnitude, .formula = "aten.abs"},
+    {"aten.sqrt.int aten.sqrt.float", .formula = "aten.sqrt", .check = check_domain},
+    {"aten.exp.int aten.exp.float", .formula = "aten.exp", .check = check_domain},
+    {"aten.log.int aten.log.float", .formula = "aten.log", .check = check_domain},
+    {"aten.round.int aten.round.float", .formula = "aten.round"},
 
-    {OVERLOADS("aten.eq") " aten.eq.bool", NULL, "aten.eq.Tensor", EQ, COMPARISON},
-    {OVERLOADS("aten.ne") " aten.ne.bool", NULL, "aten.ne.Tensor", NE, COMPARISON},
-    {OVERLOADS("aten.lt"), NULL, "aten.lt.Tensor", LT, COMPARISON},
-    {OVERLOADS("aten.le"), NULL, "aten.le.Tensor", LE, COMPARISON},
-    {OVERLOADS("aten.gt"), NULL, "aten.gt.Tensor", GT, COMPARISON},
-    {OVERLOADS("aten.ge"), NULL, "aten.ge.Tensor", GE, COMPARISON},
-    {"aten.Bool.int aten.Bool.float", NULL, "aten.ne.Tensor", NE, COMPARISON},
+    {OVERLOADS("aten.eq") " aten.eq.bool", .formula = "aten.eq.Tensor", .relation = EQ,
+     .kind = COMPARISON},
+    {OVERLOADS("aten.ne") " aten.ne.bool", .formula = "aten.ne.Tensor", .relation = NE,
+     .kind = COMPARISON},
+    {OVERLOADS("aten.lt"), .formula = "aten.lt.Tensor", .relation = LT, .kind = COMPARISON},
+    {OVERLOADS("aten.le"), .formula = "aten.le.Tensor", .relation = LE, .kind = COMPARISON},
+    {OVERLOADS("aten.gt"), .formula = "aten.gt.Tensor", .relation = GT, .kind = COMPARISON},
+    {OVERLOADS("aten.ge"), .formula = "aten.ge.Tensor", .relation = GE, .kind = COMPARISON},
+    {"aten.Bool.int aten.Bool.float", .formula = "aten.ne.Tensor", .relation = NE,
+     .kind = COMPARISON},
 
-    {"aten.__and__.bool aten.__and__.int", NULL, "aten.bitwise_and.Tensor", .kind = ON_INTEGERS},
-    {"aten.__or__.bool aten.__or__.int", NULL, "aten.bitwise_or.Tensor", .kind = ON_INTEGERS},
-    {"aten.__xor__.bool aten.__xor__.int", NULL, "aten.bitwise_xor.Tensor", .kind = ON_INTEGERS},
-    {"aten.__not__", NULL, "aten.bitwise_not", .kind = ON_INTEGERS},
-    {"aten.__lshift__.int", NULL, "aten.__lshift__.Tensor", .kind = ON_INTEGERS, check_left_shift},
-    {"aten.__rshift__.int", NULL, "aten.__rshift__.Tensor", .kind = ON_INTEGERS, check_shift},
-    {"aten.pow.int_to_int", NULL, "aten.pow.Tensor_Tensor", .kind = ON_INTEGERS, check_power},
+    {"aten.__and__.bool aten.__and__.int", .formula = "aten.bitwise_and.Tensor",
+     .kind = ON_INTEGERS},
+    {"aten.__or__.bool aten.__or__.int", .formula = "aten.bitwise_or.Tensor", .kind = ON_INTEGERS},
+    {"aten.__xor__.bool aten.__xor__.int", .formula = "aten.bitwise_xor.Tensor",
+     .kind = ON_INTEGERS},
+    {"aten.__not__", .formula = "aten.bitwise_not", .kind = ON_INTEGERS},
+    {"aten.__lshift__.int", .formula = "aten.__lshift__.Tensor", .kind = ON_INTEGERS,
+     .check = check_left_shift},
+    {"aten.__rshift__.int", .formula = "aten.__rshift__.Tensor", .kind = ON_INTEGERS,
+     .check = check_shift},
+    {"aten.pow.int_to_int", .formula = "aten.pow.Tensor_Tensor", .kind = ON_INTEGERS,
+     .check = check_power},
 
-    {"aten.floor.int aten.floor.float aten.floor.Scalar", unchanged, "aten.floor", .kind = TO_INT},
-    {"aten.ceil.int aten.ceil.float aten.ceil.Scalar", unchanged, "aten.ceil", .kind = TO_INT},
-    {"aten.Int.bool aten.Int.float aten.Int.Scalar", unchanged, .kind = TO_INT},
+    {"aten.floor.int aten.floor.float aten.floor.Scalar", .on_ints = unchanged,
+     .formula = "aten.floor", .kind = TO_INT},
+    {"aten.ceil.int aten.ceil.float aten.ceil.Scalar", .on_ints = unchanged, .formula = "aten.ceil",
+     .kind = TO_INT},
+    {"aten.Int.bool aten.Int.float aten.Int.Scalar", .on_ints = unchanged, .kind = TO_INT},
     {"aten.Float.bool aten.Float.int aten.Float.Scalar"},
 };
 
-const Family number_family = {"Python numbers", TO_ARITH, ROWS(rows), drive_number};
+const Family number_family = {"Python numbers", .stages = TO_ARITH, ROWS(rows),
+                              .drive = drive_number};

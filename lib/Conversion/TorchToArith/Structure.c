@@ -61,9 +61,11 @@ static const Lowering rows[] = {
     {"aten.add.t", .general = concatenate},
     {"runtime.assert aten._assert_scalar", .general = assertion},
     {"aten.sym_constrain_range", .general = constrain_range},
-    {"aten.sym_constrain_range_for_size", .general = constrain_range, IS_SIZE},
+    {"aten.sym_constrain_range_for_size", .general = constrain_range, .variant = IS_SIZE},
     {"bind_symbolic_shape", .general = discard},
 };
 
-// A list of tensors cannot cross a seam between passes, so the pass that makes one also reads it.
-const Family structure_family = {"casts, lists and assertions", TO_LINALG | TO_ARITH, ROWS(rows)};
+// A list of tensors has no builtin type to carry it between passes, so the pass that makes one also
+// reads it.
+const Family structure_family = {"casts, lists and assertions", .stages = TO_LINALG | TO_ARITH,
+                                 ROWS(rows)};

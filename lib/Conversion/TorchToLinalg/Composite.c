@@ -62,8 +62,7 @@ static Tensor pad(Builder *b, const Args *a) {
     const char *stem = mode == REFLECT ? "reflection" : "replication";
     return tensor_from(b, a, format(b, "aten.%s_pad%dd", stem, dims), operands);
   }
-  Tensor x = arg_tensor(b, a, "self");
-  require_rank(b, x, "`self`", dims + 1, dims + 2);
+  Tensor x = arg_ranked(b, a, "self", dims + 1, dims + 2);
   for (int i = 0; i < dims; i++)
     x = wrap_around(b, x, x.shape.rank - 1 - i, amounts.at[2 * i], amounts.at[2 * i + 1]);
   return x;
@@ -127,28 +126,22 @@ static Tensor shape_as_tensor(Builder *b, const Args *a) {
   return vector_of(b, sizes, DTYPE_I64);
 }
 
-//===- Products -----------------------------------------------------------------------------===//
-
-static Tensor ranked_arg(Builder *b, const Args *a, const char *name, int rank) {
-  Tensor x = arg_tensor(b, a, name);
-  require_rank(b, x, format(b, "`%s`", name), rank, rank);
-  return x;
-}
+//===- Matmuls ------------------------------------------------------------------------------===//
 
 static Tensor outer(Builder *b, const Args *a) {
-  Tensor column = t_unsqueeze(b, ranked_arg(b, a, "self", 1), 1);
-  return t_mul(b, column, ranked_arg(b, a, "vec2", 1));
+  Tensor column = t_unsqueeze(b, arg_ranked(b, a, "self", 1, 1), 1);
+  return t_mul(b, column, arg_ranked(b, a, "vec2", 1, 1));
 }
 
-// The batch joins the inner dim, which makes one product of them all.
+// The batch joins K, which makes one matmul of them all.
 static Tensor addbmm(Builder *b, const Args *a) {
-  Tensor left = ranked_arg(b, a, "batch1", 3);
-  Tensor right = ranked_arg(b, a, "batch2", 3);
-  require_equal(b, left.shape.at[0], right.shape.at[0], "the batch sizes must be equal");
-  require_equal(b, left.shape.at[2], right.shape.at[1], "the inner sizes must be equal");
-  left = t_flatten(b, t_transpose(b, left, 0, 1), 1, 3);
-  right = t_flatten(b, right, 0, 2);
-  Items operands = ITEMS(arg_item(b, a, "self"), tensor_item(b, left), tensor_item(b, right),
+  Tensor lhs = arg_ranked(b, a, "batch1", 3, 3);
+  Tensor rhs = arg_ranked(b, a, "batch2", 3, 3);
+  require_equal(b, lhs.shape.at[0], rhs.shape.at[0], "the batch sizes must be equal");
+  require_equal(b, lhs.shape.at[2], rhs.shape.at[1], "the inner sizes must be equal");
+  lhs = t_flatten(b, t_transpose(b, lhs, 0, 1), 1, 3);
+  rhs = t_flatten(b, rhs, 0, 2);
+  Items operands = ITEMS(arg_item(b, a, "self"), tensor_item(b, lhs), tensor_item(b, rhs),
                          arg_item(b, a, "beta"), arg_item(b, a, "alpha"));
   return tensor_from(b, a, "aten.addmm", operands);
 }
@@ -156,8 +149,7 @@ static Tensor addbmm(Builder *b, const Args *a) {
 //===- Elementwise formulas -----------------------------------------------------------------===//
 
 static Tensor glu(Builder *b, const Args *a) {
-  Tensor self = arg_tensor(b, a, "self");
-  require_rank(b, self, "`self`", 1, MAX_RANK);
+  Tensor self = arg_ranked(b, a, "self", 1, MAX_RANK);
   require_dtype(b, self.dtype, FLOATS);
   int dim = arg_dim(b, a, "dim", self.shape.rank);
   require(b, size_mod(b, self.shape.at[dim], fixed(2)), EQ, fixed(0), "the dim must be even");
@@ -169,11 +161,10 @@ static Tensor glu(Builder *b, const Args *a) {
 
 static Tensor prelu(Builder *b, const Args *a) {
   Tensor x = arg_tensor(b, a, "self");
-  Tensor weight = arg_tensor(b, a, "weight");
+  Tensor weight = arg_ranked(b, a, "weight", 0, 1);
   require_dtype(b, x.dtype, FLOATS);
   require_same_dtype(b, x, weight);
-  require_rank(b, weight, "`weight`", 0, 1);
-  Shape per_channel = shape_with_ones(x.shape, all_dims(x.shape.rank));
+  Shape per_channel = shape_of_ones(x.shape);
   if (x.shape.rank > 1 && !size_is(dim_size(weight, 0), 1))
     per_channel.at[1] = x.shape.at[1];
   Tensor leak = t_mul(b, t_reshape(b, weight, per_channel), x);
@@ -215,19 +206,19 @@ static Tensor is_close(Builder *b, const Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.__interpolate.size_list_scale_list", interpolate},
-    {"aten.pad", pad},
+    {"aten.__interpolate.size_list_scale_list", .lower = interpolate},
+    {"aten.pad", .lower = pad},
     {"aten.embedding_bag aten.embedding_bag.padding_idx", .general = embedding_bag},
-    {"prims.collapse", collapse},
-    {"prims.split_dim", split_dim},
-    {"aten.tensor", from_list},
-    {"aten._shape_as_tensor", shape_as_tensor},
-    {"aten.outer", outer},
-    {"aten.addbmm", addbmm},
-    {"aten.glu", glu},
-    {"aten.prelu", prelu},
-    {"aten.round.decimals", round_decimals},
-    {"aten.isclose", is_close},
+    {"prims.collapse", .lower = collapse},
+    {"prims.split_dim", .lower = split_dim},
+    {"aten.tensor", .lower = from_list},
+    {"aten._shape_as_tensor", .lower = shape_as_tensor},
+    {"aten.outer", .lower = outer},
+    {"aten.addbmm", .lower = addbmm},
+    {"aten.glu", .lower = glu},
+    {"aten.prelu", .lower = prelu},
+    {"aten.round.decimals", .lower = round_decimals},
+    {"aten.isclose", .lower = is_close},
 };
 
-const Family composite_family = {"composite ops", TO_LINALG, ROWS(rows)};
+const Family composite_family = {"composite ops", .stages = TO_LINALG, ROWS(rows)};

@@ -13,13 +13,9 @@ typedef struct {
   MlirValue low, high;
 } Bits;
 
-static MlirValue shift(Builder *b, const char *op, MlirValue x, int bits) {
-  return s_binary(b, op, x, s_like(b, x, bits));
-}
-
 static void split_word(Builder *b, MlirValue word, MlirValue *halves) {
   halves[0] = s_cast(b, "arith.trunci", word, int_type(b, 32));
-  halves[1] = s_cast(b, "arith.trunci", shift(b, "arith.shrui", word, 32), int_type(b, 32));
+  halves[1] = s_cast(b, "arith.trunci", s_with_int(b, "arith.shrui", word, 32), int_type(b, 32));
 }
 
 static MlirValue widen_half(Builder *b, MlirValue half) {
@@ -28,7 +24,7 @@ static MlirValue widen_half(Builder *b, MlirValue half) {
 
 static MlirValue join_halves(Builder *b, const MlirValue *halves) {
   MlirValue low = widen_half(b, halves[0]);
-  return s_or(b, low, shift(b, "arith.shli", widen_half(b, halves[1]), 32));
+  return s_or(b, low, s_with_int(b, "arith.shli", widen_half(b, halves[1]), 32));
 }
 
 static Bits philox(Builder *b, MlirValue seed, Bits counter) {
@@ -59,7 +55,7 @@ static Loops begin_random(Builder *b, const Args *a, Shape shape, Dtype dtype, T
                           Bits *bits) {
   if (has_arg(b, a, "generator"))
     fail(b, "only the default generator is supported");
-  Stream stream = open_stream(b, a);
+  RandomStream stream = open_random_stream(b, a);
   MlirValue key = stream.seed;
   // No op has a negative number, so no element's counter equals one of these.
   for (int i = 0; i < stream.trips.count; i++)
@@ -75,7 +71,7 @@ static Loops begin_random(Builder *b, const Args *a, Shape shape, Dtype dtype, T
 static MlirValue unit_interval(Builder *b, MlirValue word, Dtype dtype) {
   static const int digits[] = {
       [DTYPE_F16] = 11, [DTYPE_BF16] = 8, [DTYPE_F32] = 24, [DTYPE_F64] = 53};
-  MlirValue whole = shift(b, "arith.shrui", word, 64 - digits[dtype]);
+  MlirValue whole = s_with_int(b, "arith.shrui", word, 64 - digits[dtype]);
   Dtype holder = dtype == DTYPE_F64 ? DTYPE_I64 : DTYPE_I32;
   whole = s_convert(b, s_convert(b, whole, DTYPE_I64, holder), holder, compute_dtype(dtype));
   return s_times(b, whole, ldexp(1, -digits[dtype]));
@@ -219,23 +215,22 @@ static Tensor draw_without_replacement(Builder *b, const Args *a, Tensor weights
   Bits bits;
   Loops loops = begin_random(b, a, weights.shape, DTYPE_F64, TENSORS(weights), &bits);
   MlirValue time = s_div(b, standard_exponential(b, bits.low, DTYPE_F64), loops.in[0]);
-  return t_leading_places(b, end_map(b, &loops, time), count, ASCENDING);
+  return t_topk_indices(b, end_map(b, &loops, time), count, ASCENDING);
 }
 
 static Tensor draw_with_replacement(Builder *b, const Args *a, Tensor weights, Size count) {
   Size last = size_plus(b, weights.shape.at[1], -1);
-  Tensor bounds = t_running_total(b, weights, 1);
+  Tensor bounds = t_cumsum(b, weights, 1);
   Tensor total = t_slice(b, bounds, 1, last, fixed(1));
   Bits bits;
   Loops loops =
       begin_random(b, a, SHAPE(weights.shape.at[0], count), DTYPE_F64, TENSORS(total), &bits);
   Tensor points = end_map(b, &loops, s_mul(b, unit_interval(b, bits.low, DTYPE_F64), loops.in[0]));
-  return t_search(b, t_slice(b, bounds, 1, fixed(0), last), points, RIGHT_SIDE);
+  return t_searchsorted(b, t_slice(b, bounds, 1, fixed(0), last), points, RIGHT_SIDE);
 }
 
 static Tensor multinomial(Builder *b, const Args *a) {
-  Tensor self = arg_tensor(b, a, "self");
-  require_rank(b, self, "the weights", 1, 2);
+  Tensor self = arg_ranked(b, a, "self", 1, 2);
   require_dtype(b, self.dtype, FLOATS);
   int dim = self.shape.rank - 1;
   require_elements(b, self, one_dim(dim));
@@ -281,19 +276,20 @@ static void dropout(Builder *b, Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.rand aten.rand.generator aten.rand_like aten.rand_like.generator aten.uniform", uniform},
+    {"aten.rand aten.rand.generator aten.rand_like aten.rand_like.generator aten.uniform",
+     .lower = uniform},
     {"aten.randn aten.randn.generator aten.randn_like aten.randn_like.generator "
      "aten.normal_functional aten.normal.float_float aten.normal.Tensor_float "
      "aten.normal.float_Tensor aten.normal.Tensor_Tensor",
-     normal},
+     .lower = normal},
     {"aten.randint aten.randint.generator aten.randint.low aten.randint.low_generator "
      "aten.randint_like aten.randint_like.low_dtype aten.random.from aten.random.to",
-     integers},
-    {"aten.randperm aten.randperm.generator", permutation},
-    {"aten.bernoulli aten.bernoulli.p aten.bernoulli.Tensor", bernoulli},
-    {"aten.multinomial", multinomial},
+     .lower = integers},
+    {"aten.randperm aten.randperm.generator", .lower = permutation},
+    {"aten.bernoulli aten.bernoulli.p aten.bernoulli.Tensor", .lower = bernoulli},
+    {"aten.multinomial", .lower = multinomial},
     {"aten.dropout", .general = dropout},
-    {"aten.native_dropout", .general = dropout, GIVES_MASK},
+    {"aten.native_dropout", .general = dropout, .variant = GIVES_MASK},
 };
 
-const Family random_family = {"random numbers", TO_LINALG, ROWS(rows)};
+const Family random_family = {"random numbers", .stages = TO_LINALG, ROWS(rows)};

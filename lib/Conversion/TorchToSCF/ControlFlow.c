@@ -176,4 +176,4 @@ static const Lowering control_flow[] = {
     {"prim.Loop", .general = lower_loop},
 };
 
-const Family control_flow_family = {"Control flow", TO_SCF, ROWS(control_flow)};
+const Family control_flow_family = {"Control flow", .stages = TO_SCF, ROWS(control_flow)};

@@ -55,14 +55,15 @@ static const Lowering rows[] = {
     {"aten.numel aten.sym_numel", .general = numel},
     {"aten.dim", .general = rank},
     {"prim.dtype", .general = dtype},
-    {"aten.is_floating_point", has_category, .variant = FLOATS},
-    {"aten.is_complex", has_category, .variant = COMPLEXES},
-    {"aten.item aten._local_scalar_dense aten.ScalarImplicit", item, .variant = DTYPE_UNKNOWN},
-    {"aten.Bool.Tensor aten.is_nonzero", item, .variant = DTYPE_BOOL},
-    {"aten.Int.Tensor aten.IntImplicit", item, .variant = DTYPE_I64},
-    {"aten.Float.Tensor aten.FloatImplicit", item, .variant = DTYPE_F64},
+    {"aten.is_floating_point", .lower = has_category, .variant = FLOATS},
+    {"aten.is_complex", .lower = has_category, .variant = COMPLEXES},
+    {"aten.item aten._local_scalar_dense aten.ScalarImplicit", .lower = item,
+     .variant = DTYPE_UNKNOWN},
+    {"aten.Bool.Tensor aten.is_nonzero", .lower = item, .variant = DTYPE_BOOL},
+    {"aten.Int.Tensor aten.IntImplicit", .lower = item, .variant = DTYPE_I64},
+    {"aten.Float.Tensor aten.FloatImplicit", .lower = item, .variant = DTYPE_F64},
     {"aten._assert_async aten._assert_async.msg", .general = assert_element},
     {"aten._assert_tensor_metadata", .general = assert_metadata},
 };
 
-const Family query_family = {"tensor queries", TO_TENSOR, ROWS(rows)};
+const Family query_family = {"tensor queries", .stages = TO_TENSOR, ROWS(rows)};

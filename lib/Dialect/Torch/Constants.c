@@ -79,10 +79,6 @@ MlirValue build_torch_bool(Builder *b, bool truth) {
   return build_constant(b, TORCH_BOOL, mlirBoolAttrGet(b->context, truth));
 }
 
-MlirValue build_torch_string(Builder *b, const char *text) {
-  return build_constant(b, TORCH_STR, string_attr(b, text));
-}
-
 MlirValue build_torch_none(Builder *b) { return build_constant(b, TORCH_NONE, (MlirAttribute){0}); }
 
 MlirValue build_torch_list(Builder *b, MlirType element, Values elements) {

@@ -4,59 +4,61 @@
 
 #include <mlir-c/BuiltinTypes.h>
 
-typedef struct {
-  DtypeInfo info;
-  MlirType (*float_type)(MlirContext); // of the dtype, or of its parts
-  TorchKind quantized;
-} Row;
+static const DtypeInfo rows[] = {
+    [DTYPE_BOOL] = {"bool", .spelling = "i1", .category = CATEGORY_BOOL, .bits = 1,
+                    .is_unsigned = true},
+    [DTYPE_U8] = {"uint8", .spelling = "ui8", .category = CATEGORY_INT, .bits = 8,
+                  .is_unsigned = true},
+    [DTYPE_I8] = {"int8", .spelling = "si8", .category = CATEGORY_INT, .bits = 8},
+    [DTYPE_I16] = {"int16", .spelling = "si16", .category = CATEGORY_INT, .bits = 16},
+    [DTYPE_I32] = {"int32", .spelling = "si32", .category = CATEGORY_INT, .bits = 32},
+    [DTYPE_I64] = {"int64", .spelling = "si64", .category = CATEGORY_INT, .bits = 64},
+    [DTYPE_F16] = {"float16", .spelling = "f16", .category = CATEGORY_FLOAT, .bits = 16,
+                   .float_type = mlirF16TypeGet},
+    [DTYPE_BF16] = {"bfloat16", .spelling = "bf16", .category = CATEGORY_FLOAT, .bits = 16,
+                    .float_type = mlirBF16TypeGet},
+    [DTYPE_F32] = {"float32", .spelling = "f32", .category = CATEGORY_FLOAT, .bits = 32,
+                   .float_type = mlirF32TypeGet},
+    [DTYPE_F64] = {"float64", .spelling = "f64", .category = CATEGORY_FLOAT, .bits = 64,
+                   .float_type = mlirF64TypeGet},
+    [DTYPE_C64] = {"complex64", .spelling = "complex<f32>", .category = CATEGORY_COMPLEX,
+                   .bits = 64, .part = DTYPE_F32},
+    [DTYPE_C128] = {"complex128", .spelling = "complex<f64>", .category = CATEGORY_COMPLEX,
+                    .bits = 128, .part = DTYPE_F64},
 
-static const Row rows[] = {
-    [DTYPE_BOOL] = {{"bool", "i1", CATEGORY_BOOL, 1, true, true}},
-    [DTYPE_U8] = {{"uint8", "ui8", CATEGORY_INT, 8, true, true}},
-    [DTYPE_I8] = {{"int8", "si8", CATEGORY_INT, 8, false, true}},
-    [DTYPE_I16] = {{"int16", "si16", CATEGORY_INT, 16, false, true}},
-    [DTYPE_I32] = {{"int32", "si32", CATEGORY_INT, 32, false, true}},
-    [DTYPE_I64] = {{"int64", "si64", CATEGORY_INT, 64, false, true}},
-    [DTYPE_F16] = {{"float16", "f16", CATEGORY_FLOAT, 16, false, true}, mlirF16TypeGet},
-    [DTYPE_BF16] = {{"bfloat16", "bf16", CATEGORY_FLOAT, 16, false, true}, mlirBF16TypeGet},
-    [DTYPE_F32] = {{"float32", "f32", CATEGORY_FLOAT, 32, false, true}, mlirF32TypeGet},
-    [DTYPE_F64] = {{"float64", "f64", CATEGORY_FLOAT, 64, false, true}, mlirF64TypeGet},
-    [DTYPE_C64] = {{"complex64", "complex<f32>", CATEGORY_COMPLEX, 64, false, true},
-                   mlirF32TypeGet},
-    [DTYPE_C128] = {{"complex128", "complex<f64>", CATEGORY_COMPLEX, 128, false, true},
-                    mlirF64TypeGet},
-
-    [DTYPE_C32] = {{"complex32", "complex<f16>", CATEGORY_COMPLEX, 32}, mlirF16TypeGet},
-    [DTYPE_U16] = {{"uint16", "ui16", CATEGORY_INT, 16, true}},
-    [DTYPE_U32] = {{"uint32", "ui32", CATEGORY_INT, 32, true}},
-    [DTYPE_U64] = {{"uint64", "ui64", CATEGORY_INT, 64, true}},
-    [DTYPE_QINT8] = {{"qint8", "!torch.qint8", CATEGORY_INT, 8}, .quantized = TORCH_QINT8},
-    [DTYPE_QUINT8] = {{"quint8", "!torch.quint8", CATEGORY_INT, 8, true},
-                      .quantized = TORCH_QUINT8},
-    [DTYPE_QINT32] = {{"qint32", "!torch.qint32", CATEGORY_INT, 32}, .quantized = TORCH_QINT32},
-    [DTYPE_F8E5M2] = {{"float8_e5m2", "f8E5M2", CATEGORY_FLOAT, 8}, mlirFloat8E5M2TypeGet},
-    [DTYPE_F8E4M3FN] = {{"float8_e4m3fn", "f8E4M3FN", CATEGORY_FLOAT, 8}, mlirFloat8E4M3FNTypeGet},
-    [DTYPE_F8E5M2FNUZ] = {{"float8_e5m2fnuz", "f8E5M2FNUZ", CATEGORY_FLOAT, 8},
-                          mlirFloat8E5M2FNUZTypeGet},
-    [DTYPE_F8E4M3FNUZ] = {{"float8_e4m3fnuz", "f8E4M3FNUZ", CATEGORY_FLOAT, 8},
-                          mlirFloat8E4M3FNUZTypeGet},
+    [DTYPE_C32] = {"complex32", .spelling = "complex<f16>", .category = CATEGORY_COMPLEX,
+                   .bits = 32, .part = DTYPE_F16, .is_storage_only = true},
+    [DTYPE_U16] = {"uint16", .spelling = "ui16", .category = CATEGORY_INT, .bits = 16,
+                   .is_unsigned = true, .is_storage_only = true},
+    [DTYPE_U32] = {"uint32", .spelling = "ui32", .category = CATEGORY_INT, .bits = 32,
+                   .is_unsigned = true, .is_storage_only = true},
+    [DTYPE_U64] = {"uint64", .spelling = "ui64", .category = CATEGORY_INT, .bits = 64,
+                   .is_unsigned = true, .is_storage_only = true},
+    [DTYPE_QINT8] = {"qint8", .spelling = "!torch.qint8", .category = CATEGORY_INT, .bits = 8,
+                     .quantized = TORCH_QINT8, .is_storage_only = true},
+    [DTYPE_QUINT8] = {"quint8", .spelling = "!torch.quint8", .category = CATEGORY_INT, .bits = 8,
+                      .is_unsigned = true, .quantized = TORCH_QUINT8, .is_storage_only = true},
+    [DTYPE_QINT32] = {"qint32", .spelling = "!torch.qint32", .category = CATEGORY_INT, .bits = 32,
+                      .quantized = TORCH_QINT32, .is_storage_only = true},
+    [DTYPE_F8E5M2] = {"float8_e5m2", .spelling = "f8E5M2", .category = CATEGORY_FLOAT, .bits = 8,
+                      .float_type = mlirFloat8E5M2TypeGet, .is_storage_only = true},
+    [DTYPE_F8E4M3FN] = {"float8_e4m3fn", .spelling = "f8E4M3FN", .category = CATEGORY_FLOAT,
+                        .bits = 8, .float_type = mlirFloat8E4M3FNTypeGet, .is_storage_only = true},
+    [DTYPE_F8E5M2FNUZ] = {"float8_e5m2fnuz", .spelling = "f8E5M2FNUZ", .category = CATEGORY_FLOAT,
+                          .bits = 8, .float_type = mlirFloat8E5M2FNUZTypeGet,
+                          .is_storage_only = true},
+    [DTYPE_F8E4M3FNUZ] = {"float8_e4m3fnuz", .spelling = "f8E4M3FNUZ", .category = CATEGORY_FLOAT,
+                          .bits = 8, .float_type = mlirFloat8E4M3FNUZTypeGet,
+                          .is_storage_only = true},
 };
 
 const DtypeInfo *dtype_info(int64_t code) {
-  return code >= 0 && code < COUNT(rows) && rows[code].info.name ? &rows[code].info : NULL;
+  return code >= 0 && code < COUNT(rows) && rows[code].name ? &rows[code] : NULL;
 }
 
 Dtype real_dtype(Dtype dtype) {
-  switch (dtype) {
-  case DTYPE_C32:
-    return DTYPE_F16;
-  case DTYPE_C64:
-    return DTYPE_F32;
-  case DTYPE_C128:
-    return DTYPE_F64;
-  default:
-    return dtype;
-  }
+  const DtypeInfo *info = dtype_info(dtype);
+  return info && info->category == CATEGORY_COMPLEX ? info->part : dtype;
 }
 
 Dtype complex_dtype(Dtype dtype) {
@@ -73,27 +75,27 @@ Dtype complex_dtype(Dtype dtype) {
 Dtype promote_types(Dtype x, Dtype y) {
   if (x == y)
     return x;
-  const DtypeInfo *left = dtype_info(x), *right = dtype_info(y);
-  if (!left || !right || !left->computable || !right->computable)
+  const DtypeInfo *lhs = dtype_info(x), *rhs = dtype_info(y);
+  if (!lhs || !rhs || lhs->is_storage_only || rhs->is_storage_only)
     return DTYPE_UNKNOWN;
-  if (left->category == CATEGORY_COMPLEX || right->category == CATEGORY_COMPLEX)
+  if (lhs->category == CATEGORY_COMPLEX || rhs->category == CATEGORY_COMPLEX)
     return complex_dtype(promote_types(real_dtype(x), real_dtype(y)));
-  if (left->category != right->category)
-    return left->category > right->category ? x : y;
-  if (left->bits != right->bits)
-    return left->bits > right->bits ? x : y;
+  if (lhs->category != rhs->category)
+    return lhs->category > rhs->category ? x : y;
+  if (lhs->bits != rhs->bits)
+    return lhs->bits > rhs->bits ? x : y;
   // Neither holds the other: they are uint8 and int8, or float16 and bfloat16.
-  return left->category == CATEGORY_INT ? DTYPE_I16 : DTYPE_F32;
+  return lhs->category == CATEGORY_INT ? DTYPE_I16 : DTYPE_F32;
 }
 
 MlirType builtin_element_type(MlirContext context, Dtype dtype) {
   const DtypeInfo *info = dtype_info(dtype);
   if (!info)
     return (MlirType){0};
-  if (!rows[dtype].float_type)
-    return mlirIntegerTypeGet(context, (unsigned)info->bits);
-  MlirType part = rows[dtype].float_type(context);
-  return info->category == CATEGORY_COMPLEX ? mlirComplexTypeGet(part) : part;
+  if (info->category == CATEGORY_COMPLEX)
+    return mlirComplexTypeGet(builtin_element_type(context, info->part));
+  return info->float_type ? info->float_type(context)
+                          : mlirIntegerTypeGet(context, (unsigned)info->bits);
 }
 
 MlirType torch_element_type(MlirContext context, Dtype dtype) {
@@ -132,4 +134,4 @@ const char *read_dtype(MlirType element, int *dtype) {
   return element.ptr && *dtype == DTYPE_UNKNOWN ? "PyTorch has none like it" : NULL;
 }
 
-const char *spell_dtype(int dtype) { return dtype_info(dtype) ? rows[dtype].info.spelling : "unk"; }
+const char *spell_dtype(int dtype) { return dtype_info(dtype) ? rows[dtype].spelling : "unk"; }

@@ -3,7 +3,6 @@
 #include "Support/Inspect.h"
 
 #include <mlir-c/BuiltinAttributes.h>
-#include <string.h>
 
 static const Folded no_fold = {0};
 
@@ -35,18 +34,15 @@ static Folded size_at(Builder *b, TensorInfo tensor, MlirValue dim) {
                                                       : no_fold;
 }
 
-static Folded fold_size(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_size(Builder *b, MlirOperation op) {
   return size_at(b, self_of(op), operand(op, 1));
 }
 
-static Folded fold_rank(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_rank(Builder *b, MlirOperation op) {
   return self_of(op).ranked ? to_size(b, self_of(op).sizes.count) : no_fold;
 }
 
-static Folded fold_numel(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_numel(Builder *b, MlirOperation op) {
   TensorInfo self = self_of(op);
   int64_t product = 1;
   for (int i = 0; i < self.sizes.count; i++)
@@ -55,13 +51,11 @@ static Folded fold_numel(Builder *b, MlirValue folded) {
   return self.ranked ? to_size(b, product) : no_fold;
 }
 
-static Folded fold_dtype(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_dtype(Builder *b, MlirOperation op) {
   return self_of(op).dtype == DTYPE_UNKNOWN ? no_fold : to_size(b, self_of(op).dtype);
 }
 
-static Folded fold_is_floating(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_is_floating(Builder *b, MlirOperation op) {
   const DtypeInfo *dtype = dtype_info(self_of(op).dtype);
   return dtype ? to_bool(b, dtype->category == CATEGORY_FLOAT) : no_fold;
 }
@@ -74,8 +68,7 @@ static TorchKind held_kind(MlirValue value) {
   return kind == TORCH_OPTIONAL || kind == TORCH_UNION || kind == TORCH_ANY ? NOT_TORCH : kind;
 }
 
-static Folded fold_is_none(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_is_none(Builder *b, MlirOperation op) {
   TorchKind x = held_kind(operand(op, 0)), y = held_kind(operand(op, 1));
   if (!x || !y || (x != TORCH_NONE && y != TORCH_NONE))
     return no_fold;
@@ -92,16 +85,14 @@ static MlirOperation constructor_of(MlirOperation op) {
   return lists ? source : (MlirOperation){0};
 }
 
-static Folded fold_length(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_length(Builder *b, MlirOperation op) {
   MlirOperation source = definer(operand(op, 0));
   if (torch_op_is(source, "aten.size"))
-    return fold_rank(b, result(source, 0));
+    return fold_rank(b, source);
   return constructor_of(op).ptr ? to_size(b, operand_count(source)) : no_fold;
 }
 
-static Folded fold_item(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_item(Builder *b, MlirOperation op) {
   MlirOperation source = definer(operand(op, 0));
   if (torch_op_is(source, "aten.size"))
     return size_at(b, self_of(source), operand(op, 1));
@@ -111,50 +102,38 @@ static Folded fold_item(Builder *b, MlirValue folded) {
   return to_value(operand(source, (int)index));
 }
 
-static Folded fold_unpack(Builder *b, MlirValue folded) {
-  (void)b;
-  MlirOperation op = definer(folded);
-  MlirOperation source = constructor_of(op);
-  bool matches = source.ptr && operand_count(source) == result_count(op);
-  return matches ? to_value(operand(source, (int)mlirOpResultGetResultNumber(folded))) : no_fold;
-}
-
 //===- Ops that change nothing --------------------------------------------------------------===//
 
-static Folded fold_constant(Builder *b, MlirValue folded) {
+static Folded fold_constant(Builder *b, MlirOperation op) {
   (void)b;
-  MlirOperation op = definer(folded);
   MlirAttribute value = get_attr(op, "value");
-  return (Folded){value.ptr ? value : mlirTypeAttrGet(type_of(folded))};
+  return (Folded){value.ptr ? value : mlirTypeAttrGet(type_of(result(op, 0)))};
 }
 
 // A new reference to a mutable tensor is not the old one, so only values are forwarded.
-static Folded fold_identity(Builder *b, MlirValue folded) {
+static Folded fold_identity(Builder *b, MlirOperation op) {
   (void)b;
-  MlirOperation op = definer(folded);
   return torch_kind(type_of(operand(op, 0))) == TORCH_TENSOR ? no_fold : to_value(operand(op, 0));
 }
 
 // A cast gives its operand if that has the type, or else what a cast before it started from.
-static Folded fold_cast(Builder *b, MlirValue folded) {
+static Folded fold_cast(Builder *b, MlirOperation op) {
   (void)b;
-  MlirOperation op = definer(folded);
   MlirValue value = operand(op, 0);
   MlirOperation source = definer(value);
   bool undoes = op_is(source, "torch.tensor_static_info_cast") || op_is(source, "torch.derefine") ||
                 (op_in_dialect(source, "torch_c") && op_in_dialect(op, "torch_c"));
-  return to_value(same_type(type_of(value), type_of(folded)) || !undoes ? value
-                                                                        : operand(source, 0));
+  return to_value(
+      same_type(type_of(value), type_of(result(op, 0))) || !undoes ? value : operand(source, 0));
 }
 
-static Folded fold_to_dtype(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
+static Folded fold_to_dtype(Builder *b, MlirOperation op) {
   int64_t dtype = 0;
   bool copies = true;
   bool keeps = match_torch_int(operand(op, 1), &dtype) && dtype_info(dtype) &&
                dtype == self_of(op).dtype && match_torch_bool(operand(op, 3), &copies) && !copies &&
                torch_kind(type_of(operand(op, 4))) == TORCH_NONE;
-  return keeps ? fold_identity(b, folded) : no_fold;
+  return keeps ? fold_identity(b, op) : no_fold;
 }
 
 // Whether the second operand lists, for each dimension of the first, its size or its number.
@@ -172,53 +151,36 @@ static bool lists_each(Builder *b, MlirOperation op, bool sizes) {
   return true;
 }
 
-static Folded fold_view(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
-  return lists_each(b, op, true) ? fold_identity(b, folded) : no_fold;
+static Folded fold_view(Builder *b, MlirOperation op) {
+  return lists_each(b, op, true) ? fold_identity(b, op) : no_fold;
 }
 
-static Folded fold_permute(Builder *b, MlirValue folded) {
-  MlirOperation op = definer(folded);
-  return lists_each(b, op, false) ? fold_identity(b, folded) : no_fold;
+static Folded fold_permute(Builder *b, MlirOperation op) {
+  return lists_each(b, op, false) ? fold_identity(b, op) : no_fold;
 }
 
 //===- The folder ---------------------------------------------------------------------------===//
 
-// Proposes what one result of an op is. A value is taken only if it has that result's type.
-typedef Folded Folder(Builder *b, MlirValue folded);
+// Proposes what an op's one result is. A value is taken only if it has the result's type.
+typedef Folded Folder(Builder *b, MlirOperation op);
 
 static const struct {
-  const char *name;
+  const char *ops;
   Folder *fold;
 } folders[] = {
-    {"aten.size.int", fold_size},
-    {"aten.sym_size.int", fold_size},
-    {"aten.dim", fold_rank},
-    {"aten.numel", fold_numel},
-    {"aten.sym_numel", fold_numel},
-    {"prim.dtype", fold_dtype},
-    {"aten.is_floating_point", fold_is_floating},
-    {"aten.__is__", fold_is_none},
-    {"aten.__isnot__", fold_is_none},
-    {"aten.len.t", fold_length},
-    {"aten.__getitem__.t", fold_item},
-    {"prim.TupleIndex", fold_item},
-    {"prim.ListUnpack", fold_unpack},
-    {"prim.TupleUnpack", fold_unpack},
-    {"derefine", fold_cast},
-    {"prim.unchecked_cast", fold_cast},
-    {"tensor_static_info_cast", fold_cast},
-    {"aten.alias", fold_identity},
-    {"aten.detach", fold_identity},
-    {"aten.Int.Scalar", fold_identity},
-    {"aten.Float.Scalar", fold_identity},
-    {"aten.to.dtype", fold_to_dtype},
-    {"aten.view", fold_view},
-    {"aten._unsafe_view", fold_view},
-    {"aten.reshape", fold_view},
-    {"aten.expand", fold_view},
-    {"aten.broadcast_to", fold_view},
-    {"aten.permute", fold_permute},
+    {"aten.size.int aten.sym_size.int", .fold = fold_size},
+    {"aten.dim", .fold = fold_rank},
+    {"aten.numel aten.sym_numel", .fold = fold_numel},
+    {"prim.dtype", .fold = fold_dtype},
+    {"aten.is_floating_point", .fold = fold_is_floating},
+    {"aten.__is__ aten.__isnot__", .fold = fold_is_none},
+    {"aten.len.t", .fold = fold_length},
+    {"aten.__getitem__.t prim.TupleIndex", .fold = fold_item},
+    {"derefine prim.unchecked_cast tensor_static_info_cast", .fold = fold_cast},
+    {"aten.alias aten.detach aten.Int.Scalar aten.Float.Scalar", .fold = fold_identity},
+    {"aten.to.dtype", .fold = fold_to_dtype},
+    {"aten.view aten._unsafe_view aten.reshape aten.expand aten.broadcast_to", .fold = fold_view},
+    {"aten.permute", .fold = fold_permute},
 };
 
 static Folder *find_folder(MlirOperation op) {
@@ -226,7 +188,7 @@ static Folder *find_folder(MlirOperation op) {
     return fold_cast;
   const char *name = torch_op_name(op);
   for (int i = 0; i < COUNT(folders); i++)
-    if (strcmp(folders[i].name, name) == 0)
+    if (find_word(folders[i].ops, name) >= 0)
       return folders[i].fold;
   const StructuralOp *structural = find_structural_op(op_name(op));
   return structural && (structural->info.traits & TRAIT_CONSTANT) ? fold_constant : NULL;
@@ -235,20 +197,22 @@ static Folder *find_folder(MlirOperation op) {
 typedef struct {
   MlirOperation op;
   Folder *fold;
-  Folded *results;
-  bool folded;
-} Fold;
+  Folded *result;
+} FoldRequest;
 
 static void fold_step(Builder *b, void *data) {
-  Fold *fold = data;
-  for (int i = 0; i < result_count(fold->op); i++) {
-    Folded proposed = fold->results[i] = fold->fold(b, result(fold->op, i));
-    bool fits =
-        proposed.value.ptr && same_type(type_of(proposed.value), type_of(result(fold->op, i)));
-    if (!fits && !proposed.constant.ptr)
-      return;
+  FoldRequest *request = data;
+  *request->result = request->fold(b, request->op);
+}
+
+static bool fold_unpack(MlirOperation op, Folded *results) {
+  MlirOperation source = constructor_of(op);
+  bool fits = source.ptr && operand_count(source) == result_count(op);
+  for (int i = 0; fits && i < result_count(op); i++) {
+    results[i] = to_value(operand(source, i));
+    fits = same_type(type_of(results[i].value), type_of(result(op, i)));
   }
-  fold->folded = true;
+  return fits;
 }
 
 bool fold_torch_op(MlirOperation op, const MlirAttribute *constants, Folded *results) {
@@ -257,8 +221,13 @@ bool fold_torch_op(MlirOperation op, const MlirAttribute *constants, Folded *res
     if (results[0].constant.ptr)
       return true;
   }
-  Fold fold = {op, find_folder(op), results};
-  return fold.fold && with_builder(op, fold_step, &fold) && fold.folded;
+  if (op_is(op, "torch.prim.ListUnpack") || op_is(op, "torch.prim.TupleUnpack"))
+    return fold_unpack(op, results);
+  FoldRequest request = {op, find_folder(op), results};
+  if (!request.fold || !with_builder(op, fold_step, &request))
+    return false;
+  return results->constant.ptr ||
+         (results->value.ptr && same_type(type_of(results->value), type_of(result(op, 0))));
 }
 
 //===- Decided control flow -----------------------------------------------------------------===//

@@ -13,8 +13,8 @@ typedef struct {
   unsigned flags;
 } SchemaRow;
 
-// An op that gives programs their structure. Its lists may end in "...", for any torch values,
-// and may hold "Builtin", for a type outside the dialect.
+// An op that PyTorch has no schema for, such as a constant or a loop. Its lists may be null, may
+// end in "...", for any torch values, and may hold "Builtin", for a type outside the dialect.
 typedef struct {
   OpInfo info;
   const char *arguments, *results;

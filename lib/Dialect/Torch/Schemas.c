@@ -1,5 +1,6 @@
 // Looks up PyTorch's schemas in the generated table, and parses their notation.
 #include "Dialect/Torch/Ops.h"
+#include "Support/Inspect.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,15 +10,20 @@ static const SchemaRow schema_rows[] = {
 };
 
 static const struct {
-  const char *name;
+  const char *names;
   TorchKind kind;
 } type_names[] = {
-    {"Tensor", TORCH_VTENSOR}, {"int", TORCH_INT},       {"SymInt", TORCH_INT},
-    {"ScalarType", TORCH_INT}, {"Layout", TORCH_INT},    {"MemoryFormat", TORCH_INT},
-    {"float", TORCH_FLOAT},    {"bool", TORCH_BOOL},     {"Scalar", TORCH_NUMBER},
-    {"str", TORCH_STR},        {"Device", TORCH_DEVICE}, {"Generator", TORCH_GENERATOR},
-    {"NoneType", TORCH_NONE},  {"Any", TORCH_ANY},       {"t", TORCH_ANY},
-    {"...", TORCH_ANY},        {"Builtin", NOT_TORCH},
+    {"Tensor", .kind = TORCH_VTENSOR},
+    {"int SymInt ScalarType Layout MemoryFormat", .kind = TORCH_INT},
+    {"float", .kind = TORCH_FLOAT},
+    {"bool", .kind = TORCH_BOOL},
+    {"Scalar", .kind = TORCH_NUMBER},
+    {"str", .kind = TORCH_STR},
+    {"Device", .kind = TORCH_DEVICE},
+    {"Generator", .kind = TORCH_GENERATOR},
+    {"NoneType", .kind = TORCH_NONE},
+    {"Any t ...", .kind = TORCH_ANY},
+    {"Builtin", .kind = NOT_TORCH},
 };
 
 const SchemaRow *schema_row_at(int index) {
@@ -49,7 +55,7 @@ static Parameter parse_type(Builder *b, const char *type) {
   const char *rest = type, *bracket = strchr(type, '[');
   const char *word = take_until(b, &rest, "?[");
   for (int i = 0; i < COUNT(type_names); i++)
-    if (strcmp(type_names[i].name, word) == 0)
+    if (find_word(type_names[i].names, word) >= 0)
       parameter.kind = type_names[i].kind;
   parameter.is_optional = type[strlen(type) - 1] == '?';
   if (bracket) {
@@ -62,16 +68,13 @@ static Parameter parse_type(Builder *b, const char *type) {
 
 Parameters parse_parameters(Builder *b, const char *list) {
   Parameters parameters = {0};
-  while (*list) {
+  while (list && *list) {
     Parameter parameter = parse_type(b, take_until(b, &list, " ,"));
     if (*list == ' ') {
       list++;
       parameter.name = take_until(b, &list, "=,");
     }
-    if (*list == '=') {
-      list++;
-      parameter.default_value = take_until(b, &list, ",");
-    }
+    take_until(b, &list, ","); // the default value, which IR always spells out
     list += strspn(list, ", ");
     PUSH(b, parameters, parameter);
   }
@@ -86,8 +89,6 @@ const Schema *find_schema(Builder *b, const char *name) {
   schema->name = short_name(row);
   schema->arguments = parse_parameters(b, row->arguments);
   schema->results = parse_parameters(b, row->results);
-  schema->is_random = row->flags & RANDOM;
-  schema->is_mutating = row->flags & MUTATING;
   return schema;
 }
 

@@ -4,6 +4,30 @@
 
 #include "Support/Builder.h"
 
+// The types of the dialect.
+typedef enum {
+  NOT_TORCH,
+  TORCH_VTENSOR, // a value
+  TORCH_TENSOR,  // a mutable reference
+  TORCH_INT,
+  TORCH_FLOAT,
+  TORCH_BOOL,
+  TORCH_NUMBER,
+  TORCH_STR,
+  TORCH_NONE,
+  TORCH_DEVICE,
+  TORCH_GENERATOR,
+  TORCH_ANY,
+  TORCH_LIST,
+  TORCH_OPTIONAL,
+  TORCH_TUPLE,
+  TORCH_UNION,
+  TORCH_DICT,
+  TORCH_QINT8,
+  TORCH_QUINT8,
+  TORCH_QINT32,
+} TorchKind;
+
 //===- Dtypes -------------------------------------------------------------------------------===//
 
 // The values are PyTorch's ScalarType codes, which `dtype` operands hold.
@@ -41,14 +65,17 @@ typedef struct {
   const char *name;     // PyTorch's, such as "int64"
   const char *spelling; // inside a torch tensor type, such as "si64"
   Category category;
-  int bits;         // 1 for bool; both parts of a complex number
-  bool is_unsigned; // true for bool
-  bool computable;  // else IR may mention it, but it has no promotion rules and no lowering
+  int bits;             // 1 for bool; both parts of a complex number
+  bool is_unsigned;     // true for bool
+  bool is_storage_only; // IR may mention it, but it has no promotion rules and no lowering
+  MlirType (*float_type)(MlirContext); // of a float
+  Dtype part;                          // of a complex number
+  TorchKind quantized;                 // its element type, if that is the dialect's own
 } DtypeInfo;
 
 const DtypeInfo *dtype_info(int64_t code); // null for DTYPE_UNKNOWN and for a code that is no dtype
 
-// As `torch.promote_types`. It is DTYPE_UNKNOWN if they differ and either is not computable.
+// As `torch.promote_types`. It is DTYPE_UNKNOWN if they differ and either is storage-only.
 Dtype promote_types(Dtype x, Dtype y);
 Dtype real_dtype(Dtype dtype);    // of a complex dtype's parts; any other dtype itself
 Dtype complex_dtype(Dtype dtype); // the smallest complex dtype that holds a floating one
@@ -58,29 +85,6 @@ MlirType builtin_element_type(MlirContext context, Dtype dtype); // i64, i8, i1,
 Dtype dtype_of_element(MlirType element); // takes either; a signless integer counts as signed
 
 //===- Types --------------------------------------------------------------------------------===//
-
-typedef enum {
-  NOT_TORCH,
-  TORCH_VTENSOR, // a value
-  TORCH_TENSOR,  // a mutable reference
-  TORCH_INT,
-  TORCH_FLOAT,
-  TORCH_BOOL,
-  TORCH_NUMBER,
-  TORCH_STR,
-  TORCH_NONE,
-  TORCH_DEVICE,
-  TORCH_GENERATOR,
-  TORCH_ANY,
-  TORCH_LIST,
-  TORCH_OPTIONAL,
-  TORCH_TUPLE,
-  TORCH_UNION,
-  TORCH_DICT,
-  TORCH_QINT8,
-  TORCH_QUINT8,
-  TORCH_QINT32,
-} TorchKind;
 
 // What a tensor type knows. `!torch.vtensor` is `{.dtype = DTYPE_UNKNOWN}`.
 typedef struct {
@@ -114,8 +118,7 @@ typedef struct {
   const char *type; // as PyTorch writes it, for messages
   TorchKind kind;   // of the value, or of its elements if it is a list
   bool is_list, is_optional, has_optional_elements;
-  int length;                // the 2 of `int[2]`, to which one element is repeated; else 0
-  const char *default_value; // such as "1", "1e-05", "None", "False", "[0, 1]" or "'none'"; or null
+  int length; // the 2 of `int[2]`, to which one element is repeated; else 0
 } Parameter;
 
 typedef LIST(Parameter) Parameters;
@@ -123,7 +126,6 @@ typedef LIST(Parameter) Parameters;
 typedef struct {
   const char *name; // such as "aten.add.Tensor"
   Parameters arguments, results;
-  bool is_random, is_mutating;
 } Schema;
 
 // "aten.add.Tensor", for both `torch.aten.add.Tensor` and `torch.operator "torch.aten.add.Tensor"`,
@@ -149,7 +151,6 @@ bool match_torch_list(Builder *b, MlirValue value, Values *elements);
 MlirValue build_torch_int(Builder *b, int64_t number);
 MlirValue build_torch_float(Builder *b, double number);
 MlirValue build_torch_bool(Builder *b, bool truth);
-MlirValue build_torch_string(Builder *b, const char *text);
 MlirValue build_torch_none(Builder *b);
 MlirValue build_torch_list(Builder *b, MlirType element, Values elements);
 

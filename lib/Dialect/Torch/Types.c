@@ -4,8 +4,8 @@
 #include "Support/Inspect.h"
 
 const TypeInfo torch_types[] = {
-    [TORCH_VTENSOR] = {"vtensor", FORM_TENSOR},
-    [TORCH_TENSOR] = {"tensor", FORM_TENSOR},
+    [TORCH_VTENSOR] = {"vtensor", .form = FORM_TENSOR},
+    [TORCH_TENSOR] = {"tensor", .form = FORM_TENSOR},
     [TORCH_INT] = {"int"},
     [TORCH_FLOAT] = {"float"},
     [TORCH_BOOL] = {"bool"},
@@ -15,11 +15,11 @@ const TypeInfo torch_types[] = {
     [TORCH_DEVICE] = {"Device"},
     [TORCH_GENERATOR] = {"Generator"},
     [TORCH_ANY] = {"any"},
-    [TORCH_LIST] = {"list", FORM_CONTAINER, 1},
-    [TORCH_OPTIONAL] = {"optional", FORM_CONTAINER, 1},
-    [TORCH_TUPLE] = {"tuple", FORM_CONTAINER},
-    [TORCH_UNION] = {"union", FORM_CONTAINER},
-    [TORCH_DICT] = {"dict", FORM_CONTAINER, 2},
+    [TORCH_LIST] = {"list", .form = FORM_CONTAINER, .arity = 1},
+    [TORCH_OPTIONAL] = {"optional", .form = FORM_CONTAINER, .arity = 1},
+    [TORCH_TUPLE] = {"tuple", .form = FORM_CONTAINER},
+    [TORCH_UNION] = {"union", .form = FORM_CONTAINER},
+    [TORCH_DICT] = {"dict", .form = FORM_CONTAINER, .arity = 2},
     [TORCH_QINT8] = {"qint8"},
     [TORCH_QUINT8] = {"quint8"},
     [TORCH_QINT32] = {"qint32"},

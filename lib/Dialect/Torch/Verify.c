@@ -38,7 +38,7 @@ static void verify_values(Builder *b, MlirOperation op, const char *role, Values
   int fixed = wanted.count - is_open;
   if (values.count < fixed || (values.count > fixed && !is_open))
     REJECT(b, op, "expects %s%d %s%s (%s), but has %d", is_open ? "at least " : "", fixed, role,
-           fixed == 1 ? "" : "s", list, values.count);
+           fixed == 1 ? "" : "s", list ? list : "", values.count);
   for (int i = 0; i < values.count; i++) {
     Parameter parameter = wanted.at[i < fixed ? i : fixed];
     // A backward op leaves out the gradients that were not asked for.
@@ -108,12 +108,12 @@ void verify_constant(Builder *b, MlirOperation op) {
     bool (*is_right)(MlirAttribute);
     const char *description;
   } rules[] = {
-      [TORCH_INT] = {is_i64_attr, "an i64"},
-      [TORCH_FLOAT] = {is_f64_attr, "an f64"},
-      [TORCH_BOOL] = {mlirAttributeIsABool, "true or false"},
-      [TORCH_NUMBER] = {is_number_attr, "an i64 or an f64"},
-      [TORCH_STR] = {mlirAttributeIsAString, "a string"},
-      [TORCH_DEVICE] = {mlirAttributeIsAString, "a string"},
+      [TORCH_INT] = {.is_right = is_i64_attr, .description = "an i64"},
+      [TORCH_FLOAT] = {.is_right = is_f64_attr, .description = "an f64"},
+      [TORCH_BOOL] = {.is_right = mlirAttributeIsABool, .description = "true or false"},
+      [TORCH_NUMBER] = {.is_right = is_number_attr, .description = "an i64 or an f64"},
+      [TORCH_STR] = {.is_right = mlirAttributeIsAString, .description = "a string"},
+      [TORCH_DEVICE] = {.is_right = mlirAttributeIsAString, .description = "a string"},
   };
   MlirType type = type_of(result(op, 0));
   if (!constant_op_for(type) || !op_is(op, constant_op_for(type)))

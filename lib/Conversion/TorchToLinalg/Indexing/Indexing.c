@@ -57,12 +57,11 @@ Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives neg
   bool are_neighbours = dims.count && dims.at[dims.count - 1] - dims.at[0] == dims.count - 1;
   int first = are_neighbours ? (int)dims.at[0] : 0;
   Shape others = shape_without(base.shape, indexing.indexed);
-  Shape trailing = shape_without(others, all_dims(first));
-  indexing.shape =
-      shape_join(b, shape_join(b, shape_only(others, all_dims(first)), block), trailing);
+  Shape trailing = shape_tail(others, first);
+  indexing.shape = shape_join(b, shape_join(b, shape_head(others, first), block), trailing);
   indexing.block = dims_from(first, first + block.rank);
 
-  Shape ones = shape_with_ones(trailing, all_dims(trailing.rank));
+  Shape ones = shape_of_ones(trailing);
   for (int i = 0; i < dims.count; i++) {
     Tensor index = checked_indices(b, indices.at[dims.at[i]], base.shape.at[dims.at[i]], negatives);
     PUSH(b, indexing.indices, t_reshape(b, index, shape_join(b, index.shape, ones)));
@@ -70,22 +69,23 @@ Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives neg
   return indexing;
 }
 
-Values base_position(Builder *b, const Indexing *indexing, Values position,
-                     const MlirValue *elements) {
+// The base's element for one `position` of the result, given each index tensor's element there.
+static Values base_position(Builder *b, const Indexing *indexing, Values position,
+                            const MlirValue *elements) {
   Ints free_dims = dims_list(b, all_dims(position.count) & ~indexing->block);
-  Values place = {0};
+  Values at = {0};
   for (int d = 0, next = 0; d < indexing->base_rank; d++)
-    PUSH(b, place,
+    PUSH(b, at,
          has_dim(indexing->indexed, d) ? s_to_index(b, *elements++)
                                        : position.at[free_dims.at[next++]]);
-  return place;
+  return at;
 }
 
 static Tensor take(Builder *b, Tensor base, Tensors indices, Negatives negatives) {
   Indexing indexing = resolve_indices(b, base, indices, negatives);
   Loops loops = begin_map(b, indexing.shape, base.dtype, indexing.indices);
-  Values place = base_position(b, &indexing, loop_indices(b, indexing.shape.rank), loops.in);
-  return end_map(b, &loops, t_extract(b, base, place));
+  Values at = base_position(b, &indexing, loop_indices(b, indexing.shape.rank), loops.in);
+  return end_map(b, &loops, t_extract(b, base, at));
 }
 
 static Tensor index_tensor(Builder *b, const Args *a) {
@@ -94,16 +94,14 @@ static Tensor index_tensor(Builder *b, const Args *a) {
 }
 
 static Tensor embedding(Builder *b, const Args *a) {
-  Tensor weight = arg_tensor(b, a, "weight");
+  Tensor weight = arg_ranked(b, a, "weight", 2, 2);
   Tensor indices = arg_tensor(b, a, "indices");
-  require_rank(b, weight, "the weight", 2, 2);
   return take(b, weight, TENSORS(indices), NO_NEGATIVES);
 }
 
 static Tensor index_select(Builder *b, const Args *a) {
   Tensor x = arg_tensor(b, a, "self");
-  Tensor index = arg_tensor(b, a, "index");
-  require_rank(b, index, "`index`", 0, 1);
+  Tensor index = arg_ranked(b, a, "index", 0, 1);
   int dim = arg_dim(b, a, "dim", x.shape.rank);
   Tensors indices = {NEW(b, Tensor, dim + 1), dim + 1};
   indices.at[dim] = t_at_least_1d(b, index);
@@ -124,16 +122,17 @@ static Tensor gather(Builder *b, const Args *a) {
       require(b, index.shape.at[d], LE, x.shape.at[d], "`index` must fit in `self`, outside `dim`");
   index = checked_indices(b, index, x.shape.at[dim], NO_NEGATIVES);
   Loops loops = begin_map(b, index.shape, x.dtype, TENSORS(index));
-  Values place = loop_indices(b, x.shape.rank);
-  place.at[dim] = s_to_index(b, loops.in[0]);
-  return t_reshape(b, end_map(b, &loops, t_extract(b, x, place)), given.shape);
+  Values at = loop_indices(b, x.shape.rank);
+  at.at[dim] = s_to_index(b, loops.in[0]);
+  return t_reshape(b, end_map(b, &loops, t_extract(b, x, at)), given.shape);
 }
 
 static const Lowering rows[] = {
-    {"aten.index.Tensor aten.index.Tensor_hacked_twin aten._unsafe_index.Tensor", index_tensor},
-    {"aten.embedding", embedding},
-    {"aten.index_select", index_select},
-    {"aten.gather", gather},
+    {"aten.index.Tensor aten.index.Tensor_hacked_twin aten._unsafe_index.Tensor",
+     .lower = index_tensor},
+    {"aten.embedding", .lower = embedding},
+    {"aten.index_select", .lower = index_select},
+    {"aten.gather", .lower = gather},
 };
 
-const Family indexing_family = {"indexing", TO_LINALG, ROWS(rows)};
+const Family indexing_family = {"indexing", .stages = TO_LINALG, ROWS(rows)};

@@ -20,8 +20,4 @@ bool is_mask(Tensor index);
 // `indices` has a tensor for each leading dim of `base`, or an absent one to take all of the dim.
 Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives negatives);
 
-// The base's element for one `position` of the result, given each index tensor's element there.
-Values base_position(Builder *b, const Indexing *indexing, Values position,
-                     const MlirValue *elements);
-
 #endif

@@ -2,20 +2,9 @@
 #include "Conversion/TorchToLinalg/Indexing/Scatter.h"
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
-static const struct {
-  MlirValue (*numbers)(Builder *b, MlirValue old, MlirValue x);
-  MlirValue (*bools)(Builder *b, MlirValue old, MlirValue x);
-} combiners[] = {
-    [SUM] = {s_add, s_or},     [PRODUCT] = {s_mul, s_and}, [MEAN] = {s_add, s_or},
-    [MAXIMUM] = {s_max, s_or}, [MINIMUM] = {s_min, s_and},
-};
-
-static Tensor update(Builder *b, Tensor target, Values at, MlirValue x, Combiner combiner) {
-  if (combiner != REPLACE) {
-    MlirValue old = t_extract(b, target, at);
-    x = (target.dtype == DTYPE_BOOL ? combiners[combiner].bools
-                                    : combiners[combiner].numbers)(b, old, x);
-  }
+static Tensor update(Builder *b, Tensor target, Values at, MlirValue x, ReductionType type) {
+  if (type != REPLACE)
+    x = s_reduce(b, type, t_extract(b, target, at), x);
   return t_insert(b, target, at, x);
 }
 
@@ -23,9 +12,9 @@ Tensor t_accumulate(Builder *b, Tensor target, Values at, MlirValue element) {
   return update(b, target, at, element, SUM);
 }
 
-Tensor t_scatter(Builder *b, Tensor target, const Scatter *scatter, Combiner combiner) {
+Tensor t_scatter(Builder *b, Tensor target, const Scatter *scatter, ReductionType type) {
   Dtype dtype = target.dtype;
-  if (combiner != REPLACE && dtype != DTYPE_BOOL)
+  if (type != REPLACE && dtype != DTYPE_BOOL)
     target = t_widen(b, target);
   Access source = access_broadcast(b, scatter->source, scatter->space);
   Access *indices = NEW(b, Access, target.shape.rank);
@@ -41,7 +30,7 @@ Tensor t_scatter(Builder *b, Tensor target, const Scatter *scatter, Combiner com
                                                      target.shape.at[d], scatter->negatives)
                                      : nest.at.at[scatter->loop[d]]);
   MlirValue x = s_convert(b, read_access(b, &source, nest.at), source.tensor.dtype, target.dtype);
-  target = update(b, t_carried(target, nest.carried.at[0]), at, x, combiner);
+  target = update(b, t_carried(target, nest.carried.at[0]), at, x, type);
   target.value = end_nest(b, &nest, VALUES(target.value)).at[0];
   return t_narrow(b, target, dtype);
 }
@@ -55,54 +44,47 @@ static Scatter along(Shape space, int dim, Tensor index, Tensor source) {
 }
 
 Tensor t_scatter_along(Builder *b, Tensor target, int dim, Tensor index, Tensor source,
-                       Combiner combiner) {
+                       ReductionType type) {
   Scatter scatter = along(index.shape, dim, index, source);
-  return t_scatter(b, target, &scatter, combiner);
+  return t_scatter(b, target, &scatter, type);
 }
 
 //===- Reducing -----------------------------------------------------------------------------===//
 
-static Combiner read_combiner(Builder *b, const Args *a) {
-  static const Combiner named[] = {SUM,     SUM,     PRODUCT, PRODUCT, MEAN,
-                                   MAXIMUM, MAXIMUM, MINIMUM, MINIMUM};
+static ReductionType read_reduction_type(Builder *b, const Args *a) {
+  static const ReductionType named[] = {SUM,     SUM,     PRODUCT, PRODUCT, MEAN,
+                                        MAXIMUM, MAXIMUM, MINIMUM, MINIMUM};
   if (!has_arg(b, a, "reduce"))
-    return (Combiner)a->variant;
+    return (ReductionType)a->variant;
   return named[arg_choice(b, a, "reduce", "sum|add|prod|multiply|mean|amax|max|amin|min")];
 }
 
-static Tensor identity(Builder *b, Combiner combiner, Dtype dtype) {
-  if (combiner == MAXIMUM || combiner == MINIMUM)
-    return t_number(combiner == MAXIMUM ? s_lowest(b, dtype) : s_highest(b, dtype), dtype);
-  return t_number(s_number(b, dtype_type(b, dtype), combiner == PRODUCT), dtype);
-}
-
-static Tensor divide_by_count(Builder *b, Tensor total, Tensor count) {
-  require_dtype(b, total.dtype, NUMBERS);
-  Loops loops = begin_map(b, total.shape, total.dtype, TENSORS(total, count));
-  MlirValue x = s_widen(b, loops.in[0], total.dtype);
+static Tensor divide_by_count(Builder *b, Tensor sum, Tensor count) {
+  require_dtype(b, sum.dtype, NUMBERS);
+  Loops loops = begin_map(b, sum.shape, sum.dtype, TENSORS(sum, count));
+  MlirValue x = s_widen(b, loops.in[0], sum.dtype);
   MlirValue n = s_max(b, loops.in[1], s_like(b, loops.in[1], 1));
-  n = s_convert(b, n, DTYPE_I64, compute_dtype(total.dtype));
-  MlirValue mean = (dtype_in(total.dtype, INTEGERS) ? s_floor_quotient : s_div)(b, x, n);
-  return end_map(b, &loops, s_narrow(b, mean, total.dtype));
+  n = s_convert(b, n, DTYPE_I64, compute_dtype(sum.dtype));
+  MlirValue mean = (dtype_in(sum.dtype, INTEGERS) ? s_floor_quotient : s_div)(b, x, n);
+  return end_map(b, &loops, s_narrow(b, mean, sum.dtype));
 }
 
 static Tensor scatter_as_asked(Builder *b, const Args *a, Tensor self, Scatter scatter) {
-  Combiner combiner = read_combiner(b, a);
-  if (combiner == MAXIMUM || combiner == MINIMUM)
+  ReductionType type = read_reduction_type(b, a);
+  if (type == MAXIMUM || type == MINIMUM)
     require_dtype(b, self.dtype, REALS);
   bool includes_self = !has_arg(b, a, "include_self") || arg_flag(b, a, "include_self");
   Scatter marks = scatter;
   if (!includes_self) {
-    marks.source = identity(b, combiner, self.dtype);
+    marks.source = t_number(s_identity(b, type, self.dtype), self.dtype);
     self = t_scatter(b, self, &marks, REPLACE);
   }
-  if (combiner != MEAN)
-    return t_scatter(b, self, &scatter, combiner);
-  Tensor total =
-      t_scatter(b, dtype_in(self.dtype, FLOATS) ? t_widen(b, self) : self, &scatter, SUM);
+  if (type != MEAN)
+    return t_scatter(b, self, &scatter, type);
+  Tensor sum = t_scatter(b, dtype_in(self.dtype, FLOATS) ? t_widen(b, self) : self, &scatter, SUM);
   marks.source = t_int(b, fixed(1));
   Tensor count = t_scatter(b, t_full(b, self.shape, DTYPE_I64, includes_self), &marks, SUM);
-  return t_narrow(b, divide_by_count(b, total, count), self.dtype);
+  return t_narrow(b, divide_by_count(b, sum, count), self.dtype);
 }
 
 //===- The ops ------------------------------------------------------------------------------===//
@@ -184,11 +166,11 @@ static Tensor put(Builder *b, const Args *a) {
   require_same_dtype(b, self, source);
   Scatter scatter = along(index.shape, 0, index, t_reshape(b, source, index.shape));
   scatter.negatives = WRAP_NEGATIVES;
-  Combiner combiner = arg_flag(b, a, "accumulate") ? SUM : REPLACE;
-  return t_reshape(b, t_scatter(b, t_ravel(b, self), &scatter, combiner), self.shape);
+  ReductionType type = arg_flag(b, a, "accumulate") ? SUM : REPLACE;
+  return t_reshape(b, t_scatter(b, t_ravel(b, self), &scatter, type), self.shape);
 }
 
-// `x[mask] = value` needs no list of places. Absent for any other assignment.
+// `x[mask] = value` needs no list of indices. Absent for any other assignment.
 static Tensor fill_masked(Builder *b, Tensor self, Tensors indices, Tensor value) {
   if (indices.count != 1 || !is_mask(indices.at[0]) || value.shape.rank != 0)
     return (Tensor){0};
@@ -206,8 +188,8 @@ static Tensor index_put(Builder *b, const Args *a) {
   Tensors indices = arg_tensors(b, a, "indices");
   Tensor values = arg_tensor(b, a, "values");
   require_same_dtype(b, self, values);
-  Combiner combiner = arg_flag(b, a, "accumulate") ? SUM : REPLACE;
-  Tensor filled = combiner == REPLACE ? fill_masked(b, self, indices, values) : (Tensor){0};
+  ReductionType type = arg_flag(b, a, "accumulate") ? SUM : REPLACE;
+  Tensor filled = type == REPLACE ? fill_masked(b, self, indices, values) : (Tensor){0};
   if (is_given(filled))
     return filled;
   Indexing indexing = resolve_indices(b, self, indices, WRAP_NEGATIVES);
@@ -218,21 +200,21 @@ static Tensor index_put(Builder *b, const Args *a) {
       scatter.index[d] = indexing.indices.at[indexed++];
     else
       scatter.loop[d] = (int)free_dims.at[d - indexed];
-  return t_scatter(b, self, &scatter, combiner);
+  return t_scatter(b, self, &scatter, type);
 }
 
 static const Lowering rows[] = {
     {"aten.scatter.src aten.scatter.value aten.scatter.reduce aten.scatter.value_reduce "
      "aten.scatter_reduce.two",
-     scatter_elements, .variant = REPLACE},
-    {"aten.scatter_add", scatter_elements, .variant = SUM},
+     .lower = scatter_elements, .variant = REPLACE},
+    {"aten.scatter_add", .lower = scatter_elements, .variant = SUM},
     {"aten.index_copy aten.index_fill.int_Scalar aten.index_fill.int_Tensor aten.index_reduce",
-     scatter_slices, .variant = REPLACE},
-    {"aten.index_add", scatter_slices, .variant = SUM},
-    {"aten.put", put},
+     .lower = scatter_slices, .variant = REPLACE},
+    {"aten.index_add", .lower = scatter_slices, .variant = SUM},
+    {"aten.put", .lower = put},
     {"aten.index_put aten.index_put.hacked_twin aten._index_put_impl aten._unsafe_index_put "
      "aten._unsafe_index_put.hacked_twin",
-     index_put},
+     .lower = index_put},
 };
 
-const Family scatter_family = {"scatters", TO_LINALG, ROWS(rows)};
+const Family scatter_family = {"scatters", .stages = TO_LINALG, ROWS(rows)};

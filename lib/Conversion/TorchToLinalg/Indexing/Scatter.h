@@ -1,11 +1,8 @@
-// Writes elements to places that are known only at run time.
+// Writes elements at indices that are known only at run time.
 #ifndef TALLOW_CONVERSION_TORCHTOLINALG_INDEXING_SCATTER_H
 #define TALLOW_CONVERSION_TORCHTOLINALG_INDEXING_SCATTER_H
 
 #include "Conversion/Builders/Nest.h"
-
-// How a new element meets the one that is there.
-typedef enum { REPLACE, SUM, PRODUCT, MEAN, MAXIMUM, MINIMUM } Combiner;
 
 // Each iteration over `space` writes one element. They run in order, so the last write wins.
 typedef struct {
@@ -19,10 +16,10 @@ typedef struct {
 } Scatter;
 
 // The source is converted to the target's dtype. MEAN only sums.
-Tensor t_scatter(Builder *b, Tensor target, const Scatter *scatter, Combiner combiner);
+Tensor t_scatter(Builder *b, Tensor target, const Scatter *scatter, ReductionType type);
 // The usual case: `index` has the target's rank, and stands in for the counter of `dim`.
 Tensor t_scatter_along(Builder *b, Tensor target, int dim, Tensor index, Tensor source,
-                       Combiner combiner);
+                       ReductionType type);
 
 // Adds to one element of a tensor that a loop carries.
 Tensor t_accumulate(Builder *b, Tensor target, Values at, MlirValue element);

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-Tensor t_search(Builder *b, Tensor sorted, Tensor x, Side side) {
+Tensor t_searchsorted(Builder *b, Tensor sorted, Tensor x, SearchSide side) {
   int last = sorted.shape.rank - 1;
   Dtype wide = compute_dtype(x.dtype);
   MlirValue zero = size_value(b, fixed(0));
@@ -25,8 +25,8 @@ Tensor t_search(Builder *b, Tensor sorted, Tensor x, Side side) {
   MlirValue is_beyond = s_compare(b, side == LEFT_SIDE ? GE : GT, bound, wanted);
   low = s_select(b, is_beyond, low, s_plus(b, middle, 1));
   high = s_select(b, is_beyond, middle, high);
-  MlirValue place = end_control(b, &search, VALUES(low, high)).at[0];
-  return end_map(b, &loops, s_from_index(b, place, DTYPE_I64));
+  MlirValue index = end_control(b, &search, VALUES(low, high)).at[0];
+  return end_map(b, &loops, s_from_index(b, index, DTYPE_I64));
 }
 
 static Tensor apply_sorter(Builder *b, Tensor x, Tensor sorter) {
@@ -34,11 +34,11 @@ static Tensor apply_sorter(Builder *b, Tensor x, Tensor sorter) {
   if (sorter.dtype != DTYPE_I64)
     fail(b, "`sorter` must be an int64 tensor");
   Loops loops = begin_map(b, x.shape, DTYPE_I64, TENSORS(sorter));
-  MlirValue place = checked_index(b, loops.in[0], x.shape.at[x.shape.rank - 1], NO_NEGATIVES);
-  return t_pick(b, x, end_map(b, &loops, s_from_index(b, place, DTYPE_I64)));
+  MlirValue index = checked_index(b, loops.in[0], x.shape.at[x.shape.rank - 1], NO_NEGATIVES);
+  return t_take_along_last(b, x, end_map(b, &loops, s_from_index(b, index, DTYPE_I64)));
 }
 
-static Side read_side(Builder *b, const Args *a) {
+static SearchSide read_side(Builder *b, const Args *a) {
   enum { UNSAID, LEFT, RIGHT };
   int side = arg_choice(b, a, "side", "|left|right");
   bool is_right = arg_flag(b, a, "right");
@@ -54,21 +54,20 @@ static Tensor search_sorted(Builder *b, const Args *a) {
   int rank = sorted.shape.rank;
   if (rank > 1) {
     require_rank(b, x, "`self`", rank, rank);
-    require_same_shape(b, shape_only(sorted.shape, all_dims(rank - 1)),
-                       shape_only(x.shape, all_dims(rank - 1)), "the leading sizes must match");
+    require_same_shape(b, shape_head(sorted.shape, rank - 1), shape_head(x.shape, rank - 1),
+                       "the leading sizes must match");
   }
   if (has_arg(b, a, "sorter"))
     sorted = apply_sorter(b, sorted, arg_tensor(b, a, "sorter"));
   Dtype dtype = result_dtype(b, TENSORS(sorted, x));
   require_dtype(b, dtype, REALS);
   sorted = t_cast(b, sorted, dtype);
-  Tensor places = t_search(b, sorted, t_cast(b, x, dtype), read_side(b, a));
-  return t_cast(b, places, arg_flag(b, a, "out_int32") ? DTYPE_I32 : DTYPE_I64);
+  Tensor indices = t_searchsorted(b, sorted, t_cast(b, x, dtype), read_side(b, a));
+  return t_cast(b, indices, arg_flag(b, a, "out_int32") ? DTYPE_I32 : DTYPE_I64);
 }
 
 static Tensor count_bins(Builder *b, const Args *a) {
-  Tensor x = arg_tensor(b, a, "self");
-  require_rank(b, x, "the input", 1, 1);
+  Tensor x = arg_ranked(b, a, "self", 1, 1);
   require_dtype(b, x.dtype, INTEGERS);
   x = t_cast(b, x, DTYPE_I64);
   Size least = arg_size(b, a, "minlength");
@@ -122,25 +121,25 @@ static Tensor histogram(Builder *b, const Args *a) {
   // The elements that are out of range go to a spare bin.
   Loops loops = begin_map(b, x.shape, DTYPE_I64, TENSORS(x));
   MlirValue offset = s_sub(b, loops.in[0], range.low);
-  MlirValue place = s_mul(b, offset, t_item(b, count, x.dtype));
-  place = s_div(b, place, s_sub(b, range.high, range.low));
-  place = s_convert(b, place, x.dtype, DTYPE_I64);
-  place = s_min(b, place, s_plus(b, count.value, -1));
+  MlirValue index = s_mul(b, offset, t_item(b, count, x.dtype));
+  index = s_div(b, index, s_sub(b, range.high, range.low));
+  index = s_convert(b, index, x.dtype, DTYPE_I64);
+  index = s_min(b, index, s_plus(b, count.value, -1));
   MlirValue is_inside = s_compare(b, GE, loops.in[0], range.low);
   is_inside = s_and(b, is_inside, s_compare(b, LE, loops.in[0], range.high));
-  Tensor places = end_map(b, &loops, s_select(b, is_inside, place, count.value));
+  Tensor indices = end_map(b, &loops, s_select(b, is_inside, index, count.value));
 
   Tensor counts = t_full(b, SHAPE(size_plus(b, bins, 1)), DTYPE_I64, 0);
-  counts = t_scatter_along(b, counts, 0, places, t_int(b, fixed(1)), SUM);
+  counts = t_scatter_along(b, counts, 0, indices, t_int(b, fixed(1)), SUM);
   return t_cast(b, t_slice(b, counts, 0, fixed(0), bins), self.dtype);
 }
 
 static const Lowering rows[] = {
     {"aten.searchsorted.Tensor aten.searchsorted.Scalar aten.bucketize.Tensor "
      "aten.bucketize.Scalar",
-     search_sorted},
-    {"aten.bincount", count_bins},
-    {"aten.histc", histogram},
+     .lower = search_sorted},
+    {"aten.bincount", .lower = count_bins},
+    {"aten.histc", .lower = histogram},
 };
 
-const Family search_family = {"searching and counting", TO_LINALG, ROWS(rows)};
+const Family search_family = {"searching and counting", .stages = TO_LINALG, ROWS(rows)};

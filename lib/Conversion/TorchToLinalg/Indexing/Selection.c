@@ -8,29 +8,29 @@ static Size total_of(Builder *b, Tensor counts) {
   return size_max(b, size_of(b, t_item(b, total, DTYPE_I64)), fixed(0));
 }
 
-Tensor t_true_places(Builder *b, Tensor mask) {
+Tensor t_true_indices(Builder *b, Tensor mask) {
   Size count = total_of(b, mask);
-  // The places of false elements go to a spare slot, which saves a branch.
-  Tensor places = t_empty(b, SHAPE(size_plus(b, count, 1)), DTYPE_I64);
+  // The indices of false elements go to a spare slot, which saves a branch.
+  Tensor positions = t_empty(b, SHAPE(size_plus(b, count, 1)), DTYPE_I64);
   MlirValue last = size_value(b, count);
-  Nest nest = begin_scan(b, mask.shape.at[0], places.value, s_int(b, int_type(b, 64), 0));
+  Nest nest = begin_scan(b, mask.shape.at[0], positions.value, s_int(b, int_type(b, 64), 0));
   MlirValue is_true = t_extract(b, mask, nest.at);
   MlirValue slot = s_min(b, s_to_index(b, nest.carried.at[1]), last);
   slot = s_select(b, is_true, slot, last);
-  places.value = nest.carried.at[0];
-  places = t_insert(b, places, VALUES(slot), s_from_index(b, nest.at.at[0], DTYPE_I64));
+  positions.value = nest.carried.at[0];
+  positions = t_insert(b, positions, VALUES(slot), s_from_index(b, nest.at.at[0], DTYPE_I64));
   MlirValue next = s_add(b, nest.carried.at[1], s_convert(b, is_true, DTYPE_BOOL, DTYPE_I64));
-  places.value = end_nest(b, &nest, VALUES(places.value, next)).at[0];
-  return t_slice(b, places, 0, fixed(0), count);
+  positions.value = end_nest(b, &nest, VALUES(positions.value, next)).at[0];
+  return t_slice(b, positions, 0, fixed(0), count);
 }
 
 Tensor t_nonzero(Builder *b, Tensor x) {
-  Tensor places = t_true_places(b, t_ravel(b, t_cast(b, x, DTYPE_BOOL)));
-  Shape shape = SHAPE(places.shape.at[0], fixed(x.shape.rank));
+  Tensor positions = t_true_indices(b, t_ravel(b, t_cast(b, x, DTYPE_BOOL)));
+  Shape shape = SHAPE(positions.shape.at[0], fixed(x.shape.rank));
   if (x.shape.rank == 0)
     return t_empty(b, shape, DTYPE_I64);
-  places = t_unsqueeze(b, places, 1);
-  Loops loops = begin_map(b, shape, DTYPE_I64, TENSORS(places));
+  positions = t_unsqueeze(b, positions, 1);
+  Loops loops = begin_map(b, shape, DTYPE_I64, TENSORS(positions));
   Values at = split_position(b, s_to_index(b, loops.in[0]), x.shape);
   MlirValue dim = loop_index(b, 1);
   MlirValue index = at.at[0];
@@ -67,42 +67,41 @@ static Masked read_masked(Builder *b, const Args *a) {
 
 static Tensor masked_select(Builder *b, const Args *a) {
   Masked m = read_masked(b, a);
-  return t_pick(b, m.x, t_true_places(b, m.mask));
+  return t_take_along_last(b, m.x, t_true_indices(b, m.mask));
 }
 
 static Tensor masked_scatter(Builder *b, const Args *a) {
   Masked m = read_masked(b, a);
   Tensor source = t_ravel(b, arg_tensor(b, a, "source"));
   require_same_dtype(b, m.x, source);
-  Tensor places = t_true_places(b, m.mask);
-  require(b, places.shape.at[0], LE, source.shape.at[0],
+  Tensor positions = t_true_indices(b, m.mask);
+  require(b, positions.shape.at[0], LE, source.shape.at[0],
           "`source` must have an element for each true one in `mask`");
-  source = t_slice(b, source, 0, fixed(0), places.shape.at[0]);
-  return t_reshape(b, t_scatter_along(b, m.x, 0, places, source, REPLACE), m.shape);
+  source = t_slice(b, source, 0, fixed(0), positions.shape.at[0]);
+  return t_reshape(b, t_scatter_along(b, m.x, 0, positions, source, REPLACE), m.shape);
 }
 
 //===- Repeats ------------------------------------------------------------------------------===//
 
 static Tensor repeat_positions(Builder *b, const Args *a) {
-  Tensor repeats = arg_tensor(b, a, "repeats");
-  require_rank(b, repeats, "`repeats`", 1, 1);
+  Tensor repeats = arg_ranked(b, a, "repeats", 1, 1);
   require_index_dtype(b, repeats);
   MlirValue fewest = t_item(b, t_amin(b, repeats, one_dim(0), DROPDIM), DTYPE_I64);
   require_true(b, s_is(b, fewest, GE, 0), "`repeats` must not be negative");
   Size total = total_of(b, repeats);
   total = require_equal(b, arg_size_or(b, a, "output_size", total), total,
                         "`output_size` must be the sum of `repeats`");
-  Tensor ends = t_running_total(b, repeats, 0);
-  return t_cast(b, t_search(b, ends, t_iota(b, total), RIGHT_SIDE), repeats.dtype);
+  Tensor ends = t_cumsum(b, repeats, 0);
+  return t_cast(b, t_searchsorted(b, ends, t_iota(b, total), RIGHT_SIDE), repeats.dtype);
 }
 
 //===- Unique -------------------------------------------------------------------------------===//
 // These work on a matrix with a row for each slice that is compared.
 
-static Tensor take_rows(Builder *b, Tensor x, Tensor places) {
-  Loops loops = begin_map(b, SHAPE(places.shape.at[0], x.shape.at[1]), x.dtype, (Tensors){0});
+static Tensor take_rows(Builder *b, Tensor x, Tensor positions) {
+  Loops loops = begin_map(b, SHAPE(positions.shape.at[0], x.shape.at[1]), x.dtype, (Tensors){0});
   Values at = loop_indices(b, 2);
-  at.at[0] = s_to_index(b, t_extract(b, places, VALUES(at.at[0])));
+  at.at[0] = s_to_index(b, t_extract(b, positions, VALUES(at.at[0])));
   return end_map(b, &loops, t_extract(b, x, at));
 }
 
@@ -115,7 +114,7 @@ static Tensor lexicographic_order(Builder *b, Tensor x) {
   MlirValue column = s_sub(b, last, columns.at.at[0]);
   Loops loops = begin_map(b, SHAPE(fixed(1), x.shape.at[0]), x.dtype, TENSORS(order));
   Tensor keys = end_map(b, &loops, t_extract(b, x, VALUES(s_to_index(b, loops.in[0]), column)));
-  order = t_pick(b, order, t_ravel(b, t_argsort(b, keys, ASCENDING)));
+  order = t_take_along_last(b, order, t_ravel(b, t_argsort(b, keys, ASCENDING)));
   return t_carried(order, end_nest(b, &columns, VALUES(order.value)).at[0]);
 }
 
@@ -146,12 +145,12 @@ static void unique(Builder *b, Args *a) {
       a->variant == SORTED ? lexicographic_order(b, slices) : t_iota(b, slices.shape.at[0]);
   slices = take_rows(b, slices, order);
   Tensor is_start = starts_of_runs(b, slices);
-  Tensor starts = t_true_places(b, is_start);
+  Tensor starts = t_true_indices(b, is_start);
   give(b, a, t_from_rows(b, t_transpose(b, take_rows(b, slices, starts), 0, 1), x.shape, dim));
 
   // The results that were not asked for are empty, unless there is a dim.
   Tensor one = t_int(b, fixed(1));
-  Tensor run = t_sub(b, t_running_total(b, is_start, 0), one);
+  Tensor run = t_sub(b, t_cumsum(b, is_start, 0), one);
   Tensor nothing = t_empty(b, SHAPE(fixed(0)), DTYPE_I64);
   Tensor inverse = t_scatter_along(b, t_empty(b, order.shape, DTYPE_I64), 0, order, run, REPLACE);
   bool gives_counts = by_dim || arg_flag(b, a, "return_counts");
@@ -165,13 +164,14 @@ static void unique(Builder *b, Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.nonzero", nonzero},
-    {"aten.nonzero_static", nonzero_static},
-    {"aten.masked_select", masked_select},
-    {"aten.masked_scatter", masked_scatter},
-    {"aten.repeat_interleave.Tensor", repeat_positions},
-    {"aten._unique aten._unique2 aten.unique_dim", .general = unique, SORTED},
-    {"aten.unique_consecutive aten.unique_dim_consecutive", .general = unique, CONSECUTIVE},
+    {"aten.nonzero", .lower = nonzero},
+    {"aten.nonzero_static", .lower = nonzero_static},
+    {"aten.masked_select", .lower = masked_select},
+    {"aten.masked_scatter", .lower = masked_scatter},
+    {"aten.repeat_interleave.Tensor", .lower = repeat_positions},
+    {"aten._unique aten._unique2 aten.unique_dim", .general = unique, .variant = SORTED},
+    {"aten.unique_consecutive aten.unique_dim_consecutive", .general = unique,
+     .variant = CONSECUTIVE},
 };
 
-const Family selection_family = {"data-dependent sizes", TO_LINALG, ROWS(rows)};
+const Family selection_family = {"data-dependent sizes", .stages = TO_LINALG, ROWS(rows)};

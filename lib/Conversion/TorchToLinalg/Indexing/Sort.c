@@ -9,7 +9,7 @@
 enum { MAX_INSERTION_LENGTH = 128 };
 
 // Signed integers in the order that is wanted, so that one algorithm serves every dtype.
-static Tensor sort_keys(Builder *b, Tensor x, Direction direction) {
+static Tensor sort_keys(Builder *b, Tensor x, SortOrder direction) {
   require_dtype(b, x.dtype, REALS);
   Dtype dtype = dtype_info(x.dtype)->bits == 64 ? DTYPE_I64 : DTYPE_I32;
   Loops loops = begin_map(b, x.shape, dtype, TENSORS(x));
@@ -29,41 +29,41 @@ static Tensor sort_keys(Builder *b, Tensor x, Direction direction) {
 
 // Keys, with the position in its row that each came from.
 typedef struct {
-  Tensor keys, places;
-} Entries;
+  Tensor keys, indices;
+} SortEntries;
 
 typedef struct {
-  MlirValue key, place;
-} Entry;
+  MlirValue key, index;
+} SortEntry;
 
-static Entries empty_entries(Builder *b, Shape shape, Dtype key_dtype) {
+static SortEntries empty_entries(Builder *b, Shape shape, Dtype key_dtype) {
   Tensor keys = t_empty(b, shape, key_dtype);
-  return (Entries){keys, t_empty(b, shape, DTYPE_I64)};
+  return (SortEntries){keys, t_empty(b, shape, DTYPE_I64)};
 }
 
 // The entries are the first two values that a loop carries.
-static Entries carried_entries(Entries entries, Values carried) {
-  return (Entries){t_carried(entries.keys, carried.at[0]),
-                   t_carried(entries.places, carried.at[1])};
+static SortEntries carried_entries(SortEntries entries, Values carried) {
+  return (SortEntries){t_carried(entries.keys, carried.at[0]),
+                       t_carried(entries.indices, carried.at[1])};
 }
 
-static Entry read_entry(Builder *b, Entries entries, MlirValue row, MlirValue column) {
+static SortEntry read_entry(Builder *b, SortEntries entries, MlirValue row, MlirValue column) {
   MlirValue key = t_extract(b, entries.keys, VALUES(row, column));
-  return (Entry){key, t_extract(b, entries.places, VALUES(row, column))};
+  return (SortEntry){key, t_extract(b, entries.indices, VALUES(row, column))};
 }
 
 // Gives the two values to carry on.
-static Values write_entry(Builder *b, Entries entries, MlirValue row, MlirValue column,
-                          Entry entry) {
+static Values write_entry(Builder *b, SortEntries entries, MlirValue row, MlirValue column,
+                          SortEntry entry) {
   Values carried = {0};
   PUSH(b, carried, t_insert(b, entries.keys, VALUES(row, column), entry.key).value);
-  PUSH(b, carried, t_insert(b, entries.places, VALUES(row, column), entry.place).value);
+  PUSH(b, carried, t_insert(b, entries.indices, VALUES(row, column), entry.index).value);
   return carried;
 }
 
 //===- Merge sort ---------------------------------------------------------------------------===//
 
-static MlirValue is_in_order(Builder *b, Entries entries, MlirValue row, MlirValue left,
+static MlirValue is_in_order(Builder *b, SortEntries entries, MlirValue row, MlirValue left,
                              MlirValue right) {
   MlirValue key = t_extract(b, entries.keys, VALUES(row, left));
   return s_compare(b, LE, key, t_extract(b, entries.keys, VALUES(row, right)));
@@ -75,13 +75,13 @@ static MlirValue one_if(Builder *b, MlirValue condition) {
 }
 
 // Merges each pair of sorted runs of length `width`.
-static Values merge_runs(Builder *b, Entries from, MlirValue width) {
+static Values merge_runs(Builder *b, SortEntries from, MlirValue width) {
   Shape shape = from.keys.shape;
-  Entries to = empty_entries(b, shape, from.keys.dtype);
+  SortEntries to = empty_entries(b, shape, from.keys.dtype);
   MlirValue length = size_value(b, shape.at[1]);
   MlirValue zero = size_value(b, fixed(0));
   MlirValue one = size_value(b, fixed(1));
-  Nest pairs = begin_nest(b, SHAPE(shape.at[0]), VALUES(to.keys.value, to.places.value));
+  Nest pairs = begin_nest(b, SHAPE(shape.at[0]), VALUES(to.keys.value, to.indices.value));
   nest_loop(b, &pairs, zero, length, s_add(b, width, width));
   MlirValue row = pairs.at.at[0];
   MlirValue start = pairs.at.at[1];
@@ -103,8 +103,8 @@ static Values merge_runs(Builder *b, Entries from, MlirValue width) {
   trails = s_or(b, trails, s_compare(b, LT, at[LAST_LEFT], start));
   trails = s_and(b, trails, s_compare(b, GE, at[LAST_RIGHT], middle));
 
-  Entry least = read_entry(b, from, row, s_select(b, leads, at[LEFT], at[RIGHT]));
-  Entry most = read_entry(b, from, row, s_select(b, trails, at[LAST_RIGHT], at[LAST_LEFT]));
+  SortEntry least = read_entry(b, from, row, s_select(b, leads, at[LEFT], at[RIGHT]));
+  SortEntry most = read_entry(b, from, row, s_select(b, trails, at[LAST_RIGHT], at[LAST_LEFT]));
   Values next = write_entry(b, carried_entries(to, merge.carried), row,
                             s_add(b, start, merge.counter), least);
   next = write_entry(b, carried_entries(to, next), row, s_sub(b, last, merge.counter), most);
@@ -115,25 +115,26 @@ static Values merge_runs(Builder *b, Entries from, MlirValue width) {
   return end_nest(b, &pairs, position_part(b, end_control(b, &merge, next), 0, 2));
 }
 
-Tensor t_argsort(Builder *b, Tensor rows, Direction direction) {
-  Entries entries = {sort_keys(b, rows, direction)};
-  entries.places = t_expand(b, t_iota(b, rows.shape.at[1]), rows.shape);
+Tensor t_argsort(Builder *b, Tensor rows, SortOrder direction) {
+  SortEntries entries = {sort_keys(b, rows, direction)};
+  entries.indices = t_expand(b, t_iota(b, rows.shape.at[1]), rows.shape);
   MlirValue length = size_value(b, rows.shape.at[1]);
   MlirValue one = size_value(b, fixed(1));
-  Control passes = begin_while(b, VALUES(entries.keys.value, entries.places.value, one));
+  Control passes = begin_while(b, VALUES(entries.keys.value, entries.indices.value, one));
   set_attr(passes.op, ATTR_SORT, unit_attr(b));
   begin_do(b, &passes, s_compare(b, LT, passes.carried.at[2], length));
   MlirValue width = passes.carried.at[2];
   Values next = merge_runs(b, carried_entries(entries, passes.carried), width);
   PUSH(b, next, s_add(b, width, width));
-  return carried_entries(entries, end_control(b, &passes, next)).places;
+  return carried_entries(entries, end_control(b, &passes, next)).indices;
 }
 
 //===- The first few in order ---------------------------------------------------------------===//
 
 // Moves the entries that `entry` precedes one slot on, starting with the free slot `hole`.
-static Values insert_entry(Builder *b, Entries best, MlirValue row, MlirValue hole, Entry entry) {
-  Control shift = begin_while(b, VALUES(best.keys.value, best.places.value, hole));
+static Values insert_entry(Builder *b, SortEntries best, MlirValue row, MlirValue hole,
+                           SortEntry entry) {
+  Control shift = begin_while(b, VALUES(best.keys.value, best.indices.value, hole));
   hole = shift.carried.at[2];
   MlirValue before = clamp_index(b, s_plus(b, hole, -1), best.keys.shape.at[1]);
   MlirValue key = t_extract(b, carried_entries(best, shift.carried).keys, VALUES(row, before));
@@ -147,22 +148,22 @@ static Values insert_entry(Builder *b, Entries best, MlirValue row, MlirValue ho
   return write_entry(b, carried_entries(best, done), row, done.at[2], entry);
 }
 
-Tensor t_leading_places(Builder *b, Tensor rows, Size count, Direction direction) {
+Tensor t_topk_indices(Builder *b, Tensor rows, Size count, SortOrder direction) {
   if (!surely(b, count, LE, fixed(MAX_INSERTION_LENGTH)))
     return t_slice(b, t_argsort(b, rows, direction), 1, fixed(0), count);
   Tensor keys = sort_keys(b, rows, direction);
   // An entry that does not make the list lands in the spare slot at its end.
   Shape shape = SHAPE(rows.shape.at[0], size_plus(b, count, 1));
-  Entries best = {t_full(b, shape, keys.dtype, 0)};
-  best.places = t_empty(b, shape, DTYPE_I64);
-  Nest nest = begin_nest(b, rows.shape, VALUES(best.keys.value, best.places.value));
+  SortEntries best = {t_full(b, shape, keys.dtype, 0)};
+  best.indices = t_empty(b, shape, DTYPE_I64);
+  Nest nest = begin_nest(b, rows.shape, VALUES(best.keys.value, best.indices.value));
   set_attr(nest.loops.at[0].op, ATTR_SORT, unit_attr(b));
-  Entry entry = {t_extract(b, keys, nest.at)};
-  entry.place = s_from_index(b, nest.at.at[1], DTYPE_I64);
+  SortEntry entry = {t_extract(b, keys, nest.at)};
+  entry.index = s_from_index(b, nest.at.at[1], DTYPE_I64);
   MlirValue hole = s_min(b, nest.at.at[1], size_value(b, count));
   Values next = insert_entry(b, carried_entries(best, nest.carried), nest.at.at[0], hole, entry);
   best = carried_entries(best, end_nest(b, &nest, next));
-  return t_slice(b, best.places, 1, fixed(0), count);
+  return t_slice(b, best.indices, 1, fixed(0), count);
 }
 
 //===- The ops ------------------------------------------------------------------------------===//
@@ -179,17 +180,17 @@ static Lines read_lines(Builder *b, const Args *a) {
   return (Lines){x.shape, dim, t_to_rows(b, x, dim)};
 }
 
-static void give_lines(Builder *b, Args *a, Lines lines, Tensor places) {
-  give(b, a, t_from_rows(b, t_pick(b, lines.rows, places), lines.shape, lines.dim));
-  give(b, a, t_from_rows(b, places, lines.shape, lines.dim));
+static void give_lines(Builder *b, Args *a, Lines lines, Tensor indices) {
+  give(b, a, t_from_rows(b, t_take_along_last(b, lines.rows, indices), lines.shape, lines.dim));
+  give(b, a, t_from_rows(b, indices, lines.shape, lines.dim));
 }
 
 // For ops that pick one element of each line.
-static void give_picked(Builder *b, Args *a, Lines lines, Tensor places) {
+static void give_picked(Builder *b, Args *a, Lines lines, Tensor indices) {
   Dims dims = one_dim(lines.dim);
   Shape shape = (arg_flag(b, a, "keepdim") ? shape_with_ones : shape_without)(lines.shape, dims);
-  give(b, a, t_reshape(b, t_pick(b, lines.rows, places), shape));
-  give(b, a, t_reshape(b, places, shape));
+  give(b, a, t_reshape(b, t_take_along_last(b, lines.rows, indices), shape));
+  give(b, a, t_reshape(b, indices, shape));
 }
 
 static Tensor order_as_asked(Builder *b, const Args *a, Lines lines) {
@@ -216,22 +217,22 @@ static Size read_k(Builder *b, const Args *a, Lines lines, int64_t least) {
 static void top_k(Builder *b, Args *a) {
   Lines lines = read_lines(b, a);
   Size k = read_k(b, a, lines, 0);
-  Direction direction = arg_flag(b, a, "largest") ? DESCENDING : ASCENDING;
+  SortOrder direction = arg_flag(b, a, "largest") ? DESCENDING : ASCENDING;
   give_lines(b, a, lines,
-             t_leading_places(b, lines.rows, lines.shape.rank ? k : fixed(1), direction));
+             t_topk_indices(b, lines.rows, lines.shape.rank ? k : fixed(1), direction));
 }
 
 static void kth_value(Builder *b, Args *a) {
   Lines lines = read_lines(b, a);
   Size k = read_k(b, a, lines, 1);
-  Tensor places = t_leading_places(b, lines.rows, k, ASCENDING);
-  give_picked(b, a, lines, t_slice(b, places, 1, size_plus(b, k, -1), fixed(1)));
+  Tensor indices = t_topk_indices(b, lines.rows, k, ASCENDING);
+  give_picked(b, a, lines, t_slice(b, indices, 1, size_plus(b, k, -1), fixed(1)));
 }
 
 enum { KEEPS_NAN, SKIPS_NAN };
 
 // The lower median. The NaNs sort last, so the first of them comes straight after the numbers.
-static Tensor places_of_medians(Builder *b, Tensor rows, int variant) {
+static Tensor indices_of_medians(Builder *b, Tensor rows, int variant) {
   Tensor is_number = t_apply(b, "aten.eq.Tensor", TENSORS(rows, rows));
   Tensor numbers = t_sum(b, t_cast(b, is_number, DTYPE_I64), one_dim(1), KEEPDIM);
   Tensor length = t_int(b, rows.shape.at[1]);
@@ -242,13 +243,13 @@ static Tensor places_of_medians(Builder *b, Tensor rows, int variant) {
   if (variant == KEEPS_NAN)
     rank = s_select(b, s_compare(b, LT, count, length.value), count, rank);
   Tensor ranks = end_map(b, &loops, rank);
-  return t_pick(b, t_argsort(b, rows, ASCENDING), ranks);
+  return t_take_along_last(b, t_argsort(b, rows, ASCENDING), ranks);
 }
 
 static void median_along(Builder *b, Args *a) {
   Lines lines = read_lines(b, a);
   require(b, lines.rows.shape.at[1], GT, fixed(0), "the dim must not be empty");
-  give_picked(b, a, lines, places_of_medians(b, lines.rows, a->variant));
+  give_picked(b, a, lines, indices_of_medians(b, lines.rows, a->variant));
 }
 
 static Tensor median(Builder *b, const Args *a) {
@@ -257,16 +258,18 @@ static Tensor median(Builder *b, const Args *a) {
   Size missing = size_max(b, size_sub(b, fixed(1), x.shape.at[0]), fixed(0));
   MlirValue nan = t_item(b, t_float(b, NAN), x.dtype);
   Tensor row = t_unsqueeze(b, t_pad(b, x, SHAPE(fixed(0)), SHAPE(missing), nan), 0);
-  return t_reshape(b, t_pick(b, row, places_of_medians(b, row, a->variant)), (Shape){0});
+  return t_reshape(b, t_take_along_last(b, row, indices_of_medians(b, row, a->variant)),
+                   (Shape){0});
 }
 
-// The last place of the smallest of the most frequent values.
+// The last index of the smallest of the most frequent values.
 static void mode(Builder *b, Args *a) {
   Lines lines = read_lines(b, a);
   Shape shape = lines.rows.shape;
   require(b, shape.at[1], GT, fixed(0), "the dim must not be empty");
   Tensor order = t_argsort(b, lines.rows, ASCENDING);
-  Tensor sorted = t_cast(b, t_pick(b, lines.rows, order), compute_dtype(lines.rows.dtype));
+  Tensor sorted =
+      t_cast(b, t_take_along_last(b, lines.rows, order), compute_dtype(lines.rows.dtype));
   MlirValue zero = size_value(b, fixed(0));
   MlirValue one = size_value(b, fixed(1));
 
@@ -287,14 +290,14 @@ static void mode(Builder *b, Args *a) {
 
 static const Lowering rows[] = {
     {"aten.sort aten.sort.stable", .general = sort},
-    {"aten.argsort aten.argsort.stable", argsort},
+    {"aten.argsort aten.argsort.stable", .lower = argsort},
     {"aten.topk", .general = top_k},
     {"aten.kthvalue", .general = kth_value},
-    {"aten.median", median, .variant = KEEPS_NAN},
-    {"aten.nanmedian", median, .variant = SKIPS_NAN},
-    {"aten.median.dim", .general = median_along, KEEPS_NAN},
-    {"aten.nanmedian.dim", .general = median_along, SKIPS_NAN},
+    {"aten.median", .lower = median, .variant = KEEPS_NAN},
+    {"aten.nanmedian", .lower = median, .variant = SKIPS_NAN},
+    {"aten.median.dim", .general = median_along, .variant = KEEPS_NAN},
+    {"aten.nanmedian.dim", .general = median_along, .variant = SKIPS_NAN},
     {"aten.mode", .general = mode},
 };
 
-const Family sort_family = {"sorting", TO_LINALG, ROWS(rows)};
+const Family sort_family = {"sorting", .stages = TO_LINALG, ROWS(rows)};

@@ -1,4 +1,5 @@
-// Linear algebra works on stacks: float64 tensors of rank 3, whose first dim is the whole batch.
+// The factorisations and solvers work on batched matrices: float64 tensors of rank 3, whose first
+// dim is the flattened batch.
 #ifndef TALLOW_CONVERSION_TORCHTOLINALG_LINEARALGEBRA_BATCHEDMATRICES_H
 #define TALLOW_CONVERSION_TORCHTOLINALG_LINEARALGEBRA_BATCHEDMATRICES_H
 
@@ -7,15 +8,16 @@
 Shape batch_of(Tensor x);
 Size rows_of(Tensor x);
 Size columns_of(Tensor x);
-Tensor flipped(Builder *b, Tensor x, bool flips); // transposed, if it flips
+Tensor transposed_if(Builder *b, Tensor x, bool transposes);
 
-Tensor matrices(Builder *b, Tensor x); // checks the rank and the dtype
+Tensor require_matrices(Builder *b, Tensor x); // checks the rank and the dtype
 Tensor arg_square(Builder *b, const Args *a, const char *name);
 
 // Broadcasts all but the last `kept` dims to `batch`, and makes them one.
-Tensor stack_items(Builder *b, Tensor x, Shape batch, int kept);
-Tensor stack(Builder *b, Tensor x, Shape batch);
-Tensor unstack(Builder *b, Tensor x, Shape batch, Dtype dtype);
-Tensor identities(Builder *b, Size count, Size size);
+Tensor flatten_batch(Builder *b, Tensor x, Shape batch, int kept);
+// To batched matrices and back.
+Tensor batched_f64(Builder *b, Tensor x, Shape batch);
+Tensor unbatch(Builder *b, Tensor x, Shape batch, Dtype dtype);
+Tensor identities(Builder *b, Size count, Size size); // batched
 
 #endif

@@ -1,4 +1,4 @@
-// Einstein summation, as a chain of matrix products from left to right.
+// Einstein summation, as a chain of matmuls from left to right.
 #include "Conversion/Lowering.h"
 
 #include <ctype.h>
@@ -74,10 +74,10 @@ static Ints read_output(Builder *b, const char *text, Subscripts terms) {
 typedef struct {
   Tensor tensor;
   Dims dims; // those that are not of size 1
-} Factor;
+} EinsumOperand;
 
 // A label that is repeated takes the diagonal.
-static Factor align(Builder *b, Tensor x, Ints term, Ints labels) {
+static EinsumOperand align(Builder *b, Tensor x, Ints term, Ints labels) {
   Shape shape = {0};
   Dims dims = 0;
   for (int i = 0; i < labels.count; i++) {
@@ -92,13 +92,14 @@ static Factor align(Builder *b, Tensor x, Ints term, Ints labels) {
     sizes.at[d] = shape.at[loops.at[d]];
     require(b, x.shape.at[d], EQ, sizes.at[d], "the dims of a repeated subscript must be equal");
   }
-  return (Factor){t_copy_along(b, access_along(b, t_with_shape(b, x, sizes), loops), shape), dims};
+  return (EinsumOperand){t_copy_along(b, access_along(b, t_with_shape(b, x, sizes), loops), shape),
+                         dims};
 }
 
-static Factor sum_over(Builder *b, Factor f, Dims dims) {
+static EinsumOperand sum_over(Builder *b, EinsumOperand f, Dims dims) {
   if (!(f.dims & dims))
     return f;
-  return (Factor){t_sum(b, f.tensor, f.dims & dims, KEEPDIM), f.dims & ~dims};
+  return (EinsumOperand){t_sum(b, f.tensor, f.dims & dims, KEEPDIM), f.dims & ~dims};
 }
 
 // Puts the dims in the order batch, rows, columns, and merges each of the last two groups.
@@ -113,23 +114,23 @@ static Tensor as_matrices(Builder *b, Tensor x, Dims batch, Dims rows, Dims colu
 }
 
 // Multiplies, and sums over `finished`: the dims that nothing later needs.
-static Factor multiply(Builder *b, Factor x, Factor y, Dims finished) {
+static EinsumOperand multiply(Builder *b, EinsumOperand x, EinsumOperand y, Dims finished) {
   x = sum_over(b, x, finished & ~y.dims);
   y = sum_over(b, y, finished & ~x.dims);
-  Dims inner = x.dims & y.dims & finished;
-  Dims dims = (x.dims | y.dims) & ~inner;
-  if (!inner)
-    return (Factor){t_mul(b, x.tensor, y.tensor), dims};
-  require_same_shape(b, shape_only(x.tensor.shape, inner), shape_only(y.tensor.shape, inner),
+  Dims k = x.dims & y.dims & finished;
+  Dims dims = (x.dims | y.dims) & ~k;
+  if (!k)
+    return (EinsumOperand){t_mul(b, x.tensor, y.tensor), dims};
+  require_same_shape(b, shape_only(x.tensor.shape, k), shape_only(y.tensor.shape, k),
                      "the dims of a summed subscript must be equal");
-  Dims batch = x.dims & y.dims & ~inner;
+  Dims batch = x.dims & y.dims & ~k;
   Dims rows = x.dims & ~y.dims;
   Dims columns = y.dims & ~x.dims;
-  Tensor left = as_matrices(b, x.tensor, batch, rows, inner);
-  Tensor product = t_matmul(b, left, as_matrices(b, y.tensor, batch, inner, columns));
+  Tensor lhs = as_matrices(b, x.tensor, batch, rows, k);
+  Tensor product = t_matmul(b, lhs, as_matrices(b, y.tensor, batch, k, columns));
 
   Ints loops = dims_list(b, batch);
-  Shape parts = shape_only(product.shape, all_dims(loops.count));
+  Shape parts = shape_head(product.shape, loops.count);
   parts = shape_join(b, parts, shape_only(x.tensor.shape, rows));
   parts = shape_join(b, parts, shape_only(y.tensor.shape, columns));
   APPEND(b, loops, dims_list(b, rows));
@@ -138,7 +139,7 @@ static Factor multiply(Builder *b, Factor x, Factor y, Dims finished) {
   for (int d = 0; d < loops.count; d++)
     shape.at[loops.at[d]] = parts.at[d];
   product = t_narrow(b, t_reshape(b, product, parts), x.tensor.dtype);
-  return (Factor){t_copy_along(b, access_along(b, product, loops), shape), dims};
+  return (EinsumOperand){t_copy_along(b, access_along(b, product, loops), shape), dims};
 }
 
 // `labels` are those of the result.
@@ -149,17 +150,17 @@ static Tensor contract(Builder *b, Tensors operands, Subscripts terms, Ints labe
       if (position_in(labels, terms.at[t].at[i]) < 0)
         PUSH(b, labels, terms.at[t].at[i]);
 
-  Factor *factors = NEW(b, Factor, operands.count);
+  EinsumOperand *factors = NEW(b, EinsumOperand, operands.count);
   for (int i = 0; i < operands.count; i++)
     factors[i] = align(b, operands.at[i], terms.at[i], labels);
-  Factor total = factors[0];
+  EinsumOperand so_far = factors[0];
   for (int i = 1; i < operands.count; i++) {
     Dims needed = output;
     for (int later = i + 1; later < operands.count; later++)
       needed |= factors[later].dims;
-    total = multiply(b, total, factors[i], ~needed);
+    so_far = multiply(b, so_far, factors[i], ~needed);
   }
-  Tensor x = sum_over(b, total, ~output).tensor;
+  Tensor x = sum_over(b, so_far, ~output).tensor;
   return t_reshape(b, x, shape_only(x.shape, output));
 }
 
@@ -199,6 +200,7 @@ static Tensor trilinear(Builder *b, const Args *a) {
   return contract(b, operands, terms, labels_outside(b, a, "sumdim", rank));
 }
 
-static const Lowering rows[] = {{"aten.einsum", einsum}, {"aten._trilinear", trilinear}};
+static const Lowering rows[] = {{"aten.einsum", .lower = einsum},
+                                {"aten._trilinear", .lower = trilinear}};
 
-const Family einsum_family = {"Einstein summation", TO_LINALG, ROWS(rows)};
+const Family einsum_family = {"Einstein summation", .stages = TO_LINALG, ROWS(rows)};

@@ -8,7 +8,7 @@ static MlirValue entry(Builder *b, Tensor x, Values at, MlirValue row, MlirValue
 }
 
 // Starts a loop over `count` steps that carries `x`, and gives the step's number.
-static MlirValue begin_steps(Builder *b, Control *loop, Size count, Direction direction,
+static MlirValue begin_steps(Builder *b, Control *loop, Size count, StepOrder direction,
                              Tensor *x) {
   MlirValue last = size_value(b, size_plus(b, count, -1));
   *loop = begin_count(b, size_value(b, count), VALUES(x->value));
@@ -32,7 +32,7 @@ static Tensor exchange(Builder *b, Tensor x, Tensor pivots, MlirValue k) {
   return end_map(b, &map, entry(b, x, at, row, at.at[2]));
 }
 
-Tensor t_exchange_rows(Builder *b, Tensor x, Tensor pivots, Direction direction) {
+Tensor t_exchange_rows(Builder *b, Tensor x, Tensor pivots, StepOrder direction) {
   require(b, pivots.shape.at[1], LE, x.shape.at[1], "there must be at most one pivot for each row");
   Control loop;
   MlirValue k = begin_steps(b, &loop, pivots.shape.at[1], direction, &x);
@@ -70,7 +70,7 @@ static Tensor eliminate(Builder *b, Tensor x, MlirValue k) {
   return end_map(b, &map, s_select(b, s_compare(b, GT, at.at[1], k), element, map.in[0]));
 }
 
-Factors t_factor_lu(Builder *b, Tensor x) {
+LuFactors t_factor_lu(Builder *b, Tensor x) {
   Size steps = size_min(b, x.shape.at[1], x.shape.at[2]);
   Tensor pivots = t_full(b, SHAPE(x.shape.at[0], steps), DTYPE_I32, 0);
   Control loop = begin_count(b, size_value(b, steps), VALUES(x.value, pivots.value));
@@ -81,7 +81,7 @@ Factors t_factor_lu(Builder *b, Tensor x) {
   Values results = end_control(b, &loop, VALUES(x.value, pivots.value));
   x.value = results.at[0];
   pivots.value = results.at[1];
-  return (Factors){x, pivots};
+  return (LuFactors){x, pivots};
 }
 
 Tensor t_factor_cholesky(Builder *b, Tensor x) {
@@ -100,7 +100,7 @@ Tensor t_factor_cholesky(Builder *b, Tensor x) {
   return end_steps(b, &loop, end_map(b, &map, element));
 }
 
-Tensor t_substitute(Builder *b, Tensor a, Triangle triangle, Diagonal diagonal, Tensor x) {
+Tensor t_substitute(Builder *b, Tensor a, Triangle triangle, DiagonalKind diagonal, Tensor x) {
   Control loop;
   MlirValue k = begin_steps(b, &loop, x.shape.at[1], triangle == LOWER ? FORWARDS : BACKWARDS, &x);
   Loops map = begin_map(b, x.shape, x.dtype, TENSORS(x));

@@ -1,6 +1,6 @@
-// Gaussian elimination on stacks of real matrices, which have rank 3.
+// Gaussian elimination on batched matrices: see BatchedMatrices.h.
 //
-// Each step rewrites the whole stack with a parallel loop nest, so the back end vectorises it.
+// Each step rewrites all the matrices in one linalg.generic, so the back end vectorises it.
 #ifndef TALLOW_CONVERSION_TORCHTOLINALG_LINEARALGEBRA_ELIMINATION_H
 #define TALLOW_CONVERSION_TORCHTOLINALG_LINEARALGEBRA_ELIMINATION_H
 
@@ -10,18 +10,18 @@
 // row `pivots[k] - 1`.
 typedef struct {
   Tensor lu, pivots;
-} Factors;
+} LuFactors;
 
-Factors t_factor_lu(Builder *b, Tensor x);
+LuFactors t_factor_lu(Builder *b, Tensor x);
 // Reads the lower triangle and gives L, whose diagonal is 0 or NaN where `x` is not definite.
 Tensor t_factor_cholesky(Builder *b, Tensor x);
 
 typedef enum { LOWER, UPPER } Triangle;
-typedef enum { STORED_DIAGONAL, UNIT_DIAGONAL } Diagonal;
+typedef enum { STORED_DIAGONAL, UNIT_DIAGONAL } DiagonalKind;
 // Solves `a @ result == x`, and reads only that triangle of `a`.
-Tensor t_substitute(Builder *b, Tensor a, Triangle triangle, Diagonal diagonal, Tensor x);
+Tensor t_substitute(Builder *b, Tensor a, Triangle triangle, DiagonalKind diagonal, Tensor x);
 
-typedef enum { FORWARDS, BACKWARDS } Direction;
-Tensor t_exchange_rows(Builder *b, Tensor x, Tensor pivots, Direction direction);
+typedef enum { FORWARDS, BACKWARDS } StepOrder;
+Tensor t_exchange_rows(Builder *b, Tensor x, Tensor pivots, StepOrder direction);
 
 #endif

@@ -137,8 +137,7 @@ static Tensor transform_by_convolution(Builder *b, Tensor rows, Sign sign) {
   kernel = transform_by_factors(b, kernel, FORWARD);
   kernel = t_mul(b, kernel, t_float(b, 1 / (double)padded.constant));
   rows = t_mul(b, rows, twist);
-  MlirValue zero = s_number(b, dtype_type(b, rows.dtype), 0);
-  rows = t_pad(b, rows, (Shape){2}, SHAPE(fixed(0), size_sub(b, padded, size)), zero);
+  rows = t_pad_zeros(b, rows, (Shape){2}, SHAPE(fixed(0), size_sub(b, padded, size)));
   rows = t_mul(b, transform_by_factors(b, rows, FORWARD), kernel);
   return t_mul(b, t_slice(b, transform_by_factors(b, rows, INVERSE), 1, fixed(0), size), twist);
 }
@@ -242,9 +241,9 @@ static Tensor complex_to_real(Builder *b, const Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten._fft_c2c", complex_to_complex},
-    {"aten._fft_r2c", real_to_complex},
-    {"aten._fft_c2r", complex_to_real},
+    {"aten._fft_c2c", .lower = complex_to_complex},
+    {"aten._fft_r2c", .lower = real_to_complex},
+    {"aten._fft_c2r", .lower = complex_to_real},
 };
 
-const Family fourier_family = {"Fourier transforms", TO_LINALG, ROWS(rows)};
+const Family fourier_family = {"Fourier transforms", .stages = TO_LINALG, ROWS(rows)};

@@ -89,24 +89,24 @@ static Tensor columns_of_q(Builder *b, Reflections h, Size count) {
 //===- The ops ------------------------------------------------------------------------------===//
 
 static void packed_qr(Builder *b, Args *a) {
-  Tensor x = matrices(b, arg_tensor(b, a, "self"));
-  Reflections h = factor(b, stack(b, x, batch_of(x)));
-  give(b, a, unstack(b, h.packed, batch_of(x), x.dtype));
-  give(b, a, unstack(b, h.tau, batch_of(x), x.dtype));
+  Tensor x = require_matrices(b, arg_tensor(b, a, "self"));
+  Reflections h = factor(b, batched_f64(b, x, batch_of(x)));
+  give(b, a, unbatch(b, h.packed, batch_of(x), x.dtype));
+  give(b, a, unbatch(b, h.tau, batch_of(x), x.dtype));
 }
 
 static void qr(Builder *b, Args *a) {
   enum { REDUCED, COMPLETE, ONLY_R };
   int mode = arg_choice(b, a, "mode", "reduced|complete|r");
-  Tensor x = matrices(b, arg_tensor(b, a, "A"));
-  Reflections h = factor(b, stack(b, x, batch_of(x)));
+  Tensor x = require_matrices(b, arg_tensor(b, a, "A"));
+  Reflections h = factor(b, batched_f64(b, x, batch_of(x)));
   Size inner = mode == COMPLETE ? rows_of(x) : h.tau.shape.at[1];
   give(b, a,
        mode == ONLY_R ? t_empty(b, SHAPE(fixed(0)), x.dtype)
-                      : unstack(b, columns_of_q(b, h, inner), batch_of(x), x.dtype));
+                      : unbatch(b, columns_of_q(b, h, inner), batch_of(x), x.dtype));
   Tensor r = t_slice(b, h.packed, 1, fixed(0), inner);
   Tensor is_upper = t_band(b, inner, columns_of(x), GE, fixed(0));
-  give(b, a, unstack(b, t_where(b, is_upper, r, t_float(b, 0)), batch_of(x), x.dtype));
+  give(b, a, unbatch(b, t_where(b, is_upper, r, t_float(b, 0)), batch_of(x), x.dtype));
 }
 
 static Reflections read_reflections(Builder *b, const Args *a, Tensor packed) {
@@ -114,41 +114,41 @@ static Reflections read_reflections(Builder *b, const Args *a, Tensor packed) {
   require_same_dtype(b, packed, tau);
   int rank = packed.shape.rank - 1;
   require_rank(b, tau, "`tau`", rank, rank);
-  require_same_shape(b, batch_of(packed), shape_only(tau.shape, all_dims(rank - 1)),
+  require_same_shape(b, batch_of(packed), shape_head(tau.shape, rank - 1),
                      "the batches must match");
   require(b, tau.shape.at[rank - 1], LE, size_min(b, rows_of(packed), columns_of(packed)),
           "each reflection needs a row and a column");
-  Reflections h = {stack(b, packed, batch_of(packed))};
-  h.tau = stack_items(b, t_cast(b, tau, DTYPE_F64), batch_of(packed), 1);
+  Reflections h = {batched_f64(b, packed, batch_of(packed))};
+  h.tau = flatten_batch(b, t_cast(b, tau, DTYPE_F64), batch_of(packed), 1);
   return h;
 }
 
 static Tensor householder_product(Builder *b, const Args *a) {
-  Tensor x = matrices(b, arg_tensor(b, a, "input"));
+  Tensor x = require_matrices(b, arg_tensor(b, a, "input"));
   require(b, columns_of(x), LE, rows_of(x), "the matrix must not be wider than it is tall");
-  return unstack(b, columns_of_q(b, read_reflections(b, a, x), columns_of(x)), batch_of(x),
+  return unbatch(b, columns_of_q(b, read_reflections(b, a, x), columns_of(x)), batch_of(x),
                  x.dtype);
 }
 
 static Tensor multiply_by_q(Builder *b, const Args *a) {
-  Tensor packed = matrices(b, arg_tensor(b, a, "self"));
-  Tensor other = matrices(b, arg_tensor(b, a, "input3"));
+  Tensor packed = require_matrices(b, arg_tensor(b, a, "self"));
+  Tensor other = require_matrices(b, arg_tensor(b, a, "input3"));
   require_same_dtype(b, packed, other);
   Shape batch = require_same_shape(b, batch_of(packed), batch_of(other), "the batches must match");
   bool from_right = !arg_flag(b, a, "left");
   Reflections h = read_reflections(b, a, packed);
-  Tensor x = flipped(b, stack(b, other, batch), from_right);
+  Tensor x = transposed_if(b, batched_f64(b, other, batch), from_right);
   require(b, rows_of(x), EQ, rows_of(packed), "the inner sizes of the product must match");
   x = t_with_shape(b, x, SHAPE(h.packed.shape.at[0], rows_of(packed), columns_of(x)));
   x = apply_q(b, h, x, arg_flag(b, a, "transpose") != from_right);
-  return unstack(b, flipped(b, x, from_right), batch, other.dtype);
+  return unbatch(b, transposed_if(b, x, from_right), batch, other.dtype);
 }
 
 static const Lowering rows[] = {
     {"aten.geqrf", .general = packed_qr},
     {"aten.linalg_qr", .general = qr},
-    {"aten.linalg_householder_product", householder_product},
-    {"aten.ormqr", multiply_by_q},
+    {"aten.linalg_householder_product", .lower = householder_product},
+    {"aten.ormqr", .lower = multiply_by_q},
 };
 
-const Family householder_family = {"QR factorisation", TO_LINALG, ROWS(rows)};
+const Family qr_family = {"QR factorisation", .stages = TO_LINALG, ROWS(rows)};

@@ -17,9 +17,9 @@ static Tensor diagonals(Builder *b, Tensor x) {
 // LAPACK's `info`: for each row of `failed`, the position of its first true, from 1; or else 0.
 static Tensor first_failures(Builder *b, Tensor failed) {
   Tensor none = t_int(b, size_plus(b, failed.shape.at[1], 1));
-  Tensor places = t_iota(b, failed.shape.at[1]);
-  places = t_add(b, places, t_int(b, fixed(1)));
-  Tensor first = t_amin(b, t_where(b, failed, places, none), one_dim(1), DROPDIM);
+  Tensor indices = t_iota(b, failed.shape.at[1]);
+  indices = t_add(b, indices, t_int(b, fixed(1)));
+  Tensor first = t_amin(b, t_where(b, failed, indices, none), one_dim(1), DROPDIM);
   Tensor has_failed = t_apply(b, "aten.lt.Tensor", TENSORS(first, none));
   return t_cast(b, t_mul(b, first, has_failed), DTYPE_I32);
 }
@@ -38,36 +38,37 @@ static Tensor singularities(Builder *b, const Args *a, Tensor lu) {
 
 //===- LU -----------------------------------------------------------------------------------===//
 
-static Factors factor(Builder *b, const Args *a, Tensor x) {
+static LuFactors factor(Builder *b, const Args *a, Tensor x) {
   if (has_arg(b, a, "pivot") && !arg_flag(b, a, "pivot"))
     fail(b, "LU without pivoting is not supported");
-  return t_factor_lu(b, stack(b, x, batch_of(x)));
+  return t_factor_lu(b, batched_f64(b, x, batch_of(x)));
 }
 
-static void give_factors(Builder *b, Args *a, Factors factors, Tensor x) {
-  give(b, a, unstack(b, factors.lu, batch_of(x), x.dtype));
-  give(b, a, unstack(b, factors.pivots, batch_of(x), DTYPE_I32));
+static void give_factors(Builder *b, Args *a, LuFactors factors, Tensor x) {
+  give(b, a, unbatch(b, factors.lu, batch_of(x), x.dtype));
+  give(b, a, unbatch(b, factors.pivots, batch_of(x), DTYPE_I32));
 }
 
-static void give_info(Builder *b, Args *a, Factors factors, Tensor x) {
-  give(b, a, unstack(b, singularities(b, a, factors.lu), batch_of(x), DTYPE_I32));
+static void give_info(Builder *b, Args *a, LuFactors factors, Tensor x) {
+  give(b, a, unbatch(b, singularities(b, a, factors.lu), batch_of(x), DTYPE_I32));
 }
 
 static void lu_factor(Builder *b, Args *a) {
-  Tensor x = matrices(b, arg_tensor(b, a, "A|self"));
-  Factors factors = factor(b, a, x);
+  Tensor x = require_matrices(b, arg_tensor(b, a, "A|self"));
+  LuFactors factors = factor(b, a, x);
   give_factors(b, a, factors, x);
   give_info(b, a, factors, x);
 }
 
 // Gives P, L and U. The parts that are not wanted are empty.
-static void give_unpacked(Builder *b, Args *a, Factors factors, Tensor x, bool data, bool pivots) {
+static void give_unpacked(Builder *b, Args *a, LuFactors factors, Tensor x, bool data,
+                          bool pivots) {
   Size rows = rows_of(x), columns = columns_of(x), steps = size_min(b, rows, columns);
   Tensor identity = identities(b, factors.lu.shape.at[0], rows);
   Tensor unwanted = t_empty(b, SHAPE(fixed(0)), x.dtype);
   if (pivots) {
     Tensor permutation = t_exchange_rows(b, identity, factors.pivots, BACKWARDS);
-    give(b, a, unstack(b, permutation, batch_of(x), x.dtype));
+    give(b, a, unbatch(b, permutation, batch_of(x), x.dtype));
   } else {
     give(b, a, unwanted);
   }
@@ -75,31 +76,31 @@ static void give_unpacked(Builder *b, Args *a, Factors factors, Tensor x, bool d
   Tensor left = t_slice(b, factors.lu, 2, fixed(0), steps);
   Tensor ones = t_slice(b, identity, 2, fixed(0), steps);
   Tensor lower = t_where(b, t_band(b, rows, steps, LT, fixed(0)), left, ones);
-  give(b, a, data ? unstack(b, lower, batch_of(x), x.dtype) : unwanted);
+  give(b, a, data ? unbatch(b, lower, batch_of(x), x.dtype) : unwanted);
 
   Tensor top = t_slice(b, factors.lu, 1, fixed(0), steps);
   Tensor zero = t_float(b, 0);
   Tensor upper = t_where(b, t_band(b, steps, columns, GE, fixed(0)), top, zero);
-  give(b, a, data ? unstack(b, upper, batch_of(x), x.dtype) : unwanted);
+  give(b, a, data ? unbatch(b, upper, batch_of(x), x.dtype) : unwanted);
 }
 
 static void lu(Builder *b, Args *a) {
-  Tensor x = matrices(b, arg_tensor(b, a, "A"));
+  Tensor x = require_matrices(b, arg_tensor(b, a, "A"));
   give_unpacked(b, a, factor(b, a, x), x, true, true);
 }
 
-static Factors stack_factors(Builder *b, Tensor lu, Tensor pivots, Shape batch) {
+static LuFactors batched_factors(Builder *b, Tensor lu, Tensor pivots, Shape batch) {
   require_dtype(b, pivots.dtype, INTEGERS);
   require_rank(b, pivots, "`pivots`", lu.shape.rank - 1, lu.shape.rank - 1);
-  Tensor stacked = stack(b, lu, batch);
-  return (Factors){stacked, stack_items(b, pivots, batch, 1)};
+  Tensor batched = batched_f64(b, lu, batch);
+  return (LuFactors){batched, flatten_batch(b, pivots, batch, 1)};
 }
 
 static void lu_unpack(Builder *b, Args *a) {
-  Tensor x = matrices(b, arg_tensor(b, a, "LU_data"));
+  Tensor x = require_matrices(b, arg_tensor(b, a, "LU_data"));
   bool pivots = arg_flag(b, a, "unpack_pivots");
-  Factors factors = pivots ? stack_factors(b, x, arg_tensor(b, a, "LU_pivots"), batch_of(x))
-                           : (Factors){stack(b, x, batch_of(x))};
+  LuFactors factors = pivots ? batched_factors(b, x, arg_tensor(b, a, "LU_pivots"), batch_of(x))
+                             : (LuFactors){batched_f64(b, x, batch_of(x))};
   give_unpacked(b, a, factors, x, arg_flag(b, a, "unpack_data"), pivots);
 }
 
@@ -109,7 +110,7 @@ enum { PLAIN, LOGARITHM };
 
 static void determinant(Builder *b, Args *a) {
   Tensor x = arg_square(b, a, "A");
-  Factors factors = factor(b, a, x);
+  LuFactors factors = factor(b, a, x);
   Tensor diagonal = diagonals(b, factors.lu);
 
   Tensor one = t_float(b, 1);
@@ -119,11 +120,11 @@ static void determinant(Builder *b, Args *a) {
   MlirValue was_exchanged = s_compare(b, NE, loops.in[1], row);
   term = s_select(b, was_exchanged, s_neg(b, term), term);
   Tensor product = end_loops(b, &loops, VALUES(s_mul(b, loops.out[0], term))).at[0];
-  give(b, a, unstack(b, product, batch_of(x), x.dtype));
+  give(b, a, unbatch(b, product, batch_of(x), x.dtype));
 
   if (a->variant == LOGARITHM) {
     Tensor logarithms = t_apply(b, "aten.log", TENSORS(t_apply(b, "aten.abs", TENSORS(diagonal))));
-    give(b, a, unstack(b, t_sum(b, logarithms, one_dim(1), DROPDIM), batch_of(x), x.dtype));
+    give(b, a, unbatch(b, t_sum(b, logarithms, one_dim(1), DROPDIM), batch_of(x), x.dtype));
   }
   give_factors(b, a, factors, x);
 }
@@ -139,20 +140,20 @@ typedef struct {
 } System;
 
 static System system_of(Builder *b, const Args *a, Tensor matrix, Tensor x) {
-  require_same_dtype(b, matrix, matrices(b, x));
+  require_same_dtype(b, matrix, require_matrices(b, x));
   bool from_right = has_arg(b, a, "left") && !arg_flag(b, a, "left");
-  x = flipped(b, x, from_right);
+  x = transposed_if(b, x, from_right);
   require(b, rows_of(x), EQ, rows_of(matrix), "the right-hand side must fit the matrix");
   Shape batch = broadcast_shapes(b, batch_of(matrix), batch_of(x));
-  return (System){stack(b, x, batch), batch, x.dtype, from_right};
+  return (System){batched_f64(b, x, batch), batch, x.dtype, from_right};
 }
 
 static Tensor solution(Builder *b, const System *system, Tensor columns) {
-  return flipped(b, unstack(b, columns, system->batch, system->dtype), system->from_right);
+  return transposed_if(b, unbatch(b, columns, system->batch, system->dtype), system->from_right);
 }
 
-static Tensor solve_factored(Builder *b, Factors factors, bool transposed, Tensor x) {
-  Tensor lu = flipped(b, factors.lu, transposed);
+static Tensor solve_factored(Builder *b, LuFactors factors, bool transposed, Tensor x) {
+  Tensor lu = transposed_if(b, factors.lu, transposed);
   if (!transposed)
     x = t_exchange_rows(b, x, factors.pivots, FORWARDS);
   x = t_substitute(b, lu, LOWER, transposed ? STORED_DIAGONAL : UNIT_DIAGONAL, x);
@@ -163,7 +164,7 @@ static Tensor solve_factored(Builder *b, Factors factors, bool transposed, Tenso
 static Tensor lu_solve(Builder *b, const Args *a) {
   Tensor lu = arg_square(b, a, "LU|LU_data");
   System system = system_of(b, a, lu, arg_tensor(b, a, "B|self"));
-  Factors factors = stack_factors(b, lu, arg_tensor(b, a, "pivots|LU_pivots"), system.batch);
+  LuFactors factors = batched_factors(b, lu, arg_tensor(b, a, "pivots|LU_pivots"), system.batch);
   bool transposed = system.from_right != arg_flag(b, a, "adjoint");
   return solution(b, &system, solve_factored(b, factors, transposed, system.columns));
 }
@@ -172,12 +173,12 @@ static void solve(Builder *b, Args *a) {
   Tensor matrix = arg_square(b, a, "A"), x = arg_tensor(b, a, "B");
   int last = x.shape.rank;
   bool is_vector = last == 1 || (last == matrix.shape.rank - 1 &&
-                                 same_shape(x.shape, shape_only(matrix.shape, all_dims(last))));
+                                 same_shape(x.shape, shape_head(matrix.shape, last)));
   System system = system_of(b, a, matrix, is_vector ? t_unsqueeze(b, x, last) : x);
-  Factors own = factor(b, a, matrix);
-  Tensor lu = unstack(b, own.lu, batch_of(matrix), DTYPE_F64);
-  Tensor pivots = unstack(b, own.pivots, batch_of(matrix), DTYPE_I32);
-  Factors factors = stack_factors(b, lu, pivots, system.batch);
+  LuFactors own = factor(b, a, matrix);
+  Tensor lu = unbatch(b, own.lu, batch_of(matrix), DTYPE_F64);
+  Tensor pivots = unbatch(b, own.pivots, batch_of(matrix), DTYPE_I32);
+  LuFactors factors = batched_factors(b, lu, pivots, system.batch);
   x = solution(b, &system, solve_factored(b, factors, system.from_right, system.columns));
   give(b, a, is_vector ? t_select(b, x, x.shape.rank - 1, fixed(0)) : x);
   give_factors(b, a, own, matrix);
@@ -186,9 +187,9 @@ static void solve(Builder *b, Args *a) {
 
 static void inverse(Builder *b, Args *a) {
   Tensor x = arg_square(b, a, "A");
-  Factors factors = factor(b, a, x);
+  LuFactors factors = factor(b, a, x);
   Tensor identity = identities(b, factors.lu.shape.at[0], rows_of(x));
-  give(b, a, unstack(b, solve_factored(b, factors, false, identity), batch_of(x), x.dtype));
+  give(b, a, unbatch(b, solve_factored(b, factors, false, identity), batch_of(x), x.dtype));
   give_info(b, a, factors, x);
 }
 
@@ -200,12 +201,12 @@ static void solve_triangular(Builder *b, Args *a) {
   System system = system_of(b, a, matrix, x);
   bool transposed = system.from_right || arg_flag(b, a, "transpose");
   Triangle triangle = arg_flag(b, a, "upper") != transposed ? UPPER : LOWER;
-  Diagonal diagonal = arg_flag(b, a, "unitriangular") ? UNIT_DIAGONAL : STORED_DIAGONAL;
-  matrix = stack(b, matrix, system.batch);
-  x = t_substitute(b, flipped(b, matrix, transposed), triangle, diagonal, system.columns);
+  DiagonalKind diagonal = arg_flag(b, a, "unitriangular") ? UNIT_DIAGONAL : STORED_DIAGONAL;
+  matrix = batched_f64(b, matrix, system.batch);
+  x = t_substitute(b, transposed_if(b, matrix, transposed), triangle, diagonal, system.columns);
   give(b, a, solution(b, &system, x));
   if (a->variant == MATRIX_SECOND)
-    give(b, a, unstack(b, matrix, system.batch, system.dtype));
+    give(b, a, unbatch(b, matrix, system.batch, system.dtype));
 }
 
 //===- Cholesky -----------------------------------------------------------------------------===//
@@ -215,28 +216,27 @@ enum { RAISES, GIVES_INFO };
 static void cholesky(Builder *b, Args *a) {
   Tensor x = arg_square(b, a, "self");
   bool upper = arg_flag(b, a, "upper");
-  Tensor lower = t_factor_cholesky(b, stack(b, flipped(b, x, upper), batch_of(x)));
+  Tensor lower = t_factor_cholesky(b, batched_f64(b, transposed_if(b, x, upper), batch_of(x)));
   Tensor zero = t_float(b, 0);
   Tensor is_positive = t_apply(b, "aten.gt.Tensor", TENSORS(diagonals(b, lower), zero));
   Tensor info = first_failures(b, t_apply(b, "aten.logical_not", TENSORS(is_positive)));
   if (a->variant == RAISES || arg_flag(b, a, "check_errors"))
     require_success(b, info, "the matrix is not positive definite");
-  give(b, a, unstack(b, flipped(b, lower, upper), batch_of(x), x.dtype));
+  give(b, a, unbatch(b, transposed_if(b, lower, upper), batch_of(x), x.dtype));
   if (a->variant == GIVES_INFO)
-    give(b, a, unstack(b, info, batch_of(x), DTYPE_I32));
+    give(b, a, unbatch(b, info, batch_of(x), DTYPE_I32));
 }
 
 // Without a right-hand side it gives the inverse.
 static Tensor cholesky_solve(Builder *b, const Args *a) {
   bool has_sides = has_arg(b, a, "input2");
   Tensor root = arg_square(b, a, has_sides ? "input2" : "self");
-  Tensor x = has_sides
-                 ? arg_tensor(b, a, "self")
-                 : t_cast(b, t_band(b, rows_of(root), rows_of(root), EQ, fixed(0)), root.dtype);
+  Tensor x =
+      has_sides ? arg_tensor(b, a, "self") : t_eye(b, rows_of(root), rows_of(root), root.dtype);
   System system = system_of(b, a, root, x);
-  Tensor lower = stack(b, flipped(b, root, arg_flag(b, a, "upper")), system.batch);
+  Tensor lower = batched_f64(b, transposed_if(b, root, arg_flag(b, a, "upper")), system.batch);
   x = t_substitute(b, lower, LOWER, STORED_DIAGONAL, system.columns);
-  x = t_substitute(b, flipped(b, lower, true), UPPER, STORED_DIAGONAL, x);
+  x = t_substitute(b, t_transpose_matrices(b, lower), UPPER, STORED_DIAGONAL, x);
   return solution(b, &system, x);
 }
 
@@ -246,14 +246,14 @@ static const Lowering rows[] = {
     {"aten.lu_unpack", .general = lu_unpack},
     {"aten._linalg_det", .general = determinant, .variant = PLAIN},
     {"aten._linalg_slogdet", .general = determinant, .variant = LOGARITHM},
-    {"aten.linalg_lu_solve aten.lu_solve", lu_solve},
+    {"aten.linalg_lu_solve aten.lu_solve", .lower = lu_solve},
     {"aten._linalg_solve_ex", .general = solve},
     {"aten.linalg_inv_ex", .general = inverse},
     {"aten.linalg_solve_triangular", .general = solve_triangular, .variant = MATRIX_FIRST},
     {"aten.triangular_solve", .general = solve_triangular, .variant = MATRIX_SECOND},
     {"aten.linalg_cholesky aten.cholesky", .general = cholesky, .variant = RAISES},
     {"aten.linalg_cholesky_ex", .general = cholesky, .variant = GIVES_INFO},
-    {"aten.cholesky_solve aten.cholesky_inverse", cholesky_solve},
+    {"aten.cholesky_solve aten.cholesky_inverse", .lower = cholesky_solve},
 };
 
-const Family linear_algebra_family = {"linear algebra", TO_LINALG, ROWS(rows)};
+const Family solve_family = {"linear algebra", .stages = TO_LINALG, ROWS(rows)};

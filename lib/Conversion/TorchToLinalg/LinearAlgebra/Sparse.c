@@ -1,13 +1,12 @@
 // Ops that build sparse matrices or take them. They become sparse_tensor.assemble, and linalg ops
 // whose operands have an encoding.
 #include "Conversion/TorchToLinalg/LinearAlgebra/Sparse.h"
-#include "Conversion/Driver/Driver.h"
 #include "Support/Encoding.h"
 
 #include <mlir-c/BuiltinTypes.h>
 
 // PyTorch's codes, which `layout` operands hold.
-typedef enum { STRIDED, COO, CSR, MKLDNN, CSC, BSR, BSC } Layout;
+typedef enum { STRIDED, COO, CSR, MKLDNN, CSC, BSR, BSC } TorchLayout;
 
 Tensor arg_maybe_sparse(Builder *b, const Args *a, const char *name) {
   Item item = arg_item(b, a, name);
@@ -34,8 +33,7 @@ static Tensor assemble(Builder *b, const Args *a, Values lists, Tensor values,
          shape_text(b, shape));
   if (shape.at[0].constant % format.block_rows || shape.at[1].constant % format.block_columns)
     fail(b, "the blocks of a sparse matrix must divide its size");
-  values =
-      t_cast(b, t_flatten(b, values, 0, values.shape.rank), arg_dtype(b, a, "dtype", values.dtype));
+  values = t_cast(b, t_ravel(b, values), arg_dtype(b, a, "dtype", values.dtype));
   PUSH(b, lists, values.value);
   MlirType type = sparse_type(b, static_sizes(b, shape), dtype_type(b, values.dtype), format);
   return (Tensor){build_value(b, "sparse_tensor.assemble", type, lists), values.dtype, shape};
@@ -122,36 +120,36 @@ static Tensor convert(Builder *b, const Args *a) {
 Tensor t_sparse_matmul(Builder *b, Tensor x, Tensor y) {
   if (is_sparse(x.value) && is_sparse(y.value))
     fail(b, "the product of two sparse tensors is not supported: its result would be sparse");
-  // The dense operand's other dims become one, and the sparse one's takes the place of the depth.
-  bool is_left = is_sparse(x.value);
-  Tensor matrix = is_left ? x : y;
-  Tensor dense = is_left ? y : x;
+  // The dense operand's other dims become one, and the sparse one's takes the place of K.
+  bool is_lhs = is_sparse(x.value);
+  Tensor matrix = is_lhs ? x : y;
+  Tensor dense = is_lhs ? y : x;
   int last = dense.shape.rank - 1;
-  int depth = is_left && last ? last - 1 : last;
-  Size inner = require_equal(b, matrix.shape.at[is_left], dense.shape.at[depth],
-                             "the inner sizes of the product must match");
+  int k_dim = is_lhs && last ? last - 1 : last;
+  Size k = require_equal(b, matrix.shape.at[is_lhs], dense.shape.at[k_dim],
+                         "the inner sizes of the product must match");
   if (last != 1)
-    dense = t_move_dim(b, dense, depth, last);
-  Shape others = shape_without(is_left ? y.shape : x.shape, one_dim(depth));
+    dense = t_move_dim(b, dense, k_dim, last);
+  Shape others = shape_without(is_lhs ? y.shape : x.shape, one_dim(k_dim));
   Size tokens = shape_count(b, others);
-  Size rows = matrix.shape.at[!is_left];
-  if (is_left && last == 1)
-    return t_contract(b, SHAPE(rows, tokens, inner), access_along(b, matrix, INTS(0, 2)),
+  Size rows = matrix.shape.at[!is_lhs];
+  if (is_lhs && last == 1)
+    return t_contract(b, SHAPE(rows, tokens, k), access_along(b, matrix, INTS(0, 2)),
                       access_along(b, dense, INTS(2, 1)), SHAPE(rows, tokens));
   dense = t_reshape(b, dense, SHAPE(tokens, dense.shape.at[last]));
-  Tensor product =
-      t_contract(b, SHAPE(tokens, rows, inner), access_along(b, dense, INTS(0, 2)),
-                 access_along(b, matrix, is_left ? INTS(1, 2) : INTS(2, 1)), SHAPE(tokens, rows));
-  return t_move_dim(b, t_reshape(b, product, shape_join(b, others, SHAPE(rows))), last, depth);
+  Tensor output =
+      t_contract(b, SHAPE(tokens, rows, k), access_along(b, dense, INTS(0, 2)),
+                 access_along(b, matrix, is_lhs ? INTS(1, 2) : INTS(2, 1)), SHAPE(tokens, rows));
+  return t_move_dim(b, t_reshape(b, output, shape_join(b, others, SHAPE(rows))), last, k_dim);
 }
 
 // Adds the elements of `x`, each times the number `factor`, to a dense tensor of its shape or of
 // rank 0.
-static Tensor accumulate(Builder *b, Tensor total, Tensor x, Tensor factor) {
-  MlirValue scale = t_item(b, factor, total.dtype);
-  Access output = access_along(b, total, dims_list(b, all_dims(total.shape.rank)));
+static Tensor accumulate(Builder *b, Tensor accumulator, Tensor x, Tensor factor) {
+  MlirValue scale = t_item(b, factor, accumulator.dtype);
+  Access output = access_along(b, accumulator, dims_list(b, all_dims(accumulator.shape.rank)));
   Loops loops = begin_loops(b, x.shape, ACCESSES(access_along(b, x, INTS(0, 1))), ACCESSES(output));
-  MlirValue term = s_convert(b, loops.in[0], x.dtype, total.dtype);
+  MlirValue term = s_convert(b, loops.in[0], x.dtype, accumulator.dtype);
   term = number_is(factor, 1) ? term : s_mul(b, term, scale);
   return end_map(b, &loops, s_add(b, loops.out[0], term));
 }
@@ -177,7 +175,8 @@ static Tensor add_to_dense(Builder *b, const Args *a) {
   return t_narrow(b, accumulate(b, t_widen(b, x), y, factor), x.dtype);
 }
 
-// One loop takes all terms, so its total is wide. The sparsifier cannot widen a complex number.
+// One loop takes all terms, so its accumulator is wide. The sparsifier cannot widen a complex
+// number.
 static Tensor sum(Builder *b, const Args *a) {
   Tensor x = subject(b, a);
   require_rank(b, x, "a sparse tensor", 2, 2);
@@ -197,43 +196,33 @@ static void size(Builder *b, Args *a) {
 
 static const Lowering rows[] = {
     {"aten.sparse_compressed_tensor.comp_plain_value_size aten._sparse_compressed_tensor_unsafe",
-     build_compressed},
-    {"aten.sparse_csr_tensor.crow_col_value_size", build_compressed, .variant = CSR},
-    {"aten.sparse_csc_tensor.ccol_row_value_size", build_compressed, .variant = CSC},
-    {"aten.sparse_bsr_tensor.crow_col_value_size", build_compressed, .variant = BSR},
-    {"aten.sparse_bsc_tensor.ccol_row_value_size", build_compressed, .variant = BSC},
+     .lower = build_compressed},
+    {"aten.sparse_csr_tensor.crow_col_value_size", .lower = build_compressed, .variant = CSR},
+    {"aten.sparse_csc_tensor.ccol_row_value_size", .lower = build_compressed, .variant = CSC},
+    {"aten.sparse_bsr_tensor.crow_col_value_size", .lower = build_compressed, .variant = BSR},
+    {"aten.sparse_bsc_tensor.ccol_row_value_size", .lower = build_compressed, .variant = BSC},
     {"aten.sparse_coo_tensor.indices_size aten._sparse_coo_tensor_unsafe "
      "aten._sparse_coo_tensor_with_dims_and_tensors",
-     build_coo},
-    {"aten.coalesce aten._coalesce", subject}, // no op here can tell the difference
-    {"aten.to_dense aten._to_dense", to_dense},
-    {"aten._sparse_sum", sum},
+     .lower = build_coo},
+    {"aten.coalesce aten._coalesce", .lower = subject}, // no op here can tell the difference
+    {"aten.to_dense aten._to_dense", .lower = to_dense},
+    {"aten._sparse_sum", .lower = sum},
 };
 
-const Family sparse_family = {"sparse matrices", TO_LINALG, ROWS(rows)};
+const Family sparse_family = {"sparse matrices", .stages = TO_LINALG, ROWS(rows)};
 
 // These ops have rows in other families too.
 static const Lowering overloads[] = {
-    {"aten.t aten.numpy_T aten.mT", transpose_matrix},
-    {"aten.transpose.int", transpose_dims},
-    {"aten.permute", permute},
-    {"aten.alias aten.clone aten.detach aten.lift_fresh_copy", subject},
+    {"aten.t aten.numpy_T aten.mT", .lower = transpose_matrix},
+    {"aten.transpose.int", .lower = transpose_dims},
+    {"aten.permute", .lower = permute},
+    {"aten.alias aten.clone aten.detach aten.lift_fresh_copy", .lower = subject},
     {"aten._to_copy aten.to.dtype aten.to.dtype_layout aten.to.device aten.to.other aten.type_as",
-     convert},
-    {"aten.add.Tensor", add_to_dense, .variant = 1},
-    {"aten.sub.Tensor", add_to_dense, .variant = -1},
-    {"aten.sum", sum},
+     .lower = convert},
+    {"aten.add.Tensor", .lower = add_to_dense, .variant = 1},
+    {"aten.sub.Tensor", .lower = add_to_dense, .variant = -1},
+    {"aten.sum", .lower = sum},
     {"aten.size.int aten.sym_size.int", .general = size},
 };
 
-static const Family overload_family = {"sparse matrices", TO_LINALG, ROWS(overloads)};
-
-Rule find_sparse_rule(const Args *a) {
-  for (int i = 0; i < operand_count(a->op); i++) {
-    const Item *known = map_get(&a->conversion->items, operand(a->op, i).ptr);
-    if (known ? known->kind == ITEM_SPARSE
-              : tensor_info(type_of(operand(a->op, i))).encoding.ptr != NULL)
-      return find_rule_in(&overload_family, torch_op_name(a->op));
-  }
-  return (Rule){0};
-}
+const Family sparse_overload_family = {"sparse matrices", .stages = TO_LINALG, ROWS(overloads)};

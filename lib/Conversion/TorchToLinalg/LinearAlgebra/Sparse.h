@@ -9,8 +9,4 @@ Tensor arg_maybe_sparse(Builder *b, const Args *a, const char *name);
 Tensor t_sparse_transpose(Builder *b, Tensor x);
 Tensor t_sparse_matmul(Builder *b, Tensor x, Tensor y); // as `t_matmul`, with one sparse operand
 
-// The row that takes the place of an op's own when an operand is sparse. Its family is null if the
-// op has no such row, or no such operand.
-Rule find_sparse_rule(const Args *a);
-
 #endif

@@ -8,7 +8,7 @@
 #include <float.h>
 #include <math.h>
 
-static const Dims matrix_dims = 1U << 1 | 1U << 2; // of a stack
+static const Dims matrix_dims = 1U << 1 | 1U << 2; // of batched matrices
 
 static Tensor sum_of_squares(Builder *b, Tensor x, Dims dims) {
   return t_sum(b, t_mul(b, x, x), dims, KEEPDIM);
@@ -107,13 +107,13 @@ static Tensor scales_of(Builder *b, Tensor x) {
 static bool is_tall(Builder *b, Tensor x) { return surely(b, rows_of(x), GT, columns_of(x)); }
 
 // A row of them for each matrix.
-static Tensor singular_values_of(Builder *b, Tensor x, Direction direction) {
-  x = flipped(b, x, is_tall(b, x));
+static Tensor singular_values_of(Builder *b, Tensor x, SortOrder direction) {
+  x = transposed_if(b, x, is_tall(b, x));
   Tensor scale = scales_of(b, x);
   x = orthogonalise_rows(b, t_div(b, x, scale), columns_of(x));
   Tensor lengths = t_apply(b, "aten.sqrt", TENSORS(sum_of_squares(b, x, one_dim(2))));
   lengths = t_flatten(b, t_mul(b, lengths, scale), 1, 3);
-  return t_pick(b, lengths, t_argsort(b, lengths, direction));
+  return t_take_along_last(b, lengths, t_argsort(b, lengths, direction));
 }
 
 //===- The ops ------------------------------------------------------------------------------===//
@@ -127,36 +127,36 @@ static void give_vectors(Builder *b, Args *a, Dtype dtype) {
 }
 
 static void singular_values(Builder *b, Args *a) {
-  Tensor x = matrices(b, arg_tensor(b, a, "A"));
-  Tensor values = singular_values_of(b, stack(b, x, batch_of(x)), DESCENDING);
+  Tensor x = require_matrices(b, arg_tensor(b, a, "A"));
+  Tensor values = singular_values_of(b, batched_f64(b, x, batch_of(x)), DESCENDING);
   values = t_slice(b, values, 1, fixed(0), size_min(b, rows_of(x), columns_of(x)));
   give_vectors(b, a, x.dtype);
-  give(b, a, unstack(b, values, batch_of(x), x.dtype));
+  give(b, a, unbatch(b, values, batch_of(x), x.dtype));
   give_vectors(b, a, x.dtype);
 }
 
 // The symmetric matrices that one triangle stands for.
 static Tensor from_triangle(Builder *b, Tensor x, bool is_upper) {
   Tensor is_read = t_band(b, rows_of(x), rows_of(x), is_upper ? GE : LE, fixed(0));
-  return t_where(b, is_read, x, flipped(b, x, true));
+  return t_where(b, is_read, x, t_transpose_matrices(b, x));
 }
 
 // Once a shift has made the eigenvalues positive, they are the singular values.
 static void eigenvalues(Builder *b, Args *a) {
   Tensor self = arg_square(b, a, "A");
   bool is_upper = arg_choice(b, a, "UPLO", "L|U|l|u") % 2;
-  Tensor x = from_triangle(b, stack(b, self, batch_of(self)), is_upper);
+  Tensor x = from_triangle(b, batched_f64(b, self, batch_of(self)), is_upper);
   Tensor shift = t_amax(b, t_sum(b, magnitudes(b, x), one_dim(2), KEEPDIM), matrix_dims, KEEPDIM);
   x = t_add(b, x, t_mul(b, shift, identities(b, x.shape.at[0], rows_of(x))));
   Tensor values = singular_values_of(b, x, ASCENDING);
   values = t_sub(b, values, t_flatten(b, shift, 1, 3));
-  give(b, a, unstack(b, values, batch_of(self), self.dtype));
+  give(b, a, unbatch(b, values, batch_of(self), self.dtype));
   give_vectors(b, a, self.dtype);
 }
 
 static Tensor read_tolerance(Builder *b, const Args *a, const char *name, Shape batch) {
   Tensor given = has_arg(b, a, name) ? arg_tensor(b, a, name) : t_float(b, 0);
-  Tensor each = stack_items(b, t_cast(b, given, DTYPE_F64), batch, 0);
+  Tensor each = flatten_batch(b, t_cast(b, given, DTYPE_F64), batch, 0);
   return t_reshape(b, each, SHAPE(each.shape.at[0], fixed(1), fixed(1)));
 }
 
@@ -176,8 +176,9 @@ static Tensor cutoff(Builder *b, const Args *a, Tensor self, Tensor largest) {
 // The rotations R give W = R A, whose rows are orthogonal, so A's inverse is W' (W W') ** -1 R.
 static Tensor pseudoinverse(Builder *b, const Args *a) {
   bool is_symmetric = arg_flag(b, a, "hermitian");
-  Tensor self = is_symmetric ? arg_square(b, a, "self") : matrices(b, arg_tensor(b, a, "self"));
-  Tensor x = flipped(b, stack(b, self, batch_of(self)), is_tall(b, self));
+  Tensor self =
+      is_symmetric ? arg_square(b, a, "self") : require_matrices(b, arg_tensor(b, a, "self"));
+  Tensor x = transposed_if(b, batched_f64(b, self, batch_of(self)), is_tall(b, self));
   if (is_symmetric)
     x = from_triangle(b, x, false);
   Size length = columns_of(x);
@@ -190,16 +191,16 @@ static Tensor pseudoinverse(Builder *b, const Args *a) {
   Tensor least = cutoff(b, a, self, t_amax(b, values, one_dim(1), KEEPDIM));
   Tensor counts = t_apply(b, "aten.gt.Tensor", TENSORS(values, least));
   w = t_div(b, w, t_mul(b, squares, scale));
-  w = flipped(b, t_where(b, counts, w, t_float(b, 0)), true);
+  w = t_transpose_matrices(b, t_where(b, counts, w, t_float(b, 0)));
   Tensor inverse = t_matmul(b, w, t_slice(b, x, 2, length, rows_of(x)));
-  return unstack(b, flipped(b, inverse, is_tall(b, self)), batch_of(self), self.dtype);
+  return unbatch(b, transposed_if(b, inverse, is_tall(b, self)), batch_of(self), self.dtype);
 }
 
 // Halves each matrix until its norm is at most 1, sums Taylor's series, and squares the sum back.
 static Tensor exponential(Builder *b, const Args *a) {
   enum { TERMS = 18 };
   Tensor self = arg_square(b, a, "self");
-  Tensor x = stack(b, self, batch_of(self));
+  Tensor x = batched_f64(b, self, batch_of(self));
   Tensor norm = t_amax(b, t_sum(b, magnitudes(b, x), one_dim(1), KEEPDIM), matrix_dims, KEEPDIM);
   Loops loops = begin_map(b, norm.shape, DTYPE_I64, TENSORS(norm));
   MlirValue bits =
@@ -221,14 +222,14 @@ static Tensor exponential(Builder *b, const Args *a) {
   Tensor goes_on = t_apply(b, "aten.gt.Scalar", TENSORS(halvings, done));
   y = t_where(b, goes_on, t_matmul(b, y, y), y);
   y.value = end_nest(b, &squarings, VALUES(y.value)).at[0];
-  return unstack(b, y, batch_of(self), self.dtype);
+  return unbatch(b, y, batch_of(self), self.dtype);
 }
 
 static const Lowering rows[] = {
     {"aten._linalg_svd", .general = singular_values},
     {"aten._linalg_eigh", .general = eigenvalues},
-    {"aten.linalg_pinv.atol_rtol_tensor aten.linalg_pinv.atol_rtol_float", pseudoinverse},
-    {"aten.linalg_matrix_exp", exponential},
+    {"aten.linalg_pinv.atol_rtol_tensor aten.linalg_pinv.atol_rtol_float", .lower = pseudoinverse},
+    {"aten.linalg_matrix_exp", .lower = exponential},
 };
 
-const Family spectral_family = {"matrix spectra", TO_LINALG, ROWS(rows)};
+const Family spectral_family = {"matrix spectra", .stages = TO_LINALG, ROWS(rows)};

@@ -22,15 +22,11 @@ static Tensor join_heads(Builder *b, Tensor x, Tensor y) {
 static Tensor matmul_by_heads(Builder *b, Tensor x, Tensor y, bool shares_heads) {
   if (!shares_heads)
     return t_matmul(b, x, y);
-  Tensor product = t_matmul(b, join_heads(b, x, y), y);
-  Shape shape = product.shape;
+  Tensor output = t_matmul(b, join_heads(b, x, y), y);
+  Shape shape = output.shape;
   shape.at[shape.rank - 3] = x.shape.at[x.shape.rank - 3];
   shape.at[shape.rank - 2] = x.shape.at[x.shape.rank - 2];
-  return t_reshape(b, product, shape);
-}
-
-static Tensor transposed(Builder *b, Tensor x) {
-  return t_transpose(b, x, x.shape.rank - 2, x.shape.rank - 1);
+  return t_reshape(b, output, shape);
 }
 
 static Tensor read_scale(Builder *b, const Args *a, Size width) {
@@ -61,21 +57,18 @@ static Tensor apply_masks(Builder *b, const Args *a, Tensor scores, Tensor query
 static Tensor masked_scores(Builder *b, const Args *a, Tensor query, Tensor key,
                             bool shares_heads) {
   Tensor scale = read_scale(b, a, query.shape.at[query.shape.rank - 1]);
-  Tensor products = matmul_by_heads(b, query, transposed(b, key), shares_heads);
-  return apply_masks(b, a, t_mul(b, products, scale), query);
+  Tensor scores = matmul_by_heads(b, query, t_transpose_matrices(b, key), shares_heads);
+  return apply_masks(b, a, t_mul(b, scores, scale), query);
 }
 
 enum { FLASH = 1 };
 
 static void attention(Builder *b, Args *a) {
-  Tensor query = arg_tensor(b, a, "query");
-  Tensor key = arg_tensor(b, a, "key");
-  Tensor value = arg_tensor(b, a, "value");
+  Tensor query = arg_ranked(b, a, "query", 2, MAX_RANK);
+  Tensor key = arg_ranked(b, a, "key", 2, MAX_RANK);
+  Tensor value = arg_ranked(b, a, "value", 2, MAX_RANK);
   require_dtype(b, query.dtype, FLOATS);
   require_same_dtype(b, query, value);
-  require_rank(b, query, "the query", 2, MAX_RANK);
-  require_rank(b, key, "the key", 2, MAX_RANK);
-  require_rank(b, value, "the value", 2, MAX_RANK);
 
   bool shares_heads = a->variant == FLASH || arg_flag(b, a, "enable_gqa");
 
@@ -88,27 +81,24 @@ static void attention(Builder *b, Args *a) {
   Tensor output = matmul_by_heads(b, weights, t_widen(b, value), shares_heads);
   give(b, a, t_narrow(b, output, query.dtype));
   if (a->variant == FLASH) {
-    Tensor logsumexp = t_add(b, s.peak, t_apply(b, "aten.log", TENSORS(s.total)));
+    Tensor logsumexp = t_add(b, s.max, t_apply(b, "aten.log", TENSORS(s.sum)));
     give(b, a, t_reshape(b, logsumexp, shape_without(scores.shape, keys)));
   }
 }
 
 // The gradient of a key or a value, `like`, sums over the rows of all the heads that it serves.
 static Tensor sum_over_rows(Builder *b, Tensor weights, Tensor rows, Tensor like) {
-  weights = transposed(b, join_heads(b, weights, like));
-  Tensor total = t_matmul(b, weights, join_heads(b, t_widen(b, rows), like));
-  return t_narrow(b, t_reshape(b, total, like.shape), like.dtype);
+  weights = t_transpose_matrices(b, join_heads(b, weights, like));
+  Tensor sum = t_matmul(b, weights, join_heads(b, t_widen(b, rows), like));
+  return t_narrow(b, t_reshape(b, sum, like.shape), like.dtype);
 }
 
 static void attention_backward(Builder *b, Args *a) {
-  Tensor query = arg_tensor(b, a, "query");
-  Tensor key = arg_tensor(b, a, "key");
-  Tensor value = arg_tensor(b, a, "value");
+  Tensor query = arg_ranked(b, a, "query", 4, 4);
+  Tensor key = arg_ranked(b, a, "key", 4, 4);
+  Tensor value = arg_ranked(b, a, "value", 4, 4);
   Tensor gradient = arg_tensor(b, a, "grad_out");
   require_dtype(b, query.dtype, FLOATS);
-  require_rank(b, query, "the query", 4, 4);
-  require_rank(b, key, "the key", 4, 4);
-  require_rank(b, value, "the value", 4, 4);
   if (arg_float(b, a, "dropout_p") != 0)
     fail(b, "`dropout_p` must be 0");
 
@@ -120,18 +110,18 @@ static void attention_backward(Builder *b, Args *a) {
 
   Tensor output = t_widen(b, arg_tensor(b, a, "out"));
   Tensor mean = t_sum(b, t_mul(b, t_widen(b, gradient), output), last, KEEPDIM);
-  Tensor of_weights = matmul_by_heads(b, gradient, transposed(b, value), true);
+  Tensor of_weights = matmul_by_heads(b, gradient, t_transpose_matrices(b, value), true);
   Tensor of_scores = t_mul(b, weights, t_sub(b, of_weights, mean));
-  Tensor of_products = t_mul(b, of_scores, read_scale(b, a, query.shape.at[3]));
-  give(b, a, t_narrow(b, matmul_by_heads(b, of_products, t_widen(b, key), true), query.dtype));
-  give(b, a, sum_over_rows(b, of_products, query, key));
+  Tensor of_unscaled = t_mul(b, of_scores, read_scale(b, a, query.shape.at[3]));
+  give(b, a, t_narrow(b, matmul_by_heads(b, of_unscaled, t_widen(b, key), true), query.dtype));
+  give(b, a, sum_over_rows(b, of_unscaled, query, key));
   give(b, a, sum_over_rows(b, weights, gradient, value));
 }
 
 static const Lowering rows[] = {
     {"aten.scaled_dot_product_attention", .general = attention},
-    {"aten._scaled_dot_product_flash_attention_for_cpu", .general = attention, FLASH},
+    {"aten._scaled_dot_product_flash_attention_for_cpu", .general = attention, .variant = FLASH},
     {"aten._scaled_dot_product_flash_attention_for_cpu_backward", .general = attention_backward},
 };
 
-const Family attention_family = {"attention", TO_LINALG, ROWS(rows)};
+const Family attention_family = {"attention", .stages = TO_LINALG, ROWS(rows)};

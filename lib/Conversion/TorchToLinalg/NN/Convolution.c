@@ -5,6 +5,13 @@
 
 enum { LEADING = 2 }; // the batch and the channels, ahead of the spatial dims
 
+// Each list has an entry for each spatial dim.
+typedef struct {
+  Ints stride, dilation;
+  Sizes before, after; // the padding; a transposed op's `output_padding` is subtracted from `after`
+  int64_t groups;
+} Window;
+
 // How far the kernel reaches beyond its first element.
 static Size reach(Builder *b, Tensor weight, Window window, int i) {
   return size_times(b, size_plus(b, weight.shape.at[LEADING + i], -1), window.dilation.at[i]);
@@ -42,7 +49,7 @@ static Tensor convolve_grouped(Builder *b, Tensor input, Tensor weight, Window w
   weight = split_groups(b, weight, 0, window.groups);
   Shape grouped = shape_insert(b, shape, GROUP, fixed(window.groups));
   grouped.at[FILTER] = weight.shape.at[1];
-  Shape space = shape_join(b, grouped, shape_without(weight.shape, all_dims(2)));
+  Shape space = shape_join(b, grouped, shape_tail(weight.shape, 2));
 
   Access image = access_along(b, input, INTS(BATCH, GROUP, channel));
   for (int i = 0; i < window.stride.count; i++)
@@ -53,7 +60,7 @@ static Tensor convolve_grouped(Builder *b, Tensor input, Tensor weight, Window w
   return t_reshape(b, t_contract(b, space, image, filters, grouped), shape);
 }
 
-Tensor t_convolve(Builder *b, Tensor input, Tensor weight, Window window) {
+static Tensor convolve(Builder *b, Tensor input, Tensor weight, Window window) {
   require_elements(b, weight, dims_from(LEADING, weight.shape.rank));
   Shape before = {input.shape.rank};
   Shape after = {input.shape.rank};
@@ -135,7 +142,7 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
   }
   input = t_insert_box(b, t_full(b, spread, input.dtype, 0), box, input);
   weight = t_flatten(b, t_transpose(b, split_groups(b, weight, 0, window.groups), 1, 2), 0, 2);
-  Tensor output = t_convolve(b, input, t_flip(b, weight, dims_from(LEADING, rank)), plain);
+  Tensor output = convolve(b, input, t_flip(b, weight, dims_from(LEADING, rank)), plain);
   for (int d = rank - 1; d >= LEADING; d--)
     output = move_phases(b, output, 1, d, phases[d], period[d]);
   return t_pad_zeros(b, output, before, after);
@@ -150,7 +157,7 @@ static Sizes with_less(Builder *b, Sizes padding, int i, int64_t amount) {
 
 // Taps beyond a multiple of the stride get a convolution of their own. Filling the kernel up with
 // zeros would cost more, and would turn an infinite input into stray NaNs.
-Tensor t_convolve_transposed(Builder *b, Tensor input, Tensor weight, Window window) {
+static Tensor convolve_transposed(Builder *b, Tensor input, Tensor weight, Window window) {
   Dims spatial = dims_from(LEADING, input.shape.rank);
   require_elements(b, input, spatial);
   require_elements(b, weight, spatial);
@@ -164,9 +171,9 @@ Tensor t_convolve_transposed(Builder *b, Tensor input, Tensor weight, Window win
     head.after = with_less(b, window.after, i, rest);
     tail.before = with_less(b, window.before, i, whole);
     Tensor first =
-        t_convolve_transposed(b, input, t_slice(b, weight, d, fixed(0), fixed(whole)), head);
+        convolve_transposed(b, input, t_slice(b, weight, d, fixed(0), fixed(whole)), head);
     weight = t_slice(b, weight, d, fixed(whole), fixed(rest));
-    return t_add(b, first, t_convolve_transposed(b, input, weight, tail));
+    return t_add(b, first, convolve_transposed(b, input, weight, tail));
   }
   Tensor output = convolve_phases(b, input, weight, window);
   require_elements(b, output, spatial);
@@ -219,28 +226,27 @@ static Window read_window(Builder *b, const Args *a, Tensor weight, bool transpo
   return window;
 }
 
-// The variant is the number of spatial dims, if the op's name fixes it. Such an op may go without
-// the batch dim.
+// An op whose name fixes the number of spatial dims may go without the batch dim.
 static Tensor convolution(Builder *b, const Args *a) {
+  int dims = spatial_dims(a);
   Tensor input = arg_tensor(b, a, "input");
-  Tensor weight = arg_tensor(b, a, "weight");
-  require_rank(b, weight, "the weight", LEADING + (a->variant ? a->variant : 1),
-               LEADING + (a->variant ? a->variant : 3));
+  Tensor weight =
+      arg_ranked(b, a, "weight", LEADING + (dims ? dims : 1), LEADING + (dims ? dims : 3));
   int rank = weight.shape.rank;
-  require_rank(b, input, "the input", a->variant ? rank - 1 : rank, rank);
+  require_rank(b, input, "the input", dims ? rank - 1 : rank, rank);
   require_same_dtype(b, input, weight);
   require_dtype(b, input.dtype, NUMBERS);
-  bool transposed = a->variant ? has_arg(b, a, "output_padding") : arg_flag(b, a, "transposed");
+  bool transposed = dims ? has_arg(b, a, "output_padding") : arg_flag(b, a, "transposed");
   Window window = read_window(b, a, weight, transposed);
 
   Tensor batch = input.shape.rank < rank ? t_unsqueeze(b, input, 0) : input;
-  Tensor output = (transposed ? t_convolve_transposed : t_convolve)(b, batch, weight, window);
+  Tensor output = (transposed ? convolve_transposed : convolve)(b, batch, weight, window);
   Tensor bias = arg_optional(b, a, "bias");
   if (is_given(bias)) {
     require_same_dtype(b, input, bias);
     output = t_add(b, output, t_per_channel(b, t_widen(b, bias), output.shape));
   }
-  output = t_reshape(b, output, shape_without(output.shape, all_dims(rank - input.shape.rank)));
+  output = t_reshape(b, output, shape_tail(output.shape, rank - input.shape.rank));
   return t_narrow(b, output, input.dtype);
 }
 
@@ -255,8 +261,8 @@ static Tensor weight_gradient(Builder *b, Tensor image, Tensor gradient, Window 
   Window swapped = window;
   swapped.stride = window.dilation;
   swapped.dilation = window.stride;
-  Tensor products = t_convolve(b, image, t_transpose(b, gradient, 0, 1), swapped);
-  return t_extract_box(b, t_transpose(b, products, 0, 1), whole_box(shape));
+  Tensor sums = convolve(b, image, t_transpose(b, gradient, 0, 1), swapped);
+  return t_extract_box(b, t_transpose(b, sums, 0, 1), whole_box(shape));
 }
 
 // A transposed convolution is the gradient of a plain one, so the two differ only in which of the
@@ -273,7 +279,7 @@ static void convolution_backward(Builder *b, Args *a) {
   require_dtype(b, input.dtype, FLOATS);
   bool transposed = arg_flag(b, a, "transposed");
   Window window = read_window(b, a, weight, transposed);
-  Shape output = (transposed ? t_convolve_transposed : t_convolve)(b, input, weight, window).shape;
+  Shape output = (transposed ? convolve_transposed : convolve)(b, input, weight, window).shape;
   require_same_shape(b, output, gradient.shape, "`grad_output` must have the output's shape");
   gradient = t_with_shape(b, gradient, output);
 
@@ -285,7 +291,7 @@ static void convolution_backward(Builder *b, Args *a) {
     Size end = size_plus(b, size_add(b, last, reach(b, weight, window, i)), 1);
     window.after.at[i] = size_sub(b, end, size_add(b, window.before.at[i], image.shape.at[d]));
   }
-  Tensor of_input = (transposed ? t_convolve : t_convolve_transposed)(b, gradient, weight, window);
+  Tensor of_input = (transposed ? convolve : convolve_transposed)(b, gradient, weight, window);
   of_input = t_narrow(b, t_with_shape(b, of_input, input.shape), input.dtype);
   Tensor of_weight = weight_gradient(b, image, features, window, weight.shape);
   of_weight = t_narrow(b, of_weight, input.dtype);
@@ -294,11 +300,11 @@ static void convolution_backward(Builder *b, Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.convolution aten._convolution aten._convolution.deprecated", convolution},
-    {"aten.conv1d aten.conv1d.padding aten.conv_transpose1d", convolution, .variant = 1},
-    {"aten.conv2d aten.conv2d.padding aten.conv_transpose2d.input", convolution, .variant = 2},
-    {"aten.conv3d aten.conv3d.padding aten.conv_transpose3d.input", convolution, .variant = 3},
+    {"aten.convolution aten._convolution aten._convolution.deprecated aten.conv1d "
+     "aten.conv1d.padding aten.conv_transpose1d aten.conv2d aten.conv2d.padding "
+     "aten.conv_transpose2d.input aten.conv3d aten.conv3d.padding aten.conv_transpose3d.input",
+     .lower = convolution},
     {"aten.convolution_backward", .general = convolution_backward},
 };
 
-const Family convolution_family = {"convolutions", TO_LINALG, ROWS(rows)};
+const Family convolution_family = {"convolutions", .stages = TO_LINALG, ROWS(rows)};

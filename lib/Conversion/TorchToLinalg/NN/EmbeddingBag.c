@@ -2,10 +2,10 @@
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 #include "Conversion/TorchToLinalg/Indexing/Order.h"
 
-typedef enum { BAG_SUM, BAG_MEAN, BAG_MAX } Mode; // as the `mode` argument numbers them
+typedef enum { BAG_SUM, BAG_MEAN, BAG_MAX } BagMode; // as the `mode` argument numbers them
 
 typedef struct {
-  Mode mode;
+  BagMode mode;
   Tensor weight, indices;
   Tensor scales; // may be absent
   Tensor bounds; // bag `i` is the indices from `bounds[i]` up to `bounds[i + 1]`
@@ -14,8 +14,7 @@ typedef struct {
 } Bags;
 
 static Tensor read_bounds(Builder *b, const Args *a, Size length) {
-  Tensor offsets = arg_tensor(b, a, "offsets");
-  require_rank(b, offsets, "`offsets`", 1, 1);
+  Tensor offsets = arg_ranked(b, a, "offsets", 1, 1);
   Tensor bounds = checked_indices(b, offsets, size_plus(b, length, 1), NO_NEGATIVES);
   if (arg_flag(b, a, "include_last_offset"))
     require_elements(b, bounds, one_dim(0));
@@ -31,11 +30,10 @@ static Bags read_bags(Builder *b, const Args *a) {
   int64_t mode = arg_int(b, a, "mode");
   if (mode < BAG_SUM || mode > BAG_MAX)
     fail(b, "`mode` must be 0, 1 or 2");
-  Bags bags = {(Mode)mode, arg_tensor(b, a, "weight")};
+  Bags bags = {(BagMode)mode, arg_tensor(b, a, "weight")};
   require_rank(b, bags.weight, "the weight", 2, 2);
   require_dtype(b, bags.weight.dtype, FLOATS);
-  Tensor indices = arg_tensor(b, a, "indices");
-  require_rank(b, indices, "`indices`", 1, 1);
+  Tensor indices = arg_ranked(b, a, "indices", 1, 1);
   bags.indices = checked_indices(b, indices, bags.weight.shape.at[0], NO_NEGATIVES);
   bags.scales = arg_optional(b, a, "per_sample_weights");
   if (is_given(bags.scales)) {
@@ -90,14 +88,14 @@ static Tensors reduce_bags(Builder *b, const Bags *bags) {
   Shape shape = SHAPE(bags->count, bags->weight.shape.at[1]);
   Dtype dtype = bags->weight.dtype;
   Dtype wide = compute_dtype(dtype);
-  Access totals = access_broadcast(b, t_empty(b, shape, wide), shape);
+  Access accumulators = access_broadcast(b, t_empty(b, shape, wide), shape);
   Access sources = access_broadcast(b, t_empty(b, shape, DTYPE_I64), shape);
   MlirValue zero = s_number(b, dtype_type(b, wide), 0);
   MlirValue none = t_int(b, fixed(-1)).value;
-  Loops loops = begin_loops(b, shape, (Accesses){0}, ACCESSES(totals, sources));
+  Loops loops = begin_loops(b, shape, (Accesses){0}, ACCESSES(accumulators, sources));
   MlirValue column = loop_index(b, 1);
   Members members = begin_members(b, bags, VALUES(zero, none));
-  MlirValue total = members.loop.carried.at[0];
+  MlirValue accumulator = members.loop.carried.at[0];
   MlirValue source = members.loop.carried.at[1];
   MlirValue x = t_extract(b, bags->weight, VALUES(s_to_index(b, members.index), column));
   x = s_convert(b, x, dtype, wide);
@@ -106,13 +104,13 @@ static Tensors reduce_bags(Builder *b, const Bags *bags) {
   MlirValue changes = members.counts;
   if (bags->mode == BAG_MAX) {
     MlirValue is_first = s_compare(b, EQ, source, none);
-    changes = s_and(b, changes, s_or(b, is_first, s_compare(b, GT, x, total)));
+    changes = s_and(b, changes, s_or(b, is_first, s_compare(b, GT, x, accumulator)));
   } else {
-    x = s_add(b, total, x);
+    x = s_add(b, accumulator, x);
   }
-  total = s_select(b, changes, x, total);
+  accumulator = s_select(b, changes, x, accumulator);
   source = s_select(b, changes, members.index, source);
-  Values found = end_control(b, &members.loop, VALUES(total, source));
+  Values found = end_control(b, &members.loop, VALUES(accumulator, source));
   return end_loops(b, &loops, VALUES(found.at[0], s_max(b, found.at[1], s_like(b, none, 0))));
 }
 
@@ -158,14 +156,14 @@ static void embedding_bag(Builder *b, Args *a) {
   bool names_bags =
       bags.mode != BAG_SUM || !bags.is_plain || declared_length(a, BAG_OF_EACH, 0) != 0;
   Tensor members = t_iota(b, names_bags ? bags.indices.shape.at[0] : fixed(0));
-  give_if_used(b, a, t_search(b, ends, members, RIGHT_SIDE), dtype);
+  give_if_used(b, a, t_searchsorted(b, ends, members, RIGHT_SIDE), dtype);
   give_if_used(b, a, sizes, dtype);
   give_if_used(b, a, bags.mode == BAG_MAX ? reduced.at[1] : sizes, dtype);
 }
 
 static const Lowering rows[] = {
     {"aten._embedding_bag", .general = embedding_bag},
-    {"aten._embedding_bag_forward_only", .general = embedding_bag, FORWARD_ONLY},
+    {"aten._embedding_bag_forward_only", .general = embedding_bag, .variant = FORWARD_ONLY},
 };
 
-const Family embedding_bag_family = {"embedding bags", TO_LINALG, ROWS(rows)};
+const Family embedding_bag_family = {"embedding bags", .stages = TO_LINALG, ROWS(rows)};

@@ -73,22 +73,22 @@ static Tensor embedding_backward(Builder *b, const Args *a) {
   Size width = original.shape.at[original.shape.rank - 1];
   Tensor gradient = t_reshape(b, t_widen(b, original), SHAPE(index.shape.at[0], width));
   Scatter scatter = {gradient.shape, gradient, {t_unsqueeze(b, index, 1)}, {[1] = 1}};
-  Tensor total = t_scatter(b, t_full(b, SHAPE(count, width), gradient.dtype, 0), &scatter, SUM);
+  Tensor sum = t_scatter(b, t_full(b, SHAPE(count, width), gradient.dtype, 0), &scatter, SUM);
   if (arg_flag(b, a, "scale_grad_by_freq")) {
     Tensor one = t_int(b, fixed(1));
     Tensor uses = t_scatter_along(b, t_full(b, SHAPE(count), DTYPE_I64, 0), 0, index, one, SUM);
-    total = t_div(b, total, t_unsqueeze(b, t_apply(b, "aten.maximum", TENSORS(uses, one)), 1));
+    sum = t_div(b, sum, t_unsqueeze(b, t_apply(b, "aten.maximum", TENSORS(uses, one)), 1));
   }
   Tensor padding = t_int(b, arg_size(b, a, "padding_idx"));
   Tensor row = t_unsqueeze(b, t_iota(b, count), 1);
   Tensor is_padding = t_apply(b, "aten.eq.Tensor", TENSORS(row, padding));
-  return t_narrow(b, t_where(b, is_padding, t_int(b, fixed(0)), total), original.dtype);
+  return t_narrow(b, t_where(b, is_padding, t_int(b, fixed(0)), sum), original.dtype);
 }
 
 static const Lowering rows[] = {
     {"aten.native_layer_norm_backward", .general = layer_norm_backward},
     {"aten.native_group_norm_backward", .general = group_norm_backward},
-    {"aten.embedding_dense_backward", embedding_backward},
+    {"aten.embedding_dense_backward", .lower = embedding_backward},
 };
 
-const Family gradient_family = {"gradients", TO_LINALG, ROWS(rows)};
+const Family gradient_family = {"gradients", .stages = TO_LINALG, ROWS(rows)};

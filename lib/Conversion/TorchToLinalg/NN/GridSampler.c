@@ -3,13 +3,13 @@
 #include "Conversion/TorchToLinalg/NN/Interpolation.h"
 
 // As the op's arguments number them.
-typedef enum { BILINEAR, NEAREST, BICUBIC } Mode;
-typedef enum { ZEROS, BORDER, REFLECTION } Outside;
+typedef enum { BILINEAR, NEAREST, BICUBIC } SampleMode;
+typedef enum { ZEROS, BORDER, REFLECTION } PaddingMode;
 
 typedef struct {
   Tensor x;
-  Mode mode;
-  Outside outside;
+  SampleMode mode;
+  PaddingMode padding;
   bool aligns_corners;
 } Sampler;
 
@@ -29,9 +29,9 @@ static MlirValue reflect(Builder *b, const Sampler *s, MlirValue point, MlirValu
 
 // Moves a point into the image, if the padding does. A NaN goes to 0.
 static MlirValue confine(Builder *b, const Sampler *s, MlirValue point, MlirValue size) {
-  if (s->outside == ZEROS)
+  if (s->padding == ZEROS)
     return point;
-  if (s->outside == REFLECTION)
+  if (s->padding == REFLECTION)
     point = reflect(b, s, point, size);
   MlirValue zero = s_like(b, point, 0);
   point = s_select(b, s_compare(b, GT, point, zero), point, zero);
@@ -59,10 +59,10 @@ static Taps taps_along(Builder *b, const Sampler *s, int dim, MlirValue coordina
   if (s->mode != NEAREST)
     taps.weights = tap_weights(b, tap_counts[s->mode], s_sub(b, point, whole));
   for (int tap = 0; tap < tap_counts[s->mode]; tap++) {
-    MlirValue place = s_plus(b, whole, tap - (s->mode == BICUBIC));
+    MlirValue position = s_plus(b, whole, tap - (s->mode == BICUBIC));
     if (s->mode == BICUBIC)
-      place = confine(b, s, place, size);
-    MlirValue index = s_to_index(b, s_convert(b, place, s->x.dtype, DTYPE_I64));
+      position = confine(b, s, position, size);
+    MlirValue index = s_to_index(b, s_convert(b, position, s->x.dtype, DTYPE_I64));
     PUSH(b, taps.inside, s_compare(b, ULT, index, size_value(b, length)));
     PUSH(b, taps.indices, clamp_index(b, index, length));
   }
@@ -76,15 +76,15 @@ static MlirValue blend(Builder *b, const Sampler *s, const Taps *taps, int dim, 
     MlirValue element = t_extract(b, s->x, at);
     return s_select(b, inside, element, s_like(b, element, 0));
   }
-  MlirValue total = {0};
+  MlirValue sum = {0};
   for (int tap = 0; tap < taps[dim].indices.count; tap++) {
     at.at[dim] = taps[dim].indices.at[tap];
     MlirValue part = blend(b, s, taps, dim + 1, at, s_and(b, inside, taps[dim].inside.at[tap]));
     if (s->mode != NEAREST)
       part = s_mul(b, part, taps[dim].weights.at[tap]);
-    total = tap ? s_add(b, total, part) : part;
+    sum = tap ? s_add(b, sum, part) : part;
   }
-  return total;
+  return sum;
 }
 
 static int read_code(Builder *b, const Args *a, const char *name, int last) {
@@ -95,10 +95,10 @@ static int read_code(Builder *b, const Args *a, const char *name, int last) {
 }
 
 static Tensor sample_grid(Builder *b, const Args *a) {
-  Tensor input = arg_tensor(b, a, "input");
+  Tensor input =
+      arg_ranked(b, a, "input", spatial_dims(a) == 3 ? 5 : 4, spatial_dims(a) == 2 ? 4 : 5);
   Tensor grid = arg_tensor(b, a, "grid");
   int rank = input.shape.rank;
-  require_rank(b, input, "the input", a->variant ? a->variant : 4, a->variant ? a->variant : 5);
   require_rank(b, grid, "the grid", rank, rank);
   require_dtype(b, input.dtype, FLOATS);
   require_same_dtype(b, input, grid);
@@ -110,8 +110,8 @@ static Tensor sample_grid(Builder *b, const Args *a) {
                read_code(b, a, "interpolation_mode", rank == 4 ? BICUBIC : NEAREST),
                read_code(b, a, "padding_mode", REFLECTION), arg_flag(b, a, "align_corners")};
   grid = t_cast(b, grid, s.x.dtype);
-  Shape shape = shape_join(b, shape_only(input.shape, all_dims(2)),
-                           shape_only(grid.shape, dims_from(1, rank - 1)));
+  Shape shape =
+      shape_join(b, shape_head(input.shape, 2), shape_only(grid.shape, dims_from(1, rank - 1)));
 
   Loops loops = begin_map(b, shape, s.x.dtype, (Tensors){0});
   Values at = loop_indices(b, rank);
@@ -127,11 +127,8 @@ static Tensor sample_grid(Builder *b, const Args *a) {
   return t_narrow(b, end_map(b, &loops, sample), input.dtype);
 }
 
-// The variant is the rank, if the op fixes it.
 static const Lowering rows[] = {
-    {"aten.grid_sampler", sample_grid},
-    {"aten.grid_sampler_2d", sample_grid, .variant = 4},
-    {"aten.grid_sampler_3d", sample_grid, .variant = 5},
+    {"aten.grid_sampler aten.grid_sampler_2d aten.grid_sampler_3d", .lower = sample_grid},
 };
 
-const Family grid_sampler_family = {"grid sampling", TO_LINALG, ROWS(rows)};
+const Family grid_sampler_family = {"grid sampling", .stages = TO_LINALG, ROWS(rows)};

@@ -10,21 +10,20 @@ typedef struct {
   Size from, to;
   double factor; // which the program gave in place of `to / from`; else 0
   bool aligns_corners;
-  Size girth; // the output's height plus its width: see `is_small_image`
-} Axis;
+  Size height_plus_width; // the output's height plus its width: see `is_small_image`
+} ResizedDim;
 
 typedef struct {
   const char *ops;
-  int dims;
-  Tensor (*resize)(Builder *b, Tensor x, const Axis *axis);
-} Resizing;
+  Tensor (*resize)(Builder *b, Tensor x, const ResizedDim *axis);
+} ResizeOp;
 
 static MlirValue s_size(Builder *b, Size size, Dtype dtype) {
   return s_from_index(b, size_value(b, size), dtype);
 }
 
 // The distance between output elements, in input elements.
-static MlirValue spacing(Builder *b, const Axis *axis, Dtype dtype) {
+static MlirValue spacing(Builder *b, const ResizedDim *axis, Dtype dtype) {
   if (axis->aligns_corners) {
     MlirValue gaps = s_size(b, size_plus(b, axis->to, -1), dtype);
     MlirValue ratio = s_div(b, s_size(b, size_plus(b, axis->from, -1), dtype), gaps);
@@ -37,7 +36,7 @@ static MlirValue spacing(Builder *b, const Axis *axis, Dtype dtype) {
   return s_div(b, from, s_size(b, axis->to, dtype));
 }
 
-static MlirValue source_point(Builder *b, const Axis *axis, MlirValue index, Dtype dtype) {
+static MlirValue source_point(Builder *b, const ResizedDim *axis, MlirValue index, Dtype dtype) {
   MlirValue step = spacing(b, axis, dtype);
   MlirValue point = s_from_index(b, index, dtype);
   if (axis->aligns_corners)
@@ -54,18 +53,18 @@ static MlirValue floor_index(Builder *b, MlirValue point, Dtype dtype) {
 
 // Gives a table with an entry for each output index the rank that broadcasts along `dim` of `x`.
 static Tensor along_dim(Builder *b, Tensor table, Tensor x, int dim) {
-  Shape shape = shape_with_ones(x.shape, all_dims(x.shape.rank));
+  Shape shape = shape_of_ones(x.shape);
   shape.at[dim] = table.shape.at[0];
   return t_reshape(b, table, shape);
 }
 
-static Shape resized_shape(Tensor x, const Axis *axis) {
+static Shape resized_shape(Tensor x, const ResizedDim *axis) {
   x.shape.at[axis->dim] = axis->to;
   return x.shape;
 }
 
 // Tables with an entry for each output index: one of int64, and then `count` of `dtype`.
-static Loops begin_tables(Builder *b, const Axis *axis, int count, Dtype dtype) {
+static Loops begin_tables(Builder *b, const ResizedDim *axis, int count, Dtype dtype) {
   Accesses tables = {0};
   for (int i = 0; i <= count; i++)
     PUSH(b, tables, access_along(b, t_empty(b, SHAPE(axis->to), i ? dtype : DTYPE_I64), INTS(0)));
@@ -73,7 +72,8 @@ static Loops begin_tables(Builder *b, const Axis *axis, int count, Dtype dtype) 
 }
 
 // Ends the tables, and begins a map over the output whose inputs they are.
-static Loops begin_resize(Builder *b, Loops *tables, Values entries, Tensor x, const Axis *axis) {
+static Loops begin_resize(Builder *b, Loops *tables, Values entries, Tensor x,
+                          const ResizedDim *axis) {
   entries.at[0] = s_from_index(b, entries.at[0], DTYPE_I64);
   Tensors inputs = end_loops(b, tables, entries);
   for (int i = 0; i < inputs.count; i++)
@@ -81,7 +81,7 @@ static Loops begin_resize(Builder *b, Loops *tables, Values entries, Tensor x, c
   return begin_map(b, resized_shape(x, axis), x.dtype, inputs);
 }
 
-static MlirValue read_along(Builder *b, Tensor x, const Axis *axis, MlirValue index) {
+static MlirValue read_along(Builder *b, Tensor x, const ResizedDim *axis, MlirValue index) {
   Values at = loop_indices(b, x.shape.rank);
   at.at[axis->dim] = clamp_index(b, index, axis->from);
   return t_extract(b, x, at);
@@ -90,7 +90,7 @@ static MlirValue read_along(Builder *b, Tensor x, const Axis *axis, MlirValue in
 //===- Nearest ------------------------------------------------------------------------------===//
 
 // A power of two involves no rounding, so each element just repeats. Absent for other factors.
-static Tensor repeat_elements(Builder *b, Tensor x, const Axis *axis) {
+static Tensor repeat_elements(Builder *b, Tensor x, const ResizedDim *axis) {
   Size times = size_div(b, axis->to, axis->from);
   if (!is_fixed(times) || !same_size(size_mul(b, times, axis->from), axis->to) ||
       (times.constant & (times.constant - 1)) != 0 ||
@@ -103,16 +103,16 @@ static Tensor repeat_elements(Builder *b, Tensor x, const Axis *axis) {
 
 // PyTorch has a second kernel for images whose output height and width add up to 128 at most. It
 // works in float32, and ignores the given factor if the size stays or doubles.
-static MlirValue is_small_image(Builder *b, const Axis *axis) {
-  return size_compare(b, axis->girth, LE, fixed(128));
+static MlirValue is_small_image(Builder *b, const ResizedDim *axis) {
+  return size_compare(b, axis->height_plus_width, LE, fixed(128));
 }
 
-static MlirValue corner_index(Builder *b, const Axis *axis, MlirValue index, Dtype dtype) {
+static MlirValue corner_index(Builder *b, const ResizedDim *axis, MlirValue index, Dtype dtype) {
   MlirValue step = spacing(b, axis, dtype);
   return floor_index(b, s_mul(b, step, s_from_index(b, index, dtype)), dtype);
 }
 
-static MlirValue nearest_corner(Builder *b, const Axis *axis, MlirValue index, Dtype dtype) {
+static MlirValue nearest_corner(Builder *b, const ResizedDim *axis, MlirValue index, Dtype dtype) {
   MlirValue small = corner_index(b, axis, index, DTYPE_F32);
   MlirValue half = s_div(b, index, size_value(b, fixed(2)));
   small = s_select(b, size_compare(b, axis->to, EQ, size_times(b, axis->from, 2)), half, small);
@@ -121,15 +121,15 @@ static MlirValue nearest_corner(Builder *b, const Axis *axis, MlirValue index, D
   return s_select(b, is_small_image(b, axis), small, large);
 }
 
-static MlirValue nearest_centre(Builder *b, const Axis *axis, MlirValue index, Dtype dtype) {
+static MlirValue nearest_centre(Builder *b, const ResizedDim *axis, MlirValue index, Dtype dtype) {
   MlirValue centre = s_plus(b, s_from_index(b, index, DTYPE_F32), 0.5);
   MlirValue small = floor_index(b, s_mul(b, centre, spacing(b, axis, DTYPE_F32)), DTYPE_F32);
   MlirValue large = floor_index(b, s_plus(b, source_point(b, axis, index, dtype), 0.5), dtype);
   return s_select(b, is_small_image(b, axis), small, large);
 }
 
-static Tensor pick_nearest(Builder *b, Tensor x, const Axis *axis,
-                           MlirValue (*locate)(Builder *, const Axis *, MlirValue, Dtype)) {
+static Tensor pick_nearest(Builder *b, Tensor x, const ResizedDim *axis,
+                           MlirValue (*locate)(Builder *, const ResizedDim *, MlirValue, Dtype)) {
   Tensor repeated = repeat_elements(b, x, axis);
   if (is_given(repeated))
     return repeated;
@@ -140,11 +140,11 @@ static Tensor pick_nearest(Builder *b, Tensor x, const Axis *axis,
   return end_map(b, &loops, read_along(b, x, axis, s_to_index(b, loops.in[0])));
 }
 
-static Tensor nearest(Builder *b, Tensor x, const Axis *axis) {
+static Tensor nearest(Builder *b, Tensor x, const ResizedDim *axis) {
   return pick_nearest(b, x, axis, nearest_corner);
 }
 
-static Tensor nearest_exact(Builder *b, Tensor x, const Axis *axis) {
+static Tensor nearest_exact(Builder *b, Tensor x, const ResizedDim *axis) {
   return pick_nearest(b, x, axis, nearest_centre);
 }
 
@@ -176,7 +176,7 @@ Values tap_weights(Builder *b, int taps, MlirValue fraction) {
   return weights;
 }
 
-static Tensor interpolate(Builder *b, Tensor x, const Axis *axis, int taps) {
+static Tensor interpolate(Builder *b, Tensor x, const ResizedDim *axis, int taps) {
   // A linear resize to the same size reads one element twice, whatever factor was given.
   MlirValue stays = taps == 2 ? size_compare(b, axis->to, EQ, axis->from) : s_bool(b, false);
   Loops tables = begin_tables(b, axis, taps, x.dtype);
@@ -195,16 +195,20 @@ static Tensor interpolate(Builder *b, Tensor x, const Axis *axis, int taps) {
 
   Loops loops = begin_resize(b, &tables, entries, x, axis);
   index = s_to_index(b, loops.in[0]);
-  MlirValue total = s_mul(b, read_along(b, x, axis, index), loops.in[1]);
+  MlirValue sum = s_mul(b, read_along(b, x, axis, index), loops.in[1]);
   for (int tap = 1; tap < taps; tap++) {
     index = s_select(b, stays, index, s_plus(b, index, 1));
-    total = s_add(b, total, s_mul(b, read_along(b, x, axis, index), loops.in[1 + tap]));
+    sum = s_add(b, sum, s_mul(b, read_along(b, x, axis, index), loops.in[1 + tap]));
   }
-  return end_map(b, &loops, total);
+  return end_map(b, &loops, sum);
 }
 
-static Tensor linear(Builder *b, Tensor x, const Axis *axis) { return interpolate(b, x, axis, 2); }
-static Tensor cubic(Builder *b, Tensor x, const Axis *axis) { return interpolate(b, x, axis, 4); }
+static Tensor linear(Builder *b, Tensor x, const ResizedDim *axis) {
+  return interpolate(b, x, axis, 2);
+}
+static Tensor cubic(Builder *b, Tensor x, const ResizedDim *axis) {
+  return interpolate(b, x, axis, 4);
+}
 
 //===- With antialiasing --------------------------------------------------------------------===//
 
@@ -219,13 +223,13 @@ static MlirValue filter_weight(Builder *b, int taps, MlirValue distance) {
   return s_select(b, s_is(b, distance, LT, 1), near, far);
 }
 
-static MlirValue nearest_border(Builder *b, MlirValue point, const Axis *axis, Dtype dtype) {
+static MlirValue nearest_border(Builder *b, MlirValue point, const ResizedDim *axis, Dtype dtype) {
   MlirValue index = s_to_index(b, s_convert(b, s_plus(b, point, 0.5), dtype, DTYPE_I64));
   return clamp_index(b, index, size_plus(b, axis->from, 1));
 }
 
 // A shrinking resize stretches the filter, so that every input element counts.
-static Tensor filter(Builder *b, Tensor x, const Axis *axis, int taps) {
+static Tensor filter(Builder *b, Tensor x, const ResizedDim *axis, int taps) {
   MlirValue stays = size_compare(b, axis->to, EQ, axis->from);
   MlirValue step = spacing(b, axis, x.dtype);
   MlirValue zero = s_like(b, step, 0);
@@ -244,16 +248,18 @@ static Tensor filter(Builder *b, Tensor x, const Axis *axis, int taps) {
   MlirValue distance = s_plus(b, s_sub(b, s_from_index(b, loop.counter, x.dtype), centre), 0.5);
   MlirValue weight = filter_weight(b, taps, s_div(b, s_abs(b, distance), stretch));
   MlirValue element = t_extract(b, x, position_with(b, at, axis->dim, loop.counter));
-  MlirValue total = s_add(b, loop.carried.at[0], s_mul(b, element, weight));
-  Values sums = end_control(b, &loop, VALUES(total, s_add(b, loop.carried.at[1], weight)));
+  MlirValue sum = s_add(b, loop.carried.at[0], s_mul(b, element, weight));
+  Values sums = end_control(b, &loop, VALUES(sum, s_add(b, loop.carried.at[1], weight)));
   MlirValue mass = s_select(b, s_is(b, sums.at[1], EQ, 0), one, sums.at[1]);
   return end_map(b, &loops, s_div(b, sums.at[0], mass));
 }
 
-static Tensor linear_filter(Builder *b, Tensor x, const Axis *axis) {
+static Tensor linear_filter(Builder *b, Tensor x, const ResizedDim *axis) {
   return filter(b, x, axis, 2);
 }
-static Tensor cubic_filter(Builder *b, Tensor x, const Axis *axis) { return filter(b, x, axis, 4); }
+static Tensor cubic_filter(Builder *b, Tensor x, const ResizedDim *axis) {
+  return filter(b, x, axis, 4);
+}
 
 //===- The family ---------------------------------------------------------------------------===//
 
@@ -284,77 +290,71 @@ static Size scaled_size(Builder *b, Size size, double factor) {
   return size_of(b, s_convert(b, product, DTYPE_F64, DTYPE_I64));
 }
 
-// A resize is linear, so that of the identity is its matrix, and the gradient is a product.
-static Tensor resize_backward(Builder *b, const Resizing *row, Tensor gradient, Axis axis) {
+// A resize is linear, so that of the identity is its matrix, and the gradient is a matmul.
+static Tensor resize_backward(Builder *b, const ResizeOp *row, Tensor gradient, ResizedDim axis) {
   int dim = axis.dim;
   int last = gradient.shape.rank - 1;
   axis.dim = 0;
-  Tensor identity = t_cast(b, t_band(b, axis.from, axis.from, EQ, fixed(0)), gradient.dtype);
+  Tensor identity = t_eye(b, axis.from, axis.from, gradient.dtype);
   Tensor matrix = row->resize(b, identity, &axis);
   return t_move_dim(b, t_matmul(b, t_move_dim(b, gradient, dim, last), matrix), last, dim);
 }
 
 static void drive_resizing(Builder *b, Args *a, const void *any_row) {
-  const Resizing *row = any_row;
+  const ResizeOp *row = any_row;
+  int dims = spatial_dims(a);
   bool is_backward = has_arg(b, a, "grad_output");
-  Tensor self = arg_tensor(b, a, "self|input|grad_output");
-  require_rank(b, self, "the input", row->dims + 2, row->dims + 2);
+  Tensor self = arg_ranked(b, a, "self|input|grad_output", dims + 2, dims + 2);
   bool only_picks = !is_backward && (row->resize == nearest || row->resize == nearest_exact);
   require_dtype(b, self.dtype, only_picks ? REALS : FLOATS);
   Shape from = is_backward ? arg_shape(b, a, "input_size") : self.shape;
   if (from.rank != self.shape.rank)
     fail(b, "`input_size` must have %d entries", self.shape.rank);
   Sizes sizes = arg_sizes(b, a, "output_size");
-  if (sizes.count != (has_arg(b, a, "scale_factors") ? 0 : row->dims))
-    fail(b, "it needs either %d output sizes or scale factors", row->dims);
+  if (sizes.count != (has_arg(b, a, "scale_factors") ? 0 : dims))
+    fail(b, "it needs either %d output sizes or scale factors", dims);
 
-  Axis *axes = NEW(b, Axis, row->dims);
-  for (int i = 0; i < row->dims; i++) {
-    Axis *axis = &axes[i];
-    *axis = (Axis){2 + i, from.at[2 + i], .factor = read_factor(b, a, row->dims, i),
-                   .aligns_corners = arg_flag(b, a, "align_corners")};
+  ResizedDim *axes = NEW(b, ResizedDim, dims);
+  for (int i = 0; i < dims; i++) {
+    ResizedDim *axis = &axes[i];
+    *axis = (ResizedDim){2 + i, from.at[2 + i], .factor = read_factor(b, a, dims, i),
+                         .aligns_corners = arg_flag(b, a, "align_corners")};
     axis->to = sizes.count ? sizes.at[i] : scaled_size(b, axis->from, axis->factor);
     require(b, axis->from, GT, fixed(0), "the input sizes must be positive");
     require(b, axis->to, GT, fixed(0), "the output sizes must be positive");
   }
   Tensor x = only_picks ? self : t_widen(b, self);
-  for (int i = row->dims - 1; i >= 0; i--) {
-    axes[i].girth = row->dims == 2 ? size_add(b, axes[0].to, axes[1].to) : fixed(INT64_MAX);
+  for (int i = dims - 1; i >= 0; i--) {
+    axes[i].height_plus_width = dims == 2 ? size_add(b, axes[0].to, axes[1].to) : fixed(INT64_MAX);
     x = is_backward ? resize_backward(b, row, x, axes[i]) : row->resize(b, x, &axes[i]);
   }
   give(b, a, t_narrow(b, x, self.dtype));
 }
 
-static const Resizing rows[] = {
-    {"aten.upsample_nearest1d aten.upsample_nearest1d.vec aten.upsample_nearest1d_backward", 1,
-     nearest},
-    {"aten.upsample_nearest2d aten.upsample_nearest2d.vec aten.upsample_nearest2d_backward", 2,
-     nearest},
-    {"aten.upsample_nearest3d aten.upsample_nearest3d.vec aten.upsample_nearest3d_backward", 3,
-     nearest},
+static const ResizeOp rows[] = {
+    {"aten.upsample_nearest1d aten.upsample_nearest1d.vec aten.upsample_nearest1d_backward "
+     "aten.upsample_nearest2d aten.upsample_nearest2d.vec aten.upsample_nearest2d_backward "
+     "aten.upsample_nearest3d aten.upsample_nearest3d.vec aten.upsample_nearest3d_backward",
+     .resize = nearest},
     {"aten._upsample_nearest_exact1d aten._upsample_nearest_exact1d.vec "
-     "aten._upsample_nearest_exact1d_backward",
-     1, nearest_exact},
-    {"aten._upsample_nearest_exact2d aten._upsample_nearest_exact2d.vec "
-     "aten._upsample_nearest_exact2d_backward",
-     2, nearest_exact},
-    {"aten._upsample_nearest_exact3d aten._upsample_nearest_exact3d.vec "
+     "aten._upsample_nearest_exact1d_backward aten._upsample_nearest_exact2d "
+     "aten._upsample_nearest_exact2d.vec aten._upsample_nearest_exact2d_backward "
+     "aten._upsample_nearest_exact3d aten._upsample_nearest_exact3d.vec "
      "aten._upsample_nearest_exact3d_backward",
-     3, nearest_exact},
-    {"aten.upsample_linear1d aten.upsample_linear1d.vec aten.upsample_linear1d_backward", 1,
-     linear},
-    {"aten.upsample_bilinear2d aten.upsample_bilinear2d.vec aten.upsample_bilinear2d_backward", 2,
-     linear},
-    {"aten.upsample_trilinear3d aten.upsample_trilinear3d.vec aten.upsample_trilinear3d_backward",
-     3, linear},
-    {"aten.upsample_bicubic2d aten.upsample_bicubic2d.vec aten.upsample_bicubic2d_backward", 2,
-     cubic},
+     .resize = nearest_exact},
+    {"aten.upsample_linear1d aten.upsample_linear1d.vec aten.upsample_linear1d_backward "
+     "aten.upsample_bilinear2d aten.upsample_bilinear2d.vec aten.upsample_bilinear2d_backward "
+     "aten.upsample_trilinear3d aten.upsample_trilinear3d.vec aten.upsample_trilinear3d_backward",
+     .resize = linear},
+    {"aten.upsample_bicubic2d aten.upsample_bicubic2d.vec aten.upsample_bicubic2d_backward",
+     .resize = cubic},
     {"aten._upsample_bilinear2d_aa aten._upsample_bilinear2d_aa.vec "
      "aten._upsample_bilinear2d_aa_backward",
-     2, linear_filter},
+     .resize = linear_filter},
     {"aten._upsample_bicubic2d_aa aten._upsample_bicubic2d_aa.vec "
      "aten._upsample_bicubic2d_aa_backward",
-     2, cubic_filter},
+     .resize = cubic_filter},
 };
 
-const Family interpolation_family = {"interpolation", TO_LINALG, ROWS(rows), drive_resizing};
+const Family interpolation_family = {"interpolation", .stages = TO_LINALG, ROWS(rows),
+                                     .drive = drive_resizing};

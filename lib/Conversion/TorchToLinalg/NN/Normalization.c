@@ -15,23 +15,23 @@ static Tensor replace_value(Builder *b, Tensor x, double from, double to) {
 }
 
 Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked) {
-  Tensor peak = t_amax(b, x, dims, KEEPDIM);
+  Tensor max = t_amax(b, x, dims, KEEPDIM);
   if (masked == MASKED_ROWS_GIVE_ZERO)
-    peak = replace_value(b, peak, -INFINITY, 0);
-  Tensor shifted = t_sub(b, x, peak);
+    max = replace_value(b, max, -INFINITY, 0);
+  Tensor shifted = t_sub(b, x, max);
   Loops loops = begin_map(b, shifted.shape, shifted.dtype, TENSORS(shifted));
   MlirValue weight = s_unary(b, "math.exp", loops.in[0]);
   set_attr(definer(weight), ATTR_NONPOSITIVE, unit_attr(b));
   Tensor weights = end_map(b, &loops, weight);
-  Tensor total = t_sum(b, weights, dims, KEEPDIM);
+  Tensor sum = t_sum(b, weights, dims, KEEPDIM);
   if (masked == MASKED_ROWS_GIVE_ZERO)
-    total = replace_value(b, total, 0, 1);
-  Tensor share = t_apply(b, "aten.reciprocal", TENSORS(total));
+    sum = replace_value(b, sum, 0, 1);
+  Tensor share = t_apply(b, "aten.reciprocal", TENSORS(sum));
   Tensor probabilities = t_mul(b, weights, share);
   if (x.shape.rank && dims == one_dim(x.shape.rank - 1))
     set_attr(definer(probabilities.value), ATTR_SOFTMAX,
              int_attr(b, 64, masked == MASKED_ROWS_GIVE_ZERO));
-  return (Softmax){probabilities, peak, total};
+  return (Softmax){probabilities, max, sum};
 }
 
 enum { PLAIN, SAFE, LOGARITHM };
@@ -45,8 +45,8 @@ static Tensor softmax(Builder *b, const Args *a) {
                         a->variant == SAFE ? MASKED_ROWS_GIVE_ZERO : MASKED_ROWS_GIVE_NAN);
   if (a->variant != LOGARITHM)
     return t_narrow(b, s.probabilities, dtype);
-  Tensor shifted = t_sub(b, x, s.peak);
-  return t_narrow(b, t_sub(b, shifted, t_apply(b, "aten.log", TENSORS(s.total))), dtype);
+  Tensor shifted = t_sub(b, x, s.max);
+  return t_narrow(b, t_sub(b, shifted, t_apply(b, "aten.log", TENSORS(s.sum))), dtype);
 }
 
 //===- What the norms share -----------------------------------------------------------------===//
@@ -210,8 +210,8 @@ static void infer_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, T
   give_statistics(b, a, (Normalized){.mean = nothing, .inverse_deviation = nothing}, nothing.shape,
                   input.dtype);
   if (a->variant == RETURNS_RUNNING) {
-    give(b, a, t_flatten(b, mean, 0, mean.shape.rank));
-    give(b, a, t_flatten(b, variance, 0, variance.shape.rank));
+    give(b, a, t_ravel(b, mean));
+    give(b, a, t_ravel(b, variance));
   }
 }
 
@@ -226,17 +226,17 @@ static void batch_norm(Builder *b, Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten._softmax aten.softmax.int", softmax, .variant = PLAIN},
-    {"aten._safe_softmax", softmax, .variant = SAFE},
-    {"aten._log_softmax aten.log_softmax.int", softmax, .variant = LOGARITHM},
+    {"aten._softmax aten.softmax.int", .lower = softmax, .variant = PLAIN},
+    {"aten._safe_softmax", .lower = softmax, .variant = SAFE},
+    {"aten._log_softmax aten.log_softmax.int", .lower = softmax, .variant = LOGARITHM},
     {"aten.layer_norm aten.native_layer_norm", .general = layer_norm},
-    {"aten.rms_norm", rms_norm},
+    {"aten.rms_norm", .lower = rms_norm},
     {"aten.group_norm aten.native_group_norm", .general = group_norm},
     {"aten.batch_norm aten.native_batch_norm aten._native_batch_norm_legit "
      "aten._native_batch_norm_legit.no_stats aten._native_batch_norm_legit_no_training",
      .general = batch_norm},
-    {"aten._native_batch_norm_legit_functional", .general = batch_norm, RETURNS_RUNNING},
-    {"aten._batch_norm_no_update", .general = batch_norm, RETURNS_RESERVE},
+    {"aten._native_batch_norm_legit_functional", .general = batch_norm, .variant = RETURNS_RUNNING},
+    {"aten._batch_norm_no_update", .general = batch_norm, .variant = RETURNS_RESERVE},
 };
 
-const Family normalization_family = {"softmax and norms", TO_LINALG, ROWS(rows)};
+const Family normalization_family = {"softmax and norms", .stages = TO_LINALG, ROWS(rows)};

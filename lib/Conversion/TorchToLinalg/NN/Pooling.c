@@ -4,69 +4,68 @@
 
 enum { MAX_POOLED_DIMS = 3 };
 
-// A row's variant is the number of pooled dims, with these flags.
-enum { DIMS_MASK = 3, ADAPTIVE = 4, GIVES_INDICES = 8, FRACTIONAL = 16 };
+enum { ADAPTIVE = 1, GIVES_INDICES = 2, FRACTIONAL = 4 }; // a row's variant
 
 typedef struct {
   Size kernel, stride, padding, dilation;
-} Slide;
+} WindowDim;
 
 typedef struct {
   Tensor x;
   Shape output;
   int first; // of the pooled dims, which are the last ones
   bool is_adaptive, ceil_mode;
-  Slide slides[MAX_POOLED_DIMS];
+  WindowDim windows[MAX_POOLED_DIMS];
   Tensor starts[MAX_POOLED_DIMS]; // of a fractional pool: where each channel's windows begin
-} Pool;
+} Pooling;
 
-static Dims pooled_dims(const Pool *pool) { return dims_from(pool->first, pool->output.rank); }
+static Dims pooled_dims(const Pooling *pool) { return dims_from(pool->first, pool->output.rank); }
 
 //===- Arguments ----------------------------------------------------------------------------===//
 
 static Size read_entry(Builder *b, const Args *a, const char *name, int i, Size otherwise) {
   Sizes sizes = arg_sizes(b, a, name);
-  if (sizes.count != 0 && sizes.count != (a->variant & DIMS_MASK))
-    fail(b, "`%s` must have %d entries, not %d", name, a->variant & DIMS_MASK, sizes.count);
+  if (sizes.count != 0 && sizes.count != spatial_dims(a))
+    fail(b, "`%s` must have %d entries, not %d", name, spatial_dims(a), sizes.count);
   return sizes.count ? sizes.at[i] : otherwise;
 }
 
-static Slide read_slide(Builder *b, const Args *a, int i) {
-  Slide slide = {read_entry(b, a, "kernel_size", i, fixed(0))};
-  slide.stride = read_entry(b, a, "stride", i, slide.kernel);
-  slide.padding = read_entry(b, a, "padding", i, fixed(0));
-  slide.dilation = read_entry(b, a, "dilation", i, fixed(1));
-  require(b, slide.kernel, GT, fixed(0), "the kernel size must be positive");
-  require(b, slide.stride, GT, fixed(0), "the stride must be positive");
-  require(b, slide.dilation, GT, fixed(0), "the dilation must be positive");
-  require(b, slide.padding, GE, fixed(0), "the padding must not be negative");
-  require(b, slide.padding, LE, size_div(b, slide.kernel, fixed(2)),
+static WindowDim read_window_dim(Builder *b, const Args *a, int i) {
+  WindowDim window = {read_entry(b, a, "kernel_size", i, fixed(0))};
+  window.stride = read_entry(b, a, "stride", i, window.kernel);
+  window.padding = read_entry(b, a, "padding", i, fixed(0));
+  window.dilation = read_entry(b, a, "dilation", i, fixed(1));
+  require(b, window.kernel, GT, fixed(0), "the kernel size must be positive");
+  require(b, window.stride, GT, fixed(0), "the stride must be positive");
+  require(b, window.dilation, GT, fixed(0), "the dilation must be positive");
+  require(b, window.padding, GE, fixed(0), "the padding must not be negative");
+  require(b, window.padding, LE, size_div(b, window.kernel, fixed(2)),
           "the padding must be at most half of the kernel size");
-  return slide;
+  return window;
 }
 
-static Size reach_of(Builder *b, Slide slide) {
-  return size_plus(b, size_mul(b, size_plus(b, slide.kernel, -1), slide.dilation), 1);
+static Size reach_of(Builder *b, WindowDim window) {
+  return size_plus(b, size_mul(b, size_plus(b, window.kernel, -1), window.dilation), 1);
 }
 
-static Size window_count(Builder *b, Size size, Slide slide, bool ceil_mode) {
+static Size window_count(Builder *b, Size size, WindowDim window, bool ceil_mode) {
   Size last_start =
-      size_sub(b, size_add(b, size, size_times(b, slide.padding, 2)), reach_of(b, slide));
-  Size steps = (ceil_mode ? size_ceil_div : size_div)(b, last_start, slide.stride);
+      size_sub(b, size_add(b, size, size_times(b, window.padding, 2)), reach_of(b, window));
+  Size steps = (ceil_mode ? size_ceil_div : size_div)(b, last_start, window.stride);
   // A window may overhang the far padding, but may not start in it.
   if (ceil_mode) {
-    Size last_element = size_plus(b, size_add(b, size, slide.padding), -1);
-    steps = size_min(b, steps, size_div(b, last_element, slide.stride));
+    Size last_element = size_plus(b, size_add(b, size, window.padding), -1);
+    steps = size_min(b, steps, size_div(b, last_element, window.stride));
   }
   require(b, steps, GE, fixed(0), "the window must fit in the padded input");
   return size_plus(b, steps, 1);
 }
 
-static Pool read_input(Builder *b, const Args *a) {
-  int dims = a->variant & DIMS_MASK;
-  Tensor x = arg_tensor(b, a, "self");
-  require_rank(b, x, "the input", dims + 1, dims + 2);
-  Pool pool = {x, x.shape, x.shape.rank - dims, a->variant & ADAPTIVE, arg_flag(b, a, "ceil_mode")};
+static Pooling read_input(Builder *b, const Args *a) {
+  int dims = spatial_dims(a);
+  Tensor x = arg_ranked(b, a, "self", dims + 1, dims + 2);
+  Pooling pool = {x, x.shape, x.shape.rank - dims, a->variant & ADAPTIVE,
+                  arg_flag(b, a, "ceil_mode")};
   require_dtype(b, x.dtype, pool.is_adaptive ? FLOATS : INTEGERS | FLOATS);
   require_elements(b, x, pooled_dims(&pool));
   return pool;
@@ -74,15 +73,15 @@ static Pool read_input(Builder *b, const Args *a) {
 
 // The windows are evenly spaced from a random phase, and the last one ends with the input. Each
 // step is rounded to the input's dtype, as in PyTorch.
-static Tensor fractional_starts(Builder *b, const Args *a, const Pool *pool, int i) {
-  int dims = a->variant & DIMS_MASK;
+static Tensor fractional_starts(Builder *b, const Args *a, const Pooling *pool, int i) {
+  int dims = spatial_dims(a);
   Size count = pool->output.at[pool->first + i];
-  Size room = size_sub(b, pool->x.shape.at[pool->first + i], pool->slides[i].kernel);
+  Size room = size_sub(b, pool->x.shape.at[pool->first + i], pool->windows[i].kernel);
   require(b, size_plus(b, count, -1), LE, room, "the input is too small for so many windows");
   Tensor samples = arg_tensor(b, a, "random_samples");
   require_same_dtype(b, pool->x, samples);
   require_dtype(b, samples.dtype, FLOATS);
-  Shape channels = shape_only(pool->output, all_dims(pool->first));
+  Shape channels = shape_head(pool->output, pool->first);
   samples = t_reshape(b, samples, shape_insert(b, channels, channels.rank, fixed(dims)));
   Tensor phase = t_slice(b, samples, channels.rank, fixed(dims == 2 ? 1 - i : i), fixed(1));
 
@@ -99,17 +98,17 @@ static Tensor fractional_starts(Builder *b, const Args *a, const Pool *pool, int
   return checked_indices(b, starts, size_plus(b, room, 1), NO_NEGATIVES);
 }
 
-static Pool read_pool(Builder *b, const Args *a) {
-  Pool pool = read_input(b, a);
+static Pooling read_pool(Builder *b, const Args *a) {
+  Pooling pool = read_input(b, a);
   for (int d = pool.first; d < pool.output.rank; d++) {
     int i = d - pool.first;
     if (!pool.is_adaptive)
-      pool.slides[i] = read_slide(b, a, i);
+      pool.windows[i] = read_window_dim(b, a, i);
     if (a->variant & (ADAPTIVE | FRACTIONAL)) {
       pool.output.at[d] = read_entry(b, a, "output_size", i, fixed(-1));
       require(b, pool.output.at[d], GE, fixed(0), "the output size must not be negative");
     } else {
-      pool.output.at[d] = window_count(b, pool.x.shape.at[d], pool.slides[i], pool.ceil_mode);
+      pool.output.at[d] = window_count(b, pool.x.shape.at[d], pool.windows[i], pool.ceil_mode);
     }
     if (a->variant & FRACTIONAL)
       pool.starts[i] = fractional_starts(b, a, &pool, i);
@@ -119,47 +118,47 @@ static Pool read_pool(Builder *b, const Args *a) {
 
 //===- Windows as indexing maps -------------------------------------------------------------===//
 
-static bool has_plain_windows(const Pool *pool) {
+static bool has_plain_windows(const Pooling *pool) {
   for (int i = 0; i < pool->output.rank - pool->first; i++)
-    if (!is_fixed(pool->slides[i].stride) || !is_fixed(pool->slides[i].dilation))
+    if (!is_fixed(pool->windows[i].stride) || !is_fixed(pool->windows[i].dilation))
       return false;
   return !pool->is_adaptive && !is_given(pool->starts[0]);
 }
 
 // `neutral` pads the input too.
-static Tensor fold_plain_windows(Builder *b, const Pool *pool, Tensor x, MlirValue neutral,
-                                 MlirValue (*combine)(Builder *, MlirValue, MlirValue)) {
+static Tensor reduce_plain_windows(Builder *b, const Pooling *pool, Tensor x, MlirValue neutral,
+                                   ReductionType type) {
   int rank = x.shape.rank;
   Shape space = pool->output;
   Shape before = {rank};
   Shape after = {rank};
   Access input = access_along(b, x, dims_list(b, all_dims(rank)));
   for (int d = pool->first; d < rank; d++) {
-    Slide slide = pool->slides[d - pool->first];
-    Size last_start = size_mul(b, size_plus(b, pool->output.at[d], -1), slide.stride);
-    Size end = size_sub(b, size_add(b, last_start, reach_of(b, slide)), slide.padding);
+    WindowDim window = pool->windows[d - pool->first];
+    Size last_start = size_mul(b, size_plus(b, pool->output.at[d], -1), window.stride);
+    Size end = size_sub(b, size_add(b, last_start, reach_of(b, window)), window.padding);
     Size overhang = size_sub(b, end, x.shape.at[d]);
-    before.at[d] = slide.padding;
+    before.at[d] = window.padding;
     // Where the overhang is not known, a fixed bound on it keeps the padding static.
-    Size bound = size_plus(b, slide.padding, pool->ceil_mode ? slide.stride.constant - 1 : 0);
+    Size bound = size_plus(b, window.padding, pool->ceil_mode ? window.stride.constant - 1 : 0);
     after.at[d] = is_fixed(overhang) ? size_max(b, overhang, fixed(0)) : bound;
-    input.at[d] = window_expr(b, d, slide.stride.constant, space.rank, slide.dilation.constant);
-    shape_push(b, &space, slide.kernel);
+    input.at[d] = window_expr(b, d, window.stride.constant, space.rank, window.dilation.constant);
+    shape_push(b, &space, window.kernel);
   }
   input.tensor = t_pad(b, x, before, after, neutral);
   Access output = access_broadcast(b, t_filled(b, pool->output, x.dtype, neutral), pool->output);
   Loops loops = begin_loops(b, space, ACCESSES(input), ACCESSES(output));
-  return end_map(b, &loops, combine(b, loops.out[0], loops.in[0]));
+  return end_map(b, &loops, s_reduce(b, type, loops.out[0], loops.in[0]));
 }
 
 //===- Windows as loops ---------------------------------------------------------------------===//
 
 typedef struct {
   MlirValue start, end, step;
-} Span;
+} WindowRange;
 
 // Along `dim`, the window for the output at `index`. It includes the padding.
-static Span padded_span(Builder *b, const Pool *pool, int dim, MlirValue index) {
+static WindowRange padded_range(Builder *b, const Pooling *pool, int dim, MlirValue index) {
   Size size = pool->x.shape.at[dim];
   if (pool->is_adaptive) {
     MlirValue count = size_value(b, size_max(b, pool->output.at[dim], fixed(1)));
@@ -167,105 +166,105 @@ static Span padded_span(Builder *b, const Pool *pool, int dim, MlirValue index) 
     MlirValue start = s_div(b, scaled, count);
     MlirValue last = s_div(b, s_add(b, scaled, size_value(b, size_plus(b, size, -1))), count);
     MlirValue end = s_plus(b, last, 1);
-    return (Span){start, end, size_value(b, fixed(1))};
+    return (WindowRange){start, end, size_value(b, fixed(1))};
   }
-  Slide slide = pool->slides[dim - pool->first];
-  MlirValue start = s_mul(b, index, size_value(b, slide.stride));
-  start = s_sub(b, start, size_value(b, slide.padding));
-  MlirValue end = s_add(b, start, size_value(b, reach_of(b, slide)));
-  end = s_min(b, end, size_value(b, size_add(b, size, slide.padding)));
-  return (Span){start, end, size_value(b, slide.dilation)};
+  WindowDim window = pool->windows[dim - pool->first];
+  MlirValue start = s_mul(b, index, size_value(b, window.stride));
+  start = s_sub(b, start, size_value(b, window.padding));
+  MlirValue end = s_add(b, start, size_value(b, reach_of(b, window)));
+  end = s_min(b, end, size_value(b, size_add(b, size, window.padding)));
+  return (WindowRange){start, end, size_value(b, window.dilation)};
 }
 
-static Span inner_span(Builder *b, const Pool *pool, int dim, MlirValue index) {
-  Span span = padded_span(b, pool, dim, index);
+static WindowRange inner_range(Builder *b, const Pooling *pool, int dim, MlirValue index) {
+  WindowRange range = padded_range(b, pool, dim, index);
   if (pool->is_adaptive)
-    return span;
+    return range;
   MlirValue first_inside =
-      s_rem(b, s_add(b, s_rem(b, span.start, span.step), span.step), span.step);
-  span.start = s_max(b, span.start, first_inside);
-  span.end = s_min(b, span.end, size_value(b, pool->x.shape.at[dim]));
-  return span;
+      s_rem(b, s_add(b, s_rem(b, range.start, range.step), range.step), range.step);
+  range.start = s_max(b, range.start, first_inside);
+  range.end = s_min(b, range.end, size_value(b, pool->x.shape.at[dim]));
+  return range;
 }
 
-static Span window_span(Builder *b, const Pool *pool, int dim, Values at) {
+static WindowRange window_range(Builder *b, const Pooling *pool, int dim, Values at) {
   Tensor starts = pool->starts[dim - pool->first];
   if (!is_given(starts))
-    return inner_span(b, pool, dim, at.at[dim]);
-  Values place = position_part(b, at, 0, pool->first);
-  PUSH(b, place, at.at[dim]);
-  MlirValue start = s_to_index(b, t_extract(b, starts, place));
-  MlirValue end = s_add(b, start, size_value(b, pool->slides[dim - pool->first].kernel));
-  return (Span){start, end, size_value(b, fixed(1))};
+    return inner_range(b, pool, dim, at.at[dim]);
+  Values position = position_part(b, at, 0, pool->first);
+  PUSH(b, position, at.at[dim]);
+  MlirValue start = s_to_index(b, t_extract(b, starts, position));
+  MlirValue end = s_add(b, start, size_value(b, pool->windows[dim - pool->first].kernel));
+  return (WindowRange){start, end, size_value(b, fixed(1))};
 }
 
 // Visits the window for the output at `at`. The nest's position is one in the input.
-static Nest begin_window(Builder *b, const Pool *pool, Values at, Values initial) {
+static Nest begin_window(Builder *b, const Pooling *pool, Values at, Values initial) {
   Nest nest = {initial, position_part(b, at, 0, pool->first)};
   for (int d = pool->first; d < at.count; d++) {
-    Span span = window_span(b, pool, d, at);
-    nest_loop(b, &nest, span.start, span.end, span.step);
+    WindowRange range = window_range(b, pool, d, at);
+    nest_loop(b, &nest, range.start, range.end, range.step);
   }
   return nest;
 }
 
-static Tensor fold_windows(Builder *b, const Pool *pool, Tensor x, MlirValue neutral,
-                           MlirValue (*combine)(Builder *, MlirValue, MlirValue)) {
+static Tensor reduce_windows(Builder *b, const Pooling *pool, Tensor x, MlirValue neutral,
+                             ReductionType type) {
   if (has_plain_windows(pool))
-    return fold_plain_windows(b, pool, x, neutral, combine);
+    return reduce_plain_windows(b, pool, x, neutral, type);
   Loops loops = begin_map(b, pool->output, x.dtype, (Tensors){0});
   Values at = loop_indices(b, x.shape.rank);
   Nest window = begin_window(b, pool, at, VALUES(neutral));
-  MlirValue total = combine(b, window.carried.at[0], t_extract(b, x, window.at));
-  return end_map(b, &loops, end_nest(b, &window, VALUES(total)).at[0]);
+  MlirValue next = s_reduce(b, type, window.carried.at[0], t_extract(b, x, window.at));
+  return end_map(b, &loops, end_nest(b, &window, VALUES(next)).at[0]);
 }
 
 //===- Max pooling --------------------------------------------------------------------------===//
 
 // Counted within one channel. The first of equal elements wins, and the last NaN.
-static Tensor places_of_maxima(Builder *b, const Pool *pool, Tensor x) {
+static Tensor indices_of_maxima(Builder *b, const Pooling *pool, Tensor x) {
   int rank = x.shape.rank;
   Shape channel = shape_only(x.shape, pooled_dims(pool));
   Loops loops = begin_map(b, pool->output, DTYPE_I64, (Tensors){0});
   Values at = loop_indices(b, rank);
   Values corner = {0};
   for (int d = pool->first; d < rank; d++)
-    PUSH(b, corner, window_span(b, pool, d, at).start);
+    PUSH(b, corner, window_range(b, pool, d, at).start);
   MlirValue lowest = s_lowest(b, x.dtype);
   Nest window = begin_window(b, pool, at, VALUES(lowest, flatten_position(b, corner, channel)));
   MlirValue element = t_extract(b, x, window.at);
   MlirValue wins = s_compare(b, GT, element, window.carried.at[0]);
   if (dtype_in(x.dtype, FLOATS))
     wins = s_or(b, wins, s_is_nan(b, element));
-  MlirValue place = flatten_position(b, position_part(b, window.at, pool->first, rank), channel);
+  MlirValue position = flatten_position(b, position_part(b, window.at, pool->first, rank), channel);
   MlirValue best = s_select(b, wins, element, window.carried.at[0]);
-  place = s_select(b, wins, place, window.carried.at[1]);
-  place = end_nest(b, &window, VALUES(best, place)).at[1];
-  return end_map(b, &loops, s_from_index(b, place, DTYPE_I64));
+  position = s_select(b, wins, position, window.carried.at[1]);
+  position = end_nest(b, &window, VALUES(best, position)).at[1];
+  return end_map(b, &loops, s_from_index(b, position, DTYPE_I64));
 }
 
 // The values do not depend on the indices, which most programs drop.
 static void max_pool(Builder *b, Args *a) {
-  Pool pool = read_pool(b, a);
+  Pooling pool = read_pool(b, a);
   Tensor x = t_cast(b, pool.x, compute_dtype(pool.x.dtype));
   MlirValue lowest = s_convert(b, s_lowest(b, pool.x.dtype), pool.x.dtype, x.dtype);
-  give(b, a, t_cast(b, fold_windows(b, &pool, x, lowest, s_max), pool.x.dtype));
+  give(b, a, t_cast(b, reduce_windows(b, &pool, x, lowest, MAXIMUM), pool.x.dtype));
   if (a->variant & GIVES_INDICES)
-    give(b, a, places_of_maxima(b, &pool, x));
+    give(b, a, indices_of_maxima(b, &pool, x));
 }
 
 //===- Average pooling ----------------------------------------------------------------------===//
 
-static bool windows_are_full(Builder *b, const Args *a, const Pool *pool) {
+static bool windows_are_full(Builder *b, const Args *a, const Pooling *pool) {
   bool counts_padding = arg_flag(b, a, "count_include_pad");
   for (int i = 0; i < pool->output.rank - pool->first; i++)
-    if (!counts_padding && !size_is(pool->slides[i].padding, 0))
+    if (!counts_padding && !size_is(pool->windows[i].padding, 0))
       return false;
   return !pool->is_adaptive && !pool->ceil_mode;
 }
 
 // What each window's sum is divided by: a number, or a tensor over the pooled dims.
-static Tensor divisors(Builder *b, const Args *a, const Pool *pool) {
+static Tensor divisors(Builder *b, const Args *a, const Pooling *pool) {
   if (has_arg(b, a, "divisor_override")) {
     Size divisor = arg_size(b, a, "divisor_override");
     require(b, divisor, NE, fixed(0), "the divisor must not be zero");
@@ -274,15 +273,15 @@ static Tensor divisors(Builder *b, const Args *a, const Pool *pool) {
   Shape shape = shape_only(pool->output, pooled_dims(pool));
   if (windows_are_full(b, a, pool)) {
     for (int i = 0; i < shape.rank; i++)
-      shape.at[i] = pool->slides[i].kernel;
+      shape.at[i] = pool->windows[i].kernel;
     return t_int(b, shape_count(b, shape));
   }
   Loops loops = begin_map(b, shape, DTYPE_I64, (Tensors){0});
   MlirValue count = size_value(b, fixed(1));
   for (int i = 0; i < shape.rank; i++) {
-    Span span = (arg_flag(b, a, "count_include_pad") ? padded_span : inner_span)(
+    WindowRange range = (arg_flag(b, a, "count_include_pad") ? padded_range : inner_range)(
         b, pool, pool->first + i, loop_index(b, i));
-    count = s_mul(b, count, s_sub(b, span.end, span.start));
+    count = s_mul(b, count, s_sub(b, range.end, range.start));
   }
   return end_map(b, &loops, s_from_index(b, count, DTYPE_I64));
 }
@@ -295,8 +294,8 @@ static Tensor divide(Builder *b, Tensor x, Tensor divisor) {
 }
 
 // Adaptive windows that tile the input are a reshape and a mean. Absent for other windows.
-static Tensor mean_of_tiles(Builder *b, const Pool *pool) {
-  Shape tiled = shape_only(pool->output, all_dims(pool->first));
+static Tensor mean_of_tiles(Builder *b, const Pooling *pool) {
+  Shape tiled = shape_head(pool->output, pool->first);
   Dims within = 0;
   for (int d = pool->first; d < pool->output.rank; d++) {
     Size count = pool->output.at[d];
@@ -311,18 +310,18 @@ static Tensor mean_of_tiles(Builder *b, const Pool *pool) {
 }
 
 static Tensor average_pool(Builder *b, const Args *a) {
-  Pool pool = read_pool(b, a);
+  Pooling pool = read_pool(b, a);
   Tensor mean = pool.is_adaptive ? mean_of_tiles(b, &pool) : (Tensor){0};
   if (is_given(mean))
     return mean;
   Tensor x = t_widen(b, pool.x);
-  Tensor sums = fold_windows(b, &pool, x, s_number(b, dtype_type(b, x.dtype), 0), s_add);
+  Tensor sums = reduce_windows(b, &pool, x, s_identity(b, SUM, x.dtype), SUM);
   return t_narrow(b, divide(b, sums, divisors(b, a, &pool)), pool.x.dtype);
 }
 
 //===- Gradients ----------------------------------------------------------------------------===//
 
-static Tensor read_like_output(Builder *b, const Args *a, const char *name, const Pool *pool) {
+static Tensor read_like_output(Builder *b, const Args *a, const char *name, const Pooling *pool) {
   Tensor x = arg_tensor(b, a, name);
   require_same_shape(b, pool->output, x.shape,
                      format(b, "`%s` must have the output's shape", name));
@@ -330,71 +329,63 @@ static Tensor read_like_output(Builder *b, const Args *a, const char *name, cons
 }
 
 // An adaptive gradient has no `output_size`.
-static Pool read_pool_of_gradient(Builder *b, const Args *a) {
+static Pooling read_pool_of_gradient(Builder *b, const Args *a) {
   if (!(a->variant & ADAPTIVE))
     return read_pool(b, a);
-  Pool pool = read_input(b, a);
-  Tensor gradient = arg_tensor(b, a, "grad_output");
-  require_rank(b, gradient, "`grad_output`", pool.output.rank, pool.output.rank);
+  Pooling pool = read_input(b, a);
+  Tensor gradient = arg_ranked(b, a, "grad_output", pool.output.rank, pool.output.rank);
   for (int d = pool.first; d < pool.output.rank; d++)
     pool.output.at[d] = gradient.shape.at[d];
   return pool;
 }
 
 static Tensor max_pool_backward(Builder *b, const Args *a) {
-  Pool pool = read_pool_of_gradient(b, a);
+  Pooling pool = read_pool_of_gradient(b, a);
   int rank = pool.output.rank;
   Tensor gradient = t_flatten(b, read_like_output(b, a, "grad_output", &pool), pool.first, rank);
-  Tensor places = t_flatten(b, read_like_output(b, a, "indices", &pool), pool.first, rank);
+  Tensor positions = t_flatten(b, read_like_output(b, a, "indices", &pool), pool.first, rank);
   require_same_dtype(b, pool.x, gradient);
-  require_dtype(b, places.dtype, INTEGERS);
+  require_dtype(b, positions.dtype, INTEGERS);
   Tensor zeros = t_flatten(b, t_full(b, pool.x.shape, pool.x.dtype, 0), pool.first, rank);
-  return t_reshape(b, t_scatter_along(b, zeros, pool.first, places, gradient, SUM), pool.x.shape);
+  return t_reshape(b, t_scatter_along(b, zeros, pool.first, positions, gradient, SUM),
+                   pool.x.shape);
 }
 
 static Tensor average_pool_backward(Builder *b, const Args *a) {
-  Pool pool = read_pool_of_gradient(b, a);
+  Pooling pool = read_pool_of_gradient(b, a);
   Tensor gradient = read_like_output(b, a, "grad_output", &pool);
   require_same_dtype(b, pool.x, gradient);
   gradient = t_widen(b, gradient);
   Tensor shares = divide(b, gradient, divisors(b, a, &pool));
-  Tensor total = t_full(b, pool.x.shape, shares.dtype, 0);
-  Nest outputs = begin_nest(b, pool.output, VALUES(total.value));
+  Tensor sum = t_full(b, pool.x.shape, shares.dtype, 0);
+  Nest outputs = begin_nest(b, pool.output, VALUES(sum.value));
   MlirValue share = t_extract(b, shares, outputs.at);
   Nest window = begin_window(b, &pool, outputs.at, outputs.carried);
-  total = t_accumulate(b, t_carried(total, window.carried.at[0]), window.at, share);
-  total.value = end_nest(b, &outputs, end_nest(b, &window, VALUES(total.value))).at[0];
-  return t_narrow(b, total, pool.x.dtype);
+  sum = t_accumulate(b, t_carried(sum, window.carried.at[0]), window.at, share);
+  sum.value = end_nest(b, &outputs, end_nest(b, &window, VALUES(sum.value))).at[0];
+  return t_narrow(b, sum, pool.x.dtype);
 }
 
 static const Lowering rows[] = {
-    {"aten.max_pool1d", .general = max_pool, 1},
-    {"aten.max_pool2d", .general = max_pool, 2},
-    {"aten.max_pool3d", .general = max_pool, 3},
-    {"aten.max_pool1d_with_indices", .general = max_pool, 1 | GIVES_INDICES},
-    {"aten.max_pool2d_with_indices", .general = max_pool, 2 | GIVES_INDICES},
-    {"aten.max_pool3d_with_indices", .general = max_pool, 3 | GIVES_INDICES},
-    {"aten.adaptive_max_pool1d", .general = max_pool, 1 | ADAPTIVE | GIVES_INDICES},
-    {"aten.adaptive_max_pool2d", .general = max_pool, 2 | ADAPTIVE | GIVES_INDICES},
-    {"aten.adaptive_max_pool3d", .general = max_pool, 3 | ADAPTIVE | GIVES_INDICES},
-    {"aten.fractional_max_pool2d", .general = max_pool, 2 | FRACTIONAL | GIVES_INDICES},
-    {"aten.fractional_max_pool3d", .general = max_pool, 3 | FRACTIONAL | GIVES_INDICES},
-    {"aten.avg_pool1d", average_pool, .variant = 1},
-    {"aten.avg_pool2d", average_pool, .variant = 2},
-    {"aten.avg_pool3d", average_pool, .variant = 3},
-    {"aten.adaptive_avg_pool1d", average_pool, .variant = 1 | ADAPTIVE},
-    {"aten.adaptive_avg_pool2d aten._adaptive_avg_pool2d", average_pool, .variant = 2 | ADAPTIVE},
-    {"aten.adaptive_avg_pool3d aten._adaptive_avg_pool3d", average_pool, .variant = 3 | ADAPTIVE},
-    {"aten.max_pool2d_with_indices_backward", max_pool_backward, .variant = 2},
-    {"aten.max_pool3d_with_indices_backward", max_pool_backward, .variant = 3},
-    {"aten.adaptive_max_pool2d_backward", max_pool_backward, .variant = 2 | ADAPTIVE},
-    {"aten.adaptive_max_pool3d_backward", max_pool_backward, .variant = 3 | ADAPTIVE},
-    {"aten.fractional_max_pool2d_backward", max_pool_backward, .variant = 2 | ADAPTIVE},
-    {"aten.fractional_max_pool3d_backward", max_pool_backward, .variant = 3 | ADAPTIVE},
-    {"aten.avg_pool2d_backward", average_pool_backward, .variant = 2},
-    {"aten.avg_pool3d_backward", average_pool_backward, .variant = 3},
-    {"aten._adaptive_avg_pool2d_backward", average_pool_backward, .variant = 2 | ADAPTIVE},
-    {"aten._adaptive_avg_pool3d_backward", average_pool_backward, .variant = 3 | ADAPTIVE},
+    {"aten.max_pool1d aten.max_pool2d aten.max_pool3d", .general = max_pool},
+    {"aten.max_pool1d_with_indices aten.max_pool2d_with_indices aten.max_pool3d_with_indices",
+     .general = max_pool, .variant = GIVES_INDICES},
+    {"aten.adaptive_max_pool1d aten.adaptive_max_pool2d aten.adaptive_max_pool3d",
+     .general = max_pool, .variant = ADAPTIVE | GIVES_INDICES},
+    {"aten.fractional_max_pool2d aten.fractional_max_pool3d", .general = max_pool,
+     .variant = FRACTIONAL | GIVES_INDICES},
+    {"aten.avg_pool1d aten.avg_pool2d aten.avg_pool3d", .lower = average_pool},
+    {"aten.adaptive_avg_pool1d aten.adaptive_avg_pool2d aten._adaptive_avg_pool2d "
+     "aten.adaptive_avg_pool3d aten._adaptive_avg_pool3d",
+     .lower = average_pool, .variant = ADAPTIVE},
+    {"aten.max_pool2d_with_indices_backward aten.max_pool3d_with_indices_backward",
+     .lower = max_pool_backward},
+    {"aten.adaptive_max_pool2d_backward aten.adaptive_max_pool3d_backward "
+     "aten.fractional_max_pool2d_backward aten.fractional_max_pool3d_backward",
+     .lower = max_pool_backward, .variant = ADAPTIVE},
+    {"aten.avg_pool2d_backward aten.avg_pool3d_backward", .lower = average_pool_backward},
+    {"aten._adaptive_avg_pool2d_backward aten._adaptive_avg_pool3d_backward",
+     .lower = average_pool_backward, .variant = ADAPTIVE},
 };
 
-const Family pooling_family = {"pooling", TO_LINALG, ROWS(rows)};
+const Family pooling_family = {"pooling", .stages = TO_LINALG, ROWS(rows)};

@@ -118,27 +118,29 @@ static MlirValue gelu_tanh(Builder *b, const MlirValue *x) {
 }
 
 static const Pointwise *pick_gelu(Builder *b, const Args *a, const Pointwise *row) {
-  static const Pointwise approximate = {"", 1, PROMOTED, FLOATS, gelu_tanh};
+  static const Pointwise approximate = {.promotion = PROMOTED, .takes = FLOATS, .body = gelu_tanh};
   return arg_choice(b, a, "approximate", "none|tanh") ? &approximate : row;
 }
 
 static const Pointwise rows[] = {
-    {"aten.relu", 1, PROMOTED, INTEGERS | FLOATS, relu},
-    {"aten.relu6", 1, PROMOTED, INTEGERS | FLOATS, relu6},
-    {"aten.hardtanh", 1, PROMOTED, INTEGERS | FLOATS, hardtanh, .refine = check_limits},
-    {"aten.leaky_relu", 1, PROMOTED, FLOATS, leaky_relu},
-    {"aten.threshold", 1, PROMOTED, INTEGERS | FLOATS, threshold, .precision = EXACT},
-    {"aten.elu", 1, PROMOTED, FLOATS, elu},
-    {"aten.selu", 1, PROMOTED, FLOATS, selu},
-    {"aten.celu", 1, PROMOTED, FLOATS, celu, .refine = check_alpha},
-    {"aten.sigmoid", 1, INT_TO_FLOAT, INEXACT, sigmoid},
-    {"aten.log_sigmoid", 1, PROMOTED, FLOATS, log_sigmoid},
-    {"aten.silu", 1, PROMOTED, INEXACT, silu},
-    {"aten.hardsigmoid", 1, PROMOTED, FLOATS, hardsigmoid},
-    {"aten.hardswish", 1, PROMOTED, FLOATS, hardswish},
-    {"aten.softplus", 1, PROMOTED, FLOATS, softplus},
-    {"aten.mish", 1, PROMOTED, FLOATS, mish},
-    {"aten.gelu", 1, PROMOTED, FLOATS, gelu, .refine = pick_gelu},
+    {"aten.relu", PROMOTED, .takes = INTEGERS | FLOATS, .body = relu},
+    {"aten.relu6", PROMOTED, .takes = INTEGERS | FLOATS, .body = relu6},
+    {"aten.hardtanh", PROMOTED, .takes = INTEGERS | FLOATS, .body = hardtanh,
+     .refine = check_limits},
+    {"aten.leaky_relu", PROMOTED, .takes = FLOATS, .body = leaky_relu},
+    {"aten.threshold", PROMOTED, .takes = INTEGERS | FLOATS, .body = threshold, .precision = EXACT},
+    {"aten.elu", PROMOTED, .takes = FLOATS, .body = elu},
+    {"aten.selu", PROMOTED, .takes = FLOATS, .body = selu},
+    {"aten.celu", PROMOTED, .takes = FLOATS, .body = celu, .refine = check_alpha},
+    {"aten.sigmoid", INT_TO_FLOAT, .takes = INEXACT, .body = sigmoid},
+    {"aten.log_sigmoid", PROMOTED, .takes = FLOATS, .body = log_sigmoid},
+    {"aten.silu", PROMOTED, .takes = INEXACT, .body = silu},
+    {"aten.hardsigmoid", PROMOTED, .takes = FLOATS, .body = hardsigmoid},
+    {"aten.hardswish", PROMOTED, .takes = FLOATS, .body = hardswish},
+    {"aten.softplus", PROMOTED, .takes = FLOATS, .body = softplus},
+    {"aten.mish", PROMOTED, .takes = FLOATS, .body = mish},
+    {"aten.gelu", PROMOTED, .takes = FLOATS, .body = gelu, .refine = pick_gelu},
 };
 
-const Family activation_family = {"activations", TO_LINALG, ROWS(rows), drive_pointwise};
+const Family activation_family = {"activations", .stages = TO_LINALG, ROWS(rows),
+                                  .drive = drive_pointwise};

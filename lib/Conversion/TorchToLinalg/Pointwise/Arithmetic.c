@@ -32,7 +32,6 @@ static const Pointwise *check_alpha(Builder *b, const Args *a, const Pointwise *
   return row;
 }
 
-static MlirValue mul(Builder *b, const MlirValue *x) { return s_mul(b, x[0], x[1]); }
 static MlirValue square(Builder *b, const MlirValue *x) { return s_mul(b, x[0], x[0]); }
 
 static MlirValue addcmul(Builder *b, const MlirValue *x) {
@@ -53,8 +52,6 @@ static MlirValue lerp(Builder *b, const MlirValue *x) {
 
 //===- Quotients and remainders -------------------------------------------------------------===//
 
-static MlirValue true_div(Builder *b, const MlirValue *x) { return s_div(b, x[0], x[1]); }
-
 static MlirValue nonzero(Builder *b, MlirValue divisor) {
   require_true(b, s_is(b, divisor, NE, 0), "integer division by zero");
   return divisor;
@@ -62,7 +59,7 @@ static MlirValue nonzero(Builder *b, MlirValue divisor) {
 
 static MlirValue trunc_div(Builder *b, const MlirValue *x) {
   if (is_float(type_of(x[0])))
-    return s_math(b, "trunc", true_div(b, x));
+    return s_math(b, "trunc", s_div(b, x[0], x[1]));
   return s_trunc_quotient(b, x[0], nonzero(b, x[1]));
 }
 
@@ -97,16 +94,24 @@ static MlirValue floor_div(Builder *b, const MlirValue *x) {
   MlirValue below = s_math(b, "floor", quotient);
   MlirValue nearer_above = s_is(b, s_sub(b, quotient, below), GT, 0.5);
   MlirValue whole = s_select(b, nearer_above, s_plus(b, below, 1), below);
-  MlirValue plain = true_div(b, x);
+  MlirValue plain = s_div(b, x[0], x[1]);
   MlirValue signed_whole = s_binary(b, "math.copysign", whole, plain);
   return s_select(b, s_is(b, x[1], EQ, 0), plain, signed_whole);
 }
 
 static const Pointwise *pick_rounding(Builder *b, const Args *a, const Pointwise *row) {
   static const Pointwise modes[] = {
-      {"", 2, INT_TO_FLOAT, INEXACT, true_div},
-      {"", 2, PROMOTED, INTEGERS | FLOATS, trunc_div, .precision = EXACT},
-      {"", 2, PROMOTED, INTEGERS | FLOATS, floor_div, .precision = EXACT},
+      {.promotion = INT_TO_FLOAT, .takes = INEXACT, .binary = s_div},
+      {.promotion = PROMOTED,
+       .arity = 2,
+       .takes = INTEGERS | FLOATS,
+       .body = trunc_div,
+       .precision = EXACT},
+      {.promotion = PROMOTED,
+       .arity = 2,
+       .takes = INTEGERS | FLOATS,
+       .body = floor_div,
+       .precision = EXACT},
   };
   (void)row;
   return &modes[arg_choice(b, a, "rounding_mode", "|trunc|floor")];
@@ -173,25 +178,29 @@ static const Pointwise *check_exponent(Builder *b, const Args *a, const Pointwis
 }
 
 static const Pointwise rows[] = {
-    {"aten.add.Tensor aten.add.Scalar", 2, PROMOTED, ALL_DTYPES, add, .refine = check_alpha},
-    {"aten.sub.Tensor aten.sub.Scalar", 2, PROMOTED, NUMBERS, sub, .refine = check_alpha},
-    {"aten.rsub.Tensor aten.rsub.Scalar", 2, PROMOTED, NUMBERS, rsub, .refine = check_alpha},
-    {"aten.mul.Tensor aten.mul.Scalar", 2, PROMOTED, ALL_DTYPES, mul},
-    {"aten.addcmul", 3, PROMOTED, NUMBERS, addcmul},
-    {"aten.addcdiv", 3, PROMOTED, INEXACT, addcdiv},
-    {"aten.lerp.Tensor aten.lerp.Scalar", 2, PROMOTED, INEXACT, lerp},
-    {"aten.div.Tensor aten.div.Scalar aten.true_divide.Tensor aten.true_divide.Scalar", 2,
-     INT_TO_FLOAT, INEXACT, true_div},
+    {"aten.add.Tensor aten.add.Scalar", PROMOTED, .arity = 2, .takes = ALL_DTYPES, .body = add,
+     .refine = check_alpha},
+    {"aten.sub.Tensor aten.sub.Scalar", PROMOTED, .arity = 2, .takes = NUMBERS, .body = sub,
+     .refine = check_alpha},
+    {"aten.rsub.Tensor aten.rsub.Scalar", PROMOTED, .arity = 2, .takes = NUMBERS, .body = rsub,
+     .refine = check_alpha},
+    {"aten.mul.Tensor aten.mul.Scalar", PROMOTED, .takes = ALL_DTYPES, .binary = s_mul},
+    {"aten.addcmul", PROMOTED, .arity = 3, .takes = NUMBERS, .body = addcmul},
+    {"aten.addcdiv", PROMOTED, .arity = 3, .takes = INEXACT, .body = addcdiv},
+    {"aten.lerp.Tensor aten.lerp.Scalar", PROMOTED, .arity = 2, .takes = INEXACT, .body = lerp},
+    {"aten.div.Tensor aten.div.Scalar aten.true_divide.Tensor aten.true_divide.Scalar",
+     INT_TO_FLOAT, .takes = INEXACT, .binary = s_div},
     {"aten.div.Tensor_mode aten.div.Scalar_mode", .refine = pick_rounding},
-    {"aten.floor_divide aten.floor_divide.Scalar", 2, PROMOTED, INTEGERS | FLOATS, floor_div,
-     .precision = EXACT},
-    {"aten.fmod.Tensor aten.fmod.Scalar", 2, PROMOTED, INTEGERS | FLOATS, c_remainder,
-     .precision = ROUNDED},
-    {"aten.remainder.Tensor aten.remainder.Scalar aten.remainder.Scalar_Tensor", 2, PROMOTED,
-     INTEGERS | FLOATS, python_remainder, .precision = ROUNDED},
-    {"aten.square", 1, BOOL_TO_INT, NUMBERS, square},
-    {"aten.pow.Tensor_Tensor aten.pow.Tensor_Scalar aten.pow.Scalar", 2, PROMOTED, ALL_DTYPES,
-     power, .refine = check_exponent},
+    {"aten.floor_divide aten.floor_divide.Scalar", PROMOTED, .arity = 2, .takes = INTEGERS | FLOATS,
+     .body = floor_div, .precision = EXACT},
+    {"aten.fmod.Tensor aten.fmod.Scalar", PROMOTED, .arity = 2, .takes = INTEGERS | FLOATS,
+     .body = c_remainder, .precision = ROUNDED},
+    {"aten.remainder.Tensor aten.remainder.Scalar aten.remainder.Scalar_Tensor", PROMOTED,
+     .arity = 2, .takes = INTEGERS | FLOATS, .body = python_remainder, .precision = ROUNDED},
+    {"aten.square", BOOL_TO_INT, .takes = NUMBERS, .body = square},
+    {"aten.pow.Tensor_Tensor aten.pow.Tensor_Scalar aten.pow.Scalar", PROMOTED, .arity = 2,
+     .takes = ALL_DTYPES, .body = power, .refine = check_exponent},
 };
 
-const Family arithmetic_family = {"arithmetic", TO_LINALG, ROWS(rows), drive_pointwise};
+const Family arithmetic_family = {"arithmetic", .stages = TO_LINALG, ROWS(rows),
+                                  .drive = drive_pointwise};

@@ -91,7 +91,7 @@ static MlirValue y_1(Builder *b, const MlirValue *x) { return second_kind(b, x[0
 static MlirValue spherical_j_0(Builder *b, const MlirValue *x) {
   MlirValue y = s_div(b, s_math(b, "sin", x[0]), x[0]);
   y = s_unless(b, s_is(b, x[0], EQ, 0), 1, y);
-  return s_unless(b, s_is(b, s_abs(b, x[0]), EQ, INFINITY), 0, y);
+  return s_unless(b, s_is_infinite(b, x[0]), 0, y);
 }
 
 //===- I and K -------------------------------------------------------------------------------===//
@@ -170,23 +170,27 @@ static MlirValue airy(Builder *b, const MlirValue *x) {
 }
 
 static const Pointwise rows[] = {
-    {"aten.special_bessel_j0", 1, INT_TO_FLOAT, FLOATS, j_0, .precision = DOUBLE},
-    {"aten.special_bessel_j1", 1, INT_TO_FLOAT, FLOATS, j_1, .precision = DOUBLE},
-    {"aten.special_bessel_y0", 1, INT_TO_FLOAT, FLOATS, y_0, .precision = DOUBLE},
-    {"aten.special_bessel_y1", 1, INT_TO_FLOAT, FLOATS, y_1, .precision = DOUBLE},
-    {"aten.special_spherical_bessel_j0", 1, INT_TO_FLOAT, FLOATS, spherical_j_0},
-    {"aten.i0 aten.special_modified_bessel_i0", 1, INT_TO_FLOAT, FLOATS, i_0, .precision = DOUBLE},
-    {"aten.special_i1 aten.special_modified_bessel_i1", 1, INT_TO_FLOAT, FLOATS, i_1,
+    {"aten.special_bessel_j0", INT_TO_FLOAT, .takes = FLOATS, .body = j_0, .precision = DOUBLE},
+    {"aten.special_bessel_j1", INT_TO_FLOAT, .takes = FLOATS, .body = j_1, .precision = DOUBLE},
+    {"aten.special_bessel_y0", INT_TO_FLOAT, .takes = FLOATS, .body = y_0, .precision = DOUBLE},
+    {"aten.special_bessel_y1", INT_TO_FLOAT, .takes = FLOATS, .body = y_1, .precision = DOUBLE},
+    {"aten.special_spherical_bessel_j0", INT_TO_FLOAT, .takes = FLOATS, .body = spherical_j_0},
+    {"aten.i0 aten.special_modified_bessel_i0", INT_TO_FLOAT, .takes = FLOATS, .body = i_0,
      .precision = DOUBLE},
-    {"aten.special_i0e", 1, INT_TO_FLOAT, FLOATS, scaled_i_0, .precision = DOUBLE},
-    {"aten.special_i1e", 1, INT_TO_FLOAT, FLOATS, scaled_i_1, .precision = DOUBLE},
-    {"aten.special_modified_bessel_k0", 1, INT_TO_FLOAT, FLOATS, k_0, .precision = DOUBLE},
-    {"aten.special_modified_bessel_k1", 1, INT_TO_FLOAT, FLOATS, k_1, .precision = DOUBLE},
-    {"aten.special_scaled_modified_bessel_k0", 1, INT_TO_FLOAT, FLOATS, scaled_k_0,
+    {"aten.special_i1 aten.special_modified_bessel_i1", INT_TO_FLOAT, .takes = FLOATS, .body = i_1,
      .precision = DOUBLE},
-    {"aten.special_scaled_modified_bessel_k1", 1, INT_TO_FLOAT, FLOATS, scaled_k_1,
+    {"aten.special_i0e", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_i_0, .precision = DOUBLE},
+    {"aten.special_i1e", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_i_1, .precision = DOUBLE},
+    {"aten.special_modified_bessel_k0", INT_TO_FLOAT, .takes = FLOATS, .body = k_0,
      .precision = DOUBLE},
-    {"aten.special_airy_ai", 1, INT_TO_FLOAT, FLOATS, airy, .precision = DOUBLE},
+    {"aten.special_modified_bessel_k1", INT_TO_FLOAT, .takes = FLOATS, .body = k_1,
+     .precision = DOUBLE},
+    {"aten.special_scaled_modified_bessel_k0", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_k_0,
+     .precision = DOUBLE},
+    {"aten.special_scaled_modified_bessel_k1", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_k_1,
+     .precision = DOUBLE},
+    {"aten.special_airy_ai", INT_TO_FLOAT, .takes = FLOATS, .body = airy, .precision = DOUBLE},
 };
 
-const Family bessel_family = {"Bessel functions", TO_LINALG, ROWS(rows), drive_pointwise};
+const Family bessel_family = {"Bessel functions", .stages = TO_LINALG, ROWS(rows),
+                              .drive = drive_pointwise};

@@ -10,8 +10,6 @@ static MlirValue identity(Builder *b, const MlirValue *x) {
   return x[0];
 }
 
-static MlirValue negate(Builder *b, const MlirValue *x) { return s_neg(b, x[0]); }
-static MlirValue magnitude(Builder *b, const MlirValue *x) { return s_abs(b, x[0]); }
 static MlirValue reciprocal(Builder *b, const MlirValue *x) { return s_over(b, 1, x[0]); }
 
 static MlirValue copy_sign(Builder *b, const MlirValue *x) {
@@ -31,7 +29,8 @@ static MlirValue sign(Builder *b, const MlirValue *x) {
 }
 
 static const Pointwise *skip_integers(Builder *b, const Args *a, const Pointwise *row) {
-  static const Pointwise unchanged = {"", 1, PROMOTED, INTEGERS, identity, .precision = STORED};
+  static const Pointwise unchanged = {
+      .promotion = PROMOTED, .takes = INTEGERS, .body = identity, .precision = STORED};
   return dtype_in(arg_operand(b, a, "self").dtype, INTEGERS) ? &unchanged : row;
 }
 
@@ -40,11 +39,6 @@ static MlirValue fraction(Builder *b, const MlirValue *x) {
 }
 
 //===- Complex numbers ----------------------------------------------------------------------===//
-
-static MlirValue real_part(Builder *b, const MlirValue *x) { return s_real(b, x[0]); }
-static MlirValue imag_part(Builder *b, const MlirValue *x) { return s_imag(b, x[0]); }
-static MlirValue conjugate(Builder *b, const MlirValue *x) { return s_conj(b, x[0]); }
-static MlirValue from_parts(Builder *b, const MlirValue *x) { return s_complex(b, x[0], x[1]); }
 
 static const Pointwise *check_parts(Builder *b, const Args *a, const Pointwise *row) {
   Tensor first = arg_operand(b, a, "real|abs");
@@ -144,10 +138,6 @@ static MlirValue complex_exp2(Builder *b, MlirValue z) {
 
 //===- Functions of two reals ---------------------------------------------------------------===//
 
-static MlirValue arc_tangent(Builder *b, const MlirValue *x) { return arc(b, x[0], x[1]); }
-
-static MlirValue is_infinite(Builder *b, MlirValue x) { return s_is(b, s_abs(b, x), EQ, INFINITY); }
-
 // Scaled by the longer side, so that no square overflows.
 static MlirValue hypotenuse(Builder *b, const MlirValue *x) {
   MlirValue first = s_abs(b, x[0]);
@@ -156,66 +146,73 @@ static MlirValue hypotenuse(Builder *b, const MlirValue *x) {
   MlirValue ratio = s_div(b, s_min(b, first, second), longer);
   MlirValue length = s_mul(b, longer, s_math(b, "sqrt", s_plus(b, s_mul(b, ratio, ratio), 1)));
   length = s_select(b, s_is(b, longer, EQ, 0), longer, length);
-  length = s_select(b, is_infinite(b, first), first, length);
-  return s_select(b, is_infinite(b, second), second, length);
+  length = s_select(b, s_is_infinite(b, first), first, length);
+  return s_select(b, s_is_infinite(b, second), second, length);
 }
 
 static MlirValue log_add_exp(Builder *b, const MlirValue *x) {
   MlirValue larger = s_max(b, x[0], x[1]);
   MlirValue gap = s_sub(b, s_min(b, x[0], x[1]), larger);
   MlirValue sum = s_add(b, larger, s_math(b, "log1p", s_math(b, "exp", gap)));
-  return s_select(b, is_infinite(b, larger), larger, sum);
+  return s_select(b, s_is_infinite(b, larger), larger, sum);
 }
 
 static const Pointwise rows[] = {
-    {"aten.neg", 1, PROMOTED, NUMBERS, negate},
-    {"aten.abs", 1, TO_REAL, NUMBERS, magnitude},
-    {"aten.sign", 1, PROMOTED, REALS, sign, .precision = ROUNDED},
-    {"aten.sgn", 1, PROMOTED, ALL_DTYPES, sign, .precision = ROUNDED},
-    {"aten.copysign.Tensor aten.copysign.Scalar", 2, INT_TO_FLOAT, FLOATS, copy_sign},
-    {"aten.reciprocal", 1, INT_TO_FLOAT, INEXACT, reciprocal},
+    {"aten.neg", PROMOTED, .takes = NUMBERS, .unary = s_neg},
+    {"aten.abs", TO_REAL, .takes = NUMBERS, .unary = s_abs},
+    {"aten.sign", PROMOTED, .takes = REALS, .body = sign, .precision = ROUNDED},
+    {"aten.sgn", PROMOTED, .takes = ALL_DTYPES, .body = sign, .precision = ROUNDED},
+    {"aten.copysign.Tensor aten.copysign.Scalar", INT_TO_FLOAT, .arity = 2, .takes = FLOATS,
+     .body = copy_sign},
+    {"aten.reciprocal", INT_TO_FLOAT, .takes = INEXACT, .body = reciprocal},
 
-    {"aten.floor", 1, PROMOTED, FLOATS, .math = "floor", ROUNDED, .refine = skip_integers},
-    {"aten.ceil", 1, PROMOTED, FLOATS, .math = "ceil", ROUNDED, .refine = skip_integers},
-    {"aten.trunc", 1, PROMOTED, FLOATS, .math = "trunc", ROUNDED, .refine = skip_integers},
-    {"aten.round", 1, PROMOTED, FLOATS, .math = "roundeven", ROUNDED, .refine = skip_integers},
-    {"aten.frac", 1, PROMOTED, FLOATS, fraction, .precision = ROUNDED},
+    {"aten.floor", PROMOTED, .takes = FLOATS, .math = "floor", .precision = ROUNDED,
+     .refine = skip_integers},
+    {"aten.ceil", PROMOTED, .takes = FLOATS, .math = "ceil", .precision = ROUNDED,
+     .refine = skip_integers},
+    {"aten.trunc", PROMOTED, .takes = FLOATS, .math = "trunc", .precision = ROUNDED,
+     .refine = skip_integers},
+    {"aten.round", PROMOTED, .takes = FLOATS, .math = "roundeven", .precision = ROUNDED,
+     .refine = skip_integers},
+    {"aten.frac", PROMOTED, .takes = FLOATS, .body = fraction, .precision = ROUNDED},
 
-    {"aten.sqrt prims.sqrt", 1, INT_TO_FLOAT, INEXACT, .math = "sqrt"},
-    {"aten.rsqrt", 1, INT_TO_FLOAT, INEXACT, .math = "rsqrt"},
-    {"aten.exp", 1, INT_TO_FLOAT, INEXACT, .math = "exp"},
-    {"aten.exp2", 1, INT_TO_FLOAT, INEXACT, .math = "exp2", .complex = complex_exp2},
-    {"aten.expm1", 1, INT_TO_FLOAT, INEXACT, .math = "expm1"},
-    {"aten.log", 1, INT_TO_FLOAT, INEXACT, .math = "log"},
-    {"aten.log2", 1, INT_TO_FLOAT, INEXACT, .math = "log2", .complex = complex_log2},
-    {"aten.log10", 1, INT_TO_FLOAT, INEXACT, .math = "log10", .complex = complex_log10},
-    {"aten.log1p", 1, INT_TO_FLOAT, INEXACT, .math = "log1p"},
-    {"aten.sin", 1, INT_TO_FLOAT, INEXACT, .math = "sin"},
-    {"aten.cos", 1, INT_TO_FLOAT, INEXACT, .math = "cos"},
-    {"aten.tan", 1, INT_TO_FLOAT, INEXACT, .math = "tan"},
-    {"aten.asin", 1, INT_TO_FLOAT, INEXACT, .math = "asin", .complex = complex_asin},
-    {"aten.acos", 1, INT_TO_FLOAT, INEXACT, .math = "acos", .complex = complex_acos},
-    {"aten.atan", 1, INT_TO_FLOAT, INEXACT, .math = "atan", .complex = complex_atan},
-    {"aten.sinh", 1, INT_TO_FLOAT, INEXACT, .math = "sinh", .complex = complex_sinh},
-    {"aten.cosh", 1, INT_TO_FLOAT, INEXACT, .math = "cosh", .complex = complex_cosh},
-    {"aten.tanh", 1, INT_TO_FLOAT, INEXACT, .math = "tanh"},
-    {"aten.asinh", 1, INT_TO_FLOAT, INEXACT, .math = "asinh", .complex = complex_asinh},
-    {"aten.acosh", 1, INT_TO_FLOAT, INEXACT, .math = "acosh", .complex = complex_acosh},
-    {"aten.atanh", 1, INT_TO_FLOAT, INEXACT, .math = "atanh", .complex = complex_atanh},
-    {"aten.erf", 1, INT_TO_FLOAT, FLOATS, .math = "erf"},
-    {"aten.erfc", 1, INT_TO_FLOAT, FLOATS, .math = "erfc"},
+    {"aten.sqrt prims.sqrt", INT_TO_FLOAT, .takes = INEXACT, .math = "sqrt"},
+    {"aten.rsqrt", INT_TO_FLOAT, .takes = INEXACT, .math = "rsqrt"},
+    {"aten.exp", INT_TO_FLOAT, .takes = INEXACT, .math = "exp"},
+    {"aten.exp2", INT_TO_FLOAT, .takes = INEXACT, .math = "exp2", .complex = complex_exp2},
+    {"aten.expm1", INT_TO_FLOAT, .takes = INEXACT, .math = "expm1"},
+    {"aten.log", INT_TO_FLOAT, .takes = INEXACT, .math = "log"},
+    {"aten.log2", INT_TO_FLOAT, .takes = INEXACT, .math = "log2", .complex = complex_log2},
+    {"aten.log10", INT_TO_FLOAT, .takes = INEXACT, .math = "log10", .complex = complex_log10},
+    {"aten.log1p", INT_TO_FLOAT, .takes = INEXACT, .math = "log1p"},
+    {"aten.sin", INT_TO_FLOAT, .takes = INEXACT, .math = "sin"},
+    {"aten.cos", INT_TO_FLOAT, .takes = INEXACT, .math = "cos"},
+    {"aten.tan", INT_TO_FLOAT, .takes = INEXACT, .math = "tan"},
+    {"aten.asin", INT_TO_FLOAT, .takes = INEXACT, .math = "asin", .complex = complex_asin},
+    {"aten.acos", INT_TO_FLOAT, .takes = INEXACT, .math = "acos", .complex = complex_acos},
+    {"aten.atan", INT_TO_FLOAT, .takes = INEXACT, .math = "atan", .complex = complex_atan},
+    {"aten.sinh", INT_TO_FLOAT, .takes = INEXACT, .math = "sinh", .complex = complex_sinh},
+    {"aten.cosh", INT_TO_FLOAT, .takes = INEXACT, .math = "cosh", .complex = complex_cosh},
+    {"aten.tanh", INT_TO_FLOAT, .takes = INEXACT, .math = "tanh"},
+    {"aten.asinh", INT_TO_FLOAT, .takes = INEXACT, .math = "asinh", .complex = complex_asinh},
+    {"aten.acosh", INT_TO_FLOAT, .takes = INEXACT, .math = "acosh", .complex = complex_acosh},
+    {"aten.atanh", INT_TO_FLOAT, .takes = INEXACT, .math = "atanh", .complex = complex_atanh},
+    {"aten.erf", INT_TO_FLOAT, .takes = FLOATS, .math = "erf"},
+    {"aten.erfc", INT_TO_FLOAT, .takes = FLOATS, .math = "erfc"},
 
-    {"aten.atan2 aten.atan2.out", 2, INT_TO_FLOAT, FLOATS, arc_tangent},
-    {"aten.hypot", 2, PROMOTED, FLOATS, hypotenuse},
-    {"aten.logaddexp", 2, PROMOTED, FLOATS, log_add_exp},
+    {"aten.atan2 aten.atan2.out", INT_TO_FLOAT, .takes = FLOATS, .binary = arc},
+    {"aten.hypot", PROMOTED, .arity = 2, .takes = FLOATS, .body = hypotenuse},
+    {"aten.logaddexp", PROMOTED, .arity = 2, .takes = FLOATS, .body = log_add_exp},
 
-    {"aten.real", 1, TO_REAL, ALL_DTYPES, real_part, .precision = STORED},
-    {"aten.imag", 1, TO_REAL, COMPLEXES, imag_part},
-    {"aten.angle", 1, FLOAT_TO_REAL, INEXACT, angle},
-    {"aten.conj aten._conj aten.conj_physical aten._conj_physical", 1, PROMOTED, ALL_DTYPES,
-     conjugate, .precision = STORED},
-    {"aten.complex", 2, TO_COMPLEX, FLOATS, from_parts, .refine = check_parts},
-    {"aten.polar", 2, TO_COMPLEX, FLOATS, from_polar, .refine = check_parts},
+    {"aten.real", TO_REAL, .takes = ALL_DTYPES, .unary = s_real, .precision = STORED},
+    {"aten.imag", TO_REAL, .takes = COMPLEXES, .unary = s_imag},
+    {"aten.angle", FLOAT_TO_REAL, .takes = INEXACT, .body = angle},
+    {"aten.conj aten._conj aten.conj_physical aten._conj_physical", PROMOTED, .takes = ALL_DTYPES,
+     .unary = s_conj, .precision = STORED},
+    {"aten.complex", TO_COMPLEX, .takes = FLOATS, .binary = s_complex, .refine = check_parts},
+    {"aten.polar", TO_COMPLEX, .arity = 2, .takes = FLOATS, .body = from_polar,
+     .refine = check_parts},
 };
 
-const Family elementary_family = {"elementary functions", TO_LINALG, ROWS(rows), drive_pointwise};
+const Family elementary_family = {"elementary functions", .stages = TO_LINALG, ROWS(rows),
+                                  .drive = drive_pointwise};

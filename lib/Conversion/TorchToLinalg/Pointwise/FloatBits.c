@@ -27,7 +27,8 @@ static MlirValue step_toward(Builder *b, const MlirValue *x) {
 }
 
 static Tensor next_after(Builder *b, const Args *a) {
-  static const Pointwise row = {"", 2, PROMOTED, FLOATS, step_toward, .precision = STORED};
+  static const Pointwise row = {
+      .promotion = PROMOTED, .arity = 2, .takes = FLOATS, .body = step_toward, .precision = STORED};
   Tensor x = arg_tensor(b, a, "self");
   return t_apply_row(b, &row, TENSORS(x, arg_tensor(b, a, "other")));
 }
@@ -59,8 +60,8 @@ static void split_exponent(Builder *b, Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.nextafter", next_after},
+    {"aten.nextafter", .lower = next_after},
     {"aten.frexp.Tensor", .general = split_exponent},
 };
 
-const Family float_bits_family = {"floating-point representation", TO_LINALG, ROWS(rows)};
+const Family float_bits_family = {"floating-point representation", .stages = TO_LINALG, ROWS(rows)};

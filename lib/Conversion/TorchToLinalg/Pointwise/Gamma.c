@@ -121,7 +121,8 @@ static MlirValue trigamma(Builder *b, const MlirValue *x) {
 }
 
 static Tensor polygamma(Builder *b, const Args *a) {
-  static const Pointwise first = {"", 1, INT_TO_FLOAT, FLOATS, trigamma, .precision = DOUBLE};
+  static const Pointwise first = {
+      .promotion = INT_TO_FLOAT, .takes = FLOATS, .body = trigamma, .precision = DOUBLE};
   Tensor x = arg_tensor(b, a, "self");
   int64_t n = arg_int(b, a, "n");
   if (n < 0)
@@ -246,19 +247,23 @@ static MlirValue scaled_erfc(Builder *b, const MlirValue *x) {
 }
 
 static const Pointwise rows[] = {
-    {"aten.lgamma", 1, INT_TO_FLOAT, FLOATS, log_gamma, .precision = DOUBLE},
-    {"aten.digamma", 1, INT_TO_FLOAT, FLOATS, digamma, .precision = DOUBLE},
-    {"aten.special_zeta aten.special_zeta.self_scalar aten.special_zeta.other_scalar", 2,
-     INT_TO_FLOAT, FLOATS, zeta, .precision = DOUBLE},
-    {"aten.igamma", 2, PROMOTED, FLOATS, lower_gamma, .precision = DOUBLE},
-    {"aten.igammac", 2, PROMOTED, FLOATS, upper_gamma, .precision = DOUBLE},
-    {"aten.erfinv", 1, INT_TO_FLOAT, FLOATS, inverse_erf, .precision = DOUBLE},
-    {"aten.special_ndtri", 1, INT_TO_FLOAT, FLOATS, normal_quantile, .precision = DOUBLE},
-    {"aten.special_erfcx", 1, INT_TO_FLOAT, FLOATS, scaled_erfc, .precision = DOUBLE},
+    {"aten.lgamma", INT_TO_FLOAT, .takes = FLOATS, .body = log_gamma, .precision = DOUBLE},
+    {"aten.digamma", INT_TO_FLOAT, .takes = FLOATS, .body = digamma, .precision = DOUBLE},
+    {"aten.special_zeta aten.special_zeta.self_scalar aten.special_zeta.other_scalar", INT_TO_FLOAT,
+     .arity = 2, .takes = FLOATS, .body = zeta, .precision = DOUBLE},
+    {"aten.igamma", PROMOTED, .arity = 2, .takes = FLOATS, .body = lower_gamma,
+     .precision = DOUBLE},
+    {"aten.igammac", PROMOTED, .arity = 2, .takes = FLOATS, .body = upper_gamma,
+     .precision = DOUBLE},
+    {"aten.erfinv", INT_TO_FLOAT, .takes = FLOATS, .body = inverse_erf, .precision = DOUBLE},
+    {"aten.special_ndtri", INT_TO_FLOAT, .takes = FLOATS, .body = normal_quantile,
+     .precision = DOUBLE},
+    {"aten.special_erfcx", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_erfc, .precision = DOUBLE},
 };
 
-const Family gamma_family = {"gamma and error functions", TO_LINALG, ROWS(rows), drive_pointwise};
+const Family gamma_family = {"gamma and error functions", .stages = TO_LINALG, ROWS(rows),
+                             .drive = drive_pointwise};
 
-static const Lowering derivatives[] = {{"aten.polygamma", polygamma}};
+static const Lowering derivatives[] = {{"aten.polygamma", .lower = polygamma}};
 
-const Family polygamma_family = {"polygamma", TO_LINALG, ROWS(derivatives)};
+const Family polygamma_family = {"polygamma", .stages = TO_LINALG, ROWS(derivatives)};

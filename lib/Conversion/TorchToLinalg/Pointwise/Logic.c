@@ -5,14 +5,14 @@
 
 //===- Comparisons --------------------------------------------------------------------------===//
 
-static MlirValue eq(Builder *b, const MlirValue *x) { return s_equal(b, x[0], x[1]); }
 static MlirValue lt(Builder *b, const MlirValue *x) { return s_compare(b, LT, x[0], x[1]); }
 static MlirValue le(Builder *b, const MlirValue *x) { return s_compare(b, LE, x[0], x[1]); }
 static MlirValue gt(Builder *b, const MlirValue *x) { return s_compare(b, GT, x[0], x[1]); }
 static MlirValue ge(Builder *b, const MlirValue *x) { return s_compare(b, GE, x[0], x[1]); }
 
 static MlirValue ne(Builder *b, const MlirValue *x) {
-  return is_complex(type_of(x[0])) ? s_not(b, eq(b, x)) : s_compare(b, NE, x[0], x[1]);
+  return is_complex(type_of(x[0])) ? s_not(b, s_equal(b, x[0], x[1]))
+                                   : s_compare(b, NE, x[0], x[1]);
 }
 
 // False for an integer. For a complex number, whether the test holds for either part.
@@ -23,9 +23,8 @@ static MlirValue any_part(Builder *b, MlirValue x, MlirValue (*test)(Builder *, 
   return s_or(b, real, test(b, s_imag(b, x)));
 }
 
-static MlirValue infinite(Builder *b, MlirValue x) { return s_is(b, s_abs(b, x), EQ, INFINITY); }
 static MlirValue is_nan(Builder *b, const MlirValue *x) { return any_part(b, x[0], s_is_nan); }
-static MlirValue is_inf(Builder *b, const MlirValue *x) { return any_part(b, x[0], infinite); }
+static MlirValue is_inf(Builder *b, const MlirValue *x) { return any_part(b, x[0], s_is_infinite); }
 
 static MlirValue is_finite(Builder *b, const MlirValue *x) {
   MlirValue nan = is_nan(b, x);
@@ -40,11 +39,6 @@ static MlirValue sign_bit(Builder *b, const MlirValue *x) {
 }
 
 //===- Bits ---------------------------------------------------------------------------------===//
-
-static MlirValue bit_and(Builder *b, const MlirValue *x) { return s_and(b, x[0], x[1]); }
-static MlirValue bit_or(Builder *b, const MlirValue *x) { return s_or(b, x[0], x[1]); }
-static MlirValue bit_xor(Builder *b, const MlirValue *x) { return s_xor(b, x[0], x[1]); }
-static MlirValue bit_not(Builder *b, const MlirValue *x) { return s_not(b, x[0]); }
 
 // A negative or too large amount shifts every bit out.
 static MlirValue shift_left(Builder *b, const MlirValue *x) {
@@ -62,15 +56,13 @@ static MlirValue shift_right(Builder *b, const MlirValue *x) {
 
 static MlirValue where(Builder *b, const MlirValue *x) { return s_select(b, x[0], x[1], x[2]); }
 static MlirValue masked(Builder *b, const MlirValue *x) { return s_select(b, x[1], x[2], x[0]); }
-static MlirValue maximum(Builder *b, const MlirValue *x) { return s_max(b, x[0], x[1]); }
-static MlirValue minimum(Builder *b, const MlirValue *x) { return s_min(b, x[0], x[1]); }
 
 static MlirValue max_number(Builder *b, const MlirValue *x) {
-  return is_float(type_of(x[0])) ? s_binary(b, "arith.maxnumf", x[0], x[1]) : maximum(b, x);
+  return is_float(type_of(x[0])) ? s_binary(b, "arith.maxnumf", x[0], x[1]) : s_max(b, x[0], x[1]);
 }
 
 static MlirValue min_number(Builder *b, const MlirValue *x) {
-  return is_float(type_of(x[0])) ? s_binary(b, "arith.minnumf", x[0], x[1]) : minimum(b, x);
+  return is_float(type_of(x[0])) ? s_binary(b, "arith.minnumf", x[0], x[1]) : s_min(b, x[0], x[1]);
 }
 
 static MlirValue limit(Builder *b, MlirValue x, Relation beyond, MlirValue bound) {
@@ -84,13 +76,10 @@ static MlirValue limit(Builder *b, MlirValue x, Relation beyond, MlirValue bound
 MlirValue s_at_least(Builder *b, MlirValue x, MlirValue bound) { return limit(b, x, LT, bound); }
 MlirValue s_at_most(Builder *b, MlirValue x, MlirValue bound) { return limit(b, x, GT, bound); }
 
-static MlirValue clamp_min(Builder *b, const MlirValue *x) { return s_at_least(b, x[0], x[1]); }
-static MlirValue clamp_max(Builder *b, const MlirValue *x) { return s_at_most(b, x[0], x[1]); }
-
 static MlirValue clamp(Builder *b, const MlirValue *x) {
   if (!x[1].ptr && !x[2].ptr)
     fail(b, "`min` and `max` must not both be None");
-  MlirValue raised = x[1].ptr ? clamp_min(b, x) : x[0];
+  MlirValue raised = x[1].ptr ? s_at_least(b, x[0], x[1]) : x[0];
   return x[2].ptr ? s_at_most(b, raised, x[2]) : raised;
 }
 
@@ -115,46 +104,56 @@ static const Pointwise *check_bounds(Builder *b, const Args *a, const Pointwise 
 }
 
 static const Pointwise rows[] = {
-    {"aten.eq.Tensor aten.eq.Scalar", 2, TO_BOOL, ALL_DTYPES, eq, .precision = ROUNDED},
-    {"aten.ne.Tensor aten.ne.Scalar", 2, TO_BOOL, ALL_DTYPES, ne, .precision = ROUNDED},
-    {"aten.lt.Tensor aten.lt.Scalar", 2, TO_BOOL, REALS, lt, .precision = ROUNDED},
-    {"aten.le.Tensor aten.le.Scalar", 2, TO_BOOL, REALS, le, .precision = ROUNDED},
-    {"aten.gt.Tensor aten.gt.Scalar", 2, TO_BOOL, REALS, gt, .precision = ROUNDED},
-    {"aten.ge.Tensor aten.ge.Scalar", 2, TO_BOOL, REALS, ge, .precision = ROUNDED},
-    {"aten.isnan", 1, TO_BOOL, ALL_DTYPES, is_nan, .precision = ROUNDED},
-    {"aten.isinf", 1, TO_BOOL, ALL_DTYPES, is_inf, .precision = ROUNDED},
-    {"aten.isfinite", 1, TO_BOOL, ALL_DTYPES, is_finite, .precision = ROUNDED},
-    {"aten.signbit", 1, TO_BOOL, REALS, sign_bit, .precision = ROUNDED},
+    {"aten.eq.Tensor aten.eq.Scalar", TO_BOOL, .takes = ALL_DTYPES, .binary = s_equal,
+     .precision = ROUNDED},
+    {"aten.ne.Tensor aten.ne.Scalar", TO_BOOL, .arity = 2, .takes = ALL_DTYPES, .body = ne,
+     .precision = ROUNDED},
+    {"aten.lt.Tensor aten.lt.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = lt,
+     .precision = ROUNDED},
+    {"aten.le.Tensor aten.le.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = le,
+     .precision = ROUNDED},
+    {"aten.gt.Tensor aten.gt.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = gt,
+     .precision = ROUNDED},
+    {"aten.ge.Tensor aten.ge.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = ge,
+     .precision = ROUNDED},
+    {"aten.isnan", TO_BOOL, .takes = ALL_DTYPES, .body = is_nan, .precision = ROUNDED},
+    {"aten.isinf", TO_BOOL, .takes = ALL_DTYPES, .body = is_inf, .precision = ROUNDED},
+    {"aten.isfinite", TO_BOOL, .takes = ALL_DTYPES, .body = is_finite, .precision = ROUNDED},
+    {"aten.signbit", TO_BOOL, .takes = REALS, .body = sign_bit, .precision = ROUNDED},
 
-    {"aten.logical_and", 2, ALL_BOOL, BOOLS, bit_and, .precision = STORED},
-    {"aten.logical_or", 2, ALL_BOOL, BOOLS, bit_or, .precision = STORED},
-    {"aten.logical_xor", 2, ALL_BOOL, BOOLS, bit_xor, .precision = STORED},
-    {"aten.logical_not", 1, ALL_BOOL, BOOLS, bit_not, .precision = STORED},
-    {"aten.bitwise_and.Tensor aten.bitwise_and.Scalar aten.__and__.Tensor aten.__and__.Scalar", 2,
-     PROMOTED, INTEGRAL, bit_and, .precision = STORED},
-    {"aten.bitwise_or.Tensor aten.bitwise_or.Scalar aten.__or__.Tensor aten.__or__.Scalar", 2,
-     PROMOTED, INTEGRAL, bit_or, .precision = STORED},
-    {"aten.bitwise_xor.Tensor aten.bitwise_xor.Scalar aten.__xor__.Tensor aten.__xor__.Scalar", 2,
-     PROMOTED, INTEGRAL, bit_xor, .precision = STORED},
-    {"aten.bitwise_not", 1, PROMOTED, INTEGRAL, bit_not, .precision = STORED},
+    {"aten.logical_and", ALL_BOOL, .takes = BOOLS, .binary = s_and, .precision = STORED},
+    {"aten.logical_or", ALL_BOOL, .takes = BOOLS, .binary = s_or, .precision = STORED},
+    {"aten.logical_xor", ALL_BOOL, .takes = BOOLS, .binary = s_xor, .precision = STORED},
+    {"aten.logical_not", ALL_BOOL, .takes = BOOLS, .unary = s_not, .precision = STORED},
+    {"aten.bitwise_and.Tensor aten.bitwise_and.Scalar aten.__and__.Tensor aten.__and__.Scalar",
+     PROMOTED, .takes = INTEGRAL, .binary = s_and, .precision = STORED},
+    {"aten.bitwise_or.Tensor aten.bitwise_or.Scalar aten.__or__.Tensor aten.__or__.Scalar",
+     PROMOTED, .takes = INTEGRAL, .binary = s_or, .precision = STORED},
+    {"aten.bitwise_xor.Tensor aten.bitwise_xor.Scalar aten.__xor__.Tensor aten.__xor__.Scalar",
+     PROMOTED, .takes = INTEGRAL, .binary = s_xor, .precision = STORED},
+    {"aten.bitwise_not", PROMOTED, .takes = INTEGRAL, .unary = s_not, .precision = STORED},
     {"aten.bitwise_left_shift.Tensor aten.bitwise_left_shift.Tensor_Scalar "
      "aten.bitwise_left_shift.Scalar_Tensor aten.__lshift__.Tensor aten.__lshift__.Scalar",
-     2, PROMOTED, INTEGERS, shift_left},
+     PROMOTED, .arity = 2, .takes = INTEGERS, .body = shift_left},
     {"aten.bitwise_right_shift.Tensor aten.bitwise_right_shift.Tensor_Scalar "
      "aten.bitwise_right_shift.Scalar_Tensor aten.__rshift__.Tensor aten.__rshift__.Scalar",
-     2, PROMOTED, INTEGERS, shift_right},
+     PROMOTED, .arity = 2, .takes = INTEGERS, .body = shift_right},
 
-    {"aten.where.self aten.where.Scalar aten.where.ScalarSelf aten.where.ScalarOther", 2, PROMOTED,
-     ALL_DTYPES, where, .precision = STORED, .mask = "condition"},
-    {"aten.masked_fill.Scalar aten.masked_fill.Tensor", 1, PROMOTED, ALL_DTYPES, masked,
-     .precision = STORED, .mask = "mask", .refine = check_fill},
-    {"aten.maximum aten.max.other", 2, PROMOTED, REALS, maximum},
-    {"aten.minimum aten.min.other", 2, PROMOTED, REALS, minimum},
-    {"aten.fmax", 2, PROMOTED, REALS, max_number},
-    {"aten.fmin", 2, PROMOTED, REALS, min_number},
-    {"aten.clamp aten.clamp.Tensor", 3, PROMOTED, REALS, clamp, .refine = check_bounds},
-    {"aten.clamp_min aten.clamp_min.Tensor", 2, PROMOTED, REALS, clamp_min, .refine = check_bounds},
-    {"aten.clamp_max aten.clamp_max.Tensor", 2, PROMOTED, REALS, clamp_max, .refine = check_bounds},
+    {"aten.where.self aten.where.Scalar aten.where.ScalarSelf aten.where.ScalarOther", PROMOTED,
+     .arity = 2, .takes = ALL_DTYPES, .body = where, .precision = STORED, .mask = "condition"},
+    {"aten.masked_fill.Scalar aten.masked_fill.Tensor", PROMOTED, .takes = ALL_DTYPES,
+     .body = masked, .precision = STORED, .mask = "mask", .refine = check_fill},
+    {"aten.maximum aten.max.other", PROMOTED, .takes = REALS, .binary = s_max},
+    {"aten.minimum aten.min.other", PROMOTED, .takes = REALS, .binary = s_min},
+    {"aten.fmax", PROMOTED, .arity = 2, .takes = REALS, .body = max_number},
+    {"aten.fmin", PROMOTED, .arity = 2, .takes = REALS, .body = min_number},
+    {"aten.clamp aten.clamp.Tensor", PROMOTED, .arity = 3, .takes = REALS, .body = clamp,
+     .refine = check_bounds},
+    {"aten.clamp_min aten.clamp_min.Tensor", PROMOTED, .takes = REALS, .binary = s_at_least,
+     .refine = check_bounds},
+    {"aten.clamp_max aten.clamp_max.Tensor", PROMOTED, .takes = REALS, .binary = s_at_most,
+     .refine = check_bounds},
 };
 
-const Family logic_family = {"comparisons and logic", TO_LINALG, ROWS(rows), drive_pointwise};
+const Family logic_family = {"comparisons and logic", .stages = TO_LINALG, ROWS(rows),
+                             .drive = drive_pointwise};

@@ -7,32 +7,35 @@
 
 typedef struct {
   double constant, slope;
-} Line;
+} Affine;
 
 // P(k + 1) = ((x_factor * x + offset) * P(k) - back_factor * P(k - 1)) / divisor, where each of
-// the four is a line in k.
+// the four is affine in k.
 typedef struct {
-  Line x_factor, offset, back_factor, divisor;
+  Affine x_factor, offset, back_factor, divisor;
   bool gives_up; // PyTorch gives NaN for a degree whose values would overflow
 } Recurrence;
 
-static const Recurrence chebyshev = {{2}, {0}, {1}, {1}};
-static const Recurrence hermite = {{2}, {0}, {0, 2}, {1}, .gives_up = true};
-static const Recurrence probabilists_hermite = {{1}, {0}, {0, 1}, {1}, .gives_up = true};
-static const Recurrence laguerre = {{-1}, {1, 2}, {0, 1}, {1, 1}};
-static const Recurrence legendre = {{1, 2}, {0}, {0, 1}, {1, 1}};
+static const Recurrence chebyshev = {.x_factor = {2}, .back_factor = {1}, .divisor = {1}};
+static const Recurrence hermite = {
+    .x_factor = {2}, .back_factor = {0, 2}, .divisor = {1}, .gives_up = true};
+static const Recurrence probabilists_hermite = {
+    .x_factor = {1}, .back_factor = {0, 1}, .divisor = {1}, .gives_up = true};
+static const Recurrence laguerre = {
+    .x_factor = {-1}, .offset = {1, 2}, .back_factor = {0, 1}, .divisor = {1, 1}};
+static const Recurrence legendre = {.x_factor = {1, 2}, .back_factor = {0, 1}, .divisor = {1, 1}};
 
 typedef struct {
   const char *ops;
   const Recurrence *recurrence;
-  Line first;      // P(1), as a line in x. P(0) is 1.
+  Affine first;    // P(1), which is affine in x. P(0) is 1.
   bool is_shifted; // from [-1, 1] to [0, 1]
 } Orthogonal;
 
-static MlirValue line_at(Builder *b, Line line, MlirValue x) {
-  if (line.slope == 0)
-    return s_like(b, x, line.constant);
-  return s_plus(b, s_times(b, x, line.slope), line.constant);
+static MlirValue affine_at(Builder *b, Affine affine, MlirValue x) {
+  if (affine.slope == 0)
+    return s_like(b, x, affine.constant);
+  return s_plus(b, s_times(b, x, affine.slope), affine.constant);
 }
 
 // It works in float64, but overflows where `dtype` would.
@@ -40,20 +43,20 @@ static MlirValue evaluate(Builder *b, const Orthogonal *row, MlirValue x, MlirVa
                           Dtype dtype) {
   const Recurrence *r = row->recurrence;
   if (row->is_shifted)
-    x = line_at(b, (Line){-1, 2}, x);
+    x = affine_at(b, (Affine){-1, 2}, x);
   MlirValue one = s_like(b, x, 1);
   enum { DEGREE, PREVIOUS, CURRENT };
-  Control loop = begin_while(b, VALUES(one, one, line_at(b, row->first, x)));
+  Control loop = begin_while(b, VALUES(one, one, affine_at(b, row->first, x)));
   MlirValue is_number = s_not(b, s_is_nan(b, loop.carried.at[CURRENT]));
   begin_do(b, &loop, s_and(b, is_number, s_compare(b, LT, loop.carried.at[DEGREE], n)));
   const MlirValue *p = loop.carried.at;
   require_true(b, s_is(b, p[DEGREE], LT, 0x1p24), "the degree is too large");
-  MlirValue next = s_mul(b, line_at(b, r->x_factor, p[DEGREE]), x);
-  next = s_mul(b, s_add(b, next, line_at(b, r->offset, p[DEGREE])), p[CURRENT]);
-  next = s_sub(b, next, s_mul(b, line_at(b, r->back_factor, p[DEGREE]), p[PREVIOUS]));
+  MlirValue next = s_mul(b, affine_at(b, r->x_factor, p[DEGREE]), x);
+  next = s_mul(b, s_add(b, next, affine_at(b, r->offset, p[DEGREE])), p[CURRENT]);
+  next = s_sub(b, next, s_mul(b, affine_at(b, r->back_factor, p[DEGREE]), p[PREVIOUS]));
   MlirValue overflows = s_is(b, s_abs(b, next), GT, dtype == DTYPE_F64 ? DBL_MAX : FLT_MAX);
   next = s_select(b, overflows, s_times(b, next, INFINITY), next);
-  next = s_div(b, next, line_at(b, r->divisor, p[DEGREE]));
+  next = s_div(b, next, affine_at(b, r->divisor, p[DEGREE]));
   MlirValue y =
       end_control(b, &loop, VALUES(s_plus(b, p[DEGREE], 1), p[CURRENT], next)).at[CURRENT];
   if (r->gives_up)
@@ -76,19 +79,23 @@ static void drive_orthogonal(Builder *b, Args *a, const void *row) {
 }
 
 static const Orthogonal rows[] = {
-    {"aten.special_chebyshev_polynomial_t", &chebyshev, {0, 1}},
-    {"aten.special_chebyshev_polynomial_u", &chebyshev, {0, 2}},
-    {"aten.special_chebyshev_polynomial_v", &chebyshev, {-1, 2}},
-    {"aten.special_chebyshev_polynomial_w", &chebyshev, {1, 2}},
-    {"aten.special_shifted_chebyshev_polynomial_t", &chebyshev, {0, 1}, .is_shifted = true},
-    {"aten.special_shifted_chebyshev_polynomial_u", &chebyshev, {0, 2}, .is_shifted = true},
-    {"aten.special_shifted_chebyshev_polynomial_v", &chebyshev, {-1, 2}, .is_shifted = true},
-    {"aten.special_shifted_chebyshev_polynomial_w", &chebyshev, {1, 2}, .is_shifted = true},
-    {"aten.special_hermite_polynomial_h", &hermite, {0, 2}},
-    {"aten.special_hermite_polynomial_he", &probabilists_hermite, {0, 1}},
-    {"aten.special_laguerre_polynomial_l", &laguerre, {1, -1}},
-    {"aten.special_legendre_polynomial_p", &legendre, {0, 1}},
+    {"aten.special_chebyshev_polynomial_t", .recurrence = &chebyshev, .first = {0, 1}},
+    {"aten.special_chebyshev_polynomial_u", .recurrence = &chebyshev, .first = {0, 2}},
+    {"aten.special_chebyshev_polynomial_v", .recurrence = &chebyshev, .first = {-1, 2}},
+    {"aten.special_chebyshev_polynomial_w", .recurrence = &chebyshev, .first = {1, 2}},
+    {"aten.special_shifted_chebyshev_polynomial_t", .recurrence = &chebyshev, .first = {0, 1},
+     .is_shifted = true},
+    {"aten.special_shifted_chebyshev_polynomial_u", .recurrence = &chebyshev, .first = {0, 2},
+     .is_shifted = true},
+    {"aten.special_shifted_chebyshev_polynomial_v", .recurrence = &chebyshev, .first = {-1, 2},
+     .is_shifted = true},
+    {"aten.special_shifted_chebyshev_polynomial_w", .recurrence = &chebyshev, .first = {1, 2},
+     .is_shifted = true},
+    {"aten.special_hermite_polynomial_h", .recurrence = &hermite, .first = {0, 2}},
+    {"aten.special_hermite_polynomial_he", .recurrence = &probabilists_hermite, .first = {0, 1}},
+    {"aten.special_laguerre_polynomial_l", .recurrence = &laguerre, .first = {1, -1}},
+    {"aten.special_legendre_polynomial_p", .recurrence = &legendre, .first = {0, 1}},
 };
 
-const Family orthogonal_family = {"orthogonal polynomials", TO_LINALG, ROWS(rows),
-                                  drive_orthogonal};
+const Family orthogonal_family = {"orthogonal polynomials", .stages = TO_LINALG, ROWS(rows),
+                                  .drive = drive_orthogonal};

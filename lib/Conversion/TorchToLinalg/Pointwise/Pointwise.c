@@ -33,8 +33,9 @@ Dtype result_dtype(Builder *b, Tensors operands) {
 }
 
 static Dtype common_dtype(Builder *b, const Pointwise *row, Tensors arguments, int mask_position) {
+  int arity = row->arity ? row->arity : row->binary ? 2 : 1;
   Tensors operands = {0};
-  for (int i = 0; i < arguments.count && operands.count < row->arity; i++)
+  for (int i = 0; i < arguments.count && operands.count < arity; i++)
     if (i != mask_position)
       PUSH(b, operands, arguments.at[i]);
   if (row->promotion == ALL_BOOL)
@@ -79,6 +80,8 @@ static MlirValue prepare(Builder *b, MlirValue element, Tensor source, Dtype com
 static MlirValue compute(Builder *b, const Pointwise *row, const MlirValue *x) {
   if (row->body)
     return row->body(b, x);
+  if (row->unary || row->binary)
+    return row->unary ? row->unary(b, x[0]) : row->binary(b, x[0], x[1]);
   if (row->complex && is_complex(type_of(x[0])))
     return row->complex(b, x[0]);
   return s_math(b, row->math, x[0]);
@@ -167,19 +170,16 @@ Tensor t_apply(Builder *b, const char *op, Tensors arguments) {
   return t_apply_row(b, find_row(b, op), arguments);
 }
 
-static MlirValue add(Builder *b, const MlirValue *x) { return s_add(b, x[0], x[1]); }
-static MlirValue sub(Builder *b, const MlirValue *x) { return s_sub(b, x[0], x[1]); }
-static MlirValue mul(Builder *b, const MlirValue *x) { return s_mul(b, x[0], x[1]); }
-static MlirValue divide(Builder *b, const MlirValue *x) { return s_div(b, x[0], x[1]); }
-
-static Tensor binary(Builder *b, Promotion promotion, Formula body, Tensor x, Tensor y) {
-  return apply_pointwise(b, &(Pointwise){"", 2, promotion, ALL_DTYPES, body}, TENSORS(x, y), -1);
+static Tensor binary(Builder *b, Promotion promotion,
+                     MlirValue (*op)(Builder *, MlirValue, MlirValue), Tensor x, Tensor y) {
+  Pointwise row = {.promotion = promotion, .takes = ALL_DTYPES, .binary = op};
+  return t_apply_row(b, &row, TENSORS(x, y));
 }
 
-Tensor t_add(Builder *b, Tensor x, Tensor y) { return binary(b, PROMOTED, add, x, y); }
-Tensor t_sub(Builder *b, Tensor x, Tensor y) { return binary(b, PROMOTED, sub, x, y); }
-Tensor t_mul(Builder *b, Tensor x, Tensor y) { return binary(b, PROMOTED, mul, x, y); }
-Tensor t_div(Builder *b, Tensor x, Tensor y) { return binary(b, INT_TO_FLOAT, divide, x, y); }
+Tensor t_add(Builder *b, Tensor x, Tensor y) { return binary(b, PROMOTED, s_add, x, y); }
+Tensor t_sub(Builder *b, Tensor x, Tensor y) { return binary(b, PROMOTED, s_sub, x, y); }
+Tensor t_mul(Builder *b, Tensor x, Tensor y) { return binary(b, PROMOTED, s_mul, x, y); }
+Tensor t_div(Builder *b, Tensor x, Tensor y) { return binary(b, INT_TO_FLOAT, s_div, x, y); }
 
 Tensor t_where(Builder *b, Tensor condition, Tensor x, Tensor y) {
   return apply_pointwise(b, find_row(b, "aten.where.self"), TENSORS(condition, x, y), 0);

@@ -19,7 +19,7 @@ typedef enum {
 
 // What the body sees of an operand.
 typedef enum {
-  WIDE,    // its compute dtype; a 16-bit float may not have been rounded
+  WIDE,    // its compute dtype; a fused kernel may have skipped its rounding to 16 bits
   ROUNDED, // its compute dtype, after rounding to the common dtype: for discontinuous functions
   EXACT,   // as ROUNDED, but an operand of rank 0 keeps its precision, as it does in PyTorch
   DOUBLE,  // float64, for formulas that lose digits on the way
@@ -31,11 +31,14 @@ typedef MlirValue (*Formula)(Builder *b, const MlirValue *x);
 
 typedef struct Pointwise {
   const char *ops;
-  int arity; // of the arguments that take part in promotion; later ones are just converted
   Promotion promotion;
+  int arity; // how many arguments decide the dtype, if not just the first; the rest are converted
   unsigned takes; // the categories that the common dtype may have, after INT_TO_FLOAT
+  // One of these four computes an element.
   Formula body;
-  const char *math; // instead of a body: a function of the math and complex dialects
+  MlirValue (*unary)(Builder *b, MlirValue x);
+  MlirValue (*binary)(Builder *b, MlirValue x, MlirValue y); // which implies an arity of 2
+  const char *math; // a function of the math and complex dialects
   Precision precision;
   MlirValue (*complex)(Builder *b, MlirValue z); // for a `math` function that complex lacks
   const char *mask; // the name of a bool argument that is passed as it is

@@ -1,8 +1,8 @@
+// Computes means and variances that stay accurate on nearly constant data.
+//
 // The rounding error of a sum grows with the mean, and a norm divides it by the deviation, which
 // may be far smaller. So the mean is summed as a distance from an estimate of it.
 #include "Conversion/TorchToLinalg/Reduction/Moments.h"
-
-#include <math.h>
 
 static MlirValue squared_magnitude(Builder *b, MlirValue x) {
   return s_real(b, s_mul(b, x, s_conj(b, x)));
@@ -38,10 +38,10 @@ static Tensor estimate_mean(Builder *b, Tensor x, Dims dims) {
   share = s_convert(b, share, DTYPE_F64, x.dtype);
   Tensor zero = t_number(s_like(b, share, 0), x.dtype);
   Loops loops = begin_reduce(b, TENSORS(x), dims, TENSORS(zero));
-  MlirValue is_finite = s_is(b, s_abs(b, loops.in[0]), LT, INFINITY);
+  MlirValue is_finite = s_is_finite(b, loops.in[0]);
   MlirValue term = s_select(b, is_finite, s_mul(b, loops.in[0], share), zero.value);
-  Tensor total = end_map(b, &loops, s_add(b, loops.out[0], term));
-  return t_reshape(b, total, shape_with_ones(x.shape, dims));
+  Tensor sum = end_map(b, &loops, s_add(b, loops.out[0], term));
+  return t_reshape(b, sum, shape_with_ones(x.shape, dims));
 }
 
 Moments t_moments(Builder *b, Tensor x, Dims dims, Purpose purpose) {

@@ -9,11 +9,11 @@ typedef struct {
   Tensor mean, centred, variance;
 } Moments;
 
-// Each takes more work than the one before.
+// How accurate the moments must be. Each takes more work than the one before.
 typedef enum {
-  FOR_NORM, // the mean is accurate next to the deviation, and the variance is about its rounding
-  FOR_VARIANCE, // the variance is about the true mean
-  FOR_MEAN,     // the mean is also accurate next to itself
+  FOR_NORM,     // the mean's error is small next to the deviation
+  FOR_VARIANCE, // the variance is also corrected for the rounding of the mean
+  FOR_MEAN,     // the mean's error is also small next to the mean
 } Purpose;
 
 // `x` has its compute dtype. Equal elements have exactly their value as the mean, and no variance.

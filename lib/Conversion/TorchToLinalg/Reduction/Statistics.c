@@ -68,8 +68,7 @@ static Tensor vector_norm(Builder *b, const Args *a) {
 
 // Shrinks the rows that are both looked up and too long.
 static Tensor embedding_renorm(Builder *b, const Args *a) {
-  Tensor weight = arg_tensor(b, a, "self");
-  require_rank(b, weight, "the weight", 2, 2);
+  Tensor weight = arg_ranked(b, a, "self", 2, 2);
   require_dtype(b, weight.dtype, FLOATS);
   Size count = weight.shape.at[0];
   Tensor rows = checked_indices(b, t_ravel(b, arg_tensor(b, a, "indices")), count, WRAP_NEGATIVES);
@@ -103,50 +102,48 @@ static Tensor distances(Builder *b, const Args *a, Tensor x, Tensor y) {
 }
 
 static Tensor cross_distances(Builder *b, const Args *a) {
-  Tensor x = arg_tensor(b, a, "x1");
-  Tensor y = arg_tensor(b, a, "x2");
-  require_rank(b, x, "`x1`", 2, MAX_RANK);
-  require_rank(b, y, "`x2`", 2, MAX_RANK);
+  Tensor x = arg_ranked(b, a, "x1", 2, MAX_RANK);
+  Tensor y = arg_ranked(b, a, "x2", 2, MAX_RANK);
   return distances(b, a, x, y);
 }
 
 // The upper triangle of the distances between the rows.
 static Tensor pair_distances(Builder *b, const Args *a) {
-  Tensor x = arg_tensor(b, a, "self");
-  require_rank(b, x, "the input", 2, 2);
+  Tensor x = arg_ranked(b, a, "self", 2, 2);
   Size count = x.shape.at[0];
   Tensor column = t_iota(b, count);
   Tensor is_above = t_apply(b, "aten.lt.Tensor", TENSORS(t_unsqueeze(b, column, 1), column));
   Size pairs = size_div(b, size_mul(b, count, size_plus(b, count, -1)), fixed(2));
-  Tensor places = t_with_shape(b, t_true_places(b, t_ravel(b, is_above)), SHAPE(pairs));
-  return t_pick(b, t_ravel(b, distances(b, a, x, x)), places);
+  Tensor indices = t_with_shape(b, t_true_indices(b, t_ravel(b, is_above)), SHAPE(pairs));
+  return t_take_along_last(b, t_ravel(b, distances(b, a, x, x)), indices);
 }
 
 static Tensor logsumexp(Builder *b, const Args *a) {
   Tensor self = arg_tensor(b, a, "self");
   Sample s = read_sample(b, a, dtype_in(self.dtype, INTEGRAL) ? t_cast(b, self, DTYPE_F32) : self);
-  Tensor peak = t_amax(b, t_apply(b, "aten.real", TENSORS(s.x)), s.dims, KEEPDIM);
+  Tensor max = t_amax(b, t_apply(b, "aten.real", TENSORS(s.x)), s.dims, KEEPDIM);
   // Subtracting an infinite peak would turn it into NaN.
   Tensor zero = t_float(b, 0);
-  peak = t_where(b, t_apply(b, "aten.isinf", TENSORS(peak)), zero, peak);
-  Tensor shifted = t_sub(b, s.x, peak);
-  Tensor total = t_sum(b, t_apply(b, "aten.exp", TENSORS(shifted)), s.dims, s.keep);
-  peak = t_reshape(b, peak, total.shape);
-  return t_narrow(b, t_add(b, t_apply(b, "aten.log", TENSORS(total)), peak), s.dtype);
+  max = t_where(b, t_apply(b, "aten.isinf", TENSORS(max)), zero, max);
+  Tensor shifted = t_sub(b, s.x, max);
+  Tensor sum = t_sum(b, t_apply(b, "aten.exp", TENSORS(shifted)), s.dims, s.keep);
+  max = t_reshape(b, max, sum.shape);
+  return t_narrow(b, t_add(b, t_apply(b, "aten.log", TENSORS(sum)), max), s.dtype);
 }
 
 static const Lowering rows[] = {
-    {"aten.mean aten.mean.dim", mean},
+    {"aten.mean aten.mean.dim", .lower = mean},
     {"aten.var aten.var.dim aten.var.correction", .general = variance},
-    {"aten.std aten.std.dim aten.std.correction", .general = variance, TAKES_ROOT},
-    {"aten.var_mean aten.var_mean.dim aten.var_mean.correction", .general = variance, GIVES_MEAN},
+    {"aten.std aten.std.dim aten.std.correction", .general = variance, .variant = TAKES_ROOT},
+    {"aten.var_mean aten.var_mean.dim aten.var_mean.correction", .general = variance,
+     .variant = GIVES_MEAN},
     {"aten.std_mean aten.std_mean.dim aten.std_mean.correction", .general = variance,
-     TAKES_ROOT | GIVES_MEAN},
-    {"aten.linalg_vector_norm aten.norm.Scalar aten.norm.ScalarOpt_dim", vector_norm},
-    {"aten.embedding_renorm", embedding_renorm},
-    {"aten._cdist_forward", cross_distances},
-    {"aten._pdist_forward", pair_distances},
-    {"aten.logsumexp", logsumexp},
+     .variant = TAKES_ROOT | GIVES_MEAN},
+    {"aten.linalg_vector_norm aten.norm.Scalar aten.norm.ScalarOpt_dim", .lower = vector_norm},
+    {"aten.embedding_renorm", .lower = embedding_renorm},
+    {"aten._cdist_forward", .lower = cross_distances},
+    {"aten._pdist_forward", .lower = pair_distances},
+    {"aten.logsumexp", .lower = logsumexp},
 };
 
-const Family statistics_family = {"statistics", TO_LINALG, ROWS(rows)};
+const Family statistics_family = {"statistics", .stages = TO_LINALG, ROWS(rows)};

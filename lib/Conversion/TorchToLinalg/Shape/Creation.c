@@ -124,12 +124,11 @@ static Tensor eye(Builder *b, const Args *a) {
   Size rows = arg_shape(b, a, "n").at[0];
   Size columns = has_arg(b, a, "m") ? arg_shape(b, a, "m").at[0] : rows;
   Dtype dtype = arg_tensor_options(b, a, DTYPE_F32);
-  return t_cast(b, t_band(b, rows, columns, EQ, fixed(0)), dtype);
+  return t_eye(b, rows, columns, dtype);
 }
 
 static Tensor triangle(Builder *b, const Args *a) {
-  Tensor x = arg_tensor(b, a, "self");
-  require_rank(b, x, "`self`", 2, MAX_RANK);
+  Tensor x = arg_ranked(b, a, "self", 2, MAX_RANK);
   const Size *matrix = &x.shape.at[x.shape.rank - 2];
   Tensor kept = t_band(b, matrix[0], matrix[1], (Relation)a->variant, arg_size(b, a, "diagonal"));
   return t_where(b, kept, x, t_number(s_bool(b, false), DTYPE_BOOL));
@@ -138,21 +137,21 @@ static Tensor triangle(Builder *b, const Args *a) {
 static const Lowering rows[] = {
     {"aten.empty.memory_format aten.empty_strided aten.empty_permuted aten.empty_like "
      "aten.new_empty aten.new_empty_strided",
-     fill, .variant = UNDEFINED},
-    {"aten.zeros aten._efficientzerotensor aten.zeros_like aten.new_zeros aten.zero", fill,
+     .lower = fill, .variant = UNDEFINED},
+    {"aten.zeros aten._efficientzerotensor aten.zeros_like aten.new_zeros aten.zero", .lower = fill,
      .variant = ZEROS},
-    {"aten.ones aten.ones_like aten.new_ones", fill, .variant = ONES},
-    {"aten.full aten.full_like aten.new_full aten.fill.Scalar aten.fill.Tensor", fill,
+    {"aten.ones aten.ones_like aten.new_ones", .lower = fill, .variant = ONES},
+    {"aten.full aten.full_like aten.new_full aten.fill.Scalar aten.fill.Tensor", .lower = fill,
      .variant = GIVEN},
-    {"aten.scalar_tensor", from_number, .variant = DEFAULT_FLOAT},
-    {"aten.tensor.bool aten.tensor.int aten.tensor.float", from_number,
+    {"aten.scalar_tensor", .lower = from_number, .variant = DEFAULT_FLOAT},
+    {"aten.tensor.bool aten.tensor.int aten.tensor.float", .lower = from_number,
      .variant = DEFAULT_OF_CATEGORY},
-    {"prim.NumToTensor.Scalar prim.NumToTensor.bool", from_number, .variant = EXACT_DTYPE},
-    {"aten.arange aten.arange.start aten.arange.start_step", arange},
-    {"aten.linspace", linspace},
-    {"aten.eye aten.eye.m", eye},
-    {"aten.tril", triangle, .variant = LE},
-    {"aten.triu", triangle, .variant = GE},
+    {"prim.NumToTensor.Scalar prim.NumToTensor.bool", .lower = from_number, .variant = EXACT_DTYPE},
+    {"aten.arange aten.arange.start aten.arange.start_step", .lower = arange},
+    {"aten.linspace", .lower = linspace},
+    {"aten.eye aten.eye.m", .lower = eye},
+    {"aten.tril", .lower = triangle, .variant = LE},
+    {"aten.triu", .lower = triangle, .variant = GE},
 };
 
-const Family creation_family = {"creation", TO_LINALG, ROWS(rows)};
+const Family creation_family = {"creation", .stages = TO_LINALG, ROWS(rows)};

@@ -27,8 +27,7 @@ static Tensor to_parts(Builder *b, const Args *a) {
 }
 
 static Tensor from_parts(Builder *b, const Args *a) {
-  Tensor x = arg_tensor(b, a, "self");
-  require_rank(b, x, "`self`", 1, MAX_RANK);
+  Tensor x = arg_ranked(b, a, "self", 1, MAX_RANK);
   require(b, x.shape.at[x.shape.rank - 1], EQ, fixed(2), "the last dim must hold the two parts");
   return view_as_complex(b, x);
 }
@@ -110,12 +109,12 @@ static Tensor reinterpret(Builder *b, Tensor x, Dtype dtype) {
 // signalling NaN. So the moves that lead up to a view of either are made again, on integers.
 
 static const char moves[] =
-    " aten.alias aten.cat aten.clone aten.constant_pad_nd aten.contiguous aten.copy "
+    "aten.alias aten.cat aten.clone aten.constant_pad_nd aten.contiguous aten.copy "
     "aten.expand aten.flatten.using_ints aten.flip aten.gather aten.index.Tensor aten.index_select "
     "aten.movedim.int aten.narrow aten.pad aten.permute aten.repeat aten.reshape aten.roll "
     "aten.select.int aten.select_scatter aten.slice.Tensor aten.slice_scatter aten.squeeze "
     "aten.squeeze.dim aten.squeeze.dims aten.stack aten.t aten.tile aten.transpose.int "
-    "aten.unflatten.int aten._unsafe_view aten.unsqueeze aten.view aten.where.self ";
+    "aten.unflatten.int aten._unsafe_view aten.unsqueeze aten.view aten.where.self";
 
 typedef struct {
   const Args *view;
@@ -146,7 +145,7 @@ static Tensor words_of(Builder *b, Replay *r, MlirValue value, Tensor x) {
   const char *name = op.ptr ? torch_op_name(op) : NULL;
   bool is_view = torch_op_is(op, "aten.view.dtype");
   Tensor plain = bitcast(b, x, word_of(x.dtype));
-  if (!name || !(is_view || strstr(moves, format(b, " %s ", name))) || r->budget-- <= 0)
+  if (!name || !(is_view || find_word(moves, name) >= 0) || r->budget-- <= 0)
     return plain;
   Args move = {op, find_schema(b, name), .conversion = r->view->conversion};
   if (is_view) {
@@ -157,12 +156,12 @@ static Tensor words_of(Builder *b, Replay *r, MlirValue value, Tensor x) {
   }
   Items operands = {0};
   for (int i = 0; i < operand_count(op); i++) {
-    const char *word = format(b, " %s ", move.schema->arguments.at[i].name);
+    const char *argument = move.schema->arguments.at[i].name;
     Item item = operand_item(b, &move, i);
-    if (strstr(" self src other tensors ", word) &&
+    if (find_word("self|src|other|tensors", argument) >= 0 &&
         !take_words(b, r, operand(op, i), x.dtype, &item))
       return plain;
-    if (strcmp(word, " value ") == 0 && item.kind != ITEM_NONE) {
+    if (strcmp(argument, "value") == 0 && item.kind != ITEM_NONE) {
       MlirValue filler = t_item(b, item_operand(b, item), x.dtype);
       filler = x.dtype == DTYPE_BOOL ? s_convert(b, filler, x.dtype, plain.dtype)
                                      : s_cast(b, "arith.bitcast", filler, element_of(plain.value));
@@ -192,9 +191,9 @@ static Tensor view_dtype(Builder *b, const Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.view.dtype aten.view_copy.dtype", view_dtype},
-    {"aten.view_as_real", to_parts},
-    {"aten.view_as_complex", from_parts},
+    {"aten.view.dtype aten.view_copy.dtype", .lower = view_dtype},
+    {"aten.view_as_real", .lower = to_parts},
+    {"aten.view_as_complex", .lower = from_parts},
 };
 
-const Family reinterpret_family = {"views as another dtype", TO_LINALG, ROWS(rows)};
+const Family reinterpret_family = {"views as another dtype", .stages = TO_LINALG, ROWS(rows)};

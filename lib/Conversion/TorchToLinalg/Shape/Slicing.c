@@ -6,24 +6,18 @@ typedef struct {
   Tensor x;
   int dim;
   Size size;
-} Axis;
+} SlicedDim;
 
-static Axis read_axis(Builder *b, const Args *a) {
-  Tensor x = arg_tensor(b, a, "self");
-  require_rank(b, x, "`self`", 1, MAX_RANK);
+static SlicedDim read_axis(Builder *b, const Args *a) {
+  Tensor x = arg_ranked(b, a, "self", 1, MAX_RANK);
   int dim = arg_dim(b, a, "dim", x.shape.rank);
-  return (Axis){x, dim, x.shape.at[dim]};
-}
-
-static Size wrap_position(Builder *b, Size position, Size size) {
-  MlirValue is_negative = size_compare(b, position, LT, fixed(0));
-  return size_select(b, is_negative, size_add(b, position, size), position);
+  return (SlicedDim){x, dim, x.shape.at[dim]};
 }
 
 //===- Slices -------------------------------------------------------------------------------===//
 
 // As in Python, bounds beyond either end are moved to that end.
-static Box slice_box(Builder *b, const Args *a, Axis axis) {
+static Box slice_box(Builder *b, const Args *a, SlicedDim axis) {
   Size step = arg_size(b, a, "step");
   require(b, step, GT, fixed(0), "the step must be positive");
   Size start = wrap_position(b, arg_size_or(b, a, "start", fixed(0)), axis.size);
@@ -39,12 +33,12 @@ static Box slice_box(Builder *b, const Args *a, Axis axis) {
 }
 
 static Tensor slice(Builder *b, const Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   return t_extract_box(b, axis.x, slice_box(b, a, axis));
 }
 
 static Tensor narrow(Builder *b, const Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   Size start = wrap_position(b, arg_size(b, a, "start"), axis.size);
   Size length = arg_shape(b, a, "length").at[0];
   require(b, start, GE, fixed(0), "`start` must be in range");
@@ -52,7 +46,7 @@ static Tensor narrow(Builder *b, const Args *a) {
   return t_slice(b, axis.x, axis.dim, start, length);
 }
 
-static Size selected_position(Builder *b, const Args *a, Axis axis) {
+static Size selected_position(Builder *b, const Args *a, SlicedDim axis) {
   Size position = wrap_position(b, arg_size(b, a, "index"), axis.size);
   require(b, position, GE, fixed(0), "the index must be in range");
   require(b, position, LT, axis.size, "the index must be in range");
@@ -60,7 +54,7 @@ static Size selected_position(Builder *b, const Args *a, Axis axis) {
 }
 
 static Tensor select_position(Builder *b, const Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   return t_select(b, axis.x, axis.dim, selected_position(b, a, axis));
 }
 
@@ -72,13 +66,13 @@ static Tensor replacement(Builder *b, const Args *a, Tensor x, Shape shape) {
 }
 
 static Tensor slice_scatter(Builder *b, const Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   Box box = slice_box(b, a, axis);
   return t_insert_box(b, axis.x, box, replacement(b, a, axis.x, box.length));
 }
 
 static Tensor select_scatter(Builder *b, const Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   Box box = whole_box(axis.x.shape);
   box.start.at[axis.dim] = selected_position(b, a, axis);
   box.length.at[axis.dim] = fixed(1);
@@ -172,7 +166,7 @@ static int piece_count(Builder *b, const Args *a, Size count) {
   return (int)count.constant;
 }
 
-static void give_pieces(Builder *b, Args *a, Axis axis, Sizes lengths) {
+static void give_pieces(Builder *b, Args *a, SlicedDim axis, Sizes lengths) {
   Sizes starts = LITERAL(Sizes, Size, fixed(0));
   for (int i = 0; i < lengths.count; i++) {
     require(b, lengths.at[i], GE, fixed(0), "a piece's size must not be negative");
@@ -187,12 +181,12 @@ static void give_pieces(Builder *b, Args *a, Axis axis, Sizes lengths) {
 }
 
 static void split_with_sizes(Builder *b, Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   give_pieces(b, a, axis, arg_sizes(b, a, "split_sizes|split_size"));
 }
 
 // The last piece takes what is left. An empty dim gives `if_empty` pieces.
-static void split_evenly(Builder *b, Args *a, Axis axis, Size length, Size if_empty) {
+static void split_evenly(Builder *b, Args *a, SlicedDim axis, Size length, Size if_empty) {
   Size pieces = size_ceil_div(b, axis.size, length);
   MlirValue is_empty = size_compare(b, axis.size, EQ, fixed(0));
   int count = piece_count(b, a, size_select(b, is_empty, if_empty, pieces));
@@ -203,21 +197,21 @@ static void split_evenly(Builder *b, Args *a, Axis axis, Size length, Size if_em
 }
 
 static void split(Builder *b, Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   Size length = arg_size(b, a, "split_size");
   require(b, length, GE, size_min(b, axis.size, fixed(1)), "`split_size` must be positive");
   split_evenly(b, a, axis, length, fixed(1));
 }
 
 static void chunk(Builder *b, Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   Size chunks = arg_size(b, a, "chunks");
   require(b, chunks, GT, fixed(0), "`chunks` must be positive");
   split_evenly(b, a, axis, size_ceil_div(b, axis.size, chunks), chunks);
 }
 
 static void unbind(Builder *b, Args *a) {
-  Axis axis = read_axis(b, a);
+  SlicedDim axis = read_axis(b, a);
   Tensors pieces = {0};
   for (int i = 0, count = piece_count(b, a, axis.size); i < count; i++)
     PUSH(b, pieces, t_select(b, axis.x, axis.dim, fixed(i)));
@@ -277,7 +271,7 @@ static Tensor roll(Builder *b, const Args *a) {
   if (shifts.count != (dims.count ? dims.count : 1))
     fail(b, "it needs one shift for each dim");
   if (dims.count == 0)
-    return t_reshape(b, rotate(b, t_flatten(b, x, 0, x.shape.rank), 0, shifts.at[0]), x.shape);
+    return t_reshape(b, rotate(b, t_ravel(b, x), 0, shifts.at[0]), x.shape);
   require_rank(b, x, "`self`", 1, MAX_RANK);
   for (int i = 0; i < dims.count; i++)
     x = rotate(b, x, wrap_dim(b, dims.at[i], x.shape.rank), shifts.at[i]);
@@ -300,22 +294,22 @@ static Tensor constant_pad(Builder *b, const Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.slice.Tensor aten.slice_copy.Tensor", slice},
-    {"aten.narrow aten.narrow_copy", narrow},
-    {"aten.select.int aten.select_copy.int", select_position},
-    {"aten.slice_scatter", slice_scatter},
-    {"aten.select_scatter", select_scatter},
-    {"aten.diagonal aten.diagonal_copy", diagonal},
-    {"aten.diagonal_scatter", diagonal_scatter},
-    {"aten.unfold aten.unfold_copy", unfold},
+    {"aten.slice.Tensor aten.slice_copy.Tensor", .lower = slice},
+    {"aten.narrow aten.narrow_copy", .lower = narrow},
+    {"aten.select.int aten.select_copy.int", .lower = select_position},
+    {"aten.slice_scatter", .lower = slice_scatter},
+    {"aten.select_scatter", .lower = select_scatter},
+    {"aten.diagonal aten.diagonal_copy", .lower = diagonal},
+    {"aten.diagonal_scatter", .lower = diagonal_scatter},
+    {"aten.unfold aten.unfold_copy", .lower = unfold},
     {"aten.split_with_sizes aten.split.sizes", .general = split_with_sizes},
     {"aten.split.Tensor", .general = split},
     {"aten.chunk", .general = chunk},
     {"aten.unbind.int", .general = unbind},
-    {"aten.cat", cat},
-    {"aten.stack", stack},
-    {"aten.roll", roll},
-    {"aten.constant_pad_nd", constant_pad},
+    {"aten.cat", .lower = cat},
+    {"aten.stack", .lower = stack},
+    {"aten.roll", .lower = roll},
+    {"aten.constant_pad_nd", .lower = constant_pad},
 };
 
-const Family slicing_family = {"slicing and joining", TO_LINALG, ROWS(rows)};
+const Family slicing_family = {"slicing and joining", .stages = TO_LINALG, ROWS(rows)};

@@ -11,7 +11,7 @@ enum { CONTIGUOUS, PRESERVE, CHANNELS_LAST, CHANNELS_LAST_3D };
 
 typedef struct {
   Conversion *conversion;
-  Map known; // a torch value to its Placement
+  Map known; // a torch value to its StorageView
   int depth;
 } Trace;
 
@@ -20,11 +20,11 @@ typedef struct {
   Trace *trace;
   Args args;
   Tensor result;
-} Step;
+} TracedOp;
 
-static const Placement *locate(Builder *b, Trace *trace, MlirValue value);
+static const StorageView *locate(Builder *b, Trace *trace, MlirValue value);
 
-static _Noreturn void refuse(Builder *b, const Step *step) {
+static _Noreturn void refuse(Builder *b, const TracedOp *step) {
   const char *name = torch_op_name(step->args.op);
   fail(b,
        "it reads the storage of the result of %s, whose layout is not known: clone that result "
@@ -32,23 +32,23 @@ static _Noreturn void refuse(Builder *b, const Step *step) {
        name ? name : op_name(step->args.op));
 }
 
-static Placement source_of(Builder *b, const Step *step) {
+static StorageView source_of(Builder *b, const TracedOp *step) {
   return *locate(b, step->trace, operand(step->args.op, 0));
 }
 
 //===- Tensors that own their storage -------------------------------------------------------===//
 
-static Placement owned(Builder *b, Tensor x, Ints order) {
-  Placement place = {{x.shape, x.shape}, x, order};
+static StorageView owned(Builder *b, Tensor x, Ints order) {
+  StorageView stored = {{x.shape, x.shape}, x, order};
   Size stride = fixed(1);
   for (int i = order.count - 1; i >= 0; i--) {
-    place.view.strides.at[order.at[i]] = stride;
+    stored.view.strides.at[order.at[i]] = stride;
     stride = size_mul(b, stride, x.shape.at[order.at[i]]);
   }
-  return place;
+  return stored;
 }
 
-static Placement row_major(Builder *b, const Step *step) {
+static StorageView row_major(Builder *b, const TracedOp *step) {
   return owned(b, step->result, dims_list(b, all_dims(step->result.shape.rank)));
 }
 
@@ -75,7 +75,7 @@ static bool is_row_major(Builder *b, const View *view) {
 }
 
 // A dense copy keeps its source's dims in the order of their strides.
-static Placement in_order_of(Builder *b, const Step *step, const View *view) {
+static StorageView in_order_of(Builder *b, const TracedOp *step, const View *view) {
   if (is_row_major(b, view))
     return row_major(b, step);
   Ints dims = moving_dims(b, view);
@@ -96,7 +96,7 @@ static Placement in_order_of(Builder *b, const Step *step, const View *view) {
   return owned(b, step->result, order);
 }
 
-static Placement in_format(Builder *b, const Step *step, int64_t format) {
+static StorageView in_format(Builder *b, const TracedOp *step, int64_t format) {
   int rank = step->result.shape.rank;
   if (format == CONTIGUOUS)
     return row_major(b, step);
@@ -107,28 +107,28 @@ static Placement in_format(Builder *b, const Step *step, int64_t format) {
   return owned(b, step->result, order);
 }
 
-static Placement copy(Builder *b, const Step *step) {
+static StorageView copy(Builder *b, const TracedOp *step) {
   int64_t format = arg_int_or(b, &step->args, "memory_format", PRESERVE);
   if (format != PRESERVE)
     return in_format(b, step, format);
-  Placement source = source_of(b, step);
+  StorageView source = source_of(b, step);
   return in_order_of(b, step, &source.view);
 }
 
 // If the operands differ in their order, which one wins depends on the op.
-static Placement pointwise(Builder *b, const Step *step) {
-  const Placement *place = NULL;
+static StorageView pointwise(Builder *b, const TracedOp *step) {
+  const StorageView *stored = NULL;
   for (int i = 0; i < operand_count(step->args.op); i++) {
     Item item = operand_item(b, &step->args, i);
     if (item.kind != ITEM_TENSOR || item.tensor.shape.rank < 2)
       continue;
-    Placement *like = NEW(b, Placement, 1);
+    StorageView *like = NEW(b, StorageView, 1);
     *like = in_order_of(b, step, &locate(b, step->trace, operand(step->args.op, i))->view);
-    if (place && !same_shape(place->view.strides, like->view.strides))
+    if (stored && !same_shape(stored->view.strides, like->view.strides))
       refuse(b, step);
-    place = like;
+    stored = like;
   }
-  return place ? *place : row_major(b, step);
+  return stored ? *stored : row_major(b, step);
 }
 
 static bool has_fixed_layout(const View *view) {
@@ -139,9 +139,9 @@ static bool has_fixed_layout(const View *view) {
 }
 
 // It copies only if it has to.
-static Placement contiguous(Builder *b, const Step *step) {
-  Placement source = source_of(b, step);
-  Placement wanted = in_format(b, step, arg_int(b, &step->args, "memory_format"));
+static StorageView contiguous(Builder *b, const TracedOp *step) {
+  StorageView source = source_of(b, step);
+  StorageView wanted = in_format(b, step, arg_int(b, &step->args, "memory_format"));
   bool fits = true;
   for (int d = 0; d < source.view.shape.rank; d++)
     fits &= size_is(source.view.shape.at[d], 1) ||
@@ -153,58 +153,57 @@ static Placement contiguous(Builder *b, const Step *step) {
 
 //===- Views --------------------------------------------------------------------------------===//
 
-static Placement permute(Builder *b, const Step *step) {
-  Placement place = source_of(b, step);
-  Shape old = place.view.strides;
+static StorageView permute(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  Shape old = stored.view.strides;
   Ints dims = arg_ints(b, &step->args, "dims");
   for (int d = 0; d < old.rank && d < dims.count; d++)
-    place.view.strides.at[d] = old.at[wrap_dim(b, dims.at[d], old.rank)];
-  return place;
+    stored.view.strides.at[d] = old.at[wrap_dim(b, dims.at[d], old.rank)];
+  return stored;
 }
 
-static Placement transpose(Builder *b, const Step *step) {
-  Placement place = source_of(b, step);
-  Shape old = place.view.strides;
+static StorageView transpose(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  Shape old = stored.view.strides;
   int dim = wrap_dim(b, arg_int_or(b, &step->args, "dim0", 0), old.rank);
   int other = wrap_dim(b, arg_int_or(b, &step->args, "dim1", -1), old.rank);
-  place.view.strides.at[dim] = old.at[other];
-  place.view.strides.at[other] = old.at[dim];
-  return place;
+  stored.view.strides.at[dim] = old.at[other];
+  stored.view.strides.at[other] = old.at[dim];
+  return stored;
 }
 
 // Slices, narrows and selects.
-static Placement slice(Builder *b, const Step *step) {
-  Placement place = source_of(b, step);
-  View *view = &place.view;
+static StorageView slice(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  View *view = &stored.view;
   int dim = arg_dim(b, &step->args, "dim", view->shape.rank);
   Size size = view->shape.at[dim];
-  Size start = arg_size_or(b, &step->args, "start|index", fixed(0));
-  start = size_select(b, size_compare(b, start, LT, fixed(0)), size_add(b, start, size), start);
+  Size start = wrap_position(b, arg_size_or(b, &step->args, "start|index", fixed(0)), size);
   start = size_min(b, size_max(b, start, fixed(0)), size);
   view->offset = size_add(b, view->offset, size_mul(b, start, view->strides.at[dim]));
   Size every = arg_size_or(b, &step->args, "step", fixed(1));
   view->strides.at[dim] = size_mul(b, view->strides.at[dim], every);
   if (step->result.shape.rank < view->shape.rank)
     view->strides = shape_without(view->strides, one_dim(dim));
-  return place;
+  return stored;
 }
 
-static Placement expand(Builder *b, const Step *step) {
-  Placement place = source_of(b, step);
-  View old = place.view;
+static StorageView expand(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  View old = stored.view;
   Shape shape = step->result.shape;
   int added = shape.rank - old.shape.rank;
-  place.view.strides = (Shape){shape.rank};
+  stored.view.strides = (Shape){shape.rank};
   for (int d = 0; d < old.shape.rank; d++) {
     MlirValue stays = size_compare(b, old.shape.at[d], EQ, shape.at[added + d]);
-    place.view.strides.at[added + d] = size_select(b, stays, old.strides.at[d], fixed(0));
+    stored.view.strides.at[added + d] = size_select(b, stays, old.strides.at[d], fixed(0));
   }
-  return place;
+  return stored;
 }
 
-static Placement diagonal(Builder *b, const Step *step) {
-  Placement place = source_of(b, step);
-  View *view = &place.view;
+static StorageView diagonal(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  View *view = &stored.view;
   int row = arg_dim(b, &step->args, "dim1", view->shape.rank);
   int column = arg_dim(b, &step->args, "dim2", view->shape.rank);
   int64_t offset = arg_int(b, &step->args, "offset");
@@ -215,7 +214,7 @@ static Placement diagonal(Builder *b, const Step *step) {
   Size stride = size_add(b, view->strides.at[row], view->strides.at[column]);
   view->strides = shape_without(view->strides, one_dim(row) | one_dim(column));
   shape_push(b, &view->strides, stride);
-  return place;
+  return stored;
 }
 
 // Finds strides for `shape`, if each of its dims lies within an evenly spaced run of the old ones.
@@ -243,11 +242,11 @@ static bool regroup(Builder *b, View *view, Shape shape) {
 }
 
 // It copies only if it has to.
-static Placement reshape(Builder *b, const Step *step) {
-  Placement place = source_of(b, step);
-  if (regroup(b, &place.view, step->result.shape))
-    return place;
-  if (!has_fixed_layout(&place.view) || !has_fixed_layout(&(View){step->result.shape}) ||
+static StorageView reshape(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  if (regroup(b, &stored.view, step->result.shape))
+    return stored;
+  if (!has_fixed_layout(&stored.view) || !has_fixed_layout(&(View){step->result.shape}) ||
       is_empty_shape(step->result.shape))
     refuse(b, step);
   return row_major(b, step);
@@ -267,52 +266,53 @@ View read_strided_view(Builder *b, const Args *a, Size default_offset) {
   return view;
 }
 
-static Placement restride(Builder *b, const Step *step) {
-  Placement place = source_of(b, step);
-  place.view = read_strided_view(b, &step->args, place.view.offset);
-  return place;
+static StorageView restride(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  stored.view = read_strided_view(b, &step->args, stored.view.offset);
+  return stored;
 }
 
 //===- The walk -----------------------------------------------------------------------------===//
 
-typedef Placement (*Placer)(Builder *b, const Step *step);
+typedef StorageView (*StrideRule)(Builder *b, const TracedOp *step);
 
 // A name stands for all of its overloads. The first match counts.
 static const struct {
   const char *ops;
-  Placer place;
-} placers[] = {
-    {" aten.alias aten.detach aten.positive aten.lift_fresh tensor_static_info_cast ", source_of},
-    {" aten.permute ", permute},
-    {" aten.transpose aten.t ", transpose},
-    {" aten.slice aten.narrow aten.select ", slice},
-    {" aten.expand aten.broadcast_to ", expand},
-    {" aten.diagonal ", diagonal},
-    {" aten.view aten._unsafe_view aten.reshape aten.flatten aten.unflatten aten.squeeze "
-     "aten.unsqueeze ",
-     reshape},
-    {" aten.as_strided ", restride},
-    {" aten.contiguous ", contiguous},
-    {" aten.clone aten._to_copy ", copy},
-    {" aten.add aten.sub aten.rsub aten.mul aten.div aten.neg aten.abs aten.pow aten.sqrt aten.exp "
+  StrideRule rule;
+} stride_rules[] = {
+    {"aten.alias aten.detach aten.positive aten.lift_fresh tensor_static_info_cast",
+     .rule = source_of},
+    {"aten.permute", .rule = permute},
+    {"aten.transpose aten.t", .rule = transpose},
+    {"aten.slice aten.narrow aten.select", .rule = slice},
+    {"aten.expand aten.broadcast_to", .rule = expand},
+    {"aten.diagonal", .rule = diagonal},
+    {"aten.view aten._unsafe_view aten.reshape aten.flatten aten.unflatten aten.squeeze "
+     "aten.unsqueeze",
+     .rule = reshape},
+    {"aten.as_strided", .rule = restride},
+    {"aten.contiguous", .rule = contiguous},
+    {"aten.clone aten._to_copy", .rule = copy},
+    {"aten.add aten.sub aten.rsub aten.mul aten.div aten.neg aten.abs aten.pow aten.sqrt aten.exp "
      "aten.log aten.sin aten.cos aten.tanh aten.sigmoid aten.relu aten.maximum aten.minimum "
-     "aten.where aten.eq aten.ne aten.lt aten.le aten.gt aten.ge ",
-     pointwise},
-    {" vtensor.literal aten.arange aten.zeros aten.ones aten.full aten.eye aten.rand aten.randn "
-     "aten.mm aten.bmm aten.addmm aten.repeat aten.gather aten.index_select aten.embedding ",
-     row_major},
+     "aten.where aten.eq aten.ne aten.lt aten.le aten.gt aten.ge",
+     .rule = pointwise},
+    {"vtensor.literal aten.arange aten.zeros aten.ones aten.full aten.eye aten.rand aten.randn "
+     "aten.mm aten.bmm aten.addmm aten.repeat aten.gather aten.index_select aten.embedding",
+     .rule = row_major},
 };
 
-static Placer placer_for(Builder *b, MlirOperation op) {
+static StrideRule stride_rule_for(Builder *b, MlirOperation op) {
   const char *name = torch_op_name(op);
   if (!name || torch_op_is(op, "aten.view.dtype") || torch_op_is(op, "aten.view_copy.dtype"))
     return NULL;
   const char *dot = strchr(name, '.');
   int length = dot ? (int)(dot + 1 + strcspn(dot + 1, ".") - name) : (int)strlen(name);
-  const char *word = format(b, " %.*s ", length, name);
-  for (int i = 0; i < COUNT(placers); i++)
-    if (strstr(placers[i].ops, word))
-      return placers[i].place;
+  const char *word = format(b, "%.*s", length, name);
+  for (int i = 0; i < COUNT(stride_rules); i++)
+    if (find_word(stride_rules[i].ops, word) >= 0)
+      return stride_rules[i].rule;
   return NULL;
 }
 
@@ -322,29 +322,29 @@ static bool is_function_argument(MlirValue value) {
   return !definer(value).ptr && op_is(mlirBlockGetParentOperation(block_of(value)), "func.func");
 }
 
-static const Placement *locate(Builder *b, Trace *trace, MlirValue value) {
-  Placement *place = map_get(&trace->known, value.ptr);
-  if (place)
-    return place;
-  Step *step = NEW(b, Step, 1);
-  *step =
-      (Step){trace, {.conversion = trace->conversion}, item_of(b, trace->conversion, value).tensor};
+static const StorageView *locate(Builder *b, Trace *trace, MlirValue value) {
+  StorageView *stored = map_get(&trace->known, value.ptr);
+  if (stored)
+    return stored;
+  TracedOp *step = NEW(b, TracedOp, 1);
+  *step = (TracedOp){
+      trace, {.conversion = trace->conversion}, item_of(b, trace->conversion, value).tensor};
   MlirValue original = map_get_value(&trace->conversion->originals, value);
   original = original.ptr ? original : value;
   MlirOperation op = definer(original);
   step->args.op = op.ptr ? op : mlirBlockGetParentOperation(block_of(original));
   step->args.schema = torch_op_name(op) ? find_schema(b, torch_op_name(op)) : NULL;
-  Placer placer = is_function_argument(original) ? row_major : placer_for(b, op);
-  if (!placer || !is_given(step->result) || trace->depth++ == MAX_DEPTH)
+  StrideRule rule = is_function_argument(original) ? row_major : stride_rule_for(b, op);
+  if (!rule || !is_given(step->result) || trace->depth++ == MAX_DEPTH)
     refuse(b, step);
-  place = NEW(b, Placement, 1);
-  *place = placer(b, step);
-  place->view.shape = step->result.shape;
+  stored = NEW(b, StorageView, 1);
+  *stored = rule(b, step);
+  stored->view.shape = step->result.shape;
   trace->depth--;
-  map_put(b, &trace->known, value.ptr, place);
-  return place;
+  map_put(b, &trace->known, value.ptr, stored);
+  return stored;
 }
 
-Placement locate_self(Builder *b, const Args *a) {
+StorageView locate_self(Builder *b, const Args *a) {
   return *locate(b, &(Trace){a->conversion}, operand(a->op, 0));
 }

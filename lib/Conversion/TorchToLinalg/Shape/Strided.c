@@ -2,8 +2,8 @@
 #include "Conversion/Builders/Nest.h"
 #include "Conversion/TorchToLinalg/Shape/Storage.h"
 
-static Tensor storage_of(Builder *b, const Placement *place) {
-  return t_ravel(b, t_permute(b, place->owner, place->order));
+static Tensor storage_of(Builder *b, const StorageView *stored) {
+  return t_ravel(b, t_permute(b, stored->owner, stored->order));
 }
 
 // An empty view touches nothing. Each dim is checked against the room that is left, since the sum
@@ -41,9 +41,9 @@ static Tensor read_view(Builder *b, const View *view, Tensor storage) {
 }
 
 static Tensor as_strided(Builder *b, const Args *a) {
-  Placement place = locate_self(b, a);
-  View view = read_strided_view(b, a, place.view.offset);
-  Tensor storage = storage_of(b, &place);
+  StorageView stored = locate_self(b, a);
+  View view = read_strided_view(b, a, stored.view.offset);
+  Tensor storage = storage_of(b, &stored);
   require_inside(b, &view, storage);
   return read_view(b, &view, storage);
 }
@@ -57,20 +57,20 @@ static void require_distinct_elements(Builder *b, const View *view, const char *
 
 // The write goes to a copy of the whole storage, which `self` then views as before.
 static Tensor as_strided_scatter(Builder *b, const Args *a) {
-  Placement place = locate_self(b, a);
-  View view = read_strided_view(b, a, place.view.offset);
-  Tensor storage = storage_of(b, &place);
+  StorageView stored = locate_self(b, a);
+  View view = read_strided_view(b, a, stored.view.offset);
+  Tensor storage = storage_of(b, &stored);
   Tensor source = t_cast(b, arg_tensor(b, a, "src"), storage.dtype);
   require_same_shape(b, view.shape, source.shape, "`src` must have the view's shape");
   require_inside(b, &view, storage);
-  require_distinct_elements(b, &place.view, "`self` must not be an expanded tensor");
+  require_distinct_elements(b, &stored.view, "`self` must not be an expanded tensor");
   require_distinct_elements(b, &view, "a dim that is written must have a stride");
   Nest nest = begin_nest(b, view.shape, VALUES(storage.value));
   MlirValue address = address_of(b, &view, nest.at);
   storage.value = nest.carried.at[0];
   storage = t_insert(b, storage, VALUES(address), t_extract(b, source, nest.at));
   storage.value = end_nest(b, &nest, VALUES(storage.value)).at[0];
-  return read_view(b, &place.view, storage);
+  return read_view(b, &stored.view, storage);
 }
 
 static void stride(Builder *b, Args *a) {
@@ -98,11 +98,11 @@ static Tensor is_contiguous(Builder *b, const Args *a) {
 }
 
 static const Lowering rows[] = {
-    {"aten.as_strided aten.as_strided_copy", as_strided},
-    {"aten.as_strided_scatter", as_strided_scatter},
+    {"aten.as_strided aten.as_strided_copy", .lower = as_strided},
+    {"aten.as_strided_scatter", .lower = as_strided_scatter},
     {"aten.sym_stride.int", .general = stride},
     {"aten.sym_storage_offset", .general = storage_offset},
-    {"aten.sym_is_contiguous", is_contiguous},
+    {"aten.sym_is_contiguous", .lower = is_contiguous},
 };
 
-const Family strided_family = {"strided views", TO_LINALG, ROWS(rows)};
+const Family strided_family = {"strided views", .stages = TO_LINALG, ROWS(rows)};

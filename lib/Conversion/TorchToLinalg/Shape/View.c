@@ -58,13 +58,12 @@ static Tensor flatten(Builder *b, const Args *a) {
 }
 
 static Tensor unflatten(Builder *b, const Args *a) {
-  Tensor x = same(b, a);
-  require_rank(b, x, "`self`", 1, MAX_RANK);
+  Tensor x = arg_ranked(b, a, "self", 1, MAX_RANK);
   int dim = arg_dim(b, a, "dim", x.shape.rank);
   Shape parts = infer_shape(b, arg_sizes(b, a, "sizes"), x.shape.at[dim]);
   require(b, shape_count(b, parts), EQ, x.shape.at[dim], "the sizes must multiply to the dim's");
-  Shape head = shape_join(b, shape_only(x.shape, all_dims(dim)), parts);
-  return t_reshape(b, x, shape_join(b, head, shape_without(x.shape, all_dims(dim + 1))));
+  Shape head = shape_join(b, shape_head(x.shape, dim), parts);
+  return t_reshape(b, x, shape_join(b, head, shape_tail(x.shape, dim + 1)));
 }
 
 static Tensor unsqueeze(Builder *b, const Args *a) {
@@ -102,7 +101,7 @@ static Tensor resize(Builder *b, const Args *a) {
   Shape shape = arg_shape(b, a, "size");
   if (arg_int_or(b, a, "memory_format", 0) != 0)
     fail(b, "only torch.contiguous_format is supported");
-  Tensor flat = t_flatten(b, x, 0, x.shape.rank);
+  Tensor flat = t_ravel(b, x);
   Size growth = size_sub(b, shape_count(b, shape), flat.shape.at[0]);
   return t_reshape(b, t_pad_zeros(b, flat, SHAPE(fixed(0)), SHAPE(growth)), shape);
 }
@@ -127,8 +126,7 @@ static Tensor transpose(Builder *b, const Args *a) {
 }
 
 static Tensor transpose_matrix(Builder *b, const Args *a) {
-  Tensor x = same(b, a);
-  require_rank(b, x, "`self`", 0, 2);
+  Tensor x = arg_ranked(b, a, "self", 0, 2);
   return x.shape.rank == 2 ? t_transpose(b, x, 0, 1) : x;
 }
 
@@ -185,7 +183,7 @@ static Tensor repeat(Builder *b, const Args *a) {
 static Tensor repeat_interleave(Builder *b, const Args *a) {
   Tensor x = same(b, a);
   if (!has_arg(b, a, "dim") || x.shape.rank == 0)
-    x = t_flatten(b, x, 0, x.shape.rank);
+    x = t_ravel(b, x);
   int dim = wrap_dim(b, arg_int_or(b, a, "dim", 0), x.shape.rank);
   x = repeat_along(b, x, dim, dim + 1, arg_shape(b, a, "repeats").at[0]);
   require(b, x.shape.at[dim], EQ, arg_size_or(b, a, "output_size", x.shape.at[dim]),
@@ -196,30 +194,30 @@ static Tensor repeat_interleave(Builder *b, const Args *a) {
 static const Lowering rows[] = {
     {"aten.alias aten.clone aten.contiguous aten.detach aten.lift_fresh aten.lift_fresh_copy "
      "aten.alias_copy aten.detach_copy aten.resolve_conj aten.resolve_neg prims.view_of",
-     same},
+     .lower = same},
     {"aten._to_copy aten.to.dtype aten.to.dtype_layout aten.to.device aten.to.other "
      "aten.to.prim_Device aten.type_as prims.convert_element_type",
-     to},
-    {"aten.copy", copy},
-    {"aten.view aten.reshape aten._unsafe_view aten.view_copy", reshape},
-    {"aten.view_as aten.reshape_as", reshape_as},
-    {"aten.flatten.using_ints", flatten},
-    {"aten.unflatten.int", unflatten},
-    {"aten.unsqueeze aten.unsqueeze_copy", unsqueeze},
+     .lower = to},
+    {"aten.copy", .lower = copy},
+    {"aten.view aten.reshape aten._unsafe_view aten.view_copy", .lower = reshape},
+    {"aten.view_as aten.reshape_as", .lower = reshape_as},
+    {"aten.flatten.using_ints", .lower = flatten},
+    {"aten.unflatten.int", .lower = unflatten},
+    {"aten.unsqueeze aten.unsqueeze_copy", .lower = unsqueeze},
     {"aten.squeeze aten.squeeze.dim aten.squeeze.dims prims.squeeze aten.squeeze_copy "
      "aten.squeeze_copy.dim",
-     squeeze},
-    {"aten.resize aten.resize_", resize},
-    {"aten.permute aten.permute_copy prims.transpose", permute},
-    {"aten.transpose.int aten.transpose_copy.int", transpose},
-    {"aten.t aten.t_copy", transpose_matrix},
-    {"aten.movedim.int", move_dim},
-    {"aten.flip", flip},
-    {"aten.expand aten.expand_copy aten.broadcast_to", expand},
-    {"aten.expand_as", expand_as},
-    {"aten.repeat", repeat},
-    {"aten.tile", repeat, .variant = MAY_OMIT_LEADING},
-    {"aten.repeat_interleave.self_int", repeat_interleave},
+     .lower = squeeze},
+    {"aten.resize aten.resize_", .lower = resize},
+    {"aten.permute aten.permute_copy prims.transpose", .lower = permute},
+    {"aten.transpose.int aten.transpose_copy.int", .lower = transpose},
+    {"aten.t aten.t_copy", .lower = transpose_matrix},
+    {"aten.movedim.int", .lower = move_dim},
+    {"aten.flip", .lower = flip},
+    {"aten.expand aten.expand_copy aten.broadcast_to", .lower = expand},
+    {"aten.expand_as", .lower = expand_as},
+    {"aten.repeat", .lower = repeat},
+    {"aten.tile", .lower = repeat, .variant = MAY_OMIT_LEADING},
+    {"aten.repeat_interleave.self_int", .lower = repeat_interleave},
 };
 
-const Family view_family = {"views and casts", TO_LINALG, ROWS(rows)};
+const Family view_family = {"views and casts", .stages = TO_LINALG, ROWS(rows)};
