@@ -64,6 +64,7 @@ from torch.export import ExportedProgram, _trace, exported_program
 from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.fx import GraphModule, _symbolic_trace
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
+from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 from torch.nn.modules.batchnorm import _NormBase as NormBase
 from torch.testing._comparison import default_tolerances
 from torch.utils import _pytree as pytree
@@ -103,6 +104,7 @@ def dispatches_to_python(tensor: Tensor) -> bool:
 
 schema_of = operator.attrgetter("_schema")
 is_composite = OpOverload._can_decompose  # whether it has a CompositeImplicitAutograd kernel
+disable_function_modes = _C.DisableTorchFunction
 custom_op_overload = operator.attrgetter("_opoverload")
 
 
@@ -414,7 +416,7 @@ def ignoring_warning(pattern: str) -> Iterator[None]:
 
 # The switches that PyTorch's tracers themselves set for the whole process, and what reads them.
 
-patch_fx_trace = _site(torch.fx.Tracer, "trace")
+patch_fx_trace = _site(proxy_tensor.PythonKeyTracer, "trace")
 patch_pre_dispatch_modes = _site(_ops, "mode_stack_state_for_pre_dispatch")
 patch_export_flags = _site(_trace, "_compiling_state_context")
 patch_export_builtins = _site(_trace, "_override_builtin_ops")
@@ -439,3 +441,13 @@ def patch_query(query: Any) -> Iterator[None]:
         _swapped(query, "__code__", (lambda switch: switch()).__code__),
     ):
         yield
+
+
+@contextlib.contextmanager
+def keeping_export_hierarchy() -> Iterator[None]:
+    """An export clears this global when it ends, and another that is under way would then fail."""
+    before = _trace._EXPORT_MODULE_HIERARCHY
+    try:
+        yield
+    finally:
+        _trace._EXPORT_MODULE_HIERARCHY = _trace._EXPORT_MODULE_HIERARCHY or before

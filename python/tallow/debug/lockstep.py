@@ -18,8 +18,8 @@ from tallow._bindings.compiler import Program
 from tallow._torch import pytree
 from tallow.debug.recording import Piece, Recording, ancestors, evaluate, members, owner
 from tallow.errors import ExecutionError
+from tallow.importer.analysis.diagnostics import user_frames
 from tallow.importer.analysis.nodes import op_name
-from tallow.importer.emit.locations import user_frames
 from tallow.testing import difference
 
 Cause = Literal["op", "fusion", "rounding", "export", "call"]

@@ -21,10 +21,10 @@ from tallow.api import compile_mlir
 from tallow.importer import importing
 from tallow.importer.analysis.aliasing import writes
 from tallow.importer.analysis.nodes import SYMBOLIC, example, op_name, placeholders, tensors_in
+from tallow.importer.analysis.sizes import static_shape
 from tallow.importer.capture.calls import PREFIX
 from tallow.importer.capture.program import capture_model
 from tallow.importer.emit.printer import print_module
-from tallow.importer.emit.syntax import static_shape
 from tallow.importer.passes.decompose import decompose
 from tallow.testing import widen
 

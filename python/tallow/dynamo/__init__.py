@@ -4,19 +4,22 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import RestartAnalysis, exceptions_allowed_to_be_fallback
-from torch._functorch import config
-from torch._functorch.aot_autograd import make_boxed_func
-from torch._guards import TracingContext
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule
 
 from tallow._bindings.compiler import pipeline_for
 from tallow._compile import driver
-from tallow._torch import tracing_session
+from tallow._torch import (
+    RestartAnalysis,
+    TracingContext,
+    aot_autograd,
+    exceptions_allowed_to_be_fallback,
+    functorch_config,
+    make_boxed_func,
+    patch_overlapping_inputs,
+    unset_fake_temporarily,
+)
 from tallow.compiled import CompiledModel
-from tallow.dynamo.aliases import guard_overlaps, ignoring_overlaps
+from tallow.dynamo.aliases import guard_overlaps
 from tallow.dynamo.functions import keep_custom_rules
 from tallow.dynamo.higher_order import differentiable_again
 from tallow.dynamo.partition import decompositions, partition
@@ -24,9 +27,9 @@ from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import import_region
 from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name
-from tallow.importer.decompositions.table import corrected_shape_rules
 from tallow.importer.passes.hoist_mutations import hoist_writes
 from tallow.importer.tracing.autocast import is_autocasting
+from tallow.importer.tracing.export import tracing
 from tallow.importer.tracing.kernels import eager_semantics
 from tallow.importer.tracing.view_mutations import make_splits_views
 
@@ -56,7 +59,7 @@ def tallow_backend(
     if written := _written_inputs(len(examples)):
         return guard_overlaps(compiled, module, examples, written, compiler.compile)
     # Autograd sees only the first derivative of a body, such as that of a custom function.
-    has_bodies = len(list(graphs_in(module))) > 1
+    has_bodies = len(graphs_in(module)) > 1
     if compiler.has_backward and not (compiler.draws or has_bodies or is_autocasting()):
         return differentiable_again(compiled, module, compiler.compile)
     return compiled
@@ -79,7 +82,7 @@ class _Compiler:
         )
         # What a backward pass assumes of dynamic sizes is guarded only if it is compiled now.
         is_dynamic = any(isinstance(x, SYMBOLIC) for x in inputs)
-        with _tracing(), config.patch(force_non_lazy_backward_lowering=is_dynamic):
+        with _tracing(), functorch_config.patch(force_non_lazy_backward_lowering=is_dynamic):
             return compiler(module, inputs)
 
     def _partition(self, *args: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
@@ -121,10 +124,10 @@ def _tracing() -> Iterator[None]:
     """TorchDynamo answers some exceptions itself, by tracing again or by breaking the graph."""
     try:
         with (
-            tracing_session(),
+            tracing(),
             eager_semantics(),
-            ignoring_overlaps(),
-            corrected_shape_rules(),
+            # AOTAutograd would build the overlaps of the examples into the graph.
+            patch_overlapping_inputs(lambda *_: set()),
         ):
             yield
     except (Error, MemoryError, RestartAnalysis, *exceptions_allowed_to_be_fallback):

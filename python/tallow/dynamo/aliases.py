@@ -4,20 +4,18 @@ TorchDynamo does not guard overlaps. So a graph is compiled as if there were non
 checked. One with an overlap goes to another graph, which takes the shared memory and views it.
 """
 
-import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._functorch._aot_autograd import runtime_wrappers
 from torch.fx import Graph, GraphModule
 
 from tallow._call.memory import Geometry
+from tallow._torch import view_base
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import overlaps_itself, storage_id
 from tallow.importer.analysis.nodes import aten, placeholders
@@ -27,13 +25,6 @@ Compiler = Callable[[GraphModule, Sequence[Any]], Function]
 Group = list[int]  # the positions of the arguments in one block of memory
 
 _MAX_VARIANTS = 64
-
-
-@contextlib.contextmanager
-def ignoring_overlaps() -> Iterator[None]:
-    """AOTAutograd would build those of the examples into the graph."""
-    with mock.patch.object(runtime_wrappers, "compute_overlapping_inputs", lambda *_: set()):
-        yield
 
 
 def guard_overlaps(
@@ -124,7 +115,7 @@ def _base_of(views: Sequence[Tensor]) -> Tensor:
     if kinds == {(storage_id(first), first.dtype, False, False)}:
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in views)):
             return first.new_empty(0).set_(first.untyped_storage())
-        base, *others = (x if x._base is None else x._base for x in views)
+        base, *others = (x if view_base(x) is None else view_base(x) for x in views)
         if all(x is base for x in others) and base.dtype is first.dtype:
             return base
     raise CompileError(

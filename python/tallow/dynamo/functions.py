@@ -7,14 +7,17 @@ transform then differentiates that code in place of calling `backward` or `jvp`.
 from collections.abc import Iterator
 
 import torch
-from torch._dynamo.exc import TensorifyScalarRestartAnalysis, UnspecializeRestartAnalysis
-from torch._guards import TracingContext
 from torch.autograd import Function
 from torch.fx import GraphModule
 
-from tallow.importer.analysis.nodes import graphs_in, op_name
-
-_TRANSFORMS = ("_grad_increment_nesting", "_vmap_increment_nesting", "_enter_dual_level")
+from tallow._torch import (
+    ENTER_TRANSFORM,
+    TensorifyScalarRestartAnalysis,
+    TracingContext,
+    UnspecializeRestartAnalysis,
+    is_callable_allowed,
+)
+from tallow.importer.analysis.nodes import nodes_in, op_name
 
 
 class _Retrace(TensorifyScalarRestartAnalysis, UnspecializeRestartAnalysis):
@@ -30,8 +33,8 @@ def _subclasses(base: type[Function]) -> Iterator[type[Function]]:
 def keep_custom_rules(module: GraphModule) -> None:
     """Makes TorchDynamo trace the frame again, with those functions left whole."""
     context = TracingContext.try_get()
-    names = {op_name(node.target) for graph in graphs_in(module) for node in graph.nodes}
-    if context is None or names.isdisjoint(_TRANSFORMS):
+    names = {op_name(node.target) for node in nodes_in(module)}
+    if context is None or names.isdisjoint(ENTER_TRANSFORM):
         return
     inlined = set(context.traced_code[1:])
     functions = [
@@ -39,7 +42,7 @@ def keep_custom_rules(module: GraphModule) -> None:
         for function in _subclasses(Function)
         if getattr(function.forward, "__code__", None) in inlined
         and function.setup_context is not Function.setup_context
-        and not torch._dynamo.trace_rules.is_callable_allowed(function)
+        and not is_callable_allowed(function)
     ]
     if functions:
         torch.compiler.allow_in_graph(functions)

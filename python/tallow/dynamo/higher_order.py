@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.fx import Graph, GraphModule
 
+from tallow._torch import version_counter
 from tallow.dynamo.aliases import Compiler, Function, describe
 from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import placeholders
@@ -86,7 +87,7 @@ class _Hook:
 
 
 def _versions(args: Sequence[Any]) -> list[int]:
-    return [0 if x.is_inference() else x._version for x in args if isinstance(x, Tensor)]
+    return [0 if x.is_inference() else version_counter(x) for x in args if isinstance(x, Tensor)]
 
 
 def _differentiate(results: Sequence[Tensor], args: Sequence[Any], seeds: Sequence[Tensor]) -> Any:

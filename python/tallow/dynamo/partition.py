@@ -3,17 +3,18 @@
 import operator
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._decomp import decomposition_table
-from torch._functorch import compile_utils, config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
+from tallow._torch import (
+    OpOverload,
+    decomposition_table,
+    functorch_config,
+    fx_graph_cse,
+    min_cut_rematerialization_partition,
+)
 from tallow.importer.analysis.diagnostics import at_node
 from tallow.importer.analysis.nodes import (
     add_call,
@@ -22,17 +23,19 @@ from tallow.importer.analysis.nodes import (
     graphs_in,
     is_random,
     op_name,
+    outputs_of,
     placeholders,
 )
 
 # With a budget of 0 the partitioner keeps only the inputs, even where it is told to keep more.
 _LEAST_BUDGET = 1e-6
+_DRAW = "draw"  # a keyword that tells random ops apart for a while
 
 
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """Within a budget, the partitioner cannot be told to keep one of an op's several results."""
     op = aten.native_dropout.default
-    return {op: decomposition_table[op]} if config.activation_memory_budget < 1 else {}
+    return {op: decomposition_table[op]} if functorch_config.activation_memory_budget < 1 else {}
 
 
 def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
@@ -44,18 +47,25 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
         node.meta.pop("recompute", None)
         for result in [node] if isinstance(example(node), torch.Tensor) else node.users:
             result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    budget = max(config.activation_memory_budget, _LEAST_BUDGET)
-    random_ops = [node.target.overloadpacket for node in joint.graph.nodes if is_random(node)]
-    with (
-        # A view that is kept may have gaps, and would be copied on its way into the backward pass.
-        config.patch(recompute_views=True, activation_memory_budget=budget),
-        # Equal calls are merged unless they are on this list, which lacks `randn_like` and others.
-        mock.patch.object(compile_utils, "rand_ops", [*compile_utils.rand_ops, *set(random_ops)]),
-    ):
+    budget = max(functorch_config.activation_memory_budget, _LEAST_BUDGET)
+    if functorch_config.cse:
+        _merge_equal_calls(joint)
+    # A view that is kept may have gaps, and would be copied on its way into the backward pass.
+    with functorch_config.patch(recompute_views=True, activation_memory_budget=budget, cse=False):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     _refuse_second_draws(backward, {node.name for node in draws})
     _keep_copies(forward, options["num_fwd_outputs"], kept_by_eager)
     return forward, backward
+
+
+def _merge_equal_calls(joint: GraphModule) -> None:
+    """The partitioner's own CSE takes `randn_like` and other random ops for pure."""
+    joint.graph.eliminate_dead_code()
+    for i, node in enumerate(filter(is_random, joint.graph.nodes)):
+        node.update_kwarg(_DRAW, i)
+    joint.graph = fx_graph_cse(joint.graph)
+    for node in filter(is_random, joint.graph.nodes):
+        node.kwargs = {name: x for name, x in node.kwargs.items() if name != _DRAW}
 
 
 def _is_backward(node: Node) -> bool:
@@ -94,7 +104,7 @@ def _kept_by_eager(joint: GraphModule) -> set[str]:
 def _keep_copies(forward: GraphModule, result_count: int, kept_by_eager: set[str]) -> None:
     """An input or a result that eager does not keep may be written to before the backward pass."""
     graph, output = forward.graph, forward.graph.output_node()
-    values = list(pytree.tree_leaves(output.args[0]))
+    values = outputs_of(graph)
     results = (x for x in values[:result_count] if isinstance(x, Node))
     exposed = {
         x for x in (*placeholders(graph), *map(_base, results)) if x.name not in kept_by_eager

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 
-from tallow.importer.analysis.nodes import add_call, aten, example, op_name, placeholders
-from tallow.importer.passes.as_strided import inverse, memory_order
+from tallow._torch import OpOverload
+from tallow.importer.analysis.layouts import inverse, permuted_order
+from tallow.importer.analysis.nodes import add_call, aten, example, op_name, packet_of, placeholders
 
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 
@@ -64,7 +64,7 @@ def _is_for_pytorch(node: Node) -> bool:
     op = node.target
     if op_name(op) in _PRINTS:
         return True
-    is_write = op_name(getattr(op, "overloadpacket", None)) in ("copy_", *DATA_ASSIGNMENTS)
+    is_write = op_name(packet_of(node)) in ("copy_", *DATA_ASSIGNMENTS)
     return isinstance(op, OpOverload) and (op.namespace in _DISTRIBUTED or is_write)
 
 
@@ -86,13 +86,6 @@ def _with_items(node: Node) -> list[Node]:
     return [node, *(x for item in filter(_is_item, node.users) for x in _with_items(item))]
 
 
-def _order_of(result: Node) -> tuple[int, ...] | None:
-    """The order of a result's dims in memory, unless it is row-major."""
-    value = example(result)
-    order = memory_order(value) if isinstance(value, torch.Tensor) else None
-    return None if order is None or list(order) == sorted(order) else order
-
-
 class _Region:
     """Neighbouring ops as a graph of their own. Its results have their dims in memory order."""
 
@@ -102,7 +95,7 @@ class _Region:
         self._copies: dict[Node, Node] = {}
         self.graph = Graph()
         self.operands: list[Node] = []
-        self.results = {node: _order_of(node) for node in nodes if self._is_needed_outside(node)}
+        self.results = {x: permuted_order(example(x)) for x in nodes if self._is_needed_outside(x)}
         for node in nodes:
             self._copy(node)
         self.graph.output(tuple(map(self._in_memory_order, self.results)))

@@ -11,7 +11,6 @@ from torch.fx import GraphModule
 
 from tallow._call.signature import Signature
 from tallow._call.watch import Reads
-from tallow._torch import tracing_session
 from tallow.importer.capture.program import (
     Captured,
     capture_all,
@@ -19,7 +18,6 @@ from tallow.importer.capture.program import (
     example_call,
     in_method,
 )
-from tallow.importer.decompositions.table import corrected_shape_rules
 from tallow.importer.emit.printer import print_module
 from tallow.importer.guards.objects import collect_reads
 from tallow.importer.guards.specialize import cover_small_sizes
@@ -27,9 +25,8 @@ from tallow.importer.interface import Interface
 from tallow.importer.module_state import ModuleState
 from tallow.importer.passes.decompose import decompose
 from tallow.importer.passes.sparsify import sparsify_weights
-from tallow.importer.region import bind_region, settle_region
-from tallow.importer.tracing.shape_env import clamping_slices
-from tallow.importer.tracing.sparse import sparse_shape_rules
+from tallow.importer.region import bind_region, prepare_region
+from tallow.importer.tracing.export import tracing
 
 MAIN = "main"  # is the function of a model that is compiled alone
 
@@ -56,13 +53,7 @@ class Imported:
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
     """What `capture_model` and `decompose` must run under."""
-    with (
-        tracing_session(),
-        torch.no_grad(),
-        corrected_shape_rules(),
-        clamping_slices(),
-        sparse_shape_rules(),
-    ):
+    with tracing(), torch.no_grad():
         yield
 
 
@@ -128,7 +119,7 @@ def _checked(imported: Imported, state: ModuleState) -> Imported:
 def import_region(module: GraphModule) -> Imported:
     """For a functional graph whose caller guards its sizes. It takes and gives flat values."""
     with importing():
-        inputs = settle_region(module)
+        inputs = prepare_region(module)
         graph = decompose(module)
         signature = bind_region(graph, inputs)
         text, weights = print_module({MAIN: graph})

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
+from tallow._bindings import abi
+from tallow._call import sparse
 from tallow._call.constraints import Constraints
 from tallow._call.places import Variable
 from tallow._call.signature import (
@@ -23,31 +24,31 @@ from tallow._call.signature import (
 )
 from tallow._call.sparse import is_sparse
 from tallow._call.views import View, replace_operands
+from tallow._torch import pytree
 from tallow.errors import CompileError
+from tallow.importer.analysis.diagnostics import at_node
+from tallow.importer.analysis.layouts import inverse, layout_of, permuted_order
 from tallow.importer.analysis.nodes import (
     SYMBOLIC,
+    TRACED,
     add_call,
     aten,
     example,
     first_op,
-    placeholders,
+    inputs_of,
+    outputs_of,
     redirect,
     tensors_in,
 )
-from tallow.importer.analysis.sizes import dynamic_sizes
+from tallow.importer.analysis.sizes import dynamic_sizes, python_type, static_shape
 from tallow.importer.capture.output_views import TracedView
 from tallow.importer.capture.program import Captured
 from tallow.importer.capture.side_effects import Change
 from tallow.importer.capture.sources import identity, old_leaves
-from tallow.importer.emit.syntax import static_shape
 from tallow.importer.guards.runtime_asserts import assert_guards
 from tallow.importer.guards.specialize import SizeRules
 from tallow.importer.module_state import STATE_MUTATIONS, ModuleState
-from tallow.importer.passes.as_strided import inverse, memory_order
-from tallow.importer.passes.contiguous import layout_of
-from tallow.importer.tracing.sparse import split_sparse_inputs
 
-_PYTHON_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
@@ -81,7 +82,7 @@ class Interface:
             takes_conjugates=dependence.takes_conjugates,
             takes_gradients=dependence.takes_gradients,
         )
-        self._leaves: dict[str, int] = {}  # of each placeholder that a call supplies, by its key
+        self._leaves: dict[tuple[bool, str | None], int] = {}  # by "is an argument", and name
         self._state_leaves: dict[Hashable, int] = {}  # by their tensors' identities
         self._nodes: dict[int, Node] = {}  # by leaf
         self._results: dict[Node, int] = {}
@@ -95,7 +96,7 @@ class Interface:
         for leaf, spec in signature.inputs.items() if is_callable else ():
             if isinstance(spec, TensorInput) and not is_sparse(example(self._nodes[leaf])):
                 spec.order = take_in_memory_order(self._nodes[leaf])
-        split_sparse_inputs(graph, signature, self._nodes)
+        _split_sparse_inputs(graph, signature, self._nodes)
 
     def _bind_inputs(self) -> None:
         captured, signature = self._captured, self.signature
@@ -106,15 +107,12 @@ class Interface:
         replaced = set(map(identity, tensors_in(list(olds))))
         names = list(itertools.chain(*map(_leaf_names, signature.names, signature.structures)))
         arguments = iter(enumerate(names))
-        pairs = zip(specs.input_specs, placeholders(self._graph), strict=True)
-        for i, (spec, node) in enumerate(pairs):
+        for i, (spec, node) in enumerate(inputs_of(captured.program, self._graph)):
             value, storage = captured.layouts.get(i, (example(node), None))
             if spec.kind is InputKind.USER_INPUT:
                 leaf, name = next(arguments)
-                if (
-                    captured.dependence.needs_layouts
-                    and getattr(value, "layout", None) is torch.strided
-                ):
+                is_dense = getattr(value, "layout", None) is torch.strided
+                if captured.dependence.needs_layouts and is_dense:
                     storage = storage or layout_of(value)
             elif spec.kind not in _STATE:
                 raise CompileError(
@@ -144,9 +142,7 @@ class Interface:
                 continue
             signature.inputs[leaf] = input_like(name, value, storage)
             node.meta["input"] = name
-            self._leaves[_key(spec.kind is InputKind.USER_INPUT, spec.target or spec.arg.name)] = (
-                leaf
-            )
+            self._leaves[spec.kind is InputKind.USER_INPUT, spec.target or spec.arg.name] = leaf
             self._nodes[leaf] = node
 
     def _result(self, node: Node) -> int:
@@ -154,8 +150,7 @@ class Interface:
 
     def _bind_writes(self) -> None:
         specs = self._captured.program.graph_signature.output_specs
-        nodes = pytree.tree_leaves(self._graph.output_node().args[0])
-        for spec, node in zip(specs, nodes, strict=True):
+        for spec, node in zip(specs, outputs_of(self._graph), strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
                 self._outputs.append(node)
                 continue
@@ -163,7 +158,7 @@ class Interface:
                 raise CompileError(
                     f"programs with a {spec.kind.name.lower()} output are not supported"
                 )
-            leaf = self._leaves[_key(spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target)]
+            leaf = self._leaves[spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target]
             self.signature.writes[leaf] = self._result(node)
 
     def _bind_groups(self) -> None:
@@ -204,7 +199,7 @@ class Interface:
 
     def _output(self, position: int) -> Output:
         node = self._outputs[position]
-        if not isinstance(node, Node) or not isinstance(example(node), (torch.Tensor, *SYMBOLIC)):
+        if not isinstance(node, Node) or not isinstance(example(node), TRACED):
             return Output(constant=example(node))
         view = self._view(self._captured.views.get(position)) if self._is_callable else None
         if view and not view.steps and view.leaf is not None and view.when is None:
@@ -224,7 +219,7 @@ class Interface:
 
         def operand(kind: str, position: int) -> Any:
             node = self._outputs[position]
-            is_computed = isinstance(example(node), (torch.Tensor, *SYMBOLIC))
+            is_computed = isinstance(example(node), TRACED)
             return {kind: self._result(node)} if is_computed else example(node)
 
         is_result = leaf is None and weight is None
@@ -243,10 +238,6 @@ class Interface:
         assert_guards(self._graph, constraints, self._nodes)
 
 
-def _key(is_argument: bool, name: str | None) -> str:
-    return f"{'argument' if is_argument else 'state'} {name}"
-
-
 def _leaf_names(name: str, structure: pytree.TreeSpec) -> list[str]:
     if structure.is_leaf():
         return [name]
@@ -259,15 +250,53 @@ def _leaf_names(name: str, structure: pytree.TreeSpec) -> list[str]:
 def input_like(name: str, value: Any, storage: Storage | None) -> TensorInput | ScalarInput:
     if isinstance(value, torch.Tensor):
         return TensorInput(name, value.dtype, static_shape(value), storage=storage)
-    return ScalarInput(name, _PYTHON_TYPES.get(type(value), type(value)))
+    return ScalarInput(name, python_type(value))
 
 
 def take_in_memory_order(node: Node) -> tuple[int, ...] | None:
     """Lets a tensor laid out like the example, such as channels-last, pass without a copy."""
-    order, graph = memory_order(example(node)), node.graph
-    if order is None or order == tuple(sorted(order)):
+    order, graph = permuted_order(example(node)), node.graph
+    if order is None:
         return None
     node.meta["val"] = example(node).permute(order)
     with graph.inserting_before(first_op(graph)):
         redirect(node, add_call(graph, aten.permute.default, node, inverse(order), origin=node))
     return order
+
+
+def _split_sparse_inputs(graph: Graph, signature: Signature, nodes: dict[int, Node]) -> None:
+    """Replaces each sparse input by inputs for its parts, as tallow-lower-sparse does."""
+    for node in outputs_of(graph):
+        _refuse_result(node)
+    for leaf in [*signature.writes, *(x.leaf for x in signature.outputs if x.leaf is not None)]:
+        _refuse_result(nodes[leaf])
+    parts = {}
+    for leaf, spec in signature.inputs.items():
+        if isinstance(spec, TensorInput) and sparse.is_sparse(value := example(nodes[leaf])):
+            index_dtype = next(iter(sparse.parts_of(value).values())).dtype
+            signature.sparse[leaf] = sparse.SparseInput(
+                spec.name, spec.dtype, spec.shape, value.layout, sparse.block_of(value), index_dtype
+            )
+            parts[leaf] = _part_inputs(signature.sparse[leaf], list(sparse.parts_of(value)))
+    places = iter(range(-sum(map(len, parts.values())), 0))
+    inputs: dict[int, TensorInput | ScalarInput] = {}
+    for leaf, spec in signature.inputs.items():
+        inputs |= {next(places): part for part in parts[leaf]} if leaf in parts else {leaf: spec}
+    signature.inputs = inputs
+
+
+def _refuse_result(node: Node) -> None:
+    if sparse.is_sparse(example(node)):
+        message = "a model can neither return nor write to a sparse tensor: call to_dense() first"
+        raise at_node(message, node)
+
+
+def _part_inputs(spec: sparse.SparseInput, names: list[str]) -> list[TensorInput | ScalarInput]:
+    indices = (2, abi.DYNAMIC) if spec.layout is torch.sparse_coo else (abi.DYNAMIC,)
+    values = (abi.DYNAMIC,) if spec.block == (1, 1) else (abi.DYNAMIC, *spec.block)
+    sizes = zip(("rows", "columns"), spec.shape, strict=True)
+    return [
+        *(TensorInput(f"{spec.name}.{name}", spec.index_dtype, indices) for name in names[:-1]),
+        TensorInput(f"{spec.name}.values", spec.dtype, values),
+        *(ScalarInput(f"{spec.name}.{name}", int) for name, size in sizes if size == abi.DYNAMIC),
+    ]

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
-from torch.utils import _pytree as pytree
 
 from tallow._call.signature import Output, ScalarInput, Signature, TensorInput
-from tallow.errors import CompileError
+from tallow._torch import pytree
+from tallow.importer.analysis.diagnostics import at_node
+from tallow.importer.analysis.layouts import assumed_strides
 from tallow.importer.analysis.nodes import (
     add_call,
     aten,
@@ -22,9 +23,10 @@ from tallow.importer.analysis.nodes import (
     substitute,
     tensors_in,
 )
-from tallow.importer.emit.syntax import size_expr
+from tallow.importer.analysis.sizes import size_expr
 from tallow.importer.interface import input_like, take_in_memory_order
-from tallow.importer.passes.as_strided import assumed_strides, expose_storage
+from tallow.importer.passes.as_strided import expose_storage
+from tallow.importer.tracing.sparse import support_sparse_in
 
 Input = TensorInput | ScalarInput
 
@@ -39,7 +41,7 @@ def _check_devices(graph: Graph) -> None:
             if not is_known or (is_result and tensor.is_cuda != on_cuda):
                 place = "CUDA, as an input is" if on_cuda else "the CPU"
                 fault = f"tensors must be on {place}, but '{node.name}' is on {tensor.device}"
-                raise CompileError(f"{fault}\n{node.stack_trace or ''}".strip())
+                raise at_node(fault, node)
 
 
 def _fix_windows(graph: Graph) -> None:
@@ -53,9 +55,10 @@ def _fix_windows(graph: Graph) -> None:
                 substitute(number, int(example(number)))
 
 
-def settle_region(module: GraphModule) -> list[Input]:
+def prepare_region(module: GraphModule) -> list[Input]:
     """Makes the graph independent of storage, and describes what its placeholders take."""
     _check_devices(module.graph)
+    support_sparse_in(module)
     for graph in graphs_in(module):
         _fix_windows(graph)
     values = {node.name: example(node) for node in placeholders(module.graph)}

@@ -7,27 +7,28 @@ become its functional twin, which saves tracing the whole model a second time.
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
-from torch.utils._python_dispatch import _disable_current_modes
 
 from tallow._call.memory import Geometry
+from tallow._torch import OpOverload, disable_dispatch_modes, impl_address, schema_of
 from tallow.importer.analysis.nodes import aten, example, named_arguments, tensors_in
 
 # Their schemas claim a write, but they change nothing that inference can see.
 HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
+# The arguments that some ops write to without saying so in their schemas.
+_STATISTICS = ("running_mean", "running_var", "running_min", "running_max", "scale", "zero_point")
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata) if tensor.layout is torch.strided else id(tensor)
+    return impl_address(tensor.untyped_storage()) if tensor.layout is torch.strided else id(tensor)
 
 
 def overlaps_itself(view: torch.Tensor) -> bool:
     """Whether two of its elements share memory, at the sizes of the example."""
     if view.layout is not torch.strided:
         return False
-    with _disable_current_modes():
+    with disable_dispatch_modes():
         return example_geometry(view).overlaps_itself()
 
 
@@ -41,15 +42,14 @@ def example_geometry(tensor: torch.Tensor) -> Geometry:
 
 def gives_view(node: Node) -> bool:
     """Whether the op's result shares storage with one of its operands."""
-    operands = set(map(storage_id, tensors_in(example(node.all_input_nodes))))
-    results = map(storage_id, tensors_in(example(node)))
-    return isinstance(node.target, OpOverload) and not operands.isdisjoint(results)
+    is_op = isinstance(node.target, OpOverload)
+    return is_op and not storages(node).isdisjoint(storages(node.all_input_nodes))
 
 
 def written_operands(op: OpOverload, args: Any, kwargs: Any) -> list[torch.Tensor]:
     """Those that the op's schema says it writes to."""
     given = named_arguments(op, args, kwargs)
-    written = (a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write)
+    written = (a.name for a in schema_of(op).arguments if a.alias_info and a.alias_info.is_write)
     return tensors_in([given[name] for name in written])
 
 
@@ -57,12 +57,12 @@ def writes(node: Node) -> bool:
     op = node.target
     if not isinstance(op, OpOverload) or op in HARMLESS:
         return False
-    if op._schema.is_mutable:
+    if schema_of(op).is_mutable:
         return True
     if op is aten.fused_moving_avg_obs_fake_quant.default:
         return True
     # The norms update their running statistics without saying so in their schemas.
-    if not any(argument.name == "running_mean" for argument in op._schema.arguments):
+    if not any(argument.name == "running_mean" for argument in schema_of(op).arguments):
         return False
     given = named_arguments(op, node.args, node.kwargs)
     flags = [given[name] for name in ("training", "train", "use_input_stats") if name in given]
@@ -73,7 +73,7 @@ def writes(node: Node) -> bool:
 def _writes_only_its_first_argument(node: Node) -> bool:
     op = node.target
     assert isinstance(op, OpOverload)
-    written = [a.alias_info is not None and a.alias_info.is_write for a in op._schema.arguments]
+    written = [a.alias_info is not None and a.alias_info.is_write for a in schema_of(op).arguments]
     return (
         written[0]
         and not any(written[1:])
@@ -96,7 +96,25 @@ def has_visible_writes(graph: Graph) -> bool:
         reads = [position[user] for user in node.users if user.target is not aten.sym_size.int]
         if node.op != "call_function":
             reads.append(len(position))  # The caller can read it.
-        for tensor in tensors_in(example(node)):
-            key = storage_id(tensor)
+        for key in storages(node):
             last_read[key] = max([last_read.get(key, 0), *reads])
     return False
+
+
+def storages(nodes: Any) -> set[int]:
+    """Those of the tensors among the values: nodes, tensors, or containers of them."""
+    return set(map(storage_id, tensors_in(example(nodes))))
+
+
+def written_by(node: Node) -> set[int]:
+    if not writes(node):
+        return set()
+    op: Any = node.target
+    args, kwargs = example((node.args, node.kwargs))
+    given = named_arguments(op, args, kwargs)
+    tensors = written_operands(op, args, kwargs) or tensors_in(list(map(given.get, _STATISTICS)))
+    return set(map(storage_id, tensors))
+
+
+def written_in(graph: Graph) -> set[int]:
+    return {storage for node in graph.nodes for storage in written_by(node)}

@@ -1,24 +1,51 @@
 """Turns a failure of PyTorch's tracers into a refusal that gives the line, and what to do."""
 
 import contextlib
+import re
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
 import sympy
 import torch
-from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils.rnn import PackedSequence
 
+from tallow._torch import BatchNorm, DataDependentOutputException
 from tallow.errors import CompileError, Error
 from tallow.importer.analysis.nodes import op_name
 
-_PACKAGES = Path(torch.__file__).parent, Path(__file__).parents[2], Path(sympy.__file__).parent
-_MACHINERY = (*(f"{folder}/" for folder in _PACKAGES), contextlib.__file__, "<eval", "<string>")
+_TALLOW = f"{Path(__file__).parents[2]}/"
+_MACHINERY = (f"{Path(torch.__file__).parent}/", _TALLOW, contextlib.__file__, "<eval_with_key>")
+_HELPERS = (f"{Path(sympy.__file__).parent}/", "<eval", "<string>")  # that the tracer calls
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 _OTHER_ROUTE = 'or use torch.compile(backend="tallow"), which leaves that code to PyTorch'
+
+
+def is_machinery(file: str) -> bool:
+    """Whether the file is PyTorch's or Tallow's, and so no part of a model."""
+    return file.startswith(_MACHINERY)
+
+
+def model_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
+    """Those to record for a node. FX itself keeps only the functions named `forward`."""
+    start = next((i for i, frame in enumerate(stack) if frame.filename.startswith(_TALLOW)), 0)
+    frames = [
+        frame
+        for frame in stack[start:]
+        if not is_machinery(frame.filename)
+        and (frame.filename, frame.name) != ("<string>", "<lambda>")  # make_fx generates this one
+    ]
+    # A model that is built only from PyTorch's layers has no line but theirs.
+    layers = [frame for frame in stack[start:] if frame.name == "forward"]
+    return traceback.StackSummary.from_list(frames or layers[-1:])
+
+
+def user_frames(stack_trace: str | None) -> list[tuple[str, str]]:
+    """The file and the line of each call outside PyTorch, with the innermost last."""
+    frames = _FRAME.findall(stack_trace or "")
+    return [frame for frame in frames if not frame[0].startswith(_MACHINERY)] or frames[-1:]
 
 
 def at_node(message: str, node: Node) -> CompileError:
@@ -28,7 +55,7 @@ def at_node(message: str, node: Node) -> CompileError:
 def explain(error: Exception) -> str:
     """The user's line, the cause if it is a known one, and then PyTorch's own words."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [x for x in frames if not x.filename.startswith(_MACHINERY)]
+    own = [x for x in frames if not x.filename.startswith(_MACHINERY + _HELPERS)]
     place = [f"{own[-1].filename}:{own[-1].lineno}"] if own else []
     words = f"{type(error).__name__}: {error}"
     cause = _cause(error)
@@ -45,7 +72,7 @@ def _cause(error: Exception) -> str | None:
         )
     if not isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
         return None
-    if any(issubclass(kind, _BatchNorm) for kind in variables):
+    if any(issubclass(kind, BatchNorm) for kind in variables):
         return (
             "in training, a batch norm with momentum=None reads its count of batches in Python. "
             f"Give it a momentum, call eval(), {_OTHER_ROUTE}"

@@ -1,17 +1,20 @@
 """Short names for reading and extending FX graphs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputSpec
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
+
+from tallow._torch import OpOverload, pytree, schema_of
 
 aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+TRACED = (torch.Tensor, *SYMBOLIC)  # the values that a node computes, where others are constants
 
 
 def op_name(op: Any) -> str:
@@ -36,17 +39,44 @@ def named_arguments(op: OpOverload, args: Any, kwargs: Any) -> dict[str, Any]:
         argument.name: args[i]
         if i < len(args)
         else kwargs.get(argument.name, argument.default_value)
-        for i, argument in enumerate(op._schema.arguments)
+        for i, argument in enumerate(schema_of(op).arguments)
     }
 
 
-def graphs_in(module: GraphModule) -> Iterator[Graph]:
-    """The module's graph, and those of its branches, loop bodies and wrapped regions."""
-    return (inner.graph for inner in module.modules() if isinstance(inner, GraphModule))
+def pop_keyword_only(op: OpOverload, given: dict[str, Any]) -> dict[str, Any]:
+    return {a.name: given.pop(a.name) for a in schema_of(op).arguments if a.kwarg_only}
+
+
+def packet_of(node: Node) -> Any:
+    """The node's op without its overload, or else its target."""
+    return getattr(node.target, "overloadpacket", node.target)
+
+
+def modules_in(root: GraphModule) -> list[GraphModule]:
+    """The module, and then its branches, loop bodies and wrapped regions."""
+    return [module for module in root.modules() if isinstance(module, GraphModule)]
+
+
+def graphs_in(root: GraphModule) -> list[Graph]:
+    return [module.graph for module in modules_in(root)]
+
+
+def nodes_in(root: GraphModule) -> list[Node]:
+    return [node for graph in graphs_in(root) for node in graph.nodes]
 
 
 def placeholders(graph: Graph) -> list[Node]:
     return list(graph.find_nodes(op="placeholder"))
+
+
+def outputs_of(graph: Graph) -> list[Any]:
+    return pytree.tree_leaves(graph.output_node().args[0])
+
+
+def inputs_of(program: ExportedProgram, graph: Graph | None = None) -> list[tuple[InputSpec, Node]]:
+    """Each input's spec and its placeholder, in the program's graph or in one made from that."""
+    nodes = placeholders(graph or program.graph)
+    return list(zip(program.graph_signature.input_specs, nodes, strict=True))
 
 
 def add_call(graph: Graph, op: Callable[..., Any], *args: Any, origin: Node, **kwargs: Any) -> Node:
@@ -82,3 +112,18 @@ def is_random(node: Node) -> bool:
     given = named_arguments(op, node.args, node.kwargs)
     is_off = any(given.get(name, True) is False for name in ("train", "training"))
     return not is_off and all(given.get(name) != 0 for name in ("dropout", "dropout_p"))
+
+
+def stacking_loop(
+    body: Graph,
+    initial: Sequence[Any],
+    sequences: Sequence[Any],
+    captured: Sequence[Any],
+    stacks: Sequence[Any],
+) -> Any:
+    """The target of the node that `scan` and `map` become. It is never called.
+
+    The body takes what is carried, one row of each sequence, and what is captured. It gives what is
+    carried on, and one row for each stack. The results are the last values carried, and the stacks.
+    """
+    raise NotImplementedError

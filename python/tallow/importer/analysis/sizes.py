@@ -9,16 +9,31 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
+from tallow._bindings import abi
 from tallow._call.constraints import Size
-from tallow.importer.analysis.nodes import aten, example, placeholders
-from tallow.importer.emit.syntax import size_expr
+from tallow._torch import pytree
+from tallow.importer.analysis.nodes import SYMBOLIC, aten, example, inputs_of, packet_of
+
+
+def size_expr(size: int | torch.SymInt) -> sympy.Expr:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def static_shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    """With `abi.DYNAMIC` for each size that is not a number."""
+    sizes = (size if isinstance(size, int) else size_expr(size) for size in tensor.shape)
+    return tuple(int(n) if isinstance(n, int | sympy.Integer) else abi.DYNAMIC for n in sizes)
+
+
+def python_type(number: Any) -> type:
+    """Such as `int` for a `SymInt`."""
+    return number.node.pytype if isinstance(number, SYMBOLIC) else type(number)
 
 
 def argument_nodes(program: ExportedProgram, graph: Graph) -> dict[int, Node]:
     """The graph's placeholders for the program's arguments, by leaf."""
-    pairs = zip(program.graph_signature.input_specs, placeholders(graph), strict=True)
+    pairs = inputs_of(program, graph)
     return dict(enumerate(node for spec, node in pairs if spec.kind is InputKind.USER_INPUT))
 
 
@@ -72,7 +87,7 @@ def squeezes(graph: Graph) -> list[sympy.Basic]:
     """The tracer takes a dynamic size not to be 1, and here that decides the result's rank."""
     guards = []
     for node in graph.nodes:
-        if getattr(node.target, "overloadpacket", None) is aten.squeeze:
+        if packet_of(node) is aten.squeeze:
             shape = example(node.args[0]).shape
             dims = pytree.tree_leaves(node.args[1:]) if node.args[1:] else range(len(shape))
             guards += [sympy.Ne(size_expr(shape[dim]), 1) for dim in dims if shape]

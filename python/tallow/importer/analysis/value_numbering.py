@@ -10,20 +10,21 @@ import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.utils import _pytree as pytree
 
 from tallow._call.constraints import UNDEFINED
 from tallow._call.weights import can_watch, digest
-from tallow.importer.analysis.aliasing import gives_view, writes
+from tallow._torch import pytree
+from tallow.importer.analysis.aliasing import gives_view, storages, writes, written_by, written_in
 from tallow.importer.analysis.nodes import (
     SYMBOLIC,
     aten,
     example,
     is_random,
+    outputs_of,
+    packet_of,
     placeholders,
     tensors_in,
 )
-from tallow.importer.analysis.storages import storages, written_by, written_in
 
 EARLIER_CALL = "tallow.earlier_call"  # marks, in `meta["custom"]`, the nodes of a first call
 
@@ -109,7 +110,7 @@ class _Walk:
                 self._versions |= dict.fromkeys(written_by(node), number)
             if node.target in _CHECKS and not is_earlier and not self._is_about_sizes(node):
                 checks.add(self._operand(node.args[0]))
-        results = tuple(map(self._operand, pytree.tree_leaves(self._graph.output_node().args[0])))
+        results = tuple(map(self._operand, outputs_of(self._graph)))
         final = frozenset((given[x], n) for x, n in self._versions.items() if x in given)
         return Numbers(self._nodes, (results, final, frozenset(checks)))
 
@@ -118,7 +119,7 @@ class _Walk:
         return _is_number(condition) and self._size(condition) == _constant(True)
 
     def _is_identity(self, node: Node) -> bool:
-        if getattr(node.target, "overloadpacket", None) not in _SHAPERS:
+        if packet_of(node) not in _SHAPERS:
             return False
         if not gives_view(node) and not self._written.isdisjoint(storages([node, node.args[0]])):
             return False

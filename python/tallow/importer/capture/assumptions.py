@@ -9,26 +9,24 @@ import inspect
 import pickle
 import random
 import sys
-import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
-from unittest import mock
 
 import torch
-from torch.utils import _pytree as pytree
 
+from tallow._torch import patch_module_attributes, pytree
 from tallow.errors import CompileError, ExportError
-from tallow.importer.analysis.nodes import graphs_in, is_random
-from tallow.importer.analysis.storages import written_in
+from tallow.importer.analysis.aliasing import written_in
+from tallow.importer.analysis.diagnostics import is_machinery
+from tallow.importer.analysis.nodes import graphs_in, is_random, nodes_in
 from tallow.importer.analysis.value_numbering import Numbering
-from tallow.importer.capture import side_effects as effects
+from tallow.importer.capture import side_effects
 from tallow.importer.capture.calls import Call, Trace, export_call, is_orderless
 from tallow.importer.capture.dtype_settings import modes_that_matter
 from tallow.importer.capture.object_tracker import state_of
 from tallow.importer.capture.side_effects import Change
 from tallow.importer.capture.sources import Sources
-from tallow.importer.emit.locations import is_machinery
 
 
 @dataclass
@@ -70,15 +68,17 @@ def _lasting_changes(trace: Trace) -> list[Change]:
     return [change for change in trace.changes if not change.swaps_tensors()]
 
 
-def reads_assigned(trace: Trace) -> set[effects.Address]:
+def reads_assigned(trace: Trace) -> set[side_effects.Address]:
     """The places that the call read, among those where other methods make lasting changes."""
     changes = (x for other in trace.call.others.values() for x in _lasting_changes(other))
     return {x.address for x in changes if trace.surroundings.has_read(x.address)}
 
 
 class Experiments:
-    def __init__(self, call: Call, trace: Trace, sources: Sources) -> None:
-        self._call, self._trace, self._sources = call, trace, sources
+    """Traces a call again with one thing changed, and compares the result with its first trace."""
+
+    def __init__(self, trace: Trace, sources: Sources) -> None:
+        self._call, self._trace, self._sources = trace.call, trace, sources
 
     def _equivalent(self, **changed: Any) -> Trace | None:
         """The trace with those fields of the call changed, if it computes the same."""
@@ -106,7 +106,7 @@ class Experiments:
             if any(x.address in read or x in other.carried for x in _lasting_changes(other))
         ]
         own = {change.address for change in self._trace.changes}
-        hidden: dict[effects.Address, Change] = {}
+        hidden: dict[side_effects.Address, Change] = {}
         for names in [[x] for x in suspects] + ([suspects] if len(suspects) > 1 else []):
             changes = [x for name in names for x in _lasting_changes(others[name])]
             # They are called with their examples, which stand for no other size or value.
@@ -118,7 +118,7 @@ class Experiments:
                 causes = varying or [x for x in changes if x.address in read] or changes
                 raise CompileError(
                     f"it depends on {', '.join(dict.fromkeys(repr(x.name) for x in causes))}, "
-                    f"which calling {' and '.join(map(repr, names))} changes. {effects.ADVICE}"
+                    f"which calling {' and '.join(map(repr, names))} changes. {side_effects.ADVICE}"
                 )
             hidden |= {change.address: change for change in new}
         return list(hidden.values())
@@ -126,7 +126,7 @@ class Experiments:
     def check_repeatable(self, draws: "Draws") -> None:
         """Refuses a model whose next call, with the same tensors, could do something else."""
         trace = self._trace
-        nodes = (node for graph in graphs_in(trace.program.graph_module) for node in graph.nodes)
+        nodes = nodes_in(trace.program.graph_module)
         if trace.probe.sets_generator and any(map(is_random, nodes)):
             raise CompileError(trace.probe.sets_generator)
         own = [
@@ -142,7 +142,7 @@ class Experiments:
             )
         if arrays := trace.surroundings.written_arrays:
             raise CompileError(
-                f"the model writes to the NumPy array '{arrays[0]}'. {effects.ADVICE}"
+                f"the model writes to the NumPy array '{arrays[0]}'. {side_effects.ADVICE}"
             )
         changed = dict.fromkeys(repr(x.name) for x in _lasting_changes(trace))
         unseen = sorted(trace.surroundings.unseen)
@@ -150,7 +150,7 @@ class Experiments:
             cause = f"changes {', '.join(changed)}" if changed else f"uses {', '.join(unseen)}"
             raise CompileError(
                 f"the model {cause}, and then its second call differs from its first. "
-                f"{effects.ADVICE}"
+                f"{side_effects.ADVICE}"
             )
 
     def dependence(self) -> Dependence:
@@ -219,10 +219,10 @@ class Draws:
 class _Unknown:
     """A draw that may be passed around, but not looked at."""
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def refuse(self, *_: Any) -> NoReturn:
         raise TypeError("the draw is used")
 
-    __bool__ = __eq__ = __hash__ = __repr__ = _refuse
+    __bool__ = __eq__ = __hash__ = __repr__ = refuse
 
     def _compare(self, _: Any) -> "_Unknown":
         return self
@@ -233,22 +233,14 @@ class _Unknown:
 @contextlib.contextmanager
 def _hiding_draws() -> Iterator[None]:
     """Layer drop draws a number even in eval mode, and then ignores it."""
-    thread = threading.get_ident()
 
-    def hidden(function: Any) -> Any:
-        def draw(*args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != thread or is_machinery(sys._getframe(1).f_code.co_filename):
-                return function(*args, **kwargs)
-            if function.__name__ == "shuffle":
-                raise TypeError("the draw is used")
-            return _Unknown()
-
-        return draw
+    def hide(name: str, draw: Any, file: str) -> Any:
+        if is_machinery(file):
+            return draw
+        return _Unknown().refuse if name == "shuffle" else lambda *args, **kwargs: _Unknown()
 
     with contextlib.ExitStack() as stack:
         for module in _random_modules():
             names = (x for x in module.__all__ if x.islower() and "state" not in x)
-            stack.enter_context(
-                mock.patch.multiple(module, **{x: hidden(getattr(module, x)) for x in names})
-            )
+            stack.enter_context(patch_module_attributes(module, names, hide))
         yield

@@ -2,28 +2,32 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
-from torch._ops import HigherOrderOperator
-from torch.export import ExportedProgram, _trace
-from torch.utils import _pytree as pytree
+from torch.export import ExportedProgram
 
 from tallow._call.places import ABSENT, store
+from tallow._torch import (
+    HigherOrderOperator,
+    patch_export_assignment_check,
+    patch_export_shape_env,
+    pytree,
+)
 from tallow.errors import CompileError
-from tallow.importer.analysis.nodes import SYMBOLIC
+from tallow.importer.analysis.nodes import TRACED, tensors_in
 from tallow.importer.analysis.value_numbering import EARLIER_CALL
-from tallow.importer.capture import side_effects as effects
+from tallow.importer.capture import side_effects
 from tallow.importer.capture.function_tracker import Probe, Refusal
 from tallow.importer.capture.global_state import watching_questions, watching_seeds
 from tallow.importer.capture.object_tracker import Surroundings
 from tallow.importer.capture.side_effects import Address, Change
 from tallow.importer.tracing.export import run_tracer
-from tallow.importer.tracing.shape_env import tracking_sizes
+from tallow.importer.tracing.shape_env import Sizes, run_model
+from tallow.importer.tracing.sparse import support_sparse
 
 PREFIX = "model."  # of the names of parameters and buffers in a program
 EXTRA = "extra_input_{}"  # is the name there of each of a call's `extra_inputs`
@@ -96,11 +100,6 @@ class Trace:
         return [group.target for group in self.groups if isinstance(group.target, Change)]
 
 
-def call_model(model: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """`sizes.py` looks for this frame."""
-    return model(*args, **kwargs)
-
-
 def export_call(call: Call) -> Trace:
     found: list[Any] = []  # The tracer may run the model again, and then the last run counts.
     nesting = pytree.tree_structure((call.args, call.kwargs))
@@ -121,11 +120,12 @@ def export_call(call: Call) -> Trace:
         forward.__signature__ = inspect.signature(call.model.forward)  # type: ignore[attr-defined]
     root.forward = forward
     examples = (call.args, call.kwargs) if call.leaves is None else (call.leaves, {})
+    support_sparse([*tensors_in(examples), *root.parameters(), *root.buffers()])
     try:
         with (
-            tracking_sizes(clamps_slices=call.clamps_slices),
+            patch_export_shape_env(lambda _, **options: Sizes(call.clamps_slices, **options)),
             # It would leave copies in place of the model's lists and dicts.
-            mock.patch.object(_trace, "_detect_attribute_assignment", contextlib.nullcontext),
+            patch_export_assignment_check(lambda *_: contextlib.nullcontext()),
         ):
             program = run_tracer(
                 torch.export.export, root, *examples, dynamic_shapes=call.dynamic_shapes
@@ -143,25 +143,25 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     values = [*args, *(kwargs[name] for name in names)]
     before = [pytree.tree_flatten(value) for value in values]
     tensors = (x for leaves, _ in before for x in leaves if isinstance(x, torch.Tensor))
-    arguments = list(filter(None, map(effects.node_of, tensors)))
+    arguments = list(filter(None, map(side_effects.node_of, tensors)))
     probe = Probe(call.flipped, call.live)
     with Surroundings(call.model) as surroundings:
         with probe, watching_seeds(probe), watching_questions(probe, call.flipped):
-            returned = call_model(call.model, args, kwargs)
+            returned = run_model(call.model, *args, **kwargs)
         results: list[tuple[Change | int | None, Any]] = [(None, returned)]
         for i, (value, (leaves, structure)) in enumerate(zip(values, before, strict=True)):
             now, nesting = pytree.tree_flatten(value)
-            if nesting != structure or not all(map(effects.is_same, leaves, now)):
+            if nesting != structure or not all(map(side_effects.is_same, leaves, now)):
                 results.append((i, value))
-        changes = effects.changes_in(surroundings)
+        changes = side_effects.changes_in(surroundings)
         used = probe.used | {id(x): x for _, value in results for x in pytree.tree_leaves(value)}
-        carried = effects.choose_carried(changes, used, arguments, call.shared.state_places)
+        carried = side_effects.choose_carried(changes, used, arguments, call.shared.state_places)
         results += [(change, change.new) for change in carried]
         probe.used = used
         outputs, groups = _flatten(results)
         # TorchDynamo traces branches and loop bodies, without running them.
         if any(
-            isinstance(node.target, HigherOrderOperator) for node in effects.traced_graph().nodes
+            isinstance(x.target, HigherOrderOperator) for x in side_effects.traced_graph().nodes
         ):
             surroundings.read_everything()
     return outputs, groups, changes, surroundings, probe
@@ -174,16 +174,17 @@ def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]
         ]:
             surroundings = stack.enter_context(Surroundings(model))
             with Probe(live=call.live):
-                call_model(model, *pytree.tree_map_only(torch.Tensor, torch.clone, inputs))
-            first = effects.changes_in(surroundings)
+                given, named = pytree.tree_map_only(torch.Tensor, torch.clone, inputs)
+                run_model(model, *given, **named)
+            first = side_effects.changes_in(surroundings)
             for change in filter(Change.swaps_tensors, first):
                 store(change.holder.target, change.place.steps[-1], change.old)
-        for node in effects.traced_graph().nodes:
+        for node in side_effects.traced_graph().nodes:
             if node.op == "call_function":
                 node.meta["custom"] = node.meta.get("custom", {}) | {EARLIER_CALL: True}
         _, _, second, later, _ = results = _run(call, args, kwargs)
         if not call.after:
-            effects.check_settled(first, second, later)
+            side_effects.check_settled(first, second, later)
         return results
 
 
@@ -192,16 +193,11 @@ def _flatten(results: list[tuple[Any, Any]]) -> tuple[list[Any], list[Group]]:
     groups = []
     for target, value in results:
         leaves, structure = pytree.tree_flatten(value)
-        groups.append(
-            group := Group(target, structure, range(len(outputs), len(outputs) + len(leaves)))
-        )
+        group = Group(target, structure, range(len(outputs), len(outputs) + len(leaves)))
+        groups.append(group)
         for leaf in leaves:
-            is_traced = isinstance(leaf, (torch.Tensor, *SYMBOLIC)) or type(leaf) in (
-                bool,
-                int,
-                float,
-            )
-            if not is_traced and (leaf is ABSENT or effects.can_carry(leaf)):
+            is_traced = isinstance(leaf, TRACED) or type(leaf) in (bool, int, float)
+            if not is_traced and (leaf is ABSENT or side_effects.can_carry(leaf)):
                 group.constants[len(outputs)], leaf = leaf, None
             outputs.append(leaf)
     return outputs, groups

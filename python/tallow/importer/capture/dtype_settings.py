@@ -4,16 +4,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tallow._call.settings import SETTINGS
-from tallow.importer.analysis.nodes import aten, example, graphs_in, op_name, tensors_in
+from tallow._torch import (
+    FakeTensorMode,
+    OpOverload,
+    TorchDispatchMode,
+    has_kernel,
+    is_composite,
+    pytree,
+)
+from tallow.importer.analysis.nodes import aten, example, nodes_in, op_name, tensors_in
 
 _AUTOCAST = "wrap_with_autocast"
 _ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}
@@ -21,7 +25,7 @@ _ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}
 
 def modes_that_matter(program: ExportedProgram, questions: set[str]) -> dict[str, Any]:
     """Their present values, by their names in `SETTINGS`. The model called the `questions`."""
-    nodes = [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
+    nodes = nodes_in(program.graph_module)
     names = []
     if "get_default_dtype" in questions or any(map(_takes_default_dtype, nodes)):
         names.append("default_dtype")
@@ -79,9 +83,8 @@ class _Dtypes(TorchDispatchMode):
 def _is_cast(node: Node, device: str) -> bool:
     """Whether autocast gives the op, or an op inside it, another dtype."""
     op: Any = node.target
-    key = f"Autocast{device.upper()}"
-    has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
-    if op.is_view or not (has_rule or op._can_decompose()):
+    has_rule = has_kernel(op, f"Autocast{device.upper()}")
+    if op.is_view or not (has_rule or is_composite(op)):
         return False
 
     def stand_in(x: Any) -> Any:
@@ -101,4 +104,4 @@ def _is_cast(node: Node, device: str) -> bool:
     try:
         return any(dtypes(half) != dtypes(None) for half in (torch.bfloat16, torch.float16))
     except Exception:  # It needs real values, or cannot be run so.
-        return bool(has_rule)
+        return has_rule

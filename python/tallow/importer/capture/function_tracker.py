@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from tallow._call.weights import can_watch
+from tallow._torch import is_fake, pytree
 from tallow.importer.analysis.aliasing import storage_id
-from tallow.importer.analysis.nodes import aten
-from tallow.importer.emit.locations import is_machinery
+from tallow.importer.analysis.diagnostics import is_machinery
+from tallow.importer.analysis.nodes import aten, op_name
+from tallow.importer.tracing.shape_env import run_as_one_op
+from tallow.importer.tracing.sparse import support_sparse
 
 _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
 # A model can be traced again with the other answer to these.
@@ -67,7 +68,8 @@ class Probe(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
-        for leaf in pytree.tree_leaves((args, kwargs)):
+        support_sparse(leaves := pytree.tree_leaves((args, kwargs)), [func])
+        for leaf in leaves:
             if isinstance(leaf, Tensor):
                 self.used[id(leaf)] = leaf
             elif isinstance(leaf, torch.Generator) and leaf is not torch.default_generator:
@@ -78,10 +80,7 @@ class Probe(TorchFunctionMode):
         if kwargs.get("generator") is torch.default_generator:
             kwargs = kwargs | {"generator": None}
         is_writing = _is_in_place(func) or "out" in kwargs
-        if (is_writing or self._live) and getattr(func, "__name__", "") not in (
-            "__get__",
-            "__set__",
-        ):
+        if (is_writing or self._live) and op_name(func) not in ("__get__", "__set__"):
             return self._call_on_fakes(func, args, kwargs, is_writing=is_writing)
         return self._call(func, args, kwargs)
 
@@ -109,25 +108,19 @@ class Probe(TorchFunctionMode):
             # Left alone it is not traced where it does nothing, as for another layout it would.
             return aten.contiguous.default(aten.alias.default(args[0]), **kwargs)
         if func is Tensor.__getitem__ or func is Tensor.__setitem__:
-            return run_as_one_op(func, *args)
+            return run_as_one_op(func, *args)  # What it asks about sizes only picks among equals.
         result = func(*args, **kwargs)
-        if (
-            question := _YES_OR_NO.get(func) or _OTHER_QUESTIONS.get(func)
-        ) and _is_asked_by_model():
+        question = _YES_OR_NO.get(func) or _OTHER_QUESTIONS.get(func)
+        if question and _is_asked_by_model():
             self.questions.add(question)
             return not result if question == self._flipped else result
         return result
 
 
-def run_as_one_op(function: Any, *args: Any) -> Any:
-    """`sizes.py` looks for this frame. What indexing asks about sizes only picks among equals."""
-    return function(*args)
-
-
 def _assign_data(tensor: Tensor, data: Tensor) -> None:
     def memory(x: Tensor) -> Any:
         x = aten.alias.default(x)  # A constant is real until an op is applied to it.
-        return x.untyped_storage()._cdata, x.dtype, str((x.shape, x.stride(), x.storage_offset()))
+        return storage_id(x), x.dtype, str((x.shape, x.stride(), x.storage_offset()))
 
     if memory(tensor) != memory(data):
         raise Refusal(

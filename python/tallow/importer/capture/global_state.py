@@ -1,19 +1,17 @@
-"""Watches what a model asks of, and does to, PyTorch's settings and generator for the process."""
+"""Watches what a model asks of PyTorch's settings, and what it does to the default generator."""
 
 import contextlib
-import sys
-import threading
 import types
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 
+from tallow._torch import patch_default_generator, patch_module_attributes
+from tallow.importer.analysis.diagnostics import is_machinery
 from tallow.importer.capture.function_tracker import Probe, Refusal
-from tallow.importer.emit.locations import is_machinery
 
-QUESTIONS = (
+_QUERIES = (
     "is_grad_enabled",
     "is_inference_mode_enabled",
     "is_autocast_enabled",
@@ -22,48 +20,38 @@ QUESTIONS = (
 )
 
 
-@contextlib.contextmanager
-def watching_questions(probe: Probe, flipped: str | None) -> Iterator[None]:
-    """The functions stay what they are, because TorchDynamo knows them by identity."""
-    thread = threading.get_ident()
+def watching_questions(
+    probe: Probe, flipped: str | None
+) -> contextlib.AbstractContextManager[None]:
+    """No `TorchFunctionMode` is told of these."""
 
-    def spy(name: str) -> property:
-        def look_up(module: Any) -> Any:
-            ask = vars(module)[name]
-            if threading.get_ident() != thread or is_machinery(sys._getframe(1).f_code.co_filename):
-                return ask
-            probe.questions.add(name)
-            return (lambda: not ask()) if name == flipped else ask
+    def spy(name: str, query: Any, file: str) -> Any:
+        if is_machinery(file):
+            return query
+        probe.questions.add(name)
+        return (lambda: not query()) if name == flipped else query
 
-        return property(look_up, lambda module, value: vars(module).update({name: value}))
-
-    kind = type(torch)
-    torch.__class__ = type(kind.__name__, (kind,), {name: spy(name) for name in QUESTIONS})
-    try:
-        yield
-    finally:
-        torch.__class__ = kind
+    return patch_module_attributes(torch, _QUERIES, spy)
 
 
 @contextlib.contextmanager
 def watching_seeds(probe: Probe) -> Iterator[None]:
-    generator, thread = torch.default_generator, threading.get_ident()
-    seed = generator.initial_seed()
+    seed: int | None = torch.initial_seed()
 
-    class Generator:
-        def __getattr__(self, name: str) -> Any:
-            caller: types.CodeType = sys._getframe(2).f_code
-            if threading.get_ident() == thread:
-                if name in ("manual_seed", "seed"):
-                    raise _seeding()
-                is_model = caller.co_name == "fork_rng" or not is_machinery(caller.co_filename)
-                if name == "set_state" and is_model:
-                    probe.sets_generator = str(_seeding())
-            return getattr(generator, name)
+    def observe(method: str, caller: types.CodeType | None) -> None:
+        nonlocal seed
+        if caller is None:  # Once another thread has set it, its seed says nothing of the model.
+            seed = None if method in ("manual_seed", "seed", "set_state") else seed
+        elif method in ("manual_seed", "seed"):
+            raise _seeding()
+        elif method == "set_state" and (
+            caller.co_name == "fork_rng" or not is_machinery(caller.co_filename)
+        ):
+            probe.sets_generator = str(_seeding())
 
-    with mock.patch.object(torch.random, "default_generator", Generator()):
+    with patch_default_generator(observe):
         yield
-    if generator.initial_seed() != seed:
+    if seed not in (None, torch.initial_seed()):
         probe.sets_generator = str(_seeding())
 
 

@@ -11,20 +11,18 @@ import operator
 import pickle
 import random
 import sys
-import threading
 import types
 import weakref
 from collections.abc import Iterator, Set
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
-from torch._dynamo import callback_handler
 
 from tallow._call.attributes import CONTAINERS, Expectation, holds_only_constants, is_constant
 from tallow._call.places import ABSENT, Place, Step
 from tallow._call.weights import can_watch
+from tallow._torch import BACKWARD_HOOKS, MODULE_MEMBERS, patch_getattribute
 from tallow.importer.capture.snapshots import Holder
 from tallow.importer.capture.user_code import (
     global_names,
@@ -36,8 +34,7 @@ from tallow.importer.capture.user_code import (
     package_of,
 )
 
-_MEMBERS = ("_parameters", "_buffers", "_modules")
-_IRRELEVANT = ("__class__", "__dict__", "_backward_hooks", "_backward_pre_hooks")
+_IRRELEVANT = ("__class__", "__dict__", *BACKWARD_HOOKS)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _DICT: Step = (getattr, "__dict__")
 _MAX_DEPTH = 100
@@ -68,31 +65,14 @@ class Surroundings:
         self._objects: dict[int, list[Holder]] = {}
         self._patched: set[type] = set()
         self._patches, self._undoing = contextlib.ExitStack(), contextlib.ExitStack()
-        self._thread = threading.get_ident()
         self._depth = 0
 
     def __enter__(self) -> "Surroundings":
-        # TorchDynamo, which traces branches and loop bodies, must not meet the patches.
-        callback_handler.register_start_callback(self._suspend)
-        callback_handler.register_end_callback(self._resume)
         self._visit(self._model, Place("", lambda: None), False)
         return self
 
-    def _suspend(self, _: Any) -> None:
-        if threading.get_ident() == self._thread:
-            self._patches.close()
-
-    def _resume(self, _: Any) -> None:
-        if threading.get_ident() == self._thread:
-            kinds, self._patched = self._patched, set()
-            for kind in kinds:
-                self._patch(kind)
-
     def __exit__(self, *_: Any) -> None:
         self._patches.close()
-        with contextlib.suppress(ValueError):  # `torch.compiler.reset` has removed them.
-            callback_handler.remove_start_callback(self._suspend)
-            callback_handler.remove_end_callback(self._resume)
         self._undoing.close()
         for holder in self.holders:
             holder.restore()
@@ -277,7 +257,7 @@ class Surroundings:
             holders.append(
                 self._hold(attributes, place.then(place.name, _DICT), "{}.{}", is_volatile)
             )
-            for part in _MEMBERS if isinstance(value, nn.Module) else ():
+            for part in MODULE_MEMBERS if isinstance(value, nn.Module) else ():
                 if isinstance(members := attributes.get(part), dict):
                     self._seen[id(members)] = members
                     inner = place.then(place.name, _DICT, (operator.getitem, part))
@@ -295,16 +275,9 @@ class Surroundings:
                 self._read_whole(holder)
 
     def _patch(self, kind: type) -> bool:
-        if kind in self._patched:
-            return True
-        original, note = kind.__getattribute__, self._note
-
-        def noting(instance: Any, name: str) -> Any:
-            note(instance, name)
-            return original(instance, name)  # type: ignore[call-arg]
-
         try:
-            self._patches.enter_context(mock.patch.object(kind, "__getattribute__", noting))
+            if kind not in self._patched:
+                self._patches.enter_context(patch_getattribute(kind, self._note))
         except TypeError:  # It is a class of an extension module.
             return False
         self._patched.add(kind)
@@ -312,13 +285,13 @@ class Surroundings:
 
     def _note(self, instance: Any, name: str) -> None:
         holders = self._objects.get(id(instance))
-        if not holders or self._depth or threading.get_ident() != self._thread:
+        if not holders or self._depth:
             return
         if name == "__dict__" and not issubclass(type(instance), nn.Module):
             self._read_whole(holders[0])
         if name in _IRRELEVANT:
             return
-        if name in _MEMBERS:
+        if name in MODULE_MEMBERS:
             for holder in holders:
                 if holder.target is holders[0].before.get(name):
                     self._read_whole(holder)

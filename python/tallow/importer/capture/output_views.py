@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import (
     InputKind,
@@ -19,14 +18,14 @@ from torch.export.graph_signature import (
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
 
 from tallow._call.memory import Geometry
 from tallow._call.views import SIZE, TENSOR
+from tallow._torch import OpOverload, is_composite, pytree
 from tallow.importer.analysis.aliasing import example_geometry, gives_view, storage_id, writes
-from tallow.importer.analysis.nodes import example, placeholders
+from tallow.importer.analysis.layouts import VIEWS_IF_POSSIBLE
+from tallow.importer.analysis.nodes import example, inputs_of, outputs_of
 from tallow.importer.capture.sources import Sources, identity
-from tallow.importer.passes.as_strided import VIEWS_IF_POSSIBLE
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def _operand(node: Node, *, through_copies: bool) -> Node | None:
     base, view = example((op.args[0], node))
     is_dense = all(getattr(x, "layout", None) is torch.strided for x in (base, view))
     # A program that was loaded does not show what shares storage.
-    is_view = op.target.is_view and not op.target._can_decompose()
+    is_view = op.target.is_view and not is_composite(op.target)
     is_view |= through_copies and op.target.overloadpacket in VIEWS_IF_POSSIBLE
     if is_dense and (is_view or (gives_view(op) and storage_id(base) == storage_id(view))):
         return op.args[0]
@@ -66,11 +65,8 @@ def _ancestry(node: Node, *, through_copies: bool = True) -> list[Node]:
             chain.pop()
         chain.append(operand)
     # Only an input has eager's layout when the call takes its views.
-    return (
-        _ancestry(node, through_copies=False)
-        if through_copies and chain[-1].op != "placeholder"
-        else chain
-    )
+    is_final = not through_copies or chain[-1].op == "placeholder"
+    return chain if is_final else _ancestry(node, through_copies=False)
 
 
 def _overlap(x: Node, y: Node) -> bool:
@@ -81,10 +77,8 @@ def _overlap(x: Node, y: Node) -> bool:
 def find_views(program: ExportedProgram, sources: Sources) -> dict[int, TracedView]:
     """By the position among the user's outputs. It adds those that the views need."""
     specs = program.graph_signature.output_specs
-    nodes = list(pytree.tree_leaves(program.graph.output_node().args[0]))
-    outputs = [
-        x for x, spec in zip(nodes, specs, strict=True) if spec.kind is OutputKind.USER_OUTPUT
-    ]
+    pairs = zip(outputs_of(program.graph), specs, strict=True)
+    outputs = [x for x, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
     count = len(outputs)
     chains = {i: _ancestry(x) for i, x in enumerate(outputs) if torch.is_tensor(example(x))}
     returned = {chain[0]: i for i, chain in reversed(chains.items())}
@@ -100,9 +94,7 @@ def find_views(program: ExportedProgram, sources: Sources) -> dict[int, TracedVi
     for (x, root), (y, other) in itertools.combinations(tops.items(), 2):
         if root is other and root.op != "placeholder" and root not in returned and _overlap(x, y):
             returned[root] = position(root)
-    inputs = dict(
-        zip(placeholders(program.graph), program.graph_signature.input_specs, strict=True)
-    )
+    inputs = {node: spec for spec, node in inputs_of(program)}
     arguments = [node for node, spec in inputs.items() if spec.kind is InputKind.USER_INPUT]
     views = {}
     for i, chain in chains.items():
@@ -140,8 +132,7 @@ def _plain(value: Any) -> Any:
 
 
 def _add_outputs(program: ExportedProgram, nodes: list[Node], total: int) -> None:
-    output = program.graph.output_node()
-    output.args = ((*pytree.tree_leaves(output.args[0]), *nodes),)
+    program.graph.output_node().args = ((*outputs_of(program.graph), *nodes),)
     for node in nodes:
         kind = TensorArgument if torch.is_tensor(example(node)) else SymIntArgument
         program.graph_signature.output_specs.append(

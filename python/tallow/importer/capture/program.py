@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection, _DimHint
+from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection
 from torch.export.graph_signature import InputSpec
 from torch.fx import Graph
-from torch.utils import _pytree as pytree
 
+from tallow._torch import DimHint, pytree, update_program
 from tallow.errors import ArgumentError, Error
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import graphs_in
@@ -29,8 +29,9 @@ from tallow.importer.capture.sharing import find_shared, with_shared
 from tallow.importer.capture.side_effects import Address, Change
 from tallow.importer.capture.sources import Sources, parted, parting_changes, tensors_of
 from tallow.importer.capture.state import live_constants, separate_state
-from tallow.importer.passes.contiguous import drop_idle_contiguous, layouts_behind_copies
-from tallow.importer.passes.functionalize import Layouts, settle, with_aliases
+from tallow.importer.passes.contiguous import drop_idle_contiguous
+from tallow.importer.passes.functionalize import Layouts, functionalize, with_aliases
+from tallow.importer.tracing.sparse import support_sparse_in
 
 
 @dataclass
@@ -65,9 +66,8 @@ class Draft:
         drop_idle_contiguous(self.program)
         separate_state(self.program, self.sources)
         views = find_views(self.program, self.sources)
-        copied = layouts_behind_copies(self.program.graph)
-        program, layouts = settle(self.program)
-        return Captured(program, copied | layouts, self, views, reads=[self.sources])
+        program, layouts = functionalize(self.program)
+        return Captured(program, layouts, self, views, reads=[self.sources])
 
 
 @dataclass
@@ -172,7 +172,7 @@ def _trace_until_settled(calls: dict[str, Call], stack: contextlib.ExitStack) ->
 
 def _examine(trace: Trace, draws: Draws) -> Captured:
     call, draft = trace.call, Draft.of(trace)
-    experiments = Experiments(call, trace, draft.sources)
+    experiments = Experiments(trace, draft.sources)
     experiments.check_repeatable(draws)
     hidden_changes, dependence = experiments.check_after_others(), experiments.dependence()
     hints = pytree.tree_leaves(call.dynamic_shapes)
@@ -181,7 +181,7 @@ def _examine(trace: Trace, draws: Draws) -> Captured:
         names=call.names,
         call=call,
         dependence=dependence,
-        has_exact_minimums=not any(isinstance(hint, _DimHint) for hint in hints),
+        has_exact_minimums=not any(isinstance(hint, DimHint) for hint in hints),
         hidden_changes=hidden_changes,
         assigned_reads=reads_assigned(trace),
     )
@@ -240,13 +240,14 @@ def _adopt(original: ExportedProgram) -> Captured:
     count = original.call_spec.in_spec.child(0).num_children
     names = (entry and entry.forward_arg_names) or [f"args[{i}]" for i in range(count)]
     nesting = original.call_spec.out_spec
+    support_sparse_in(original.graph_module)
     program = with_aliases(original)
     graph = copy.deepcopy(program.graph)
     for node, own in zip(program.graph.nodes, graph.nodes, strict=True):
         own.name = node.name  # A copy avoids names such as `input`, which the signature has.
     module = torch.fx.GraphModule(program.graph_module, graph)
     stores: Any = {"state_dict": dict(program.state_dict), "constants": dict(program.constants)}
-    program = program._update(module, copy.deepcopy(program.graph_signature), **stores)
+    program = update_program(program, module, copy.deepcopy(program.graph_signature), **stores)
     dependence = Dependence(modes_that_matter(program, set()))
     groups = [Group(None, nesting, range(nesting.num_leaves))]
     captured = Draft(program, groups, Sources.of_program(program)).finish()

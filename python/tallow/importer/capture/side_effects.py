@@ -6,22 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import free_symbols, has_free_unbacked_symbols
-from torch.utils import _pytree as pytree
 
 from tallow._call.attributes import is_constant, same_constant
 from tallow._call.places import ABSENT, Place
-from tallow.importer.analysis.aliasing import storage_id
-from tallow.importer.analysis.nodes import SYMBOLIC, aten, is_random, tensors_in
-from tallow.importer.analysis.storages import storages, written_in
+from tallow._torch import is_fake, memoized_fake, pytree
+from tallow.importer.analysis.aliasing import storage_id, storages, written_in
+from tallow.importer.analysis.nodes import SYMBOLIC, TRACED, aten, is_random, tensors_in
 from tallow.importer.capture.function_tracker import Refusal
 from tallow.importer.capture.object_tracker import Surroundings
 from tallow.importer.capture.snapshots import Holder
-
-_EXPORTABLE = (torch.Tensor, *SYMBOLIC)
 
 Address = tuple[int, Any]  # of a place, whichever path leads to it: its holder's id, and its key
 
@@ -115,8 +111,7 @@ def traced_graph() -> Graph:
 
 def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
     """The tracer's fake for a real tensor that an op has taken, or else the tensor."""
-    mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
-    fake = None if is_fake(tensor) else mode.fake_tensor_converter._get_memo(tensor)
+    fake = None if is_fake(tensor) else memoized_fake(tensor)
     return tensor if fake is None else fake
 
 
@@ -140,7 +135,7 @@ def _contents(value: Any, depth: int = 2) -> list[Any]:
 
 def can_carry(leaf: Any) -> bool:
     is_parameter = isinstance(leaf, torch.nn.Parameter)
-    return (isinstance(leaf, _EXPORTABLE) and not is_parameter) or is_constant(leaf)
+    return (isinstance(leaf, TRACED) and not is_parameter) or is_constant(leaf)
 
 
 def choose_carried(

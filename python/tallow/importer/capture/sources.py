@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.utils import _pytree as pytree
 
 from tallow._call.attributes import Expectation
 from tallow._call.places import Place, Variable
 from tallow._call.weights import can_watch
+from tallow._torch import is_fake, pytree
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import tensors_in
 from tallow.importer.analysis.value_numbering import literal

@@ -12,20 +12,17 @@ from torch.fx import Node
 
 from tallow._call.memory import Geometry
 from tallow.errors import CompileError
-from tallow.importer.analysis.aliasing import storage_id
+from tallow.importer.analysis.aliasing import storage_id, storages, written_in
 from tallow.importer.analysis.nodes import (
     add_call,
     aten,
     example,
     first_op,
     graphs_in,
-    placeholders,
+    inputs_of,
     redirect,
 )
-from tallow.importer.analysis.storages import storages, written_in
 from tallow.importer.capture.sources import Sources, identity
-
-_Input = tuple[InputSpec, Node]
 
 
 def _written(program: ExportedProgram) -> set[int]:
@@ -39,8 +36,7 @@ def real_inputs(
     program: ExportedProgram, sources: Sources
 ) -> Iterator[tuple[str, torch.Tensor, Node]]:
     """The name, the tensor and the placeholder of each input that is no argument."""
-    pairs = zip(program.graph_signature.input_specs, placeholders(program.graph), strict=True)
-    for spec, node in pairs:
+    for spec, node in inputs_of(program):
         if isinstance(tensor := sources.tensors.get(str(spec.target)), torch.Tensor):
             yield sources.names[str(spec.target)], tensor, node
 
@@ -54,13 +50,8 @@ def written_storages(program: ExportedProgram, sources: Sources) -> frozenset[in
 def live_constants(program: ExportedProgram, sources: Sources) -> frozenset[int]:
     """The storages of the state that the tracer took for constants, and may have read values of."""
     written = _written(program)
-    pairs = zip(program.graph_signature.input_specs, placeholders(program.graph), strict=True)
-    kinds = {InputKind.CONSTANT_TENSOR}
-    found = [
-        sources.tensors[str(x.target)]
-        for x, node in pairs
-        if x.kind in kinds and storages(node) & written
-    ]
+    constants = ((x, node) for x, node in inputs_of(program) if x.kind is InputKind.CONSTANT_TENSOR)
+    found = [sources.tensors[str(x.target)] for x, node in constants if storages(node) & written]
     buffers = set(map(identity, program.state_dict.values()))
     found += [
         x for key, x in sources.known.items() if key in sources.replaced and key not in buffers
@@ -73,8 +64,7 @@ def separate_state(program: ExportedProgram, sources: Sources) -> None:
     if not (written := written_storages(program, sources) | sources.shared.written):
         return
     groups = collections.defaultdict(list)
-    pairs = zip(program.graph_signature.input_specs, placeholders(program.graph), strict=True)
-    for spec, node in pairs:
+    for spec, node in inputs_of(program):
         tensor = sources.tensors.get(str(spec.target))
         if isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided:
             groups[storage_id(tensor)].append((spec, node))
@@ -88,7 +78,9 @@ def separate_state(program: ExportedProgram, sources: Sources) -> None:
     program.graph_module.recompile()
 
 
-def _separate(program: ExportedProgram, sources: Sources, group: list[_Input]) -> None:
+def _separate(
+    program: ExportedProgram, sources: Sources, group: list[tuple[InputSpec, Node]]
+) -> None:
     """The inputs lie in one storage. Those that overlap become views of one of them."""
     tensors = {node: sources.tensors[str(spec.target)] for spec, node in group}
     firsts: dict[Any, Node] = {}

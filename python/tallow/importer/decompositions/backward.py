@@ -1,16 +1,16 @@
 """Says in other words the backward ops for which PyTorch has no decomposition."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
 
+from tallow._torch import OpOverload, decomposition_table
 from tallow.importer.analysis.nodes import aten, named_arguments
 
-_MEAN, _MAXIMUM = 1, 2  # the modes of a bag of embeddings, after the sum
+BAG_SUM, BAG_MEAN, BAG_MAX = range(3)  # the modes of `embedding_bag`
 
 
 def _masked_scatter(gradient: Tensor, mask: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -54,10 +54,10 @@ def _embedding_bag(*args: Any, **kwargs: Any) -> Any:
     total = gradient.new_zeros(given["num_weights"], gradient.shape[1])
     bags, counts = _bag_of_each(indices, given["offsets"]), indices != given["padding_idx"]
     sizes = bags.new_zeros(gradient.shape[0]).index_add(0, bags, counts.long())[:, None]
-    if mode == _MAXIMUM:
+    if mode == BAG_MAX:
         rows = given["maximum_indices"].clamp(min=0).long()
         return total.scatter_add(0, rows, gradient.where(sizes > 0, 0))
-    shares = (gradient / sizes.clamp(min=1) if mode == _MEAN else gradient)[bags]
+    shares = (gradient / sizes.clamp(min=1) if mode == BAG_MEAN else gradient)[bags]
     if given["per_sample_weights"] is not None:
         shares = shares * given["per_sample_weights"][:, None]
     return total.index_add(0, indices, shares.where(counts[:, None], 0))
@@ -74,7 +74,7 @@ def _zero_tangent(tangent: Tensor, primal: Tensor, *, self_num_batch_dims: int =
     return primal.new_zeros((*tangent.shape[:self_num_batch_dims], *primal.shape))
 
 
-GRADIENTS: dict[OpOverload, Callable[..., Any]] = {
+BACKWARD: dict[OpOverload, Callable[..., Any]] = {
     aten._cdist_backward.default: _distances,
     aten._embedding_bag_backward.default: _embedding_bag,
     aten._embedding_bag_per_sample_weights_backward.default: _sample_weights,
@@ -82,4 +82,44 @@ GRADIENTS: dict[OpOverload, Callable[..., Any]] = {
     aten._weight_norm_interface_backward.default: _weight_norm,
     aten.grid_sampler_2d_backward.default: _grid_sampler,
     aten.masked_scatter_backward.default: _masked_scatter,
+}
+
+
+def _promoted(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = torch.result_type(gradient, x)
+    return gradient.to(dtype), x.to(dtype)
+
+
+def _threshold(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
+    gradient, x = _promoted(gradient, x)
+    return torch.where(x <= threshold, 0, gradient)
+
+
+def _shrink(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
+    gradient, x = _promoted(gradient, x)
+    return torch.where(x.abs() <= threshold, 0, gradient)
+
+
+def _smooth_l1(gradient: Tensor, x: Tensor, target: Tensor, *options: Any) -> Any:
+    slope = _like_input(aten.smooth_l1_loss_backward.default, gradient, x, target, *options)
+    gap = (x - target).to(slope.dtype)
+    return torch.where(gap.isnan(), gap, slope)
+
+
+def _like_input(op: OpOverload, gradient: Tensor, x: Tensor, *rest: Any) -> Any:
+    return decomposition_table[op](gradient, x, *rest).to(x.dtype)
+
+
+# PyTorch's decompositions of these promote otherwise than its CPU kernels, or lose a NaN. Each is
+# the op's fake rule too.
+CORRECTED: dict[OpOverload, Callable[..., Any]] = {
+    aten.hardshrink_backward.default: _shrink,
+    aten.native_dropout_backward.default: lambda gradient, mask, scale: gradient * mask * scale,
+    aten.smooth_l1_loss_backward.default: _smooth_l1,
+    aten.softshrink_backward.default: _shrink,
+    aten.threshold_backward.default: _threshold,
+    **{
+        op.default: functools.partial(_like_input, op.default)
+        for op in (aten.mish_backward, aten.mse_loss_backward, aten.soft_margin_loss_backward)
+    },
 }

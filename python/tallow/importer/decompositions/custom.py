@@ -4,13 +4,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch._higher_order_ops import auto_functionalize
-from torch._library.custom_ops import CustomOpDef
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from tallow._bindings.compiler import lowered_ops
+from tallow._torch import (
+    ALL_BASES,
+    AUTO_FUNCTIONALIZED,
+    VIEW_OFFSET_SUFFIX,
+    CustomOpDef,
+    OpOverload,
+    OpOverloadPacket,
+    custom_op_overload,
+    pytree,
+)
 from tallow.errors import ArgumentError
 from tallow.importer.analysis.nodes import example, op_name
 
@@ -18,12 +24,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # One for the process, as PyTorch's own table of ops is.
 USER_DECOMPOSITIONS: dict[OpOverload, Callable[..., Any]] = {}
-
-# The tracer wraps an op that writes in one of these. Each has a function that calls that op.
-_WRAPPERS: dict[Any, Callable[..., Any]] = {
-    auto_functionalize.auto_functionalized: auto_functionalize.auto_functionalized_dense,
-    auto_functionalize.auto_functionalized_v2: auto_functionalize.auto_functionalized_v2_dense,
-}
 
 
 def register_decomposition(
@@ -37,7 +37,7 @@ def register_decomposition(
     if isinstance(op, OpOverloadPacket):
         overloads = [getattr(op, name) for name in op.overloads()]
     elif isinstance(op, OpOverload | CustomOpDef):
-        overloads = [op._opoverload if isinstance(op, CustomOpDef) else op]
+        overloads = [custom_op_overload(op) if isinstance(op, CustomOpDef) else op]
     else:
         raise ArgumentError(f"`op` must be a custom op or be from torch.ops, not {op!r}")
     if lowered := sorted(lowered_ops().intersection(map(op_name, overloads))):
@@ -52,19 +52,21 @@ def register_decomposition(
 
 def user_op(node: Node) -> OpOverload | None:
     """The op that a node calls or wraps, if a user has given it a decomposition."""
-    op = node.args[0] if node.target in _WRAPPERS else node.target
+    op = node.args[0] if node.target in AUTO_FUNCTIONALIZED else node.target
     return op if isinstance(op, OpOverload) and op in USER_DECOMPOSITIONS else None
 
 
 def can_unwrap(node: Node) -> bool:
     """A view that is written to is given by its strides, but the copies are row-major."""
-    if node.target not in _WRAPPERS or not user_op(node):
+    if node.target not in AUTO_FUNCTIONALIZED or not user_op(node):
         return False
-    bases = example(node.kwargs.get("_all_bases", ()))
-    has_views = any(name.endswith("_storage_offset") for name in node.kwargs)
+    bases = example(node.kwargs.get(ALL_BASES, ()))
+    has_views = any(name.endswith(VIEW_OFFSET_SUFFIX) for name in node.kwargs)
     return not has_views or all(x.is_contiguous() and x.storage_offset() == 0 for x in bases)
 
 
 def unwrap(wrapper: Any, op: OpOverload, **given: Any) -> Any:
     """The wrapper's own copies are views, through which PyTorch cannot follow every write."""
-    return _WRAPPERS[wrapper](op, (), **pytree.tree_map_only(torch.Tensor, torch.clone, given))
+    return AUTO_FUNCTIONALIZED[wrapper](
+        op, (), **pytree.tree_map_only(torch.Tensor, torch.clone, given)
+    )

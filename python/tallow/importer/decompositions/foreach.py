@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
-from tallow.importer.analysis.nodes import aten, named_arguments
+from tallow._torch import OpOverload, schema_of
+from tallow.importer.analysis.nodes import aten, named_arguments, pop_keyword_only
 
 # Where the op of the same name has other arguments, or there is none.
 _SPECIAL: dict[str, Callable[..., Any]] = {
@@ -21,7 +21,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
 
 def for_each_tensor(op: OpOverload) -> Callable[..., Any] | None:
     """The decomposition of such an op, or None for any other."""
-    prefix, _, name = op._schema.name.partition("_foreach_")
+    prefix, _, name = schema_of(op).name.partition("_foreach_")
     if prefix != "aten::" or not (function := _SPECIAL.get(name) or getattr(aten, name, None)):
         return None
     return functools.partial(_apply, op, function)
@@ -29,7 +29,7 @@ def for_each_tensor(op: OpOverload) -> Callable[..., Any] | None:
 
 def _apply(op: OpOverload, function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Any]:
     given = named_arguments(op, args, kwargs)
-    keywords = {a.name: given.pop(a.name) for a in op._schema.arguments if a.kwarg_only}
+    keywords = pop_keyword_only(op, given)
     count = max(len(x) for x in given.values() if isinstance(x, list | tuple))
     lists = (x if isinstance(x, list | tuple) else [x] * count for x in given.values())
     return [function(*operands, **keywords) for operands in zip(*lists, strict=True)]

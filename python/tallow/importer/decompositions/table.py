@@ -1,22 +1,22 @@
 """Says an op in other words where PyTorch has no decomposition, or one that differs from eager."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
-from torch._subclasses import fake_impls
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Node
 
-from tallow.importer.analysis.nodes import SYMBOLIC, aten, example, named_arguments
-from tallow.importer.decompositions.backward import GRADIENTS
+from tallow._torch import OpOverload, schema_of
+from tallow.importer.analysis.nodes import (
+    SYMBOLIC,
+    aten,
+    example,
+    named_arguments,
+    pop_keyword_only,
+)
+from tallow.importer.decompositions.backward import BACKWARD, CORRECTED
 from tallow.importer.decompositions.transformer import LAYERS
-from tallow.importer.tracing.fake_rules import CORRECTED, SHAPE_RULES
 
 _NUMBERS = (int, float, complex, *SYMBOLIC)
 
@@ -27,12 +27,12 @@ def for_numbers(node: Node) -> Callable[..., Any] | None:
     if not isinstance(op, OpOverload):
         return None
     given = named_arguments(op, node.args, node.kwargs)
-    for argument in op._schema.arguments:
+    for argument in schema_of(op).arguments:
         value = example(given[argument.name])
         if isinstance(value, complex):
             return functools.partial(_with_tensors, op)
         if isinstance(value, _NUMBERS) and isinstance(argument.type, torch.TensorType):
-            if op._schema.is_mutable:
+            if schema_of(op).is_mutable:
                 return None
             if argument.name == "other" and op in _SCALAR_TWINS:
                 return _SCALAR_TWINS[op]
@@ -61,7 +61,7 @@ def _with_tensors(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
             return torch.tensor(number, dtype=dtype)
         return torch.scalar_tensor(number, dtype=dtype or torch.result_type(number, number))
 
-    for argument in op._schema.arguments:
+    for argument in schema_of(op).arguments:
         value = given[argument.name]
         takes_tensor = isinstance(argument.type, torch.TensorType)
         if isinstance(value, complex) or (takes_tensor and isinstance(value, _NUMBERS)):
@@ -73,7 +73,7 @@ def _with_tensors(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     alpha = given.get("alpha")
     if isinstance(alpha, torch.Tensor) and "other" in given:
         given |= {"other": given["other"] * alpha, "alpha": 1}
-    keywords = {a.name: given.pop(a.name) for a in op._schema.arguments if a.kwarg_only}
+    keywords = pop_keyword_only(op, given)
     if "alpha" in given:
         keywords["alpha"] = given.pop("alpha")
     return op.overloadpacket(*given.values(), **keywords)
@@ -107,7 +107,7 @@ def _random_relu(x: torch.Tensor, noise: torch.Tensor, *args: Any, **kwargs: Any
 # These take the place of the op wherever a decomposition uses it, too.
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
     **CORRECTED,
-    **GRADIENTS,
+    **BACKWARD,
     **LAYERS,
     aten._linalg_check_errors.default: _check_errors,
     aten._neg_view.default: torch.neg,
@@ -116,22 +116,3 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     aten.rrelu_with_noise_functional.default: _random_relu,
     aten.take.default: lambda x, index: aten.index.Tensor(x.flatten(), [index]),
 }
-
-
-def _masked_select_shape(mode: Any, op: OpOverload, x: torch.Tensor, mask: torch.Tensor) -> Any:
-    """PyTorch's rule bounds the result by the size of `x` before it is broadcast."""
-    with mode:
-        return fake_impls.masked_select(mode, op, *torch.broadcast_tensors(x, mask))
-
-
-@contextlib.contextmanager
-def corrected_shape_rules() -> Iterator[None]:
-    rules = {aten.masked_select.default: _masked_select_shape, **SHAPE_RULES}
-    # TorchDynamo may have cached what the uncorrected rules gave.
-    for entry in [x for x in FakeTensorMode.cache if x.key[0] in SHAPE_RULES]:
-        del FakeTensorMode.cache[entry]
-    with (
-        mock.patch.dict(fake_impls.op_implementations_dict, rules),
-        mock.patch.dict(decomposition_table, CORRECTED),
-    ):
-        yield

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.nn import functional
 
+from tallow._torch import OpOverload
 from tallow.importer.analysis.nodes import aten, named_arguments
 
 _PADDING_MASK = 1  # the `mask_type` of one with a row for each sequence

@@ -10,9 +10,12 @@ import torch
 
 from tallow._bindings.compiler import registered_ops
 from tallow.errors import CompileError
+from tallow.importer.analysis.diagnostics import user_frames
 from tallow.importer.emit import syntax
 from tallow.importer.emit.scalars import WIDENINGS
 from tallow.importer.emit.syntax import BOOL, FLOAT, INT, NONE
+
+_MAX_CALLS = 100  # each nests a location, and IR may nest only so deep
 
 
 class Value(NamedTuple):
@@ -140,3 +143,27 @@ class Emitter:
         list_type = f"!torch.list<{spelling.replace('Tensor', 'vtensor')}>"
         text = f"torch.prim.ListConstruct {names(values)} : ({types(values)}) -> {list_type}"
         return self.once(text, list_type)
+
+
+class Locations:
+    """The location aliases of one module."""
+
+    def __init__(self) -> None:
+        self._aliases: dict[str, str] = {}
+        self._by_trace: dict[str | None, str] = {}
+
+    def of(self, stack_trace: str | None) -> str:
+        """The innermost line outside PyTorch, with the chain of calls that led to it."""
+        if stack_trace not in self._by_trace:
+            location = None
+            for file, line in user_frames(stack_trace)[-_MAX_CALLS:]:
+                callee = self._alias(f"{syntax.quote(file)}:{line}:0")
+                location = self._alias(f"callsite({callee} at {location})") if location else callee
+            self._by_trace[stack_trace] = f"loc({location or 'unknown'})"
+        return self._by_trace[stack_trace]
+
+    def _alias(self, location: str) -> str:
+        return self._aliases.setdefault(location, f"#loc{len(self._aliases)}")
+
+    def definitions(self) -> list[str]:
+        return [f"{alias} = loc({location})" for location, alias in self._aliases.items()]

@@ -11,21 +11,27 @@ from typing import Any
 
 import sympy
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
 
 from tallow._call import sparse
+from tallow._torch import OpOverload, pytree, schema_of
 from tallow.errors import CompileError
 from tallow.importer.analysis.diagnostics import at_node, blaming
-from tallow.importer.analysis.nodes import aten, example, named_arguments, op_name, placeholders
+from tallow.importer.analysis.layouts import READS_STORAGE
+from tallow.importer.analysis.nodes import (
+    aten,
+    example,
+    named_arguments,
+    op_name,
+    outputs_of,
+    placeholders,
+    stacking_loop,
+)
+from tallow.importer.analysis.sizes import size_expr
 from tallow.importer.emit import scalars, syntax
-from tallow.importer.emit.builder import Emitter, Value, assigning, names, typed, types
-from tallow.importer.emit.locations import Locations
+from tallow.importer.emit.builder import Emitter, Locations, Value, assigning, names, typed, types
 from tallow.importer.emit.syntax import BOOL, FLOAT, INT
-from tallow.importer.passes.as_strided import READS_STORAGE
-from tallow.importer.passes.loops import stacking_loop
 
 _INT64_MAX = 2**63 - 1
 _INDEX = "!torch.vtensor<[],si64>"
@@ -78,7 +84,7 @@ class _Printer:
     def _bind_shapes(self, arguments: dict[Node, Value]) -> None:
         """States which sizes of the arguments are equal, or derived from each other."""
         for node, value in arguments.items():
-            sizes = [syntax.size_expr(size) for size in getattr(example(node), "shape", ())]
+            sizes = [size_expr(size) for size in getattr(example(node), "shape", ())]
             symbols = sorted({s for size in sizes for s in size.free_symbols}, key=str)
             if not symbols or not all(size.is_polynomial() for size in sizes):
                 continue
@@ -105,7 +111,7 @@ class _Printer:
                         values[node] = self._node(node, values)
                 except CompileError as error:
                     raise at_node(str(error), node) from error.__cause__
-        results = pytree.tree_leaves(graph.output_node().args[0])
+        results = outputs_of(graph)
         return [self._out.value(values[x] if isinstance(x, Node) else x) for x in results]
 
     def _region(self, graph: Graph, operands: Sequence[Any]) -> list[Value]:
@@ -161,12 +167,12 @@ class _Printer:
         return self._weight_names[key]
 
     def _call(self, op: OpOverload, result_type: str, *args: Any, **kwargs: Any) -> Value:
-        given, parameters = named_arguments(op, args, kwargs), op._schema.arguments
+        given, parameters = named_arguments(op, args, kwargs), schema_of(op).arguments
         operands = [self._out.operand(given[p.name], p.type) for p in parameters]
         return self._out.op(op_name(op), operands, [result_type])[0]
 
     def _aten(self, node: Node, op: OpOverload, given: dict[str, Any]) -> Any:
-        out, schema = self._out, op._schema
+        out, schema = self._out, schema_of(op)
         if op in READS_STORAGE:
             # This tells the compiler that the operand is the whole storage, even if it is a view.
             memory, row_major = given["self"], out.value(torch.contiguous_format)

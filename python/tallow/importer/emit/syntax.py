@@ -11,6 +11,7 @@ import torch
 from tallow._bindings import abi
 from tallow._call import sparse
 from tallow.errors import CompileError
+from tallow.importer.analysis.sizes import python_type, static_shape
 
 INT, FLOAT, BOOL, NONE = "!torch.int", "!torch.float", "!torch.bool", "!torch.none"
 
@@ -53,15 +54,7 @@ CODES: dict[Any, int] = {
     torch.channels_last_3d: 3,
 }
 
-_SCALAR_TYPES = {
-    bool: BOOL,
-    int: INT,
-    float: FLOAT,
-    torch.SymBool: BOOL,
-    torch.SymInt: INT,
-    torch.SymFloat: FLOAT,
-    type(None): NONE,
-}
+_SCALAR_TYPES = {bool: BOOL, int: INT, float: FLOAT, type(None): NONE}
 
 
 def quote(text: str) -> str:
@@ -77,21 +70,11 @@ def float_literal(value: float) -> str:
     return f"0x{struct.pack('>d', value).hex().upper()}"
 
 
-def size_expr(size: int | torch.SymInt) -> sympy.Expr:
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
-
-
 def affine(polynomial: sympy.Expr) -> str:
     """An affine map has products of symbols, but no powers."""
     return re.sub(
         r"(\w+)\*\*(\d+)", lambda x: "*".join([x[1]] * int(x[2])), str(polynomial.expand())
     )
-
-
-def static_shape(tensor: torch.Tensor) -> tuple[int, ...]:
-    """With `abi.DYNAMIC` for each size that is not a number."""
-    sizes = (size if isinstance(size, int) else size_expr(size) for size in tensor.shape)
-    return tuple(int(n) if isinstance(n, int | sympy.Integer) else abi.DYNAMIC for n in sizes)
 
 
 def _element_type(tensor: torch.Tensor) -> str:
@@ -124,9 +107,9 @@ def type_of(value: Any) -> str:
         sizes = ",".join("?" if size == abi.DYNAMIC else str(size) for size in static_shape(value))
         encoding = f",{_encoding(value)}" if sparse.is_sparse(value) else ""
         return f"!torch.vtensor<[{sizes}],{element}{encoding}>"
-    if type(value) not in _SCALAR_TYPES:
+    if python_type(value) not in _SCALAR_TYPES:
         raise CompileError(f"values of type {type(value).__name__} are not supported")
-    return _SCALAR_TYPES[type(value)]
+    return _SCALAR_TYPES[python_type(value)]
 
 
 def builtin_type(tensor: torch.Tensor) -> str:

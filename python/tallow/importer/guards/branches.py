@@ -7,13 +7,13 @@ from typing import Any
 
 import sympy
 import torch
-from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
 
+from tallow._torch import detect_fake_mode
 from tallow.importer.analysis.nodes import SYMBOLIC, example, placeholders, tensors_in
-from tallow.importer.emit.syntax import static_shape
+from tallow.importer.analysis.sizes import python_type, static_shape
 from tallow.importer.guards.runtime_asserts import SizeValues
 
 
@@ -31,11 +31,7 @@ def can_join(ours: Any, theirs: Any) -> bool:
     x, y = example((ours, theirs))
     if isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor):
         return (x.dtype, x.dim(), x.layout) == (y.dtype, y.dim(), y.layout)
-    return _kind(x) is _kind(y) and (_kind(x) in (bool, int, float) or x == y)
-
-
-def _kind(value: Any) -> type:
-    return value.node.pytype if isinstance(value, SYMBOLIC) else type(value)
+    return python_type(x) is python_type(y) and (python_type(x) in (bool, int, float) or x == y)
 
 
 def valid_nodes(graph: Graph, numbers: dict[Node, int], theirs: set[int]) -> set[Node]:
@@ -158,7 +154,7 @@ def _joined(outputs: list[Any], graph: Graph) -> Any:
                 int: env.create_unbacked_symint,
                 float: env.create_unbacked_symfloat,
             }
-            return makers[_kind(first)]()
+            return makers[python_type(first)]()
         dims = zip(first.shape, *map(static_shape, (first, *others)), strict=True)
         shape = [
             size if len(set(static)) == 1 else env.create_unbacked_symint()

@@ -9,7 +9,7 @@ from tallow._call.places import Place
 from tallow._call.watch import Reads
 from tallow._call.weights import Weight
 from tallow.importer.analysis.aliasing import storage_id
-from tallow.importer.analysis.nodes import placeholders
+from tallow.importer.analysis.nodes import inputs_of
 from tallow.importer.capture.program import Captured
 from tallow.importer.capture.sources import identity
 
@@ -27,7 +27,7 @@ def collect_reads(traced: Sequence[tuple[Captured, Graph]], followed: list[Place
     """For all the methods of a model. The places in `followed` may come to hold other tensors."""
     state, used = set(), set()
     for captured, graph in traced:
-        pairs = zip(captured.program.graph_signature.input_specs, placeholders(graph), strict=True)
+        pairs = inputs_of(captured.program, graph)
         inputs = (spec for spec, node in pairs if "input" in node.meta and spec.target)
         state |= {storage_id(captured.weight(spec)[1]) for spec in inputs}
         used |= set(map(identity, _weights(graph)))

@@ -1,42 +1,32 @@
 """Puts the guards on sizes into the graph, so that the code refuses what Python's checks would."""
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
 from torch.fx import Graph, Node, Proxy
 from torch.fx.proxy import GraphAppendingTracer
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tallow._call.constraints import Constraints, Size, spell
+from tallow._torch import PythonReferenceAnalysis, sympy_interp
 from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import aten, first_op
+
+
+def _rounding(function: Callable[..., Any]) -> Any:
+    return staticmethod(
+        lambda x, _dtype: x.tracer.create_proxy("call_function", function, (x,), {})
+    )
 
 
 class _Arithmetic(PythonReferenceAnalysis):
     """Adds what PyTorch's version cannot do to a proxy."""
 
-    @staticmethod
-    def int_truediv(a: Any, b: Any) -> Any:
-        return a / b
-
-    @staticmethod
-    def trunc_to_int(a: Any, dtype: Any) -> Any:
-        return a.tracer.create_proxy("call_function", math.trunc, (a,), {})
-
-    @staticmethod
-    def floor_to_int(x: Any, dtype: Any) -> Any:
-        return x.tracer.create_proxy("call_function", math.floor, (x,), {})
-
-    @staticmethod
-    def ceil_to_int(x: Any, dtype: Any) -> Any:
-        return x.tracer.create_proxy("call_function", math.ceil, (x,), {})
-
-    @staticmethod
-    def round_to_int(a: Any, dtype: Any) -> Any:
-        return a.tracer.create_proxy("call_function", round, (a,), {})
+    int_truediv = staticmethod(operator.truediv)
+    trunc_to_int, round_to_int = _rounding(math.trunc), _rounding(round)
+    floor_to_int, ceil_to_int = _rounding(math.floor), _rounding(math.ceil)
 
     @staticmethod
     def round_decimal(a: Any, b: Any) -> Any:

@@ -11,14 +11,12 @@ from typing import Any
 
 import sympy
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
 from tallow._call.constraints import UNDEFINED, holds
-from tallow.importer.analysis.aliasing import gives_view, storage_id, writes
+from tallow._torch import OpOverload, evaluate_statically, pytree
+from tallow.importer.analysis.aliasing import gives_view, storages, writes, written_in
 from tallow.importer.analysis.nodes import SYMBOLIC, example, tensors_in
-from tallow.importer.analysis.storages import written_in
 from tallow.importer.tracing.shape_env import Sizes
 
 Point = frozenset[tuple[sympy.Symbol, int]]
@@ -92,7 +90,7 @@ class SmallSizes:
                     verdict = holds(fact, dict(point))
                     if verdict is None:
                         rest = fact.xreplace({x: sympy.Integer(n) for x, n in point})
-                        verdict = self._env._maybe_evaluate_static(rest) == sympy.true
+                        verdict = evaluate_statically(self._env, rest) == sympy.true
                     if not verdict:
                         yield point
 
@@ -127,7 +125,7 @@ class _Op:
         leaves, self._structure = pytree.tree_flatten(example((node.args, node.kwargs)))
         self._operands = list(map(self._describe, leaves))
         self._shapes = [tuple(map(_expr, x.shape)) for x in tensors_in(example(node))]
-        sides = set(map(storage_id, tensors_in([leaves, example(node)])))
+        sides = storages([node, leaves])
         # Whether it copies matters only to a write.
         self._is_view = gives_view(node) if sides & written and not writes(node) else None
         self.key = (
@@ -169,7 +167,7 @@ class _Op:
             expected = pytree.tree_map(number, self._shapes)
         except UNDEFINED:
             return False
-        shares = not set(map(storage_id, results)).isdisjoint(map(storage_id, tensors_in(args)))
+        shares = not storages(results).isdisjoint(storages(args))
         is_empty = not any(map(math.prod, expected))
         return [tuple(x.shape) for x in results] == expected and (
             is_empty or self._is_view in (None, shares)

@@ -15,12 +15,21 @@ import torch
 from torch.export import Dim
 from torch.export.graph_signature import OutputKind
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
 from tallow._call.views import has_operands
+from tallow._torch import pytree
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import storage_id
-from tallow.importer.analysis.nodes import add_call, aten, example, placeholders
+from tallow.importer.analysis.layouts import memory_order
+from tallow.importer.analysis.nodes import (
+    TRACED,
+    add_call,
+    aten,
+    example,
+    inputs_of,
+    outputs_of,
+    placeholders,
+)
 from tallow.importer.analysis.sizes import (
     argument_nodes,
     dims_of,
@@ -28,7 +37,9 @@ from tallow.importer.analysis.sizes import (
     guards_of,
     ranges_of,
     shape_env_of,
+    size_expr,
     squeezes,
+    static_shape,
 )
 from tallow.importer.analysis.value_numbering import Numbering
 from tallow.importer.capture.assumptions import Draws, Experiments, reads_assigned
@@ -36,11 +47,9 @@ from tallow.importer.capture.calls import Call, export_call
 from tallow.importer.capture.output_views import TracedView
 from tallow.importer.capture.program import Captured, Draft
 from tallow.importer.capture.sources import identity
-from tallow.importer.emit.syntax import size_expr, static_shape
 from tallow.importer.guards import branches
 from tallow.importer.guards.runtime_asserts import SizeValues
 from tallow.importer.guards.small_sizes import Point, SmallSizes
-from tallow.importer.passes.as_strided import memory_order
 from tallow.importer.passes.decompose import decompose
 from tallow.importer.tracing.shape_env import Sizes
 
@@ -167,7 +176,7 @@ class _Variants:
                 or self._env.decomposes_by_size
                 or not self._general.suits(self._graph, point)
             ):
-                experiments = Experiments(call, trace, draft.sources)
+                experiments = Experiments(trace, draft.sources)
                 experiments.check_repeatable(draws)
                 experiments.check_after_others()
                 self._captured.dependence.add(experiments.dependence())
@@ -242,8 +251,7 @@ class _Variants:
         captured = self._captured
         our_keys, their_keys = (x.sources.input_keys(x.program) for x in (captured, variant))
         outputs = _outputs_in_order(captured, self._graph, variant, graph)
-        pairs = zip(variant.program.graph_signature.input_specs, placeholders(graph), strict=True)
-        for spec, node in pairs:
+        for spec, node in inputs_of(variant.program, graph):
             node.meta["weight"] = variant.weight(spec) if spec.target else None
         if not _layouts_suit(captured, our_keys, variant, their_keys):
             raise CompileError("it then depends on how other tensors are laid out")
@@ -252,12 +260,11 @@ class _Variants:
         ours = self._numbering.of(self._graph, our_keys, values)
         theirs = self._numbering.of(graph, their_keys, symbols)
         valid = branches.valid_nodes(self._graph, ours.nodes, set(theirs.nodes.values()))
-        by_number = {
-            ours.nodes[x]: x for x in reversed(self._graph.nodes) if x in valid and _is_value(x)
-        }
-        equals = {
-            x: by_number[n] for x, n in theirs.nodes.items() if n in by_number and _is_value(x)
-        }
+        # Only a tensor or a number can be a region's operand.
+        usable = (x for x in reversed(self._graph.nodes) if isinstance(example(x), TRACED))
+        by_number = {ours.nodes[x]: x for x in usable if x in valid}
+        pairs = ((x, n) for x, n in theirs.nodes.items() if isinstance(example(x), TRACED))
+        equals = {x: by_number[n] for x, n in pairs if n in by_number}
         shared = captured.sources.shared
         for node in placeholders(graph):
             if node.users and node not in equals and node.meta["weight"]:
@@ -266,13 +273,6 @@ class _Variants:
                     raise CompileError(f"only then does it read '{name}', which a method changes")
         is_same = ours.meaning == theirs.meaning and len(valid) == len(ours.nodes)
         return None if is_same else branches.Branch(sympy.true, graph, outputs, equals, valid)
-
-
-def _is_value(node: Node) -> bool:
-    """Whether it can be a region's operand."""
-    return isinstance(
-        node.meta.get("val"), (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
-    )
 
 
 def _layouts_suit(
@@ -306,9 +306,8 @@ def _outputs_in_order(
             next(positions) if spec.kind is OutputKind.USER_OUTPUT else (names[str(spec.target)],)
             for spec in signature.output_specs
         ]
-        values = pytree.tree_leaves(graph.output_node().args[0])
         inputs = {(key,): node for key, node in zip(keys, placeholders(graph), strict=True)}
-        return dict(zip(labels, values, strict=True)), inputs
+        return dict(zip(labels, outputs_of(graph), strict=True)), inputs
 
     (wanted, _), (given, inputs) = by_key(general, ours), by_key(variant, theirs)
     if not {x for x in given if isinstance(x, tuple)} <= wanted.keys():

@@ -9,91 +9,26 @@ import operator
 from typing import Any
 
 import torch
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Graph, Node, Proxy
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.fx.proxy import GraphAppendingTracer
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tallow._bindings import abi
 from tallow._call.signature import Storage
+from tallow._torch import OpOverload, PythonReferenceAnalysis, sympy_interp
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import gives_view, storage_id, writes
+from tallow.importer.analysis.layouts import READS_STORAGE, inverse, memory_order, reads_storage
 from tallow.importer.analysis.nodes import (
     add_call,
     aten,
     example,
     first_op,
     named_arguments,
-    placeholders,
     redirect,
     substitute,
-    tensors_in,
 )
-from tallow.importer.emit.syntax import size_expr, static_shape
-
-READS_STORAGE = (
-    aten.as_strided.default,
-    aten.as_strided_copy.default,
-    aten.as_strided_scatter.default,
-)
-
-# They copy unless the operand's strides allow a view, and a later write can tell which they did.
-VIEWS_IF_POSSIBLE = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
-# What a `reshape` that did or did not copy becomes in a trace beneath autograd.
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
-
-
-def reads_storage(graph: Graph) -> bool:
-    return any(graph.find_nodes(op="call_function", target=op) for op in READS_STORAGE)
-
-
-def memory_order(tensor: torch.Tensor) -> tuple[int, ...] | None:
-    """The permutation that makes a tensor row-major, or None if it has gaps or overlaps."""
-    dims = range(tensor.dim())
-    if torch._prims_common.is_contiguous_or_false(tensor):
-        return tuple(dims)
-    if not is_non_overlapping_and_dense_or_false(tensor):
-        return None
-    return tuple(sorted(dims, key=lambda dim: -optimization_hint(tensor.stride()[dim])))
-
-
-def inverse(order: tuple[int, ...]) -> list[int]:
-    return [order.index(dim) for dim in range(len(order))]
-
-
-def assumed_strides(
-    graph: Graph, *, has_visible_writes: bool, is_dissolved: bool = False
-) -> dict[str, Storage]:
-    """The placeholders whose strides decide what the graph means, by name.
-
-    A result's strides follow those of its operands, so this counts every input upstream.
-    `is_dissolved` says that the graph has no composite ops left.
-    """
-    written: set[int] = set()
-    sensitive: set[Node] = set()
-    for node in reversed(graph.nodes):
-        if has_visible_writes and writes(node):
-            written.update(map(storage_id, tensors_in(example(node))))
-        may_alias = getattr(node.target, "overloadpacket", None) in VIEWS_IF_POSSIBLE
-        may_alias |= is_dissolved and node.target in _RESHAPES
-        sides = map(storage_id, tensors_in(example(_both_sides(node)))) if may_alias else ()
-        if node in sensitive:
-            sensitive.update(x for x in node.all_input_nodes if tensors_in(example(x)))
-        if node.target in READS_STORAGE or not written.isdisjoint(sides):
-            sensitive.add(node.all_input_nodes[0])
-    tensors = {node.name: example(node) for node in placeholders(graph) if node in sensitive}
-    return {
-        name: Storage(None if abi.DYNAMIC in static_shape(tensor) else tensor.stride())
-        for name, tensor in tensors.items()
-    }
-
-
-def _both_sides(reshape: Node) -> list[Any]:
-    operand = reshape.all_input_nodes[0]
-    has_copied = reshape.target is aten._unsafe_view.default
-    return [reshape, operand, *(operand.all_input_nodes if has_copied else ())]
+from tallow.importer.analysis.sizes import size_expr, static_shape
 
 
 def expose_storage(graph: Graph) -> dict[str, Storage]:
@@ -183,7 +118,7 @@ def _in_memory_order(owner: Node, is_written: bool, user: Node) -> Node:
 def _index(node: Node, memory: Node) -> Node:
     """Replaces an op that reads its operand's storage by one that reads `memory`."""
     graph, op, view = node.graph, node.target, example(node.args[0])
-    assert isinstance(op, torch._ops.OpOverload)
+    assert isinstance(op, OpOverload)
     if example(memory).dtype != view.dtype:
         raise CompileError(f"as_strided cannot see storage as {view.dtype}:\n{node.stack_trace}")
     given = named_arguments(op, node.args, node.kwargs) | {"self": memory}

@@ -1,17 +1,13 @@
 """Finds where a write could tell whether `contiguous` or `reshape` made a copy."""
 
-import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-from tallow._bindings import abi
 from tallow._call.signature import Storage
-from tallow.importer.analysis.aliasing import gives_view
-from tallow.importer.analysis.nodes import aten, example, graphs_in, placeholders, tensors_in
-from tallow.importer.analysis.storages import storages, written_by, written_in
-from tallow.importer.emit.syntax import static_shape
-from tallow.importer.passes.as_strided import VIEWS_IF_POSSIBLE, reads_storage
-from tallow.importer.passes.functionalize import Layouts
+from tallow._torch import updating_signature
+from tallow.importer.analysis.aliasing import gives_view, storages, written_by, written_in
+from tallow.importer.analysis.layouts import VIEWS_IF_POSSIBLE, layouts_upstream, reads_storage
+from tallow.importer.analysis.nodes import aten, graphs_in, packet_of
 
 
 def drop_idle_contiguous(program: ExportedProgram) -> None:
@@ -20,7 +16,7 @@ def drop_idle_contiguous(program: ExportedProgram) -> None:
     `Probe` traces each as `contiguous(alias(x))`, so that `x` keeps a node of its own.
     """
     module = program.graph_module
-    with module._set_replace_hook(program.graph_signature.get_replace_hook()):
+    with updating_signature(program):
         for graph in graphs_in(module):
             written = written_in(graph)
             for node in graph.find_nodes(op="call_function", target=aten.contiguous.default):
@@ -50,19 +46,10 @@ def _could_shield(node: Node, graph: Graph) -> bool:
     )
 
 
-def layouts_behind_copies(graph: Graph) -> Layouts:
+def layouts_behind_copies(graph: Graph) -> dict[str, Storage]:
     """For the inputs upstream of a copy that another layout would make a view."""
     written = written_in(graph)
-    upstream: set[Node] = set()
-    for node in reversed(graph.nodes) if written else ():
-        may_copy = getattr(node.target, "overloadpacket", None) in VIEWS_IF_POSSIBLE
-        if node in upstream:
-            upstream.update(x for x in node.all_input_nodes if tensors_in(example(x)))
-        elif may_copy and storages(node) & written and _could_shield(node, graph):
-            upstream.add(node.all_input_nodes[0])
-    inputs = ((i, example(x)) for i, x in enumerate(placeholders(graph)) if x in upstream)
-    return {i: (x, layout_of(x)) for i, x in inputs if x.layout is torch.strided}
-
-
-def layout_of(tensor: torch.Tensor) -> Storage:
-    return Storage(None if abi.DYNAMIC in static_shape(tensor) else tensor.stride())
+    copies = (x for x in graph.nodes if packet_of(x) in VIEWS_IF_POSSIBLE and storages(x) & written)
+    return layouts_upstream(
+        (x.all_input_nodes[0] for x in copies if _could_shield(x, graph)), graph
+    )

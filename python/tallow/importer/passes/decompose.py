@@ -10,38 +10,39 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tallow._bindings.compiler import lowered_ops
+from tallow._torch import (
+    FakeTensorMode,
+    FunctionalTensorMode,
+    OpOverload,
+    TorchDispatchMode,
+    decomposition_table,
+    detect_fake_mode,
+    dispatch_functionalize,
+    enable_python_dispatcher,
+    is_composite,
+    pytree,
+    schema_of,
+    set_grad_enabled_target,
+    trace_with_constants,
+)
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import HARMLESS
-from tallow.importer.analysis.diagnostics import blaming
-from tallow.importer.analysis.nodes import (
-    SYMBOLIC,
-    aten,
-    example,
-    op_name,
-    placeholders,
-    tensors_in,
-)
+from tallow.importer.analysis.diagnostics import at_node, blaming
+from tallow.importer.analysis.nodes import TRACED, aten, example, op_name, placeholders, tensors_in
+from tallow.importer.analysis.sizes import static_shape
 from tallow.importer.decompositions.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
 from tallow.importer.decompositions.foreach import for_each_tensor
 from tallow.importer.decompositions.table import REWRITES, for_numbers
 from tallow.importer.emit.scalars import SCALAR_OPS
-from tallow.importer.emit.syntax import static_shape
 from tallow.importer.passes.as_strided import compute_geometry, expose_storage
 from tallow.importer.passes.loops import is_loop, unify_loop
 from tallow.importer.tracing.autocast import without_autocast
+from tallow.importer.tracing.isolation import without_cpu_libraries
+from tallow.importer.tracing.shape_env import run_decomposition
 
 # What only the tracer or autograd cares about.
 _IDENTITIES = (
@@ -54,7 +55,7 @@ _HINTS = (
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
-    torch._C._set_grad_enabled,
+    set_grad_enabled_target,
 )
 # Where the region stands among the arguments, and where its operands start.
 _WRAPPERS = {
@@ -70,7 +71,8 @@ _MAX_DEPTH = 16
 def decompose(module: GraphModule) -> Graph:
     """A new graph. Its nodes hold regions as graphs, and constant tensors in `meta["weight"]`."""
     values = [example(node) for node in module.graph.nodes]
-    with without_autocast():  # Its casts are in the graph by now.
+    # The casts of autocast are in the graph by now.
+    with without_autocast(), without_cpu_libraries():
         return _Decomposer(detect_fake_mode(tensors_in(values)) or FakeTensorMode()).rebuild(module)
 
 
@@ -90,7 +92,7 @@ def _is_lowered(node: Node) -> bool:
 def _remove_dead_nodes(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         is_check = node.op == "call_function" and isinstance(node.target, OpOverload)
-        is_check = is_check and not node.target._schema.returns
+        is_check = is_check and not schema_of(node.target).returns
         if not node.users and node.op not in ("placeholder", "output") and not is_check:
             graph.erase_node(node)
 
@@ -191,10 +193,8 @@ class _Decomposer:
 
     def _expand(self, node: Node) -> Graph | None:
         """A graph of lowered ops that takes the node's traced operands and gives its leaves."""
-        if (
-            not (isinstance(node.target, OpOverload) or can_unwrap(node))
-            or self._depth > _MAX_DEPTH
-        ):
+        is_op = isinstance(node.target, OpOverload) or can_unwrap(node)
+        if not is_op or self._depth > _MAX_DEPTH:
             return None
         leaves, structure = pytree.tree_flatten((node.args, node.kwargs))
         key = node.target, str(structure), tuple(_describe(example(leaf)) for leaf in leaves)
@@ -217,15 +217,10 @@ class _Decomposer:
             given = [next(operands) if _is_traced(leaf) else example(leaf) for leaf in leaves]
             args, kwargs = structure.unflatten(given)
             with _Rewriting():
-                return pytree.tree_leaves(function(*args, **kwargs))
+                return pytree.tree_leaves(run_decomposition(function, *args, **kwargs))
 
         try:
-            # With oneDNN enabled, some decompositions end in its opaque kernels.
-            with (
-                self._mode,
-                enable_python_dispatcher(),
-                torch.backends.mkldnn.flags(False, None, None, None),
-            ):
+            with self._mode, enable_python_dispatcher():
                 # Fresh row-major operands keep the storage that `as_strided` sees within the trace.
                 operands = pytree.tree_map_only(
                     torch.Tensor,
@@ -233,7 +228,7 @@ class _Decomposer:
                     [example(leaf) for leaf in leaves if _is_traced(leaf)],
                 )
                 functional = dispatch_functionalize(call, FunctionalTensorMode())
-                module = make_fx(functional, _allow_non_fake_inputs=True)(*operands)
+                module = trace_with_constants(functional)(*operands)
                 expose_storage(module.graph)
         except Exception as error:  # A decomposition may refuse these arguments in any way.
             if user_op(node):
@@ -250,8 +245,7 @@ class _Decomposer:
 
 
 def _blame_user(node: Node, fault: str) -> CompileError:
-    message = f"the decomposition of {op_name(user_op(node))} {fault}\n{node.stack_trace or ''}"
-    return CompileError(message.strip())
+    return at_node(f"the decomposition of {op_name(user_op(node))} {fault}", node)
 
 
 def _types(values: Sequence[Any]) -> str:
@@ -259,7 +253,7 @@ def _types(values: Sequence[Any]) -> str:
 
 
 def _is_traced(leaf: Any) -> bool:
-    return isinstance(leaf, Node) and isinstance(example(leaf), (torch.Tensor, *SYMBOLIC))
+    return isinstance(leaf, Node) and isinstance(example(leaf), TRACED)
 
 
 def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
@@ -269,7 +263,7 @@ def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
         yield functools.partial(unwrap, op)
     elif rewrite := for_numbers(node):
         yield rewrite
-    elif op._schema.is_mutable:
+    elif schema_of(op).is_mutable:
         yield lambda target, *args, **kwargs: op(target.clone(), *args, **kwargs)
     elif op in USER_DECOMPOSITIONS:
         yield USER_DECOMPOSITIONS[op]
@@ -278,7 +272,7 @@ def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
     elif function := for_each_tensor(op):
         yield function
     else:
-        if op._can_decompose():
+        if is_composite(op):
             yield op.decompose
         if op in decomposition_table:
             yield decomposition_table[op]

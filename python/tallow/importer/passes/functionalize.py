@@ -5,16 +5,29 @@ import copy
 from typing import Any
 
 import torch
-from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
-from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from tallow._call.signature import Storage
+from tallow._torch import (
+    ENTER_AUTOCAST,
+    composite_kernel,
+    detect_fake_mode,
+    is_preservable_composite,
+    update_program,
+)
 from tallow.importer.analysis.aliasing import gives_view, has_visible_writes, writes
-from tallow.importer.analysis.nodes import example, graphs_in, op_name, placeholders
-from tallow.importer.passes.as_strided import assumed_strides, expose_storage, reads_storage
+from tallow.importer.analysis.layouts import assumed_strides, reads_storage
+from tallow.importer.analysis.nodes import (
+    example,
+    graphs_in,
+    modules_in,
+    nodes_in,
+    op_name,
+    placeholders,
+)
+from tallow.importer.passes.as_strided import expose_storage
+from tallow.importer.passes.contiguous import layouts_behind_copies
 from tallow.importer.passes.hoist_mutations import hoist_writes
 from tallow.importer.tracing.autocast import (
     casting_inside_composites,
@@ -31,7 +44,7 @@ from tallow.importer.tracing.view_mutations import make_splits_views
 Layouts = dict[int, tuple[torch.Tensor, Storage]]
 
 # A region is left unwrapped if it holds a branch or a loop. Their third argument turns it on.
-_AUTOCAST_REGIONS = ("wrap_with_autocast", "_enter_autocast")
+_AUTOCAST_REGIONS = ("wrap_with_autocast", ENTER_AUTOCAST)
 
 
 def with_aliases(program: ExportedProgram) -> ExportedProgram:
@@ -44,17 +57,17 @@ def with_aliases(program: ExportedProgram) -> ExportedProgram:
         inputs = example(placeholders(module.graph))
         with eager_semantics():
             FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
-        program = program._update(module, program.graph_signature)
+        program = update_program(program, module, program.graph_signature)
     return program
 
 
-def settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
+def functionalize(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     """Leaves a program whose meaning no longer depends on what shares memory with what."""
-    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
+    modules = modules_in(program.graph_module)
     examples = [(node.name, example(node)) for node in placeholders(program.graph)]
     visible = any(has_visible_writes(module.graph) for module in modules)
-    assumed = assumed_strides(
-        program.graph, has_visible_writes=visible, is_dissolved=was_traced_beneath(program)
+    assumed = layouts_behind_copies(program.graph) | assumed_strides(
+        program.graph, has_visible_writes=visible, is_decomposed=was_traced_beneath(program)
     )
     # This comes first because a functional op may lay its result out otherwise than eager does.
     pinned, *_ = [expose_storage(module.graph) for module in modules]
@@ -63,12 +76,8 @@ def settle(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     if visible or _uses_autocast(program) or (_reads_storage(program) and _has_writes(program)):
         for module in modules:
             module.recompile()
-        program = _functionalize(program)
+        program = _retrace(program)
     return program, layouts
-
-
-def _nodes(program: ExportedProgram) -> list[Node]:
-    return [node for graph in graphs_in(program.graph_module) for node in graph.nodes]
 
 
 def _reads_storage(program: ExportedProgram) -> bool:
@@ -76,20 +85,23 @@ def _reads_storage(program: ExportedProgram) -> bool:
 
 
 def _has_writes(program: ExportedProgram) -> bool:
-    return any(map(writes, _nodes(program)))
+    return any(map(writes, nodes_in(program.graph_module)))
 
 
 def _uses_autocast(program: ExportedProgram) -> bool:
     """The casts that autocast adds appear only in a second trace."""
     return (is_autocasting() and not was_traced_beneath(program)) or any(
-        op_name(node.target) in _AUTOCAST_REGIONS and node.args[2] for node in _nodes(program)
+        op_name(node.target) in _AUTOCAST_REGIONS and node.args[2]
+        for node in nodes_in(program.graph_module)
     )
 
 
-def _functionalize(program: ExportedProgram) -> ExportedProgram:
+def _retrace(program: ExportedProgram) -> ExportedProgram:
     # A composite op that stays whole counts as giving fresh memory and writing to nothing.
-    impure: set[Any] = {x.target for x in _nodes(program) if gives_view(x) or writes(x)}
-    table = {op: _get_decomp_for_cia(op) for op in impure if _is_preservable_cia_op(op)}
+    impure: set[Any] = {
+        x.target for x in nodes_in(program.graph_module) if gives_view(x) or writes(x)
+    }
+    table = {op: composite_kernel(op) for op in impure if is_preservable_composite(op)}
     with contextlib.ExitStack() as stack:
         if _uses_autocast(program):
             stack.enter_context(casting_inside_composites())

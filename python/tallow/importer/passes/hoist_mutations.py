@@ -11,23 +11,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
-from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Interpreter, Node
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from tallow._torch import (
+    HigherOrderOperator,
+    OpOverload,
+    TorchDispatchMode,
+    detect_fake_mode,
+    enable_python_dispatcher,
+    pytree,
+    schema_of,
+)
 from tallow.importer.analysis.aliasing import storage_id, written_operands
-from tallow.importer.analysis.nodes import placeholders, tensors_in
+from tallow.importer.analysis.nodes import modules_in, placeholders, tensors_in
 
 _COND, _WHILE_LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 
 
 def hoist_writes(root: GraphModule) -> None:
     """For a graph of TorchDynamo's or of torch.export's."""
-    modules = [module for module in root.modules() if isinstance(module, GraphModule)]
-    for module in reversed(modules):  # The innermost come first.
+    for module in reversed(modules_in(root)):  # The innermost come first.
         for op, pure in _HOISTED.items():
             for node in module.graph.find_nodes(op="call_function", target=op):
                 if written := sorted({i for x in _bodies(node, module) for i in _written(x)}):
@@ -47,7 +50,7 @@ class _WriteLog(TorchDispatchMode):
         self._alive: list[Tensor] = []  # so that no other storage takes one's identity
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(op, OpOverload) and op._schema.is_mutable:
+        if isinstance(op, OpOverload) and schema_of(op).is_mutable:
             self._alive += (written := written_operands(op, args, kwargs or {}))
             self.storages.update(map(storage_id, written))
         return op(*args, **(kwargs or {}))

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch.fx.node import map_arg
 
 from tallow._call.memory import Geometry
 from tallow._call.sparse import is_sparse
+from tallow._torch import ignoring_warning
 from tallow.importer.analysis.nodes import aten, example
 
 Block = tuple[int, int]
@@ -150,8 +150,7 @@ def _compress(weight: torch.Tensor, matmul: Node) -> torch.Tensor | None:
     results = optimization_hint(example(matmul).numel())
     if not weight.numel() or not (block := choose_block(weight, results // len(weight))):
         return None
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse .* tensor support is in beta")
+    with ignoring_warning("Sparse .* tensor support is in beta"):
         return weight.to_sparse_csr() if block == (1, 1) else weight.to_sparse_bsr(block)
 
 

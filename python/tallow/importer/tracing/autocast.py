@@ -2,20 +2,23 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._export.utils import _get_decomp_for_cia
-from torch._ops import OpOverload
-from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.export import exported_program
 
 from tallow._bindings.compiler import lowered_ops
+from tallow._torch import (
+    OpOverload,
+    call_composite_kernel,
+    composite_kernel,
+    confined,
+    has_kernel,
+    is_below_autograd,
+    patch_preserved_composite_kernel,
+)
 from tallow.importer.analysis.nodes import op_name
 
-_Key = torch._C.DispatchKey
 _DEVICES = ("cpu", "cuda")
 # Of the composite ops that the compiler lowers, only these hold ops that autocast has rules for.
 _CAST_INSIDE = ("aten.einsum", "aten.linalg_pinv.atol_rtol_float", "aten.pad", "aten.square")
@@ -52,43 +55,31 @@ def casting_inside_composites() -> Iterator[None]:
 
     An op for which autocast has a rule of its own arrives here with autocast off, and stays whole.
     """
-    keep_whole = exported_program.autograd_not_implemented
 
-    def kernel_of(op: OpOverload, **options: Any) -> Callable[..., Any]:
-        whole: Callable[..., Any] = keep_whole(op, **options)
-        if _stays_whole(op):
-            return whole
-        parts = _get_decomp_for_cia(op)
-        return lambda *args, **kwargs: (parts if is_autocasting() else whole)(*args, **kwargs)
+    def kernel_of(keep_whole: Any, op: OpOverload, **options: Any) -> Any:
+        def kernel(whole: Any, *args: Any, **kwargs: Any) -> Any:
+            return (parts if is_autocasting() else whole)(*args, **kwargs)
 
-    with mock.patch.object(exported_program, "autograd_not_implemented", kernel_of):
+        whole, parts = keep_whole(op, **options), composite_kernel(op)
+        return whole if _stays_whole(op) else stack.enter_context(confined(whole, kernel))
+
+    with contextlib.ExitStack() as stack, patch_preserved_composite_kernel(kernel_of):
         yield
 
 
 @functools.cache
 def _hides_ops_from_autocast(op: OpOverload) -> bool:
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    return (
-        torch._C._dispatch_has_kernel(op.name())
-        and has_kernel(_Key.CompositeImplicitAutograd)
-        and not has_kernel(_Key.AutocastCPU)
-        and not _stays_whole(op)
-    )
+    has_parts = has_kernel(op, "CompositeImplicitAutograd")
+    return has_parts and not has_kernel(op, "AutocastCPU") and not _stays_whole(op)
 
 
-@contextlib.contextmanager
-def casting_beneath_autograd() -> Iterator[None]:
-    """In the body of a branch or a loop, a composite op is taken apart only below autocast."""
-    functionalize: Callable[..., Any] = FunctionalTensorMode.__torch_dispatch__
-
-    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _hides_ops_from_autocast(op):
-            with torch.overrides.enable_reentrant_dispatch():  # This restores the caller's modes.
-                skips = torch._C._dispatch_tls_is_dispatch_key_excluded(_Key.AutogradFunctionality)
-                if skips and is_autocasting():
-                    with mode:
-                        return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs or {})
-        return functionalize(mode, op, types, args, kwargs)
-
-    with mock.patch.object(FunctionalTensorMode, "__torch_dispatch__", dispatch):
-        yield
+def cast_beneath_autograd(
+    functionalize: Any, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """In the body of a branch or a loop, a composite op is decomposed only below autocast."""
+    if _hides_ops_from_autocast(op):
+        with torch.overrides.enable_reentrant_dispatch():  # This restores the caller's modes.
+            if is_below_autograd() and is_autocasting():
+                with mode:
+                    return call_composite_kernel(op, *args, **kwargs or {})
+    return functionalize(mode, op, types, args, kwargs)

@@ -1,56 +1,89 @@
 """Runs one of PyTorch's tracers, and makes its failure an `ExportError`."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
-from torch.export import ExportedProgram, _trace
+from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
+from tallow._torch import (
+    disable_inference_mode_for_fake_prop,
+    ignoring_warning,
+    patch_attribute_codegen,
+    patch_export_make_fx,
+    patch_fake_dispatch,
+    patch_generic_scan,
+    patch_stack_trace_filter,
+    pytree,
+    scan,
+    tracing_session,
+)
 from tallow.errors import Error, ExportError
-from tallow.importer.analysis.aliasing import storage_id, writes
-from tallow.importer.analysis.diagnostics import at_node, explain
-from tallow.importer.analysis.nodes import example, op_name, tensors_in
-from tallow.importer.emit.locations import recording_all_frames
-from tallow.importer.passes.loops import scanning_dynamic_lengths
+from tallow.importer.analysis.aliasing import storages, writes
+from tallow.importer.analysis.diagnostics import at_node, explain, model_frames
+from tallow.importer.analysis.nodes import op_name, tensors_in
+from tallow.importer.tracing.fake_rules import dispatch_fake
+from tallow.importer.tracing.isolation import isolating_export, isolating_make_fx
 from tallow.importer.tracing.kernels import eager_semantics
 from tallow.importer.tracing.transforms import trace_through_transforms
 
 
-def _attribute_path(base: str, target: str) -> str:
-    """Stands in for FX's own, which puts a name into Python code without escaping it."""
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """What all work on fake tensors must run under, on either route."""
+    with tracing_session(), isolating_make_fx(), patch_fake_dispatch(dispatch_fake):
+        yield
+
+
+def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any) -> ExportedProgram:
+    """For `torch.export.export` and `run_decompositions`. Makes a failure an `ExportError`."""
+    has_gradients = torch.is_grad_enabled()
+    try:
+        with (
+            # That mode skips autograd, where composite ops are decomposed and kernels corrected.
+            torch.inference_mode(False),
+            torch.set_grad_enabled(has_gradients),
+            disable_inference_mode_for_fake_prop(),
+            # Autograd's own threads, on which it runs a GPU's backward pass, would see no patch.
+            torch.autograd.set_multithreading_enabled(False),
+            eager_semantics(),
+            isolating_export(),
+            patch_stack_trace_filter(lambda _, _tracer, stack: model_frames(stack)),
+            patch_generic_scan(_scan_dynamic_lengths),
+            patch_attribute_codegen(_attribute_path),
+            patch_export_make_fx(_keeping_layouts),
+            ignoring_warning(".*LeafSpec"),  # PyTorch warns of its own use of that class.
+        ):
+            return trace_through_transforms(trace, *args, **kwargs)
+    except Error:
+        raise
+    except Exception as error:
+        raise ExportError(f"torch.export failed: {explain(error)}") from error
+
+
+def _attribute_path(_: Any, base: str, target: str) -> str:
+    """FX puts a name into Python code without escaping it."""
     for name in target.split("."):
         base = f"{base}.{name}" if name.isidentifier() else f"getattr({base}, {name!r})"
     return base
 
 
-def _make_fx(function: Callable[..., Any], **options: Any) -> Callable[..., GraphModule]:
+def _keeping_layouts(make_fx: Any, *args: Any, **options: Any) -> Callable[..., GraphModule]:
     """A call can write to the elements of an argument or a buffer, but cannot reshape it."""
 
-    def layouts(inputs: Any) -> list[str]:
-        return [
-            str(list(map(optimization_hint, (*x.shape, *x.stride()))))
-            for x in tensors_in(inputs)
-            if x.layout is torch.strided
-        ]
+    def layouts(inputs: Any) -> list[list[int]]:
+        dense = (x for x in tensors_in(inputs) if x.layout is torch.strided)
+        return [list(map(optimization_hint, (*x.shape, *x.stride()))) for x in dense]
 
     def trace(*inputs: Any) -> GraphModule:
         before = layouts(inputs)
-        module: GraphModule = make_fx(function, **options)(*inputs)
+        module: GraphModule = make_fx(*args, **options)(*inputs)
         if layouts(inputs) == before:
             return module
-        memories = set(map(storage_id, tensors_in(inputs)))
-        writers = [
-            node
-            for node in filter(writes, module.graph.nodes)
-            if not memories.isdisjoint(map(storage_id, tensors_in(example(node))))
-        ]
+        writers = [x for x in filter(writes, module.graph.nodes) if storages(x) & storages(inputs)]
         for node in [x for x in writers if torch.Tag.inplace_view in x.target.tags] or writers:
             raise at_node(
                 f"{op_name(node.target)} changes the shape or the strides of an argument or a "
@@ -62,32 +95,18 @@ def _make_fx(function: Callable[..., Any], **options: Any) -> Callable[..., Grap
     return trace
 
 
-@contextlib.contextmanager
-def _outside_inference_mode() -> Iterator[None]:
-    """That mode skips autograd, where composite ops are taken apart and tracers are corrected."""
-    has_gradients = torch.is_grad_enabled()
-    with (
-        torch.inference_mode(False),
-        torch.set_grad_enabled(has_gradients),
-        disable_inference_mode_for_fake_prop(),
-    ):
-        yield
+def _scan_dynamic_lengths(by_halving: Any, combine: Any, leaves: Any, **options: Any) -> Any:
+    """PyTorch's generic `associative_scan` reads every size in Python, which specializes it."""
+    is_static = all(isinstance(size, int) for x in leaves for size in x.shape)
+    if is_static or options.get("additional_inputs"):
+        return by_halving(combine, leaves, **options)
 
+    def step(state: Any, rows: Any) -> Any:
+        is_first, totals = state
+        combined = pytree.tree_leaves(combine(*[x[None] for x in (*totals, *rows)]))
+        totals = [row.where(is_first, x[0]) for row, x in zip(rows, combined, strict=True)]
+        return (torch.zeros_like(is_first), totals), [x.clone() for x in totals]
 
-def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any) -> ExportedProgram:
-    try:
-        with (
-            recording_all_frames(),
-            _outside_inference_mode(),
-            eager_semantics(),
-            scanning_dynamic_lengths(),
-            mock.patch.object(torch.fx.graph, "_format_target", _attribute_path),
-            mock.patch.object(_trace, "make_fx", _make_fx),
-            warnings.catch_warnings(),
-        ):
-            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use
-            return trace_through_transforms(trace, *args, **kwargs)
-    except Error:
-        raise
-    except Exception as error:
-        raise ExportError(f"torch.export failed: {explain(error)}") from error
+    is_first = leaves[0].new_ones((), dtype=torch.bool)
+    rows = [x.clone(memory_format=torch.contiguous_format) for x in leaves]
+    return scan(step, (is_first, [x[0].clone() for x in rows]), rows)[1]

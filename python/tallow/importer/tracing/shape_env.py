@@ -6,29 +6,27 @@ by who asks it. `small_sizes.py` then finds where the answers matter.
 """
 
 import enum
-import functools
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
-from torch._export import non_strict_utils
-from torch._subclasses import fake_impls, functional_tensor
-from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._sympy.functions import Max, Min
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from tallow._call.constraints import holds
-from tallow.importer.analysis.nodes import aten
-from tallow.importer.emit.locations import is_machinery
-from tallow.importer.passes import decompose
+from tallow._torch import (
+    Max,
+    Min,
+    ValueRanges,
+    bound_sympy,
+    evaluate_statically,
+    is_dispatch_frame,
+    patch_make_symbol,
+)
+from tallow.importer.analysis.diagnostics import is_machinery
 
-_OP_FRAMES = ("proxy_call", "_dispatch_impl", "run_as_one_op")
 _TRIED = 16  # sizes just above the example's, and doublings of it
-_MODEL_FRAME = "call_model"
 
 
 class _Asker(enum.Enum):
@@ -37,8 +35,23 @@ class _Asker(enum.Enum):
     DECOMPOSITION = enum.auto()  # the same, for one op
 
 
+# Who asks is told by the innermost of these three frames on the stack.
+
+
+def run_model(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return model(*args, **kwargs)
+
+
+def run_decomposition(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def run_as_one_op(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
 class Sizes(ShapeEnv):
-    def __init__(self, *, clamps_slices: bool, **options: Any) -> None:
+    def __init__(self, clamps_slices: bool, **options: Any) -> None:
         super().__init__(**options)
         self.clamps_slices = clamps_slices
         self.assumed: dict[sympy.Basic, None] = {}  # by the model. It holds for sizes from 2 up
@@ -49,12 +62,11 @@ class Sizes(ShapeEnv):
         self.needs_constant_slice = False
 
     def create_symbol(self, *args: Any, **kwargs: Any) -> Any:
-        def make_symbol(*args: Any, positive: bool | None = None, **kwargs: Any) -> Any:
+        def make_symbol(make: Any, *args: Any, positive: bool | None = None, **kwargs: Any) -> Any:
             # SymPy would fold `n == 0` and `max(n, 1)` for a positive symbol.
-            return original(*args, nonnegative=positive, **kwargs)
+            return make(*args, nonnegative=positive, **kwargs)
 
-        original = symbolic_shapes.make_symbol
-        with mock.patch.object(symbolic_shapes, "make_symbol", make_symbol):
+        with patch_make_symbol(make_symbol):
             return super().create_symbol(*args, **kwargs)
 
     def _asker(self) -> tuple[_Asker, bool]:
@@ -62,26 +74,26 @@ class Sizes(ShapeEnv):
         frame: Any = sys._getframe(2)
         is_users = False
         while frame:
-            file, name = frame.f_code.co_filename, frame.f_code.co_name
-            if not is_machinery(file):
+            code = frame.f_code
+            if not is_machinery(code.co_filename):
                 is_users = True
-            elif name == _MODEL_FRAME:
+            elif code is run_model.__code__:
                 return _Asker.MODEL, is_users
-            elif file == decompose.__file__ and name == "call":
+            elif code is run_decomposition.__code__:
                 return _Asker.DECOMPOSITION, is_users
-            elif name in _OP_FRAMES or file == functional_tensor.__file__:
+            elif code is run_as_one_op.__code__ or is_dispatch_frame(code):
                 break
             frame = frame.f_back
         return _Asker.OP, False
 
-    def _is_about_sizes(self, expr: Any) -> bool:
+    def is_about_sizes(self, expr: Any) -> bool:
         symbols = getattr(expr, "free_symbols", ())
         return bool(symbols) and all(
             symbol in self.backed_var_to_val and symbol.is_nonnegative for symbol in symbols
         )
 
     def evaluate_expr(self, orig_expr: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_about_sizes(orig_expr):
+        if not self.is_about_sizes(orig_expr):
             return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
         asker, is_users = self._asker()
         value = sympy.sympify(orig_expr.xreplace(self.backed_var_to_val) if hint is None else hint)
@@ -89,7 +101,7 @@ class Sizes(ShapeEnv):
         fact = sympy.Eq(orig_expr, value) if not is_test else orig_expr if value else ~orig_expr
         if self.slice_lengths and isinstance(fact, sympy.Eq) and fact.has(*self.slice_lengths):
             self.needs_constant_slice |= any(side.is_number for side in fact.args)
-        if self._maybe_evaluate_static(orig_expr) is not None:
+        if evaluate_statically(self, orig_expr) is not None:
             if asker is _Asker.MODEL or is_users:
                 self.assumed[fact] = None
                 self.decomposes_by_size |= asker is _Asker.DECOMPOSITION
@@ -103,7 +115,7 @@ class Sizes(ShapeEnv):
         return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
 
     def guard_or_defer_runtime_assert(self, orig_expr: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        if self._is_about_sizes(orig_expr):
+        if self.is_about_sizes(orig_expr):
             return bool(self.evaluate_expr(orig_expr))
         return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
 
@@ -113,7 +125,7 @@ class Sizes(ShapeEnv):
             return True
         hints = {x: int(self.backed_var_to_val[x]) for x in sorted(fact.free_symbols, key=str)}
         ranges = tuple((x, ValueRanges(n, self.var_to_range[x].upper)) for x, n in hints.items())
-        if self._maybe_evaluate_static(fact, var_to_range=ranges) == sympy.true:
+        if evaluate_statically(self, fact, var_to_range=ranges) == sympy.true:
             return True
         (symbol, hint), *others = hints.items()
         larger = (*range(hint + 1, hint + _TRIED), *(hint << i for i in range(1, _TRIED)))
@@ -146,48 +158,28 @@ def _slice_length(env: Sizes, size: sympy.Expr, start: int, end: int | None) -> 
     return clamped(at_most(end) - clamped(size + start))
 
 
-def _slice_rule(original: Any) -> Any:
-    """PyTorch's rule takes a slice with constant bounds to lie inside a dynamic size."""
-
-    def rule(
-        mode: Any, op: Any, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
-    ) -> Any:
-        env, size = mode.shape_env, x.shape[dim] if x.dim() else None
-        is_constant = all(isinstance(bound, int | None) for bound in (start, end, step))
-        if (
-            not (is_constant and isinstance(env, Sizes) and isinstance(size, torch.SymInt))
-            or step <= 0
-        ):
-            return original(mode, op, x, dim, start, end, step)
-        first, last = start or 0, None if end is None or end >= sys.maxsize else end
-        is_bounded = (first < 0) == (last is None or last < 0)
-        # A single row must keep a static size, for it may be broadcast.
-        is_single = is_bounded and (last or 0) - first <= step
-        if is_single or not env.clamps_slices or not env._is_about_sizes(size.node.expr):
-            return original(mode, op, x, dim, start, end, step)
-        length = sympy.sympify(_slice_length(env, size.node.expr, first, last))
-        if is_bounded and not length.is_number:
-            env.slice_lengths.add(length)
-        hint = int(length.xreplace(env.backed_var_to_val))
-        if hint < 2:
-            return original(mode, op, x, dim, start, end, step)
-        sizes, strides = list(x.shape), list(x.stride())
-        skipped = first if first >= 0 else torch.sym_max(size + first, 0)
-        offset = x.storage_offset() + skipped * strides[dim]
-        sizes[dim] = (env.create_symintnode(length, hint=hint) + step - 1) // step
-        strides[dim] *= step
-        return x.as_strided(sizes, strides, offset)
-
-    return rule
-
-
-def tracking_sizes(*, clamps_slices: bool) -> AbstractContextManager[Any]:
-    """Makes `torch.export` use `Sizes`."""
-    kind = functools.partial(Sizes, clamps_slices=clamps_slices)
-    return mock.patch.object(non_strict_utils, "ShapeEnv", kind)
-
-
-def clamping_slices() -> AbstractContextManager[Any]:
-    rules, op = fake_impls.op_implementations_dict, aten.slice.Tensor
-    patch: AbstractContextManager[Any] = mock.patch.dict(rules, {op: _slice_rule(rules[op])})
-    return patch
+def clamping_slice_rule(
+    mode: Any, op: Any, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> Any:
+    """PyTorch's fake rule takes a slice with constant bounds to lie inside a dynamic size."""
+    env, size = mode.shape_env, x.shape[dim] if x.dim() else None
+    is_constant = all(isinstance(bound, int | None) for bound in (start, end, step))
+    if not (is_constant and isinstance(env, Sizes) and isinstance(size, torch.SymInt) and step > 0):
+        return NotImplemented
+    first, last = start or 0, None if end is None or end >= sys.maxsize else end
+    is_bounded = (first < 0) == (last is None or last < 0)
+    # A single row must keep a static size, for it may be broadcast.
+    is_single = is_bounded and (last or 0) - first <= step
+    if is_single or not env.clamps_slices or not env.is_about_sizes(size.node.expr):
+        return NotImplemented
+    length = sympy.sympify(_slice_length(env, size.node.expr, first, last))
+    if is_bounded and not length.is_number:
+        env.slice_lengths.add(length)
+    if (hint := int(length.xreplace(env.backed_var_to_val))) < 2:
+        return NotImplemented
+    sizes, strides = list(x.shape), list(x.stride())
+    skipped = first if first >= 0 else torch.sym_max(size + first, 0)
+    offset = x.storage_offset() + skipped * strides[dim]
+    sizes[dim] = (env.create_symintnode(length, hint=hint) + step - 1) // step
+    strides[dim] *= step
+    return x.as_strided(sizes, strides, offset)

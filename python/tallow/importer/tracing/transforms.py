@@ -5,21 +5,25 @@ a model is traced again, beneath them. Other models are not, because that dissol
 """
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
-from torch._functorch import config
-from torch.export import ExportedProgram, _trace
+from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import PreDispatchTorchFunctionMode
-from torch.utils import _pytree as pytree
 
+from tallow._torch import (
+    ADD_BATCH_DIM,
+    MAKE_DUAL,
+    are_transforms_active,
+    functorch_config,
+    patch_export_function_rewrites,
+    patch_export_make_fx,
+    patch_pre_dispatch_function,
+    pytree,
+)
 from tallow.errors import CompileError
-from tallow.importer.analysis.nodes import graphs_in, op_name, tensors_in
+from tallow.importer.analysis.nodes import nodes_in, op_name, tensors_in
 
 _AUTOGRAD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _BENEATH = "traced_beneath_transforms"
@@ -34,12 +38,11 @@ def trace_through_transforms(
 ) -> ExportedProgram:
     with contextlib.suppress(_Transformed), _stopping_at_transforms():
         return trace(*args, **kwargs)
-    beneath = functools.partial(_beneath, vars(_trace)["make_fx"])
     with (
-        mock.patch.object(_trace, "make_fx", beneath),
-        _indexing_by_tensors(),
+        patch_export_make_fx(_beneath),
+        patch_export_function_rewrites(_keep_tensor_indices),
         # A view of a tangent that is known to be zero claims to be on the meta device.
-        config.patch(fake_tensor_prefer_device_type="cpu"),
+        functorch_config.patch(fake_tensor_prefer_device_type="cpu"),
     ):
         try:
             return trace(*args, **kwargs)
@@ -58,49 +61,37 @@ def was_traced_beneath(program: ExportedProgram) -> bool:
 
 def has_transforms(program: ExportedProgram) -> bool:
     """Whether one that was exported elsewhere still holds `vmap` or `jvp`."""
-    targets = (node.target for graph in graphs_in(program.graph_module) for node in graph.nodes)
-    return any(op_name(target) in ("_add_batch_dim", "_make_dual") for target in targets)
+    names = (op_name(node.target) for node in nodes_in(program.graph_module))
+    return any(name in (ADD_BATCH_DIM, MAKE_DUAL) for name in names)
 
 
 def _differentiable(x: torch.Tensor) -> torch.Tensor:
     return x.detach().requires_grad_(x.is_floating_point() or x.is_complex())
 
 
-@contextlib.contextmanager
-def _stopping_at_transforms() -> Iterator[None]:
-    record = PreDispatchTorchFunctionMode.__torch_function__
+def _stopping_at_transforms() -> contextlib.AbstractContextManager[None]:
+    """A `TorchFunctionMode` of our own would not see into the bodies of branches and loops."""
     has_stopped = False  # The transforms must be left to clean up.
 
-    def watch(mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def watch(record: Any, mode: Any, func: Any, types: Any, args: Any = (), kw: Any = None) -> Any:
         nonlocal has_stopped
-        is_inside = torch._C._are_functorch_transforms_active() and bool(tensors_in(args))
-        starts = function in _AUTOGRAD or op_name(function) == "_make_dual"
-        if (is_inside or starts) and not has_stopped:
+        is_inside = are_transforms_active() and bool(tensors_in(args))
+        if (is_inside or func in _AUTOGRAD or op_name(func) == MAKE_DUAL) and not has_stopped:
             has_stopped = True
             raise _Transformed
-        return record(mode, function, types, args, kwargs)
+        return record(mode, func, types, args, kw)
 
-    with mock.patch.object(PreDispatchTorchFunctionMode, "__torch_function__", watch):
-        yield
+    return patch_pre_dispatch_function(watch)
 
 
-@contextlib.contextmanager
-def _indexing_by_tensors() -> Iterator[None]:
+def _keep_tensor_indices(rewrite: Any, handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
     """torch.export reads a 0-d index as a number, which under `vmap` it is not."""
-    rewrite: Callable[..., Any] = _NonStrictTorchFunctionHandler._override
-
-    def override(handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
-        if op_name(function) == "__getitem__" and torch._C._are_functorch_transforms_active():
-            return function, args, kwargs
-        return rewrite(handler, function, args, kwargs)
-
-    with mock.patch.object(_NonStrictTorchFunctionHandler, "_override", override):
-        yield
+    if op_name(function) == "__getitem__" and are_transforms_active():
+        return function, args, kwargs
+    return rewrite(handler, function, args, kwargs)
 
 
-def _beneath(
-    make_fx: Any, function: Callable[..., Any], **options: Any
-) -> Callable[..., GraphModule]:
+def _beneath(make_fx: Any, function: Any, **options: Any) -> Callable[..., GraphModule]:
     def trace(*inputs: Any) -> GraphModule:
         leaves = [x for x in tensors_in(inputs) if x.is_leaf]
         for leaf in leaves:

@@ -5,24 +5,26 @@ refuse a view of an `as_strided`. It would also forget its target's layout, whic
 later `reshape` copies. So such an op works on a copy, which is then written back.
 """
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch._prims_common import is_contiguous_or_false
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx import GraphModule
-from torch.utils import _pytree as pytree
 
+from tallow._torch import (
+    OpOverload,
+    is_composite,
+    is_contiguous_or_false,
+    is_in_backward,
+    pytree,
+    schema_of,
+    view_base,
+)
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import overlaps_itself, written_operands
-from tallow.importer.analysis.nodes import aten, op_name, tensors_in
+from tallow.importer.analysis.nodes import aten, modules_in, op_name, packet_of, tensors_in
 
 _LOSSY = (aten.as_strided.default, aten.expand.default, aten.unfold.default)
 # These change what an element means, but not where it is. Each undoes itself.
@@ -66,13 +68,13 @@ def _is_strided(view: Tensor) -> bool:
 
 def _needs_care(op: OpOverload, target: Tensor) -> bool:
     path = getattr(target, _PATH, None)
-    if path and not (_is_strided(target) and len(path.steps) == 1 and path.base._base is None):
+    if path and not (_is_strided(target) and len(path.steps) == 1 and view_base(path.base) is None):
         return True
     if target.is_conj() or target.is_neg():
         return True
     if op is aten.copy_.default or target.layout is not torch.strided:
         return False
-    has_out = any(argument.is_out for argument in op._schema.arguments)
+    has_out = any(argument.is_out for argument in schema_of(op).arguments)
     return has_out or not is_contiguous_or_false(target)
 
 
@@ -95,7 +97,7 @@ def _store(target: Tensor, value: Tensor) -> None:
             "supported: write to the tensor itself, or to a clone() of the view"
         )
     if _is_strided(target):
-        owner = base if base._base is None else base._base
+        owner = base if view_base(base) is None else view_base(base)
         view = aten.as_strided(owner, target.shape, target.stride(), target.storage_offset())
         delattr(view, _PATH)
         aten.copy_(view, value)
@@ -116,7 +118,7 @@ def _store(target: Tensor, value: Tensor) -> None:
 def _write(op: OpOverload, targets: list[Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
     """Gives NotImplemented if the op resizes its target."""
     views = [x for x in targets if hasattr(x, _PATH)]
-    is_autograds = torch._C._current_graph_task_id() >= 0  # Only equal gradients meet there.
+    is_autograds = is_in_backward()  # Only equal gradients meet there.
     is_safe = is_autograds or op.overloadpacket in _FILLS
     if not is_safe and any(map(overlaps_itself, views)):
         raise CompileError(
@@ -140,34 +142,29 @@ def _plain_copy(x: Tensor) -> Tensor:
     return copy
 
 
-@contextlib.contextmanager
-def exact_view_writes() -> Iterator[None]:
-    functionalize: Callable[..., Any] = FunctionalTensorMode.__torch_dispatch__
-
-    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        reshapes = torch.Tag.inplace_view in op.tags
-        if op._schema.is_mutable and not reshapes:
-            written = written_operands(op, args, kwargs)
-            if targets := [x for x in written if not hasattr(x, _SCRATCH) and _needs_care(op, x)]:
-                with mode:
-                    results = _write(op, targets, args, kwargs)
-                if results is not NotImplemented:
-                    return results
-        results = functionalize(mode, op, types, args, kwargs)
-        if reshapes or (op.is_view and not op._can_decompose()):
-            _record(op, args, kwargs, results)
-        return results
-
-    with mock.patch.object(FunctionalTensorMode, "__torch_dispatch__", dispatch):
-        yield
+def mutate_exactly(
+    functionalize: Any, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    kwargs = kwargs or {}
+    reshapes = torch.Tag.inplace_view in op.tags
+    if schema_of(op).is_mutable and not reshapes:
+        written = written_operands(op, args, kwargs)
+        if targets := [x for x in written if not hasattr(x, _SCRATCH) and _needs_care(op, x)]:
+            with mode:
+                results = _write(op, targets, args, kwargs)
+            if results is not NotImplemented:
+                return results
+    results = functionalize(mode, op, types, args, kwargs)
+    if reshapes or (op.is_view and not is_composite(op)):
+        _record(op, args, kwargs, results)
+    return results
 
 
 def make_splits_views(root: GraphModule) -> None:
     """The schemas of `unsafe_split` and its kin deny that they give views."""
-    for module in (x for x in root.modules() if isinstance(x, GraphModule)):
+    for module in modules_in(root):
         for node in module.graph.nodes:
-            name = op_name(getattr(node.target, "overloadpacket", node.target))
+            name = op_name(packet_of(node))
             if name in _UNSAFE_SPLITS and node.op in ("call_function", "call_method"):
                 node.op, node.target = "call_function", _split
                 node.args = name.removeprefix("unsafe_"), *node.args
