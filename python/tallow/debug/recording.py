@@ -164,7 +164,7 @@ class Recording:
         args, kwargs = arguments = copy.deepcopy(self._arguments)
         inputs = self._inputs(arguments)
         before = {key: inputs[key].clone() for key in self._written if not key[0]}
-        variables = [Variable(None, x.place) for x in self._captured.draft.changes]
+        variables = [Variable(None, x.place) for x in self._captured.raw.changes]
         values = [variable.get() for variable in variables]
         try:
             returned = pytree.tree_leaves(function(*args, **kwargs))

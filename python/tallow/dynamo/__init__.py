@@ -27,7 +27,7 @@ from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import import_region
 from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name
-from tallow.importer.passes.hoist_mutations import hoist_writes
+from tallow.importer.passes.hoist_mutations import hoist_mutations
 from tallow.importer.tracing.autocast import is_autocasting
 from tallow.importer.tracing.export import tracing
 from tallow.importer.tracing.kernels import eager_semantics
@@ -53,7 +53,7 @@ def tallow_backend(
 
     keep_custom_rules(module)
     with _tracing():
-        hoist_writes(module)
+        hoist_mutations(module)
     make_splits_views(module)
     compiled = compiler.compile(module, examples)
     if written := _written_inputs(len(examples)):

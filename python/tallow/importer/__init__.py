@@ -1,4 +1,9 @@
-"""Turns a PyTorch model into the torch dialect."""
+"""Turns a PyTorch model into the torch dialect.
+
+`capture` exports the model under `tracing`'s corrections, `passes` functionalize and decompose the
+FX graph, `guards` cover what the trace assumed, `interface` binds the inputs and outputs, and
+`emit` prints the result. `analysis` and `decompositions` serve them all.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping

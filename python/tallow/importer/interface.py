@@ -71,16 +71,16 @@ class Interface:
         self._state = state
         self._captured, self._graph, self._is_callable = captured, graph, is_callable
         by_position, by_keyword = captured.program.call_spec.in_spec.children()
-        dependence = captured.dependence
+        assumptions = captured.assumptions
         self.signature = signature = Signature(
             names=[*captured.names, *by_keyword.context],
             positional=by_position.num_children,
             structures=[*by_position.children(), *by_keyword.children()],
             output_structure=captured.groups[0].structure,
-            settings=dependence.settings,
-            ordered_keywords=dependence.ordered_keywords,
-            takes_conjugates=dependence.takes_conjugates,
-            takes_gradients=dependence.takes_gradients,
+            settings=assumptions.settings,
+            ordered_keywords=assumptions.ordered_keywords,
+            takes_conjugates=assumptions.takes_conjugates,
+            takes_gradients=assumptions.takes_gradients,
         )
         self._leaves: dict[tuple[bool, str | None], int] = {}  # by "is an argument", and name
         self._state_leaves: dict[Hashable, int] = {}  # by their tensors' identities
@@ -112,7 +112,7 @@ class Interface:
             if spec.kind is InputKind.USER_INPUT:
                 leaf, name = next(arguments)
                 is_dense = getattr(value, "layout", None) is torch.strided
-                if captured.dependence.needs_layouts and is_dense:
+                if captured.assumptions.needs_layouts and is_dense:
                     storage = storage or layout_of(value)
             elif spec.kind not in _STATE:
                 raise CompileError(

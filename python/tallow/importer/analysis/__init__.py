@@ -1,1 +1,1 @@
-"""Reads FX graphs without changing them: aliasing, mutation, layouts, symbolic sizes."""
+"""Reads FX graphs: aliasing, mutation, layouts, symbolic sizes and source lines."""

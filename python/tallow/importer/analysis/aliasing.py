@@ -1,7 +1,7 @@
-"""Decides whether a graph's writes can be seen only through their own results.
+"""Alias and mutation analysis, by the storages of a graph's fake tensors.
 
-Most models write in place only to a fresh tensor, as in `x += residual`. Such an op can simply
-become its functional twin, which saves tracing the whole model a second time.
+Most models mutate only a fresh tensor, as in `x += residual`. No alias can see that, so the op can
+simply become its functional twin, which saves functionalizing the model by a second trace.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Turns a failure of PyTorch's tracers into a refusal that gives the line, and what to do."""
+"""Finds the user's lines behind a node or a tracer's failure, and words the refusal."""
 
 import contextlib
 import re

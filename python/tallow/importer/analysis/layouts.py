@@ -22,7 +22,7 @@ READS_STORAGE = (
 
 # They copy unless the operand's strides allow a view, and a later write can tell which they did.
 VIEWS_IF_POSSIBLE = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
-# What a `reshape` that did or did not copy becomes in a trace beneath autograd.
+# What a `reshape` that did or did not copy becomes in a post-dispatch trace.
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 

@@ -1,4 +1,4 @@
-"""Collects the dynamic sizes of a program's inputs, and what its trace requires of them."""
+"""Reads symbolic sizes: their expressions, their ranges, and the guards of their ShapeEnv."""
 
 import math
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Gives equal numbers to the nodes of several traces that are sure to have equal values."""
+"""Value numbering across traces: nodes with equal numbers are sure to have equal values.
+
+It is how two traces of one model are compared. A mutation gives its storage a new version.
+"""
 
 import collections
 import operator
@@ -46,10 +49,10 @@ _SHAPERS = (
 class Numbers:
     nodes: dict[Node, int] = field(default_factory=dict)
     # Equal for two graphs that return the same, write the same and check the same.
-    meaning: tuple[Any, ...] = ()
+    fingerprint: tuple[Any, ...] = ()
 
 
-class Numbering:
+class ValueNumbering:
     def __init__(self) -> None:
         self._table: dict[Hashable, int] = {}
 
@@ -71,7 +74,7 @@ class Numbering:
 
 
 class _Walk:
-    def __init__(self, numbering: Numbering, graph: Graph, sizes: Mapping[Any, Any]) -> None:
+    def __init__(self, numbering: ValueNumbering, graph: Graph, sizes: Mapping[Any, Any]) -> None:
         self._numbering, self._graph, self._sizes = numbering, graph, sizes
         self._number = numbering._number
         self._nodes: dict[Node, int] = {}
@@ -151,7 +154,7 @@ class _Walk:
             return self._nodes[value], tuple(sorted(versions))
         if isinstance(value, Graph):
             names = range(len(placeholders(value)))
-            return self._numbering.of(value, names, self._sizes).meaning
+            return self._numbering.of(value, names, self._sizes).fingerprint
         if isinstance(value, torch.Tensor):
             return literal(value)
         return self._number(_constant(value)), ()

@@ -1,6 +1,7 @@
-"""Finds what else a trace depends on, mostly by tracing again with that one thing changed.
+"""Finds what a trace is specialized on besides sizes: grad mode, layouts, the order of keys.
 
-None of this costs another trace unless the model showed an interest in the thing.
+It mostly traces again with that one thing changed, and only if the model asked about the thing. It
+also refuses a model whose Python would do something else at its next call.
 """
 
 import contextlib
@@ -20,24 +21,26 @@ from tallow.errors import CompileError, ExportError
 from tallow.importer.analysis.aliasing import written_in
 from tallow.importer.analysis.diagnostics import is_machinery
 from tallow.importer.analysis.nodes import graphs_in, is_random, nodes_in
-from tallow.importer.analysis.value_numbering import Numbering
+from tallow.importer.analysis.value_numbering import ValueNumbering
 from tallow.importer.capture import side_effects
 from tallow.importer.capture.calls import Call, Trace, export_call, is_orderless
-from tallow.importer.capture.dtype_settings import modes_that_matter
+from tallow.importer.capture.dtype_settings import settings_that_matter
 from tallow.importer.capture.object_tracker import state_of
 from tallow.importer.capture.side_effects import Change
 from tallow.importer.capture.sources import Sources
 
 
 @dataclass
-class Dependence:
+class Assumptions:
+    """What a call must have in common with the example, besides its tensors' types."""
+
     settings: dict[str, Any] = field(default_factory=dict)
     ordered_keywords: list[str] | None = None
     takes_conjugates: bool = True
     takes_gradients: bool = True
     needs_layouts: bool = False  # whether the model looks at strides
 
-    def add(self, other: "Dependence") -> None:
+    def add(self, other: "Assumptions") -> None:
         self.settings |= other.settings
         if other.ordered_keywords is not None:
             self.ordered_keywords = other.ordered_keywords
@@ -46,15 +49,15 @@ class Dependence:
         self.needs_layouts |= other.needs_layouts
 
 
-def meaning(
-    trace: Trace, sources: Sources, numbering: Numbering, *, lasting: bool = False
+def fingerprint(
+    trace: Trace, sources: Sources, numbering: ValueNumbering, *, lasting: bool = False
 ) -> Hashable:
     """With `lasting` it leaves out the assignments that only a first call need make."""
     keys = sources.input_keys(trace.program)
     varying = [key for key in keys if isinstance(key, int)] + [
         ("held", x) for x in sources.replaced
     ]
-    results, *rest = numbering.of(trace.program.graph, keys, varying=varying).meaning
+    results, *rest = numbering.of(trace.program.graph, keys, varying=varying).fingerprint
     groups = [
         (group.key, tuple(results[i] for i in group.positions))
         for group in trace.groups
@@ -71,10 +74,10 @@ def _lasting_changes(trace: Trace) -> list[Change]:
 def reads_assigned(trace: Trace) -> set[side_effects.Address]:
     """The places that the call read, among those where other methods make lasting changes."""
     changes = (x for other in trace.call.others.values() for x in _lasting_changes(other))
-    return {x.address for x in changes if trace.surroundings.has_read(x.address)}
+    return {x.address for x in changes if trace.objects.has_read(x.address)}
 
 
-class Experiments:
+class Retracer:
     """Traces a call again with one thing changed, and compares the result with its first trace."""
 
     def __init__(self, trace: Trace, sources: Sources) -> None:
@@ -86,9 +89,9 @@ class Experiments:
             other = export_call(dataclasses.replace(self._call, **changed))
         except ExportError:
             return None
-        numbering, lasting = Numbering(), changed.get("is_second", False)
-        ours = meaning(self._trace, self._sources, numbering, lasting=lasting)
-        theirs = meaning(other, Sources.of_trace(other), numbering, lasting=lasting)
+        numbering, lasting = ValueNumbering(), changed.get("is_second", False)
+        ours = fingerprint(self._trace, self._sources, numbering, lasting=lasting)
+        theirs = fingerprint(other, Sources.of_trace(other), numbering, lasting=lasting)
         return other if ours == theirs else None
 
     def _differs(self, **changed: Any) -> bool:
@@ -103,7 +106,7 @@ class Experiments:
         suspects = [
             name
             for name, other in others.items()
-            if any(x.address in read or x in other.carried for x in _lasting_changes(other))
+            if any(x.address in read or x in other.replayed for x in _lasting_changes(other))
         ]
         own = {change.address for change in self._trace.changes}
         hidden: dict[side_effects.Address, Change] = {}
@@ -113,7 +116,7 @@ class Experiments:
             varying = [x for x in changes if x.address in read - own and x.has_symbols]
             after = tuple(others[name].call for name in names)
             later = None if varying else self._equivalent(is_second=True, after=after)
-            new = [x for x in later.carried if x.address not in own] if later else []
+            new = [x for x in later.replayed if x.address not in own] if later else []
             if not later or not all(x.is_constant for x in new):
                 causes = varying or [x for x in changes if x.address in read] or changes
                 raise CompileError(
@@ -127,11 +130,11 @@ class Experiments:
         """Refuses a model whose next call, with the same tensors, could do something else."""
         trace = self._trace
         nodes = nodes_in(trace.program.graph_module)
-        if trace.probe.sets_generator and any(map(is_random, nodes)):
-            raise CompileError(trace.probe.sets_generator)
+        if trace.functions.sets_generator and any(map(is_random, nodes)):
+            raise CompileError(trace.functions.sets_generator)
         own = [
             place.name
-            for place, x, state in trace.surroundings.generators
+            for place, x, state in trace.objects.generators
             if not state or state_of(x) != state
         ]
         if own or (draws.were_made() and self._differs(around=_hiding_draws)):
@@ -140,12 +143,12 @@ class Experiments:
                 f"the model draws from {source}, so one draw would be part of the compiled code: "
                 "use torch.rand, or pass the number in"
             )
-        if arrays := trace.surroundings.written_arrays:
+        if arrays := trace.objects.written_arrays:
             raise CompileError(
                 f"the model writes to the NumPy array '{arrays[0]}'. {side_effects.ADVICE}"
             )
         changed = dict.fromkeys(repr(x.name) for x in _lasting_changes(trace))
-        unseen = sorted(trace.surroundings.unseen)
+        unseen = sorted(trace.objects.unseen)
         if (changed or unseen) and self._differs(is_second=True):
             cause = f"changes {', '.join(changed)}" if changed else f"uses {', '.join(unseen)}"
             raise CompileError(
@@ -153,24 +156,24 @@ class Experiments:
                 f"{side_effects.ADVICE}"
             )
 
-    def dependence(self) -> Dependence:
+    def assumptions(self) -> Assumptions:
         trace = self._trace
-        unseen, questions = trace.surroundings.builtins, trace.probe.questions
-        found = Dependence(modes_that_matter(trace.program, questions | unseen))
-        for name, question in (
+        unseen, queries = trace.objects.builtins, trace.functions.queries
+        found = Assumptions(settings_that_matter(trace.program, queries | unseen))
+        for name, query in (
             ("grad", "is_grad_enabled"),
             ("inference", "is_inference_mode_enabled"),
         ):
-            if question in unseen or (question in questions and self._differs(flipped=question)):
-                found.settings[name] = getattr(torch, question)()
-        if "requires_grad" in questions:
+            if query in unseen or (query in queries and self._differs(flipped=query)):
+                found.settings[name] = getattr(torch, query)()
+        if "requires_grad" in queries:
             found.takes_gradients = not self._differs(flipped="requires_grad")
         has_writes = any(map(written_in, graphs_in(trace.program.graph_module)))
-        found.takes_conjugates = "is_conj" not in questions and not (
-            "resolves" in questions and has_writes
+        found.takes_conjugates = "is_conj" not in queries and not (
+            "resolves" in queries and has_writes
         )
-        found.needs_layouts = "strides" in questions or (
-            "is_contiguous" in questions and self._differs(flipped="is_contiguous")
+        found.needs_layouts = "strides" in queries or (
+            "is_contiguous" in queries and self._differs(flipped="is_contiguous")
         )
         keywords = _unnamed_keywords(self._call)
         longest = max(len(keywords), _longest_dict([*self._call.args, *self._call.kwargs.values()]))

@@ -1,4 +1,4 @@
-"""Exports one call of a model, with its effects on Python's values as further outputs."""
+"""Exports one call of a model, with its side effects on Python's values as further outputs."""
 
 import contextlib
 import inspect
@@ -21,12 +21,12 @@ from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import TRACED, tensors_in
 from tallow.importer.analysis.value_numbering import EARLIER_CALL
 from tallow.importer.capture import side_effects
-from tallow.importer.capture.function_tracker import Probe, Refusal
-from tallow.importer.capture.global_state import watching_questions, watching_seeds
-from tallow.importer.capture.object_tracker import Surroundings
+from tallow.importer.capture.function_tracker import FunctionTracker, Refusal
+from tallow.importer.capture.global_state import watching_queries, watching_seeds
+from tallow.importer.capture.object_tracker import ObjectTracker
 from tallow.importer.capture.side_effects import Address, Change
 from tallow.importer.tracing.export import run_tracer
-from tallow.importer.tracing.shape_env import Sizes, run_model
+from tallow.importer.tracing.shape_env import RecordingShapeEnv, run_model
 from tallow.importer.tracing.sparse import support_sparse
 
 PREFIX = "model."  # of the names of parameters and buffers in a program
@@ -59,11 +59,11 @@ class Call:
     names: list[str]  # of `args`
     leaves: tuple[Any, ...] | None = None  # take the examples' place; `dynamic_shapes` is for them
     reorder: Callable[[list[Any]], list[Any]] | None = None  # is applied to the keys of each dict
-    flipped: str | None = None  # a question that gets the other answer
+    flipped: str | None = None  # a query that gets the other answer
     is_second: bool = False  # whether other calls come first: those in `after`, or else the same
     after: tuple["Call", ...] = ()
     clamps_slices: bool = True
-    live: frozenset[int] = frozenset()  # the storages of real tensors that are not constant
+    mutable: frozenset[int] = frozenset()  # the storages of real tensors that are not constant
     around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     shared: Shared = field(default_factory=Shared)
     others: Mapping[str, "Trace"] = field(default_factory=dict)  # of the model's other methods
@@ -72,7 +72,7 @@ class Call:
 
 
 @dataclass
-class Group:
+class OutputGroup:
     """Some neighbouring outputs of a program, which make up one Python value."""
 
     target: Change | int | None  # what is left in a variable or an argument, or else returned
@@ -88,15 +88,17 @@ class Group:
 
 @dataclass
 class Trace:
+    """An exported call, with what was observed while the model ran."""
+
     call: Call
     program: ExportedProgram
-    groups: list[Group]
-    changes: list[Change]  # all of them, carried or not
-    surroundings: Surroundings
-    probe: Probe
+    groups: list[OutputGroup]
+    changes: list[Change]  # all of them, replayed or not
+    objects: ObjectTracker
+    functions: FunctionTracker
 
     @property
-    def carried(self) -> list[Change]:
+    def replayed(self) -> list[Change]:
         return [group.target for group in self.groups if isinstance(group.target, Change)]
 
 
@@ -123,7 +125,9 @@ def export_call(call: Call) -> Trace:
     support_sparse([*tensors_in(examples), *root.parameters(), *root.buffers()])
     try:
         with (
-            patch_export_shape_env(lambda _, **options: Sizes(call.clamps_slices, **options)),
+            patch_export_shape_env(
+                lambda _, **options: RecordingShapeEnv(call.clamps_slices, **options)
+            ),
             # It would leave copies in place of the model's lists and dicts.
             patch_export_assignment_check(lambda *_: contextlib.nullcontext()),
         ):
@@ -144,27 +148,29 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     before = [pytree.tree_flatten(value) for value in values]
     tensors = (x for leaves, _ in before for x in leaves if isinstance(x, torch.Tensor))
     arguments = list(filter(None, map(side_effects.node_of, tensors)))
-    probe = Probe(call.flipped, call.live)
-    with Surroundings(call.model) as surroundings:
-        with probe, watching_seeds(probe), watching_questions(probe, call.flipped):
+    functions = FunctionTracker(call.flipped, call.mutable)
+    with ObjectTracker(call.model) as objects:
+        with functions, watching_seeds(functions), watching_queries(functions, call.flipped):
             returned = run_model(call.model, *args, **kwargs)
         results: list[tuple[Change | int | None, Any]] = [(None, returned)]
         for i, (value, (leaves, structure)) in enumerate(zip(values, before, strict=True)):
             now, nesting = pytree.tree_flatten(value)
             if nesting != structure or not all(map(side_effects.is_same, leaves, now)):
                 results.append((i, value))
-        changes = side_effects.changes_in(surroundings)
-        used = probe.used | {id(x): x for _, value in results for x in pytree.tree_leaves(value)}
-        carried = side_effects.choose_carried(changes, used, arguments, call.shared.state_places)
-        results += [(change, change.new) for change in carried]
-        probe.used = used
+        changes = side_effects.changes_in(objects)
+        used = functions.used | {
+            id(x): x for _, value in results for x in pytree.tree_leaves(value)
+        }
+        replayed = side_effects.choose_replayed(changes, used, arguments, call.shared.state_places)
+        results += [(change, change.new) for change in replayed]
+        functions.used = used
         outputs, groups = _flatten(results)
         # TorchDynamo traces branches and loop bodies, without running them.
         if any(
             isinstance(x.target, HigherOrderOperator) for x in side_effects.traced_graph().nodes
         ):
-            surroundings.read_everything()
-    return outputs, groups, changes, surroundings, probe
+            objects.read_everything()
+    return outputs, groups, changes, objects, functions
 
 
 def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -172,13 +178,13 @@ def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]
         for model, *inputs in [(x.model, x.args, x.kwargs) for x in call.after] or [
             (call.model, args, kwargs)
         ]:
-            surroundings = stack.enter_context(Surroundings(model))
-            with Probe(live=call.live):
+            objects = stack.enter_context(ObjectTracker(model))
+            with FunctionTracker(mutable=call.mutable):
                 given, named = pytree.tree_map_only(torch.Tensor, torch.clone, inputs)
                 run_model(model, *given, **named)
-            first = side_effects.changes_in(surroundings)
+            first = side_effects.changes_in(objects)
             for change in filter(Change.swaps_tensors, first):
-                store(change.holder.target, change.place.steps[-1], change.old)
+                store(change.snapshot.target, change.place.steps[-1], change.old)
         for node in side_effects.traced_graph().nodes:
             if node.op == "call_function":
                 node.meta["custom"] = node.meta.get("custom", {}) | {EARLIER_CALL: True}
@@ -188,16 +194,16 @@ def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]
         return results
 
 
-def _flatten(results: list[tuple[Any, Any]]) -> tuple[list[Any], list[Group]]:
+def _flatten(results: list[tuple[Any, Any]]) -> tuple[list[Any], list[OutputGroup]]:
     outputs: list[Any] = []
     groups = []
     for target, value in results:
         leaves, structure = pytree.tree_flatten(value)
-        group = Group(target, structure, range(len(outputs), len(outputs) + len(leaves)))
+        group = OutputGroup(target, structure, range(len(outputs), len(outputs) + len(leaves)))
         groups.append(group)
         for leaf in leaves:
             is_traced = isinstance(leaf, TRACED) or type(leaf) in (bool, int, float)
-            if not is_traced and (leaf is ABSENT or side_effects.can_carry(leaf)):
+            if not is_traced and (leaf is ABSENT or side_effects.can_replay(leaf)):
                 group.constants[len(outputs)], leaf = leaf, None
             outputs.append(leaf)
     return outputs, groups

@@ -1,4 +1,4 @@
-"""Decides whether autocast or the default dtype could change what a program computes."""
+"""Decides whether autocast or the default dtype could change a program, and so needs a guard."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -23,18 +23,18 @@ _AUTOCAST = "wrap_with_autocast"
 _ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}
 
 
-def modes_that_matter(program: ExportedProgram, questions: set[str]) -> dict[str, Any]:
-    """Their present values, by their names in `SETTINGS`. The model called the `questions`."""
+def settings_that_matter(program: ExportedProgram, queries: set[str]) -> dict[str, Any]:
+    """Their present values, by their names in `SETTINGS`. The model called the `queries`."""
     nodes = nodes_in(program.graph_module)
     names = []
-    if "get_default_dtype" in questions or any(map(_takes_default_dtype, nodes)):
+    if "get_default_dtype" in queries or any(map(_takes_default_dtype, nodes)):
         names.append("default_dtype")
     devices = {x.device.type for node in nodes for x in tensors_in(example(node))}
     for device in sorted(devices & {"cpu", "cuda"}):
-        # A trace beneath autograd shows the casts that were made.
+        # A post-dispatch trace shows the casts that were made.
         has_casts = any(node.target is aten._to_copy.default for node in nodes)
         if (
-            questions & _ASKS_AUTOCAST
+            queries & _ASKS_AUTOCAST
             or (has_casts and torch.is_autocast_enabled(device))
             or any(_is_cast(node, device) for node in _outside_regions(program.graph_module))
         ):

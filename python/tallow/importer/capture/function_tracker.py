@@ -23,7 +23,7 @@ _YES_OR_NO = {
     Tensor.requires_grad.__get__: "requires_grad",  # type: ignore[attr-defined]
 }
 _AUGMENTED = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ifloordiv__")
-_OTHER_QUESTIONS: dict[Any, str] = {
+_OTHER_QUERIES: dict[Any, str] = {
     **dict.fromkeys((Tensor.stride, Tensor.storage_offset, Tensor.dim_order), "strides"),
     **dict.fromkeys((Tensor.is_conj, Tensor.is_neg, torch.is_conj, torch.is_neg), "is_conj"),
     **dict.fromkeys((Tensor.resolve_conj, torch.resolve_conj), "resolves"),
@@ -56,13 +56,15 @@ def _is_in_place(func: Any) -> bool:
     return name in _AUGMENTED or (name.endswith("_") and not name.endswith("__"))
 
 
-class Probe(TorchFunctionMode):
-    def __init__(self, flipped: str | None = None, live: frozenset[int] = frozenset()) -> None:
+class FunctionTracker(TorchFunctionMode):
+    """It negates the answers to the query `flipped`, and fakes the storages in `mutable`."""
+
+    def __init__(self, flipped: str | None = None, mutable: frozenset[int] = frozenset()) -> None:
         super().__init__()
         self.used: dict[int, Tensor] = {}  # every tensor that a function was given, by its id
-        self.questions: set[str] = set()  # that the model itself asked, of a tensor or of PyTorch
+        self.queries: set[str] = set()  # that the model itself asked, of a tensor or of PyTorch
         self.sets_generator: str | None = None  # the refusal, if the model draws random numbers
-        self._flipped, self._live = flipped, live
+        self._flipped, self._mutable = flipped, mutable
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -80,7 +82,7 @@ class Probe(TorchFunctionMode):
         if kwargs.get("generator") is torch.default_generator:
             kwargs = kwargs | {"generator": None}
         is_writing = _is_in_place(func) or "out" in kwargs
-        if (is_writing or self._live) and op_name(func) not in ("__get__", "__set__"):
+        if (is_writing or self._mutable) and op_name(func) not in ("__get__", "__set__"):
             return self._call_on_fakes(func, args, kwargs, is_writing=is_writing)
         return self._call(func, args, kwargs)
 
@@ -89,7 +91,7 @@ class Probe(TorchFunctionMode):
         originals: dict[int, tuple[Tensor, Tensor]] = {}
 
         def fake(x: Tensor) -> Tensor:
-            if not _is_real(x) or not (is_writing or storage_id(x) in self._live):
+            if not _is_real(x) or not (is_writing or storage_id(x) in self._mutable):
                 return x
             alias: Tensor = aten.alias.default(x)
             originals[id(alias)] = alias, x
@@ -110,10 +112,10 @@ class Probe(TorchFunctionMode):
         if func is Tensor.__getitem__ or func is Tensor.__setitem__:
             return run_as_one_op(func, *args)  # What it asks about sizes only picks among equals.
         result = func(*args, **kwargs)
-        question = _YES_OR_NO.get(func) or _OTHER_QUESTIONS.get(func)
-        if question and _is_asked_by_model():
-            self.questions.add(question)
-            return not result if question == self._flipped else result
+        query = _YES_OR_NO.get(func) or _OTHER_QUERIES.get(func)
+        if query and _is_asked_by_model():
+            self.queries.add(query)
+            return not result if query == self._flipped else result
         return result
 
 

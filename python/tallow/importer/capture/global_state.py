@@ -9,7 +9,7 @@ import torch
 
 from tallow._torch import patch_default_generator, patch_module_attributes
 from tallow.importer.analysis.diagnostics import is_machinery
-from tallow.importer.capture.function_tracker import Probe, Refusal
+from tallow.importer.capture.function_tracker import FunctionTracker, Refusal
 
 _QUERIES = (
     "is_grad_enabled",
@@ -20,22 +20,22 @@ _QUERIES = (
 )
 
 
-def watching_questions(
-    probe: Probe, flipped: str | None
+def watching_queries(
+    functions: FunctionTracker, flipped: str | None
 ) -> contextlib.AbstractContextManager[None]:
     """No `TorchFunctionMode` is told of these."""
 
     def spy(name: str, query: Any, file: str) -> Any:
         if is_machinery(file):
             return query
-        probe.questions.add(name)
+        functions.queries.add(name)
         return (lambda: not query()) if name == flipped else query
 
     return patch_module_attributes(torch, _QUERIES, spy)
 
 
 @contextlib.contextmanager
-def watching_seeds(probe: Probe) -> Iterator[None]:
+def watching_seeds(functions: FunctionTracker) -> Iterator[None]:
     seed: int | None = torch.initial_seed()
 
     def observe(method: str, caller: types.CodeType | None) -> None:
@@ -47,12 +47,12 @@ def watching_seeds(probe: Probe) -> Iterator[None]:
         elif method == "set_state" and (
             caller.co_name == "fork_rng" or not is_machinery(caller.co_filename)
         ):
-            probe.sets_generator = str(_seeding())
+            functions.sets_generator = str(_seeding())
 
     with patch_default_generator(observe):
         yield
     if seed not in (None, torch.initial_seed()):
-        probe.sets_generator = str(_seeding())
+        functions.sets_generator = str(_seeding())
 
 
 def _seeding() -> Refusal:

@@ -1,4 +1,4 @@
-"""Follows which Python values a model reads and changes while it is traced.
+"""Tracks which Python values a model reads and changes while it is traced, for guards on them.
 
 Objects are found as the model reaches them: each read of an attribute leads on to its value. What
 a function's closure and globals hold, and all that is in a container, counts as read with it.
@@ -23,7 +23,7 @@ from tallow._call.attributes import CONTAINERS, Expectation, holds_only_constant
 from tallow._call.places import ABSENT, Place, Step
 from tallow._call.weights import can_watch
 from tallow._torch import BACKWARD_HOOKS, MODULE_MEMBERS, patch_getattribute
-from tallow.importer.capture.snapshots import Holder
+from tallow.importer.capture.snapshots import Snapshot
 from tallow.importer.capture.user_code import (
     global_names,
     is_installed,
@@ -46,36 +46,36 @@ def state_of(generator: Any) -> bytes | None:
 
 
 def _clear_if_used(function: Any, misses: int) -> None:
-    """A cache must not go on giving the tracer's stand-ins."""
+    """A cache must not go on giving fake tensors."""
     if function.cache_info().misses != misses:
         function.cache_clear()
 
 
-class Surroundings:
+class ObjectTracker:
     """As a context, it follows one call of the model, and then undoes that call's assignments."""
 
     def __init__(self, model: Any) -> None:
-        self.holders: list[Holder] = []
+        self.snapshots: list[Snapshot] = []
         self.builtins: set[str] = set()  # those of PyTorch's that the model has its own names for
         self.generators: list[tuple[Place, Any, bytes | None]] = []  # with their first states
         self.unseen: set[str] = set()  # what the model uses that may change without a trace
         self.written_arrays: list[str] = []
         self._model = model
         self._seen: dict[Any, Any] = {}
-        self._objects: dict[int, list[Holder]] = {}
+        self._objects: dict[int, list[Snapshot]] = {}
         self._patched: set[type] = set()
         self._patches, self._undoing = contextlib.ExitStack(), contextlib.ExitStack()
         self._depth = 0
 
-    def __enter__(self) -> "Surroundings":
+    def __enter__(self) -> "ObjectTracker":
         self._visit(self._model, Place("", lambda: None), False)
         return self
 
     def __exit__(self, *_: Any) -> None:
         self._patches.close()
         self._undoing.close()
-        for holder in self.holders:
-            holder.restore()
+        for snapshot in self.snapshots:
+            snapshot.restore()
 
     def _restore_array(self, name: str, array: Any, before: Any) -> None:
         if array.flags.writeable and array.tobytes() != before.tobytes():
@@ -84,58 +84,58 @@ class Surroundings:
 
     def read_everything(self) -> None:
         """For code that ran where its reads could not be followed."""
-        for holder in self.holders:  # The list grows.
-            for key in list(holder.before):
-                self._read(holder, key)
+        for snapshot in self.snapshots:  # The list grows.
+            for key in list(snapshot.before):
+                self._read(snapshot, key)
 
-    def places(self) -> Iterator[tuple[Holder, Any, Any]]:
+    def places(self) -> Iterator[tuple[Snapshot, Any, Any]]:
         """Each key that was read, with what it holds now."""
-        for holder in self.holders:
-            entries = holder.entries()
-            yield from ((holder, key, entries.get(key, ABSENT)) for key in holder.read)
+        for snapshot in self.snapshots:
+            entries = snapshot.entries()
+            yield from ((snapshot, key, entries.get(key, ABSENT)) for key in snapshot.read)
 
     def has_read(self, address: tuple[int, Any]) -> bool:
         target, key = address
         return any(
-            id(x.target) == target and (x.is_read_whole or key in x.read) for x in self.holders
+            id(x.target) == target and (x.is_read_whole or key in x.read) for x in self.snapshots
         )
 
     def expectations(self, exempt: Set[tuple[int, Any]]) -> list[Expectation]:
-        """`exempt` has the holders' ids and keys of the places that calls may change."""
+        """`exempt` has the snapshots' ids and keys of the places that calls may change."""
         changing = [
-            holder.place_of(key)
-            for holder in self.holders
-            for key in holder.read | holder.before.keys()
-            if (id(holder.target), key) in exempt
+            snapshot.place_of(key)
+            for snapshot in self.snapshots
+            for key in snapshot.read | snapshot.before.keys()
+            if (id(snapshot.target), key) in exempt
         ]
         touched = {target for target, _ in exempt}
         found = []
-        for holder, key, value in self.places():
-            place = holder.place_of(key)
+        for snapshot, key, value in self.places():
+            place = snapshot.place_of(key)
             is_exempt = id(value) in touched and isinstance(value, CONTAINERS)
             is_exempt |= any(map(place.is_within, changing))
-            is_method = isinstance(holder.target, type) and hasattr(value, "__get__")
-            if holder.is_guarded and not is_exempt and not is_method:
-                found.append(Expectation.of(place, value, is_volatile=holder.is_volatile))
+            is_method = isinstance(snapshot.target, type) and hasattr(value, "__get__")
+            if snapshot.is_guarded and not is_exempt and not is_method:
+                found.append(Expectation.of(place, value, is_volatile=snapshot.is_volatile))
         return found
 
-    def _hold(
+    def _snapshot(
         self, target: Any, place: Place, spelling: str, is_volatile: bool, **more: Any
-    ) -> Holder:
-        self.holders.append(holder := Holder(target, place, spelling, is_volatile, **more))
-        return holder
+    ) -> Snapshot:
+        self.snapshots.append(snapshot := Snapshot(target, place, spelling, is_volatile, **more))
+        return snapshot
 
-    def _read(self, holder: Holder, key: Any) -> None:
-        if key not in holder.read:
-            holder.read.add(key)
-            if key in holder.before:
-                self._visit(holder.before[key], holder.place_of(key), holder.is_volatile)
+    def _read(self, snapshot: Snapshot, key: Any) -> None:
+        if key not in snapshot.read:
+            snapshot.read.add(key)
+            if key in snapshot.before:
+                self._visit(snapshot.before[key], snapshot.place_of(key), snapshot.is_volatile)
 
-    def _read_whole(self, holder: Holder) -> None:
-        if not holder.is_read_whole:
-            holder.is_read_whole = True
-            for key in list(holder.before):
-                self._read(holder, key)
+    def _read_whole(self, snapshot: Snapshot) -> None:
+        if not snapshot.is_read_whole:
+            snapshot.is_read_whole = True
+            for key in list(snapshot.before):
+                self._read(snapshot, key)
 
     def _visit(self, value: Any, place: Place, is_volatile: bool) -> None:
         if id(value) in self._seen or isinstance(value, torch.Tensor) or is_constant(value):
@@ -154,10 +154,10 @@ class Surroundings:
         if isinstance(value, CONTAINERS):
             place = place if isinstance(value, tuple | frozenset) else place.pinned(value)
             is_volatile |= not isinstance(value, dict | tuple)
-            holder = self._hold(value, place, "{}[{!r}]", is_volatile)
+            snapshot = self._snapshot(value, place, "{}[{!r}]", is_volatile)
             if not isinstance(value, set | frozenset) and not holds_only_constants(value):
-                self._read_whole(holder)
-            holder.is_read_whole = True
+                self._read_whole(snapshot)
+            snapshot.is_read_whole = True
         elif isinstance(value, types.FunctionType):
             self._explore_function(value, place.name)
         elif isinstance(value, types.BuiltinFunctionType) and package_of(value) == "torch":
@@ -185,7 +185,7 @@ class Surroundings:
             self._visit(value.__wrapped__, place, is_volatile)
         elif isinstance(value, _NAMESPACES):
             place = place.pinned(value).then(place.name, _DICT)
-            self._read_whole(self._hold(vars(value), place, "{}.{}", is_volatile))
+            self._read_whole(self._snapshot(vars(value), place, "{}.{}", is_volatile))
         elif isinstance(value, nn.Module) or not is_library(kind):
             self._explore_object(value, place, is_volatile)
 
@@ -199,11 +199,11 @@ class Surroundings:
                     code.co_freevars[i], (getattr, "__closure__"), (operator.getitem, i)
                 )
                 options = {"keys": ["cell_contents"], "is_guarded": is_own}
-                self._read_whole(self._hold(cell, place, "{}", True, **options))
+                self._read_whole(self._snapshot(cell, place, "{}", True, **options))
         if not is_own:
             return
         self._read_whole(
-            self._hold(vars(function), own.then(function.__name__, _DICT), "{}.{}", False)
+            self._snapshot(vars(function), own.then(function.__name__, _DICT), "{}.{}", False)
         )
         for part in ("__defaults__", "__kwdefaults__"):
             place = own.then(f"{function.__name__}.{part}", (getattr, part))
@@ -224,11 +224,13 @@ class Surroundings:
     def _explore_globals(self, variables: dict[str, Any], place: Place, names: list[str]) -> None:
         names = [name for name in names if (id(variables), name) not in self._seen]
         self._seen |= {(id(variables), name): None for name in names}
-        holder = self._hold(variables, place, "{}.{}", True, keys=names)
-        self._read_whole(holder)
-        holder.read -= {key for key, x in holder.before.items() if isinstance(x, types.ModuleType)}
+        snapshot = self._snapshot(variables, place, "{}.{}", True, keys=names)
+        self._read_whole(snapshot)
+        snapshot.read -= {
+            key for key, x in snapshot.before.items() if isinstance(x, types.ModuleType)
+        }
 
-    def _explore_class(self, kind: type) -> list[Holder]:
+    def _explore_class(self, kind: type) -> list[Snapshot]:
         if id(kind) not in self._objects:
             self._objects[id(kind)] = []
             for base in kind.__mro__:
@@ -239,40 +241,42 @@ class Surroundings:
                     continue
                 file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
                 place = Place(base.__name__, weakref.ref(base))
-                holder = self._hold(base, place, "{}.{}", True, is_guarded=not is_installed(file))
-                self._objects[id(kind)].append(holder)
+                snapshot = self._snapshot(
+                    base, place, "{}.{}", True, is_guarded=not is_installed(file)
+                )
+                self._objects[id(kind)].append(snapshot)
                 # `Class.name` is not seen as `self.name` is. Methods are found when called.
-                for key, value in holder.before.items() if holder.is_guarded else ():
+                for key, value in snapshot.before.items() if snapshot.is_guarded else ():
                     if not isinstance(value, types.FunctionType | property):
-                        self._read(holder, key)
+                        self._read(snapshot, key)
         return self._objects[id(kind)]
 
     def _explore_object(self, value: Any, place: Place, is_volatile: bool) -> None:
         kind = type(value)
         if hasattr(kind, "__weakref__"):
             place, is_volatile = Place(place.name, weakref.ref(value)), False
-        place, holders = place.pinned(value), []
+        place, snapshots = place.pinned(value), []
         with contextlib.suppress(AttributeError):
             attributes = object.__getattribute__(value, "__dict__")
-            holders.append(
-                self._hold(attributes, place.then(place.name, _DICT), "{}.{}", is_volatile)
+            snapshots.append(
+                self._snapshot(attributes, place.then(place.name, _DICT), "{}.{}", is_volatile)
             )
             for part in MODULE_MEMBERS if isinstance(value, nn.Module) else ():
                 if isinstance(members := attributes.get(part), dict):
                     self._seen[id(members)] = members
                     inner = place.then(place.name, _DICT, (operator.getitem, part))
-                    holders.append(self._hold(members, inner, "{}.{}", is_volatile))
+                    snapshots.append(self._snapshot(members, inner, "{}.{}", is_volatile))
         members = (item for base in kind.__mro__ for item in vars(base).items())
         if slots := [key for key, x in members if isinstance(x, types.MemberDescriptorType)]:
-            holders.append(self._hold(value, place, "{}.{}", True, keys=slots))
-        self._objects[id(value)] = holders
-        for holder in self._explore_class(kind):
+            snapshots.append(self._snapshot(value, place, "{}.{}", True, keys=slots))
+        self._objects[id(value)] = snapshots
+        for snapshot in self._explore_class(kind):
             # Python calls these without looking at the object.
             for key in ("__call__", "__getitem__", "__iter__"):
-                self._visit(vars(holder.target).get(key), place, True)
+                self._visit(vars(snapshot.target).get(key), place, True)
         if not self._patch(kind):
-            for holder in holders:
-                self._read_whole(holder)
+            for snapshot in snapshots:
+                self._read_whole(snapshot)
 
     def _patch(self, kind: type) -> bool:
         try:
@@ -284,25 +288,27 @@ class Surroundings:
         return True
 
     def _note(self, instance: Any, name: str) -> None:
-        holders = self._objects.get(id(instance))
-        if not holders or self._depth:
+        snapshots = self._objects.get(id(instance))
+        if not snapshots or self._depth:
             return
         if name == "__dict__" and not issubclass(type(instance), nn.Module):
-            self._read_whole(holders[0])
+            self._read_whole(snapshots[0])
         if name in _IRRELEVANT:
             return
         if name in MODULE_MEMBERS:
-            for holder in holders:
-                if holder.target is holders[0].before.get(name):
-                    self._read_whole(holder)
-        owner = next((holder for holder in holders if name in holder.before), None)
-        self._read(owner or holders[0], name)
+            for snapshot in snapshots:
+                if snapshot.target is snapshots[0].before.get(name):
+                    self._read_whole(snapshot)
+        owner = next((snapshot for snapshot in snapshots if name in snapshot.before), None)
+        self._read(owner or snapshots[0], name)
         if not owner:
-            for holder in self._objects.get(id(type(instance)), ()):
-                if name in holder.before:
-                    self._read(holder, name)
-                    inner = holder.before[name]
+            for snapshot in self._objects.get(id(type(instance)), ()):
+                if name in snapshot.before:
+                    self._read(snapshot, name)
+                    inner = snapshot.before[name]
                     self._visit(
-                        getattr(inner, "fget", getattr(inner, "__func__", None)), holder.place, True
+                        getattr(inner, "fget", getattr(inner, "__func__", None)),
+                        snapshot.place,
+                        True,
                     )
                     break

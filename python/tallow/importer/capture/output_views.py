@@ -1,4 +1,4 @@
-"""Finds the outputs that are inputs, or views of an input or of another output."""
+"""Finds the outputs that alias an input or another output, so that a call can replay the views."""
 
 import itertools
 import operator

@@ -1,4 +1,4 @@
-"""Traces a model with torch.export, and gathers all that a call needs besides the graph."""
+"""Captures a model, or several methods of one: traces until stable, then functionalizes."""
 
 import contextlib
 import copy
@@ -20,26 +20,26 @@ from tallow.errors import ArgumentError, Error
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import graphs_in
 from tallow.importer.analysis.sizes import shape_env_of
-from tallow.importer.analysis.value_numbering import Numbering
-from tallow.importer.capture.assumptions import Dependence, Draws, Experiments, reads_assigned
-from tallow.importer.capture.calls import Call, Group, Trace, export_call
-from tallow.importer.capture.dtype_settings import modes_that_matter
+from tallow.importer.analysis.value_numbering import ValueNumbering
+from tallow.importer.capture.assumptions import Assumptions, Draws, Retracer, reads_assigned
+from tallow.importer.capture.calls import Call, OutputGroup, Trace, export_call
+from tallow.importer.capture.dtype_settings import settings_that_matter
 from tallow.importer.capture.output_views import TracedView, find_views
 from tallow.importer.capture.sharing import find_shared, with_shared
 from tallow.importer.capture.side_effects import Address, Change
-from tallow.importer.capture.sources import Sources, parted, parting_changes, tensors_of
-from tallow.importer.capture.state import live_constants, separate_state
+from tallow.importer.capture.sources import Sources, aliased_assignments, tensors_of, unaliased
+from tallow.importer.capture.state import mutable_constants, separate_state
 from tallow.importer.passes.contiguous import drop_idle_contiguous
 from tallow.importer.passes.functionalize import Layouts, functionalize, with_aliases
 from tallow.importer.tracing.sparse import support_sparse_in
 
 
 @dataclass
-class Draft:
-    """A program as it was exported."""
+class RawCapture:
+    """A program as it was exported, before any pass has run."""
 
     program: ExportedProgram
-    groups: list[Group]
+    groups: list[OutputGroup]
     sources: Sources
     changes: list[Change] = field(default_factory=list)
     # With dynamic sizes, the main graph and the inner ones as they are before `finish`.
@@ -54,12 +54,12 @@ class Draft:
             self.graphs[0].owning_module = self.program.graph_module
 
     @classmethod
-    def of(cls, trace: Trace) -> "Draft":
+    def of(cls, trace: Trace) -> "RawCapture":
         return cls(trace.program, trace.groups, Sources.of_trace(trace), trace.changes)
 
-    def meaning(self, numbering: Numbering, sizes: Mapping[Any, Any]) -> Hashable:
+    def fingerprint(self, numbering: ValueNumbering, sizes: Mapping[Any, Any]) -> Hashable:
         numbers = numbering.of(self.graphs[0], self._keys, sizes)
-        return [group.key for group in self.groups], numbers.meaning  # type: ignore[return-value]
+        return [group.key for group in self.groups], numbers.fingerprint  # type: ignore[return-value]
 
     def finish(self) -> "Captured":
         """Changes the program, which is no longer to be used."""
@@ -72,26 +72,28 @@ class Draft:
 
 @dataclass
 class Captured:
+    """A functionalized program, and all that a call of it needs besides."""
+
     program: ExportedProgram  # functional, and with flat outputs
     layouts: Layouts
-    draft: Draft
+    raw: RawCapture
     views: dict[int, TracedView]
     reads: list[Sources]  # of this trace, and of those at small sizes
     names: list[str] = field(default_factory=list)  # of the arguments that were given by position
     call: Call | None = None  # unless the program was exported elsewhere
-    dependence: Dependence = field(default_factory=Dependence)
+    assumptions: Assumptions = field(default_factory=Assumptions)
     has_exact_minimums: bool = False
-    # Among several methods: see `Experiments.check_after_others`, and `reads_assigned`.
+    # Among several methods: see `Retracer.check_after_others` and `reads_assigned`.
     hidden_changes: list[Change] = field(default_factory=list)
     assigned_reads: set[Address] = field(default_factory=set)
 
     @property
-    def groups(self) -> list[Group]:
-        return self.draft.groups
+    def groups(self) -> list[OutputGroup]:
+        return self.raw.groups
 
     @property
     def sources(self) -> Sources:
-        return self.draft.sources
+        return self.raw.sources
 
     def weight(self, spec: InputSpec) -> tuple[str, Any]:
         """The name and the real tensor of an input that is no argument."""
@@ -154,33 +156,33 @@ def _trace_until_settled(calls: dict[str, Call], stack: contextlib.ExitStack) ->
             with in_method(name):
                 traces[name] = export_call(calls[name])
         everything, views = list(traces.values()), list(map(Sources.of_trace, traces.values()))
-        copies = stack.enter_context(parted(parting_changes(everything, views)))
+        copies = stack.enter_context(unaliased(aliased_assignments(everything, views)))
         shared = find_shared(everything, views) if len(calls) > 1 and not copies else None
         outdated = []
         for (name, trace), sources in zip(traces.items(), views, strict=True):
             call, differs = with_shared(trace, sources, shared) if shared else (trace.call, False)
-            live = live_constants(trace.program, sources) | frozenset(map(storage_id, copies))
+            mutable = mutable_constants(trace.program, sources) | frozenset(map(storage_id, copies))
             env = shape_env_of(trace.program)
             clamps = call.clamps_slices and not (env and env.needs_constant_slice)
-            if differs or not live <= trace.call.live or clamps != call.clamps_slices:
+            if differs or not mutable <= trace.call.mutable or clamps != call.clamps_slices:
                 outdated.append(name)
             calls[name] = trace.call = dataclasses.replace(
-                call, live=call.live | live, clamps_slices=clamps
+                call, mutable=call.mutable | mutable, clamps_slices=clamps
             )
     return traces
 
 
 def _examine(trace: Trace, draws: Draws) -> Captured:
-    call, draft = trace.call, Draft.of(trace)
-    experiments = Experiments(trace, draft.sources)
-    experiments.check_repeatable(draws)
-    hidden_changes, dependence = experiments.check_after_others(), experiments.dependence()
+    call, raw = trace.call, RawCapture.of(trace)
+    retracer = Retracer(trace, raw.sources)
+    retracer.check_repeatable(draws)
+    hidden_changes, assumptions = retracer.check_after_others(), retracer.assumptions()
     hints = pytree.tree_leaves(call.dynamic_shapes)
     return dataclasses.replace(
-        draft.finish(),
+        raw.finish(),
         names=call.names,
         call=call,
-        dependence=dependence,
+        assumptions=assumptions,
         has_exact_minimums=not any(isinstance(hint, DimHint) for hint in hints),
         hidden_changes=hidden_changes,
         assigned_reads=reads_assigned(trace),
@@ -248,10 +250,10 @@ def _adopt(original: ExportedProgram) -> Captured:
     module = torch.fx.GraphModule(program.graph_module, graph)
     stores: Any = {"state_dict": dict(program.state_dict), "constants": dict(program.constants)}
     program = update_program(program, module, copy.deepcopy(program.graph_signature), **stores)
-    dependence = Dependence(modes_that_matter(program, set()))
-    groups = [Group(None, nesting, range(nesting.num_leaves))]
-    captured = Draft(program, groups, Sources.of_program(program)).finish()
-    return dataclasses.replace(captured, names=names[:count], dependence=dependence)
+    assumptions = Assumptions(settings_that_matter(program, set()))
+    groups = [OutputGroup(None, nesting, range(nesting.num_leaves))]
+    captured = RawCapture(program, groups, Sources.of_program(program)).finish()
+    return dataclasses.replace(captured, names=names[:count], assumptions=assumptions)
 
 
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -16,7 +16,7 @@ def _reads(trace: Trace, sources: Sources) -> Iterator[tuple[str, torch.Tensor]]
     for name, tensor, node in real_inputs(trace.program, sources):
         if node.users:
             yield name, tensor
-    for tensor in trace.probe.used.values():
+    for tensor in trace.functions.used.values():
         if isinstance(tensor, torch.Tensor) and identity(tensor) in sources.known:
             yield sources.name_of(identity(tensor)), tensor
 
@@ -53,11 +53,11 @@ def with_shared(trace: Trace, sources: Sources, shared: Shared) -> tuple[Call, b
     missing: Mapping[str, torch.Tensor] = {
         name: tensor for key, (name, tensor) in shared.tensors.items() if key not in inputs
     }
-    live = frozenset(storage_id(tensor) for _, tensor in shared.tensors.values())
-    used = {storage_id(x) for x in trace.probe.used.values() if isinstance(x, torch.Tensor)}
+    mutable = frozenset(storage_id(tensor) for _, tensor in shared.tensors.values())
+    used = {storage_id(x) for x in trace.functions.used.values() if isinstance(x, torch.Tensor)}
     is_outdated = (
         bool(missing)
-        or not live & used <= call.live
+        or not mutable & used <= call.mutable
         or any(
             x.address in shared.state_places and x.swaps_tensors() and not x.replaces_state
             for x in trace.changes
@@ -65,5 +65,5 @@ def with_shared(trace: Trace, sources: Sources, shared: Shared) -> tuple[Call, b
     )
     extra = (*call.extra_inputs, *missing.items())
     return dataclasses.replace(
-        call, shared=shared, live=call.live | live, extra_inputs=extra
+        call, shared=shared, mutable=call.mutable | mutable, extra_inputs=extra
     ), is_outdated

@@ -1,4 +1,4 @@
-"""Sorts the changes that one call makes to Python's values into those to carry and the others."""
+"""Finds a call's side effects on Python's values, and chooses those that each call replays."""
 
 import weakref
 from collections.abc import Collection, Iterable
@@ -16,17 +16,17 @@ from tallow._torch import is_fake, memoized_fake, pytree
 from tallow.importer.analysis.aliasing import storage_id, storages, written_in
 from tallow.importer.analysis.nodes import SYMBOLIC, TRACED, aten, is_random, tensors_in
 from tallow.importer.capture.function_tracker import Refusal
-from tallow.importer.capture.object_tracker import Surroundings
-from tallow.importer.capture.snapshots import Holder
+from tallow.importer.capture.object_tracker import ObjectTracker
+from tallow.importer.capture.snapshots import Snapshot
 
-Address = tuple[int, Any]  # of a place, whichever path leads to it: its holder's id, and its key
+Address = tuple[int, Any]  # of a place, whichever path leads to it: its snapshot's id, and its key
 
 
 @dataclass(eq=False)
 class Change:
     """A place that holds something else after the call."""
 
-    holder: Holder
+    snapshot: Snapshot
     key: Any
     old: Any
     new: Any
@@ -34,20 +34,20 @@ class Change:
 
     @property
     def place(self) -> Place:
-        return self.holder.place_of(self.key)
+        return self.snapshot.place_of(self.key)
 
     @property
     def address(self) -> Address:
-        return id(self.holder.target), self.key
+        return id(self.snapshot.target), self.key
 
     @property
     def name(self) -> str:
         """A set's key is its item, and a list that grows is what the user has to look at."""
-        return self.holder.place.name if self.resizes else self.place.name
+        return self.snapshot.place.name if self.resizes else self.place.name
 
     @property
     def resizes(self) -> bool:
-        is_keyed = isinstance(self.holder.target, dict) or self.holder.follow is getattr
+        is_keyed = isinstance(self.snapshot.target, dict) or self.snapshot.follow is getattr
         return not is_keyed and (self.old is ABSENT or self.new is ABSENT)
 
     @property
@@ -72,8 +72,8 @@ def _is_like(old: Any, new: Any) -> bool:
 
 
 def is_same(old: Any, new: Any) -> bool:
-    if isinstance(old, torch.Tensor):  # An op that returns its operand gives the stand-in.
-        return isinstance(new, torch.Tensor) and _stand_in(old) is _stand_in(new)
+    if isinstance(old, torch.Tensor):  # An op that returns its operand gives its fake.
+        return isinstance(new, torch.Tensor) and _fake_of(old) is _fake_of(new)
     if isinstance(old, weakref.ref) and isinstance(new, weakref.ref):
         return is_same(old(), new())
     if isinstance(old, SYMBOLIC):
@@ -81,15 +81,15 @@ def is_same(old: Any, new: Any) -> bool:
     return old is new or (is_constant(old) and same_constant(old, new))
 
 
-def changes_in(surroundings: Surroundings) -> list[Change]:
+def changes_in(objects: ObjectTracker) -> list[Change]:
     found = []
-    for holder in surroundings.holders:
-        entries = holder.entries()
-        for key in holder.changed_keys():
-            old, new = holder.before.get(key, ABSENT), entries.get(key, ABSENT)
+    for snapshot in objects.snapshots:
+        entries = snapshot.entries()
+        for key in snapshot.changed_keys():
+            old, new = snapshot.before.get(key, ABSENT), entries.get(key, ABSENT)
             (olds, before), (news, after) = pytree.tree_flatten(old), pytree.tree_flatten(new)
             if before != after or not all(map(is_same, olds, news)):
-                found.append(Change(holder, key, old, new))
+                found.append(Change(snapshot, key, old, new))
     return found
 
 
@@ -97,7 +97,7 @@ def _dependents(
     nodes: Iterable[Node], tensors: Iterable[torch.Tensor], memories: set[int]
 ) -> set[Node]:
     """The nodes so far whose values follow from any of those, rather than from their sizes."""
-    found, memories = set(nodes), memories | {storage_id(_stand_in(x)) for x in tensors}
+    found, memories = set(nodes), memories | {storage_id(_fake_of(x)) for x in tensors}
     for node in traced_graph().nodes:
         reads = not found.isdisjoint(node.all_input_nodes) or storages(node) & memories
         if reads and node.target is not aten.sym_size.int:
@@ -109,7 +109,7 @@ def traced_graph() -> Graph:
     return get_proxy_mode().tracer.graph  # type: ignore[union-attr]
 
 
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
+def _fake_of(tensor: torch.Tensor) -> torch.Tensor:
     """The tracer's fake for a real tensor that an op has taken, or else the tensor."""
     fake = None if is_fake(tensor) else memoized_fake(tensor)
     return tensor if fake is None else fake
@@ -129,16 +129,16 @@ def _is_computed(tensor: torch.Tensor) -> bool:
 def _contents(value: Any, depth: int = 2) -> list[Any]:
     """The leaves, and those in the attributes of any objects among them."""
     leaves = pytree.tree_leaves(value)
-    objects = (x for x in leaves if depth and not can_carry(x) and hasattr(x, "__dict__"))
+    objects = (x for x in leaves if depth and not can_replay(x) and hasattr(x, "__dict__"))
     return leaves + [leaf for x in objects for leaf in _contents(dict(vars(x)), depth - 1)]
 
 
-def can_carry(leaf: Any) -> bool:
+def can_replay(leaf: Any) -> bool:
     is_parameter = isinstance(leaf, torch.nn.Parameter)
     return (isinstance(leaf, TRACED) and not is_parameter) or is_constant(leaf)
 
 
-def choose_carried(
+def choose_replayed(
     changes: list[Change],
     used: dict[int, Any],
     arguments: Iterable[Node],
@@ -165,13 +165,13 @@ def choose_carried(
             or any(has_free_unbacked_symbols(x) for x in leaves if isinstance(x, SYMBOLIC))
         )
 
-    def is_carriable(change: Change) -> bool:
+    def is_replayable(change: Change) -> bool:
         leaves = pytree.tree_leaves(change.new)
-        return not change.resizes and (change.new is ABSENT or all(map(can_carry, leaves)))
+        return not change.resizes and (change.new is ABSENT or all(map(can_replay, leaves)))
 
-    carried, others = [], []
+    replayed, others = [], []
     for change in changes:
-        if varies(change) and not is_carriable(change):
+        if varies(change) and not is_replayable(change):
             raise refuse(change, "keeps values of this call that compiled code cannot put there")
         if not change.swaps_tensors():
             others.append(change)
@@ -180,28 +180,28 @@ def choose_carried(
         change.replaces_state = is_read or change.address in state_places
         is_weight = any(node_of(x) in learnt for x in tensors_in(change.new))
         if change.replaces_state or varies(change) or not is_weight:
-            carried.append(change)
+            replayed.append(change)
     fills_cache = any(
-        not is_carriable(x) or any(map(_is_computed, tensors_in(x.new))) for x in others
+        not is_replayable(x) or any(map(_is_computed, tensors_in(x.new))) for x in others
     )
     if not fills_cache or any(map(varies, others)):
-        carried += filter(is_carriable, others)
-    return carried
+        replayed += filter(is_replayable, others)
+    return replayed
 
 
-def check_settled(first: list[Change], second: list[Change], surroundings: Surroundings) -> None:
-    """Refuses what goes on changing in the second call, whose reads `surroundings` has."""
+def check_settled(first: list[Change], second: list[Change], objects: ObjectTracker) -> None:
+    """Refuses what goes on changing in the second call, whose reads `objects` has."""
     for change in second:
         leaves = pytree.tree_leaves((change.old, change.new))
-        is_opaque = not all(map(can_carry, leaves)) and not any(x is ABSENT for x in leaves)
+        is_opaque = not all(map(can_replay, leaves)) and not any(x is ABSENT for x in leaves)
         if not change.swaps_tensors() and not is_opaque:
             raise refuse(change, "changes at every call")
     # A size that is kept beside the tensors that were made for it only says when to make more.
     kept = [leaf for change in first for leaf in _contents(change.new)]
     if any(isinstance(x, torch.Tensor) and free_symbols(x.shape) for x in kept):
         return
-    read = {(id(holder.target), key) for holder, key, _ in surroundings.places()}
-    rewritten = {(id(x.target), key) for x in surroundings.holders for key in x.changed_keys()}
+    read = {(id(snapshot.target), key) for snapshot, key, _ in objects.places()}
+    rewritten = {(id(x.target), key) for x in objects.snapshots for key in x.changed_keys()}
     for change in first:
         if change.has_symbols and change.address in read - rewritten:
             raise refuse(change, "keeps a dynamic size of one call for the next")

@@ -11,13 +11,13 @@ from tallow._call.places import ABSENT, Place, store
 
 
 @dataclass
-class Holder:
-    """Something that holds values by key, and what it held when the model first reached it."""
+class Snapshot:
+    """A container, object or class, and what it held when the model first reached it."""
 
     target: Any
     place: Place
-    spelling: str  # of an entry's name, from the holder's name and the key
-    is_volatile: bool
+    spelling: str  # of an entry's name, from the snapshot's name and the key
+    is_volatile: bool  # whether it can change without a dict on its path doing so
     keys: list[Any] | None = None  # the only ones that count, if not all do
     is_guarded: bool = True
     before: dict[Any, Any] = field(init=False)

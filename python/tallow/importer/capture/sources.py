@@ -58,14 +58,14 @@ class Sources:
     def of_trace(cls, trace: Trace) -> "Sources":
         tensors = tensors_of(trace.program)
         sources = cls(tensors, {target: target.removeprefix(PREFIX) for target in tensors})
-        held = [*trace.program.state_dict.values(), *trace.probe.used.values()]
+        held = [*trace.program.state_dict.values(), *trace.functions.used.values()]
         places = collections.defaultdict(list)
-        for holder, key, value in trace.surroundings.places():
+        for snapshot, key, value in trace.objects.places():
             if isinstance(value, torch.Tensor):
-                places[identity(value)].append(holder.place_of(key))
+                places[identity(value)].append(snapshot.place_of(key))
                 held.append(value)
             elif can_watch(value):
-                sources.arrays.append((holder.place_of(key).name, value))
+                sources.arrays.append((snapshot.place_of(key).name, value))
         sources.places = dict(places)
         sources.known = {
             identity(x): x for x in held if isinstance(x, torch.Tensor) and not is_fake(x)
@@ -79,7 +79,7 @@ class Sources:
         olds = (x for change in trace.changes if change.replaces_state for x in old_leaves(change))
         sources.replaced = {identity(x) for x in olds if torch.is_tensor(x)} | shared.replaced
         assigned = shared.assigned | {change.address for change in trace.changes}
-        sources.expectations = trace.surroundings.expectations(assigned)
+        sources.expectations = trace.objects.expectations(assigned)
         return sources
 
     def input_keys(self, program: ExportedProgram) -> list[Hashable]:
@@ -118,7 +118,7 @@ class Sources:
 
 
 def old_leaves(change: Change) -> list[Any]:
-    """The real ones. `change.old` has the tracer's stand-ins for buffers."""
+    """The real ones. `change.old` has fake tensors in place of buffers."""
     path = change.place.path()
     return pytree.tree_leaves(path[-1]) if path else []
 
@@ -136,7 +136,7 @@ def places_of(key: Hashable, views: Sequence[Sources]) -> list[Place]:
     return list({(*x.addresses()[-1:],) or x.key: x for x in places}.values())
 
 
-def parting_changes(traces: Sequence[Trace], views: Sequence[Sources]) -> list[Change]:
+def aliased_assignments(traces: Sequence[Trace], views: Sequence[Sources]) -> list[Change]:
     """The assignments that part a tensor from another name for it."""
     distinct = {x.address: x for trace in traces for x in trace.changes}.values()
     addresses = {change.address for change in distinct}
@@ -156,7 +156,7 @@ def parting_changes(traces: Sequence[Trace], views: Sequence[Sources]) -> list[C
 
 
 @contextlib.contextmanager
-def parted(changes: Sequence[Change]) -> Iterator[list[torch.Tensor]]:
+def unaliased(changes: Sequence[Change]) -> Iterator[list[torch.Tensor]]:
     """Gives each of those places tensors of its own for a while, so that each is an input."""
     copies = []
     with contextlib.ExitStack() as stack:

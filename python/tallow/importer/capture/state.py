@@ -1,4 +1,4 @@
-"""Prepares the inputs that a program writes to, so that each is a buffer with its own memory."""
+"""Prepares the inputs that a program mutates, so that each is a buffer with its own memory."""
 
 import collections
 import itertools
@@ -47,7 +47,7 @@ def written_storages(program: ExportedProgram, sources: Sources) -> frozenset[in
     return frozenset(storage_id(x) for _, x, node in inputs if storages(node) & written)
 
 
-def live_constants(program: ExportedProgram, sources: Sources) -> frozenset[int]:
+def mutable_constants(program: ExportedProgram, sources: Sources) -> frozenset[int]:
     """The storages of the state that the tracer took for constants, and may have read values of."""
     written = _written(program)
     constants = ((x, node) for x, node in inputs_of(program) if x.kind is InputKind.CONSTANT_TENSOR)

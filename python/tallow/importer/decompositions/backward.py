@@ -1,4 +1,4 @@
-"""Says in other words the backward ops for which PyTorch has no decomposition."""
+"""Decompositions of the backward ops for which PyTorch has none, or an inexact one."""
 
 import functools
 from collections.abc import Callable, Sequence

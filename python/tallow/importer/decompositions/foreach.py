@@ -1,4 +1,4 @@
-"""Spells out the `_foreach_` ops of optimisers, which apply one op to each tensor of a list."""
+"""Decomposes the `_foreach_` ops of optimizers, which apply one op to each tensor of a list."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Says an op in other words where PyTorch has no decomposition, or one that differs from eager."""
+"""The table of Tallow's own decompositions, which come before PyTorch's."""
 
 import functools
 from collections.abc import Callable
@@ -21,8 +21,11 @@ from tallow.importer.decompositions.transformer import LAYERS
 _NUMBERS = (int, float, complex, *SYMBOLIC)
 
 
-def for_numbers(node: Node) -> Callable[..., Any] | None:
-    """The dialect takes no number in place of a tensor, and has no complex numbers at all."""
+def wrap_numbers(node: Node) -> Callable[..., Any] | None:
+    """A decomposition, if the node has a complex number, or a number in place of a tensor.
+
+    The dialect takes neither.
+    """
     op = node.target
     if not isinstance(op, OpOverload):
         return None
@@ -91,8 +94,8 @@ def _bilinear(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor, bias: Any 
     )
 
 
-def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: Any) -> Any:
-    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
+def _addbmm(x: torch.Tensor, lhs: torch.Tensor, rhs: torch.Tensor, **scales: Any) -> Any:
+    return torch.addmm(x, lhs.transpose(0, 1).flatten(1), rhs.flatten(0, 1), **scales)
 
 
 def _random_relu(x: torch.Tensor, noise: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Spells out the single ops into which `torch.nn`'s transformer layers turn in inference."""
+"""Decomposes the fused ops that `torch.nn`'s transformer layers call in inference."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Writes ops of the torch dialect as text, with the constants and lists that they take."""
+"""Builds ops of the torch dialect as text, with their constants, lists and locations."""
 
 import contextlib
 import itertools
@@ -40,7 +40,7 @@ def assigning(values: Sequence[Value]) -> str:
     return f"{names(values)} = " if values else ""
 
 
-class Emitter:
+class Builder:
     """The body of one function."""
 
     def __init__(self) -> None:

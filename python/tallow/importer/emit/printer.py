@@ -30,7 +30,7 @@ from tallow.importer.analysis.nodes import (
 )
 from tallow.importer.analysis.sizes import size_expr
 from tallow.importer.emit import scalars, syntax
-from tallow.importer.emit.builder import Emitter, Locations, Value, assigning, names, typed, types
+from tallow.importer.emit.builder import Builder, Locations, Value, assigning, names, typed, types
 from tallow.importer.emit.syntax import BOOL, FLOAT, INT
 
 _INT64_MAX = 2**63 - 1
@@ -47,7 +47,7 @@ class _Printer:
     def __init__(self) -> None:
         self.weights: dict[str, torch.Tensor] = {}
         self._weight_names: dict[Any, str] = {}
-        self._out = Emitter()
+        self._out = Builder()
         self._locations = Locations()
         self._forms: dict[Any, Callable[..., Any]] = {
             operator.getitem: lambda _node, values, position: values[position],
@@ -67,7 +67,7 @@ class _Printer:
         return "\n".join([*self._locations.definitions(), "module {", *lines, "}", ""])
 
     def _function(self, name: str, graph: Graph) -> list[str]:
-        self._out = out = Emitter()
+        self._out = out = Builder()
         inputs = [node for node in placeholders(graph) if "input" in node.meta]
         values = {node: out.fresh(syntax.type_of(example(node))) for node in inputs}
         arguments = ", ".join(

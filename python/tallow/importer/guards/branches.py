@@ -1,4 +1,4 @@
-"""Joins the graphs that a model has at some small sizes to its general one, as branches."""
+"""Joins a model's specializations for small sizes to its general graph, as `cond` branches."""
 
 import operator
 from collections.abc import Sequence

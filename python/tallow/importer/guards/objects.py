@@ -1,4 +1,4 @@
-"""Lists what the traces of a model took from it, for the check before each call."""
+"""Lists the weights and Python values that the traces read, which each call guards."""
 
 from collections.abc import Iterator, Sequence
 

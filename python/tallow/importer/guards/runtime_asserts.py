@@ -1,4 +1,4 @@
-"""Puts the guards on sizes into the graph, so that the code refuses what Python's checks would."""
+"""Puts the guards on sizes into the graph as runtime asserts, for callers without Python."""
 
 import math
 import operator

@@ -17,7 +17,7 @@ from tallow._call.constraints import UNDEFINED, holds
 from tallow._torch import OpOverload, evaluate_statically, pytree
 from tallow.importer.analysis.aliasing import gives_view, storages, writes, written_in
 from tallow.importer.analysis.nodes import SYMBOLIC, example, tensors_in
-from tallow.importer.tracing.shape_env import Sizes
+from tallow.importer.tracing.shape_env import RecordingShapeEnv
 
 Point = frozenset[tuple[sympy.Symbol, int]]
 Ranges = Mapping[sympy.Symbol, tuple[int, float]]
@@ -27,7 +27,7 @@ _SEARCHED = 64  # sizes at each end of a symbol's values, up to its example's
 
 
 class SmallSizes:
-    def __init__(self, env: Sizes, ranges: Ranges, guards: list[sympy.Basic]) -> None:
+    def __init__(self, env: RecordingShapeEnv, ranges: Ranges, guards: list[sympy.Basic]) -> None:
         self._env, self._ranges = env, ranges
         self._hints = {x: int(env.backed_var_to_val[x]) for x in ranges}
         self._symbols = sorted((x for x in ranges if x.is_nonnegative), key=str)

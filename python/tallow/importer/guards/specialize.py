@@ -1,7 +1,7 @@
-"""Traces a model again at each small size where its trace does not hold, and joins the results.
+"""Specializes a model for each small size where its general trace does not hold.
 
-Most such traces turn out to be the general one, and are dropped. One that cannot be joined to it
-leaves a guard, with the reason.
+Most such traces turn out to be the general one, and are dropped. The others become branches, and
+one that cannot leaves a guard, with the reason.
 """
 
 import dataclasses
@@ -41,29 +41,33 @@ from tallow.importer.analysis.sizes import (
     squeezes,
     static_shape,
 )
-from tallow.importer.analysis.value_numbering import Numbering
-from tallow.importer.capture.assumptions import Draws, Experiments, reads_assigned
+from tallow.importer.analysis.value_numbering import ValueNumbering
+from tallow.importer.capture.assumptions import Draws, Retracer, reads_assigned
 from tallow.importer.capture.calls import Call, export_call
 from tallow.importer.capture.output_views import TracedView
-from tallow.importer.capture.program import Captured, Draft
+from tallow.importer.capture.program import Captured, RawCapture
 from tallow.importer.capture.sources import identity
 from tallow.importer.guards import branches
 from tallow.importer.guards.runtime_asserts import SizeValues
 from tallow.importer.guards.small_sizes import Point, SmallSizes
 from tallow.importer.passes.decompose import decompose
-from tallow.importer.tracing.shape_env import Sizes
+from tallow.importer.tracing.shape_env import RecordingShapeEnv
 
 _MAX_TRACES = 32
 
 
 @dataclass
 class SizeRules:
+    """What each call must keep to."""
+
     ranges: dict[sympy.Symbol, tuple[int, float]]
     guards: dict[sympy.Basic, str]  # with a reason, where one is known
 
 
 @dataclass
 class _Outcome:
+    """Of tracing at one point."""
+
     branch: branches.Branch | None = None  # None if the general graph serves, or nothing does
     refusal: str | None = None
     guards: list[sympy.Basic] = dataclasses.field(default_factory=list)
@@ -77,17 +81,17 @@ def cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:
         return None
     ranges = ranges_of(program, has_exact_minimums=captured.has_exact_minimums)
     guards = guards_of(program, set(ranges))
-    if not captured.call or not isinstance(env, Sizes):
+    if not captured.call or not isinstance(env, RecordingShapeEnv):
         guards += [x for x in squeezes(graph) if x.free_symbols and x.free_symbols <= set(ranges)]
         return SizeRules(ranges, dict.fromkeys(guards, ""))
     general = SmallSizes(env, ranges, guards)
-    pending = general.find([*captured.draft.graphs, graph])
-    variants = _Variants(captured, graph, general)
+    pending = general.find([*captured.raw.graphs, graph])
+    specializer = _Specializer(captured, graph, general)
     outcomes: dict[Point, _Outcome] = {}
     for point in pending:  # The list grows.
         if point not in outcomes and general.admits(point):
             if len(outcomes) < _MAX_TRACES:
-                outcomes[point] = variants.trace(point, pending)
+                outcomes[point] = specializer.trace(point, pending)
             else:
                 outcomes[point] = _Outcome(refusal="it takes too many paths at small sizes")
     rules = SizeRules(ranges, dict.fromkeys(general.guards, ""))
@@ -125,7 +129,7 @@ def _combine(
 
 
 def _choose_views(
-    captured: Captured, variants: list[tuple[sympy.Basic, dict[int, TracedView]]], sizes: SizeValues
+    captured: Captured, cases: list[tuple[sympy.Basic, dict[int, TracedView]]], sizes: SizeValues
 ) -> None:
     """An output may be another view, or none, at some sizes."""
     count = captured.groups[-1].positions.stop
@@ -138,60 +142,60 @@ def _choose_views(
     for i in range(count):
         general = captured.views.get(i)
         others = [
-            (condition, views.get(i)) for condition, views in variants if views.get(i) != general
+            (condition, views.get(i)) for condition, views in cases if views.get(i) != general
         ]
         if not others:
             continue
         chosen = general and applying(general, ~sympy.Or(*(x for x, _ in others)), None)
         for condition, view in others:
-            # A variant's further outputs are not in the graph.
+            # A specialization's further outputs are not in the graph.
             if view and (view.output or 0) < count and not has_operands(view.steps):
                 chosen = applying(view, condition, chosen)
         if chosen:
             captured.views[i] = chosen
 
 
-class _Variants:
+class _Specializer:
     def __init__(self, captured: Captured, graph: Graph, general: SmallSizes) -> None:
         assert captured.call
         self._captured, self._call = captured, captured.call
         self._graph, self._general = graph, general
-        self._numbering = Numbering()
+        self._numbering = ValueNumbering()
         self._env = shape_env_of(captured.program)
-        self._arguments = argument_nodes(captured.draft.program, captured.draft.graphs[0])
+        self._arguments = argument_nodes(captured.raw.program, captured.raw.graphs[0])
 
     def trace(self, point: Point, pending: list[Point]) -> _Outcome:
         """Adds to `pending` the points within this one at which its trace does not hold."""
         values = {symbol: sympy.Integer(value) for symbol, value in point}
         try:
             call, draws = self._call_at(values), Draws()
-            draft = Draft.of(trace := export_call(call))
-            symbols, guards = self._correspondence(draft, values)
-            outcome, graphs = _Outcome(guards=guards), list(draft.graphs)
-            ours = self._captured.draft.meaning(self._numbering, values)
-            is_same = ours == draft.meaning(self._numbering, symbols)
+            raw = RawCapture.of(trace := export_call(call))
+            symbols, guards = self._correspondence(raw, values)
+            outcome, graphs = _Outcome(guards=guards), list(raw.graphs)
+            ours = self._captured.raw.fingerprint(self._numbering, values)
+            is_same = ours == raw.fingerprint(self._numbering, symbols)
             if (
                 not is_same
                 or reads_assigned(trace) - self._captured.assigned_reads
                 or self._env.decomposes_by_size
                 or not self._general.suits(self._graph, point)
             ):
-                experiments = Experiments(trace, draft.sources)
-                experiments.check_repeatable(draws)
-                experiments.check_after_others()
-                self._captured.dependence.add(experiments.dependence())
-                variant = draft.finish()
-                graphs.append(graph := decompose(variant.program.graph_module))
-                outcome.branch = self._branch(variant, graph, values, symbols)
-                outcome.views = variant.views
-            self._captured.reads.append(draft.sources)
+                retracer = Retracer(trace, raw.sources)
+                retracer.check_repeatable(draws)
+                retracer.check_after_others()
+                self._captured.assumptions.add(retracer.assumptions())
+                special = raw.finish()
+                graphs.append(graph := decompose(special.program.graph_module))
+                outcome.branch = self._branch(special, graph, values, symbols)
+                outcome.views = special.views
+            self._captured.reads.append(raw.sources)
         except CompileError as error:
             # The reason is saved with the module, so it must hold no path.
             reason = str(error.__cause__ or error).partition("\n")[0]
             return _Outcome(refusal=re.sub(r"\S*/\S+\.py\S*", "", reason))
-        if env := shape_env_of(draft.program):
-            ranges = ranges_of(draft.program, has_exact_minimums=False)
-            own = SmallSizes(env, ranges, guards_of(draft.program, set(ranges)))
+        if env := shape_env_of(raw.program):
+            ranges = ranges_of(raw.program, has_exact_minimums=False)
+            own = SmallSizes(env, ranges, guards_of(raw.program, set(ranges)))
             for inner in own.find(graphs):
                 self._translate(inner, symbols, point, pending, outcome)
             outcome.guards += [guard.xreplace(symbols) for guard in own.guards]
@@ -218,10 +222,10 @@ class _Variants:
         )
 
     def _correspondence(
-        self, draft: Draft, values: dict[sympy.Symbol, Any]
+        self, raw: RawCapture, values: dict[sympy.Symbol, Any]
     ) -> tuple[dict[Any, Any], list[Any]]:
-        """What the variant's symbols are in the general trace's, and the sizes that it ties."""
-        theirs = argument_nodes(draft.program, draft.graphs[0])
+        """What a specialization's symbols are in the general trace's, and the sizes it ties."""
+        theirs = argument_nodes(raw.program, raw.graphs[0])
         pairs = [
             (sympy.sympify(size_expr(ours).xreplace(values)), size_expr(size))
             for leaf, node in self._arguments.items()
@@ -246,16 +250,16 @@ class _Variants:
             outcome.guards.append(sympy.Not(condition))
 
     def _branch(
-        self, variant: Captured, graph: Graph, values: dict[Any, Any], symbols: dict[Any, Any]
+        self, special: Captured, graph: Graph, values: dict[Any, Any], symbols: dict[Any, Any]
     ) -> branches.Branch | None:
         captured = self._captured
-        our_keys, their_keys = (x.sources.input_keys(x.program) for x in (captured, variant))
-        outputs = _outputs_in_order(captured, self._graph, variant, graph)
-        for spec, node in inputs_of(variant.program, graph):
-            node.meta["weight"] = variant.weight(spec) if spec.target else None
-        if not _layouts_suit(captured, our_keys, variant, their_keys):
+        our_keys, their_keys = (x.sources.input_keys(x.program) for x in (captured, special))
+        outputs = _outputs_in_order(captured, self._graph, special, graph)
+        for spec, node in inputs_of(special.program, graph):
+            node.meta["weight"] = special.weight(spec) if spec.target else None
+        if not _layouts_suit(captured, our_keys, special, their_keys):
             raise CompileError("it then depends on how other tensors are laid out")
-        if not variant.sources.replaced <= captured.sources.replaced:
+        if not special.sources.replaced <= captured.sources.replaced:
             raise CompileError("it then replaces other state")
         ours = self._numbering.of(self._graph, our_keys, values)
         theirs = self._numbering.of(graph, their_keys, symbols)
@@ -271,16 +275,16 @@ class _Variants:
                 name, tensor = node.meta["weight"]
                 if identity(tensor) in shared.swapped or storage_id(tensor) in shared.written:
                     raise CompileError(f"only then does it read '{name}', which a method changes")
-        is_same = ours.meaning == theirs.meaning and len(valid) == len(ours.nodes)
+        is_same = ours.fingerprint == theirs.fingerprint and len(valid) == len(ours.nodes)
         return None if is_same else branches.Branch(sympy.true, graph, outputs, equals, valid)
 
 
 def _layouts_suit(
-    general: Captured, our_keys: list[Hashable], variant: Captured, their_keys: list[Hashable]
+    general: Captured, our_keys: list[Hashable], special: Captured, their_keys: list[Hashable]
 ) -> bool:
-    """Whether the general trace requires of each input's layout all that the variant does."""
+    """Whether the general trace requires all that the other does of each input's layout."""
     ours = {our_keys[i]: storage for i, (_, storage) in general.layouts.items()}
-    theirs = {their_keys[i]: storage for i, (_, storage) in variant.layouts.items()}
+    theirs = {their_keys[i]: storage for i, (_, storage) in special.layouts.items()}
     extents = [
         {key: x.extent for key, x in side.items() if x.extent is not None}
         for side in (ours, theirs)
@@ -290,9 +294,9 @@ def _layouts_suit(
 
 
 def _outputs_in_order(
-    general: Captured, ours: Graph, variant: Captured, theirs: Graph
+    general: Captured, ours: Graph, special: Captured, theirs: Graph
 ) -> list[Any]:
-    """The variant's value for each output of the general graph."""
+    """The specialization's value for each output of the general graph."""
 
     def by_key(captured: Captured, graph: Graph) -> tuple[dict[Any, Any], dict[Any, Node]]:
         signature = captured.program.graph_signature
@@ -309,17 +313,17 @@ def _outputs_in_order(
         inputs = {(key,): node for key, node in zip(keys, placeholders(graph), strict=True)}
         return dict(zip(labels, outputs_of(graph), strict=True)), inputs
 
-    (wanted, _), (given, inputs) = by_key(general, ours), by_key(variant, theirs)
+    (wanted, _), (given, inputs) = by_key(general, ours), by_key(special, theirs)
     if not {x for x in given if isinstance(x, tuple)} <= wanted.keys():
         raise CompileError("it then writes to other tensors")
-    # Further outputs only serve views. Where the variant takes others, any such value will do.
-    if variant.views != general.views:
+    # Further outputs only serve views. Where it takes other views, any such value will do.
+    if special.views != general.views:
         count = general.groups[-1].positions.stop
         given |= {
             x: _any_like(y, theirs) for x, y in wanted.items() if isinstance(x, int) and x >= count
         }
     given = inputs | given
-    if [x.key for x in general.groups] != [x.key for x in variant.groups] or not all(
+    if [x.key for x in general.groups] != [x.key for x in special.groups] or not all(
         key in given and branches.can_join(x, given[key]) for key, x in wanted.items()
     ):
         raise CompileError("its results then have another form")

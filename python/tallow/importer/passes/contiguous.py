@@ -1,4 +1,4 @@
-"""Finds where a write could tell whether `contiguous` or `reshape` made a copy."""
+"""Drops each `contiguous` that did nothing, unless a mutation could tell it from a copy."""
 
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
@@ -13,7 +13,7 @@ from tallow.importer.analysis.nodes import aten, graphs_in, packet_of
 def drop_idle_contiguous(program: ExportedProgram) -> None:
     """Removes those that did nothing to the example, and that no write could tell from a copy.
 
-    `Probe` traces each as `contiguous(alias(x))`, so that `x` keeps a node of its own.
+    `FunctionTracker` traces each as `contiguous(alias(x))`, so that `x` keeps a node of its own.
     """
     module = program.graph_module
     with updating_signature(program):

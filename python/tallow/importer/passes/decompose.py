@@ -36,7 +36,7 @@ from tallow.importer.analysis.nodes import TRACED, aten, example, op_name, place
 from tallow.importer.analysis.sizes import static_shape
 from tallow.importer.decompositions.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
 from tallow.importer.decompositions.foreach import for_each_tensor
-from tallow.importer.decompositions.table import REWRITES, for_numbers
+from tallow.importer.decompositions.table import REWRITES, wrap_numbers
 from tallow.importer.emit.scalars import SCALAR_OPS
 from tallow.importer.passes.as_strided import compute_geometry, expose_storage
 from tallow.importer.passes.loops import is_loop, unify_loop
@@ -86,7 +86,7 @@ def _is_identity(node: Node) -> bool:
 def _is_lowered(node: Node) -> bool:
     if node.op != "call_function" or node.target is operator.getitem or node.target in SCALAR_OPS:
         return True
-    return op_name(node.target) in lowered_ops() and not for_numbers(node)
+    return op_name(node.target) in lowered_ops() and not wrap_numbers(node)
 
 
 def _remove_dead_nodes(graph: Graph) -> None:
@@ -261,7 +261,7 @@ def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
     op = node.target
     if not isinstance(op, OpOverload):
         yield functools.partial(unwrap, op)
-    elif rewrite := for_numbers(node):
+    elif rewrite := wrap_numbers(node):
         yield rewrite
     elif schema_of(op).is_mutable:
         yield lambda target, *args, **kwargs: op(target.clone(), *args, **kwargs)

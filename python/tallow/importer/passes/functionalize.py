@@ -1,4 +1,4 @@
-"""Removes the writes that other nodes can see, and spells out the casts of autocast."""
+"""Functionalizes a program whose mutations an alias can see, and expands autocast's casts."""
 
 import contextlib
 import copy
@@ -28,7 +28,7 @@ from tallow.importer.analysis.nodes import (
 )
 from tallow.importer.passes.as_strided import expose_storage
 from tallow.importer.passes.contiguous import layouts_behind_copies
-from tallow.importer.passes.hoist_mutations import hoist_writes
+from tallow.importer.passes.hoist_mutations import hoist_mutations
 from tallow.importer.tracing.autocast import (
     casting_inside_composites,
     is_autocasting,
@@ -37,7 +37,7 @@ from tallow.importer.tracing.autocast import (
 from tallow.importer.tracing.export import run_tracer
 from tallow.importer.tracing.kernels import eager_semantics
 from tallow.importer.tracing.sparse import retrace_as_dense
-from tallow.importer.tracing.transforms import has_transforms, was_traced_beneath
+from tallow.importer.tracing.transforms import has_transforms, is_post_dispatch
 from tallow.importer.tracing.view_mutations import make_splits_views
 
 # For each placeholder whose layout matters, by position: its value when traced, and that layout.
@@ -67,7 +67,7 @@ def functionalize(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     examples = [(node.name, example(node)) for node in placeholders(program.graph)]
     visible = any(has_visible_writes(module.graph) for module in modules)
     assumed = layouts_behind_copies(program.graph) | assumed_strides(
-        program.graph, has_visible_writes=visible, is_decomposed=was_traced_beneath(program)
+        program.graph, has_visible_writes=visible, is_decomposed=is_post_dispatch(program)
     )
     # This comes first because a functional op may lay its result out otherwise than eager does.
     pinned, *_ = [expose_storage(module.graph) for module in modules]
@@ -90,7 +90,7 @@ def _has_writes(program: ExportedProgram) -> bool:
 
 def _uses_autocast(program: ExportedProgram) -> bool:
     """The casts that autocast adds appear only in a second trace."""
-    return (is_autocasting() and not was_traced_beneath(program)) or any(
+    return (is_autocasting() and not is_post_dispatch(program)) or any(
         op_name(node.target) in _AUTOCAST_REGIONS and node.args[2]
         for node in nodes_in(program.graph_module)
     )
@@ -105,9 +105,9 @@ def _retrace(program: ExportedProgram) -> ExportedProgram:
     with contextlib.ExitStack() as stack:
         if _uses_autocast(program):
             stack.enter_context(casting_inside_composites())
-        elif was_traced_beneath(program):
+        elif is_post_dispatch(program):
             stack.enter_context(without_autocast())
         with eager_semantics():
-            hoist_writes(program.graph_module)
+            hoist_mutations(program.graph_module)
         make_splits_views(program.graph_module)
         return retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))

@@ -1,7 +1,7 @@
-"""Moves the writes out of the bodies of `cond` and `while_loop`, before a trace removes writes.
+"""Hoists mutations out of the bodies of `cond` and `while_loop`, ahead of functionalization.
 
-A body works on copies of the operands that it writes to, and gives their new values as further
-results. Those are copied into the operands afterwards, which is a write like any other.
+A body works on copies of the operands that it mutates, and gives their new values as further
+results. Those are copied into the operands afterwards, which is a mutation like any other.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ from tallow.importer.analysis.nodes import modules_in, placeholders, tensors_in
 _COND, _WHILE_LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 
 
-def hoist_writes(root: GraphModule) -> None:
+def hoist_mutations(root: GraphModule) -> None:
     """For a graph of TorchDynamo's or of torch.export's."""
     for module in reversed(modules_in(root)):  # The innermost come first.
         for op, pure in _HOISTED.items():

@@ -1,4 +1,4 @@
-"""Makes a product's dense weight sparse, if it has so many zeros that this pays."""
+"""Makes a matmul's dense weight sparse, if it has so many zeros that this pays."""
 
 import math
 import operator
@@ -17,8 +17,8 @@ from tallow.importer.analysis.nodes import aten, example
 
 Block = tuple[int, int]
 
-# The position of each product's left operand. The right one follows it.
-_PRODUCTS = {
+# The position of each matmul's lhs. Its rhs follows.
+_MATMULS = {
     aten.linear.default: 0,
     aten.matmul.default: 0,
     aten.mm.default: 0,
@@ -26,7 +26,7 @@ _PRODUCTS = {
     aten.addmm.default: 1,
     aten.addmv.default: 1,
 }
-# What may stand between a weight and its product. `torch.nn.utils.prune` multiplies by a mask.
+# What may stand between a weight and its matmul. `torch.nn.utils.prune` multiplies by a mask.
 _FOLDED = (
     operator.getitem,
     aten.chunk.default,
@@ -46,7 +46,7 @@ _DENSE_FMA = 0.57  # a multiply-add of one vector
 _BYTE = 0.1  # of a weight that comes from memory
 _PANEL_ELEMENT = 1.2  # putting an element of the dense operand or the result in or out of a panel
 _BLOCK = 0.4  # finding a block's column
-# The same multiply-add in a sparse product, by the shape of its blocks: outputs by inputs. In a
+# The same multiply-add in a sparse matmul, by the shape of its blocks: outputs by inputs. In a
 # higher block, more rows share each load of the dense operand.
 _SPARSE_FMA = {(1, 1): 1.9, (2, 1): 1.25, (4, 1): 0.9, (16, 1): 0.9, (4, 4): 0.72}
 _WORTHWHILE = 0.85  # of the dense cost, since all of this is rough
@@ -85,12 +85,12 @@ def sparsify_weights(graphs: Iterable[Graph]) -> None:
 def _sparsify(graph: Graph, matrices: dict[Hashable, torch.Tensor | None]) -> None:
     made: dict[tuple[Node, bool], Node | None] = {}
     for node in list(graph.nodes):
-        left = _PRODUCTS.get(node.target)
-        if left is None or any(map(is_sparse, example(node.all_input_nodes))):
+        lhs = _MATMULS.get(node.target)
+        if lhs is None or any(map(is_sparse, example(node.all_input_nodes))):
             continue
-        for position in (left + 1, left):
+        for position in (lhs + 1, lhs):
             operand = node.args[position]
-            is_transposed = position > left and node.target is not aten.linear.default
+            is_transposed = position > lhs and node.target is not aten.linear.default
             if (operand, is_transposed) not in made:
                 with graph.inserting_before(node):
                     made[operand, is_transposed] = _sparse_weight(

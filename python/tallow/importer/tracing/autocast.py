@@ -29,7 +29,7 @@ def is_autocasting() -> bool:
 
 
 def autocast_dtype(x: torch.Tensor) -> torch.dtype | None:
-    """What autocast would lower this operand of a product to."""
+    """What autocast would lower this operand of a matmul to."""
     device = x.device.type
     is_eligible = device in _DEVICES and x.is_floating_point() and x.dtype is not torch.float64
     is_lowered = is_eligible and torch.is_autocast_enabled(device)
@@ -73,7 +73,7 @@ def _hides_ops_from_autocast(op: OpOverload) -> bool:
     return has_parts and not has_kernel(op, "AutocastCPU") and not _stays_whole(op)
 
 
-def cast_beneath_autograd(
+def cast_below_autograd(
     functionalize: Any, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """In the body of a branch or a loop, a composite op is decomposed only below autocast."""

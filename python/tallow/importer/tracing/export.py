@@ -1,4 +1,4 @@
-"""Runs one of PyTorch's tracers, and makes its failure an `ExportError`."""
+"""Runs torch.export's tracers with all of Tallow's corrections in place."""
 
 import contextlib
 from collections.abc import Callable, Iterator

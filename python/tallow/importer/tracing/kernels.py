@@ -20,7 +20,7 @@ from tallow._torch import (
     pytree,
 )
 from tallow.importer.analysis.nodes import aten, named_arguments
-from tallow.importer.tracing.autocast import autocast_dtype, cast_beneath_autograd, without_autocast
+from tallow.importer.tracing.autocast import autocast_dtype, cast_below_autograd, without_autocast
 from tallow.importer.tracing.view_mutations import mutate_exactly
 
 Kernel = Callable[..., Any]
@@ -84,6 +84,6 @@ def eager_semantics() -> Iterator[None]:
         patch_kernel(aten.native_batch_norm.default, _batch_norm),
         patch_kernel(aten.native_dropout.default, _native_dropout),
         patch_functional_dispatch(mutate_exactly),
-        patch_functional_dispatch(cast_beneath_autograd),
+        patch_functional_dispatch(cast_below_autograd),
     ):
         yield

@@ -1,8 +1,8 @@
-"""Traces with symbolic sizes, and keeps each answer about them that small sizes would change.
+"""A ShapeEnv that records what 0/1 specialization hides.
 
 PyTorch takes every dynamic size to be at least 2, and records no guard for what follows from that.
-It also guards much that only picks among an op's equivalent kernels. Here each question is sorted
-by who asks it. `small_sizes.py` then finds where the answers matter.
+It also guards much that only picks among an op's equivalent kernels. Here each query about sizes is
+sorted by who asks it. `guards/small_sizes.py` then finds where the answers matter.
 """
 
 import enum
@@ -50,7 +50,9 @@ def run_as_one_op(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     return function(*args, **kwargs)
 
 
-class Sizes(ShapeEnv):
+class RecordingShapeEnv(ShapeEnv):
+    """Records the facts that PyTorch would assume without a guard, or would guard needlessly."""
+
     def __init__(self, clamps_slices: bool, **options: Any) -> None:
         super().__init__(**options)
         self.clamps_slices = clamps_slices
@@ -141,7 +143,9 @@ class Sizes(ShapeEnv):
         return bound_sympy(size, honest).lower
 
 
-def _slice_length(env: Sizes, size: sympy.Expr, start: int, end: int | None) -> sympy.Expr:
+def _slice_length(
+    env: RecordingShapeEnv, size: sympy.Expr, start: int, end: int | None
+) -> sympy.Expr:
     """For a step of 1, with Python's clamping wherever the size could call for it."""
 
     def at_most(limit: int) -> sympy.Expr:
@@ -164,7 +168,12 @@ def clamping_slice_rule(
     """PyTorch's fake rule takes a slice with constant bounds to lie inside a dynamic size."""
     env, size = mode.shape_env, x.shape[dim] if x.dim() else None
     is_constant = all(isinstance(bound, int | None) for bound in (start, end, step))
-    if not (is_constant and isinstance(env, Sizes) and isinstance(size, torch.SymInt) and step > 0):
+    if not (
+        is_constant
+        and isinstance(env, RecordingShapeEnv)
+        and isinstance(size, torch.SymInt)
+        and step > 0
+    ):
         return NotImplemented
     first, last = start or 0, None if end is None or end >= sys.maxsize else end
     is_bounded = (first < 0) == (last is None or last < 0)

@@ -1,4 +1,4 @@
-"""Lets PyTorch trace every product with a sparse matrix, and gives sparse arguments their ports."""
+"""Lets PyTorch trace every matmul with a sparse matrix. Dense models get none of its patches."""
 
 import contextlib
 import itertools

@@ -1,7 +1,7 @@
 """Traces models that use `torch.func` or autograd in their forward pass.
 
-torch.export records ops before those transforms act on them, and so misses what they compute. Such
-a model is traced again, beneath them. Other models are not, because that dissolves composite ops.
+torch.export traces pre-dispatch, before those transforms act, and so misses what they compute. Such
+a model is traced again, post-dispatch. Other models are not, because that decomposes composite ops.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import nodes_in, op_name, tensors_in
 
 _AUTOGRAD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
-_BENEATH = "traced_beneath_transforms"
+_POST_DISPATCH = "tallow.post_dispatch"
 
 
 class _Transformed(BaseException):
@@ -39,7 +39,7 @@ def trace_through_transforms(
     with contextlib.suppress(_Transformed), _stopping_at_transforms():
         return trace(*args, **kwargs)
     with (
-        patch_export_make_fx(_beneath),
+        patch_export_make_fx(_post_dispatch),
         patch_export_function_rewrites(_keep_tensor_indices),
         # A view of a tangent that is known to be zero claims to be on the meta device.
         functorch_config.patch(fake_tensor_prefer_device_type="cpu"),
@@ -54,9 +54,9 @@ def trace_through_transforms(
             return trace(*pytree.tree_map_only(torch.Tensor, _differentiable, args), **kwargs)
 
 
-def was_traced_beneath(program: ExportedProgram) -> bool:
-    """If so, the casts of autocast are in the graph already."""
-    return _BENEATH in program.graph_module.meta
+def is_post_dispatch(program: ExportedProgram) -> bool:
+    """If so, it has no composite ops, and the casts of autocast are in its graph already."""
+    return _POST_DISPATCH in program.graph_module.meta
 
 
 def has_transforms(program: ExportedProgram) -> bool:
@@ -91,7 +91,7 @@ def _keep_tensor_indices(rewrite: Any, handler: Any, function: Any, args: Any, k
     return rewrite(handler, function, args, kwargs)
 
 
-def _beneath(make_fx: Any, function: Any, **options: Any) -> Callable[..., GraphModule]:
+def _post_dispatch(make_fx: Any, function: Any, **options: Any) -> Callable[..., GraphModule]:
     def trace(*inputs: Any) -> GraphModule:
         leaves = [x for x in tensors_in(inputs) if x.is_leaf]
         for leaf in leaves:
@@ -102,7 +102,7 @@ def _beneath(make_fx: Any, function: Any, **options: Any) -> Callable[..., Graph
                 "the model calls backward(), which leaves gradients in its parameters or "
                 "arguments: compute them with torch.autograd.grad, and return them"
             )
-        module.meta[_BENEATH] = True
+        module.meta[_POST_DISPATCH] = True
         return module
 
     return trace

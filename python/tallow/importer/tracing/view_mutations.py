@@ -1,4 +1,4 @@
-"""Makes the writes that PyTorch's functionalisation gets wrong in a way that it gets right.
+"""Corrects PyTorch's functionalization of mutations through views.
 
 It would zero what lies between the windows of `unfold`, round what it writes to a broadcast, and
 refuse a view of an `as_strided`. It would also forget its target's layout, which decides whether a
