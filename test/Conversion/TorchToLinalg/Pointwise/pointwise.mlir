@@ -6,6 +6,7 @@
 !halves = !torch.vtensor<[4],f16>
 !ints = !torch.vtensor<[4],si64>
 !bytes = !torch.vtensor<[4],ui8>
+!index = !torch.vtensor<[2,3],si64>
 
 // CHECK-LABEL: @a_unit_dim_broadcasts_through_the_map
 // CHECK: indexing_maps = [affine_map<(d0, d1) -> (d0, 0)>, affine_map<(d0, d1) -> (d1)>,
@@ -71,5 +72,13 @@ func.func @an_integer_divisor_is_checked_first(%x: !ints, %y: !ints) -> !any {
 func.func @gelu_follows_its_approximate_argument(%x: !floats) -> !any {
   %tanh = torch.constant.str "tanh"
   %0 = torch.aten.gelu %x, %tanh : !floats, !torch.str -> !any
+  return %0 : !any
+}
+
+// CHECK-LABEL: @a_special_function_works_in_float64
+// CHECK: math.log {{.*}} : f64
+// CHECK: return {{.*}} : tensor<2x3xf32>
+func.func @a_special_function_works_in_float64(%x: !index) -> !any {
+  %0 = torch.aten.lgamma %x : !index -> !any
   return %0 : !any
 }

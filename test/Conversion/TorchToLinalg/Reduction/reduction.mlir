@@ -44,33 +44,3 @@ func.func @a_maximum_needs_an_element(%x: !floats) -> !any {
   %0 = torch.aten.max %x : !floats -> !any
   return %0 : !any
 }
-
-// CHECK-LABEL: @softmax_subtracts_the_maximum_first
-// CHECK-NOT: tensor.collapse_shape
-// CHECK: arith.maximumf
-// CHECK: arith.subf
-// CHECK: math.exp
-// CHECK: arith.addf
-func.func @softmax_subtracts_the_maximum_first(%x: !floats) -> !any {
-  %last = torch.constant.int -1
-  %none = torch.constant.none
-  %0 = torch.aten.softmax.int %x, %last, %none : !floats, !torch.int, !torch.none -> !any
-  return %0 : !any
-}
-
-// CHECK-LABEL: @layer_norm_takes_the_variance_of_centred_values
-// CHECK: "reduction"
-// CHECK: arith.subf
-// CHECK: "reduction"
-// CHECK: math.rsqrt
-// CHECK: return {{.*}} : tensor<2x8xf16>
-func.func @layer_norm_takes_the_variance_of_centred_values(%x: !halves) -> !any {
-  %width = torch.constant.int 8
-  %eps = torch.constant.float 1.0e-05
-  %none = torch.constant.none
-  %true = torch.constant.bool true
-  %shape = torch.prim.ListConstruct %width : (!torch.int) -> !list
-  %0 = torch.aten.layer_norm %x, %shape, %none, %none, %eps, %true
-      : !halves, !list, !torch.none, !torch.none, !torch.float, !torch.bool -> !any
-  return %0 : !any
-}

@@ -5,7 +5,6 @@
 !list = !torch.list<int>
 !cube = !torch.vtensor<[2,3,4],f32>
 !rows = !torch.vtensor<[?,12],f32>
-!ids = !torch.vtensor<[5],si64>
 
 // CHECK-LABEL: @a_view_touches_only_the_dims_that_change
 // CHECK-NEXT: tensor.collapse_shape %arg0 {{\[}}[0, 1], [2]] : tensor<2x3x4xf32> into tensor<6x4xf32>
@@ -69,16 +68,6 @@ func.func @cat_leaves_out_an_empty_vector(%x: !cube, %empty: !torch.vtensor<[0],
   %parts = torch.prim.ListConstruct %empty, %x, %x
       : (!torch.vtensor<[0],f32>, !cube, !cube) -> !torch.list<vtensor>
   %0 = torch.aten.cat %parts, %dim : !torch.list<vtensor>, !torch.int -> !any
-  return %0 : !any
-}
-
-// CHECK-LABEL: @an_index_is_checked_before_it_is_used
-// CHECK: arith.cmpi ult
-// CHECK-NEXT: cf.assert {{.*}} "aten.index_select: index out of range for size 4"
-// CHECK: tensor.extract %arg0
-func.func @an_index_is_checked_before_it_is_used(%x: !cube, %ids: !ids) -> !any {
-  %dim = torch.constant.int 2
-  %0 = torch.aten.index_select %x, %dim, %ids : !cube, !torch.int, !ids -> !any
   return %0 : !any
 }
 

@@ -2,10 +2,11 @@
 // RUN:   | FileCheck %s
 
 !any = !torch.vtensor
-!list = !torch.list<int>
 !rows = !torch.vtensor<[2,?],f32>
 !index = !torch.vtensor<[2,3],si64>
 !mask = !torch.vtensor<[2,?],i1>
+!cube = !torch.vtensor<[2,3,4],f32>
+!ids = !torch.vtensor<[5],si64>
 
 // CHECK-LABEL: @cumsum_accumulates_in_float64
 // CHECK: arith.addf {{.*}} : f64
@@ -58,21 +59,12 @@ func.func @nonzero_has_a_dynamic_count(%x: !index) -> !any {
   return %0 : !any
 }
 
-// CHECK-LABEL: @a_real_transform_keeps_half_of_the_spectrum
-// CHECK: scf.while {{.*}} : (tensor<?x?xf64>, tensor<?x?xf64>, index)
-// CHECK: return {{.*}} : tensor<7xcomplex<f32>>
-func.func @a_real_transform_keeps_half_of_the_spectrum(%x: !torch.vtensor<[12],f32>) -> !any {
-  %zero = torch.constant.int 0
-  %true = torch.constant.bool true
-  %dims = torch.prim.ListConstruct %zero : (!torch.int) -> !list
-  %0 = torch.aten._fft_r2c %x, %dims, %zero, %true : !torch.vtensor<[12],f32>, !list, !torch.int, !torch.bool -> !any
-  return %0 : !any
-}
-
-// CHECK-LABEL: @a_special_function_works_in_float64
-// CHECK: math.log {{.*}} : f64
-// CHECK: return {{.*}} : tensor<2x3xf32>
-func.func @a_special_function_works_in_float64(%x: !index) -> !any {
-  %0 = torch.aten.lgamma %x : !index -> !any
+// CHECK-LABEL: @an_index_is_checked_before_it_is_used
+// CHECK: arith.cmpi ult
+// CHECK-NEXT: cf.assert {{.*}} "aten.index_select: index out of range for size 4"
+// CHECK: tensor.extract %arg0
+func.func @an_index_is_checked_before_it_is_used(%x: !cube, %ids: !ids) -> !any {
+  %dim = torch.constant.int 2
+  %0 = torch.aten.index_select %x, %dim, %ids : !cube, !torch.int, !ids -> !any
   return %0 : !any
 }

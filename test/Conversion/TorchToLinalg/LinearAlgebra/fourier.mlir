@@ -1,0 +1,16 @@
+// RUN: tallow-opt %s --torch-backend-to-linalg-on-tensors-backend-pipeline | mlir-opt --mlir-print-local-scope \
+// RUN:   | FileCheck %s
+
+!any = !torch.vtensor
+!list = !torch.list<int>
+
+// CHECK-LABEL: @a_real_transform_keeps_half_of_the_spectrum
+// CHECK: scf.while {{.*}} : (tensor<?x?xf64>, tensor<?x?xf64>, index)
+// CHECK: return {{.*}} : tensor<7xcomplex<f32>>
+func.func @a_real_transform_keeps_half_of_the_spectrum(%x: !torch.vtensor<[12],f32>) -> !any {
+  %zero = torch.constant.int 0
+  %true = torch.constant.bool true
+  %dims = torch.prim.ListConstruct %zero : (!torch.int) -> !list
+  %0 = torch.aten._fft_r2c %x, %dims, %zero, %true : !torch.vtensor<[12],f32>, !list, !torch.int, !torch.bool -> !any
+  return %0 : !any
+}
