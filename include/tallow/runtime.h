@@ -204,6 +204,13 @@ TallowStatus tallow_module_load_sized(const char *path, const TallowWeight *weig
 #define tallow_module_load_with(...)                                                               \
   tallow_module_load_sized(__VA_ARGS__, sizeof(TallowLoadOptions))
 
+// `tallow_module_share(origin, options, module)` gives a module with the same code and constants,
+// which are not copied, and with the interfaces and the state in `options`. Either may be freed
+// first.
+TallowStatus tallow_module_share_sized(TallowModule *origin, const TallowLoadOptions *options,
+                                       TallowModule **module, size_t options_bytes);
+#define tallow_module_share(...) tallow_module_share_sized(__VA_ARGS__, sizeof(TallowLoadOptions))
+
 // The module's functions, with the parameters and results of their code.
 const TallowLibrary *tallow_module_library(const TallowModule *module);
 

@@ -224,20 +224,46 @@ TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, i
                                  module);
 }
 
-void tallow_module_free(TallowModule *module) {
-  if (!module || --module->users)
-    return;
-  destroy_context(module->default_context);
+TallowStatus tallow_module_share_sized(TallowModule *origin, const TallowLoadOptions *options,
+                                       TallowModule **module, size_t options_bytes) {
+  *module = NULL;
+  TallowLoadOptions own;
+  TallowStatus status = copy_options(&own, sizeof own, options, options_bytes);
+  if (status)
+    return status;
+  TallowModule *m = *module = malloc(sizeof *m);
+  if (!m)
+    return out_of_memory();
+  origin->users++;
+  *m = (TallowModule){.users = 1,
+                      .origin = origin,
+                      .builds = origin->builds,
+                      .build_count = origin->build_count,
+                      .running = origin->running,
+                      .library = origin->library,
+                      .gpu = origin->gpu,
+                      .tables = origin->tables,
+                      .table_count = origin->table_count,
+                      .weights = origin->weights,
+                      .weights_checksum = origin->weights_checksum};
+  memcpy(m->build_names, origin->build_names, sizeof m->build_names);
+  json_t *interfaces = NULL;
+  status = parse_interfaces(own.interfaces, &interfaces);
+  if (!status)
+    status = read_interfaces(m->library, interfaces, &m->interfaces);
+  json_decref(interfaces);
+  if (!status)
+    status = bind_state(&m->interfaces, m->library, own.state, own.state_count);
+  return finish_module(module, status ? status : keep_initial_state(m));
+}
+
+static void free_code_and_constants(TallowModule *module) {
   free_gpu_module(module->gpu);
   for (int64_t i = 0; i < module->table_count; i++) {
     unmap(module->tables[i].memory);
     free(module->tables[i].stored);
   }
   free(module->tables);
-  free_interfaces(&module->interfaces);
-  unmap(module->initial_state);
-  for (int i = 0; i < KEPT_FOR_CALLS; i++)
-    free_workspace(module->idle[i]);
   tallow_checkpoint_free(module->weights);
   for (int64_t i = 0; i < module->build_count; i++)
     free_build(&module->builds[i]);
@@ -246,6 +272,20 @@ void tallow_module_free(TallowModule *module) {
   if (module->handle)
     dlclose(module->handle);
   allow_forks();
+}
+
+void tallow_module_free(TallowModule *module) {
+  if (!module || --module->users)
+    return;
+  destroy_context(module->default_context);
+  free_interfaces(&module->interfaces);
+  unmap(module->initial_state);
+  for (int i = 0; i < KEPT_FOR_CALLS; i++)
+    free_workspace(module->idle[i]);
+  if (module->origin)
+    tallow_module_free(module->origin);
+  else
+    free_code_and_constants(module);
   free(module);
 }
 

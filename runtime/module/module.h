@@ -11,8 +11,9 @@
 #include "tallow/saving.h"
 
 struct TallowModule {
-  atomic_int users; // its owner, and each context but the default one
-  Build *builds;    // all are kept, for saving
+  atomic_int users;     // its owner, each context but the default one, and each that shares it
+  TallowModule *origin; // if not null, it owns the builds, the code and the constants
+  Build *builds;        // all are kept, for saving
   int64_t build_count;
   const Build *running;
   char build_names[128]; // separated by commas
