@@ -79,7 +79,9 @@ def rows() -> Iterator[tuple[str, str]]:
         fields = [f'"torch.{name}"', f'"{", ".join(arguments)}"', f'"{", ".join(results)}"']
         flags = {"RANDOM": is_random(schema), "MUTATING": any(map(writes, schema.arguments))}
         if any(flags.values()):
-            fields.append(".flags = " + " | ".join(flag for flag, is_set in flags.items() if is_set))
+            fields.append(
+                ".flags = " + " | ".join(flag for flag, is_set in flags.items() if is_set)
+            )
         yield name, "{" + ", ".join(fields) + "},"
 
 

@@ -13,8 +13,10 @@ import tallow
 from bench.harness.backends import Job, as_tensor, load_with_iree
 from bench.harness.measure import time_calls, verify
 from bench.workloads import WORKLOADS, Workload
+from tallow._bindings import runtime
+from tallow._call.callers import ModelCaller
 from tallow._compile import driver
-from tallow.importer import import_model
+from tallow.importer import MAIN, import_model
 
 NAMES = ["matmul_1024", "minilm"]
 COLUMNS = ["tallow ms", "untiled ms", "IREE ms", "tallow error", "IREE error", "device"]
@@ -57,10 +59,10 @@ def _iree(workload: Workload, device_name: str) -> Callable[..., torch.Tensor]:
     return lambda *inputs: _download(device, main(*(x.numpy() for x in inputs)))
 
 
-def _untiled(workload: Workload) -> tallow.CompiledModel:
+def _untiled(workload: Workload) -> ModelCaller:
     imported = import_model(*workload, {}, None, keep_layouts=True)
-    function = driver.load(imported.text.encode(), imported.weights, pipeline=_UNTILED)
-    return tallow.CompiledModel(function, imported.signature)
+    module, _ = driver.load(imported.text.encode(), imported.weights, pipeline=_UNTILED)
+    return ModelCaller(runtime.Function(module, MAIN), imported.signature)
 
 
 def measure(name: str, rounds: int) -> list[str]:

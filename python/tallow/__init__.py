@@ -1,8 +1,8 @@
 """Compiles PyTorch models to native code through MLIR."""
 
-from tallow.api import compile, compile_mlir, export_mlir, load
+from tallow.api import compile, compile_methods, compile_mlir, export_mlir, load
 from tallow.checkpoint import compile_checkpoint, meta_parameters
-from tallow.compiled import CompiledFunction, CompiledModel
+from tallow.compiled import CompiledFunction, CompiledMethods, CompiledModel, State
 from tallow.debug.lockstep import lockstep
 from tallow.errors import (
     ArgumentError,
@@ -22,6 +22,7 @@ __all__ = [
     "ChangedError",
     "CompileError",
     "CompiledFunction",
+    "CompiledMethods",
     "CompiledModel",
     "DeviceError",
     "Error",
@@ -29,8 +30,10 @@ __all__ = [
     "ExportError",
     "FileError",
     "ModuleError",
+    "State",
     "compile",
     "compile_checkpoint",
+    "compile_methods",
     "compile_mlir",
     "export_mlir",
     "load",

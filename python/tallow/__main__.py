@@ -15,9 +15,8 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("program", type=Path, help="a .pt2 file, which must be trusted")
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the module")
     parser.add_argument("--target", default="cpu", help="cpu (the default), vulkan or cuda")
-    parser.add_argument(
-        "--cpu", metavar="NAME", help="the CPU that will run it; by default this one"
-    )
+    cpus = "the CPUs that will run it, with commas; by default avx2 and avx512 on x86-64"
+    parser.add_argument("--cpu", metavar="NAMES", help=cpus)
     parser.add_argument("--triple", help="such as aarch64-linux-gnu; by default the CPU's")
     options = parser.parse_args(arguments)
     try:

@@ -1,19 +1,26 @@
 """The functions that users call."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
 from tallow._bindings import runtime
-from tallow._bindings.compiler import Cpu, Program, pipeline_for
+from tallow._bindings.compiler import Cpus, Program, pipeline_for
 from tallow._compile import driver
+from tallow._compile.instance import Instance, ModelInstance
 from tallow._compile.retrace import watch_model
-from tallow.compiled import CompiledFunction, CompiledModel, from_module
+from tallow.compiled import (
+    CompiledFunction,
+    CompiledMethods,
+    CompiledModel,
+    choose_function,
+    from_module,
+)
 from tallow.errors import ArgumentError
-from tallow.importer import Example, Imported, import_model
+from tallow.importer import MAIN, Example, Imported, import_methods, import_model
 
 
 def compile(
@@ -23,7 +30,7 @@ def compile(
     *,
     dynamic_shapes: Any = None,
     target: str = "cpu",
-    cpu: str | None = None,
+    cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
     sparsify: bool = False,
 ) -> CompiledModel:
@@ -35,24 +42,76 @@ def compile(
 
     `target` is "cpu", "vulkan" or "cuda". A GPU is needed only once the result is called.
 
-    With `cpu` or `triple`, `save` writes a module for that CPU. Calls here run the same kernels,
-    built for this one.
+    On x86-64, `save` writes code for both AVX2 and AVX-512. With `cpu`, which is a name or a list
+    of names, or with `triple`, it writes code for those CPUs alone. Calls here then run the first
+    one's kernels, built for this CPU.
 
-    With `sparsify`, a product's dense weight becomes a sparse one if it has so many zeros that this
+    With `sparsify`, a matmul's dense weight becomes a sparse one if it has so many zeros that this
     pays. Those zeros are then skipped, so they no longer turn an infinity or a NaN into a NaN.
     """
-    pipeline = pipeline_for(target)
 
     def trace(model: Any, example: Example) -> Imported:
         return import_model(model, *example, dynamic_shapes, keep_layouts=True, sparsify=sparsify)
 
-    kwargs = dict(kwargs) if isinstance(kwargs, Mapping) else kwargs or {}
-    imported = trace(model, example := Example(args, kwargs))
-    function = driver.load(
-        imported.text.encode(), imported.weights, None, Cpu(cpu, triple), pipeline
-    )
-    watch = watch_model(imported, model, example, trace)
-    return CompiledModel(function, imported.signature, watch)
+    example = _example(args, kwargs)
+    return CompiledModel(_compile_model(model, example, trace, target, Cpus(cpu, triple)), MAIN)
+
+
+def compile_methods(
+    model: Any,
+    methods: Mapping[str, tuple[Any, ...]],
+    *,
+    kwargs: Mapping[str, Mapping[str, Any]] | None = None,
+    dynamic_shapes: Mapping[str, Any] | None = None,
+    target: str = "cpu",
+    cpu: str | Sequence[str] | None = None,
+    triple: str | None = None,
+    sparsify: bool = False,
+) -> CompiledMethods:
+    """Compiles several methods of a module, or of any other object, into one module.
+
+    `methods` has a tuple of example arguments for each method's name. `kwargs` and `dynamic_shapes`
+    have, for any of those names, what `compile` takes. The methods share one copy of each weight,
+    and all the state that any of them changes. The other options are as for `compile`.
+    """
+    if not isinstance(methods, Mapping) or not methods:
+        raise ArgumentError("`methods` must be a dict from some methods' names to their arguments")
+    for name in methods:
+        if not isinstance(name, str) or not name or not callable(getattr(model, name, None)):
+            raise ArgumentError(f"the {type(model).__name__} has no method {name!r}")
+    keywords = _by_method("kwargs", kwargs, methods)
+    shapes = _by_method("dynamic_shapes", dynamic_shapes, methods)
+
+    def trace(model: Any, examples: dict[str, Example]) -> Imported:
+        return import_methods(model, examples, shapes, sparsify=sparsify)
+
+    examples = {name: _example(args, keywords.get(name)) for name, args in methods.items()}
+    return CompiledMethods(_compile_model(model, examples, trace, target, Cpus(cpu, triple)))
+
+
+def _example(args: Any, kwargs: Any) -> Example:
+    """The importer refuses what is neither a tuple nor a mapping."""
+    return Example(args, dict(kwargs) if isinstance(kwargs, Mapping) else kwargs or {})
+
+
+def _by_method(option: str, given: Any, methods: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(given, Mapping | None):
+        kind = type(given).__name__
+        raise ArgumentError(f"`{option}` must be a dict by the names of methods, not {kind}")
+    for name in given or ():
+        if name not in methods:
+            raise ArgumentError(f"`{option}` has {name!r}, but the methods are {list(methods)}")
+    return dict(given or {})
+
+
+def _compile_model(
+    model: Any, examples: Any, trace: Callable[[Any, Any], Imported], target: str, cpus: Cpus
+) -> Instance:
+    pipeline = pipeline_for(target)
+    imported = trace(model, examples)
+    module, builds = driver.load(imported.text.encode(), imported.weights, pipeline, cpus)
+    watch = watch_model(imported, model, examples, trace)
+    return ModelInstance(module, imported.signatures, builds, watch)
 
 
 def compile_mlir(
@@ -61,7 +120,7 @@ def compile_mlir(
     function: str | None = None,
     weights: Mapping[str, torch.Tensor] | None = None,
     target: str = "cpu",
-    cpu: str | None = None,
+    cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
 ) -> CompiledFunction:
     """Compiles torch or linalg IR, as text or bytecode.
@@ -71,22 +130,29 @@ def compile_mlir(
     """
     pipeline = pipeline_for(target)
     data = source.encode() if isinstance(source, str) else source
-    return CompiledFunction(driver.load(data, weights or {}, function, Cpu(cpu, triple), pipeline))
+    instance = Instance.of_module(*driver.load(data, weights or {}, pipeline, Cpus(cpu, triple)))
+    return CompiledFunction(instance, choose_function(instance, function))
 
 
 def load(
     folder: str | os.PathLike[str],
     *,
     function: str | None = None,
+    instruction_set: str | None = None,
     skip_weights_checksum: bool = False,
-) -> CompiledModel | CompiledFunction:
+) -> Any:
     """Opens what `save` or `tallow-compile` wrote. It holds native code, so it must be trusted.
 
-    The result is called as the saved one was, and keeps the buffers that the model writes to.
-    `function` is needed when the module has several. With `skip_weights_checksum` it reads none of
-    the weights, and so does not notice a changed byte among them.
+    The result is a `CompiledModel`, a `CompiledFunction` or `CompiledMethods`. It is called as the
+    saved one was, and has a context with the saved state. `function` picks one of several.
+
+    `instruction_set`, such as "avx2", picks among the module's builds in place of the best that
+    this CPU can run. With `skip_weights_checksum` loading reads none of the weights, and so does
+    not notice a changed byte among them.
     """
-    module = runtime.Module.from_folder(folder, skip_weights_checksum=skip_weights_checksum)
+    module = runtime.Module.from_folder(
+        folder, skip_weights_checksum=skip_weights_checksum, instruction_set=instruction_set
+    )
     return from_module(module, function)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import os
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tallow._bindings import abi
-from tallow._bindings.compiler import Cpu, pipeline_for
+from tallow._bindings.compiler import DEFAULT_CPUS, Cpus, pipeline_for
 from tallow._compile import driver
 from tallow._serialize import saving
 from tallow._serialize.filling import fill
@@ -64,7 +64,7 @@ def compile_checkpoint(
     keep: Collection[str] = (),
     progress: saving.Progress | None = None,
     target: str = "cpu",
-    cpu: str | None = None,
+    cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
 ) -> Any:
     """Compiles a model on the meta device into `folder`, and gives `tallow.load(folder)`.
@@ -73,7 +73,7 @@ def compile_checkpoint(
     are the model's, less `prefix`, or those that Transformers saves it under. It gives parameters
     and buffers their values, except those that `keep` names, alone or by their modules.
     `progress` is called with the bytes of weights written so far, and the bytes in all.
-    With `cpu` or `triple` the module is for that CPU, so it is not loaded, and the result is None.
+    With `cpu` or `triple` the module need not run here, so the result is None.
     """
     if not isinstance(model, nn.Module):
         raise ArgumentError(f"`model` must be a module, not {type(model).__name__}")
@@ -86,7 +86,8 @@ def compile_checkpoint(
     if progress is not None and not _takes_two_arguments(progress):
         raise ArgumentError("`progress` must be a function of the bytes written and those in all")
     pipeline = pipeline_for(target)
-    scratch = Scratch(Path(os.fsdecode(abi.encode_path(folder, "folder"))))
+    cpus, path = Cpus(cpu, triple), abi.encode_path(folder, "folder")
+    scratch = Scratch(Path(os.fsdecode(path)))
     stored = Checkpoint(checkpoint)
     filled = fill(model, stored, prefix, keep, scratch)
     imported = import_model(filled, args, kwargs or {}, dynamic_shapes, keep_layouts=True)
@@ -96,8 +97,8 @@ def compile_checkpoint(
         if progress is not None:
             progress(bytes_written, total)
 
-    source = imported.text.encode()
-    with driver.native_code(source, imported.weights, None, Cpu(cpu, triple), pipeline) as code:
-        saving.save_code(code, imported.signature, folder, stored.handle, report)
+    with driver.native_code(imported.text.encode(), imported.weights, pipeline, cpus) as code:
+        contents = code.path, code.weights, imported.signatures, code.builds()
+        saving.save_code(*contents, path, stored.handle, report)
     # The weights were read for their checksum a moment ago.
-    return None if code.foreign else load(folder, skip_weights_checksum=True)
+    return load(folder, skip_weights_checksum=True) if cpus == DEFAULT_CPUS else None

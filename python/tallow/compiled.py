@@ -1,322 +1,203 @@
-"""The callables that compiling gives: they check arguments, run the code and shape its results."""
+"""What compiling and loading give: callables that can be saved, and that each have their state."""
 
-import functools
-import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from tallow._bindings import abi, runtime
-from tallow._call import fast_path, gradients, settings
-from tallow._call.memory import Geometry
-from tallow._call.places import Variable, overwrite
-from tallow._call.signature import Output, Signature, TensorInput
-from tallow._call.watch import Watch
-from tallow._compile import driver
-from tallow._serialize import saving, signature_json
-from tallow._torch import is_recording_ops, pytree, view_base
+from tallow._bindings import runtime
+from tallow._call.callers import FunctionCaller, ModelCaller
+from tallow._call.signature import TensorInput
+from tallow._compile.instance import Instance
 from tallow.errors import ArgumentError
 
 
-class _Compiled:
-    """What both kinds have: a function of a module, which can be saved, pickled and copied."""
+class State(Mapping[str, torch.Tensor]):
+    """The tensors that calls carry over, such as a KV cache, by their names in the model."""
 
-    _function: runtime.Function
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._types = instance.state_types()
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        """A copy of the values, on the CPU."""
+        return self._instance.read(self._known(name))
+
+    def __setitem__(self, name: str, values: torch.Tensor) -> None:
+        """Copies the values in. They must have the state's dtype and shape."""
+        spec = TensorInput(name, *self._types[self._known(name)])
+        spec.takes_cuda = True
+        self._instance.write(name, spec.prepare(values))
+
+    def reset(self) -> None:
+        """Goes back to the values that were saved, or that the model had at `new_context`."""
+        self._instance.reset()
+
+    def _known(self, name: str) -> str:
+        if name not in self._types:
+            raise KeyError(f"there is no state named {name!r}, but only {list(self._types)}")
+        return name
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._types
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._types)
+
+    def __len__(self) -> int:
+        return len(self._types)
+
+    def __repr__(self) -> str:
+        items = (f"{name!r}: {dtype}{list(shape)}" for name, (dtype, shape) in self._types.items())
+        return f"State({{{', '.join(items)}}})"
+
+
+class _Compiled:
+    """A module with one copy of its state, and the function that a call runs, if there is one."""
+
+    def __init__(self, instance: Instance, name: str | None = None) -> None:
+        self.__instance, self.__name = instance, name
+
+    @property
+    def state(self) -> State:
+        """What calls carry over. After compiling it is the model's own, and else a context's."""
+        return State(self.__instance)
 
     @property
     def device_name(self) -> str:
         """What it runs on. Asking chooses a GPU and uploads the weights, as a first call would."""
-        return self._function.module.device_name()
+        return self.__instance.module.device_name()
+
+    @property
+    def instruction_set(self) -> str:
+        """That of the code that runs here, such as "avx2"."""
+        return self.__instance.module.instruction_set()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        raise NotImplementedError
+        """Writes the whole module for `tallow.load` and `tallow-run`, with the state as it is now.
+
+        The first save compiles the code for the CPUs other than this one.
+        """
+        self.__instance.save(folder)
+
+    def new_context(self) -> Self:
+        """The same code and weights, with state of its own, so that both can be called at once.
+
+        That starts as it was saved or, after compiling, as the model has it now.
+        """
+        return type(self)(self.__instance.create(), self.__name)
+
+    def clone_context(self) -> Self:
+        """As `new_context`, but its state starts as this one's is now."""
+        return type(self)(self.__instance.clone(), self.__name)
+
+    def __deepcopy__(self, _memo: object = None) -> Self:
+        return _Compiled.clone_context(self)
+
+    __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
         with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
-            self.save(folder)
+            self.__instance.save(folder)
             files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
-        return _unpickle, (files, self._function.name)
+        return _unpickle, (files, self.__name)
 
 
-def _unpickle(files: dict[str, bytes], function: str) -> "CompiledModel | CompiledFunction":
+def _function(instance: Instance, name: str) -> runtime.Function:
+    return runtime.Function(instance.module, name, instance.context)
+
+
+class CompiledModel(_Compiled, ModelCaller):
+    """Takes and returns what the model does, and writes to what it writes to."""
+
+    def __init__(self, instance: Instance, name: str) -> None:
+        _Compiled.__init__(self, instance, name)
+        signature = instance.signatures[name]
+        ModelCaller.__init__(self, _function(instance, name), signature, instance.watch)
+
+
+class CompiledFunction(_Compiled, FunctionCaller):
+    """A function of IR. It takes tensors, or numbers for scalars, and gives one or a tuple."""
+
+    def __init__(self, instance: Instance, name: str) -> None:
+        _Compiled.__init__(self, instance, name)
+        FunctionCaller.__init__(self, _function(instance, name))
+
+
+class CompiledMethods(_Compiled):
+    """Has a method for each function of a module. They share the weights and the state.
+
+    A method hides an attribute of this class that has its name, but for `save`. Each method has
+    those attributes too.
+    """
+
+    def __init__(self, instance: Instance, _name: None = None) -> None:
+        super().__init__(instance)
+        self.__methods = {name: _callable(instance, name) for name in instance.module.names}
+
+    def __getitem__(self, name: str) -> CompiledModel | CompiledFunction:
+        """The method with any name, such as "save"."""
+        if name not in self.__methods:
+            raise KeyError(f"there is no method {name!r}, but only {list(self.__methods)}")
+        return self.__methods[name]
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the methods."""
+        return iter(self.__methods)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the method `__call__` or else `forward`."""
+        for name in ("__call__", "forward"):
+            if name in self.__methods:
+                return self.__methods[name](*args, **kwargs)
+        raise ArgumentError(f"call one of the methods {list(self.__methods)}")
+
+    def __getattribute__(self, name: str) -> Any:
+        methods = object.__getattribute__(self, "__dict__").get("_CompiledMethods__methods", ())
+        is_own = name == "save" or (name.startswith("__") and hasattr(type(self), name))
+        if name in methods and not is_own:
+            return methods[name]
+        return object.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        names = list(vars(self).get("_CompiledMethods__methods", ()))
+        raise AttributeError(f"there is no method {name!r}, but only {names}", name=name, obj=self)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.__methods]
+
+
+def choose_function(instance: Instance, name: str | None) -> str:
+    """That name, or else the only one."""
+    names = instance.module.names
+    if name is None and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        raise ArgumentError(f"`function` must name one of the public functions {names}")
+    return name
+
+
+def _callable(instance: Instance, name: str) -> CompiledModel | CompiledFunction:
+    return (CompiledModel if name in instance.signatures else CompiledFunction)(instance, name)
+
+
+def from_module(
+    module: runtime.Module, name: str | None
+) -> CompiledModel | CompiledFunction | CompiledMethods:
+    """For a module that was loaded from a folder."""
+    instance = Instance.of_module(module)
+    has_methods = len(module.names) > 1 or any(x.is_method for x in instance.signatures.values())
+    if name is None and has_methods:
+        return CompiledMethods(instance)
+    return _callable(instance, choose_function(instance, name))
+
+
+def _unpickle(files: dict[str, bytes], function: str | None) -> _Compiled:
+    """Pickles name this function, so it must stay where it is."""
     with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
         for name, data in files.items():
             Path(folder, name).write_bytes(data)
         return from_module(runtime.Module.from_folder(folder), function)
-
-
-def from_module(module: runtime.Module, name: str | None) -> "CompiledModel | CompiledFunction":
-    """A function of a module that was loaded from a folder."""
-    function = runtime.Function(module, driver.choose_function(module.names, name))
-    interface = module.interfaces.get(function.name, {})
-    if "python" not in interface:
-        return CompiledFunction(function)
-    return CompiledModel(function, signature_json.read_signature(interface["python"], function))
-
-
-class CompiledModel(_Compiled):
-    """Takes and returns what the model does, and writes to what it writes to."""
-
-    def __init__(
-        self, function: runtime.Function, signature: Signature, watch: Watch | None = None
-    ) -> None:
-        self._function = function
-        self._signature = signature
-        self._watch = watch
-        self._inputs = [(leaf, spec.prepare) for leaf, spec in signature.inputs.items()]
-        self._tensors = {
-            leaf: spec for leaf, spec in signature.inputs.items() if isinstance(spec, TensorInput)
-        }
-        for spec in self._tensors.values():
-            spec.takes_cuda = function.takes_cuda
-        self._state = signature.state_leaves
-        self._arguments = {k: x.name for k, x in self._tensors.items() if k not in self._state}
-        self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
-        self._flat = all(structure.is_leaf() for structure in signature.structures)
-        self._single = signature.output_structure.is_leaf()
-        structure = signature.output_structure
-        self._nest = (
-            functools.partial(_nest, structure) if _has_shape(structure) else structure.unflatten
-        )
-        is_direct = fast_path.suits(function, signature)
-        self._direct = fast_path.DirectCall(function, signature) if is_direct else None
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        signature = self._signature
-        if self._watch:
-            self._watch.check()
-        if signature.settings:
-            settings.check(signature.settings, is_saved=not self._watch)
-        is_transforming = is_recording_ops()
-        if self._direct and not kwargs and not is_transforming and (results := self._direct(args)):
-            return results[0] if self._single else signature.output_structure.unflatten(results)
-        values: Sequence[Any] = args
-        if kwargs or not len(args) == signature.positional == len(signature.names):
-            values = self._bind(args, kwargs)
-        leaves = values if self._flat else self._flatten(values)
-        if signature.state:
-            leaves = [*leaves, *(state.get() for state in signature.state)]
-        for leaf, matrix in signature.sparse.items():
-            leaves = [*leaves, *matrix.split(leaves[leaf])]
-
-        inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
-        for leaf, baked in signature.baked.items():
-            baked.check(leaves[leaf])
-        if signature.constraints:
-            signature.constraints.check(leaves)
-        if not signature.takes_conjugates:
-            self._check_resolved(leaves)
-        if is_transforming:
-            for leaf, name in self._arguments.items():
-                gradients.check_transforms(name, leaves[leaf])
-        if signature.writes:
-            self._check_unshared(leaves)
-        differentiable = self._differentiable(leaves)
-
-        results = self._function(inputs)
-
-        if differentiable:
-            results = gradients.refuse_backward(results, differentiable)
-        if signature.writes:
-            self._write(leaves, results)
-        outputs = [_value(output, leaves, results) for output in signature.outputs]
-        if signature.assignments:
-            self._assign(values, leaves, results)
-        return outputs[0] if self._single else self._nest(outputs)
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a module for `tallow.load` and `tallow-run`, with the state as it is now."""
-        if self._watch:
-            self._watch.check()
-        saving.save_module(self._function, self._signature, folder)
-
-    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        names, positional = self._signature.names, self._signature.positional
-        rest = names[len(args) :]
-        if len(args) > positional or set(kwargs) != set(rest):
-            expected = [*names[:positional], *(f"{name}=..." for name in names[positional:])]
-            keywords = f" and the keywords {list(kwargs)}" if kwargs else ""
-            raise ArgumentError(
-                f"expected {len(names)} argument(s) ({', '.join(expected)}), "
-                f"but got {len(args)}{keywords}"
-            )
-        ordered = self._signature.ordered_keywords
-        if ordered and (given := [name for name in kwargs if name in ordered]) != ordered:
-            raise ArgumentError(
-                f"the keywords are in the order {given}, but the model iterates over them, so "
-                f"the example's order {ordered} was expected"
-            )
-        return [*args, *(kwargs[name] for name in rest)]
-
-    def _flatten(self, args: Sequence[Any]) -> list[Any]:
-        leaves = []
-        signature = self._signature
-        for name, structure, value in zip(signature.names, signature.structures, args, strict=True):
-            try:
-                leaves += structure.flatten_up_to(value)
-            except (ValueError, TypeError, RuntimeError) as error:
-                message = f"argument '{name}' is not nested as the example was: {error}"
-                raise ArgumentError(message) from None
-            if signature.ordered_keywords is not None:
-                _check_order(name, structure, value)
-        return leaves
-
-    def _differentiable(self, leaves: Sequence[Any]) -> dict[str, torch.Tensor]:
-        """The arguments whose gradients a backward pass could ask for."""
-        found = {k: name for k, name in self._arguments.items() if leaves[k].requires_grad}
-        if found and not self._signature.takes_gradients:
-            raise ArgumentError(
-                f"argument '{next(iter(found.values()))}' requires a gradient, and the model asks "
-                'whether it does: detach it, or use torch.compile(model, backend="tallow")'
-            )
-        if not found or not torch.is_grad_enabled():
-            return {}
-        for leaf, name in found.items():
-            base = leaves[leaf] if view_base(leaves[leaf]) is None else view_base(leaves[leaf])
-            if leaf in self._signature.writes and base.is_leaf:
-                raise ArgumentError(
-                    f"argument '{name}' is written to, but it is a leaf that requires a gradient: "
-                    "call the model under torch.no_grad()"
-                )
-        return {name: leaves[leaf] for leaf, name in found.items()}
-
-    def _check_resolved(self, leaves: Sequence[Any]) -> None:
-        for leaf, name in self._arguments.items():
-            if leaves[leaf].is_conj() or leaves[leaf].is_neg():
-                raise ArgumentError(
-                    f"argument '{name}' is a lazy conjugate or negation, which the model can tell "
-                    "from plain data: pass its resolve_conj().resolve_neg()"
-                )
-
-    def _check_unshared(self, leaves: Sequence[Any]) -> None:
-        """The program was traced as if a write to one tensor could not be seen in another."""
-        places = {leaf: Geometry.of(leaves[leaf]) for leaf in self._tensors}
-        spans = {leaf: place.span() for leaf, place in places.items()}
-        for written in self._signature.writes:
-            own, other = spans[written], "itself" if places[written].overlaps_itself() else None
-            for leaf, span in spans.items():
-                is_near = leaf != written and span.start < own.stop and own.start < span.stop
-                if is_near and places[written].overlaps(places[leaf]):
-                    other = repr(self._tensors[leaf].name)
-            if self._watch and (weight := self._watch.weight_under(leaves[written])):
-                other = repr(weight)
-            if other:
-                raise ArgumentError(
-                    f"argument '{self._tensors[written].name}' is written to, so it must not "
-                    f"share memory with {other}: pass a clone"
-                )
-
-    def _write(self, leaves: Sequence[Any], results: Sequence[Any]) -> None:
-        for leaf, position in self._signature.writes.items():
-            spec, target, result = self._tensors[leaf], leaves[leaf], results[position]
-            if result.requires_grad and leaf in self._arguments and not spec.storage:
-                target.copy_(result)
-            elif target.is_inference():
-                with torch.inference_mode():
-                    spec.target(target).copy_(result.detach())
-            else:
-                spec.target(target).copy_(result.detach())
-
-    def _assign(self, values: Sequence[Any], leaves: Sequence[Any], results: Sequence[Any]) -> None:
-        for assignment in self._signature.assignments:
-            outputs = [_value(output, leaves, results) for output in assignment.outputs]
-            value = assignment.structure.unflatten(outputs)
-            if isinstance(assignment.target, Variable):
-                assignment.target.set(value)
-            else:
-                overwrite(values[assignment.target], value)
-        if self._watch:
-            self._watch.attributes.accept_own_assignments()
-
-
-def _value(output: Output, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
-    if output.leaf is not None:
-        return leaves[output.leaf]
-    if output.result is None:
-        return output.constant
-    if output.view and (view := output.view.take(leaves, results)) is not None:
-        return view
-    return results[output.result].item() if output.is_scalar else results[output.result]
-
-
-def _has_shape(structure: pytree.TreeSpec) -> bool:
-    return structure.type is torch.Size or any(map(_has_shape, structure.children()))
-
-
-def _nest(structure: pytree.TreeSpec, leaves: Iterable[Any]) -> Any:
-    """PyTorch's own way makes a tuple of a `torch.Size`."""
-    rest = iter(leaves)
-    if structure.is_leaf():
-        return next(rest)
-    children = [_nest(x, itertools.islice(rest, x.num_leaves)) for x in structure.children()]
-    if structure.type is torch.Size:
-        return torch.Size(children)
-    return pytree.SUPPORTED_NODES[structure.type].unflatten_fn(children, structure.context)
-
-
-def _check_order(name: str, structure: pytree.TreeSpec, value: Any) -> None:
-    if structure.is_leaf():
-        return
-    if isinstance(value, dict):
-        keys = list(structure.unflatten([None] * structure.num_leaves))
-        if list(value) != keys:
-            raise ArgumentError(
-                f"argument '{name}' has keys in the order {list(value)}, but the model iterates "
-                f"over them, so the example's order {keys} was expected"
-            )
-    children = pytree.tree_leaves(value, lambda x: x is not value)
-    for child, item in zip(structure.children(), children, strict=True):
-        _check_order(name, child, item)
-
-
-class CompiledFunction(_Compiled):
-    """A function of IR. It takes tensors, or numbers for scalars, and gives one or a tuple."""
-
-    def __init__(self, function: runtime.Function) -> None:
-        self._function = function
-        self._inputs = [
-            TensorInput(port.name or f"args[{i}]", port.dtype, port.shape)
-            for i, port in enumerate(function.inputs)
-        ]
-        for spec in self._inputs:
-            spec.takes_cuda = function.takes_cuda
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the whole module, for `tallow.load` and `tallow-run`."""
-        saving.save_module(self._function, None, folder)
-
-    def __call__(self, *args: Any) -> Any:
-        if len(args) != len(self._inputs):
-            raise ArgumentError(f"expected {len(self._inputs)} argument(s), but got {len(args)}")
-        pairs = zip(self._inputs, args, strict=True)
-        inputs = [spec.prepare(_as_tensor(x, spec.dtype)) for spec, x in pairs]
-        named = {s.name: x for s, x in zip(self._inputs, args, strict=True) if torch.is_tensor(x)}
-        if is_recording_ops():
-            for name, tensor in named.items():
-                gradients.check_transforms(name, tensor)
-        results = self._function(inputs)
-        differentiable = {name: x for name, x in named.items() if x.requires_grad}
-        if differentiable and torch.is_grad_enabled():
-            results = gradients.refuse_backward(results, differentiable)
-        outputs = tuple(
-            result.item() if port.is_scalar else result
-            for result, port in zip(results, self._function.results, strict=True)
-        )
-        return outputs[0] if len(outputs) == 1 else outputs
-
-
-def _as_tensor(value: Any, dtype: torch.dtype) -> Any:
-    """Gives numbers, and uint8, the form in which the ABI carries them."""
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise ArgumentError(f"the argument {value} needs over 64 bits")
-    if isinstance(value, int | float | complex):
-        number = torch.tensor(value, device="cpu")
-        fits = torch.can_cast(number.dtype, dtype)
-        return torch.tensor(value, dtype=dtype, device="cpu") if fits else number
-    if isinstance(value, torch.Tensor) and (value.dtype, dtype) == (torch.uint8, torch.int8):
-        return abi.dense(value).view(dtype)
-    return value

@@ -67,7 +67,7 @@ def _current_targets(request):
 def each_target(request, monkeypatch):
     """One of the test's targets, which is also made the default of Tallow's functions."""
     harness.targets[:] = [request.param]
-    for name in ("compile", "compile_mlir"):
+    for name in ("compile", "compile_methods", "compile_mlir"):
         monkeypatch.setattr(
             tallow, name, functools.partial(getattr(tallow, name), target=request.param)
         )

@@ -5,7 +5,7 @@ import os
 import reprlib
 from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int64, c_void_p
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -50,14 +50,6 @@ class Weight(ctypes.Structure):
 
 class ForeignCode(ctypes.Structure):
     _fields_ = (("path", c_char_p), ("architecture", c_char_p), ("cpu_features", c_char_p))
-
-
-class ForeignBuild(NamedTuple):
-    """A `ForeignCode` with its file's bytes, so that no file has to outlive the compilation."""
-
-    binary: bytes
-    architecture: bytes
-    cpu_features: bytes
 
 
 class Port(ctypes.Structure):
@@ -126,6 +118,11 @@ def encode_name(name: str) -> bytes:
 
 def decode_name(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
+
+
+def encode_text(text: object) -> bytes:
+    """What C cannot take is escaped, so that it is refused as an unknown name."""
+    return str(text).replace("\0", "\\0").encode(errors="backslashreplace")
 
 
 def encode_path(path: str | os.PathLike[str], argument: str) -> bytes:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,10 +24,10 @@ _PROTOTYPES = {
     "tallow_program_parse": (c_bool, c_void_p, c_char_p, c_size_t),
     "tallow_program_run": (c_bool, c_void_p, c_char_p),
     "tallow_program_print": (c_char_p, c_void_p, c_bool),
+    "tallow_program_print_without_weights": (c_char_p, c_void_p),
     "tallow_program_choose_cpu": (c_bool, c_void_p, c_char_p, c_char_p),
     "tallow_program_write_foreign_code": (c_bool, c_void_p, *[c_char_p] * 3, c_void_p),
-    "tallow_program_write_shared_object": (c_bool, c_void_p, c_char_p, c_char_p),
-    "tallow_program_for_each_function": (c_bool, c_void_p, c_void_p, c_void_p),
+    "tallow_program_for_each_cpu": (c_bool, c_void_p, c_char_p, c_char_p, c_void_p, c_void_p),
     "tallow_program_for_each_weight": (c_bool, c_void_p, c_void_p, c_void_p),
     "tallow_program_attach_weight": (c_bool, c_void_p, c_char_p, c_void_p, c_size_t),
 }
@@ -56,7 +56,7 @@ def lowered_ops() -> frozenset[str]:
 
 def pipeline_for(target: str) -> str:
     chosen = cuda.choose_target(str(target))
-    if pipeline := _library().tallow_target_pipeline(_c_text(chosen)):
+    if pipeline := _library().tallow_target_pipeline(abi.encode_text(chosen)):
         return str(pipeline, "utf-8")
     raise ArgumentError(
         f"target {target!r} is not supported: it must be 'cpu', 'vulkan' or 'cuda', "
@@ -64,22 +64,35 @@ def pipeline_for(target: str) -> str:
     )
 
 
-def _c_text(text: object) -> bytes:
-    """What C cannot take is escaped, so that it is refused as an unknown name."""
-    return str(text).replace("\0", "\\0").encode(errors="backslashreplace")
-
-
 class Cpu(NamedTuple):
-    """What a module is saved for. One that is None follows from the other."""
+    """What code is built for. One that is None follows from the other."""
 
     name: str | None = None
     triple: str | None = None
 
     def encode(self) -> list[bytes | None]:
-        return [None if text is None else _c_text(text) for text in self]
+        return [None if text is None else abi.encode_text(text) for text in self]
 
 
-HOST = Cpu()
+HOST = Cpu("host")
+
+
+class Cpus(NamedTuple):
+    """What a module is saved for, as the user gave it."""
+
+    names: str | Sequence[str] | None = None
+    triple: str | None = None
+
+    def encode(self) -> list[bytes | None]:
+        names = self.names
+        if isinstance(names, list | tuple) and names and all(isinstance(x, str) for x in names):
+            names = ",".join(names)
+        if not isinstance(names, str | None):
+            raise ArgumentError(f"`cpu` must be a name or a list of names, not {names!r}")
+        return Cpu(names, self.triple).encode()
+
+
+DEFAULT_CPUS = Cpus()
 
 
 class Program:
@@ -110,25 +123,23 @@ class Program:
     def text(self, *, locations: bool) -> str:
         return str(self._call("print", locations), "utf-8")
 
-    def write_shared_object(self, path: Path) -> None:
-        self._call("write_shared_object", b"host", os.fsencode(path))
+    def text_without_weights(self) -> bytes:
+        return bytes(self._call("print_without_weights"))
 
-    def choose_cpu(self, cpu: Cpu) -> None:
+    def resolve(self, cpus: Cpus) -> list[Cpu]:
+        """One CPU for each build that a saved module needs."""
         try:
-            self._call("choose_cpu", *cpu.encode())
+            names = _texts(self._call, "for_each_cpu", *cpus.encode())
         except CompileError as error:
             raise ArgumentError(str(error).partition("error: ")[2].splitlines()[0]) from None
+        return [Cpu(name, cpus.triple) for name in names]
 
-    def write_foreign_code(self, cpu: Cpu) -> abi.ForeignBuild:
-        code = abi.ForeignCode()
-        with lifetimes.temporary_folder() as folder:
-            path = folder / "foreign.so"
-            self._call("write_foreign_code", *cpu.encode(), os.fsencode(path), ctypes.byref(code))
-            return abi.ForeignBuild(path.read_bytes(), code.architecture, code.cpu_features)
+    def choose_cpu(self, cpu: Cpu) -> None:
+        self._call("choose_cpu", *cpu.encode())
 
-    def functions(self) -> list[str]:
-        """The names of the public functions."""
-        return _texts(self._call, "for_each_function")
+    def write_shared_object(self, path: Path, cpu: Cpu = HOST) -> None:
+        ignored = ctypes.byref(abi.ForeignCode())
+        self._call("write_foreign_code", *cpu.encode(), os.fsencode(path), ignored)
 
     def weights(self) -> dict[str, abi.Weight]:
         """The `dense_resource`s by name. They point into the program."""

@@ -7,7 +7,7 @@ import json
 import os
 import struct
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,15 +21,26 @@ _PROTOTYPES = {
     "tallow_last_error": (c_char_p,),
     "tallow_default_threads": (c_int,),
     "tallow_module_load": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_int, POINTER(c_void_p)),
-    "tallow_module_open_with": (c_int, c_char_p, POINTER(c_bool), POINTER(c_void_p)),
+    "tallow_module_open_sized": (c_int, c_char_p, c_void_p, POINTER(c_void_p), c_size_t),
+    "tallow_module_share_sized": (c_int, c_void_p, c_void_p, POINTER(c_void_p), c_size_t),
     "tallow_module_free": (None, c_void_p),
     "tallow_module_target": (c_char_p, c_void_p),
+    "tallow_module_cpu": (c_char_p, c_void_p),
+    "tallow_module_cpus": (c_char_p, c_void_p),
     "tallow_module_start": (c_int, c_void_p, c_void_p, POINTER(c_char_p)),
     "tallow_module_library": (POINTER(abi.Library), c_void_p),
-    "tallow_module_call": (c_int, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p),
     "tallow_module_interfaces": (c_char_p, c_void_p),
-    "tallow_module_save": (c_int, c_void_p, c_char_p, c_void_p),
-    "tallow_save_code": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_char_p, c_void_p),
+    "tallow_module_state": (POINTER(abi.Port), c_void_p, POINTER(c_int64)),
+    "tallow_module_context": (c_void_p, c_void_p),
+    "tallow_context_create": (c_int, c_void_p, POINTER(c_void_p)),
+    "tallow_context_clone": (c_int, c_void_p, POINTER(c_void_p)),
+    "tallow_context_reset": (c_int, c_void_p),
+    "tallow_context_free": (None, c_void_p),
+    "tallow_context_read": (c_int, c_void_p, c_char_p, c_void_p),
+    "tallow_context_write": (c_int, c_void_p, c_char_p, c_void_p),
+    "tallow_context_call_sized": (c_int, *[c_void_p, c_int64] * 2, c_void_p, c_void_p, c_size_t),
+    "tallow_context_save_sized": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
+    "tallow_save_code_sized": (c_int, c_char_p, c_void_p, c_int64, c_char_p, c_void_p, c_size_t),
     "tallow_checkpoint_open": (c_int, c_char_p, POINTER(c_void_p)),
     "tallow_checkpoint_free": (None, c_void_p),
     "tallow_checkpoint_release_pages": (None, c_void_p),
@@ -57,6 +68,23 @@ TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
 _OPTION_WORDS = 7
 _ON_DEVICE_WORD, _STREAM_WORD = 5, 6  # the first has `device_index` in its upper half
 _SIZES_OFFSET = abi.Tensor.sizes.offset
+
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _OpenOptions(ctypes.Structure):
+    _fields_ = (("skip_weights_checksum", c_bool), ("cpu", c_char_p))
+
+
+class _LoadOptions(ctypes.Structure):
+    _fields_ = (
+        ("threads", c_int),
+        ("interfaces", c_char_p),
+        ("state", POINTER(abi.Weight)),
+        ("state_count", c_int64),
+    )
 
 
 @functools.cache
@@ -114,8 +142,8 @@ def _empty(
 
 
 @dataclass(frozen=True)
-class Port:
-    """An input or a result of a function. A size is `abi.DYNAMIC` where it may vary."""
+class TensorInfo:
+    """A parameter, a result or a tensor of state. A size is `abi.DYNAMIC` where it may vary."""
 
     name: str
     dtype: torch.dtype
@@ -123,9 +151,9 @@ class Port:
     is_scalar: bool
 
     @classmethod
-    def read(cls, port: abi.Port) -> "Port":
-        shape = tuple(port.sizes[: port.rank])
-        return cls(abi.decode_name(port.name), abi.DTYPES[port.dtype], shape, bool(port.is_scalar))
+    def read(cls, info: abi.Port) -> "TensorInfo":
+        shape = tuple(info.sizes[: info.rank])
+        return cls(abi.decode_name(info.name), abi.DTYPES[info.dtype], shape, bool(info.is_scalar))
 
     def words(self) -> list[int]:
         """A TallowTensor without data."""
@@ -134,7 +162,7 @@ class Port:
 
 
 class Module:
-    """Loaded code, with its constants and its state."""
+    """Loaded code, with its constants."""
 
     def __init__(self, load: Callable[[c_void_p], int]) -> None:
         self.handle = handle = c_void_p()
@@ -146,7 +174,9 @@ class Module:
         self.names = [abi.decode_name(function.name) for function in self.functions]
         # From the manifest, by function. A module that was not loaded from a folder has none.
         self.interfaces: dict[str, Any] = json.loads(library().tallow_module_interfaces(handle))
-        self.foreign_code: abi.ForeignBuild | None = None  # is saved in place of the loaded code
+        count = c_int64()
+        state = map(TensorInfo.read, library().tallow_module_state(handle, count)[: count.value])
+        self.state = {info.name: info for info in state}
 
     @classmethod
     def from_code(cls, path: Path, weights: Sequence[abi.Weight]) -> "Module":
@@ -157,12 +187,35 @@ class Module:
 
     @classmethod
     def from_folder(
-        cls, folder: str | os.PathLike[str], *, skip_weights_checksum: bool = False
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        skip_weights_checksum: bool = False,
+        instruction_set: str | None = None,
     ) -> "Module":
         if not isinstance(skip_weights_checksum, int):
             raise ArgumentError("`skip_weights_checksum` must be True or False")
-        arguments = abi.encode_path(folder, "folder"), c_bool(skip_weights_checksum)
-        return cls(functools.partial(library().tallow_module_open_with, *arguments))
+        if not isinstance(instruction_set, str | None):
+            raise ArgumentError(f"`instruction_set` must be a name, not {instruction_set!r}")
+        path = abi.encode_path(folder, "folder")
+        name = None if instruction_set is None else abi.encode_text(instruction_set)
+        options = _OpenOptions(skip_weights_checksum, name)
+        return cls._with_options(library().tallow_module_open_sized, path, options)
+
+    def share(self, **options: Any) -> "Module":
+        """The same code and constants, with the interfaces and the state that `options` give."""
+        given = _LoadOptions(thread_count(), **options)
+        return self._with_options(library().tallow_module_share_sized, self.handle, given)
+
+    @classmethod
+    def _with_options(cls, load: Any, source: Any, options: ctypes.Structure) -> "Module":
+        return cls(lambda x: load(source, ctypes.byref(options), x, ctypes.sizeof(options)))
+
+    def instruction_set(self) -> str:
+        return str(library().tallow_module_cpu(self.handle), "utf-8")
+
+    def instruction_sets(self) -> list[str]:
+        return str(library().tallow_module_cpus(self.handle), "utf-8").split(",")
 
     def device_name(self) -> str:
         name = c_char_p()
@@ -170,27 +223,65 @@ class Module:
         return (name.value or b"").decode(errors="replace")
 
 
+class Context:
+    """One copy of a module's state."""
+
+    def __init__(self, module: Module, create: Callable[[c_void_p], int] | None = None) -> None:
+        """Without `create`, it is the default context, which the module owns."""
+        self.module, self.handle = module, c_void_p()
+        if create:
+            self._owner = lifetimes.owner(self.handle, library().tallow_context_free)
+            check(create(self.handle))
+        else:
+            self.handle.value = library().tallow_module_context(module.handle)
+
+    def create(self) -> "Context":
+        create = functools.partial(library().tallow_context_create, self.module.handle)
+        return Context(self.module, create)
+
+    def clone(self) -> "Context":
+        return Context(self.module, functools.partial(library().tallow_context_clone, self.handle))
+
+    def reset(self) -> None:
+        check(library().tallow_context_reset(self.handle))
+
+    def read(self, name: str) -> torch.Tensor:
+        info = self.module.state[name]
+        tensor = torch.empty(info.shape, dtype=info.dtype, device=_CPU)
+        self._copy(library().tallow_context_read, name, tensor)
+        return tensor
+
+    def write(self, name: str, tensor: torch.Tensor) -> None:
+        self._copy(library().tallow_context_write, name, abi.dense_weight(tensor))
+
+    def _copy(self, function: Any, name: str, tensor: torch.Tensor) -> None:
+        capsule = torch.to_dlpack(tensor)  # It holds a struct that starts with a DLTensor.
+        check(function(self.handle, abi.encode_name(name), _capsule_pointer(capsule, b"dltensor")))
+
+
 class Function:
     """One function of a module. It takes dense tensors that match `inputs`, and checks nothing.
 
-    The state that a loaded module keeps is not among the inputs, and a result that only replaces
-    that state may come back as no tensor.
+    The state in the context is not among the inputs, and a result that only replaces that state
+    may come back as no tensor.
     """
 
-    def __init__(self, module: Module, name: str) -> None:
-        self.module = module
+    def __init__(self, module: Module, name: str, context: Context | None = None) -> None:
+        self.module, self._context = module, context or Context(module)
         self.name = name
         self._position = module.names.index(name)
         main = module.functions[self._position].main
-        inputs = [Port.read(port) for port in main.inputs[: main.input_count]]
-        self.results = results = [Port.read(port) for port in main.results[: main.result_count]]
+        inputs = [TensorInfo.read(info) for info in main.inputs[: main.input_count]]
+        self.results = results = [
+            TensorInfo.read(info) for info in main.results[: main.result_count]
+        ]
         bindings = module.interfaces.get(name, {}).get("inputs", [])
-        state = {i: binding["update"] for i, binding in enumerate(bindings) if binding.get("state")}
+        state = {i: x.get("update") for i, x in enumerate(bindings) if x.get("state")}
         given = [i for i in range(len(inputs)) if i not in state]
         self._seeded = bool(inputs) and inputs[-1].name == _SEED
         self.inputs = [inputs[i] for i in (given[:-1] if self._seeded else given)]
 
-        words = [word for port in inputs + results for word in port.words()]
+        words = [word for info in inputs + results for word in info.words()]
         allocator = ctypes.cast(library().tallow_relay_allocation, c_void_p)
         words += [0, allocator.value or 0] + [0] * (_OPTION_WORDS - 2)
         self._frame_type = c_int64 * len(words)
@@ -200,17 +291,17 @@ class Function:
         self._input_count = len(inputs)
         self._input_words = [i * TENSOR_WORDS for i in given]
         self._dynamic_inputs = [
-            (i, 8 * word + _SIZES_OFFSET, struct.Struct(f"{len(port.shape)}q"))
-            for i, (word, port) in enumerate(zip(self._input_words, self.inputs, strict=False))
-            if abi.DYNAMIC in port.shape
+            (i, 8 * word + _SIZES_OFFSET, struct.Struct(f"{len(info.shape)}q"))
+            for i, (word, info) in enumerate(zip(self._input_words, self.inputs, strict=False))
+            if abi.DYNAMIC in info.shape
         ]
-        self._dtypes = [port.dtype for port in results]
+        self._dtypes = [info.dtype for info in results]
         self._static_results = [
-            (i, self._results_at + i * TENSOR_WORDS, port.shape)
-            for i, port in enumerate(results)
-            if abi.DYNAMIC not in port.shape and i not in state.values()
+            (i, self._results_at + i * TENSOR_WORDS, info.shape)
+            for i, info in enumerate(results)
+            if abi.DYNAMIC not in info.shape and i not in state.values()
         ]
-        self._call = library().tallow_module_call
+        self._call = library().tallow_context_call_sized
         self._on_cpu = [_CPU] * len(results)
         self.takes_cuda = module.target == "cuda"
         self.is_plain = module.target == "cpu" and not state and not self._seeded
@@ -219,10 +310,11 @@ class Function:
         return self._frame_type.from_buffer_copy(self._template)
 
     def arguments_for(self, frame: Any) -> tuple[Any, ...]:
-        """Those of `tallow_module_call`."""
+        """Those of `tallow_context_call_sized`."""
         base = ctypes.addressof(frame)
         results, options = base + 8 * self._results_at, base + 8 * self._options_at
-        return self.module.handle, self._position, base, self._input_count, results, options
+        handle, count = self._context.handle, self._input_count
+        return handle, self._position, base, count, results, options, 8 * _OPTION_WORDS
 
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         frame = self.new_frame()
@@ -271,5 +363,5 @@ class Function:
         frame[self._options_at + _ON_DEVICE_WORD] = 1 | gpu.index << 32
         frame[self._options_at + _STREAM_WORD] = cuda.current_stream(gpu)
         pairs = zip(inputs, self.inputs, strict=True)
-        inputs = [x.to(_CPU if port.is_scalar else gpu) for x, port in pairs]
-        return inputs, [_CPU if port.is_scalar else gpu for port in self.results]
+        inputs = [x.to(_CPU if info.is_scalar else gpu) for x, info in pairs]
+        return inputs, [_CPU if info.is_scalar else gpu for info in self.results]

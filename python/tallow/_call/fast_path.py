@@ -1,6 +1,6 @@
-"""A short way into a CPU function that takes and returns nothing but tensors of static shapes.
+"""The fast path into a CPU function that takes and returns nothing but tensors of static shapes.
 
-For a small model, the general way costs several times as much as the model does.
+For a small model, the general path costs several times as much as the model does.
 """
 
 import ctypes
@@ -16,11 +16,11 @@ from tallow._torch import empty_strided_cpu
 
 def suits(function: runtime.Function, signature: Signature) -> bool:
     """Whether the arguments are the function's inputs, and its results are the outputs."""
-    ports = [*function.inputs, *function.results]
+    values = [*function.inputs, *function.results]
     return (
         function.is_plain
         and bool(function.results)
-        and not any(p.is_scalar or p.dtype.is_complex or abi.DYNAMIC in p.shape for p in ports)
+        and not any(x.is_scalar or x.dtype.is_complex or abi.DYNAMIC in x.shape for x in values)
         and all(structure.is_leaf() for structure in signature.structures)
         and list(signature.inputs) == list(range(signature.positional))
         and signature.positional == len(signature.names)
@@ -34,23 +34,23 @@ def suits(function: runtime.Function, signature: Signature) -> bool:
     )
 
 
-class DirectCall:
-    """Gives the results, or None for arguments that the general way has to convert or refuse."""
+class FastPath:
+    """Gives the results, or None for arguments that the general path has to convert or refuse."""
 
     def __init__(self, function: runtime.Function, signature: Signature) -> None:
         self._function = function
         self._minds_gradients = torch.is_grad_enabled if signature.takes_gradients else lambda: True
         self._inputs = [
-            (i * runtime.TENSOR_WORDS, port.dtype, port.shape)
-            for i, port in enumerate(function.inputs)
+            (i * runtime.TENSOR_WORDS, info.dtype, info.shape)
+            for i, info in enumerate(function.inputs)
         ]
         self._results = [
-            (i * runtime.TENSOR_WORDS, port.shape, _strides(port.shape), port.dtype)
-            for i, port in enumerate(function.results, len(function.inputs))
+            (i * runtime.TENSOR_WORDS, info.shape, _strides(info.shape), info.dtype)
+            for i, info in enumerate(function.results, len(function.inputs))
         ]
         self._threads_word = (len(self._inputs) + len(self._results)) * runtime.TENSOR_WORDS
         # Without a prototype, arguments that are ctypes' own already are passed as they are.
-        self._call = runtime.library()["tallow_module_call"]
+        self._call = runtime.library()["tallow_context_call_sized"]
         self._idle: list[tuple[Any, list[Any]]] = []  # frames that no thread is using
 
     def __call__(self, args: Sequence[Any]) -> list[torch.Tensor] | None:

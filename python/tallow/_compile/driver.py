@@ -4,26 +4,19 @@ import contextlib
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from tallow._bindings import abi, lifetimes, runtime
-from tallow._bindings.compiler import HOST, Cpu, Program
+from tallow._bindings.compiler import DEFAULT_CPUS, HOST, Cpu, Cpus, Program
 from tallow._compile import cache
-from tallow.errors import ArgumentError, CompileError
+from tallow.errors import CompileError
 
 TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)"
 TO_CPU = "builtin.module(tallow-cpu-pipeline)"
-
-
-class Code(NamedTuple):
-    path: Path  # of a shared object that runs here
-    weights: list[abi.Weight]
-    function: str
-    foreign: abi.ForeignBuild | None  # the build to save, if a CPU was chosen
 
 
 @contextlib.contextmanager
@@ -43,57 +36,85 @@ def reproducing(source: bytes, pipeline: str) -> Iterator[None]:
         raise CompileError(f"{error}\n\nTo repeat this failure:\n  {shlex.join(command)}") from None
 
 
+def _write_code(
+    path: Path, source: bytes, parsed: Callable[[], Program], pipeline: str, plan: Cpu, cpu: Cpu
+) -> None:
+    """The kernels are planned for one CPU, and their instructions are chosen for `cpu`."""
+
+    def generate(path: Path) -> None:
+        program = parsed()
+        if plan != HOST:
+            program.choose_cpu(plan)
+        with reproducing(source, pipeline):
+            program.run(pipeline)
+        program.write_shared_object(path, cpu)
+
+    options = repr((pipeline, plan, cpu)) + os.environ.get("TALLOW_PTX_WITH_IR", "")
+    cache.write_code(path, source, options, generate)
+
+
+class Builds:
+    """A saved module's code for each of its CPUs, which is compiled when first asked for.
+
+    Until then this keeps the IR, which names the weights but has none of their bytes.
+    """
+
+    def __init__(self, source: bytes, pipeline: str, cpus: list[Cpu]) -> None:
+        self._source, self._pipeline, self._cpus = source, pipeline, cpus
+        # The code that runs here is the first CPU's only if that is the host.
+        self._binaries: dict[Cpu, bytes | None] = {HOST: None} if cpus[:1] == [HOST] else {}
+
+    def __call__(self) -> list[bytes | None]:
+        """Shared objects. None stands for the code that runs here."""
+        for cpu in self._cpus:
+            if cpu not in self._binaries:
+                with lifetimes.temporary_folder() as folder:
+                    path, source = folder / "module.so", self._source
+                    _write_code(path, source, self._parse, self._pipeline, cpu, cpu)
+                    self._binaries[cpu] = path.read_bytes()
+        return [self._binaries[cpu] for cpu in self._cpus]
+
+    def _parse(self) -> Program:
+        return Program(self._source)
+
+
+class Code(NamedTuple):
+    path: Path  # of a shared object that runs here
+    weights: list[abi.Weight]
+    builds: Builds
+
+
 @contextlib.contextmanager
 def native_code(
     source: bytes,
     weights: Mapping[str, torch.Tensor],
-    name: str | None = None,
-    cpu: Cpu = HOST,
     pipeline: str = TO_CPU,
+    cpus: Cpus = DEFAULT_CPUS,
 ) -> Iterator[Code]:
     """Compiles a module. Its file lasts as long as the context."""
     with reproducing(source, pipeline):
         program = Program(source)
-        name = choose_function(program.functions(), name)
         named = program.weights()
-        if cpu != HOST:
-            program.choose_cpu(cpu)
-
-    def generate(path: Path) -> None:
-        with reproducing(source, pipeline):
-            program.run(pipeline)
-        program.write_shared_object(path)
+    # The host's part of a GPU module runs on any CPU of its architecture.
+    saved = program.resolve(cpus) if pipeline == TO_CPU or cpus != DEFAULT_CPUS else [HOST]
+    has_bytes = any(weight.tensor.data for weight in named.values())
+    builds = Builds(program.text_without_weights() if has_bytes else source, pipeline, saved)
 
     dense = {key: abi.dense_weight(weights[key]) for key in named if key in weights}
     bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
     bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
     with lifetimes.temporary_folder() as folder:
         path = folder / "module.so"
-        if cpu == HOST:
-            options = pipeline + os.environ.get("TALLOW_PTX_WITH_IR", "")
-            cache.write_code(path, source, options, generate)
-        else:  # The second build needs what the pipeline leaves.
-            generate(path)
-        yield Code(path, bound, name, None if cpu == HOST else program.write_foreign_code(cpu))
+        _write_code(path, source, lambda: program, pipeline, saved[0], HOST)
+        yield Code(path, bound, builds)
 
 
 def load(
     source: bytes,
     weights: Mapping[str, torch.Tensor],
-    name: str | None = None,
-    cpu: Cpu = HOST,
     pipeline: str = TO_CPU,
-) -> runtime.Function:
-    """Compiles a module, and gives its function of that name, or else its only public one."""
-    with native_code(source, weights, name, cpu, pipeline) as code:
-        module = runtime.Module.from_code(code.path, code.weights)
-    module.foreign_code = code.foreign
-    return runtime.Function(module, code.function)
-
-
-def choose_function(names: list[str], name: str | None) -> str:
-    if name is None and len(names) == 1:
-        return names[0]
-    if name is None or name not in names:
-        raise ArgumentError(f"`function` must name one of the public functions {names}")
-    return name
+    cpus: Cpus = DEFAULT_CPUS,
+) -> tuple[runtime.Module, Builds]:
+    """Compiles a module, and prepares its constants."""
+    with native_code(source, weights, pipeline, cpus) as code:
+        return runtime.Module.from_code(code.path, code.weights), code.builds

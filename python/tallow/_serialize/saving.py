@@ -1,20 +1,21 @@
-"""Hands a model's interface and state to the runtime, which writes the saved module."""
+"""Hands signatures, state and builds to the runtime, which writes the saved module."""
 
 import contextlib
 import ctypes
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from pathlib import Path
 from typing import Any
 
 from tallow._bindings import abi, callbacks, lifetimes, runtime
 from tallow._call.signature import Signature
-from tallow._compile import driver
 from tallow._serialize import signature_json
 from tallow.errors import FileError
 
 Progress = Callable[[int, int], None]  # the bytes written, and the bytes in all
+Binaries = Sequence[bytes | None]  # shared objects; None is the code that runs here
 
 
 class _SaveOptions(ctypes.Structure):
@@ -26,69 +27,78 @@ class _SaveOptions(ctypes.Structure):
         ("threads", c_int),
         ("progress", c_void_p),
         ("user", c_void_p),
-        ("foreign_code", POINTER(abi.ForeignCode)),
+        ("foreign_code", c_void_p),
         ("stop", c_void_p),
+        ("builds", POINTER(c_char_p)),
+        ("build_count", c_int64),
     )
 
 
 @contextlib.contextmanager
-def _in_file(foreign: abi.ForeignBuild | None) -> Iterator[Any]:
-    """A pointer to a TallowForeignCode, or None."""
-    if not foreign:
-        yield None
-        return
-    with lifetimes.temporary_folder() as folder:
-        path = folder / "foreign.so"
-        try:
-            path.write_bytes(foreign.binary)
-        except OSError as error:
-            raise FileError(f"cannot write {path}: {error.strerror}") from error
-        code = abi.ForeignCode(os.fsencode(path), foreign.architecture, foreign.cpu_features)
-        yield ctypes.pointer(code)
+def model_options(signatures: Mapping[str, Signature]) -> Iterator[dict[str, Any]]:
+    """The options that give a module a model's interfaces, and its state as it is now.
+
+    The tensors that they point to last as long as the context.
+    """
+    specs = {
+        signature.inputs[leaf].name: (signature.inputs[leaf], held)
+        for signature in signatures.values()
+        for leaf, held in signature.state_leaves.items()
+    }
+    state = {name: abi.dense_weight(spec.prepare(x.get())) for name, (spec, x) in specs.items()}
+    interfaces = {name: signature_json.describe(x) for name, x in signatures.items()}
+    yield {
+        "interfaces": json.dumps(interfaces).encode() if interfaces else None,
+        "state": (abi.Weight * len(state))(*map(abi.describe_weight, state, state.values())),
+        "state_count": len(state),
+    }
+
+
+def _write(path: Path, binary: bytes) -> bytes:
+    try:
+        path.write_bytes(binary)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}") from error
+    return os.fsencode(path)
 
 
 @contextlib.contextmanager
 def _options(
-    name: str, signature: Signature | None, foreign: abi.ForeignBuild | None, **others: Any
-) -> Iterator[Any]:
-    """A TallowSaveOptions, whose tensors last as long as the context."""
-    options = _SaveOptions(threads=runtime.thread_count(), **others)
-    state = {}
-    if signature:
-        for leaf, held in signature.state_leaves.items():
-            spec = signature.inputs[leaf]
-            state[spec.name] = abi.dense_weight(spec.prepare(held.get()))
-        options.interfaces = json.dumps({name: signature_json.describe(signature)}).encode()
-        options.state = (abi.Weight * len(state))(*map(abi.describe_weight, state, state.values()))
-        options.state_count = len(state)
-    with _in_file(foreign) as options.foreign_code:
-        yield ctypes.byref(options)
+    signatures: Mapping[str, Signature], binaries: Binaries, **others: Any
+) -> Iterator[tuple[Any, int]]:
+    """A TallowSaveOptions and its size."""
+    with contextlib.ExitStack() as stack:
+        others |= stack.enter_context(model_options(signatures)) if signatures else {}
+        if any(binaries):
+            folder = stack.enter_context(lifetimes.temporary_folder())
+            paths = [x and _write(folder / f"{i}.so", x) for i, x in enumerate(binaries)]
+            others |= {"builds": (c_char_p * len(paths))(*paths), "build_count": len(paths)}
+        options = _SaveOptions(threads=runtime.thread_count(), **others)
+        yield ctypes.byref(options), ctypes.sizeof(options)
 
 
-def save_module(
-    function: runtime.Function, signature: Signature | None, folder: str | os.PathLike[str]
+def save_context(
+    context: runtime.Context,
+    signatures: Mapping[str, Signature],
+    binaries: Binaries,
+    folder: bytes,
 ) -> None:
-    module = function.module
-    # A module that was loaded has its interface already, and keeps its own state.
-    signature = None if module.interfaces else signature
-    with _options(function.name, signature, module.foreign_code) as options:
-        runtime.check(
-            runtime.library().tallow_module_save(
-                module.handle, abi.encode_path(folder, "folder"), options
-            )
-        )
+    """Without `signatures`, the module keeps its own interfaces and takes the context's state."""
+    with _options(signatures, binaries) as options:
+        runtime.check(runtime.library().tallow_context_save_sized(context.handle, folder, *options))
 
 
 def save_code(
-    code: driver.Code,
-    signature: Signature,
-    folder: str | os.PathLike[str],
+    path: Path,
+    weights: Sequence[abi.Weight],
+    signatures: Mapping[str, Signature],
+    binaries: Binaries,
+    folder: bytes,
     checkpoint: c_void_p,
     progress: Progress,
 ) -> None:
-    """Saves what `driver.native_code` gave, without ever holding all of its constants."""
-    path, weights, name, foreign = code
-    array = (abi.Weight * len(weights))(*weights)
+    """Saves code that has not been loaded, without ever holding all of its constants."""
+    code = os.fsencode(path), (abi.Weight * len(weights))(*weights), len(weights)
     library, relay = runtime.library(), callbacks.Relay()
 
     # This is also where a Ctrl-C gets its chance to end a long save.
@@ -102,7 +112,6 @@ def save_code(
             "user": relay.connect(generator),
             "stop": ctypes.addressof(relay) + callbacks.Relay.stop.offset,
         }
-        with _options(name, signature, foreign, checkpoint=checkpoint, **reporting) as options:
-            paths = os.fsencode(path), abi.encode_path(folder, "folder")
-            status = library.tallow_save_code(paths[0], array, len(weights), paths[1], options)
+        with _options(signatures, binaries, checkpoint=checkpoint, **reporting) as options:
+            status = library.tallow_save_code_sized(*code, folder, *options)
     runtime.check(status)

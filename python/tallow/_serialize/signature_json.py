@@ -26,11 +26,11 @@ from tallow.errors import ModuleError
 def describe(signature: Signature) -> dict[str, Any]:
     """The runtime reads "inputs" and "outputs". The rest is for `read_signature`."""
     state = signature.state_leaves
-    ports = {leaf: position for position, leaf in enumerate(signature.inputs)}
+    parameters = {leaf: position for position, leaf in enumerate(signature.inputs)}
     inputs = []
     for leaf, spec in signature.inputs.items():
         binding = {
-            "state": leaf in state or None,
+            "state": spec.name if leaf in state else None,
             "update": _updates(signature).get(leaf),
             "order": getattr(spec, "order", None),
             "layout": None if leaf in state else _layout(getattr(spec, "storage", None)),
@@ -46,7 +46,7 @@ def describe(signature: Signature) -> dict[str, Any]:
     outputs = []
     for output in returned + new:
         if output.leaf is not None and output.leaf not in signature.writes:
-            outputs.append({"input": ports[output.leaf]})
+            outputs.append({"input": parameters[output.leaf]})
         elif output.leaf is not None:
             outputs.append({"result": signature.writes[output.leaf]})
         elif output.result is not None:
@@ -129,6 +129,7 @@ def _describe_call(signature: Signature) -> dict[str, Any]:
         "ordered_keywords": signature.ordered_keywords,
         "takes_conjugates": signature.takes_conjugates,
         "takes_gradients": signature.takes_gradients,
+        "is_method": signature.is_method,
         "constraints": constraints
         and {
             "sizes": list(map(_fields, constraints.sizes)),
@@ -162,6 +163,7 @@ def _read_call(call: dict[str, Any]) -> Signature:
         ordered_keywords=call.get("ordered_keywords"),
         takes_conjugates=call.get("takes_conjugates", True),
         takes_gradients=call.get("takes_gradients", True),
+        is_method=call.get("is_method", False),
         constraints=constraints
         and Constraints(
             [_record(Size, fields) for fields in constraints["sizes"]],
@@ -171,10 +173,10 @@ def _read_call(call: dict[str, Any]) -> Signature:
     )
 
 
-def _fits(spec: TensorInput | ScalarInput, port: runtime.Port) -> bool:
+def _fits(spec: TensorInput | ScalarInput, info: runtime.TensorInfo) -> bool:
     if isinstance(spec, ScalarInput):
-        return port.shape == () and SCALAR_DTYPES[spec.kind] is port.dtype
-    return (spec.dtype, spec.taken_shape) == (port.dtype, port.shape)
+        return info.shape == () and SCALAR_DTYPES[spec.kind] is info.dtype
+    return (spec.dtype, spec.taken_shape) == (info.dtype, info.shape)
 
 
 def read_signature(call: dict[str, Any], function: runtime.Function) -> Signature:
@@ -183,7 +185,7 @@ def read_signature(call: dict[str, Any], function: runtime.Function) -> Signatur
     try:
         signature = _read_call(call)
         pairs = zip(signature.inputs.values(), function.inputs, strict=True)
-        fits = all(_fits(spec, port) for spec, port in pairs)
+        fits = all(_fits(spec, info) for spec, info in pairs)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ModuleError(f"{mismatch}: {type(error).__name__}: {error}") from error
     if not fits:

@@ -6,7 +6,9 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from tallow._bindings import runtime
 from tallow._bindings.compiler import pipeline_for
+from tallow._call.callers import ModelCaller
 from tallow._compile import driver
 from tallow._torch import (
     RestartAnalysis,
@@ -18,14 +20,13 @@ from tallow._torch import (
     patch_overlapping_inputs,
     unset_fake_temporarily,
 )
-from tallow.compiled import CompiledModel
 from tallow.dynamo.aliases import guard_overlaps
 from tallow.dynamo.functions import keep_custom_rules
 from tallow.dynamo.higher_order import differentiable_again
 from tallow.dynamo.partition import decompositions, partition
 from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.errors import ArgumentError, Error, ExportError
-from tallow.importer import import_region
+from tallow.importer import MAIN, import_region
 from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name
 from tallow.importer.passes.hoist_mutations import hoist_mutations
 from tallow.importer.tracing.autocast import is_autocasting
@@ -99,8 +100,8 @@ class _Compiler:
 
     def _compile_region(self, region: GraphModule) -> Callable[..., Any]:
         imported = import_region(region)
-        function = driver.load(imported.text.encode(), imported.weights, pipeline=self._pipeline)
-        return CompiledModel(function, imported.signature)
+        module, _ = driver.load(imported.text.encode(), imported.weights, self._pipeline)
+        return ModelCaller(runtime.Function(module, MAIN), imported.signature)
 
 
 def _assigns_data(module: GraphModule) -> bool:

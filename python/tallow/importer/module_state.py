@@ -15,7 +15,7 @@ from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.capture.calls import PREFIX
 from tallow.importer.capture.program import Captured
 from tallow.importer.capture.side_effects import Address, Change
-from tallow.importer.capture.sources import identity, old_leaves, places_of
+from tallow.importer.capture.sources import identity, is_members_name, old_leaves, places_of
 
 STATE_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
@@ -43,7 +43,7 @@ class ModuleState:
             identity(tensor): target.removeprefix(PREFIX)
             for captured in reversed(captures)
             for target, tensor in reversed(captured.sources.tensors.items())
-            if target.startswith(PREFIX) and isinstance(tensor, torch.Tensor)
+            if is_members_name(target) and isinstance(tensor, torch.Tensor)
         }
 
     def _add_written(self, tensor: torch.Tensor, captures: Sequence[Captured]) -> None:

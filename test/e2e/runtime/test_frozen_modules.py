@@ -153,11 +153,11 @@ def freeze(scratch, target):
     compile_text(
         program.text(locations=False), scratch / "code", "--cpu=generic", f"--target={target}"
     )
-    function = runtime.Function(runtime.Module.from_folder(scratch / "code"), "main")
+    context = runtime.Context(runtime.Module.from_folder(scratch / "code"))
     suffix = "" if target == "cpu" else f"-{target}"
     folder = INPUTS / f"{prefix}format-{version_of(scratch / 'code')}{suffix}"
     folder.mkdir()
-    saving.save_module(function, imported.signature, folder)
+    saving.save_context(context, imported.signatures, [], bytes(folder))
 
 
 if __name__ == "__main__":

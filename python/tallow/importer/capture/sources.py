@@ -29,6 +29,11 @@ def identity(tensor: torch.Tensor) -> Hashable:
     return storage_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
+def is_members_name(target: str) -> bool:
+    """Whether an input is named after a module's attribute, rather than numbered by the tracer."""
+    return target.startswith(PREFIX) and ".lifted_tensor_" not in target
+
+
 def tensors_of(program: ExportedProgram) -> dict[str, Any]:
     """By the targets of the inputs that they are."""
     return {**program.state_dict, **program.constants}
@@ -71,8 +76,9 @@ class Sources:
             identity(x): x for x in held if isinstance(x, torch.Tensor) and not is_fake(x)
         }
         for target, tensor in trace.program.constants.items():
-            if isinstance(tensor, torch.Tensor) and not target.startswith(PREFIX):
-                sources.names[target] = next((x.name for x in places[identity(tensor)]), target)
+            if isinstance(tensor, torch.Tensor) and not is_members_name(target):
+                names = (x.name for x in places[identity(tensor)])
+                sources.names[target] = next(names, sources.names[target])
         for i, (name, _) in enumerate(trace.call.extra_inputs):
             sources.names[EXTRA.format(i)] = name
         sources.shared = shared = trace.call.shared
