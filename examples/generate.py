@@ -1,11 +1,11 @@
-"""Generates text greedily with a Transformers model whose KV cache lives in a saved module."""
+"""Generates text greedily with a Transformers model, as three methods of one saved module."""
 
 import argparse
 import functools
 import statistics
 import tempfile
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,58 +17,49 @@ import tallow
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
-Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-class CacheLayer(torch.nn.Module):
-    """Holds one layer's keys and values as buffers, and lends them to Transformers."""
-
-    def __init__(self, layer: StaticLayer) -> None:
-        super().__init__()
-        self.keys = torch.nn.Buffer(torch.zeros_like(layer.keys))
-        self.values = torch.nn.Buffer(torch.zeros_like(layer.values))
-
-    def forward(self, position: torch.Tensor) -> StaticLayer:
-        layer = StaticLayer(self.keys.shape[2])
-        layer.keys, layer.values, layer.is_initialized = self.keys, self.values, True
-        layer.device, layer.cumulative_length = self.keys.device, position.clone()
-        return layer
-
 
 class Decoder(torch.nn.Module):
-    """Takes a token and its position, and gives the logits of the next one.
-
-    The cache is a set of buffers that `forward` writes to, which makes it the module's state.
-    Position 0 starts a new text.
-    """
+    """Its methods share the weights, and the cache, whose tensors become the module's state."""
 
     def __init__(self, model: hf.PreTrainedModel, length: int) -> None:
         super().__init__()
         self.model = model
-        cache = hf.StaticCache(model.config, max_cache_len=length)
-        with torch.no_grad():  # A first call gives the cache its shapes.
-            model(torch.zeros(1, 1, dtype=torch.int64), cache=cache)
-        self.layers = torch.nn.ModuleList(map(CacheLayer, cache.layers))
+        # A sliding window's layer counts in Python, which compiled code cannot. Its mask suffices.
+        layers = hf.StaticCache(model.config, max_cache_len=length).layers
+        self.cache = Cache([StaticLayer(length) for _ in layers])
+        with torch.no_grad():  # State must exist before compiling, so a first call allocates it.
+            self.decode(torch.tensor(0))
+            self.cache.reset()
 
-    def forward(self, token: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-        cache = Cache([layer(position) for layer in self.layers])
-        logits: torch.Tensor = self.model(token.view(1, 1), cache=cache).logits
-        return logits[0, 0]
+    def restart(self) -> None:
+        """Begins a new text. The mask hides what is left of the old one."""
+        for layer in self.cache.layers:
+            layer.cumulative_length.zero_()
+
+    def prefill(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Appends any number of tokens, and gives the logits of the next one."""
+        logits: torch.Tensor = self.model(tokens[None], cache=self.cache, logits_to_keep=1).logits
+        return logits[0, -1]
+
+    def decode(self, token: torch.Tensor) -> torch.Tensor:
+        """The same for one token, with code that knows that it is one."""
+        return self.prefill(token[None])
 
 
-def compile_decoder(model: hf.PreTrainedModel, length: int, folder: Path) -> Step:
-    example = torch.tensor(0), torch.tensor(0)
-    tallow.compile(Decoder(model, length), example).save(folder)
+def compile_decoder(model: hf.PreTrainedModel, length: int, folder: Path) -> Any:
+    examples = {"restart": (), "prefill": (torch.tensor([0, 0]),), "decode": (torch.tensor(0),)}
+    shapes = {"prefill": ({0: torch.export.Dim.AUTO},)}
+    tallow.compile_methods(Decoder(model, length), examples, dynamic_shapes=shapes).save(folder)
     return tallow.load(folder)
 
 
-def generate(step: Step, prompt: Sequence[int], count: int) -> list[int]:
-    tokens = list(prompt)
-    for position in range(len(prompt) + count - 1):
-        logits = step(torch.tensor(tokens[position]), torch.tensor(position))
-        if position == len(tokens) - 1:
-            tokens.append(int(logits.argmax()))
-    return tokens[len(prompt) :]
+def generate(decoder: Any, prompt: Sequence[int], count: int) -> list[int]:
+    decoder.restart()
+    tokens: list[torch.Tensor] = []
+    while len(tokens) < count:
+        logits = decoder.decode(tokens[-1]) if tokens else decoder.prefill(torch.tensor(prompt))
+        tokens.append(logits.argmax())
+    return list(map(int, tokens))
 
 
 def generate_eagerly(model: hf.PreTrainedModel, prompt: Sequence[int], count: int) -> list[int]:
@@ -91,13 +82,20 @@ def sum_in_streams(memory: torch.Tensor) -> torch.Tensor:
     return (a + b + c + d).sum(1)
 
 
-def benchmark(step: Step, weight_bytes: int, length: int, turns: int = 31) -> None:
+def decode_from_start(decoder: Any, count: int) -> None:
+    decoder.restart()
+    token = torch.tensor(0)
+    for _ in range(count):
+        token = decoder.decode(token).argmax()
+
+
+def benchmark(decoder: Any, weight_bytes: int, length: int, turns: int = 31) -> None:
     """Decoding takes turns with sums over memory, so that both meet the same noise."""
     memory = torch.ones(1 << 28)  # 1 GiB, far beyond any cache
     readers: list[Any] = [torch.sum, tallow.compile(sum_in_streams, (memory,))]
     count = min(length, 8)
     jobs = [functools.partial(reader, memory) for reader in readers]
-    jobs.append(functools.partial(generate, step, [0], count))
+    jobs.append(functools.partial(decode_from_start, decoder, count))
     samples = [[timeit.timeit(job, number=1) for job in jobs] for _ in range(turns)]
     *reading, decoding = map(statistics.median, zip(*samples, strict=True))
     bandwidth, seconds = memory.nbytes / min(reading), decoding / count
@@ -127,11 +125,11 @@ def main() -> int:
         parser.error("the prompt must not be empty, and must fit in --length with --tokens")
     model = hf.AutoModelForCausalLM.from_pretrained(options.model, dtype=DTYPES[options.dtype])
     with tempfile.TemporaryDirectory() as temporary:
-        step = compile_decoder(model.eval(), options.length, options.save or Path(temporary))
-        tokens = generate(step, prompt, options.tokens)
+        decoder = compile_decoder(model.eval(), options.length, options.save or Path(temporary))
+        tokens = generate(decoder, prompt, options.tokens)
         print(tokenizer.decode(prompt + tokens))
         if options.benchmark:
-            benchmark(step, streamed_bytes(model), options.length)
+            benchmark(decoder, streamed_bytes(model), options.length)
     if not options.check:
         return 0
     expected = generate_eagerly(model, prompt, options.tokens)

@@ -249,10 +249,10 @@ def test_state_starts_from_the_checkpoint(tmp_path):
 
 def test_the_example_generates_transformers_tokens(tmp_path):
     model = tiny_llama()
-    step = generate.compile_decoder(model, 32, tmp_path)
+    decoder = generate.compile_decoder(model, 32, tmp_path)
     for prompt in ([5, 17, 3, 80], [9]):
         expected = generate.generate_eagerly(model, prompt, 24)
         assert len(set(expected)) > 5
-        assert generate.generate(step, prompt, 24) == expected
+        assert generate.generate(decoder, prompt, 24) == expected
     with pytest.raises(tallow.ExecutionError):
-        step(torch.tensor(1), torch.tensor(32))
+        decoder.prefill(torch.ones(9, dtype=torch.int64))
