@@ -1,7 +1,15 @@
 // Sorts the loops of a multiply-and-add by the operands that use them.
 #include "Analysis/Contraction.h"
+#include "Analysis/Softmax.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Support/Integers.h"
 
-static bool has_plain_right_operand(const Generic *g) {
+#include <mlir-c/AffineExpr.h>
+#include <mlir-c/BuiltinTypes.h>
+
+enum { MIN_DEPTHWISE_CHANNELS = 8, MAX_PANEL_WIDTH = 256 };
+
+static bool has_plain_rhs(const Generic *g) {
   for (int dim = 0; dim < rank_of(g->operands.at[1]); dim++)
     if (loop_at(g, 1, dim) < 0 || dim_with(g, 1, loop_at(g, 1, dim)) != dim)
       return false;
@@ -12,23 +20,110 @@ static bool has_plain_right_operand(const Generic *g) {
 }
 
 bool match_contraction(Builder *b, const Generic *g, Contraction *c) {
-  MlirType acc = element_of(g->operands.at[g->inputs]);
-  if (!multiplies_and_adds(g) || !is_tensor(g->operands.at[0]) || is_half(acc) ||
-      !has_plain_right_operand(g))
+  if (!multiplies_and_adds(g) || !is_tensor(g->operands.at[0]) ||
+      is_half(element_of(g->operands.at[2])) || !has_plain_rhs(g))
     return false;
-  *c = (Contraction){.column = -1};
+  *c = (Contraction){.n = -1};
   for (int loop = 0; loop < g->loops; loop++)
     if (!g->is_reduction[loop] && uses_loop(g, 1, loop) && !uses_loop(g, 0, loop) &&
         static_extent(b, g, loop) != 1)
-      c->column = loop;
+      c->n = loop;
   for (int dim = 0; dim < rank_of(g->operands.at[2]); dim++) {
     int loop = loop_at(g, 2, dim);
-    if (loop >= 0 && loop != c->column)
-      PUSH(b, *(uses_loop(g, 1, loop) ? &c->batch : &c->rows), loop);
+    if (loop >= 0 && loop != c->n)
+      PUSH(b, *(uses_loop(g, 1, loop) ? &c->batch : &c->m), loop);
   }
   for (int is_plain = 0; is_plain < 2; is_plain++)
     for (int loop = 0; loop < g->loops; loop++)
       if (g->is_reduction[loop] && (dim_with(g, 0, loop) >= 0) == is_plain)
-        PUSH(b, c->depth, loop);
+        PUSH(b, c->k, loop);
   return true;
+}
+
+Contraction read_contraction(Builder *b, const Generic *g) {
+  Contraction c;
+  if (!match_contraction(b, g, &c) || c.n < 0)
+    fail(b, "this '%s' is for a matmul or a convolution", ATTR_STRATEGY);
+  return c;
+}
+
+bool has_n_innermost(const Generic *g, const Contraction *c) {
+  return loop_at(g, 2, rank_of(g->operands.at[2]) - 1) == c->n;
+}
+
+MlirOperation rhs_unpack(Builder *b, MlirOperation op) {
+  Generic g = read_generic(b, op);
+  int n_dim = dim_with(&g, 1, read_contraction(b, &g).n);
+  MlirOperation unpack = definer(operand(op, 1));
+  if (strategy_of(op) == WINOGRAD)
+    unpack = op_is(unpack, "tensor.extract_slice") ? definer(operand(unpack, 0)) : op;
+  Ints tiled =
+      op_is(unpack, "linalg.unpack") ? attr_ints(b, get_attr(unpack, "inner_dims_pos")) : (Ints){0};
+  int64_t width = tiled.count ? attr_ints(b, get_attr(unpack, "static_inner_tiles")).at[0] : 0;
+  if (tiled.count != 1 || tiled.at[0] != n_dim || width < 2 || width > MAX_PANEL_WIDTH ||
+      !is_power_of_two(width))
+    fail(b, "this op's rhs is not in panels, as tallow-data-tiling packs it for a CPU");
+  return unpack;
+}
+
+int panel_width(Builder *b, MlirOperation op) {
+  return (int)attr_ints(b, get_attr(rhs_unpack(b, op), "static_inner_tiles")).at[0];
+}
+
+int depthwise_loop(Builder *b, const Generic *g, const Contraction *c) {
+  for (int i = c->batch.count - 1; i >= 0 && reads_window(g, 0); i--)
+    if (known_or(static_extent(b, g, (int)c->batch.at[i]), INT64_MAX) >= MIN_DEPTHWISE_CHANNELS)
+      return (int)c->batch.at[i];
+  return -1;
+}
+
+int vector_loop(Builder *b, MlirOperation op) {
+  Strategy strategy = strategy_of(op);
+  if (!strategy)
+    return -1;
+  Generic g = read_generic(b, op);
+  Contraction c;
+  if (!match_contraction(b, &g, &c))
+    return -1;
+  if (strategy == TILED_MATMUL)
+    return has_n_innermost(&g, &c) ? c.n : -1;
+  if (strategy == DEPTHWISE)
+    return depthwise_loop(b, &g, &c);
+  return strategy == PACKED_MATMUL || strategy == WINOGRAD ? c.n : -1;
+}
+
+MlirType loaded_type(Builder *b, MlirValue tensor) {
+  MlirValue source = tensor;
+  for (MlirOperation op; (op = definer(source)).ptr; source = operand(op, 0)) {
+    Generic g = op_is(op, "linalg.generic") ? read_generic(b, op) : (Generic){0};
+    bool copies = g.inputs == 1 && only_copies(&g) && is_used(mlirBlockGetArgument(g.body, 0));
+    if (!copies && !is_reshape(op) && !op_is(op, "tensor.extract_slice") &&
+        !op_is(only_step(b, op), "arith.extf"))
+      return element_of(tensor);
+  }
+  return element_of(is_half(type_of(source)) ? source : tensor);
+}
+
+static bool slides_by_one(Builder *b, const Generic *g, int64_t position, int64_t tap) {
+  MlirAffineExpr sum = mlirAffineAddExprGet(mlirAffineDimExprGet(b->context, position),
+                                            mlirAffineDimExprGet(b->context, tap));
+  for (int dim = 0; dim < rank_of(g->operands.at[0]); dim++)
+    if (mlirAffineExprEqual(mlirAffineMapGetResult(g->maps[0], dim), sum))
+      return static_extent(b, g, (int)tap) == FILTER_SIDE;
+  return false;
+}
+
+bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c) {
+  for (int i = 0; i < g->operands.count; i++)
+    if (!mlirTypeIsAF32(element_of(g->operands.at[i])))
+      return false;
+  if (c->n < 0 || c->batch.count || c->k.count != 3 || c->m.count < 2 ||
+      rank_of(g->operands.at[0]) != c->m.count + 1 || !has_static_shape(g->operands.at[1]) ||
+      rank_of(g->operands.at[1]) != 4 || dim_with(g, 0, (int)c->k.at[2]) < 0)
+    return false;
+  for (int i = 0; i < c->m.count - 2; i++)
+    if (dim_with(g, 0, (int)c->m.at[i]) < 0)
+      return false;
+  const int64_t *sides = &c->m.at[c->m.count - 2];
+  return slides_by_one(b, g, sides[0], c->k.at[0]) && slides_by_one(b, g, sides[1], c->k.at[1]);
 }

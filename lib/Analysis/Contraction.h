@@ -1,17 +1,40 @@
-// Sees a matrix product in a linalg.generic, whether it is a matmul or a convolution.
+// Recognises a linalg.generic as a contraction: a matmul, or a convolution seen as one.
 #ifndef TALLOW_ANALYSIS_CONTRACTION_H
 #define TALLOW_ANALYSIS_CONTRACTION_H
 
 #include "Analysis/Structured.h"
 
-// The loops of result[batch, rows, column] += left[batch, rows, depth] * right[batch, depth,
-// column].
+// The generic's loops, by their part in result[batch, M, N] += lhs[batch, M, K] * rhs[batch, K, N].
 typedef struct {
-  Ints batch, rows;
-  Ints depth; // outermost first: a convolution's window, then its channels
-  int column; // -1 if the rhs has no loop of its own, as in a depthwise convolution
+  Ints batch, m;
+  Ints k; // outermost first: a convolution's window, then its channels
+  int n;  // -1 if the rhs has no loop of its own, as in a depthwise convolution
 } Contraction;
 
 bool match_contraction(Builder *b, const Generic *g, Contraction *c);
+// Refuses an op that is not a contraction with an N loop.
+Contraction read_contraction(Builder *b, const Generic *g);
+
+bool has_n_innermost(const Generic *g, const Contraction *c); // in the result
+
+// For a contraction that is packed for a CPU: the linalg.unpack through which it reads its rhs, and
+// the columns in each panel of that. They refuse any other op.
+MlirOperation rhs_unpack(Builder *b, MlirOperation op);
+int panel_width(Builder *b, MlirOperation op);
+
+// The batch loop that is a depthwise convolution's channels, if they can fill a vector; or -1.
+int depthwise_loop(Builder *b, const Generic *g, const Contraction *c);
+// The loop that the op's strategy runs along the vector lanes, and so along memory; or -1.
+int vector_loop(Builder *b, MlirOperation op);
+
+// The type of the elements that an operand has in memory, if it is a view of a kernel's argument
+// that at most extends f16 or bf16 to f32. Otherwise its own element type.
+MlirType loaded_type(Builder *b, MlirValue tensor);
+
+// Winograd's F(2×2, 3×3) works on a 5×5 filter that holds the 3×3 one at its even positions.
+enum { FILTER_SIDE = 3, SPREAD_FILTER_SIDE = 5 };
+// Whether it is an f32 convolution with a 3×3 window, no strides, no dilation and no groups. If so,
+// the window is the first two loops of K, and slides along the last two of M.
+bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c);
 
 #endif

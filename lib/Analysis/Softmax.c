@@ -4,8 +4,6 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Half.h"
 
-#include <mlir-c/BuiltinAttributes.h>
-
 MlirOperation only_step(Builder *b, MlirOperation op) {
   if (!op_is(op, "linalg.generic"))
     return (MlirOperation){0};
@@ -22,11 +20,10 @@ MlirOperation only_step(Builder *b, MlirOperation op) {
 SoftmaxMatch match_softmax(Builder *b, MlirValue probabilities) {
   static const char *const steps[] = {"arith.mulf", "math.exp", "arith.subf"};
   MlirOperation op = definer(probabilities);
-  while (op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape") ||
-         op_is(op, "tensor.cast") || is_optional_cast(b, only_step(b, op)))
+  while (is_reshape(op) || is_optional_cast(b, only_step(b, op)))
     op = definer(operand(op, 0));
   MlirAttribute hint = op.ptr ? get_attr(op, ATTR_SOFTMAX) : (MlirAttribute){0};
-  if (!hint.ptr || !mlirAttributeIsAInteger(hint))
+  if (!hint.ptr)
     return (SoftmaxMatch){0};
   SoftmaxMatch match = {{0}, attr_int(hint) != 0, get_attr(op, ATTR_CAUSAL).ptr != NULL};
   for (int i = 0; i < COUNT(steps); i++, op = definer(match.input)) {

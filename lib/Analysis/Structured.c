@@ -102,6 +102,14 @@ int64_t static_iterations(Builder *b, const Generic *g, Ints loops) {
   return product;
 }
 
+Ints loops_of_kind(Builder *b, const Generic *g, bool are_reductions) {
+  Ints loops = {0};
+  for (int loop = 0; loop < g->loops; loop++)
+    if (g->is_reduction[loop] == are_reductions)
+      PUSH(b, loops, loop);
+  return loops;
+}
+
 bool only_copies(const Generic *g) {
   MlirOperation first = mlirBlockGetFirstOperation(g->body);
   return !g->reductions && op_is(first, "linalg.yield") && operand_count(first) == 1;
@@ -127,6 +135,11 @@ bool multiplies_and_adds(const Generic *g) {
   int first = is_argument(g, operand(product, 0), 0) ? 0 : 1;
   return is_argument(g, operand(product, first), 0) &&
          is_argument(g, operand(product, 1 - first), 1);
+}
+
+bool is_reshape(MlirOperation op) {
+  return op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape") ||
+         op_is(op, "tensor.cast");
 }
 
 Ints reassociation_group(Builder *b, MlirOperation op, int narrow_dim) {

@@ -28,11 +28,14 @@ void find_extent(Builder *b, const Generic *g, int loop, int *position, int *dim
 int64_t static_extent(Builder *b, const Generic *g, int loop);       // or DYNAMIC
 int64_t static_iterations(Builder *b, const Generic *g, Ints loops); // or DYNAMIC
 
+Ints loops_of_kind(Builder *b, const Generic *g, bool are_reductions);
+
 // Whether the body yields one of its inputs unchanged.
 bool only_copies(const Generic *g);
 // Whether the body adds the product of its two inputs, which it may widen, to its result.
 bool multiplies_and_adds(const Generic *g);
 
+bool is_reshape(MlirOperation op); // a tensor.expand_shape, collapse_shape or cast
 // For tensor.expand_shape and collapse_shape: the wide side's dimensions for a narrow side's one.
 Ints reassociation_group(Builder *b, MlirOperation op, int narrow_dim);
 // A list such as a slice's offsets, from an attribute and from the operands for its DYNAMIC

@@ -1,5 +1,6 @@
 // Chooses the target and the CPUs that a program is for, and writes its machine code.
 #include "CAPI/Program.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Inspect.h"
 #include "Support/Map.h"
 #include "Target/LLVM/SharedObject.h"
@@ -96,7 +97,7 @@ static Names list_cpus(Builder *b, const char *cpus, const char *triple) {
     next += strlen(name) + strspn(next + strlen(name), " ");
     if (!*name || (*next && *next != ','))
       fail(b, "there is no CPU target '%s': a list has names, separated by commas", cpus);
-    const Target *target = find_cpu(b, name, triple).target;
+    const CpuTarget *target = find_cpu(b, name, triple).target;
     if (!map_get(&seen, target))
       PUSH(b, names, name);
     map_put(b, &seen, target, target);

@@ -13,12 +13,13 @@ _Static_assert(sizeof(PassOption[MAX_PASS_OPTIONS]) ==
                "options are copied between the two");
 
 const PassInfo *const *const pass_lists[] = {
-    conversion_passes, transform_passes, cpu_passes, gpu_passes, spirv_passes, nvvm_passes, NULL,
+    conversion_passes, transform_passes, llvm_passes, cpu_passes,
+    gpu_passes,        spirv_passes,     nvvm_passes, NULL,
 };
 
 const PipelineInfo *const *const pipeline_lists[] = {
-    conversion_pipelines, transform_pipelines, cpu_pipelines, gpu_pipelines,
-    spirv_pipelines,      nvvm_pipelines,      NULL,
+    conversion_pipelines, transform_pipelines, llvm_pipelines, cpu_pipelines,
+    gpu_pipelines,        spirv_pipelines,     nvvm_pipelines, NULL,
 };
 
 void tallow_register(MlirDialectRegistry registry) { register_everything(registry); }

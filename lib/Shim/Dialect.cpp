@@ -1,4 +1,4 @@
-// Defines the torch and torch_c dialects, and the one class behind every torch type.
+// Defines the torch, torch_c and tallow dialects, and the one class behind every torch type.
 #include "Shim/Dialect.h"
 #include "Shim/Internal.h"
 
@@ -200,11 +200,36 @@ struct TorchCastDialect : TableDialect {
   }
 };
 
+struct TallowDialect : Dialect {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TallowDialect)
+  static StringRef getDialectNamespace() { return "tallow"; }
+
+  explicit TallowDialect(MLIRContext *context)
+      : Dialect(getDialectNamespace(), context, TypeID::get<TallowDialect>()) {}
+
+  static LogicalResult verify(Operation *op, AttributePlace place, unsigned position,
+                              NamedAttribute attribute) {
+    return success(verify_tallow_attribute(
+        {wrap(op), place, int(position), attribute.getName().data(), wrap(attribute.getValue())}));
+  }
+  LogicalResult verifyOperationAttribute(Operation *op, NamedAttribute attribute) final {
+    return verify(op, ON_OP, 0, attribute);
+  }
+  LogicalResult verifyRegionArgAttribute(Operation *op, unsigned, unsigned position,
+                                         NamedAttribute attribute) final {
+    return verify(op, ON_ARGUMENT, position, attribute);
+  }
+  LogicalResult verifyRegionResultAttribute(Operation *op, unsigned, unsigned position,
+                                            NamedAttribute attribute) final {
+    return verify(op, ON_RESULT, position, attribute);
+  }
+};
+
 } // namespace
 
 void register_dialects(DialectRegistry &registry) {
   if (!registry.getDialectAllocator(TorchDialect::getDialectNamespace()))
-    registry.insert<TorchDialect, TorchCastDialect>();
+    registry.insert<TorchDialect, TorchCastDialect, TallowDialect>();
 }
 
 } // namespace tallow

@@ -1,4 +1,4 @@
-// What the shim and the C side of the torch and torch_c dialects give each other.
+// What the shim and the C side of the torch, torch_c and tallow dialects give each other.
 //
 // The MLIR C API cannot define ops or types. The shim defines them from the rows below, and calls
 // back for everything that knows what an op or a type means.
@@ -87,6 +87,21 @@ const char *constant_op_for(MlirType type);
 void name_torch_result(MlirOperation op, char *name, size_t capacity);
 // `!torch.tensor<...>` for `!torch.vtensor<...>` and the reverse; any other type itself.
 MlirType twin_tensor_type(MlirType type);
+
+//===- Attributes ---------------------------------------------------------------------------===//
+
+typedef enum { ON_OP = 1, ON_ARGUMENT = 2, ON_RESULT = 4 } AttributePlace;
+
+typedef struct {
+  MlirOperation op;
+  AttributePlace place;
+  int position; // of a function's argument or result
+  const char *name;
+  MlirAttribute value;
+} AttributeUse;
+
+// From C. It is asked about every attribute whose name starts with "tallow.".
+bool verify_tallow_attribute(AttributeUse use);
 
 #ifdef __cplusplus
 }

@@ -103,8 +103,8 @@ LogicalResult build_pipeline(const PipelineInfo &info, mlir::OpPassManager &mana
   bool options_used = has_only_ignored_options(info, options);
   for (const char *const *step = info.steps; *step; step++) {
     std::string text = *step, problem;
-    if (const size_t braces = text.find("{}"); braces != std::string::npos) {
-      text.insert(braces + 1, options.str());
+    if (StringRef(text).ends_with("{}") || StringRef(text).ends_with("...}")) {
+      text = StringRef(text).rtrim(".}").str() + options.str() + "}";
       options_used = true;
     }
     llvm::raw_string_ostream problems(problem);

@@ -3,6 +3,8 @@
 #include "Support/Inspect.h"
 #include "Support/Limits.h"
 
+#include <strings.h>
+
 typedef struct {
   const PassInfo *pass;
   MlirOperation root;
@@ -23,4 +25,11 @@ static void run_step(Builder *b, void *data) {
 
 bool run_pass(const PassInfo *pass, MlirOperation root, const char *const *options) {
   return with_builder(root, run_step, &(PassRun){pass, root, options});
+}
+
+bool option_is(Builder *b, const char *name, const char *value, const char *first,
+               const char *second) {
+  if (strcasecmp(value, first) != 0 && strcasecmp(value, second) != 0)
+    fail(b, "%s must be %s or %s, not '%s'", name, first, second, value);
+  return strcasecmp(value, first) == 0;
 }

@@ -28,8 +28,8 @@ typedef struct PassInfo {
 
 typedef struct {
   const char *name, *summary;
-  // Textual pipeline steps for a module, ending in null. "{}" after a step's name stands for the
-  // options that were given to the pipeline.
+  // Textual pipeline steps for a module, ending in null. "{}" after a step's name, or "..." after
+  // its own options, stands for the options that were given to the pipeline.
   const char *const *steps;
   // Options of torch-mlir's pipeline of this name that change nothing here, separated by spaces.
   const char *ignored_options;
@@ -38,6 +38,10 @@ typedef struct {
 // Runs a pass with a builder of its own, and says whether it succeeded.
 bool run_pass(const PassInfo *pass, MlirOperation root, const char *const *options);
 
+// Whether an option that has two values, in any letter case, has the first.
+bool option_is(struct Builder *b, const char *name, const char *value, const char *first,
+               const char *second);
+
 // Each stage lists what it offers, and CAPI/Passes.c lists those lists. All end in null.
 extern const PassInfo *const *const pass_lists[];
 extern const PipelineInfo *const *const pipeline_lists[];
@@ -45,6 +49,8 @@ extern const PassInfo *const conversion_passes[];
 extern const PipelineInfo *const conversion_pipelines[];
 extern const PassInfo *const transform_passes[];
 extern const PipelineInfo *const transform_pipelines[];
+extern const PassInfo *const llvm_passes[];
+extern const PipelineInfo *const llvm_pipelines[];
 extern const PassInfo *const cpu_passes[];
 extern const PipelineInfo *const cpu_pipelines[];
 extern const PassInfo *const gpu_passes[];

@@ -1,10 +1,17 @@
 // The passes that take linalg on tensors to planned kernels, for any target.
-#include "Transforms/Passes.h"
+#include "Support/Pass.h"
+
+#include <stddef.h>
+
+extern const PassInfo check_limits_pass, widen_half_arithmetic_pass, emulate_bf16_pass,
+    lower_sparse_pass, normalize_tensors_pass, data_tiling_pass, pack_operands_pass,
+    form_kernels_pass, hoist_constants_pass, plan_memory_pass, configure_kernels_pass;
 
 const PassInfo *const transform_passes[] = {
-    &check_limits_pass,    &widen_half_arithmetic_pass, &emulate_bf16_pass,
-    &lower_sparse_pass,    &normalize_tensors_pass,     &form_kernels_pass,
-    &hoist_constants_pass, &plan_memory_pass,           NULL};
+    &check_limits_pass,  &widen_half_arithmetic_pass, &emulate_bf16_pass,
+    &lower_sparse_pass,  &normalize_tensors_pass,     &data_tiling_pass,
+    &pack_operands_pass, &form_kernels_pass,          &hoist_constants_pass,
+    &plan_memory_pass,   &configure_kernels_pass,     NULL};
 
 static const char *const normalize_steps[] = {
     "inline{default-pipeline=cse}",
@@ -21,6 +28,20 @@ static const char *const normalize_steps[] = {
 
 static const PipelineInfo normalize_pipeline = {
     "tallow-normalize-pipeline",
-    "Bring linalg on tensors into the form that every back end starts from", normalize_steps};
+    .summary = "Bring linalg on tensors into the form that every back end starts from",
+    .steps = normalize_steps};
 
-const PipelineInfo *const transform_pipelines[] = {&normalize_pipeline, NULL};
+static const char *const layout_steps[] = {
+    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    "tallow-normalize-pipeline",
+    "tallow-data-tiling{}",
+    "tallow-normalize-pipeline", // so that a second run changes nothing
+    NULL,
+};
+
+static const PipelineInfo layout_pipeline = {
+    "tallow-alter-op-layout",
+    .summary = "From the torch dialect, or linalg on tensors, through data tiling",
+    .steps = layout_steps};
+
+const PipelineInfo *const transform_pipelines[] = {&normalize_pipeline, &layout_pipeline, NULL};

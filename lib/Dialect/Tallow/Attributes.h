@@ -1,72 +1,86 @@
-// The discardable attributes that the back end's passes leave for one another.
+// The `tallow` dialect. It has no ops or types: it declares the attributes that passes leave on
+// upstream ops, and verifies them. docs/kernels.md describes them for users.
 #ifndef TALLOW_DIALECT_TALLOW_ATTRIBUTES_H
 #define TALLOW_DIALECT_TALLOW_ATTRIBUTES_H
 
-// On a linalg.generic that is to run as a register-tiled contraction: array<i64: rows, columns>.
-#define ATTR_TILE "tallow.tile"
-// Beside it: the op is a convolution to run by Winograd's method, and its filter is prepared.
-#define ATTR_WINOGRAD "tallow.winograd"
-// On both halves of a reduction that has been cut into parts, so that neither is cut again.
-#define ATTR_PARTS "tallow.parts"
-// On a linalg.generic: the loop that should run along vector lanes, and so along memory.
-#define ATTR_LANE_LOOP "tallow.lane_loop"
-// On a linalg.generic that is a SpMM (see Sparse/Product.h): array<i64: the layout of
-// its dense operand, that of its result, the multiple that its rows are padded to>.
-#define ATTR_SPARSE "tallow.sparse"
-// On such a product, if it is to run in register tiles: array<i64: rows, tokens>.
-#define ATTR_SPARSE_TILE "tallow.sparse_tile"
+#include "Support/Inspect.h"
 
-// For a GPU, on a linalg.generic:
-// Beside ATTR_TILE, whose value then means nothing: whether tiles of the operands pass through
-// shared memory. Either way they may be any views.
-#define ATTR_SHARED_TILES "tallow.shared_tiles"
-#define ATTR_WEIGHS_VALUES "tallow.weighs_values" // its lhs is a softmax
-#define ATTR_SPLIT "tallow.split" // several workgroups share each result's terms, so it is stored
-#define ATTR_VIEW "tallow.view"   // it is so cheap that every reader should repeat it
+// On a module: the CPU target or NVIDIA chip that it is compiled for, and the path of libdevice.
+#define ATTR_TARGET "tallow.target"
+#define ATTR_CHIP "tallow.chip"
+#define ATTR_LIBDEVICE "tallow.libdevice"
 
-// The conversion from torch leaves these, for back ends with other algorithms than its own:
-// On the product `exp(x - maximum) * (1 / sum)` of a softmax over the last dimension: 1 if a row of
-// minus infinities gives zeros, and 0 if it gives NaNs.
+// On a function's argument or result:
+#define ATTR_NAME "tallow.name"         // its name for the user, or that of the weight it takes
+#define ATTR_UNSIGNED "tallow.unsigned" // an i8 that the caller sees as uint8
+
+// Facts that the conversion from torch records. Dropping one costs only speed.
+// On the last op of a softmax over the last dimension, `exp(x - maximum) * (1 / sum)`: 1 if a row
+// of minus infinities gives zeros, and 0 if it gives NaNs.
 #define ATTR_SOFTMAX "tallow.softmax"
 // Beside it: the input is minus infinity above the diagonal, and holds nothing but scaled scores.
 #define ATTR_CAUSAL "tallow.causal"
-// On a math.exp: its operand is never positive.
-#define ATTR_NONPOSITIVE "tallow.nonpositive"
-// On an scf.for that carries a tensor and an accumulator: its way of adding to the accumulator is
-// associative, and its iterations depend on each other in no other way.
+#define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
+// On an scf.for that carries a tensor and an accumulator: it is an associative scan.
 #define ATTR_SCAN "tallow.scan"
-// On an scf loop whose second result starts, in each row, with the places of the keys in stable
+// On an scf loop whose second result starts, in each row, with the positions of the keys in stable
 // ascending order. The keys are an scf.while's first operand, or what an scf.for first reads.
 #define ATTR_SORT "tallow.sort"
 
-// On a function that is a kernel: how many leading dimensions of its result select a row, or -1.
+// On a linalg.generic, ahead of fusion:
+#define ATTR_STRATEGY "tallow.strategy" // see Strategy
+// It is an SpMM (see Spmm.h): array<i64: the dense operand's TokenLayout, the result's, the
+// multiple that the sparse rows are padded to>.
+#define ATTR_SPARSE "tallow.sparse"
+
+// On a kernel, which is a private function that holds a group of fused ops:
 #define ATTR_KERNEL "tallow.kernel"
-// On an op in a kernel that is computed once for each row, ahead of its users. For each dimension
-// of its result: the row dimension that selects it, or -1 if the whole dimension is kept.
-#define ATTR_STAGE "tallow.stage"
-
-// On an op in a kernel that ends one part of a chain (see Chains.h): that part's ATTR_KERNEL.
-#define ATTR_PART "tallow.part"
-
-// On a kernel's arguments and results:
+#define ATTR_CONFIG "tallow.config" // see Config.h
+// On its arguments and results, these define how a tensor is stored:
 #define ATTR_SIZES "tallow.sizes" // the positions of the arguments with its dynamic sizes
-#define ATTR_INNERMOST_DIM "tallow.innermost_dim" // this dimension is stored innermost
+#define ATTR_INNERMOST_DIM "tallow.innermost_dim" // the other dimensions keep their order
+#define ATTR_PROMOTED "tallow.promoted"           // f16 or bf16 values are held as f32, unrounded
 #define ATTR_UPDATED "tallow.updated"             // the kernel writes to this argument
-#define ATTR_PROMOTED "tallow.promoted"           // f16 or bf16 values are stored as f32, unrounded
+// On its ops:
+// The op ends a row reduction, such as a softmax. So many leading dimensions of it select a row.
+#define ATTR_ROW_RANK "tallow.row_rank"
+// The op is computed once for each row, ahead of its users. For each dimension of its result: the
+// row dimension that selects it, or -1 if the whole dimension is kept.
+#define ATTR_STAGE "tallow.stage"
+#define ATTR_PHASE_END "tallow.phase_end" // the op gives fused attention's scores or probabilities
 
-// On a function: the function that computes its trailing arguments from the weights.
+// On a function: the one that computes its trailing arguments, the constants, from the weights.
 #define ATTR_PREPARE "tallow.prepare"
-// On the first of those arguments: for it and each later one, the position among the results.
+// On the first of those arguments: for it and each later one, its position among that function's
+// results.
 #define ATTR_CONSTANTS "tallow.constants"
-// On a function's argument: its name for the user, or the name of the weight that it takes.
-#define ATTR_NAME "tallow.name"
-// On a function's argument or result of i8: its caller sees uint8.
-#define ATTR_UNSIGNED "tallow.unsigned"
 
-// On a function: the bytes of its arena.
+// The memory plan. On a function:
 #define ATTR_ARENA_BYTES "tallow.arena_bytes"
 // On a call, with an entry or -1 for each result. A result with neither is allocated at run time.
 #define ATTR_ARENA_OFFSETS "tallow.arena_offsets"
 #define ATTR_RESULT_POSITIONS "tallow.result_positions" // it is written straight to this result
+
+// In generated code:
+#define ATTR_THREADS "tallow.threads"               // on a device function: its workgroup's size
+#define ATTR_READ_ONLY "tallow.read_only"           // on an address that nothing writes to
+#define ATTR_FORWARDS_ERROR "tallow.forwards_error" // on a cf.assert that returns a callee's error
+
+// How a linalg.generic is going to run. Data tiling decides it, and fusion goes by it.
+typedef enum {
+  NO_STRATEGY,
+  PACKED_MATMUL,  // on a CPU, by a microkernel over its packed rhs
+  WINOGRAD,       // likewise, with a filter that has been transformed
+  PACKED_SPMM,    // on a CPU, in register tiles over panels of the dense operand
+  DEPTHWISE,      // a convolution whose channels run along the vector lanes
+  PARTIAL,        // one half of a reduction that has been split in the IR
+  TILED_MATMUL,   // on a GPU, through shared memory
+  UNTILED_MATMUL, // on a GPU, as a reduction for each result: a GEMV
+  SPLIT_K,        // on a GPU, several workgroups share each result's terms
+  REMATERIALIZE,  // every reader computes it again
+} Strategy;
+
+Strategy strategy_of(MlirOperation op); // NO_STRATEGY for a null op
+void set_strategy(Builder *b, MlirOperation op, Strategy strategy);
 
 #endif

@@ -1,8 +1,6 @@
 // The frame of a kernel: its arguments, its loop over tasks, and its launcher.
 #include "Target/CPU/Kernel.h"
 #include "Dialect/Tallow/Attributes.h"
-#include "Transforms/Fusion/Attention.h"
-#include "Transforms/Sparse/Spmm.h"
 
 #include "tallow/abi.h"
 
@@ -24,7 +22,7 @@ Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
   APPEND(e->b, kept, sizes);
   Buffer *buffer = new_buffer(e, data, tensor, kept, -1);
   buffer->is_promoted = is_half(buffer->element);
-  int64_t element = element_bytes(e->b, buffer->element, buffer->is_promoted);
+  int64_t element = stored_bytes(e, buffer);
   const Index *lines =
       ix_ceil_div(e->a, ix_scale(e->a, ix_product(e->a, sizes), element), TALLOW_ALIGNMENT);
   k->scratch_bytes = ix_add(e->a, k->scratch_bytes, ix_scale(e->a, lines, TALLOW_ALIGNMENT));
@@ -37,7 +35,7 @@ static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
     if (op_in_dialect(ops.at[i], "scf") && !op_is(ops.at[i], "scf.yield") &&
         !is_vector_loop(ops.at[i]))
       return true;
-    if (get_attr(ops.at[i], ATTR_SPARSE_TILE).ptr) // its body is not what runs
+    if (strategy_of(ops.at[i]) == PACKED_SPMM) // its body is not what runs
       i += ops_under(b, ops.at[i]).count;
     APPEND(b, arguments, results_of(b, ops.at[i]));
   }
@@ -45,13 +43,6 @@ static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
     if (is_complex(type_of(arguments.at[i])))
       return true;
   return false;
-}
-
-static MlirOperation find_region(Ops ops) {
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "scf.execute_region"))
-      return ops.at[i];
-  return (MlirOperation){0};
 }
 
 static Val read_scalar(Emitter *e, int slot, MlirValue argument, void *slots) {
@@ -78,7 +69,15 @@ static void emit_launcher(KernelCode *k, MlirOperation module, const char *name,
   build_effect(b, "llvm.return", VALUES(error));
 }
 
-void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const Target *target) {
+static void (*const emitters[KERNEL_KINDS])(KernelCode *k) = {
+    [ELEMENTWISE_KERNEL] = emit_loop_nest, [PACK_KERNEL] = emit_loop_nest,
+    [REDUCTION_KERNEL] = emit_loop_nest,   [ROWS_KERNEL] = emit_rows,
+    [CONTRACTION_KERNEL] = emit_matmul,    [WINOGRAD_KERNEL] = emit_winograd,
+    [SPARSE_KERNEL] = emit_spmm,           [ATTENTION_KERNEL] = emit_attention,
+    [LOOPS_KERNEL] = emit_parallel_loop,
+};
+
+void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const CpuTarget *target) {
   const char *name = attr_string(get_attr(kernel, "sym_name"));
   Values arguments = arguments_of(b, body_of(kernel));
   Ops ops = ops_under(b, kernel);
@@ -94,34 +93,18 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const T
   KernelCode k = {&e,
                   kernel,
                   target,
+                  read_config(b, kernel),
                   ops_in(b, body_of(kernel)),
-                  operands_of(b, mlirBlockGetTerminator(body_of(kernel))),
+                  kernel_results(b, kernel),
                   .innermost_dim = stored_innermost_dim(kernel, "res_attrs", 0),
                   .scratch = given.at[3],
                   .tasks = {ix_natural(e.a, given.at[1]), ix_natural(e.a, given.at[2])},
                   .scratch_bytes = ix_constant(e.a, 0)};
   k.outputs = bind_arguments(&e, kernel, (ArgumentReader){read_scalar, read_address, &given.at[0]});
 
-  int row_rank = (int)attr_int(get_attr(kernel, ATTR_KERNEL));
-  MlirOperation contraction = find_contraction(k.ops);
-  MlirOperation region = find_region(k.ops);
-  if (region.ptr) {
-    emit_parallel_loop(&k, region);
-  } else if (is_chain(k.ops)) {
-    emit_chain(&k);
-  } else if (find_sparse_product(k.ops).ptr) {
-    emit_spmm(&k);
-  } else if (contraction.ptr && get_attr(contraction, ATTR_WINOGRAD).ptr) {
-    emit_winograd(&k);
-  } else if (contraction.ptr) {
-    emit_product(&k);
-  } else if (row_rank >= 0) {
-    Loop tasks = open_tasks(&k, row_count(&k, row_rank));
-    emit_row(&k, row_rank, tasks.counter);
-    close_tasks(&k, &tasks);
-  } else {
-    emit_loop_nest(&k);
-  }
+  if (k.config.lanes > 1 && lanes == 1)
+    fail(b, "'lanes' must be 1 for a kernel with complex numbers or branches");
+  emitters[k.config.kind](&k);
   build_effect(b, "llvm.return", VALUES(null_pointer(b)));
   emit_launcher(&k, module, name, arguments);
 }

@@ -1,9 +1,10 @@
 // Turns a kernel into two functions: a TallowKernel that runs a range of its tasks, and a launcher
-// that counts the tasks. Both read the arguments, and then the results' memory, from a row of
-// slots.
+// that counts the tasks. Both read the arguments, and then the results' addresses, from an argument
+// buffer.
 #ifndef TALLOW_TARGET_CPU_KERNEL_H
 #define TALLOW_TARGET_CPU_KERNEL_H
 
+#include "Analysis/Kernels.h"
 #include "Target/Codegen/KernelArguments.h"
 #include "Target/Codegen/Loops.h"
 #include "Target/Description/Cpus.h"
@@ -19,8 +20,9 @@ enum {
 typedef struct {
   Emitter *e;
   MlirOperation source;
-  const Target *target;
-  Ops ops;        // of the source, or of one part of its chain
+  const CpuTarget *target;
+  Config config;
+  Ops ops;        // of the source, or of one phase of its attention
   Values results; // all of one op
   Buffers outputs;
   int innermost_dim; // of the outputs
@@ -31,7 +33,7 @@ typedef struct {
   double task_cycles;
 } KernelCode;
 
-void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const Target *target);
+void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const CpuTarget *target);
 
 // Opens the loop over this call's share of `count` tasks.
 Loop open_tasks(KernelCode *k, const Index *count);
@@ -40,41 +42,24 @@ void close_tasks(KernelCode *k, Loop *tasks);
 // Takes scratch memory for a tensor with these sizes.
 Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes);
 
-//===- Nest.c
-//----------------------------------------------------------------------------------===//
+//===- The emitters, one for each kind of kernel ----------------------------------------------===//
 
-void emit_loop_nest(KernelCode *k);
-const Index *row_count(KernelCode *k, int row_rank);
-void emit_row(KernelCode *k, int row_rank, const Index *row);
+void emit_loop_nest(KernelCode *k);     // LoopNest.c
+void emit_rows(KernelCode *k);          // LoopNest.c
+void emit_matmul(KernelCode *k);        // Matmul.c
+void emit_winograd(KernelCode *k);      // Winograd.c
+void emit_spmm(KernelCode *k);          // Spmm.c
+void emit_attention(KernelCode *k);     // Attention.c
+void emit_parallel_loop(KernelCode *k); // Outlined.c
+
+//===- What they share ------------------------------------------------------------------------===//
+
+void emit_row(KernelCode *k, const Index *row); // of a row reduction (LoopNest.c)
 // Emits the whole kernel, if its inputs lie along others of `dims` than its result does, and says
 // whether it did. The dimensions are in the result's order, and `at` has the rest. (Transpose.c)
 bool emit_transposition(KernelCode *k, Indices at, Ints dims);
 // Transposes a matrix of these sizes, which it rounds up to whole squares of `lanes`.
 void transpose_squares(Emitter *e, const Buffer *source, const Buffer *target, Indices sizes,
                        int lanes);
-
-//===- Product.c
-//---------------------------------------------------------------------------------===//
-
-// Some rows of one matrix of a batched product.
-typedef struct {
-  const Index *matrix, *first_row, *rows;
-  const Index *column_end, *depth_end; // if set, what lies beyond does not matter
-} RowBlock;
-
-MlirOperation find_contraction(Ops ops); // null if there is none
-void emit_product(KernelCode *k);
-void emit_winograd(KernelCode *k); // Winograd.c
-// The number of matrices in the product, and of rows in each.
-Indices product_shape(KernelCode *k);
-void emit_product_rows(KernelCode *k, RowBlock block);
-
-void emit_spmm(KernelCode *k);                                // SparseTiles.c
-void emit_parallel_loop(KernelCode *k, MlirOperation region); // Outlined.c
-
-//===- Chain.c
-//---------------------------------------------------------------------------------===//
-
-void emit_chain(KernelCode *k);
 
 #endif

@@ -1,285 +1,201 @@
-// The tasks of a matrix product or a convolution.
+// The tasks of a matmul or a convolution.
 //
-// A task takes one tile of rows past a group of panels, and hands its accumulators to the ops that
-// were fused behind the product. Neighbouring tasks take the other tiles of a block of rows past
-// the same group, which stays in the cache, and prefetch the next group bit by bit.
+// A task takes one tile of MR rows past a block of NC columns, and hands the accumulators to the
+// epilogue. Neighbouring tasks take the other tiles of a block of MC rows past the same columns,
+// which stay in the cache, and prefetch the next block of columns bit by bit.
 #include "Target/CPU/Matmul.h"
-#include "Dialect/Tallow/Attributes.h"
+#include "Support/Integers.h"
 
-#include <mlir-c/BuiltinAttributes.h>
+enum { MAX_EPILOGUE_VECTORS = 3 };
 
-enum {
-  RUN_TERMS = 256,
-  // Shallow panels go in groups, so that results are written in runs of several cache lines.
-  GROUP_BYTES = 64 * 1024,
-  MIN_GROUP_TILES = 22, // with fewer, a group's first tile would wait too long for its weights
-  MOST_FINISHING_VECTORS = 3,
-  // A block of rows should stay in the second-level cache, but each block reads every panel anew.
-  BLOCK_BYTES = 256 * 1024,
-  MIN_BLOCK_ROWS = 132,
-  MAX_BLOCK_ROWS = 264,
-};
-
-static Indices pick(Builder *b, Indices all, Ints positions) {
-  Indices picked = {0};
-  for (int i = 0; i < positions.count; i++)
-    PUSH(b, picked, all.at[positions.at[i]]);
-  return picked;
+static void set_k(PackedMatmul *p, Indices k) {
+  for (int i = 0; i < k.count; i++)
+    p->v.loops.at[p->v.c.k.at[i]] = k.at[i];
 }
 
-void set_loops(Product *p, Ints loops, const Index *position) {
-  Emitter *e = p->k->e;
-  Indices coordinates = ix_split(e->a, position, pick(e->b, p->extents, loops));
-  for (int i = 0; i < loops.count; i++)
-    p->loops.at[loops.at[i]] = coordinates.at[i];
+static void set_row(PackedMatmul *p, const Index *row) {
+  set_loops(&p->v, p->v.c.m, ix_add(p->v.e->a, p->first_row, row));
 }
 
-//===- The operands ---------------------------------------------------------------------------===//
-
-static Indices operand_at(Product *p, int position, Indices step) {
-  for (int i = 0; i < step.count; i++)
-    p->loops.at[p->c.depth.at[i]] = step.at[i];
-  return operand_index(p->k->e, &p->g, position, p->loops);
+static Val lhs_element(Microkernel *u, const Index *row, Indices k) {
+  PackedMatmul *p = (PackedMatmul *)u;
+  set_row(p, row);
+  set_k(p, k);
+  return matmul_operand(&p->v, 0);
 }
 
-static Val left_element(Tiling *t, const Index *row, Indices step) {
-  Product *p = (Product *)t;
-  set_loops(p, p->c.rows, ix_add(t->e->a, p->first_row, row));
-  return element_at(t->e, p->g.operands.at[0], operand_at(p, 0, step));
+static Indices rhs_position(Microkernel *u, const Index *column, Indices k) {
+  PackedMatmul *p = (PackedMatmul *)u;
+  p->v.loops.at[p->v.c.n] = column;
+  set_k(p, k);
+  return packed_index(u->e, p->unpack, operand_index(u->e, &p->v.g, 1, p->v.loops));
 }
 
-static Indices right_place(Tiling *t, const Index *column, Indices step) {
-  Product *p = (Product *)t;
-  p->loops.at[p->c.column] = ix_add(t->e->a, p->first_column, column);
-  return packed_index(t->e, p->unpack, operand_at(p, 1, step));
-}
-
-MlirOperation find_contraction(Ops ops) {
-  for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], ATTR_TILE).ptr)
-      return ops.at[i];
-  return (MlirOperation){0};
-}
-
-Product read_packed_product(KernelCode *k) {
+PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {
   Emitter *e = k->e;
-  Builder *b = e->b;
-  MlirOperation op = find_contraction(k->ops);
-  Product p = {{e, .run_terms = RUN_TERMS, .left = left_element, .right = right_place},
-               k,
-               read_generic(b, op)};
-  Tiling *t = &p.t;
-  Ints tile = attr_ints(b, get_attr(op, ATTR_TILE));
-  t->acc_type = element_of(result(op, 0));
-  t->lanes = 8 * k->target->vector_bytes / bit_width(t->acc_type);
-  bool matches = match_contraction(b, &p.g, &p.c) && p.c.column >= 0;
-  p.unpack = matches ? definer(p.g.operands.at[1]) : (MlirOperation){0};
-  if (get_attr(op, ATTR_WINOGRAD).ptr && op_is(p.unpack, "tensor.extract_slice"))
-    p.unpack = definer(operand(p.unpack, 0));
-  if (tile.count != 2 || tile.at[0] < 1 || tile.at[1] < 1 || tile.at[1] % t->lanes ||
-      !op_is(p.unpack, "linalg.unpack"))
-    fail(b, "'%s' is on an op that tallow-cpu-pack-operands has not packed", ATTR_TILE);
-  t->height = (int)tile.at[0];
-  t->width = (int)tile.at[1];
-  t->packed = buffer_of(e, operand(p.unpack, 0));
-  for (int loop = 0; loop < p.g.loops; loop++) {
-    PUSH(b, p.extents, loop_extent(e, &p.g, loop));
-    PUSH(b, p.loops, ix_constant(e->a, 0));
-  }
-  t->rows = ix_product(e->a, pick(b, p.extents, p.c.rows));
-  t->depth = pick(b, p.extents, p.c.depth);
-  t->has_streams = attr_ints(b, get_attr(p.unpack, "inner_dims_pos")).count > 1 &&
-                   ix_static(t->depth.at[t->depth.count - 1]) % TILE_STEPS == 0;
-  t->first_acc = p.first_row = p.first_column = ix_constant(e->a, 0);
-  p.matrices = ix_product(e->a, pick(b, p.extents, p.c.batch));
-  p.panels = ix_ceil_div(e->a, p.extents.at[p.c.column], t->width);
+  MlirOperation op = tiled_ops(e->b, k->ops).at[0];
+  const Index *zero = ix_constant(e->a, 0);
+  PackedMatmul p = {.v = view_as_matmul(e, op), k, rhs_unpack(e->b, op), zero};
+  int panel = panel_width(e->b, op);
+  p.u = (Microkernel){
+      .e = e,
+      .tile = tile,
+      .lanes = (int)smaller(8 * k->target->vector_bytes / bit_width(p.v.acc_type), panel),
+      .acc_type = p.v.acc_type,
+      .m = p.v.m,
+      .n = p.v.n,
+      .k = select_indices(e->b, p.v.extents, p.v.c.k),
+      .packed = buffer_of(e, operand(p.unpack, 0)),
+      .panel_width = panel,
+      .lhs = lhs_element,
+      .rhs = rhs_position,
+      .first_acc_row = zero,
+  };
   return p;
 }
 
-//===- What follows the product ---------------------------------------------------------------===//
+//===- The epilogue ---------------------------------------------------------------------------===//
 
-static bool is_zero(MlirValue value) {
-  MlirOperation op = definer(value);
-  return op_is(op, "arith.constant") && mlirAttributeIsAFloat(get_attr(op, "value")) &&
-         mlirFloatAttrGetValueDouble(get_attr(op, "value")) == 0;
+void store_epilogue(PackedMatmul *p, MlirValue acc) {
+  Placed result = matmul_epilogue(&p->v, acc, p->kernel->results.at[0]);
+  store_element(p->v.e, p->kernel->outputs.at[0], result.at, result.val);
 }
 
-void finish_element(Product *p, MlirValue acc) {
-  KernelCode *k = p->k;
-  Emitter *e = k->e;
-  struct Element *elements = e->elements;
-  Indices at = operand_index(e, &p->g, 2, p->loops);
-  MlirValue initial = element_at(e, p->g.operands.at[2], at).value;
-  acc = broadcast_to(e->b, acc, e->lanes);
-  if (!is_zero(initial))
-    acc = s_add(e->b, broadcast_to(e->b, initial, e->lanes), acc);
-  remember_element(e, result(p->g.op, 0), NULL, (Val){acc});
-  at = forward_index(e, result(p->g.op, 0), at, k->results.at[0]);
-  store_element(e, k->outputs.at[0], at, element_at(e, k->results.at[0], at));
-  e->elements = elements;
-}
-
-int finishing_lanes(const Product *p) {
-  const Tiling *t = &p->t;
-  if (t->e->vector_lanes == 1)
+int epilogue_lanes(const PackedMatmul *p) {
+  const Microkernel *u = &p->u;
+  if (u->e->vector_lanes == 1)
     return 1;
-  int64_t columns = ix_static(p->extents.at[p->c.column]);
-  for (int lanes = t->width; lanes > t->lanes; lanes -= t->lanes)
-    if (lanes <= MOST_FINISHING_VECTORS * t->lanes && t->width % lanes == 0 && columns != DYNAMIC &&
-        columns % lanes == 0)
+  int64_t n = known_or(ix_static(u->n), 1);
+  for (int lanes = MAX_EPILOGUE_VECTORS * u->lanes; lanes > u->lanes; lanes -= u->lanes)
+    if (u->tile.nr % lanes == 0 && n % lanes == 0)
       return lanes;
-  return t->lanes;
+  return u->lanes;
 }
 
 typedef struct {
-  Product *p;
+  PackedMatmul *p;
   const Index *row; // in the tile
-} Finish;
+} EpilogueRow;
 
-static Values finish_vector(Emitter *e, const Index *column, Values carried, void *data) {
-  Finish *f = data;
-  Product *p = f->p;
-  p->loops.at[p->c.column] = column;
-  Indices in_tile = INDICES(f->row, ix_sub(e->a, column, p->first_column));
-  finish_element(p, load_element(e, p->t.accs, in_tile).value);
+static Values epilogue_vector(Emitter *e, const Index *column, Values carried, void *data) {
+  EpilogueRow *r = data;
+  PackedMatmul *p = r->p;
+  p->v.loops.at[p->v.c.n] = column;
+  Indices in_tile = INDICES(r->row, ix_sub(e->a, column, p->u.first_column));
+  store_epilogue(p, load_element(e, p->u.accs, in_tile).value);
   return carried;
 }
 
-// The fused ops' operands that are as large as the result, such as a residual.
-static Buffers list_large_operands(const Product *p) {
-  KernelCode *k = p->k;
+// The epilogue's operands that are as large as the result, such as a residual.
+static Buffers list_large_operands(const PackedMatmul *p) {
+  KernelCode *k = p->kernel;
   Emitter *e = k->e;
   const Index *count = ix_product(e->a, k->outputs.at[0]->sizes);
-  MlirValue left = p->g.operands.at[0];
-  while (definer(left).ptr && operand_count(definer(left)))
-    left = operand(definer(left), 0);
+  MlirValue lhs = p->v.g.operands.at[0];
+  while (definer(lhs).ptr && operand_count(definer(lhs)))
+    lhs = operand(definer(lhs), 0);
   Values arguments = arguments_of(e->b, body_of(k->source));
   Buffers large = {0};
   for (int i = 0; i < arguments.count; i++) {
     Buffer *buffer = map_get(&e->buffers, arguments.at[i].ptr);
-    if (buffer && buffer != p->t.packed && !same_value(arguments.at[i], left) &&
+    if (buffer && buffer != p->u.packed && !same_value(arguments.at[i], lhs) &&
         ix_product(e->a, buffer->sizes) == count)
       PUSH(e->b, large, buffer);
   }
   return large;
 }
 
-// The lines that the fused ops will touch arrive while the tile is multiplied. A large operand is
+// The lines that the epilogue will touch arrive while the microkernel runs. A large operand is
 // taken to be laid out as the result is.
-static void prefetch_results(Product *p, TileRows rows, const Index *panel) {
-  KernelCode *k = p->k;
+static void prefetch_epilogue(PackedMatmul *p, TileRows rows, const Index *n_tile) {
+  KernelCode *k = p->kernel;
   Emitter *e = k->e;
   Buffers buffers = list_large_operands(p);
   if (!buffers.count)
     return;
   PUSH(e->b, buffers, k->outputs.at[0]);
   Loop loop = open_loop(e, whole_span(e, rows.count), (Values){0});
-  set_loops(p, p->c.rows, ix_add(e->a, p->first_row, ix_add(e->a, rows.first, loop.counter)));
-  p->loops.at[p->c.column] = ix_scale(e->a, panel, p->t.width);
-  Indices at = operand_index(e, &p->g, 2, p->loops);
-  at = forward_index(e, result(p->g.op, 0), at, k->results.at[0]);
+  set_row(p, ix_add(e->a, rows.first, loop.counter));
+  p->v.loops.at[p->v.c.n] = ix_scale(e->a, n_tile, p->u.tile.nr);
+  Indices at = operand_index(e, &p->v.g, 2, p->v.loops);
+  at = forward_index(e, result(p->v.g.op, 0), at, k->results.at[0]);
   for (int i = 0; i < buffers.count; i++)
-    prefetch_elements(e, buffers.at[i], offset_in(e, k->outputs.at[0], at), p->t.width, 0);
+    prefetch_elements(e, buffers.at[i], offset_in(e, k->outputs.at[0], at), p->u.tile.nr, 0);
   close_loop(e, &loop, (Values){0});
 }
 
-static MlirValue emit_tile(Product *p, TileRows rows, const Index *panel, MlirValue ahead) {
-  Emitter *e = p->k->e;
-  p->first_column = ix_scale(e->a, panel, p->t.width);
-  ahead = multiply_tile(&p->t, rows, ahead);
-  Span columns = block_span(e, p->extents.at[p->c.column], panel, p->t.width);
+static MlirValue emit_tile(PackedMatmul *p, TileRows rows, const Index *n_tile, MlirValue ahead) {
+  Emitter *e = p->v.e;
+  p->u.first_column = ix_scale(e->a, n_tile, p->u.tile.nr);
+  ahead = emit_microkernel(&p->u, rows, ahead);
+  Span columns = block_span(e, p->v.n, n_tile, p->u.tile.nr);
   Loop loop = open_loop(e, whole_span(e, rows.count), (Values){0});
-  set_loops(p, p->c.rows, ix_add(e->a, p->first_row, ix_add(e->a, rows.first, loop.counter)));
-  emit_vectors(e, columns, finishing_lanes(p), (Values){0}, finish_vector,
-               &(Finish){p, loop.counter});
+  set_row(p, ix_add(e->a, rows.first, loop.counter));
+  emit_vectors(e, columns, epilogue_lanes(p), (Values){0}, epilogue_vector,
+               &(EpilogueRow){p, loop.counter});
   close_loop(e, &loop, (Values){0});
   return ahead;
 }
 
 //===- Tasks ----------------------------------------------------------------------------------===//
 
-int64_t even_share(const Index *count, int64_t most) {
-  int64_t known = ix_static(count);
-  if (known <= 0)
-    return most;
-  int64_t parts = (known + most - 1) / most;
-  return (known + parts - 1) / parts;
+static PackedMatmul begin_matmul(KernelCode *k, RegisterTile tile) {
+  PackedMatmul p = read_packed_matmul(k, tile);
+  Indices sizes = INDICES(ix_constant(k->e->a, tile.mr), ix_constant(k->e->a, tile.nr));
+  p.u.accs = scratch_buffer(k, result(p.v.g.op, 0), sizes);
+  return p;
 }
 
-static int64_t clamp(int64_t x, int64_t least, int64_t most) {
-  return x < least ? least : x > most ? most : x;
-}
-
-static void reserve_accs(Product *p) {
-  Algebra *a = p->k->e->a;
-  Indices sizes = INDICES(ix_constant(a, p->t.height), ix_constant(a, p->t.width));
-  p->t.accs = scratch_buffer(p->k, result(p->g.op, 0), sizes);
-}
-
-void emit_product(KernelCode *k) {
+void emit_matmul(KernelCode *k) {
   Emitter *e = k->e;
   Algebra *a = e->a;
-  Product p = read_packed_product(k);
-  reserve_accs(&p);
-  const Index *depth = ix_product(a, p.t.depth);
-  int64_t row_bytes = ix_static(depth) > 0 ? ix_static(depth) * bit_width(p.t.acc_type) / 8 : 0;
-  int64_t block_rows =
-      clamp(row_bytes ? BLOCK_BYTES / row_bytes : MAX_BLOCK_ROWS, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
-  const Index *tiles = tile_count(&p.t);
-  int64_t most_tiles = (block_rows + p.t.height - 1) / p.t.height;
-  // There is always a block, so that the tiles can be divided by their number.
-  const Index *blocks = ix_offset(a, ix_div(a, tiles, ix_constant(a, most_tiles + 1)), 1);
-  const Index *block_tiles = ix_div(a, ix_add(a, tiles, ix_offset(a, blocks, -1)), blocks);
-  bool has_groups =
-      row_bytes && (ix_static(tiles) == DYNAMIC || ix_static(tiles) > MIN_GROUP_TILES);
-  int64_t group = has_groups ? GROUP_BYTES / row_bytes / p.t.width : 1;
-  group = even_share(p.panels, group > 1 ? group : 1);
+  const Config *config = &k->config;
+  PackedMatmul p = begin_matmul(k, config->tile);
+  const Index *m_tiles = m_tile_count(&p.u);
+  const Index *n_tiles = ix_ceil_div(a, p.v.n, config->tile.nr);
+  // The blocks along M are equal. There is always one, so that it is safe to divide by their
+  // number.
+  const Index *limit = ix_constant(a, config->mc / config->tile.mr + 1);
+  const Index *blocks = ix_offset(a, ix_div(a, m_tiles, limit), 1);
+  const Index *block_tiles = ix_div_up(a, m_tiles, blocks);
+  int task_tiles = config->nc / config->tile.nr;
 
-  Indices grid = INDICES(p.matrices, blocks, ix_ceil_div(a, p.panels, group), block_tiles);
+  Indices grid = INDICES(p.v.batch, blocks, ix_ceil_div(a, n_tiles, task_tiles), block_tiles);
   Loop tasks = open_tasks(k, ix_product(a, grid));
   Indices task = ix_split(a, tasks.counter, grid);
-  const Index *tile = ix_add(a, ix_mul(a, task.at[1], block_tiles), task.at[3]);
-  Control exists = begin_if(e->b, ix_less(a, tile, tiles), (Types){0});
-  set_loops(&p, p.c.batch, task.at[0]);
-  TileRows rows = rows_of_tile(&p.t, tile);
+  const Index *m_tile = ix_add(a, ix_mul(a, task.at[1], block_tiles), task.at[3]);
+  Control exists = begin_if(e->b, ix_less(a, m_tile, m_tiles), (Types){0});
+  set_loops(&p.v, p.v.c.batch, task.at[0]);
+  TileRows rows = rows_of_tile(&p.u, m_tile);
 
-  const Index *rounds = ix_scale(a, ix_div(a, depth, ix_constant(a, TILE_STEPS)), group);
-  const Index *share = ix_mul(a, rounds, share_prefetching(&p.t, block_tiles));
-  MlirValue ahead =
-      panel_address(&p.t, ix_scale(a, ix_offset(a, task.at[2], 1), group * p.t.width));
+  const Index *iterations = ix_scale(a, ix_div(a, p.v.k, ix_constant(a, K_UNROLL)), task_tiles);
+  const Index *share = ix_mul(a, iterations, share_prefetching(&p.u, block_tiles));
+  MlirValue ahead = panel_address(&p.u, ix_scale(a, ix_offset(a, task.at[2], 1), config->nc));
   ahead = offset_pointer(e->b, ahead, ix_value(a, ix_mul(a, share, task.at[3])));
-  Loop panels = open_loop(e, block_span(e, p.panels, task.at[2], group), VALUES(ahead));
-  if (group > 1)
-    prefetch_results(&p, rows, panels.counter);
-  close_loop(e, &panels, VALUES(emit_tile(&p, rows, panels.counter, panels.carried.at[0])));
+  Loop loop = open_loop(e, block_span(e, n_tiles, task.at[2], task_tiles), VALUES(ahead));
+  if (task_tiles > 1)
+    prefetch_epilogue(&p, rows, loop.counter);
+  close_loop(e, &loop, VALUES(emit_tile(&p, rows, loop.counter, loop.carried.at[0])));
   end_control(e->b, &exists, (Values){0});
   close_tasks(k, &tasks);
 }
 
-Indices product_shape(KernelCode *k) {
-  Product p = read_packed_product(k);
-  Indices shape = {0};
-  APPEND(k->e->b, shape, INDICES(p.matrices, p.t.rows));
-  return shape;
-}
-
-void emit_product_rows(KernelCode *k, RowBlock block) {
+void emit_matmul_rows(KernelCode *k, RegisterTile tile, RowBlock block) {
   Emitter *e = k->e;
-  Product p = read_packed_product(k);
-  reserve_accs(&p);
+  PackedMatmul p = begin_matmul(k, tile);
   p.first_row = block.first_row;
-  p.t.rows = block.rows;
-  p.t.depth_end = block.depth_end;
-  set_loops(&p, p.c.batch, block.matrix);
-  share_prefetching(&p.t, tile_count(&p.t));
-  Span needed = whole_span(e, p.panels);
-  if (block.column_end)
-    needed.end = ix_ceil_div(e->a, block.column_end, p.t.width);
-  Loop panels = open_loop(e, needed, (Values){0});
+  p.u.m = block.rows;
+  p.u.k_end = block.k_end;
+  set_loops(&p.v, p.v.c.batch, block.batch);
+  share_prefetching(&p.u, m_tile_count(&p.u));
+  Span needed = whole_span(e, ix_ceil_div(e->a, p.v.n, tile.nr));
+  if (block.n_end)
+    needed.end = ix_ceil_div(e->a, block.n_end, tile.nr);
+  Loop n_tiles = open_loop(e, needed, (Values){0});
   MlirValue ahead =
-      panel_address(&p.t, ix_scale(e->a, ix_offset(e->a, panels.counter, 1), p.t.width));
-  Loop tiles = open_loop(e, whole_span(e, tile_count(&p.t)), VALUES(ahead));
-  TileRows rows = rows_of_tile(&p.t, tiles.counter);
-  close_loop(e, &tiles, VALUES(emit_tile(&p, rows, panels.counter, tiles.carried.at[0])));
-  close_loop(e, &panels, (Values){0});
+      panel_address(&p.u, ix_scale(e->a, ix_offset(e->a, n_tiles.counter, 1), tile.nr));
+  Loop m_tiles = open_loop(e, whole_span(e, m_tile_count(&p.u)), VALUES(ahead));
+  TileRows rows = rows_of_tile(&p.u, m_tiles.counter);
+  close_loop(e, &m_tiles, VALUES(emit_tile(&p, rows, n_tiles.counter, m_tiles.carried.at[0])));
+  close_loop(e, &n_tiles, (Values){0});
 }

@@ -1,32 +1,37 @@
-// A contraction that tallow-alter-op-layout has packed, and the ops that were fused behind it.
+// A contraction whose rhs data tiling has packed, and the epilogue that is fused behind it.
 #ifndef TALLOW_TARGET_CPU_MATMUL_H
 #define TALLOW_TARGET_CPU_MATMUL_H
 
-#include "Analysis/Contraction.h"
 #include "Target/CPU/Kernel.h"
 #include "Target/CPU/Microkernel.h"
+#include "Target/Codegen/MatmulView.h"
 
 typedef struct {
-  Tiling t; // first, so that its callbacks can find the rest
-  KernelCode *k;
-  Generic g;
-  Contraction c;
+  Microkernel u; // first, so that its callbacks can find the rest
+  MatmulView v;
+  KernelCode *kernel;
   MlirOperation unpack;   // through which it reads its rhs
-  Indices extents, loops; // of the generic
-  const Index *matrices, *panels;
-  const Index *first_row, *first_column; // of the rows that `t` shares out, and of the panel
-} Product;
+  const Index *first_row; // of the rows that `u` shares out
+} PackedMatmul;
 
-Product read_packed_product(KernelCode *k);
+PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile);
 
-// Sets some of the generic's loops from one position in all of them.
-void set_loops(Product *p, Ints loops, const Index *position);
-// The size of the fewest equal parts of `count` that are no larger than `most`.
-int64_t even_share(const Index *count, int64_t most);
-// How many columns of a panel go through the fused ops at once.
-int finishing_lanes(const Product *p);
-// Takes the product's element at `p->loops` through the fused ops, and stores what they give.
-// `acc` leaves out its initial value.
-void finish_element(Product *p, MlirValue acc);
+// How many columns of a tile go through the epilogue at once.
+int epilogue_lanes(const PackedMatmul *p);
+// Takes the accumulator for the view's current iteration through the epilogue, and stores that.
+void store_epilogue(PackedMatmul *p, MlirValue acc);
+
+// Some rows of one matrix of the batch, for fused attention.
+typedef struct {
+  const Index *batch, *first_row, *rows;
+  const Index *n_end, *k_end; // if set, what lies beyond does not matter
+} RowBlock;
+
+void emit_matmul_rows(KernelCode *k, RegisterTile tile, RowBlock block);
+
+// WinogradCheck.c: the result for the view's current iteration. That is `acc`, unless Winograd's
+// method has lost more than a plain sum would. `largest_product` is the greatest magnitude among
+// the 16 products of its patch.
+MlirValue checked_winograd_result(MatmulView *v, MlirValue acc, MlirValue largest_product);
 
 #endif

@@ -1,57 +1,55 @@
-// A register tile: a few rows of a product's lhs, taken over the whole depth of one panel
-// of its packed rhs.
+// The matmul microkernel: MR rows of the lhs times NR columns of the packed rhs, summed over all of
+// K in vector registers.
 #ifndef TALLOW_TARGET_CPU_MICROKERNEL_H
 #define TALLOW_TARGET_CPU_MICROKERNEL_H
 
+#include "Dialect/Tallow/Config.h"
 #include "Target/Codegen/Loops.h"
 
-enum {
-  // Steps along the depth in one round of the innermost loop. A panel that is cut into streams has
-  // one for each of them.
-  TILE_STEPS = 4,
-};
+enum { CACHE_LINE = 64 };
 
-// The shape of the tiles, and how they find their operands.
-typedef struct Tiling {
+typedef struct Microkernel {
   Emitter *e;
-  int height, width, lanes;
+  RegisterTile tile;
+  int lanes;
   MlirType acc_type;
-  const Index *rows;      // that the tiles share out
-  Indices depth;          // the extents of the loops that are summed over, outermost first
-  const Index *depth_end; // if set, the innermost of them stops here: see `row_span`
-  int run_terms;          // that are summed in registers at once: a multiple of TILE_STEPS
-  bool has_streams;       // the steps of a round lie in equal parts of the depth, not side by side
+  const Index *m, *n;
+  Indices k;          // the extents of the loops that are summed over, outermost first
+  const Index *k_end; // if set, the innermost of them stops here: see `row_span`
+  // The rhs is stored in panels, each of `panel_width` columns by all of K.
   const Buffer *packed;
-  // An element of the lhs, and a place in `packed`, for these positions along `depth`.
-  Val (*left)(struct Tiling *t, const Index *row, Indices step);
-  Indices (*right)(struct Tiling *t, const Index *column, Indices step);
-  // A tile leaves its accumulators in rows of `width`, from `first_acc` on.
+  int panel_width;
+  // An element of the lhs, and a position in `packed`, at these positions along `k`.
+  Val (*lhs)(struct Microkernel *u, const Index *row, Indices k);
+  Indices (*rhs)(struct Microkernel *u, const Index *column, Indices k);
+  const Index *first_column; // of the current tile
+  // A tile leaves its accumulators here, in rows of NR, from `first_acc_row` on.
   const Buffer *accs;
-  const Index *first_acc;
-  // How far each round moves the pointer that prefetches later panels. If it is null, a tile
-  // prefetches its own panel.
+  const Index *first_acc_row;
+  // How far each unrolled iteration moves the pointer that prefetches later panels. If it is null,
+  // there is only one tile along M, as in a GEMV, and that prefetches its own panels.
   MlirValue prefetch_step;
-  int64_t prefetch_lines; // in each round
-} Tiling;
+  int64_t prefetch_lines; // in each such iteration
+} Microkernel;
 
 typedef struct {
   const Index *first, *count;
 } TileRows;
 
-const Index *tile_count(const Tiling *t);
-TileRows rows_of_tile(const Tiling *t, const Index *tile);
+const Index *m_tile_count(const Microkernel *u);
+TileRows rows_of_tile(const Microkernel *u, const Index *tile);
 
 // Fetches the lines that lie `distance` bytes behind these elements into the first-level cache.
 void prefetch_elements(Emitter *e, const Buffer *buffer, const Index *offset, int count,
                        int distance);
 // Has `tiles` tiles, between them, prefetch as much as each of them reads. Returns the bytes of one
-// round's step.
-const Index *share_prefetching(Tiling *t, const Index *tiles);
-// The address of the current panel's first element, or of a later panel's, by its first column.
-MlirValue panel_address(Tiling *t, const Index *column);
+// `prefetch_step`.
+const Index *share_prefetching(Microkernel *u, const Index *tiles);
+// The address of a column's first element.
+MlirValue panel_address(Microkernel *u, const Index *column);
 
-// Leaves the accumulators of these rows in `t->accs`. It prefetches from `ahead` on, and returns
+// Leaves the accumulators of these rows in `u->accs`. It prefetches from `ahead` on, and returns
 // how far it got.
-MlirValue multiply_tile(Tiling *t, TileRows rows, MlirValue ahead);
+MlirValue emit_microkernel(Microkernel *u, TileRows rows, MlirValue ahead);
 
 #endif

@@ -2,8 +2,8 @@
 // kernel if its iterations keep to their own slices, as the rows of a sort or a scan do. Each
 // iteration is then a task.
 #include "Analysis/InPlace.h"
+#include "Support/Pass.h"
 #include "Target/CPU/Kernel.h"
-#include "Target/CPU/Passes.h"
 #include "Transforms/Fusion/Outlining.h"
 
 static bool is_parallel(Builder *b, MlirOperation loop) {
@@ -37,8 +37,9 @@ static bool emit_loop_op(Emitter *e, MlirOperation op) {
   return true;
 }
 
-void emit_parallel_loop(KernelCode *k, MlirOperation region) {
+void emit_parallel_loop(KernelCode *k) {
   Emitter *e = k->e;
+  MlirOperation region = loop_region(e->b, k->source);
   Ops ops = ops_in(e->b, body_of(region));
   if (ops.count != 2 || !stays_in_place(e->b, region) || !is_parallel(e->b, ops.at[0]))
     fail(e->b, "this kernel is not one that tallow-cpu-outline-loops makes");

@@ -2,14 +2,12 @@
 //
 // A task takes one panel of tokens past a range of the matrix's rows, and all ranges have about as
 // many values. A register tile is some rows of a block by some vectors of tokens. The accumulators
-// of a group of rows collect in scratch memory, and then go to the ops that were fused behind the
-// product.
+// of a group of rows collect in scratch memory, and then go to the epilogue.
 #include "Transforms/Sparse/Spmm.h"
-#include "Dialect/Tallow/Attributes.h"
 #include "Target/CPU/Kernel.h"
+#include "Target/CPU/Microkernel.h"
 enum {
-  MIN_GROUP_ROWS = 64, // so one token's results fill a few cache lines
-  MAX_LANES = 16,
+
   BUSY_ACCS = 8,    // fewer leave the multiply-add units waiting for each other
   MAX_ACC_SETS = 4, // each takes every so many blocks of a row, to make up that number
   MAX_UNROLLED_WIDTH = 4,
@@ -18,7 +16,7 @@ enum {
   MAX_PANEL_TASKS = 256,
   DYNAMIC_TASK_GROUPS = 2,
   TYPICAL_ROW_BLOCKS = 16,
-  CACHE_LINE = 64,
+
   NEAR_PANEL_ELEMENTS = 32 * 1024, // a panel up to this size needs no prefetching
   COLUMNS_AHEAD = 12,
 };
@@ -38,7 +36,7 @@ typedef struct {
   // While the group is finished:
   bool is_along_rows;
   const Index *outer;
-} SparseTiler;
+} SpmmCode;
 
 static const Index *read_natural(Emitter *e, MlirValue list, const Index *at) {
   MlirValue value = element_at(e, list, INDICES(at)).value;
@@ -47,7 +45,7 @@ static const Index *read_natural(Emitter *e, MlirValue list, const Index *at) {
   return ix_natural(e->a, value);
 }
 
-static MlirValue read_factor(SparseTiler *t, MlirValue tensor, Indices at) {
+static MlirValue read_factor(SpmmCode *t, MlirValue tensor, Indices at) {
   Emitter *e = t->k->e;
   MlirValue value = element_at(e, tensor, at).value;
   if (!same_type(element_of(value), t->acc_type))
@@ -55,7 +53,7 @@ static MlirValue read_factor(SparseTiler *t, MlirValue tensor, Indices at) {
   return broadcast_to(e->b, value, t->lanes);
 }
 
-static const Index *lanes_from(SparseTiler *t, const Index *first) {
+static const Index *lanes_from(SpmmCode *t, const Index *first) {
   Algebra *a = t->k->e->a;
   return t->lanes > 1 ? ix_add(a, first, ix_lane(a, t->lanes)) : first;
 }
@@ -65,9 +63,9 @@ static const Index *lanes_from(SparseTiler *t, const Index *first) {
 typedef struct {
   const Index *row;                  // the first, within a block
   const Index *first_token, *tokens; // within the panel; and across the first vector
-} Tile;
+} SpmmTile;
 
-static void multiply_column(SparseTiler *t, Tile tile, const Index *block, const Index *first,
+static void multiply_column(SpmmCode *t, SpmmTile tile, const Index *block, const Index *first,
                             const Index *column, MlirValue *accs) {
   Emitter *e = t->k->e;
   Values dense = {0};
@@ -88,7 +86,7 @@ static void multiply_column(SparseTiler *t, Tile tile, const Index *block, const
 
 // The CPU cannot foresee which rows of the panel come next, and a large panel is slow to reach. The
 // tiles of a higher block share those rows, so they gain less than the prefetches cost.
-static void prefetch_panel(SparseTiler *t, Tile tile, const Index *block) {
+static void prefetch_panel(SpmmCode *t, SpmmTile tile, const Index *block) {
   Emitter *e = t->k->e;
   const Buffer *panels = map_get(&e->buffers, t->p.dense.ptr);
   int64_t features = shape_of(e->b, t->p.dense).at[1];
@@ -96,20 +94,15 @@ static void prefetch_panel(SparseTiler *t, Tile tile, const Index *block) {
       (features != DYNAMIC && features * t->panel_width <= NEAR_PANEL_ELEMENTS))
     return;
   const Index *last = ix_offset(e->a, extents_of(e, t->p.matrix.columns).at[0], -1);
-  MlirValue ahead = ix_value(e->a, ix_offset(e->a, block, COLUMNS_AHEAD / t->width));
-  block = ix_natural(e->a, s_min(e->b, ahead, ix_value(e->a, last)));
+  block = ix_min(e->a, ix_offset(e->a, block, COLUMNS_AHEAD / t->width), last);
   const Index *first = ix_scale(e->a, read_natural(e, t->p.matrix.columns, block), t->width);
-  int bytes = element_bytes(e->b, panels->element, panels->is_promoted);
-  for (int column = 0; column < t->width; column++)
-    for (int token = 0; token < t->tile_vectors * t->lanes; token += CACHE_LINE / bytes) {
-      Indices at = INDICES(t->panel, ix_offset(e->a, first, column),
-                           ix_offset(e->a, tile.first_token, token));
-      MlirValue offset = ix_value(e->a, ix_scale(e->a, offset_in(e, panels, at), bytes));
-      prefetch(e->b, offset_pointer(e->b, panels->data, offset), 1);
-    }
+  for (int column = 0; column < t->width; column++) {
+    Indices at = INDICES(t->panel, ix_offset(e->a, first, column), tile.first_token);
+    prefetch_elements(e, panels, offset_in(e, panels, at), t->tile_vectors * t->lanes, 0);
+  }
 }
 
-static void multiply_block(SparseTiler *t, Tile tile, const Index *block, Values accs) {
+static void multiply_block(SpmmCode *t, SpmmTile tile, const Index *block, Values accs) {
   Emitter *e = t->k->e;
   prefetch_panel(t, tile, block);
   const Index *first = ix_scale(e->a, read_natural(e, t->p.matrix.columns, block), t->width);
@@ -125,7 +118,7 @@ static void multiply_block(SparseTiler *t, Tile tile, const Index *block, Values
 }
 
 // Takes `rounds` times as many blocks as `state` has sets of accumulators.
-static Values multiply_blocks(SparseTiler *t, Tile tile, const Index *begin, const Index *rounds,
+static Values multiply_blocks(SpmmCode *t, SpmmTile tile, const Index *begin, const Index *rounds,
                               Values state) {
   Emitter *e = t->k->e;
   int size = t->tile_rows * t->tile_vectors;
@@ -140,7 +133,7 @@ static Values multiply_blocks(SparseTiler *t, Tile tile, const Index *begin, con
   return close_loop(e, &loop, state);
 }
 
-static Values multiply_row(SparseTiler *t, Tile tile, const Index *begin, const Index *count) {
+static Values multiply_row(SpmmCode *t, SpmmTile tile, const Index *begin, const Index *count) {
   Emitter *e = t->k->e;
   int size = t->tile_rows * t->tile_vectors;
   int sets = BUSY_ACCS / size < MAX_ACC_SETS ? BUSY_ACCS / size : MAX_ACC_SETS;
@@ -161,7 +154,7 @@ static Values multiply_row(SparseTiler *t, Tile tile, const Index *begin, const 
 }
 
 // All tiles of one row of blocks. Those after the first find the blocks in the first-level cache.
-static void emit_block_row(SparseTiler *t, const Index *block_row) {
+static void emit_block_row(SpmmCode *t, const Index *block_row) {
   Emitter *e = t->k->e;
   const Index *begin = read_natural(e, t->p.matrix.positions, block_row);
   const Index *end = read_natural(e, t->p.matrix.positions, ix_offset(e->a, block_row, 1));
@@ -171,7 +164,8 @@ static void emit_block_row(SparseTiler *t, const Index *block_row) {
                          ix_constant(e->a, t->panel_width / tile_width));
   Loop tiles = open_loop(e, whole_span(e, ix_product(e->a, grid)), (Values){0});
   Indices place = ix_split(e->a, tiles.counter, grid);
-  Tile tile = {ix_scale(e->a, place.at[0], t->tile_rows), ix_scale(e->a, place.at[1], tile_width)};
+  SpmmTile tile = {ix_scale(e->a, place.at[0], t->tile_rows),
+                   ix_scale(e->a, place.at[1], tile_width)};
   tile.tokens = lanes_from(t, tile.first_token);
   Values accs = multiply_row(t, tile, begin, ix_natural(e->a, length));
   const Index *row = ix_add(e->a, ix_scale(e->a, block_row, t->height), tile.row);
@@ -185,31 +179,31 @@ static void emit_block_row(SparseTiler *t, const Index *block_row) {
   close_loop(e, &tiles, (Values){0});
 }
 
-//===- What follows the product ---------------------------------------------------------------===//
+//===- The epilogue ------------
+//---------------------------------------------------------------===//
 
-static Values finish_vector(Emitter *e, const Index *position, Values carried, void *data) {
-  SparseTiler *t = data;
+static Values epilogue_vector(Emitter *e, const Index *position, Values carried, void *data) {
+  SpmmCode *t = data;
   const Index *row = t->is_along_rows ? position : t->outer;
   const Index *token = t->is_along_rows ? t->outer : position;
   const Index *in_group = ix_sub(e->a, row, t->first_row);
   const Index *in_panel = t->p.result_layout == TOKENS_IN_PANELS
                               ? token
                               : ix_sub(e->a, token, ix_scale(e->a, t->panel, t->panel_width));
-  remember_element(e, t->product, NULL,
-                   t->is_along_rows ? load_element(e, t->transposed, INDICES(in_panel, in_group))
-                                    : load_element(e, t->accs, INDICES(in_group, in_panel)));
+  Val acc = t->is_along_rows ? load_element(e, t->transposed, INDICES(in_panel, in_group))
+                             : load_element(e, t->accs, INDICES(in_group, in_panel));
   const Indices places[] = {[TOKENS_FIRST] = INDICES(token, row),
                             [TOKENS_LAST] = INDICES(row, token),
                             [TOKENS_IN_PANELS] = INDICES(t->panel, row, token)};
-  MlirValue stored = t->k->results.at[0];
-  Indices at = forward_index(e, t->product, places[t->p.result_layout], stored);
-  store_element(e, t->k->outputs.at[0], at, element_at(e, stored, at));
+  Placed stored =
+      emit_epilogue(e, t->product, places[t->p.result_layout], acc, t->k->results.at[0]);
+  store_element(e, t->k->outputs.at[0], stored.at, stored.val);
   return carried;
 }
 
 // `schedule.merged` says whether the lanes run along the rows, rather than along the tokens.
-static void finish_group(Emitter *e, Schedule schedule, void *data) {
-  SparseTiler *t = data;
+static void emit_group_epilogue(Emitter *e, Schedule schedule, void *data) {
+  SpmmCode *t = data;
   Indices sizes = extents_of(e, t->product);
   int features = feature_dim(t->p.result_layout);
   const Index *group = ix_div(e->a, t->first_row, ix_constant(e->a, t->group_rows));
@@ -230,23 +224,22 @@ static void finish_group(Emitter *e, Schedule schedule, void *data) {
     lanes *= PAIRED_VECTOR;
   Loop outer = open_loop(e, t->is_along_rows ? tokens : rows, (Values){0});
   t->outer = outer.counter;
-  emit_vectors(e, inner, lanes, (Values){0}, finish_vector, t);
+  emit_vectors(e, inner, lanes, (Values){0}, epilogue_vector, t);
   close_loop(e, &outer, (Values){0});
 }
 
 //===- Tasks ----------------------------------------------------------------------------------===//
 
 // The work in the groups ahead of this one.
-static MlirValue work_before(SparseTiler *t, const Index *group) {
+static MlirValue work_before(SpmmCode *t, const Index *group) {
   Emitter *e = t->k->e;
-  MlirValue row = ix_value(e->a, ix_scale(e->a, group, t->group_rows / t->height));
-  const Index *last = ix_natural(e->a, s_min(e->b, row, ix_value(e->a, t->block_rows)));
+  const Index *last = ix_min(e->a, ix_scale(e->a, group, t->group_rows / t->height), t->block_rows);
   const Index *values = ix_scale(e->a, read_natural(e, t->p.matrix.positions, last), t->width);
   return ix_value(e->a, ix_add(e->a, values, ix_scale(e->a, last, ROW_COST)));
 }
 
 // The first group that has at least `part` in `parts` of all work ahead of it.
-static const Index *first_group(SparseTiler *t, const Index *part, const Index *parts) {
+static const Index *first_group(SpmmCode *t, const Index *part, const Index *parts) {
   Emitter *e = t->k->e;
   Builder *b = e->b;
   MlirValue all = work_before(t, t->groups);
@@ -267,37 +260,29 @@ static const Index *first_group(SparseTiler *t, const Index *part, const Index *
   return ix_natural(e->a, end_control(b, &search, VALUES(low, high)).at[0]);
 }
 
-static SparseTiler read_tiling(KernelCode *k) {
+static SpmmCode read_tiling(KernelCode *k) {
   Emitter *e = k->e;
   Builder *b = e->b;
-  MlirOperation op = find_sparse_product(k->ops);
-  SparseTiler t = {k, read_spmm(b, op), result(op, 0), element_of(result(op, 0))};
-  Ints tile = attr_ints(b, get_attr(op, ATTR_SPARSE_TILE));
+  MlirOperation op = tiled_ops(b, k->ops).at[0];
+  SpmmCode t = {k, read_spmm(b, op), result(op, 0), element_of(result(op, 0))};
+
   t.height = block_height(b, t.p.matrix);
   t.width = block_width(b, t.p.matrix);
-  t.panel_width = t.p.dense_layout == TOKENS_IN_PANELS ? shape_of(b, t.p.dense).at[2] : 1;
-  t.lanes = 8 * k->target->vector_bytes / bit_width(t.acc_type);
-  t.lanes = t.panel_width < t.lanes ? (int)t.panel_width : t.lanes;
-  if (t.p.dense_layout != TOKENS_IN_PANELS || t.p.padding > 1 || is_half(t.acc_type) ||
-      tile.count != 2 || tile.at[0] < 1 || tile.at[1] < 1 || t.height % tile.at[0] ||
-      t.panel_width % tile.at[1] || tile.at[1] % t.lanes || MAX_LANES % t.lanes)
-    fail(b, "'%s' is on an op that tallow-alter-op-layout has not tiled", ATTR_SPARSE_TILE);
-  t.tile_rows = (int)tile.at[0];
-  t.tile_vectors = (int)tile.at[1] / t.lanes;
-  for (t.group_rows = t.height; t.group_rows < MIN_GROUP_ROWS || t.group_rows % MAX_LANES;)
-    t.group_rows += t.height;
+  t.panel_width = shape_of(b, t.p.dense).at[2];
+  t.lanes = spmm_lanes(t.panel_width, 8 * k->target->vector_bytes / bit_width(t.acc_type));
+  t.tile_rows = k->config.tile.mr;
+  t.tile_vectors = k->config.tile.nr / t.lanes;
+  t.group_rows = k->config.mc;
   return t;
 }
 
-static Buffer *reserve_accs(SparseTiler *t, int64_t rows, int64_t columns) {
+static Buffer *reserve_accs(SpmmCode *t, int64_t rows, int64_t columns) {
   Emitter *e = t->k->e;
-  Indices sizes = {0};
-  PUSH(e->b, sizes, ix_constant(e->a, rows));
-  PUSH(e->b, sizes, ix_constant(e->a, columns));
-  return scratch_buffer(t->k, t->product, sizes);
+  return scratch_buffer(t->k, t->product,
+                        INDICES(ix_constant(e->a, rows), ix_constant(e->a, columns)));
 }
 
-static void emit_group(SparseTiler *t, const Index *group) {
+static void emit_group(SpmmCode *t, const Index *group) {
   Emitter *e = t->k->e;
   t->first_row = ix_scale(e->a, group, t->group_rows);
   Loop rows =
@@ -308,12 +293,12 @@ static void emit_group(SparseTiler *t, const Index *group) {
   PUSH(e->b, ways, (Schedule){0});
   if (t->p.result_layout != TOKENS_IN_PANELS || t->panel_width == 1)
     PUSH(e->b, ways, (Schedule){1, 8 * t->k->target->vector_bytes / bit_width(t->acc_type)});
-  finish_group(e, choose_schedule(e, ways, finish_group, t), t);
+  emit_group_epilogue(e, choose_schedule(e, ways, emit_group_epilogue, t), t);
 }
 
 void emit_spmm(KernelCode *k) {
   Emitter *e = k->e;
-  SparseTiler t = read_tiling(k);
+  SpmmCode t = read_tiling(k);
   t.accs = reserve_accs(&t, t.group_rows, t.panel_width);
   t.transposed = reserve_accs(&t, t.panel_width, t.group_rows);
   const Index *rows = extents_of(e, t.product).at[feature_dim(t.p.result_layout)];

@@ -2,7 +2,6 @@
 // block in the inputs' order, transposes it in registers, and stores it in the result's order.
 #include "Target/CPU/Kernel.h"
 
-enum { MOST_ALONG = 32, MOST_ACROSS = 64 }; // a block's sides
 enum { MAX_OPS = 200 }; // each try emits the kernel's ops again, and more would hide the gathers
 
 typedef struct {
@@ -15,21 +14,12 @@ typedef struct {
   Buffer *computed, *transposed;
 } Transposer;
 
-static Indices sizes_at(const KernelCode *k, Ints dims) {
-  Indices sizes = {0};
-  for (int i = 0; i < dims.count; i++)
-    PUSH(k->e->b, sizes, k->outputs.at[0]->sizes.at[dims.at[i]]);
-  return sizes;
-}
-
 static const Index *extent_of(const KernelCode *k, Ints dims) {
-  return ix_product(k->e->a, sizes_at(k, dims));
+  return merged_extent(k->e, k->outputs.at[0]->sizes, dims);
 }
 
 static void place(Transposer *t, Ints dims, const Index *position) {
-  Indices coordinates = ix_split(t->k->e->a, position, sizes_at(t->k, dims));
-  for (int i = 0; i < dims.count; i++)
-    t->at.at[dims.at[i]] = coordinates.at[i];
+  delinearize(t->k->e, position, t->k->outputs.at[0]->sizes, dims, t->at);
 }
 
 static Values compute_vector(Emitter *e, const Index *position, Values carried, void *data) {
@@ -130,8 +120,8 @@ static void emit_blocks(Transposer *t) {
   Emitter *e = k->e;
   const Index *along = extent_of(k, t->along);
   const Index *across = extent_of(k, t->across);
-  int64_t width = block_side(e, along, MOST_ALONG);
-  int64_t height = block_side(e, across, MOST_ACROSS);
+  int64_t width = block_side(e, along, k->config.transpose_block);
+  int64_t height = block_side(e, across, INT64_C(2) * k->config.transpose_block);
   t->computed = block_buffer(k, width, height);
   t->transposed = block_buffer(k, height, width);
   Indices grid = INDICES(extent_of(k, t->outer), ix_ceil_div(e->a, along, width),

@@ -4,7 +4,7 @@
 // do not belong. So its rounding errors scale with the largest product, even if that came from a
 // huge input under a zero tap, or a huge tap over a zero input. An infinity becomes a NaN.
 #include "Target/CPU/Matmul.h"
-#include "Target/CPU/Winograd.h"
+#include "Target/Codegen/Formula.h"
 #include "Target/Host/LlvmOps.h"
 
 #include <math.h>
@@ -12,63 +12,59 @@
 enum {
   // How many times as large as a result, or as the norm of its true terms, a product may be.
   MAX_CANCELLATION = 64,
-  RUN_CHANNELS = 16,
+  BLOCK_CHANNELS = 16,
   TAPS = FILTER_SIDE * FILTER_SIDE,
 };
 
-static MlirValue like(Builder *b, MlirValue model, double number) {
-  return s_float(b, type_of(model), number);
+static MlirValue operand_element(MatmulView *v, int position) {
+  return broadcast_to(v->e->b, matmul_operand(v, position).value, v->e->lanes);
 }
 
-static MlirValue operand_element(Product *p, Indices loops, int position) {
-  Emitter *e = p->t.e;
-  Val val = element_at(e, p->g.operands.at[position], operand_index(e, &p->g, position, loops));
-  return broadcast_to(e->b, val.value, e->lanes);
-}
-
-// Adds the squares of one run of the true terms. The middle tap goes first: it is seldom padding.
-static MlirValue add_run(Product *p, const Index *run, const Index *runs_per_tap, MlirValue scale,
-                         MlirValue squares) {
-  Emitter *e = p->t.e;
+// Adds the squares of one block of the true terms. The middle tap goes first: it is seldom padding.
+static MlirValue add_squares(MatmulView *v, const Index *block, const Index *blocks_per_tap,
+                             MlirValue scale, MlirValue squares) {
+  Emitter *e = v->e;
   Algebra *a = e->a;
   const Index *side = ix_constant(a, FILTER_SIDE);
-  Indices place = ix_split(a, run, INDICES(side, side, runs_per_tap));
-  Indices loops = {0};
-  APPEND(e->b, loops, p->loops);
+  Indices place = ix_split(a, block, INDICES(side, side, blocks_per_tap));
+  MatmulView term_view = *v;
+  term_view.loops = (Indices){0};
+  APPEND(e->b, term_view.loops, v->loops);
+  Indices loops = term_view.loops;
   for (int i = 0; i < 2; i++)
-    loops.at[p->c.depth.at[i]] = ix_mod(a, ix_offset(a, place.at[i], 1), side);
-  Loop loop =
-      open_loop(e, block_span(e, p->extents.at[p->c.depth.at[2]], place.at[2], RUN_CHANNELS),
-                VALUES(squares));
-  loops.at[p->c.depth.at[2]] = loop.counter;
-  MlirValue input = operand_element(p, loops, 0);
-  MlirValue term = s_mul(e->b, s_mul(e->b, input, operand_element(p, loops, 1)), scale);
+    loops.at[v->c.k.at[i]] = ix_mod(a, ix_offset(a, place.at[i], 1), side);
+  Loop loop = open_loop(e, block_span(e, v->extents.at[v->c.k.at[2]], place.at[2], BLOCK_CHANNELS),
+                        VALUES(squares));
+  loops.at[v->c.k.at[2]] = loop.counter;
+  MlirValue input = operand_element(&term_view, 0);
+  MlirValue term = s_mul(e->b, s_mul(e->b, input, operand_element(&term_view, 1)), scale);
   return close_loop(e, &loop, VALUES(s_fma(e->b, term, term, loop.carried.at[0]))).at[0];
 }
 
 // In which lanes the true terms have a norm of at least `least`, so that a plain sum would round as
-// much. That settles a result that is small by chance, for the most part after one run.
-static MlirValue terms_reach(Product *p, MlirValue least, MlirValue is_settled) {
-  Emitter *e = p->t.e;
+// much. That settles a result that is small by chance, for the most part after one block.
+static MlirValue terms_reach(MatmulView *v, MlirValue least, MlirValue is_settled) {
+  Emitter *e = v->e;
   Builder *b = e->b;
-  const Index *runs_per_tap = ix_ceil_div(e->a, p->extents.at[p->c.depth.at[2]], RUN_CHANNELS);
-  MlirValue runs = ix_value(e->a, ix_scale(e->a, runs_per_tap, TAPS));
+  const Index *blocks_per_tap = ix_ceil_div(e->a, v->extents.at[v->c.k.at[2]], BLOCK_CHANNELS);
+  MlirValue blocks = ix_value(e->a, ix_scale(e->a, blocks_per_tap, TAPS));
   MlirValue one = like(b, least, 1);
   MlirValue scale = s_div(b, one, least);
   MlirValue start = s_select(b, is_settled, one, like(b, least, 0));
   scale = s_select(b, is_settled, like(b, least, 0), scale);
   Control loop = begin_while(b, VALUES(s_i64(b, 0), start));
   MlirValue are_all = reduce_lanes(b, "and", s_compare(b, GE, loop.carried.at[1], one));
-  MlirValue has_more = s_compare(b, LT, loop.carried.at[0], runs);
+  MlirValue has_more = s_compare(b, LT, loop.carried.at[0], blocks);
   begin_do(b, &loop, s_and(b, has_more, s_not(b, are_all)));
-  MlirValue run = loop.carried.at[0];
-  MlirValue squares = add_run(p, ix_natural(e->a, run), runs_per_tap, scale, loop.carried.at[1]);
-  squares = end_control(b, &loop, VALUES(s_with_int(b, "arith.addi", run, 1), squares)).at[1];
+  MlirValue block = loop.carried.at[0];
+  MlirValue squares =
+      add_squares(v, ix_natural(e->a, block), blocks_per_tap, scale, loop.carried.at[1]);
+  squares = end_control(b, &loop, VALUES(s_with_int(b, "arith.addi", block, 1), squares)).at[1];
   return s_compare(b, GE, squares, one);
 }
 
-MlirValue checked_acc(Product *p, MlirValue acc, MlirValue largest_product) {
-  Emitter *e = p->t.e;
+MlirValue checked_winograd_result(MatmulView *v, MlirValue acc, MlirValue largest_product) {
+  Emitter *e = v->e;
   Builder *b = e->b;
   MlirValue magnitude = s_unary(b, "math.absf", acc);
   MlirValue least = s_mul(b, largest_product, like(b, acc, 1.0 / MAX_CANCELLATION));
@@ -79,11 +75,11 @@ MlirValue checked_acc(Product *p, MlirValue acc, MlirValue largest_product) {
   Control doubt = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(acc)));
   begin_else(b, &doubt, VALUES(acc));
 
-  is_sound = s_and(b, is_finite, terms_reach(p, least, is_large));
+  is_sound = s_and(b, is_finite, terms_reach(v, least, is_large));
   Control spoiled = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(acc)));
   begin_else(b, &spoiled, VALUES(acc));
   Val zero = {s_float(b, f32_type(b), 0)};
-  MlirValue plain = emit_reduction(e, &p->g, p->loops, (Vals){&zero, 1}).at[0].value;
+  MlirValue plain = emit_reduction(e, &v->g, v->loops, (Vals){&zero, 1}).at[0].value;
   MlirValue mended = end_control(b, &spoiled, VALUES(s_select(b, is_sound, acc, plain))).at[0];
   e->elements = elements;
   return end_control(b, &doubt, VALUES(mended)).at[0];

@@ -12,6 +12,10 @@ int element_bytes(Builder *b, MlirType element, bool is_promoted) {
   return (bits + 7) / 8;
 }
 
+int stored_bytes(Emitter *e, const Buffer *buffer) {
+  return element_bytes(e->b, buffer->element, buffer->is_promoted);
+}
+
 Ints storage_order(Builder *b, int rank, int innermost_dim) {
   Ints order = {0};
   for (int dim = 0; dim < rank; dim++)

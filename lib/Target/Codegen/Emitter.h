@@ -89,6 +89,7 @@ Indices indices_of(Emitter *e, Values sources);
 //===- Memory (Buffer.c) ----------------------------------------------------------------------===//
 
 int element_bytes(Builder *b, MlirType element, bool is_promoted);
+int stored_bytes(Emitter *e, const Buffer *buffer); // of one element
 // Row-major, except that `innermost_dim` is innermost unless it is -1.
 Buffer *new_buffer(Emitter *e, MlirValue data, MlirValue tensor, Indices sizes, int innermost_dim);
 Buffer *buffer_of_elements(Emitter *e, MlirValue data, MlirType element, Indices sizes,
@@ -132,12 +133,29 @@ Indices loops_touching(Emitter *e, const Generic *g, int position, Indices at);
 Scope *emit_iteration(Emitter *e, const Generic *g, Indices loops, Vals accs);
 // Carries an index across tensor.expand_shape or collapse_shape, in either direction.
 Indices reshape_index(Emitter *e, MlirOperation op, Indices at, bool to_result);
-// Where an element of `tensor` ends up in `end`. Only one-to-one ops may lie between the two.
-Indices forward_index(Emitter *e, MlirValue tensor, Indices at, MlirValue end);
-// The place in another result of the same op, which may hold its dimensions in another order.
-Indices index_of_sibling(Emitter *e, MlirValue first, Indices at, MlirValue sibling);
+
 // The place in a linalg.pack's result, or an unpack's source, of a plain tensor's element.
 Indices packed_index(Emitter *e, MlirOperation op, Indices at);
 Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial); // Reduction.c
+
+//===- Positions (Epilogue.c) -----------------------------------------------------------------===//
+
+Indices select_indices(Builder *b, Indices all, Ints dims);
+// Several dimensions act as one, in row-major order: its extent, and the way from a position in it
+// to those entries of `at`.
+const Index *merged_extent(Emitter *e, Indices extents, Ints dims);
+void delinearize(Emitter *e, const Index *position, Indices extents, Ints dims, Indices at);
+// The position in another result of the same op, which may hold its dimensions in another order.
+Indices index_of_sibling(Emitter *e, MlirValue first, Indices at, MlirValue sibling);
+
+typedef struct {
+  Val val;
+  Indices at;
+} Placed;
+
+// An epilogue is the one-to-one ops between a contraction's result, `tensor`, and a later one,
+// `end`. These give the position in `end` of an element of `tensor`, and also the value there.
+Indices forward_index(Emitter *e, MlirValue tensor, Indices at, MlirValue end);
+Placed emit_epilogue(Emitter *e, MlirValue tensor, Indices at, Val val, MlirValue end);
 
 #endif

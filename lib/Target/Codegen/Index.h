@@ -38,6 +38,8 @@ const Index *ix_mod(Algebra *a, const Index *x, const Index *divisor);
 const Index *ix_div_up(Algebra *a, const Index *x, const Index *divisor);
 const Index *ix_ceil_div(Algebra *a, const Index *x, int64_t divisor);
 
+const Index *ix_min(Algebra *a, const Index *x, const Index *y); // of two that are not negative
+
 // Between a position in row-major order and its coordinates.
 const Index *ix_join(Algebra *a, Indices coordinates, Indices sizes);
 Indices ix_split(Algebra *a, const Index *position, Indices sizes);

@@ -1,5 +1,6 @@
 // Sums, products and quotients of index expressions, kept in one canonical form.
 #include "Target/Codegen/IndexExpr.h"
+#include "Support/Scalar.h"
 
 #include <mlir-c/BuiltinTypes.h>
 #include <stdlib.h>
@@ -322,6 +323,11 @@ const Index *ix_div_up(Algebra *a, const Index *x, const Index *divisor) {
 
 const Index *ix_ceil_div(Algebra *a, const Index *x, int64_t divisor) {
   return ix_div_up(a, x, ix_constant(a, divisor));
+}
+
+const Index *ix_min(Algebra *a, const Index *x, const Index *y) {
+  MlirValue first = ix_value(a, x);
+  return ix_natural(a, s_min(a->b, first, ix_value(a, y)));
 }
 
 const Index *ix_join(Algebra *a, Indices coordinates, Indices sizes) {

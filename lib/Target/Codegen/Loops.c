@@ -12,10 +12,8 @@ Span row_span(Emitter *e, const Index *extent) {
 Span block_within(Emitter *e, Span span, const Index *block, int64_t block_size) {
   const Index *begin = ix_scale(e->a, block, block_size);
   const Index *end = ix_offset(e->a, begin, block_size);
-  if (block_size > 1 && (ix_static(span.end) == DYNAMIC || ix_static(span.end) % block_size)) {
-    MlirValue limit = ix_value(e->a, span.end);
-    end = ix_natural(e->a, s_min(e->b, ix_value(e->a, end), limit));
-  }
+  if (block_size > 1 && (ix_static(span.end) == DYNAMIC || ix_static(span.end) % block_size))
+    end = ix_min(e->a, end, span.end);
   return (Span){begin, end, span.extent};
 }
 

@@ -1,20 +1,33 @@
-// The kinds of NVIDIA GPU that PTX can be written for.
+// What the compiler knows about each kind of GPU.
 #ifndef TALLOW_TARGET_DESCRIPTION_CHIPS_H
 #define TALLOW_TARGET_DESCRIPTION_CHIPS_H
 
-#include "Support/Builder.h"
+#include "Dialect/Tallow/Config.h"
 
-// On a module: the name of the chip that its kernels were emitted for.
-#define ATTR_CHIP "tallow.chip"
-
-typedef enum { NO_TENSOR_CORES, MMA_SYNC, WGMMA } TensorCores;
+enum {
+  MIN_THREADS = 64, // of a workgroup, whose size is a power of two
+  MAX_THREADS = 256,
+  THREADS_TO_FILL_DEVICE = 1 << 16,
+  TERMS_PER_THREAD = 16, // enough to pay for combining them with other threads'
+  WARP = 32,
+  FRAGMENT = 16, // the side of the square that a warp's tensor cores take from an operand at once
+};
 
 typedef struct {
   const char *name;
-  TensorCores tensor_cores; // the best that kernels use
+  MatmulInstruction instruction; // the best that kernels use
+  // What a workgroup may use: by default, and if its kernel asks for more, as tensor cores' do.
+  int shared_bytes, max_shared_bytes;
+  int max_serial_k; // of one thread, on a device that ends long loops early; or 0
 } Chip;
 
-// Takes any letter case. An empty name gives the module's chip, or else the default.
-const Chip *find_chip(Builder *b, MlirOperation module, const char *name);
+extern const Chip vulkan_chip; // what every Vulkan device has
+
+// An NVIDIA chip, by its name in any letter case. An empty name gives the module's chip, or else
+// the default. The choice is recorded in the module.
+const Chip *select_chip(Builder *b, MlirOperation module, const char *name);
+
+// The threads that should share so many terms, where INT64_MAX stands for a dynamic number.
+int group_size_for(int64_t terms);
 
 #endif

@@ -1,5 +1,6 @@
 // The table of CPU targets. One row's tiles are right on any CPU, and quickest on its own kind.
 #include "Target/Description/Cpus.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Shim/Processors.h"
 #include "Support/Inspect.h"
 #include "Support/LlvmBackends.h"
@@ -8,11 +9,10 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm/Config/llvm-config.h>
-#include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
-static const Architecture x86_64 = {"x86_64", "x86-64", "elf_x86_64"};
-static const Architecture aarch64 = {"aarch64", "generic", "aarch64linux"};
+static const Architecture x86_64 = {"x86_64", .baseline = "x86-64", .emulation = "elf_x86_64"};
+static const Architecture aarch64 = {"aarch64", .baseline = "generic", .emulation = "aarch64linux"};
 
 #define X86_64_V3 "sse3,ssse3,sse4.1,sse4.2,popcnt,avx,avx2,bmi,bmi2,f16c,fma,lzcnt"
 #define X86_64_V4 X86_64_V3 ",avx512f,avx512bw,avx512cd,avx512dq,avx512vl"
@@ -20,11 +20,15 @@ static const Architecture aarch64 = {"aarch64", "generic", "aarch64linux"};
 // The best first. The registers beyond the accumulators hold a row of one operand, and an element
 // of the other. LLVM gives NEON an element for every row at once, and with 24 accumulators it
 // spills.
-static const Target targets[] = {
-    {"avx512", &x86_64, X86_64_V4, 64, 24, 4},
-    {"avx2", &x86_64, X86_64_V3, 32, 12, 2},
-    {"neon", &aarch64, "neon", 16, 20, 4},
-    {"generic", &x86_64, "sse2", 16, 12, 2},
+static const CpuTarget targets[] = {
+    {"avx512", &x86_64, .features = X86_64_V4, .vector_bytes = 64, .registers = 32,
+     .accumulators = 24, .tile_vectors = 4},
+    {"avx2", &x86_64, .features = X86_64_V3, .vector_bytes = 32, .registers = 16,
+     .accumulators = 12, .tile_vectors = 2},
+    {"neon", &aarch64, .features = "neon", .vector_bytes = 16, .registers = 32, .accumulators = 20,
+     .tile_vectors = 4},
+    {"generic", &x86_64, .features = "sse2", .vector_bytes = 16, .registers = 16,
+     .accumulators = 12, .tile_vectors = 2},
 };
 
 static const char *take_message(Builder *b, char *message) {
@@ -46,7 +50,7 @@ static const char *with_plus_signs(Builder *b, const char *features) {
   return format(b, "+%.*s%s%s", length, features, *rest ? "," : "", rest);
 }
 
-const char *enabled_features(Builder *b, const Target *target) {
+const char *enabled_features(Builder *b, const CpuTarget *target) {
   return with_plus_signs(b, target->features);
 }
 
@@ -60,12 +64,12 @@ bool is_host_architecture(Builder *b, const Architecture *architecture) {
   return is_triple_of(b, LLVM_HOST_TRIPLE, architecture);
 }
 
-static const char *default_triple(Builder *b, const Target *target) {
+static const char *default_triple(Builder *b, const CpuTarget *target) {
   return format(b, "%s-unknown-linux-gnu", target->architecture->name);
 }
 
 // The plainest row of a triple's architecture.
-static const Target *baseline_of(Builder *b, const char *triple) {
+static const CpuTarget *baseline_of(Builder *b, const char *triple) {
   const char *system = strstr(triple, "-linux");
   if (system && (strcmp(system, "-linux") == 0 || strcmp(system, "-linux-gnu") == 0))
     for (int i = COUNT(targets) - 1; i >= 0; i--)
@@ -80,7 +84,7 @@ static const Target *baseline_of(Builder *b, const char *triple) {
 // The host's name does not settle its features, because a virtual machine may hide some.
 static Cpu host_cpu(Builder *b) {
   const char *present = format(b, "%s,", take_message(b, LLVMGetHostCPUFeatures()));
-  for (const Target *target = targets; target != targets + COUNT(targets); target++) {
+  for (const CpuTarget *target = targets; target != targets + COUNT(targets); target++) {
     bool has_all = is_host_architecture(b, target->architecture);
     for (const char *at = enabled_features(b, target); at && has_all; at = strchr(at + 1, '+'))
       has_all = strstr(present, format(b, "%.*s,", (int)strcspn(at, ","), at)) != NULL;
@@ -94,12 +98,12 @@ static Cpu named_cpu(Builder *b, const char *name) {
   if (strcmp(name, "host") == 0)
     return host_cpu(b);
   const char *names = "host";
-  for (const Target *target = targets; target != targets + COUNT(targets); target++) {
+  for (const CpuTarget *target = targets; target != targets + COUNT(targets); target++) {
     if (strcmp(name, target->name) == 0)
       return (Cpu){target};
     names = format(b, "%s, %s", names, target->name);
   }
-  for (const Target *target = targets; target != targets + COUNT(targets); target++)
+  for (const CpuTarget *target = targets; target != targets + COUNT(targets); target++)
     if (processor_has_features(default_triple(b, target), name, enabled_features(b, target)))
       return (Cpu){target, .tuning = name};
   fail(b, "there is no CPU target '%s': the targets are %s, and LLVM's names for CPUs", name,
@@ -115,7 +119,7 @@ Cpu find_cpu(Builder *b, const char *name, const char *triple) {
     return cpu;
   }
   const char *normal = take_message(b, LLVMNormalizeTargetTriple(lower_case(b, triple)));
-  const Target *baseline = baseline_of(b, normal);
+  const CpuTarget *baseline = baseline_of(b, normal);
   Cpu cpu = !*name || strcmp(name, "generic") == 0 ? (Cpu){baseline} : named_cpu(b, name);
   if (cpu.target->architecture != baseline->architecture)
     fail(b, "the CPU '%s' is %s, but the triple is %s", name, cpu.target->architecture->name,
@@ -124,9 +128,9 @@ Cpu find_cpu(Builder *b, const char *name, const char *triple) {
   return cpu;
 }
 
-const Target *find_target(Builder *b, const char *name) { return find_cpu(b, name, NULL).target; }
-
-const Target *target_of(Builder *b, MlirOperation module) {
-  MlirAttribute name = get_attr(module, ATTR_TARGET);
-  return find_target(b, name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : "host");
+const CpuTarget *select_cpu_target(Builder *b, MlirOperation module, const char *name) {
+  MlirAttribute own = get_attr(module, ATTR_TARGET);
+  const CpuTarget *target = find_cpu(b, !*name && own.ptr ? attr_string(own) : name, NULL).target;
+  set_attr(module, ATTR_TARGET, string_attr(b, target->name));
+  return target;
 }

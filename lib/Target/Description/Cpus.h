@@ -4,8 +4,7 @@
 
 #include "Support/Builder.h"
 
-// On a module: the name of the target that its tiles were chosen for.
-#define ATTR_TARGET "tallow.target"
+enum { K_UNROLL = 4 }; // of the microkernel's innermost loop
 
 typedef struct {
   const char *name;      // as triples and manifests have it
@@ -20,13 +19,14 @@ typedef struct {
   // names, which runtime/cpu/features.c knows too, and commas between them.
   const char *features;
   int vector_bytes;
-  int accumulators; // vector registers that a tile may fill with accumulators
-  int tile_vectors; // in each row of a tile
-} Target;
+  int registers;    // for vectors
+  int accumulators; // how many of them a default tile fills
+  int tile_vectors; // in each row of such a tile
+} CpuTarget;
 
 // What machine code is made for.
 typedef struct {
-  const Target *target;
+  const CpuTarget *target;
   const char *triple;
   const char *tuning; // LLVM's name for the CPU that instructions are scheduled for; or null
 } Cpu;
@@ -34,11 +34,12 @@ typedef struct {
 // `name` is a row of the table, "host", or LLVM's name for a CPU, which gives the best row that the
 // CPU can run. Either may be null or empty, and then follows from the other. Letter case is free.
 Cpu find_cpu(Builder *b, const char *name, const char *triple);
-const Target *find_target(Builder *b, const char *name);
-const Target *target_of(Builder *b, MlirOperation module);
+// The target of this name, as `find_cpu` takes it. An empty name gives the module's target, or else
+// the host's. The choice is recorded in the module.
+const CpuTarget *select_cpu_target(Builder *b, MlirOperation module, const char *name);
 
 // The features as LLVM takes them: "+avx2,+fma".
-const char *enabled_features(Builder *b, const Target *target);
+const char *enabled_features(Builder *b, const CpuTarget *target);
 bool is_host_architecture(Builder *b, const Architecture *architecture);
 
 #endif

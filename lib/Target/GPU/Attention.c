@@ -8,35 +8,27 @@
 
 #include <math.h>
 
-enum {
-  QUERY_THREADS = 8,
-  QUERIES_PER_THREAD = 4,
-  BLOCK_KEYS = 32,
-  HEAD_STEPS = 16,
-  NARROW_HEAD = 64,
-  VALUE_TILE_ELEMENTS = 1024,
-};
+enum { VALUE_TILE_ELEMENTS = 1024, MAX_VALUE_STEPS = 32 }; // the values in shared memory at once
 
 const Index *keys_needed(Attention *a, const Index *first_row, int rows) {
-  Emitter *e = &a->scores.k->e;
+  Emitter *e = &a->scores.kernel->e;
   if (!a->is_causal)
-    return a->output.depth;
+    return a->output.v.k;
   // The rows go through the queries once for each head that shares the keys.
   const Index *queries = extents_of(e, a->softmax_input).at[rank_of(a->softmax_input) - 2];
-  MlirValue end = ix_value(e->a, ix_offset(e->a, ix_mod(e->a, first_row, queries), rows));
-  return ix_natural(e->a, s_min(e->b, end, ix_value(e->a, a->output.depth)));
+  return ix_min(e->a, ix_offset(e->a, ix_mod(e->a, first_row, queries), rows), a->output.v.k);
 }
 
 MlirValue score_at(Attention *a, MatmulIndex cell, MlirValue acc) {
-  return epilogue_at(&a->scores, cell, acc, a->softmax_input, NULL).value;
+  return epilogue_at(&a->scores, cell, acc, a->softmax_input).val.value;
 }
 
 MlirValue divide_by_sum(Attention *a, MlirValue weighted, MlirValue sum) {
-  Emitter *e = &a->output.k->e;
+  Emitter *e = &a->output.kernel->e;
   Builder *b = e->b;
   MlirValue is_empty = a->masked_rows_give_zero
                            ? s_compare(b, EQ, sum, s_float(b, type_of(sum), 0))
-                           : ix_less(e->a, a->output.depth, ix_constant(e->a, 1));
+                           : ix_less(e->a, a->output.v.k, ix_constant(e->a, 1));
   return s_div(b, weighted, s_select(b, is_empty, s_float(b, type_of(sum), 1), sum));
 }
 
@@ -55,11 +47,10 @@ typedef struct {
   Values accs;
 } Running;
 
-static Running unpack(Values carried) {
-  return (Running){
-      carried.at,
-      carried.at + QUERIES_PER_THREAD,
-      {carried.at + (ptrdiff_t)2 * QUERIES_PER_THREAD, carried.count - 2 * QUERIES_PER_THREAD}};
+static Running unpack(const OnlineSoftmax *f, Values carried) {
+  int queries = f->scores.lines[LHS];
+  MlirValue *sums = carried.at + queries;
+  return (Running){carried.at, sums, {sums + queries, carried.count - 2 * queries}};
 }
 
 static MlirValue exp_of_difference(Builder *b, MlirValue x, MlirValue y) {
@@ -108,7 +99,7 @@ static Values weigh_values(OnlineSoftmax *f, const Index *first_key, Values accs
   GpuKernel *k = f->k;
   Emitter *e = &k->e;
   int64_t steps = ix_static(f->values->sizes.at[0]);
-  Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, BLOCK_KEYS / steps)), accs);
+  Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, f->k->config.nc / steps)), accs);
   const Index *first = ix_scale(e->a, loop.counter, steps);
   copy_tile(&f->a->output, RHS, f->values, f->corner, ix_add(e->a, first_key, first));
   k->target->barrier(&k->f);
@@ -121,20 +112,20 @@ static Values take_keys(OnlineSoftmax *f) {
   Emitter *e = &f->k->e;
   Builder *b = e->b;
   Values state = {0};
-  for (int i = 0; i < 2 * QUERIES_PER_THREAD; i++)
-    PUSH(b, state, s_float(b, f32_type(b), i < QUERIES_PER_THREAD ? -INFINITY : 0));
+  for (int i = 0; i < 2 * f->scores.lines[LHS]; i++)
+    PUSH(b, state, s_float(b, f32_type(b), i < f->scores.lines[LHS] ? -INFINITY : 0));
   APPEND(b, state, zero_accs(f->k, f->output, f32_type(b)));
-  Span blocks = whole_span(e, ix_ceil_div(e->a, f->a->output.depth, BLOCK_KEYS));
+  Span blocks = whole_span(e, ix_ceil_div(e->a, f->a->output.v.k, f->k->config.nc));
   if (ix_static(blocks.end) != 1)
     blocks.end = ix_ceil_div(e->a, keys_needed(f->a, f->corner.row, block_lines(f->scores, LHS)),
-                             BLOCK_KEYS);
+                             f->k->config.nc);
   Loop loop = open_loop(e, blocks, state);
-  const Index *first_key = ix_scale(e->a, loop.counter, BLOCK_KEYS);
+  const Index *first_key = ix_scale(e->a, loop.counter, f->k->config.nc);
   Values scores = multiply_block(&f->a->scores, f->scores, f->tiles,
                                  (MatmulIndex){f->corner.batch, f->corner.row, first_key});
-  Running r = unpack(loop.carried);
+  Running r = unpack(f, loop.carried);
   int keys = f->scores.lines[RHS];
-  for (int query = 0; query < QUERIES_PER_THREAD; query++)
+  for (int query = 0; query < f->scores.lines[LHS]; query++)
     weigh_row(f, query, (Values){scores.at + (ptrdiff_t)query * keys, keys}, first_key, r);
   Values accs = weigh_values(f, first_key, r.accs);
   for (int i = 0; i < accs.count; i++)
@@ -146,27 +137,28 @@ static void emit_flash(GpuKernel *k, Attention *a) {
   Emitter *e = &k->e;
   MlirType f32 = f32_type(e->b);
   int head = (int)ix_static(a->output.operands[RHS].lines);
-  int width = head > NARROW_HEAD ? 2 * QUERY_THREADS : QUERY_THREADS;
+  const Config *c = &k->config;
+  int width = c->group_size;
   OnlineSoftmax f = {
-      a,
-      k,
-      {{QUERY_THREADS, width}, {QUERIES_PER_THREAD, BLOCK_KEYS / width}},
-      {{QUERY_THREADS, width}, {QUERIES_PER_THREAD, head ? (head + width - 1) / width : 1}}};
+      a, k,
+      .scores = {.threads = {c->mc / c->tile.mr, width}, .lines = {c->tile.mr, c->nc / width}}};
+  f.output = f.scores;
+  f.output.lines[RHS] = head ? (int)ceil_div(head, width) : 1;
   int queries = block_lines(f.scores, LHS);
   Indices grid =
-      INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.operands[LHS].lines, queries));
-  open_grid(k, QUERY_THREADS * width, ix_scale(e->a, ix_product(e->a, grid), head > 0));
+      INDICES(a->scores.v.batch, ix_ceil_div(e->a, a->scores.operands[LHS].lines, queries));
+  open_grid(k, f.scores.threads[LHS] * width, ix_scale(e->a, ix_product(e->a, grid), head > 0));
   Indices block = ix_split(e->a, k->workgroup, grid);
   f.corner = (MatmulIndex){block.at[0], ix_scale(e->a, block.at[1], queries), ix_constant(e->a, 0)};
   f.group = group_in_workgroup(k, width, 1);
   for (Side side = LHS; side <= RHS; side++)
-    f.tiles[side] = tile_buffer(k, f.scores, side, HEAD_STEPS, f32);
-  f.weights = tile_buffer(k, f.scores, LHS, BLOCK_KEYS, f32);
-  int steps = VALUE_TILE_ELEMENTS / power_of_two(head, BLOCK_KEYS, VALUE_TILE_ELEMENTS);
+    f.tiles[side] = tile_buffer(k, f.scores, side, c->tile.kc, f32);
+  f.weights = tile_buffer(k, f.scores, LHS, c->nc, f32);
+  int steps = VALUE_TILE_ELEMENTS / power_of_two(head, MAX_VALUE_STEPS, VALUE_TILE_ELEMENTS);
   f.values = tile_buffer(k, f.output, RHS, steps, f32);
 
-  Running r = unpack(take_keys(&f));
-  for (int query = 0, i = 0; query < QUERIES_PER_THREAD; query++) {
+  Running r = unpack(&f, take_keys(&f));
+  for (int query = 0, i = 0; query < c->tile.mr; query++) {
     MlirValue sum = group_reduce(k, &f.group, combiner_named("arith.addf"), r.sums[query]);
     for (; i < (query + 1) * f.output.lines[RHS]; i++)
       r.accs.at[i] = divide_by_sum(a, r.accs.at[i], sum);
@@ -174,15 +166,18 @@ static void emit_flash(GpuKernel *k, Attention *a) {
   store_accs(&a->output, f.output, f.corner, r.accs);
 }
 
-void emit_attention(GpuKernel *k, Ops contractions) {
+void emit_online_softmax(GpuKernel *k) {
+  Ops contractions = tiled_ops(k->e.b, k->ops);
   SoftmaxMatch softmax = match_softmax(k->e.b, operand(contractions.at[1], 0));
   if (contractions.count != 2 || !softmax.input.ptr)
-    fail(k->e.b, "a kernel with several products must have a softmax between two");
+    fail(k->e.b, "a kernel with several matmuls must have a softmax between two");
   Attention a = {.softmax_input = softmax.input,
                  .masked_rows_give_zero = softmax.masked_rows_give_zero,
                  .is_causal = softmax.is_causal};
-  a.scores = read_product(k, contractions.at[0]);
-  a.output = read_product(k, contractions.at[1]);
-  if (!k->target->emit_attention || !k->target->emit_attention(&a))
+  a.scores = read_matmul(k, contractions.at[0]);
+  a.output = read_matmul(k, contractions.at[1]);
+  if (k->config.instruction == FMA)
     emit_flash(k, &a);
+  else
+    k->target->emit_mma_attention(&a);
 }

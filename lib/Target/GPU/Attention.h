@@ -10,7 +10,7 @@ struct Attention {
   // Its rows are the queries, its columns the keys, and its depth the size of their heads.
   GpuMatmul scores;
   // Its depth is the keys. Its lhs, the probabilities, must not be asked for. Give
-  // `store_epilogue` the weighted sum, after `divide_by_sum`.
+  // `store_epilogue_at` the weighted sum, after `divide_by_sum`.
   GpuMatmul output;
   MlirValue softmax_input;
   bool masked_rows_give_zero; // else NaN

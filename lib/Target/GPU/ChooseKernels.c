@@ -1,13 +1,11 @@
-// tallow-gpu-choose-kernels: marks the matmuls that run in tiles, those that are attention, and
-// the reductions that are too long for one workgroup. Fusion then forms kernels around them.
+// tallow-gpu-choose-kernels: gives a strategy to the matmuls, and to the reductions that are too
+// long for one workgroup. Fusion then forms kernels around them.
 #include "Analysis/Combiner.h"
 #include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
 #include "Analysis/Softmax.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/Passes.h"
-
-#include <strings.h>
 
 enum {
   MIN_TILED_LINES = 4, // with fewer rows or columns, a reduction group for each result wastes less
@@ -24,11 +22,8 @@ static uint64_t iterations(Builder *b, const Generic *g, Ints loops) {
 }
 
 static bool is_worth_splitting(Builder *b, const Generic *g) {
-  Ints loops[2] = {0};
-  for (int loop = 0; loop < g->loops; loop++)
-    PUSH(b, loops[g->is_reduction[loop]], loop);
-  uint64_t results = iterations(b, g, loops[false]);
-  uint64_t terms = iterations(b, g, loops[true]);
+  uint64_t results = iterations(b, g, loops_of_kind(b, g, false));
+  uint64_t terms = iterations(b, g, loops_of_kind(b, g, true));
   MlirOperation combining;
   if (!find_combiner(b, g, &combining))
     return false;
@@ -38,46 +33,31 @@ static bool is_worth_splitting(Builder *b, const Generic *g) {
   return terms >= (results <= FEW_RESULTS ? SPLIT_TERMS : SPLIT_TERMS_OF_ANY_RESULTS);
 }
 
-static bool has_columns_last(const Generic *g, const Contraction *c) {
-  return loop_at(g, 2, rank_of(g->operands.at[2]) - 1) == c->column;
-}
-
 // The matmul then reads the narrow values, which tensor cores can take as they are.
 static void fuse_widening(Builder *b, MlirValue source) {
   MlirOperation op = definer(source);
   while (op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape"))
     op = definer(operand(op, 0));
   if (op_is(only_step(b, op), "arith.extf"))
-    set_attr(op, ATTR_VIEW, unit_attr(b));
+    set_strategy(b, op, REMATERIALIZE);
 }
 
 static void choose_for(Builder *b, MlirOperation op, bool uses_tiles) {
   Generic g = read_generic(b, op);
   Contraction c;
-  bool is_product = g.reductions && match_contraction(b, &g, &c) && c.column >= 0;
-  uses_tiles = uses_tiles && is_product && iterations(b, &g, c.rows) >= MIN_TILED_LINES &&
-               iterations(b, &g, INTS(c.column)) >= MIN_TILED_LINES;
   if (g.reductions && is_worth_splitting(b, &g)) {
-    set_attr(op, ATTR_SPLIT, unit_attr(b));
-    return;
+    set_strategy(b, op, SPLIT_K);
+  } else if (match_contraction(b, &g, &c) && c.n >= 0) {
+    uses_tiles &= iterations(b, &g, c.m) >= MIN_TILED_LINES &&
+                  iterations(b, &g, INTS(c.n)) >= MIN_TILED_LINES;
+    set_strategy(b, op, uses_tiles ? TILED_MATMUL : UNTILED_MATMUL);
+    for (int i = 0; i < g.inputs; i++)
+      fuse_widening(b, g.operands.at[i]);
   }
-  if (!is_product)
-    return;
-  set_attr(op, ATTR_TILE, unit_attr(b));
-  set_attr(op, ATTR_SHARED_TILES, int_attr(b, 64, uses_tiles));
-  for (int i = 0; i < g.inputs; i++)
-    fuse_widening(b, g.operands.at[i]);
-  if (!uses_tiles || !has_columns_last(&g, &c) || bit_width(type_of(result(op, 0))) != 32)
-    return;
-  set_attr(op, ATTR_LANE_LOOP, int_attr(b, 64, c.column)); // which Chains.h looks for
-  if (match_softmax(b, g.operands.at[0]).input.ptr)
-    set_attr(op, ATTR_WEIGHS_VALUES, unit_attr(b));
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-  bool uses_tiles = strcasecmp(options[0], "true") == 0;
-  if (!uses_tiles && strcasecmp(options[0], "false") != 0)
-    fail(b, "tiles must be true or false, not '%s'", options[0]);
+  bool uses_tiles = option_is(b, "tiles", options[0], "true", "false");
   Ops functions = host_functions(b, module);
   for (int i = 0; i < functions.count; i++) {
     Ops ops = ops_under(b, functions.at[i]);
@@ -90,6 +70,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo choose_kernels_pass = {
-    "tallow-gpu-choose-kernels", "Mark tiled products, attention, and reductions to split", run,
-    .needs_module = true,
-    .options = {{"tiles", "false to run products as plain reductions, for comparison", "true"}}};
+    "tallow-gpu-choose-kernels", "Choose the matmuls to tile, and the reductions that need split-K",
+    run, .needs_module = true,
+    .options = {{"tiles", "false to run matmuls as plain reductions, for comparison", "true"}}};

@@ -1,8 +1,8 @@
 // Turns a planned module into device functions, host code, and the tables that tie them together.
 #include "Analysis/Dataflow.h"
-#include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/Kernel.h"
 #include "Target/Host/Tables.h"
+#include "Transforms/Configure/Configure.h"
 
 #include <string.h>
 
@@ -61,9 +61,10 @@ static void emit_gpu_library(Builder *b, GpuModule *module) {
 void emit_gpu_module(Builder *b, MlirOperation module, const GpuTarget *target) {
   GpuModule gpu = {{module, functions_by_name(b, module), .is_for_gpu = true}, target};
   Ops sources = functions_to_compile(b, module);
-  for (int i = 0; i < sources.count; i++)
-    if (get_attr(sources.at[i], ATTR_KERNEL).ptr && body_of(sources.at[i]).ptr)
-      emit_gpu_kernel(b, &gpu, sources.at[i]);
+  configure_for_gpu(b, module, target->chip);
+  Ops kernels = kernels_in(b, module);
+  for (int i = 0; i < kernels.count; i++)
+    emit_gpu_kernel(b, &gpu, kernels.at[i]);
   emit_library(b, &gpu.host);
   emit_gpu_library(b, &gpu);
   for (int i = 0; i < sources.count; i++)

@@ -1,19 +1,9 @@
 // Kernels that store one element after another: elementwise ops, reductions, and kernels such as
 // softmax that go over each row several times. Neighbouring threads store neighbouring elements.
 #include "Analysis/Contiguity.h"
-#include "Dialect/Tallow/Attributes.h"
+#include "Target/Codegen/RowStages.h"
 #include "Target/GPU/ReductionGroup.h"
 #include "Target/Host/LlvmOps.h"
-
-enum {
-  FEW_TERMS = 32,       // one thread takes them quicker than a reduction group can combine them
-  WINDOW_TERMS = 256,   // neighbouring windows overlap, so threads that take one each share loads
-  MANY_UNITS = 1 << 16, // enough threads to fill a device
-  MANY_TERMS = 4096,    // for one thread
-  NEIGHBOURS = 32,      // units whose threads fill a line of the cache
-  MAX_PARTS = 1024,
-  TILE = 32, // the side of a block that is transposed
-};
 
 // Where elements go. `at` has a null for each dimension that the positions count through.
 typedef struct {
@@ -55,9 +45,8 @@ static void store_batch(GpuKernel *k, const Stores *s, Batch batch, MlirValue is
   }
 }
 
-static Stores kernel_results(GpuKernel *k) {
-  int rank = rank_of(k->results.at[0]);
-  return (Stores){k->results, k->outputs, {NEW(k->e.b, const Index *, rank), rank}};
+static Stores result_stores(GpuKernel *k, Indices row) {
+  return (Stores){k->results, k->outputs, open_index(k->e.b, row, rank_of(k->results.at[0]))};
 }
 
 //===- Rows -----------------------------------------------------------------------------------===//
@@ -71,75 +60,30 @@ static void store_row(GpuKernel *k, ReductionGroup *group, const Stores *s, Mlir
   close_loop(e, &trips, (Values){0});
 }
 
-// The sizes of what one row has of a stage. They are none for an op that is not a stage.
-static Indices stage_sizes(GpuKernel *k, MlirOperation op) {
-  Ints axes = attr_ints(k->e.b, get_attr(op, ATTR_STAGE));
-  Indices sizes = axes.count ? extents_of(&k->e, result(op, 0)) : (Indices){0};
-  for (int dim = 0; dim < axes.count; dim++)
-    if (axes.at[dim] >= 0)
-      sizes.at[dim] = ix_constant(k->e.a, 1);
-  return sizes;
-}
-
-static bool is_scalar_stage(GpuKernel *k, MlirOperation op) {
-  return get_attr(op, ATTR_STAGE).ptr && ix_static(ix_product(k->e.a, stage_sizes(k, op))) == 1;
-}
-
-static bool is_reduction(GpuKernel *k, MlirOperation op) {
-  return op_is(op, "linalg.generic") && read_generic(k->e.b, op).reductions;
-}
-
-// A stage with many elements is computed again in each pass, unless that would repeat reductions,
-// of which a row then has more than one element.
-static bool keeps_stages(GpuKernel *k, const Index *rows) {
-  bool has_long_stage = false;
-  bool has_long_reduction = false;
-  for (int i = 0; i < k->ops.count; i++) {
-    MlirOperation op = k->ops.at[i];
-    has_long_stage |= get_attr(op, ATTR_STAGE).ptr && !is_scalar_stage(k, op);
-    has_long_reduction |=
-        is_reduction(k, op) && ix_product(k->e.a, extents_of(&k->e, result(op, 0))) != rows;
-  }
-  return has_long_stage && has_long_reduction;
-}
-
-static void keep_stage(GpuKernel *k, ReductionGroup *group, MlirValue tensor, Indices sizes,
-                       Indices at) {
-  Emitter *e = &k->e;
-  MlirType type = held_type(e, element_of(tensor));
-  int64_t count = ix_static(ix_product(e->a, sizes));
-  int64_t room = k->target->shared_bytes / 2 - k->f.shared_bytes;
+// A stage that has no room is computed again by its readers.
+static Buffer *keep_in_shared_memory(Emitter *e, const RowStage *stage, void *group) {
+  GpuKernel *k = (GpuKernel *)e;
+  MlirType type = held_type(e, element_of(stage->tensor));
+  int64_t count = ix_static(ix_product(e->a, stage->sizes));
+  int64_t room = k->target->chip->shared_bytes / 2 - k->f.shared_bytes;
   if (count < 1 || count > room / element_bytes(e->b, type, false))
-    return;
-  Buffer *buffer = new_buffer(e, shared_buffer(k, type, INTS(count))->data, tensor, sizes, -1);
+    return NULL;
+  Buffer *buffer =
+      new_buffer(e, shared_buffer(k, type, INTS(count))->data, stage->tensor, stage->sizes, -1);
   buffer->is_promoted = is_half(buffer->element);
-  store_row(k, group, &(Stores){VALUES(tensor), {&buffer, 1}, at}, s_bool(e->b, true));
+  k->group = NULL; // the threads now have different elements
+  store_row(k, group, &(Stores){VALUES(stage->tensor), {&buffer, 1}, stage->at},
+            s_bool(e->b, true));
+  k->group = group;
   k->target->barrier(&k->f);
-  map_put(e->b, &e->buffers, tensor.ptr, buffer);
+  return buffer;
 }
 
-static void emit_stages(GpuKernel *k, ReductionGroup *group, Indices row, bool keeps) {
-  Emitter *e = &k->e;
-  for (int i = 0; i < k->ops.count; i++) {
-    MlirOperation op = k->ops.at[i];
-    if (!get_attr(op, ATTR_STAGE).ptr)
-      continue;
-    Ints axes = attr_ints(e->b, get_attr(op, ATTR_STAGE));
-    Indices sizes = stage_sizes(k, op);
-    Indices at = {0};
-    for (int dim = 0; dim < axes.count; dim++)
-      PUSH(e->b, at,
-           axes.at[dim] >= 0               ? row.at[axes.at[dim]]
-           : ix_static(sizes.at[dim]) == 1 ? ix_constant(e->a, 0)
-                                           : NULL);
-    if (is_scalar_stage(k, op)) {
-      k->group = group;
-      remember_element(e, result(op, 0), NULL, element_at(e, result(op, 0), at));
-      k->group = NULL;
-    } else if (keeps) {
-      keep_stage(k, group, result(op, 0), sizes, at);
-    }
-  }
+static void emit_stages(GpuKernel *k, ReductionGroup *group, Indices row) {
+  k->group = group;
+  emit_row_stages(&k->e, k->ops, row,
+                  k->config.stage_storage == SHARED_MEMORY ? keep_in_shared_memory : NULL, group);
+  k->group = NULL;
 }
 
 // Stores the one element that a reduction group has computed together.
@@ -151,41 +95,14 @@ static void store_unit(GpuKernel *k, ReductionGroup *group, const Stores *s,
   k->group = NULL;
 }
 
-// The reduction with the most terms; or one with a null op.
-static Generic longest_reduction(GpuKernel *k) {
-  Generic longest = {0};
-  int64_t most = 0;
-  for (int i = 0; i < k->ops.count; i++) {
-    if (!is_reduction(k, k->ops.at[i]))
-      continue;
-    Generic g = read_generic(k->e.b, k->ops.at[i]);
-    MlirOperation combining;
-    int64_t terms = size_or_most(term_count(k, &g));
-    if (terms > most && find_combiner(k->e.b, &g, &combining)) {
-      longest = g;
-      most = terms;
-    }
-  }
-  return longest;
-}
-
-void emit_rows(GpuKernel *k, int row_rank) {
+void emit_row_reduction(GpuKernel *k) {
   Emitter *e = &k->e;
-  Indices sizes = k->outputs.at[0]->sizes;
-  Indices row_sizes = {sizes.at, row_rank};
-  const Index *length = ix_product(e->a, (Indices){sizes.at + row_rank, sizes.count - row_rank});
-  Generic longest = longest_reduction(k);
-  const Index *terms = longest.op.ptr ? term_count(k, &longest) : length;
-  int size = group_size_for(size_or_most(terms) > size_or_most(length) ? terms : length);
-  const Index *rows = ix_product(e->a, row_sizes);
-  bool keeps = keeps_stages(k, rows); // in shared memory, so a workgroup has one row
-  ReductionGroup group = open_groups(k, rows, keeps ? MAX_THREADS : size, false);
+  Indices row_sizes = {k->outputs.at[0]->sizes.at, row_rank_of(definer(k->results.at[0]))};
+  ReductionGroup group = open_groups(k, ix_product(e->a, row_sizes), k->config.group_size, false);
   Indices row = ix_split(e->a, group.unit, row_sizes);
-  emit_stages(k, &group, row, keeps);
-  Stores s = kernel_results(k);
-  for (int dim = 0; dim < row_rank; dim++)
-    s.at.at[dim] = row.at[dim];
-  if (ix_static(length) == 1)
+  emit_stages(k, &group, row);
+  Stores s = result_stores(k, row);
+  if (ix_static(ix_product(e->a, open_sizes(k, &s))) == 1)
     store_unit(k, &group, &s, ix_constant(e->a, 0));
   else
     store_row(k, &group, &s, group.is_needed);
@@ -193,51 +110,27 @@ void emit_rows(GpuKernel *k, int row_rank) {
 
 //===- Reductions -----------------------------------------------------------------------------===//
 
-typedef struct {
-  int size;
-  bool is_interleaved;
-} TeamShape;
-
-// The threads of a reduction group are neighbours if its terms are, and else its units have to be.
-static TeamShape shape_group(GpuKernel *k, const Generic *g, const Index *units) {
-  const Index *count = term_count(k, g);
-  int64_t terms = size_or_most(count);
-  int input = largest_input(k->e.b, g);
-  bool has_windows = false;
-  for (int i = 0; i < g->inputs; i++)
-    has_windows |= reads_window(g, i);
-  if (terms <= (has_windows ? WINDOW_TERMS : FEW_TERMS))
-    return (TeamShape){1};
-  int loop = contiguous_loop(k->e.b, g, input);
-  if (loop < 0 || g->is_reduction[loop] || ix_static(units) == 1)
-    return (TeamShape){group_size_for(count)};
-  if (ix_static(units) >= MANY_UNITS && terms <= MANY_TERMS)
-    return (TeamShape){1};
-  int groups = power_of_two(size_or_most(units), 1, NEIGHBOURS);
-  int size = MAX_THREADS / groups;
-  return (TeamShape){power_of_two(terms / 4, 1, size), true};
-}
-
 // In the first phase several groups take a part of each element's terms, and in the second one
 // group combines the parts.
 static void emit_split_k(GpuKernel *k, const Generic *g, const Stores *s, const Index *units) {
   Emitter *e = &k->e;
-  const Index *parts = part_count(k, term_count(k, g), MAX_PARTS);
+  const Index *parts = part_count(k, term_count(k, g), k->config.split_k);
   MlirType type = held_type(e, element_of(result(g->op, 0)));
   const Buffer *accs = phase_buffer(k, type, INDICES(units, parts));
   if (k->phase) {
-    ReductionGroup group = open_groups(k, units, group_size_for(parts), false);
+    ReductionGroup group = open_groups(k, units, group_size_for(size_or_most(parts)), false);
     k->parts = accs;
     store_unit(k, &group, s, group.unit);
     return;
   }
   k->has_next_phase = true;
-  TeamShape shape = shape_group(k, g, units);
-  ReductionGroup group = open_shared_groups(k, units, parts, shape.size, shape.is_interleaved);
+
+  ReductionGroup group = open_shared_groups(k, units, parts, k->config.group_size,
+                                            k->config.group_order == INTERLEAVED);
   Indices at = place_of(k, s, group.unit, 0);
   ReductionGroup whole =
       group_in_workgroup(k, group.size, group.spacing); // a stage is not divided into parts
-  emit_stages(k, &whole, at, false);
+  emit_stages(k, &whole, at);
   MlirValue acc = combine_terms(k, &group, g, loops_touching(e, g, g->inputs, at));
   Guard guard = begin_guard(k, is_leader(k, &group), (Types){0});
   store_element(e, accs, INDICES(group.unit, group.part), (Val){acc});
@@ -255,7 +148,8 @@ static Indices in_block(GpuKernel *k, Indices corner, Ints dims, Indices offsets
   *is_inside = s_bool(e->b, true);
   for (int i = 0; i < dims.count; i++) {
     const Index *size = k->outputs.at[0]->sizes.at[dims.at[i]];
-    const Index *x = ix_add(e->a, ix_scale(e->a, corner.at[dims.at[i]], TILE), offsets.at[i]);
+    const Index *x = ix_add(e->a, ix_scale(e->a, corner.at[dims.at[i]], k->config.transpose_block),
+                            offsets.at[i]);
     *is_inside = s_and(e->b, *is_inside, ix_less(e->a, x, size));
     at.at[dims.at[i]] = clamped(k, x, size);
   }
@@ -264,23 +158,24 @@ static Indices in_block(GpuKernel *k, Indices corner, Ints dims, Indices offsets
 
 // Computes a block along the dimension that is contiguous in the input, and turns it in shared
 // memory to store it along the last.
-static void emit_transposed(GpuKernel *k, int along) {
+static void emit_transposed(GpuKernel *k) {
   Emitter *e = &k->e;
+  int64_t tile = k->config.transpose_block;
+  int threads = k->config.threads;
   const Buffer *output = k->outputs.at[0];
-  Ints dims = INTS(along, output->sizes.count - 1);
+  Ints dims = INTS(contiguous_dim(e->b, k->results.at[0]), output->sizes.count - 1);
   Indices blocks = {0};
   APPEND(e->b, blocks, output->sizes);
   for (int i = 0; i < dims.count; i++)
-    blocks.at[dims.at[i]] = ix_ceil_div(e->a, blocks.at[dims.at[i]], TILE);
-  open_grid(k, MAX_THREADS, ix_product(e->a, blocks));
+    blocks.at[dims.at[i]] = ix_ceil_div(e->a, blocks.at[dims.at[i]], tile);
+  open_grid(k, threads, ix_product(e->a, blocks));
   Indices corner = ix_split(e->a, k->workgroup, blocks);
   // With an odd width, the elements of a column lie in different banks.
-  const Buffer *block = shared_buffer(k, output->element, INTS(TILE, TILE + 1));
-  const Index *side = ix_constant(e->a, TILE);
+  const Buffer *block = shared_buffer(k, output->element, INTS(tile, tile + 1));
+  const Index *side = ix_constant(e->a, tile);
   for (int stores = 0; stores < 2; stores++) {
-    Loop loop =
-        open_loop(e, whole_span(e, ix_constant(e->a, TILE * TILE / MAX_THREADS)), (Values){0});
-    const Index *position = ix_add(e->a, ix_scale(e->a, loop.counter, MAX_THREADS), k->thread);
+    Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, tile * tile / threads)), (Values){0});
+    const Index *position = ix_add(e->a, ix_scale(e->a, loop.counter, threads), k->thread);
     Indices split = ix_split(e->a, position, INDICES(side, side));
     Indices offsets = stores ? split : INDICES(split.at[1], split.at[0]);
     MlirValue is_inside;
@@ -297,50 +192,41 @@ static void emit_transposed(GpuKernel *k, int along) {
   }
 }
 
-static bool is_worth_transposing(GpuKernel *k, int along) {
-  Indices sizes = k->outputs.at[0]->sizes;
-  return k->results.count == 1 && along >= 0 && along < sizes.count - 1 &&
-         element_bytes(k->e.b, k->outputs.at[0]->element, false) <= 8 &&
-         size_or_most(sizes.at[along]) >= TILE / 2 &&
-         size_or_most(sizes.at[sizes.count - 1]) >= TILE / 2;
-}
-
-static void emit_flat(GpuKernel *k, const Stores *s, const Index *count, bool has_reduction) {
+static void emit_flat(GpuKernel *k, int most_threads) {
   Algebra *a = k->e.a;
+  const Index *count = ix_product(a, k->outputs.at[0]->sizes);
+  Stores s = result_stores(k, (Indices){0});
+  bool has_reduction = k->config.kind == REDUCTION_KERNEL;
   Distribution distribution =
       has_reduction ? (Distribution){count, NULL, 1, 1} : plan_distribution(k, NULL, count, true);
   int64_t known = ix_static(count);
-  if (known != DYNAMIC && known / distribution.run / distribution.runs < MANY_UNITS)
+  if (known != DYNAMIC && known / distribution.run / distribution.runs < THREADS_TO_FILL_DEVICE)
     distribution.runs = 1;
-  int threads = known == DYNAMIC ? MAX_THREADS
-                                 : power_of_two(known / distribution.run, MIN_THREADS, MAX_THREADS);
+  int threads = power_of_two(size_or_most(count) / distribution.run, MIN_THREADS, most_threads);
   open_grid(k, threads,
             ix_ceil_div(a, count, (int64_t)threads * distribution.run * distribution.runs));
   Batch batch = batch_at(k, &distribution, k->thread, ix_constant(a, threads), k->workgroup);
-  store_batch(k, s, batch, s_bool(k->e.b, true));
+  store_batch(k, &s, batch, s_bool(k->e.b, true));
 }
 
-void emit_elements(GpuKernel *k) {
-  Stores s = kernel_results(k);
+void emit_elementwise(GpuKernel *k) {
+  if (k->config.transpose_block > 1)
+    emit_transposed(k);
+  else
+    emit_flat(k, k->config.threads);
+}
+
+void emit_reductions(GpuKernel *k) {
+  Stores s = result_stores(k, (Indices){0});
   const Index *count = ix_product(k->e.a, k->outputs.at[0]->sizes);
-  MlirOperation root = definer(k->results.at[0]);
-  if (root.ptr && get_attr(root, ATTR_SPLIT).ptr) {
-    MlirOperation combining;
-    Generic g = is_reduction(k, root) ? read_generic(k->e.b, root) : (Generic){0};
-    if (!g.op.ptr || !find_combiner(k->e.b, &g, &combining))
-      fail(k->e.b, "'%s' is on an op whose terms cannot be taken in any order", ATTR_SPLIT);
+  if (k->config.split_k) {
+    Generic g = read_generic(k->e.b, definer(k->results.at[0]));
     emit_split_k(k, &g, &s, count);
-    return;
-  }
-  Generic g = longest_reduction(k);
-  TeamShape shape = g.op.ptr ? shape_group(k, &g, count) : (TeamShape){1};
-  int along = contiguous_dim(k->e.b, k->results.at[0]);
-  if (shape.size > 1) {
-    ReductionGroup group = open_groups(k, count, shape.size, shape.is_interleaved);
+  } else if (k->config.group_size > 1) {
+    ReductionGroup group =
+        open_groups(k, count, k->config.group_size, k->config.group_order == INTERLEAVED);
     store_unit(k, &group, &s, group.unit);
-  } else if (!g.op.ptr && is_worth_transposing(k, along)) {
-    emit_transposed(k, along);
   } else {
-    emit_flat(k, &s, count, g.op.ptr != NULL);
+    emit_flat(k, MAX_THREADS);
   }
 }

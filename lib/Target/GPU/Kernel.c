@@ -1,4 +1,4 @@
-// The frame of a device function: its slots, its grid, its memory, its checks, and its launch.
+// The frame of a device function: its arguments, its grid, its memory, its checks, and its launch.
 #include "Target/GPU/Kernel.h"
 #include "Analysis/Dataflow.h"
 #include "Analysis/InPlace.h"
@@ -12,12 +12,6 @@ typedef enum { STATUS_SLOT, PHASE_SLOT } SpareSlot;
 
 static int64_t slot_offset(const GpuKernel *k, SpareSlot slot) {
   return (int64_t)(k->f.slot_count - SPARE_SLOTS + (int)slot) * SLOT_BYTES;
-}
-
-int power_of_two(int64_t x, int least, int most) {
-  while (least < x && least < most)
-    least *= 2;
-  return least;
 }
 
 static const Index *coordinate(GpuKernel *k, MlirValue value, const Index *size) {
@@ -125,7 +119,7 @@ MlirValue shuffle(GpuKernel *k, MlirValue value, MlirValue mask) {
   return s_or(b, low, s_with_int(b, "arith.shli", high, 32));
 }
 
-//===- Slots ----------------------------------------------------------------------------------===//
+//===- Arguments -----------------------------------------------------------------------------===//
 
 // Here `data` is the slot's offset, and `offset` picks a part of a complex number.
 static MlirValue load_argument(Builder *b, MlirType type, MlirValue data, MlirValue offset,
@@ -182,28 +176,12 @@ static MlirValue on_host(GpuKernel *k, MlirValue value, MlirValue slots, Map *co
 
 //===- Functions ------------------------------------------------------------------------------===//
 
-static void emit_body(GpuKernel *k) {
-  Ops contractions = {0};
-  for (int i = 0; i < k->ops.count; i++) {
-    MlirAttribute has_tiles = get_attr(k->ops.at[i], ATTR_SHARED_TILES);
-    if (op_is(k->ops.at[i], "linalg.generic") &&
-        mlirAttributeEqual(has_tiles, int_attr(k->e.b, 64, 1)))
-      PUSH(k->e.b, contractions, k->ops.at[i]);
-    if (op_is(k->ops.at[i], "scf.execute_region")) {
-      emit_outlined_loops(k, k->ops.at[i]);
-      return;
-    }
-  }
-  int row_rank = (int)attr_int(get_attr(k->source, ATTR_KERNEL));
-  if (contractions.count > 1)
-    emit_attention(k, contractions);
-  else if (contractions.count)
-    emit_tiles(k, contractions.at[0]);
-  else if (row_rank >= 0 && !get_attr(definer(k->results.at[0]), ATTR_SPLIT).ptr)
-    emit_rows(k, row_rank);
-  else
-    emit_elements(k);
-}
+static void (*const emitters[KERNEL_KINDS])(GpuKernel *k) = {
+    [ELEMENTWISE_KERNEL] = emit_elementwise,  [PACK_KERNEL] = emit_elementwise,
+    [REDUCTION_KERNEL] = emit_reductions,     [ROWS_KERNEL] = emit_row_reduction,
+    [CONTRACTION_KERNEL] = emit_tiled_matmul, [ATTENTION_KERNEL] = emit_online_softmax,
+    [LOOPS_KERNEL] = emit_outlined_loops,
+};
 
 static void check_loops(GpuKernel *k) {
   Builder *b = k->e.b;
@@ -251,8 +229,13 @@ static Needs emit_function(GpuKernel *k) {
   k->top = b->cursor.block;
   k->outputs = bind_arguments(&k->e, k->source, (ArgumentReader){read_scalar, read_address, k});
   k->ops = ops_in(b, body_of(k->source));
-  emit_body(k);
+  emitters[k->config.kind](k);
   b->loc = place;
+  const Chip *chip = k->target->chip;
+  int most = k->config.instruction > FMA ? chip->max_shared_bytes : chip->shared_bytes;
+  if (k->f.shared_bytes > most)
+    fail(b, "the config of @%s needs %ld bytes of shared memory, but %s has %d", k->f.name,
+         k->f.shared_bytes, chip->name, most);
   Needs needs = {ix_value(k->e.a, k->workgroups)};
   if (k->scratch_bytes)
     needs.scratch_bytes = ix_value(k->e.a, k->scratch_bytes);
@@ -296,11 +279,12 @@ void emit_gpu_kernel(Builder *b, GpuModule *module, MlirOperation kernel) {
   MlirType pointer = pointer_type(b);
   MlirOperation launcher =
       begin_llvm_function(b, module->host.op, launcher_name(b, name), TYPES(pointer, pointer));
-  Values results = operands_of(b, mlirBlockGetTerminator(body_of(kernel)));
+  Values results = kernel_results(b, kernel);
   int slots = (int)mlirBlockGetNumArguments(body_of(kernel)) + results.count + SPARE_SLOTS;
   for (int phase = 0, phases = 1; phase < phases; phase++) {
     GpuKernel k = {new_emitter(b, &module->target->memory, 1),
                    module->target,
+                   read_config(b, kernel),
                    .module = module,
                    .source = kernel,
                    .results = results,

@@ -3,15 +3,16 @@
 #ifndef TALLOW_TARGET_GPU_KERNEL_H
 #define TALLOW_TARGET_GPU_KERNEL_H
 
+#include "Analysis/Kernels.h"
+#include "Support/Integers.h"
 #include "Target/Codegen/KernelArguments.h"
 #include "Target/Codegen/Loops.h"
 #include "Target/GPU/Module.h"
 
-enum { MIN_THREADS = 64, MAX_THREADS = 256 }; // of a workgroup
-
 typedef struct {
   Emitter e; // first, so that the emitter's callbacks can find the rest
   const GpuTarget *target;
+  Config config;
   DeviceFunction f;
   const Index *thread, *workgroup; // `open_grid` sets them
 
@@ -41,10 +42,8 @@ void emit_gpu_kernel(Builder *b, GpuModule *module, MlirOperation kernel);
 void open_grid(GpuKernel *k, int threads, const Index *workgroups);
 // For choosing by size: one that is known only at run time counts as larger than any other.
 static inline int64_t size_or_most(const Index *size) {
-  return ix_static(size) == DYNAMIC ? INT64_MAX : ix_static(size);
+  return known_or(ix_static(size), INT64_MAX);
 }
-// The least power of two that is at least `x`, kept between two others.
-int power_of_two(int64_t x, int least, int most);
 
 // Row-major shared memory with static sizes, for `load_element` and `store_element`.
 Buffer *shared_buffer(GpuKernel *k, MlirType element, Ints sizes);
@@ -67,12 +66,13 @@ typedef struct {
 Guard begin_guard(GpuKernel *k, MlirValue condition, Types results);
 Values end_guard(GpuKernel *k, Guard *guard, Values results, Values otherwise);
 
-//===- The kinds of kernel --------------------------------------------------------------------===//
+//===- The emitters, one for each kind of kernel ----------------------------------------------===//
 
-void emit_elements(GpuKernel *k);                             // Elements.c
-void emit_rows(GpuKernel *k, int row_rank);                   // Elements.c
-void emit_tiles(GpuKernel *k, MlirOperation contraction);     // Tiles.c
-void emit_attention(GpuKernel *k, Ops contractions);          // Attention.c
-void emit_outlined_loops(GpuKernel *k, MlirOperation region); // Outlined.c
+void emit_elementwise(GpuKernel *k);    // Elements.c
+void emit_reductions(GpuKernel *k);     // Elements.c
+void emit_row_reduction(GpuKernel *k);  // Elements.c
+void emit_tiled_matmul(GpuKernel *k);   // SharedTiles.c
+void emit_online_softmax(GpuKernel *k); // Attention.c
+void emit_outlined_loops(GpuKernel *k); // Outlined.c
 
 #endif

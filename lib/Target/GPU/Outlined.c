@@ -104,8 +104,9 @@ static bool emit_loop_op(Emitter *e, MlirOperation op) {
   return true;
 }
 
-void emit_outlined_loops(GpuKernel *k, MlirOperation region) {
+void emit_outlined_loops(GpuKernel *k) {
   Emitter *e = &k->e;
+  MlirOperation region = loop_region(e->b, k->source);
   Outlined *o = k->outlined = NEW(e->b, Outlined, 1);
   o->region = region;
   o->updates = accesses_to_updated(e->b, region);

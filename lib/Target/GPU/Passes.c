@@ -8,7 +8,7 @@ const PassInfo *const gpu_passes[] = {&replace_sorts_pass, &choose_kernels_pass,
 
 static const char *const kernel_steps[] = {
     "tallow-normalize-pipeline",
-    "tallow-alter-op-layout{target=gpu}",
+    "tallow-data-tiling{target=gpu}",
     "cse",
     "tallow-gpu-replace-sorts",
     "tallow-gpu-choose-kernels{}",

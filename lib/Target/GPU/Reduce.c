@@ -83,7 +83,7 @@ MlirValue combine_terms(GpuKernel *k, ReductionGroup *group, const Generic *g, I
   MlirOperation combining;
   Terms t = {k, group, g, find_combiner(k->e.b, g, &combining)};
   APPEND(k->e.b, t.loops, loops);
-  if (k->parts && get_attr(g->op, ATTR_SPLIT).ptr) {
+  if (k->parts && strategy_of(g->op) == SPLIT_K) {
     t.parts = k->parts;
     t.unit = group->unit;
   }

@@ -3,7 +3,7 @@
 #include "Target/Host/LlvmOps.h"
 
 enum {
-  ELEMENTS_PER_MEMBER = 16, // enough to pay for combining
+
   MAX_RUN = 8,
   // A thread's elements are emitted one by one: so many if that lets a row stay in registers, else
   // enough to keep several loads in flight.
@@ -26,7 +26,7 @@ ReductionGroup open_groups(GpuKernel *k, const Index *units, int size, bool is_i
   int64_t known = ix_static(units);
   int threads = known == DYNAMIC || known > MAX_THREADS
                     ? MAX_THREADS
-                    : power_of_two(known * size, MIN_THREADS, MAX_THREADS);
+                    : power_of_two((known ? known : 1) * size, MIN_THREADS, MAX_THREADS);
   int groups = threads / size;
   open_grid(k, threads, ix_ceil_div(a, units, groups));
   ReductionGroup group = group_in_workgroup(k, size, is_interleaved ? groups : 1);
@@ -51,16 +51,9 @@ ReductionGroup open_shared_groups(GpuKernel *k, const Index *units, const Index 
 }
 
 const Index *part_count(GpuKernel *k, const Index *length, int most) {
-  Emitter *e = &k->e;
-  MlirValue wanted =
-      ix_value(e->a, ix_ceil_div(e->a, length, (int64_t)MAX_THREADS * ELEMENTS_PER_MEMBER));
-  return ix_natural(e->a, s_min(e->b, wanted, s_i64(e->b, most)));
-}
-
-int group_size_for(const Index *length) {
-  int64_t known = ix_static(length);
-  return known == DYNAMIC ? MAX_THREADS / 2
-                          : power_of_two(known / ELEMENTS_PER_MEMBER, 1, MAX_THREADS);
+  Algebra *a = k->e.a;
+  return ix_min(a, ix_ceil_div(a, length, (int64_t)MAX_THREADS * TERMS_PER_THREAD),
+                ix_constant(a, most));
 }
 
 MlirValue is_leader(GpuKernel *k, const ReductionGroup *group) {
@@ -68,7 +61,7 @@ MlirValue is_leader(GpuKernel *k, const ReductionGroup *group) {
   return s_and(k->e.b, group->is_needed, ix_less(a, group->rank, ix_constant(a, 1)));
 }
 
-//===- Sweeps ---------------------------------------------------------------------------------===//
+//===- Distributions --------------------------------------------------------------------------===//
 
 static int most_elements(GpuKernel *k) {
   if (!k->target->access_bytes)
@@ -76,8 +69,8 @@ static int most_elements(GpuKernel *k) {
   Ops ops = ops_under(k->e.b, k->source);
   int weight = 0;
   for (int i = 0; i < ops.count; i++) {
-    bool reduces = op_is(ops.at[i], "linalg.generic") && read_generic(k->e.b, ops.at[i]).reductions;
-    bool is_long = reduces || op_in_dialect(ops.at[i], "math") || op_in_dialect(ops.at[i], "scf");
+    bool is_long = is_reduction(k->e.b, ops.at[i]) || op_in_dialect(ops.at[i], "math") ||
+                   op_in_dialect(ops.at[i], "scf");
     weight += is_long ? MATH_OPS : 1;
   }
   return power_of_two(MAX_BATCH_OPS / 2 / weight, 1, MAX_KEPT_ELEMENTS);

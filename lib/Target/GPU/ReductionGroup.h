@@ -1,5 +1,5 @@
-// Threads that work together on one row or one reduction: how they share its elements, and how they
-// combine what each has found.
+// A reduction group is the threads that work together on one row or one reduction. This says how
+// they share its elements, and how they combine what each has found.
 #ifndef TALLOW_TARGET_GPU_REDUCTIONGROUP_H
 #define TALLOW_TARGET_GPU_REDUCTIONGROUP_H
 
@@ -36,9 +36,8 @@ ReductionGroup open_shared_groups(GpuKernel *k, const Index *units, const Index 
 const Index *part_count(GpuKernel *k, const Index *length, int most);
 // The groups that the threads of an open grid form, with no unit.
 ReductionGroup group_in_workgroup(GpuKernel *k, int size, int spacing);
-int group_size_for(const Index *length);
-MlirValue is_leader(GpuKernel *k,
-                    const ReductionGroup *group); // of a reduction group that is needed
+// Whether this is the first thread of a group that is needed.
+MlirValue is_leader(GpuKernel *k, const ReductionGroup *group);
 
 // How a number of threads go through `length` positions: `runs` runs of `run` in each trip.
 typedef struct {

@@ -1,6 +1,6 @@
-// A loop with ATTR_SCAN, run by a reduction group. Each thread accumulators its own stretch of the
-// terms, the group turns those into running accumulators, and each thread then runs the loop itself
-// over its stretch. If several groups share a row, a first phase stores the accumulator of each.
+// A loop with ATTR_SCAN, run by a reduction group as reduce-then-scan. Each thread reduces its own
+// stretch of the terms, the group scans those sums, and each thread then runs the loop itself over
+// its stretch. If several groups share a row, a first phase stores the sum of each.
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/Outlined.h"
 #include "Target/Host/LlvmOps.h"
@@ -48,7 +48,7 @@ bool open_scan(GpuKernel *k, const Index *rows) {
   Emitter *e = &k->e;
   Outlined *o = k->outlined;
   const Index *length = trip_count(e, o->scan);
-  int size = group_size_for(length);
+  int size = group_size_for(size_or_most(length));
   if (size == 1)
     return false;
   const Index *parts = ix_constant(e->a, 1);
@@ -144,14 +144,11 @@ static void store_group_sum(GpuKernel *k, MlirValue running) {
 
 void emit_scan(GpuKernel *k, MlirOperation loop) {
   Emitter *e = &k->e;
-  Builder *b = e->b;
   const ReductionGroup *group = &k->outlined->group;
   const Index *length = trip_count(e, loop);
   const Index *stretch = ix_div_up(e->a, length, group->members);
   const Index *first = ix_mul(e->a, group->member, stretch);
-  MlirValue limit = ix_value(e->a, length);
-  const Index *end =
-      ix_natural(e->a, s_min(b, ix_value(e->a, ix_add(e->a, first, stretch)), limit));
+  const Index *end = ix_min(e->a, ix_add(e->a, first, stretch), length);
 
   // The threads beyond the end get some accumulator, which no thread with a stretch ever sees.
   MlirValue own = term_at(e, loop, ix_value(e->a, first));

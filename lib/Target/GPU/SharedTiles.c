@@ -1,15 +1,11 @@
-// The loops of a matrix matmul or a convolution, on any GPU.
+// The loops of a matmul or a convolution, on any GPU.
 #include "Target/GPU/SharedTiles.h"
 
 enum {
-  QUAD = 4,           // neighbouring lines of one thread, which it can load in one access
-  STEP_BYTES = 64,    // of the depth that is in shared memory at a time
-  TYPICAL_SIZE = 512, // stands for one that is known only at run time
-  ENOUGH_BLOCKS = 32,
-  MAX_ACC_WORDS = 64,
-  RUN_TERMS = 256,
-  MAX_RUN_TERMS = 400,
-  MAX_DEPTH_WITH_CUT_LOOPS = 16384, // a thread runs up to four iterations for each step
+  QUAD = 4, // neighbouring lines of one thread, which it can load in one access
+  // Rounding errors grow with the length of a sum, so a longer K is summed in blocks of about this.
+  SUMMED_AT_ONCE = 256,
+  MAX_SUMMED_AT_ONCE = 400,
 };
 
 const Index *own_line(GpuKernel *k, ThreadTiling tiling, Side side, const Index *number) {
@@ -39,7 +35,7 @@ Values zero_accs(GpuKernel *k, ThreadTiling tiling, MlirType type) {
 
 void copy_tile(GpuMatmul *p, Side side, const Buffer *tile, MatmulIndex corner,
                const Index *first_step) {
-  GpuKernel *k = p->k;
+  GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
   const MatmulOperand *f = &p->operands[side];
   const Index *count = ix_product(e->a, tile->sizes);
@@ -52,10 +48,10 @@ void copy_tile(GpuMatmul *p, Side side, const Buffer *tile, MatmulIndex corner,
   const Index *step = ix_add(e->a, first_step, at.at[0]);
   const Index *line = ix_add(e->a, side == LHS ? corner.row : corner.column, at.at[1]);
   line = clamped(k, line, f->lines);
-  MlirValue value = operand_at(p, side, corner.batch, line, clamped(k, step, p->depth)).value;
+  MlirValue value = operand_at(p, side, corner.batch, line, clamped(k, step, p->v.k)).value;
   if (!same_type(type_of(value), tile->element))
     value = s_cast(e->b, "arith.extf", value, tile->element);
-  MlirValue is_inside = ix_less(e->a, step, p->depth);
+  MlirValue is_inside = ix_less(e->a, step, p->v.k);
   value = s_select(e->b, is_inside, value, s_float(e->b, tile->element, 0));
   store_element(e, tile, at, (Val){value});
   close_loop(e, &loop, (Values){0});
@@ -93,9 +89,9 @@ Values multiply_tiles(GpuKernel *k, ThreadTiling tiling, const Buffer *lhs, cons
 // Starts from zero. A round takes as many steps as the tiles hold.
 static Values multiply_rounds(GpuMatmul *p, ThreadTiling tiling, Buffer *const *tiles,
                               MatmulIndex corner, Span rounds) {
-  GpuKernel *k = p->k;
+  GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
-  Loop loop = open_loop(e, rounds, zero_accs(k, tiling, p->acc_type));
+  Loop loop = open_loop(e, rounds, zero_accs(k, tiling, p->v.acc_type));
   const Index *first_step = ix_mul(e->a, loop.counter, tiles[LHS]->sizes.at[0]);
   k->target->barrier(&k->f);
   for (Side side = LHS; side <= RHS; side++)
@@ -106,26 +102,25 @@ static Values multiply_rounds(GpuMatmul *p, ThreadTiling tiling, Buffer *const *
                     multiply_tiles(k, tiling, tiles[LHS], first, tiles[RHS], loop.carried));
 }
 
-// Rounding errors grow with the length of a sum, so a deep matmul is summed in runs.
 Values multiply_block(GpuMatmul *p, ThreadTiling tiling, Buffer *const *tiles, MatmulIndex corner) {
-  Emitter *e = &p->k->e;
+  Emitter *e = &p->kernel->e;
   int64_t steps = ix_static(tiles[LHS]->sizes.at[0]);
-  const Index *rounds = ix_ceil_div(e->a, p->depth, steps);
-  if (ix_static(p->depth) != DYNAMIC && ix_static(p->depth) <= MAX_RUN_TERMS)
+  const Index *rounds = ix_ceil_div(e->a, p->v.k, steps);
+  if (size_or_most(p->v.k) <= MAX_SUMMED_AT_ONCE)
     return multiply_rounds(p, tiling, tiles, corner, whole_span(e, rounds));
-  Span runs = whole_span(e, ix_ceil_div(e->a, rounds, RUN_TERMS / steps));
-  Loop loop = open_loop(e, runs, zero_accs(p->k, tiling, p->acc_type));
+  Span sums = whole_span(e, ix_ceil_div(e->a, rounds, SUMMED_AT_ONCE / steps));
+  Loop loop = open_loop(e, sums, zero_accs(p->kernel, tiling, p->v.acc_type));
   Values accs = multiply_rounds(p, tiling, tiles, corner,
-                                block_span(e, rounds, loop.counter, RUN_TERMS / steps));
+                                block_span(e, rounds, loop.counter, SUMMED_AT_ONCE / steps));
   for (int i = 0; i < accs.count; i++)
     accs.at[i] = s_add(e->b, loop.carried.at[i], accs.at[i]);
   return close_loop(e, &loop, accs);
 }
 
 // Registers cannot be indexed, so a loop takes the first few accumulators and moves the others up.
-// The ops behind the matmul are then emitted only those few times.
+// The epilogue is then emitted only those few times.
 void store_accs(GpuMatmul *p, ThreadTiling tiling, MatmulIndex corner, Values accs) {
-  GpuKernel *k = p->k;
+  GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
   int few = tiling.lines[RHS] % QUAD ? tiling.lines[RHS] : QUAD;
   Indices turns =
@@ -139,7 +134,7 @@ void store_accs(GpuMatmul *p, ThreadTiling tiling, MatmulIndex corner, Values ac
     const Index *column = ix_offset(e->a, ix_add(e->a, corner.column, first), i);
     MlirValue is_inside = s_and(e->b, has_row, ix_less(e->a, column, p->operands[RHS].lines));
     Guard guard = begin_guard(k, is_inside, (Types){0});
-    store_epilogue(p, (MatmulIndex){corner.batch, row, column}, loop.carried.at[i]);
+    store_epilogue_at(p, (MatmulIndex){corner.batch, row, column}, loop.carried.at[i]);
     end_guard(k, &guard, (Values){0}, (Values){0});
   }
   Values rest = {0};
@@ -148,58 +143,23 @@ void store_accs(GpuMatmul *p, ThreadTiling tiling, MatmulIndex corner, Values ac
   close_loop(e, &loop, rest);
 }
 
-//===- Whole matmuls -------------------------------------------------------------------------===//
-
-static const ThreadTiling tilings[] = {
-    {{8, 8}, {4, 4}}, {{4, 16}, {2, 4}}, {{16, 4}, {4, 2}}, {{8, 8}, {4, 8}},
-    {{8, 8}, {8, 4}}, {{8, 8}, {8, 8}},  {{16, 8}, {8, 8}},
-};
-
-static double size_or_typical(const Index *size) {
-  return ix_static(size) == DYNAMIC ? TYPICAL_SIZE : (double)ix_static(size);
-}
-
-// Counts the loads of one step, padding included. A copy costs a load and a store, and idle
-// processors cost as much as busy ones.
-static double estimate_cost(const GpuMatmul *p, ThreadTiling tiling) {
-  double blocks = size_or_typical(p->matrices);
-  double loads = 0;
-  for (Side side = LHS; side <= RHS; side++) {
-    int lines = block_lines(tiling, side);
-    blocks *= (double)(int64_t)((size_or_typical(p->operands[side].lines) + lines - 1) / lines);
-    loads += lines * (tiling.threads[!side] + 2);
-  }
-  return loads * (blocks < ENOUGH_BLOCKS ? ENOUGH_BLOCKS : blocks);
-}
-
-static ThreadTiling choose_tiling(const GpuMatmul *p) {
-  ThreadTiling best = tilings[0];
-  for (int i = 1; i < COUNT(tilings); i++) {
-    int words = tilings[i].lines[LHS] * tilings[i].lines[RHS] * bit_width(p->acc_type) / 32;
-    if (words <= MAX_ACC_WORDS && estimate_cost(p, tilings[i]) < estimate_cost(p, best))
-      best = tilings[i];
-  }
-  return best;
-}
-
-void emit_tiles(GpuKernel *k, MlirOperation contraction) {
+void emit_tiled_matmul(GpuKernel *k) {
   Algebra *a = k->e.a;
-  GpuMatmul p = read_product(k, contraction);
-  if (k->target->emit_product && k->target->emit_product(&p))
-    return;
-  if (k->target->has_cut_loops && ix_static(p.depth) > MAX_DEPTH_WITH_CUT_LOOPS) {
-    emit_elements(k); // where a reduction group shares the steps
+  const Config *c = &k->config;
+  GpuMatmul p = read_matmul(k, tiled_ops(k->e.b, k->ops).at[0]);
+  if (c->instruction != FMA) {
+    k->target->emit_mma_matmul(&p);
     return;
   }
-  ThreadTiling tiling = choose_tiling(&p);
-  Indices grid = INDICES(p.matrices, NULL, NULL);
+  ThreadTiling tiling = {.threads = {c->mc / c->tile.mr, c->nc / c->tile.nr},
+                         .lines = {c->tile.mr, c->tile.nr}};
+  Indices grid = INDICES(p.v.batch, NULL, NULL);
   for (Side side = LHS; side <= RHS; side++)
     grid.at[1 + side] = ix_ceil_div(a, p.operands[side].lines, block_lines(tiling, side));
   open_grid(k, tiling.threads[LHS] * tiling.threads[RHS], ix_product(a, grid));
-  int steps = STEP_BYTES * 8 / bit_width(p.acc_type);
   Buffer *tiles[2];
   for (Side side = LHS; side <= RHS; side++)
-    tiles[side] = tile_buffer(k, tiling, side, steps, p.acc_type);
+    tiles[side] = tile_buffer(k, tiling, side, c->tile.kc, p.v.acc_type);
   Indices block = ix_split(a, k->workgroup, grid);
   MatmulIndex corner = {block.at[0], ix_scale(a, block.at[1], block_lines(tiling, LHS)),
                         ix_scale(a, block.at[2], block_lines(tiling, RHS))};

@@ -1,5 +1,5 @@
-// A block of a matmul that a workgroup computes: its operands pass through shared memory, a few
-// steps of the depth at a time, and each thread keeps a small tile of accumulators in registers.
+// A block of a matmul that a workgroup computes: its operands pass through shared memory, KC
+// steps along K at a time, and each thread keeps a small tile of accumulators in registers.
 #ifndef TALLOW_TARGET_GPU_SHAREDTILES_H
 #define TALLOW_TARGET_GPU_SHAREDTILES_H
 
@@ -21,15 +21,15 @@ const Index *own_line(GpuKernel *k, ThreadTiling tiling, Side side, const Index 
 Buffer *tile_buffer(GpuKernel *k, ThreadTiling tiling, Side side, int steps, MlirType element);
 Values zero_accs(GpuKernel *k, ThreadTiling tiling, MlirType type);
 
-// Fills a tile_buffer, from the block at `corner`. Steps beyond the depth are zeros.
+// Fills a tile_buffer, from the block at `corner`. Steps beyond K are zeros.
 void copy_tile(GpuMatmul *p, Side side, const Buffer *tile, MatmulIndex corner,
                const Index *first_step);
-// Adds the matmuls of all steps of `rhs`, and of as many of `lhs` from `first_step` on.
+// Adds the products of all steps of `rhs`, and of as many of `lhs` from `first_step` on.
 Values multiply_tiles(GpuKernel *k, ThreadTiling tiling, const Buffer *lhs, const Index *first_step,
                       const Buffer *rhs, Values accs);
-// The accumulators of the block at `corner`, over the whole depth. `tiles` are by Side.
+// The accumulators of the block at `corner`, over all of K. `tiles` are by Side.
 Values multiply_block(GpuMatmul *p, ThreadTiling tiling, Buffer *const *tiles, MatmulIndex corner);
-// Calls `store_epilogue` for those that lie inside the matmul.
+// Calls `store_epilogue_at` for those that lie inside the matmul.
 void store_accs(GpuMatmul *p, ThreadTiling tiling, MatmulIndex corner, Values accs);
 
 #endif

@@ -7,6 +7,7 @@
 #define TALLOW_TARGET_GPU_TARGET_H
 
 #include "Target/Codegen/Emitter.h"
+#include "Target/Description/Chips.h"
 
 #include "tallow/gpu_abi.h"
 
@@ -21,13 +22,13 @@ typedef struct {
   void *state;          // the target's own
 } DeviceFunction;
 
-typedef struct GpuMatmul GpuMatmul; // Product.h
+typedef struct GpuMatmul GpuMatmul; // Matmul.h
 typedef struct Attention Attention; // Attention.h
 
 typedef struct {
   TallowGpuApi api;
   bool module_per_function; // else one gpu.module holds them all
-  int shared_bytes;         // what a workgroup may use
+  const Chip *chip;
   // How many neighbouring bytes a thread should take at once, for the target's compiler to join
   // into one access. With 0 it takes single elements.
   int access_bytes;
@@ -41,7 +42,7 @@ typedef struct {
   // The cursor is at the end of that block, which has no terminator yet.
   void (*end_function)(DeviceFunction *f);
 
-  // An integer or a float at this many bytes into the launch's slots.
+  // An integer or a float at this many bytes into the launch's argument buffer.
   MlirValue (*load_argument)(DeviceFunction *f, MlirType type, int64_t offset);
   // The device address there. Nothing writes to a read-only one while the function runs.
   MlirValue (*load_address)(DeviceFunction *f, int64_t offset, bool is_read_only);
@@ -70,9 +71,9 @@ typedef struct {
   Values (*load_quad)(DeviceFunction *f, MlirValue data, MlirValue offset);
   // For a device that may end a thread's loops early without saying so: builds whether it has.
   MlirValue (*has_cut_loops)(DeviceFunction *f);
-  // Emit a whole kernel with matrix instructions, from `open_grid` on, or return false untouched.
-  bool (*emit_product)(GpuMatmul *product);
-  bool (*emit_attention)(Attention *attention);
+  // Emit a whole kernel whose config asks for tensor cores, from `open_grid` on.
+  void (*emit_mma_matmul)(GpuMatmul *matmul);
+  void (*emit_mma_attention)(Attention *attention);
 } GpuTarget;
 
 // Replaces the kernels and planned functions that tallow-gpu-kernels-pipeline left with gpu.modules

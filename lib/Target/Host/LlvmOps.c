@@ -1,5 +1,6 @@
 // Pointers, memory accesses, calls and globals in the LLVM dialect.
 #include "Target/Host/LlvmOps.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include "tallow/abi.h"
 
@@ -145,9 +146,9 @@ MlirValue is_null(Builder *b, MlirValue pointer) {
 }
 
 void forward_error(Builder *b, MlirValue error) {
-  build_op(b,
-           (OpSpec){"cf.assert", VALUES(is_null(b, error)),
-                    .attrs = ATTRS({"msg", string_attr(b, "")}, {FORWARDS_ERROR, unit_attr(b)})});
+  build_op(b, (OpSpec){"cf.assert", VALUES(is_null(b, error)),
+                       .attrs = ATTRS({"msg", string_attr(b, "")},
+                                      {ATTR_FORWARDS_ERROR, unit_attr(b)})});
 }
 
 MlirValue address_of(Builder *b, const char *symbol) {

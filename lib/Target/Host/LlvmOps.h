@@ -27,7 +27,6 @@ MlirValue call_runtime(Builder *b, MlirValue call, size_t offset, MlirType resul
                        Values arguments);
 // Returns `error` from the current function unless it is null.
 void forward_error(Builder *b, MlirValue error);
-#define FORWARDS_ERROR "tallow.forwards_error" // marks the cf.assert that does so
 
 MlirValue address_of(Builder *b, const char *symbol);
 // A constant with an empty initialiser region, unless `value` is given. The cursor stays.

@@ -1,7 +1,7 @@
 // tallow-cpu-expand-math: replaces the math ops that a CPU has no instruction for. The common ones
 // on f32 become polynomials over whole vectors, and the rest become a call to libm for each lane.
 #include "Dialect/Tallow/Attributes.h"
-#include "Target/CPU/Passes.h"
+#include "Support/Pass.h"
 #include "Target/Codegen/Math.h"
 #include "Target/Host/LlvmOps.h"
 

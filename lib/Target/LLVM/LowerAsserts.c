@@ -1,13 +1,14 @@
 // tallow-cpu-lower-asserts: makes a failed cf.assert return its message, where upstream would
 // abort.
-#include "Target/CPU/Passes.h"
+#include "Dialect/Tallow/Attributes.h"
+#include "Support/Pass.h"
 #include "Target/Host/LlvmOps.h"
 
 #include <string.h>
 
 static MlirValue error_of(Builder *b, MlirOperation module, MlirOperation check, int *count) {
   MlirOperation comparison = definer(operand(check, 0));
-  if (get_attr(check, FORWARDS_ERROR).ptr && op_is(comparison, "llvm.icmp"))
+  if (get_attr(check, ATTR_FORWARDS_ERROR).ptr && op_is(comparison, "llvm.icmp"))
     return operand(comparison, 0);
   const char *message = assert_message(b, check);
   return address_of(b, define_bytes(b, module, "error", count, message, strlen(message) + 1));

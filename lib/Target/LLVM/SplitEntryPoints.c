@@ -3,7 +3,7 @@
 //
 // A value that crosses a cut travels through a slot of a frame on the routine's stack.
 #include "Analysis/Dataflow.h"
-#include "Target/CPU/Passes.h"
+#include "Support/Pass.h"
 #include "Target/Host/Host.h"
 #include "Target/Host/LlvmOps.h"
 

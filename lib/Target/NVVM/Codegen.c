@@ -1,6 +1,7 @@
 // tallow-nvvm-codegen: the GPU kernel generator, with the hooks for NVIDIA's GPUs.
 //
-// A kernel has one parameter, which holds the launch's slots by value.
+// A kernel has one parameter, which holds the launch's argument buffer by value.
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/Description/Chips.h"
 #include "Target/Host/LlvmOps.h"
 #include "Target/NVVM/Instructions.h"
@@ -10,10 +11,7 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/Dialect/LLVM.h>
 
-enum { ORDINARY_SHARED_BYTES = 48 * 1024, MAX_PARAMETER_BYTES = 4096, MONOTONIC = 2 };
-
-// Marks the op that gives an address which nothing writes to.
-#define READ_ONLY "tallow.read_only"
+enum { MAX_PARAMETER_BYTES = 4096, MONOTONIC = 2 };
 
 //===- Memory ---------------------------------------------------------------------------------===//
 
@@ -23,7 +21,7 @@ static MlirType global_pointer_type(Builder *b) {
 
 static MlirValue load(Builder *b, MlirType type, MlirValue data, MlirValue offset, MlirValue mask) {
   MlirValue value = cpu_memory.load(b, type, data, offset, mask);
-  if (definer(data).ptr && get_attr(definer(data), READ_ONLY).ptr)
+  if (definer(data).ptr && get_attr(definer(data), ATTR_READ_ONLY).ptr)
     set_attr(definer(value), "invariant", unit_attr(b));
   return value;
 }
@@ -37,8 +35,9 @@ static MlirValue load_address(DeviceFunction *f, int64_t offset, bool is_read_on
   Builder *b = f->b;
   MlirValue number = load_argument(f, int_type(b, 64), offset);
   MlirValue aligned = s_with_int(b, "arith.andi", number, -TALLOW_GPU_ALIGNMENT);
-  return build_value_with(b, "llvm.inttoptr", global_pointer_type(b), VALUES(aligned),
-                          ATTRS({READ_ONLY, is_read_only ? unit_attr(b) : (MlirAttribute){0}}));
+  return build_value_with(
+      b, "llvm.inttoptr", global_pointer_type(b), VALUES(aligned),
+      ATTRS({ATTR_READ_ONLY, is_read_only ? unit_attr(b) : (MlirAttribute){0}}));
 }
 
 static MlirValue shared_array(DeviceFunction *f, MlirType element, int64_t count) {
@@ -118,22 +117,11 @@ static MlirValue shuffle_xor(DeviceFunction *f, MlirValue value, MlirValue mask)
 
 //===- The pass -------------------------------------------------------------------------------===//
 
-// By TensorCores.
-static const struct {
-  bool (*product)(GpuMatmul *product);
-  bool (*attention)(Attention *attention);
-} matrix_kernels[] = {
-    [NO_TENSOR_CORES] = {NULL, NULL},
-    [MMA_SYNC] = {emit_product_by_warps, emit_flash_attention},
-    [WGMMA] = {emit_product_by_warpgroups, emit_flash_attention},
-};
-
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-  const Chip *chip = find_chip(b, module, options[0]);
-  set_attr(module, ATTR_CHIP, string_attr(b, chip->name));
+
   GpuTarget target = {
       .api = TALLOW_GPU_CUDA,
-      .shared_bytes = ORDINARY_SHARED_BYTES,
+      .chip = select_chip(b, module, options[0]),
       .access_bytes = TALLOW_GPU_ALIGNMENT,
       .memory = {global_pointer_type, load, cpu_memory.store},
       .begin_function = begin_function,
@@ -147,8 +135,8 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
       .barrier = emit_barrier,
       .shuffle_xor = shuffle_xor,
       .compare_exchange = compare_exchange,
-      .emit_product = matrix_kernels[chip->tensor_cores].product,
-      .emit_attention = matrix_kernels[chip->tensor_cores].attention,
+      .emit_mma_matmul = emit_mma_matmul,
+      .emit_mma_attention = emit_flash_attention,
   };
   emit_gpu_module(b, module, &target);
 }

@@ -9,8 +9,6 @@
 
 #include <math.h>
 
-enum { WARPS = 4, QUERIES = WARPS * PATCH, KEYS = 64, MAX_HEAD_SIZE = 256 };
-
 // A lane's accumulators are in two rows, which it shares with three other lanes.
 enum { LANE_ROWS = 2, ROW_LANES = 4 };
 static int row_of(int position) { return position / 2 % LANE_ROWS; }
@@ -43,7 +41,8 @@ static MlirValue across_row(GpuKernel *k, MlirValue (*combine)(Builder *, MlirVa
 static void fill_block(FlashAttention *t, const Tile *tile, const Index *number) {
   Emitter *e = &t->k->e;
   Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks.end), (Types){0});
-  const Index *first = ix_scale(e->a, variable_below(t->k, number, t->key_blocks.extent), KEYS);
+  const Index *first =
+      ix_scale(e->a, variable_below(t->k, number, t->key_blocks.extent), t->k->config.nc);
   const Index *zero = ix_constant(e->a, 0);
   bool is_keys = tile == &t->keys;
   fill_tile(tile, t->block.first.batch, is_keys ? first : zero, is_keys ? zero : first);
@@ -59,16 +58,17 @@ static void wait_for_tiles(FlashAttention *t) {
 static Fragments compute_scores(FlashAttention *t, const Index *first_key) {
   GpuKernel *k = t->k;
   Emitter *e = &k->e;
-  Fragments scores = zero_fragments(e->b, 1, KEYS / PATCH);
-  for (int step = 0; step < t->queries.steps / PATCH; step++) {
-    Values queries = load_patch(&t->queries, t->block.warp_row, step);
+  Fragments scores = zero_fragments(e->b, 1, t->k->config.nc / FRAGMENT);
+  for (int step = 0; step < t->queries.steps / FRAGMENT; step++) {
+    Values queries = load_fragment(&t->queries, t->block.warp_row, step);
     for (int column = 0; column < scores.columns; column++)
-      multiply_patches(e->b, t->half, queries,
-                       load_patch(&t->keys, ix_constant(e->a, column), step), &scores, 0, column);
+      multiply_fragments(e->b, t->half, queries,
+                         load_fragment(&t->keys, ix_constant(e->a, column), step), &scores, 0,
+                         column);
   }
   const MatmulOperand *operands = t->a->scores.operands;
   const Index *first_query =
-      ix_add(e->a, t->block.first.row, ix_scale(e->a, t->block.warp_row, PATCH));
+      ix_add(e->a, t->block.first.row, ix_scale(e->a, t->block.warp_row, FRAGMENT));
   MlirValue excluded = s_float(e->b, f32_type(e->b), -INFINITY);
   for (int i = 0; i < scores.accs.count; i++) {
     MatmulIndex cell = {t->block.first.batch};
@@ -108,7 +108,7 @@ static void update_softmax(FlashAttention *t, Values scores) {
   }
 }
 
-// Rounds a patch of accumulators, which is laid out just as a lhs, and leaves what that lost.
+// Rounds a fragment of accumulators, which is laid out just as a lhs, and leaves what that lost.
 static Values take_halves(FlashAttention *t, MlirValue *weights) {
   Builder *b = t->k->e.b;
   Values registers = {0};
@@ -125,14 +125,14 @@ static Values take_halves(FlashAttention *t, MlirValue *weights) {
 static void add_values(FlashAttention *t, Values weights) {
   Emitter *e = &t->k->e;
   int parts = is_half(t->a->output.operands[LHS].type) ? 1 : 2;
-  for (int step = 0; step < KEYS / PATCH; step++) {
+  for (int step = 0; step < t->k->config.nc / FRAGMENT; step++) {
     Values halves[2];
     for (int part = 0; part < parts; part++)
       halves[part] = take_halves(t, weights.at + 8 * step);
     for (int column = 0; column < t->output.columns; column++) {
-      Values values = load_patch(&t->values, ix_constant(e->a, column), step);
+      Values values = load_fragment(&t->values, ix_constant(e->a, column), step);
       for (int part = 0; part < parts; part++)
-        multiply_patches(e->b, t->half, halves[part], values, &t->output, 0, column);
+        multiply_fragments(e->b, t->half, halves[part], values, &t->output, 0, column);
     }
   }
 }
@@ -169,19 +169,13 @@ static void go_through_keys(FlashAttention *t) {
   Loop loop = open_loop(e, t->key_blocks, running_state(t));
   resume_from(t, loop.carried);
   fill_block(t, &t->values, loop.counter);
-  Values scores = compute_scores(t, ix_scale(e->a, loop.counter, KEYS)).accs;
+  Values scores = compute_scores(t, ix_scale(e->a, loop.counter, t->k->config.nc)).accs;
   wait_for_tiles(t);
   fill_block(t, &t->keys, ix_offset(e->a, loop.counter, 1));
   update_softmax(t, scores);
   add_values(t, scores);
   wait_for_tiles(t);
   resume_from(t, close_loop(e, &loop, running_state(t)));
-}
-
-// A head's size in whole patches, or 0 if it does not suit this kernel.
-static int padded_head(const Index *size) {
-  int64_t count = ix_static(size);
-  return count > 0 && count <= MAX_HEAD_SIZE ? (int)(count + PATCH - 1) / PATCH * PATCH : 0;
 }
 
 static void place_tiles(FlashAttention *t) {
@@ -196,37 +190,39 @@ static void place_tiles(FlashAttention *t) {
   reserve_shared(t->k, &t->block, bytes);
 }
 
-bool emit_flash_attention(Attention *a) {
-  GpuKernel *k = a->scores.k;
+void emit_flash_attention(Attention *a) {
+  GpuKernel *k = a->scores.kernel;
   Emitter *e = &k->e;
   MlirType half = a->scores.operands[LHS].type;
-  int depth = padded_head(a->scores.depth);
-  int width = padded_head(a->output.operands[RHS].lines);
-  if (!depth || !width || !has_half_operand(&a->scores, RHS, half) ||
-      !has_half_operand(&a->output, RHS, half))
-    return false;
+  int depth = (int)round_up(ix_static(a->scores.v.k), FRAGMENT);
+  int width = (int)round_up(ix_static(a->output.v.n), FRAGMENT);
+  int queries = k->config.mc;
+  find_aligned_runs(&a->scores, LHS);
+  find_aligned_runs(&a->scores, RHS);
+  find_aligned_runs(&a->output, RHS);
 
   Indices grid =
-      INDICES(a->scores.matrices, ix_ceil_div(e->a, a->scores.operands[LHS].lines, QUERIES));
-  open_grid(k, WARPS * WARP, ix_product(e->a, grid));
+      INDICES(a->scores.v.batch, ix_ceil_div(e->a, a->scores.operands[LHS].lines, queries));
+  open_grid(k, queries / FRAGMENT * WARP, ix_product(e->a, grid));
   // Left to itself, ptxas would spill a wide head's accumulators to fit in a third workgroup.
   if (width > PANEL)
     set_attr(k->f.op, "nvvm.minctasm", int_attr(e->b, 32, 2));
   Indices place = ix_split(e->a, k->workgroup, grid);
   const Index *zero = ix_constant(e->a, 0);
   MatmulIndex first = {place.at[0],
-                       ix_scale(e->a, variable_below(k, place.at[1], grid.at[1]), QUERIES), zero};
-  FlashAttention t = {a,
-                      k,
-                      half,
-                      {first, QUERIES, width, digit_of(k, k->thread, WARP, WARPS), zero},
-                      .queries = {&a->scores, LHS, QUERIES, depth},
-                      .keys = {&a->scores, RHS, KEYS, depth},
-                      .values = {&a->output, RHS, width, KEYS},
-                      .key_blocks = whole_span(e, ix_ceil_div(e->a, a->output.depth, KEYS))};
+                       ix_scale(e->a, variable_below(k, place.at[1], grid.at[1]), queries), zero};
+  FlashAttention t = {
+      a,
+      k,
+      half,
+      {first, queries, width, digit_of(k, k->thread, WARP, queries / FRAGMENT), zero},
+      .queries = {&a->scores, LHS, queries, depth},
+      .keys = {&a->scores, RHS, k->config.nc, depth},
+      .values = {&a->output, RHS, width, k->config.nc},
+      .key_blocks = whole_span(e, ix_ceil_div(e->a, a->output.v.k, k->config.nc))};
   if (ix_static(t.key_blocks.end) != 1)
-    t.key_blocks.end = ix_ceil_div(e->a, keys_needed(a, first.row, QUERIES), KEYS);
-  t.output = zero_fragments(e->b, 1, width / PATCH);
+    t.key_blocks.end = ix_ceil_div(e->a, keys_needed(a, first.row, queries), k->config.nc);
+  t.output = zero_fragments(e->b, 1, width / FRAGMENT);
   place_tiles(&t);
   go_through_keys(&t);
 
@@ -235,5 +231,4 @@ bool emit_flash_attention(Attention *a) {
   for (int i = 0; i < t.output.accs.count; i++)
     t.output.accs.at[i] = divide_by_sum(a, t.output.accs.at[i], t.sums[row_of(i)]);
   store_block(&a->output, &t.block, &t.output);
-  return true;
 }

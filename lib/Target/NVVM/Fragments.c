@@ -9,15 +9,10 @@ enum {
   CHUNK_BYTES = CHUNK * HALF_BYTES,
   ROW_CHUNKS = PANEL / CHUNK,
   ROW_BYTES = PANEL * HALF_BYTES,
-  PATCH_ACCS = PATCH * PATCH / WARP,
+  FRAGMENT_ACCS = FRAGMENT * FRAGMENT / WARP,
   PADDING =
       8, // of accumulators, so that the rows which a warp writes together start in different banks
 };
-
-bool has_half_operand(const GpuMatmul *p, Side side, MlirType half) {
-  return is_half(half) && same_type(p->operands[side].type, half) &&
-         same_type(p->acc_type, f32_type(p->k->e.b));
-}
 
 static bool is_k_contiguous(const Tile *tile) {
   return tile->p->operands[tile->side].is_k_contiguous;
@@ -62,7 +57,7 @@ static MlirValue address_in(GpuKernel *k, MlirValue data, const Index *bytes) {
 
 static const Index *unswizzled_offset(const Tile *tile, const Index *row, const Index *panel,
                                       const Index *chunk) {
-  GpuKernel *k = tile->p->k;
+  GpuKernel *k = tile->p->kernel;
   return scaled_sum(k, scaled_sum(k, panel, row_count(tile), row), ROW_BYTES,
                     ix_scale(k->e.a, chunk, CHUNK_BYTES));
 }
@@ -70,7 +65,7 @@ static const Index *unswizzled_offset(const Tile *tile, const Index *row, const 
 // `chunk` counts along the whole minor direction, and `phase` is row % 8.
 static MlirValue chunk_address(const Tile *tile, const Index *row, const Index *phase,
                                const Index *chunk) {
-  GpuKernel *k = tile->p->k;
+  GpuKernel *k = tile->p->kernel;
   Algebra *a = k->e.a;
   Builder *b = k->e.b;
   MlirValue place = s_with_int(b, "arith.andi", ix_value(a, chunk), ROW_CHUNKS - 1);
@@ -96,20 +91,20 @@ static const Index *clamped_chunk(GpuKernel *k, const Index *x, const Index *ext
 
 static void copy_chunk(const Chunk *c) {
   GpuMatmul *p = c->tile->p;
-  GpuKernel *k = p->k;
+  GpuKernel *k = p->kernel;
   bool along_k = is_k_contiguous(c->tile);
   const Index *line =
       (along_k ? clamped : clamped_chunk)(k, c->line, p->operands[c->tile->side].lines);
-  const Index *step = (along_k ? clamped_chunk : clamped)(k, c->step, p->depth);
+  const Index *step = (along_k ? clamped_chunk : clamped)(k, c->step, p->v.k);
   Val first = operand_at(p, c->tile->side, c->batch, line, step);
   MlirValue from = address_in(k, first.buffer->data, ix_scale(k->e.a, first.offset, HALF_BYTES));
-  copy_async(k->e.b, c->to, from, ix_less(k->e.a, c->step, p->depth));
+  copy_async(k->e.b, c->to, from, ix_less(k->e.a, c->step, p->v.k));
 }
 
 // For an operand that is computed, padded or not aligned.
 static void compute_chunk(const Chunk *c) {
   GpuMatmul *p = c->tile->p;
-  GpuKernel *k = p->k;
+  GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
   const MatmulOperand *source = &p->operands[c->tile->side];
   Values elements = {0};
@@ -117,10 +112,10 @@ static void compute_chunk(const Chunk *c) {
     const Index *step = ix_offset(e->a, c->step, source->is_k_contiguous ? i : 0);
     const Index *line = ix_offset(e->a, c->line, source->is_k_contiguous ? 0 : i);
     line = clamped(k, line, source->lines);
-    Val val = operand_at(p, c->tile->side, c->batch, line, clamped(k, step, p->depth));
+    Val val = operand_at(p, c->tile->side, c->batch, line, clamped(k, step, p->v.k));
     MlirValue bits = half_to_bits(e->b, exact_value(e, val, source->type), source->type);
     MlirValue zero = s_int(e->b, type_of(bits), 0);
-    PUSH(e->b, elements, s_select(e->b, ix_less(e->a, step, p->depth), bits, zero));
+    PUSH(e->b, elements, s_select(e->b, ix_less(e->a, step, p->v.k), bits, zero));
   }
   MlirValue all = build_value(e->b, "vector.from_elements",
                               vector_type(CHUNK, type_of(elements.at[0])), elements);
@@ -130,7 +125,7 @@ static void compute_chunk(const Chunk *c) {
 // Eight neighbouring threads take one row of a panel. Each thread keeps its place in the rows, and
 // goes through them in rounds.
 static void fill_round(const Tile *tile, Chunk origin, const Index *round, const Index *panel) {
-  GpuKernel *k = tile->p->k;
+  GpuKernel *k = tile->p->kernel;
   Algebra *a = k->e.a;
   int rows_at_once = k->f.threads / ROW_CHUNKS;
   const Index *phase = digit_of(k, k->thread, ROW_CHUNKS, ROW_CHUNKS);
@@ -149,7 +144,7 @@ static void fill_round(const Tile *tile, Chunk origin, const Index *round, const
 
 void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
                const Index *first_step) {
-  GpuKernel *k = tile->p->k;
+  GpuKernel *k = tile->p->kernel;
   Emitter *e = &k->e;
   Chunk origin = {tile, batch, first_line, first_step};
   int rounds = row_count(tile) / (k->f.threads / ROW_CHUNKS);
@@ -167,9 +162,9 @@ void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
 
 //===- To the tensor cores --------------------------------------------------------------------===//
 
-Values load_patch(const Tile *tile, const Index *line, int step) {
-  GpuKernel *k = tile->p->k;
-  // The lane names one row of one of the patch's 8x8 matrices. These count such matrices.
+Values load_fragment(const Tile *tile, const Index *line, int step) {
+  GpuKernel *k = tile->p->kernel;
+  // The lane names one row of one of the fragment's 8x8 matrices. These count such matrices.
   const Index *lines = scaled_sum(k, line, 2, digit_of(k, k->thread, CHUNK, 2));
   const Index *steps = ix_offset(k->e.a, digit_of(k, k->thread, 2 * CHUNK, 2), 2 * step);
   const Index *phase = digit_of(k, k->thread, 1, CHUNK);
@@ -180,17 +175,17 @@ Values load_patch(const Tile *tile, const Index *line, int step) {
 
 // A descriptor holds, in units of 16 bytes: the address, the distance between panels, and the
 // distance between groups of eight rows.
-SharedDescriptor describe_patch(const Tile *tile, const Index *line, int step) {
+SharedDescriptor describe_fragment(const Tile *tile, const Index *line, int step) {
   enum { LEADING_SHIFT = 16, STRIDE_SHIFT = 32, SWIZZLE_SHIFT = 62, ADDRESS_MASK = 0x3FFFF };
-  GpuKernel *k = tile->p->k;
+  GpuKernel *k = tile->p->kernel;
   Algebra *a = k->e.a;
   Builder *b = k->e.b;
   const Index *zero = ix_constant(a, 0);
   const Index *offset =
       is_k_contiguous(tile)
-          ? unswizzled_offset(tile, ix_scale(a, line, PATCH), zero, ix_constant(a, 2 * step))
-          : unswizzled_offset(tile, ix_constant(a, PATCH * step),
-                              ix_div(a, line, ix_constant(a, PANEL / PATCH)), zero);
+          ? unswizzled_offset(tile, ix_scale(a, line, FRAGMENT), zero, ix_constant(a, 2 * step))
+          : unswizzled_offset(tile, ix_constant(a, FRAGMENT * step),
+                              ix_div(a, line, ix_constant(a, PANEL / FRAGMENT)), zero);
   MlirValue address =
       build_value(b, "llvm.ptrtoint", int_type(b, 64), VALUES(address_in(k, tile->data, offset)));
   address = s_with_int(b, "arith.shrui", s_with_int(b, "arith.andi", address, ADDRESS_MASK), 4);
@@ -203,14 +198,14 @@ SharedDescriptor describe_patch(const Tile *tile, const Index *line, int step) {
 Fragments zero_fragments(Builder *b, int rows, int columns) {
   Fragments f = {rows, columns};
   MlirValue zero = s_float(b, f32_type(b), 0);
-  for (int i = 0; i < rows * columns * PATCH_ACCS; i++)
+  for (int i = 0; i < rows * columns * FRAGMENT_ACCS; i++)
     PUSH(b, f.accs, zero);
   return f;
 }
 
-void multiply_patches(Builder *b, MlirType half, Values lhs, Values rhs, Fragments *f, int row,
-                      int column) {
-  MlirValue *accs = f->accs.at + (row * f->columns + column) * PATCH_ACCS;
+void multiply_fragments(Builder *b, MlirType half, Values lhs, Values rhs, Fragments *f, int row,
+                        int column) {
+  MlirValue *accs = f->accs.at + (row * f->columns + column) * FRAGMENT_ACCS;
   for (int i = 0; i < 2; i++)
     mma_sync(b, half, lhs, VALUES(rhs.at[i], rhs.at[i + 2]), accs + 4 * i);
 }
@@ -220,16 +215,16 @@ void multiply_patches(Builder *b, MlirType half, Values lhs, Values rhs, Fragmen
 // Of every eight columns, a lane has two neighbouring ones in two rows that are eight apart.
 void place_acc(GpuKernel *k, const Fragments *f, int position, const Index **row,
                const Index **column) {
-  int patch = position / PATCH_ACCS;
-  int first_row = patch / f->columns * PATCH + position / 2 % 2 * 8;
-  int first_column = patch % f->columns * PATCH + position / 4 % 2 * 8 + position % 2;
+  int fragment = position / FRAGMENT_ACCS;
+  int first_row = fragment / f->columns * FRAGMENT + position / 2 % 2 * 8;
+  int first_column = fragment % f->columns * FRAGMENT + position / 4 % 2 * 8 + position % 2;
   *row = ix_offset(k->e.a, digit_of(k, k->thread, 4, 8), first_row);
   *column = scaled_sum(k, digit_of(k, k->thread, 1, 4), 2, ix_constant(k->e.a, first_column));
 }
 
 static void store_run(GpuMatmul *p, const Block *block, const Buffer *accs, const Index *row,
                       const Index *column, int length) {
-  GpuKernel *k = p->k;
+  GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
   MatmulIndex cell = {block->first.batch, ix_add(e->a, block->first.row, row),
                       ix_add(e->a, block->first.column, column)};
@@ -240,8 +235,8 @@ static void store_run(GpuMatmul *p, const Block *block, const Buffer *accs, cons
   for (int i = 0; i < length; i++)
     PUSH(e->b, run, load_element(e, accs, INDICES(row, ix_offset(e->a, column, i))).value);
   for (int i = 0; i < length; i++)
-    store_epilogue(p, (MatmulIndex){cell.batch, cell.row, ix_offset(e->a, cell.column, i)},
-                   run.at[i]);
+    store_epilogue_at(p, (MatmulIndex){cell.batch, cell.row, ix_offset(e->a, cell.column, i)},
+                      run.at[i]);
   end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
@@ -251,7 +246,7 @@ void reserve_shared(GpuKernel *k, const Block *block, int64_t operand_bytes) {
 }
 
 void store_block(GpuMatmul *p, const Block *block, const Fragments *f) {
-  GpuKernel *k = p->k;
+  GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
   int stride = block->columns + PADDING;
   Buffer accs = {shared_memory(&k->f), f32_type(e->b),
@@ -262,8 +257,8 @@ void store_block(GpuMatmul *p, const Block *block, const Fragments *f) {
     const Index *column = NULL;
     place_acc(k, f, i, &row, &column);
     store_element(e, &accs,
-                  INDICES(scaled_sum(k, block->warp_row, PATCH, row),
-                          scaled_sum(k, block->warp_column, PATCH, column)),
+                  INDICES(scaled_sum(k, block->warp_row, FRAGMENT, row),
+                          scaled_sum(k, block->warp_column, FRAGMENT, column)),
                   (Val){f->accs.at[i]});
   }
   emit_barrier(&k->f);

@@ -1,20 +1,17 @@
 // Tiles of a matmul's operands in shared memory, and fragments of its accumulators in registers.
 //
-// A tile keeps its operand's minor direction, cut into panels whose rows are 128 bytes long. The
-// 16-byte chunks of row r are permuted by XOR with r % 8, so eight rows never share a bank. That is
-// also the layout which warpgroups read as "the 128-byte swizzle".
+// A tile keeps its operand's contiguous direction, cut into panels whose rows are 128 bytes long.
+// The 16-byte chunks of row r are permuted by XOR with r % 8, so eight rows never share a bank.
+// That is also the layout which warpgroups read as "the 128-byte swizzle".
 #ifndef TALLOW_TARGET_NVVM_FRAGMENTS_H
 #define TALLOW_TARGET_NVVM_FRAGMENTS_H
 
 #include "Target/GPU/Matmul.h"
 #include "Target/NVVM/Instructions.h"
 
-enum {
-  PATCH = 16, // the lines and steps that one instruction takes from an operand
-  PANEL = 64, // elements in a row
-};
+enum { PANEL = 64 }; // elements in a row
 
-// Some lines of one operand, by some of its steps. Both counts are multiples of PATCH.
+// Some lines of one operand, by some of its steps. Both counts are multiples of FRAGMENT.
 typedef struct {
   GpuMatmul *p;
   Side side;
@@ -22,7 +19,6 @@ typedef struct {
   MlirValue data; // aligned to SHARED_ALIGNMENT
 } Tile;
 
-bool has_half_operand(const GpuMatmul *p, Side side, MlirType half);
 int64_t tile_bytes(const Tile *tile);
 
 // `x` as a new variable, which is known to be below `bound`.
@@ -30,28 +26,28 @@ const Index *variable_below(GpuKernel *k, const Index *x, const Index *bound);
 // (x / divisor) % count, as a new variable.
 const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t count);
 
-// The whole workgroup starts to fill the tile, with zeros beyond the operand's depth. It is full
+// The whole workgroup starts to fill the tile, with zeros beyond the operand's K. It is full
 // after `commit_copies`, `wait_for_copies` and a barrier.
 void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
                const Index *first_step);
 
-// The four registers of a patch: lines 0-7 and 8-15 at steps 0-7, then both at steps 8-15.
-// Its first line is PATCH * `line`, and its first step PATCH * `step`.
-Values load_patch(const Tile *tile, const Index *line, int step);
+// The four registers of a fragment: lines 0-7 and 8-15 at steps 0-7, then both at steps 8-15.
+// Its first line is FRAGMENT * `line`, and its first step FRAGMENT * `step`.
+Values load_fragment(const Tile *tile, const Index *line, int step);
 // The same place, for a warpgroup. `line` must be at the start of a panel.
-SharedDescriptor describe_patch(const Tile *tile, const Index *line, int step);
+SharedDescriptor describe_fragment(const Tile *tile, const Index *line, int step);
 
-// A warp's accumulators, for a block of patches in row-major order. Each lane has eight of every
-// patch.
+// A warp's accumulators, for a block of fragments in row-major order. Each lane has eight of every
+// fragment.
 typedef struct {
-  int rows, columns; // in patches
+  int rows, columns; // in fragments
   Values accs;
 } Fragments;
 
 Fragments zero_fragments(Builder *b, int rows, int columns);
-// Adds the matmul of two patches to one patch of accumulators.
-void multiply_patches(Builder *b, MlirType half, Values lhs, Values rhs, Fragments *f, int row,
-                      int column);
+// Adds the product of two fragments to one fragment of accumulators.
+void multiply_fragments(Builder *b, MlirType half, Values lhs, Values rhs, Fragments *f, int row,
+                        int column);
 // Where one of the lane's accumulators lies among the warp's.
 void place_acc(GpuKernel *k, const Fragments *f, int position, const Index **row,
                const Index **column);
@@ -60,7 +56,7 @@ void place_acc(GpuKernel *k, const Fragments *f, int position, const Index **row
 typedef struct {
   MatmulIndex first;
   int rows, columns;
-  const Index *warp_row, *warp_column; // in patches
+  const Index *warp_row, *warp_column; // in fragments
 } Block;
 
 // Takes the first bytes of shared memory: for the tiles, and after them for the block's

@@ -6,7 +6,7 @@
 
 #include "Target/GPU/Target.h"
 
-enum { WARP = 32, GLOBAL_SPACE = 1, SHARED_SPACE = 3 };
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3 };
 
 // The start of the launch's shared memory, which is aligned to this many bytes.
 enum { SHARED_ALIGNMENT = 1024 };

@@ -6,10 +6,9 @@
 const PassInfo *const nvvm_passes[] = {&nvvm_codegen_pass, &nvvm_expand_math_pass, &emit_ptx_pass,
                                        NULL};
 
-static const char *const steps[] = {
-    "torch-backend-to-linalg-on-tensors-backend-pipeline",
-    "tallow-gpu-kernels-pipeline",
-    "tallow-nvvm-codegen{}",
+static const char *const codegen_steps[] = {
+    "tallow-configure-kernels{target=cuda ...}",
+    "tallow-nvvm-codegen",
     "tallow-nvvm-expand-math",
     "gpu.module(convert-complex-to-standard,cse,convert-scf-to-cf)",
     "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,reconcile-unrealized-casts)",
@@ -18,9 +17,17 @@ static const char *const steps[] = {
     NULL,
 };
 
+static const PipelineInfo codegen_pipeline = {
+    "tallow-nvvm-codegen-pipeline",
+    .summary = "From kernels and a memory plan to PTX and host code in the LLVM dialect",
+    .steps = codegen_steps};
+
 static const PipelineInfo pipeline = {
     "tallow-nvvm-pipeline",
-    "From the torch dialect, or linalg on tensors, to PTX and host code in the LLVM dialect",
-    steps};
+    .summary =
+        "From the torch dialect, or linalg on tensors, to PTX and host code in the LLVM dialect",
+    .steps = (const char *const[]){"torch-backend-to-linalg-on-tensors-backend-pipeline",
+                                   "tallow-gpu-kernels-pipeline", "tallow-nvvm-codegen-pipeline{}",
+                                   NULL}};
 
-const PipelineInfo *const nvvm_pipelines[] = {&pipeline, NULL};
+const PipelineInfo *const nvvm_pipelines[] = {&codegen_pipeline, &pipeline, NULL};

@@ -96,7 +96,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   (void)options;
   register_backends();
   mlirRegisterAllLLVMTranslations(b->context);
-  const Chip *chip = find_chip(b, module, "");
+  const Chip *chip = select_chip(b, module, "");
   Ops ops = ops_in(b, body_of(module));
   for (int i = 0; i < ops.count; i++) {
     if (!op_is(ops.at[i], "gpu.module"))

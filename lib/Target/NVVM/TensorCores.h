@@ -4,8 +4,7 @@
 
 #include "Target/GPU/Target.h"
 
-bool emit_product_by_warps(GpuMatmul *p);      // Matmul.c
-bool emit_product_by_warpgroups(GpuMatmul *p); // Matmul.c
-bool emit_flash_attention(Attention *a);       // FlashAttention.c
+void emit_mma_matmul(GpuMatmul *p);      // Matmul.c
+void emit_flash_attention(Attention *a); // FlashAttention.c
 
 #endif

@@ -2,6 +2,7 @@
 //
 // Device memory is reached through 64-bit addresses, as on a CPU, so a kernel has no descriptors
 // and no limit on the number or the size of its tensors.
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/Codegen/Formula.h"
 #include "Target/GPU/Target.h"
 #include "Target/Host/LlvmOps.h"
@@ -256,7 +257,7 @@ static void end_function(DeviceFunction *f) {
 static const GpuTarget vulkan = {
     .api = TALLOW_GPU_VULKAN,
     .module_per_function = true, // so that each asks only for the capabilities that it uses
-    .shared_bytes = 16384,       // what every device has
+    .chip = &vulkan_chip,
     .memory = {address_type, load, store},
     .begin_function = begin_function,
     .end_function = end_function,

@@ -2,6 +2,7 @@
 // point, and finds the capabilities that it needs. What control flow carries goes through
 // variables, which every driver turns back into registers.
 #include "Target/SPIRV/Convert.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Map.h"
 #include "Target/SPIRV/Ops.h"
 #include "Target/SPIRV/Passes.h"

@@ -7,9 +7,8 @@
 const PassInfo *const spirv_passes[] = {&spirv_codegen_pass, &spirv_expand_math_pass,
                                         &convert_to_spirv_pass, NULL};
 
-static const char *const steps[] = {
-    "torch-backend-to-linalg-on-tensors-backend-pipeline",
-    "tallow-gpu-kernels-pipeline{}",
+static const char *const codegen_steps[] = {
+    "tallow-configure-kernels{target=vulkan}",
     "tallow-spirv-codegen",
     "gpu.module(convert-complex-to-standard)",
     "tallow-spirv-expand-math",
@@ -20,9 +19,17 @@ static const char *const steps[] = {
     NULL,
 };
 
+static const PipelineInfo codegen_pipeline = {
+    "tallow-spirv-codegen-pipeline",
+    .summary = "From kernels and a memory plan to SPIR-V and host code in the LLVM dialect",
+    .steps = codegen_steps};
+
 static const PipelineInfo pipeline = {
     "tallow-spirv-pipeline",
-    "From the torch dialect, or linalg on tensors, to SPIR-V and host code in the LLVM dialect",
-    steps};
+    .summary =
+        "From the torch dialect, or linalg on tensors, to SPIR-V and host code in the LLVM dialect",
+    .steps = (const char *const[]){"torch-backend-to-linalg-on-tensors-backend-pipeline",
+                                   "tallow-gpu-kernels-pipeline{}", "tallow-spirv-codegen-pipeline",
+                                   NULL}};
 
-const PipelineInfo *const spirv_pipelines[] = {&pipeline, NULL};
+const PipelineInfo *const spirv_pipelines[] = {&codegen_pipeline, &pipeline, NULL};

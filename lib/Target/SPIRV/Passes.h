@@ -4,9 +4,6 @@
 
 #include "Support/Pass.h"
 
-// On a device function: the threads of its workgroup.
-#define ATTR_THREADS "tallow.threads"
-
 extern const PassInfo spirv_codegen_pass, spirv_expand_math_pass, convert_to_spirv_pass;
 
 #endif

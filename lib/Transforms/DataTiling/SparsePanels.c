@@ -4,27 +4,24 @@
 #include "Analysis/Generate.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Support/Integers.h"
 #include "Support/Scalar.h"
 #include "Transforms/DataTiling/Rules.h"
 #include "Transforms/Sparse/Spmm.h"
 
 enum {
-  // A value is loaded once for this many vectors of tokens. With more, a panel outgrows the cache.
-  PANEL_VECTORS = 4,
+  // On a CPU, a value is loaded once for this many bytes of tokens. With more, a panel outgrows the
+  // cache. A narrower one is a multiple of the other number.
+  PANEL_BYTES = 128,
+  VECTOR_BYTES = 32,
   // Padding may make the rows this many times as long, on average.
   MAX_PADDING_GROWTH = 4,
 };
 
-static int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
-
-static int64_t vector_lanes(const DataTiler *p, MlirValue tensor) {
-  return 8 * p->target->vector_bytes / bit_width(type_of(tensor));
-}
-
 // A static number of tokens is shared evenly among the panels, so that few lanes are idle.
-static int64_t panel_width(const DataTiler *p, MlirValue accs, int64_t tokens) {
-  int64_t lanes = p->target ? vector_lanes(p, accs) : p->subgroup;
-  int64_t most = p->target ? PANEL_VECTORS * lanes : lanes;
+static int64_t tokens_per_panel(const DataTiler *p, MlirValue accs, int64_t tokens) {
+  int64_t lanes = p->subgroup ? p->subgroup : 8 * VECTOR_BYTES / bit_width(type_of(accs));
+  int64_t most = p->subgroup ? lanes : lanes * PANEL_BYTES / VECTOR_BYTES;
   if (tokens < 1) // dynamic
     return most;
   while (lanes / 2 >= tokens)
@@ -97,7 +94,7 @@ bool use_token_panels(DataTiler *p, MlirOperation op) {
   int result_dim = feature_dim(product.result_layout);
   MlirValue dense = refined(p, product.dense);
   Values sizes = sizes_of(b, &p->sizes, dense);
-  int64_t width = panel_width(p, result(op, 0), shape_of(b, dense).at[!dense_dim]);
+  int64_t width = tokens_per_panel(p, result(op, 0), shape_of(b, dense).at[!dense_dim]);
   MlirValue lanes = s_index(b, width);
   MlirValue count = s_div(b, s_add(b, sizes.at[!dense_dim], s_index(b, width - 1)), lanes);
   product.dense =
@@ -114,24 +111,11 @@ bool use_token_panels(DataTiler *p, MlirOperation op) {
   return true;
 }
 
-// The rows of a block and the vectors of a panel that need the fewest loads for each multiply-add.
-static MlirAttribute register_tile(DataTiler *p, int64_t height, int64_t width, int64_t lanes) {
-  int64_t vectors = ceil_div(width, lanes);
-  int64_t best_rows = 1;
-  int64_t best_vectors = 1;
-  for (int64_t rows = p->target->accumulators; rows > 0; rows--)
-    for (int64_t count = 1; rows * count <= p->target->accumulators; count++)
-      if (height % rows == 0 && vectors % count == 0 &&
-          (rows + count) * best_rows * best_vectors < (best_rows + best_vectors) * rows * count)
-        best_rows = rows, best_vectors = count;
-  return dense_i64_attr(p->b, INTS(best_rows, width / vectors * best_vectors));
-}
-
 // The kernel holds its accumulators in the first-level cache, so it can unpack them as it stores
 // them.
 bool tile_spmm(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  if (!has_panels(b, op) || get_attr(op, ATTR_SPARSE_TILE).ptr || read_spmm(b, op).padding > 1)
+  if (!has_panels(b, op) || strategy_of(op) || read_spmm(b, op).padding > 1)
     return false;
   Spmm product = counted_spmm(p, op);
   MlirValue old = result(op, 0);
@@ -146,9 +130,7 @@ bool tile_spmm(DataTiler *p, MlirOperation op) {
   if (is_constant(&p->constant_ops, product.matrix.values))
     product.matrix = converted_matrix(b, product.matrix, element_of(old));
   MlirValue tiled = build_spmm(b, product, sizes_of(b, &p->sizes, old), element_of(old));
-  set_attr(definer(tiled), ATTR_SPARSE_TILE,
-           register_tile(p, block_height(b, product.matrix), shape_of(b, product.dense).at[2],
-                         vector_lanes(p, old)));
+  set_strategy(b, definer(tiled), PACKED_SPMM);
   replace_tensor(b, old, tiled);
   return true;
 }

@@ -1,6 +1,6 @@
-// Cuts one loop of a large reduction into parts, whose accumulators a second reduction combines.
-// That gives threads something to share when there are few results, and lets a sum down the columns
-// of a wide matrix walk along a few rows at a time.
+// Split-K for a CPU: cuts one loop of a large reduction into parts, which a second reduction
+// combines. That gives threads something to share when there are few results, and lets a sum down
+// the columns of a wide matrix walk along a few rows at a time.
 #include "Analysis/Combiner.h"
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
@@ -175,8 +175,7 @@ static MlirValue combine_parts(Builder *b, MlirValue parts, MlirValue initial,
 bool split_reduction(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
   if (!op_is(op, "linalg.generic") || result_count(op) != 1 || !is_used(result(op, 0)) ||
-      get_attr(op, ATTR_LANE_LOOP).ptr || get_attr(op, ATTR_PARTS).ptr ||
-      map_get(&p->constant_ops, op.ptr))
+      strategy_of(op) || map_get(&p->constant_ops, op.ptr))
     return false;
   Generic g = read_generic(b, op);
   MlirOperation combining = {0};
@@ -185,9 +184,9 @@ bool split_reduction(DataTiler *p, MlirOperation op) {
   if (!split.parts)
     return false;
   MlirValue parts = reduce_parts(b, &g, combiner, split);
-  set_attr(definer(parts), ATTR_PARTS, unit_attr(b));
+  set_strategy(b, definer(parts), PARTIAL);
   MlirValue acc = combine_parts(b, parts, g.operands.at[g.inputs], combiner);
-  set_attr(definer(acc), ATTR_PARTS, unit_attr(b));
+  set_strategy(b, definer(acc), PARTIAL);
   mlirValueReplaceAllUsesOfWith(result(op, 0), acc);
   return true;
 }

@@ -1,36 +1,7 @@
-// Finds the convolutions that Winograd's method suits, and builds the IR that prepares their
-// filters.
-#include "Support/Control.h"
+// Builds the IR that transforms a filter for Winograd's method.
+
 #include "Support/Scalar.h"
-#include "Target/CPU/Winograd.h"
-
-#include <mlir-c/AffineExpr.h>
-#include <mlir-c/BuiltinTypes.h>
-
-static bool slides_by_one(Builder *b, const Generic *g, int64_t position, int64_t tap) {
-  MlirAffineExpr sum = mlirAffineAddExprGet(mlirAffineDimExprGet(b->context, position),
-                                            mlirAffineDimExprGet(b->context, tap));
-  for (int dim = 0; dim < rank_of(g->operands.at[0]); dim++)
-    if (mlirAffineExprEqual(mlirAffineMapGetResult(g->maps[0], dim), sum))
-      return static_extent(b, g, (int)tap) == FILTER_SIDE;
-  return false;
-}
-
-bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c) {
-  for (int i = 0; i < g->operands.count; i++)
-    if (!mlirTypeIsAF32(element_of(g->operands.at[i])))
-      return false;
-  if (c->column < 0 || c->batch.count || c->depth.count != 3 || c->rows.count < 2 ||
-      rank_of(g->operands.at[0]) != c->rows.count + 1 || !has_static_shape(g->operands.at[1]) ||
-      rank_of(g->operands.at[1]) != 4 || dim_with(g, 0, (int)c->depth.at[2]) < 0)
-    return false;
-  for (int i = 0; i < c->rows.count - 2; i++)
-    if (dim_with(g, 0, (int)c->rows.at[i]) < 0)
-      return false;
-  const int64_t *sides = &c->rows.at[c->rows.count - 2];
-  return slides_by_one(b, g, sides[0], c->depth.at[0]) &&
-         slides_by_one(b, g, sides[1], c->depth.at[1]);
-}
+#include "Transforms/DataTiling/Rules.h"
 
 // The element at `place` of the five that three taps spread to.
 static MlirValue spread_taps(Builder *b, const MlirValue *taps, MlirValue place) {
@@ -47,8 +18,8 @@ static MlirValue spread_taps(Builder *b, const MlirValue *taps, MlirValue place)
 
 MlirValue spread_filter(Builder *b, const Generic *g, const Contraction *c) {
   MlirValue filter = g->operands.at[1];
-  int y = dim_with(g, 1, (int)c->depth.at[0]);
-  int x = dim_with(g, 1, (int)c->depth.at[1]);
+  int y = dim_with(g, 1, (int)c->k.at[0]);
+  int x = dim_with(g, 1, (int)c->k.at[1]);
   Ints shape = shape_of(b, filter);
   shape.at[y] = shape.at[x] = SPREAD_FILTER_SIDE;
   MlirOperation op =
@@ -80,7 +51,7 @@ MlirValue plain_filter(Builder *b, const Generic *g, const Contraction *c, MlirV
   MlirValue filter = g->operands.at[1];
   Ints strides = INTS(1, 1, 1, 1);
   for (int side = 0; side < 2; side++)
-    strides.at[dim_with(g, 1, (int)c->depth.at[side])] = 2;
+    strides.at[dim_with(g, 1, (int)c->k.at[side])] = 2;
   Attrs slice = ATTRS({"static_offsets", dense_i64_attr(b, INTS(0, 0, 0, 0))},
                       {"static_sizes", dense_i64_attr(b, shape_of(b, filter))},
                       {"static_strides", dense_i64_attr(b, strides)});

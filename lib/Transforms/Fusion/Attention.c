@@ -1,14 +1,13 @@
 // Proves that each row of one kernel's result is read only for the same row of the next one's.
 // Here a tensor's rows are all its dimensions but the last, in row-major order.
 #include "Transforms/Fusion/Attention.h"
+#include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
+#include "Analysis/Kernels.h"
 #include "Analysis/Sizes.h"
-#include "Analysis/Structured.h"
+#include "Analysis/Softmax.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Transforms/Fusion/Reads.h"
-
-// Every block of rows reads both rhs operands again, so they have to be narrow.
-enum { MAX_HEAD_SIZE = 256 };
 
 typedef struct {
   Builder *b;
@@ -16,11 +15,11 @@ typedef struct {
   Map *sizes;
 } Matcher;
 
-// A product whose lhs and result are both [batch..., rows..., last].
+// A matmul whose lhs and result are both [batch..., rows..., last].
 typedef struct {
   Generic g;
   Values rows; // their sizes
-} Product;
+} RowMatmul;
 
 static MlirValue root_of(const Kernel *kernel) { return result(kernel->ops.at[0], 0); }
 
@@ -35,24 +34,17 @@ static MlirValue last_size(Matcher *c, MlirValue tensor) {
   return sizes.at[sizes.count - 1];
 }
 
-static bool is_reshape(MlirOperation op) {
-  return op_is(op, "tensor.expand_shape") || op_is(op, "tensor.collapse_shape") ||
-         op_is(op, "tensor.cast");
-}
-
-static bool match_product(Matcher *c, const Kernel *kernel, Product *p) {
-  MlirOperation op = {0};
-  for (int i = 0; i < kernel->ops.count; i++)
-    if (get_attr(kernel->ops.at[i], ATTR_TILE).ptr &&
-        get_attr(kernel->ops.at[i], ATTR_LANE_LOOP).ptr)
-      op = kernel->ops.at[i];
+static bool match_matmul(Matcher *c, const Kernel *kernel, RowMatmul *p) {
+  Ops tiled = tiled_ops(c->b, kernel->ops);
+  MlirOperation op =
+      tiled.count && vector_loop(c->b, tiled.at[0]) >= 0 ? tiled.at[0] : (MlirOperation){0};
   if (!op.ptr || kernel->previous || kernel->has_next_phase ||
       is_constant(c->constant_ops, operand(op, 1)))
     return false;
-  *p = (Product){read_generic(c->b, op)};
+  *p = (RowMatmul){read_generic(c->b, op)};
   int last = rank_of(result(op, 0)) - 1;
   if (p->g.reductions != 1 || rank_of(operand(op, 0)) != last + 1 || reads_window(&p->g, 0) ||
-      loop_at(&p->g, 2, last) != attr_int(get_attr(op, ATTR_LANE_LOOP)))
+      loop_at(&p->g, 2, last) != vector_loop(c->b, op))
     return false;
   for (int dim = 0; dim < last; dim++) {
     int loop = loop_at(&p->g, 2, dim);
@@ -136,22 +128,23 @@ static bool is_narrow(Builder *b, MlirValue tensor) {
   return size != DYNAMIC && size <= MAX_HEAD_SIZE;
 }
 
-// A GPU has one way through a chain, which needs the middle to be a softmax and nothing more.
-static bool suits_target(Matcher *c, const Kernel *middle, const Product *output) {
-  if (!get_attr(output->g.op, ATTR_SHARED_TILES).ptr)
+// A GPU runs an online softmax, so it needs the middle to be a softmax and nothing more.
+static bool suits_target(Matcher *c, const Kernel *middle, const RowMatmul *output) {
+  if (strategy_of(output->g.op) != TILED_MATMUL)
     return true;
   int reductions = 0;
   for (int i = 0; i < middle->ops.count; i++)
     reductions += kind_of(c->b, middle->ops.at[i]) == REDUCTION;
-  return reductions == 2 && get_attr(output->g.op, ATTR_WEIGHS_VALUES).ptr;
+  return reductions == 2 && bit_width(type_of(result(output->g.op, 0))) == 32 &&
+         match_softmax(c->b, output->g.operands.at[0]).input.ptr;
 }
 
 static bool is_attention(Matcher *c, const Kernel *first, const Kernel *middle,
                          const Kernel *last) {
-  Product scores;
-  Product output;
+  RowMatmul scores;
+  RowMatmul output;
   if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 ||
-      !match_product(c, first, &scores) || !match_product(c, last, &output) ||
+      !match_matmul(c, first, &scores) || !match_matmul(c, last, &output) ||
       !suits_target(c, middle, &output) || scores.rows.count != output.rows.count ||
       !is_narrow(c->b, scores.g.operands.at[0]) || !is_narrow(c->b, result(output.g.op, 0)))
     return false;
@@ -180,11 +173,4 @@ void fuse_attention(Builder *b, Kernels kernels, const Map *constant_ops, Map *s
     middle->previous = first;
     last->previous = middle;
   }
-}
-
-bool is_chain(Ops ops) {
-  for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], ATTR_PART).ptr)
-      return true;
-  return false;
 }

@@ -1,15 +1,12 @@
-// Finds runs of kernels that should take a few rows at a time through all of them.
+// Fuses the three kernels of attention into one.
 #ifndef TALLOW_TRANSFORMS_FUSION_ATTENTION_H
 #define TALLOW_TRANSFORMS_FUSION_ATTENTION_H
 
 #include "Transforms/Fusion/Fusion.h"
 
-// Attention is a product, a pass over each of its rows, and a product with those rows. Chained, its
-// scores never leave the cache, and its memory grows linearly with the length of the sequence.
-// This sets `previous` in the later kernels of each such chain, and `has_next_phase` in the
-// earlier.
+// Attention has three phases: a matmul, a reduction over each of its rows, and a matmul with those
+// rows. If a few rows at a time go through all three, the scores never leave the cache, and memory
+// grows linearly with the length. This links such kernels by `previous` and `has_next_phase`.
 void fuse_attention(Builder *b, Kernels kernels, const Map *constant_ops, Map *sizes);
-// Whether these ops of a kernel function are such a chain.
-bool is_chain(Ops ops);
 
 #endif

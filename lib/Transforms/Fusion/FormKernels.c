@@ -2,16 +2,12 @@
 #include "Analysis/Dataflow.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Support/Pass.h"
 #include "Transforms/Fusion/Attention.h"
 #include "Transforms/Fusion/Fusion.h"
 #include "Transforms/Fusion/LayoutPropagation.h"
 #include "Transforms/Fusion/Outlining.h"
 #include "Transforms/Fusion/Reads.h"
-#include "Transforms/Passes.h"
-#include "Transforms/Sparse/Spmm.h"
-
-#include <mlir-c/BuiltinAttributes.h>
-#include <strings.h>
 
 typedef struct {
   int innermost_dim;
@@ -79,8 +75,10 @@ static void copy_ops(Builder *b, const Kernel *kernel, Map *mapping) {
   MlirOperation copy = {0};
   for (int i = kernel->ops.count - 1; i >= 0; i--)
     copy = clone_mapped(b, kernel->ops.at[i], mapping);
+  if (kernel->row_rank >= 0)
+    set_attr(copy, ATTR_ROW_RANK, int_attr(b, 64, kernel->row_rank));
   if (kernel->has_next_phase)
-    set_attr(copy, ATTR_PART, int_attr(b, 64, kernel->row_rank));
+    set_attr(copy, ATTR_PHASE_END, unit_attr(b));
 }
 
 static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, Values passed,
@@ -91,20 +89,6 @@ static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, 
   for (int i = 0; i < stored.count; i++)
     PUSH(b, returned, map_get_value(&mapping, stored.at[i]));
   build_effect(b, "func.return", returned);
-}
-
-static const char *label_of(const Kernel *kernel) {
-  if (kernel->previous)
-    return "attention";
-  if (find_sparse_product(kernel->ops).ptr)
-    return "sparse";
-  if (kernel->has_contraction)
-    return "contraction";
-  if (op_is(kernel->ops.at[0], "linalg.pack"))
-    return "pack";
-  if (kernel->row_rank >= 0)
-    return "rows";
-  return kernel->has_reduction ? "reduction" : "elementwise";
 }
 
 static void outline(Outliner *o, const Kernel *kernel) {
@@ -126,7 +110,7 @@ static void outline(Outliner *o, const Kernel *kernel) {
   b->cursor = (Cursor){mlirOperationGetBlock(o->host), o->host};
   Types results = types_of(b, stored);
   MlirOperation function = build_function(b, "kernel", types_of(b, passed), results, false);
-  set_attr(function, ATTR_KERNEL, int_attr(b, 64, kernel->row_rank));
+  set_attr(function, ATTR_KERNEL, unit_attr(b));
   for (int i = 0; i < inputs; i++)
     describe_storage(o, function, "arg_attrs", i, sizes[i], map_get(&o->storage, passed.at[i].ptr));
   Storage *storage = NEW(b, Storage, stored.count);
@@ -135,7 +119,7 @@ static void outline(Outliner *o, const Kernel *kernel) {
     describe_storage(o, function, "res_attrs", i, sizes[inputs + i], &storage[i]);
   }
   copy_body(b, kernel, function, passed, copied, stored);
-  MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, label_of(kernel), function));
+  MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, function));
 
   move_before(b, root);
   MlirOperation call =
@@ -181,9 +165,7 @@ static void outline_module(Builder *b, void *data) {
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-  bool promotes_halves = strcasecmp(options[0], "wide") == 0;
-  if (!promotes_halves && strcasecmp(options[0], "narrow") != 0)
-    fail(b, "half-storage must be wide or narrow, not '%s'", options[0]);
+  bool promotes_halves = option_is(b, "half-storage", options[0], "wide", "narrow");
   Outliner o = {b, .host = module, .promotes_halves = promotes_halves};
   with_kernel_table(b, module, &o.kernels, outline_module, &o);
 }

@@ -1,6 +1,7 @@
 // Goes through a block backwards. When it reaches an op it knows every way in which the op is read,
 // and either computes it inside its readers or stores it, which starts a new kernel.
 #include "Transforms/Fusion/Fusion.h"
+#include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Transforms/Fusion/LayoutPropagation.h"
@@ -219,7 +220,7 @@ static bool can_inline(OpKind kind, const Demand *demand) {
 // A convolution's lanes are its channels. They would not be if it ran inside a pass over a row, or
 // made a result that the host needs in another order.
 static bool would_lose_lanes(const Fusion *f, MlirOperation op, const Demand *demand) {
-  const Kernel *kernel = get_attr(op, ATTR_LANE_LOOP).ptr ? only_reader(demand) : NULL;
+  const Kernel *kernel = vector_loop(f->b, op) >= 0 ? only_reader(demand) : NULL;
   return kernel &&
          (kernel->row_rank >= 0 ||
           (kernel->is_read_by_host && innermost_dim(f->b, f->layouts, result_of(kernel)) >= 0));
@@ -230,7 +231,7 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
   if (!demand->by_host && !demand->reads.count)
     return;
   bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
-                   get_attr(op, ATTR_SPLIT).ptr || would_lose_lanes(f, op, demand);
+                   strategy_of(op) == SPLIT_K || would_lose_lanes(f, op, demand);
   if (op_is(op, "tensor.empty"))
     is_stored = false; // the host allocates it, and there is nothing to compute
   else if (kind == VIEW)

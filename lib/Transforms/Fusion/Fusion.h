@@ -7,12 +7,12 @@
 
 typedef struct Kernel {
   Ops ops;      // last first: the root, whose results are stored, and then what it is made from
-  int row_rank; // see ATTR_KERNEL
+  int row_rank; // see ATTR_ROW_RANK; or -1
   bool has_contraction, has_reduction;
   bool is_constant;
   bool is_read_by_host;       // so its results keep the plain layout and element type
   struct Kernel *only_reader; // null if there are several, or the host is one
-  // See Chains.h.
+  // The phases of fused attention: see Attention.h.
   struct Kernel *previous;
   bool has_next_phase;
 } Kernel;

@@ -1,7 +1,6 @@
 // Propagates the preferred innermost dimension forward through a function.
 #include "Transforms/Fusion/LayoutPropagation.h"
-#include "Analysis/Structured.h"
-#include "Dialect/Tallow/Attributes.h"
+#include "Analysis/Contraction.h"
 
 // With fewer input channels, a convolution gains nothing from having them next to one another.
 enum { MIN_CHANNELS = 8 };
@@ -21,7 +20,7 @@ static void prefer(Builder *b, Map *layouts, MlirValue tensor, int dim) {
 
 // A padded input is copied anyway, so the copy may as well put the channels innermost. Groups may
 // have been split off the channels in between.
-static void prefer_for_padding(Builder *b, Map *layouts, const Generic *g, int lane_loop) {
+static void prefer_for_padding(Builder *b, Map *layouts, const Generic *g, int along_lanes) {
   MlirValue input = g->operands.at[0];
   MlirOperation split = definer(input);
   MlirValue padded = op_is(split, "tensor.expand_shape") ? operand(split, 0) : input;
@@ -29,7 +28,7 @@ static void prefer_for_padding(Builder *b, Map *layouts, const Generic *g, int l
     Ints group = same_value(padded, input) ? INTS(dim) : reassociation_group(b, split, dim);
     for (int i = 0; i < group.count; i++) {
       int loop = loop_at(g, 0, (int)group.at[i]);
-      if (loop >= 0 && (g->is_reduction[loop] || loop == lane_loop) &&
+      if (loop >= 0 && (g->is_reduction[loop] || loop == along_lanes) &&
           shape_of(b, input).at[group.at[i]] >= MIN_CHANNELS)
         prefer(b, layouts, padded, dim);
     }
@@ -38,9 +37,8 @@ static void prefer_for_padding(Builder *b, Map *layouts, const Generic *g, int l
 
 static void through_generic(Builder *b, Map *layouts, MlirOperation op) {
   Generic g = read_generic(b, op);
-  MlirAttribute hint = get_attr(op, ATTR_LANE_LOOP);
-  int loop = hint.ptr ? (int)attr_int(hint) : -1;
-  if (hint.ptr)
+  int loop = vector_loop(b, op);
+  if (loop >= 0)
     prefer_for_padding(b, layouts, &g, loop);
   for (int i = 0; i < g.inputs && loop < 0; i++) {
     int dim = innermost_dim(b, layouts, g.operands.at[i]);

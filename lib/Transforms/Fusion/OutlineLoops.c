@@ -65,7 +65,7 @@ static MlirOperation build_kernel(Outliner *o, MlirOperation loop, Values passed
   Builder *b = o->b;
   b->cursor = (Cursor){mlirOperationGetBlock(o->host), o->host};
   MlirOperation function = build_function(b, "kernel", types_of(b, passed), (Types){0}, false);
-  set_attr(function, ATTR_KERNEL, int_attr(b, 64, -1));
+  set_attr(function, ATTR_KERNEL, unit_attr(b));
   Map mapping = begin_kernel_body(b, function, passed, copied);
   MlirOperation region = build_op(b, (OpSpec){"scf.execute_region", .regions = 1});
   build_effect(b, "func.return", (Values){0});
@@ -105,7 +105,7 @@ static void outline(Outliner *o, MlirOperation loop) {
   for (int i = 0; i < count; i++)
     if (sizes[i].count)
       set_port_attr(b, function, "arg_attrs", i, (Attr){ATTR_SIZES, dense_i64_attr(b, sizes[i])});
-  MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, "loops", function));
+  MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, function));
   move_before(b, loop);
   build_op(b, (OpSpec){"func.call", passed, .attrs = ATTRS({"callee", callee})});
   for (int i = 0; i < cells.count; i++) {

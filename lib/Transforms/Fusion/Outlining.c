@@ -1,6 +1,7 @@
 // Builds kernel functions, and finds their twins.
 #include "Transforms/Fusion/Outlining.h"
 #include "Analysis/Dataflow.h"
+#include "Analysis/Kernels.h"
 
 int position_in(Builder *b, Values *list, MlirValue value) {
   for (int i = 0; i < list->count; i++)
@@ -35,15 +36,14 @@ static MlirAttribute fingerprint(Builder *b, MlirOperation function) {
   return array_attr(b, parts);
 }
 
-const char *share_or_name(Builder *b, KernelTable *table, const char *label,
-                          MlirOperation function) {
+const char *share_or_name(Builder *b, KernelTable *table, MlirOperation function) {
   MlirAttribute key = fingerprint(b, function);
   const char *name = map_get(&table->names, key.ptr);
   if (name) {
     mlirOperationDestroy(function);
     return name;
   }
-  name = format(b, "%s_%d", label, table->count++);
+  name = format(b, "%s_%d", kernel_kinds[classify_kernel(b, function)], table->count++);
   set_attr(function, "sym_name", string_attr(b, name));
   name = attr_string(mlirSymbolTableInsert(table->symbols, function));
   map_put(b, &table->names, key.ptr, name);

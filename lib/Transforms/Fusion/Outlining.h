@@ -15,8 +15,7 @@ typedef struct {
 void with_kernel_table(Builder *b, MlirOperation module, KernelTable *table,
                        void (*step)(Builder *b, void *data), void *data);
 // Returns the name of `function` or, after erasing it, of its earlier twin.
-const char *share_or_name(Builder *b, KernelTable *table, const char *label,
-                          MlirOperation function);
+const char *share_or_name(Builder *b, KernelTable *table, MlirOperation function);
 
 int position_in(Builder *b, Values *list, MlirValue value); // which adds it if need be
 bool is_scalar_constant(MlirValue value);                   // these are copied, not passed

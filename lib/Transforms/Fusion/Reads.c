@@ -1,7 +1,7 @@
 // Classifies ops for fusion, and maps a read of a result to reads of the operands.
 #include "Transforms/Fusion/Reads.h"
 #include "Analysis/Dataflow.h"
-#include "Analysis/Structured.h"
+#include "Analysis/Kernels.h"
 #include "Dialect/Tallow/Attributes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
@@ -44,12 +44,12 @@ static bool is_index_pattern(Builder *b, MlirOperation op) {
 OpKind kind_of(Builder *b, MlirOperation op) {
   if (op_is(op, "linalg.generic")) {
     Generic g = read_generic(b, op);
-    if (get_attr(op, ATTR_SPARSE_TILE).ptr)
+    if (tiled_ops(b, (Ops){&op, 1}).count || strategy_of(op) == UNTILED_MATMUL)
       return CONTRACTION;
     if (g.reductions)
-      return get_attr(op, ATTR_TILE).ptr ? CONTRACTION : REDUCTION;
+      return REDUCTION;
     return result_count(op) == 1 &&
-                   (only_copies(&g) || get_attr(op, ATTR_VIEW).ptr || is_index_pattern(b, op))
+                   (only_copies(&g) || strategy_of(op) == REMATERIALIZE || is_index_pattern(b, op))
                ? VIEW
                : ELEMENTWISE;
   }
@@ -75,15 +75,10 @@ static Read in_new_frame(Builder *b, MlirValue input, Read read) {
 // A depthwise convolution tests for padding at every tap, which beats a copy only in a small
 // window.
 static bool needs_stored_inputs(Builder *b, const Generic *g) {
-  if (get_attr(g->op, ATTR_SHARED_TILES).ptr)
-    return false;
-  if (get_attr(g->op, ATTR_TILE).ptr || !get_attr(g->op, ATTR_LANE_LOOP).ptr)
-    return get_attr(g->op, ATTR_TILE).ptr != NULL;
-  double taps = 1;
-  for (int loop = 0; loop < g->loops; loop++)
-    if (g->is_reduction[loop])
-      taps *= (double)static_extent(b, g, loop);
-  return taps > SMALL_WINDOW;
+  Strategy strategy = strategy_of(g->op);
+  return strategy == PACKED_MATMUL || strategy == WINOGRAD ||
+         (strategy == DEPTHWISE &&
+          static_iterations(b, g, loops_of_kind(b, g, true)) > SMALL_WINDOW);
 }
 
 static Read through_generic(Builder *b, MlirOperation op, int position, Read read) {
@@ -108,7 +103,7 @@ static Read through_generic(Builder *b, MlirOperation op, int position, Read rea
                      !reads_window(&g, position);
   next.in_reduction |= g.reductions && is_input;
   next.from_memory = is_input && needs_stored_inputs(b, &g);
-  next.takes_padding = get_attr(op, ATTR_WINOGRAD).ptr != NULL;
+  next.takes_padding = strategy_of(op) == WINOGRAD;
   return next;
 }
 

@@ -5,7 +5,7 @@
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Shim/Resources.h"
-#include "Transforms/Passes.h"
+#include "Support/Pass.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 

@@ -7,7 +7,7 @@
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Limits.h"
-#include "Transforms/Passes.h"
+#include "Support/Pass.h"
 
 #include "tallow/abi.h"
 

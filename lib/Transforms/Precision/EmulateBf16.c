@@ -2,8 +2,8 @@
 // between casts, and the casts become integer ops. What remains only moves bits, so it takes i16.
 #include "Shim/Resources.h"
 #include "Support/Half.h"
+#include "Support/Pass.h"
 #include "Support/Scalar.h"
-#include "Transforms/Passes.h"
 #include "Transforms/Precision/Widening.h"
 
 #include <mlir-c/BuiltinAttributes.h>

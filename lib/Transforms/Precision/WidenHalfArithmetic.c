@@ -2,7 +2,7 @@
 // only where it is stored, returned, cast by the program, or fed to a discontinuous op.
 #include "Support/Half.h"
 #include "Support/Map.h"
-#include "Transforms/Passes.h"
+#include "Support/Pass.h"
 #include "Transforms/Precision/Widening.h"
 
 #include <mlir-c/BuiltinAttributes.h>

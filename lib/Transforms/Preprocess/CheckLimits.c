@@ -1,7 +1,7 @@
 // tallow-check-limits: refuses IR that would exhaust the stack, the memory or the user's patience.
 #include "Analysis/Dataflow.h"
 #include "Support/Limits.h"
-#include "Transforms/Passes.h"
+#include "Support/Pass.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <string.h>

@@ -4,9 +4,10 @@
 #include "Analysis/Generate.h"
 #include "Analysis/Sizes.h"
 #include "Analysis/Structured.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Limits.h"
+#include "Support/Pass.h"
 #include "Support/Scalar.h"
-#include "Transforms/Passes.h"
 
 #include <mlir-c/BuiltinTypes.h>
 
@@ -86,6 +87,10 @@ static void check_types(Builder *b, Values values) {
 }
 
 static void normalize_function(Builder *b, MlirOperation function) {
+  b->loc = mlirOperationGetLocation(function);
+  if (get_attr(function, ATTR_ARENA_BYTES).ptr)
+    fail(b, "this function has kernels and a memory plan already: run a target's codegen pipeline, "
+            "such as tallow-cpu-codegen-pipeline");
   check_types(b, arguments_of(b, body_of(function)));
   Map known = {0};
   Ops ops = ops_under(b, function);

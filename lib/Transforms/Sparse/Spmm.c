@@ -78,13 +78,6 @@ bool is_spmm(MlirOperation op) {
   return op_is(op, "linalg.generic") && get_attr(op, ATTR_SPARSE).ptr;
 }
 
-MlirOperation find_sparse_product(Ops ops) {
-  for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], ATTR_SPARSE_TILE).ptr && is_spmm(ops.at[i]))
-      return ops.at[i];
-  return (MlirOperation){0};
-}
-
 static bool has_layout(Builder *b, MlirValue tensor, int64_t layout) {
   if (!is_float(type_of(tensor)) || layout < TOKENS_FIRST || layout > TOKENS_IN_PANELS)
     return false;

@@ -29,8 +29,15 @@ typedef struct {
 MlirValue build_spmm(Builder *b, Spmm product, Values sizes, MlirType element);
 
 bool is_spmm(MlirOperation op);
-MlirOperation find_sparse_product(Ops ops); // one with ATTR_SPARSE_TILE, or null
+
 // The matrix comes without its counts, which are the sizes of its tensors.
 Spmm read_spmm(Builder *b, MlirOperation op);
+
+// On a CPU, results are transposed in squares of whole vectors, so blocks of rows are multiples of:
+enum { SPMM_ROW_MULTIPLE = 16 };
+// The widest vector, of at most `most` lanes, that divides a panel.
+static inline int spmm_lanes(int64_t panel, int most) {
+  return (int)((panel | most) & -(panel | most));
+}
 
 #endif

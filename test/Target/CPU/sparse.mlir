@@ -6,8 +6,7 @@
 
 // The bias and the activation are in the product's kernel.
 // FUSED-LABEL: func private @sparse_
-// FUSED-NOT: return
-// FUSED: tallow.sparse_tile = array<i64: 4, 16>
+// FUSED-SAME: tallow.config = {kind = "sparse", mc = 64 : i64, mr = 4 : i64, nr = 16 : i64}
 // FUSED-NOT: return
 // FUSED: math.tanh
 

@@ -1,4 +1,4 @@
-// The kernels that a GPU gets, and the hints that decide how they run.
+// The kernels that a GPU gets, and the strategies that decide how they run.
 // RUN: tallow-opt %s --split-input-file --torch-backend-to-linalg-on-tensors-backend-pipeline \
 // RUN:   --tallow-gpu-kernels-pipeline | FileCheck %s
 // RUN: tallow-opt %s --split-input-file --torch-backend-to-linalg-on-tensors-backend-pipeline \
@@ -6,12 +6,12 @@
 // RUN: not tallow-opt %s --split-input-file --tallow-gpu-choose-kernels=tiles=some 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=OPTION
 
-// UNTILED-NOT: tallow.shared_tiles = 1
+// UNTILED-NOT: tallow.strategy = "tiled_matmul"
 // OPTION: tiles must be true or false, not 'some'
 
-// The transpose and the activation join the product, and f16 is stored as f16.
+// The transpose and the activation join the matmul, and f16 is stored as f16.
 // CHECK: func private @contraction_0
-// CHECK: tallow.shared_tiles = 1
+// CHECK: tallow.strategy = "tiled_matmul"
 // CHECK-NOT: tallow.promoted
 // CHECK-LABEL: func @linear
 // CHECK-COUNT-2: call @contraction_
@@ -27,7 +27,7 @@ func.func @linear(%x: !t, %w: !t) -> !t {
 
 // -----
 
-// CHECK: tallow.shared_tiles = 0
+// CHECK: tallow.strategy = "untiled_matmul"
 // CHECK-LABEL: func @one_row
 !row = !torch.vtensor<[1,64],f32>
 func.func @one_row(%x: !row, %w: !torch.vtensor<[64,64],f32>) -> !row {
@@ -37,7 +37,7 @@ func.func @one_row(%x: !row, %w: !torch.vtensor<[64,64],f32>) -> !row {
 
 // -----
 
-// CHECK: tallow.weighs_values
+// CHECK-COUNT-2: tallow.phase_end
 // CHECK-LABEL: func @attention
 // CHECK-NOT: call
 // CHECK: call @attention_0
@@ -56,7 +56,7 @@ func.func @attention(%x: !t) -> !t {
 
 // -----
 
-// CHECK: tallow.split
+// CHECK: tallow.strategy = "split_k"
 // CHECK-LABEL: func @long_sum
 func.func @long_sum(%x: !torch.vtensor<[1000000],f32>) -> !torch.vtensor<[],f32> {
   %none = torch.constant.none

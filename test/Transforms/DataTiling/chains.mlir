@@ -32,8 +32,8 @@ func.func private @layer(%x: !any) -> !any {
 
 // CHECK-LABEL: func @two({{.*}}: tensor<40x64xf32>) -> tensor<40x64xf32>
 // CPU: linalg.pack {{.*}} -> tensor<2x64x24xf32>
-// CPU: tensor<2x64x24xf32>) attrs = {tallow.sparse = array<i64: 2, 2, 1>, tallow.sparse_tile = array<i64: 1, 24>}
-// CPU: tensor<40x64xf32>) attrs = {tallow.sparse = array<i64: 2, 0, 1>, tallow.sparse_tile = array<i64: 1, 24>}
+// CPU: tensor<2x64x24xf32>) attrs = {tallow.sparse = array<i64: 2, 2, 1>, tallow.strategy = "packed_spmm"}
+// CPU: tensor<40x64xf32>) attrs = {tallow.sparse = array<i64: 2, 0, 1>, tallow.strategy = "packed_spmm"}
 // GPU: linalg.pack {{.*}} -> tensor<2x64x32xf32>
 // GPU-COUNT-2: tensor<2x64x32xf32>) attrs = {tallow.sparse = array<i64: 2, 2, 32>}
 // GPU: linalg.unpack {{.*}} -> tensor<40x64xf32>

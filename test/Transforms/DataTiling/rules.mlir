@@ -9,7 +9,7 @@
 #same = affine_map<(i, j) -> (i, j)>
 
 // CHECK-LABEL: func @a_weight_is_padded_on_a_gpu
-// CPU: tallow.sparse = array<i64: 2, 1, 1>, tallow.sparse_tile = array<i64: 1, 32>
+// CPU: tallow.sparse = array<i64: 2, 1, 1>, tallow.strategy = "packed_spmm"
 // GPU: tensor.empty() : tensor<48x1x1xf32>
 // GPU: tensor<8x4x8xf32>) attrs = {tallow.sparse = array<i64: 2, 2, 8>}
 // GPU: scf.for {{.*}} step %c8
@@ -51,7 +51,7 @@ func.func @rows_that_would_be_mostly_padding_stay_plain(%x: tensor<16x64xf32>, %
 // CPU: linalg.pack {{.*}} -> tensor<1x64x16xf32>
 // GPU: linalg.pack {{.*}} -> tensor<2x64x8xf32>
 // CHECK-NOT: linalg.{{(un)?}}pack
-// CPU: tensor<64x16xf32>) attrs = {tallow.sparse = array<i64: 2, 1, 1>, tallow.sparse_tile = array<i64: 4, 16>}
+// CPU: tensor<64x16xf32>) attrs = {tallow.sparse = array<i64: 2, 1, 1>, tallow.strategy = "packed_spmm"}
 // GPU: linalg.unpack {{.*}} tensor<2x64x8xf32> -> tensor<64x16xf32>
 // CHECK: tensor.cast {{.*}} : tensor<64x16xf32> to tensor<?x?xf32>
 func.func @sizes_that_the_types_leave_open(%a: tensor<64x64xf32, #bsr>, %x: tensor<64x16xf32>) -> tensor<?x?xf32> {
@@ -85,7 +85,7 @@ func.func @an_op_that_reads_its_position_keeps_the_conversions(%a: tensor<8x8xf3
 
 // CHECK-LABEL: func @dense_weights_are_a_rule_too
 // CPU: linalg.pack
-// CPU: tallow.tile
+// CPU: tallow.strategy = "packed_matmul"
 func.func @dense_weights_are_a_rule_too(%x: tensor<12x8xf32>, %y: tensor<12x32xf32>) -> tensor<12x32xf32> {
   %w = arith.constant dense_resource<dense> : tensor<8x32xf32>
   %0 = linalg.matmul ins(%x, %w : tensor<12x8xf32>, tensor<8x32xf32>) outs(%y : tensor<12x32xf32>) -> tensor<12x32xf32>

@@ -22,7 +22,7 @@ func.func @columns_are_summed_sixteen_rows_at_a_time(%x: tensor<2048x1024xf32>,
 }
 
 // CHECK-LABEL: @rows_are_left_whole
-// CHECK-NOT:     tallow.parts
+// CHECK-NOT:     tallow.strategy = "partial"
 func.func @rows_are_left_whole(%x: tensor<2048x1024xf32>, %y: tensor<2048xf32>)
     -> tensor<2048xf32> {
   %0 = linalg.reduce {arith.addf} ins(%x : tensor<2048x1024xf32>) outs(%y : tensor<2048xf32>)

@@ -41,7 +41,7 @@ func.func @a_broadcast_value_is_computed_once(%x: tensor<8xf32>) -> tensor<4x8xf
 
 // -----
 
-// CHECK:       func.func private @rows_0({{.*}} attributes {tallow.kernel = 1 : i64}
+// CHECK:       func.func private @rows_0({{.*}} attributes {tallow.kernel}
 // CHECK:         tallow.stage = array<i64: 0, -1>
 // CHECK:         math.exp
 // CHECK:         "reduction"{{.*}}tallow.stage = array<i64: 0>

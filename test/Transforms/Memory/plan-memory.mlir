@@ -1,6 +1,6 @@
 // RUN: tallow-opt %s --tallow-plan-memory --split-input-file --verify-diagnostics | FileCheck %s
 
-func.func private @step(%x: tensor<100xf32>) -> tensor<100xf32> attributes {tallow.kernel = -1} {
+func.func private @step(%x: tensor<100xf32>) -> tensor<100xf32> attributes {tallow.kernel} {
   return %x : tensor<100xf32>
 }
 
@@ -20,7 +20,7 @@ func.func @dead_tensors_give_way(%x: tensor<100xf32>) -> tensor<100xf32> {
 
 // -----
 
-func.func private @step(%x: tensor<?xf32>) -> tensor<?xf32> attributes {tallow.kernel = -1} {
+func.func private @step(%x: tensor<?xf32>) -> tensor<?xf32> attributes {tallow.kernel} {
   return %x : tensor<?xf32>
 }
 

@@ -1,0 +1,67 @@
+// Classifies a kernel by the attributes that data tiling and fusion have left on its ops.
+#include "Analysis/Kernels.h"
+#include "Dialect/Tallow/Attributes.h"
+
+static KernelKind kind_for(Strategy strategy) {
+  static const KernelKind kinds[] = {[PACKED_MATMUL] = CONTRACTION_KERNEL,
+                                     [WINOGRAD] = WINOGRAD_KERNEL,
+                                     [PACKED_SPMM] = SPARSE_KERNEL,
+                                     [TILED_MATMUL] = CONTRACTION_KERNEL};
+  return (int)strategy < COUNT(kinds) ? kinds[strategy] : 0;
+}
+
+Ops tiled_ops(Builder *b, Ops ops) {
+  Ops tiled = {0};
+  for (int i = 0; i < ops.count; i++)
+    if (kind_for(strategy_of(ops.at[i])))
+      PUSH(b, tiled, ops.at[i]);
+  return tiled;
+}
+
+MlirOperation loop_region(Builder *b, MlirOperation kernel) {
+  Ops ops = ops_in(b, body_of(kernel));
+  if (ops.count < 2 || !op_is(ops.at[ops.count - 2], "scf.execute_region"))
+    fail(b, "a kernel without results must end with an scf.execute_region");
+  return ops.at[ops.count - 2];
+}
+
+bool is_reduction(Builder *b, MlirOperation op) {
+  return op_is(op, "linalg.generic") && read_generic(b, op).reductions;
+}
+
+int row_rank_of(MlirOperation op) {
+  return op.ptr && get_attr(op, ATTR_ROW_RANK).ptr ? (int)attr_int(get_attr(op, ATTR_ROW_RANK))
+                                                   : -1;
+}
+
+Ops kernels_in(Builder *b, MlirOperation module) {
+  Ops functions = functions_in(b, module);
+  Ops kernels = {0};
+  for (int i = 0; i < functions.count; i++)
+    if (get_attr(functions.at[i], ATTR_KERNEL).ptr)
+      PUSH(b, kernels, functions.at[i]);
+  return kernels;
+}
+
+Values kernel_results(Builder *b, MlirOperation kernel) {
+  return operands_of(b, mlirBlockGetTerminator(body_of(kernel)));
+}
+
+KernelKind classify_kernel(Builder *b, MlirOperation kernel) {
+  Ops ops = ops_in(b, body_of(kernel));
+  Values results = kernel_results(b, kernel);
+  if (!results.count)
+    return LOOPS_KERNEL;
+  Ops tiled = tiled_ops(b, ops);
+  if (tiled.count)
+    return tiled.count > 1 ? ATTENTION_KERNEL : kind_for(strategy_of(tiled.at[0]));
+  MlirOperation root = definer(results.at[0]);
+  if (op_is(root, "linalg.pack"))
+    return PACK_KERNEL;
+  if (row_rank_of(root) >= 0 && strategy_of(root) != SPLIT_K)
+    return ROWS_KERNEL;
+  for (int i = 0; i < ops.count; i++)
+    if (is_reduction(b, ops.at[i]))
+      return REDUCTION_KERNEL;
+  return ELEMENTWISE_KERNEL;
+}

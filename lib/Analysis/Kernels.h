@@ -1,0 +1,21 @@
+// Reads the structure of a kernel function from its body.
+#ifndef TALLOW_ANALYSIS_KERNELS_H
+#define TALLOW_ANALYSIS_KERNELS_H
+
+#include "Analysis/Structured.h"
+#include "Dialect/Tallow/Config.h"
+
+enum { MAX_HEAD_SIZE = 256 }; // of fused attention, which reads all keys for each block of queries
+
+// The kind that suits the kernel's ops. It names the kernel, and is the default of its config.
+KernelKind classify_kernel(Builder *b, MlirOperation kernel);
+
+Ops kernels_in(Builder *b, MlirOperation module);
+Values kernel_results(Builder *b, MlirOperation kernel); // all of one op
+// The ops that run in register tiles, in order: one contraction or SpMM, or attention's two.
+Ops tiled_ops(Builder *b, Ops ops);
+MlirOperation loop_region(Builder *b, MlirOperation kernel); // a LOOPS_KERNEL's scf.execute_region
+bool is_reduction(Builder *b, MlirOperation op);
+int row_rank_of(MlirOperation op); // ATTR_ROW_RANK, or -1
+
+#endif

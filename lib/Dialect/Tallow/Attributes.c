@@ -1,0 +1,194 @@
+// Verifies the attributes of the `tallow` dialect: their types, their places and their ranges.
+#include "Dialect/Tallow/Attributes.h"
+#include "Dialect/Tallow/Config.h"
+#include "Shim/Dialect.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <string.h>
+
+static const char *const strategies[] = {
+    [PACKED_MATMUL] = "packed_matmul",
+    [WINOGRAD] = "winograd",
+    [PACKED_SPMM] = "packed_spmm",
+    [DEPTHWISE] = "depthwise",
+    [PARTIAL] = "partial",
+    [TILED_MATMUL] = "tiled_matmul",
+    [UNTILED_MATMUL] = "untiled_matmul",
+    [SPLIT_K] = "split_k",
+    [REMATERIALIZE] = "rematerialize",
+    NULL,
+};
+
+Strategy strategy_of(MlirOperation op) {
+  return op.ptr ? (Strategy)enum_value(strategies, get_attr(op, ATTR_STRATEGY)) : NO_STRATEGY;
+}
+
+void set_strategy(Builder *b, MlirOperation op, Strategy strategy) {
+  set_attr(op, ATTR_STRATEGY, string_attr(b, strategies[strategy]));
+}
+
+// Each check returns whether the value is in range. `subject` is the type of the argument or the
+// result that has the attribute, or else that of the op's first result.
+typedef bool Check(Builder *b, const AttributeUse *use, MlirType subject);
+
+static bool is_ranked(MlirType type) { return type.ptr && mlirTypeIsARankedTensor(type); }
+
+static bool are_within(Ints values, int64_t least, int64_t most) {
+  for (int i = 0; i < values.count; i++)
+    if (values.at[i] < least || values.at[i] > most)
+      return false;
+  return true;
+}
+
+static bool is_natural(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)b, (void)subject;
+  return attr_int(use->value) >= 0;
+}
+
+static bool is_dim(Builder *b, const AttributeUse *use, MlirType subject) {
+  return is_ranked(subject) &&
+         are_within(INTS(attr_int(use->value)), 0, shape_of_type(b, subject).count - 1);
+}
+
+static bool is_row_rank(Builder *b, const AttributeUse *use, MlirType subject) {
+  return is_ranked(subject) &&
+         are_within(INTS(attr_int(use->value)), 0, shape_of_type(b, subject).count);
+}
+
+static bool has_halves(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)b, (void)use;
+  return is_ranked(subject) && is_half(subject);
+}
+
+static bool is_for_each_dim(Builder *b, const AttributeUse *use, MlirType subject) {
+  Ints axes = attr_ints(b, use->value);
+  return is_ranked(subject) && axes.count == shape_of_type(b, subject).count &&
+         are_within(axes, -1, INT32_MAX);
+}
+
+static bool is_for_each_result(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)subject;
+  Ints entries = attr_ints(b, use->value);
+  return entries.count == result_count(use->op) && are_within(entries, -1, INT64_MAX);
+}
+
+static MlirType function_type(const AttributeUse *use) {
+  return mlirTypeAttrGetValue(get_attr(use->op, "function_type"));
+}
+
+static bool is_for_each_later_argument(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)subject;
+  Ints positions = attr_ints(b, use->value);
+  return use->position + positions.count == mlirFunctionTypeGetNumInputs(function_type(use)) &&
+         are_within(positions, 0, INT32_MAX);
+}
+
+static bool gives_sizes(Builder *b, const AttributeUse *use, MlirType subject) {
+  MlirType function = function_type(use);
+  Ints positions = attr_ints(b, use->value);
+  if (!is_ranked(subject) || !are_within(positions, 0, mlirFunctionTypeGetNumInputs(function) - 1))
+    return false;
+  Ints shape = shape_of_type(b, subject);
+  int dynamic = 0;
+  for (int dim = 0; dim < shape.count; dim++)
+    dynamic += shape.at[dim] == DYNAMIC;
+  for (int i = 0; i < positions.count; i++)
+    dynamic -= mlirTypeIsAIndex(mlirFunctionTypeGetInput(function, positions.at[i]));
+  return dynamic == 0 && positions.count <= shape.count;
+}
+
+static bool is_strategy(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)b, (void)subject;
+  return strategy_of(use->op) != NO_STRATEGY;
+}
+
+static bool is_config(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)subject;
+  read_config(b, use->op);
+  return get_attr(use->op, ATTR_KERNEL).ptr != NULL;
+}
+
+#define UNIT .has_type = mlirAttributeIsAUnit
+#define STRING .has_type = mlirAttributeIsAString
+#define INTEGER .has_type = is_small_integer
+#define INTEGERS .has_type = mlirAttributeIsADenseI64Array
+#define OF_KERNEL .on = ON_ARGUMENT | ON_RESULT, .op = "func.func"
+
+// Upstream passes copy attributes to the ops that they lower to, so a fact may be on any op.
+static const struct {
+  const char *name;
+  bool (*has_type)(MlirAttribute value);
+  unsigned on;    // a set of AttributePlaces; by default ON_OP
+  const char *op; // by default any
+  Check *check;
+  const char *expected;
+} declared[] = {
+    {ATTR_TARGET, STRING, .op = "builtin.module", .expected = "a string on a module"},
+    {ATTR_CHIP, STRING, .op = "builtin.module", .expected = "a string on a module"},
+    {ATTR_LIBDEVICE, STRING, .op = "builtin.module", .expected = "a string on a module"},
+    {ATTR_NAME, STRING, .on = ON_ARGUMENT | ON_RESULT,
+     .expected = "a string on an argument or a result"},
+    {ATTR_UNSIGNED, UNIT, .on = ON_ARGUMENT | ON_RESULT,
+     .expected = "a unit on an argument or a result"},
+    {ATTR_SOFTMAX, INTEGER, .expected = "an integer"},
+    {ATTR_CAUSAL, UNIT, .expected = "a unit"},
+    {ATTR_NONPOSITIVE, UNIT, .expected = "a unit"},
+    {ATTR_SCAN, UNIT, .expected = "a unit"},
+    {ATTR_SORT, UNIT, .expected = "a unit"},
+    {ATTR_STRATEGY, STRING, .op = "linalg.generic", .check = is_strategy,
+     .expected = "the name of a strategy, on a linalg.generic"},
+    {ATTR_SPARSE, INTEGERS, .op = "linalg.generic", .expected = "an array on a linalg.generic"},
+    {ATTR_KERNEL, UNIT, .op = "func.func", .expected = "a unit on a function"},
+    {ATTR_CONFIG, .has_type = mlirAttributeIsADictionary, .op = "func.func", .check = is_config,
+     .expected = "a dictionary on a kernel"},
+    {ATTR_SIZES, INTEGERS, OF_KERNEL, .check = gives_sizes,
+     .expected = "the position of an index argument for each dynamic size of a tensor"},
+    {ATTR_INNERMOST_DIM, INTEGER, OF_KERNEL, .check = is_dim,
+     .expected = "a dimension of a tensor argument or result"},
+    {ATTR_PROMOTED, UNIT, OF_KERNEL, .check = has_halves,
+     .expected = "a unit on an argument or a result that is a tensor of f16 or bf16"},
+    {ATTR_UPDATED, UNIT, .on = ON_ARGUMENT, .expected = "a unit on an argument"},
+    {ATTR_ROW_RANK, INTEGER, .check = is_row_rank, .expected = "at most the rank of the result"},
+    {ATTR_STAGE, INTEGERS, .check = is_for_each_dim,
+     .expected = "a row dimension or -1 for each dimension of the result"},
+    {ATTR_PHASE_END, UNIT, .expected = "a unit"},
+    {ATTR_PREPARE, .has_type = mlirAttributeIsAFlatSymbolRef, .expected = "a function's symbol"},
+    {ATTR_CONSTANTS, INTEGERS, .on = ON_ARGUMENT, .op = "func.func",
+     .check = is_for_each_later_argument,
+     .expected = "a position for this argument and for each later one"},
+    {ATTR_ARENA_BYTES, INTEGER, .op = "func.func", .check = is_natural,
+     .expected = "a number of bytes, on a function"},
+    {ATTR_ARENA_OFFSETS, INTEGERS, .op = "func.call", .check = is_for_each_result,
+     .expected = "an offset or -1 for each result of a call"},
+    {ATTR_RESULT_POSITIONS, INTEGERS, .op = "func.call", .check = is_for_each_result,
+     .expected = "a position or -1 for each result of a call"},
+    {ATTR_THREADS, INTEGER, .check = is_natural, .expected = "a number of threads"},
+    {ATTR_READ_ONLY, UNIT, .expected = "a unit"},
+    {ATTR_FORWARDS_ERROR, UNIT, .expected = "a unit"},
+};
+
+static MlirType subject_of(const AttributeUse *use) {
+  if (use->place == ON_OP)
+    return result_count(use->op) ? type_of(result(use->op, 0)) : (MlirType){0};
+  MlirType function = function_type(use);
+  return use->place == ON_ARGUMENT ? mlirFunctionTypeGetInput(function, use->position)
+                                   : mlirFunctionTypeGetResult(function, use->position);
+}
+
+static void verify(Builder *b, void *data) {
+  const AttributeUse *use = data;
+  for (int i = 0; i < COUNT(declared); i++) {
+    if (strcmp(use->name, declared[i].name) != 0)
+      continue;
+    if (!declared[i].has_type(use->value) ||
+        !(use->place & (declared[i].on ? declared[i].on : ON_OP)) ||
+        (declared[i].op && !op_is(use->op, declared[i].op)) ||
+        (declared[i].check && !declared[i].check(b, use, subject_of(use))))
+      fail(b, "'%s' must be %s", use->name, declared[i].expected);
+    return;
+  }
+  fail(b, "the tallow dialect has no attribute '%s'", use->name);
+}
+
+bool verify_tallow_attribute(AttributeUse use) { return with_builder(use.op, verify, &use); }

@@ -1,0 +1,44 @@
+// Maps positions along batch, M, N and K to the loops of a linalg.generic.
+#include "Target/Codegen/MatmulView.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+
+MatmulView view_as_matmul(Emitter *e, MlirOperation contraction) {
+  Builder *b = e->b;
+  MatmulView v = {e, read_generic(b, contraction), .acc_type = element_of(result(contraction, 0))};
+  v.c = read_contraction(b, &v.g);
+  for (int loop = 0; loop < v.g.loops; loop++) {
+    PUSH(b, v.extents, loop_extent(e, &v.g, loop));
+    PUSH(b, v.loops, ix_constant(e->a, 0));
+  }
+  v.batch = merged_extent(e, v.extents, v.c.batch);
+  v.m = merged_extent(e, v.extents, v.c.m);
+  v.n = v.extents.at[v.c.n];
+  v.k = merged_extent(e, v.extents, v.c.k);
+  return v;
+}
+
+void set_loops(MatmulView *v, Ints loops, const Index *position) {
+  delinearize(v->e, position, v->extents, loops, v->loops);
+}
+
+Val matmul_operand(MatmulView *v, int position) {
+  return element_at(v->e, v->g.operands.at[position],
+                    operand_index(v->e, &v->g, position, v->loops));
+}
+
+static bool is_zero(MlirValue value) {
+  MlirOperation op = definer(value);
+  return op_is(op, "arith.constant") && mlirAttributeIsAFloat(get_attr(op, "value")) &&
+         mlirFloatAttrGetValueDouble(get_attr(op, "value")) == 0;
+}
+
+Placed matmul_epilogue(MatmulView *v, MlirValue acc, MlirValue end) {
+  Emitter *e = v->e;
+  MlirValue initial = matmul_operand(v, 2).value;
+  acc = broadcast_to(e->b, acc, e->lanes);
+  if (!is_zero(initial))
+    acc = s_add(e->b, broadcast_to(e->b, initial, e->lanes), acc);
+  return emit_epilogue(e, result(v->g.op, 0), operand_index(e, &v->g, 2, v->loops), (Val){acc},
+                       end);
+}

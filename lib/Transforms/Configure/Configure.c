@@ -1,0 +1,86 @@
+// tallow-configure-kernels: writes each kernel's kind and sizes into the IR, or checks a user's.
+#include "Support/Pass.h"
+#include "Transforms/Configure/Configurer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <strings.h>
+
+int take_key(int *given, int64_t fallback) {
+  int value = *given ? *given : (int)fallback;
+  *given = 0;
+  return value;
+}
+
+void expect(const Configurer *c, bool holds, const char *pattern, ...) {
+  if (holds)
+    return;
+  char need[160];
+  va_list arguments;
+  va_start(arguments, pattern);
+  (void)vsnprintf(need, sizeof need, pattern, arguments);
+  va_end(arguments);
+  fail(c->b, "the config of @%s does not suit %s: %s", attr_string(get_attr(c->kernel, "sym_name")),
+       c->cpu ? c->cpu->name : c->chip->name, need);
+}
+
+MatmulShape matmul_shape(Builder *b, MlirOperation op) {
+  MatmulShape s = {read_generic(b, op), .acc_bytes = bit_width(type_of(result(op, 0))) / 8};
+  s.c = read_contraction(b, &s.g);
+  s.batch = static_iterations(b, &s.g, s.c.batch);
+  s.m = static_iterations(b, &s.g, s.c.m);
+  s.n = static_extent(b, &s.g, s.c.n);
+  s.k = static_iterations(b, &s.g, s.c.k);
+  return s;
+}
+
+static void configure(Configurer *c, ConfigRule *const *rules) {
+  Builder *b = c->b;
+  b->loc = mlirOperationGetLocation(c->kernel);
+  c->ops = ops_in(b, body_of(c->kernel));
+  c->tiled = tiled_ops(b, c->ops);
+  Values results = kernel_results(b, c->kernel);
+  c->stored = results.count ? results.at[0] : (MlirValue){0};
+  c->given = read_config(b, c->kernel);
+
+  // Any contraction is also a reduction, which is slow but has no conditions.
+  int own = (int)classify_kernel(b, c->kernel);
+  bool is_contraction = own == CONTRACTION_KERNEL || own == WINOGRAD_KERNEL;
+  int kind = c->config.kind = c->given.kind ? c->given.kind : own;
+  expect(c, kind == own || (is_contraction && kind == REDUCTION_KERNEL),
+         "its kind must be \"%s\"%s", kernel_kinds[own], is_contraction ? " or \"reduction\"" : "");
+  expect(c, rules[kind] || kind == LOOPS_KERNEL, "that has no kernels of the kind \"%s\"",
+         kernel_kinds[kind]);
+  if (rules[kind])
+    rules[kind](c);
+  c->given.kind = 0;
+  expect(c, !first_key(&c->given), "this kernel has no use for '%s'", first_key(&c->given));
+  write_config(b, c->kernel, &c->config);
+}
+
+void configure_kernels(Configurer target, MlirOperation module, ConfigRule *const *rules) {
+  Ops kernels = kernels_in(target.b, module);
+  for (int i = 0; i < kernels.count; i++) {
+    Configurer c = target;
+    c.kernel = kernels.at[i];
+    configure(&c, rules);
+  }
+}
+
+static void run(Builder *b, MlirOperation module, const char *const *options) {
+  if (strcasecmp(options[0], vulkan_chip.name) == 0)
+    configure_for_gpu(b, module, &vulkan_chip);
+  else if (strcasecmp(options[0], "cuda") == 0)
+    configure_for_gpu(b, module, select_chip(b, module, options[1]));
+  else
+    configure_for_cpu(b, module, select_cpu_target(b, module, options[0]));
+}
+
+const PassInfo configure_kernels_pass = {
+    .name = "tallow-configure-kernels",
+    .summary = "Write each kernel's kind, tile, blocking and split, or check those that it has",
+    .run = run,
+    .needs_module = true,
+    .options = {
+        {"target", "vulkan, cuda or a CPU target; by default the module's, else host", ""},
+        {"chip", "for cuda: sm_75 to sm_90, or sm_90a; by default the module's, else sm_80", ""}}};

@@ -1,0 +1,41 @@
+// What the CPU's and the GPUs' rules for configs share.
+#ifndef TALLOW_TRANSFORMS_CONFIGURE_CONFIGURER_H
+#define TALLOW_TRANSFORMS_CONFIGURE_CONFIGURER_H
+
+#include "Analysis/Contraction.h"
+#include "Support/Integers.h"
+#include "Transforms/Configure/Configure.h"
+
+typedef struct {
+  Builder *b;
+  const CpuTarget *cpu; // one of these two is null
+  const Chip *chip;
+  MlirOperation kernel;
+  Ops ops, tiled;   // see `tiled_ops`
+  MlirValue stored; // the kernel's first result, if it has any
+  Config given;     // the keys from the IR that no rule has taken yet
+  Config config;
+} Configurer;
+
+// Sets a key to its value in the IR or, if that has none, to `fallback`. Gives the value.
+#define CHOOSE(c, key, fallback) ((c)->config.key = take_key(&(c)->given.key, fallback))
+int take_key(int *given, int64_t fallback);
+// Refuses the config unless `holds`. The message says what is needed.
+void expect(const Configurer *c, bool holds, const char *pattern, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// Chooses and checks the keys of one kind of kernel. A target has a table of them, by kind.
+typedef void ConfigRule(Configurer *c);
+void configure_kernels(Configurer target, MlirOperation module, ConfigRule *const *rules);
+
+// A contraction's static sizes, each of which may be DYNAMIC.
+typedef struct {
+  Generic g;
+  Contraction c;
+  int64_t batch, m, n, k;
+  int acc_bytes;
+} MatmulShape;
+
+MatmulShape matmul_shape(Builder *b, MlirOperation op);
+
+#endif

@@ -1,0 +1,205 @@
+// The register tiles, cache blocks and task sizes of CPU kernels.
+#include "Transforms/Configure/Configurer.h"
+#include "Transforms/Sparse/Spmm.h"
+
+enum {
+  MAX_MR = 8,    // each row needs a pointer in a register
+  GEMV_NR = 64,  // four panels: a core reads several streams from memory faster than it does one
+  K_BLOCK = 256, // rounding errors grow with the length of a sum, so K is summed in blocks
+  // The lhs block should stay in the second-level cache, but each block reads the whole rhs anew.
+  LHS_BLOCK_BYTES = 256 * 1024,
+  MIN_MC = 132,
+  MAX_MC = 264,
+  // With a short K a task takes several tiles along N, so that it writes whole runs of cache lines.
+  RHS_BLOCK_BYTES = 64 * 1024,
+  MIN_TILES_FOR_RHS_BLOCKS = 22, // with fewer, the first would wait too long for its weights
+
+  // Winograd's transforms magnify rounding errors, and short K blocks make up for that. With few
+  // channels, the plain sum's blocks are short too.
+  WINOGRAD_K_BLOCK = 32,
+  FEW_CHANNELS = 64,
+  WINOGRAD_MC = 30, // patches
+  WINOGRAD_NC = 64, // each block of N transforms the inputs again
+
+  // Enough queries to pay for reading the keys again, and few enough to stay in the cache.
+  MIN_QUERY_BLOCK = 16,
+  QUERY_BLOCK = 24,
+  MAX_QUERY_BLOCK = 36,
+
+  MIN_SPARSE_MC = 64, // so one token's results fill a few cache lines
+  TASK_ELEMENTS = 4096,
+  REDUCTION_TASK_VECTORS = 4,
+  TRANSPOSE_BLOCK = 32,
+};
+
+// The size of the fewest equal parts of `count` that are no larger than `most`.
+static int64_t even_share(int64_t count, int64_t most) {
+  return count > 0 ? ceil_div(count, ceil_div(count, most)) : most;
+}
+
+static int64_t tile_count(int64_t size, int tile) {
+  return size == DYNAMIC ? DYNAMIC : ceil_div(size, tile);
+}
+
+static void expect_registers(const Configurer *c, int mr, int nr, int lanes) {
+  expect(c, nr % lanes == 0, "NR must be a multiple of the vector's %d lanes", lanes);
+  expect(c, mr * (nr / lanes) < c->cpu->registers,
+         "a tile of %d x %d takes %d vector registers, and at most %d can be accumulators", mr, nr,
+         mr * (nr / lanes), c->cpu->registers - 1);
+}
+
+//===- Matmuls --------------------------------------------------------------------------------===//
+
+// The vectors in each row of a tile: the target's usual number, unless that leaves more lanes idle.
+static int64_t usual_vectors(const CpuTarget *cpu, int64_t lanes, int64_t n) {
+  int64_t vectors = cpu->tile_vectors;
+  if (n == DYNAMIC)
+    return vectors;
+  while (vectors > 1 && vectors / 2 * lanes >= n)
+    vectors /= 2;
+  int64_t needed = ceil_div(n, lanes);
+  return round_up(needed, 3) < round_up(needed, vectors) ? 3 : vectors;
+}
+
+// With one tile along M, each weight is read once. The registers that it has to spare go to N.
+static int64_t default_nr(const CpuTarget *cpu, const MatmulShape *s, int lanes, int panel) {
+  int64_t nr = usual_vectors(cpu, lanes, s->n) * lanes;
+  int64_t registers_per_vector = s->m > 1 ? s->m + 1 : 1; // one row multiplies from memory
+  for (int64_t wide = GEMV_NR * 4 / s->acc_bytes; s->m > 0 && wide > nr; wide /= 2)
+    if (wide / lanes * registers_per_vector < cpu->registers && wide % panel == 0 &&
+        wide <= known_or(s->n, wide))
+      return wide;
+  return nr;
+}
+
+// As many inner loops of K as fit, where a second block that would be short is not worth its
+// stores.
+static int64_t default_kc(Builder *b, const MatmulShape *s, Ints k, int64_t block) {
+  for (; k.count; k = (Ints){k.at + 1, k.count - 1}) {
+    int64_t terms = static_iterations(b, &s->g, k);
+    if (terms > 0 && terms <= block + block * 9 / 16)
+      return terms;
+  }
+  return block;
+}
+
+static RegisterTile choose_tile(Configurer *c, RegisterTile *given, const MatmulShape *s, Ints k,
+                                int64_t k_block) {
+  int panel = panel_width(c->b, s->g.op);
+  int lanes = (int)smaller(c->cpu->vector_bytes / s->acc_bytes, panel);
+  RegisterTile tile = {.nr = take_key(&given->nr, default_nr(c->cpu, s, lanes, panel))};
+  int64_t mr = clamp(c->cpu->accumulators / ceil_div(tile.nr, lanes), 1, MAX_MR);
+  tile.mr = take_key(&given->mr, s->m > 0 ? smaller(s->m, mr) : mr);
+  tile.kc = take_key(&given->kc, default_kc(c->b, s, k, k_block));
+  expect_registers(c, tile.mr, tile.nr, lanes);
+  int64_t innermost = known_or(static_extent(c->b, &s->g, (int)k.at[k.count - 1]), INT64_MAX);
+  expect(c, tile.kc % K_UNROLL == 0 || tile.kc >= innermost,
+         "KC must be a multiple of %d, unless it covers the innermost loop of K", K_UNROLL);
+  return tile;
+}
+
+static void choose_blocks(Configurer *c, const MatmulShape *s, int64_t m_tiles, int64_t n_tiles) {
+  RegisterTile tile = c->config.tile;
+  CHOOSE(c, mc, m_tiles * tile.mr);
+  CHOOSE(c, nc, even_share(tile_count(s->n, tile.nr), n_tiles > 1 ? n_tiles : 1) * tile.nr);
+  expect(c, c->config.mc % tile.mr == 0 && c->config.nc % tile.nr == 0,
+         "'mc' must be a multiple of 'mr', and 'nc' of 'nr'");
+}
+
+static void configure_contraction(Configurer *c) {
+  MatmulShape s = matmul_shape(c->b, c->tiled.at[0]);
+  RegisterTile tile = c->config.tile = choose_tile(c, &c->given.tile, &s, s.c.k, K_BLOCK);
+  int64_t row_bytes = s.k > 0 ? s.k * s.acc_bytes : 0;
+  int64_t mc = clamp(row_bytes ? LHS_BLOCK_BYTES / row_bytes : MAX_MC, MIN_MC, MAX_MC);
+  bool is_tall = known_or(tile_count(s.m, tile.mr), INT64_MAX) > MIN_TILES_FOR_RHS_BLOCKS;
+  choose_blocks(c, &s, ceil_div(mc, tile.mr),
+                row_bytes && is_tall ? RHS_BLOCK_BYTES / row_bytes / tile.nr : 1);
+}
+
+// Its matmuls have a row for each patch of 2×2 results, and their K is the input's channels.
+static void configure_winograd(Configurer *c) {
+  MatmulShape s = matmul_shape(c->b, c->tiled.at[0]);
+  expect(c, has_winograd_form(c->b, &s.g, &s.c), "Winograd's method needs a plain 3x3 convolution");
+  for (int i = s.c.m.count - 2; i < s.c.m.count && s.m > 0; i++) {
+    int64_t side = static_extent(c->b, &s.g, (int)s.c.m.at[i]);
+    s.m = s.m / side * ceil_div(side, 2);
+  }
+  Ints channels = {&s.c.k.at[2], 1};
+  bool has_few = static_iterations(c->b, &s.g, channels) <= FEW_CHANNELS;
+  RegisterTile tile = c->config.tile =
+      choose_tile(c, &c->given.tile, &s, channels, WINOGRAD_K_BLOCK / (has_few ? 2 : 1));
+  choose_blocks(c, &s, even_share(tile_count(s.m, tile.mr), ceil_div(WINOGRAD_MC, tile.mr)),
+                ceil_div(WINOGRAD_NC, tile.nr));
+}
+
+// Blocks of equal height, if there are such, need no tiles of other heights.
+static int64_t query_block(int64_t queries) {
+  for (int64_t mc = smaller(queries, MAX_QUERY_BLOCK); mc > 0; mc--)
+    if (queries % mc == 0 && (mc >= MIN_QUERY_BLOCK || mc == queries))
+      return mc;
+  return QUERY_BLOCK;
+}
+
+static void configure_attention(Configurer *c) {
+  MatmulShape scores = matmul_shape(c->b, c->tiled.at[0]);
+  MatmulShape output = matmul_shape(c->b, c->tiled.at[1]);
+  c->config.tile = choose_tile(c, &c->given.tile, &scores, scores.c.k, K_BLOCK);
+  c->config.pv_tile = choose_tile(c, &c->given.pv_tile, &output, output.c.k, K_BLOCK);
+  CHOOSE(c, mc, query_block(scores.m));
+}
+
+//===- The other kinds ------------------------------------------------------------------------===//
+
+// The rows of a block and the vectors of a panel that need the fewest loads for each multiply-add.
+static void configure_sparse(Configurer *c) {
+  Spmm spmm = read_spmm(c->b, c->tiled.at[0]);
+  MlirType acc_type = element_of(result(c->tiled.at[0], 0));
+  expect(c, spmm.dense_layout == TOKENS_IN_PANELS && spmm.padding == 1 && !is_half(acc_type),
+         "its SpMM has not been laid out for a CPU");
+  int64_t height = block_height(c->b, spmm.matrix);
+  int64_t panel = shape_of(c->b, spmm.dense).at[2];
+  int lanes = spmm_lanes(panel, 8 * c->cpu->vector_bytes / bit_width(acc_type));
+  int64_t rows = 1;
+  int64_t vectors = 1;
+  for (int64_t i = c->cpu->accumulators; i > 0; i--)
+    for (int64_t j = 1; i * j <= c->cpu->accumulators; j++)
+      if (height % i == 0 && panel / lanes % j == 0 &&
+          (i + j) * rows * vectors < (rows + vectors) * i * j)
+        rows = i, vectors = j;
+  int64_t mc = height;
+  while (mc < MIN_SPARSE_MC || mc % SPMM_ROW_MULTIPLE)
+    mc += height;
+  expect(c, height % CHOOSE(c, tile.mr, rows) == 0, "'mr' must divide the %ld rows of a block",
+         height);
+  expect(c, panel % CHOOSE(c, tile.nr, vectors * lanes) == 0,
+         "'nr' must divide the %ld tokens of a panel", panel);
+  expect_registers(c, c->config.tile.mr, c->config.tile.nr, lanes);
+  mc = CHOOSE(c, mc, mc);
+  expect(c, mc % height == 0 && mc % SPMM_ROW_MULTIPLE == 0,
+         "'mc' must be a multiple of %ld and of %d", height, SPMM_ROW_MULTIPLE);
+}
+
+static void configure_lanes(Configurer *c) {
+  int lanes = CHOOSE(c, lanes, 0);
+  expect(c, !lanes || is_power_of_two(lanes), "'lanes' must be a power of two");
+}
+
+static void configure_loop_nest(Configurer *c) {
+  configure_lanes(c);
+  int lanes = c->cpu->vector_bytes / 4;
+  // Most elementwise kernels work on pairs of vectors.
+  CHOOSE(c, task_vectors,
+         c->config.kind == REDUCTION_KERNEL ? REDUCTION_TASK_VECTORS : TASK_ELEMENTS / 2 / lanes);
+  expect(c, CHOOSE(c, transpose_block, TRANSPOSE_BLOCK) % lanes == 0,
+         "'transpose_block' must be a multiple of the vector's %d lanes", lanes);
+}
+
+void configure_for_cpu(Builder *b, MlirOperation module, const CpuTarget *cpu) {
+  static ConfigRule *const rules[KERNEL_KINDS] = {
+      [ELEMENTWISE_KERNEL] = configure_loop_nest,   [PACK_KERNEL] = configure_loop_nest,
+      [REDUCTION_KERNEL] = configure_loop_nest,     [ROWS_KERNEL] = configure_lanes,
+      [CONTRACTION_KERNEL] = configure_contraction, [WINOGRAD_KERNEL] = configure_winograd,
+      [SPARSE_KERNEL] = configure_sparse,           [ATTENTION_KERNEL] = configure_attention,
+  };
+  configure_kernels((Configurer){b, .cpu = cpu}, module, rules);
+}
