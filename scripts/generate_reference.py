@@ -154,6 +154,7 @@ def c_page() -> Iterator[str]:
 # The Python API.
 
 Definition = ast.FunctionDef | ast.ClassDef
+OPERATORS = "__call__", "__getitem__", "__setitem__"
 
 
 def find_definition(module: str, name: str) -> tuple[str, Definition] | None:
@@ -169,7 +170,7 @@ def find_definition(module: str, name: str) -> tuple[str, Definition] | None:
 
 
 def signature(name: str, function: ast.FunctionDef) -> str:
-    arguments = re.sub(r"^self(, )?", "", ast.unparse(function.args))
+    arguments = re.sub(r"^self(, /)?(, )?", "", ast.unparse(function.args))
     result = f" -> {ast.unparse(function.returns)}" if function.returns else ""
     if any(ast.unparse(decorator) == "property" for decorator in function.decorator_list):
         return name + result.replace(" ->", ":")
@@ -186,14 +187,19 @@ def methods_of(module: str, definition: ast.ClassDef) -> dict[str, ast.FunctionD
         if found and isinstance(found[1], ast.ClassDef):
             methods |= methods_of(found[0], found[1])
     functions = (node for node in definition.body if isinstance(node, ast.FunctionDef))
-    return methods | {x.name: x for x in functions if x.name[0] != "_" or x.name == "__call__"}
+    return methods | {x.name: x for x in functions if x.name[0] != "_" or x.name in OPERATORS}
+
+
+def is_public(module: str, name: str) -> bool:
+    found = find_definition(module, name)
+    return name[0] != "_" and not (found and "._" in found[0])
 
 
 def describe_definition(module: str, node: Definition) -> Iterator[str]:
     yield f"### tallow.{node.name}"
     if isinstance(node, ast.FunctionDef):
         yield code("python", signature(f"tallow.{node.name}", node))
-    elif bases := [name for name in map(ast.unparse, node.bases) if name[0] != "_"]:
+    elif bases := [name for name in map(ast.unparse, node.bases) if is_public(module, name)]:
         yield f"A subclass of {', '.join(f'`{name}`' for name in bases)}."
     yield ast.get_docstring(node) or ""
     if isinstance(node, ast.ClassDef):
