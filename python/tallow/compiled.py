@@ -137,6 +137,9 @@ class CompiledMethods(_Compiled):
     def __init__(self, instance: Instance, _name: None = None) -> None:
         super().__init__(instance)
         self.__methods = {name: _callable(instance, name) for name in instance.module.names}
+        for name, method in self.__methods.items():
+            if name != "save" and not (name.startswith("__") and hasattr(type(self), name)):
+                vars(self)[name] = method
 
     def __getitem__(self, name: str) -> CompiledModel | CompiledFunction:
         """The method with any name, such as "save"."""
@@ -156,18 +159,13 @@ class CompiledMethods(_Compiled):
         raise ArgumentError(f"call one of the methods {list(self.__methods)}")
 
     def __getattribute__(self, name: str) -> Any:
-        methods = object.__getattribute__(self, "__dict__").get("_CompiledMethods__methods", ())
-        is_own = name == "save" or (name.startswith("__") and hasattr(type(self), name))
-        if name in methods and not is_own:
-            return methods[name]
-        return object.__getattribute__(self, name)
+        """Python would let a property win over the method."""
+        own = object.__getattribute__(self, "__dict__")
+        return own[name] if name in own else object.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         names = list(vars(self).get("_CompiledMethods__methods", ()))
         raise AttributeError(f"there is no method {name!r}, but only {names}", name=name, obj=self)
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self.__methods]
 
 
 def choose_function(instance: Instance, name: str | None) -> str:

@@ -128,6 +128,15 @@ def test_one_method_assigns_what_another_writes_in_place(holding):
     check_methods(build, {"add": (X,), "peek": (), "renew": ()})
 
 
+def test_methods_without_arguments_swap_and_read_state(holding):
+    def swap(m):
+        m.total, m.spare = m.spare, m.total
+
+    tensors = {"total": X * 2, "spare": X + 1}
+    build = holding(tensors, swap=swap, add=add, both=lambda m: (m.spare, m.total - m.spare))
+    check_methods(build, {"swap": (), "add": (X,), "both": ()})
+
+
 def test_a_reset_to_the_tensor_that_is_there_already(holding):
     def step(m, x):
         m.h = torch.tanh(m.h + x)
@@ -270,6 +279,14 @@ def test_what_a_context_could_not_repeat_is_refused(change, use, cause):
     with pytest.raises(tallow.CompileError, match=cause):
         tallow.compile_methods(model, {"use": (X,), "change": (X,)})
     assert all(getattr(model, name) == value for name, value in plain.items())
+
+
+@pytest.mark.parametrize("use", [peek, lambda m: setattr(m, "total", m.total * 2)])
+def test_state_that_takes_a_dynamic_size_is_refused(use):
+    model = model_with({"total": X}, change=setter(total=lambda _, x: x + 1), use=use)()
+    shapes = {"change": ({0: Dim("n")},)}
+    with pytest.raises(tallow.CompileError, match="'use': it depends on 'total', which calling"):
+        tallow.compile_methods(model, {"use": (), "change": (X,)}, dynamic_shapes=shapes)
 
 
 def test_each_method_is_guarded():

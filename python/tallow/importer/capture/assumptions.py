@@ -29,6 +29,8 @@ from tallow.importer.capture.object_tracker import state_of
 from tallow.importer.capture.side_effects import Change
 from tallow.importer.capture.sources import Sources
 
+_MOST_NAMES = 4  # in a message
+
 
 @dataclass
 class Assumptions:
@@ -71,6 +73,12 @@ def _lasting_changes(trace: Trace) -> list[Change]:
     return [change for change in trace.changes if not change.swaps_tensors()]
 
 
+def _names(changes: list[Change]) -> str:
+    names = list(dict.fromkeys(repr(change.name) for change in changes))
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
+
+
 def reads_assigned(trace: Trace) -> set[side_effects.Address]:
     """The places that the call read, among those where other methods make lasting changes."""
     changes = (x for other in trace.call.others.values() for x in _lasting_changes(other))
@@ -109,18 +117,19 @@ class Retracer:
             if any(x.address in read or x in other.replayed for x in _lasting_changes(other))
         ]
         own = {change.address for change in self._trace.changes}
+        rewritten = {change.address for change in self._trace.changes if change.has_symbols}
         hidden: dict[side_effects.Address, Change] = {}
         for names in [[x] for x in suspects] + ([suspects] if len(suspects) > 1 else []):
             changes = [x for name in names for x in _lasting_changes(others[name])]
             # They are called with their examples, which stand for no other size or value.
-            varying = [x for x in changes if x.address in read - own and x.has_symbols]
+            varying = [x for x in changes if x.address in read - rewritten and x.has_symbols]
             after = tuple(others[name].call for name in names)
             later = None if varying else self._equivalent(is_second=True, after=after)
             new = [x for x in later.replayed if x.address not in own] if later else []
             if not later or not all(x.is_constant for x in new):
                 causes = varying or [x for x in changes if x.address in read] or changes
                 raise CompileError(
-                    f"it depends on {', '.join(dict.fromkeys(repr(x.name) for x in causes))}, "
+                    f"it depends on {_names(causes)}, "
                     f"which calling {' and '.join(map(repr, names))} changes. {side_effects.ADVICE}"
                 )
             hidden |= {change.address: change for change in new}
@@ -147,10 +156,10 @@ class Retracer:
             raise CompileError(
                 f"the model writes to the NumPy array '{arrays[0]}'. {side_effects.ADVICE}"
             )
-        changed = dict.fromkeys(repr(x.name) for x in _lasting_changes(trace))
+        changed = _lasting_changes(trace)
         unseen = sorted(trace.objects.unseen)
         if (changed or unseen) and self._differs(is_second=True):
-            cause = f"changes {', '.join(changed)}" if changed else f"uses {', '.join(unseen)}"
+            cause = f"changes {_names(changed)}" if changed else f"uses {', '.join(unseen)}"
             raise CompileError(
                 f"the model {cause}, and then its second call differs from its first. "
                 f"{side_effects.ADVICE}"

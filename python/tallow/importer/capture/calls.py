@@ -122,7 +122,10 @@ def export_call(call: Call) -> Trace:
         forward.__signature__ = inspect.signature(call.model.forward)  # type: ignore[attr-defined]
     root.forward = forward
     examples = (call.args, call.kwargs) if call.leaves is None else (call.leaves, {})
-    support_sparse([*tensors_in(examples), *root.parameters(), *root.buffers()])
+    inputs = [*tensors_in(examples), *root.parameters(), *root.buffers()]
+    if not inputs:  # Export puts constants ahead of the first placeholder, so there must be one.
+        root.register_buffer("unused", torch.empty(0, device="cpu"))
+    support_sparse(inputs)
     try:
         with (
             patch_export_shape_env(

@@ -52,7 +52,10 @@ class Change:
 
     @property
     def has_symbols(self) -> bool:
-        return any(isinstance(x, SYMBOLIC) for x in pytree.tree_leaves(self.new))
+        """Whether the new value, or a shape in it, may differ from call to call."""
+        leaves = _contents(self.new)
+        sizes = (size for x in tensors_in(leaves) for size in x.shape)
+        return any(isinstance(x, SYMBOLIC) for x in (*leaves, *sizes))
 
     @property
     def is_constant(self) -> bool:
