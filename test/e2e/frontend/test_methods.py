@@ -381,7 +381,7 @@ def test_a_weight_is_stored_once_under_any_names(tmp_path, sparsify):
     second.weight = first.weight
     methods = {"one": lambda m, x: m.first(x), "many": lambda m, x: m.second(x)}
     build = model_with(first=first, second=second, **methods)
-    examples = {"one": (torch.ones(50, 256),), "many": (torch.ones(40, 256),)}
+    examples = {"one": (torch.ones(1, 256),), "many": (torch.ones(40, 256),)}
     check_methods(build, examples, sparsify=sparsify).save(tmp_path)
     (weights,) = tmp_path.glob("*.safetensors")
     assert weights.stat().st_size < first.weight.nbytes * (0.2 if sparsify else 1.2)
