@@ -1,7 +1,7 @@
 """Writes docs/reference from the passes' tables, the C headers and the Python package.
 
-Run it with python3, after a build. With --check it writes nothing, and names the stale pages.
-It reads Python's sources rather than importing them, so that it need not wait for PyTorch.
+It also runs the examples there and in docs/architecture.md, and fills in their output. Run it with
+python3, after scripts/setup. With --check it writes nothing, and names the stale pages.
 """
 
 import argparse
@@ -10,15 +10,14 @@ import ctypes
 import itertools
 import re
 import sys
+import tomllib
 from collections.abc import Iterator
 from ctypes import POINTER, c_bool, c_char_p, c_void_p
-from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-PAGES = ROOT / "docs" / "reference"
+from transcripts import ROOT, WIDTH, refreshed
+
 MAX_PASS_OPTIONS = 8
-WIDTH = 100
 
 
 def heading(title: str, source: str) -> str:
@@ -97,18 +96,30 @@ def describe_entry(name: str, known: dict[str, Any]) -> Iterator[str]:
         yield "\n".join(table)
 
 
+def describe_example(name: str) -> Iterator[str]:
+    examples = tomllib.loads((ROOT / "scripts/pass_examples.toml").read_text())
+    command = examples["commands"].get(name, "").strip()
+    if not re.search(rf"--{name}(?![\w-])", command):
+        sys.exit(f"{name} needs an example that runs it, in scripts/pass_examples.toml")
+    source = command.split()[1]
+    yield code("mlir", f"// {source}\n{examples['inputs'][source]}")
+    yield code("console", f"$ {command}")
+
+
 def passes_page() -> Iterator[str]:
     pipelines = rows("tallow_for_each_pipeline", Pipeline)
     passes = rows("tallow_for_each_pass", Pass)
     yield heading("Passes and pipelines", "the compiler's tables")
     yield (
         "Each runs as `tallow-opt --NAME=OPTION=VALUE`, and as `builtin.module(NAME{OPTION=VALUE})`"
-        " in\n`--pass-pipeline` and `tallow_program_run`. A step that has no link is MLIR's."
+        " in\n`--pass-pipeline` and `tallow_program_run`. A step that has no link is MLIR's. The\n"
+        "examples show real output, with its long lines wrapped."
     )
     for title, entries in ("Pipelines", pipelines), ("Passes", passes):
         yield f"## {title}"
         for name in entries:
             yield from describe_entry(name, pipelines | passes)
+            yield from describe_example(name)
 
 
 # The C API.
@@ -230,8 +241,14 @@ def main() -> None:
     parser.add_argument("--check", action="store_true")
     only_checks = parser.parse_args().check
     stale = []
-    for name, page in {"passes": passes_page, "c": c_page, "python": python_page}.items():
-        path, text = PAGES / f"{name}.md", "\n\n".join(filter(None, page())) + "\n"
+    pages = {
+        "reference/passes.md": passes_page(),
+        "reference/c.md": c_page(),
+        "reference/python.md": python_page(),
+        "architecture.md": iter([(ROOT / "docs/architecture.md").read_text().rstrip()]),
+    }
+    for name, paragraphs in pages.items():
+        path, text = ROOT / "docs" / name, refreshed("\n\n".join(filter(None, paragraphs)) + "\n")
         if not only_checks:
             path.write_text(text)
         elif path.read_text() != text:
