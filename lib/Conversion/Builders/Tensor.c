@@ -1,6 +1,6 @@
 // Creates tensors, and reads and writes single elements.
 #include "Conversion/Builders/Loops.h"
-#include "Support/Encoding.h"
+#include "Support/SparseEncoding.h"
 
 #include <float.h>
 #include <math.h>

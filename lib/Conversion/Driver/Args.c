@@ -1,6 +1,6 @@
 // Reads an op's arguments by their names in its schema, and collects its results.
 #include "Conversion/Driver/Driver.h"
-#include "Support/Encoding.h"
+#include "Support/SparseEncoding.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Maps torch values to what they stand for, checks them against their declared types, and builds
 // the torch_c casts that a partial conversion leaves between converted and unconverted ops.
 #include "Conversion/Driver/Driver.h"
-#include "Support/Encoding.h"
+#include "Support/SparseEncoding.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>

@@ -8,9 +8,9 @@
 #include "Analysis/Structured.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Control.h"
-#include "Support/Encoding.h"
 #include "Support/Pass.h"
 #include "Support/Scalar.h"
+#include "Support/SparseEncoding.h"
 #include "Transforms/Sparse/Spmm.h"
 
 #include <mlir-c/BuiltinAttributes.h>

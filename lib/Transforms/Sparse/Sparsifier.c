@@ -5,8 +5,8 @@
 #include "Analysis/InPlace.h"
 #include "Analysis/Sizes.h"
 #include "Analysis/Structured.h"
-#include "Support/Encoding.h"
 #include "Support/Scalar.h"
+#include "Support/SparseEncoding.h"
 #include "Transforms/Sparse/Matrix.h"
 
 #include <mlir-c/AffineExpr.h>

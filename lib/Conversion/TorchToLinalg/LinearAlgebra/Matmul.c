@@ -1,7 +1,7 @@
 // Matmuls. The accumulator has the compute dtype, and a bias is added before rounding.
 #include "Conversion/Lowering.h"
 #include "Conversion/TorchToLinalg/LinearAlgebra/Sparse.h"
-#include "Support/Encoding.h"
+#include "Support/SparseEncoding.h"
 
 // The matrices of `x` follow the loops `row` and `column`. Its batch dims of size 1 are dropped,
 // so that the map is a plain projection.

@@ -1,7 +1,7 @@
 // Ops that build sparse matrices or take them. They become sparse_tensor.assemble, and linalg ops
 // whose operands have an encoding.
 #include "Conversion/TorchToLinalg/LinearAlgebra/Sparse.h"
-#include "Support/Encoding.h"
+#include "Support/SparseEncoding.h"
 
 #include <mlir-c/BuiltinTypes.h>
 

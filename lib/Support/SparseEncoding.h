@@ -1,6 +1,6 @@
 // Reads and builds the `#sparse_tensor.encoding` of a matrix in one of PyTorch's sparse layouts.
-#ifndef TALLOW_SUPPORT_ENCODING_H
-#define TALLOW_SUPPORT_ENCODING_H
+#ifndef TALLOW_SUPPORT_SPARSEENCODING_H
+#define TALLOW_SUPPORT_SPARSEENCODING_H
 
 #include "Support/Builder.h"
 

@@ -1,5 +1,5 @@
 // Spells the sparse layouts as torch-mlir does, and recognises a layout by spelling it again.
-#include "Support/Encoding.h"
+#include "Support/SparseEncoding.h"
 #include "Support/Inspect.h"
 
 #include <mlir-c/AffineExpr.h>
