@@ -19,13 +19,13 @@ typedef struct {
   int64_t count;
   Vector sink; // so that the work is not dead
   pthread_t thread;
-} Worker;
+} Probe;
 
 // The accumulators are independent, and outnumber the multiplications that can be in flight at
 // once.
 static void *multiply_and_add(void *data) {
-  Worker *worker = data;
-  Vector factor = worker->sink + 0.5F, accumulators[ACCUMULATORS];
+  Probe *probe = data;
+  Vector factor = probe->sink + 0.5F, accumulators[ACCUMULATORS];
   for (int i = 0; i < ACCUMULATORS; i++)
     accumulators[i] = factor + (float)i;
   for (int step = 0; step < STEPS; step++)
@@ -33,36 +33,36 @@ static void *multiply_and_add(void *data) {
     for (int i = 0; i < ACCUMULATORS; i++)
       accumulators[i] = accumulators[i] * factor + factor;
   for (int i = 0; i < ACCUMULATORS; i++)
-    worker->sink += accumulators[i];
+    probe->sink += accumulators[i];
   return NULL;
 }
 
 // One stream does not keep enough reads in flight.
 static void *sum(void *data) {
-  Worker *worker = data;
+  Probe *probe = data;
   Vector accumulators[STREAMS] = {0};
-  int64_t length = worker->count / STREAMS;
+  int64_t length = probe->count / STREAMS;
   for (int64_t at = 0; at < length; at++)
 #pragma unroll
     for (int i = 0; i < STREAMS; i++)
-      accumulators[i] += worker->data[i * length + at];
+      accumulators[i] += probe->data[i * length + at];
   for (int i = 0; i < STREAMS; i++)
-    worker->sink += accumulators[i];
+    probe->sink += accumulators[i];
   return NULL;
 }
 
 // Gives the number of threads that ran.
 static int on_threads(void *(*work)(void *), int threads, const Vector *data, int64_t count) {
-  Worker *workers = calloc((size_t)threads, sizeof *workers);
+  Probe *probes = calloc((size_t)threads, sizeof *probes);
   int started = 0;
-  for (; workers && started < threads; started++) {
-    workers[started] = (Worker){count ? data + started * count : NULL, count};
-    if (pthread_create(&workers[started].thread, NULL, work, &workers[started]))
+  for (; probes && started < threads; started++) {
+    probes[started] = (Probe){count ? data + started * count : NULL, count};
+    if (pthread_create(&probes[started].thread, NULL, work, &probes[started]))
       break;
   }
   for (int i = 0; i < started; i++)
-    pthread_join(workers[i].thread, NULL);
-  free(workers);
+    pthread_join(probes[i].thread, NULL);
+  free(probes);
   return started;
 }
 

@@ -100,13 +100,14 @@ void set_attr(MlirOperation op, const char *name, MlirAttribute value) {
   mlirOperationSetAttributeByName(op, string_ref(name), value);
 }
 
-void set_port_attr(Builder *b, MlirOperation function, const char *list, int position, Attr attr) {
+void set_signature_attr(Builder *b, MlirOperation function, const char *list, int position,
+                        Attr attr) {
   MlirType type = mlirTypeAttrGetValue(get_attr(function, "function_type"));
-  intptr_t ports = strcmp(list, "arg_attrs") == 0 ? mlirFunctionTypeGetNumInputs(type)
+  intptr_t count = strcmp(list, "arg_attrs") == 0 ? mlirFunctionTypeGetNumInputs(type)
                                                   : mlirFunctionTypeGetNumResults(type);
   MlirAttribute old = get_attr(function, list);
   Attributes dictionaries = {0};
-  for (intptr_t i = 0; i < ports; i++)
+  for (intptr_t i = 0; i < count; i++)
     PUSH(b, dictionaries,
          old.ptr && i < mlirArrayAttrGetNumElements(old)
              ? mlirArrayAttrGetElement(old, i)

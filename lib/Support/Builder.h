@@ -123,7 +123,8 @@ void update_function_type(Builder *b, MlirOperation function); // to suit its bo
 MlirBlock add_block(Builder *b, MlirOperation op, int region, Types arguments);
 void set_attr(MlirOperation op, const char *name, MlirAttribute value);
 // Sets one attribute of a function's argument (`list` is "arg_attrs") or result ("res_attrs").
-void set_port_attr(Builder *b, MlirOperation function, const char *list, int position, Attr attr);
+void set_signature_attr(Builder *b, MlirOperation function, const char *list, int position,
+                        Attr attr);
 void replace_op(MlirOperation op, Values replacements);
 
 // Each returns the cursor that it replaces, for `b->cursor = saved`.

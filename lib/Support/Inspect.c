@@ -46,12 +46,12 @@ MlirAttribute get_attr(MlirOperation op, const char *name) {
   return mlirOperationGetAttributeByName(op, string_ref(name));
 }
 
-MlirAttribute get_port_attr(MlirOperation function, const char *list, int position,
-                            const char *name) {
-  MlirAttribute ports = get_attr(function, list);
-  if (!ports.ptr || position >= mlirArrayAttrGetNumElements(ports))
+MlirAttribute get_signature_attr(MlirOperation function, const char *list, int position,
+                                 const char *name) {
+  MlirAttribute dictionaries = get_attr(function, list);
+  if (!dictionaries.ptr || position >= mlirArrayAttrGetNumElements(dictionaries))
     return (MlirAttribute){0};
-  return mlirDictionaryAttrGetElementByName(mlirArrayAttrGetElement(ports, position),
+  return mlirDictionaryAttrGetElementByName(mlirArrayAttrGetElement(dictionaries, position),
                                             string_ref(name));
 }
 

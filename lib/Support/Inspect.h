@@ -21,8 +21,8 @@ Values operand_segment(Builder *b, MlirOperation op, int segment);
 
 MlirAttribute get_attr(MlirOperation op, const char *name); // null when absent
 // One attribute of a function's argument (`list` is "arg_attrs") or result ("res_attrs"), or null.
-MlirAttribute get_port_attr(MlirOperation function, const char *list, int position,
-                            const char *name);
+MlirAttribute get_signature_attr(MlirOperation function, const char *list, int position,
+                                 const char *name);
 // The numbers in an `array<i64>`, an `array<i32>`, a dense or a plain array. Null has none.
 Ints attr_ints(Builder *b, MlirAttribute attr);
 int64_t attr_int(MlirAttribute attr);

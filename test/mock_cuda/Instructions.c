@@ -64,8 +64,8 @@ static void wait_for_warp(Execution *const lanes[WARP]) {
   wait_for_async_reads(lanes[0]->operands[0].word);
 }
 
-static void commit_products(Execution *execution) { with_warp(execution, commit_for_warp); }
-static void wait_for_products(Execution *execution) { with_warp(execution, wait_for_warp); }
+static void commit_mmas(Execution *execution) { with_warp(execution, commit_for_warp); }
+static void wait_for_mmas(Execution *execution) { with_warp(execution, wait_for_warp); }
 
 //===- Arithmetic -----------------------------------------------------------------------------===//
 
@@ -113,8 +113,8 @@ static const struct {
     {"llvm.nvvm.mma.m16n8k16.row.col.bf16", .run = multiply_in_warp},
     {"llvm.nvvm.fence.proxy.async", .run = fence_proxy},
     {"llvm.nvvm.wgmma.fence.sync.aligned", .run = nothing},
-    {"llvm.nvvm.wgmma.commit_group.sync.aligned", .run = commit_products},
-    {"llvm.nvvm.wgmma.wait_group.sync.aligned", .run = wait_for_products},
+    {"llvm.nvvm.wgmma.commit_group.sync.aligned", .run = commit_mmas},
+    {"llvm.nvvm.wgmma.wait_group.sync.aligned", .run = wait_for_mmas},
     {"wgmma.mma_async.sync.aligned.m64n", .run = multiply_in_warpgroup},
     {"llvm.nvvm.ex2.approx.ftz.f32", .run = approximate_exp2},
     {"llvm.nvvm.ff2f16x2.rn", .run = pack_halves},

@@ -94,7 +94,7 @@ void begin_copy(uint64_t to, uint64_t from, uint32_t bytes, uint32_t source_byte
 void commit_copies(void);
 void wait_for_copies(uint32_t groups_left);
 
-// A warpgroup's product reads shared memory at any time until the warp waits for it.
+// A warpgroup's MMA reads shared memory at any time until the warp waits for it.
 void fence_async_proxy(void);
 const void *begin_async_read(uint64_t address); // of 16 bytes
 void commit_async_reads(void);
@@ -111,7 +111,7 @@ Instruction load_matrices, multiply_in_warp, multiply_in_warpgroup;
 // What has run, for tests to read.
 typedef struct {
   int64_t launches, graph_launches, graphs_built, graph_updates, waits, host_copy_bytes;
-  int64_t warp_products, warpgroup_products, async_copies, bank_conflicts;
+  int64_t warp_mmas, warpgroup_mmas, async_copies, bank_conflicts;
   int64_t live_allocations;
 } Counters;
 __attribute__((visibility("default"))) extern Counters mock_counters;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEPTH = 16, ROW_BYTES = 16, BANK_BYTES = 128, MAX_COLUMNS = 256 };
+enum { MMA_K = 16, ROW_BYTES = 16, BANK_BYTES = 128, MAX_COLUMNS = 256 };
 
 static float half_value(uint16_t bits, bool is_bf16) {
   union {
@@ -50,24 +50,24 @@ void load_matrices(Execution *execution) { with_warp(execution, load_for_warp); 
 
 //===- mma.m16n8k16 ---------------------------------------------------------------------------===//
 
-// Total `i` of a lane is operand `first + i`. Both kinds of product lay their totals out alike.
-static void accumulate(Execution *const lanes[WARP], float a[16][DEPTH], float b[][DEPTH],
+// Accumulator `i` of a lane is operand `first + i`. Both kinds of MMA lay them out alike.
+static void accumulate(Execution *const lanes[WARP], float a[16][MMA_K], float b[][MMA_K],
                        int columns, int first) {
   for (int lane = 0; lane < WARP; lane++)
     for (int i = 0; i < columns / 2; i++) {
       int row = lane / 4 + i / 2 % 2 * 8;
       int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
-      double total = lanes[lane]->operands[first + i].real;
-      for (int k = 0; k < DEPTH; k++)
-        total += (double)a[row][k] * b[column][k];
-      lanes[lane]->results[i] = (Operand){.real = (float)total}.word;
+      double sum = lanes[lane]->operands[first + i].real;
+      for (int k = 0; k < MMA_K; k++)
+        sum += (double)a[row][k] * b[column][k];
+      lanes[lane]->results[i] = (Operand){.real = (float)sum}.word;
     }
 }
 
 static void multiply_fragments(Execution *const lanes[WARP]) {
   bool is_bf16 = strstr(lanes[0]->text, "bf16");
-  float a[16][DEPTH];
-  float b[8][DEPTH];
+  float a[16][MMA_K];
+  float b[8][MMA_K];
   for (int lane = 0; lane < WARP; lane++) {
     const Operand *operands = lanes[lane]->operands;
     int k = lane % 4 * 2;
@@ -79,7 +79,7 @@ static void multiply_fragments(Execution *const lanes[WARP]) {
           half_value(half_in(operands[4 + i / 2].word, i % 2), is_bf16);
   }
   accumulate(lanes, a, b, 8, 6);
-  mock_counters.warp_products++;
+  mock_counters.warp_mmas++;
 }
 
 void multiply_in_warp(Execution *execution) { with_warp(execution, multiply_fragments); }
@@ -88,7 +88,7 @@ void multiply_in_warp(Execution *execution) { with_warp(execution, multiply_frag
 
 // Reads rows `first` onwards of the matrix behind a descriptor with the 128-byte swizzle.
 static void read_described(uint64_t descriptor, bool is_transposed, bool is_bf16, int first,
-                           int count, float matrix[][DEPTH]) {
+                           int count, float matrix[][MMA_K]) {
   uint64_t start = (descriptor & 0x3FFF) << 4;
   uint64_t leading = (descriptor >> 16 & 0x3FFF) << 4;
   uint64_t stride = (descriptor >> 32 & 0x3FFF) << 4;
@@ -96,7 +96,7 @@ static void read_described(uint64_t descriptor, bool is_transposed, bool is_bf16
     fault("the descriptor %#llx is not an aligned one with the 128-byte swizzle",
           (unsigned long long)descriptor);
   for (int row = 0; row < count; row += is_transposed ? 8 : 1)
-    for (int k = 0; k < DEPTH; k += is_transposed ? 1 : 8) {
+    for (int k = 0; k < MMA_K; k += is_transposed ? 1 : 8) {
       uint64_t i = (uint64_t)first + row;
       uint64_t address = is_transposed
                              ? i % 64 * 2 + i / 64 * leading + k % 8 * 128 + k / 8 * stride
@@ -109,7 +109,7 @@ static void read_described(uint64_t descriptor, bool is_transposed, bool is_bf16
     }
 }
 
-// The operands are the two descriptors and the two transposition flags, after the totals.
+// The operands are the two descriptors and the two transposition flags, after the accumulators.
 static void multiply_described(Execution *const lanes[WARP]) {
   const char *text = lanes[0]->text;
   bool is_bf16 = strstr(text, "bf16");
@@ -119,12 +119,12 @@ static void multiply_described(Execution *const lanes[WARP]) {
     for (int i = 0; i < 2; i++)
       if (lanes[lane]->operands[columns / 2 + i].address != rest[i].address)
         fault("the lanes of a warp give different descriptors");
-  float a[16][DEPTH];
-  float b[MAX_COLUMNS][DEPTH];
+  float a[16][MMA_K];
+  float b[MAX_COLUMNS][MMA_K];
   read_described(rest[0].address, rest[2].word, is_bf16, thread_number() / WARP % 4 * 16, 16, a);
   read_described(rest[1].address, rest[3].word, is_bf16, 0, columns, b);
   accumulate(lanes, a, b, columns, 0);
-  mock_counters.warpgroup_products++;
+  mock_counters.warpgroup_mmas++;
 }
 
 void multiply_in_warpgroup(Execution *execution) { with_warp(execution, multiply_described); }

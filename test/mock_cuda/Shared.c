@@ -151,7 +151,7 @@ const void *begin_async_read(uint64_t address) {
       shared.threads[writer].fences == shared.chunks[address / CHUNK].writer_fences)
     fault("thread %d wrote shared byte %u, but has no proxy fence", writer, (unsigned)address);
   if (warp->count == MAX_READS)
-    fault("too many warpgroup products are in flight");
+    fault("too many warpgroup MMAs are in flight");
   warp->reads[warp->count++] = (AsyncRead){(uint32_t)address, warp->group};
   shared.chunks[address / CHUNK].readers++;
   return data;

@@ -26,7 +26,7 @@ class _Counters(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             "launches graph_launches graphs_built graph_updates waits host_copy_bytes "
-            "warp_products warpgroup_products async_copies bank_conflicts live_allocations"
+            "warp_mmas warpgroup_mmas async_copies bank_conflicts live_allocations"
         ).split()
     )
 

@@ -46,6 +46,6 @@ void declare_seed(Builder *b, const Conversion *c, MlirOperation function) {
   if (!c->seed.ptr)
     return;
   update_function_type(b, function);
-  set_port_attr(b, function, "arg_attrs", (int)mlirBlockArgumentGetArgNumber(c->seed),
-                (Attr){"tallow.name", string_attr(b, "tallow.seed")});
+  set_signature_attr(b, function, "arg_attrs", (int)mlirBlockArgumentGetArgNumber(c->seed),
+                     (Attr){"tallow.name", string_attr(b, "tallow.seed")});
 }

@@ -50,7 +50,7 @@ void convert_return(Builder *b, Conversion *c, MlirOperation op) {
 static void keep_sign(Builder *b, MlirOperation function, const char *list, int position,
                       MlirType type) {
   if (torch_kind(type) == TORCH_VTENSOR && tensor_info(type).dtype == DTYPE_U8)
-    set_port_attr(b, function, list, position, (Attr){"tallow.unsigned", unit_attr(b)});
+    set_signature_attr(b, function, list, position, (Attr){"tallow.unsigned", unit_attr(b)});
 }
 
 void finish_signature(Builder *b, MlirOperation function, int count) {

@@ -90,7 +90,7 @@ static void solve(Builder *b, Conversion *c, const Equation *e, MlirValue symbol
 
 static const char *argument_name(Builder *b, MlirOperation function, MlirValue argument) {
   int position = (int)mlirBlockArgumentGetArgNumber(argument);
-  MlirAttribute name = get_port_attr(function, "arg_attrs", position, "tallow.name");
+  MlirAttribute name = get_signature_attr(function, "arg_attrs", position, "tallow.name");
   return name.ptr && mlirAttributeIsAString(name) ? attr_string(name)
                                                   : format(b, "argument %d", position);
 }

@@ -21,15 +21,15 @@ typedef struct {
   Indices extents;
   bool is_threaded, gathers;
   int first_merged;
-} Nest;
+} LoopNest;
 
-static void place(Nest *nest, int first, int count, const Index *position) {
+static void place(LoopNest *nest, int first, int count, const Index *position) {
   delinearize(nest->k->e, position, nest->buffers.at[0]->sizes,
               (Ints){nest->dims.at + first, count}, nest->at);
 }
 
 static Values store_vector(Emitter *e, const Index *position, Values carried, void *data) {
-  Nest *nest = data;
+  LoopNest *nest = data;
   place(nest, nest->first_merged, nest->dims.count - nest->first_merged, position);
   for (int i = 0; i < nest->tensors.count; i++) {
     Indices at = index_of_sibling(e, nest->tensors.at[0], nest->at, nest->tensors.at[i]);
@@ -38,7 +38,7 @@ static Values store_vector(Emitter *e, const Index *position, Values carried, vo
   return carried;
 }
 
-static void store_span(Emitter *e, Nest *nest, Span span, int lanes) {
+static void store_span(Emitter *e, LoopNest *nest, Span span, int lanes) {
   if (lanes > e->vector_lanes) {
     emit_whole_vectors(e, &span, lanes, (Values){0}, store_vector, nest);
     lanes = e->vector_lanes;
@@ -48,7 +48,7 @@ static void store_span(Emitter *e, Nest *nest, Span span, int lanes) {
 
 // A task is a block of rows by a block of columns. Most often that is one whole row.
 static void emit_nest(Emitter *e, Schedule schedule, void *data) {
-  Nest *nest = data;
+  LoopNest *nest = data;
   int outer = nest->first_merged = nest->dims.count - schedule.merged;
   const Index *rows = ix_product(e->a, (Indices){nest->extents.at, outer});
   const Index *length = ix_product(e->a, (Indices){nest->extents.at + outer, schedule.merged});
@@ -92,7 +92,7 @@ static bool has_loop_in_body(KernelCode *k) {
 static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at, int innermost_dim,
                       bool is_threaded) {
   Emitter *e = k->e;
-  Nest nest = {k, tensors, buffers, at};
+  LoopNest nest = {k, tensors, buffers, at};
   bool has_reduction = is_threaded && k->config.kind == REDUCTION_KERNEL;
   Ints order = storage_order(e->b, at.count, innermost_dim);
   for (int i = 0; i < order.count; i++) {

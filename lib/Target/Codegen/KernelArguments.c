@@ -4,7 +4,7 @@
 #include "Dialect/Tallow/Attributes.h"
 
 static Values size_arguments(Builder *b, MlirOperation kernel, const char *list, int position) {
-  Ints positions = attr_ints(b, get_port_attr(kernel, list, position, ATTR_SIZES));
+  Ints positions = attr_ints(b, get_signature_attr(kernel, list, position, ATTR_SIZES));
   Values arguments = arguments_of(b, body_of(kernel));
   Values sizes = {0};
   for (int i = 0; i < positions.count; i++)
@@ -13,7 +13,7 @@ static Values size_arguments(Builder *b, MlirOperation kernel, const char *list,
 }
 
 int stored_innermost_dim(MlirOperation kernel, const char *list, int position) {
-  MlirAttribute dim = get_port_attr(kernel, list, position, ATTR_INNERMOST_DIM);
+  MlirAttribute dim = get_signature_attr(kernel, list, position, ATTR_INNERMOST_DIM);
   return dim.ptr ? (int)attr_int(dim) : -1;
 }
 
@@ -22,7 +22,7 @@ static Buffer *bind_buffer(Emitter *e, MlirOperation kernel, const char *list, i
   Indices dynamic = indices_of(e, size_arguments(e->b, kernel, list, position));
   Buffer *buffer = new_buffer(e, data, tensor, complete_sizes(e, tensor, dynamic),
                               stored_innermost_dim(kernel, list, position));
-  buffer->is_promoted = get_port_attr(kernel, list, position, ATTR_PROMOTED).ptr != NULL;
+  buffer->is_promoted = get_signature_attr(kernel, list, position, ATTR_PROMOTED).ptr != NULL;
   return buffer;
 }
 

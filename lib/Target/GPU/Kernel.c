@@ -153,7 +153,7 @@ static MlirValue read_address(Emitter *e, int slot, void *kernel) {
   (void)e;
   GpuKernel *k = kernel;
   bool is_read_only = slot < mlirBlockGetNumArguments(body_of(k->source)) &&
-                      !get_port_attr(k->source, "arg_attrs", slot, ATTR_UPDATED).ptr;
+                      !get_signature_attr(k->source, "arg_attrs", slot, ATTR_UPDATED).ptr;
   return k->target->load_address(&k->f, (int64_t)slot * SLOT_BYTES, is_read_only);
 }
 

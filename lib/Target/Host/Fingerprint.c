@@ -48,7 +48,7 @@ static uint64_t hash_constants(Builder *b, MlirOperation prepare) {
   Map known = {0};
   Values weights = arguments_of(b, body_of(prepare));
   for (int i = 0; i < weights.count; i++) {
-    MlirAttribute name = get_port_attr(prepare, "arg_attrs", i, ATTR_NAME);
+    MlirAttribute name = get_signature_attr(prepare, "arg_attrs", i, ATTR_NAME);
     Sources *own = NEW(b, Sources, 1);
     own->least = own->greatest =
         add_text(FNV_BASIS, name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : "");

@@ -105,13 +105,13 @@ static void emit_call(Host *h, MlirOperation op) {
   if (!kernel.ptr || offsets.count != result_count(op) || positions.count != result_count(op))
     fail(b, "this call has no plan: run tallow-plan-memory first");
   for (int i = 0; i < result_count(op); i++) {
-    Ints where = attr_ints(b, get_port_attr(kernel, "res_attrs", i, ATTR_SIZES));
+    Ints where = attr_ints(b, get_signature_attr(kernel, "res_attrs", i, ATTR_SIZES));
     Indices dynamic = {0};
     for (int j = 0; j < where.count; j++)
       PUSH(b, dynamic, index_of(e, operand(op, (int)where.at[j])));
     Buffer *buffer =
         define_buffer(h, result(op, i), (MlirValue){0}, complete_sizes(e, result(op, i), dynamic));
-    buffer->is_promoted = get_port_attr(kernel, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
+    buffer->is_promoted = get_signature_attr(kernel, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
     if (offsets.at[i] >= 0)
       buffer->data = offset_pointer(b, h->arena, s_i64(b, offsets.at[i]));
     else if (positions.at[i] >= 0)
@@ -269,13 +269,14 @@ static bool emit_host_op(Emitter *e, MlirOperation op) {
 int input_count(MlirOperation function) {
   int count = 0;
   while (count < mlirBlockGetNumArguments(body_of(function)) &&
-         !get_port_attr(function, "arg_attrs", count, ATTR_CONSTANTS).ptr)
+         !get_signature_attr(function, "arg_attrs", count, ATTR_CONSTANTS).ptr)
     count++;
   return count;
 }
 
 Ints constant_positions(Builder *b, MlirOperation function) {
-  return attr_ints(b, get_port_attr(function, "arg_attrs", input_count(function), ATTR_CONSTANTS));
+  return attr_ints(
+      b, get_signature_attr(function, "arg_attrs", input_count(function), ATTR_CONSTANTS));
 }
 
 static void read_argument(Host *h, MlirValue argument, MlirValue tensors, int position) {

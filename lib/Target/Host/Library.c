@@ -40,9 +40,10 @@ static void append_types(Builder *b, ModuleCode *module, Fields *entry_point,
     for (int dim = 0; dim < shape.count; dim++)
       shape.at[dim] = shape.at[dim] == DYNAMIC ? TALLOW_DYNAMIC : shape.at[dim];
     PUSH(b, shape, 0); // so that rank 0 has an address too
-    PUSH(b, types, define_name(b, module, get_port_attr(function, list, i, ATTR_NAME)));
+    PUSH(b, types, define_name(b, module, get_signature_attr(function, list, i, ATTR_NAME)));
     TallowDType dtype = dtype_of(b, element_of(values.at[i]));
-    bool is_unsigned = dtype == TALLOW_I8 && get_port_attr(function, list, i, ATTR_UNSIGNED).ptr;
+    bool is_unsigned =
+        dtype == TALLOW_I8 && get_signature_attr(function, list, i, ATTR_UNSIGNED).ptr;
     PUSH(b, types, (Field){.number = is_unsigned ? TALLOW_U8 : dtype});
     PUSH(b, types, (Field){.number = shape.count - 1});
     PUSH(b, types, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
@@ -59,11 +60,11 @@ static void append_types(Builder *b, ModuleCode *module, Fields *entry_point,
 static TallowKernelOutput describe_output(Builder *b, MlirOperation call, MlirOperation kernel,
                                           int position) {
   Ints shape = shape_of(b, result(call, position));
-  Ints size_slots = attr_ints(b, get_port_attr(kernel, "res_attrs", position, ATTR_SIZES));
-  MlirAttribute minor_dim = get_port_attr(kernel, "res_attrs", position, ATTR_INNERMOST_DIM);
+  Ints size_slots = attr_ints(b, get_signature_attr(kernel, "res_attrs", position, ATTR_SIZES));
+  MlirAttribute minor_dim = get_signature_attr(kernel, "res_attrs", position, ATTR_INNERMOST_DIM);
   TallowKernelOutput output = {
       .dtype = dtype_of(b, element_of(result(call, position))),
-      .is_wide = get_port_attr(kernel, "res_attrs", position, ATTR_PROMOTED).ptr != NULL,
+      .is_wide = get_signature_attr(kernel, "res_attrs", position, ATTR_PROMOTED).ptr != NULL,
       .minor_dim = minor_dim.ptr ? attr_int(minor_dim) : -1,
       .slot = operand_count(call) + position,
       .rank = shape.count};

@@ -61,12 +61,12 @@ static void describe_storage(Outliner *o, MlirOperation function, const char *li
                              Ints sizes, const Storage *storage) {
   Builder *b = o->b;
   if (sizes.count)
-    set_port_attr(b, function, list, position, (Attr){ATTR_SIZES, dense_i64_attr(b, sizes)});
+    set_signature_attr(b, function, list, position, (Attr){ATTR_SIZES, dense_i64_attr(b, sizes)});
   if (storage && storage->innermost_dim >= 0)
-    set_port_attr(b, function, list, position,
-                  (Attr){ATTR_INNERMOST_DIM, int_attr(b, 64, storage->innermost_dim)});
+    set_signature_attr(b, function, list, position,
+                       (Attr){ATTR_INNERMOST_DIM, int_attr(b, 64, storage->innermost_dim)});
   if (storage && storage->is_promoted)
-    set_port_attr(b, function, list, position, (Attr){ATTR_PROMOTED, unit_attr(b)});
+    set_signature_attr(b, function, list, position, (Attr){ATTR_PROMOTED, unit_attr(b)});
 }
 
 static void copy_ops(Builder *b, const Kernel *kernel, Map *mapping) {

@@ -54,9 +54,10 @@ static void mark_updates(Builder *b, MlirOperation function, MlirOperation regio
   Ops ops = ops_under(b, region);
   for (int i = 0; i < ops.count; i++)
     if (op_is(ops.at[i], "tensor.insert"))
-      set_port_attr(b, function, "arg_attrs",
-                    (int)mlirBlockArgumentGetArgNumber(memory_of(region, operand(ops.at[i], 1))),
-                    (Attr){ATTR_UPDATED, unit_attr(b)});
+      set_signature_attr(
+          b, function, "arg_attrs",
+          (int)mlirBlockArgumentGetArgNumber(memory_of(region, operand(ops.at[i], 1))),
+          (Attr){ATTR_UPDATED, unit_attr(b)});
 }
 
 // `cells` has an entry for each result of the loop, which is null unless it is a scalar in use.
@@ -104,7 +105,8 @@ static void outline(Outliner *o, MlirOperation loop) {
   MlirOperation function = build_kernel(o, loop, passed, copied, cells);
   for (int i = 0; i < count; i++)
     if (sizes[i].count)
-      set_port_attr(b, function, "arg_attrs", i, (Attr){ATTR_SIZES, dense_i64_attr(b, sizes[i])});
+      set_signature_attr(b, function, "arg_attrs", i,
+                         (Attr){ATTR_SIZES, dense_i64_attr(b, sizes[i])});
   MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, function));
   move_before(b, loop);
   build_op(b, (OpSpec){"func.call", passed, .attrs = ATTRS({"callee", callee})});

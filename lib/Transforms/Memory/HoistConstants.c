@@ -207,8 +207,8 @@ static void hoist(Builder *b, Prepare *p, MlirOperation function, const char *pr
   update_function_type(b, function);
   // This also lengthens the list of argument attributes.
   int first = (int)mlirBlockGetNumArguments(body_of(function)) - frontier.count;
-  set_port_attr(b, function, "arg_attrs", first,
-                (Attr){ATTR_CONSTANTS, dense_i64_attr(b, positions)});
+  set_signature_attr(b, function, "arg_attrs", first,
+                     (Attr){ATTR_CONSTANTS, dense_i64_attr(b, positions)});
   set_attr(function, ATTR_PREPARE, symbol_attr(b, prepare_name));
   erase_unused_ops(b, function);
 }

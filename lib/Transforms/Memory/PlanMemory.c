@@ -77,7 +77,7 @@ static void place_results(Planner *p, MlirOperation call, Map *owned) {
         position = number;
     }
     int64_t count = element_count(b, tensor);
-    bool is_promoted = get_port_attr(callee, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
+    bool is_promoted = get_signature_attr(callee, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
     int64_t element_bytes = is_promoted ? 4 : (bit_width(type_of(tensor)) + 7) / 8;
     bool is_in_arena = position < 0 && !is_taken_over && count != DYNAMIC;
     PUSH(b, offsets, is_in_arena ? occupy(p, tensor, count * element_bytes) : -1);

@@ -243,7 +243,7 @@ static void split_arguments(Lowerer *l, MlirOperation function) {
            old.ptr ? mlirArrayAttrGetElement(old, i) : mlirDictionaryAttrGet(b->context, 0, NULL));
       continue;
     }
-    MlirAttribute name = get_port_attr(function, "arg_attrs", i, ATTR_NAME);
+    MlirAttribute name = get_signature_attr(function, "arg_attrs", i, ATTR_NAME);
     tensors.name =
         name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : format(b, "arg%d", i);
     b->loc = mlirValueGetLocation(arguments.at[i]);

@@ -19,7 +19,7 @@ from tallow._compile import driver
 pytestmark = pytest.mark.usefixtures("mock_driver")
 
 F16, BF16 = torch.float16, torch.bfloat16
-INSTRUCTIONS = {"sm_80": "warp_products", "sm_90a": "warpgroup_products"}
+INSTRUCTIONS = {"sm_80": "warp_mmas", "sm_90a": "warpgroup_mmas"}
 
 
 def check_on(chip, model, *args, dynamic_shapes=None, also=(), instruction=None):
@@ -107,7 +107,7 @@ def test_attention_that_is_written_out_with_a_dynamic_length():
 
     shapes = ({1: Dim("length")},) * 3
     also = [inputs(1), inputs(129)]
-    options = {"dynamic_shapes": shapes, "also": also, "instruction": "warp_products"}
+    options = {"dynamic_shapes": shapes, "also": also, "instruction": "warp_mmas"}
     check_on("sm_90a", attention, *inputs(7), **options)
 
 
@@ -115,7 +115,7 @@ def test_a_chip_without_them_still_multiplies():
     args = randn(F16, (16, 32), (32, 16))
     with mock_cuda.counting() as counts:
         assert_agrees(tallow.compile(torch.mm, tuple(args), target="cuda:sm_75"), torch.mm, *args)
-    assert counts["warp_products"] == 0
+    assert counts["warp_mmas"] == 0
 
 
 # The mock notices what a kernel's results might not show.
