@@ -18,6 +18,10 @@ typedef struct {
   atomic_int generation; // in which the mutex was made
 } Lock;
 
+// One whose first use need not wait for the threads that delay forks.
+static inline Lock new_lock(void) {
+  return (Lock){PTHREAD_MUTEX_INITIALIZER, process_generation()};
+}
 void acquire_lock(Lock *lock);
 void release_lock(Lock *lock);
 

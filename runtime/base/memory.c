@@ -37,14 +37,20 @@ void *allocate_aligned(int64_t bytes) {
 }
 
 TallowStatus map_zeros(int64_t bytes, Mapping *memory) {
-  // Linux aligns whole huge pages to their size.
-  bytes = bytes >= MIN_HUGE_BYTES ? round_up(bytes, HUGE_PAGE) : bytes;
-  void *data =
-      bytes ? mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-            : NULL;
+  if (!bytes)
+    return TALLOW_OK;
+  int64_t slack = bytes >= MIN_HUGE_BYTES ? HUGE_PAGE : 0;
+  bytes = slack ? round_up(bytes, HUGE_PAGE) : bytes;
+  char *data = mmap(NULL, (size_t)(bytes + slack), PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED)
     return out_of_memory();
-  *memory = (Mapping){data, bytes};
+  int64_t skipped = slack ? -(intptr_t)data & (HUGE_PAGE - 1) : 0;
+  if (skipped)
+    munmap(data, (size_t)skipped);
+  if (slack)
+    munmap(data + skipped + bytes, (size_t)(slack - skipped));
+  *memory = (Mapping){data + skipped, bytes};
   return TALLOW_OK;
 }
 

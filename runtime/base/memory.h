@@ -9,7 +9,8 @@ enum { HUGE_PAGE = 2 << 20 };
 // Null if there is no such memory, or if `bytes` is negative. It is released with `free`.
 void *allocate_aligned(int64_t bytes);
 
-// Zeros that take no room until they are written to. `unmap` releases them.
+// Zeros that take no room until they are written to, aligned to a huge page if they are many.
+// `unmap` releases them.
 TallowStatus map_zeros(int64_t bytes, Mapping *memory);
 // These work on a part of such memory. The second takes null for zeros, and writes to no page that
 // is to hold only zeros.

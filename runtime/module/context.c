@@ -108,37 +108,57 @@ TallowStatus tallow_context_write(TallowContext *context, const char *name, cons
 
 //===- Whole contexts -------------------------------------------------------------------------===//
 
-// One mapping holds all of the values and their spares, which start as zeros.
+// A cache that starts as zeros and is updated in place may stay mostly untouched.
+static bool is_sparse(const Variable *variable) {
+  return !variable->needs_spare && !variable->initial.data;
+}
+
+// Gives places from `*bytes` on to the variables of one kind, and to their spares. Until the
+// context has memory, it only counts the bytes. False if they are too many.
+static bool place_values(TallowContext *c, bool are_sparse, int64_t *bytes) {
+  for (int64_t i = 0; i < count_variables(c); i++) {
+    const Variable *variable = variable_at(c, i);
+    for (int copy = 0; is_sparse(variable) == are_sparse && copy <= variable->needs_spare; copy++) {
+      if (c->memory.data)
+        *(copy ? &c->values[i].spare : &c->values[i].data) = c->memory.data + *bytes;
+      if (!add_room(bytes, &variable->initial))
+        return false;
+    }
+  }
+  return true;
+}
+
+// One mapping holds all of the values, which start as zeros. The sparse ones come last, and are not
+// given huge pages.
 static TallowStatus new_blank_context(TallowModule *module, TallowContext **context) {
   TallowContext *c = *context = calloc(1, sizeof *c);
   if (!c)
     return out_of_memory();
   c->module = module;
+  c->lock = new_lock();
   c->values = new_array(count_variables(c), sizeof *c->values);
   int64_t bytes = 0;
-  bool fits = c->values != NULL;
-  for (int64_t i = 0; i < count_variables(c); i++)
-    for (int copy = 0; copy <= variable_at(c, i)->needs_spare; copy++)
-      fits = fits && add_room(&bytes, &variable_at(c, i)->initial);
-  TallowStatus status = fits ? map_zeros(bytes, &c->memory) : out_of_memory();
-  bytes = 0;
-  for (int64_t i = 0; i < count_variables(c) && !status; i++) {
-    const Variable *variable = variable_at(c, i);
-    int64_t start = bytes;
-    for (int copy = 0; copy <= variable->needs_spare; copy++) {
-      *(copy ? &c->values[i].spare : &c->values[i].data) = c->memory.data + bytes;
-      add_room(&bytes, &variable->initial);
-    }
-    // A cache that starts as zeros and is filled in place is better off with small pages.
-    if (variable->needs_spare || variable->initial.data)
-      prefer_huge_pages((Mapping){c->memory.data + start, bytes - start});
-  }
+  if (!c->values || !place_values(c, false, &bytes) || !place_values(c, true, &bytes) ||
+      map_zeros(bytes, &c->memory))
+    return out_of_memory();
+  int64_t dense_bytes = 0;
+  place_values(c, false, &dense_bytes);
+  prefer_huge_pages(
+      (Mapping){c->memory.data, dense_bytes == bytes ? c->memory.bytes : dense_bytes});
+  place_values(c, true, &dense_bytes);
+  return TALLOW_OK;
+}
+
+static TallowStatus store_initial_state(TallowContext *c) {
+  TallowStatus status = TALLOW_OK;
+  for (int64_t i = 0; i < count_variables(c) && !status; i++)
+    status = store(c, i, variable_at(c, i)->initial.data);
   return status;
 }
 
 TallowStatus new_context(TallowModule *module, TallowContext **context) {
   TallowStatus status = new_blank_context(module, context);
-  return status ? status : tallow_context_reset(*context);
+  return status ? status : store_initial_state(*context);
 }
 
 void destroy_context(TallowContext *context) {
@@ -184,11 +204,8 @@ TallowStatus tallow_context_clone(TallowContext *original, TallowContext **conte
 }
 
 TallowStatus tallow_context_reset(TallowContext *context) {
-  TallowStatus status = TALLOW_OK;
   begin_change(context);
-  for (int64_t i = 0; i < count_variables(context) && !status; i++)
-    status = store(context, i, variable_at(context, i)->initial.data);
-  return end_change(context, status);
+  return end_change(context, store_initial_state(context));
 }
 
 void tallow_context_free(TallowContext *context) {
