@@ -1,6 +1,7 @@
 """Configures lit. CMake fills in the folders, through lit.site.cfg.py.in."""
 
 import os
+import platform
 
 import lit.formats
 
@@ -8,6 +9,7 @@ config.name = "Tallow"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
 config.excludes = ["e2e", "Inputs"]
+config.available_features.add(platform.machine())
 tools = [os.path.join(config.build_dir, "bin")]
 if os.path.basename(config.build_dir) == "sanitized":
     config.available_features.add("sanitizers")

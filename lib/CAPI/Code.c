@@ -87,7 +87,7 @@ typedef LIST(const char *) Names;
 static Names list_cpus(Builder *b, const char *cpus, const char *triple) {
   if (!cpus || !*cpus) {
     bool is_x86 = strcmp(find_cpu(b, "host", NULL).target->architecture->name, "x86_64") == 0;
-    cpus = triple && *triple ? "generic" : is_x86 ? "host" : "host";
+    cpus = triple && *triple ? "generic" : is_x86 ? "host,avx2,avx512" : "host";
   }
   Names names = {0};
   Map seen = {0};

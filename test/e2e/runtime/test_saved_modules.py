@@ -51,7 +51,7 @@ def weight_value(folder):
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return compile_text(linear(1), tmp_path_factory.mktemp("original"))
+    return compile_text(linear(1), tmp_path_factory.mktemp("original"), "--cpu=host")
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +148,7 @@ def flip_a_bit(suffix):
 
 
 def swap_weights(folder, _):
-    twin = compile_text(linear(2), folder.parent / "twin")
+    twin = compile_text(linear(2), folder.parent / "twin", "--cpu=host")
     shutil.copy(file_in(twin, "safetensors"), file_in(folder, "safetensors"))
 
 

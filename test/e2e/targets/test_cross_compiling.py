@@ -48,6 +48,8 @@ def on_aarch64(driver, folder):
     """The saved module as a function of tensors."""
     (code,), (weights,) = folder.glob("*.so"), folder.glob("*.safetensors")
     stored = dict(safetensors.deserialize(weights.read_bytes()))
+    omitted = json.loads((folder / "manifest.json").read_text())["weights"]["omitted"]
+    stored |= {name: stored[equal] for name, equal in omitted.items()}
     count = sum(name.startswith("0.constant.") for name in stored)
     constants = b"".join(stored[f"0.constant.{i}"]["data"] for i in range(count))
 
