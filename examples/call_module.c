@@ -1,4 +1,5 @@
-// Calls a saved module from several threads, each with a column of one matrix.
+// Calls a saved module from several threads, each with a column of one matrix. The threads share
+// the module's code and weights, and each has a context with its own copy of any state.
 //
 //   cc examples/call_module.c -Iinclude -Lbuild/lib -lTallowRuntime -Wl,-rpath,$PWD/build/lib
 //   ./a.out FOLDER
@@ -13,7 +14,7 @@
 enum { THREADS = 3, LENGTH = 4 };
 
 typedef struct {
-  TallowModule *module;
+  TallowContext *context;
   int64_t function;
   float *column;
   double sum;
@@ -41,7 +42,7 @@ static void *call(void *data) {
                     .strides = (int64_t[]){THREADS}};
   DLManagedTensor *output = NULL;
   TallowCallOptions options = {.threads = 1};
-  task->status = tallow_module_invoke(task->module, task->function, &input, 1, &output, &options);
+  task->status = tallow_context_invoke(task->context, task->function, &input, 1, &output, &options);
   if (task->status != TALLOW_OK) {
     (void)fprintf(stderr, "%s\n", tallow_last_error()); // each thread has its own
     return NULL;
@@ -73,13 +74,18 @@ int main(int argc, char **argv) {
   pthread_t threads[THREADS];
   int started = 0;
   for (; started < THREADS; started++) {
-    tasks[started] = (Task){module, function, &matrix[0][started]};
-    if (pthread_create(&threads[started], NULL, call, &tasks[started]))
+    Task *task = &tasks[started];
+    *task = (Task){.function = function, .column = &matrix[0][started]};
+    if (tallow_context_create(module, &task->context) ||
+        pthread_create(&threads[started], NULL, call, task)) {
+      tallow_context_free(task->context);
       break;
+    }
   }
   int succeeded = 0;
   for (int i = 0; i < started; i++) {
     pthread_join(threads[i], NULL);
+    tallow_context_free(tasks[i].context);
     if (tasks[i].status == TALLOW_OK)
       succeeded += printf("column %d: the outputs add up to %g\n", i, tasks[i].sum) > 0;
   }

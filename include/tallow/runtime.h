@@ -190,7 +190,7 @@ TallowStatus tallow_module_load(const char *path, const TallowWeight *weights, i
 typedef struct {
   int threads; // 0 for `tallow_default_threads`
   // A manifest's "interfaces" as JSON, which docs/deploying.md describes, and the first value of
-  // each tensor of state, by name. One whose `data` is null is all zeros.
+  // each tensor of state, by name. One whose `data` is null is all zeros, as all are by default.
   const char *interfaces;
   const TallowWeight *state;
   int64_t state_count;

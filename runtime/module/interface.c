@@ -163,7 +163,7 @@ TallowStatus read_interface(const TallowFunction *code, json_t *description, Int
   if ((description && (!json_is_array(inputs) || !json_is_array(outputs))) ||
       !read_inputs(main, inputs, interface, parameters, is_written) ||
       !read_outputs(main, outputs, interface, returned))
-    return report(TALLOW_INVALID_MODULE, "the manifest's interface of '%s' does not match its code",
+    return report(TALLOW_INVALID_MODULE, "the interface of '%s' does not match its code",
                   code->name);
   for (int64_t i = 0; i < main->input_count; i++)
     interface->bindings[i].method = choose_method(main, interface, i);

@@ -124,10 +124,26 @@ TallowStatus parse_interfaces(const char *text, json_t **json) {
   return report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
 }
 
+// An entry with a misspelt name would leave its function without state.
+static TallowStatus check_function_names(const Interfaces *all) {
+  const char *name = NULL;
+  const json_t *entry = NULL;
+  json_object_foreach(all->json, name, entry) {
+    int64_t i = 0;
+    while (i < all->function_count && strcmp(all->functions[i].signature.name, name) != 0)
+      i++;
+    if (i == all->function_count)
+      return report(TALLOW_INVALID_ARGUMENT,
+                    "the interfaces describe '%s', which is no public function", name);
+  }
+  return TALLOW_OK;
+}
+
 TallowStatus bind_state(Interfaces *all, const TallowLibrary *library, const TallowWeight *state,
                         int64_t count) {
-  TallowStatus status = TALLOW_OK;
-  for (Variable *v = all->variables; v != all->variables + all->state_count && !status; v++) {
+  TallowStatus status = check_function_names(all);
+  for (Variable *v = all->variables; state && v != all->variables + all->state_count && !status;
+       v++) {
     TallowPort declared = library->functions[v->function].main.inputs[v->parameter];
     declared.name = v->binding->state_name ? v->binding->state_name : declared.name;
     status = bind_by_name(&declared, 1, state, count, STATE, &v->initial);

@@ -29,7 +29,8 @@ void free_interfaces(Interfaces *all);
 
 // Reads the text of an option, which may be null.
 TallowStatus parse_interfaces(const char *text, json_t **json);
-// Points each variable's first value at the tensor of its name.
+// For interfaces that an option gave. Points each variable's first value at the tensor of its name,
+// unless `state` is null.
 TallowStatus bind_state(Interfaces *all, const TallowLibrary *library, const TallowWeight *state,
                         int64_t count);
 TallowStatus find_variable(const Interfaces *all, const char *name, int64_t *position);

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-enum { LENGTH = 1 << 20, SECONDS = 60 }; // which is enough to start a team
+enum { LENGTH = 1 << 20, SECONDS = 60 }; // which is enough to start a thread pool
 
 // For LENGTH ones it answers as SCALING_PROGRAM does, but in tasks that threads can share.
 static TallowModule *compile_product(const char *path, float weight) {

@@ -3,6 +3,7 @@
 #include "Fuzz.h"
 #include "base/system.h"
 #include "base/tensor.h"
+#include "format/checksum.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
   (void)argc;
   (void)argv;
   glob_t found;
-  check(!glob(FROZEN_MODULES "/format-*/tallow-*", 0, NULL, &found), "there are frozen modules");
+  check(!glob(FROZEN_MODULES "/*format-*/tallow-*", 0, NULL, &found), "there are frozen modules");
   for (size_t i = 0; i < found.gl_pathc; i++) {
     Mapping file;
     check(!map_file(found.gl_pathv[i], &file), "a frozen module can be read");
@@ -59,8 +60,18 @@ static void call(TallowModule *module, int64_t function) {
   free(views);
 }
 
+// Any change to a manifest with a checksum would otherwise be refused at once.
+static void write_manifest(const uint8_t *data, size_t size) {
+  static const char END[] = "\"checksum\":\"" BLANK_CHECKSUM "\"\n}";
+  char *text = memcpy(new_array((int64_t)size, 1), data, size);
+  if (size >= strlen(END) && strncmp(text + size - strlen(END), END, strlen("\"checksum\"")) == 0)
+    seal_manifest((Mapping){text, (int64_t)size});
+  write_scratch("manifest.json", text, size);
+  free(text);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  write_scratch("manifest.json", data, size);
+  write_manifest(data, size);
   TallowModule *module = NULL;
   if (tallow_module_open(scratch_path(""), &module)) {
     check(!module && *tallow_last_error(), "a refusal has a reason");
@@ -68,6 +79,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   }
   // Calling a GPU's module would load its driver, which is slow and has leaks of its own.
   bool is_for_cpu = strcmp(tallow_module_target(module), "cpu") == 0;
+  TallowContext *clone = NULL;
+  check(!tallow_context_clone(tallow_module_context(module), &clone), "its state can be copied");
+  tallow_context_free(clone);
   for (int64_t i = 0; is_for_cpu && i < CALLS * tallow_module_library(module)->function_count; i++)
     call(module, i / CALLS);
   tallow_module_free(module);

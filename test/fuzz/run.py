@@ -51,17 +51,15 @@ def safetensors_seeds(_):
 
 
 def manifest_seeds(_):
-    for path in FROZEN.glob("format-*/manifest.json"):
+    for path in FROZEN.glob("*format-*/manifest.json"):
         manifest = json.loads(path.read_text())
-        if "checksum" in manifest:  # Any change to it is refused at once.
-            yield path.read_bytes()
-            continue
         for interface in manifest["interfaces"].values():
             interface.pop("python", None)  # which the runtime does not read
-            yield json.dumps(manifest, separators=(",", ":")).encode()
-            interface["inputs"][1]["order"] = [1, 0]
-            interface["outputs"].append({"input": 1})
-            yield json.dumps(manifest, separators=(",", ":")).encode()
+        # The fuzzer renews a checksum that is where the runtime looks for it.
+        text = json.dumps(manifest, separators=(",", ":")).removesuffix("}") + "\n}"
+        yield text.encode()
+        yield text.replace('"update":', '"order":[1,0],"update":', 1).encode()
+        yield text.replace('"outputs":[', '"outputs":[{"input":1},').encode()
 
 
 SEEDS = {

@@ -19,6 +19,10 @@ static const char USAGE[] =
     "  -o, --output=FOLDER  where the module goes; one that is there already is replaced\n"
     "  --weights=PATH       the dense_resources by name: a safetensors file, the JSON index\n"
     "                       of its shards, or their folder; they override embedded ones\n"
+    "  --interfaces=FILE    JSON that says which parameters are state, and which results\n"
+    "                       update it, as a manifest's \"interfaces\" does\n"
+    "  --state=PATH         the first values of that state, stored as the weights are;\n"
+    "                       without it they are zeros\n"
     "  --target=NAME        cpu (the default), vulkan or cuda; compiling needs no GPU\n"
     "  --cpu=NAMES          host, generic, avx2, avx512, neon, or LLVM's name for a CPU, such\n"
     "                       as znver4; several, with commas, share one copy of the weights;\n"
@@ -30,7 +34,7 @@ enum { EXIT_USAGE = 2 };
 static const int64_t PROGRESS_STEP_BYTES = INT64_C(1) << 30;
 
 typedef struct {
-  const char *input, *output, *weights, *pipeline, *cpu, *triple;
+  const char *input, *output, *weights, *interfaces, *state, *pipeline, *cpu, *triple;
 } Options;
 
 typedef struct {
@@ -48,6 +52,8 @@ static bool complain(const char *subject, const char *message) {
 static bool read_options(int argc, char **argv, Options *options) {
   static const struct option known[] = {{"output", required_argument, NULL, 'o'},
                                         {"weights", required_argument, NULL, 'w'},
+                                        {"interfaces", required_argument, NULL, 'i'},
+                                        {"state", required_argument, NULL, 's'},
                                         {"target", required_argument, NULL, 't'},
                                         {"cpu", required_argument, NULL, 'c'},
                                         {"triple", required_argument, NULL, 'r'},
@@ -61,6 +67,12 @@ static bool read_options(int argc, char **argv, Options *options) {
       break;
     case 'w':
       options->weights = optarg;
+      break;
+    case 'i':
+      options->interfaces = optarg;
+      break;
+    case 's':
+      options->state = optarg;
       break;
     case 'c':
       options->cpu = optarg;
@@ -81,6 +93,8 @@ static bool read_options(int argc, char **argv, Options *options) {
   }
   if (optind != argc - 1 || !options->output)
     return complain("", "one FILE and -o FOLDER are required");
+  if (options->state && !options->interfaces)
+    return complain("", "--state needs --interfaces");
   options->input = argv[optind];
   return true;
 }
@@ -132,6 +146,28 @@ static bool parse(TallowProgram *program, const Options *options, Weights *weigh
          find_weights(program, weights);
 }
 
+// The caller frees the text. Editors on Windows begin it with a byte order mark, which is blanked.
+static bool read_interfaces(const char *path, char **text) {
+  static const char MARK[] = "\xef\xbb\xbf";
+  FILE *file = fopen(path, "re");
+  ssize_t length = file ? getdelim(text, &(size_t){0}, '\0', file) : -1;
+  const char *fault =
+      file && !ferror(file) ? "it is empty, or is not text in UTF-8" : strerror(errno);
+  if (file)
+    (void)fclose(file);
+  if (length <= 0 || !(*text)[length - 1]) {
+    (void)fprintf(stderr, "tallow-compile: cannot read %s: %s\n", path, fault);
+    return false;
+  }
+  if (strncmp(*text, MARK, strlen(MARK)) == 0)
+    memset(*text, ' ', strlen(MARK));
+  return true;
+}
+
+static bool open_checkpoint(const char *path, TallowCheckpoint **checkpoint) {
+  return !path || !tallow_checkpoint_open(path, checkpoint) || complain("", tallow_last_error());
+}
+
 static void show_progress(void *user, int64_t written, int64_t bytes) {
   int64_t *shown = user;
   if (written < *shown + PROGRESS_STEP_BYTES)
@@ -149,7 +185,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 }
 
 static bool compile_and_save(TallowProgram *program, const Options *options, const Weights *weights,
-                             const TallowCheckpoint *checkpoint) {
+                             TallowSaveOptions saving) {
   const char *temporary = getenv("TMPDIR");
   char folder[PATH_MAX];
   (void)snprintf(folder, sizeof folder, "%s/tallow-XXXXXX", temporary ? temporary : P_tmpdir);
@@ -159,11 +195,10 @@ static bool compile_and_save(TallowProgram *program, const Options *options, con
   bool saved = check(program, tallow_program_write_builds(program, options->pipeline, options->cpu,
                                                           options->triple, folder, &builds));
   int64_t shown = 0;
-  TallowSaveOptions saving = {.checkpoint = checkpoint,
-                              .progress = show_progress,
-                              .user = &shown,
-                              .builds = builds.paths,
-                              .build_count = builds.count};
+  saving.progress = show_progress;
+  saving.user = &shown;
+  saving.builds = builds.paths;
+  saving.build_count = builds.count;
   if (saved && tallow_save_code(builds.host, weights->at, weights->count, options->output, &saving))
     saved = complain("", tallow_last_error());
   nftw(folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
@@ -177,17 +212,25 @@ int main(int argc, char **argv) {
     return EXIT_USAGE;
   }
   TallowCheckpoint *checkpoint = NULL;
-  if (options.weights && tallow_checkpoint_open(options.weights, &checkpoint))
-    return !complain("", tallow_last_error());
+  TallowCheckpoint *state = NULL;
+  char *interfaces = NULL;
+  if (!open_checkpoint(options.weights, &checkpoint) || !open_checkpoint(options.state, &state) ||
+      (options.interfaces && !read_interfaces(options.interfaces, &interfaces)))
+    return EXIT_FAILURE;
   Weights weights = {0};
+  TallowSaveOptions saving = {.interfaces = interfaces, .checkpoint = checkpoint};
   if (checkpoint)
     weights.stored = tallow_checkpoint_weights(checkpoint, &weights.stored_count);
+  if (state)
+    saving.state = tallow_checkpoint_weights(state, &saving.state_count);
   TallowProgram *program = tallow_program_create();
   bool succeeded = program ? parse(program, &options, &weights) &&
-                                 compile_and_save(program, &options, &weights, checkpoint)
+                                 compile_and_save(program, &options, &weights, saving)
                            : complain("", "out of memory");
   free(weights.at);
+  free(interfaces);
   tallow_program_free(program);
+  tallow_checkpoint_free(state);
   tallow_checkpoint_free(checkpoint);
   return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -82,3 +82,61 @@ func.func @work_behind_a_check_stays_in_its_branch(%c: i1, %x: f32) -> f32 {
   }
   return %y : f32
 }
+
+// -----
+
+// CHECK:      func.func private @module.prepare(%[[W:[^:]*]]: tensor<4xf32> {tallow.name = "w"}, %[[V:[^:]*]]: tensor<4xf32> {tallow.name = "v"})
+// CHECK-NEXT:   %[[SHARED:.*]] = math.exp %[[W]]
+// CHECK-NEXT:   %[[OWN:.*]] = math.exp %[[V]]
+// CHECK-NEXT:   return %[[SHARED]], %[[OWN]]
+// CHECK:      func.func @functions_share_equal_work({{.*}}{tallow.constants = array<i64: 0>})
+// CHECK:      func.func @second({{.*}}{tallow.constants = array<i64: 1, 0>}
+func.func @functions_share_equal_work() -> tensor<4xf32> {
+  %w = arith.constant dense_resource<w> : tensor<4xf32>
+  %shared = math.exp %w : tensor<4xf32>
+  return %shared : tensor<4xf32>
+}
+func.func @second() -> (tensor<4xf32>, tensor<4xf32>) {
+  %v = arith.constant dense_resource<v> : tensor<4xf32>
+  %w = arith.constant dense_resource<w> : tensor<4xf32>
+  %own = math.exp %v : tensor<4xf32>
+  %shared = math.exp %w : tensor<4xf32>
+  return %own, %shared : tensor<4xf32>, tensor<4xf32>
+}
+
+// -----
+
+// CHECK:     func.func private @module.prepare
+// CHECK:       arith.subf
+// CHECK:       arith.subf
+// CHECK-NOT:   arith.subf
+// CHECK:     func.func @regions_are_compared_too({{.*}} array<i64: 0>
+// CHECK:     func.func @with_other_operands({{.*}} array<i64: 1>
+// CHECK:     func.func @with_the_same({{.*}} array<i64: 0>
+func.func @regions_are_compared_too() -> tensor<4xf32> {
+  %w = arith.constant dense_resource<w> : tensor<4xf32>
+  %y = linalg.map ins(%w : tensor<4xf32>) outs(%w : tensor<4xf32>) (%a: f32, %unused: f32) {
+    %e = math.exp %a : f32
+    %d = arith.subf %a, %e : f32
+    linalg.yield %d : f32
+  }
+  return %y : tensor<4xf32>
+}
+func.func @with_other_operands() -> tensor<4xf32> {
+  %w = arith.constant dense_resource<w> : tensor<4xf32>
+  %y = linalg.map ins(%w : tensor<4xf32>) outs(%w : tensor<4xf32>) (%a: f32, %unused: f32) {
+    %e = math.exp %a : f32
+    %d = arith.subf %e, %a : f32
+    linalg.yield %d : f32
+  }
+  return %y : tensor<4xf32>
+}
+func.func @with_the_same() -> tensor<4xf32> {
+  %w = arith.constant dense_resource<w> : tensor<4xf32>
+  %y = linalg.map ins(%w : tensor<4xf32>) outs(%w : tensor<4xf32>) (%a: f32, %unused: f32) {
+    %e = math.exp %a : f32
+    %d = arith.subf %a, %e : f32
+    linalg.yield %d : f32
+  }
+  return %y : tensor<4xf32>
+}

@@ -102,6 +102,24 @@ def test_a_call_on_another_stream_waits_for_the_memory_that_it_reuses(folder, mo
     assert_close(first.cpu(), layers(*args))  # without a wait for the first stream
 
 
+def test_a_context_waits_for_its_own_calls_on_any_stream(monkeypatch, stream):
+    model = torch.nn.Module()
+    model.total = torch.nn.Buffer(torch.zeros(8, 16))
+    model.forward = lambda x: model.total.add_(x) * 2
+    x, _ = examples()
+    first = tallow.compile(model, (x,), target="cuda").new_context()
+    second, on_gpu = first.new_context(), to_gpu(x)
+    for context in (first, second, first, second):
+        context(on_gpu).cpu()
+    with mock_cuda.counting() as counts:
+        results = [first(on_gpu)]
+        use_stream(monkeypatch, mock_cuda.new_stream())
+        results += second(on_gpu), first(on_gpu)
+    assert counts["waits"] == 0
+    assert_close(first.state["total"], 4 * x)
+    assert_close(second.clone_context().state["total"], 3 * x)
+
+
 def test_a_misaligned_tensor_is_staged(folder, stream):
     x, w = examples()
     assert_close(tallow.load(folder)(to_gpu(x, offset=4), to_gpu(w)).cpu(), layers(x, w))
