@@ -144,7 +144,7 @@ def describe_paragraph(paragraph: str) -> Iterator[str]:
     declarations = "\n".join(lines[len(comment) :])
     names = ["".join(groups) for groups in DECLARED.findall(re.sub("//.*", "", declarations))]
     if names:
-        yield f"#### {', '.join(f'`{name}`' for name in names)}"
+        yield f"#### {', '.join(f'`{name}`' for name in dict.fromkeys(names))}"
     if comment:
         yield "\n".join(line[len("// ") :] for line in comment)
     if declarations:
