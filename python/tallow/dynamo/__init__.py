@@ -6,20 +6,12 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from tallow import _torch
 from tallow._bindings import runtime
 from tallow._bindings.compiler import pipeline_for
 from tallow._call.callers import ModelCaller
 from tallow._compile import driver
-from tallow._torch import (
-    RestartAnalysis,
-    TracingContext,
-    aot_autograd,
-    exceptions_allowed_to_be_fallback,
-    functorch_config,
-    make_boxed_func,
-    patch_overlapping_inputs,
-    unset_fake_temporarily,
-)
+from tallow._torch import functorch_config
 from tallow.dynamo.aliases import guard_overlaps
 from tallow.dynamo.functions import keep_custom_rules
 from tallow.dynamo.higher_order import differentiable_again
@@ -75,7 +67,7 @@ class _Compiler:
         self.has_backward = False
 
     def compile(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        compiler = aot_autograd(
+        compiler = _torch.aot_autograd(
             fw_compiler=self._compile_pass,
             partition_fn=self._partition,
             decompositions=decompositions(),
@@ -92,11 +84,11 @@ class _Compiler:
 
     def _compile_pass(self, module: GraphModule, _examples: Sequence[Any]) -> Any:
         self.draws |= any(map(is_random, module.graph.nodes))
-        if (context := TracingContext.try_get()) and context.fw_metadata:
+        if (context := _torch.TracingContext.try_get()) and context.fw_metadata:
             # No region reuses a saved tensor's memory, so a backward pass may run twice.
             context.fw_metadata.bw_donated_idxs = []
-        with unset_fake_temporarily():
-            return make_boxed_func(compile_regions(module, self._compile_region).forward)
+        with _torch.unset_fake_temporarily():
+            return _torch.make_boxed_func(compile_regions(module, self._compile_region).forward)
 
     def _compile_region(self, region: GraphModule) -> Callable[..., Any]:
         imported = import_region(region)
@@ -111,7 +103,7 @@ def _assigns_data(module: GraphModule) -> bool:
 
 def _written_inputs(count: int) -> Collection[int]:
     """The positions of those that the graph just compiled may write to."""
-    context = TracingContext.try_get()
+    context = _torch.TracingContext.try_get()
     if context is None or context.fw_metadata is None:
         return range(count)
     inputs = context.fw_metadata.input_info
@@ -128,10 +120,10 @@ def _tracing() -> Iterator[None]:
             tracing(),
             eager_semantics(),
             # AOTAutograd would build the overlaps of the examples into the graph.
-            patch_overlapping_inputs(lambda *_: set()),
+            _torch.patch_overlapping_inputs(lambda *_: set()),
         ):
             yield
-    except (Error, MemoryError, RestartAnalysis, *exceptions_allowed_to_be_fallback):
+    except (Error, MemoryError, _torch.RestartAnalysis, *_torch.exceptions_allowed_to_be_fallback):
         raise
     except Exception as error:
         raise ExportError(

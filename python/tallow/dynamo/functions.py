@@ -10,17 +10,11 @@ import torch
 from torch.autograd import Function
 from torch.fx import GraphModule
 
-from tallow._torch import (
-    ENTER_TRANSFORM,
-    TensorifyScalarRestartAnalysis,
-    TracingContext,
-    UnspecializeRestartAnalysis,
-    is_callable_allowed,
-)
+from tallow import _torch
 from tallow.importer.analysis.nodes import nodes_in, op_name
 
 
-class _Retrace(TensorifyScalarRestartAnalysis, UnspecializeRestartAnalysis):
+class _Retrace(_torch.TensorifyScalarRestartAnalysis, _torch.UnspecializeRestartAnalysis):
     """The first is the one restart that may leave a backend. The second forgets the last trace."""
 
 
@@ -32,9 +26,9 @@ def _subclasses(base: type[Function]) -> Iterator[type[Function]]:
 
 def keep_custom_rules(module: GraphModule) -> None:
     """Makes TorchDynamo trace the frame again, with those functions left whole."""
-    context = TracingContext.try_get()
+    context = _torch.TracingContext.try_get()
     names = {op_name(node.target) for node in nodes_in(module)}
-    if context is None or names.isdisjoint(ENTER_TRANSFORM):
+    if context is None or names.isdisjoint(_torch.ENTER_TRANSFORM):
         return
     inlined = set(context.traced_code[1:])
     functions = [
@@ -42,7 +36,7 @@ def keep_custom_rules(module: GraphModule) -> None:
         for function in _subclasses(Function)
         if getattr(function.forward, "__code__", None) in inlined
         and function.setup_context is not Function.setup_context
-        and not is_callable_allowed(function)
+        and not _torch.is_callable_allowed(function)
     ]
     if functions:
         torch.compiler.allow_in_graph(functions)

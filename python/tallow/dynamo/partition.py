@@ -8,13 +8,8 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from tallow._torch import (
-    OpOverload,
-    decomposition_table,
-    functorch_config,
-    fx_graph_cse,
-    min_cut_rematerialization_partition,
-)
+from tallow import _torch
+from tallow._torch import OpOverload, functorch_config
 from tallow.importer.analysis.diagnostics import at_node
 from tallow.importer.analysis.nodes import (
     add_call,
@@ -35,7 +30,11 @@ _DRAW = "draw"  # a keyword that tells random ops apart for a while
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """Within a budget, the partitioner cannot be told to keep one of an op's several results."""
     op = aten.native_dropout.default
-    return {op: decomposition_table[op]} if functorch_config.activation_memory_budget < 1 else {}
+    return (
+        {op: _torch.decomposition_table[op]}
+        if functorch_config.activation_memory_budget < 1
+        else {}
+    )
 
 
 def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
@@ -52,7 +51,7 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
         _merge_equal_calls(joint)
     # A view that is kept may have gaps, and would be copied on its way into the backward pass.
     with functorch_config.patch(recompute_views=True, activation_memory_budget=budget, cse=False):
-        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+        forward, backward = _torch.min_cut_rematerialization_partition(joint, inputs, **options)
     _refuse_second_draws(backward, {node.name for node in draws})
     _keep_copies(forward, options["num_fwd_outputs"], kept_by_eager)
     return forward, backward
@@ -63,7 +62,7 @@ def _merge_equal_calls(joint: GraphModule) -> None:
     joint.graph.eliminate_dead_code()
     for i, node in enumerate(filter(is_random, joint.graph.nodes)):
         node.update_kwarg(_DRAW, i)
-    joint.graph = fx_graph_cse(joint.graph)
+    joint.graph = _torch.fx_graph_cse(joint.graph)
     for node in filter(is_random, joint.graph.nodes):
         node.kwargs = {name: x for name, x in node.kwargs.items() if name != _DRAW}
 

@@ -12,7 +12,6 @@ from torch.fx import Graph, Node
 from tallow._bindings import abi
 from tallow._call import sparse
 from tallow._call.constraints import Constraints
-from tallow._call.places import Variable
 from tallow._call.signature import (
     Assignment,
     BakedInput,
@@ -22,7 +21,6 @@ from tallow._call.signature import (
     Storage,
     TensorInput,
 )
-from tallow._call.sparse import is_sparse
 from tallow._call.views import View, replace_operands
 from tallow._torch import pytree
 from tallow.errors import CompileError
@@ -50,6 +48,7 @@ from tallow.importer.guards.specialize import SizeRules
 from tallow.importer.module_state import STATE_MUTATIONS, ModuleState
 
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_UNSUPPORTED = "programs with a {} {} are not supported"
 
 
 class Interface:
@@ -94,7 +93,7 @@ class Interface:
         if rules:
             self._constrain(rules)
         for leaf, spec in signature.inputs.items() if is_callable else ():
-            if isinstance(spec, TensorInput) and not is_sparse(example(self._nodes[leaf])):
+            if isinstance(spec, TensorInput) and not sparse.is_sparse(example(self._nodes[leaf])):
                 spec.order = take_in_memory_order(self._nodes[leaf])
         _split_sparse_inputs(graph, signature, self._nodes)
 
@@ -115,9 +114,7 @@ class Interface:
                 if captured.assumptions.needs_layouts and is_dense:
                     storage = storage or layout_of(value)
             elif spec.kind not in _STATE:
-                raise CompileError(
-                    f"programs with a {spec.kind.name.lower()} input are not supported"
-                )
+                raise CompileError(_UNSUPPORTED.format(spec.kind.name.lower(), "input"))
             else:
                 name, tensor = captured.weight(spec)
                 state, key = self._state.find(tensor), identity(tensor)
@@ -155,9 +152,7 @@ class Interface:
                 self._outputs.append(node)
                 continue
             if spec.kind not in (*STATE_MUTATIONS, OutputKind.USER_INPUT_MUTATION):
-                raise CompileError(
-                    f"programs with a {spec.kind.name.lower()} output are not supported"
-                )
+                raise CompileError(_UNSUPPORTED.format(spec.kind.name.lower(), "output"))
             leaf = self._leaves[spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target]
             self.signature.writes[leaf] = self._result(node)
 
@@ -192,9 +187,7 @@ class Interface:
     def _assign(
         self, target: Change | int, nesting: pytree.TreeSpec, outputs: list[Output]
     ) -> None:
-        home: Variable | int = (
-            target if isinstance(target, int) else self._state.variable_of(target)
-        )
+        home = target if isinstance(target, int) else self._state.variable_of(target)
         self.signature.assignments.append(Assignment(home, nesting, outputs))
 
     def _output(self, position: int) -> Output:

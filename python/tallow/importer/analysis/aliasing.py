@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from tallow._call.memory import Geometry
+from tallow._call.weights import can_watch
 from tallow._torch import OpOverload, disable_dispatch_modes, impl_address, schema_of
 from tallow.importer.analysis.nodes import aten, example, named_arguments, tensors_in
 
@@ -22,6 +23,11 @@ _STATISTICS = ("running_mean", "running_var", "running_min", "running_max", "sca
 
 def storage_id(tensor: torch.Tensor) -> int:
     return impl_address(tensor.untyped_storage()) if tensor.layout is torch.strided else id(tensor)
+
+
+def is_plain_dense(tensor: torch.Tensor) -> bool:
+    """Whether it is strided, and has memory of its own on a CPU or a GPU."""
+    return tensor.layout is torch.strided and can_watch(tensor)
 
 
 def overlaps_itself(view: torch.Tensor) -> bool:

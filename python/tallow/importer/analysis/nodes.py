@@ -9,7 +9,7 @@ from torch.export.graph_signature import InputSpec
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from tallow._torch import OpOverload, pytree, schema_of
+from tallow._torch import OpOverload, TorchDispatchMode, pytree, schema_of
 
 aten = torch.ops.aten
 
@@ -112,6 +112,20 @@ def is_random(node: Node) -> bool:
     given = named_arguments(op, node.args, node.kwargs)
     is_off = any(given.get(name, True) is False for name in ("train", "training"))
     return not is_off and all(given.get(name) != 0 for name in ("dropout", "dropout_p"))
+
+
+class OpLog(TorchDispatchMode):
+    """Keeps each op that is called, with its arguments and its result."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[Any, Any, Any, Any]] = []
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls.append((op, args, kwargs or {}, result := op(*args, **kwargs or {})))
+        return result
 
 
 def stacking_loop(

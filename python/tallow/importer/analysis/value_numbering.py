@@ -15,9 +15,16 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tallow._call.constraints import UNDEFINED
-from tallow._call.weights import can_watch, digest
+from tallow._call.weights import digest
 from tallow._torch import pytree
-from tallow.importer.analysis.aliasing import gives_view, storages, writes, written_by, written_in
+from tallow.importer.analysis.aliasing import (
+    gives_view,
+    is_plain_dense,
+    storages,
+    writes,
+    written_by,
+    written_in,
+)
 from tallow.importer.analysis.nodes import (
     SYMBOLIC,
     aten,
@@ -56,7 +63,7 @@ class ValueNumbering:
     def __init__(self) -> None:
         self._table: dict[Hashable, int] = {}
 
-    def _number(self, key: Hashable) -> int:
+    def number(self, key: Hashable) -> int:
         return self._table.setdefault(key, len(self._table))
 
     def of(
@@ -76,7 +83,7 @@ class ValueNumbering:
 class _Walk:
     def __init__(self, numbering: ValueNumbering, graph: Graph, sizes: Mapping[Any, Any]) -> None:
         self._numbering, self._graph, self._sizes = numbering, graph, sizes
-        self._number = numbering._number
+        self._number = numbering.number
         self._nodes: dict[Node, int] = {}
         self._versions: dict[int, int] = {}  # of each storage: the number of the last write to it
         self._repeats: collections.Counter[Hashable] = collections.Counter()
@@ -177,9 +184,7 @@ class _Walk:
 
 def literal(tensor: torch.Tensor) -> Hashable:
     """For a constant that each trace makes anew."""
-    if tensor.layout is not torch.strided or not can_watch(tensor):
-        return id(tensor)
-    return digest(tensor)
+    return digest(tensor) if is_plain_dense(tensor) else id(tensor)
 
 
 def _constant(value: Any) -> Any:

@@ -10,7 +10,7 @@ import inspect
 import pickle
 import random
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -22,14 +22,15 @@ from tallow.importer.analysis.aliasing import written_in
 from tallow.importer.analysis.diagnostics import is_machinery
 from tallow.importer.analysis.nodes import graphs_in, is_random, nodes_in
 from tallow.importer.analysis.value_numbering import ValueNumbering
-from tallow.importer.capture import side_effects
 from tallow.importer.capture.calls import Call, Trace, export_call, is_orderless
 from tallow.importer.capture.dtype_settings import settings_that_matter
 from tallow.importer.capture.object_tracker import state_of
-from tallow.importer.capture.side_effects import Change
+from tallow.importer.capture.side_effects import ADVICE, Address, Change
 from tallow.importer.capture.sources import Sources
 
 _MOST_NAMES = 4  # in a message
+_GRAD_MODES = {"grad": "is_grad_enabled", "inference": "is_inference_mode_enabled"}
+_REORDERINGS = (lambda keys: keys[::-1], lambda keys: keys[1:] + keys[:1])
 
 
 @dataclass
@@ -56,9 +57,8 @@ def fingerprint(
 ) -> Hashable:
     """With `lasting` it leaves out the assignments that only a first call need make."""
     keys = sources.input_keys(trace.program)
-    varying = [key for key in keys if isinstance(key, int)] + [
-        ("held", x) for x in sources.replaced
-    ]
+    varying = [key for key in keys if isinstance(key, int)]
+    varying += [("held", x) for x in sources.replaced]
     results, *rest = numbering.of(trace.program.graph, keys, varying=varying).fingerprint
     groups = [
         (group.key, tuple(results[i] for i in group.positions))
@@ -79,7 +79,7 @@ def _names(changes: list[Change]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def reads_assigned(trace: Trace) -> set[side_effects.Address]:
+def reads_assigned(trace: Trace) -> set[Address]:
     """The places that the call read, among those where other methods make lasting changes."""
     changes = (x for other in trace.call.others.values() for x in _lasting_changes(other))
     return {x.address for x in changes if trace.objects.has_read(x.address)}
@@ -118,7 +118,7 @@ class Retracer:
         ]
         own = {change.address for change in self._trace.changes}
         rewritten = {change.address for change in self._trace.changes if change.has_symbols}
-        hidden: dict[side_effects.Address, Change] = {}
+        hidden: dict[Address, Change] = {}
         for names in [[x] for x in suspects] + ([suspects] if len(suspects) > 1 else []):
             changes = [x for name in names for x in _lasting_changes(others[name])]
             # They are called with their examples, which stand for no other size or value.
@@ -130,7 +130,7 @@ class Retracer:
                 causes = varying or [x for x in changes if x.address in read] or changes
                 raise CompileError(
                     f"it depends on {_names(causes)}, "
-                    f"which calling {' and '.join(map(repr, names))} changes. {side_effects.ADVICE}"
+                    f"which calling {' and '.join(map(repr, names))} changes. {ADVICE}"
                 )
             hidden |= {change.address: change for change in new}
         return list(hidden.values())
@@ -153,44 +153,34 @@ class Retracer:
                 "use torch.rand, or pass the number in"
             )
         if arrays := trace.objects.written_arrays:
-            raise CompileError(
-                f"the model writes to the NumPy array '{arrays[0]}'. {side_effects.ADVICE}"
-            )
+            raise CompileError(f"the model writes to the NumPy array '{arrays[0]}'. {ADVICE}")
         changed = _lasting_changes(trace)
         unseen = sorted(trace.objects.unseen)
         if (changed or unseen) and self._differs(is_second=True):
             cause = f"changes {_names(changed)}" if changed else f"uses {', '.join(unseen)}"
             raise CompileError(
-                f"the model {cause}, and then its second call differs from its first. "
-                f"{side_effects.ADVICE}"
+                f"the model {cause}, and then its second call differs from its first. {ADVICE}"
             )
 
     def assumptions(self) -> Assumptions:
         trace = self._trace
         unseen, queries = trace.objects.builtins, trace.functions.queries
         found = Assumptions(settings_that_matter(trace.program, queries | unseen))
-        for name, query in (
-            ("grad", "is_grad_enabled"),
-            ("inference", "is_inference_mode_enabled"),
-        ):
+        for name, query in _GRAD_MODES.items():
             if query in unseen or (query in queries and self._differs(flipped=query)):
                 found.settings[name] = getattr(torch, query)()
         if "requires_grad" in queries:
             found.takes_gradients = not self._differs(flipped="requires_grad")
         has_writes = any(map(written_in, graphs_in(trace.program.graph_module)))
-        found.takes_conjugates = "is_conj" not in queries and not (
-            "resolves" in queries and has_writes
+        found.takes_conjugates = not (
+            "is_conj" in queries or ("resolves" in queries and has_writes)
         )
         found.needs_layouts = "strides" in queries or (
             "is_contiguous" in queries and self._differs(flipped="is_contiguous")
         )
         keywords = _unnamed_keywords(self._call)
         longest = max(len(keywords), _longest_dict([*self._call.args, *self._call.kwargs.values()]))
-        orders: list[Callable[[list[Any]], list[Any]]] = [
-            lambda x: x[::-1],
-            lambda x: x[1:] + x[:1],
-        ]
-        if any(self._differs(reorder=order) for order in orders[: max(longest - 1, 0)]):
+        if any(self._differs(reorder=order) for order in _REORDERINGS[: max(longest - 1, 0)]):
             found.ordered_keywords = keywords
         return found
 

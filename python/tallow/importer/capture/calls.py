@@ -10,19 +10,14 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
+from tallow import _torch
 from tallow._call.places import ABSENT, store
-from tallow._torch import (
-    HigherOrderOperator,
-    patch_export_assignment_check,
-    patch_export_shape_env,
-    pytree,
-)
+from tallow._torch import HigherOrderOperator, pytree
 from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import TRACED, tensors_in
 from tallow.importer.analysis.value_numbering import EARLIER_CALL
 from tallow.importer.capture import side_effects
 from tallow.importer.capture.function_tracker import FunctionTracker, Refusal
-from tallow.importer.capture.global_state import watching_queries, watching_seeds
 from tallow.importer.capture.object_tracker import ObjectTracker
 from tallow.importer.capture.side_effects import Address, Change
 from tallow.importer.tracing.export import run_tracer
@@ -128,11 +123,11 @@ def export_call(call: Call) -> Trace:
     support_sparse(inputs)
     try:
         with (
-            patch_export_shape_env(
-                lambda _, **options: RecordingShapeEnv(call.clamps_slices, **options)
+            _torch.patch_export_shape_env(
+                lambda _, **kw: RecordingShapeEnv(call.clamps_slices, **kw)
             ),
             # It would leave copies in place of the model's lists and dicts.
-            patch_export_assignment_check(lambda *_: contextlib.nullcontext()),
+            _torch.patch_export_assignment_check(lambda *_: contextlib.nullcontext()),
         ):
             program = run_tracer(
                 torch.export.export, root, *examples, dynamic_shapes=call.dynamic_shapes
@@ -153,7 +148,7 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     arguments = list(filter(None, map(side_effects.node_of, tensors)))
     functions = FunctionTracker(call.flipped, call.mutable)
     with ObjectTracker(call.model) as objects:
-        with functions, watching_seeds(functions), watching_queries(functions, call.flipped):
+        with functions.tracking():
             returned = run_model(call.model, *args, **kwargs)
         results: list[tuple[Change | int | None, Any]] = [(None, returned)]
         for i, (value, (leaves, structure)) in enumerate(zip(values, before, strict=True)):
@@ -161,26 +156,22 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
             if nesting != structure or not all(map(side_effects.is_same, leaves, now)):
                 results.append((i, value))
         changes = side_effects.changes_in(objects)
-        used = functions.used | {
-            id(x): x for _, value in results for x in pytree.tree_leaves(value)
-        }
+        used = functions.used
+        used |= {id(x): x for _, value in results for x in pytree.tree_leaves(value)}
         replayed = side_effects.choose_replayed(changes, used, arguments, call.shared.state_places)
         results += [(change, change.new) for change in replayed]
-        functions.used = used
         outputs, groups = _flatten(results)
         # TorchDynamo traces branches and loop bodies, without running them.
-        if any(
-            isinstance(x.target, HigherOrderOperator) for x in side_effects.traced_graph().nodes
-        ):
+        nodes = side_effects.traced_graph().nodes
+        if any(isinstance(node.target, HigherOrderOperator) for node in nodes):
             objects.read_everything()
     return outputs, groups, changes, objects, functions
 
 
 def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     with contextlib.ExitStack() as stack:
-        for model, *inputs in [(x.model, x.args, x.kwargs) for x in call.after] or [
-            (call.model, args, kwargs)
-        ]:
+        earlier = [(x.model, x.args, x.kwargs) for x in call.after] or [(call.model, args, kwargs)]
+        for model, *inputs in earlier:
             objects = stack.enter_context(ObjectTracker(model))
             with FunctionTracker(mutable=call.mutable):
                 given, named = pytree.tree_map_only(torch.Tensor, torch.clone, inputs)

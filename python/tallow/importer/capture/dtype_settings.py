@@ -9,15 +9,8 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from tallow._call.settings import SETTINGS
-from tallow._torch import (
-    FakeTensorMode,
-    OpOverload,
-    TorchDispatchMode,
-    has_kernel,
-    is_composite,
-    pytree,
-)
-from tallow.importer.analysis.nodes import aten, example, nodes_in, op_name, tensors_in
+from tallow._torch import FakeTensorMode, OpOverload, has_kernel, is_composite, pytree
+from tallow.importer.analysis.nodes import OpLog, aten, example, nodes_in, op_name, tensors_in
 
 _AUTOCAST = "wrap_with_autocast"
 _ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}
@@ -47,9 +40,8 @@ def _is_inexact(tensor: torch.Tensor) -> bool:
 
 
 def _takes_default_dtype(node: Node) -> bool:
-    if not isinstance(node.target, OpOverload) or not any(
-        map(_is_inexact, tensors_in(example(node)))
-    ):
+    is_op = isinstance(node.target, OpOverload)
+    if not is_op or not any(map(_is_inexact, tensors_in(example(node)))):
         return False
     if node.target is aten.lift_fresh_copy.default:
         return bool(example(node).dtype.to_real() is torch.get_default_dtype())
@@ -69,17 +61,6 @@ def _outside_regions(module: GraphModule) -> Iterator[Node]:
             yield from _outside_regions(inner) if isinstance(inner, GraphModule) else ()
 
 
-class _Dtypes(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: set[torch.dtype] = set()
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        self.seen.update(x.dtype for x in tensors_in(result))
-        return result
-
-
 def _is_cast(node: Node, device: str) -> bool:
     """Whether autocast gives the op, or an op inside it, another dtype."""
     op: Any = node.target
@@ -87,19 +68,18 @@ def _is_cast(node: Node, device: str) -> bool:
     if op.is_view or not (has_rule or is_composite(op)):
         return False
 
-    def stand_in(x: Any) -> Any:
+    def concrete(x: Any) -> Any:
         if isinstance(x, torch.Tensor):
-            return torch.empty(
-                list(map(optimization_hint, x.shape)), dtype=x.dtype, device=x.device
-            )
+            shape = list(map(optimization_hint, x.shape))
+            return torch.empty(shape, dtype=x.dtype, device=x.device)
         return optimization_hint(x) if isinstance(x, torch.SymInt) else x
 
     def dtypes(dtype: torch.dtype | None) -> set[torch.dtype]:
         with torch.inference_mode(False), FakeTensorMode():
-            args, kwargs = pytree.tree_map(stand_in, example((node.args, node.kwargs)))
-            with torch.autocast(device, dtype, enabled=bool(dtype)), _Dtypes() as mode:
+            args, kwargs = pytree.tree_map(concrete, example((node.args, node.kwargs)))
+            with torch.autocast(device, dtype, enabled=bool(dtype)), OpLog() as log:
                 op(*args, **kwargs)
-        return set(mode.seen)
+        return {x.dtype for *_, result in log.calls for x in tensors_in(result)}
 
     try:
         return any(dtypes(half) != dtypes(None) for half in (torch.bfloat16, torch.float16))

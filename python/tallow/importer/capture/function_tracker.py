@@ -1,16 +1,18 @@
 """Watches the PyTorch functions that a model calls, for what an exported graph would not show."""
 
+import contextlib
 import sys
 import traceback
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tallow._call.weights import can_watch
-from tallow._torch import is_fake, pytree
-from tallow.importer.analysis.aliasing import storage_id
+from tallow._torch import is_fake, patch_default_generator, patch_module_attributes, pytree
+from tallow.importer.analysis.aliasing import is_plain_dense, storage_id
 from tallow.importer.analysis.diagnostics import is_machinery
 from tallow.importer.analysis.nodes import aten, op_name
 from tallow.importer.tracing.shape_env import run_as_one_op
@@ -22,6 +24,14 @@ _YES_OR_NO = {
     Tensor.is_contiguous: "is_contiguous",
     Tensor.requires_grad.__get__: "requires_grad",  # type: ignore[attr-defined]
 }
+# No `TorchFunctionMode` is told of these functions of `torch`.
+_SETTINGS = (
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
+    "is_autocast_enabled",
+    "get_autocast_dtype",
+    "get_default_dtype",
+)
 _AUGMENTED = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ifloordiv__")
 _OTHER_QUERIES: dict[Any, str] = {
     **dict.fromkeys((Tensor.stride, Tensor.storage_offset, Tensor.dim_order), "strides"),
@@ -40,6 +50,12 @@ class Refusal(BaseException):
         super().__init__(f"{message}\n{line}".rstrip())
 
 
+def _seeding() -> Refusal:
+    return Refusal(
+        "compiled code cannot seed or rewind PyTorch's generator: do that before calling the model"
+    )
+
+
 def _is_asked_by_model() -> bool:
     frame: Any = sys._getframe(1)
     while frame.f_code.co_name in ("__torch_function__", "_call", "_call_on_fakes"):
@@ -48,7 +64,7 @@ def _is_asked_by_model() -> bool:
 
 
 def _is_real(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not is_fake(tensor) and can_watch(tensor)
+    return not is_fake(tensor) and is_plain_dense(tensor)
 
 
 def _is_in_place(func: Any) -> bool:
@@ -65,6 +81,35 @@ class FunctionTracker(TorchFunctionMode):
         self.queries: set[str] = set()  # that the model itself asked, of a tensor or of PyTorch
         self.sets_generator: str | None = None  # the refusal, if the model draws random numbers
         self._flipped, self._mutable = flipped, mutable
+
+    @contextlib.contextmanager
+    def tracking(self) -> Iterator[None]:
+        """Enters the mode, and also watches PyTorch's settings and its default generator."""
+        self._seed: int | None = torch.initial_seed()
+        with (
+            self,
+            patch_default_generator(self._use_generator),
+            patch_module_attributes(torch, _SETTINGS, self._read_setting),
+        ):
+            yield
+        if self._seed not in (None, torch.initial_seed()):
+            self.sets_generator = str(_seeding())
+
+    def _read_setting(self, name: str, query: Any, file: str) -> Any:
+        if is_machinery(file):
+            return query
+        self.queries.add(name)
+        return (lambda: not query()) if name == self._flipped else query
+
+    def _use_generator(self, method: str, caller: CodeType | None) -> None:
+        if caller is None:  # Once another thread has set it, its seed says nothing of the model.
+            self._seed = None if method in ("manual_seed", "seed", "set_state") else self._seed
+        elif method in ("manual_seed", "seed"):
+            raise _seeding()
+        elif method == "set_state" and (
+            caller.co_name == "fork_rng" or not is_machinery(caller.co_filename)
+        ):
+            self.sets_generator = str(_seeding())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -47,7 +47,7 @@ class RawCapture:
     _keys: list[Hashable] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.graphs = list(graphs_in(self.program.graph_module))
+        self.graphs = graphs_in(self.program.graph_module)
         self._keys = self.sources.input_keys(self.program)
         if shape_env_of(self.program):
             self.graphs[0] = copy.deepcopy(self.graphs[0])

@@ -15,7 +15,7 @@ from tallow._call.attributes import Expectation
 from tallow._call.places import Place, Variable
 from tallow._call.weights import can_watch
 from tallow._torch import is_fake, pytree
-from tallow.importer.analysis.aliasing import storage_id
+from tallow.importer.analysis.aliasing import is_plain_dense, storage_id
 from tallow.importer.analysis.nodes import tensors_in
 from tallow.importer.analysis.value_numbering import literal
 from tallow.importer.capture.calls import EXTRA, PREFIX, Shared, Trace
@@ -24,7 +24,7 @@ from tallow.importer.capture.side_effects import Change
 
 def identity(tensor: torch.Tensor) -> Hashable:
     """The tracer keeps some tensors only as aliases."""
-    if tensor.layout is not torch.strided or not can_watch(tensor):
+    if not is_plain_dense(tensor):
         return id(tensor)
     return storage_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
@@ -108,17 +108,12 @@ class Sources:
 
     def name_of(self, key: Hashable) -> str:
         tensor = self.known[key]
-        address = (
-            tensor.data_ptr() if tensor.layout is torch.strided and can_watch(tensor) else None
-        )
+        address = tensor.data_ptr() if is_plain_dense(tensor) else None
+        targets = (t for t, x in self.tensors.items() if torch.is_tensor(x) and identity(x) == key)
         names = itertools.chain(
             (place.name for place in self.places.get(key, ())),
             (name for name, array in self.arrays if array.ctypes.data == address),
-            (
-                self.names[t]
-                for t, x in self.tensors.items()
-                if torch.is_tensor(x) and identity(x) == key
-            ),
+            (self.names[target] for target in targets),
         )
         return next(names, "a tensor")
 

@@ -6,17 +6,9 @@ from typing import Any, TypeVar
 import torch
 from torch.fx import Node
 
+from tallow import _torch
 from tallow._bindings.compiler import lowered_ops
-from tallow._torch import (
-    ALL_BASES,
-    AUTO_FUNCTIONALIZED,
-    VIEW_OFFSET_SUFFIX,
-    CustomOpDef,
-    OpOverload,
-    OpOverloadPacket,
-    custom_op_overload,
-    pytree,
-)
+from tallow._torch import CustomOpDef, OpOverload, OpOverloadPacket, pytree
 from tallow.errors import ArgumentError
 from tallow.importer.analysis.nodes import example, op_name
 
@@ -37,7 +29,7 @@ def register_decomposition(
     if isinstance(op, OpOverloadPacket):
         overloads = [getattr(op, name) for name in op.overloads()]
     elif isinstance(op, OpOverload | CustomOpDef):
-        overloads = [custom_op_overload(op) if isinstance(op, CustomOpDef) else op]
+        overloads = [_torch.custom_op_overload(op) if isinstance(op, CustomOpDef) else op]
     else:
         raise ArgumentError(f"`op` must be a custom op or be from torch.ops, not {op!r}")
     if lowered := sorted(lowered_ops().intersection(map(op_name, overloads))):
@@ -52,21 +44,21 @@ def register_decomposition(
 
 def user_op(node: Node) -> OpOverload | None:
     """The op that a node calls or wraps, if a user has given it a decomposition."""
-    op = node.args[0] if node.target in AUTO_FUNCTIONALIZED else node.target
+    op = node.args[0] if node.target in _torch.AUTO_FUNCTIONALIZED else node.target
     return op if isinstance(op, OpOverload) and op in USER_DECOMPOSITIONS else None
 
 
 def can_unwrap(node: Node) -> bool:
     """A view that is written to is given by its strides, but the copies are row-major."""
-    if node.target not in AUTO_FUNCTIONALIZED or not user_op(node):
+    if node.target not in _torch.AUTO_FUNCTIONALIZED or not user_op(node):
         return False
-    bases = example(node.kwargs.get(ALL_BASES, ()))
-    has_views = any(name.endswith(VIEW_OFFSET_SUFFIX) for name in node.kwargs)
+    bases = example(node.kwargs.get(_torch.ALL_BASES, ()))
+    has_views = any(name.endswith(_torch.VIEW_OFFSET_SUFFIX) for name in node.kwargs)
     return not has_views or all(x.is_contiguous() and x.storage_offset() == 0 for x in bases)
 
 
 def unwrap(wrapper: Any, op: OpOverload, **given: Any) -> Any:
     """The wrapper's own copies are views, through which PyTorch cannot follow every write."""
-    return AUTO_FUNCTIONALIZED[wrapper](
+    return _torch.AUTO_FUNCTIONALIZED[wrapper](
         op, (), **pytree.tree_map_only(torch.Tensor, torch.clone, given)
     )

@@ -119,3 +119,31 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     aten.rrelu_with_noise_functional.default: _random_relu,
     aten.take.default: lambda x, index: aten.index.Tensor(x.flatten(), [index]),
 }
+
+
+# What a `_foreach_` op applies, where the op of its name has other arguments, or there is none.
+_FOREACH: dict[str, Callable[..., Any]] = {
+    "addcdiv": lambda x, y, z, scale: torch.addcdiv(x, y, z, value=scale),
+    "addcmul": lambda x, y, z, scale: torch.addcmul(x, y, z, value=scale),
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "norm": lambda x, order, dtype: torch.linalg.vector_norm(x, order, dtype=dtype),
+}
+
+
+def for_each_tensor(op: OpOverload) -> Callable[..., Any] | None:
+    """The decomposition of an optimizer's `_foreach_` op, or None for any other op."""
+    prefix, _, name = schema_of(op).name.partition("_foreach_")
+    if prefix != "aten::" or not (function := _FOREACH.get(name) or getattr(aten, name, None)):
+        return None
+    return functools.partial(_map_lists, op, function)
+
+
+def _map_lists(
+    op: OpOverload, function: Callable[..., Any], *args: Any, **kwargs: Any
+) -> list[Any]:
+    given = named_arguments(op, args, kwargs)
+    keywords = pop_keyword_only(op, given)
+    count = max(len(x) for x in given.values() if isinstance(x, list | tuple))
+    lists = (x if isinstance(x, list | tuple) else [x] * count for x in given.values())
+    return [function(*operands, **keywords) for operands in zip(*lists, strict=True)]

@@ -15,7 +15,7 @@ from tallow.importer.analysis.sizes import python_type, static_shape
 
 INT, FLOAT, BOOL, NONE = "!torch.int", "!torch.float", "!torch.bool", "!torch.none"
 
-#The element type, and PyTorch's ScalarType code.
+# The element type, and PyTorch's ScalarType code.
 _DTYPES = {
     torch.uint8: ("ui8", 0),
     torch.int8: ("si8", 1),
@@ -39,7 +39,7 @@ _DTYPES = {
     torch.uint64: ("ui64", 29),
 }
 
-#The enumerations that travel as integers.
+# The enumerations that travel as integers.
 CODES: dict[Any, int] = {
     **{dtype: code for dtype, (_, code) in _DTYPES.items()},
     torch.strided: 0,
@@ -86,7 +86,7 @@ def _element_type(tensor: torch.Tensor) -> str:
 
 
 def _encoding(tensor: torch.Tensor) -> str:
-    """As lib/Support/SparseEncoding.c spells it. No call promises that its COO tensor is coalesced."""
+    """As lib/Support/SparseEncoding.c spells it. A call's COO tensor may be uncoalesced."""
     bits = 8 * next(iter(sparse.parts_of(tensor).values())).element_size()
     blocks = dict(zip(("d0", "d1"), sparse.block_of(tensor), strict=True))
     outer = [f"{dim} floordiv {size}" if size > 1 else dim for dim, size in blocks.items()]

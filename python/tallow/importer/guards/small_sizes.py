@@ -128,13 +128,8 @@ class _Op:
         sides = storages([node, leaves])
         # Whether it copies matters only to a write.
         self._is_view = gives_view(node) if sides & written and not writes(node) else None
-        self.key = (
-            self._target,
-            str(self._structure),
-            str(self._operands),
-            str(self._shapes),
-            self._is_view,
-        )
+        spelled = map(str, (self._structure, self._operands, self._shapes))
+        self.key = self._target, *spelled, self._is_view
         sizes = pytree.tree_leaves([self._operands, self._shapes])
         self.symbols = {x for size in sizes for x in getattr(size, "free_symbols", ())}
 

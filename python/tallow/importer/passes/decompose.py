@@ -13,30 +13,16 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
+from tallow import _torch
 from tallow._bindings.compiler import lowered_ops
-from tallow._torch import (
-    FakeTensorMode,
-    FunctionalTensorMode,
-    OpOverload,
-    TorchDispatchMode,
-    decomposition_table,
-    detect_fake_mode,
-    dispatch_functionalize,
-    enable_python_dispatcher,
-    is_composite,
-    pytree,
-    schema_of,
-    set_grad_enabled_target,
-    trace_with_constants,
-)
+from tallow._torch import FakeTensorMode, OpOverload, is_composite, pytree, schema_of
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import HARMLESS
 from tallow.importer.analysis.diagnostics import at_node, blaming
 from tallow.importer.analysis.nodes import TRACED, aten, example, op_name, placeholders, tensors_in
 from tallow.importer.analysis.sizes import static_shape
 from tallow.importer.decompositions.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
-from tallow.importer.decompositions.foreach import for_each_tensor
-from tallow.importer.decompositions.table import REWRITES, wrap_numbers
+from tallow.importer.decompositions.table import REWRITES, for_each_tensor, wrap_numbers
 from tallow.importer.emit.scalars import SCALAR_OPS
 from tallow.importer.passes.as_strided import compute_geometry, expose_storage
 from tallow.importer.passes.loops import is_loop, unify_loop
@@ -55,7 +41,7 @@ _HINTS = (
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
-    set_grad_enabled_target,
+    _torch.set_grad_enabled_target,
 )
 # Where the region stands among the arguments, and where its operands start.
 _WRAPPERS = {
@@ -73,7 +59,9 @@ def decompose(module: GraphModule) -> Graph:
     values = [example(node) for node in module.graph.nodes]
     # The casts of autocast are in the graph by now.
     with without_autocast(), without_cpu_libraries():
-        return _Decomposer(detect_fake_mode(tensors_in(values)) or FakeTensorMode()).rebuild(module)
+        return _Decomposer(_torch.detect_fake_mode(tensors_in(values)) or FakeTensorMode()).rebuild(
+            module
+        )
 
 
 def _is_identity(node: Node) -> bool:
@@ -107,16 +95,12 @@ def _describe(value: Any) -> Any:
 def _alike(x: Any, y: Any) -> bool:
     if not isinstance(x, torch.Tensor) or not isinstance(y, torch.Tensor):
         return True
-    return (
-        x.dtype == y.dtype
-        and x.dim() == y.dim()
-        and all(
-            a == b or min(a, b) < 0 for a, b in zip(static_shape(x), static_shape(y), strict=True)
-        )
-    )
+    sizes = zip(static_shape(x), static_shape(y), strict=True)
+    is_alike = (x.dtype, x.dim()) == (y.dtype, y.dim())
+    return is_alike and all(a == b or min(a, b) < 0 for a, b in sizes)
 
 
-class _Rewriting(TorchDispatchMode):
+class _Rewriting(_torch.TorchDispatchMode):
     """Applies the rewrites, and turns the `prims` in which many decompositions end into ATen."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -220,15 +204,15 @@ class _Decomposer:
                 return pytree.tree_leaves(run_decomposition(function, *args, **kwargs))
 
         try:
-            with self._mode, enable_python_dispatcher():
+            with self._mode, _torch.enable_python_dispatcher():
                 # Fresh row-major operands keep the storage that `as_strided` sees within the trace.
                 operands = pytree.tree_map_only(
                     torch.Tensor,
                     lambda x: torch.empty(x.shape, dtype=x.dtype, device="cpu"),
                     [example(leaf) for leaf in leaves if _is_traced(leaf)],
                 )
-                functional = dispatch_functionalize(call, FunctionalTensorMode())
-                module = trace_with_constants(functional)(*operands)
+                functional = _torch.dispatch_functionalize(call, _torch.FunctionalTensorMode())
+                module = _torch.trace_with_constants(functional)(*operands)
                 expose_storage(module.graph)
         except Exception as error:  # A decomposition may refuse these arguments in any way.
             if user_op(node):
@@ -274,7 +258,7 @@ def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
     else:
         if is_composite(op):
             yield op.decompose
-        if op in decomposition_table:
-            yield decomposition_table[op]
+        if op in _torch.decomposition_table:
+            yield _torch.decomposition_table[op]
         if op.namespace == "prims":
             yield op

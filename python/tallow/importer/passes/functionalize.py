@@ -8,24 +8,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
+from tallow import _torch
 from tallow._call.signature import Storage
-from tallow._torch import (
-    ENTER_AUTOCAST,
-    composite_kernel,
-    detect_fake_mode,
-    is_preservable_composite,
-    update_program,
-)
 from tallow.importer.analysis.aliasing import gives_view, has_visible_writes, writes
-from tallow.importer.analysis.layouts import assumed_strides, reads_storage
-from tallow.importer.analysis.nodes import (
-    example,
-    graphs_in,
-    modules_in,
-    nodes_in,
-    op_name,
-    placeholders,
-)
+from tallow.importer.analysis.layouts import READS_STORAGE, assumed_strides
+from tallow.importer.analysis.nodes import example, modules_in, nodes_in, op_name, placeholders
 from tallow.importer.passes.as_strided import expose_storage
 from tallow.importer.passes.contiguous import layouts_behind_copies
 from tallow.importer.passes.hoist_mutations import hoist_mutations
@@ -44,20 +31,22 @@ from tallow.importer.tracing.view_mutations import make_splits_views
 Layouts = dict[int, tuple[torch.Tensor, Storage]]
 
 # A region is left unwrapped if it holds a branch or a loop. Their third argument turns it on.
-_AUTOCAST_REGIONS = ("wrap_with_autocast", ENTER_AUTOCAST)
+_AUTOCAST_REGIONS = ("wrap_with_autocast", _torch.ENTER_AUTOCAST)
 
 
 def with_aliases(program: ExportedProgram) -> ExportedProgram:
     """For a program that was exported elsewhere."""
     if has_transforms(program):
         return run_tracer(program.run_decompositions, {})
-    if _has_writes(program) or _reads_storage(program):
+    if any(writes(x) or x.target in READS_STORAGE for x in nodes_in(program.graph_module)):
         # Saving a program loses which of its values share storage, so a copy runs once more.
         module = copy.deepcopy(program.graph_module)
         inputs = example(placeholders(module.graph))
         with eager_semantics():
-            FakeTensorProp(module, detect_fake_mode(inputs)).propagate_dont_convert_inputs(*inputs)
-        program = update_program(program, module, program.graph_signature)
+            FakeTensorProp(module, _torch.detect_fake_mode(inputs)).propagate_dont_convert_inputs(
+                *inputs
+            )
+        program = _torch.update_program(program, module, program.graph_signature)
     return program
 
 
@@ -73,19 +62,13 @@ def functionalize(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     pinned, *_ = [expose_storage(module.graph) for module in modules]
     assumed |= pinned
     layouts = {i: (x, assumed[name]) for i, (name, x) in enumerate(examples) if name in assumed}
-    if visible or _uses_autocast(program) or (_reads_storage(program) and _has_writes(program)):
+    nodes = nodes_in(program.graph_module)
+    mutates_storage = any(x.target in READS_STORAGE for x in nodes) and any(map(writes, nodes))
+    if visible or mutates_storage or _uses_autocast(program):
         for module in modules:
             module.recompile()
         program = _retrace(program)
     return program, layouts
-
-
-def _reads_storage(program: ExportedProgram) -> bool:
-    return any(map(reads_storage, graphs_in(program.graph_module)))
-
-
-def _has_writes(program: ExportedProgram) -> bool:
-    return any(map(writes, nodes_in(program.graph_module)))
 
 
 def _uses_autocast(program: ExportedProgram) -> bool:
@@ -101,7 +84,9 @@ def _retrace(program: ExportedProgram) -> ExportedProgram:
     impure: set[Any] = {
         x.target for x in nodes_in(program.graph_module) if gives_view(x) or writes(x)
     }
-    table = {op: composite_kernel(op) for op in impure if is_preservable_composite(op)}
+    table = {
+        op: _torch.composite_kernel(op) for op in impure if _torch.is_preservable_composite(op)
+    }
     with contextlib.ExitStack() as stack:
         if _uses_autocast(program):
             stack.enter_context(casting_inside_composites())

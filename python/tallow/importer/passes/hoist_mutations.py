@@ -13,17 +13,10 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
-from tallow._torch import (
-    HigherOrderOperator,
-    OpOverload,
-    TorchDispatchMode,
-    detect_fake_mode,
-    enable_python_dispatcher,
-    pytree,
-    schema_of,
-)
-from tallow.importer.analysis.aliasing import storage_id, written_operands
-from tallow.importer.analysis.nodes import modules_in, placeholders, tensors_in
+from tallow import _torch
+from tallow._torch import HigherOrderOperator, OpOverload, pytree
+from tallow.importer.analysis.aliasing import storages, written_operands
+from tallow.importer.analysis.nodes import OpLog, modules_in, placeholders, tensors_in
 
 _COND, _WHILE_LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 
@@ -41,21 +34,6 @@ def hoist_mutations(root: GraphModule) -> None:
                     module.recompile()
 
 
-class _WriteLog(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.storages: set[int] = set()
-        self._alive: list[Tensor] = []  # so that no other storage takes one's identity
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(op, OpOverload) and schema_of(op).is_mutable:
-            self._alive += (written := written_operands(op, args, kwargs or {}))
-            self.storages.update(map(storage_id, written))
-        return op(*args, **(kwargs or {}))
-
-
 def _bodies(node: Node, module: GraphModule) -> list[GraphModule]:
     names = (str(x.target) for x in node.all_input_nodes if x.op == "get_attr")
     attributes = (operator.attrgetter(name)(module) for name in names)
@@ -65,22 +43,23 @@ def _bodies(node: Node, module: GraphModule) -> list[GraphModule]:
 def _written(body: GraphModule) -> list[int]:
     """The positions of the operands that it writes to."""
     values = [x.meta.get("val", x.meta.get("example_value")) for x in placeholders(body.graph)]
-    if not (mode := detect_fake_mode(tensors_in(values))):
+    if not (mode := _torch.detect_fake_mode(tensors_in(values))):
         return []
     sizes = mode.shape_env
     with (
         mode,
         sizes.ignore_fresh_unbacked_symbols() if sizes else contextlib.nullcontext(),
-        enable_python_dispatcher(),
+        _torch.enable_python_dispatcher(),
         torch.inference_mode(False),  # In that mode composite ops would hide their writes.
         torch.no_grad(),
-        _WriteLog() as log,
+        OpLog() as log,
     ):
         copies = pytree.tree_map_only(Tensor, _fresh, values)
         body(*copies)
-    return [
-        i for i, x in enumerate(copies) if isinstance(x, Tensor) and storage_id(x) in log.storages
-    ]
+    written = storages(
+        [written_operands(*x[:3]) for x in log.calls if isinstance(x[0], OpOverload)]
+    )
+    return [i for i, x in enumerate(copies) if storages(x) & written]
 
 
 def _fresh(x: Tensor) -> Tensor:
@@ -124,11 +103,8 @@ def _while_loop(
 
     def decide(*values: Any) -> Tensor:
         truth = _run(test, *values)
-        return (
-            truth.clone()
-            if isinstance(truth, Tensor)
-            else torch.scalar_tensor(truth, dtype=torch.bool)
-        )
+        is_tensor = isinstance(truth, Tensor)
+        return truth.clone() if is_tensor else torch.scalar_tensor(truth, dtype=torch.bool)
 
     def trip(_truth: Tensor, is_first: Tensor, *state: Any) -> tuple[Any, ...]:
         latest = dict(zip(written, state, strict=False))

@@ -7,16 +7,9 @@ from typing import Any
 
 import torch
 
+from tallow import _torch
 from tallow._bindings.compiler import lowered_ops
-from tallow._torch import (
-    OpOverload,
-    call_composite_kernel,
-    composite_kernel,
-    confined,
-    has_kernel,
-    is_below_autograd,
-    patch_preserved_composite_kernel,
-)
+from tallow._torch import OpOverload
 from tallow.importer.analysis.nodes import op_name
 
 _DEVICES = ("cpu", "cuda")
@@ -60,17 +53,17 @@ def casting_inside_composites() -> Iterator[None]:
         def kernel(whole: Any, *args: Any, **kwargs: Any) -> Any:
             return (parts if is_autocasting() else whole)(*args, **kwargs)
 
-        whole, parts = keep_whole(op, **options), composite_kernel(op)
-        return whole if _stays_whole(op) else stack.enter_context(confined(whole, kernel))
+        whole, parts = keep_whole(op, **options), _torch.composite_kernel(op)
+        return whole if _stays_whole(op) else stack.enter_context(_torch.confined(whole, kernel))
 
-    with contextlib.ExitStack() as stack, patch_preserved_composite_kernel(kernel_of):
+    with contextlib.ExitStack() as stack, _torch.patch_preserved_composite_kernel(kernel_of):
         yield
 
 
 @functools.cache
 def _hides_ops_from_autocast(op: OpOverload) -> bool:
-    has_parts = has_kernel(op, "CompositeImplicitAutograd")
-    return has_parts and not has_kernel(op, "AutocastCPU") and not _stays_whole(op)
+    has_parts = _torch.has_kernel(op, "CompositeImplicitAutograd")
+    return has_parts and not _torch.has_kernel(op, "AutocastCPU") and not _stays_whole(op)
 
 
 def cast_below_autograd(
@@ -79,7 +72,7 @@ def cast_below_autograd(
     """In the body of a branch or a loop, a composite op is decomposed only below autocast."""
     if _hides_ops_from_autocast(op):
         with torch.overrides.enable_reentrant_dispatch():  # This restores the caller's modes.
-            if is_below_autograd() and is_autocasting():
+            if _torch.is_below_autograd() and is_autocasting():
                 with mode:
-                    return call_composite_kernel(op, *args, **kwargs or {})
+                    return _torch.call_composite_kernel(op, *args, **kwargs or {})
     return functionalize(mode, op, types, args, kwargs)

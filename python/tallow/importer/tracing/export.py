@@ -9,18 +9,8 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from tallow._torch import (
-    disable_inference_mode_for_fake_prop,
-    ignoring_warning,
-    patch_attribute_codegen,
-    patch_export_make_fx,
-    patch_fake_dispatch,
-    patch_generic_scan,
-    patch_stack_trace_filter,
-    pytree,
-    scan,
-    tracing_session,
-)
+from tallow import _torch
+from tallow._torch import pytree
 from tallow.errors import Error, ExportError
 from tallow.importer.analysis.aliasing import storages, writes
 from tallow.importer.analysis.diagnostics import at_node, explain, model_frames
@@ -34,7 +24,7 @@ from tallow.importer.tracing.transforms import trace_through_transforms
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """What all work on fake tensors must run under, on either route."""
-    with tracing_session(), isolating_make_fx(), patch_fake_dispatch(dispatch_fake):
+    with _torch.tracing_session(), isolating_make_fx(), _torch.patch_fake_dispatch(dispatch_fake):
         yield
 
 
@@ -46,16 +36,16 @@ def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any)
             # That mode skips autograd, where composite ops are decomposed and kernels corrected.
             torch.inference_mode(False),
             torch.set_grad_enabled(has_gradients),
-            disable_inference_mode_for_fake_prop(),
+            _torch.disable_inference_mode_for_fake_prop(),
             # Autograd's own threads, on which it runs a GPU's backward pass, would see no patch.
             torch.autograd.set_multithreading_enabled(False),
             eager_semantics(),
             isolating_export(),
-            patch_stack_trace_filter(lambda _, _tracer, stack: model_frames(stack)),
-            patch_generic_scan(_scan_dynamic_lengths),
-            patch_attribute_codegen(_attribute_path),
-            patch_export_make_fx(_keeping_layouts),
-            ignoring_warning(".*LeafSpec"),  # PyTorch warns of its own use of that class.
+            _torch.patch_stack_trace_filter(lambda _, _tracer, stack: model_frames(stack)),
+            _torch.patch_generic_scan(_scan_dynamic_lengths),
+            _torch.patch_attribute_codegen(_attribute_path),
+            _torch.patch_export_make_fx(_keeping_layouts),
+            _torch.ignoring_warning(".*LeafSpec"),  # PyTorch warns of its own use of that class.
         ):
             return trace_through_transforms(trace, *args, **kwargs)
     except Error:
@@ -109,4 +99,4 @@ def _scan_dynamic_lengths(by_halving: Any, combine: Any, leaves: Any, **options:
 
     is_first = leaves[0].new_ones((), dtype=torch.bool)
     rows = [x.clone(memory_format=torch.contiguous_format) for x in leaves]
-    return scan(step, (is_first, [x[0].clone() for x in rows]), rows)[1]
+    return _torch.scan(step, (is_first, [x[0].clone() for x in rows]), rows)[1]

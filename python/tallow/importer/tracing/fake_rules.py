@@ -5,13 +5,8 @@ from typing import Any
 
 import torch
 
-from tallow._torch import (
-    FakeTensor,
-    OpOverload,
-    dispatch_uncached,
-    masked_select_fake_rule,
-    meta_embedding_bag,
-)
+from tallow import _torch
+from tallow._torch import OpOverload
 from tallow.importer.analysis.nodes import aten, named_arguments
 from tallow.importer.decompositions.backward import BAG_MAX, BAG_SUM, CORRECTED
 from tallow.importer.tracing.shape_env import clamping_slice_rule, run_as_one_op
@@ -30,7 +25,7 @@ def _embedding_bag_rule(mode: Any, op: OpOverload, *args: Any, **kwargs: Any) ->
     is_plain = is_plain and weight.stride(1) == 1 and (scales is None or scales.stride(0) == 1)
     dtype = torch.promote_types(indices.dtype, offsets.dtype)
     with mode:
-        output = meta_embedding_bag(*given.values())[0]
+        output = _torch.meta_embedding_bag(*given.values())[0]
         sizes = offsets.shape if is_sum and op != aten._embedding_bag.default else output.shape[:1]
         sources = output.shape if given["mode"] == BAG_MAX else sizes
         shapes = 0 if is_plain else indices.shape, sizes, sources
@@ -40,7 +35,7 @@ def _embedding_bag_rule(mode: Any, op: OpOverload, *args: Any, **kwargs: Any) ->
 def _masked_select_rule(mode: Any, op: OpOverload, x: torch.Tensor, mask: torch.Tensor) -> Any:
     """PyTorch's rule bounds the result by the size of `x` before it is broadcast."""
     with mode:
-        return masked_select_fake_rule(mode, op, *torch.broadcast_tensors(x, mask))
+        return _torch.masked_select_fake_rule(mode, op, *torch.broadcast_tensors(x, mask))
 
 
 # A rule gives NotImplemented to leave a call to PyTorch.
@@ -49,8 +44,8 @@ _RULES: dict[OpOverload, Callable[..., Any]] = {
     aten._embedding_bag.default: _embedding_bag_rule,
     aten._embedding_bag_forward_only.default: _embedding_bag_rule,
     # These two end in the ops above, so a cached result could be from the other rules.
-    aten.embedding_bag.default: dispatch_uncached,
-    aten.embedding_bag.padding_idx: dispatch_uncached,
+    aten.embedding_bag.default: _torch.dispatch_uncached,
+    aten.embedding_bag.padding_idx: _torch.dispatch_uncached,
     aten.masked_select.default: _masked_select_rule,
     aten.slice.Tensor: clamping_slice_rule,
 }
@@ -61,7 +56,7 @@ def dispatch_fake(
 ) -> Any:
     """Applies the rules ahead of the cache of results, which all fake modes and threads share."""
     # A tensor subclass must first turn the op into ops on plain tensors.
-    if op in _RULES and all(kind is FakeTensor for kind in types):
+    if op in _RULES and all(kind is _torch.FakeTensor for kind in types):
         result = run_as_one_op(_RULES[op], mode, op, *args, **kwargs or {})
         if result is not NotImplemented:
             return result

@@ -13,47 +13,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tallow._torch import (
-    EXPORTING_FLAG,
-    FX_PATCHER,
-    ConvBackend,
-    PreDispatchModes,
-    Replacement,
-    confined,
-    is_fx_tracing,
-    keeping_export_hierarchy,
-    native_lstm_layer,
-    new_fx_patcher,
-    patch_conv_backend,
-    patch_export_backend_switches,
-    patch_export_builtins,
-    patch_export_flags,
-    patch_fx_trace,
-    patch_lstm_layer,
-    patch_max,
-    patch_min,
-    patch_module_attributes,
-    patch_pow,
-    patch_pre_dispatch_modes,
-    patch_query,
-    pytree,
-    tensor_min_max,
-)
+from tallow import _torch
+from tallow._torch import pytree
 
 
 @contextlib.contextmanager
 def isolating_make_fx() -> Iterator[None]:
-    modes = PreDispatchModes()
-    with patch_pre_dispatch_modes(lambda _: modes), patch_fx_trace(_trace_in_isolation):
+    modes = _torch.PreDispatchModes()
+    with (
+        _torch.patch_pre_dispatch_modes(lambda _: modes),
+        _torch.patch_fx_trace(_trace_in_isolation),
+    ):
         yield
 
 
 def _trace_in_isolation(_: Any, *args: Any, **kwargs: Any) -> Any:
     """Runs a copy of `fx.Tracer.trace`, whose assignment to the flag in its module goes nowhere."""
     trace = inspect.unwrap(torch.fx.Tracer.trace)  # TorchDynamo wraps it.
-    scope = trace.__globals__ | {FX_PATCHER: _confined_patcher}
+    scope = trace.__globals__ | {_torch.FX_PATCHER: _confined_patcher}
     copy = types.FunctionType(trace.__code__, scope, None, trace.__defaults__, trace.__closure__)
-    with patch_query(is_fx_tracing):
+    with _torch.patch_query(_torch.is_fx_tracing):
         return copy(*args, **kwargs)
 
 
@@ -62,10 +41,12 @@ def _confined_patcher() -> Iterator[Any]:
     """FX intercepts the calls and the attributes of every `nn.Module` through this."""
     patcher: Any
     # Leaving `patcher` empties it, so that TorchDynamo on another thread cannot apply it again.
-    with contextlib.ExitStack() as stack, new_fx_patcher() as patcher, patcher:
+    with contextlib.ExitStack() as stack, _torch.new_fx_patcher() as patcher, patcher:
 
         def patch_method(kind: type, name: str, method: Any, **options: Any) -> None:
-            ours = confined(getattr(kind, name), lambda _, /, *args, **kw: method(*args, **kw))
+            ours = _torch.confined(
+                getattr(kind, name), lambda _, /, *args, **kw: method(*args, **kw)
+            )
             type(patcher).patch_method(patcher, kind, name, stack.enter_context(ours), **options)
 
         patcher.patch_method = patch_method
@@ -75,11 +56,11 @@ def _confined_patcher() -> Iterator[Any]:
 @contextlib.contextmanager
 def isolating_export() -> Iterator[None]:
     with (
-        keeping_export_hierarchy(),
-        patch_export_flags(_exporting),
-        patch_export_builtins(_symbolic_builtins),
+        _torch.keeping_export_hierarchy(),
+        _torch.patch_export_flags(_exporting),
+        _torch.patch_export_builtins(_symbolic_builtins),
         # Composite ops read cuDNN's switch in C++, so with CUDA the switches must really be set.
-        patch_export_backend_switches(
+        _torch.patch_export_backend_switches(
             lambda switch: switch() if torch.cuda.is_initialized() else contextlib.nullcontext()
         ),
         without_cpu_libraries(),
@@ -90,25 +71,25 @@ def isolating_export() -> Iterator[None]:
 @contextlib.contextmanager
 def _exporting(_: Any) -> Iterator[None]:
     with (
-        keeping_export_hierarchy(),
-        patch_query(torch.compiler.is_compiling),
-        patch_query(torch.compiler.is_exporting),
-        patch_module_attributes(torch.compiler, [EXPORTING_FLAG], lambda *_: True),
+        _torch.keeping_export_hierarchy(),
+        _torch.patch_query(torch.compiler.is_compiling),
+        _torch.patch_query(torch.compiler.is_exporting),
+        _torch.patch_module_attributes(torch.compiler, [_torch.EXPORTING_FLAG], lambda *_: True),
     ):
         yield
 
 
 @contextlib.contextmanager
 def _symbolic_builtins(_: Any) -> Iterator[None]:
-    def extreme(of_tensors: Any) -> Replacement:
-        return lambda builtin, *args, **kwargs: tensor_min_max(
+    def extreme(of_tensors: Any) -> _torch.Replacement:
+        return lambda builtin, *args, **kwargs: _torch.tensor_min_max(
             *args, real_callable=builtin, tensor_callable=of_tensors, **kwargs
         )
 
     with (
-        patch_max(extreme(torch.maximum)),
-        patch_min(extreme(torch.minimum)),
-        patch_pow(lambda _, x, y: x**y),
+        _torch.patch_max(extreme(torch.maximum)),
+        _torch.patch_min(extreme(torch.minimum)),
+        _torch.patch_pow(lambda _, x, y: x**y),
     ):
         yield
 
@@ -116,7 +97,10 @@ def _symbolic_builtins(_: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def without_cpu_libraries() -> Iterator[None]:
     """Traces as if oneDNN and NNPACK were off. They bring opaque ops, and guards on sizes."""
-    with patch_lstm_layer(lambda *_: native_lstm_layer), patch_conv_backend(_native_conv_backend):
+    with (
+        _torch.patch_lstm_layer(lambda *_: _torch.native_lstm_layer),
+        _torch.patch_conv_backend(_native_conv_backend),
+    ):
         yield
 
 
@@ -127,6 +111,6 @@ def _native_conv_backend(select: Any, x: Tensor, weight: Tensor, **options: Any)
     x, weight, options = pytree.tree_map_only(
         Tensor, lambda t: t.new_empty(t.shape, device="meta"), (x, weight, options)
     )
-    if select(x, weight, **options) == ConvBackend.Empty:
-        return ConvBackend.Empty
-    return ConvBackend.Slow2d if weight.dim() <= 4 else ConvBackend.Slow3d
+    if select(x, weight, **options) == _torch.ConvBackend.Empty:
+        return _torch.ConvBackend.Empty
+    return _torch.ConvBackend.Slow2d if weight.dim() <= 4 else _torch.ConvBackend.Slow3d

@@ -11,14 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tallow._torch import (
-    are_transforms_active,
-    decomposition_table,
-    onednn_supports,
-    patch_functional_dispatch,
-    patch_kernel,
-    pytree,
-)
+from tallow import _torch
+from tallow._torch import pytree
 from tallow.importer.analysis.nodes import aten, named_arguments
 from tallow.importer.tracing.autocast import autocast_dtype, cast_below_autograd, without_autocast
 from tallow.importer.tracing.view_mutations import mutate_exactly
@@ -42,7 +36,7 @@ def _lstm(traced: Kernel, *args: Any, uses_onednn: bool, **kwargs: Any) -> Any:
     x, (hidden, cell) = given["input"], given["hx"]
     dtype = autocast_dtype(x)
     has_projection = hidden.shape[2] != cell.shape[2]
-    if not (uses_onednn and dtype and x.is_cpu and onednn_supports(dtype)) or has_projection:
+    if not (uses_onednn and dtype and x.is_cpu and _torch.onednn_supports(dtype)) or has_projection:
         return traced(*args, **kwargs)
     with without_autocast():
         return traced(*pytree.tree_map_only(Tensor, lambda t: t.to(dtype), [*given.values()]))
@@ -58,8 +52,8 @@ def _pseudo_inverse(traced: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any
 def _batch_norm(traced: Kernel, *args: Any, **kwargs: Any) -> Any:
     """The op that stands for it outside of training has no forward derivative."""
     op = aten.native_batch_norm.default
-    by_parts = are_transforms_active() and not named_arguments(op, args, kwargs)["training"]
-    return (decomposition_table[op] if by_parts else traced)(*args, **kwargs)
+    by_parts = _torch.are_transforms_active() and not named_arguments(op, args, kwargs)["training"]
+    return (_torch.decomposition_table[op] if by_parts else traced)(*args, **kwargs)
 
 
 def _update_statistics(_: Kernel, x: Tensor, means: Any, variances: Any, momentum: float) -> Any:
@@ -77,13 +71,13 @@ def eager_semantics() -> Iterator[None]:
     """What a model must be traced under: these kernels, and corrections to functionalization."""
     uses_onednn = bool(torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
     with (
-        patch_kernel(aten.batch_norm_update_stats.default, _update_statistics),
-        patch_kernel(aten.dropout.default, _dropout),
-        patch_kernel(aten.linalg_pinv.atol_rtol_tensor, _pseudo_inverse),
-        patch_kernel(aten.lstm.input, functools.partial(_lstm, uses_onednn=uses_onednn)),
-        patch_kernel(aten.native_batch_norm.default, _batch_norm),
-        patch_kernel(aten.native_dropout.default, _native_dropout),
-        patch_functional_dispatch(mutate_exactly),
-        patch_functional_dispatch(cast_below_autograd),
+        _torch.patch_kernel(aten.batch_norm_update_stats.default, _update_statistics),
+        _torch.patch_kernel(aten.dropout.default, _dropout),
+        _torch.patch_kernel(aten.linalg_pinv.atol_rtol_tensor, _pseudo_inverse),
+        _torch.patch_kernel(aten.lstm.input, functools.partial(_lstm, uses_onednn=uses_onednn)),
+        _torch.patch_kernel(aten.native_batch_norm.default, _batch_norm),
+        _torch.patch_kernel(aten.native_dropout.default, _native_dropout),
+        _torch.patch_functional_dispatch(mutate_exactly),
+        _torch.patch_functional_dispatch(cast_below_autograd),
     ):
         yield

@@ -14,16 +14,9 @@ import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from tallow import _torch
 from tallow._call.constraints import holds
-from tallow._torch import (
-    Max,
-    Min,
-    ValueRanges,
-    bound_sympy,
-    evaluate_statically,
-    is_dispatch_frame,
-    patch_make_symbol,
-)
+from tallow._torch import Max, Min, ValueRanges
 from tallow.importer.analysis.diagnostics import is_machinery
 
 _TRIED = 16  # sizes just above the example's, and doublings of it
@@ -68,7 +61,7 @@ class RecordingShapeEnv(ShapeEnv):
             # SymPy would fold `n == 0` and `max(n, 1)` for a positive symbol.
             return make(*args, nonnegative=positive, **kwargs)
 
-        with patch_make_symbol(make_symbol):
+        with _torch.patch_make_symbol(make_symbol):
             return super().create_symbol(*args, **kwargs)
 
     def _asker(self) -> tuple[_Asker, bool]:
@@ -83,7 +76,7 @@ class RecordingShapeEnv(ShapeEnv):
                 return _Asker.MODEL, is_users
             elif code is run_decomposition.__code__:
                 return _Asker.DECOMPOSITION, is_users
-            elif code is run_as_one_op.__code__ or is_dispatch_frame(code):
+            elif code is run_as_one_op.__code__ or _torch.is_dispatch_frame(code):
                 break
             frame = frame.f_back
         return _Asker.OP, False
@@ -103,7 +96,7 @@ class RecordingShapeEnv(ShapeEnv):
         fact = sympy.Eq(orig_expr, value) if not is_test else orig_expr if value else ~orig_expr
         if self.slice_lengths and isinstance(fact, sympy.Eq) and fact.has(*self.slice_lengths):
             self.needs_constant_slice |= any(side.is_number for side in fact.args)
-        if evaluate_statically(self, orig_expr) is not None:
+        if _torch.evaluate_statically(self, orig_expr) is not None:
             if asker is _Asker.MODEL or is_users:
                 self.assumed[fact] = None
                 self.decomposes_by_size |= asker is _Asker.DECOMPOSITION
@@ -127,7 +120,7 @@ class RecordingShapeEnv(ShapeEnv):
             return True
         hints = {x: int(self.backed_var_to_val[x]) for x in sorted(fact.free_symbols, key=str)}
         ranges = tuple((x, ValueRanges(n, self.var_to_range[x].upper)) for x, n in hints.items())
-        if evaluate_statically(self, fact, var_to_range=ranges) == sympy.true:
+        if _torch.evaluate_statically(self, fact, var_to_range=ranges) == sympy.true:
             return True
         (symbol, hint), *others = hints.items()
         larger = (*range(hint + 1, hint + _TRIED), *(hint << i for i in range(1, _TRIED)))
@@ -140,7 +133,7 @@ class RecordingShapeEnv(ShapeEnv):
         """A lower bound that holds at sizes 0 and 1 too."""
         ranges = {x: self.var_to_range[x] for x in size.free_symbols}
         honest = {x: ValueRanges(0, r.upper) if r.lower == 2 else r for x, r in ranges.items()}
-        return bound_sympy(size, honest).lower
+        return _torch.bound_sympy(size, honest).lower
 
 
 def _slice_length(

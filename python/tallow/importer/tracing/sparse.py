@@ -10,18 +10,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from tallow import _torch
 from tallow._call import sparse
-from tallow._torch import (
-    GraphModule,
-    disable_function_modes,
-    is_fake,
-    patch_extract_val,
-    patch_kernel,
-    patch_uncached_fake_dispatch,
-    pytree,
-    set_weights,
-    tracing_session,
-)
+from tallow._torch import pytree
 from tallow.importer.analysis.nodes import aten, example, inputs_of, nodes_in, op_name, tensors_in
 
 # PyTorch's rules for these fix every size, or refuse the layouts that its CPU kernels do.
@@ -35,18 +26,20 @@ _patched_sessions: weakref.WeakSet[contextlib.ExitStack] = weakref.WeakSet()
 
 def support_sparse(tensors: Iterable[Any], ops: Iterable[Any] = ()) -> None:
     """If any of these is sparse, patches the tracer from now until the session ends."""
-    with disable_function_modes():  # Else each would be told of each look at a layout.
+    with _torch.disable_function_modes():  # Else each would be told of each look at a layout.
         if not (any(map(sparse.is_sparse, tensors)) or any("sparse" in op_name(x) for x in ops)):
             return
-    with tracing_session() as session:
+    with _torch.tracing_session() as session:
         if session not in _patched_sessions:
             _patched_sessions.add(session)
-            session.enter_context(patch_uncached_fake_dispatch(_dispatch_any_layout))
-            session.enter_context(patch_extract_val(_extract_any_layout))
-            session.enter_context(patch_kernel(aten._sparse_mm.default, lambda _, x, y: x.mm(y)))
+            session.enter_context(_torch.patch_uncached_fake_dispatch(_dispatch_any_layout))
+            session.enter_context(_torch.patch_extract_val(_extract_any_layout))
+            session.enter_context(
+                _torch.patch_kernel(aten._sparse_mm.default, lambda _, x, y: x.mm(y))
+            )
 
 
-def support_sparse_in(module: GraphModule) -> None:
+def support_sparse_in(module: _torch.GraphModule) -> None:
     nodes = nodes_in(module)
     support_sparse(tensors_in(example(nodes)), (x.target for x in nodes if callable(x.target)))
 
@@ -72,7 +65,9 @@ def _dispatch_any_layout(
 
 def _extract_any_layout(extract: Any, value: Any, **options: Any) -> Any:
     """The original asks a constant for strides, unless its layout is COO."""
-    return None if sparse.is_sparse(value) and not is_fake(value) else extract(value, **options)
+    return (
+        None if sparse.is_sparse(value) and not _torch.is_fake(value) else extract(value, **options)
+    )
 
 
 def _as_dense(tensor: Any) -> Any:
@@ -96,7 +91,7 @@ def retrace_as_dense(
             if sparse.is_sparse(values.get(key)):
                 node.meta["val"] = convert(values[key])
         pairs = zip((changed.state_dict, changed.constants), weights, strict=True)
-        set_weights(changed, *({**x, **pytree.tree_map(convert, own)} for x, own in pairs))
+        _torch.set_weights(changed, *({**x, **pytree.tree_map(convert, own)} for x, own in pairs))
 
     with_sparse_inputs(program, _as_dense)
     traced = retrace()

@@ -12,16 +12,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from tallow._torch import (
-    ADD_BATCH_DIM,
-    MAKE_DUAL,
-    are_transforms_active,
-    functorch_config,
-    patch_export_function_rewrites,
-    patch_export_make_fx,
-    patch_pre_dispatch_function,
-    pytree,
-)
+from tallow import _torch
+from tallow._torch import functorch_config, pytree
 from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import nodes_in, op_name, tensors_in
 
@@ -39,8 +31,8 @@ def trace_through_transforms(
     with contextlib.suppress(_Transformed), _stopping_at_transforms():
         return trace(*args, **kwargs)
     with (
-        patch_export_make_fx(_post_dispatch),
-        patch_export_function_rewrites(_keep_tensor_indices),
+        _torch.patch_export_make_fx(_post_dispatch),
+        _torch.patch_export_function_rewrites(_keep_tensor_indices),
         # A view of a tangent that is known to be zero claims to be on the meta device.
         functorch_config.patch(fake_tensor_prefer_device_type="cpu"),
     ):
@@ -62,7 +54,7 @@ def is_post_dispatch(program: ExportedProgram) -> bool:
 def has_transforms(program: ExportedProgram) -> bool:
     """Whether one that was exported elsewhere still holds `vmap` or `jvp`."""
     names = (op_name(node.target) for node in nodes_in(program.graph_module))
-    return any(name in (ADD_BATCH_DIM, MAKE_DUAL) for name in names)
+    return any(name in (_torch.ADD_BATCH_DIM, _torch.MAKE_DUAL) for name in names)
 
 
 def _differentiable(x: torch.Tensor) -> torch.Tensor:
@@ -75,18 +67,20 @@ def _stopping_at_transforms() -> contextlib.AbstractContextManager[None]:
 
     def watch(record: Any, mode: Any, func: Any, types: Any, args: Any = (), kw: Any = None) -> Any:
         nonlocal has_stopped
-        is_inside = are_transforms_active() and bool(tensors_in(args))
-        if (is_inside or func in _AUTOGRAD or op_name(func) == MAKE_DUAL) and not has_stopped:
+        is_inside = _torch.are_transforms_active() and bool(tensors_in(args))
+        if (
+            is_inside or func in _AUTOGRAD or op_name(func) == _torch.MAKE_DUAL
+        ) and not has_stopped:
             has_stopped = True
             raise _Transformed
         return record(mode, func, types, args, kw)
 
-    return patch_pre_dispatch_function(watch)
+    return _torch.patch_pre_dispatch_function(watch)
 
 
 def _keep_tensor_indices(rewrite: Any, handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
     """torch.export reads a 0-d index as a number, which under `vmap` it is not."""
-    if op_name(function) == "__getitem__" and are_transforms_active():
+    if op_name(function) == "__getitem__" and _torch.are_transforms_active():
         return function, args, kwargs
     return rewrite(handler, function, args, kwargs)
 

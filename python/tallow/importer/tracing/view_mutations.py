@@ -13,15 +13,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from tallow._torch import (
-    OpOverload,
-    is_composite,
-    is_contiguous_or_false,
-    is_in_backward,
-    pytree,
-    schema_of,
-    view_base,
-)
+from tallow import _torch
+from tallow._torch import OpOverload, is_composite, pytree, schema_of
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import overlaps_itself, written_operands
 from tallow.importer.analysis.nodes import aten, modules_in, op_name, packet_of, tensors_in
@@ -68,14 +61,16 @@ def _is_strided(view: Tensor) -> bool:
 
 def _needs_care(op: OpOverload, target: Tensor) -> bool:
     path = getattr(target, _PATH, None)
-    if path and not (_is_strided(target) and len(path.steps) == 1 and view_base(path.base) is None):
+    if path and not (
+        _is_strided(target) and len(path.steps) == 1 and _torch.view_base(path.base) is None
+    ):
         return True
     if target.is_conj() or target.is_neg():
         return True
     if op is aten.copy_.default or target.layout is not torch.strided:
         return False
     has_out = any(argument.is_out for argument in schema_of(op).arguments)
-    return has_out or not is_contiguous_or_false(target)
+    return has_out or not _torch.is_contiguous_or_false(target)
 
 
 def _store(target: Tensor, value: Tensor) -> None:
@@ -97,7 +92,7 @@ def _store(target: Tensor, value: Tensor) -> None:
             "supported: write to the tensor itself, or to a clone() of the view"
         )
     if _is_strided(target):
-        owner = base if view_base(base) is None else view_base(base)
+        owner = base if _torch.view_base(base) is None else _torch.view_base(base)
         view = aten.as_strided(owner, target.shape, target.stride(), target.storage_offset())
         delattr(view, _PATH)
         aten.copy_(view, value)
@@ -118,7 +113,7 @@ def _store(target: Tensor, value: Tensor) -> None:
 def _write(op: OpOverload, targets: list[Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
     """Gives NotImplemented if the op resizes its target."""
     views = [x for x in targets if hasattr(x, _PATH)]
-    is_autograds = is_in_backward()  # Only equal gradients meet there.
+    is_autograds = _torch.is_in_backward()  # Only equal gradients meet there.
     is_safe = is_autograds or op.overloadpacket in _FILLS
     if not is_safe and any(map(overlaps_itself, views)):
         raise CompileError(
