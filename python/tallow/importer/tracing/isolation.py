@@ -104,13 +104,13 @@ def without_cpu_libraries() -> Iterator[None]:
         yield
 
 
-def _native_conv_backend(select: Any, x: Tensor, weight: Tensor, **options: Any) -> Any:
+def _native_conv_backend(select: Any, x: Tensor, weight: Tensor, *args: Any, **options: Any) -> Any:
     """On the meta device, `select` only checks the shapes."""
     if not x.is_cpu:
-        return select(x, weight, **options)
-    x, weight, options = pytree.tree_map_only(
-        Tensor, lambda t: t.new_empty(t.shape, device="meta"), (x, weight, options)
+        return select(x, weight, *args, **options)
+    x, weight, args, options = pytree.tree_map_only(
+        Tensor, lambda t: t.new_empty(t.shape, device="meta"), (x, weight, args, options)
     )
-    if select(x, weight, **options) == _torch.ConvBackend.Empty:
+    if select(x, weight, *args, **options) == _torch.ConvBackend.Empty:
         return _torch.ConvBackend.Empty
     return _torch.ConvBackend.Slow2d if weight.dim() <= 4 else _torch.ConvBackend.Slow3d
