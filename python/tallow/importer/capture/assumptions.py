@@ -57,7 +57,7 @@ def fingerprint(
 ) -> Hashable:
     """With `lasting` it leaves out the assignments that only a first call need make."""
     keys = sources.input_keys(trace.program)
-    varying = [key for key in keys if isinstance(key, int)]
+    varying: list[Hashable] = [key for key in keys if isinstance(key, int)]
     varying += [("held", x) for x in sources.replaced]
     results, *rest = numbering.of(trace.program.graph, keys, varying=varying).fingerprint
     groups = [
