@@ -43,7 +43,8 @@ def test_functions_weights_and_paths_of_any_name_go_through_the_tools(tmp_path):
     tool("tallow-compile", *arguments, cwd=folder, env={"TMPDIR": str(folder)})
 
     module = folder / "@out put"
-    assert len(list(folder.iterdir())) == 3 and len(list(module.iterdir())) == 3
+    assert len(list(folder.iterdir())) == 3
+    assert {path.suffix for path in module.iterdir()} == {".json", ".safetensors", ".so"}
     for name in names:
         run(module, [X], f"--function={name}", expected=[X + np.exp(weights[name])])
         loaded = tallow.load(module, function=name)

@@ -3,11 +3,12 @@
 `PYTHONPATH=test:test/e2e python test/e2e/runtime/test_frozen_modules.py TARGET` freezes one of a
 new version, and replaces none. With `sparse` for the target, it freezes a CPU module that has a
 sparse weight and argument, and with `guarded` one that has views, assignments and guards besides
-those on sizes.
+those on sizes. With `methods` it freezes, for every target, one whose methods share their state.
 """
 
 import json
 import platform
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -78,6 +79,19 @@ def guarded_arguments(rows, keys="ab"):
     return torch.arange(rows * 2.0).view(rows, 2), {key: torch.ones(1) * ord(key) for key in keys}
 
 
+class FrozenMethods(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Buffer(torch.arange(20.0).view(4, 5) - 7)
+        self.total = nn.Buffer(torch.zeros(5))
+
+    def add(self, x):
+        self.total += (x @ self.weight).sum(0)
+
+    def score(self, x):
+        return {"score": x @ self.weight * self.total}
+
+
 def version_of(folder):
     return json.loads(Path(folder, "manifest.json").read_text())["format_version"]
 
@@ -134,6 +148,27 @@ def test_a_frozen_module_keeps_its_guards_and_effects(folder):
         loaded(*guarded_arguments(2))
 
 
+@on_x86
+@pytest.mark.parametrize("folder", sorted(INPUTS.glob("methods-*")), ids=lambda path: path.name)
+def test_frozen_methods_share_their_state(folder, tmp_path):
+    model, loaded, x = FrozenMethods(), tallow.load(folder), torch.arange(8.0).view(2, 4)
+    for _ in range(2):
+        model.add(x)
+        loaded.add(x)
+        assert torch.equal(loaded.score(x[:1])["score"], model.score(x[:1])["score"])
+        loaded.save(tmp_path)
+        loaded = tallow.load(tmp_path)
+    assert torch.equal(loaded.state["total"], model.total)
+
+
+def freeze_methods(scratch):
+    examples = {"add": (torch.ones(2, 4),), "score": (torch.ones(1, 4),)}
+    for target, suffix in ("cpu", ""), ("vulkan", "-vulkan"), ("cuda", "-cuda"):
+        model = FrozenMethods()
+        tallow.compile_methods(model, examples, target=target, cpu="generic").save(scratch)
+        shutil.copytree(scratch, INPUTS / f"methods-format-{version_of(scratch)}{suffix}")
+
+
 def freeze(scratch, target):
     """The code is for any x86-64 CPU, and holds none of this checkout's paths."""
     prefix, example = "", (Frozen(), arguments(2, 1), {}, SHAPES)
@@ -163,4 +198,7 @@ def freeze(scratch, target):
 if __name__ == "__main__":
     mock_cuda.use()  # which needs more in the PTX
     with tempfile.TemporaryDirectory() as temporary:
-        freeze(Path(temporary), sys.argv[1])
+        if sys.argv[1] == "methods":
+            freeze_methods(Path(temporary))
+        else:
+            freeze(Path(temporary), sys.argv[1])
