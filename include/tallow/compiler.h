@@ -48,7 +48,8 @@ bool tallow_program_parse_file(TallowProgram *program, const char *path);
 // "cuda" may name a chip, as in "cuda:sm_90a".
 const char *tallow_target_pipeline(const char *target);
 
-// Runs a pipeline such as "builtin.module(tallow-cpu-pipeline)".
+// Runs a pipeline such as "builtin.module(tallow-cpu-pipeline)". If that is a target's, and the IR
+// has its kernels and its memory plan already, it starts at code generation.
 bool tallow_program_run(TallowProgram *program, const char *pipeline);
 
 // The text lasts until the program is printed again or freed.
@@ -62,6 +63,9 @@ const char *tallow_program_print_without_weights(TallowProgram *program);
 // pipeline's targets, or LLVM's name for a CPU; `triple` is like "aarch64-linux-gnu". Either may be
 // null, and then follows from the other.
 bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const char *triple);
+
+// Names the libdevice.10.bc that CUDA kernels are linked with, unless TALLOW_LIBDEVICE does.
+bool tallow_program_use_libdevice(TallowProgram *program, const char *path);
 
 // Writes what a target's pipeline left. `cpu` is as above, and need not be the one that was chosen:
 // a build for "host" runs here, and packs the weights as the chosen CPU's build reads them.

@@ -1,4 +1,5 @@
 // Chooses the target and the CPUs that a program is for, and writes its machine code.
+#include "Analysis/Kernels.h"
 #include "CAPI/Program.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Inspect.h"
@@ -8,20 +9,39 @@
 #include <string.h>
 #include <strings.h>
 
+#define PIPELINES(back_end, options)                                                               \
+  .pipeline = "builtin.module(tallow-" back_end "-pipeline" options ")",                           \
+  .codegen = "builtin.module(tallow-" back_end "-codegen-pipeline" options ")"
+
 static const struct {
-  const char *name, *pipeline;
+  const char *name, *pipeline, *codegen;
 } targets[] = {
-    {.name = "cpu", .pipeline = "builtin.module(tallow-cpu-pipeline)"},
-    {.name = "vulkan", .pipeline = "builtin.module(tallow-spirv-pipeline)"},
-    {.name = "cuda", .pipeline = "builtin.module(tallow-nvvm-pipeline)"},
-    {.name = "cuda:sm_75", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_75})"},
-    {.name = "cuda:sm_80", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_80})"},
-    {.name = "cuda:sm_86", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_86})"},
-    {.name = "cuda:sm_87", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_87})"},
-    {.name = "cuda:sm_89", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_89})"},
-    {.name = "cuda:sm_90", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_90})"},
-    {.name = "cuda:sm_90a", .pipeline = "builtin.module(tallow-nvvm-pipeline{chip=sm_90a})"},
+    {"cpu", PIPELINES("cpu", "")},
+    {"vulkan", PIPELINES("spirv", "")},
+    {"cuda", PIPELINES("nvvm", "")},
+    {"cuda:sm_75", PIPELINES("nvvm", "{chip=sm_75}")},
+    {"cuda:sm_80", PIPELINES("nvvm", "{chip=sm_80}")},
+    {"cuda:sm_86", PIPELINES("nvvm", "{chip=sm_86}")},
+    {"cuda:sm_87", PIPELINES("nvvm", "{chip=sm_87}")},
+    {"cuda:sm_89", PIPELINES("nvvm", "{chip=sm_89}")},
+    {"cuda:sm_90", PIPELINES("nvvm", "{chip=sm_90}")},
+    {"cuda:sm_90a", PIPELINES("nvvm", "{chip=sm_90a}")},
 };
+
+static bool is_planned(Builder *b, MlirOperation module) {
+  Ops functions = functions_in(b, module);
+  for (int i = 0; i < functions.count; i++)
+    if (get_attr(functions.at[i], ATTR_ARENA_BYTES).ptr)
+      return true;
+  return false;
+}
+
+const char *remaining_pipeline(Builder *b, MlirOperation module, const char *pipeline) {
+  for (int i = 0; i < COUNT(targets); i++)
+    if (strcmp(targets[i].pipeline, pipeline) == 0 && is_planned(b, module))
+      return targets[i].codegen;
+  return pipeline;
+}
 
 const char *tallow_target_pipeline(const char *target) {
   for (int i = 0; i < COUNT(targets); i++)
@@ -32,8 +52,16 @@ const char *tallow_target_pipeline(const char *target) {
 
 //===- One CPU --------------------------------------------------------------------------------===//
 
+// Configs in the IR hold for the target that they were written for, and for a build that runs here.
 static void tile_for(Builder *b, MlirOperation module, const char *cpu, const char *triple) {
-  set_attr(module, ATTR_TARGET, string_attr(b, find_cpu(b, cpu, triple).target->name));
+  MlirAttribute target = string_attr(b, find_cpu(b, cpu, triple).target->name);
+  Ops kernels = kernels_in(b, module);
+  bool is_host = cpu && *cpu ? strcasecmp(cpu, "host") == 0 : !triple || !*triple;
+  if (kernels.count && (is_host || target.ptr == get_attr(module, ATTR_TARGET).ptr))
+    return;
+  for (int i = 0; i < kernels.count && get_attr(module, ATTR_TARGET).ptr; i++)
+    mlirOperationRemoveAttributeByName(kernels.at[i], string_ref(ATTR_CONFIG));
+  set_attr(module, ATTR_TARGET, target);
 }
 
 static bool is_for_gpu(MlirOperation module) {
@@ -59,6 +87,15 @@ static void choose_cpu(Builder *b, void *data) {
 
 bool tallow_program_choose_cpu(TallowProgram *program, const char *cpu, const char *triple) {
   return with_module(program, choose_cpu, &(Request){program->module, cpu, triple});
+}
+
+static void use_libdevice(Builder *b, void *data) {
+  const Request *request = data;
+  set_attr(mlirModuleGetOperation(request->module), ATTR_LIBDEVICE, string_attr(b, request->path));
+}
+
+bool tallow_program_use_libdevice(TallowProgram *program, const char *path) {
+  return with_module(program, use_libdevice, &(Request){program->module, .path = path});
 }
 
 static void write_code(Builder *b, void *data) {

@@ -129,6 +129,7 @@ typedef struct {
 void run_pipeline(Builder *b, TallowProgram *program, MlirOperation module, const char *pipeline) {
   if (!has_room_to_transform(module))
     fail(b, OUT_OF_MEMORY);
+  pipeline = remaining_pipeline(b, module, pipeline);
   MlirPassManager manager = mlirPassManagerCreate(b->context);
   bool succeeded = mlirLogicalResultIsSuccess(mlirParsePassPipeline(
                        mlirPassManagerGetAsOpPassManager(manager), string_ref(pipeline),

@@ -44,6 +44,8 @@ bool with_memory(TallowProgram *program, void (*step)(void *data), void *data);
 // Does both, with a `step` on the parsed module.
 bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), void *data);
 
+// The part of `pipeline` that is left to run, if it is a target's and `module` has its kernels.
+const char *remaining_pipeline(Builder *b, MlirOperation module, const char *pipeline);
 // `module` is the program's, or a copy of it.
 void run_pipeline(Builder *b, TallowProgram *program, MlirOperation module, const char *pipeline);
 

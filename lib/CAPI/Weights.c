@@ -1,5 +1,7 @@
 // Reads and attaches the bytes of a program's `dense_resource`s.
+#include "Analysis/Dataflow.h"
 #include "CAPI/Program.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Dialect/Torch/Torch.h"
 #include "Shim/Resources.h"
 #include "Support/Inspect.h"
@@ -35,12 +37,8 @@ static Ops resource_holders(Builder *b, MlirModule module) {
   return holders;
 }
 
-// The resource that `holder` holds, as it would be with these bytes.
-static TallowWeight describe(Builder *b, MlirOperation holder, MlirStringRef bytes) {
-  MlirAttribute attr = get_attr(holder, "value");
-  MlirType type = mlirAttributeGetType(attr);
-  TallowWeight weight = {resource_name(attr), {.data = (void *)bytes.data}};
-  b->loc = mlirOperationGetLocation(holder);
+static TallowWeight describe(Builder *b, const char *name, MlirType type, MlirStringRef bytes) {
+  TallowWeight weight = {name, {.data = (void *)bytes.data}};
 
   Dtype dtype = dtype_of_element(element_type(type));
   int row = 0;
@@ -65,16 +63,41 @@ static TallowWeight describe(Builder *b, MlirOperation holder, MlirStringRef byt
   return weight;
 }
 
+// The resource that `holder` holds, as it would be with these bytes.
+static TallowWeight describe_resource(Builder *b, MlirOperation holder, MlirStringRef bytes) {
+  MlirAttribute attr = get_attr(holder, "value");
+  b->loc = mlirOperationGetLocation(holder);
+  return describe(b, resource_name(attr), mlirAttributeGetType(attr), bytes);
+}
+
+static void visit_once(Builder *b, const Request *request, Map *seen, TallowWeight weight) {
+  if (!map_get(seen, weight.name))
+    request->visit(&weight, request->user);
+  map_put(b, seen, weight.name, weight.name);
+}
+
 static void list_weights(Builder *b, void *data) {
   const Request *request = data;
   Ops holders = resource_holders(b, request->module);
   Map seen = {0};
-  for (int i = 0; i < holders.count; i++) {
-    TallowWeight weight =
-        describe(b, holders.at[i], resource_bytes(get_attr(holders.at[i], "value")));
-    if (!map_get(&seen, weight.name))
-      request->visit(&weight, request->user);
-    map_put(b, &seen, weight.name, weight.name);
+  for (int i = 0; i < holders.count; i++)
+    visit_once(
+        b, request, &seen,
+        describe_resource(b, holders.at[i], resource_bytes(get_attr(holders.at[i], "value"))));
+  // Once constants are hoisted, the weights are the arguments of the function that prepares them.
+  MlirOperation module = mlirModuleGetOperation(request->module);
+  Map by_name = functions_by_name(b, module);
+  Ops functions = functions_in(b, module);
+  for (int i = 0; i < functions.count; i++) {
+    MlirAttribute symbol = get_attr(functions.at[i], ATTR_PREPARE);
+    MlirOperation prepare = symbol.ptr ? find_function(b, &by_name, symbol) : (MlirOperation){0};
+    Values weights = prepare.ptr ? arguments_of(b, body_of(prepare)) : (Values){0};
+    for (int j = 0; j < weights.count; j++) {
+      MlirAttribute name = get_signature_attr(prepare, "arg_attrs", j, ATTR_NAME);
+      if (name.ptr && is_tensor(weights.at[j]))
+        visit_once(b, request, &seen,
+                   describe(b, attr_string(name), type_of(weights.at[j]), (MlirStringRef){0}));
+    }
   }
 }
 
@@ -89,7 +112,7 @@ static void attach_weight(Builder *b, void *data) {
     MlirAttribute attr = get_attr(holders.at[i], "value");
     if (strcmp(resource_name(attr), request->name) != 0)
       continue;
-    (void)describe(b, holders.at[i], request->bytes);
+    (void)describe_resource(b, holders.at[i], request->bytes);
     attach_resource(attr, request->bytes.data, request->bytes.length);
     return;
   }

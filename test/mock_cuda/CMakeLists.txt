@@ -12,3 +12,14 @@ target_include_directories(MockCudaDriver SYSTEM PRIVATE ${CUDA_HEADER_DIR} ${LL
 target_link_libraries(MockCudaDriver PRIVATE LLVM m ${CMAKE_DL_LIBS} Threads::Threads)
 set_target_properties(MockCudaDriver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 NO_SONAME ON
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# It is preloaded into every test process, so it links nothing.
+add_library(EmbedIr SHARED preload/EmbedIr.c)
+target_include_directories(EmbedIr SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_compile_definitions(EmbedIr PRIVATE LLVM_LIBRARY="$<TARGET_SONAME_FILE_NAME:LLVM>")
+set_target_properties(EmbedIr PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# The symbol's version keeps it from lavapipe, which has another LLVM.
+set(script ${CMAKE_CURRENT_BINARY_DIR}/EmbedIr.exports)
+file(CONFIGURE OUTPUT ${script}
+     CONTENT "LLVM_${LLVM_VERSION_MAJOR}.${LLVM_VERSION_MINOR} { global: LLVMRunPasses; };\n")
+target_link_options(EmbedIr PRIVATE LINKER:--version-script=${script})

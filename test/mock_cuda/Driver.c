@@ -13,7 +13,7 @@
 
 enum { MAX_CONTEXT_DEPTH = 8, DEFAULT_SHARED_BYTES = 48 * 1024 };
 
-// With TALLOW_PTX_WITH_IR, the compiler repeats the kernels' LLVM IR in lines that start so.
+// The library in preload/ has the compiler repeat the kernels' LLVM IR in lines that start so.
 static const char IR_PREFIX[] = "\n//llvm ";
 
 static struct CUctx_st {
@@ -223,7 +223,8 @@ static CUresult compile_ptx(const char *ptx, MockProgram *program) {
     bytes += length;
     ir[bytes++] = '\n';
   }
-  char error[MESSAGE_BYTES] = "the mock runs only PTX that was compiled with TALLOW_PTX_WITH_IR=1";
+  char error[MESSAGE_BYTES] =
+      "the mock runs only PTX that was compiled with libEmbedIr.so preloaded";
   bool is_compiled = bytes && compile_program(ir, bytes, program, error);
   free(ir);
   for (int i = 0; i < program->kernel_count; i++)

@@ -11,13 +11,15 @@ from pathlib import Path
 import tallow_native
 
 LIBRARY = tallow_native.PREFIX / "test" / "mock_cuda" / "libcuda.so.1"
+EMBED_IR = LIBRARY.with_name("libEmbedIr.so")
 PTXAS = Path(sysconfig.get_path("purelib"), "nvidia", "cuda_nvcc", "bin", "ptxas")
 
 
 def use():
     """For this process and its children, unless TALLOW_CUDA_DRIVER names another driver."""
     if os.environ.setdefault("TALLOW_CUDA_DRIVER", str(LIBRARY)) == str(LIBRARY):
-        os.environ["TALLOW_PTX_WITH_IR"] = "1"
+        ctypes.CDLL(str(EMBED_IR), ctypes.RTLD_GLOBAL)
+        os.environ["LD_PRELOAD"] = str(EMBED_IR)
         os.environ.setdefault("MOCK_CUDA_PTXAS", str(PTXAS))
 
 

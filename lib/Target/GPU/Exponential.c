@@ -152,7 +152,8 @@ MlirValue wide_pow(Builder *b, MlirValue x, MlirValue y) {
 
   MlirValue is_integer = is_whole(b, y);
   MlirValue is_odd = s_and(b, is_integer, s_not(b, is_whole(b, times(b, y, 0.5))));
-  power = s_select(b, is_odd, with_sign(b, power, x), power);
+  // Lavapipe 22 on AVX-512 miscompiles a choice between `power` and a copy of it with x's sign.
+  power = with_sign(b, power, s_select(b, is_odd, x, like(b, x, 1)));
   MlirValue is_defined = s_or(b, is_integer, is_extreme);
   is_defined = s_or(b, is_defined, holds(b, x, GT, 0));
   is_defined = s_and(b, is_defined, s_compare(b, EQ, x, x));

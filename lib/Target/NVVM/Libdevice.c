@@ -1,5 +1,6 @@
 // Finds libdevice, and links the functions that a module needs from it.
 #include "Target/NVVM/Libdevice.h"
+#include "Support/Inspect.h"
 
 #include <llvm-c/BitReader.h>
 #include <llvm-c/Core.h>
@@ -14,17 +15,19 @@ static const char IN_TOOLKIT[] = "/nvvm/libdevice/libdevice.10.bc";
 static const struct {
   const char *variable, *path;
 } places[] = {
-    {NULL, TALLOW_LIBDEVICE}, // what the build found, or empty
-    {"CUDA_HOME", IN_TOOLKIT},
-    {"CUDA_PATH", IN_TOOLKIT},
-    {NULL, "/usr/local/cuda/nvvm/libdevice/libdevice.10.bc"},
-    {NULL, "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"},
+    {.path = TALLOW_LIBDEVICE}, // what the build found, or empty
+    {.variable = "CUDA_HOME", .path = IN_TOOLKIT},
+    {.variable = "CUDA_PATH", .path = IN_TOOLKIT},
+    {.path = "/usr/local/cuda/nvvm/libdevice/libdevice.10.bc"},
+    {.path = "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"},
 };
 
-static const char *find_libdevice(Builder *b, const char *needed) {
+static const char *find_libdevice(Builder *b, MlirAttribute named, const char *needed) {
   const char *chosen = getenv("TALLOW_LIBDEVICE");
   if (chosen && *chosen)
     return chosen;
+  if (named.ptr)
+    return attr_string(named);
   for (int i = 0; i < COUNT(places); i++) {
     const char *root = places[i].variable ? getenv(places[i].variable) : "";
     const char *path = root ? format(b, "%s%s", root, places[i].path) : "";
@@ -78,11 +81,11 @@ static void set_linkage(LLVMModuleRef module, LLVMLinkage linkage) {
       LLVMSetLinkage(f, linkage);
 }
 
-void link_libdevice(Builder *b, LLVMModuleRef module) {
+void link_libdevice(Builder *b, LLVMModuleRef module, MlirAttribute named) {
   const char *needed = undefined_function(module);
   if (!needed)
     return;
-  const char *path = find_libdevice(b, needed);
+  const char *path = find_libdevice(b, named, needed);
   LLVMModuleRef library = open_libdevice(b, LLVMGetModuleContext(module), path);
   set_linkage(library, LLVMLinkOnceODRLinkage); // so that only what is called is linked
   if (LLVMLinkModules2(module, library))

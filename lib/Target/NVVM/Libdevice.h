@@ -7,6 +7,7 @@
 #include <llvm-c/Types.h>
 
 // Defines the functions that the module calls. If it calls none, libdevice need not be installed.
-void link_libdevice(Builder *b, LLVMModuleRef module);
+// `named` is the module's ATTR_LIBDEVICE, which may be null.
+void link_libdevice(Builder *b, LLVMModuleRef module, MlirAttribute named);
 
 #endif

@@ -2,6 +2,7 @@
 //
 // Upstream's gpu-module-to-binary says nothing if libdevice is missing, aborts on a chip that it
 // does not know, and spends most of its time on optimisations that the driver repeats.
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Inspect.h"
 #include "Support/LlvmBackends.h"
 #include "Target/Description/Chips.h"
@@ -13,14 +14,11 @@
 #include <mlir-c/Dialect/GPU.h>
 #include <mlir-c/RegisterEverything.h>
 #include <mlir-c/Target/LLVMIR.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum { ASSEMBLY_FORMAT = 2 }; // of a #gpu.object
 
 static const char TRIPLE[] = "nvptx64-nvidia-cuda";
 static const char FEATURES[] = "+ptx80"; // what the first driver of CUDA 12 knows
-static const char IR_PREFIX[] = "//llvm ";
 
 static const char OPTIMISATIONS[] =
     "nvvm-reflect,always-inline,globaldce,"
@@ -38,23 +36,6 @@ typedef struct {
   LLVMMemoryBufferRef ptx;
   char *error;
 } Job;
-
-// With TALLOW_PTX_WITH_IR set, comments repeat the LLVM IR, so that the kernels can be emulated.
-static const char *ir_as_comments(Builder *b, LLVMModuleRef module) {
-  if (!getenv("TALLOW_PTX_WITH_IR"))
-    return "";
-  char *ir = LLVMPrintModuleToString(module);
-  size_t lines = 1;
-  for (const char *c = ir; *c; c++)
-    lines += *c == '\n';
-  char *comments = allocate(b, strlen(ir) + lines * sizeof IR_PREFIX + 1);
-  char *end = comments;
-  char *rest = NULL;
-  for (char *line = strtok_r(ir, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-    end = stpcpy(stpcpy(stpcpy(end, IR_PREFIX), line), "\n");
-  LLVMDisposeMessage(ir);
-  return comments;
-}
 
 static void replace_with_binary(Builder *b, const Job *job, const char *ptx) {
   MlirAttribute target = parse_attr(
@@ -81,15 +62,14 @@ static void compile(Builder *b, void *data) {
       LLVMCreateTargetMachine(target, TRIPLE, job->chip->name, FEATURES, LLVMCodeGenLevelDefault,
                               LLVMRelocDefault, LLVMCodeModelDefault);
   optimise(b, job->module, job->machine, "function(early-cse,dce)");
-  const char *comments = ir_as_comments(b, job->module);
-  link_libdevice(b, job->module);
+  link_libdevice(b, job->module,
+                 get_attr(mlirOperationGetParentOperation(job->source), ATTR_LIBDEVICE));
   optimise(b, job->module, job->machine, OPTIMISATIONS);
   if (LLVMTargetMachineEmitToMemoryBuffer(job->machine, job->module, LLVMAssemblyFile, &job->error,
                                           &job->ptx))
     fail(b, "LLVM could not write PTX: %s", job->error);
-  replace_with_binary(b, job,
-                      format(b, "%.*s%s", (int)LLVMGetBufferSize(job->ptx),
-                             LLVMGetBufferStart(job->ptx), comments));
+  replace_with_binary(
+      b, job, format(b, "%.*s", (int)LLVMGetBufferSize(job->ptx), LLVMGetBufferStart(job->ptx)));
 }
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {

@@ -22,6 +22,7 @@ _PROTOTYPES = {
     "tallow_program_diagnostics": (c_char_p, c_void_p),
     "tallow_program_ran_out_of_memory": (c_bool, c_void_p),
     "tallow_program_parse": (c_bool, c_void_p, c_char_p, c_size_t),
+    "tallow_program_use_libdevice": (c_bool, c_void_p, c_char_p),
     "tallow_program_run": (c_bool, c_void_p, c_char_p),
     "tallow_program_print": (c_char_p, c_void_p, c_bool),
     "tallow_program_print_without_weights": (c_char_p, c_void_p),
@@ -116,6 +117,9 @@ class Program:
         raise (MemoryError if ran_out else CompileError)(
             diagnostics.decode(errors="replace").rstrip()
         )
+
+    def use_libdevice(self, path: Path) -> None:
+        self._call("use_libdevice", os.fsencode(path))
 
     def run(self, pipeline: str) -> None:
         self._call("run", pipeline.encode())

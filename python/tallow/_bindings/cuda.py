@@ -16,15 +16,15 @@ _LIBDEVICE_FOLDERS = (
 _CHIPS = {(7, 5): "sm_75", (9, 0): "sm_90a"}
 
 
-def choose_target(target: str) -> str:
-    """Adds the chip of PyTorch's current GPU to a plain "cuda", and finds libdevice."""
-    if not target.lower().startswith("cuda"):
-        return target
+def find_libdevice() -> Path | None:
     places = (
         Path(root, name, "libdevice.10.bc") for root in sys.path for name in _LIBDEVICE_FOLDERS
     )
-    if found := next(filter(os.path.isfile, places), None):
-        os.environ.setdefault("TALLOW_LIBDEVICE", str(found))
+    return next(filter(os.path.isfile, places), None)
+
+
+def choose_target(target: str) -> str:
+    """Adds the chip of PyTorch's current GPU to a plain "cuda"."""
     if target.lower() != "cuda" or not torch.cuda.is_available():
         return target
     chip = _CHIPS.get(torch.cuda.get_device_capability())

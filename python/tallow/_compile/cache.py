@@ -26,7 +26,7 @@ _DEFAULT_MEGABYTES = 1024
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # The lines of /proc/cpuinfo that decide the instructions and the tuning, on x86 and on Arm.
 _CPU_LINE = re.compile(rb"^(?:model|cpu family|flags|Features|CPU part)\b.*", re.MULTILINE)
-_VARIABLES = ("TALLOW_LIBDEVICE", "TALLOW_PTX_WITH_IR")  # those that the passes read
+
 
 _log = logging.getLogger("tallow.cache")
 
@@ -40,7 +40,7 @@ def write_code(path: Path, source: bytes, options: str, generate: Callable[[Path
     if not limit:
         generate(path)
         return
-    settings = [options, path.name, *(os.environ.get(name, "") for name in _VARIABLES)]
+    settings = [options, path.name, os.environ.get("TALLOW_LIBDEVICE", "")]
     key = _digest(_compiler_and_cpu(), *map(os.fsencode, settings), source)
     entry = _folder() / key.hex()
     if (code := _read(entry, key)) is not None:

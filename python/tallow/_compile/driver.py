@@ -1,7 +1,7 @@
 """Takes IR through a pipeline and into memory, and leaves a reproducer when that fails."""
 
 import contextlib
-import os
+
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from tallow._bindings import abi, lifetimes, runtime
+from tallow._bindings import abi, cuda, lifetimes, runtime
 from tallow._bindings.compiler import DEFAULT_CPUS, HOST, Cpu, Cpus, Program
 from tallow._compile import cache
 from tallow.errors import CompileError
@@ -40,17 +40,19 @@ def _write_code(
     path: Path, source: bytes, parsed: Callable[[], Program], pipeline: str, plan: Cpu, cpu: Cpu
 ) -> None:
     """The kernels are planned for one CPU, and their instructions are chosen for `cpu`."""
+    libdevice = cuda.find_libdevice() if "nvvm" in pipeline else None
 
     def generate(path: Path) -> None:
         program = parsed()
+        if libdevice:
+            program.use_libdevice(libdevice)
         if plan != HOST:
             program.choose_cpu(plan)
         with reproducing(source, pipeline):
             program.run(pipeline)
         program.write_shared_object(path, cpu)
 
-    options = repr((pipeline, plan, cpu)) + os.environ.get("TALLOW_PTX_WITH_IR", "")
-    cache.write_code(path, source, options, generate)
+    cache.write_code(path, source, repr((pipeline, plan, cpu, libdevice)), generate)
 
 
 class Builds:

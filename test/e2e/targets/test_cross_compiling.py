@@ -61,7 +61,17 @@ def on_aarch64(driver, folder):
                 ctypes.string_at(x.data_ptr(), x.nbytes),
             )
         # The oldest 64-bit core has none of the later extensions.
-        command = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", SYSROOT, driver, code]
+        command = [
+            "qemu-aarch64",
+            "-cpu",
+            "cortex-a53",
+            "-U",
+            "LD_PRELOAD",
+            "-L",
+            SYSROOT,
+            driver,
+            code,
+        ]
         done = subprocess.run(command, input=b"".join(given), capture_output=True, timeout=600)
         if done.returncode:
             raise RuntimeError(done.stderr.decode())

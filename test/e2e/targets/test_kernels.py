@@ -24,11 +24,11 @@ def compile_for(target, model, args, dynamic_shapes=None):
 
 
 def small_integers(*shape):
-    """Their products and sums are exact, so any order of summation gives the same bits."""
+    """Their matmuls and sums are exact, so any order of summation gives the same bits."""
     return torch.randint(-3, 4, shape).float()
 
 
-class Products(nn.Module):
+class Matmuls(nn.Module):
     def __init__(self, shapes):
         super().__init__()
         self.weights = nn.ParameterList(small_integers(n, k) for _, k, n in shapes)
@@ -38,16 +38,16 @@ class Products(nn.Module):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_products_around_the_tile_sizes(target):
+def test_matmuls_around_the_tile_sizes(target):
     shapes = [(1, 5, 130), (2, 64, 33), (5, 1, 3), (7, 3, 17), (13, 9, 64), (277, 31, 65)]
-    shapes += [(1, 132, 70), (4, 1028, 20), (150, 20, 24), (300, 70, 600)]  # streams and groups
+    shapes += [(1, 132, 70), (4, 1028, 20), (150, 20, 24), (300, 70, 600), (1, 40, 90), (3, 8, 7)]
     inputs = tuple(small_integers(m, k) for m, k, _ in shapes)
-    model = Products(shapes)
+    model = Matmuls(shapes)
     assert_agrees(compile_for(target, model, inputs), model, *inputs, exact=True)
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_one_product_serves_all_sizes(target):
+def test_one_matmul_serves_all_sizes(target):
     def f(a, b):
         return a @ b + 1
 
@@ -59,6 +59,20 @@ def test_one_product_serves_all_sizes(target):
         depth, columns = sizes.choice([0, 1, 3, 4, 7, 65]), sizes.choice([1, 7, 16, 17, 63, 130])
         inputs = small_integers(3, rows, depth), small_integers(3, depth, columns)
         assert_agrees(compiled, f, *inputs, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64])
+def test_a_weight_is_stored_once_for_all_its_readers(dtype, tmp_path):
+    weight = small_integers(1000, 72).to(dtype)
+
+    def f(ids, many):
+        one = F.linear(F.embedding(ids, weight)[:1] / 8, weight)
+        return one, F.linear(many, weight), weight[ids[0]], many[0] * weight[990:]
+
+    args = torch.tensor([999, 0, 17]), small_integers(20, 72).to(dtype)
+    check(f, *args, exact=True).save(tmp_path)
+    (stored,) = tmp_path.glob("*.safetensors")
+    assert stored.stat().st_size < 1.05 * weight.nbytes
 
 
 @pytest.mark.parametrize("target", ["avx512", "neon"])
@@ -155,7 +169,7 @@ def test_epilogues_follow_reshapes_and_transposes():
     check(f, small_integers(2, 9, 5), small_integers(5, 24), small_integers(9, 1))
 
 
-def test_products_in_double_precision_and_with_transposed_operands():
+def test_matmuls_in_double_precision_and_with_transposed_operands():
     def f(a, b):
         return a.double() @ b.double(), b.t() @ a.t(), a @ b[:, 0], a[:1] @ b, a[:, ::2] @ b[::2]
 
@@ -290,7 +304,7 @@ def test_attention_of_any_length():
     check(attend, *inputs(5, 9), dynamic_shapes=({1: m}, {1: n}, {1: n}, {0: m, 1: n}), also=others)
 
 
-def test_products_whose_rows_are_mixed_are_not_taken_for_attention():
+def test_matmuls_whose_rows_are_mixed_are_not_taken_for_attention():
     def f(q, k, v):
         def scores(scale):
             return (q * scale) @ k.transpose(-1, -2)
@@ -307,7 +321,7 @@ def test_products_whose_rows_are_mixed_are_not_taken_for_attention():
     check(f, *torch.randn(3, 2, 48, 8).mul(0.3))
 
 
-def test_deep_products_are_as_accurate_as_eager(each_target):
+def test_deep_matmuls_are_as_accurate_as_eager(each_target):
     def f(a, b, image, filters):
         return a @ b, F.conv2d(image, filters), F.conv2d(image[:, :90], filters[:, :90])
 
