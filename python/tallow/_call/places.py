@@ -1,4 +1,4 @@
-"""Names where Python keeps a model's values, without keeping the model alive."""
+"""Paths to a model's Python values, like TorchDynamo's sources, that do not keep it alive."""
 
 import enum
 import operator

@@ -1,4 +1,4 @@
-"""Takes again, of the caller's own tensors, the views that a model returns."""
+"""Replays view ops on the caller's tensors, so that outputs alias what they do in eager."""
 
 import functools
 from collections.abc import Callable, Sequence

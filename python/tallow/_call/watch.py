@@ -1,4 +1,4 @@
-"""Holds a compiled model to the Python model that it came from, for as long as that exists."""
+"""Guards a compiled model against changes to its Python model, for as long as that exists."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

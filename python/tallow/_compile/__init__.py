@@ -1,1 +1,1 @@
-"""Takes IR to machine code, through the compile cache."""
+"""Takes IR to a loaded module, through the compile cache, and keeps what a later save needs."""

@@ -53,7 +53,7 @@ def _state(imported: Imported) -> list[State]:
 def watch_model(
     imported: Imported, model: Any, examples: Any, trace: Callable[[Any, Any], Imported]
 ) -> Watch:
-    """`trace(model, examples)` gave `imported`. The watch keeps none of those three alive."""
+    """`trace(model, examples)` gave `imported`. The watch keeps no tensor or model alive."""
     assert imported.reads
     try:
         reference = weakref.WeakMethod(model) if inspect.ismethod(model) else weakref.ref(model)

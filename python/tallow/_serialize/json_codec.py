@@ -1,4 +1,4 @@
-"""Writes Python values, nestings and sympy expressions as JSON, and reads them back.
+"""The JSON codec for Python constants, pytree specs and sympy expressions.
 
 Nothing is pickled or evaluated. A class is stored by its name, and reading it imports its module.
 """

@@ -1,4 +1,4 @@
-"""Turns a model's signature into its function's entry in a manifest's "interfaces", and back."""
+"""The signature JSON: writes and reads a function's entry in a manifest's "interfaces"."""
 
 import dataclasses
 from itertools import zip_longest
