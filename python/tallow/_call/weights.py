@@ -24,7 +24,7 @@ from tallow._call.memory import Geometry
 from tallow._torch import impl_address
 
 _SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
-_WHOLE_BYTES = 4 << 10  # how much of a larger model's smallest weights is
+_WHOLE_BYTES = 8 << 10  # how much of a larger model's smallest weights is
 _SAMPLES, _LINES_PER_SAMPLE, _LINE_BYTES = 6, 16, 64  # so each third of a fused weight has two
 # What follows an object's counts of references. For a tensor that is its storage, version counter,
 # shape, strides and dtype, and for a storage its address and its size.
