@@ -40,6 +40,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", help="the workloads to run; by default the whole suite")
     suites = " ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items())
+    suites = suites.replace("%", "%%")  # argparse formats its help
     parser.add_argument("--suite", choices=SUITES, default="speed", type=str.lower, help=suites)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--turns", dest="rounds", type=int, help="how often each side is timed")

@@ -8,8 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// An insertion point. New ops go into `block`, ahead of `before`, or at the end when `before` is
-// null.
+// An insertion point: in `block`, ahead of `before`, or at the end when `before` is null.
 typedef struct {
   MlirBlock block;
   MlirOperation before;

@@ -46,35 +46,19 @@ typedef enum { ADD, SUB, MUL, DIV, REM, MIN, MAX, AND, OR, XOR } ArithOp;
 
 static const struct {
   const char *integer, *real, *complex;
-  bool has_identity, commutes;
+  enum { NO_IDENTITY, ON_THE_RIGHT, ON_EITHER_SIDE } side;
   int64_t identity;
 } operations[] = {
-    [ADD] = {.integer = "arith.addi",
-             .real = "arith.addf",
-             .complex = "complex.add",
-             .has_identity = true,
-             .commutes = true},
-    [SUB] = {.integer = "arith.subi",
-             .real = "arith.subf",
-             .complex = "complex.sub",
-             .has_identity = true},
-    [MUL] = {.integer = "arith.muli",
-             .real = "arith.mulf",
-             .complex = "complex.mul",
-             .has_identity = true,
-             .commutes = true,
-             .identity = 1},
-    [DIV] = {.integer = "arith.divsi",
-             .real = "arith.divf",
-             .complex = "complex.div",
-             .has_identity = true,
-             .identity = 1},
-    [REM] = {.integer = "arith.remsi", .real = "arith.remf"},
-    [MIN] = {.integer = "arith.minsi", .real = "arith.minimumf"},
-    [MAX] = {.integer = "arith.maxsi", .real = "arith.maximumf"},
-    [AND] = {.integer = "arith.andi", .has_identity = true, .commutes = true, .identity = -1},
-    [OR] = {.integer = "arith.ori", .has_identity = true, .commutes = true},
-    [XOR] = {.integer = "arith.xori", .has_identity = true, .commutes = true},
+    [ADD] = {"arith.addi", "arith.addf", "complex.add", .side = ON_EITHER_SIDE, .identity = 0},
+    [SUB] = {"arith.subi", "arith.subf", "complex.sub", .side = ON_THE_RIGHT, .identity = 0},
+    [MUL] = {"arith.muli", "arith.mulf", "complex.mul", .side = ON_EITHER_SIDE, .identity = 1},
+    [DIV] = {"arith.divsi", "arith.divf", "complex.div", .side = ON_THE_RIGHT, .identity = 1},
+    [REM] = {"arith.remsi", "arith.remf"},
+    [MIN] = {"arith.minsi", "arith.minimumf"},
+    [MAX] = {"arith.maxsi", "arith.maximumf"},
+    [AND] = {"arith.andi", .side = ON_EITHER_SIDE, .identity = -1},
+    [OR] = {"arith.ori", .side = ON_EITHER_SIDE, .identity = 0},
+    [XOR] = {"arith.xori", .side = ON_EITHER_SIDE, .identity = 0},
 };
 
 static int64_t evaluate(ArithOp operation, int64_t x, int64_t y) {
@@ -124,12 +108,11 @@ static MlirValue arithmetic(Builder *b, ArithOp operation, MlirValue x, MlirValu
   bool rhs_known = signed_constant(y, &rhs);
   if (lhs_known && rhs_known && (rhs != 0 || (operation != DIV && operation != REM)))
     return s_int(b, type, evaluate(operation, lhs, rhs));
-  if (operations[operation].has_identity) {
-    if (rhs_known && rhs == operations[operation].identity)
-      return x;
-    if (lhs_known && lhs == operations[operation].identity && operations[operation].commutes)
-      return y;
-  }
+  int64_t identity = operations[operation].identity;
+  if (rhs_known && rhs == identity && operations[operation].side != NO_IDENTITY)
+    return x;
+  if (lhs_known && lhs == identity && operations[operation].side == ON_EITHER_SIDE)
+    return y;
   if ((operation == MUL || operation == AND) && ((lhs_known && !lhs) || (rhs_known && !rhs)))
     return s_int(b, type, 0);
   return s_binary(b, name, x, y);

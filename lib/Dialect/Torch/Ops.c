@@ -84,7 +84,8 @@ static const StructuralOp structural_ops[] = {
     .attributes = {"message"}, .traits = TRAIT_SIMPLIFIES},
    .arguments = "bool condition", .verify = verify_assert, .effects = EFFECT_WRITE},
   {{"torch.symbolic_int",
-    .syntax = " $string<symbol_name> {min_val = $int<min_val>, max_val = $int<max_val>}$attrs : $results",
+    .syntax = " $string<symbol_name> {min_val = $int<min_val>, max_val = $int<max_val>}"
+              "$attrs : $results",
     .attributes = {"max_val", "min_val", "symbol_name"}},
    .results = "int", .verify = verify_symbolic_int},
   {{"torch.bind_symbolic_shape",

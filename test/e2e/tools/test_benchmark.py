@@ -10,7 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from bench.__main__ import main
 from bench.harness import chart, report, roofline
+from bench.harness.measure import interleave
 from bench.harness.results import Cost, Entry, Result, Results, Work
 from bench.harness.worker import Worker, WorkerError
 from bench.workloads import WORKLOADS
@@ -29,6 +31,20 @@ def test_work_counts_matmuls_and_only_the_weights_that_are_read():
 
     _, work = roofline.count_work(Model(), (torch.arange(5),))
     assert work == Work(flops=2 * (2 * 5 * 8 * 8) + 2 * (2 * 5 * 5 * 8), weight_bytes=4 * (40 + 64))
+
+
+def test_the_help_describes_the_suites(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["scripts/bench", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert {"--turns", "sparse:", "90%"} <= set(capsys.readouterr().out.split())
+
+
+def test_timers_alternate_and_stop_early_only_after_three_rounds():
+    ticks = iter(range(100))
+    timers = dict.fromkeys("ab", lambda: next(ticks))
+    assert interleave(timers, rounds=5) == {"a": 4, "b": 5}
+    assert interleave(timers, rounds=5, seconds=-1) == {"a": 12, "b": 13}
 
 
 def results(**milliseconds):
