@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
   TallowTensor *at;
   int64_t count;
-} Tensors;
+} TensorList;
 
 void die(const char *format, ...) {
   va_list arguments;
@@ -119,9 +119,9 @@ static bool call_once(Run *run) {
 }
 
 // What the function returned, and then copies of the inputs that it wrote to.
-static Tensors outputs_of(const Run *run) {
+static TensorList outputs_of(const Run *run) {
   const TallowSignature *signature = run->signature;
-  Tensors outputs = {
+  TensorList outputs = {
       must_allocate(signature->output_count + signature->input_count, sizeof(TallowTensor))};
   for (int64_t i = 0; i < signature->output_count; i++) {
     const DLTensor *tensor = &run->returned[i]->dl_tensor;
@@ -136,7 +136,7 @@ static Tensors outputs_of(const Run *run) {
 }
 
 // Says whether each output is what was expected of it.
-static bool deliver(const Run *run, Tensors outputs, bool may_compare) {
+static bool deliver(const Run *run, TensorList outputs, bool may_compare) {
   Texts files = run->step->output;
   Texts expected = may_compare ? run->step->expected_output : (Texts){0};
   if (may_compare && (files.count > outputs.count || expected.count > outputs.count))
@@ -206,8 +206,8 @@ static bool run_step(Run *run, bool *succeeded) {
   if (search && !watcher->has_found)
     printf("no kernel gives %s\n", search == FIND_NAN ? "NaN" : "NaN or infinity");
 
-  Tensors outputs =
-      has_ended ? outputs_of(run) : (Tensors){watcher->outputs, watcher->output_count};
+  TensorList outputs =
+      has_ended ? outputs_of(run) : (TensorList){watcher->outputs, watcher->output_count};
   *succeeded &= deliver(run, outputs, !watcher->has_found) && !watcher->has_found;
   for (int64_t i = run->signature->output_count; has_ended && i < outputs.count; i++)
     free(outputs.at[i].data);
