@@ -23,7 +23,7 @@ PATCHING_CALLS = {
     *("settrace", "setprofile", "setLevel", "set_logs", "set_verbosity"),
 }
 PATCHING_MODULES = "unittest", "mock"
-OPEN_TABLES = "gc.callbacks", "os.environ"  # Adding an entry of our own changes no other.
+OPEN_TABLES = ("gc.callbacks",)  # Adding an entry of our own changes no other.
 MUTATING_METHODS = "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"
 
 

@@ -6,11 +6,12 @@ static KernelKind kind_for(Strategy strategy) {
   static const KernelKind kinds[] = {[PACKED_MATMUL] = CONTRACTION_KERNEL,
                                      [WINOGRAD] = WINOGRAD_KERNEL,
                                      [PACKED_SPMM] = SPARSE_KERNEL,
-                                     [TILED_MATMUL] = CONTRACTION_KERNEL};
+                                     [TILED_MATMUL] = CONTRACTION_KERNEL,
+                                     [UNTILED_MATMUL] = CONTRACTION_KERNEL};
   return (int)strategy < COUNT(kinds) ? kinds[strategy] : 0;
 }
 
-Ops tiled_ops(Builder *b, Ops ops) {
+Ops contractions_in(Builder *b, Ops ops) {
   Ops tiled = {0};
   for (int i = 0; i < ops.count; i++)
     if (kind_for(strategy_of(ops.at[i])))
@@ -52,7 +53,7 @@ KernelKind classify_kernel(Builder *b, MlirOperation kernel) {
   Values results = kernel_results(b, kernel);
   if (!results.count)
     return LOOPS_KERNEL;
-  Ops tiled = tiled_ops(b, ops);
+  Ops tiled = contractions_in(b, ops);
   if (tiled.count)
     return tiled.count > 1 ? ATTENTION_KERNEL : kind_for(strategy_of(tiled.at[0]));
   MlirOperation root = definer(results.at[0]);

@@ -12,8 +12,8 @@ KernelKind classify_kernel(Builder *b, MlirOperation kernel);
 
 Ops kernels_in(Builder *b, MlirOperation module);
 Values kernel_results(Builder *b, MlirOperation kernel); // all of one op
-// The ops that run in register tiles, in order: one contraction or SpMM, or attention's two.
-Ops tiled_ops(Builder *b, Ops ops);
+// The contractions that have a strategy, in order: one matmul or SpMM, or attention's two.
+Ops contractions_in(Builder *b, Ops ops);
 MlirOperation loop_region(Builder *b, MlirOperation kernel); // a LOOPS_KERNEL's scf.execute_region
 bool is_reduction(Builder *b, MlirOperation op);
 int row_rank_of(MlirOperation op); // ATTR_ROW_RANK, or -1

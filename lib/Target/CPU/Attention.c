@@ -47,7 +47,7 @@ static void emit_softmax_rows(KernelCode *k, const Index *first, const Index *co
 
 void emit_attention(KernelCode *k) {
   Emitter *e = k->e;
-  MatmulView scores = view_as_matmul(e, tiled_ops(e->b, k->ops).at[0]);
+  MatmulView scores = view_as_matmul(e, contractions_in(e->b, k->ops).at[0]);
   const Index *rows = scores.m;
   int64_t height = k->config.mc;
   Indices grid = INDICES(scores.batch, ix_ceil_div(e->a, rows, height));
@@ -71,7 +71,7 @@ void emit_attention(KernelCode *k) {
     k->outputs = has_next ? (Buffers){&window, 1} : whole.outputs;
     block.n_end = has_next ? keys : NULL;
     block.k_end = has_next ? NULL : keys;
-    if (tiled_ops(e->b, k->ops).count)
+    if (contractions_in(e->b, k->ops).count)
       emit_matmul_rows(k, has_next ? k->config.tile : k->config.pv_tile, block);
     else if (row_rank_of(definer(k->results.at[0])) >= 0)
       emit_softmax_rows(k, first, block.rows, keys);

@@ -33,7 +33,7 @@ static Indices rhs_position(Microkernel *u, const Index *column, Indices k) {
 
 PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {
   Emitter *e = k->e;
-  MlirOperation op = tiled_ops(e->b, k->ops).at[0];
+  MlirOperation op = contractions_in(e->b, k->ops).at[0];
   const Index *zero = ix_constant(e->a, 0);
   PackedMatmul p = {.v = view_as_matmul(e, op), k, rhs_unpack(e->b, op), zero};
   int panel = panel_width(e->b, op);

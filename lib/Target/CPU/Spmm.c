@@ -263,7 +263,7 @@ static const Index *first_group(SpmmCode *t, const Index *part, const Index *par
 static SpmmCode read_tiling(KernelCode *k) {
   Emitter *e = k->e;
   Builder *b = e->b;
-  MlirOperation op = tiled_ops(b, k->ops).at[0];
+  MlirOperation op = contractions_in(b, k->ops).at[0];
   SpmmCode t = {k, read_spmm(b, op), result(op, 0), element_of(result(op, 0))};
 
   t.height = block_height(b, t.p.matrix);

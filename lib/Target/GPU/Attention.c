@@ -167,7 +167,7 @@ static void emit_flash(GpuKernel *k, Attention *a) {
 }
 
 void emit_online_softmax(GpuKernel *k) {
-  Ops contractions = tiled_ops(k->e.b, k->ops);
+  Ops contractions = contractions_in(k->e.b, k->ops);
   SoftmaxMatch softmax = match_softmax(k->e.b, operand(contractions.at[1], 0));
   if (contractions.count != 2 || !softmax.input.ptr)
     fail(k->e.b, "a kernel with several matmuls must have a softmax between two");

@@ -146,7 +146,7 @@ void store_accs(GpuMatmul *p, ThreadTiling tiling, MatmulIndex corner, Values ac
 void emit_tiled_matmul(GpuKernel *k) {
   Algebra *a = k->e.a;
   const Config *c = &k->config;
-  GpuMatmul p = read_matmul(k, tiled_ops(k->e.b, k->ops).at[0]);
+  GpuMatmul p = read_matmul(k, contractions_in(k->e.b, k->ops).at[0]);
   if (c->instruction != FMA) {
     k->target->emit_mma_matmul(&p);
     return;

@@ -38,7 +38,7 @@ static void configure(Configurer *c, ConfigRule *const *rules) {
   Builder *b = c->b;
   b->loc = mlirOperationGetLocation(c->kernel);
   c->ops = ops_in(b, body_of(c->kernel));
-  c->tiled = tiled_ops(b, c->ops);
+  c->contractions = contractions_in(b, c->ops);
   Values results = kernel_results(b, c->kernel);
   c->stored = results.count ? results.at[0] : (MlirValue){0};
   c->given = read_config(b, c->kernel);

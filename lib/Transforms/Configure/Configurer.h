@@ -11,9 +11,9 @@ typedef struct {
   const CpuTarget *cpu; // one of these two is null
   const Chip *chip;
   MlirOperation kernel;
-  Ops ops, tiled;   // see `tiled_ops`
-  MlirValue stored; // the kernel's first result, if it has any
-  Config given;     // the keys from the IR that no rule has taken yet
+  Ops ops, contractions; // see `contractions_in`
+  MlirValue stored;      // the kernel's first result, if it has any
+  Config given;          // the keys from the IR that no rule has taken yet
   Config config;
 } Configurer;
 

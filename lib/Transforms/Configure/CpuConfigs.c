@@ -107,7 +107,7 @@ static void choose_blocks(Configurer *c, const MatmulShape *s, int64_t m_tiles, 
 }
 
 static void configure_contraction(Configurer *c) {
-  MatmulShape s = matmul_shape(c->b, c->tiled.at[0]);
+  MatmulShape s = matmul_shape(c->b, c->contractions.at[0]);
   RegisterTile tile = c->config.tile = choose_tile(c, &c->given.tile, &s, s.c.k, K_BLOCK);
   int64_t row_bytes = s.k > 0 ? s.k * s.acc_bytes : 0;
   int64_t mc = clamp(row_bytes ? LHS_BLOCK_BYTES / row_bytes : MAX_MC, MIN_MC, MAX_MC);
@@ -118,7 +118,7 @@ static void configure_contraction(Configurer *c) {
 
 // Its matmuls have a row for each patch of 2×2 results, and their K is the input's channels.
 static void configure_winograd(Configurer *c) {
-  MatmulShape s = matmul_shape(c->b, c->tiled.at[0]);
+  MatmulShape s = matmul_shape(c->b, c->contractions.at[0]);
   expect(c, has_winograd_form(c->b, &s.g, &s.c), "Winograd's method needs a plain 3x3 convolution");
   for (int i = s.c.m.count - 2; i < s.c.m.count && s.m > 0; i++) {
     int64_t side = static_extent(c->b, &s.g, (int)s.c.m.at[i]);
@@ -141,8 +141,8 @@ static int64_t query_block(int64_t queries) {
 }
 
 static void configure_attention(Configurer *c) {
-  MatmulShape scores = matmul_shape(c->b, c->tiled.at[0]);
-  MatmulShape output = matmul_shape(c->b, c->tiled.at[1]);
+  MatmulShape scores = matmul_shape(c->b, c->contractions.at[0]);
+  MatmulShape output = matmul_shape(c->b, c->contractions.at[1]);
   c->config.tile = choose_tile(c, &c->given.tile, &scores, scores.c.k, K_BLOCK);
   c->config.pv_tile = choose_tile(c, &c->given.pv_tile, &output, output.c.k, K_BLOCK);
   CHOOSE(c, mc, query_block(scores.m));
@@ -152,8 +152,8 @@ static void configure_attention(Configurer *c) {
 
 // The rows of a block and the vectors of a panel that need the fewest loads for each multiply-add.
 static void configure_sparse(Configurer *c) {
-  Spmm spmm = read_spmm(c->b, c->tiled.at[0]);
-  MlirType acc_type = element_of(result(c->tiled.at[0], 0));
+  Spmm spmm = read_spmm(c->b, c->contractions.at[0]);
+  MlirType acc_type = element_of(result(c->contractions.at[0], 0));
   expect(c, spmm.dense_layout == TOKENS_IN_PANELS && spmm.padding == 1 && !is_half(acc_type),
          "its SpMM has not been laid out for a CPU");
   int64_t height = block_height(c->b, spmm.matrix);

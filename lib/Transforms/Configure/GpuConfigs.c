@@ -194,7 +194,7 @@ static const BlockShape *default_shape(const MatmulShape *s, int instruction) {
 // Tensor cores take operands that are all f16 or all bf16, and accumulate in f32.
 static int choose_instruction(Configurer *c, Values operands, int best, bool is_worth_it) {
   MlirType half = loaded_type(c->b, operands.at[0]);
-  bool fits = is_half(half) && bit_width(type_of(result(c->tiled.at[0], 0))) == 32;
+  bool fits = is_half(half) && bit_width(type_of(result(c->contractions.at[0], 0))) == 32;
   for (int i = 1; i < operands.count; i++)
     fits &= same_type(loaded_type(c->b, operands.at[i]), half);
   best = (int)smaller(fits ? best : FMA, c->chip->instruction);
@@ -223,10 +223,11 @@ static void expect_tensor_core_shape(const Configurer *c) {
 }
 
 static void configure_contraction(Configurer *c) {
-  MatmulShape s = gpu_shape(c->b, c->tiled.at[0]);
+  MatmulShape s = gpu_shape(c->b, c->contractions.at[0]);
   bool is_wide =
       known_or(s.m, INT64_MAX) >= MIN_MMA_SIDE && known_or(s.n, INT64_MAX) >= MIN_MMA_SIDE;
-  if (c->chip->max_serial_k && s.k > c->chip->max_serial_k && !c->given.kind) {
+  bool is_long = c->chip->max_serial_k && s.k > c->chip->max_serial_k;
+  if (!c->given.kind && (is_long || strategy_of(s.g.op) == UNTILED_MATMUL)) {
     c->config.kind = REDUCTION_KERNEL; // where a group of threads shares K
     configure_reduction(c);
     return;
@@ -250,8 +251,8 @@ static void configure_contraction(Configurer *c) {
 
 // M is the queries, and N the keys.
 static void configure_attention(Configurer *c) {
-  MatmulShape scores = matmul_shape(c->b, c->tiled.at[0]);
-  MatmulShape output = matmul_shape(c->b, c->tiled.at[1]);
+  MatmulShape scores = matmul_shape(c->b, c->contractions.at[0]);
+  MatmulShape output = matmul_shape(c->b, c->contractions.at[1]);
   expect(c,
          scores.k >= 0 && scores.k <= MAX_HEAD_SIZE && output.n >= 0 && output.n <= MAX_HEAD_SIZE,
          "attention's heads must have a static size of at most %d", MAX_HEAD_SIZE);

@@ -35,7 +35,7 @@ static MlirValue last_size(Matcher *c, MlirValue tensor) {
 }
 
 static bool match_matmul(Matcher *c, const Kernel *kernel, RowMatmul *p) {
-  Ops tiled = tiled_ops(c->b, kernel->ops);
+  Ops tiled = contractions_in(c->b, kernel->ops);
   MlirOperation op =
       tiled.count && vector_loop(c->b, tiled.at[0]) >= 0 ? tiled.at[0] : (MlirOperation){0};
   if (!op.ptr || kernel->previous || kernel->has_next_phase ||

@@ -44,7 +44,7 @@ static bool is_index_pattern(Builder *b, MlirOperation op) {
 OpKind kind_of(Builder *b, MlirOperation op) {
   if (op_is(op, "linalg.generic")) {
     Generic g = read_generic(b, op);
-    if (tiled_ops(b, (Ops){&op, 1}).count || strategy_of(op) == UNTILED_MATMUL)
+    if (contractions_in(b, (Ops){&op, 1}).count)
       return CONTRACTION;
     if (g.reductions)
       return REDUCTION;

@@ -1,7 +1,6 @@
 """Takes IR through a pipeline and into memory, and leaves a reproducer when that fails."""
 
 import contextlib
-
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
