@@ -40,6 +40,7 @@ static const struct {
     {"pv_kc", FIELD(pv_tile.kc), .most = 1 << 20},
     {"mc", FIELD(mc), .most = 1 << 20},
     {"nc", FIELD(nc), .most = 1 << 20},
+    {"prefetch", FIELD(prefetch), .most = 1 << 16},
     {"pipeline_depth", FIELD(pipeline_depth), .most = 16},
     {"lanes", FIELD(lanes), .most = 128},
     {"task_vectors", FIELD(task_vectors), .most = 1 << 20},

@@ -36,6 +36,7 @@ typedef struct {
   RegisterTile tile;
   RegisterTile pv_tile; // of attention's second matmul, on a CPU
   int mc, nc;           // the block of M and N that a CPU keeps in its cache, or a workgroup owns
+  int prefetch;         // how many bytes ahead a CPU microkernel fetches each of its panels
   int pipeline_depth;   // the K blocks that tensor cores have in shared memory at once
   int lanes;            // of a CPU loop nest. Without it, the emitter costs several widths
   int task_vectors;     // the vectors of a long row that one CPU task takes

@@ -45,6 +45,7 @@ PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {
       .m = p.v.m,
       .n = p.v.n,
       .k = select_indices(e->b, p.v.extents, p.v.c.k),
+      .prefetch_bytes = k->config.prefetch,
       .packed = buffer_of(e, operand(p.unpack, 0)),
       .panel_width = panel,
       .lhs = lhs_element,

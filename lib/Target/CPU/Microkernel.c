@@ -4,8 +4,6 @@
 #include "Target/Description/Cpus.h"
 #include "Target/Host/LlvmOps.h"
 
-enum { GEMV_PREFETCH_BYTES = 512 }; // ahead, in each panel
-
 // A tile of one static height.
 typedef struct {
   Microkernel *u;
@@ -40,13 +38,12 @@ static MlirValue promoted(const Microkernel *u, Val val) {
 
 //===- The loops over K -----------------------------------------------------------------------===//
 
-// A GEMV reads its panels once, straight from memory, faster than the CPU's own prefetcher.
-static void prefetch_own_panels(Tile *tile) {
+static void prefetch_own_panels(Tile *tile, int steps) {
   Microkernel *u = tile->u;
   for (int j = 0; j < tile->columns.count; j += u->panel_width / u->lanes)
     prefetch_elements(u->e, u->packed,
                       offset_in(u->e, u->packed, u->rhs(u, tile->columns.at[j], tile->k)),
-                      K_UNROLL * u->panel_width, GEMV_PREFETCH_BYTES);
+                      steps * u->panel_width, u->prefetch_bytes);
 }
 
 // One outer product. `state` holds the accumulators, row by row, and then the prefetch pointer.
@@ -78,8 +75,10 @@ static Values innermost_loop(Tile *tile, Span iterations, int unroll, Values sta
   APPEND(e->b, state, loop.carried);
   for (int i = 0; i < unroll; i++) {
     tile->k.at[tile->k.count - 1] = ix_offset(e->a, ix_scale(e->a, loop.counter, unroll), i);
-    if (i == 0 && unroll == K_UNROLL && !u->prefetch_step.ptr)
-      prefetch_own_panels(tile);
+    int line_steps =
+        (int)ceil_div(CACHE_LINE, (int64_t)u->panel_width * stored_bytes(e, u->packed));
+    if (u->prefetch_bytes && i % line_steps == 0)
+      prefetch_own_panels(tile, line_steps);
     rank_one_update(tile, state);
   }
   if (unroll == K_UNROLL && u->prefetch_step.ptr) {

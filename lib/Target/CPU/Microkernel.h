@@ -16,6 +16,7 @@ typedef struct Microkernel {
   const Index *m, *n;
   Indices k;          // the extents of the loops that are summed over, outermost first
   const Index *k_end; // if set, the innermost of them stops here: see `row_span`
+  int prefetch_bytes; // ahead in the tile's own panels; or 0
   // The rhs is stored in panels, each of `panel_width` columns by all of K.
   const Buffer *packed;
   int panel_width;
@@ -27,7 +28,7 @@ typedef struct Microkernel {
   const Buffer *accs;
   const Index *first_acc_row;
   // How far each unrolled iteration moves the pointer that prefetches later panels. If it is null,
-  // there is only one tile along M, as in a GEMV, and that prefetches its own panels.
+  // there is only one tile along M, as in a GEMV.
   MlirValue prefetch_step;
   int64_t prefetch_lines; // in each such iteration
 } Microkernel;

@@ -22,7 +22,7 @@ static const Architecture aarch64 = {"aarch64", .baseline = "generic", .emulatio
 // spills.
 static const CpuTarget targets[] = {
     {"avx512", &x86_64, .features = X86_64_V4, .vector_bytes = 64, .registers = 32,
-     .accumulators = 24, .tile_vectors = 4},
+     .accumulators = 24, .tile_vectors = 3, .prefetch = 512},
     {"avx2", &x86_64, .features = X86_64_V3, .vector_bytes = 32, .registers = 16,
      .accumulators = 12, .tile_vectors = 2},
     {"neon", &aarch64, .features = "neon", .vector_bytes = 16, .registers = 32, .accumulators = 20,

@@ -22,6 +22,7 @@ typedef struct {
   int registers;    // for vectors
   int accumulators; // how many of them a default tile fills
   int tile_vectors; // in each row of such a tile
+  int prefetch;     // the bytes ahead that a microkernel fetches from the second-level cache; or 0
 } CpuTarget;
 
 // What machine code is made for.

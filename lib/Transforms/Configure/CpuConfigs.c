@@ -3,8 +3,13 @@
 #include "Transforms/Sparse/Spmm.h"
 
 enum {
-  MAX_MR = 8,    // each row needs a pointer in a register
-  GEMV_NR = 64,  // four panels: a core reads several streams from memory faster than it does one
+  MAX_MR = 8, // each row needs a pointer in a register
+  // A GEMV reads its panels once, straight from memory. A core reads several streams faster than it
+  // does one, as long as that leaves enough tasks to share out.
+  GEMV_PANELS = 4,
+  MIN_GEMV_TASKS = 16,
+  GEMV_PREFETCH = 4096, // bytes, in all its panels together
+  L1_BYTES = 32 * 1024,
   K_BLOCK = 256, // rounding errors grow with the length of a sum, so K is summed in blocks
   // The lhs block should stay in the second-level cache, but each block reads the whole rhs anew.
   LHS_BLOCK_BYTES = 256 * 1024,
@@ -50,24 +55,32 @@ static void expect_registers(const Configurer *c, int mr, int nr, int lanes) {
 
 //===- Matmuls --------------------------------------------------------------------------------===//
 
-// The vectors in each row of a tile: the target's usual number, unless that leaves more lanes idle.
+// The vectors in each row of a tile: the target's usual number, unless another leaves clearly fewer
+// lanes idle. A dynamic N is most often a multiple of a power of two.
 static int64_t usual_vectors(const CpuTarget *cpu, int64_t lanes, int64_t n) {
-  int64_t vectors = cpu->tile_vectors;
+  static const int costs[] = {[1] = 140, [2] = 105, [3] = 106, [4] = 107}; // the usual one's is 100
   if (n == DYNAMIC)
-    return vectors;
-  while (vectors > 1 && vectors / 2 * lanes >= n)
-    vectors /= 2;
+    return cpu->tile_vectors & ~1;
   int64_t needed = ceil_div(n, lanes);
-  return round_up(needed, 3) < round_up(needed, vectors) ? 3 : vectors;
+  int64_t best = cpu->tile_vectors;
+  int64_t least = 100 * round_up(needed, best);
+  for (int vectors = 1; vectors <= cpu->tile_vectors + 1 && vectors < COUNT(costs); vectors++)
+    if (costs[vectors] * round_up(needed, vectors) < least) {
+      best = vectors;
+      least = costs[vectors] * round_up(needed, vectors);
+    }
+  return best;
 }
 
 // With one tile along M, each weight is read once. The registers that it has to spare go to N.
 static int64_t default_nr(const CpuTarget *cpu, const MatmulShape *s, int lanes, int panel) {
   int64_t nr = usual_vectors(cpu, lanes, s->n) * lanes;
   int64_t registers_per_vector = s->m > 1 ? s->m + 1 : 1; // one row multiplies from memory
-  for (int64_t wide = GEMV_NR * 4 / s->acc_bytes; s->m > 0 && wide > nr; wide /= 2)
-    if (wide / lanes * registers_per_vector < cpu->registers && wide % panel == 0 &&
-        wide <= known_or(s->n, wide))
+  int64_t panels =
+      s->n >= (int64_t)MIN_GEMV_TASKS * GEMV_PANELS * panel ? GEMV_PANELS : GEMV_PANELS / 2;
+  bool is_gemv = s->m > 0 && s->m <= cpu->accumulators * lanes / nr && s->m <= MAX_MR;
+  for (int64_t wide = panels * panel; is_gemv && wide > panel; wide /= 2)
+    if (wide / lanes * registers_per_vector < cpu->registers && wide <= known_or(s->n, wide))
       return wide;
   return nr;
 }
@@ -98,12 +111,21 @@ static RegisterTile choose_tile(Configurer *c, RegisterTile *given, const Matmul
   return tile;
 }
 
+static void choose_prefetch(Configurer *c, const MatmulShape *s, RegisterTile tile) {
+  bool outgrows_l1 = known_or(s->k, L1_BYTES) * tile.nr * s->acc_bytes > L1_BYTES;
+  int64_t bytes = outgrows_l1 ? c->cpu->prefetch : 0;
+  if (tile_count(s->m, tile.mr) == 1)
+    bytes = GEMV_PREFETCH / ceil_div(tile.nr, panel_width(c->b, s->g.op));
+  CHOOSE(c, prefetch, bytes);
+}
+
 static void choose_blocks(Configurer *c, const MatmulShape *s, int64_t m_tiles, int64_t n_tiles) {
   RegisterTile tile = c->config.tile;
   CHOOSE(c, mc, m_tiles * tile.mr);
   CHOOSE(c, nc, even_share(tile_count(s->n, tile.nr), n_tiles > 1 ? n_tiles : 1) * tile.nr);
   expect(c, c->config.mc % tile.mr == 0 && c->config.nc % tile.nr == 0,
          "'mc' must be a multiple of 'mr', and 'nc' of 'nr'");
+  choose_prefetch(c, s, tile);
 }
 
 static void configure_contraction(Configurer *c) {
@@ -125,7 +147,8 @@ static void configure_winograd(Configurer *c) {
     s.m = s.m / side * ceil_div(side, 2);
   }
   Ints channels = {&s.c.k.at[2], 1};
-  bool has_few = static_iterations(c->b, &s.g, channels) <= FEW_CHANNELS;
+  s.k = static_iterations(c->b, &s.g, channels);
+  bool has_few = s.k <= FEW_CHANNELS;
   RegisterTile tile = c->config.tile =
       choose_tile(c, &c->given.tile, &s, channels, WINOGRAD_K_BLOCK / (has_few ? 2 : 1));
   choose_blocks(c, &s, even_share(tile_count(s.m, tile.mr), ceil_div(WINOGRAD_MC, tile.mr)),
@@ -146,6 +169,7 @@ static void configure_attention(Configurer *c) {
   c->config.tile = choose_tile(c, &c->given.tile, &scores, scores.c.k, K_BLOCK);
   c->config.pv_tile = choose_tile(c, &c->given.pv_tile, &output, output.c.k, K_BLOCK);
   CHOOSE(c, mc, query_block(scores.m));
+  choose_prefetch(c, &output, c->config.pv_tile);
 }
 
 //===- The other kinds ------------------------------------------------------------------------===//

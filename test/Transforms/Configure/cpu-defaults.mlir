@@ -9,7 +9,7 @@
 !w = !torch.vtensor<[512,192],f32>
 // CHECK:  tallow.config = {kind = "pack", task_vectors = {{.*}}, transpose_block = 32}
 // AVX2:   tallow.config = {kc = 256, kind = "contraction", mc = 132, mr = 6, nc = 16, nr = 16}
-// AVX512: tallow.config = {kc = 256, kind = "contraction", mc = 132, mr = 6, nc = 64, nr = 64}
+// AVX512: tallow.config = {kc = 256, kind = "contraction", mc = 136, mr = 8, nc = 48, nr = 48, prefetch = 512}
 // NEON:   tallow.config = {kc = 256, kind = "contraction", mc = 135, mr = 5, nc = 16, nr = 16}
 func.func @gemm(%x: !torch.vtensor<[60,512],f32>) -> !torch.vtensor<[60,192],f32> {
   %w = torch.vtensor.literal(dense_resource<w> : tensor<512x192xf32>) : !w
@@ -17,9 +17,9 @@ func.func @gemm(%x: !torch.vtensor<[60,512],f32>) -> !torch.vtensor<[60,192],f32
   return %y : !torch.vtensor<[60,192],f32>
 }
 
-// One row reads four panels side by side.
+// One row reads two panels side by side.
 // CHECK-NOT: kind = "pack"
-// CHECK:     tallow.config = {kc = 256, kind = "contraction", mc = {{.*}}, mr = 1, nc = 64, nr = 64}
+// CHECK:     tallow.config = {kc = 256, kind = "contraction", mc = {{.*}}, mr = 1, nc = 32, nr = 32, prefetch = 2048}
 func.func @gemv(%x: !torch.vtensor<[1,512],f32>) -> !torch.vtensor<[1,192],f32> {
   %w = torch.vtensor.literal(dense_resource<w> : tensor<512x192xf32>) : !w
   %y = torch.aten.mm %x, %w : !torch.vtensor<[1,512],f32>, !w -> !torch.vtensor<[1,192],f32>

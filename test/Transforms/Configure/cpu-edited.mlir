@@ -27,6 +27,11 @@
 // TASKS: llvm.func internal @launch.contraction
 // TASKS: arith.constant 8 : i64
 
+// REDEFINE: %{keys} = prefetch = 960
+// RUN: %{emit} | FileCheck %s --check-prefix=PREFETCH
+// PREFETCH: arith.constant 960 : i64
+// PREFETCH: llvm.intr.prefetch{{.*}}hint = 3
+
 // REDEFINE: %{keys} = kind = "reduction", lanes = 16
 // RUN: %{emit} | FileCheck %s --check-prefix=PLAIN
 // PLAIN:     kernel.contraction
