@@ -7,20 +7,20 @@
 #include <string.h>
 
 static const Combiner combiners[] = {
-    {"arith.addf", "add", ZERO},
-    {"arith.addi", "add", ZERO},
-    {"arith.mulf", "mul", ONE},
-    {"arith.muli", "mul", ONE},
-    {"arith.maximumf", "maximumf", LOWEST},
-    {"arith.minimumf", "minimumf", HIGHEST},
-    {"arith.maxsi", "maxsi", LOWEST},
-    {"arith.minsi", "minsi", HIGHEST},
-    {"arith.maxui", "maxui", ZERO},
-    {"arith.minui", "minui", ALL_ONES},
-    {"arith.andi", "and", ALL_ONES},
-    {"arith.ori", "or", ZERO},
-    {"arith.xori", "xor", ZERO},
-    {"complex.add", NULL, ZERO}, // never in vectors
+    {"arith.addf", .vector_kind = "add", .identity = ZERO},
+    {"arith.addi", .vector_kind = "add", .identity = ZERO},
+    {"arith.mulf", .vector_kind = "mul", .identity = ONE},
+    {"arith.muli", .vector_kind = "mul", .identity = ONE},
+    {"arith.maximumf", .vector_kind = "maximumf", .identity = LOWEST},
+    {"arith.minimumf", .vector_kind = "minimumf", .identity = HIGHEST},
+    {"arith.maxsi", .vector_kind = "maxsi", .identity = LOWEST},
+    {"arith.minsi", .vector_kind = "minsi", .identity = HIGHEST},
+    {"arith.maxui", .vector_kind = "maxui", .identity = ZERO},
+    {"arith.minui", .vector_kind = "minui", .identity = ALL_ONES},
+    {"arith.andi", .vector_kind = "and", .identity = ALL_ONES},
+    {"arith.ori", .vector_kind = "or", .identity = ZERO},
+    {"arith.xori", .vector_kind = "xor", .identity = ZERO},
+    {"complex.add", .identity = ZERO}, // never in vectors
 };
 
 const Combiner *combiner_named(const char *op) {

@@ -92,19 +92,19 @@ static const struct {
   const char *op;
   SizeRule *rule;
 } rules[] = {
-    {"linalg.generic", of_destination},
-    {"linalg.pack", of_destination},
-    {"linalg.unpack", of_destination},
-    {"tensor.cast", of_source},
-    {"tensor.collapse_shape", collapsed},
-    {"tensor.concat", concatenated},
-    {"tensor.empty", listed},
-    {"tensor.expand_shape", expanded},
-    {"tensor.extract_slice", sliced},
-    {"tensor.generate", listed},
-    {"tensor.insert_slice", of_destination},
-    {"tensor.pad", padded},
-    {"tensor.splat", listed},
+    {"linalg.generic", .rule = of_destination},
+    {"linalg.pack", .rule = of_destination},
+    {"linalg.unpack", .rule = of_destination},
+    {"tensor.cast", .rule = of_source},
+    {"tensor.collapse_shape", .rule = collapsed},
+    {"tensor.concat", .rule = concatenated},
+    {"tensor.empty", .rule = listed},
+    {"tensor.expand_shape", .rule = expanded},
+    {"tensor.extract_slice", .rule = sliced},
+    {"tensor.generate", .rule = listed},
+    {"tensor.insert_slice", .rule = of_destination},
+    {"tensor.pad", .rule = padded},
+    {"tensor.splat", .rule = listed},
 };
 
 static Cursor move_to_definition(Builder *b, MlirValue value, bool after) {

@@ -1,4 +1,4 @@
-// Recognises attention's softmax from the product that takes its probabilities.
+// Recognises attention's softmax from the matmul that takes its probabilities.
 #ifndef TALLOW_ANALYSIS_SOFTMAX_H
 #define TALLOW_ANALYSIS_SOFTMAX_H
 

@@ -19,6 +19,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
     mlirOperationDestroy(sources.at[i]);
 }
 
-const PassInfo codegen_pass = {"tallow-cpu-codegen",
-                               "Turn kernels into vector loops, and functions into their launches",
-                               run, .needs_module = true};
+const PassInfo codegen_pass = {
+    "tallow-cpu-codegen",
+    .summary = "Turn kernels into vector loops, and functions into their launches", .run = run,
+    .needs_module = true};

@@ -23,7 +23,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo outline_parallel_loops_pass = {
     "tallow-cpu-outline-loops",
-    "Move loops over independent slices into kernels, for threads to share", run,
+    .summary = "Move loops over independent slices into kernels, for threads to share", .run = run,
     .needs_module = true};
 
 static bool emit_loop_op(Emitter *e, MlirOperation op) {

@@ -97,8 +97,8 @@ static void emit_ring_op(Emitter *e, MlirOperation op) {
                                                  : ix_mul(e->a, x, y)));
 }
 
-// A polynomial's sign is that of its value only as long as nothing wraps, and a program's own
-// arithmetic may. One of type index measures a tensor, so it does not.
+// An index expression's sign is that of its value only as long as nothing wraps, and a program's
+// own arithmetic may. One of type index measures a tensor, so it does not.
 static bool is_plain_division(Emitter *e, MlirOperation op) {
   const Index *x = operand_val(e, op, 0).index;
   const Index *y = operand_val(e, op, 1).index;
@@ -185,31 +185,31 @@ static const struct {
   const char *op;
   void (*emit)(Emitter *e, MlirOperation op);
 } emitters[] = {
-    {"arith.addi", emit_ring_op},
-    {"arith.bitcast", emit_bitcast},
-    {"arith.ceildivsi", emit_division},
-    {"arith.ceildivui", emit_division},
-    {"arith.constant", emit_constant},
-    {"arith.divsi", emit_division},
-    {"arith.divui", emit_division},
-    {"arith.extf", emit_float_cast},
-    {"arith.floordivsi", emit_division},
-    {"arith.index_cast", emit_index_cast},
-    {"arith.index_castui", emit_index_cast},
-    {"arith.muli", emit_ring_op},
-    {"arith.remsi", emit_division},
-    {"arith.remui", emit_division},
-    {"arith.select", emit_select},
-    {"arith.sitofp", emit_float_cast},
-    {"arith.subi", emit_ring_op},
-    {"arith.truncf", emit_float_cast},
-    {"arith.uitofp", emit_float_cast},
-    {"cf.assert", emit_assert},
-    {"linalg.index", emit_loop_index},
-    {"scf.for", emit_control_flow},
-    {"scf.if", emit_control_flow},
-    {"scf.while", emit_control_flow},
-    {"tensor.extract", emit_extract},
+    {"arith.addi", .emit = emit_ring_op},
+    {"arith.bitcast", .emit = emit_bitcast},
+    {"arith.ceildivsi", .emit = emit_division},
+    {"arith.ceildivui", .emit = emit_division},
+    {"arith.constant", .emit = emit_constant},
+    {"arith.divsi", .emit = emit_division},
+    {"arith.divui", .emit = emit_division},
+    {"arith.extf", .emit = emit_float_cast},
+    {"arith.floordivsi", .emit = emit_division},
+    {"arith.index_cast", .emit = emit_index_cast},
+    {"arith.index_castui", .emit = emit_index_cast},
+    {"arith.muli", .emit = emit_ring_op},
+    {"arith.remsi", .emit = emit_division},
+    {"arith.remui", .emit = emit_division},
+    {"arith.select", .emit = emit_select},
+    {"arith.sitofp", .emit = emit_float_cast},
+    {"arith.subi", .emit = emit_ring_op},
+    {"arith.truncf", .emit = emit_float_cast},
+    {"arith.uitofp", .emit = emit_float_cast},
+    {"cf.assert", .emit = emit_assert},
+    {"linalg.index", .emit = emit_loop_index},
+    {"scf.for", .emit = emit_control_flow},
+    {"scf.if", .emit = emit_control_flow},
+    {"scf.while", .emit = emit_control_flow},
+    {"tensor.extract", .emit = emit_extract},
 };
 
 void emit_op(Emitter *e, MlirOperation op) {

@@ -362,21 +362,21 @@ static const struct {
   const char *op;
   Val (*formula)(Emitter *e, MlirOperation op, MlirValue tensor, Indices at);
 } formulas[] = {
-    {"linalg.generic", of_generic},
-    {"arith.constant", of_constant},
-    {"linalg.pack", of_pack},
-    {"linalg.unpack", of_unpack},
-    {"tensor.cast", of_cast},
-    {"tensor.collapse_shape", of_reshape},
-    {"tensor.concat", of_concat},
-    {"tensor.empty", of_empty},
-    {"tensor.expand_shape", of_reshape},
-    {"tensor.extract_slice", of_slice},
-    {"tensor.from_elements", of_elements},
-    {"tensor.generate", of_generate},
-    {"tensor.insert_slice", of_insert_slice},
-    {"tensor.pad", of_pad},
-    {"tensor.splat", of_splat},
+    {"linalg.generic", .formula = of_generic},
+    {"arith.constant", .formula = of_constant},
+    {"linalg.pack", .formula = of_pack},
+    {"linalg.unpack", .formula = of_unpack},
+    {"tensor.cast", .formula = of_cast},
+    {"tensor.collapse_shape", .formula = of_reshape},
+    {"tensor.concat", .formula = of_concat},
+    {"tensor.empty", .formula = of_empty},
+    {"tensor.expand_shape", .formula = of_reshape},
+    {"tensor.extract_slice", .formula = of_slice},
+    {"tensor.from_elements", .formula = of_elements},
+    {"tensor.generate", .formula = of_generate},
+    {"tensor.insert_slice", .formula = of_insert_slice},
+    {"tensor.pad", .formula = of_pad},
+    {"tensor.splat", .formula = of_splat},
 };
 
 void remember_element(Emitter *e, MlirValue tensor, const Indices *at, Val val) {

@@ -14,7 +14,7 @@
 #include "Target/Codegen/Vectors.h"
 
 // A scalar of the source program, across the current lanes. Index is held as i64, and f16 and bf16
-// as f32. An integer may exist only as a polynomial until `held_value` builds it.
+// as f32. An integer may exist only as an index expression until `held_value` builds it.
 typedef struct {
   MlirValue value;
   const Index *index;

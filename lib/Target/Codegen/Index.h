@@ -1,4 +1,4 @@
-// Index arithmetic as index expressions, so that a chain of reshapes cancels, and so that it is
+// Index expressions, held as polynomials, so that a chain of reshapes cancels, and so that it is
 // plain whether the lanes of a vector touch one element, neighbouring elements or scattered ones.
 //
 // A remainder is written as x - d * (x / d). Splitting an index and joining it again then gives the

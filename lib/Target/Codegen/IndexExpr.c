@@ -140,7 +140,7 @@ bool ix_is_natural(const Index *x) {
 
 //===- Sums and products ----------------------------------------------------------------------===//
 
-// Turns a polynomial that has grown too large into one variable.
+// Turns an index expression that has grown too large into one variable.
 static const Index *frozen(Algebra *a, const Index *x) {
   return variable(a, ix_value(a, x), ix_is_natural(x));
 }
@@ -311,7 +311,8 @@ const Index *ix_div(Algebra *a, const Index *x, const Index *divisor) {
 const Index *ix_mod(Algebra *a, const Index *x, const Index *divisor) {
   const Index *quotient = ix_div(a, x, divisor);
   const Index *rest = ix_sub(a, x, ix_mul(a, quotient, divisor));
-  // Without a quotient in it, the rest is a polynomial that other code may use with other bounds.
+  // Without a quotient in it, the rest is an index expression that other code may use with other
+  // bounds.
   const Atom *atom = only_atom(quotient);
   return atom && atom->numerator == x && atom->denominator == divisor ? ix_below(a, rest, divisor)
                                                                       : rest;

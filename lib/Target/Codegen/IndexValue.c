@@ -1,4 +1,4 @@
-// Builds the arithmetic for a polynomial, and compares index expressions lane by lane.
+// Builds the arithmetic for an index expression, and compares index expressions lane by lane.
 #include "Support/Scalar.h"
 #include "Target/Codegen/IndexExpr.h"
 #include "Target/Codegen/Vectors.h"

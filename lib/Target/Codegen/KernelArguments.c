@@ -1,4 +1,4 @@
-// Reads the hints on a kernel's ports.
+// Reads the storage attributes on a kernel's arguments and results.
 #include "Target/Codegen/KernelArguments.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"

@@ -6,7 +6,8 @@
 
 typedef LIST(Buffer *) Buffers;
 
-// The arguments have the first slots, and the results the next.
+// Reads one slot of a launch's argument buffer. The arguments have the first, and the results the
+// next.
 typedef struct {
   Val (*scalar)(Emitter *e, int slot, MlirValue argument, void *data);
   MlirValue (*address)(Emitter *e, int slot, void *data);

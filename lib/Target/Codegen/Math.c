@@ -1,4 +1,4 @@
-// Each function reduces its argument to a short interval, where a polynomial takes over. The
+// Each function reduces its argument to a short interval, where an index expression takes over. The
 // coefficients are minimax fits for the least relative error, and are listed highest power first.
 #include "Target/Codegen/Math.h"
 #include "Target/Codegen/Formula.h"

@@ -33,16 +33,16 @@ static const struct {
   const char *op;
   double per_register, per_lane;
 } costs[] = {
-    {"arith.constant", 0, 0},
-    {"arith.divui", 0, 3},
-    {"arith.divsi", 0, 6},
-    {"arith.remsi", 0, 6},
-    {"arith.divf", 4, 0},
-    {"llvm.getelementptr", 0, 0},
-    {"llvm.intr.masked.gather", 0, 1.5},
-    {"llvm.intr.masked.scatter", 0, 2},
-    {"llvm.intr.masked.store", 10, 0},
-    {"vector.reduction", 6, 0},
+    {"arith.constant"},
+    {"arith.divui", .per_lane = 3},
+    {"arith.divsi", .per_lane = 6},
+    {"arith.remsi", .per_lane = 6},
+    {"arith.divf", .per_register = 4},
+    {"llvm.getelementptr"},
+    {"llvm.intr.masked.gather", .per_lane = 1.5},
+    {"llvm.intr.masked.scatter", .per_lane = 2},
+    {"llvm.intr.masked.store", .per_register = 10},
+    {"vector.reduction", .per_register = 6},
 };
 
 static double estimate_op(Emitter *e, MlirOperation op) {

@@ -7,9 +7,9 @@
 
 // The two matmuls have the same matrices and rows. The sizes of the heads are static.
 struct Attention {
-  // Its rows are the queries, its columns the keys, and its depth the size of their heads.
+  // M is the queries, N the keys, and K the size of their heads.
   GpuMatmul scores;
-  // Its depth is the keys. Its lhs, the probabilities, must not be asked for. Give
+  // K is the keys. Its lhs, the probabilities, must not be asked for. Give
   // `store_epilogue_at` the weighted sum, after `divide_by_sum`.
   GpuMatmul output;
   MlirValue softmax_input;

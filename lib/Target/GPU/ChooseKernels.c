@@ -70,6 +70,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo choose_kernels_pass = {
-    "tallow-gpu-choose-kernels", "Choose the matmuls to tile, and the reductions that need split-K",
-    run, .needs_module = true,
+    "tallow-gpu-choose-kernels",
+    .summary = "Choose the matmuls to tile, and the reductions that need split-K", .run = run,
+    .needs_module = true,
     .options = {{"tiles", "false to run matmuls as plain reductions, for comparison", "true"}}};

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-MlirOperation device_module(Builder *b, GpuModule *module) {
+MlirOperation device_module(Builder *b, DeviceCode *module) {
   Ops *modules = &module->device_modules;
   if (modules->count && !module->target->module_per_function)
     return modules->at[0];
@@ -19,7 +19,7 @@ MlirOperation device_module(Builder *b, GpuModule *module) {
   return op;
 }
 
-int64_t error_code(Builder *b, GpuModule *module, const char *message) {
+int64_t error_code(Builder *b, DeviceCode *module, const char *message) {
   for (int i = 0; i < module->errors.count; i++)
     if (strcmp(module->errors.at[i], message) == 0)
       return i + 1;
@@ -27,7 +27,7 @@ int64_t error_code(Builder *b, GpuModule *module, const char *message) {
   return module->errors.count;
 }
 
-static void emit_gpu_library(Builder *b, GpuModule *module) {
+static void emit_gpu_library(Builder *b, DeviceCode *module) {
   ModuleCode *host = &module->host;
   Fields kernels = {0};
   for (int i = 0; i < module->kernels.count; i++) {
@@ -59,7 +59,7 @@ static void emit_gpu_library(Builder *b, GpuModule *module) {
 }
 
 void emit_gpu_module(Builder *b, MlirOperation module, const GpuTarget *target) {
-  GpuModule gpu = {{module, functions_by_name(b, module), .is_for_gpu = true}, target};
+  DeviceCode gpu = {{module, functions_by_name(b, module), .is_for_gpu = true}, target};
   Ops sources = functions_to_compile(b, module);
   configure_for_gpu(b, module, target->chip);
   Ops kernels = kernels_in(b, module);

@@ -29,7 +29,7 @@ static Indices place_of(GpuKernel *k, const Stores *s, const Index *position, in
 }
 
 // All loads come ahead of the first store, so that they can be joined and can overlap.
-static void store_batch(GpuKernel *k, const Stores *s, Batch batch, MlirValue is_needed) {
+static void store_batch(GpuKernel *k, const Stores *s, ElementBatch batch, MlirValue is_needed) {
   Emitter *e = &k->e;
   Vals vals = {0};
   for (int i = 0; i < batch.positions.count; i++)
@@ -91,7 +91,7 @@ static void store_unit(GpuKernel *k, ReductionGroup *group, const Stores *s,
                        const Index *position) {
   k->group = group;
   MlirValue always = s_bool(k->e.b, true);
-  store_batch(k, s, (Batch){INDICES(position), VALUES(always), 1}, is_leader(k, group));
+  store_batch(k, s, (ElementBatch){INDICES(position), VALUES(always), 1}, is_leader(k, group));
   k->group = NULL;
 }
 
@@ -205,7 +205,7 @@ static void emit_flat(GpuKernel *k, int most_threads) {
   int threads = power_of_two(size_or_most(count) / distribution.run, MIN_THREADS, most_threads);
   open_grid(k, threads,
             ix_ceil_div(a, count, (int64_t)threads * distribution.run * distribution.runs));
-  Batch batch = batch_at(k, &distribution, k->thread, ix_constant(a, threads), k->workgroup);
+  ElementBatch batch = batch_at(k, &distribution, k->thread, ix_constant(a, threads), k->workgroup);
   store_batch(k, &s, batch, s_bool(k->e.b, true));
 }
 

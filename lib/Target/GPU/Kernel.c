@@ -157,7 +157,8 @@ static MlirValue read_address(Emitter *e, int slot, void *kernel) {
   return k->target->load_address(&k->f, (int64_t)slot * SLOT_BYTES, is_read_only);
 }
 
-// Repeats, at the cursor in a launcher, the arithmetic that a device function does on its slots.
+// Repeats, at the cursor in a launcher, the arithmetic that a device function does on its
+// arguments.
 static MlirValue on_host(GpuKernel *k, MlirValue value, MlirValue slots, Map *copies) {
   Builder *b = k->e.b;
   const int64_t *offset = map_get(&k->slots, value.ptr);
@@ -273,7 +274,7 @@ static void emit_launch(GpuKernel *k, MlirOperation launcher, Needs needs) {
   build_effect(b, "llvm.return", VALUES(null_pointer(b)));
 }
 
-void emit_gpu_kernel(Builder *b, GpuModule *module, MlirOperation kernel) {
+void emit_gpu_kernel(Builder *b, DeviceCode *module, MlirOperation kernel) {
   const char *name = attr_string(get_attr(kernel, "sym_name"));
   b->loc = mlirOperationGetLocation(kernel);
   MlirType pointer = pointer_type(b);

@@ -16,7 +16,7 @@ typedef struct {
   DeviceFunction f;
   const Index *thread, *workgroup; // `open_grid` sets them
 
-  GpuModule *module;
+  DeviceCode *module;
   MlirOperation source;
   Ops ops;
   Values results; // all of one op
@@ -35,7 +35,7 @@ typedef struct {
   const Buffer *parts; // what an earlier phase has left of the kernel's last reduction
 } GpuKernel;
 
-void emit_gpu_kernel(Builder *b, GpuModule *module, MlirOperation kernel);
+void emit_gpu_kernel(Builder *b, DeviceCode *module, MlirOperation kernel);
 
 // Says how the function is launched. `threads` is a power of two from MIN_THREADS to MAX_THREADS.
 // `workgroups` may depend on the kernel's sizes only.

@@ -11,11 +11,11 @@ typedef struct {
   Ops device_modules;
   LIST(TallowGpuKernel) kernels;
   LIST(const char *) errors;
-} GpuModule;
+} DeviceCode;
 
 // The gpu.module for the next device function.
-MlirOperation device_module(Builder *b, GpuModule *module);
+MlirOperation device_module(Builder *b, DeviceCode *module);
 // What a kernel sets the status word to, in order to report this message.
-int64_t error_code(Builder *b, GpuModule *module, const char *message);
+int64_t error_code(Builder *b, DeviceCode *module, const char *message);
 
 #endif

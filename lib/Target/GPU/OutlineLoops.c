@@ -25,5 +25,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo outline_loops_pass = {"tallow-gpu-outline-loops",
-                                     "Move loops over single elements into kernels", run,
-                                     .needs_module = true};
+                                     .summary = "Move loops over single elements into kernels",
+                                     .run = run, .needs_module = true};

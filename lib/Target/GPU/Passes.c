@@ -21,6 +21,7 @@ static const char *const kernel_steps[] = {
 
 static const PipelineInfo kernel_pipeline = {
     "tallow-gpu-kernels-pipeline",
-    "From linalg on tensors to a GPU's fused kernels and a memory plan", kernel_steps};
+    .summary = "From linalg on tensors to a GPU's fused kernels and a memory plan",
+    .steps = kernel_steps};
 
 const PipelineInfo *const gpu_pipelines[] = {&kernel_pipeline, NULL};

@@ -45,7 +45,7 @@ static MlirValue take_term(Terms *t, const Index *position, MlirValue acc) {
 static MlirValue take_trips(Terms *t, Span trips, MlirValue acc) {
   Emitter *e = &t->k->e;
   Loop loop = open_loop(e, trips, VALUES(acc));
-  Batch batch = group_batch(t->k, t->group, &t->distribution, loop.counter);
+  ElementBatch batch = group_batch(t->k, t->group, &t->distribution, loop.counter);
   acc = loop.carried.at[0];
   for (int i = 0; i < batch.are_valid.count; i++) {
     MlirValue next = acc;

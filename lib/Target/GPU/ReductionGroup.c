@@ -107,11 +107,11 @@ Distribution plan_distribution(GpuKernel *k, const Index *members, const Index *
   return distribution;
 }
 
-Batch batch_at(GpuKernel *k, const Distribution *distribution, const Index *member,
-               const Index *members, const Index *trip) {
+ElementBatch batch_at(GpuKernel *k, const Distribution *distribution, const Index *member,
+                      const Index *members, const Index *trip) {
   Algebra *a = k->e.a;
   const Index *count = ix_div(a, distribution->length, ix_constant(a, distribution->run));
-  Batch batch = {.run = distribution->run};
+  ElementBatch batch = {.run = distribution->run};
   for (int i = 0; i < distribution->runs; i++) {
     const Index *turn = ix_offset(a, ix_scale(a, trip, distribution->runs), i);
     const Index *number = ix_add(a, ix_mul(a, turn, members), member);
@@ -123,8 +123,8 @@ Batch batch_at(GpuKernel *k, const Distribution *distribution, const Index *memb
   return batch;
 }
 
-Batch group_batch(GpuKernel *k, ReductionGroup *group, const Distribution *distribution,
-                  const Index *trip) {
+ElementBatch group_batch(GpuKernel *k, ReductionGroup *group, const Distribution *distribution,
+                         const Index *trip) {
   if (k->e.b->cursor.block.ptr != k->top.ptr)
     return batch_at(k, distribution, group->member, group->members, trip);
   if (group->kept_length != distribution->length)

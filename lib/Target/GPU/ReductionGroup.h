@@ -11,7 +11,7 @@ typedef struct {
   Indices positions;
   Values are_valid; // one for each run of neighbouring positions
   int run;
-} Batch;
+} ElementBatch;
 
 typedef struct ReductionGroup {
   int size;          // a power of two
@@ -23,7 +23,7 @@ typedef struct ReductionGroup {
   const Index *rank, *part, *member, *members;
   // Passes over one row that use the same batch find its elements in registers.
   const Index *kept_length;
-  Batch kept;
+  ElementBatch kept;
 } ReductionGroup;
 
 // Opens a grid with a reduction group for each of `units`. The threads of an interleaved group lie
@@ -48,10 +48,10 @@ typedef struct {
 // With null `members`, the grid will have as many threads as one trip needs.
 Distribution plan_distribution(GpuKernel *k, const Index *members, const Index *length,
                                bool has_runs);
-Batch batch_at(GpuKernel *k, const Distribution *distribution, const Index *member,
-               const Index *members, const Index *trip);
-Batch group_batch(GpuKernel *k, ReductionGroup *group, const Distribution *distribution,
-                  const Index *trip);
+ElementBatch batch_at(GpuKernel *k, const Distribution *distribution, const Index *member,
+                      const Index *members, const Index *trip);
+ElementBatch group_batch(GpuKernel *k, ReductionGroup *group, const Distribution *distribution,
+                         const Index *trip);
 
 // Gives every thread of each group the combination of their values. The whole workgroup takes part.
 MlirValue group_reduce(GpuKernel *k, const ReductionGroup *group, const Combiner *combiner,

@@ -140,5 +140,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo replace_sorts_pass = {"tallow-gpu-replace-sorts",
-                                     "Replace serial sorts with one whose rounds are parallel", run,
-                                     .needs_module = true};
+                                     .summary =
+                                         "Replace serial sorts with one whose rounds are parallel",
+                                     .run = run, .needs_module = true};

@@ -241,13 +241,13 @@ static const struct {
   const char *op;
   void (*emit)(Host *h, MlirOperation op);
 } host_ops[] = {
-    {"bufferization.alloc_tensor", emit_copy},
-    {"bufferization.dealloc_tensor", emit_release},
-    {"func.call", emit_call},
-    {"tensor.dim", emit_dim},
-    {"tensor.empty", emit_empty},
-    {"tensor.extract", emit_extract},
-    {"tensor.insert", emit_insert},
+    {"bufferization.alloc_tensor", .emit = emit_copy},
+    {"bufferization.dealloc_tensor", .emit = emit_release},
+    {"func.call", .emit = emit_call},
+    {"tensor.dim", .emit = emit_dim},
+    {"tensor.empty", .emit = emit_empty},
+    {"tensor.extract", .emit = emit_extract},
+    {"tensor.insert", .emit = emit_insert},
 };
 
 static bool emit_host_op(Emitter *e, MlirOperation op) {

@@ -16,31 +16,31 @@ typedef struct {
 } Function;
 
 static const Function functions[] = {
-    {"math.acos", "acos"},
-    {"math.acosh", "acosh"},
-    {"math.asin", "asin"},
-    {"math.asinh", "asinh"},
-    {"math.atan", "atan"},
-    {"math.atan2", "atan2"},
-    {"math.atanh", "atanh"},
-    {"math.cbrt", "cbrt"},
-    {"math.cos", "cos", expand_cos, true},
-    {"math.cosh", "cosh"},
-    {"math.erf", "erf", expand_erf},
-    {"math.erfc", "erfc"},
-    {"math.exp", "exp", expand_exp},
-    {"math.exp2", "exp2"},
-    {"math.expm1", "expm1", expand_expm1},
-    {"math.fpowi", "pow"},
-    {"math.log", "log", expand_log},
-    {"math.log10", "log10"},
-    {"math.log1p", "log1p", expand_log1p},
-    {"math.log2", "log2"},
-    {"math.powf", "pow"},
-    {"math.sin", "sin", expand_sin, true},
-    {"math.sinh", "sinh"},
-    {"math.tan", "tan"},
-    {"math.tanh", "tanh", expand_tanh},
+    {"math.acos", .libm = "acos"},
+    {"math.acosh", .libm = "acosh"},
+    {"math.asin", .libm = "asin"},
+    {"math.asinh", .libm = "asinh"},
+    {"math.atan", .libm = "atan"},
+    {"math.atan2", .libm = "atan2"},
+    {"math.atanh", .libm = "atanh"},
+    {"math.cbrt", .libm = "cbrt"},
+    {"math.cos", .libm = "cos", .expand = expand_cos, .takes_angle = true},
+    {"math.cosh", .libm = "cosh"},
+    {"math.erf", .libm = "erf", .expand = expand_erf},
+    {"math.erfc", .libm = "erfc"},
+    {"math.exp", .libm = "exp", .expand = expand_exp},
+    {"math.exp2", .libm = "exp2"},
+    {"math.expm1", .libm = "expm1", .expand = expand_expm1},
+    {"math.fpowi", .libm = "pow"},
+    {"math.log", .libm = "log", .expand = expand_log},
+    {"math.log10", .libm = "log10"},
+    {"math.log1p", .libm = "log1p", .expand = expand_log1p},
+    {"math.log2", .libm = "log2"},
+    {"math.powf", .libm = "pow"},
+    {"math.sin", .libm = "sin", .expand = expand_sin, .takes_angle = true},
+    {"math.sinh", .libm = "sinh"},
+    {"math.tan", .libm = "tan"},
+    {"math.tanh", .libm = "tanh", .expand = expand_tanh},
 };
 
 static void declare(Builder *b, MlirOperation module, const char *name, Types inputs) {
@@ -119,6 +119,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
     }
 }
 
-const PassInfo expand_math_pass = {"tallow-cpu-expand-math",
-                                   "Expand elementary functions on vectors, or call libm for them",
-                                   run, .needs_module = true};
+const PassInfo expand_math_pass = {
+    "tallow-cpu-expand-math",
+    .summary = "Expand elementary functions on vectors, or call libm for them", .run = run,
+    .needs_module = true};

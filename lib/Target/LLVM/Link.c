@@ -14,13 +14,14 @@ typedef LIST(const char *) Words;
 
 static const struct {
   const char *name, *host_path;
-} libraries[] = {{"libm.so.6", TALLOW_LIBM}, {"libgcc_s.so.1", TALLOW_LIBGCC}};
+} libraries[] = {{"libm.so.6", .host_path = TALLOW_LIBM},
+                 {"libgcc_s.so.1", .host_path = TALLOW_LIBGCC}};
 
 typedef struct {
   const Architecture *architecture;
   const char *object, *path;
   Words temporaries;
-} Job;
+} LinkJob;
 
 // The linker writes its file in order, and the table of sections comes last.
 static bool is_whole(const char *path) {
@@ -36,7 +37,7 @@ static bool is_whole(const char *path) {
 
 // The linker's status is lost if the host ignores SIGCHLD or reaps every child. Its output then
 // tells.
-static void run_linker(Builder *b, const Job *job, const char *output, Words inputs) {
+static void run_linker(Builder *b, const LinkJob *job, const char *output, Words inputs) {
   Words command = {0};
   APPEND(b, command,
          WORDS(TALLOW_LINKER, "-shared", "--threads=1", "-m", job->architecture->emulation, "-o",
@@ -58,7 +59,7 @@ static void run_linker(Builder *b, const Job *job, const char *output, Words inp
 }
 
 // An empty library of the right name is enough to make the target's loader look in the real one.
-static const char *make_stand_in(Builder *b, Job *job, const char *name) {
+static const char *make_stand_in(Builder *b, LinkJob *job, const char *name) {
   const char *path = format(b, "%s.%s", job->path, name);
   PUSH(b, job->temporaries, path);
   run_linker(b, job, path, WORDS("-soname", name, "/dev/null"));
@@ -66,7 +67,7 @@ static const char *make_stand_in(Builder *b, Job *job, const char *name) {
 }
 
 static void link_with_libraries(Builder *b, void *data) {
-  Job *job = data;
+  LinkJob *job = data;
   bool is_host = is_host_architecture(b, job->architecture);
   Words inputs = {0};
   APPEND(b, inputs, WORDS(job->object, is_host ? "--as-needed" : "--no-as-needed"));
@@ -77,7 +78,7 @@ static void link_with_libraries(Builder *b, void *data) {
 
 void link_object(Builder *b, const Architecture *architecture, const char *object,
                  const char *path) {
-  Job job = {architecture, object, path};
+  LinkJob job = {architecture, object, path};
   PUSH(b, job.temporaries, object);
   bool linked = attempt(b, link_with_libraries, &job);
   for (int i = 0; i < job.temporaries.count; i++)

@@ -44,6 +44,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
       lower(b, module, ops.at[i], &count);
 }
 
-const PassInfo lower_asserts_pass = {"tallow-cpu-lower-asserts",
-                                     "Return the message of a failed assertion to the caller", run,
-                                     .needs_module = true};
+const PassInfo lower_asserts_pass = {
+    "tallow-cpu-lower-asserts", .summary = "Return the message of a failed assertion to the caller",
+    .run = run, .needs_module = true};

@@ -27,23 +27,23 @@ typedef struct {
   LLVMModuleRef module;
   LLVMTargetMachineRef machine;
   char *error;
-} Job;
+} ObjectJob;
 
-static void export_features(Job *job, const char *features) {
+static void export_features(ObjectJob *job, const char *features) {
   LLVMValueRef text = LLVMConstStringInContext2(job->context, features, strlen(features), false);
   LLVMValueRef global = LLVMAddGlobal(job->module, LLVMTypeOf(text), TALLOW_FEATURES_SYMBOL);
   LLVMSetInitializer(global, text);
   LLVMSetGlobalConstant(global, true);
 }
 
-static void tune(Job *job) {
+static void tune(ObjectJob *job) {
   for (LLVMValueRef f = LLVMGetFirstFunction(job->module); f; f = LLVMGetNextFunction(f))
     if (!LLVMIsDeclaration(f))
       LLVMAddTargetDependentFunctionAttr(f, "tune-cpu", job->cpu->tuning);
 }
 
 static void compile(Builder *b, void *data) {
-  Job *job = data;
+  ObjectJob *job = data;
   Ops binaries = binaries_in(b, job->source);
   for (int i = 0; i < binaries.count; i++)
     mlirOperationDestroy(binaries.at[i]);
@@ -76,7 +76,8 @@ void write_shared_object(Builder *b, MlirOperation module, const Cpu *cpu, const
   // A GPU's binaries go to files of their own, so LLVM gets a copy of the module without them.
   write_binaries(b, module, path);
   bool has_binaries = binaries_in(b, module).count > 0;
-  Job job = {has_binaries ? mlirOperationClone(module) : module, cpu, path, LLVMContextCreate()};
+  ObjectJob job = {has_binaries ? mlirOperationClone(module) : module, cpu, path,
+                   LLVMContextCreate()};
   bool written = attempt(b, compile, &job);
   LLVMDisposeMessage(job.error);
   LLVMDisposeTargetMachine(job.machine);

@@ -1,7 +1,8 @@
-// tallow-split-routines: cuts a long routine into functions that run one after another. LLVM's time
-// for a function grows with the square of its calls, and a routine has one for every launch.
+// tallow-split-routines: cuts a long entry point into functions that run one after another. LLVM's
+// time for a function grows with the square of its calls, and an entry point has one for every
+// launch.
 //
-// A value that crosses a cut travels through a slot of a frame on the routine's stack.
+// A value that crosses a cut travels through a slot of a frame on the entry point's stack.
 #include "Analysis/Dataflow.h"
 #include "Support/Pass.h"
 #include "Target/Host/Host.h"
@@ -15,8 +16,8 @@
 enum { FRAME_SLOT_BYTES = 16 };
 
 typedef struct {
-  MlirOperation module, routine;
-  MlirValue frame; // as the routine has it
+  MlirOperation module, entry_point;
+  MlirValue frame; // as the entry point has it
   Map slots;       // from a value to its offset
   size_t frame_bytes;
   Blocks parts;
@@ -50,7 +51,8 @@ static size_t slot_of(Builder *b, Splitter *s, MlirValue value) {
   s->frame_bytes += FRAME_SLOT_BYTES;
   map_put(b, &s->slots, value.ptr, slot);
   MlirBlock home = block_of(value);
-  MlirValue frame = home.ptr == body_of(s->routine).ptr ? s->frame : mlirBlockGetArgument(home, 0);
+  MlirValue frame =
+      home.ptr == body_of(s->entry_point).ptr ? s->frame : mlirBlockGetArgument(home, 0);
   Cursor saved = move_to_end(b, home);
   store_field(b, as_type(b, value, stored_type(b, type_of(value))), frame, *slot);
   b->cursor = saved;
@@ -77,7 +79,7 @@ static void move_to_part(Builder *b, Splitter *s, MlirOperation op, Map *imports
 }
 
 static const char *part_name(Builder *b, const Splitter *s, int position) {
-  return format(b, "part.%d.of.%s", position, attr_string(get_attr(s->routine, "sym_name")));
+  return format(b, "part.%d.of.%s", position, attr_string(get_attr(s->entry_point, "sym_name")));
 }
 
 // No cut comes just before an assertion, which finds a forwarded error through its condition.
@@ -98,24 +100,25 @@ static void fill_parts(Builder *b, Splitter *s, Ops ops, int least_ops) {
   }
 }
 
-// The stack memory stays in the routine, and so do the size of that and the null that it returns.
-static bool can_split(Builder *b, MlirOperation routine) {
-  Ops ops = ops_in(b, body_of(routine));
+// The stack memory stays in the entry point, and so do the size of that and the null that it
+// returns.
+static bool can_split(Builder *b, MlirOperation entry_point) {
+  Ops ops = ops_in(b, body_of(entry_point));
   for (int i = 0; i < ops.count; i++)
     if ((op_is(ops.at[i], "llvm.alloca") || i == ops.count - 1) &&
         (operand_count(ops.at[i]) != 1 || !is_literal(definer(operand(ops.at[i], 0)))))
       return false;
-  return !mlirBlockGetNextInRegion(body_of(routine)).ptr;
+  return !mlirBlockGetNextInRegion(body_of(entry_point)).ptr;
 }
 
-static void split(Builder *b, MlirOperation module, MlirOperation routine, int least_ops) {
-  MlirBlock body = body_of(routine);
+static void split(Builder *b, MlirOperation module, MlirOperation entry_point, int least_ops) {
+  MlirBlock body = body_of(entry_point);
   Ops ops = ops_in(b, body);
-  if (ops.count <= 2 * (int64_t)least_ops || !can_split(b, routine))
+  if (ops.count <= 2 * (int64_t)least_ops || !can_split(b, entry_point))
     return;
   MlirOperation terminator = ops.at[--ops.count];
   move_before(b, terminator);
-  Splitter s = {module, routine, stack_memory(b, 0)};
+  Splitter s = {module, entry_point, stack_memory(b, 0)};
   fill_parts(b, &s, ops, least_ops);
 
   move_before(b, definer(s.frame));
@@ -146,5 +149,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo split_routines_pass = {
-    "tallow-split-routines", "Cut long routines into functions that LLVM compiles quickly", run,
+    "tallow-split-routines",
+    .summary = "Cut long entry points into functions that LLVM compiles quickly", .run = run,
     .needs_module = true, .options = {{"ops", "about how many ops each function gets", "400"}}};

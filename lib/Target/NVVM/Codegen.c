@@ -142,6 +142,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo nvvm_codegen_pass = {
-    "tallow-nvvm-codegen", "Turn kernels into NVVM functions, and the rest into host code", run,
+    "tallow-nvvm-codegen",
+    .summary = "Turn kernels into NVVM functions, and the rest into host code", .run = run,
     .needs_module = true,
     .options = {{"chip", "sm_75 to sm_90, or sm_90a; by default the module's, else sm_80", ""}}};

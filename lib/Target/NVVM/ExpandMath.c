@@ -18,7 +18,7 @@ static const struct {
 } expansions[] = {
     {"math.fpowi", .binary = power_of_integer},
     {"math.ipowi", .binary = integer_power},
-    {"math.isnormal", is_normal},
+    {"math.isnormal", .unary = is_normal},
 };
 
 static void expand(Builder *b, MlirOperation op) {
@@ -42,6 +42,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   }
 }
 
-const PassInfo nvvm_expand_math_pass = {"tallow-nvvm-expand-math",
-                                        "Expand the functions that libdevice and LLVM lack", run,
-                                        .needs_module = true};
+const PassInfo nvvm_expand_math_pass = {
+    "tallow-nvvm-expand-math", .summary = "Expand the functions that libdevice and LLVM lack",
+    .run = run, .needs_module = true};

@@ -17,8 +17,8 @@ typedef struct {
   Attention *a;
   GpuKernel *k;
   MlirType half;
-  Block block;
-  Tile queries, keys, values;
+  WorkgroupBlock block;
+  SharedTile queries, keys, values;
   Span key_blocks; // those that its queries need
   Fragments output;
   MlirValue maxima[LANE_ROWS], sums[LANE_ROWS]; // each sum is of the lane's own columns
@@ -38,7 +38,7 @@ static MlirValue across_row(GpuKernel *k, MlirValue (*combine)(Builder *, MlirVa
 }
 
 // Starts to copy a block of keys or values, if there is such a block.
-static void fill_block(FlashAttention *t, const Tile *tile, const Index *number) {
+static void fill_block(FlashAttention *t, const SharedTile *tile, const Index *number) {
   Emitter *e = &t->k->e;
   Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks.end), (Types){0});
   const Index *first =
@@ -180,7 +180,7 @@ static void go_through_keys(FlashAttention *t) {
 
 static void place_tiles(FlashAttention *t) {
   Builder *b = t->k->e.b;
-  Tile *tiles[] = {&t->queries, &t->keys, &t->values};
+  SharedTile *tiles[] = {&t->queries, &t->keys, &t->values};
   MlirValue start = shared_memory(&t->k->f);
   int64_t bytes = 0;
   for (int i = 0; i < COUNT(tiles); i++) {
@@ -194,7 +194,7 @@ void emit_flash_attention(Attention *a) {
   GpuKernel *k = a->scores.kernel;
   Emitter *e = &k->e;
   MlirType half = a->scores.operands[LHS].type;
-  int depth = (int)round_up(ix_static(a->scores.v.k), FRAGMENT);
+  int head_size = (int)round_up(ix_static(a->scores.v.k), FRAGMENT);
   int width = (int)round_up(ix_static(a->output.v.n), FRAGMENT);
   int queries = k->config.mc;
   find_aligned_runs(&a->scores, LHS);
@@ -216,8 +216,8 @@ void emit_flash_attention(Attention *a) {
       k,
       half,
       {first, queries, width, digit_of(k, k->thread, WARP, queries / FRAGMENT), zero},
-      .queries = {&a->scores, LHS, queries, depth},
-      .keys = {&a->scores, RHS, k->config.nc, depth},
+      .queries = {&a->scores, LHS, queries, head_size},
+      .keys = {&a->scores, RHS, k->config.nc, head_size},
       .values = {&a->output, RHS, width, k->config.nc},
       .key_blocks = whole_span(e, ix_ceil_div(e->a, a->output.v.k, k->config.nc))};
   if (ix_static(t.key_blocks.end) != 1)

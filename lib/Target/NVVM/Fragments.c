@@ -14,16 +14,18 @@ enum {
       8, // of accumulators, so that the rows which a warp writes together start in different banks
 };
 
-static bool is_k_contiguous(const Tile *tile) {
+static bool is_k_contiguous(const SharedTile *tile) {
   return tile->p->operands[tile->side].is_k_contiguous;
 }
-static int row_count(const Tile *tile) { return is_k_contiguous(tile) ? tile->lines : tile->steps; }
+static int row_count(const SharedTile *tile) {
+  return is_k_contiguous(tile) ? tile->lines : tile->steps;
+}
 
-static int panel_count(const Tile *tile) {
+static int panel_count(const SharedTile *tile) {
   return ((is_k_contiguous(tile) ? tile->steps : tile->lines) + PANEL - 1) / PANEL;
 }
 
-int64_t tile_bytes(const Tile *tile) {
+int64_t tile_bytes(const SharedTile *tile) {
   return (int64_t)panel_count(tile) * row_count(tile) * ROW_BYTES;
 }
 
@@ -55,15 +57,15 @@ static MlirValue address_in(GpuKernel *k, MlirValue data, const Index *bytes) {
   return offset_pointer(k->e.b, data, ix_value(k->e.a, bytes));
 }
 
-static const Index *unswizzled_offset(const Tile *tile, const Index *row, const Index *panel,
+static const Index *unswizzled_offset(const SharedTile *tile, const Index *row, const Index *panel,
                                       const Index *chunk) {
   GpuKernel *k = tile->p->kernel;
   return scaled_sum(k, scaled_sum(k, panel, row_count(tile), row), ROW_BYTES,
                     ix_scale(k->e.a, chunk, CHUNK_BYTES));
 }
 
-// `chunk` counts along the whole minor direction, and `phase` is row % 8.
-static MlirValue chunk_address(const Tile *tile, const Index *row, const Index *phase,
+// `chunk` counts along the whole contiguous direction, and `phase` is row % 8.
+static MlirValue chunk_address(const SharedTile *tile, const Index *row, const Index *phase,
                                const Index *chunk) {
   GpuKernel *k = tile->p->kernel;
   Algebra *a = k->e.a;
@@ -77,7 +79,7 @@ static MlirValue chunk_address(const Tile *tile, const Index *row, const Index *
 //===- Into shared memory ---------------------------------------------------------------------===//
 
 typedef struct {
-  const Tile *tile;
+  const SharedTile *tile;
   const Index *batch, *line, *step; // of the chunk's first element
   MlirValue to;
 } Chunk;
@@ -124,7 +126,8 @@ static void compute_chunk(const Chunk *c) {
 
 // Eight neighbouring threads take one row of a panel. Each thread keeps its place in the rows, and
 // goes through them in rounds.
-static void fill_round(const Tile *tile, Chunk origin, const Index *round, const Index *panel) {
+static void fill_round(const SharedTile *tile, Chunk origin, const Index *round,
+                       const Index *panel) {
   GpuKernel *k = tile->p->kernel;
   Algebra *a = k->e.a;
   int rows_at_once = k->f.threads / ROW_CHUNKS;
@@ -142,7 +145,7 @@ static void fill_round(const Tile *tile, Chunk origin, const Index *round, const
   end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
-void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
+void fill_tile(const SharedTile *tile, const Index *batch, const Index *first_line,
                const Index *first_step) {
   GpuKernel *k = tile->p->kernel;
   Emitter *e = &k->e;
@@ -162,7 +165,7 @@ void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
 
 //===- To the tensor cores --------------------------------------------------------------------===//
 
-Values load_fragment(const Tile *tile, const Index *line, int step) {
+Values load_fragment(const SharedTile *tile, const Index *line, int step) {
   GpuKernel *k = tile->p->kernel;
   // The lane names one row of one of the fragment's 8x8 matrices. These count such matrices.
   const Index *lines = scaled_sum(k, line, 2, digit_of(k, k->thread, CHUNK, 2));
@@ -175,7 +178,7 @@ Values load_fragment(const Tile *tile, const Index *line, int step) {
 
 // A descriptor holds, in units of 16 bytes: the address, the distance between panels, and the
 // distance between groups of eight rows.
-SharedDescriptor describe_fragment(const Tile *tile, const Index *line, int step) {
+SharedDescriptor describe_fragment(const SharedTile *tile, const Index *line, int step) {
   enum { LEADING_SHIFT = 16, STRIDE_SHIFT = 32, SWIZZLE_SHIFT = 62, ADDRESS_MASK = 0x3FFFF };
   GpuKernel *k = tile->p->kernel;
   Algebra *a = k->e.a;
@@ -222,8 +225,8 @@ void place_acc(GpuKernel *k, const Fragments *f, int position, const Index **row
   *column = scaled_sum(k, digit_of(k, k->thread, 1, 4), 2, ix_constant(k->e.a, first_column));
 }
 
-static void store_run(GpuMatmul *p, const Block *block, const Buffer *accs, const Index *row,
-                      const Index *column, int length) {
+static void store_run(GpuMatmul *p, const WorkgroupBlock *block, const Buffer *accs,
+                      const Index *row, const Index *column, int length) {
   GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
   MatmulIndex cell = {block->first.batch, ix_add(e->a, block->first.row, row),
@@ -240,12 +243,12 @@ static void store_run(GpuMatmul *p, const Block *block, const Buffer *accs, cons
   end_guard(k, &guard, (Values){0}, (Values){0});
 }
 
-void reserve_shared(GpuKernel *k, const Block *block, int64_t operand_bytes) {
+void reserve_shared(GpuKernel *k, const WorkgroupBlock *block, int64_t operand_bytes) {
   int64_t acc_bytes = (int64_t)block->rows * (block->columns + PADDING) * (int64_t)sizeof(float);
   k->f.shared_bytes = operand_bytes > acc_bytes ? operand_bytes : acc_bytes;
 }
 
-void store_block(GpuMatmul *p, const Block *block, const Fragments *f) {
+void store_block(GpuMatmul *p, const WorkgroupBlock *block, const Fragments *f) {
   GpuKernel *k = p->kernel;
   Emitter *e = &k->e;
   int stride = block->columns + PADDING;

@@ -17,9 +17,9 @@ typedef struct {
   Side side;
   int lines, steps;
   MlirValue data; // aligned to SHARED_ALIGNMENT
-} Tile;
+} SharedTile;
 
-int64_t tile_bytes(const Tile *tile);
+int64_t tile_bytes(const SharedTile *tile);
 
 // `x` as a new variable, which is known to be below `bound`.
 const Index *variable_below(GpuKernel *k, const Index *x, const Index *bound);
@@ -28,14 +28,14 @@ const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t cou
 
 // The whole workgroup starts to fill the tile, with zeros beyond the operand's K. It is full
 // after `commit_copies`, `wait_for_copies` and a barrier.
-void fill_tile(const Tile *tile, const Index *batch, const Index *first_line,
+void fill_tile(const SharedTile *tile, const Index *batch, const Index *first_line,
                const Index *first_step);
 
 // The four registers of a fragment: lines 0-7 and 8-15 at steps 0-7, then both at steps 8-15.
 // Its first line is FRAGMENT * `line`, and its first step FRAGMENT * `step`.
-Values load_fragment(const Tile *tile, const Index *line, int step);
+Values load_fragment(const SharedTile *tile, const Index *line, int step);
 // The same place, for a warpgroup. `line` must be at the start of a panel.
-SharedDescriptor describe_fragment(const Tile *tile, const Index *line, int step);
+SharedDescriptor describe_fragment(const SharedTile *tile, const Index *line, int step);
 
 // A warp's accumulators, for a block of fragments in row-major order. Each lane has eight of every
 // fragment.
@@ -57,13 +57,13 @@ typedef struct {
   MatmulIndex first;
   int rows, columns;
   const Index *warp_row, *warp_column; // in fragments
-} Block;
+} WorkgroupBlock;
 
 // Takes the first bytes of shared memory: for the tiles, and after them for the block's
 // accumulators.
-void reserve_shared(GpuKernel *k, const Block *block, int64_t operand_bytes);
+void reserve_shared(GpuKernel *k, const WorkgroupBlock *block, int64_t operand_bytes);
 // Stores the kernel's result for the block. The accumulators pass through shared memory, so that
 // each thread goes on with neighbouring ones.
-void store_block(GpuMatmul *p, const Block *block, const Fragments *f);
+void store_block(GpuMatmul *p, const WorkgroupBlock *block, const Fragments *f);
 
 #endif

@@ -168,10 +168,10 @@ Values wgmma(Builder *b, MlirType half, SharedDescriptor lhs, SharedDescriptor r
   const char *ptx = format(b, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {%s},%s,1,1,1,%s;",
                            2 * accs.count, type, type, numbered(b, "$", 0, accs.count),
                            numbered(b, "$", others, 2), numbered(b, "$", others + 2, 2));
-  MlirValue left_flag = s_int(b, int_type(b, 32), lhs.is_transposed);
-  MlirValue right_flag = s_int(b, int_type(b, 32), rhs.is_transposed);
-  return update_in_place(b, ptx, accs,
-                         VALUES(lhs.descriptor, rhs.descriptor, left_flag, right_flag), ",l,l,n,n");
+  MlirValue lhs_flag = s_int(b, int_type(b, 32), lhs.is_transposed);
+  MlirValue rhs_flag = s_int(b, int_type(b, 32), rhs.is_transposed);
+  return update_in_place(b, ptx, accs, VALUES(lhs.descriptor, rhs.descriptor, lhs_flag, rhs_flag),
+                         ",l,l,n,n");
 }
 
 // LLVM takes the accumulators to be ready at once. The empty PTX keeps their uses behind the wait.

@@ -18,13 +18,13 @@ typedef struct {
   GpuMatmul *p;
   const Config *config;
   int row_warps, column_warps;
-  Block block;
+  WorkgroupBlock block;
   const Index *stage_count; // along all of K
 } Mainloop;
 
 //===- One stage ------------------------------------------------------------------------------===//
 
-static void multiply_by_warps(Mainloop *m, const Tile tiles[2], Fragments *f) {
+static void multiply_by_warps(Mainloop *m, const SharedTile tiles[2], Fragments *f) {
   Emitter *e = &m->p->kernel->e;
   for (int step = 0; step < STAGE_STEPS / FRAGMENT; step++) {
     Values *lhs = NEW(e->b, Values, f->rows);
@@ -39,7 +39,7 @@ static void multiply_by_warps(Mainloop *m, const Tile tiles[2], Fragments *f) {
 }
 
 // Each warp has one row of fragments, and four of them make one matmul.
-static void multiply_by_warpgroups(Mainloop *m, const Tile tiles[2], Fragments *f) {
+static void multiply_by_warpgroups(Mainloop *m, const SharedTile tiles[2], Fragments *f) {
   GpuKernel *k = m->p->kernel;
   Emitter *e = &k->e;
   const Index *row = ix_scale(e->a, digit_of(k, k->thread, 4 * WARP, m->row_warps / 4), 4);
@@ -54,17 +54,17 @@ static void multiply_by_warpgroups(Mainloop *m, const Tile tiles[2], Fragments *
 
 //===- The ring of stages ---------------------------------------------------------------------===//
 
-static Tile stage_tile(const Mainloop *m, Side side) {
-  return (Tile){m->p, side, side == LHS ? m->config->mc : m->config->nc, STAGE_STEPS};
+static SharedTile stage_tile(const Mainloop *m, Side side) {
+  return (SharedTile){m->p, side, side == LHS ? m->config->mc : m->config->nc, STAGE_STEPS};
 }
 
 static int64_t stage_bytes(const Mainloop *m) {
-  Tile tiles[] = {stage_tile(m, LHS), stage_tile(m, RHS)};
+  SharedTile tiles[] = {stage_tile(m, LHS), stage_tile(m, RHS)};
   return tile_bytes(&tiles[LHS]) + tile_bytes(&tiles[RHS]);
 }
 
 // The tiles that hold this stage of K.
-static void find_tiles(Mainloop *m, const Index *stage, Tile tiles[2]) {
+static void find_tiles(Mainloop *m, const Index *stage, SharedTile tiles[2]) {
   GpuKernel *k = m->p->kernel;
   Emitter *e = &k->e;
   const Index *place = digit_of(k, stage, 1, m->config->pipeline_depth);
@@ -81,7 +81,7 @@ static void fill_stage(Mainloop *m, const Index *stage) {
   Emitter *e = &k->e;
   Guard guard = begin_guard(k, ix_less(e->a, stage, m->stage_count), (Types){0});
   stage = variable_below(k, stage, m->stage_count);
-  Tile tiles[2];
+  SharedTile tiles[2];
   find_tiles(m, stage, tiles);
   const Index *step = ix_scale(e->a, stage, STAGE_STEPS);
   fill_tile(&tiles[LHS], m->block.first.batch, m->block.first.row, step);
@@ -108,7 +108,7 @@ static void multiply_stages(Mainloop *m, Fragments *f) {
     publish_to_warpgroups(e->b);
   // After this the stage is full, and the one that is filled next has no readers left.
   emit_barrier(&k->f);
-  Tile tiles[2];
+  SharedTile tiles[2];
   find_tiles(m, loop.counter, tiles);
   // Whichever of the two runs in the background is started first.
   if (is_async)
@@ -146,11 +146,11 @@ static void open_blocks(Mainloop *m) {
 
   const Index *warp_row = digit_of(k, k->thread, WARP * m->column_warps, m->row_warps);
   const Index *warp_column = digit_of(k, k->thread, WARP, m->column_warps);
-  m->block = (Block){{place.at[0], ix_scale(a, row, c->mc), ix_scale(a, column, c->nc)},
-                     c->mc,
-                     c->nc,
-                     ix_scale(a, warp_row, c->tile.mr / FRAGMENT),
-                     ix_scale(a, warp_column, c->tile.nr / FRAGMENT)};
+  m->block = (WorkgroupBlock){{place.at[0], ix_scale(a, row, c->mc), ix_scale(a, column, c->nc)},
+                              c->mc,
+                              c->nc,
+                              ix_scale(a, warp_row, c->tile.mr / FRAGMENT),
+                              ix_scale(a, warp_column, c->tile.nr / FRAGMENT)};
 }
 
 void emit_mma_matmul(GpuMatmul *p) {

@@ -35,9 +35,9 @@ typedef struct {
   LLVMTargetMachineRef machine;
   LLVMMemoryBufferRef ptx;
   char *error;
-} Job;
+} PtxJob;
 
-static void replace_with_binary(Builder *b, const Job *job, const char *ptx) {
+static void replace_with_binary(Builder *b, const PtxJob *job, const char *ptx) {
   MlirAttribute target = parse_attr(
       b, format(b, "#nvvm.target<chip = \"%s\", features = \"%s\">", job->chip->name, FEATURES));
   MlirAttribute object = mlirGPUObjectAttrGet(b->context, target, ASSEMBLY_FORMAT, string_ref(ptx),
@@ -50,7 +50,7 @@ static void replace_with_binary(Builder *b, const Job *job, const char *ptx) {
 }
 
 static void compile(Builder *b, void *data) {
-  Job *job = data;
+  PtxJob *job = data;
   move_before(b, job->source);
   job->module = mlirTranslateModuleToLLVMIR(job->source, job->context);
   if (!job->module)
@@ -81,7 +81,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   for (int i = 0; i < ops.count; i++) {
     if (!op_is(ops.at[i], "gpu.module"))
       continue;
-    Job job = {ops.at[i], chip, LLVMContextCreate()};
+    PtxJob job = {ops.at[i], chip, LLVMContextCreate()};
     bool is_compiled = attempt(b, compile, &job);
     LLVMDisposeMessage(job.error);
     LLVMDisposeMemoryBuffer(job.ptx);
@@ -92,6 +92,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
   }
 }
 
-const PassInfo emit_ptx_pass = {"tallow-nvvm-emit-ptx",
-                                "Link each gpu.module with libdevice, and compile it to PTX", run,
-                                .needs_module = true};
+const PassInfo emit_ptx_pass = {
+    "tallow-nvvm-emit-ptx", .summary = "Link each gpu.module with libdevice, and compile it to PTX",
+    .run = run, .needs_module = true};

@@ -281,5 +281,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo spirv_codegen_pass = {
     "tallow-spirv-codegen",
-    "Turn kernels into functions for Vulkan, and the rest into their launches", run,
-    .needs_module = true};
+    .summary = "Turn kernels into functions for Vulkan, and the rest into their launches",
+    .run = run, .needs_module = true};

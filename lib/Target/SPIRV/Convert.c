@@ -192,13 +192,13 @@ static Values convert_block(Converter *c, MlirBlock block) {
 static const struct {
   const char *capability, *op, *type;
 } needs[] = {
-    {"Int8", NULL, "i8"},
-    {"Int16", NULL, "i16"},
-    {"Float64", NULL, "f64"},
-    {"StorageBuffer8BitAccess", NULL, "!spirv.ptr<i8, PhysicalStorageBuffer>"},
-    {"StorageBuffer16BitAccess", NULL, "!spirv.ptr<i16, PhysicalStorageBuffer>"},
-    {"Int64Atomics", "spirv.AtomicCompareExchange", "i64"},
-    {"GroupNonUniformShuffle", "spirv.GroupNonUniformShuffleXor", "i32"},
+    {"Int8", .type = "i8"},
+    {"Int16", .type = "i16"},
+    {"Float64", .type = "f64"},
+    {"StorageBuffer8BitAccess", .type = "!spirv.ptr<i8, PhysicalStorageBuffer>"},
+    {"StorageBuffer16BitAccess", .type = "!spirv.ptr<i16, PhysicalStorageBuffer>"},
+    {"Int64Atomics", .op = "spirv.AtomicCompareExchange", .type = "i64"},
+    {"GroupNonUniformShuffle", .op = "spirv.GroupNonUniformShuffleXor", .type = "i32"},
 };
 
 static bool has_value(Builder *b, Ops ops, const char *op, const char *type_name) {
@@ -288,5 +288,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo convert_to_spirv_pass = {"tallow-convert-to-spirv",
-                                        "Turn each device function into a SPIR-V module", run,
-                                        .needs_module = true};
+                                        .summary = "Turn each device function into a SPIR-V module",
+                                        .run = run, .needs_module = true};

@@ -1,5 +1,5 @@
 // The layouts of SpMMs. Tokens run along the lanes, so the dense operand and the result
-// are cut into panels with a few tokens innermost. Between two products they stay that way.
+// are cut into panels with a few tokens innermost. Between two SpMMs they stay that way.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
 #include "Analysis/Sizes.h"
@@ -44,13 +44,13 @@ static void replace_tensor(Builder *b, MlirValue old, MlirValue tensor) {
 
 static Spmm counted_spmm(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  Spmm product = read_spmm(b, op);
-  Matrix *m = &product.matrix;
-  MlirValue features = sizes_of(b, &p->sizes, product.dense).at[feature_dim(product.dense_layout)];
+  Spmm spmm = read_spmm(b, op);
+  Matrix *m = &spmm.matrix;
+  MlirValue features = sizes_of(b, &p->sizes, spmm.dense).at[feature_dim(spmm.dense_layout)];
   m->column_count = s_div(b, features, s_index(b, block_width(b, *m)));
   m->row_count = s_sub(b, sizes_of(b, &p->sizes, m->positions).at[0], s_index(b, 1));
   m->block_count = sizes_of(b, &p->sizes, m->columns).at[0];
-  return product;
+  return spmm;
 }
 
 static bool has_panels(Builder *b, MlirOperation op) {
@@ -89,23 +89,23 @@ bool use_token_panels(DataTiler *p, MlirOperation op) {
   if (!is_spmm(op) || has_panels(b, op) || is_half(type_of(result(op, 0))) ||
       element_count(b, result(op, 0)) == 0)
     return false;
-  Spmm product = counted_spmm(p, op);
-  int dense_dim = feature_dim(product.dense_layout);
-  int result_dim = feature_dim(product.result_layout);
-  MlirValue dense = refined(p, product.dense);
+  Spmm spmm = counted_spmm(p, op);
+  int dense_dim = feature_dim(spmm.dense_layout);
+  int result_dim = feature_dim(spmm.result_layout);
+  MlirValue dense = refined(p, spmm.dense);
   Values sizes = sizes_of(b, &p->sizes, dense);
   int64_t width = tokens_per_panel(p, result(op, 0), shape_of(b, dense).at[!dense_dim]);
   MlirValue lanes = s_index(b, width);
   MlirValue count = s_div(b, s_add(b, sizes.at[!dense_dim], s_index(b, width - 1)), lanes);
-  product.dense =
+  spmm.dense =
       convert_panels(b, dense, VALUES(count, sizes.at[dense_dim], lanes), dense_dim, width);
-  product.dense_layout = product.result_layout = TOKENS_IN_PANELS;
+  spmm.dense_layout = spmm.result_layout = TOKENS_IN_PANELS;
 
   MlirValue plain[2];
   plain[result_dim] = sizes_of(b, &p->sizes, result(op, 0)).at[result_dim];
   plain[!result_dim] = sizes.at[!dense_dim];
   MlirValue panels =
-      build_spmm(b, product, VALUES(count, plain[result_dim], lanes), element_of(result(op, 0)));
+      build_spmm(b, spmm, VALUES(count, plain[result_dim], lanes), element_of(result(op, 0)));
   replace_tensor(b, result(op, 0),
                  convert_panels(b, panels, (Values){plain, 2}, result_dim, width));
   return true;
@@ -117,19 +117,19 @@ bool tile_spmm(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
   if (!has_panels(b, op) || strategy_of(op) || read_spmm(b, op).padding > 1)
     return false;
-  Spmm product = counted_spmm(p, op);
+  Spmm spmm = counted_spmm(p, op);
   MlirValue old = result(op, 0);
   Ops users = users_of(b, old);
   if (users.count == 1 && op_is(users.at[0], "linalg.unpack") &&
       unpanelled_feature_dim(b, users.at[0]) >= 0) {
-    product.result_layout = unpanelled_feature_dim(b, users.at[0]) ? TOKENS_FIRST : TOKENS_LAST;
+    spmm.result_layout = unpanelled_feature_dim(b, users.at[0]) ? TOKENS_FIRST : TOKENS_LAST;
     old = result(users.at[0], 0);
     move_before(b, users.at[0]);
   }
   // Otherwise each value of 16 bits would be converted again for every panel.
-  if (is_constant(&p->constant_ops, product.matrix.values))
-    product.matrix = converted_matrix(b, product.matrix, element_of(old));
-  MlirValue tiled = build_spmm(b, product, sizes_of(b, &p->sizes, old), element_of(old));
+  if (is_constant(&p->constant_ops, spmm.matrix.values))
+    spmm.matrix = converted_matrix(b, spmm.matrix, element_of(old));
+  MlirValue tiled = build_spmm(b, spmm, sizes_of(b, &p->sizes, old), element_of(old));
   set_strategy(b, definer(tiled), PACKED_SPMM);
   replace_tensor(b, old, tiled);
   return true;
@@ -141,8 +141,8 @@ bool pad_sparse_rows(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
   if (!has_panels(b, op) || read_spmm(b, op).padding > 1)
     return false;
-  Spmm product = counted_spmm(p, op);
-  Matrix m = product.matrix;
+  Spmm spmm = counted_spmm(p, op);
+  Matrix m = spmm.matrix;
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t blocks = 0;
@@ -152,9 +152,9 @@ bool pad_sparse_rows(DataTiler *p, MlirOperation op) {
       p->subgroup == 1 || columns < p->subgroup || blocks == 0 ||
       blocks * MAX_PADDING_GROWTH < rows * p->subgroup)
     return false;
-  product.padding = p->subgroup;
-  product.matrix = padded_matrix(b, m, product.padding);
+  spmm.padding = p->subgroup;
+  spmm.matrix = padded_matrix(b, m, spmm.padding);
   MlirValue old = result(op, 0);
-  replace_tensor(b, old, build_spmm(b, product, sizes_of(b, &p->sizes, old), element_of(old)));
+  replace_tensor(b, old, build_spmm(b, spmm, sizes_of(b, &p->sizes, old), element_of(old)));
   return true;
 }

@@ -171,7 +171,8 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo form_kernels_pass = {
-    "tallow-form-kernels", "Fuse linalg and tensor ops into kernels, and share the equal ones", run,
+    "tallow-form-kernels",
+    .summary = "Fuse linalg and tensor ops into kernels, and share the equal ones", .run = run,
     .needs_module = true,
     .options = {
         {"half-storage", "wide to pass f16 and bf16 between kernels as f32, or narrow", "wide"}}};

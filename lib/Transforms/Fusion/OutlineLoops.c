@@ -12,7 +12,7 @@ typedef struct {
   KernelTable kernels;
   MlirOperation host;
   LoopChooser *choose;
-} Outliner;
+} LoopOutliner;
 
 static bool touches_elements(Builder *b, MlirOperation loop) {
   Ops ops = ops_under(b, loop);
@@ -61,7 +61,7 @@ static void mark_updates(Builder *b, MlirOperation function, MlirOperation regio
 }
 
 // `cells` has an entry for each result of the loop, which is null unless it is a scalar in use.
-static MlirOperation build_kernel(Outliner *o, MlirOperation loop, Values passed, Values copied,
+static MlirOperation build_kernel(LoopOutliner *o, MlirOperation loop, Values passed, Values copied,
                                   Values cells) {
   Builder *b = o->b;
   b->cursor = (Cursor){mlirOperationGetBlock(o->host), o->host};
@@ -81,7 +81,7 @@ static MlirOperation build_kernel(Outliner *o, MlirOperation loop, Values passed
   return function;
 }
 
-static void outline(Outliner *o, MlirOperation loop) {
+static void outline(LoopOutliner *o, MlirOperation loop) {
   Builder *b = o->b;
   hoist_sizes(b, loop);
   move_before(b, loop);
@@ -123,7 +123,7 @@ static void outline(Outliner *o, MlirOperation loop) {
   mlirOperationDestroy(loop);
 }
 
-static void outline_block(Outliner *o, MlirBlock block) {
+static void outline_block(LoopOutliner *o, MlirBlock block) {
   Ops ops = ops_in(o->b, block);
   for (int i = 0; i < ops.count; i++) {
     MlirOperation op = ops.at[i];
@@ -138,7 +138,7 @@ static void outline_block(Outliner *o, MlirBlock block) {
 }
 
 static void outline_module(Builder *b, void *data) {
-  Outliner *o = data;
+  LoopOutliner *o = data;
   Ops hosts = host_functions(b, o->host);
   for (int i = 0; i < hosts.count; i++) {
     o->host = hosts.at[i];
@@ -149,6 +149,6 @@ static void outline_module(Builder *b, void *data) {
 }
 
 void outline_loops(Builder *b, MlirOperation module, LoopChooser *choose) {
-  Outliner o = {b, .host = module, choose};
+  LoopOutliner o = {b, .host = module, choose};
   with_kernel_table(b, module, &o.kernels, outline_module, &o);
 }

@@ -14,19 +14,19 @@ static const struct {
   const char *op;
   OpKind kind;
 } kinds[] = {
-    {"linalg.pack", PACK},
-    {"linalg.unpack", VIEW},
-    {"tensor.cast", VIEW},
-    {"tensor.collapse_shape", VIEW},
-    {"tensor.concat", ELEMENTWISE},
-    {"tensor.empty", VIEW},
-    {"tensor.expand_shape", VIEW},
-    {"tensor.extract_slice", VIEW},
-    {"tensor.from_elements", VIEW},
-    {"tensor.generate", ELEMENTWISE},
-    {"tensor.insert_slice", ELEMENTWISE},
-    {"tensor.pad", VIEW},
-    {"tensor.splat", VIEW},
+    {"linalg.pack", .kind = PACK},
+    {"linalg.unpack", .kind = VIEW},
+    {"tensor.cast", .kind = VIEW},
+    {"tensor.collapse_shape", .kind = VIEW},
+    {"tensor.concat", .kind = ELEMENTWISE},
+    {"tensor.empty", .kind = VIEW},
+    {"tensor.expand_shape", .kind = VIEW},
+    {"tensor.extract_slice", .kind = VIEW},
+    {"tensor.from_elements", .kind = VIEW},
+    {"tensor.generate", .kind = ELEMENTWISE},
+    {"tensor.insert_slice", .kind = ELEMENTWISE},
+    {"tensor.pad", .kind = VIEW},
+    {"tensor.splat", .kind = VIEW},
 };
 
 static bool is_index_pattern(Builder *b, MlirOperation op) {

@@ -26,7 +26,7 @@ typedef struct {
   bool one_to_one;    // with the elements of the kernel's result
   bool repeated;      // an element may be asked for many times
   bool in_reduction;  // from inside a reduction's loops
-  bool from_memory;   // by a product or a convolution, whose inner loop can afford only an address
+  bool from_memory;   // by a matmul or a convolution, whose inner loop can afford only an address
   bool takes_padding; // though from memory: the reader goes over each element only a few times
 } Read;
 

@@ -242,5 +242,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo hoist_constants_pass = {
-    "tallow-hoist-constants", "Move what depends only on weights into a function that runs at load",
-    run, .needs_module = true};
+    "tallow-hoist-constants",
+    .summary = "Move what depends only on weights into a function that runs at load", .run = run,
+    .needs_module = true};

@@ -226,5 +226,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo plan_memory_pass = {
     "tallow-plan-memory",
-    "Place tensors in one arena, and mark where the others are copied and freed", run,
-    .needs_module = true};
+    .summary = "Place tensors in one arena, and mark where the others are copied and freed",
+    .run = run, .needs_module = true};

@@ -223,5 +223,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo emulate_bf16_pass = {"tallow-emulate-bf16",
-                                    "Store bf16 as i16, for targets that lack the type", run,
-                                    .needs_module = true};
+                                    .summary = "Store bf16 as i16, for targets that lack the type",
+                                    .run = run, .needs_module = true};

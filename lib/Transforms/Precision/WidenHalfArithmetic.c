@@ -177,5 +177,6 @@ static void run(Builder *b, MlirOperation root, const char *const *options) {
   skip_round_trips(b, root);
 }
 
-const PassInfo widen_half_arithmetic_pass = {"tallow-widen-half-arithmetic",
-                                             "Compute and accumulate f16 and bf16 in f32", run};
+const PassInfo widen_half_arithmetic_pass = {
+    "tallow-widen-half-arithmetic", .summary = "Compute and accumulate f16 and bf16 in f32",
+    .run = run};

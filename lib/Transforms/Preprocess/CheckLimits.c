@@ -91,5 +91,6 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo check_limits_pass = {
-    "tallow-check-limits", "Refuse IR that is past the limits on shape, nesting and inlining", run,
+    "tallow-check-limits",
+    .summary = "Refuse IR that is past the limits on shape, nesting and inlining", .run = run,
     .needs_module = true, .only_reads = true};

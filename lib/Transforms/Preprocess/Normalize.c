@@ -116,5 +116,5 @@ static void run(Builder *b, MlirOperation root, const char *const *options) {
 }
 
 const PassInfo normalize_tensors_pass = {
-    "tallow-normalize-tensors", "Compute sizes from scalars, not from the tensors that have them",
-    run};
+    "tallow-normalize-tensors",
+    .summary = "Compute sizes from scalars, not from the tensors that have them", .run = run};

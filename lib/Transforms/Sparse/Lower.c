@@ -1,7 +1,7 @@
 // tallow-lower-sparse: replaces each sparse tensor by the dense tensors that hold it.
 //
-// An argument becomes the arguments that PyTorch would build it from. A product with a dense matrix
-// becomes the generic of Product.h, and any other op goes through upstream's sparsifier.
+// An argument becomes the arguments that PyTorch would build it from. A matmul with a dense matrix
+// becomes the generic of Spmm.h, and any other op goes through upstream's sparsifier.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
 #include "Analysis/Sizes.h"
@@ -291,14 +291,14 @@ static bool lower_product(Lowerer *l, const Generic *g) {
       is_sparse(g->operands.at[0]) == is_sparse(g->operands.at[1]))
     return false;
   int sparse = is_sparse(g->operands.at[1]);
-  int depth = g->is_reduction[1] + (2 * g->is_reduction[2]);
-  int sparse_depth = dim_with(g, sparse, depth);
+  int k = g->is_reduction[1] + (2 * g->is_reduction[2]);
+  int sparse_depth = dim_with(g, sparse, k);
   int row = sparse_depth < 0 ? -1 : loop_at(g, sparse, !sparse_depth);
-  int token = 3 - depth - row; // the one loop that is left
+  int token = 3 - k - row; // the one loop that is left
   MlirValue dense = g->operands.at[!sparse];
   MlirValue initial = g->operands.at[2];
-  if (row < 0 || row == depth || rank_of(dense) != 2 || rank_of(initial) != 2 ||
-      dim_with(g, !sparse, depth) < 0 || dim_with(g, !sparse, token) < 0)
+  if (row < 0 || row == k || rank_of(dense) != 2 || rank_of(initial) != 2 ||
+      dim_with(g, !sparse, k) < 0 || dim_with(g, !sparse, token) < 0)
     return false;
 
   Spmm product = {compressed_of(l, g->operands.at[sparse], sparse_depth == 0), dense,
@@ -384,5 +384,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 }
 
 const PassInfo lower_sparse_pass = {"tallow-lower-sparse",
-                                    "Replace sparse tensors by their indices and values", run,
-                                    .needs_module = true};
+                                    .summary = "Replace sparse tensors by their indices and values",
+                                    .run = run, .needs_module = true};

@@ -29,7 +29,7 @@ Matrix compressed_matrix(Builder *b, Matrix m); // it has positions
 // CSR whose columns ascend within each row, and do not repeat.
 Matrix canonical_matrix(Builder *b, Matrix m);
 // A compressed matrix whose rows are filled up to a multiple of `multiple` blocks, with zeros in
-// the column `column_count`. That one does not exist, so a product must skip it.
+// the column `column_count`. That one does not exist, so an SpMM must skip it.
 Matrix padded_matrix(Builder *b, Matrix m, int64_t multiple);
 Matrix converted_matrix(Builder *b, Matrix m, MlirType element); // from one float type to another
 

@@ -166,16 +166,16 @@ static const struct {
   const char *op;
   MlirValue (*copy)(Sparsifier *s, MlirOperation op);
 } copiers[] = {
-    {"bufferization.to_buffer", copy_buffer},
-    {"bufferization.to_tensor", copy_result},
-    {"linalg.fill", copy_write},
-    {"memref.load", copy_load},
-    {"memref.store", copy_write},
-    {"sparse_tensor.coordinates", copy_coordinates},
-    {"sparse_tensor.lvl", copy_dim},
-    {"sparse_tensor.positions", copy_positions},
-    {"sparse_tensor.values", copy_values},
-    {"tensor.dim", copy_dim},
+    {"bufferization.to_buffer", .copy = copy_buffer},
+    {"bufferization.to_tensor", .copy = copy_result},
+    {"linalg.fill", .copy = copy_write},
+    {"memref.load", .copy = copy_load},
+    {"memref.store", .copy = copy_write},
+    {"sparse_tensor.coordinates", .copy = copy_coordinates},
+    {"sparse_tensor.lvl", .copy = copy_dim},
+    {"sparse_tensor.positions", .copy = copy_positions},
+    {"sparse_tensor.values", .copy = copy_values},
+    {"tensor.dim", .copy = copy_dim},
 };
 
 static Values copy_block(Sparsifier *s, MlirBlock block);

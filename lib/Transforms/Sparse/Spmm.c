@@ -49,27 +49,27 @@ static MlirValue add_block_row(Builder *b, const Spmm *p, Values at, MlirValue b
   return inner.op.ptr ? end_control(b, &inner, VALUES(acc)).at[0] : acc;
 }
 
-MlirValue build_spmm(Builder *b, Spmm product, Values sizes, MlirType element) {
+MlirValue build_spmm(Builder *b, Spmm spmm, Values sizes, MlirType element) {
   Generator g = begin_generate(b, sizes, element);
   set_attr(g.op, ATTR_SPARSE,
-           dense_i64_attr(b, INTS(product.dense_layout, product.result_layout, product.padding)));
+           dense_i64_attr(b, INTS(spmm.dense_layout, spmm.result_layout, spmm.padding)));
   Values at = generated_position(b, &g);
-  MlirValue feature = at.at[feature_dim(product.result_layout)];
-  MlirValue height = s_index(b, block_height(b, product.matrix));
+  MlirValue feature = at.at[feature_dim(spmm.result_layout)];
+  MlirValue height = s_index(b, block_height(b, spmm.matrix));
   MlirValue row = s_div(b, feature, height);
   MlirValue row_in_block = s_rem(b, feature, height);
-  MlirValue begin = read_index(b, product.matrix.positions, row);
-  MlirValue end = read_index(b, product.matrix.positions, s_add(b, row, s_index(b, 1)));
-  MlirValue step = s_index(b, product.padding);
+  MlirValue begin = read_index(b, spmm.matrix.positions, row);
+  MlirValue end = read_index(b, spmm.matrix.positions, s_add(b, row, s_index(b, 1)));
+  MlirValue step = s_index(b, spmm.padding);
   Control blocks = begin_for(b, begin, end, step, VALUES(s_float(b, element, 0)));
   MlirValue acc = blocks.carried.at[0];
-  if (product.padding > 1) {
+  if (spmm.padding > 1) {
     Control run = begin_count(b, step, blocks.carried);
     MlirValue block = s_add(b, blocks.counter, run.counter);
-    acc = add_block_row(b, &product, at, block, row_in_block, run.carried.at[0]);
+    acc = add_block_row(b, &spmm, at, block, row_in_block, run.carried.at[0]);
     acc = end_control(b, &run, VALUES(acc)).at[0];
   } else {
-    acc = add_block_row(b, &product, at, blocks.counter, row_in_block, acc);
+    acc = add_block_row(b, &spmm, at, blocks.counter, row_in_block, acc);
   }
   return end_generate(b, &g, end_control(b, &blocks, VALUES(acc)).at[0]);
 }
@@ -106,15 +106,15 @@ Spmm read_spmm(Builder *b, MlirOperation op) {
     if (op_is(ops.at[i], "tensor.extract"))
       PUSH(b, read, operand(ops.at[i], 0));
   if (hint.count == 3 && read.count == READ_COUNT) {
-    Spmm product = {{.positions = read.at[READS_BEGIN],
-                     .columns = read.at[READS_COLUMN],
-                     .values = read.at[READS_VALUE]},
-                    read.at[READS_DENSE],
-                    (TokenLayout)hint.at[0],
-                    (TokenLayout)hint.at[1],
-                    hint.at[2]};
-    if (is_well_formed(b, &product, op))
-      return product;
+    Spmm spmm = {{.positions = read.at[READS_BEGIN],
+                  .columns = read.at[READS_COLUMN],
+                  .values = read.at[READS_VALUE]},
+                 read.at[READS_DENSE],
+                 (TokenLayout)hint.at[0],
+                 (TokenLayout)hint.at[1],
+                 hint.at[2]};
+    if (is_well_formed(b, &spmm, op))
+      return spmm;
   }
   fail(b, "'%s' is on an op that tallow-lower-sparse has not built", ATTR_SPARSE);
 }

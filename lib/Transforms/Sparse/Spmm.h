@@ -1,6 +1,6 @@
-// The product of a sparse and a dense matrix, as a linalg.generic on dense tensors that any back
-// end can run: its body loops over the blocks of one row. ATTR_SPARSE marks it for those that can
-// do better.
+// SpMM, the matmul of a sparse and a dense matrix, as a linalg.generic on dense tensors that any
+// back end can run: its body loops over the blocks of one row. ATTR_SPARSE marks it for those that
+// can do better.
 //
 // The result has an element for each row of the sparse matrix and each of the dense one's vectors.
 // These are called tokens, which they are in a transformer.
@@ -26,7 +26,7 @@ typedef struct {
 } Spmm;
 
 // `sizes` are the result's. Its elements are summed in their own type.
-MlirValue build_spmm(Builder *b, Spmm product, Values sizes, MlirType element);
+MlirValue build_spmm(Builder *b, Spmm spmm, Values sizes, MlirType element);
 
 bool is_spmm(MlirOperation op);
 
