@@ -1,10 +1,24 @@
-// Holds tensors against an entry point's parameters and results.
+// Holds tensors against an entry point's parameters and results, and keeps what calls reuse.
 #include "base/entry_point.h"
 #include "base/memory.h"
 #include "base/tensor.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+void *take_idle(Idle *idle) {
+  void *item = NULL;
+  for (int i = 0; i < COUNT(idle->at) && !item; i++)
+    item = atomic_exchange(&idle->at[i], NULL);
+  return item;
+}
+
+void *keep_idle(Idle *idle, void *item) {
+  for (int i = 0; i < COUNT(idle->at) && item; i++)
+    item = atomic_exchange(&idle->at[i], item);
+  return item;
+}
 
 TallowStatus bind_by_name(const TallowPort *parameters, int64_t count, const TallowWeight *given,
                           int64_t given_count, int role, TallowTensor *tensors) {

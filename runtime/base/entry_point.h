@@ -4,8 +4,12 @@
 
 #include "base/system.h"
 
-// How many idle workspaces, or command recorders, a module keeps for later calls.
-enum { KEPT_FOR_CALLS = 16 };
+// The workspaces, or command recorders, that a module keeps for later calls. Threads may share it.
+typedef struct {
+  _Atomic(void *) at[16];
+} Idle;
+void *take_idle(Idle *idle);             // null if there is none
+void *keep_idle(Idle *idle, void *item); // gives back one for which there is no room, or null
 
 // What a `prepare` entry point turns into constants.
 typedef struct {

@@ -19,13 +19,3 @@ TallowStatus parse_json(Mapping text, const char *what, size_t flags, json_t **j
   return report(TALLOW_INVALID_MODULE, "%s is %s: line %d: %s", what,
                 is_cut ? "truncated" : "damaged", error.line, error.text);
 }
-
-TallowStatus read_json(const char *path, size_t flags, json_t **json) {
-  *json = NULL;
-  Mapping file;
-  TallowStatus status = map_file(path, &file);
-  if (!status)
-    status = parse_json(file, path, flags, json);
-  unmap(file);
-  return status;
-}

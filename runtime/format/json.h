@@ -11,6 +11,5 @@ enum { MAX_JSON_BYTES = 100000000 };
 
 // `flags` are jansson's, and `what` names the text in an error. A failure leaves `*json` null.
 TallowStatus parse_json(Mapping text, const char *what, size_t flags, json_t **json);
-TallowStatus read_json(const char *path, size_t flags, json_t **json);
 
 #endif

@@ -120,7 +120,11 @@ static bool stays_in_folder(const char *file) {
 
 static TallowStatus add_indexed_files(TallowCheckpoint *c, const char *path) {
   json_t *index = NULL;
-  TallowStatus status = read_json(path, 0, &index);
+  Mapping text;
+  TallowStatus status = map_file(path, &text);
+  if (!status)
+    status = parse_json(text, path, 0, &index);
+  unmap(text);
   if (status)
     return status;
   json_t *shards = json_object_get(index, "weight_map");

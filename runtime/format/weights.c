@@ -45,8 +45,22 @@ void add_tensor(WeightsWriter *w, ShortText name, bool is_state, const TallowTen
   w->tensors[w->count++].data = has_only_zeros ? NULL : tensor->data;
 }
 
-// Gives each tensor its offset, and the header that says so, which the caller frees.
-static TallowStatus lay_out(WeightsWriter *w, char **encoded) {
+static TallowStatus write_header(WeightsWriter *w, const Header *header) {
+  char *encoded = header_encode(header, &w->header_bytes);
+  TallowStatus status = encoded ? TALLOW_OK : out_of_memory();
+  w->data_bytes = header->data_bytes;
+  if (!status && !w->file.data) {
+    w->bytes_in_all = w->data_bytes;
+    status = create_file(w->folder, WEIGHTS_SUFFIX, w->header_bytes + w->data_bytes, &w->file);
+  }
+  if (!status)
+    memcpy(w->file.data, encoded, (size_t)w->header_bytes);
+  free(encoded);
+  return status;
+}
+
+TallowStatus lay_out_weights(WeightsWriter *w) {
+  release_pages(w->file);
   Header header = {json_pack("{s:{s:s}}", "__metadata__", "id", w->folder->id.text)};
   int64_t *firsts = find_first_equals(w->tensors, w->count);
   TallowStatus status = header.json && firsts ? TALLOW_OK : out_of_memory();
@@ -60,34 +74,10 @@ static TallowStatus lay_out(WeightsWriter *w, char **encoded) {
     else if (json_object_set_new(w->omitted, entry->name.text, json_string(equal)))
       status = out_of_memory();
   }
-  w->data_bytes = header.data_bytes;
-  *encoded = status ? NULL : header_encode(&header, &w->header_bytes);
+  if (!status)
+    status = write_header(w, &header);
   json_decref(header.json);
   free(firsts);
-  return status || *encoded ? status : out_of_memory();
-}
-
-TallowStatus create_weights_file(WeightsWriter *w) {
-  char *header = NULL;
-  TallowStatus status = lay_out(w, &header);
-  w->bytes_in_all = w->data_bytes;
-  if (!status)
-    status = create_file(w->folder, WEIGHTS_SUFFIX, w->header_bytes + w->data_bytes, &w->file);
-  if (!status)
-    memcpy(w->file.data, header, (size_t)w->header_bytes);
-  free(header);
-  return status;
-}
-
-// Constants that were computed into the file can only now be seen to be equal. Omitting some makes
-// the header no longer, and moves tensors only towards the start.
-static TallowStatus lay_out_again(WeightsWriter *w) {
-  char *header = NULL;
-  release_pages(w->file);
-  TallowStatus status = lay_out(w, &header);
-  if (!status)
-    memcpy(w->file.data, header, (size_t)w->header_bytes);
-  free(header);
   return status;
 }
 
@@ -115,7 +105,9 @@ void *place_tensor(WeightsWriter *w, int64_t position) {
 }
 
 TallowStatus finish_weights(WeightsWriter *w, json_t **description) {
-  TallowStatus status = w->bytes_written ? lay_out_again(w) : TALLOW_OK;
+  // Constants that were computed into the file can only now be seen to be equal. Omitting some
+  // makes the header no longer, and moves tensors only towards the start.
+  TallowStatus status = w->bytes_written ? lay_out_weights(w) : TALLOW_OK;
   for (int64_t i = 0; i < w->count && !status; i++) {
     const void *data = w->tensors[i].data;
     void *place = data && w->entries[i].offset != OMITTED ? begin_entry(w, i) : NULL;

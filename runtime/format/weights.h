@@ -28,7 +28,7 @@ typedef struct {
 TallowStatus begin_weights(WeightsWriter *w, int64_t most_tensors);
 // Without data, state is all zeros, and a constant has yet to be computed.
 void add_tensor(WeightsWriter *w, ShortText name, bool is_state, const TallowTensor *tensor);
-TallowStatus create_weights_file(WeightsWriter *w);
+TallowStatus lay_out_weights(WeightsWriter *w); // which creates the file
 // Gives such a constant its place in the file, or null if the save is to stop.
 void *place_tensor(WeightsWriter *w, int64_t position);
 // Copies the others, and gives the manifest's "weights".

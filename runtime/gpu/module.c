@@ -58,8 +58,8 @@ TallowStatus load_gpu_module(const TallowGpuLibrary *library, const char *path,
 }
 
 static void stop_gpu(GpuModule *gpu) {
-  for (int i = 0; i < KEPT_FOR_CALLS; i++)
-    free_recorder(atomic_exchange(&gpu->idle[i], NULL));
+  for (Recorder *r; (r = take_idle(&gpu->idle));)
+    free_recorder(r);
   heap_free(&gpu->heap);
   if (gpu->loaded.device)
     gpu->loaded.driver->close(gpu->loaded.device);
@@ -173,19 +173,4 @@ TallowStatus start_gpu(GpuModule *gpu, const TallowCallOptions *options) {
   }
   release_lock(&gpu->start_lock);
   return status;
-}
-
-//===- Recorders ------------------------------------------------------------------------------===//
-
-TallowStatus borrow_recorder(GpuModule *gpu, Recorder **r) {
-  *r = NULL;
-  for (int i = 0; i < KEPT_FOR_CALLS && !*r; i++)
-    *r = atomic_exchange(&gpu->idle[i], NULL);
-  return *r ? TALLOW_OK : new_recorder(&gpu->loaded, r);
-}
-
-void return_recorder(GpuModule *gpu, Recorder *r) {
-  for (int i = 0; i < KEPT_FOR_CALLS && r; i++)
-    r = atomic_exchange(&gpu->idle[i], r);
-  free_recorder(r);
 }

@@ -13,7 +13,7 @@ typedef struct {
   Lock start_lock;
   _Atomic bool is_started; // the rest is empty until then
   Heap heap;               // for the literals and the constants
-  _Atomic(Recorder *) idle[KEPT_FOR_CALLS];
+  Idle idle;               // recorders
 } GpuModule;
 
 // Reads the binaries that lie beside the shared object at `path`. It touches no GPU.
@@ -30,8 +30,5 @@ TallowStatus start_gpu(GpuModule *gpu, const TallowCallOptions *options);
 
 // An empty heap for pieces that last until it is freed.
 Heap lasting_heap(const GpuModule *gpu);
-// These are for a module that has started.
-TallowStatus borrow_recorder(GpuModule *gpu, Recorder **r);
-void return_recorder(GpuModule *gpu, Recorder *r);
 
 #endif

@@ -6,28 +6,25 @@
 
 static TallowStatus call_on_cpu(TallowModule *module, int64_t function, const TallowTensor *inputs,
                                 TallowTensor *results, const TallowCallOptions *options) {
-  Workspace *workspace = NULL;
-  for (int i = 0; i < KEPT_FOR_CALLS && !workspace; i++)
-    workspace = atomic_exchange(&module->idle[i], NULL);
+  Workspace *workspace = take_idle(&module->idle);
   workspace = workspace ? workspace : new_workspace();
   if (!workspace)
     return out_of_memory();
   TallowStatus status = run_on_cpu(workspace, &module->library->functions[function].main,
                                    table_of(module, function)->stored, inputs, results, options);
-  for (int i = 0; i < KEPT_FOR_CALLS && workspace; i++)
-    workspace = atomic_exchange(&module->idle[i], workspace);
-  free_workspace(workspace);
+  free_workspace(keep_idle(&module->idle, workspace));
   return status;
 }
 
-static void update_state(TallowContext *c, const Binding *binding, const TallowTensor *result) {
+static void update_state(TallowContext *c, const Binding *binding, const TallowTensor *results) {
   Value *value = &c->values[binding->variable];
   if (binding->method == BY_SWAPPING)
     *value = (Value){.data = value->spare, .spare = value->data};
   if (binding->method == BY_COPYING) {
     TallowTensor current = current_value(c, binding->variable);
     TallowView target = dense_view(&current);
-    write_update(binding, &target, result);
+    TallowView update = view_update(binding, results);
+    copy_view(&target, &update);
   }
 }
 
@@ -45,7 +42,7 @@ static TallowStatus call_with_state(TallowContext *c, int64_t function, const Ta
   delay_forks(); // so that a child has all of the new values, or none
   for (const Binding *binding = first; binding != end; binding++) {
     if (!status && binding->method != NEVER)
-      update_state(c, binding, &results[binding->update]);
+      update_state(c, binding, results);
     if (binding->method == IN_PLACE || binding->method == BY_SWAPPING)
       results[binding->update].data = NULL;
   }

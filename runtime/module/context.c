@@ -156,11 +156,6 @@ static TallowStatus store_initial_state(TallowContext *c) {
   return status;
 }
 
-TallowStatus new_context(TallowModule *module, TallowContext **context) {
-  TallowStatus status = new_blank_context(module, context);
-  return status ? status : store_initial_state(*context);
-}
-
 void destroy_context(TallowContext *context) {
   if (!context)
     return;
@@ -185,7 +180,8 @@ static TallowStatus hand_out(TallowContext **context, TallowStatus status) {
 }
 
 TallowStatus tallow_context_create(TallowModule *module, TallowContext **context) {
-  return hand_out(context, new_context(module, context));
+  TallowStatus status = new_blank_context(module, context);
+  return hand_out(context, status ? status : store_initial_state(*context));
 }
 
 TallowStatus tallow_context_clone(TallowContext *original, TallowContext **context) {

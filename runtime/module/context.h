@@ -22,8 +22,7 @@ struct TallowContext {
   Recorder *recorder;
 };
 
-// Neither takes or drops the context's hold on its module. The second may be given null.
-TallowStatus new_context(TallowModule *module, TallowContext **context);
+// Does not drop the context's hold on its module. It may be given null.
 void destroy_context(TallowContext *context);
 
 static inline TallowTensor current_value(const TallowContext *c, int64_t variable) {

@@ -8,10 +8,11 @@
 // `own` is where a context keeps its recorder, or null for work that touches no state.
 static TallowStatus begin(GpuModule *gpu, Recorder **own, const TallowCallOptions *options,
                           Recorder **r) {
-  *r = own ? *own : NULL;
   TallowStatus status = start_gpu(gpu, options);
-  if (!status && !*r)
-    status = borrow_recorder(gpu, r);
+  if (status)
+    return status;
+  *r = own && *own ? *own : take_idle(&gpu->idle);
+  status = *r ? TALLOW_OK : new_recorder(&gpu->loaded, r);
   if (status)
     return status;
   if (own && options->on_device)
@@ -23,7 +24,7 @@ static TallowStatus begin(GpuModule *gpu, Recorder **own, const TallowCallOption
 static TallowStatus end(GpuModule *gpu, Recorder **own, Recorder *r) {
   TallowStatus status = end_work(r);
   if (!own || *own != r)
-    return_recorder(gpu, r);
+    free_recorder(keep_idle(&gpu->idle, r));
   return status;
 }
 
@@ -60,12 +61,8 @@ static TallowStatus move_to_gpu(TallowContext *c, const TallowCallOptions *optio
 }
 
 // State whose dimensions lie in another order than its update's is rearranged on the host.
-static void update_state(Recorder *r, const Binding *binding, const TallowTensor *state,
-                         const TallowTensor *result, Address update) {
-  int64_t bytes = count_bytes(state);
-  Address to = address_of(state->data);
-  TallowView view = dense_view(result);
-  view = permuted(&view, binding->order);
+static void update_state(Recorder *r, Address to, Address update, TallowView view) {
+  int64_t bytes = count_bytes(&view.tensor);
   if (is_dense(&view)) {
     add_command(r, (Command){COPY, .to = to, update, .bytes = to == update ? 0 : bytes});
     return;
@@ -103,8 +100,8 @@ static void record_call(Recorder *r, const TallowContext *c, int64_t function, T
     flush(r); // so that a kernel's failure is known before the state is replaced
   for (int64_t i = 0; i < main->input_count; i++)
     if (bindings[i].method != NEVER && proceed(r, TALLOW_OK))
-      update_state(r, &bindings[i], &inputs[i], &results[bindings[i].update],
-                   destinations[bindings[i].update].address);
+      update_state(r, address_of(inputs[i].data), destinations[bindings[i].update].address,
+                   view_update(&bindings[i], results));
 }
 
 TallowStatus call_on_gpu(TallowContext *c, int64_t function, TallowTensor *inputs,

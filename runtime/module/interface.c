@@ -177,7 +177,6 @@ void free_interface(Interface *interface) {
   free(interface->bindings);
   free(interface->sources);
   free(interface->readers);
-  *interface = (Interface){0};
 }
 
 const Binding *binding_of(const Interface *interface, int64_t argument) {
@@ -198,8 +197,7 @@ TallowStatus check_argument(const Interface *interface, int64_t position,
                 tallow_last_error());
 }
 
-void write_update(const Binding *binding, const TallowView *target, const TallowTensor *result) {
-  TallowView whole = dense_view(result);
-  TallowView source = permuted(&whole, binding->order);
-  copy_view(target, &source);
+TallowView view_update(const Binding *binding, const TallowTensor *results) {
+  TallowView whole = dense_view(&results[binding->update]);
+  return permuted(&whole, binding->order);
 }

@@ -66,8 +66,7 @@ const Binding *binding_of(const Interface *interface, int64_t argument);
 TallowStatus check_argument(const Interface *interface, int64_t position,
                             const TallowTensor *tensor);
 
-// Copies a result to the argument or the state that it updates, seen with the parameter's
-// dimensions.
-void write_update(const Binding *binding, const TallowView *target, const TallowTensor *result);
+// The result that updates an argument or some state, seen with the parameter's dimensions.
+TallowView view_update(const Binding *binding, const TallowTensor *results);
 
 #endif

@@ -182,13 +182,11 @@ static TallowStatus finish(Invocation *call, DLManagedTensor **outputs) {
       return report(TALLOW_PROGRAM_ERROR, "the program resizes input %lld",
                     (long long)binding->argument);
     TallowView target = permuted(argument, binding->order);
-    if (!call->gpu) {
-      write_update(binding, &target, &call->results[binding->update]);
-      continue;
-    }
-    TallowView update = dense_view(&call->results[binding->update]);
-    update = permuted(&update, binding->order);
-    status = copy_on_gpu(call, &target, &update);
+    TallowView update = view_update(binding, call->results);
+    if (call->gpu)
+      status = copy_on_gpu(call, &target, &update);
+    else
+      copy_view(&target, &update);
   }
   return status;
 }

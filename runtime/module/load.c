@@ -73,7 +73,7 @@ static TallowStatus declare_constants(TallowModule *module) {
 }
 
 TallowStatus load_build(TallowModule *module, int64_t position, const char *path,
-                        const char *first_path, json_t *interfaces) {
+                        const char *first_path) {
   module->running = &module->builds[position];
   TallowStatus status = require_cpu_features(module->running->features, "the code");
   if (!status)
@@ -81,16 +81,14 @@ TallowStatus load_build(TallowModule *module, int64_t position, const char *path
   const TallowGpuLibrary *gpu = status ? NULL : dlsym(module->handle, TALLOW_GPU_LIBRARY_SYMBOL);
   if (gpu)
     status = load_gpu_module(gpu, first_path, &module->gpu);
-  if (!status)
-    status = declare_constants(module);
-  return status ? status : read_interfaces(module->library, interfaces, &module->interfaces);
+  return status ? status : declare_constants(module);
 }
 
-TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module) {
+TallowStatus load_code(const char *path, TallowModule **module) {
   TallowStatus status = new_module(1, module);
   if (!status)
     status = add_build_to(*module, path);
-  return status ? status : load_build(*module, 0, path, path, interfaces);
+  return status ? status : load_build(*module, 0, path, path);
 }
 
 //===- Constants and state --------------------------------------------------------------------===//
@@ -177,8 +175,8 @@ static TallowStatus keep_initial_state(TallowModule *module) {
 
 static TallowStatus fill_module(TallowModule *module, const TallowWeight *weights,
                                 int64_t weight_count, const TallowLoadOptions *options) {
-  TallowStatus status =
-      bind_state(&module->interfaces, module->library, options->state, options->state_count);
+  TallowStatus status = parse_interfaces(module->library, options->interfaces, options->state,
+                                         options->state_count, &module->interfaces);
   for (int64_t i = 0; i < module->table_count && !status; i++) {
     ConstantTable *table = &module->tables[i];
     status = place_constants(table);
@@ -195,11 +193,13 @@ static TallowStatus fill_module(TallowModule *module, const TallowWeight *weight
 
 TallowStatus finish_module(TallowModule **module, TallowStatus status) {
   if (!status)
-    status = new_context(*module, &(*module)->default_context);
-  if (status) {
-    tallow_module_free(*module);
-    *module = NULL;
+    status = tallow_context_create(*module, &(*module)->default_context);
+  if (!status) {
+    (*module)->users--; // the module owns that context, and not the other way round
+    return TALLOW_OK;
   }
+  tallow_module_free(*module);
+  *module = NULL;
   return status;
 }
 
@@ -208,13 +208,9 @@ TallowStatus tallow_module_load_sized(const char *path, const TallowWeight *weig
                                       TallowModule **module, size_t options_bytes) {
   *module = NULL;
   TallowLoadOptions own;
-  json_t *interfaces = NULL;
   TallowStatus status = copy_options(&own, sizeof own, options, options_bytes);
   if (!status)
-    status = parse_interfaces(own.interfaces, &interfaces);
-  if (!status)
-    status = load_code(path, interfaces, module);
-  json_decref(interfaces);
+    status = load_code(path, module);
   return finish_module(module, status ? status : fill_module(*module, weights, weight_count, &own));
 }
 
@@ -247,13 +243,7 @@ TallowStatus tallow_module_share_sized(TallowModule *origin, const TallowLoadOpt
                       .weights = origin->weights,
                       .weights_checksum = origin->weights_checksum};
   memcpy(m->build_names, origin->build_names, sizeof m->build_names);
-  json_t *interfaces = NULL;
-  status = parse_interfaces(own.interfaces, &interfaces);
-  if (!status)
-    status = read_interfaces(m->library, interfaces, &m->interfaces);
-  json_decref(interfaces);
-  if (!status)
-    status = bind_state(&m->interfaces, m->library, own.state, own.state_count);
+  status = parse_interfaces(m->library, own.interfaces, own.state, own.state_count, &m->interfaces);
   return finish_module(module, status ? status : keep_initial_state(m));
 }
 
@@ -280,8 +270,8 @@ void tallow_module_free(TallowModule *module) {
   destroy_context(module->default_context);
   free_interfaces(&module->interfaces);
   unmap(module->initial_state);
-  for (int i = 0; i < KEPT_FOR_CALLS; i++)
-    free_workspace(module->idle[i]);
+  for (Workspace *workspace; (workspace = take_idle(&module->idle));)
+    free_workspace(workspace);
   if (module->origin)
     tallow_module_free(module->origin);
   else

@@ -26,11 +26,11 @@ struct TallowModule {
   Interfaces interfaces;
   Mapping initial_state; // the memory of the first values, unless a file holds them
   TallowContext *default_context;
+  Idle idle; // workspaces
 
   // Only a saved module has these.
   TallowCheckpoint *weights;
   ShortText weights_checksum; // until the file has been held against it, and else empty
-  _Atomic(Workspace *) idle[KEPT_FOR_CALLS];
 };
 
 static inline ConstantTable *table_of(const TallowModule *module, int64_t function) {
@@ -44,12 +44,12 @@ static inline bool takes_gpu_tensors(const TallowModule *module) {
 // A module is made in these steps, and `tallow_module_free` follows a failure of any.
 TallowStatus new_module(int64_t most_builds, TallowModule **module);
 TallowStatus add_build_to(TallowModule *module, const char *path);
-// Loads that build from `path`. A GPU's binaries lie beside `first_path`. The constants and the
-// state have no data yet. `interfaces` may be null.
+// Loads that build from `path`. A GPU's binaries lie beside `first_path`. The constants have no
+// data yet, and the interfaces have yet to be read.
 TallowStatus load_build(TallowModule *module, int64_t position, const char *path,
-                        const char *first_path, json_t *interfaces);
+                        const char *first_path);
 // Does all three for a lone shared object.
-TallowStatus load_code(const char *path, json_t *interfaces, TallowModule **module);
+TallowStatus load_code(const char *path, TallowModule **module);
 // Gives the module its default context or, after a failure, frees it and leaves null.
 TallowStatus finish_module(TallowModule **module, TallowStatus status);
 

@@ -38,7 +38,7 @@ static TallowStatus load_best_build(const Manifest *m, const char *cpu, TallowMo
   TallowStatus status = check_cpu(m, best);
   return status ? status
                 : load_build(module, best, path_in(m->folder, m->id, build_suffix(best).text).text,
-                             path_in(m->folder, m->id, CODE_SUFFIX).text, m->interfaces);
+                             path_in(m->folder, m->id, CODE_SUFFIX).text);
 }
 
 static TallowStatus check_binaries(const Manifest *m) {
@@ -68,7 +68,7 @@ static TallowStatus open_code(const Manifest *m, const char *cpu, TallowModule *
   if (strcmp(tallow_module_target(module), m->target) != 0 ||
       binary_count != (int64_t)json_array_size(m->binaries))
     return damaged_manifest(m, "its target or binaries are not its code's");
-  return TALLOW_OK;
+  return read_interfaces(module->library, m->interfaces, &module->interfaces);
 }
 
 //===- Weights --------------------------------------------------------------------------------===//

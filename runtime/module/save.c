@@ -68,17 +68,12 @@ static TallowStatus choose_builds(Saver *s) {
 //===- Constants and state --------------------------------------------------------------------===//
 
 static TallowStatus choose_interfaces(Saver *s) {
-  s->interfaces = s->options.interfaces ? &s->given : &s->module->interfaces;
-  if (!s->options.interfaces)
+  const TallowSaveOptions *options = &s->options;
+  s->interfaces = s->context && !options->interfaces ? &s->module->interfaces : &s->given;
+  if (s->interfaces != &s->given)
     return TALLOW_OK;
-  json_t *json = NULL;
-  TallowStatus status = parse_interfaces(s->options.interfaces, &json);
-  if (!status)
-    status = read_interfaces(s->module->library, json, &s->given);
-  json_decref(json);
-  return status
-             ? status
-             : bind_state(&s->given, s->module->library, s->options.state, s->options.state_count);
+  return parse_interfaces(s->module->library, options->interfaces, options->state,
+                          options->state_count, &s->given);
 }
 
 static void *place_constant(void *user, int64_t position, const TallowTensor *constant) {
@@ -115,7 +110,7 @@ static TallowStatus write_weights(Saver *s, const TallowContext *context, json_t
     TallowTensor value = context ? current_value(context, i) : variable->initial;
     add_tensor(w, stored_name(variable->function, "state", variable->parameter), true, &value);
   }
-  status = create_weights_file(w);
+  status = lay_out_weights(w);
   if (!status && !s->context)
     status = prepare_into_file(s);
   if (!status)
@@ -125,7 +120,7 @@ static TallowStatus write_weights(Saver *s, const TallowContext *context, json_t
 
 // A clone's state is on the host, wherever its original's is.
 static TallowStatus write_weights_and_state(Saver *s, json_t **description) {
-  if (!s->context || s->options.interfaces)
+  if (s->interfaces == &s->given)
     return write_weights(s, NULL, description);
   TallowContext *context = s->context;
   TallowStatus status = s->module->gpu ? tallow_context_clone(s->context, &context) : TALLOW_OK;
@@ -190,7 +185,7 @@ TallowStatus tallow_save_code_sized(const char *path, const TallowWeight *weight
                                     int64_t weight_count, const char *folder,
                                     const TallowSaveOptions *options, size_t options_bytes) {
   Saver s = {.weights = weights, .weight_count = weight_count};
-  TallowStatus status = load_code(path, NULL, &s.module);
+  TallowStatus status = load_code(path, &s.module);
   if (!status)
     status = save(&s, folder, options, options_bytes);
   tallow_module_free(s.module);

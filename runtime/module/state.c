@@ -85,7 +85,7 @@ TallowStatus read_interfaces(const TallowLibrary *library, json_t *json, Interfa
   int64_t parameters = 0;
   for (int64_t i = 0; i < library->function_count; i++)
     parameters += library->functions[i].main.input_count;
-  *all = (Interfaces){.json = json ? json_incref(json) : json_object(),
+  *all = (Interfaces){.json = json_incref(json),
                       .functions = new_array(library->function_count, sizeof(Interface)),
                       .variables = new_array(parameters, sizeof(Variable)),
                       .state = new_array(parameters, sizeof(TallowPort)),
@@ -116,14 +116,6 @@ void free_interfaces(Interfaces *all) {
   json_decref(all->json);
 }
 
-TallowStatus parse_interfaces(const char *text, json_t **json) {
-  json_error_t error;
-  *json = json_loads(text ? text : "{}", JSON_ALLOW_NUL, &error);
-  if (json_is_object(*json))
-    return TALLOW_OK;
-  return report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
-}
-
 // An entry with a misspelt name would leave its function without state.
 static TallowStatus check_function_names(const Interfaces *all) {
   const char *name = NULL;
@@ -139,9 +131,17 @@ static TallowStatus check_function_names(const Interfaces *all) {
   return TALLOW_OK;
 }
 
-TallowStatus bind_state(Interfaces *all, const TallowLibrary *library, const TallowWeight *state,
-                        int64_t count) {
-  TallowStatus status = check_function_names(all);
+TallowStatus parse_interfaces(const TallowLibrary *library, const char *text,
+                              const TallowWeight *state, int64_t count, Interfaces *all) {
+  json_error_t error;
+  json_t *json = json_loads(text ? text : "{}", JSON_ALLOW_NUL, &error);
+  TallowStatus status =
+      json_is_object(json)
+          ? read_interfaces(library, json, all)
+          : report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
+  json_decref(json);
+  if (!status)
+    status = check_function_names(all);
   for (Variable *v = all->variables; state && v != all->variables + all->state_count && !status;
        v++) {
     TallowPort declared = library->functions[v->function].main.inputs[v->parameter];

@@ -23,16 +23,14 @@ typedef struct {
   json_t *positions; // of the variables, by name
 } Interfaces;
 
-// `json` is a manifest's "interfaces", or null. `free_interfaces` follows a failure too.
+// `json` is a manifest's "interfaces". `free_interfaces` follows a failure too.
 TallowStatus read_interfaces(const TallowLibrary *library, json_t *json, Interfaces *all);
+// The same for the text of an option, which may be null. It points each variable's first value at
+// the tensor of its name, unless `state` is null.
+TallowStatus parse_interfaces(const TallowLibrary *library, const char *text,
+                              const TallowWeight *state, int64_t count, Interfaces *all);
 void free_interfaces(Interfaces *all);
 
-// Reads the text of an option, which may be null.
-TallowStatus parse_interfaces(const char *text, json_t **json);
-// For interfaces that an option gave. Points each variable's first value at the tensor of its name,
-// unless `state` is null.
-TallowStatus bind_state(Interfaces *all, const TallowLibrary *library, const TallowWeight *state,
-                        int64_t count);
 TallowStatus find_variable(const Interfaces *all, const char *name, int64_t *position);
 
 #endif
