@@ -4,7 +4,6 @@
 #include "Dialect/Torch/Ops.h"
 #include "Support/Inspect.h"
 
-#include <mlir-c/BuiltinAttributes.h>
 #include <string.h>
 
 typedef struct {
@@ -29,18 +28,12 @@ void tallow_for_each_lowered_op(TallowTextVisitor visit, void *user) {
   for_each_lowered_op(list_lowered_op, &(Listing){visit, user});
 }
 
-static const char *name_of(MlirOperation function) {
-  return attr_string(get_attr(function, "sym_name"));
-}
-
 static void list_functions(Builder *b, void *data) {
   const Listing *listing = data;
   Ops functions = functions_in(b, mlirModuleGetOperation(listing->module));
-  for (int i = 0; i < functions.count; i++) {
-    MlirAttribute visibility = get_attr(functions.at[i], "sym_visibility");
-    if (mlirAttributeIsNull(visibility) || strcmp(attr_string(visibility), "public") == 0)
-      listing->visit(name_of(functions.at[i]), listing->user);
-  }
+  for (int i = 0; i < functions.count; i++)
+    if (is_public(functions.at[i]))
+      listing->visit(attr_string(get_attr(functions.at[i], "sym_name")), listing->user);
 }
 
 bool tallow_program_for_each_function(TallowProgram *program, TallowTextVisitor visit, void *user) {

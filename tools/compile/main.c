@@ -34,7 +34,7 @@ enum { EXIT_USAGE = 2 };
 static const int64_t PROGRESS_STEP_BYTES = INT64_C(1) << 30;
 
 typedef struct {
-  const char *input, *output, *weights, *interfaces, *state, *pipeline, *cpu, *triple;
+  const char *input, *output, *weights, *interfaces, *state, *target, *cpu, *triple;
 } Options;
 
 typedef struct {
@@ -59,37 +59,19 @@ static bool read_options(int argc, char **argv, Options *options) {
                                         {"triple", required_argument, NULL, 'r'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
-  *options = (Options){.pipeline = tallow_target_pipeline("cpu")};
+  const char **fields[UCHAR_MAX + 1] = {['o'] = &options->output,     ['w'] = &options->weights,
+                                        ['i'] = &options->interfaces, ['s'] = &options->state,
+                                        ['t'] = &options->target,     ['c'] = &options->cpu,
+                                        ['r'] = &options->triple};
+  *options = (Options){.target = "cpu"};
   for (int option = 0; (option = getopt_long(argc, argv, "o:h", known, NULL)) != -1;) {
-    switch (option) {
-    case 'o':
-      options->output = optarg;
-      break;
-    case 'w':
-      options->weights = optarg;
-      break;
-    case 'i':
-      options->interfaces = optarg;
-      break;
-    case 's':
-      options->state = optarg;
-      break;
-    case 'c':
-      options->cpu = optarg;
-      break;
-    case 'r':
-      options->triple = optarg;
-      break;
-    case 't':
-      options->pipeline = tallow_target_pipeline(optarg);
-      if (!options->pipeline)
-        return complain(optarg, " is not a supported target: it must be cpu, vulkan or cuda");
-      break;
-    case 'h':
+    if (option == 'h')
       exit(fputs(USAGE, stdout) < 0);
-    default:
+    if (!fields[option])
       return false;
-    }
+    *fields[option] = optarg;
+    if (!tallow_target_pipeline(options->target))
+      return complain(optarg, " is not a supported target: it must be cpu, vulkan or cuda");
   }
   if (optind != argc - 1 || !options->output)
     return complain("", "one FILE and -o FOLDER are required");
@@ -97,11 +79,6 @@ static bool read_options(int argc, char **argv, Options *options) {
     return complain("", "--state needs --interfaces");
   options->input = argv[optind];
   return true;
-}
-
-static void count_weight(const TallowWeight *weight, void *weights) {
-  (void)weight;
-  ((Weights *)weights)->count++;
 }
 
 static int by_name(const void *name, const void *weight) {
@@ -115,22 +92,20 @@ static void add_weight(const TallowWeight *embedded, void *data) {
                                    ? bsearch(embedded->name, weights->stored,
                                              (size_t)weights->stored_count, sizeof *stored, by_name)
                                    : NULL;
-  if (stored || embedded->tensor.data)
-    weights->at[weights->count++] = stored ? *stored : *embedded;
+  if (!stored && !embedded->tensor.data)
+    return;
+  TallowWeight *grown = reallocarray(weights->at, (size_t)weights->count + 1, sizeof *grown);
+  if (!grown) {
+    complain("", "out of memory");
+    exit(EXIT_FAILURE);
+  }
+  weights->at = grown;
+  weights->at[weights->count++] = stored ? *stored : *embedded;
 }
 
 static bool check(TallowProgram *program, bool succeeded) {
   (void)fputs(tallow_program_diagnostics(program), stderr);
   return succeeded;
-}
-
-static bool find_weights(TallowProgram *program, Weights *weights) {
-  if (!check(program, tallow_program_for_each_weight(program, count_weight, weights)))
-    return false;
-  weights->at = calloc((size_t)weights->count + 1, sizeof *weights->at);
-  weights->count = 0;
-  return weights->at ? check(program, tallow_program_for_each_weight(program, add_weight, weights))
-                     : complain("", "out of memory");
 }
 
 static void note_function(const char *name, void *found) {
@@ -143,7 +118,7 @@ static bool parse(TallowProgram *program, const Options *options, Weights *weigh
   return check(program, tallow_program_parse_file(program, options->input)) &&
          check(program, tallow_program_for_each_function(program, note_function, &has_function)) &&
          (has_function || complain(options->input, " has no public function")) &&
-         find_weights(program, weights);
+         check(program, tallow_program_for_each_weight(program, add_weight, weights));
 }
 
 // The caller frees the text. Editors on Windows begin it with a byte order mark, which is blanked.
@@ -192,7 +167,8 @@ static bool compile_and_save(TallowProgram *program, const Options *options, con
   if (!mkdtemp(folder))
     return complain("cannot make a temporary folder: ", strerror(errno));
   TallowBuilds builds;
-  bool saved = check(program, tallow_program_write_builds(program, options->pipeline, options->cpu,
+  const char *pipeline = tallow_target_pipeline(options->target);
+  bool saved = check(program, tallow_program_write_builds(program, pipeline, options->cpu,
                                                           options->triple, folder, &builds));
   int64_t shown = 0;
   saving.progress = show_progress;

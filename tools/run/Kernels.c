@@ -72,8 +72,7 @@ static bool search_outputs(const Watcher *watcher, const TallowEvent *event) {
     // A kernel's output has no gaps, so the order of its elements matters only for a report.
     if (find_element(&event->outputs[i].tensor, watcher->search) < 0)
       continue;
-    TallowTensor dense;
-    require(clone_view(&event->outputs[i], &dense));
+    TallowTensor dense = dense_copy(&event->outputs[i]);
     int64_t at = find_element(&dense, watcher->search);
     printf("%s gives %s at %s of its output %lld:\n",
            launch_name(watcher->entry_point, event->position).text, element_text(&dense, at).text,
@@ -86,8 +85,7 @@ static bool search_outputs(const Watcher *watcher, const TallowEvent *event) {
 }
 
 static TallowTensor as_the_program_has_it(const TallowView *view, int64_t dtype) {
-  TallowTensor stored;
-  require(clone_view(view, &stored));
+  TallowTensor stored = dense_copy(view);
   if (stored.dtype == dtype)
     return stored;
   TallowTensor rounded = stored;

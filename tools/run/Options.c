@@ -97,14 +97,6 @@ static void expect(bool holds, const Row *row, const char *value, const char *wa
   die_of_usage();
 }
 
-// Says which of the two it is.
-static bool is_first(const Row *row, const char *value, const char *first, const char *second) {
-  char both[64];
-  (void)snprintf(both, sizeof both, "%s or %s", first, second);
-  expect(strcasecmp(value, first) == 0 || strcasecmp(value, second) == 0, row, value, both);
-  return strcasecmp(value, first) == 0;
-}
-
 static DeviceName find_device(const Row *row, const char *value) {
   int i = 0;
   while (i < COUNT(devices) && strcasecmp(devices[i].name, value) != 0)
@@ -142,7 +134,8 @@ static void set_option(const Row *row, const char *value, void *field) {
     *(DeviceName *)field = find_device(row, value);
     break;
   case SEARCH:
-    *(Search *)field = is_first(row, value, "nan", "any") ? FIND_NAN : FIND_NONFINITE;
+    *(Search *)field = strcasecmp(value, "nan") == 0 ? FIND_NAN : FIND_NONFINITE;
+    expect(*(Search *)field == FIND_NAN || strcasecmp(value, "any") == 0, row, value, "nan or any");
     break;
   case HELP:
     print_help();

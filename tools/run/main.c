@@ -123,12 +123,8 @@ static TensorList outputs_of(const Run *run) {
   const TallowSignature *signature = run->signature;
   TensorList outputs = {
       must_allocate(signature->output_count + signature->input_count, sizeof(TallowTensor))};
-  for (int64_t i = 0; i < signature->output_count; i++) {
-    const DLTensor *tensor = &run->returned[i]->dl_tensor;
-    TallowTensor *output = &outputs.at[outputs.count++];
-    *output = (TallowTensor){tensor->data, signature->outputs[i].dtype, tensor->ndim};
-    memcpy(output->sizes, tensor->shape, (size_t)tensor->ndim * sizeof(int64_t));
-  }
+  for (int64_t i = 0; i < signature->output_count; i++)
+    require(from_dlpack(&run->returned[i]->dl_tensor, &outputs.at[outputs.count++]));
   for (int64_t i = 0; i < signature->input_count; i++)
     if (signature->is_written[i])
       outputs.at[outputs.count++] = dense_copy(&run->inputs[first_input(run, run->calls - 1) + i]);
