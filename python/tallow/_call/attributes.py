@@ -119,36 +119,47 @@ class _Versions:
         return self._spans.are_unchanged() if self._spans else self._versions == self._ask()
 
 
+class _Cache:
+    """Has the versions from the last full check, and lets go of them when an owner of a dict dies.
+
+    An owner that refers to itself would be kept alive through its own dict. So this is a cycle of
+    garbage, which each full collection frees. A `gc.callbacks` entry would swallow Ctrl-C.
+    """
+
+    def __init__(self, expectations: list[Expectation]) -> None:
+        self.versions: list[_Versions] = []
+        anchors = {id(x): x for each in expectations if (x := each.place.anchor()) is not None}
+        self._alarms = [weakref.ref(x, lambda _: self.versions.clear()) for x in anchors.values()]
+        self._itself = self
+        if gc.isenabled():
+            gc.collect(1)  # This makes it old, so that the frequent collections pass it by.
+
+
 class AttributeWatch:
     """Checks every expectation only when a dict on the way to one of them has changed."""
 
     def __init__(self, expectations: Iterable[Expectation]) -> None:
         self._all = list(expectations)
         self._volatile = [x for x in self._all if x.is_volatile]
-        # The dicts are let go as soon as their owner might die.
-        cache: list[_Versions] = []
-        anchors = (x.place.anchor() for x in self._all)
-        self._cache = cache
-        self._alarms = [
-            weakref.ref(x, lambda _: cache.clear())
-            for x in {id(x): x for x in anchors if x is not None}.values()
-        ]
-        _WATCHES.add(self)
+        self._cache: Callable[[], _Cache | None] = lambda: None
 
     def change(self) -> str | None:
         """The first difference from the trace, in words."""
-        for versions in self._cache:
+        if (cache := self._cache()) is None:
+            self._cache = weakref.ref(cache := _Cache(self._all))
+        for versions in cache.versions:
             if versions.are_unchanged():
                 return _first_change(self._volatile) if self._volatile else None
         versions = _Versions(list({id(x): x for x in _dicts_on_the_way(self._all)}.values()))
         if not (change := _first_change(self._all)):
-            self._cache[:] = [versions]
+            cache.versions[:] = [versions]
         return change
 
     def accept_own_assignments(self) -> None:
         """Spares the next call a full check, after this one has replaced some of the state."""
-        for versions in self._cache:
-            versions.accept()
+        if cache := self._cache():
+            for versions in cache.versions:
+                versions.accept()
 
 
 def _dicts_on_the_way(expectations: list[Expectation]) -> Iterator[dict[Any, Any]]:
@@ -167,17 +178,3 @@ def _first_change(expectations: list[Expectation]) -> str | None:
                 return f"'{name}' is {path[-1]!r}, but it was {expectation.spelling}"
             return f"'{name}' is not what it was"
     return None
-
-
-_WATCHES: "weakref.WeakSet[AttributeWatch]" = weakref.WeakSet()
-
-
-def _let_go(phase: str, details: dict[str, int]) -> None:
-    """A model that refers to itself would be kept alive through its own dict."""
-    if phase == "start" and details["generation"] == 2:
-        for reference in list(_WATCHES.data):  # type: ignore[attr-defined]
-            if watch := reference():
-                watch._cache.clear()
-
-
-gc.callbacks.append(_let_go)

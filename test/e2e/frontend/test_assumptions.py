@@ -1,9 +1,12 @@
 """A call is refused, or is right, when something that its trace relied on is no longer so."""
 
+import _thread
 import copy
 import gc
+import operator
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -127,6 +130,26 @@ def test_a_deleted_model_is_freed_and_still_runs(is_cyclic, each_target):
     gc.collect()
     assert [x() for x in references] == [None] * 3
     torch.testing.assert_close(compiled(X), expected)
+
+
+def test_ctrl_c_survives_a_collection_of_garbage():
+    model = nn.Linear(8, 2)
+    compiled = check(model, X)
+    gc.collect()
+    compiled(X)
+    with pytest.raises(KeyboardInterrupt):
+        # No Python code runs between the two, so the collection starts with the signal pending.
+        list(map(operator.call, [_thread.interrupt_main, gc.collect]))
+
+
+def test_only_a_full_collection_costs_a_full_check(monkeypatch):
+    model, attributes = nn.Linear(8, 2), tallow._call.attributes
+    compiled = check(model, X)
+    monkeypatch.setattr(attributes, "_Versions", checks := mock.Mock(wraps=attributes._Versions))
+    for generation, count in [(2, 1), (0, 1), (1, 1), (2, 2)]:
+        gc.collect(generation)
+        compiled(X)
+        assert checks.call_count == count
 
 
 def test_compiling_again_does_not_disturb_calls():
