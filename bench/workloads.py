@@ -27,12 +27,14 @@ def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
 
 
 class FirstOutput(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module) -> None:
+    """Gives the logits, or the hidden states of a model that has no head."""
+
+    def __init__(self, model: hf.PreTrainedModel) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._has_decoder_input = model, model.config.is_encoder_decoder
 
     def forward(self, x: torch.Tensor) -> Any:
-        return self.model(x)[0]
+        return self.model(x, **{"decoder_input_ids": x} if self._has_decoder_input else {})[0]
 
 
 class Function(torch.nn.Module):

@@ -93,10 +93,6 @@ def _by_workload(results: Results, cells: Callable[[Result], list[str]]) -> list
     return [[f"`{name}`", *cells(row)] for name, row in results.workloads.items()]
 
 
-def _entries(row: Result, names: Sequence[str], cell: Callable[[Entry], str]) -> list[str]:
-    return [cell(row.entries[name]) if row.seconds(name) else "-" for name in names]
-
-
 def _speeds(results: Results) -> str:
     names = compilers(results)
 
@@ -141,8 +137,10 @@ def _rooflines(results: Results) -> str:
 
 
 def _by_backend(results: Results, names: Sequence[str], cell: Callable[[Entry], str]) -> str:
-    rows = _by_workload(results, lambda row: _entries(row, names, cell))
-    return _table(["Workload", *map(title, names)], rows)
+    def cells(row: Result) -> list[str]:
+        return [cell(row.entries[name]) if row.seconds(name) else "-" for name in names]
+
+    return _table(["Workload", *map(title, names)], _by_workload(results, cells))
 
 
 def _cost(entry: Entry) -> str:

@@ -122,30 +122,25 @@ class Runner(contextlib.ExitStack):
     def prepare_peers(self) -> dict[str, Entry]:
         return {peer: self.prepare(peer) for peer in self._plan.peers}
 
-    def _load(self, peer: str, entry: Entry, worker: Worker[BackendProcess]) -> None:
-        try:
-            worker.ask(
-                BackendProcess.start, peer, entry.settings, self._folder(peer) / entry.settings
-            )
-        except WorkerError as error:
-            entry.failure = str(error)
-
-    def _check(self, backend: str, entry: Entry) -> None:
-        try:
-            entry.error = self._reference.ask(ReferenceProcess.check, backend)
-        except WorkerError as error:
-            entry.failure = str(error)
-
     def _start_peers(self, entries: dict[str, Entry]) -> dict[str, Worker[BackendProcess]]:
         """Loads the peers side by side, since that is not timed. It gives those that are right."""
         able = [peer for peer, entry in entries.items() if not entry.failure]
         workers = {peer: self.enter_context(self._worker(BackendProcess, peer)) for peer in able}
+
+        def load(peer: str) -> None:
+            chosen = entries[peer].settings
+            workers[peer].ask(BackendProcess.start, peer, chosen, self._folder(peer) / chosen)
+
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda peer: self._load(peer, entries[peer], workers[peer]), able))
-        for peer in able:
-            if not entries[peer].failure:
-                self._check(peer, entries[peer])
-        return {peer: workers[peer] for peer in able if not entries[peer].failure}
+            loads = {peer: pool.submit(load, peer) for peer in able}
+        for peer, loaded in loads.items():
+            try:
+                loaded.result()
+                entries[peer].error = self._reference.ask(ReferenceProcess.check, peer)
+            except WorkerError as error:
+                entries[peer].failure = str(error)
+                del workers[peer]
+        return workers
 
     def run(self) -> Result:
         """Raises WorkerError if Tallow fails. A peer's failure is part of the result."""
@@ -172,10 +167,8 @@ class Runner(contextlib.ExitStack):
             worker.ask(BackendProcess.reset_peak)
         medians = interleave(timers, plan.rounds, plan.rounds * _SECONDS_PER_ROUND)
         for name, worker in workers.items():
-            entries[name].seconds, entries[name].megabytes = (
-                medians[name],
-                worker.ask(BackendProcess.peak),
-            )
+            entries[name].seconds = medians[name]
+            entries[name].megabytes = worker.ask(BackendProcess.peak)
         return Result(
             self._work, entries, medians["fma"], medians["memory"], medians.get("one thread")
         )

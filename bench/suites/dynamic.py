@@ -13,16 +13,10 @@ from bench.harness.measure import time_calls, verify
 COLUMNS = ["static ms", "dynamic ms", "ratio"]
 
 
-class _T5(workloads.FirstOutput):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.model(x, decoder_input_ids=x).logits
-        return logits
-
-
 def _t5() -> workloads.Workload:
     """The shape of t5-small."""
     model = hf.T5ForConditionalGeneration(hf.T5Config(use_cache=False))
-    return _T5(model).eval(), workloads.tokens(1, 64, 32128)
+    return workloads.FirstOutput(model).eval(), workloads.tokens(1, 64, 32128)
 
 
 _MODELS: dict[str, Callable[[], workloads.Workload]] = {

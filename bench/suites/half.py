@@ -25,7 +25,7 @@ COLUMNS = [
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TEXT = (
-    "A compiler rounds a program that people can read into one that a machine can run. It must "
+    "A compiler turns a program that people can read into one that a machine can run. It must "
     "keep the meaning of the program, even where the numbers have only sixteen bits."
 )
 

@@ -5,7 +5,7 @@ import transformers as hf
 
 import tallow
 from bench.harness.measure import time_calls, verify
-from bench.workloads import Workload
+from bench.workloads import FirstOutput, Workload
 
 NAMES = [
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -15,20 +15,7 @@ NAMES = [
 ]
 COLUMNS = ["eager ms", "tallow ms", "speed-up", "max error", "top prediction"]
 
-_TEXT = "A compiler rounds a program that people can read into one that a machine can"
-
-
-class _Predictor(torch.nn.Module):
-    """Gives the logits, or the hidden states of a model that has no head."""
-
-    def __init__(self, model: hf.PreTrainedModel) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        extra = {"decoder_input_ids": x} if self.model.config.is_encoder_decoder else {}
-        first: torch.Tensor = self.model(x, **extra)[0]
-        return first
+_TEXT = "A compiler turns a program that people can read into one that a machine can"
 
 
 def load(name: str) -> Workload:
@@ -46,7 +33,7 @@ def load(name: str) -> Workload:
         x = torch.randn(shape, dtype=model.dtype, generator=torch.Generator().manual_seed(0))
     else:
         raise ValueError(f"{name} is neither a text model nor a vision encoder")
-    return _Predictor(model).eval().requires_grad_(False), (x,)
+    return FirstOutput(model).eval().requires_grad_(False), (x,)
 
 
 def measure(name: str, rounds: int) -> list[str]:
