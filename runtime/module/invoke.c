@@ -168,20 +168,26 @@ static TallowStatus make_output(Invocation *call, Source source, DLManagedTensor
   return status;
 }
 
+static bool updates_argument(const Binding *binding) {
+  return binding->argument != NONE && binding->update != NONE;
+}
+
+// The inputs are written to last, so that a refusal leaves them all as they were.
 static TallowStatus finish(Invocation *call, DLManagedTensor **outputs) {
   const Interface *interface = call->interface;
+  const Binding *end = interface->bindings + call->main->input_count;
+  for (const Binding *binding = interface->bindings; binding != end; binding++)
+    if (updates_argument(binding) &&
+        !same_shape(&call->arguments[binding->argument].tensor, &call->results[binding->update]))
+      return report(TALLOW_PROGRAM_ERROR, "the program resizes input %lld",
+                    (long long)binding->argument);
   TallowStatus status = TALLOW_OK;
   for (int64_t i = 0; i < interface->signature.output_count && !status; i++)
     status = make_output(call, interface->sources[i], &outputs[i]);
-  for (int64_t i = 0; i < call->main->input_count && !status; i++) {
-    const Binding *binding = &interface->bindings[i];
-    if (binding->argument == NONE || binding->update == NONE)
+  for (const Binding *binding = interface->bindings; binding != end && !status; binding++) {
+    if (!updates_argument(binding))
       continue;
-    const TallowView *argument = &call->arguments[binding->argument];
-    if (!same_shape(&argument->tensor, &call->results[binding->update]))
-      return report(TALLOW_PROGRAM_ERROR, "the program resizes input %lld",
-                    (long long)binding->argument);
-    TallowView target = permuted(argument, binding->order);
+    TallowView target = permuted(&call->arguments[binding->argument], binding->order);
     TallowView update = view_update(binding, call->results);
     if (call->gpu)
       status = copy_on_gpu(call, &target, &update);

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 //===- Code -----------------------------------------------------------------------------------===//
 
@@ -29,12 +30,27 @@ TallowStatus add_build_to(TallowModule *module, const char *path) {
   return status;
 }
 
+// The loader takes a path that it knows for the library that it has, though the file may have been
+// replaced. So it is then given a path that spells the bits of the file's inode, with "/" and "/.".
+static void *open_current_file(const char *full_path) {
+  void *known = dlopen(full_path, RTLD_NOW | RTLD_NOLOAD);
+  if (known)
+    dlclose(known);
+  char spelling[2 * 64 + PATH_MAX];
+  char *end = spelling;
+  struct stat about;
+  for (ino_t bits = known && !stat(full_path, &about) ? about.st_ino : 0; bits; bits /= 2)
+    end = stpcpy(end, bits % 2 ? "/." : "/");
+  stpcpy(end, full_path);
+  return dlopen(spelling, RTLD_NOW | RTLD_LOCAL);
+}
+
 static TallowStatus open_library(TallowModule *module, const char *path) {
   char *full_path = realpath(path, NULL); // or dlopen would search for a bare name
   if (!full_path)
     return file_error("read", path);
   delay_forks(); // a child would find the loader's lists half changed
-  module->handle = dlopen(full_path, RTLD_NOW | RTLD_LOCAL);
+  module->handle = open_current_file(full_path);
   allow_forks();
   free(full_path);
   if (!module->handle)

@@ -43,6 +43,30 @@ static void misuse_a_module(void) {
   tallow_module_free(module);
 }
 
+// Both inputs are to become the first one doubled, which the second is too long for.
+static void resize_an_input(void) {
+  TallowModule *code =
+      compile_text("func.func @f(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {\n"
+                   "  %twice = arith.addf %x, %x : tensor<?xf32>\n"
+                   "  return %twice : tensor<?xf32>\n"
+                   "}\n",
+                   "b.so", 0);
+  TallowLoadOptions options = {
+      .interfaces = "{\"f\": {\"inputs\": [{\"update\": 0}, {\"update\": 0}], \"outputs\": []}}"};
+  TallowModule *module = NULL;
+  CHECK(!tallow_module_share(code, &options, &module));
+  float x[] = {1};
+  float y[] = {5, 6};
+  DLTensor inputs[] = {{x, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, (int64_t[]){1}},
+                       {y, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, (int64_t[]){2}}};
+  CHECK(tallow_module_invoke(module, 0, inputs, 2, NULL, NULL) == TALLOW_PROGRAM_ERROR);
+  CHECK(strstr(tallow_last_error(), "resizes input 1") && x[0] == 1 && y[0] == 5);
+  inputs[1].shape[0] = 1;
+  CHECK(!tallow_module_invoke(module, 0, inputs, 2, NULL, NULL) && x[0] == 2 && y[0] == 2);
+  tallow_module_free(module);
+  tallow_module_free(code);
+}
+
 static void compile_in_vain(const char *text, const char *message) {
   TallowProgram *program = tallow_program_create();
   CHECK(!parse(program, text) || !tallow_program_run(program, CPU_PIPELINE));
@@ -66,6 +90,7 @@ int main(void) {
   parse_cut_resources();
   misuse_a_program();
   misuse_a_module();
+  resize_an_input();
   compile_in_vain("func.func private @f(!torch.vtensor<[-1],f32>)", "-:1:");
   compile_in_vain("func.func @f(%x: memref<4xf32>) { return }", "memref<4xf32>");
   compile_in_vain("func.func @f() { call @f() : () -> () return }", "recursive");
