@@ -40,7 +40,7 @@ def load_system_libraries() -> None:
 
 def load(target: str, case: Case, model: torch.nn.Module) -> runtime.Function:
     weights = {name: abi.dense_weight(tensor) for name, tensor in model.state_dict().items()}
-    described = [abi.describe_weight(name, tensor) for name, tensor in weights.items()]
+    described = abi.describe_weights(weights)
     module = runtime.Module.from_code(ROOT / "code" / target / case.name / "module.so", described)
     return runtime.Function(module, module.names[0])
 

@@ -171,24 +171,17 @@ def export_mlir(
 
     Without `embed_weights` the text only names the weights, as the model's `state_dict` does.
     """
-    output = _option("output", output, ("torch", "linalg"))
+    if (dialect := str(output).lower()) not in ("torch", "linalg"):
+        raise ArgumentError(f"output {output!r} is not supported: it must be 'torch' or 'linalg'")
     imported = import_model(
         model, args, kwargs or {}, dynamic_shapes, keep_layouts=False, sparsify=sparsify
     )
     source = imported.text.encode()
     with driver.reproducing(source, driver.TO_LINALG):
         program = Program(source)
-        if output == "linalg":
+        if dialect == "linalg":
             program.run(driver.TO_LINALG)
     if embed_weights:
         for name in program.weights():
             program.attach(name, imported.weights[name])
     return program.text(locations=locations)
-
-
-def _option(name: str, value: str, choices: tuple[str, ...]) -> str:
-    choice = str(value).lower()
-    if choice not in choices:
-        supported = " or ".join(map(repr, choices))
-        raise ArgumentError(f"{name} {value!r} is not supported: it must be {supported}")
-    return choice

@@ -106,17 +106,13 @@ class _Compiled:
         return _unpickle, (files, self.__name)
 
 
-def _function(instance: Instance, name: str) -> runtime.Function:
-    return runtime.Function(instance.module, name, instance.context)
-
-
 class CompiledModel(_Compiled, ModelCaller):
     """Takes and returns what the model does, and writes to what it writes to."""
 
     def __init__(self, instance: Instance, name: str) -> None:
         _Compiled.__init__(self, instance, name)
         signature = instance.signatures[name]
-        ModelCaller.__init__(self, _function(instance, name), signature, instance.watch)
+        ModelCaller.__init__(self, instance.function(name), signature, instance.watch)
 
 
 class CompiledFunction(_Compiled, FunctionCaller):
@@ -124,7 +120,7 @@ class CompiledFunction(_Compiled, FunctionCaller):
 
     def __init__(self, instance: Instance, name: str) -> None:
         _Compiled.__init__(self, instance, name)
-        FunctionCaller.__init__(self, _function(instance, name))
+        FunctionCaller.__init__(self, instance.function(name))
 
 
 class CompiledMethods(_Compiled):

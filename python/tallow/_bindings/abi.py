@@ -157,3 +157,10 @@ def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
     sizes = (c_int64 * MAX_RANK)(*tensor.shape)
     code = DTYPE_CODES[tensor.dtype]
     return Weight(encode_name(name), Tensor(tensor.data_ptr(), code, tensor.dim(), sizes))
+
+
+def describe_weights(tensors: Mapping[str, torch.Tensor]) -> Any:
+    """An array, which keeps the dense tensors alive."""
+    array: Any = (Weight * len(tensors))(*map(describe_weight, tensors, tensors.values()))
+    array.tensors = tensors
+    return array

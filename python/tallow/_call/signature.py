@@ -1,5 +1,6 @@
 """How a model's arguments and outputs correspond to its function's parameters and results."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -208,3 +209,12 @@ class Signature:
         spec = self.inputs[leaf]
         assert isinstance(spec, TensorInput)
         return spec
+
+
+def named_state(signatures: Mapping[str, Signature]) -> dict[str, tuple[TensorInput, State]]:
+    """The state that a module's functions share."""
+    return {
+        signature.inputs[leaf].name: (signature.tensor_input(leaf), state)
+        for signature in signatures.values()
+        for leaf, state in signature.state_leaves.items()
+    }

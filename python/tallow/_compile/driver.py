@@ -1,9 +1,10 @@
 """Takes IR through a pipeline and into memory, and leaves a reproducer when that fails."""
 
 import contextlib
+import functools
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import torch
 from tallow._bindings import abi, cuda, lifetimes, runtime
 from tallow._bindings.compiler import DEFAULT_CPUS, HOST, Cpu, Cpus, Program
 from tallow._compile import cache
+from tallow._serialize.saving import Builds
 from tallow.errors import CompileError
 
 TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)"
@@ -36,13 +38,13 @@ def reproducing(source: bytes, pipeline: str) -> Iterator[None]:
 
 
 def _write_code(
-    path: Path, source: bytes, parsed: Callable[[], Program], pipeline: str, plan: Cpu, cpu: Cpu
+    path: Path, source: bytes, pipeline: str, plan: Cpu, cpu: Cpu, parsed: Program | None = None
 ) -> None:
     """The kernels are planned for one CPU, and their instructions are chosen for `cpu`."""
     libdevice = cuda.find_libdevice() if "nvvm" in pipeline else None
 
     def generate(path: Path) -> None:
-        program = parsed()
+        program = parsed or Program(source)
         if libdevice:
             program.use_libdevice(libdevice)
         if plan != HOST:
@@ -54,29 +56,18 @@ def _write_code(
     cache.write_code(path, source, repr((pipeline, plan, cpu, libdevice)), generate)
 
 
-class Builds:
-    """A saved module's code for each of its CPUs, which is compiled when first asked for.
+def _builds(source: bytes, pipeline: str, cpus: list[Cpu]) -> Builds:
+    """Compiles for each CPU when first asked to, and until then keeps the IR."""
 
-    Until then this keeps the IR, which names the weights but has none of their bytes.
-    """
+    @functools.cache
+    def build(cpu: Cpu) -> bytes | None:
+        if cpu == cpus[0] == HOST:  # The code that runs here has the first CPU's kernels.
+            return None
+        with lifetimes.temporary_folder() as folder:
+            _write_code(path := folder / "module.so", source, pipeline, cpu, cpu)
+            return path.read_bytes()
 
-    def __init__(self, source: bytes, pipeline: str, cpus: list[Cpu]) -> None:
-        self._source, self._pipeline, self._cpus = source, pipeline, cpus
-        # The code that runs here is the first CPU's only if that is the host.
-        self._binaries: dict[Cpu, bytes | None] = {HOST: None} if cpus[:1] == [HOST] else {}
-
-    def __call__(self) -> list[bytes | None]:
-        """Shared objects. None stands for the code that runs here."""
-        for cpu in self._cpus:
-            if cpu not in self._binaries:
-                with lifetimes.temporary_folder() as folder:
-                    path, source = folder / "module.so", self._source
-                    _write_code(path, source, self._parse, self._pipeline, cpu, cpu)
-                    self._binaries[cpu] = path.read_bytes()
-        return [self._binaries[cpu] for cpu in self._cpus]
-
-    def _parse(self) -> Program:
-        return Program(self._source)
+    return lambda: list(map(build, cpus))
 
 
 class Code(NamedTuple):
@@ -99,14 +90,14 @@ def native_code(
     # The host's part of a GPU module runs on any CPU of its architecture.
     saved = program.resolve(cpus) if pipeline == TO_CPU or cpus != DEFAULT_CPUS else [HOST]
     has_bytes = any(weight.tensor.data for weight in named.values())
-    builds = Builds(program.text_without_weights() if has_bytes else source, pipeline, saved)
+    builds = _builds(program.text_without_weights() if has_bytes else source, pipeline, saved)
 
     dense = {key: abi.dense_weight(weights[key]) for key in named if key in weights}
     bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
     bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
     with lifetimes.temporary_folder() as folder:
         path = folder / "module.so"
-        _write_code(path, source, lambda: program, pipeline, saved[0], HOST)
+        _write_code(path, source, pipeline, saved[0], HOST, program)
         yield Code(path, bound, builds)
 
 

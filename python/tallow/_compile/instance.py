@@ -1,14 +1,15 @@
 """A compiled module together with one copy of its state, which is a context's or a model's."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 
 from tallow._bindings import abi, runtime
-from tallow._call.signature import Signature
+from tallow._call.signature import Signature, named_state
 from tallow._call.watch import Watch
 from tallow._serialize import saving, signature_json
+from tallow._serialize.saving import Builds
 from tallow.errors import Error
 
 StateTypes = Mapping[str, tuple[torch.dtype, tuple[int, ...]]]
@@ -23,18 +24,13 @@ class Instance:
     watch: Watch | None = None
 
     def __init__(
-        self,
-        context: runtime.Context,
-        signatures: Mapping[str, Signature],
-        builds: Callable[[], saving.Binaries] = list,
+        self, context: runtime.Context, signatures: Mapping[str, Signature], builds: Builds
     ) -> None:
         self.context, self.module = context, context.module
         self.signatures, self.builds = signatures, builds
 
     @staticmethod
-    def of_module(
-        module: runtime.Module, builds: Callable[[], saving.Binaries] = list
-    ) -> "Instance":
+    def of_module(module: runtime.Module, builds: Builds = list) -> "Instance":
         """With the module's default context, and the signatures that its interfaces hold."""
         signatures = {
             name: signature_json.read_signature(call, runtime.Function(module, name))
@@ -43,6 +39,9 @@ class Instance:
         }
         return Instance(runtime.Context(module), signatures, builds)
 
+    def function(self, name: str) -> runtime.Function:
+        return runtime.Function(self.module, name, self.context)
+
     def create(self) -> "Instance":
         return Instance(self.context.create(), self.signatures, self.builds)
 
@@ -50,8 +49,7 @@ class Instance:
         return Instance(self.context.clone(), self.signatures, self.builds)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        path = abi.encode_path(folder, "folder")
-        saving.save_context(self.context, {}, self.builds(), path)
+        saving.save_context(self.context, {}, self.builds, abi.encode_path(folder, "folder"))
 
     def state_types(self) -> StateTypes:
         return {name: (x.dtype, x.shape) for name, x in self.module.state.items()}
@@ -69,37 +67,30 @@ class Instance:
 class ModelInstance(Instance):
     """Its state is a Python model's. The module has none, and each call passes it in."""
 
+    watch: Watch
+
     def __init__(
         self,
         module: runtime.Module,
         signatures: Mapping[str, Signature],
-        builds: Callable[[], saving.Binaries],
-        watch: Watch | None = None,
+        builds: Builds,
+        watch: Watch,
     ) -> None:
         super().__init__(runtime.Context(module), signatures, builds)
-        self.watch = watch
-        self._state = {
-            signature.inputs[leaf].name: (signature.tensor_input(leaf), state)
-            for signature in signatures.values()
-            for leaf, state in signature.state_leaves.items()
-        }
-
-    def _check(self) -> None:
-        if self.watch:
-            self.watch.check()
+        self.watch, self._state = watch, named_state(signatures)
 
     def create(self) -> Instance:
-        self._check()
-        with saving.model_options(self.signatures) as options:
-            return Instance.of_module(self.module.share(**options), self.builds)
+        self.watch.check()
+        module = self.module.share(**saving.model_options(self.signatures))
+        return Instance.of_module(module, self.builds)
 
     def clone(self) -> Instance:
         return self.create()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         path = abi.encode_path(folder, "folder")
-        self._check()
-        saving.save_context(self.context, self.signatures, self.builds(), path)
+        self.watch.check()
+        saving.save_context(self.context, self.signatures, self.builds, path)
 
     def state_types(self) -> StateTypes:
         return {name: (spec.dtype, spec.shape) for name, (spec, _) in self._state.items()}

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tallow._bindings import abi, callbacks, lifetimes, runtime
-from tallow._call.signature import Signature
+from tallow._call.signature import Signature, named_state
 from tallow._serialize import signature_json
 from tallow.errors import FileError
 
 Progress = Callable[[int, int], None]  # the bytes written, and the bytes in all
-Binaries = Sequence[bytes | None]  # shared objects; None is the code that runs here
+# Gives the shared objects to save. None among them is the code that runs here.
+Builds = Callable[[], Sequence[bytes | None]]
 
 
 class _SaveOptions(ctypes.Structure):
@@ -34,22 +35,14 @@ class _SaveOptions(ctypes.Structure):
     )
 
 
-@contextlib.contextmanager
-def model_options(signatures: Mapping[str, Signature]) -> Iterator[dict[str, Any]]:
-    """The options that give a module a model's interfaces, and its state as it is now.
-
-    The tensors that they point to last as long as the context.
-    """
-    specs = {
-        signature.inputs[leaf].name: (signature.inputs[leaf], held)
-        for signature in signatures.values()
-        for leaf, held in signature.state_leaves.items()
-    }
-    state = {name: abi.dense_weight(spec.prepare(x.get())) for name, (spec, x) in specs.items()}
+def model_options(signatures: Mapping[str, Signature]) -> dict[str, Any]:
+    """The options that give a module a model's interfaces, and its state as it is now."""
+    held = named_state(signatures).items()
+    state = {name: abi.dense_weight(spec.prepare(x.get())) for name, (spec, x) in held}
     interfaces = {name: signature_json.describe(x) for name, x in signatures.items()}
-    yield {
+    return {
         "interfaces": json.dumps(interfaces).encode() if interfaces else None,
-        "state": (abi.Weight * len(state))(*map(abi.describe_weight, state, state.values())),
+        "state": abi.describe_weights(state),
         "state_count": len(state),
     }
 
@@ -64,11 +57,12 @@ def _write(path: Path, binary: bytes) -> bytes:
 
 @contextlib.contextmanager
 def _options(
-    signatures: Mapping[str, Signature], binaries: Binaries, **others: Any
+    signatures: Mapping[str, Signature], builds: Builds, **others: Any
 ) -> Iterator[tuple[Any, int]]:
     """A TallowSaveOptions and its size."""
+    binaries = builds()
+    others |= model_options(signatures) if signatures else {}
     with contextlib.ExitStack() as stack:
-        others |= stack.enter_context(model_options(signatures)) if signatures else {}
         if any(binaries):
             folder = stack.enter_context(lifetimes.temporary_folder())
             paths = [x and _write(folder / f"{i}.so", x) for i, x in enumerate(binaries)]
@@ -78,13 +72,10 @@ def _options(
 
 
 def save_context(
-    context: runtime.Context,
-    signatures: Mapping[str, Signature],
-    binaries: Binaries,
-    folder: bytes,
+    context: runtime.Context, signatures: Mapping[str, Signature], builds: Builds, folder: bytes
 ) -> None:
     """Without `signatures`, the module keeps its own interfaces and takes the context's state."""
-    with _options(signatures, binaries) as options:
+    with _options(signatures, builds) as options:
         runtime.check(runtime.library().tallow_context_save_sized(context.handle, folder, *options))
 
 
@@ -92,7 +83,7 @@ def save_code(
     path: Path,
     weights: Sequence[abi.Weight],
     signatures: Mapping[str, Signature],
-    binaries: Binaries,
+    builds: Builds,
     folder: bytes,
     checkpoint: c_void_p,
     progress: Progress,
@@ -112,6 +103,6 @@ def save_code(
             "user": relay.connect(generator),
             "stop": ctypes.addressof(relay) + callbacks.Relay.stop.offset,
         }
-        with _options(signatures, binaries, checkpoint=checkpoint, **reporting) as options:
+        with _options(signatures, builds, checkpoint=checkpoint, **reporting) as options:
             status = library.tallow_save_code_sized(*code, folder, *options)
     runtime.check(status)

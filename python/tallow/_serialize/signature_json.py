@@ -85,6 +85,8 @@ def _layout(storage: Storage | None) -> dict[str, Any] | None:
 
 
 _PARTS = {"storage": Storage, "view": View, "otherwise": View}
+# The fields of a signature that JSON holds as they are. Older modules lack some of them.
+_OPTIONAL = "ordered_keywords", "takes_conjugates", "takes_gradients", "is_method"
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -126,10 +128,7 @@ def _describe_call(signature: Signature) -> dict[str, Any]:
             for x in _argument_assignments(signature)
         ],
         "settings": encode(signature.settings),
-        "ordered_keywords": signature.ordered_keywords,
-        "takes_conjugates": signature.takes_conjugates,
-        "takes_gradients": signature.takes_gradients,
-        "is_method": signature.is_method,
+        **{name: getattr(signature, name) for name in _OPTIONAL},
         "constraints": constraints
         and {
             "sizes": list(map(_fields, constraints.sizes)),
@@ -160,10 +159,7 @@ def _read_call(call: dict[str, Any]) -> Signature:
             for target, structure, outputs in call.get("assignments", ())
         ],
         settings={x: y for x, y in decode(call.get("settings", ["dict"])).items() if SETTINGS[x]},
-        ordered_keywords=call.get("ordered_keywords"),
-        takes_conjugates=call.get("takes_conjugates", True),
-        takes_gradients=call.get("takes_gradients", True),
-        is_method=call.get("is_method", False),
+        **{name: call[name] for name in _OPTIONAL if name in call},
         constraints=constraints
         and Constraints(
             [_record(Size, fields) for fields in constraints["sizes"]],

@@ -20,7 +20,14 @@ from tallow._torch import pytree
 from tallow.api import compile_mlir
 from tallow.importer import importing
 from tallow.importer.analysis.aliasing import writes
-from tallow.importer.analysis.nodes import SYMBOLIC, example, op_name, placeholders, tensors_in
+from tallow.importer.analysis.nodes import (
+    TRACED,
+    example,
+    op_name,
+    outputs_of,
+    placeholders,
+    tensors_in,
+)
 from tallow.importer.analysis.sizes import static_shape
 from tallow.importer.capture.calls import PREFIX
 from tallow.importer.capture.program import capture_model
@@ -71,7 +78,7 @@ def evaluate(nodes: Iterable[Node], known: dict[Node, Any], *, precisely: bool =
 
 def _is_computed(node: Node) -> bool:
     """Whether compiled code holds the node as one value, rather than as a tuple or a constant."""
-    return isinstance(example(node), (torch.Tensor, *SYMBOLIC))
+    return isinstance(example(node), TRACED)
 
 
 def _is_uninitialized(node: Node) -> bool:
@@ -94,17 +101,16 @@ class Recording:
         kwargs: Mapping[str, Any],
         dynamic_shapes: Any,
     ) -> None:
-        with importing(), capture_model(model, args, kwargs, dynamic_shapes) as captured:
-            self._captured = captured
+        with importing(), capture_model(model, args, kwargs, dynamic_shapes) as captures:
+            self._captured = captures[""]
         program = self._captured.program
         self.module: GraphModule = program.graph_module
         self._arguments = pytree.tree_map_only(torch.Tensor, torch.detach, (args, dict(kwargs)))
-        self._outputs = program.graph_signature.output_specs
-        self._written = {
+        self._written = [
             (spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target)
-            for spec in self._outputs
+            for spec in program.graph_signature.output_specs
             if spec.kind is not OutputKind.USER_OUTPUT
-        }
+        ]
         self.values: dict[Node, Any] = {}
         self.weights: dict[Node, str] = {}  # their names
         self.ops: list[Node] = []  # those that have one right answer, in the order of running
@@ -152,8 +158,7 @@ class Recording:
 
     def outputs(self, values: Values) -> list[Any]:
         """What the graph writes and returns."""
-        leaves = pytree.tree_leaves(self.module.graph.output_node().args[0])
-        found = [values[x] if isinstance(x, Node) else x for x in leaves]
+        found = [values[x] if isinstance(x, Node) else x for x in outputs_of(self.module.graph)]
         count, returned = len(self._written), self._captured.groups[0]
         return found[:count] + [
             returned.constants.get(i, found[count + i]) for i in returned.positions
@@ -168,11 +173,7 @@ class Recording:
         values = [variable.get() for variable in variables]
         try:
             returned = pytree.tree_leaves(function(*args, **kwargs))
-            written = [
-                inputs[spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target]
-                for spec in self._outputs
-                if spec.kind is not OutputKind.USER_OUTPUT
-            ]
+            written = [inputs[key] for key in self._written]
             return list(pytree.tree_map_only(torch.Tensor, torch.clone, written + returned))
         finally:
             for key, saved in before.items():

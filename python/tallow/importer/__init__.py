@@ -5,8 +5,8 @@ FX graph, `guards` cover what the trace assumed, `interface` binds the inputs an
 `emit` prints the result. `analysis` and `decompositions` serve them all.
 """
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,13 +16,7 @@ from torch.fx import GraphModule
 
 from tallow._call.signature import Signature
 from tallow._call.watch import Reads
-from tallow.importer.capture.program import (
-    Captured,
-    capture_all,
-    capture_model,
-    example_call,
-    in_method,
-)
+from tallow.importer.capture.program import Captured, capture_methods, capture_model, in_method
 from tallow.importer.emit.printer import print_module
 from tallow.importer.guards.objects import collect_reads
 from tallow.importer.guards.specialize import cover_small_sizes
@@ -55,7 +49,7 @@ class Imported:
         return self.signatures[MAIN]
 
 
-@contextlib.contextmanager
+@contextmanager
 def importing() -> Iterator[None]:
     """What `capture_model` and `decompose` must run under."""
     with tracing(), torch.no_grad():
@@ -72,9 +66,8 @@ def import_model(
     sparsify: bool = False,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
-    with importing(), capture_model(model, args, kwargs, dynamic_shapes) as captured:
-        imported, state = _lower({"": captured}, keep_layouts=keep_layouts, sparsify=sparsify)
-    return _checked(imported, state)
+    capturing = capture_model(model, args, kwargs, dynamic_shapes)
+    return _import(capturing, keep_layouts=keep_layouts, sparsify=sparsify)
 
 
 def import_methods(
@@ -85,40 +78,29 @@ def import_methods(
     sparsify: bool,
 ) -> Imported:
     """Gives one module, with a function for each method."""
-    with importing():
-        calls = {}
-        for name, example in examples.items():
-            is_module = name == "__call__" and isinstance(model, torch.nn.Module)
-            method = model if is_module else getattr(model, name)
+    capturing = capture_methods(model, examples, dynamic_shapes)
+    return _import(capturing, keep_layouts=True, sparsify=sparsify)
+
+
+def _import(
+    capturing: AbstractContextManager[dict[str, Captured]], *, keep_layouts: bool, sparsify: bool
+) -> Imported:
+    with importing(), capturing as captures:
+        state, graphs, signatures = ModuleState(list(captures.values())), {}, {}
+        for name, captured in captures.items():
             with in_method(name):
-                calls[name] = example_call(method, *example, dynamic_shapes.get(name), model)
-        with capture_all(calls) as captures:
-            imported, state = _lower(captures, keep_layouts=True, sparsify=sparsify)
-    return _checked(imported, state)
-
-
-def _lower(
-    captures: Mapping[str, Captured], *, keep_layouts: bool, sparsify: bool
-) -> tuple[Imported, ModuleState]:
-    state, graphs, signatures = ModuleState(list(captures.values())), {}, {}
-    for name, captured in captures.items():
-        with in_method(name):
-            graphs[name or MAIN] = graph = decompose(captured.program.graph_module)
-            rules = cover_small_sizes(captured, graph)
-            interface = Interface(captured, graph, rules, state, is_callable=keep_layouts)
-            signatures[name or MAIN] = interface.signature
-            interface.signature.is_method = bool(name)
-    traced = list(zip(captures.values(), graphs.values(), strict=True))
-    reads = collect_reads(traced, state.followed)
-    if sparsify:
-        sparsify_weights(graphs.values())
-    return Imported(*print_module(graphs), signatures, reads), state
-
-
-def _checked(imported: Imported, state: ModuleState) -> Imported:
-    assert imported.reads
-    state.check(list(imported.signatures.values()), imported.reads.weights)
-    return imported
+                graphs[name or MAIN] = graph = decompose(captured.program.graph_module)
+                rules = cover_small_sizes(captured, graph)
+                interface = Interface(captured, graph, rules, state, is_callable=keep_layouts)
+                signatures[name or MAIN] = interface.signature
+                interface.signature.is_method = bool(name)
+        traced = list(zip(captures.values(), graphs.values(), strict=True))
+        reads = collect_reads(traced, state.followed)
+        if sparsify:
+            sparsify_weights(graphs.values())
+        text, weights = print_module(graphs)
+    state.check(list(signatures.values()), reads.weights)
+    return Imported(text, weights, signatures, reads)
 
 
 def import_region(module: GraphModule) -> Imported:

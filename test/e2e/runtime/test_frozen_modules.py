@@ -192,7 +192,7 @@ def freeze(scratch, target):
     suffix = "" if target == "cpu" else f"-{target}"
     folder = INPUTS / f"{prefix}format-{version_of(scratch / 'code')}{suffix}"
     folder.mkdir()
-    saving.save_context(context, imported.signatures, [], bytes(folder))
+    saving.save_context(context, imported.signatures, list, bytes(folder))
 
 
 if __name__ == "__main__":

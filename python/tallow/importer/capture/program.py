@@ -109,17 +109,29 @@ def capture_model(
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     dynamic_shapes: Any,
-) -> Iterator[Captured]:
-    """Within the context, the model can be traced again as it was."""
+) -> Iterator[dict[str, Captured]]:
+    """As a lone method without a name. Within the context, it can be traced again as it was."""
     if isinstance(model, ExportedProgram):
         _check_examples(args, kwargs)
         if dynamic_shapes is not None:
             raise ArgumentError("an ExportedProgram already has its dynamic shapes")
-        yield _adopt(model)
+        yield {"": _adopt(model)}
         return
     owner = getattr(model, "__self__", model)  # A method's weights are its object's.
-    with capture_all({"": example_call(model, args, kwargs, dynamic_shapes, owner)}) as captures:
-        yield captures[""]
+    yield from _capture_all({"": _example_call(model, args, kwargs, dynamic_shapes, owner)})
+
+
+@contextlib.contextmanager
+def capture_methods(
+    model: Any, examples: Mapping[str, tuple[Any, Any]], dynamic_shapes: Mapping[str, Any]
+) -> Iterator[dict[str, Captured]]:
+    calls = {}
+    for name, example in examples.items():
+        is_module = name == "__call__" and isinstance(model, torch.nn.Module)
+        method = model if is_module else getattr(model, name)
+        with in_method(name):
+            calls[name] = _example_call(method, *example, dynamic_shapes.get(name), model)
+    yield from _capture_all(calls)
 
 
 @contextlib.contextmanager
@@ -133,8 +145,7 @@ def in_method(name: str) -> Iterator[None]:
         raise
 
 
-@contextlib.contextmanager
-def capture_all(calls: Mapping[str, Call]) -> Iterator[dict[str, Captured]]:
+def _capture_all(calls: Mapping[str, Call]) -> Iterator[dict[str, Captured]]:
     """Captures methods of one model, so that what any of them changes is an input of the others."""
     draws, captures = Draws(), {}
     with contextlib.ExitStack() as stack:
@@ -198,7 +209,7 @@ def _check_examples(args: Any, kwargs: Any) -> None:
         )
 
 
-def example_call(
+def _example_call(
     model: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
