@@ -117,15 +117,15 @@ Type parse_type(AsmParser &parser, int depth) {
   return TorchType::get(parser.getContext(), parts);
 }
 
-void print_tensor(AsmPrinter &printer, const TypeParts &parts) {
-  const StringRef dtype = spell_dtype(parts.dtype);
-  if (!parts.ranked && dtype == "unk" && !parts.encoding.ptr)
+void print_tensor(AsmPrinter &printer, const TypeParts &parts, Type element) {
+  if (!parts.ranked && !element && !parts.encoding.ptr)
     return;
   printer << (parts.ranked ? "<[" : "<*");
   llvm::interleave(
       sizes_of(parts), printer,
       [&](int64_t size) { ShapedType::isDynamic(size) ? printer << '?' : printer << size; }, ",");
-  printer << (parts.ranked ? "]," : ",") << dtype;
+  printer << (parts.ranked ? "]," : ",");
+  element ? printer << element : printer << "unk";
   if (parts.encoding.ptr)
     printer << ',' << unwrap(parts.encoding);
   printer << '>';
@@ -136,7 +136,7 @@ void print_type(AsmPrinter &printer, MlirType type) {
   const TypeInfo &info = torch_types[parts.kind];
   printer << info.mnemonic;
   if (info.form == FORM_TENSOR)
-    print_tensor(printer, parts);
+    print_tensor(printer, parts, unwrap(dtype_element(mlirTypeGetContext(type), parts.dtype)));
   if (info.form == FORM_CONTAINER) {
     printer << '<';
     llvm::interleaveComma(contained_in(parts), printer,

@@ -44,7 +44,7 @@ const TypeParts *parts_of_type(MlirType type); // null outside the dialect
 extern const TypeInfo torch_types[];
 // A null element stands for `unk`. Returns null, or why the element cannot be a dtype.
 const char *read_dtype(MlirType element, int *dtype);
-const char *spell_dtype(int dtype);
+MlirType dtype_element(MlirContext context, int dtype); // the reverse
 
 //===- Ops ----------------------------------------------------------------------------------===//
 

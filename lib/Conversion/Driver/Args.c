@@ -8,10 +8,7 @@
 static int position_of(Builder *b, const Args *a, const char *name) {
   if (!a->schema)
     fail(b, "PyTorch has no schema for this op");
-  for (int i = 0; i < a->schema->arguments.count; i++)
-    if (find_word(name, a->schema->arguments.at[i].name) >= 0)
-      return i;
-  return -1;
+  return argument_position(a->schema, name);
 }
 
 Item operand_item(Builder *b, const Args *a, int position) {

@@ -46,44 +46,13 @@ bool match_torch_bool(MlirValue value, bool *truth) {
   return constant.ptr != NULL;
 }
 
-bool match_torch_string(MlirValue value, const char **text) {
-  MlirAttribute constant = constant_of(value, TORCH_STR);
-  if (!constant.ptr)
-    constant = constant_of(value, TORCH_DEVICE);
-  if (constant.ptr)
-    *text = attr_string(constant);
-  return constant.ptr != NULL;
+MlirValue build_torch_none(Builder *b) {
+  return build_value(b, "torch.constant.none", torch_type(b->context, TORCH_NONE), (Values){0});
 }
-
-bool match_torch_list(Builder *b, MlirValue value, Values *elements) {
-  if (!op_is(definer(value), "torch.prim.ListConstruct"))
-    return false;
-  *elements = operands_of(b, definer(value));
-  return true;
-}
-
-static MlirValue build_constant(Builder *b, TorchKind kind, MlirAttribute value) {
-  MlirType type = torch_type(b->context, kind);
-  return build_value_with(b, constant_op_for(type), type, (Values){0}, ATTRS({"value", value}));
-}
-
-MlirValue build_torch_int(Builder *b, int64_t number) {
-  return build_constant(b, TORCH_INT, int_attr(b, 64, number));
-}
-
-MlirValue build_torch_float(Builder *b, double number) {
-  return build_constant(b, TORCH_FLOAT, mlirFloatAttrDoubleGet(b->context, f64_type(b), number));
-}
-
-MlirValue build_torch_bool(Builder *b, bool truth) {
-  return build_constant(b, TORCH_BOOL, mlirBoolAttrGet(b->context, truth));
-}
-
-MlirValue build_torch_none(Builder *b) { return build_constant(b, TORCH_NONE, (MlirAttribute){0}); }
 
 MlirValue build_torch_list(Builder *b, MlirType element, Values elements) {
-  MlirType type = torch_container_type(b->context, TORCH_LIST, TYPES(element));
-  return build_value(b, "torch.prim.ListConstruct", type, elements);
+  TypeParts list = {TORCH_LIST, .contained_count = 1, .contained = &element};
+  return build_value(b, "torch.prim.ListConstruct", type_from_parts(b->context, list), elements);
 }
 
 static void name_float(double number, char *name, size_t capacity) {
@@ -104,7 +73,7 @@ void name_torch_result(MlirOperation op, char *name, size_t capacity) {
   int64_t whole = 0;
   double real = 0;
   bool truth = false;
-  const char *device = NULL;
+  MlirAttribute device = constant_of(value, TORCH_DEVICE);
   if (kind == TORCH_NONE || kind == TORCH_STR)
     (void)snprintf(name, capacity, "%s", torch_types[kind].mnemonic);
   else if (match_torch_int(value, &whole))
@@ -113,8 +82,8 @@ void name_torch_result(MlirOperation op, char *name, size_t capacity) {
     name_float(real, name, capacity);
   else if (match_torch_bool(value, &truth))
     (void)snprintf(name, capacity, "%s", truth ? "true" : "false");
-  else if (match_torch_string(value, &device))
-    (void)snprintf(name, capacity, "%s", device);
+  else if (device.ptr)
+    (void)snprintf(name, capacity, "%s", attr_string(device));
 
   char *kept = name;
   for (const char *c = name; *c; c++)

@@ -3,17 +3,19 @@
 #include "Support/Inspect.h"
 
 #include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
 
 static const Folded no_fold = {0};
 
 static Folded to_value(MlirValue value) { return (Folded){.value = value}; }
 
-static Folded to_size(Builder *b, int64_t size) {
-  return size == DYNAMIC ? no_fold : (Folded){int_attr(b, 64, size)};
+static Folded to_size(MlirOperation op, int64_t size) {
+  MlirType i64 = mlirIntegerTypeGet(mlirOperationGetContext(op), 64);
+  return size == DYNAMIC ? no_fold : (Folded){mlirIntegerAttrGet(i64, size)};
 }
 
-static Folded to_bool(Builder *b, bool truth) {
-  return (Folded){mlirBoolAttrGet(b->context, truth)};
+static Folded to_bool(MlirOperation op, bool truth) {
+  return (Folded){mlirBoolAttrGet(mlirOperationGetContext(op), truth)};
 }
 
 static TensorInfo self_of(MlirOperation op) { return tensor_info(type_of(operand(op, 0))); }
@@ -28,36 +30,34 @@ static bool match_index(MlirValue value, int count, int64_t *index) {
 
 //===- What types know ----------------------------------------------------------------------===//
 
-static Folded size_at(Builder *b, TensorInfo tensor, MlirValue dim) {
+static Folded size_at(MlirOperation op, TensorInfo tensor, MlirValue dim) {
   int64_t index = 0;
-  return match_index(dim, tensor.sizes.count, &index) ? to_size(b, tensor.sizes.at[index])
+  return match_index(dim, tensor.sizes.count, &index) ? to_size(op, tensor.sizes.at[index])
                                                       : no_fold;
 }
 
-static Folded fold_size(Builder *b, MlirOperation op) {
-  return size_at(b, self_of(op), operand(op, 1));
+static Folded fold_size(MlirOperation op) { return size_at(op, self_of(op), operand(op, 1)); }
+
+static Folded fold_rank(MlirOperation op) {
+  return self_of(op).ranked ? to_size(op, self_of(op).sizes.count) : no_fold;
 }
 
-static Folded fold_rank(Builder *b, MlirOperation op) {
-  return self_of(op).ranked ? to_size(b, self_of(op).sizes.count) : no_fold;
-}
-
-static Folded fold_numel(Builder *b, MlirOperation op) {
+static Folded fold_numel(MlirOperation op) {
   TensorInfo self = self_of(op);
   int64_t product = 1;
   for (int i = 0; i < self.sizes.count; i++)
     if (self.sizes.at[i] == DYNAMIC || __builtin_mul_overflow(product, self.sizes.at[i], &product))
       return no_fold;
-  return self.ranked ? to_size(b, product) : no_fold;
+  return self.ranked ? to_size(op, product) : no_fold;
 }
 
-static Folded fold_dtype(Builder *b, MlirOperation op) {
-  return self_of(op).dtype == DTYPE_UNKNOWN ? no_fold : to_size(b, self_of(op).dtype);
+static Folded fold_dtype(MlirOperation op) {
+  return self_of(op).dtype == DTYPE_UNKNOWN ? no_fold : to_size(op, self_of(op).dtype);
 }
 
-static Folded fold_is_floating(Builder *b, MlirOperation op) {
+static Folded fold_is_floating(MlirOperation op) {
   const DtypeInfo *dtype = dtype_info(self_of(op).dtype);
-  return dtype ? to_bool(b, dtype->category == CATEGORY_FLOAT) : no_fold;
+  return dtype ? to_bool(op, dtype->category == CATEGORY_FLOAT) : no_fold;
 }
 
 // The kind of what an optional, a union or an `any` holds, where a derefine shows it.
@@ -68,11 +68,11 @@ static TorchKind held_kind(MlirValue value) {
   return kind == TORCH_OPTIONAL || kind == TORCH_UNION || kind == TORCH_ANY ? NOT_TORCH : kind;
 }
 
-static Folded fold_is_none(Builder *b, MlirOperation op) {
+static Folded fold_is_none(MlirOperation op) {
   TorchKind x = held_kind(operand(op, 0)), y = held_kind(operand(op, 1));
   if (!x || !y || (x != TORCH_NONE && y != TORCH_NONE))
     return no_fold;
-  return to_bool(b, (x == y) == torch_op_is(op, "aten.__is__"));
+  return to_bool(op, (x == y) == torch_op_is(op, "aten.__is__"));
 }
 
 //===- Lists and tuples ---------------------------------------------------------------------===//
@@ -85,17 +85,17 @@ static MlirOperation constructor_of(MlirOperation op) {
   return lists ? source : (MlirOperation){0};
 }
 
-static Folded fold_length(Builder *b, MlirOperation op) {
+static Folded fold_length(MlirOperation op) {
   MlirOperation source = definer(operand(op, 0));
   if (torch_op_is(source, "aten.size"))
-    return fold_rank(b, source);
-  return constructor_of(op).ptr ? to_size(b, operand_count(source)) : no_fold;
+    return fold_rank(source);
+  return constructor_of(op).ptr ? to_size(op, operand_count(source)) : no_fold;
 }
 
-static Folded fold_item(Builder *b, MlirOperation op) {
+static Folded fold_item(MlirOperation op) {
   MlirOperation source = definer(operand(op, 0));
   if (torch_op_is(source, "aten.size"))
-    return size_at(b, self_of(source), operand(op, 1));
+    return size_at(op, self_of(source), operand(op, 1));
   int64_t index = 0;
   if (!constructor_of(op).ptr || !match_index(operand(op, 1), operand_count(source), &index))
     return no_fold;
@@ -104,21 +104,18 @@ static Folded fold_item(Builder *b, MlirOperation op) {
 
 //===- Ops that change nothing --------------------------------------------------------------===//
 
-static Folded fold_constant(Builder *b, MlirOperation op) {
-  (void)b;
+static Folded fold_constant(MlirOperation op) {
   MlirAttribute value = get_attr(op, "value");
   return (Folded){value.ptr ? value : mlirTypeAttrGet(type_of(result(op, 0)))};
 }
 
 // A new reference to a mutable tensor is not the old one, so only values are forwarded.
-static Folded fold_identity(Builder *b, MlirOperation op) {
-  (void)b;
+static Folded fold_identity(MlirOperation op) {
   return torch_kind(type_of(operand(op, 0))) == TORCH_TENSOR ? no_fold : to_value(operand(op, 0));
 }
 
 // A cast gives its operand if that has the type, or else what a cast before it started from.
-static Folded fold_cast(Builder *b, MlirOperation op) {
-  (void)b;
+static Folded fold_cast(MlirOperation op) {
   MlirValue value = operand(op, 0);
   MlirOperation source = definer(value);
   bool undoes = op_is(source, "torch.tensor_static_info_cast") || op_is(source, "torch.derefine") ||
@@ -127,42 +124,43 @@ static Folded fold_cast(Builder *b, MlirOperation op) {
       same_type(type_of(value), type_of(result(op, 0))) || !undoes ? value : operand(source, 0));
 }
 
-static Folded fold_to_dtype(Builder *b, MlirOperation op) {
+static Folded fold_to_dtype(MlirOperation op) {
   int64_t dtype = 0;
   bool copies = true;
   bool keeps = match_torch_int(operand(op, 1), &dtype) && dtype_info(dtype) &&
                dtype == self_of(op).dtype && match_torch_bool(operand(op, 3), &copies) && !copies &&
                torch_kind(type_of(operand(op, 4))) == TORCH_NONE;
-  return keeps ? fold_identity(b, op) : no_fold;
+  return keeps ? fold_identity(op) : no_fold;
 }
 
 // Whether the second operand lists, for each dimension of the first, its size or its number.
-static bool lists_each(Builder *b, MlirOperation op, bool sizes) {
+static bool lists_each(MlirOperation op, bool sizes) {
   TensorInfo self = self_of(op);
-  Values list = {0};
-  if (!self.ranked || !match_torch_list(b, operand(op, 1), &list) || list.count != self.sizes.count)
+  MlirOperation list = definer(operand(op, 1));
+  if (!self.ranked || !op_is(list, "torch.prim.ListConstruct") ||
+      operand_count(list) != self.sizes.count)
     return false;
-  for (int i = 0; i < list.count; i++) {
+  for (int i = 0; i < self.sizes.count; i++) {
     int64_t number = 0;
-    if (!match_torch_int(list.at[i], &number) || number < 0 ||
+    if (!match_torch_int(operand(list, i), &number) || number < 0 ||
         number != (sizes ? self.sizes.at[i] : i))
       return false;
   }
   return true;
 }
 
-static Folded fold_view(Builder *b, MlirOperation op) {
-  return lists_each(b, op, true) ? fold_identity(b, op) : no_fold;
+static Folded fold_view(MlirOperation op) {
+  return lists_each(op, true) ? fold_identity(op) : no_fold;
 }
 
-static Folded fold_permute(Builder *b, MlirOperation op) {
-  return lists_each(b, op, false) ? fold_identity(b, op) : no_fold;
+static Folded fold_permute(MlirOperation op) {
+  return lists_each(op, false) ? fold_identity(op) : no_fold;
 }
 
 //===- The folder ---------------------------------------------------------------------------===//
 
 // Proposes what an op's one result is. A value is taken only if it has the result's type.
-typedef Folded Folder(Builder *b, MlirOperation op);
+typedef Folded Folder(MlirOperation op);
 
 static const struct {
   const char *ops;
@@ -194,17 +192,6 @@ static Folder *find_folder(MlirOperation op) {
   return structural && (structural->info.traits & TRAIT_CONSTANT) ? fold_constant : NULL;
 }
 
-typedef struct {
-  MlirOperation op;
-  Folder *fold;
-  Folded *result;
-} FoldRequest;
-
-static void fold_step(Builder *b, void *data) {
-  FoldRequest *request = data;
-  *request->result = request->fold(b, request->op);
-}
-
 static bool fold_unpack(MlirOperation op, Folded *results) {
   MlirOperation source = constructor_of(op);
   bool fits = source.ptr && operand_count(source) == result_count(op);
@@ -223,9 +210,8 @@ bool fold_torch_op(MlirOperation op, const MlirAttribute *constants, Folded *res
   }
   if (op_is(op, "torch.prim.ListUnpack") || op_is(op, "torch.prim.TupleUnpack"))
     return fold_unpack(op, results);
-  FoldRequest request = {op, find_folder(op), results};
-  if (!request.fold || !with_builder(op, fold_step, &request))
-    return false;
+  Folder *fold = find_folder(op);
+  *results = fold ? fold(op) : no_fold;
   return results->constant.ptr ||
          (results->value.ptr && same_type(type_of(results->value), type_of(result(op, 0))));
 }

@@ -38,13 +38,13 @@ static const StructuralOp structural_ops[] = {
    .results = "Tensor", .verify = verify_literal},
 
   {{"torch.prim.ListConstruct", .syntax = " $operands$attrs : $function"},
-   .arguments = "...", .results = "t[]", .verify = verify_list_construct},
+   .arguments = "...", .results = "t[]", .verify = verify_construct},
   {{"torch.prim.ListUnpack", .syntax = default_syntax},
-   .arguments = "t[] list", .results = "...", .verify = verify_list_unpack},
+   .arguments = "t[] list", .results = "...", .verify = verify_unpack},
   {{"torch.prim.TupleConstruct", .syntax = default_syntax},
-   .arguments = "...", .results = "Any", .verify = verify_tuple_construct},
+   .arguments = "...", .results = "Any", .verify = verify_construct},
   {{"torch.prim.TupleUnpack", .syntax = default_syntax},
-   .arguments = "Any tuple", .results = "...", .verify = verify_tuple_unpack},
+   .arguments = "Any tuple", .results = "...", .verify = verify_unpack},
 
   {{"torch.prim.If", .syntax = " $operand<!torch.bool> -> ($results) $region else $region$attrs",
     .traits = TRAIT_CONTROL_FLOW | TRAIT_SIMPLIFIES},
@@ -61,7 +61,7 @@ static const StructuralOp structural_ops[] = {
 
   {{"torch.operator", .syntax = " $string<name>($operands)$attrs : $function$regions",
     .attributes = {"name"}},
-   .arguments = "...", .results = "...", .verify = verify_operator, .regions = -1,
+   .arguments = "...", .results = "...", .verify = verify_text, .regions = -1,
    .effects = EFFECT_READ | EFFECT_WRITE},
   {{"torch.operator_terminator", .syntax = yield_syntax, .traits = TRAIT_TERMINATOR},
    .arguments = "...", .verify = verify_terminator},
@@ -82,7 +82,7 @@ static const StructuralOp structural_ops[] = {
 
   {{"torch.runtime.assert", .syntax = " $operand<!torch.bool>, $string<message>$attrs",
     .attributes = {"message"}, .traits = TRAIT_SIMPLIFIES},
-   .arguments = "bool condition", .verify = verify_assert, .effects = EFFECT_WRITE},
+   .arguments = "bool condition", .verify = verify_text, .effects = EFFECT_WRITE},
   {{"torch.symbolic_int",
     .syntax = " $string<symbol_name> {min_val = $int<min_val>, max_val = $int<max_val>}"
               "$attrs : $results",

@@ -92,9 +92,9 @@ const Schema *find_schema(Builder *b, const char *name) {
   return schema;
 }
 
-int argument_position(const Schema *schema, const char *name) {
+int argument_position(const Schema *schema, const char *names) {
   for (int i = 0; i < schema->arguments.count; i++)
-    if (strcmp(schema->arguments.at[i].name, name) == 0)
+    if (find_word(names, schema->arguments.at[i].name) >= 0)
       return i;
   return -1;
 }

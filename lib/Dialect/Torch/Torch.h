@@ -62,8 +62,7 @@ typedef enum {
 typedef enum { CATEGORY_BOOL, CATEGORY_INT, CATEGORY_FLOAT, CATEGORY_COMPLEX } Category;
 
 typedef struct {
-  const char *name;     // PyTorch's, such as "int64"
-  const char *spelling; // inside a torch tensor type, such as "si64"
+  const char *name; // PyTorch's, such as "int64"
   Category category;
   int bits;             // 1 for bool; both parts of a complex number
   bool is_unsigned;     // true for bool
@@ -101,7 +100,6 @@ Types contained_types(MlirType type); // of a list, optional, tuple, union or di
 
 MlirType torch_type(MlirContext context, TorchKind kind); // one with no parameters
 MlirType torch_tensor_type(MlirContext context, TorchKind kind, TensorInfo info);
-MlirType torch_container_type(MlirContext context, TorchKind kind, Types contained);
 
 // Whether one tensor could have both types: they differ only in what one of them leaves unknown.
 bool tensors_compatible(TensorInfo x, TensorInfo y);
@@ -137,20 +135,15 @@ bool torch_op_is(MlirOperation op, const char *name);
 // has one operand for each argument and one result for each result, of the kinds that it states,
 // though an operand's type may be wider (`!torch.optional<int>` for `int?`).
 const Schema *find_schema(Builder *b, const char *name);
-int argument_position(const Schema *schema, const char *name); // -1 if it has none of that name
+int argument_position(const Schema *schema, const char *names); // as in "self|input"; or -1
 
 //===- Constants ----------------------------------------------------------------------------===//
 
-// These say whether the value comes straight from the op that `build_torch_*` makes for it.
+// These say whether the value comes straight from a constant op of that kind.
 bool match_torch_int(MlirValue value, int64_t *number);
 bool match_torch_float(MlirValue value, double *number);
 bool match_torch_bool(MlirValue value, bool *truth);
-bool match_torch_string(MlirValue value, const char **text); // a device too
-bool match_torch_list(Builder *b, MlirValue value, Values *elements);
 
-MlirValue build_torch_int(Builder *b, int64_t number);
-MlirValue build_torch_float(Builder *b, double number);
-MlirValue build_torch_bool(Builder *b, bool truth);
 MlirValue build_torch_none(Builder *b);
 MlirValue build_torch_list(Builder *b, MlirType element, Values elements);
 

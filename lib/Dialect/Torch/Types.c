@@ -58,11 +58,6 @@ MlirType torch_tensor_type(MlirContext context, TorchKind kind, TensorInfo info)
                                               .sizes = info.sizes.at, .encoding = info.encoding});
 }
 
-MlirType torch_container_type(MlirContext context, TorchKind kind, Types contained) {
-  return type_from_parts(context, (TypeParts){(int)kind, .contained_count = contained.count,
-                                              .contained = contained.at});
-}
-
 MlirType twin_tensor_type(MlirType type) {
   if (!is_torch_tensor(type))
     return type;

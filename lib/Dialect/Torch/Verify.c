@@ -158,12 +158,10 @@ void verify_literal(Builder *b, MlirOperation op) {
   verify_resource_size(b, op, value);
 }
 
-void verify_operator(Builder *b, MlirOperation op) {
-  require_attr(b, op, "name", mlirAttributeIsAString, "a string");
-}
-
-void verify_assert(Builder *b, MlirOperation op) {
-  require_attr(b, op, "message", mlirAttributeIsAString, "a string");
+// For an op whose one attribute is a string.
+void verify_text(Builder *b, MlirOperation op) {
+  const char *name = find_structural_op(op_name(op))->info.attributes[0];
+  require_attr(b, op, name, mlirAttributeIsAString, "a string");
 }
 
 void verify_symbolic_int(Builder *b, MlirOperation op) {
@@ -201,41 +199,32 @@ static void require_fit(Builder *b, MlirOperation op, const char *what, Types gi
 }
 
 static Types operand_types(Builder *b, MlirOperation op, int first) {
-  Types types = types_of(b, operands_of(b, op));
-  return types.count > first ? (Types){types.at + first, types.count - first} : (Types){0};
+  return types_of(b, operands_from(b, op, first));
 }
 
 static Types result_types(Builder *b, MlirOperation op) { return types_of(b, results_of(b, op)); }
 
-static Types list_elements(Builder *b, MlirValue list, int count) {
+// The types of a tuple's elements, or of `count` elements of a list.
+static Types element_types(Builder *b, MlirOperation op, MlirValue container, int count) {
+  MlirType type = type_of(container);
+  if (torch_kind(type) == TORCH_TUPLE)
+    return contained_types(type);
+  if (strstr(op_name(op), "Tuple"))
+    REJECT(b, op, "expects a tuple, but has %s", type_text(b, type));
   Types types = {0};
   for (int i = 0; i < count; i++)
-    PUSH(b, types, contained_types(type_of(list)).at[0]);
+    PUSH(b, types, contained_types(type).at[0]);
   return types;
 }
 
-static Types tuple_elements(Builder *b, MlirOperation op, MlirValue tuple) {
-  if (torch_kind(type_of(tuple)) != TORCH_TUPLE)
-    REJECT(b, op, "expects a tuple, but has %s", type_text(b, type_of(tuple)));
-  return contained_types(type_of(tuple));
-}
-
-void verify_list_construct(Builder *b, MlirOperation op) {
+void verify_construct(Builder *b, MlirOperation op) {
   require_fit(b, op, "element", operand_types(b, op, 0),
-              list_elements(b, result(op, 0), operand_count(op)));
+              element_types(b, op, result(op, 0), operand_count(op)));
 }
 
-void verify_list_unpack(Builder *b, MlirOperation op) {
+void verify_unpack(Builder *b, MlirOperation op) {
   require_fit(b, op, "result", result_types(b, op),
-              list_elements(b, operand(op, 0), result_count(op)));
-}
-
-void verify_tuple_construct(Builder *b, MlirOperation op) {
-  require_fit(b, op, "element", operand_types(b, op, 0), tuple_elements(b, op, result(op, 0)));
-}
-
-void verify_tuple_unpack(Builder *b, MlirOperation op) {
-  require_fit(b, op, "result", result_types(b, op), tuple_elements(b, op, operand(op, 0)));
+              element_types(b, op, operand(op, 0), result_count(op)));
 }
 
 //===- Control flow -------------------------------------------------------------------------===//
