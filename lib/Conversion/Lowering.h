@@ -124,7 +124,7 @@ Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p); // it heeds th
 // The passes convert-torch-to-linalg, -to-arith, -to-tensor and -to-scf.
 typedef enum { TO_LINALG = 1, TO_ARITH = 2, TO_TENSOR = 4, TO_SCF = 8 } Stage;
 
-// A row of a family's table: some ops, and one of the two functions to lower them.
+// A row of a family's table: some ops, and one of the two functions, or none to drop them.
 typedef struct {
   const char *ops;                            // as in "aten.view aten.reshape"
   Tensor (*lower)(Builder *b, const Args *a); // for an op with one result

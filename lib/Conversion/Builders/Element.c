@@ -259,6 +259,10 @@ MlirValue s_narrow(Builder *b, MlirValue x, Dtype to) {
   return s_convert_implicitly(b, x, compute_dtype(to), to);
 }
 
+MlirValue s_bits(Builder *b, MlirValue x) {
+  return s_cast(b, "arith.bitcast", x, int_type(b, bit_width(type_of(x))));
+}
+
 static MlirValue index_cast(Builder *b, MlirValue x, MlirType type) {
   int64_t number = 0;
   if (same_type(type_of(x), type))

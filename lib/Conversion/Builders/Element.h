@@ -42,6 +42,7 @@ MlirValue s_convert_implicitly(Builder *b, MlirValue x, Dtype from, Dtype to);
 MlirValue s_widen(Builder *b, MlirValue x, Dtype from); // implicitly, to its compute dtype
 MlirValue s_narrow(Builder *b, MlirValue x, Dtype to);  // implicitly, from its compute dtype
 
+MlirValue s_bits(Builder *b, MlirValue x);           // of a float, as an integer of its width
 MlirValue s_to_index(Builder *b, MlirValue integer); // which is signed
 MlirValue s_from_index(Builder *b, MlirValue index, Dtype dtype);
 

@@ -160,10 +160,16 @@ static Accesses broadcast_all(Builder *b, Tensors inputs, Shape space) {
   return accesses;
 }
 
-Loops begin_map(Builder *b, Shape shape, Dtype dtype, Tensors inputs) {
+Loops begin_maps(Builder *b, Shape shape, Ints dtypes, Tensors inputs) {
   Accesses accesses = broadcast_all(b, inputs, shape);
-  Access output = access_along(b, t_empty(b, shape, dtype), dims_list(b, all_dims(shape.rank)));
-  return begin_loops(b, shape, accesses, ACCESSES(output));
+  Accesses outputs = {0};
+  for (int i = 0; i < dtypes.count; i++)
+    PUSH(b, outputs, access_broadcast(b, t_empty(b, shape, (Dtype)dtypes.at[i]), shape));
+  return begin_loops(b, shape, accesses, outputs);
+}
+
+Loops begin_map(Builder *b, Shape shape, Dtype dtype, Tensors inputs) {
+  return begin_maps(b, shape, INTS(dtype), inputs);
 }
 
 Tensor end_map(Builder *b, Loops *loops, MlirValue element) {

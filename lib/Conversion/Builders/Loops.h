@@ -22,6 +22,7 @@ Values loop_indices(Builder *b, int count);
 // An elementwise op of that shape. The inputs are broadcast to that shape.
 Loops begin_map(Builder *b, Shape shape, Dtype dtype, Tensors inputs);
 Tensor end_map(Builder *b, Loops *loops, MlirValue element);
+Loops begin_maps(Builder *b, Shape shape, Ints dtypes, Tensors inputs); // an output of each dtype
 
 // Visits the elements of the first input, to whose shape the others are broadcast. There is an
 // output for each number in `initial`, of its dtype, and without the reduced dims.

@@ -1,14 +1,9 @@
 // Checks at run time that a size's 64-bit value is the true integer.
 //
 // A value that has wrapped is off by a multiple of 2**64, which the same sum in f64 shows.
-#include "Conversion/Builders/Element.h"
 #include "Conversion/Builders/SymbolicSize.h"
 
 static const char overflows[] = "integer arithmetic overflows 64 bits";
-
-static MlirValue estimate_of(Builder *b, Size x) {
-  return s_from_index(b, size_value(b, x), DTYPE_F64);
-}
 
 static MlirValue distance(Builder *b, MlirValue wrapped, MlirValue estimate) {
   return s_abs(b, s_sub(b, estimate, s_from_index(b, wrapped, DTYPE_F64)));
@@ -18,10 +13,6 @@ void require_near(Builder *b, MlirValue wrapped, MlirValue estimate) {
   require_true(b, s_is(b, distance(b, wrapped, estimate), LT, 0x1p63), overflows);
 }
 
-static Size atom_size(Builder *b, SizeAtom *atom) {
-  return sum_of(b, LITERAL(SizeTerms, SizeTerm, {1, 1, {atom}}));
-}
-
 static void check_atom(Builder *b, SizeAtom *atom) {
   if (atom->source.ptr)
     return;
@@ -29,14 +20,11 @@ static void check_atom(Builder *b, SizeAtom *atom) {
   require_no_overflow(b, atom->rhs);
   if (fits_int64(atom->range) || atom->kind == ATOM_MIN || atom->kind == ATOM_MAX)
     return;
-  MlirValue x = estimate_of(b, atom->lhs);
-  MlirValue y = estimate_of(b, atom->rhs);
+  MlirValue x = s_size(b, atom->lhs, DTYPE_F64);
+  MlirValue y = s_size(b, atom->rhs, DTYPE_F64);
   if (atom->kind == ATOM_QUOTIENT) // a divisor of 0 is another check's business
     y = s_unless(b, s_is(b, y, EQ, 0), 0x1p64, y);
-  MlirValue estimate = (atom->kind == ATOM_SUM          ? s_add
-                        : atom->kind == ATOM_DIFFERENCE ? s_sub
-                        : atom->kind == ATOM_PRODUCT    ? s_mul
-                                                        : s_div)(b, x, y);
+  MlirValue estimate = s_operation(b, atom->kind, x, y);
   require_near(b, size_value(b, atom_size(b, atom)), estimate);
 }
 
@@ -48,7 +36,7 @@ static void check_sum(Builder *b, Size x) {
     const SizeTerm *term = &x.symbolic->terms.at[t];
     MlirValue product = s_like(b, estimate, (double)term->coefficient);
     for (int f = 0; f < term->degree; f++)
-      product = s_mul(b, product, estimate_of(b, atom_size(b, term->factors[f])));
+      product = s_mul(b, product, s_size(b, atom_size(b, term->factors[f]), DTYPE_F64));
     estimate = s_add(b, estimate, product);
     magnitude = s_add(b, magnitude, s_abs(b, product));
   }

@@ -1,6 +1,5 @@
 // Builds and compares shapes.
 #include "Conversion/Builders/Shape.h"
-#include "Conversion/Builders/Element.h"
 #include "Conversion/Builders/SymbolicSize.h"
 
 #include <inttypes.h>
@@ -52,7 +51,7 @@ static void require_sane_count(Builder *b, Shape shape) {
     return;
   MlirValue count = s_float(b, f64_type(b), 1);
   for (int d = 0; d < shape.rank; d++)
-    count = s_mul(b, count, s_from_index(b, size_value(b, shape.at[d]), DTYPE_F64));
+    count = s_mul(b, count, s_size(b, shape.at[d], DTYPE_F64));
   require_true(b, s_is(b, count, LE, MAX_ELEMENTS), "the tensor is too large");
 }
 

@@ -1,5 +1,4 @@
 // Arithmetic on sizes, and their translation to index values.
-#include "Conversion/Builders/Element.h"
 #include "Conversion/Builders/SymbolicSize.h"
 
 #include <inttypes.h>
@@ -57,23 +56,16 @@ static bool combine(Builder *b, AtomKind kind, Size x, Size y, Size *sum) {
   return true;
 }
 
-static Size bounded(Builder *b, Size sum) {
-  return sum.symbolic && sum.symbolic->terms.count > MAX_SUMMED_TERMS ? as_opaque(b, sum) : sum;
-}
-
-Size size_add(Builder *b, Size x, Size y) {
+static Size add_or_subtract(Builder *b, AtomKind kind, Size x, Size y) {
   Size sum;
-  if (combine(b, ATOM_SUM, x, y, &sum))
-    return bounded(b, sum);
-  return unexpanded(b, ATOM_SUM, x, y, add_ranges(range_of(x), range_of(y)));
+  if (combine(b, kind, x, y, &sum))
+    return sum.symbolic && sum.symbolic->terms.count > MAX_SUMMED_TERMS ? as_opaque(b, sum) : sum;
+  Range added = kind == ATOM_SUM ? range_of(y) : (Range){-range_of(y).high, -range_of(y).low};
+  return unexpanded(b, kind, x, y, add_ranges(range_of(x), added));
 }
 
-Size size_sub(Builder *b, Size x, Size y) {
-  Size difference;
-  if (combine(b, ATOM_DIFFERENCE, x, y, &difference))
-    return bounded(b, difference);
-  return unexpanded(b, ATOM_DIFFERENCE, x, y, subtract_ranges(range_of(x), range_of(y)));
-}
+Size size_add(Builder *b, Size x, Size y) { return add_or_subtract(b, ATOM_SUM, x, y); }
+Size size_sub(Builder *b, Size x, Size y) { return add_or_subtract(b, ATOM_DIFFERENCE, x, y); }
 
 Size size_mul(Builder *b, Size x, Size y) {
   int64_t known = 0;
@@ -102,7 +94,7 @@ static bool divide_exactly(Builder *b, Size x, Size y, Size *quotient) {
     SizeTerm term;
     if (!divide_terms(terms_of(b, x).at[0], divisor, &term))
       return false;
-    Size part = sum_of(b, LITERAL(SizeTerms, SizeTerm, term));
+    Size part = term_size(b, term);
     if (!combine(b, ATOM_SUM, *quotient, part, quotient) ||
         !combine(b, ATOM_DIFFERENCE, x, size_mul(b, part, y), &x))
       return false;
@@ -121,7 +113,7 @@ static Size quotient_atom(Builder *b, Size x, Size y) {
     range = multiply_ranges(range, (Range){-1, 1});
   if (range.low == range.high && fits_int64(range))
     return fixed((int64_t)range.low);
-  return intern_atom(b, (SizeAtom){ATOM_QUOTIENT, .lhs = x, .rhs = y, .range = range});
+  return unexpanded(b, ATOM_QUOTIENT, x, y, range);
 }
 
 // Takes out the terms that `y` divides, so that `(4n + m + 3) / 2` is `2n + 1 + (m + 1) / 2`.
@@ -178,9 +170,7 @@ static Size extremum(Builder *b, AtomKind kind, Size x, Size y) {
     return y;
   long double (*pick)(long double, long double) = kind == ATOM_MIN ? fminl : fmaxl;
   Range range = {pick(range_of(x).low, range_of(y).low), pick(range_of(x).high, range_of(y).high)};
-  if (is_fixed(x))
-    return intern_atom(b, (SizeAtom){kind, .lhs = y, .rhs = x, .range = range});
-  return intern_atom(b, (SizeAtom){kind, .lhs = x, .rhs = y, .range = range});
+  return is_fixed(x) ? unexpanded(b, kind, y, x, range) : unexpanded(b, kind, x, y, range);
 }
 
 Size size_min(Builder *b, Size x, Size y) { return extremum(b, ATOM_MIN, x, y); }
@@ -202,6 +192,13 @@ Size size_select(Builder *b, MlirValue condition, Size x, Size y) {
 // Each value is emitted once, in the outermost block that has its operands. The walk only moves
 // forward, so the value dominates every later use.
 
+MlirValue s_operation(Builder *b, AtomKind kind, MlirValue x, MlirValue y) {
+  static MlirValue (*const operations[])(Builder *, MlirValue, MlirValue) = {
+      [ATOM_SUM] = s_add,      [ATOM_DIFFERENCE] = s_sub, [ATOM_PRODUCT] = s_mul,
+      [ATOM_QUOTIENT] = s_div, [ATOM_MIN] = s_min,        [ATOM_MAX] = s_max};
+  return operations[kind](b, x, y);
+}
+
 static MlirValue emit_atom(Builder *b, const SizeAtom *atom) {
   if (atom->kind == ATOM_VALUE)
     return s_to_index(b, atom->source);
@@ -213,21 +210,9 @@ static MlirValue emit_atom(Builder *b, const SizeAtom *atom) {
          size_text(b, atom->rhs));
   MlirValue x = size_value(b, atom->lhs);
   MlirValue y = size_value(b, atom->rhs);
-  switch (atom->kind) {
-  case ATOM_SUM:
-    return s_add(b, x, y);
-  case ATOM_DIFFERENCE:
-    return s_sub(b, x, y);
-  case ATOM_PRODUCT:
-    return s_mul(b, x, y);
-  case ATOM_MIN:
-    return s_min(b, x, y);
-  case ATOM_MAX:
-    return s_max(b, x, y);
-  default:
-    return range_of(atom->lhs).low >= 0 && range_of(atom->rhs).low > 0 ? s_div(b, x, y)
-                                                                       : s_floor_quotient(b, x, y);
-  }
+  if (atom->kind == ATOM_QUOTIENT && !(range_of(atom->lhs).low >= 0 && range_of(atom->rhs).low > 0))
+    return s_floor_quotient(b, x, y);
+  return s_operation(b, atom->kind, x, y);
 }
 
 static MlirValue emit_size(Builder *b, Size x) {
@@ -239,15 +224,15 @@ static MlirValue emit_size(Builder *b, Size x) {
   Size tail;
   if (terms.count > 0) {
     head = sum_of(b, terms);
-    tail = sum_of(b, LITERAL(SizeTerms, SizeTerm, last));
+    tail = term_size(b, last);
   } else if (last.coefficient != 1) {
     tail = fixed(last.coefficient);
     last.coefficient = 1;
-    head = sum_of(b, LITERAL(SizeTerms, SizeTerm, last));
+    head = term_size(b, last);
   } else if (last.degree > 1) {
     last.degree--;
-    tail = sum_of(b, LITERAL(SizeTerms, SizeTerm, {1, 1, {last.factors[last.degree]}}));
-    head = sum_of(b, LITERAL(SizeTerms, SizeTerm, last));
+    tail = atom_size(b, last.factors[last.degree]);
+    head = term_size(b, last);
   } else {
     return emit_atom(b, last.factors[0]);
   }
@@ -266,4 +251,8 @@ MlirValue size_value(Builder *b, Size x) {
   b->cursor = saved;
   PUSH(b, sum->emitted, (Emitted){x.constant, value});
   return value;
+}
+
+MlirValue s_size(Builder *b, Size x, Dtype dtype) {
+  return s_from_index(b, size_value(b, x), dtype);
 }

@@ -6,7 +6,7 @@
 #ifndef TALLOW_CONVERSION_BUILDERS_SIZE_H
 #define TALLOW_CONVERSION_BUILDERS_SIZE_H
 
-#include "Support/Scalar.h"
+#include "Conversion/Builders/Element.h"
 
 typedef struct {
   int64_t constant;
@@ -30,6 +30,7 @@ static inline bool same_size(Size x, Size y) {
 Size size_of(Builder *b, MlirValue integer);             // an index or a signed integer
 Size size_of_dim(Builder *b, MlirValue tensor, int dim); // of a builtin tensor
 MlirValue size_value(Builder *b, Size x);                // an index
+MlirValue s_size(Builder *b, Size x, Dtype dtype);       // the same as an element
 const char *size_text(Builder *b, Size x);               // the number, or "?"
 
 Size size_add(Builder *b, Size x, Size y);

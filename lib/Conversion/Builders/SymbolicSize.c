@@ -1,6 +1,5 @@
 // Keeps sizes in normal form, and knows the range of each.
 #include "Conversion/Builders/SymbolicSize.h"
-#include "Support/Inspect.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -32,31 +31,14 @@ Cursor hoist_to(Builder *b, MlirBlock block) {
 static MlirBlock inner_block(MlirBlock x, MlirBlock y) { return encloses(x, y) ? y : x; }
 
 MlirBlock home_of(Builder *b, Size x) {
-  MlirBlock home = size_table(b)->entry;
-  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
-    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
-      home = inner_block(home, x.symbolic->terms.at[t].factors[f]->home);
-  return home;
+  return x.symbolic ? x.symbolic->home : size_table(b)->entry;
 }
 
 //===- Atoms --------------------------------------------------------------------------------===//
 
-bool depends_on_data(Size x) {
-  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
-    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
-      if (x.symbolic->terms.at[t].factors[f]->is_data)
-        return true;
-  return false;
-}
+bool depends_on_data(Size x) { return x.symbolic && x.symbolic->is_data; }
 
-int depth_of(Size x) {
-  int depth = 0;
-  for (int t = 0; x.symbolic && t < x.symbolic->terms.count; t++)
-    for (int f = 0; f < x.symbolic->terms.at[t].degree; f++)
-      if (depth <= x.symbolic->terms.at[t].factors[f]->depth)
-        depth = x.symbolic->terms.at[t].factors[f]->depth + 1;
-  return depth;
-}
+static int depth_of(Size x) { return x.symbolic ? x.symbolic->depth : 0; }
 
 SizeAtom *leading_atom(Size x, Size y) {
   SizeAtom *first = (is_fixed(x) ? y : x).symbolic->terms.at[0].factors[0];
@@ -96,8 +78,11 @@ static SizeAtom *find_atom(Builder *b, SizeAtom atom) {
   return fresh;
 }
 
+Size term_size(Builder *b, SizeTerm term) { return sum_of(b, LITERAL(SizeTerms, SizeTerm, term)); }
+Size atom_size(Builder *b, SizeAtom *atom) { return term_size(b, (SizeTerm){1, 1, {atom}}); }
+
 Size intern_atom(Builder *b, SizeAtom atom) {
-  Size size = sum_of(b, LITERAL(SizeTerms, SizeTerm, {1, 1, {find_atom(b, atom)}}));
+  Size size = atom_size(b, find_atom(b, atom));
   return depth_of(size) > MAX_ATOM_DEPTH ? as_opaque(b, size) : size;
 }
 
@@ -177,7 +162,14 @@ static SizeSum *intern_sum(Builder *b, SizeTerms terms) {
     if (same_terms(leader->sums.at[i]->terms, terms))
       return leader->sums.at[i];
   SizeSum *sum = NEW(b, SizeSum, 1);
-  sum->terms = terms;
+  *sum = (SizeSum){terms, .home = size_table(b)->entry};
+  for (int t = 0; t < terms.count; t++)
+    for (int f = 0; f < terms.at[t].degree; f++) {
+      const SizeAtom *atom = terms.at[t].factors[f];
+      sum->is_data |= atom->is_data;
+      sum->depth = atom->depth < sum->depth ? sum->depth : atom->depth + 1;
+      sum->home = inner_block(sum->home, atom->home);
+    }
   PUSH(b, leader->sums, sum);
   return sum;
 }
@@ -221,7 +213,6 @@ static Range rounded_outward(long double low, long double high) {
 }
 
 Range add_ranges(Range x, Range y) { return rounded_outward(x.low + y.low, x.high + y.high); }
-Range subtract_ranges(Range x, Range y) { return add_ranges(x, (Range){-y.high, -y.low}); }
 
 static long double multiply_bounds(long double x, long double y) {
   return x == 0 || y == 0 ? 0 : x * y;

@@ -73,6 +73,9 @@ typedef struct {
 
 typedef struct SizeSum {
   SizeTerms terms; // the leading one first; none is constant
+  bool is_data;    // this and the next two follow from its atoms
+  int depth;
+  MlirBlock home;
   LIST(Emitted) emitted;
   LIST(Checked) checked;
 } SizeSum;
@@ -87,13 +90,15 @@ typedef struct {
 
 static inline SizeTable *size_table(Builder *b) { return b->state; }
 
+Size term_size(Builder *b, SizeTerm term);
+Size atom_size(Builder *b, SizeAtom *atom);
 Size intern_atom(Builder *b, SizeAtom atom);
+MlirValue s_operation(Builder *b, AtomKind kind, MlirValue x, MlirValue y); // a quotient truncates
 Size as_opaque(Builder *b, Size x); // emits it, and keeps only its value and its range
 SizeAtom *lone_atom(Size x);        // null unless the size is one atom plus a constant
 
 SizeAtom *leading_atom(Size x, Size y); // one of the two is not fixed
 bool depends_on_data(Size x);
-int depth_of(Size x); // 0 if it is fixed
 
 SizeTerms terms_of(Builder *b, Size x);
 Size sum_of(Builder *b, SizeTerms terms);                   // no two of which have the same factors
@@ -104,7 +109,6 @@ bool divide_terms(SizeTerm x, SizeTerm y, SizeTerm *quotient); // false if it le
 
 Range range_of(Size x);
 Range add_ranges(Range x, Range y);
-Range subtract_ranges(Range x, Range y);
 Range multiply_ranges(Range x, Range y);
 bool fits_int64(Range x);
 MlirBlock home_of(Builder *b, Size x);

@@ -64,9 +64,7 @@ Tensor t_float(Builder *b, double number) {
   return t_number(s_float(b, f64_type(b), number), DTYPE_F64);
 }
 
-Tensor t_int(Builder *b, Size number) {
-  return t_number(s_from_index(b, size_value(b, number), DTYPE_I64), DTYPE_I64);
-}
+Tensor t_int(Builder *b, Size number) { return t_number(s_size(b, number, DTYPE_I64), DTYPE_I64); }
 
 bool number_is(Tensor x, double number) {
   double known = 0;

@@ -2,7 +2,6 @@
 #ifndef TALLOW_CONVERSION_BUILDERS_TENSOR_H
 #define TALLOW_CONVERSION_BUILDERS_TENSOR_H
 
-#include "Conversion/Builders/Element.h"
 #include "Conversion/Builders/Shape.h"
 
 // The builtin type of `value` is static exactly where `shape` is fixed, unless it is sparse.
@@ -68,6 +67,7 @@ Tensor t_unsqueeze(Builder *b, Tensor x, int dim);
 Tensor t_at_least_1d(Builder *b, Tensor x);
 // Checks that the vector has an element for each channel of `shape`, and lines it up with dim 1.
 Tensor t_per_channel(Builder *b, Tensor vector, Shape shape);
+Tensor t_split_groups(Builder *b, Tensor x, int dim, Size groups); // the groups come ahead of `dim`
 Tensor t_permute(Builder *b, Tensor x, Ints order);
 Tensor t_transpose(Builder *b, Tensor x, int dim, int other);
 Tensor t_transpose_matrices(Builder *b, Tensor x); // the last two dims
@@ -117,6 +117,9 @@ Tensor t_sum(Builder *b, Tensor x, Dims dims, KeepDim keep);
 Tensor t_mean(Builder *b, Tensor x, Dims dims, KeepDim keep);
 Tensor t_amax(Builder *b, Tensor x, Dims dims, KeepDim keep); // the lowest value, over no elements
 Tensor t_amin(Builder *b, Tensor x, Dims dims, KeepDim keep);
+
+// Checks at run time that every element has the relation to `bound`: LT, LE, GT or GE.
+void require_all(Builder *b, Tensor x, Relation relation, double bound, const char *message);
 
 // Along `dims`, for a tensor in its compute dtype. In TorchToLinalg/NN/Normalization.c.
 typedef struct {

@@ -121,6 +121,14 @@ Tensor t_per_channel(Builder *b, Tensor vector, Shape shape) {
   return t_reshape(b, vector, shape_with_ones(shape_without(shape, one_dim(0)), ~one_dim(0)));
 }
 
+Tensor t_split_groups(Builder *b, Tensor x, int dim, Size groups) {
+  Shape shape = x.shape;
+  shape.at[dim] = size_div(b, shape.at[dim], groups);
+  require(b, size_mul(b, shape.at[dim], groups), EQ, x.shape.at[dim],
+          "the channels must divide into the groups");
+  return t_reshape(b, x, shape_insert(b, shape, dim, groups));
+}
+
 //===- Reordering ---------------------------------------------------------------------------===//
 
 Tensor t_permute(Builder *b, Tensor x, Ints order) {

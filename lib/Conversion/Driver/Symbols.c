@@ -82,10 +82,8 @@ static void solve(Builder *b, Conversion *c, const Equation *e, MlirValue symbol
   const char *name =
       same_size(solved->size, e->size) ? e->name : format(b, "the root of %s", e->name);
   MlirOperation op = definer(symbol);
-  check_bound(b, name, solved->size, GE,
-              fixed(mlirIntegerAttrGetValueInt(get_attr(op, "min_val"))));
-  check_bound(b, name, solved->size, LE,
-              fixed(mlirIntegerAttrGetValueInt(get_attr(op, "max_val"))));
+  check_bound(b, name, solved->size, GE, fixed(attr_int(get_attr(op, "min_val"))));
+  check_bound(b, name, solved->size, LE, fixed(attr_int(get_attr(op, "max_val"))));
 }
 
 static const char *argument_name(Builder *b, MlirOperation function, MlirValue argument) {

@@ -29,7 +29,7 @@ static void run_rule(Builder *b, Args *a, Rule rule) {
   a->variant = row->variant;
   if (row->lower)
     give(b, a, row->lower(b, a));
-  else
+  else if (row->general)
     row->general(b, a);
 }
 

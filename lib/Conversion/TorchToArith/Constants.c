@@ -3,7 +3,6 @@
 #include "Shim/Resources.h"
 
 #include <mlir-c/BuiltinAttributes.h>
-#include <mlir-c/BuiltinTypes.h>
 
 static void number(Builder *b, Args *a) {
   give_item(b, a, item_of(b, a->conversion, result(a->op, 0)));

@@ -47,12 +47,6 @@ static void constrain_range(Builder *b, Args *a) {
   require(b, number, LE, arg_size_or(b, a, "max", number), message);
 }
 
-// `bind_symbols` has read it before the walk began.
-static void discard(Builder *b, Args *a) {
-  (void)b;
-  (void)a;
-}
-
 static const Lowering rows[] = {
     {"tensor_static_info_cast prim.unchecked_cast", .general = cast},
     {"prim.ListUnpack prim.TupleUnpack", .general = unpack},
@@ -62,7 +56,7 @@ static const Lowering rows[] = {
     {"runtime.assert aten._assert_scalar", .general = assertion},
     {"aten.sym_constrain_range", .general = constrain_range},
     {"aten.sym_constrain_range_for_size", .general = constrain_range, .variant = IS_SIZE},
-    {"bind_symbolic_shape", .general = discard},
+    {"bind_symbolic_shape"}, // `bind_symbols` has read it before the walk began
 };
 
 // A list of tensors has no builtin type to carry it between passes, so the pass that makes one also

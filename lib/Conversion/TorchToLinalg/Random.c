@@ -1,7 +1,6 @@
 // Random ops. Each element is a pure function of the seed, the op and its own position, so they
 // fuse and run in parallel as pointwise ops do.
-#include "Conversion/Lowering.h"
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
 #include <math.h>
 
@@ -238,12 +237,9 @@ static Tensor multinomial(Builder *b, const Args *a) {
   require(b, count, GT, fixed(0), "`num_samples` must be positive");
   Tensor weights = t_cast(b, t_to_rows(b, self, dim), DTYPE_F64);
   Tensor peaks = t_amax(b, weights, one_dim(1), DROPDIM);
-  MlirValue least = t_item(b, t_amin(b, weights, all_dims(2), DROPDIM), DTYPE_F64);
-  require_true(b, s_is(b, least, GE, 0), "a weight must not be negative or NaN");
-  MlirValue lowest_peak = t_item(b, t_amin(b, peaks, one_dim(0), DROPDIM), DTYPE_F64);
-  require_true(b, s_is(b, lowest_peak, GT, 0), "each row must have a positive weight");
-  MlirValue highest_peak = t_item(b, t_amax(b, peaks, one_dim(0), DROPDIM), DTYPE_F64);
-  require_true(b, s_is(b, highest_peak, LT, INFINITY), "a weight must be finite");
+  require_all(b, weights, GE, 0, "a weight must not be negative or NaN");
+  require_all(b, peaks, GT, 0, "each row must have a positive weight");
+  require_all(b, peaks, LT, INFINITY, "a weight must be finite");
   bool replaces = arg_flag(b, a, "replacement") || size_is(count, 1);
   Tensor drawn =
       (replaces ? draw_with_replacement : draw_without_replacement)(b, a, weights, count);
@@ -265,13 +261,11 @@ Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p) {
   return (Dropout){x, kept};
 }
 
-enum { GIVES_MASK = 1 };
-
 static void dropout(Builder *b, Args *a) {
   Tensor x = arg_tensor(b, a, "input");
   Dropout dropped = t_dropout(b, a, x, arg_float(b, a, "p"));
   give(b, a, dropped.output);
-  if (a->variant == GIVES_MASK)
+  if (a->schema->results.count > 1)
     give(b, a, dropped.kept);
 }
 
@@ -288,8 +282,7 @@ static const Lowering rows[] = {
     {"aten.randperm aten.randperm.generator", .lower = permutation},
     {"aten.bernoulli aten.bernoulli.p aten.bernoulli.Tensor", .lower = bernoulli},
     {"aten.multinomial", .lower = multinomial},
-    {"aten.dropout", .general = dropout},
-    {"aten.native_dropout", .general = dropout, .variant = GIVES_MASK},
+    {"aten.dropout aten.native_dropout", .general = dropout},
 };
 
 const Family random_family = {"random numbers", .stages = TO_LINALG, ROWS(rows)};

@@ -1,6 +1,5 @@
 // Ops that read elements at positions which other tensors hold.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
 
 void require_index_dtype(Builder *b, Tensor indices) {
   if (indices.dtype != DTYPE_I64 && indices.dtype != DTYPE_I32)
@@ -46,45 +45,44 @@ Indexing resolve_indices(Builder *b, Tensor base, Tensors indices, Negatives neg
   indices = expand_masks(b, base, indices);
   if (indices.count > base.shape.rank)
     fail(b, "%d indices are too many for %d dims", indices.count, base.shape.rank);
-  Indexing indexing = {.base_rank = base.shape.rank};
+  Dims indexed = 0;
   Shape block = {0};
   for (int d = 0; d < indices.count; d++)
     if (is_given(indices.at[d])) {
-      indexing.indexed |= one_dim(d);
+      indexed |= one_dim(d);
       block = broadcast_shapes(b, block, indices.at[d].shape);
     }
-  Ints dims = dims_list(b, indexing.indexed);
+  Ints dims = dims_list(b, indexed);
   bool are_neighbours = dims.count && dims.at[dims.count - 1] - dims.at[0] == dims.count - 1;
   int first = are_neighbours ? (int)dims.at[0] : 0;
-  Shape others = shape_without(base.shape, indexing.indexed);
+  Shape others = shape_without(base.shape, indexed);
   Shape trailing = shape_tail(others, first);
-  indexing.shape = shape_join(b, shape_join(b, shape_head(others, first), block), trailing);
-  indexing.block = dims_from(first, first + block.rank);
+  Indexing indexing = {shape_join(b, shape_join(b, shape_head(others, first), block), trailing)};
 
   Shape ones = shape_of_ones(trailing);
-  for (int i = 0; i < dims.count; i++) {
-    Tensor index = checked_indices(b, indices.at[dims.at[i]], base.shape.at[dims.at[i]], negatives);
-    PUSH(b, indexing.indices, t_reshape(b, index, shape_join(b, index.shape, ones)));
-  }
+  for (int d = 0, other = 0; d < base.shape.rank; d++)
+    if (has_dim(indexed, d)) {
+      Tensor index = checked_indices(b, indices.at[d], base.shape.at[d], negatives);
+      indexing.index[d] = t_reshape(b, index, shape_join(b, index.shape, ones));
+    } else {
+      indexing.loop[d] = other < first ? other : other + block.rank;
+      other++;
+    }
   return indexing;
 }
 
-// The base's element for one `position` of the result, given each index tensor's element there.
-static Values base_position(Builder *b, const Indexing *indexing, Values position,
-                            const MlirValue *elements) {
-  Ints free_dims = dims_list(b, all_dims(position.count) & ~indexing->block);
-  Values at = {0};
-  for (int d = 0, next = 0; d < indexing->base_rank; d++)
-    PUSH(b, at,
-         has_dim(indexing->indexed, d) ? s_to_index(b, *elements++)
-                                       : position.at[free_dims.at[next++]]);
-  return at;
-}
-
 static Tensor take(Builder *b, Tensor base, Tensors indices, Negatives negatives) {
-  Indexing indexing = resolve_indices(b, base, indices, negatives);
-  Loops loops = begin_map(b, indexing.shape, base.dtype, indexing.indices);
-  Values at = base_position(b, &indexing, loop_indices(b, indexing.shape.rank), loops.in);
+  Indexing from = resolve_indices(b, base, indices, negatives);
+  Tensors inputs = {0};
+  for (int d = 0; d < base.shape.rank; d++)
+    if (is_given(from.index[d]))
+      PUSH(b, inputs, from.index[d]);
+  Loops loops = begin_map(b, from.space, base.dtype, inputs);
+  Values counters = loop_indices(b, from.space.rank);
+  Values at = {0};
+  for (int d = 0, next = 0; d < base.shape.rank; d++)
+    PUSH(b, at,
+         is_given(from.index[d]) ? s_to_index(b, loops.in[next++]) : counters.at[from.loop[d]]);
   return end_map(b, &loops, t_extract(b, base, at));
 }
 

@@ -1,5 +1,5 @@
 // Ops that give a running result along one dim.
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 #include "Conversion/TorchToLinalg/Pointwise/Pointwise.h"
 
 #include <math.h>

@@ -1,52 +1,47 @@
 // The scatter ops, and those that write whole slices along one dim.
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
-static Tensor update(Builder *b, Tensor target, Values at, MlirValue x, ReductionType type) {
+Tensor t_update(Builder *b, Tensor target, Values at, MlirValue x, ReductionType type) {
   if (type != REPLACE)
     x = s_reduce(b, type, t_extract(b, target, at), x);
   return t_insert(b, target, at, x);
 }
 
-Tensor t_accumulate(Builder *b, Tensor target, Values at, MlirValue element) {
-  return update(b, target, at, element, SUM);
-}
-
-Tensor t_scatter(Builder *b, Tensor target, const Scatter *scatter, ReductionType type) {
+Tensor t_scatter(Builder *b, Tensor target, const Indexing *to, Tensor source, ReductionType type) {
   Dtype dtype = target.dtype;
   if (type != REPLACE && dtype != DTYPE_BOOL)
     target = t_widen(b, target);
-  Access source = access_broadcast(b, scatter->source, scatter->space);
+  Access elements = access_broadcast(b, source, to->space);
   Access *indices = NEW(b, Access, target.shape.rank);
   for (int d = 0; d < target.shape.rank; d++)
-    if (is_given(scatter->index[d]))
-      indices[d] = access_broadcast(b, scatter->index[d], scatter->space);
+    if (is_given(to->index[d]))
+      indices[d] = access_broadcast(b, to->index[d], to->space);
 
-  Nest nest = begin_nest(b, scatter->space, VALUES(target.value));
+  Nest nest = begin_nest(b, to->space, VALUES(target.value));
   Values at = {0};
   for (int d = 0; d < target.shape.rank; d++)
     PUSH(b, at,
-         is_given(scatter->index[d]) ? checked_index(b, read_access(b, &indices[d], nest.at),
-                                                     target.shape.at[d], scatter->negatives)
-                                     : nest.at.at[scatter->loop[d]]);
-  MlirValue x = s_convert(b, read_access(b, &source, nest.at), source.tensor.dtype, target.dtype);
-  target = update(b, t_carried(target, nest.carried.at[0]), at, x, type);
+         is_given(to->index[d]) ? checked_index(b, read_access(b, &indices[d], nest.at),
+                                                target.shape.at[d], to->negatives)
+                                : nest.at.at[to->loop[d]]);
+  MlirValue x = s_convert(b, read_access(b, &elements, nest.at), source.dtype, target.dtype);
+  target = t_update(b, t_carried(target, nest.carried.at[0]), at, x, type);
   target.value = end_nest(b, &nest, VALUES(target.value)).at[0];
   return t_narrow(b, target, dtype);
 }
 
-static Scatter along(Shape space, int dim, Tensor index, Tensor source) {
-  Scatter scatter = {space, source};
+static Indexing along(Shape space, int dim, Tensor index, Negatives negatives) {
+  Indexing indexing = {space, .negatives = negatives};
   for (int d = 0; d < space.rank; d++)
-    scatter.loop[d] = d;
-  scatter.index[dim] = index;
-  return scatter;
+    indexing.loop[d] = d;
+  indexing.index[dim] = index;
+  return indexing;
 }
 
 Tensor t_scatter_along(Builder *b, Tensor target, int dim, Tensor index, Tensor source,
                        ReductionType type) {
-  Scatter scatter = along(index.shape, dim, index, source);
-  return t_scatter(b, target, &scatter, type);
+  Indexing to = along(index.shape, dim, index, NO_NEGATIVES);
+  return t_scatter(b, target, &to, source, type);
 }
 
 //===- Reducing -----------------------------------------------------------------------------===//
@@ -69,21 +64,19 @@ static Tensor divide_by_count(Builder *b, Tensor sum, Tensor count) {
   return end_map(b, &loops, s_narrow(b, mean, sum.dtype));
 }
 
-static Tensor scatter_as_asked(Builder *b, const Args *a, Tensor self, Scatter scatter) {
+static Tensor scatter_as_asked(Builder *b, const Args *a, Tensor self, Indexing to, Tensor source) {
   ReductionType type = read_reduction_type(b, a);
   if (type == MAXIMUM || type == MINIMUM)
     require_dtype(b, self.dtype, REALS);
   bool includes_self = !has_arg(b, a, "include_self") || arg_flag(b, a, "include_self");
-  Scatter marks = scatter;
-  if (!includes_self) {
-    marks.source = t_number(s_identity(b, type, self.dtype), self.dtype);
-    self = t_scatter(b, self, &marks, REPLACE);
-  }
+  if (!includes_self)
+    self = t_scatter(b, self, &to, t_number(s_identity(b, type, self.dtype), self.dtype), REPLACE);
   if (type != MEAN)
-    return t_scatter(b, self, &scatter, type);
-  Tensor sum = t_scatter(b, dtype_in(self.dtype, FLOATS) ? t_widen(b, self) : self, &scatter, SUM);
-  marks.source = t_int(b, fixed(1));
-  Tensor count = t_scatter(b, t_full(b, self.shape, DTYPE_I64, includes_self), &marks, SUM);
+    return t_scatter(b, self, &to, source, type);
+  Tensor sum =
+      t_scatter(b, dtype_in(self.dtype, FLOATS) ? t_widen(b, self) : self, &to, source, SUM);
+  Tensor one = t_int(b, fixed(1));
+  Tensor count = t_scatter(b, t_full(b, self.shape, DTYPE_I64, includes_self), &to, one, SUM);
   return t_narrow(b, divide_by_count(b, sum, count), self.dtype);
 }
 
@@ -128,8 +121,8 @@ static Tensor scatter_elements(Builder *b, const Args *a) {
   } else {
     source = read_value(b, a, self.dtype);
   }
-  Tensor updated = scatter_as_asked(b, a, self, along(index.shape, dim, index, source));
-  return t_reshape(b, updated, original.shape);
+  Indexing to = along(index.shape, dim, index, NO_NEGATIVES);
+  return t_reshape(b, scatter_as_asked(b, a, self, to, source), original.shape);
 }
 
 static Tensor scatter_slices(Builder *b, const Args *a) {
@@ -153,9 +146,8 @@ static Tensor scatter_slices(Builder *b, const Args *a) {
     MlirValue alpha = t_item(b, arg_operand(b, a, "alpha"), self.dtype);
     source = t_mul(b, source, t_number(alpha, self.dtype));
   }
-  Scatter scatter = along(space, dim, index, source);
-  scatter.negatives = fills ? WRAP_NEGATIVES : NO_NEGATIVES;
-  return t_reshape(b, scatter_as_asked(b, a, self, scatter), original.shape);
+  Indexing to = along(space, dim, index, fills ? WRAP_NEGATIVES : NO_NEGATIVES);
+  return t_reshape(b, scatter_as_asked(b, a, self, to, source), original.shape);
 }
 
 static Tensor put(Builder *b, const Args *a) {
@@ -164,10 +156,10 @@ static Tensor put(Builder *b, const Args *a) {
   Tensor source = arg_tensor(b, a, "source");
   require_index_dtype(b, index);
   require_same_dtype(b, self, source);
-  Scatter scatter = along(index.shape, 0, index, t_reshape(b, source, index.shape));
-  scatter.negatives = WRAP_NEGATIVES;
+  source = t_reshape(b, source, index.shape);
+  Indexing to = along(index.shape, 0, index, WRAP_NEGATIVES);
   ReductionType type = arg_flag(b, a, "accumulate") ? SUM : REPLACE;
-  return t_reshape(b, t_scatter(b, t_ravel(b, self), &scatter, type), self.shape);
+  return t_reshape(b, t_scatter(b, t_ravel(b, self), &to, source, type), self.shape);
 }
 
 // `x[mask] = value` needs no list of indices. Absent for any other assignment.
@@ -192,15 +184,8 @@ static Tensor index_put(Builder *b, const Args *a) {
   Tensor filled = type == REPLACE ? fill_masked(b, self, indices, values) : (Tensor){0};
   if (is_given(filled))
     return filled;
-  Indexing indexing = resolve_indices(b, self, indices, WRAP_NEGATIVES);
-  Ints free_dims = dims_list(b, all_dims(indexing.shape.rank) & ~indexing.block);
-  Scatter scatter = {indexing.shape, values};
-  for (int d = 0, indexed = 0; d < self.shape.rank; d++)
-    if (has_dim(indexing.indexed, d))
-      scatter.index[d] = indexing.indices.at[indexed++];
-    else
-      scatter.loop[d] = (int)free_dims.at[d - indexed];
-  return t_scatter(b, self, &scatter, type);
+  Indexing to = resolve_indices(b, self, indices, WRAP_NEGATIVES);
+  return t_scatter(b, self, &to, values, type);
 }
 
 static const Lowering rows[] = {

@@ -1,7 +1,5 @@
 // Ops that find the bin of each element, or count the elements in each bin.
-#include "Conversion/Lowering.h"
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
 #include <math.h>
 

@@ -1,7 +1,5 @@
 // Ops in which the data decides how many elements are taken.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
 
 static Size total_of(Builder *b, Tensor counts) {
   Tensor total = t_sum(b, t_cast(b, counts, DTYPE_I64), one_dim(0), DROPDIM);
@@ -86,8 +84,7 @@ static Tensor masked_scatter(Builder *b, const Args *a) {
 static Tensor repeat_positions(Builder *b, const Args *a) {
   Tensor repeats = arg_ranked(b, a, "repeats", 1, 1);
   require_index_dtype(b, repeats);
-  MlirValue fewest = t_item(b, t_amin(b, repeats, one_dim(0), DROPDIM), DTYPE_I64);
-  require_true(b, s_is(b, fewest, GE, 0), "`repeats` must not be negative");
+  require_all(b, repeats, GE, 0, "`repeats` must not be negative");
   Size total = total_of(b, repeats);
   total = require_equal(b, arg_size_or(b, a, "output_size", total), total,
                         "`output_size` must be the sum of `repeats`");

@@ -1,6 +1,5 @@
 // Sorting, and the ops that pick elements by their rank. Equal elements keep their order.
-#include "Conversion/Lowering.h"
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 #include "Dialect/Tallow/Attributes.h"
 
 #include <math.h>
@@ -16,7 +15,7 @@ static Tensor sort_keys(Builder *b, Tensor x, SortOrder direction) {
   MlirValue key;
   if (dtype_in(x.dtype, FLOATS)) {
     MlirValue number = s_convert(b, loops.in[0], x.dtype, compute_dtype(x.dtype));
-    MlirValue size = s_cast(b, "arith.bitcast", s_abs(b, number), dtype_type(b, dtype));
+    MlirValue size = s_bits(b, s_abs(b, number));
     MlirValue is_negative = s_is(b, number, LT, 0);
     key = s_select(b, is_negative, s_neg(b, size), size);
     MlirValue is_nan = s_is_nan(b, number);

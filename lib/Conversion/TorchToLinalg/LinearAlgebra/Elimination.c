@@ -1,6 +1,6 @@
 // The LU and Cholesky factorisations, and the solution of triangular systems.
 #include "Conversion/TorchToLinalg/LinearAlgebra/Elimination.h"
-#include "Support/Control.h"
+#include "Conversion/Builders/Nest.h"
 
 // An element of the matrix that holds the position `at`.
 static MlirValue entry(Builder *b, Tensor x, Values at, MlirValue row, MlirValue column) {
@@ -17,8 +17,7 @@ static MlirValue begin_steps(Builder *b, Control *loop, Size count, StepOrder di
 }
 
 static Tensor end_steps(Builder *b, Control *loop, Tensor x) {
-  x.value = end_control(b, loop, VALUES(x.value)).at[0];
-  return x;
+  return t_carried(x, end_control(b, loop, VALUES(x.value)).at[0]);
 }
 
 // Exchanges row `k` of each matrix with the row that `pivots[k]` names.
@@ -62,7 +61,7 @@ static Tensor eliminate(Builder *b, Tensor x, MlirValue k) {
   Values at = loop_indices(b, 3);
   MlirValue pivot = entry(b, x, at, k, k);
   MlirValue is_singular = s_is(b, pivot, EQ, 0);
-  pivot = s_select(b, is_singular, s_like(b, pivot, 1), pivot);
+  pivot = s_unless(b, is_singular, 1, pivot);
   MlirValue multiplier = s_div(b, entry(b, x, at, at.at[1], k), pivot);
   MlirValue reduced = s_sub(b, map.in[0], s_mul(b, multiplier, entry(b, x, at, k, at.at[2])));
   MlirValue element = s_select(b, s_compare(b, GT, at.at[2], k), reduced, map.in[0]);
@@ -79,9 +78,7 @@ LuFactors t_factor_lu(Builder *b, Tensor x) {
   pivots = choose_pivot(b, x, pivots, loop.counter);
   x = eliminate(b, exchange(b, x, pivots, loop.counter), loop.counter);
   Values results = end_control(b, &loop, VALUES(x.value, pivots.value));
-  x.value = results.at[0];
-  pivots.value = results.at[1];
-  return (LuFactors){x, pivots};
+  return (LuFactors){t_carried(x, results.at[0]), t_carried(pivots, results.at[1])};
 }
 
 Tensor t_factor_cholesky(Builder *b, Tensor x) {
@@ -95,8 +92,7 @@ Tensor t_factor_cholesky(Builder *b, Tensor x) {
   MlirValue reduced = s_sub(b, map.in[0], product);
   MlirValue element = s_select(b, s_compare(b, GT, at.at[2], k), reduced, map.in[0]);
   element = s_select(b, s_compare(b, EQ, at.at[2], k), scaled, element);
-  MlirValue zero = s_like(b, element, 0);
-  element = s_select(b, s_compare(b, GT, at.at[2], at.at[1]), zero, element);
+  element = s_unless(b, s_compare(b, GT, at.at[2], at.at[1]), 0, element);
   return end_steps(b, &loop, end_map(b, &map, element));
 }
 

@@ -12,7 +12,7 @@ typedef enum { FORWARD = -1, INVERSE = 1 } Sign;
 // exp(2 pi i * sign * numerator / denominator)
 static MlirValue root_of_unity(Builder *b, MlirValue numerator, Size denominator, Sign sign) {
   MlirValue turns = s_from_index(b, numerator, DTYPE_F64);
-  turns = s_div(b, turns, s_from_index(b, size_value(b, denominator), DTYPE_F64));
+  turns = s_div(b, turns, s_size(b, denominator, DTYPE_F64));
   MlirValue angle = s_times(b, turns, 2 * M_PI * sign);
   MlirValue cosine = s_math(b, "cos", angle);
   return s_complex(b, cosine, s_math(b, "sin", angle));
@@ -33,19 +33,13 @@ typedef struct {
   Tensor real, imag;
 } Parts;
 
-static Loops begin_parts(Builder *b, Shape shape, Accesses inputs) {
-  Access real = access_broadcast(b, t_empty(b, shape, DTYPE_F64), shape);
-  Access imag = access_broadcast(b, t_empty(b, shape, DTYPE_F64), shape);
-  return begin_loops(b, shape, inputs, ACCESSES(real, imag));
-}
-
 static Parts end_parts(Builder *b, Loops *loops, Values parts) {
   Tensors tensors = end_loops(b, loops, parts);
   return (Parts){tensors.at[0], tensors.at[1]};
 }
 
 static Parts split_parts(Builder *b, Tensor z) {
-  Loops loops = begin_parts(b, z.shape, ACCESSES(access_broadcast(b, z, z.shape)));
+  Loops loops = begin_maps(b, z.shape, INTS(DTYPE_F64, DTYPE_F64), TENSORS(z));
   MlirValue real = s_real(b, loops.in[0]);
   return end_parts(b, &loops, VALUES(real, s_imag(b, loops.in[0])));
 }
@@ -70,7 +64,7 @@ static Parts combine_transforms(Builder *b, Parts x, Parts roots, MlirValue radi
   Shape shape = SHAPE(size_mul(b, length, size_of(b, radix)), width);
   MlirValue period = size_value(b, roots.real.shape.at[0]);
   MlirValue one = size_value(b, fixed(1));
-  Loops loops = begin_parts(b, shape, (Accesses){0});
+  Loops loops = begin_maps(b, shape, INTS(DTYPE_F64, DTYPE_F64), (Tensors){0});
   Values at = loop_indices(b, 2);
   MlirValue turn = s_mul(b, at.at[0], count);
   at.at[0] = s_rem(b, at.at[0], size_value(b, length));
@@ -163,7 +157,7 @@ static Tensor transform(Builder *b, const Args *a, Tensor x, int dim, Sign sign)
   if (scaling < UNSCALED || scaling > BY_SIZE)
     fail(b, "`normalization` must be 0, 1 or 2");
   if (scaling != UNSCALED) {
-    MlirValue divisor = t_item(b, t_int(b, size), DTYPE_F64);
+    MlirValue divisor = s_size(b, size, DTYPE_F64);
     if (scaling == BY_ROOT)
       divisor = s_math(b, "sqrt", divisor);
     rows = t_mul(b, rows, t_number(s_over(b, 1, divisor), DTYPE_F64));

@@ -24,15 +24,10 @@ static Tensor first_failures(Builder *b, Tensor failed) {
   return t_cast(b, t_mul(b, first, has_failed), DTYPE_I32);
 }
 
-static void require_success(Builder *b, Tensor info, const char *message) {
-  Tensor worst = t_amax(b, info, all_dims(info.shape.rank), DROPDIM);
-  require_true(b, s_is(b, t_item(b, worst, info.dtype), LE, 0), message);
-}
-
 static Tensor singularities(Builder *b, const Args *a, Tensor lu) {
   Tensor info = first_failures(b, t_apply(b, "aten.logical_not", TENSORS(diagonals(b, lu))));
   if (arg_flag(b, a, "check_errors"))
-    require_success(b, info, "the matrix is singular");
+    require_all(b, info, LE, 0, "the matrix is singular");
   return info;
 }
 
@@ -211,8 +206,6 @@ static void solve_triangular(Builder *b, Args *a) {
 
 //===- Cholesky -----------------------------------------------------------------------------===//
 
-enum { RAISES, GIVES_INFO };
-
 static void cholesky(Builder *b, Args *a) {
   Tensor x = arg_square(b, a, "self");
   bool upper = arg_flag(b, a, "upper");
@@ -220,10 +213,11 @@ static void cholesky(Builder *b, Args *a) {
   Tensor zero = t_float(b, 0);
   Tensor is_positive = t_apply(b, "aten.gt.Tensor", TENSORS(diagonals(b, lower), zero));
   Tensor info = first_failures(b, t_apply(b, "aten.logical_not", TENSORS(is_positive)));
-  if (a->variant == RAISES || arg_flag(b, a, "check_errors"))
-    require_success(b, info, "the matrix is not positive definite");
+  bool gives_info = a->schema->results.count > 1;
+  if (!gives_info || arg_flag(b, a, "check_errors"))
+    require_all(b, info, LE, 0, "the matrix is not positive definite");
   give(b, a, unbatch(b, transposed_if(b, lower, upper), batch_of(x), x.dtype));
-  if (a->variant == GIVES_INFO)
+  if (gives_info)
     give(b, a, unbatch(b, info, batch_of(x), DTYPE_I32));
 }
 
@@ -251,8 +245,7 @@ static const Lowering rows[] = {
     {"aten.linalg_inv_ex", .general = inverse},
     {"aten.linalg_solve_triangular", .general = solve_triangular, .variant = MATRIX_FIRST},
     {"aten.triangular_solve", .general = solve_triangular, .variant = MATRIX_SECOND},
-    {"aten.linalg_cholesky aten.cholesky", .general = cholesky, .variant = RAISES},
-    {"aten.linalg_cholesky_ex", .general = cholesky, .variant = GIVES_INFO},
+    {"aten.linalg_cholesky aten.cholesky aten.linalg_cholesky_ex", .general = cholesky},
     {"aten.cholesky_solve aten.cholesky_inverse", .lower = cholesky_solve},
 };
 

@@ -3,8 +3,6 @@
 #include "Conversion/TorchToLinalg/LinearAlgebra/Sparse.h"
 #include "Support/SparseEncoding.h"
 
-#include <mlir-c/BuiltinTypes.h>
-
 // PyTorch's codes, which `layout` operands hold.
 typedef enum { STRIDED, COO, CSR, MKLDNN, CSC, BSR, BSC } TorchLayout;
 

@@ -2,7 +2,7 @@
 //
 // Singular vectors and eigenvectors are refused: their signs would not be the ones that LAPACK
 // picks.
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 #include "Conversion/TorchToLinalg/LinearAlgebra/BatchedMatrices.h"
 
 #include <float.h>
@@ -64,7 +64,7 @@ static Tensor rotation_tangents(Builder *b, Tensor x, Round round) {
   MlirValue is_upper = s_compare(b, LT, row, partner);
   tangent = s_select(b, is_upper, s_neg(b, tangent), tangent);
   MlirValue is_idle = s_compare(b, EQ, row, partner);
-  return end_map(b, &loops, s_select(b, is_idle, s_like(b, tangent, 0), tangent));
+  return end_map(b, &loops, s_unless(b, is_idle, 0, tangent));
 }
 
 static Tensor rotate_rows(Builder *b, Tensor x, Round round, Tensor tangents) {
@@ -98,8 +98,7 @@ static Tensor orthogonalise_rows(Builder *b, Tensor x, Size length) {
 // Each matrix's largest magnitude, by which it is divided so that no square overflows.
 static Tensor scales_of(Builder *b, Tensor x) {
   Tensor scale = t_amax(b, magnitudes(b, x), matrix_dims, KEEPDIM);
-  MlirValue largest = t_item(b, t_amax(b, scale, all_dims(3), DROPDIM), DTYPE_F64);
-  require_true(b, s_is(b, largest, LT, INFINITY), "the matrix must be finite");
+  require_all(b, scale, LT, INFINITY, "the matrix must be finite");
   return t_apply(b, "aten.maximum", TENSORS(scale, t_float(b, DBL_MIN)));
 }
 

@@ -35,7 +35,7 @@ static Tensor read_scale(Builder *b, const Args *a, Size width) {
   width = size_max(b, width, fixed(1));
   if (is_fixed(width))
     return t_float(b, 1 / sqrt((double)width.constant));
-  return t_number(s_math(b, "rsqrt", t_item(b, t_int(b, width), DTYPE_F64)), DTYPE_F64);
+  return t_number(s_math(b, "rsqrt", s_size(b, width, DTYPE_F64)), DTYPE_F64);
 }
 
 static Tensor apply_masks(Builder *b, const Args *a, Tensor scores, Tensor query) {

@@ -5,24 +5,15 @@
 
 enum { LEADING = 2 }; // the batch and the channels, ahead of the spatial dims
 
-// Each list has an entry for each spatial dim.
 typedef struct {
-  Ints stride, dilation;
-  Sizes before, after; // the padding; a transposed op's `output_padding` is subtracted from `after`
+  Ints stride, dilation; // for each spatial dim
+  Shape before, after;   // the padding, with a transposed op's `output_padding` taken off `after`
   int64_t groups;
 } Window;
 
 // How far the kernel reaches beyond its first element.
 static Size reach(Builder *b, Tensor weight, Window window, int i) {
   return size_times(b, size_plus(b, weight.shape.at[LEADING + i], -1), window.dilation.at[i]);
-}
-
-static Tensor split_groups(Builder *b, Tensor x, int dim, int64_t groups) {
-  Shape shape = x.shape;
-  shape.at[dim] = size_div(b, shape.at[dim], fixed(groups));
-  require(b, size_times(b, shape.at[dim], groups), EQ, x.shape.at[dim],
-          "the channels must divide into the groups");
-  return t_reshape(b, x, shape_insert(b, shape, dim, fixed(groups)));
 }
 
 static MlirAttribute int_elements(Builder *b, Ints values) {
@@ -45,8 +36,8 @@ static Tensor convolve_grouped(Builder *b, Tensor input, Tensor weight, Window w
                                Shape shape) {
   enum { BATCH, GROUP, FILTER, POSITIONS };
   int channel = POSITIONS + window.stride.count;
-  input = split_groups(b, input, 1, window.groups);
-  weight = split_groups(b, weight, 0, window.groups);
+  input = t_split_groups(b, input, 1, fixed(window.groups));
+  weight = t_split_groups(b, weight, 0, fixed(window.groups));
   Shape grouped = shape_insert(b, shape, GROUP, fixed(window.groups));
   grouped.at[FILTER] = weight.shape.at[1];
   Shape space = shape_join(b, grouped, shape_tail(weight.shape, 2));
@@ -62,17 +53,11 @@ static Tensor convolve_grouped(Builder *b, Tensor input, Tensor weight, Window w
 
 static Tensor convolve(Builder *b, Tensor input, Tensor weight, Window window) {
   require_elements(b, weight, dims_from(LEADING, weight.shape.rank));
-  Shape before = {input.shape.rank};
-  Shape after = {input.shape.rank};
-  for (int i = 0; i < window.stride.count; i++) {
-    before.at[LEADING + i] = window.before.at[i];
-    after.at[LEADING + i] = window.after.at[i];
-  }
   Shape shape = input.shape;
   shape.at[1] = size_times(b, weight.shape.at[1], window.groups);
   require(b, input.shape.at[1], EQ, shape.at[1], "the input must have the weight's channels");
   input = t_with_shape(b, input, shape);
-  input = t_pad_zeros(b, input, before, after);
+  input = t_pad_zeros(b, input, window.before, window.after);
 
   shape.at[1] = weight.shape.at[0];
   for (int i = 0; i < window.stride.count; i++) {
@@ -125,7 +110,8 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
   Shape after = {rank};
   int64_t phases[MAX_RANK];
   int64_t period[MAX_RANK];
-  Window plain = {.dilation = window.dilation, .groups = window.groups};
+  Window plain = {
+      .dilation = window.dilation, .before = {rank}, .after = {rank}, .groups = window.groups};
   for (int i = 0, d = LEADING; d < rank; i++, d++) {
     period[d] = has_phases(weight, window, i) ? window.stride.at[i] : 1;
     phases[d] = surely(b, weight.shape.at[d], LT, fixed(period[d])) ? weight.shape.at[d].constant
@@ -134,25 +120,19 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
     box.step.at[d] = fixed(window.stride.at[i] / period[d]);
     spread.at[d] = size_plus(b, size_mul(b, size_plus(b, spread.at[d], -1), box.step.at[d]), 1);
     PUSH(b, plain.stride, 1);
-    before.at[d] = size_times(b, window.before.at[i], -1);
-    after.at[d] = size_sub(b, fixed(phases[d] - period[d]), window.after.at[i]);
+    before.at[d] = size_times(b, window.before.at[d], -1);
+    after.at[d] = size_sub(b, fixed(phases[d] - period[d]), window.after.at[d]);
     Size full = reach(b, weight, window, i);
-    PUSH(b, plain.before, size_sub(b, full, uncrop(b, &before.at[d], period[d], full)));
-    PUSH(b, plain.after, size_sub(b, full, uncrop(b, &after.at[d], period[d], plain.before.at[i])));
+    plain.before.at[d] = size_sub(b, full, uncrop(b, &before.at[d], period[d], full));
+    plain.after.at[d] = size_sub(b, full, uncrop(b, &after.at[d], period[d], plain.before.at[d]));
   }
   input = t_insert_box(b, t_full(b, spread, input.dtype, 0), box, input);
-  weight = t_flatten(b, t_transpose(b, split_groups(b, weight, 0, window.groups), 1, 2), 0, 2);
+  weight =
+      t_flatten(b, t_transpose(b, t_split_groups(b, weight, 0, fixed(window.groups)), 1, 2), 0, 2);
   Tensor output = convolve(b, input, t_flip(b, weight, dims_from(LEADING, rank)), plain);
   for (int d = rank - 1; d >= LEADING; d--)
     output = move_phases(b, output, 1, d, phases[d], period[d]);
   return t_pad_zeros(b, output, before, after);
-}
-
-static Sizes with_less(Builder *b, Sizes padding, int i, int64_t amount) {
-  Sizes changed = {0};
-  APPEND(b, changed, padding);
-  changed.at[i] = size_plus(b, changed.at[i], -amount);
-  return changed;
 }
 
 // Taps beyond a multiple of the stride get a convolution of their own. Filling the kernel up with
@@ -168,8 +148,8 @@ static Tensor convolve_transposed(Builder *b, Tensor input, Tensor weight, Windo
       continue;
     Window head = window;
     Window tail = window;
-    head.after = with_less(b, window.after, i, rest);
-    tail.before = with_less(b, window.before, i, whole);
+    head.after.at[d] = size_plus(b, window.after.at[d], -rest);
+    tail.before.at[d] = size_plus(b, window.before.at[d], -whole);
     Tensor first =
         convolve_transposed(b, input, t_slice(b, weight, d, fixed(0), fixed(whole)), head);
     weight = t_slice(b, weight, d, fixed(whole), fixed(rest));
@@ -201,14 +181,15 @@ static void read_named_padding(Builder *b, const Args *a, Tensor weight, Window 
     if (keeps_size && window->stride.at[i] != 1)
       fail(b, "the padding \"same\" needs a stride of 1");
     Size total = keeps_size ? reach(b, weight, *window, i) : fixed(0);
-    PUSH(b, window->before, size_div(b, total, fixed(2)));
-    PUSH(b, window->after, size_sub(b, total, window->before.at[i]));
+    window->before.at[LEADING + i] = size_div(b, total, fixed(2));
+    window->after.at[LEADING + i] = size_sub(b, total, window->before.at[LEADING + i]);
   }
 }
 
 static Window read_window(Builder *b, const Args *a, Tensor weight, bool transposed) {
   int count = weight.shape.rank - LEADING;
-  Window window = {.stride = per_dim(b, a, "stride", count, 1)};
+  Window window = {.before = {weight.shape.rank}, .after = {weight.shape.rank}};
+  window.stride = per_dim(b, a, "stride", count, 1);
   window.dilation = per_dim(b, a, "dilation", count, 1);
   window.groups = per_dim(b, a, "groups", 1, 1).at[0];
   if (arg_item(b, a, "padding").kind == ITEM_TEXT) {
@@ -220,8 +201,8 @@ static Window read_window(Builder *b, const Args *a, Tensor weight, bool transpo
   for (int i = 0; i < count; i++) {
     if (transposed && extra.at[i] >= window.stride.at[i] && extra.at[i] >= window.dilation.at[i])
       fail(b, "`output_padding` must be less than the stride or the dilation");
-    PUSH(b, window.before, fixed(padding.at[i]));
-    PUSH(b, window.after, fixed(padding.at[i] - (transposed ? extra.at[i] : 0)));
+    window.before.at[LEADING + i] = fixed(padding.at[i]);
+    window.after.at[LEADING + i] = fixed(padding.at[i] - (transposed ? extra.at[i] : 0));
   }
   return window;
 }
@@ -256,7 +237,7 @@ static Tensor convolution(Builder *b, const Args *a) {
 // output's gradient is the kernel, and the stride and the dilation change places.
 static Tensor weight_gradient(Builder *b, Tensor image, Tensor gradient, Window window,
                               Shape shape) {
-  image = t_transpose(b, split_groups(b, image, 1, window.groups), 0, 2);
+  image = t_transpose(b, t_split_groups(b, image, 1, fixed(window.groups)), 0, 2);
   image = t_flatten(b, image, 1, 3);
   Window swapped = window;
   swapped.stride = window.dilation;
@@ -289,7 +270,7 @@ static void convolution_backward(Builder *b, Args *a) {
     // Exactly the far padding that the last window reads, which may be negative.
     Size last = size_times(b, size_plus(b, features.shape.at[d], -1), window.stride.at[i]);
     Size end = size_plus(b, size_add(b, last, reach(b, weight, window, i)), 1);
-    window.after.at[i] = size_sub(b, end, size_add(b, window.before.at[i], image.shape.at[d]));
+    window.after.at[d] = size_sub(b, end, size_add(b, window.before.at[d], image.shape.at[d]));
   }
   Tensor of_input = (transposed ? convolve : convolve_transposed)(b, gradient, weight, window);
   of_input = t_narrow(b, t_with_shape(b, of_input, input.shape), input.dtype);

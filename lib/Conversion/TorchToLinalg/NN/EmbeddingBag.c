@@ -1,6 +1,5 @@
 // Sums, averages or takes the maximum of bags of embeddings.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
 
 typedef enum { BAG_SUM, BAG_MEAN, BAG_MAX } BagMode; // as the `mode` argument numbers them
 
@@ -88,11 +87,9 @@ static Tensors reduce_bags(Builder *b, const Bags *bags) {
   Shape shape = SHAPE(bags->count, bags->weight.shape.at[1]);
   Dtype dtype = bags->weight.dtype;
   Dtype wide = compute_dtype(dtype);
-  Access accumulators = access_broadcast(b, t_empty(b, shape, wide), shape);
-  Access sources = access_broadcast(b, t_empty(b, shape, DTYPE_I64), shape);
   MlirValue zero = s_number(b, dtype_type(b, wide), 0);
   MlirValue none = t_int(b, fixed(-1)).value;
-  Loops loops = begin_loops(b, shape, (Accesses){0}, ACCESSES(accumulators, sources));
+  Loops loops = begin_maps(b, shape, INTS(wide, DTYPE_I64), (Tensors){0});
   MlirValue column = loop_index(b, 1);
   Members members = begin_members(b, bags, VALUES(zero, none));
   MlirValue accumulator = members.loop.carried.at[0];

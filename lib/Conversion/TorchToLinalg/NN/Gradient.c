@@ -1,6 +1,5 @@
 // The backward ops of the norms and of embedding.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
 
 // A norm, seen in a shape in which its statistics and its parameters just broadcast.
 typedef struct {
@@ -72,8 +71,8 @@ static Tensor embedding_backward(Builder *b, const Args *a) {
   Size count = arg_shape(b, a, "num_weights").at[0];
   Size width = original.shape.at[original.shape.rank - 1];
   Tensor gradient = t_reshape(b, t_widen(b, original), SHAPE(index.shape.at[0], width));
-  Scatter scatter = {gradient.shape, gradient, {t_unsqueeze(b, index, 1)}, {[1] = 1}};
-  Tensor sum = t_scatter(b, t_full(b, SHAPE(count, width), gradient.dtype, 0), &scatter, SUM);
+  Indexing to = {gradient.shape, {t_unsqueeze(b, index, 1)}, {[1] = 1}};
+  Tensor sum = t_scatter(b, t_full(b, SHAPE(count, width), gradient.dtype, 0), &to, gradient, SUM);
   if (arg_flag(b, a, "scale_grad_by_freq")) {
     Tensor one = t_int(b, fixed(1));
     Tensor uses = t_scatter_along(b, t_full(b, SHAPE(count), DTYPE_I64, 0), 0, index, one, SUM);

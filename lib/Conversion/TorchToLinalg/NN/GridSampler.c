@@ -50,7 +50,7 @@ static MlirValue to_pixels(Builder *b, const Sampler *s, MlirValue coordinate, M
 static Taps taps_along(Builder *b, const Sampler *s, int dim, MlirValue coordinate) {
   static const int tap_counts[] = {[BILINEAR] = 2, [NEAREST] = 1, [BICUBIC] = 4};
   Size length = s->x.shape.at[dim];
-  MlirValue size = s_from_index(b, size_value(b, length), s->x.dtype);
+  MlirValue size = s_size(b, length, s->x.dtype);
   MlirValue point = to_pixels(b, s, coordinate, size);
   if (s->mode != BICUBIC)
     point = confine(b, s, point, size);

@@ -1,6 +1,5 @@
 // im2col and col2im, which are `F.unfold` and `F.fold`: between images and their sliding patches.
-#include "Conversion/Lowering.h"
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
 // Each shape is a height and a width.
 typedef struct {
@@ -84,7 +83,7 @@ static Tensor col2im(Builder *b, const Args *a) {
   Tensor sum = t_full(b, padded, x.dtype, 0);
   Nest nest = begin_nest(b, x.shape, VALUES(sum.value));
   Values position = position_in_padded_image(b, &p, nest.at);
-  sum = t_accumulate(b, t_carried(sum, nest.carried.at[0]), position, t_extract(b, x, nest.at));
+  sum = t_update(b, t_carried(sum, nest.carried.at[0]), position, t_extract(b, x, nest.at), SUM);
   sum.value = end_nest(b, &nest, VALUES(sum.value)).at[0];
   return t_narrow(b, t_extract_box(b, sum, kept), self.dtype);
 }

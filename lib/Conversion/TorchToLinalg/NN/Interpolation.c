@@ -15,12 +15,9 @@ typedef struct {
 
 typedef struct {
   const char *ops;
-  Tensor (*resize)(Builder *b, Tensor x, const ResizedDim *axis);
+  Tensor (*resize)(Builder *b, Tensor x, const ResizedDim *axis, int variant);
+  int variant; // the number of taps, or the point that `pick_nearest` starts from
 } ResizeOp;
-
-static MlirValue s_size(Builder *b, Size size, Dtype dtype) {
-  return s_from_index(b, size_value(b, size), dtype);
-}
 
 // The distance between output elements, in input elements.
 static MlirValue spacing(Builder *b, const ResizedDim *axis, Dtype dtype) {
@@ -51,13 +48,6 @@ static MlirValue floor_index(Builder *b, MlirValue point, Dtype dtype) {
   return s_to_index(b, s_convert(b, whole, DTYPE_F32, DTYPE_I64));
 }
 
-// Gives a table with an entry for each output index the rank that broadcasts along `dim` of `x`.
-static Tensor along_dim(Builder *b, Tensor table, Tensor x, int dim) {
-  Shape shape = shape_of_ones(x.shape);
-  shape.at[dim] = table.shape.at[0];
-  return t_reshape(b, table, shape);
-}
-
 static Shape resized_shape(Tensor x, const ResizedDim *axis) {
   x.shape.at[axis->dim] = axis->to;
   return x.shape;
@@ -76,9 +66,10 @@ static Loops begin_resize(Builder *b, Loops *tables, Values entries, Tensor x,
                           const ResizedDim *axis) {
   entries.at[0] = s_from_index(b, entries.at[0], DTYPE_I64);
   Tensors inputs = end_loops(b, tables, entries);
+  Shape shape = resized_shape(x, axis);
   for (int i = 0; i < inputs.count; i++)
-    inputs.at[i] = along_dim(b, inputs.at[i], x, axis->dim);
-  return begin_map(b, resized_shape(x, axis), x.dtype, inputs);
+    inputs.at[i] = t_reshape(b, inputs.at[i], shape_with_ones(shape, ~one_dim(axis->dim)));
+  return begin_map(b, shape, x.dtype, inputs);
 }
 
 static MlirValue read_along(Builder *b, Tensor x, const ResizedDim *axis, MlirValue index) {
@@ -128,24 +119,18 @@ static MlirValue nearest_centre(Builder *b, const ResizedDim *axis, MlirValue in
   return s_select(b, is_small_image(b, axis), small, large);
 }
 
-static Tensor pick_nearest(Builder *b, Tensor x, const ResizedDim *axis,
-                           MlirValue (*locate)(Builder *, const ResizedDim *, MlirValue, Dtype)) {
+enum { CORNER, CENTRE };
+
+static Tensor pick_nearest(Builder *b, Tensor x, const ResizedDim *axis, int point) {
   Tensor repeated = repeat_elements(b, x, axis);
   if (is_given(repeated))
     return repeated;
   Dtype dtype = x.dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
   Loops table = begin_tables(b, axis, 0, dtype);
-  MlirValue index = locate(b, axis, loop_index(b, 0), dtype);
+  MlirValue index =
+      (point == CORNER ? nearest_corner : nearest_centre)(b, axis, loop_index(b, 0), dtype);
   Loops loops = begin_resize(b, &table, VALUES(index), x, axis);
   return end_map(b, &loops, read_along(b, x, axis, s_to_index(b, loops.in[0])));
-}
-
-static Tensor nearest(Builder *b, Tensor x, const ResizedDim *axis) {
-  return pick_nearest(b, x, axis, nearest_corner);
-}
-
-static Tensor nearest_exact(Builder *b, Tensor x, const ResizedDim *axis) {
-  return pick_nearest(b, x, axis, nearest_centre);
 }
 
 //===- Linear and cubic ---------------------------------------------------------------------===//
@@ -203,13 +188,6 @@ static Tensor interpolate(Builder *b, Tensor x, const ResizedDim *axis, int taps
   return end_map(b, &loops, sum);
 }
 
-static Tensor linear(Builder *b, Tensor x, const ResizedDim *axis) {
-  return interpolate(b, x, axis, 2);
-}
-static Tensor cubic(Builder *b, Tensor x, const ResizedDim *axis) {
-  return interpolate(b, x, axis, 4);
-}
-
 //===- With antialiasing --------------------------------------------------------------------===//
 
 static MlirValue filter_weight(Builder *b, int taps, MlirValue distance) {
@@ -254,13 +232,6 @@ static Tensor filter(Builder *b, Tensor x, const ResizedDim *axis, int taps) {
   return end_map(b, &loops, s_div(b, sums.at[0], mass));
 }
 
-static Tensor linear_filter(Builder *b, Tensor x, const ResizedDim *axis) {
-  return filter(b, x, axis, 2);
-}
-static Tensor cubic_filter(Builder *b, Tensor x, const ResizedDim *axis) {
-  return filter(b, x, axis, 4);
-}
-
 //===- The family ---------------------------------------------------------------------------===//
 
 static double read_factor(Builder *b, const Args *a, int dims, int i) {
@@ -296,7 +267,7 @@ static Tensor resize_backward(Builder *b, const ResizeOp *row, Tensor gradient, 
   int last = gradient.shape.rank - 1;
   axis.dim = 0;
   Tensor identity = t_eye(b, axis.from, axis.from, gradient.dtype);
-  Tensor matrix = row->resize(b, identity, &axis);
+  Tensor matrix = row->resize(b, identity, &axis, row->variant);
   return t_move_dim(b, t_matmul(b, t_move_dim(b, gradient, dim, last), matrix), last, dim);
 }
 
@@ -305,7 +276,7 @@ static void drive_resizing(Builder *b, Args *a, const void *any_row) {
   int dims = spatial_dims(a);
   bool is_backward = has_arg(b, a, "grad_output");
   Tensor self = arg_ranked(b, a, "self|input|grad_output", dims + 2, dims + 2);
-  bool only_picks = !is_backward && (row->resize == nearest || row->resize == nearest_exact);
+  bool only_picks = !is_backward && row->resize == pick_nearest;
   require_dtype(b, self.dtype, only_picks ? REALS : FLOATS);
   Shape from = is_backward ? arg_shape(b, a, "input_size") : self.shape;
   if (from.rank != self.shape.rank)
@@ -326,7 +297,8 @@ static void drive_resizing(Builder *b, Args *a, const void *any_row) {
   Tensor x = only_picks ? self : t_widen(b, self);
   for (int i = dims - 1; i >= 0; i--) {
     axes[i].height_plus_width = dims == 2 ? size_add(b, axes[0].to, axes[1].to) : fixed(INT64_MAX);
-    x = is_backward ? resize_backward(b, row, x, axes[i]) : row->resize(b, x, &axes[i]);
+    x = is_backward ? resize_backward(b, row, x, axes[i])
+                    : row->resize(b, x, &axes[i], row->variant);
   }
   give(b, a, t_narrow(b, x, self.dtype));
 }
@@ -335,25 +307,25 @@ static const ResizeOp rows[] = {
     {"aten.upsample_nearest1d aten.upsample_nearest1d.vec aten.upsample_nearest1d_backward "
      "aten.upsample_nearest2d aten.upsample_nearest2d.vec aten.upsample_nearest2d_backward "
      "aten.upsample_nearest3d aten.upsample_nearest3d.vec aten.upsample_nearest3d_backward",
-     .resize = nearest},
+     .resize = pick_nearest, .variant = CORNER},
     {"aten._upsample_nearest_exact1d aten._upsample_nearest_exact1d.vec "
      "aten._upsample_nearest_exact1d_backward aten._upsample_nearest_exact2d "
      "aten._upsample_nearest_exact2d.vec aten._upsample_nearest_exact2d_backward "
      "aten._upsample_nearest_exact3d aten._upsample_nearest_exact3d.vec "
      "aten._upsample_nearest_exact3d_backward",
-     .resize = nearest_exact},
+     .resize = pick_nearest, .variant = CENTRE},
     {"aten.upsample_linear1d aten.upsample_linear1d.vec aten.upsample_linear1d_backward "
      "aten.upsample_bilinear2d aten.upsample_bilinear2d.vec aten.upsample_bilinear2d_backward "
      "aten.upsample_trilinear3d aten.upsample_trilinear3d.vec aten.upsample_trilinear3d_backward",
-     .resize = linear},
+     .resize = interpolate, .variant = 2},
     {"aten.upsample_bicubic2d aten.upsample_bicubic2d.vec aten.upsample_bicubic2d_backward",
-     .resize = cubic},
+     .resize = interpolate, .variant = 4},
     {"aten._upsample_bilinear2d_aa aten._upsample_bilinear2d_aa.vec "
      "aten._upsample_bilinear2d_aa_backward",
-     .resize = linear_filter},
+     .resize = filter, .variant = 2},
     {"aten._upsample_bicubic2d_aa aten._upsample_bicubic2d_aa.vec "
      "aten._upsample_bicubic2d_aa_backward",
-     .resize = cubic_filter},
+     .resize = filter, .variant = 4},
 };
 
 const Family interpolation_family = {"interpolation", .stages = TO_LINALG, ROWS(rows),

@@ -4,8 +4,6 @@
 
 #include "Conversion/Builders/Nest.h"
 
-enum { MAX_TAPS = 4 };
-
 // The weights of the elements around a point that lies `fraction` past a whole index. Two taps are
 // linear and start at that index. Four are cubic and start one before it.
 Values tap_weights(Builder *b, int taps, MlirValue fraction);

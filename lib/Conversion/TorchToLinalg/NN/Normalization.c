@@ -10,8 +10,7 @@
 
 static Tensor replace_value(Builder *b, Tensor x, double from, double to) {
   Loops loops = begin_map(b, x.shape, x.dtype, TENSORS(x));
-  MlirValue matches = s_is(b, loops.in[0], EQ, from);
-  return end_map(b, &loops, s_select(b, matches, s_like(b, loops.in[0], to), loops.in[0]));
+  return end_map(b, &loops, s_unless(b, s_is(b, loops.in[0], EQ, from), to, loops.in[0]));
 }
 
 Softmax t_softmax(Builder *b, Tensor x, Dims dims, MaskedRows masked) {
@@ -152,17 +151,13 @@ static void group_norm(Builder *b, Args *a) {
   Tensor input = read_input(b, a, 2);
   Size groups = arg_size(b, a, "group|num_groups");
   require(b, groups, GT, fixed(0), "the number of groups must be positive");
-  Shape grouped = shape_insert(b, input.shape, 1, groups);
-  grouped.at[2] = size_div(b, input.shape.at[1], groups);
-  require(b, size_mul(b, grouped.at[2], groups), EQ, input.shape.at[1],
-          "the channels must divide into the groups");
+  Tensor grouped = t_split_groups(b, t_widen(b, input), 1, groups);
   Tensor weight = channel_parameter(b, a, "weight", input);
   Tensor bias = channel_parameter(b, a, "bias", input);
-  Normalized n =
-      standardize(b, a, t_reshape(b, t_widen(b, input), grouped), dims_from(2, grouped.rank));
+  Normalized n = standardize(b, a, grouped, dims_from(2, grouped.shape.rank));
   Tensor output = scale_and_shift(b, t_reshape(b, n.output, input.shape), weight, bias);
   give(b, a, t_narrow(b, output, input.dtype));
-  give_statistics(b, a, n, SHAPE(grouped.at[0], groups), input.dtype);
+  give_statistics(b, a, n, SHAPE(input.shape.at[0], groups), input.dtype);
 }
 
 // The running statistic `name`, moved toward the batch's by `momentum`. It stays wide, as it does

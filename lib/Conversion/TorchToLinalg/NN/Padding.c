@@ -1,6 +1,5 @@
 // Reflection and replication padding, and their gradients.
-#include "Conversion/Lowering.h"
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
 enum { REPLICATES, REFLECTS };
 
@@ -55,18 +54,19 @@ static Tensor pad_from_edges_backward(Builder *b, const Args *a) {
   require_same_dtype(b, x, gradient);
   require_same_shape(b, gradient.shape, padded_shape(b, a, x, amounts),
                      "`grad_output` must have the padded shape");
-  Scatter scatter = {gradient.shape, t_widen(b, gradient)};
+  gradient = t_widen(b, gradient);
+  Indexing to = {gradient.shape};
   for (int d = 0; d < x.shape.rank; d++) {
-    scatter.loop[d] = d;
+    to.loop[d] = d;
     if (d < x.shape.rank - amounts.count / 2)
       continue;
     Loops loops =
         begin_map(b, shape_with_ones(gradient.shape, ~one_dim(d)), DTYPE_I64, (Tensors){0});
     MlirValue index = source_index(b, a, x, amounts, d, loop_index(b, d));
-    scatter.index[d] = end_map(b, &loops, s_from_index(b, index, DTYPE_I64));
+    to.index[d] = end_map(b, &loops, s_from_index(b, index, DTYPE_I64));
   }
-  Tensor zeros = t_full(b, x.shape, scatter.source.dtype, 0);
-  return t_narrow(b, t_scatter(b, zeros, &scatter, SUM), x.dtype);
+  Tensor zeros = t_full(b, x.shape, gradient.dtype, 0);
+  return t_narrow(b, t_scatter(b, zeros, &to, gradient, SUM), x.dtype);
 }
 
 static const Lowering rows[] = {

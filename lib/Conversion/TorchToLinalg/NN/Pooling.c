@@ -1,6 +1,5 @@
 // Max and average pooling, with sliding, adaptive or fractional windows, and their gradients.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
 
 enum { MAX_POOLED_DIMS = 3 };
 
@@ -361,7 +360,7 @@ static Tensor average_pool_backward(Builder *b, const Args *a) {
   Nest outputs = begin_nest(b, pool.output, VALUES(sum.value));
   MlirValue share = t_extract(b, shares, outputs.at);
   Nest window = begin_window(b, &pool, outputs.at, outputs.carried);
-  sum = t_accumulate(b, t_carried(sum, window.carried.at[0]), window.at, share);
+  sum = t_update(b, t_carried(sum, window.carried.at[0]), window.at, share, SUM);
   sum.value = end_nest(b, &outputs, end_nest(b, &window, VALUES(sum.value))).at[0];
   return t_narrow(b, sum, pool.x.dtype);
 }

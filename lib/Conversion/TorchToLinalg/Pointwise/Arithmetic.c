@@ -32,7 +32,7 @@ static const Pointwise *check_alpha(Builder *b, const Args *a, const Pointwise *
   return row;
 }
 
-static MlirValue square(Builder *b, const MlirValue *x) { return s_mul(b, x[0], x[0]); }
+static MlirValue square(Builder *b, MlirValue x) { return s_mul(b, x, x); }
 
 static MlirValue addcmul(Builder *b, const MlirValue *x) {
   return s_add(b, x[0], s_mul(b, scaled(b, x[1], x[3]), x[2]));
@@ -57,16 +57,16 @@ static MlirValue nonzero(Builder *b, MlirValue divisor) {
   return divisor;
 }
 
-static MlirValue trunc_div(Builder *b, const MlirValue *x) {
-  if (is_float(type_of(x[0])))
-    return s_math(b, "trunc", s_div(b, x[0], x[1]));
-  return s_trunc_quotient(b, x[0], nonzero(b, x[1]));
+static MlirValue trunc_div(Builder *b, MlirValue x, MlirValue y) {
+  if (is_float(type_of(x)))
+    return s_math(b, "trunc", s_div(b, x, y));
+  return s_trunc_quotient(b, x, nonzero(b, y));
 }
 
-static MlirValue c_remainder(Builder *b, const MlirValue *x) {
-  if (is_float(type_of(x[0])))
-    return s_rem(b, x[0], x[1]);
-  return s_sub(b, x[0], s_mul(b, trunc_div(b, x), x[1]));
+static MlirValue c_remainder(Builder *b, MlirValue x, MlirValue y) {
+  if (is_float(type_of(x)))
+    return s_rem(b, x, y);
+  return s_sub(b, x, s_mul(b, trunc_div(b, x, y), y));
 }
 
 // Whether rounding the quotient toward zero rounded it up.
@@ -76,45 +76,34 @@ static MlirValue has_wrong_sign(Builder *b, MlirValue rest, MlirValue divisor) {
   return s_and(b, signs_differ, s_is(b, rest, NE, 0));
 }
 
-static MlirValue python_remainder(Builder *b, const MlirValue *x) {
-  MlirValue rest = c_remainder(b, x);
-  MlirValue wraps = has_wrong_sign(b, rest, x[1]);
-  return s_select(b, wraps, s_add(b, rest, x[1]), rest);
+static MlirValue python_remainder(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue rest = c_remainder(b, x, y);
+  MlirValue wraps = has_wrong_sign(b, rest, y);
+  return s_select(b, wraps, s_add(b, rest, y), rest);
 }
 
 // For floats, floor(x / y) is wrong when the division rounds up to an integer, as 1 / 0.1 does.
-static MlirValue floor_div(Builder *b, const MlirValue *x) {
-  if (!is_float(type_of(x[0])))
-    return s_floor_quotient(b, x[0], nonzero(b, x[1]));
-  MlirValue rest = c_remainder(b, x);
-  MlirValue quotient = s_div(b, s_sub(b, x[0], rest), x[1]);
-  MlirValue wraps = has_wrong_sign(b, rest, x[1]);
+static MlirValue floor_div(Builder *b, MlirValue x, MlirValue y) {
+  if (!is_float(type_of(x)))
+    return s_floor_quotient(b, x, nonzero(b, y));
+  MlirValue rest = c_remainder(b, x, y);
+  MlirValue quotient = s_div(b, s_sub(b, x, rest), y);
+  MlirValue wraps = has_wrong_sign(b, rest, y);
   quotient = s_select(b, wraps, s_plus(b, quotient, -1), quotient);
 
   MlirValue below = s_math(b, "floor", quotient);
   MlirValue nearer_above = s_is(b, s_sub(b, quotient, below), GT, 0.5);
   MlirValue whole = s_select(b, nearer_above, s_plus(b, below, 1), below);
-  MlirValue plain = s_div(b, x[0], x[1]);
+  MlirValue plain = s_div(b, x, y);
   MlirValue signed_whole = s_binary(b, "math.copysign", whole, plain);
-  return s_select(b, s_is(b, x[1], EQ, 0), plain, signed_whole);
+  return s_select(b, s_is(b, y, EQ, 0), plain, signed_whole);
 }
 
+// The op's own row truncates. Its other modes are other ops.
 static const Pointwise *pick_rounding(Builder *b, const Args *a, const Pointwise *row) {
-  static const Pointwise modes[] = {
-      {.promotion = INT_TO_FLOAT, .takes = INEXACT, .binary = s_div},
-      {.promotion = PROMOTED,
-       .arity = 2,
-       .takes = INTEGERS | FLOATS,
-       .body = trunc_div,
-       .precision = EXACT},
-      {.promotion = PROMOTED,
-       .arity = 2,
-       .takes = INTEGERS | FLOATS,
-       .body = floor_div,
-       .precision = EXACT},
-  };
-  (void)row;
-  return &modes[arg_choice(b, a, "rounding_mode", "|trunc|floor")];
+  static const char *const ops[] = {"aten.div.Tensor", NULL, "aten.floor_divide"};
+  const char *op = ops[arg_choice(b, a, "rounding_mode", "|trunc|floor")];
+  return op ? find_rule(op).row : row;
 }
 
 //===- Powers -------------------------------------------------------------------------------===//
@@ -155,16 +144,14 @@ static MlirValue simple_power(Builder *b, MlirValue x, double exponent) {
   return (MlirValue){0};
 }
 
-static MlirValue power(Builder *b, const MlirValue *x) {
+static MlirValue power(Builder *b, MlirValue x, MlirValue y) {
   double exponent = 0;
-  MlirValue simple =
-      constant_float(x[1], &exponent) ? simple_power(b, x[0], exponent) : (MlirValue){0};
+  MlirValue simple = constant_float(y, &exponent) ? simple_power(b, x, exponent) : (MlirValue){0};
   if (simple.ptr)
     return simple;
-  if (is_complex(type_of(x[0])))
-    return s_binary(b, "complex.pow", x[0], x[1]);
-  return is_float(type_of(x[0])) ? s_binary(b, "math.powf", x[0], x[1])
-                                 : integer_power(b, x[0], x[1]);
+  if (is_complex(type_of(x)))
+    return s_binary(b, "complex.pow", x, y);
+  return is_float(type_of(x)) ? s_binary(b, "math.powf", x, y) : integer_power(b, x, y);
 }
 
 static const Pointwise *check_exponent(Builder *b, const Args *a, const Pointwise *row) {
@@ -190,16 +177,17 @@ static const Pointwise rows[] = {
     {"aten.lerp.Tensor aten.lerp.Scalar", PROMOTED, .arity = 2, .takes = INEXACT, .body = lerp},
     {"aten.div.Tensor aten.div.Scalar aten.true_divide.Tensor aten.true_divide.Scalar",
      INT_TO_FLOAT, .takes = INEXACT, .binary = s_div},
-    {"aten.div.Tensor_mode aten.div.Scalar_mode", .refine = pick_rounding},
-    {"aten.floor_divide aten.floor_divide.Scalar", PROMOTED, .arity = 2, .takes = INTEGERS | FLOATS,
-     .body = floor_div, .precision = EXACT},
-    {"aten.fmod.Tensor aten.fmod.Scalar", PROMOTED, .arity = 2, .takes = INTEGERS | FLOATS,
-     .body = c_remainder, .precision = ROUNDED},
+    {"aten.div.Tensor_mode aten.div.Scalar_mode", PROMOTED, .takes = INTEGERS | FLOATS,
+     .binary = trunc_div, .precision = EXACT, .refine = pick_rounding},
+    {"aten.floor_divide aten.floor_divide.Scalar", PROMOTED, .takes = INTEGERS | FLOATS,
+     .binary = floor_div, .precision = EXACT},
+    {"aten.fmod.Tensor aten.fmod.Scalar", PROMOTED, .takes = INTEGERS | FLOATS,
+     .binary = c_remainder, .precision = ROUNDED},
     {"aten.remainder.Tensor aten.remainder.Scalar aten.remainder.Scalar_Tensor", PROMOTED,
-     .arity = 2, .takes = INTEGERS | FLOATS, .body = python_remainder, .precision = ROUNDED},
-    {"aten.square", BOOL_TO_INT, .takes = NUMBERS, .body = square},
-    {"aten.pow.Tensor_Tensor aten.pow.Tensor_Scalar aten.pow.Scalar", PROMOTED, .arity = 2,
-     .takes = ALL_DTYPES, .body = power, .refine = check_exponent},
+     .takes = INTEGERS | FLOATS, .binary = python_remainder, .precision = ROUNDED},
+    {"aten.square", BOOL_TO_INT, .takes = NUMBERS, .unary = square},
+    {"aten.pow.Tensor_Tensor aten.pow.Tensor_Scalar aten.pow.Scalar", PROMOTED, .takes = ALL_DTYPES,
+     .binary = power, .refine = check_exponent},
 };
 
 const Family arithmetic_family = {"arithmetic", .stages = TO_LINALG, ROWS(rows),

@@ -83,15 +83,15 @@ static MlirValue second_kind(Builder *b, MlirValue x, int order) {
   return s_select(b, s_is(b, x, LE, OSCILLATING_SWITCH), near, far);
 }
 
-static MlirValue j_0(Builder *b, const MlirValue *x) { return first_kind(b, x[0], 0); }
-static MlirValue j_1(Builder *b, const MlirValue *x) { return first_kind(b, x[0], 1); }
-static MlirValue y_0(Builder *b, const MlirValue *x) { return second_kind(b, x[0], 0); }
-static MlirValue y_1(Builder *b, const MlirValue *x) { return second_kind(b, x[0], 1); }
+static MlirValue j_0(Builder *b, MlirValue x) { return first_kind(b, x, 0); }
+static MlirValue j_1(Builder *b, MlirValue x) { return first_kind(b, x, 1); }
+static MlirValue y_0(Builder *b, MlirValue x) { return second_kind(b, x, 0); }
+static MlirValue y_1(Builder *b, MlirValue x) { return second_kind(b, x, 1); }
 
-static MlirValue spherical_j_0(Builder *b, const MlirValue *x) {
-  MlirValue y = s_div(b, s_math(b, "sin", x[0]), x[0]);
-  y = s_unless(b, s_is(b, x[0], EQ, 0), 1, y);
-  return s_unless(b, s_is_infinite(b, x[0]), 0, y);
+static MlirValue spherical_j_0(Builder *b, MlirValue x) {
+  MlirValue y = s_div(b, s_math(b, "sin", x), x);
+  y = s_unless(b, s_is(b, x, EQ, 0), 1, y);
+  return s_unless(b, s_is_infinite(b, x), 0, y);
 }
 
 //===- I and K -------------------------------------------------------------------------------===//
@@ -130,66 +130,58 @@ static MlirValue scaled_decaying(Builder *b, MlirValue x, double order) {
   return s_unless(b, s_is(b, x, EQ, 0), INFINITY, y);
 }
 
-static MlirValue scaled_i_0(Builder *b, const MlirValue *x) { return scaled_growing(b, x[0], 0); }
-static MlirValue scaled_i_1(Builder *b, const MlirValue *x) { return scaled_growing(b, x[0], 1); }
-static MlirValue scaled_k_0(Builder *b, const MlirValue *x) { return scaled_decaying(b, x[0], 0); }
-static MlirValue scaled_k_1(Builder *b, const MlirValue *x) { return scaled_decaying(b, x[0], 1); }
-static MlirValue i_0(Builder *b, const MlirValue *x) {
-  return times_exp(b, scaled_i_0(b, x), *x, 1);
-}
-static MlirValue i_1(Builder *b, const MlirValue *x) {
-  return times_exp(b, scaled_i_1(b, x), *x, 1);
-}
-static MlirValue k_0(Builder *b, const MlirValue *x) {
-  return times_exp(b, scaled_k_0(b, x), *x, -1);
-}
-static MlirValue k_1(Builder *b, const MlirValue *x) {
-  return times_exp(b, scaled_k_1(b, x), *x, -1);
-}
+static MlirValue scaled_i_0(Builder *b, MlirValue x) { return scaled_growing(b, x, 0); }
+static MlirValue scaled_i_1(Builder *b, MlirValue x) { return scaled_growing(b, x, 1); }
+static MlirValue scaled_k_0(Builder *b, MlirValue x) { return scaled_decaying(b, x, 0); }
+static MlirValue scaled_k_1(Builder *b, MlirValue x) { return scaled_decaying(b, x, 1); }
+static MlirValue i_0(Builder *b, MlirValue x) { return times_exp(b, scaled_i_0(b, x), x, 1); }
+static MlirValue i_1(Builder *b, MlirValue x) { return times_exp(b, scaled_i_1(b, x), x, 1); }
+static MlirValue k_0(Builder *b, MlirValue x) { return times_exp(b, scaled_k_0(b, x), x, -1); }
+static MlirValue k_1(Builder *b, MlirValue x) { return times_exp(b, scaled_k_1(b, x), x, -1); }
 
 //===- Airy ----------------------------------------------------------------------------------===//
 
 // Away from zero it is a Bessel function of order 1/3, at 2/3 * |x| ** 1.5.
-static MlirValue airy(Builder *b, const MlirValue *x) {
+static MlirValue airy(Builder *b, MlirValue x) {
   const double third = 1. / 3;
-  MlirValue cube = s_times(b, s_mul(b, s_mul(b, x[0], x[0]), x[0]), 1. / 9);
+  MlirValue cube = s_times(b, s_mul(b, s_mul(b, x, x), x), 1. / 9);
   MlirValue near =
       s_times(b, power_series(b, cube, -third, PLAIN), 1 / (cbrt(9) * tgamma(2 * third)));
-  MlirValue odd = s_mul(b, power_series(b, cube, third, PLAIN), x[0]);
+  MlirValue odd = s_mul(b, power_series(b, cube, third, PLAIN), x);
   near = s_sub(b, near, s_times(b, odd, 1 / (cbrt(3) * tgamma(third))));
 
-  MlirValue size = s_abs(b, x[0]);
+  MlirValue size = s_abs(b, x);
   MlirValue root = s_math(b, "sqrt", size);
   MlirValue z = s_times(b, s_mul(b, size, root), 2 * third);
   MlirValue left = s_times(b, far_wave(b, z, third, M_PI_4), sqrt(2 * third / M_PI));
   MlirValue right = times_exp(b, scaled_decaying(b, z, third), z, -1);
   right = s_times(b, right, 1 / (M_PI * sqrt(3)));
-  MlirValue is_right = s_is(b, x[0], GT, 1);
+  MlirValue is_right = s_is(b, x, GT, 1);
   MlirValue far = s_mul(b, root, s_select(b, is_right, right, left));
   return s_select(b, s_or(b, is_right, s_is(b, z, GT, OSCILLATING_SWITCH)), far, near);
 }
 
 static const Pointwise rows[] = {
-    {"aten.special_bessel_j0", INT_TO_FLOAT, .takes = FLOATS, .body = j_0, .precision = DOUBLE},
-    {"aten.special_bessel_j1", INT_TO_FLOAT, .takes = FLOATS, .body = j_1, .precision = DOUBLE},
-    {"aten.special_bessel_y0", INT_TO_FLOAT, .takes = FLOATS, .body = y_0, .precision = DOUBLE},
-    {"aten.special_bessel_y1", INT_TO_FLOAT, .takes = FLOATS, .body = y_1, .precision = DOUBLE},
-    {"aten.special_spherical_bessel_j0", INT_TO_FLOAT, .takes = FLOATS, .body = spherical_j_0},
-    {"aten.i0 aten.special_modified_bessel_i0", INT_TO_FLOAT, .takes = FLOATS, .body = i_0,
+    {"aten.special_bessel_j0", INT_TO_FLOAT, .takes = FLOATS, .unary = j_0, .precision = DOUBLE},
+    {"aten.special_bessel_j1", INT_TO_FLOAT, .takes = FLOATS, .unary = j_1, .precision = DOUBLE},
+    {"aten.special_bessel_y0", INT_TO_FLOAT, .takes = FLOATS, .unary = y_0, .precision = DOUBLE},
+    {"aten.special_bessel_y1", INT_TO_FLOAT, .takes = FLOATS, .unary = y_1, .precision = DOUBLE},
+    {"aten.special_spherical_bessel_j0", INT_TO_FLOAT, .takes = FLOATS, .unary = spherical_j_0},
+    {"aten.i0 aten.special_modified_bessel_i0", INT_TO_FLOAT, .takes = FLOATS, .unary = i_0,
      .precision = DOUBLE},
-    {"aten.special_i1 aten.special_modified_bessel_i1", INT_TO_FLOAT, .takes = FLOATS, .body = i_1,
+    {"aten.special_i1 aten.special_modified_bessel_i1", INT_TO_FLOAT, .takes = FLOATS, .unary = i_1,
      .precision = DOUBLE},
-    {"aten.special_i0e", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_i_0, .precision = DOUBLE},
-    {"aten.special_i1e", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_i_1, .precision = DOUBLE},
-    {"aten.special_modified_bessel_k0", INT_TO_FLOAT, .takes = FLOATS, .body = k_0,
+    {"aten.special_i0e", INT_TO_FLOAT, .takes = FLOATS, .unary = scaled_i_0, .precision = DOUBLE},
+    {"aten.special_i1e", INT_TO_FLOAT, .takes = FLOATS, .unary = scaled_i_1, .precision = DOUBLE},
+    {"aten.special_modified_bessel_k0", INT_TO_FLOAT, .takes = FLOATS, .unary = k_0,
      .precision = DOUBLE},
-    {"aten.special_modified_bessel_k1", INT_TO_FLOAT, .takes = FLOATS, .body = k_1,
+    {"aten.special_modified_bessel_k1", INT_TO_FLOAT, .takes = FLOATS, .unary = k_1,
      .precision = DOUBLE},
-    {"aten.special_scaled_modified_bessel_k0", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_k_0,
+    {"aten.special_scaled_modified_bessel_k0", INT_TO_FLOAT, .takes = FLOATS, .unary = scaled_k_0,
      .precision = DOUBLE},
-    {"aten.special_scaled_modified_bessel_k1", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_k_1,
+    {"aten.special_scaled_modified_bessel_k1", INT_TO_FLOAT, .takes = FLOATS, .unary = scaled_k_1,
      .precision = DOUBLE},
-    {"aten.special_airy_ai", INT_TO_FLOAT, .takes = FLOATS, .body = airy, .precision = DOUBLE},
+    {"aten.special_airy_ai", INT_TO_FLOAT, .takes = FLOATS, .unary = airy, .precision = DOUBLE},
 };
 
 const Family bessel_family = {"Bessel functions", .stages = TO_LINALG, ROWS(rows),

@@ -5,38 +5,30 @@
 
 //===- Signs and rounding -------------------------------------------------------------------===//
 
-static MlirValue identity(Builder *b, const MlirValue *x) {
-  (void)b;
-  return x[0];
-}
+static MlirValue reciprocal(Builder *b, MlirValue x) { return s_over(b, 1, x); }
 
-static MlirValue reciprocal(Builder *b, const MlirValue *x) { return s_over(b, 1, x[0]); }
-
-static MlirValue copy_sign(Builder *b, const MlirValue *x) {
-  return s_binary(b, "math.copysign", x[0], x[1]);
+static MlirValue copy_sign(Builder *b, MlirValue x, MlirValue y) {
+  return s_binary(b, "math.copysign", x, y);
 }
 
 // NaN has the sign 0.
-static MlirValue sign(Builder *b, const MlirValue *x) {
-  if (is_complex(type_of(x[0])))
-    return s_math(b, "sign", x[0]);
-  MlirValue y = s_like(b, x[0], 0);
+static MlirValue sign(Builder *b, MlirValue x) {
+  if (is_complex(type_of(x)))
+    return s_math(b, "sign", x);
+  MlirValue y = s_like(b, x, 0);
   for (int unit = -1; unit <= 1; unit += 2) {
-    MlirValue applies = s_is(b, x[0], unit < 0 ? LT : GT, 0);
+    MlirValue applies = s_is(b, x, unit < 0 ? LT : GT, 0);
     y = s_select(b, applies, s_like(b, y, unit), y);
   }
   return y;
 }
 
+// Rounding leaves an integer as it is, as taking its real part does.
 static const Pointwise *skip_integers(Builder *b, const Args *a, const Pointwise *row) {
-  static const Pointwise unchanged = {
-      .promotion = PROMOTED, .takes = INTEGERS, .body = identity, .precision = STORED};
-  return dtype_in(arg_operand(b, a, "self").dtype, INTEGERS) ? &unchanged : row;
+  return dtype_in(arg_operand(b, a, "self").dtype, INTEGERS) ? find_rule("aten.real").row : row;
 }
 
-static MlirValue fraction(Builder *b, const MlirValue *x) {
-  return s_sub(b, x[0], s_math(b, "trunc", x[0]));
-}
+static MlirValue fraction(Builder *b, MlirValue x) { return s_sub(b, x, s_math(b, "trunc", x)); }
 
 //===- Complex numbers ----------------------------------------------------------------------===//
 
@@ -55,11 +47,11 @@ static MlirValue arc(Builder *b, MlirValue y, MlirValue x) {
   return s_binary(b, "math.atan2", y, x);
 }
 
-static MlirValue angle(Builder *b, const MlirValue *x) {
-  MlirValue real = s_real(b, x[0]);
-  MlirValue imag = s_imag(b, x[0]);
+static MlirValue angle(Builder *b, MlirValue x) {
+  MlirValue real = s_real(b, x);
+  MlirValue imag = s_imag(b, x);
   // Adding 0 turns a real -0 into 0, whose angle is 0.
-  return arc(b, imag, is_complex(type_of(x[0])) ? real : s_plus(b, real, 0));
+  return arc(b, imag, is_complex(type_of(x)) ? real : s_plus(b, real, 0));
 }
 
 // These keep the signs of zeros, which choose the side of a branch cut.
@@ -139,9 +131,9 @@ static MlirValue complex_exp2(Builder *b, MlirValue z) {
 //===- Functions of two reals ---------------------------------------------------------------===//
 
 // Scaled by the longer side, so that no square overflows.
-static MlirValue hypotenuse(Builder *b, const MlirValue *x) {
-  MlirValue first = s_abs(b, x[0]);
-  MlirValue second = s_abs(b, x[1]);
+static MlirValue hypotenuse(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue first = s_abs(b, x);
+  MlirValue second = s_abs(b, y);
   MlirValue longer = s_max(b, first, second);
   MlirValue ratio = s_div(b, s_min(b, first, second), longer);
   MlirValue length = s_mul(b, longer, s_math(b, "sqrt", s_plus(b, s_mul(b, ratio, ratio), 1)));
@@ -150,9 +142,9 @@ static MlirValue hypotenuse(Builder *b, const MlirValue *x) {
   return s_select(b, s_is_infinite(b, second), second, length);
 }
 
-static MlirValue log_add_exp(Builder *b, const MlirValue *x) {
-  MlirValue larger = s_max(b, x[0], x[1]);
-  MlirValue gap = s_sub(b, s_min(b, x[0], x[1]), larger);
+static MlirValue log_add_exp(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue larger = s_max(b, x, y);
+  MlirValue gap = s_sub(b, s_min(b, x, y), larger);
   MlirValue sum = s_add(b, larger, s_math(b, "log1p", s_math(b, "exp", gap)));
   return s_select(b, s_is_infinite(b, larger), larger, sum);
 }
@@ -160,11 +152,11 @@ static MlirValue log_add_exp(Builder *b, const MlirValue *x) {
 static const Pointwise rows[] = {
     {"aten.neg", PROMOTED, .takes = NUMBERS, .unary = s_neg},
     {"aten.abs", TO_REAL, .takes = NUMBERS, .unary = s_abs},
-    {"aten.sign", PROMOTED, .takes = REALS, .body = sign, .precision = ROUNDED},
-    {"aten.sgn", PROMOTED, .takes = ALL_DTYPES, .body = sign, .precision = ROUNDED},
-    {"aten.copysign.Tensor aten.copysign.Scalar", INT_TO_FLOAT, .arity = 2, .takes = FLOATS,
-     .body = copy_sign},
-    {"aten.reciprocal", INT_TO_FLOAT, .takes = INEXACT, .body = reciprocal},
+    {"aten.sign", PROMOTED, .takes = REALS, .unary = sign, .precision = ROUNDED},
+    {"aten.sgn", PROMOTED, .takes = ALL_DTYPES, .unary = sign, .precision = ROUNDED},
+    {"aten.copysign.Tensor aten.copysign.Scalar", INT_TO_FLOAT, .takes = FLOATS,
+     .binary = copy_sign},
+    {"aten.reciprocal", INT_TO_FLOAT, .takes = INEXACT, .unary = reciprocal},
 
     {"aten.floor", PROMOTED, .takes = FLOATS, .math = "floor", .precision = ROUNDED,
      .refine = skip_integers},
@@ -174,7 +166,7 @@ static const Pointwise rows[] = {
      .refine = skip_integers},
     {"aten.round", PROMOTED, .takes = FLOATS, .math = "roundeven", .precision = ROUNDED,
      .refine = skip_integers},
-    {"aten.frac", PROMOTED, .takes = FLOATS, .body = fraction, .precision = ROUNDED},
+    {"aten.frac", PROMOTED, .takes = FLOATS, .unary = fraction, .precision = ROUNDED},
 
     {"aten.sqrt prims.sqrt", INT_TO_FLOAT, .takes = INEXACT, .math = "sqrt"},
     {"aten.rsqrt", INT_TO_FLOAT, .takes = INEXACT, .math = "rsqrt"},
@@ -201,12 +193,12 @@ static const Pointwise rows[] = {
     {"aten.erfc", INT_TO_FLOAT, .takes = FLOATS, .math = "erfc"},
 
     {"aten.atan2 aten.atan2.out", INT_TO_FLOAT, .takes = FLOATS, .binary = arc},
-    {"aten.hypot", PROMOTED, .arity = 2, .takes = FLOATS, .body = hypotenuse},
-    {"aten.logaddexp", PROMOTED, .arity = 2, .takes = FLOATS, .body = log_add_exp},
+    {"aten.hypot", PROMOTED, .takes = FLOATS, .binary = hypotenuse},
+    {"aten.logaddexp", PROMOTED, .takes = FLOATS, .binary = log_add_exp},
 
     {"aten.real", TO_REAL, .takes = ALL_DTYPES, .unary = s_real, .precision = STORED},
     {"aten.imag", TO_REAL, .takes = COMPLEXES, .unary = s_imag},
-    {"aten.angle", FLOAT_TO_REAL, .takes = INEXACT, .body = angle},
+    {"aten.angle", FLOAT_TO_REAL, .takes = INEXACT, .unary = angle},
     {"aten.conj aten._conj aten.conj_physical aten._conj_physical", PROMOTED, .takes = ALL_DTYPES,
      .unary = s_conj, .precision = STORED},
     {"aten.complex", TO_COMPLEX, .takes = FLOATS, .binary = s_complex, .refine = check_parts},

@@ -46,17 +46,17 @@ static MlirValue log_gamma_of_positive(Builder *b, MlirValue x) {
   return s_unless(b, s_is(b, x, EQ, 2), 0, y);
 }
 
-static MlirValue log_gamma(Builder *b, const MlirValue *x) {
-  MlirValue reflects = s_is(b, x[0], LT, 0);
-  MlirValue y = log_gamma_of_positive(b, s_abs(b, mirrored(b, x[0], reflects)));
-  MlirValue sine = s_abs(b, s_math(b, "sin", reduced_angle(b, x[0])));
+static MlirValue log_gamma(Builder *b, MlirValue x) {
+  MlirValue reflects = s_is(b, x, LT, 0);
+  MlirValue y = log_gamma_of_positive(b, s_abs(b, mirrored(b, x, reflects)));
+  MlirValue sine = s_abs(b, s_math(b, "sin", reduced_angle(b, x)));
   y = s_select(b, reflects, s_sub(b, s_from(b, log(M_PI), s_math(b, "log", sine)), y), y);
-  return s_unless(b, s_is(b, x[0], EQ, -INFINITY), INFINITY, y);
+  return s_unless(b, s_is(b, x, EQ, -INFINITY), INFINITY, y);
 }
 
-static MlirValue digamma(Builder *b, const MlirValue *x) {
-  MlirValue reflects = s_is(b, x[0], LT, 0);
-  MlirValue z = mirrored(b, x[0], reflects);
+static MlirValue digamma(Builder *b, MlirValue x) {
+  MlirValue reflects = s_is(b, x, LT, 0);
+  MlirValue z = mirrored(b, x, reflects);
   MlirValue skipped = s_over(b, 1, z);
   for (int i = 1; i < LARGE; i++)
     skipped = s_add(b, skipped, s_over(b, 1, s_plus(b, z, i)));
@@ -67,8 +67,8 @@ static MlirValue digamma(Builder *b, const MlirValue *x) {
   MlirValue tail = s_polynomial(b, s_over(b, 1, s_mul(b, z, z)), coefficients, TERMS + 1);
   tail = s_add(b, tail, s_over(b, 0.5, z));
   MlirValue y = s_sub(b, s_sub(b, s_math(b, "log", z), tail), skipped);
-  MlirValue mirror = s_sub(b, y, s_over(b, M_PI, s_math(b, "tan", reduced_angle(b, x[0]))));
-  return s_select(b, reflects, s_unless(b, is_whole(b, x[0]), NAN, mirror), y);
+  MlirValue mirror = s_sub(b, y, s_over(b, M_PI, s_math(b, "tan", reduced_angle(b, x))));
+  return s_select(b, reflects, s_unless(b, is_whole(b, x), NAN, mirror), y);
 }
 
 //===- Zeta and polygamma --------------------------------------------------------------------===//
@@ -112,17 +112,17 @@ static MlirValue zeta(Builder *b, const MlirValue *x) {
 }
 
 // As in PyTorch, the angle is not reduced, so a negative pole gives a large finite number.
-static MlirValue trigamma(Builder *b, const MlirValue *x) {
-  MlirValue reflects = s_is(b, x[0], LT, 0.5);
-  MlirValue two = s_like(b, x[0], 2);
-  MlirValue y = zeta(b, (MlirValue[]){two, mirrored(b, x[0], reflects)});
-  MlirValue sine = s_math(b, "sin", s_times(b, x[0], M_PI));
+static MlirValue trigamma(Builder *b, MlirValue x) {
+  MlirValue reflects = s_is(b, x, LT, 0.5);
+  MlirValue two = s_like(b, x, 2);
+  MlirValue y = zeta(b, (MlirValue[]){two, mirrored(b, x, reflects)});
+  MlirValue sine = s_math(b, "sin", s_times(b, x, M_PI));
   return s_select(b, reflects, s_sub(b, s_over(b, M_PI * M_PI, s_mul(b, sine, sine)), y), y);
 }
 
 static Tensor polygamma(Builder *b, const Args *a) {
   static const Pointwise first = {
-      .promotion = INT_TO_FLOAT, .takes = FLOATS, .body = trigamma, .precision = DOUBLE};
+      .promotion = INT_TO_FLOAT, .takes = FLOATS, .unary = trigamma, .precision = DOUBLE};
   Tensor x = arg_tensor(b, a, "self");
   int64_t n = arg_int(b, a, "n");
   if (n < 0)
@@ -173,7 +173,7 @@ static MlirValue incomplete_gamma(Builder *b, MlirValue a, MlirValue x, bool upp
   MlirValue is_huge = s_is(b, a, GT, 1e7);
   MlirValue modest = s_unless(b, is_huge, 1, a);
   MlirValue exponent = s_sub(b, s_mul(b, a, s_math(b, "log", x)), x);
-  MlirValue scale = s_math(b, "exp", s_sub(b, exponent, log_gamma(b, &a)));
+  MlirValue scale = s_math(b, "exp", s_sub(b, exponent, log_gamma(b, a)));
   MlirValue is_near = s_compare(b, LT, x, s_plus(b, modest, 1));
   Control branch = begin_if(b, is_near, TYPES(type_of(x)));
   MlirValue part = s_mul(b, scale, lower_series(b, s_abs(b, modest), x));
@@ -192,12 +192,12 @@ static MlirValue incomplete_gamma(Builder *b, MlirValue a, MlirValue x, bool upp
   return s_unless(b, s_not(b, is_defined), NAN, y);
 }
 
-static MlirValue lower_gamma(Builder *b, const MlirValue *x) {
-  return incomplete_gamma(b, x[0], x[1], false);
+static MlirValue lower_gamma(Builder *b, MlirValue x, MlirValue y) {
+  return incomplete_gamma(b, x, y, false);
 }
 
-static MlirValue upper_gamma(Builder *b, const MlirValue *x) {
-  return incomplete_gamma(b, x[0], x[1], true);
+static MlirValue upper_gamma(Builder *b, MlirValue x, MlirValue y) {
+  return incomplete_gamma(b, x, y, true);
 }
 
 //===- The error function --------------------------------------------------------------------===//
@@ -223,42 +223,41 @@ static MlirValue invert_erf(Builder *b, MlirValue y, MlirValue rest) {
   return s_unless(b, s_is(b, rest, EQ, 0), INFINITY, x);
 }
 
-static MlirValue inverse_erf(Builder *b, const MlirValue *x) {
-  MlirValue y = s_abs(b, x[0]);
-  return s_binary(b, "math.copysign", invert_erf(b, y, s_from(b, 1, y)), x[0]);
+static MlirValue inverse_erf(Builder *b, MlirValue x) {
+  MlirValue y = s_abs(b, x);
+  return s_binary(b, "math.copysign", invert_erf(b, y, s_from(b, 1, y)), x);
 }
 
-static MlirValue normal_quantile(Builder *b, const MlirValue *x) {
-  MlirValue centred = s_plus(b, s_times(b, x[0], 2), -1);
-  MlirValue rest = s_times(b, s_min(b, x[0], s_from(b, 1, x[0])), 2);
+static MlirValue normal_quantile(Builder *b, MlirValue x) {
+  MlirValue centred = s_plus(b, s_times(b, x, 2), -1);
+  MlirValue rest = s_times(b, s_min(b, x, s_from(b, 1, x)), 2);
   MlirValue size = s_times(b, invert_erf(b, s_abs(b, centred), rest), M_SQRT2);
   return s_binary(b, "math.copysign", size, centred);
 }
 
 // exp(x * x) * erfc(x), whose factors leave the range of a double at about 26.
-static MlirValue scaled_erfc(Builder *b, const MlirValue *x) {
+static MlirValue scaled_erfc(Builder *b, MlirValue x) {
   static const double series[] = {1, -1, 3, -15, 105, -945, 10395};
-  MlirValue square = s_mul(b, x[0], x[0]);
+  MlirValue square = s_mul(b, x, x);
   MlirValue near = s_math(b, "exp", square);
-  near = s_mul(b, near, s_math(b, "erfc", x[0]));
+  near = s_mul(b, near, s_math(b, "erfc", x));
   MlirValue far = s_polynomial(b, s_over(b, 0.5, square), series, COUNT(series));
-  far = s_div(b, s_times(b, far, M_2_SQRTPI / 2), x[0]);
-  return s_select(b, s_is(b, x[0], GT, 25), far, near);
+  far = s_div(b, s_times(b, far, M_2_SQRTPI / 2), x);
+  return s_select(b, s_is(b, x, GT, 25), far, near);
 }
 
 static const Pointwise rows[] = {
-    {"aten.lgamma", INT_TO_FLOAT, .takes = FLOATS, .body = log_gamma, .precision = DOUBLE},
-    {"aten.digamma", INT_TO_FLOAT, .takes = FLOATS, .body = digamma, .precision = DOUBLE},
+    {"aten.lgamma", INT_TO_FLOAT, .takes = FLOATS, .unary = log_gamma, .precision = DOUBLE},
+    {"aten.digamma", INT_TO_FLOAT, .takes = FLOATS, .unary = digamma, .precision = DOUBLE},
     {"aten.special_zeta aten.special_zeta.self_scalar aten.special_zeta.other_scalar", INT_TO_FLOAT,
      .arity = 2, .takes = FLOATS, .body = zeta, .precision = DOUBLE},
-    {"aten.igamma", PROMOTED, .arity = 2, .takes = FLOATS, .body = lower_gamma,
+    {"aten.igamma", PROMOTED, .takes = FLOATS, .binary = lower_gamma, .precision = DOUBLE},
+    {"aten.igammac", PROMOTED, .takes = FLOATS, .binary = upper_gamma, .precision = DOUBLE},
+    {"aten.erfinv", INT_TO_FLOAT, .takes = FLOATS, .unary = inverse_erf, .precision = DOUBLE},
+    {"aten.special_ndtri", INT_TO_FLOAT, .takes = FLOATS, .unary = normal_quantile,
      .precision = DOUBLE},
-    {"aten.igammac", PROMOTED, .arity = 2, .takes = FLOATS, .body = upper_gamma,
+    {"aten.special_erfcx", INT_TO_FLOAT, .takes = FLOATS, .unary = scaled_erfc,
      .precision = DOUBLE},
-    {"aten.erfinv", INT_TO_FLOAT, .takes = FLOATS, .body = inverse_erf, .precision = DOUBLE},
-    {"aten.special_ndtri", INT_TO_FLOAT, .takes = FLOATS, .body = normal_quantile,
-     .precision = DOUBLE},
-    {"aten.special_erfcx", INT_TO_FLOAT, .takes = FLOATS, .body = scaled_erfc, .precision = DOUBLE},
 };
 
 const Family gamma_family = {"gamma and error functions", .stages = TO_LINALG, ROWS(rows),

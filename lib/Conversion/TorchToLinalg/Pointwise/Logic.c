@@ -5,14 +5,13 @@
 
 //===- Comparisons --------------------------------------------------------------------------===//
 
-static MlirValue lt(Builder *b, const MlirValue *x) { return s_compare(b, LT, x[0], x[1]); }
-static MlirValue le(Builder *b, const MlirValue *x) { return s_compare(b, LE, x[0], x[1]); }
-static MlirValue gt(Builder *b, const MlirValue *x) { return s_compare(b, GT, x[0], x[1]); }
-static MlirValue ge(Builder *b, const MlirValue *x) { return s_compare(b, GE, x[0], x[1]); }
+static MlirValue lt(Builder *b, MlirValue x, MlirValue y) { return s_compare(b, LT, x, y); }
+static MlirValue le(Builder *b, MlirValue x, MlirValue y) { return s_compare(b, LE, x, y); }
+static MlirValue gt(Builder *b, MlirValue x, MlirValue y) { return s_compare(b, GT, x, y); }
+static MlirValue ge(Builder *b, MlirValue x, MlirValue y) { return s_compare(b, GE, x, y); }
 
-static MlirValue ne(Builder *b, const MlirValue *x) {
-  return is_complex(type_of(x[0])) ? s_not(b, s_equal(b, x[0], x[1]))
-                                   : s_compare(b, NE, x[0], x[1]);
+static MlirValue ne(Builder *b, MlirValue x, MlirValue y) {
+  return is_complex(type_of(x)) ? s_not(b, s_equal(b, x, y)) : s_compare(b, NE, x, y);
 }
 
 // False for an integer. For a complex number, whether the test holds for either part.
@@ -23,33 +22,30 @@ static MlirValue any_part(Builder *b, MlirValue x, MlirValue (*test)(Builder *, 
   return s_or(b, real, test(b, s_imag(b, x)));
 }
 
-static MlirValue is_nan(Builder *b, const MlirValue *x) { return any_part(b, x[0], s_is_nan); }
-static MlirValue is_inf(Builder *b, const MlirValue *x) { return any_part(b, x[0], s_is_infinite); }
+static MlirValue is_nan(Builder *b, MlirValue x) { return any_part(b, x, s_is_nan); }
+static MlirValue is_inf(Builder *b, MlirValue x) { return any_part(b, x, s_is_infinite); }
 
-static MlirValue is_finite(Builder *b, const MlirValue *x) {
+static MlirValue is_finite(Builder *b, MlirValue x) {
   MlirValue nan = is_nan(b, x);
   return s_not(b, s_or(b, nan, is_inf(b, x)));
 }
 
-static MlirValue sign_bit(Builder *b, const MlirValue *x) {
-  MlirType type = type_of(x[0]);
-  return s_is(
-      b, is_float(type) ? s_cast(b, "arith.bitcast", x[0], int_type(b, bit_width(type))) : x[0], LT,
-      0);
+static MlirValue sign_bit(Builder *b, MlirValue x) {
+  return s_is(b, is_float(type_of(x)) ? s_bits(b, x) : x, LT, 0);
 }
 
 //===- Bits ---------------------------------------------------------------------------------===//
 
 // A negative or too large amount shifts every bit out.
-static MlirValue shift_left(Builder *b, const MlirValue *x) {
-  MlirValue in_range = s_is(b, x[1], ULT, bit_width(type_of(x[0])));
-  MlirValue shifted = s_binary(b, "arith.shli", x[0], x[1]);
+static MlirValue shift_left(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue in_range = s_is(b, y, ULT, bit_width(type_of(x)));
+  MlirValue shifted = s_binary(b, "arith.shli", x, y);
   return s_select(b, in_range, shifted, s_like(b, shifted, 0));
 }
 
-static MlirValue shift_right(Builder *b, const MlirValue *x) {
-  MlirValue most = s_like(b, x[1], bit_width(type_of(x[0])) - 1);
-  return s_binary(b, "arith.shrsi", x[0], s_binary(b, "arith.minui", x[1], most));
+static MlirValue shift_right(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue most = s_like(b, y, bit_width(type_of(x)) - 1);
+  return s_binary(b, "arith.shrsi", x, s_binary(b, "arith.minui", y, most));
 }
 
 //===- Picking ------------------------------------------------------------------------------===//
@@ -57,12 +53,12 @@ static MlirValue shift_right(Builder *b, const MlirValue *x) {
 static MlirValue where(Builder *b, const MlirValue *x) { return s_select(b, x[0], x[1], x[2]); }
 static MlirValue masked(Builder *b, const MlirValue *x) { return s_select(b, x[1], x[2], x[0]); }
 
-static MlirValue max_number(Builder *b, const MlirValue *x) {
-  return is_float(type_of(x[0])) ? s_binary(b, "arith.maxnumf", x[0], x[1]) : s_max(b, x[0], x[1]);
+static MlirValue max_number(Builder *b, MlirValue x, MlirValue y) {
+  return is_float(type_of(x)) ? s_binary(b, "arith.maxnumf", x, y) : s_max(b, x, y);
 }
 
-static MlirValue min_number(Builder *b, const MlirValue *x) {
-  return is_float(type_of(x[0])) ? s_binary(b, "arith.minnumf", x[0], x[1]) : s_min(b, x[0], x[1]);
+static MlirValue min_number(Builder *b, MlirValue x, MlirValue y) {
+  return is_float(type_of(x)) ? s_binary(b, "arith.minnumf", x, y) : s_min(b, x, y);
 }
 
 static MlirValue limit(Builder *b, MlirValue x, Relation beyond, MlirValue bound) {
@@ -106,20 +102,16 @@ static const Pointwise *check_bounds(Builder *b, const Args *a, const Pointwise 
 static const Pointwise rows[] = {
     {"aten.eq.Tensor aten.eq.Scalar", TO_BOOL, .takes = ALL_DTYPES, .binary = s_equal,
      .precision = ROUNDED},
-    {"aten.ne.Tensor aten.ne.Scalar", TO_BOOL, .arity = 2, .takes = ALL_DTYPES, .body = ne,
+    {"aten.ne.Tensor aten.ne.Scalar", TO_BOOL, .takes = ALL_DTYPES, .binary = ne,
      .precision = ROUNDED},
-    {"aten.lt.Tensor aten.lt.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = lt,
-     .precision = ROUNDED},
-    {"aten.le.Tensor aten.le.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = le,
-     .precision = ROUNDED},
-    {"aten.gt.Tensor aten.gt.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = gt,
-     .precision = ROUNDED},
-    {"aten.ge.Tensor aten.ge.Scalar", TO_BOOL, .arity = 2, .takes = REALS, .body = ge,
-     .precision = ROUNDED},
-    {"aten.isnan", TO_BOOL, .takes = ALL_DTYPES, .body = is_nan, .precision = ROUNDED},
-    {"aten.isinf", TO_BOOL, .takes = ALL_DTYPES, .body = is_inf, .precision = ROUNDED},
-    {"aten.isfinite", TO_BOOL, .takes = ALL_DTYPES, .body = is_finite, .precision = ROUNDED},
-    {"aten.signbit", TO_BOOL, .takes = REALS, .body = sign_bit, .precision = ROUNDED},
+    {"aten.lt.Tensor aten.lt.Scalar", TO_BOOL, .takes = REALS, .binary = lt, .precision = ROUNDED},
+    {"aten.le.Tensor aten.le.Scalar", TO_BOOL, .takes = REALS, .binary = le, .precision = ROUNDED},
+    {"aten.gt.Tensor aten.gt.Scalar", TO_BOOL, .takes = REALS, .binary = gt, .precision = ROUNDED},
+    {"aten.ge.Tensor aten.ge.Scalar", TO_BOOL, .takes = REALS, .binary = ge, .precision = ROUNDED},
+    {"aten.isnan", TO_BOOL, .takes = ALL_DTYPES, .unary = is_nan, .precision = ROUNDED},
+    {"aten.isinf", TO_BOOL, .takes = ALL_DTYPES, .unary = is_inf, .precision = ROUNDED},
+    {"aten.isfinite", TO_BOOL, .takes = ALL_DTYPES, .unary = is_finite, .precision = ROUNDED},
+    {"aten.signbit", TO_BOOL, .takes = REALS, .unary = sign_bit, .precision = ROUNDED},
 
     {"aten.logical_and", ALL_BOOL, .takes = BOOLS, .binary = s_and, .precision = STORED},
     {"aten.logical_or", ALL_BOOL, .takes = BOOLS, .binary = s_or, .precision = STORED},
@@ -134,10 +126,10 @@ static const Pointwise rows[] = {
     {"aten.bitwise_not", PROMOTED, .takes = INTEGRAL, .unary = s_not, .precision = STORED},
     {"aten.bitwise_left_shift.Tensor aten.bitwise_left_shift.Tensor_Scalar "
      "aten.bitwise_left_shift.Scalar_Tensor aten.__lshift__.Tensor aten.__lshift__.Scalar",
-     PROMOTED, .arity = 2, .takes = INTEGERS, .body = shift_left},
+     PROMOTED, .takes = INTEGERS, .binary = shift_left},
     {"aten.bitwise_right_shift.Tensor aten.bitwise_right_shift.Tensor_Scalar "
      "aten.bitwise_right_shift.Scalar_Tensor aten.__rshift__.Tensor aten.__rshift__.Scalar",
-     PROMOTED, .arity = 2, .takes = INTEGERS, .body = shift_right},
+     PROMOTED, .takes = INTEGERS, .binary = shift_right},
 
     {"aten.where.self aten.where.Scalar aten.where.ScalarSelf aten.where.ScalarOther", PROMOTED,
      .arity = 2, .takes = ALL_DTYPES, .body = where, .precision = STORED, .mask = "condition"},
@@ -145,8 +137,8 @@ static const Pointwise rows[] = {
      .body = masked, .precision = STORED, .mask = "mask", .refine = check_fill},
     {"aten.maximum aten.max.other", PROMOTED, .takes = REALS, .binary = s_max},
     {"aten.minimum aten.min.other", PROMOTED, .takes = REALS, .binary = s_min},
-    {"aten.fmax", PROMOTED, .arity = 2, .takes = REALS, .body = max_number},
-    {"aten.fmin", PROMOTED, .arity = 2, .takes = REALS, .body = min_number},
+    {"aten.fmax", PROMOTED, .takes = REALS, .binary = max_number},
+    {"aten.fmin", PROMOTED, .takes = REALS, .binary = min_number},
     {"aten.clamp aten.clamp.Tensor", PROMOTED, .arity = 3, .takes = REALS, .body = clamp,
      .refine = check_bounds},
     {"aten.clamp_min aten.clamp_min.Tensor", PROMOTED, .takes = REALS, .binary = s_at_least,

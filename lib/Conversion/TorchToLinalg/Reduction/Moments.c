@@ -31,7 +31,7 @@ static Tensor sample_of(Builder *b, Tensor x, Dims dims) {
 
 // Each term is scaled first, so that the sum cannot overflow. Those that are not finite count as 0.
 static Tensor estimate_mean(Builder *b, Tensor x, Dims dims) {
-  MlirValue count = t_item(b, t_int(b, shape_count(b, shape_only(x.shape, dims))), DTYPE_F64);
+  MlirValue count = s_size(b, shape_count(b, shape_only(x.shape, dims)), DTYPE_F64);
   double known = 0;
   MlirValue share =
       constant_float(count, &known) ? s_like(b, count, 1 / known) : s_over(b, 1, count);

@@ -1,4 +1,5 @@
 // Reductions with one operation, such as sum and amax, and argmax and argmin.
+#include "Conversion/Builders/Nest.h"
 #include "Conversion/Lowering.h"
 
 static Tensor restore_dims(Builder *b, Tensor reduced, Shape shape, Dims dims, KeepDim keep) {
@@ -31,6 +32,12 @@ Tensor t_mean(Builder *b, Tensor x, Dims dims, KeepDim keep) {
   return t_narrow(b, t_div(b, sum, count), x.dtype);
 }
 
+void require_all(Builder *b, Tensor x, Relation relation, double bound, const char *message) {
+  ReductionType type = relation == LT || relation == LE ? MAXIMUM : MINIMUM;
+  Tensor worst = reduce(b, type, x, all_dims(x.shape.rank), DROPDIM);
+  require_true(b, s_is(b, t_item(b, worst, x.dtype), relation, bound), message);
+}
+
 // Where the extreme first occurs, counting through the reduced dims. A NaN is more extreme than
 // every number. This is two plain reductions, which vectorise where one running pair would not.
 static Tensor find_extreme(Builder *b, ReductionType type, Tensor x, Dims dims) {
@@ -38,12 +45,11 @@ static Tensor find_extreme(Builder *b, ReductionType type, Tensor x, Dims dims) 
   Tensor extreme = reduce(b, type, wide, dims, KEEPDIM);
   Tensor last = t_int(b, size_plus(b, shape_count(b, shape_only(x.shape, dims)), -1));
   Loops loops = begin_reduce(b, TENSORS(wide, extreme), dims, TENSORS(last));
-  MlirValue position = s_index(b, 0);
+  Values at = {0};
   for (int d = 0; d < x.shape.rank; d++)
-    if (has_dim(dims, d)) {
-      position = s_mul(b, position, size_value(b, x.shape.at[d]));
-      position = s_add(b, position, loop_index(b, d));
-    }
+    if (has_dim(dims, d))
+      PUSH(b, at, loop_index(b, d));
+  MlirValue position = flatten_position(b, at, shape_only(x.shape, dims));
   MlirValue matches = s_compare(b, EQ, loops.in[0], loops.in[1]);
   if (dtype_in(x.dtype, FLOATS))
     matches = s_or(b, matches, s_is_nan(b, loops.in[0]));

@@ -1,7 +1,5 @@
 // Reductions that are written from the plain ones: means, variances, norms and logsumexp.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
-#include "Conversion/TorchToLinalg/Indexing/Order.h"
-#include "Conversion/TorchToLinalg/Indexing/Scatter.h"
 #include "Conversion/TorchToLinalg/Reduction/Moments.h"
 
 #include <math.h>
@@ -30,7 +28,7 @@ enum { TAKES_ROOT = 1, GIVES_MEAN = 2 };
 static void variance(Builder *b, Args *a) {
   Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
   Moments m = t_moments(b, s.x, s.dims, a->variant & GIVES_MEAN ? FOR_MEAN : FOR_VARIANCE);
-  MlirValue count = t_item(b, t_int(b, shape_count(b, shape_only(s.x.shape, s.dims))), DTYPE_F64);
+  MlirValue count = s_size(b, shape_count(b, shape_only(s.x.shape, s.dims)), DTYPE_F64);
   MlirValue freedom = s_plus(b, count, -arg_float_or(b, a, "correction|unbiased", 1));
   freedom = s_max(b, freedom, s_like(b, freedom, 0));
   Tensor spread = t_mul(b, m.variance, t_number(s_div(b, count, freedom), DTYPE_F64));

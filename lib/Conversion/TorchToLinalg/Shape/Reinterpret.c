@@ -163,8 +163,8 @@ static Tensor words_of(Builder *b, Replay *r, MlirValue value, Tensor x) {
       return plain;
     if (strcmp(argument, "value") == 0 && item.kind != ITEM_NONE) {
       MlirValue filler = t_item(b, item_operand(b, item), x.dtype);
-      filler = x.dtype == DTYPE_BOOL ? s_convert(b, filler, x.dtype, plain.dtype)
-                                     : s_cast(b, "arith.bitcast", filler, element_of(plain.value));
+      filler =
+          x.dtype == DTYPE_BOOL ? s_convert(b, filler, x.dtype, plain.dtype) : s_bits(b, filler);
       item = tensor_item(b, t_number(s_convert(b, filler, plain.dtype, DTYPE_I64), DTYPE_I64));
     }
     PUSH(b, operands, item);
