@@ -1,23 +1,16 @@
 // Use lists, cloning and constant analysis, all aware of values that regions capture.
 #include "Analysis/Dataflow.h"
+#include "Analysis/InPlace.h"
 #include "Dialect/Tallow/Attributes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
-
-static bool is_defined_under(MlirValue value, MlirOperation root) {
-  for (MlirOperation op = mlirBlockGetParentOperation(block_of(value)); op.ptr;
-       op = mlirOperationGetParentOperation(op))
-    if (op.ptr == root.ptr)
-      return true;
-  return false;
-}
 
 Values values_used_by(Builder *b, MlirOperation op) {
   Values values = operands_of(b, op);
   Ops nested = ops_under(b, op);
   for (int i = 0; i < nested.count; i++)
     for (int j = 0; j < operand_count(nested.at[i]); j++)
-      if (!is_defined_under(operand(nested.at[i], j), op))
+      if (!is_inside(mlirBlockGetParentOperation(block_of(operand(nested.at[i], j))), op))
         PUSH(b, values, operand(nested.at[i], j));
   return values;
 }
@@ -41,6 +34,18 @@ MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping) {
   return clone;
 }
 
+Values clone_block(Builder *b, MlirBlock block, Values arguments) {
+  Map mapping = {0};
+  map_put_values(b, &mapping, arguments_of(b, block), arguments);
+  Ops ops = ops_in(b, block);
+  MlirOperation end = {0};
+  for (int i = 0; i < ops.count; i++)
+    end = clone_mapped(b, ops.at[i], &mapping);
+  Values yielded = operands_of(b, end);
+  mlirOperationDestroy(end);
+  return yielded;
+}
+
 bool is_constant(const Map *constant_ops, MlirValue value) {
   MlirOperation op = definer(value);
   return op.ptr && map_get(constant_ops, op.ptr);
@@ -58,12 +63,7 @@ typedef struct {
 } Constants;
 
 static bool has_check(Builder *b, MlirOperation op) {
-  Ops ops = ops_under(b, op);
-  PUSH(b, ops, op);
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "cf.assert"))
-      return true;
-  return false;
+  return op_is(op, "cf.assert") || only_listed(b, ops_under(b, op), "cf.assert").count;
 }
 
 // In a branch or a loop, only the work on weights is worth doing ahead. That must not fail where

@@ -12,6 +12,8 @@ Values values_used_by(Builder *b, MlirOperation op);
 void replace_inputs(Builder *b, MlirOperation op, const Map *mapping);
 // Clones an op to the cursor, with its inputs replaced as `mapping` says, and maps its results.
 MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping);
+// Clones a block's ops to the cursor, with these for its arguments, and gives what it yields.
+Values clone_block(Builder *b, MlirBlock block, Values arguments);
 
 bool is_weight(MlirOperation op);
 // The set of a function's ops that can run at load: the top-level ones that depend on none of its

@@ -1,9 +1,8 @@
-// Builds tensor.empty, tensor.splat, parallel linalg.generic, and reads and writes of elements.
+// Builds tensor.empty, tensor.splat, reshapes, linalg.generic, and reads and writes of elements.
 #include "Analysis/Generate.h"
 #include "Support/Scalar.h"
 
 #include <mlir-c/AffineExpr.h>
-#include <mlir-c/AffineMap.h>
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
@@ -38,50 +37,94 @@ MlirValue cast_to_type(Builder *b, MlirValue tensor, MlirType type) {
                                           : build_value(b, "tensor.cast", type, VALUES(tensor));
 }
 
-static MlirAttribute indexing_map(Builder *b, int rank, Ints loops) {
+MlirValue reshape_vector(Builder *b, MlirValue tensor, MlirType type, Values sizes) {
+  Ints shape = shape_of_type(b, type);
+  int rank = rank_of(tensor);
+  if (rank == shape.count)
+    return tensor;
+  Attributes dims = {0};
+  while (dims.count < rank || dims.count < shape.count)
+    PUSH(b, dims, int_attr(b, 64, dims.count));
+  MlirAttribute group = array_attr(b, dims);
+  Attrs attrs = ATTRS({"reassociation", array_attr(b, (Attributes){&group, rank && shape.count})});
+  if (rank > shape.count)
+    return build_value_with(b, "tensor.collapse_shape", type, VALUES(tensor), attrs);
+  Values operands = VALUES(tensor);
+  APPEND(b, operands, sizes);
+  PUSH(b, attrs, (Attr){"static_output_shape", dense_i64_attr(b, shape)});
+  return build_value_with(b, "tensor.expand_shape", type, operands, attrs);
+}
+
+static Generator enter(Builder *b, OpSpec spec, Types arguments) {
+  MlirOperation op = build_op(b, spec);
+  MlirBlock body = add_block(b, op, 0, arguments);
+  return (Generator){op, move_to_end(b, body), arguments_of(b, body)};
+}
+
+Generator begin_generic(Builder *b, Values operands, const MlirAffineMap *maps, Ints reductions) {
+  Attributes indexing = {0};
+  Types elements = {0};
+  for (int i = 0; i < operands.count; i++) {
+    PUSH(b, indexing, mlirAffineMapAttrGet(maps[i]));
+    PUSH(b, elements, element_of(operands.at[i]));
+  }
+  Attributes iterators = {0};
+  while (iterators.count < mlirAffineMapGetNumDims(maps[0]))
+    PUSH(b, iterators, parse_attr(b, "#linalg.iterator_type<parallel>"));
+  for (int i = 0; i < reductions.count; i++)
+    iterators.at[reductions.at[i]] = parse_attr(b, "#linalg.iterator_type<reduction>");
+  MlirValue output = operands.at[operands.count - 1];
+  Types results = is_tensor(output) ? TYPES(type_of(output)) : (Types){0};
+  Attrs attrs = ATTRS({"indexing_maps", array_attr(b, indexing)},
+                      {"iterator_types", array_attr(b, iterators)});
+  OpSpec spec = {"linalg.generic", operands, results, attrs, INTS(operands.count - 1, 1),
+                 .regions = 1};
+  return enter(b, spec, elements);
+}
+
+static MlirAffineMap indexing_map(Builder *b, int rank, Ints loops) {
   MlirAffineExpr *indices = NEW(b, MlirAffineExpr, loops.count);
   for (int dim = 0; dim < loops.count; dim++)
     indices[dim] = loops.at[dim] < 0 ? mlirAffineConstantExprGet(b->context, 0)
                                      : mlirAffineDimExprGet(b->context, loops.at[dim]);
-  return mlirAffineMapAttrGet(mlirAffineMapGet(b->context, rank, 0, loops.count, indices));
+  return mlirAffineMapGet(b->context, rank, 0, loops.count, indices);
 }
 
 Generator begin_generator(Builder *b, Values sizes, MlirType element, Values inputs,
                           const Ints *loops) {
-  Attributes maps = {0};
-  Attributes iterators = {0};
-  Values operands = {0};
-  Types elements = {0};
+  MlirAffineMap *maps = NEW(b, MlirAffineMap, inputs.count + 1);
   for (int i = 0; i < inputs.count; i++)
-    PUSH(b, maps, indexing_map(b, sizes.count, loops[i]));
-  PUSH(b, maps, mlirAffineMapAttrGet(mlirAffineMapMultiDimIdentityGet(b->context, sizes.count)));
-  for (int loop = 0; loop < sizes.count; loop++)
-    PUSH(b, iterators, parse_attr(b, "#linalg.iterator_type<parallel>"));
-  APPEND(b, operands, inputs);
+    maps[i] = indexing_map(b, sizes.count, loops[i]);
+  maps[inputs.count] = mlirAffineMapMultiDimIdentityGet(b->context, sizes.count);
+  Values operands = COPY(b, inputs);
   PUSH(b, operands, build_empty(b, sizes, element));
-  for (int i = 0; i < operands.count; i++)
-    PUSH(b, elements, element_of(operands.at[i]));
-  MlirOperation op =
-      build_op(b, (OpSpec){"linalg.generic", operands, TYPES(type_of(operands.at[inputs.count])),
-                           ATTRS({"indexing_maps", array_attr(b, maps)},
-                                 {"iterator_types", array_attr(b, iterators)}),
-                           INTS(inputs.count, 1), .regions = 1});
-  return (Generator){op, move_to_end(b, add_block(b, op, 0, elements))};
+  return begin_generic(b, operands, maps, (Ints){0});
+}
+
+Generator begin_generate(Builder *b, Values sizes, MlirType element) {
+  Generator g = begin_generator(b, sizes, element, (Values){0}, NULL);
+  for (int dim = 0; dim < sizes.count; dim++)
+    PUSH(b, g.position,
+         build_value_with(b, "linalg.index", index_type(b), (Values){0},
+                          ATTRS({"dim", int_attr(b, 64, dim)})));
+  return g;
+}
+
+Generator begin_tensor_generate(Builder *b, MlirType type, Values dynamic_sizes) {
+  Types indices = {0};
+  while (indices.count < mlirShapedTypeGetRank(type))
+    PUSH(b, indices, index_type(b));
+  Generator g =
+      enter(b, (OpSpec){"tensor.generate", dynamic_sizes, TYPES(type), .regions = 1}, indices);
+  g.position = g.in;
+  return g;
 }
 
 MlirValue end_generate(Builder *b, Generator *generator, MlirValue element) {
-  build_effect(b, "linalg.yield", VALUES(element));
+  MlirOperation op = generator->op;
+  build_effect(b, op_is(op, "tensor.generate") ? "tensor.yield" : "linalg.yield", VALUES(element));
   b->cursor = generator->outside;
-  return result(generator->op, 0);
-}
-
-Values generated_position(Builder *b, const Generator *generator) {
-  Values at = {0};
-  for (int dim = 0; dim < rank_of(result(generator->op, 0)); dim++)
-    PUSH(b, at,
-         build_value_with(b, "linalg.index", index_type(b), (Values){0},
-                          ATTRS({"dim", int_attr(b, 64, dim)})));
-  return at;
+  return result_count(op) ? result(op, 0) : operand(op, operand_count(op) - 1);
 }
 
 MlirValue read_at(Builder *b, MlirValue tensor, Values at) {

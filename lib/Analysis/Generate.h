@@ -5,25 +5,32 @@
 
 #include "Support/Inspect.h"
 
+#include <mlir-c/AffineMap.h>
+
 MlirType sized_type(Builder *b, Values sizes, MlirType element);
 MlirValue build_empty(Builder *b, Values sizes, MlirType element);
 MlirValue build_splat(Builder *b, Values sizes, MlirValue element);
 MlirValue cast_to_type(Builder *b, MlirValue tensor, MlirType type);
+// Reshapes from or to a vector. `sizes` are those that `type` leaves open, if this is an expansion.
+MlirValue reshape_vector(Builder *b, MlirValue tensor, MlirType type, Values sizes);
 
-// An all-parallel linalg.generic, whose result is indexed by its loops in order.
+// An op whose body gives one element. Each `begin` moves the cursor into that body.
 typedef struct {
   MlirOperation op;
   Cursor outside;
+  Values in;       // the body's arguments
+  Values position; // of the element; only the last two `begin`s give it
 } Generator;
 
-// `loops` has a list for each input: the loop that indexes each of its dims, or -1 for index 0.
+// A linalg.generic with a map for each operand. The last is its output, which may be a memref.
+Generator begin_generic(Builder *b, Values operands, const MlirAffineMap *maps, Ints reductions);
+// One that is all parallel, and whose result is indexed by its loops in order. `loops` has a list
+// for each input: the loop that indexes each of its dims, or -1 for index 0.
 Generator begin_generator(Builder *b, Values sizes, MlirType element, Values inputs,
                           const Ints *loops);
-static inline Generator begin_generate(Builder *b, Values sizes, MlirType element) {
-  return begin_generator(b, sizes, element, (Values){0}, NULL);
-}
-MlirValue end_generate(Builder *b, Generator *generator, MlirValue element);
-Values generated_position(Builder *b, const Generator *generator);
+Generator begin_generate(Builder *b, Values sizes, MlirType element); // one without inputs
+Generator begin_tensor_generate(Builder *b, MlirType type, Values dynamic_sizes);
+MlirValue end_generate(Builder *b, Generator *generator, MlirValue element); // gives the output
 
 MlirValue read_at(Builder *b, MlirValue tensor, Values at);
 MlirValue write_at(Builder *b, MlirValue tensor, Values at, MlirValue element);

@@ -97,15 +97,14 @@ static MlirValue accessed_memory(MlirOperation root, MlirOperation access) {
 }
 
 Ops accesses_to_updated(Builder *b, MlirOperation root) {
-  Ops ops = ops_under(b, root);
+  Ops ops = only_listed(b, ops_under(b, root), "tensor.insert tensor.extract");
   Map updated = {0};
   for (int i = 0; i < ops.count; i++)
     if (op_is(ops.at[i], "tensor.insert"))
       map_put(b, &updated, accessed_memory(root, ops.at[i]).ptr, ops.at[i].ptr);
   Ops accesses = {0};
   for (int i = 0; i < ops.count; i++)
-    if ((op_is(ops.at[i], "tensor.insert") || op_is(ops.at[i], "tensor.extract")) &&
-        map_get(&updated, accessed_memory(root, ops.at[i]).ptr))
+    if (map_get(&updated, accessed_memory(root, ops.at[i]).ptr))
       PUSH(b, accesses, ops.at[i]);
   return accesses;
 }

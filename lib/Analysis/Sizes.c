@@ -67,8 +67,7 @@ static Values padded(Builder *b, Map *known, MlirOperation op, MlirValue tensor)
 static Values concatenated(Builder *b, Map *known, MlirOperation op, MlirValue tensor) {
   (void)tensor;
   int64_t dim = attr_int(get_attr(op, "dim"));
-  Values sizes = {0};
-  APPEND(b, sizes, sizes_of(b, known, operand(op, 0)));
+  Values sizes = COPY(b, sizes_of(b, known, operand(op, 0)));
   for (int i = 1; i < operand_count(op); i++)
     sizes.at[dim] = s_add(b, sizes.at[dim], sizes_of(b, known, operand(op, i)).at[dim]);
   return sizes;
@@ -89,22 +88,17 @@ static Values queried(Builder *b, Map *known, MlirOperation op, MlirValue tensor
 typedef Values SizeRule(Builder *b, Map *known, MlirOperation op, MlirValue tensor);
 
 static const struct {
-  const char *op;
+  const char *ops;
   SizeRule *rule;
 } rules[] = {
-    {"linalg.generic", .rule = of_destination},
-    {"linalg.pack", .rule = of_destination},
-    {"linalg.unpack", .rule = of_destination},
+    {"linalg.generic linalg.pack linalg.unpack tensor.insert_slice", .rule = of_destination},
     {"tensor.cast", .rule = of_source},
     {"tensor.collapse_shape", .rule = collapsed},
     {"tensor.concat", .rule = concatenated},
-    {"tensor.empty", .rule = listed},
+    {"tensor.empty tensor.generate tensor.splat", .rule = listed},
     {"tensor.expand_shape", .rule = expanded},
     {"tensor.extract_slice", .rule = sliced},
-    {"tensor.generate", .rule = listed},
-    {"tensor.insert_slice", .rule = of_destination},
     {"tensor.pad", .rule = padded},
-    {"tensor.splat", .rule = listed},
 };
 
 static Cursor move_to_definition(Builder *b, MlirValue value, bool after) {
@@ -138,7 +132,7 @@ Values sizes_of(Builder *b, Map *known, MlirValue tensor) {
   MlirOperation op = definer(tensor);
   SizeRule *rule = queried;
   for (int i = 0; i < COUNT(rules) && !has_static_shape(tensor); i++)
-    if (op_is(op, rules[i].op))
+    if (is_listed(op, rules[i].ops))
       rule = rules[i].rule;
 
   Cursor saved = move_to_definition(b, tensor, rule == queried && !has_static_shape(tensor));

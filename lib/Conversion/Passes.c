@@ -3,42 +3,36 @@
 #include "Support/Pass.h"
 
 // The pass's state is its goal.
-static void convert(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
+static void convert(Builder *b, MlirOperation root) {
   convert_functions(b, root, *(const Goal *)b->state);
-}
-
-static void refine(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  refine_types(b, root);
 }
 
 const PassInfo *const conversion_passes[] = {
     &(const PassInfo){"convert-torch-to-linalg",
-                      .summary = "Convert torch ops on tensors to linalg", .run = convert,
+                      .summary = "Convert torch ops on tensors to linalg", .apply = convert,
                       .state = &(Goal){.stages = TO_LINALG}},
     &(const PassInfo){"convert-torch-to-arith",
-                      .summary = "Convert torch constants and scalar ops to arith", .run = convert,
-                      .state = &(Goal){.stages = TO_ARITH}},
+                      .summary = "Convert torch constants and scalar ops to arith",
+                      .apply = convert, .state = &(Goal){.stages = TO_ARITH}},
     &(const PassInfo){
         "convert-torch-to-tensor",
         .summary = "Convert torch ops that read a tensor's sizes or its one element to tensor",
-        .run = convert, .state = &(Goal){.stages = TO_TENSOR}},
+        .apply = convert, .state = &(Goal){.stages = TO_TENSOR}},
     &(const PassInfo){"convert-torch-to-scf", .summary = "Convert torch control flow to scf",
-                      .run = convert, .state = &(Goal){.stages = TO_SCF}},
+                      .apply = convert, .state = &(Goal){.stages = TO_SCF}},
     &(const PassInfo){"torch-func-backend-type-conversion",
-                      .summary = "Give functions, calls and returns builtin types", .run = convert,
-                      .state = &(Goal){.signatures = true}, .needs_module = true},
+                      .summary = "Give functions, calls and returns builtin types",
+                      .apply = convert, .state = &(Goal){.signatures = true}, .needs_module = true},
     &(const PassInfo){"torch-finalizing-backend-type-conversion",
                       .summary = "Remove the torch_c casts, and report each torch op that remains",
-                      .run = convert, .state = &(Goal){.signatures = true, .complete = true}},
+                      .apply = convert, .state = &(Goal){.signatures = true, .complete = true}},
     &(const PassInfo){"convert-torch-to-upstream",
                       .summary = "Do every conversion in one walk, which keeps equal sizes tied",
-                      .run = convert,
+                      .apply = convert,
                       .state = &(Goal){.stages = ALL_STAGES, .signatures = true, .complete = true},
                       .needs_module = true},
     &(const PassInfo){"torch-refine-types", .summary = "Fill in unknown ranks, sizes and dtypes",
-                      .run = refine},
+                      .apply = refine_types},
     NULL,
 };
 

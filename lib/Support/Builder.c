@@ -109,9 +109,8 @@ void set_signature_attr(Builder *b, MlirOperation function, const char *list, in
   Attributes dictionaries = {0};
   for (intptr_t i = 0; i < count; i++)
     PUSH(b, dictionaries,
-         old.ptr && i < mlirArrayAttrGetNumElements(old)
-             ? mlirArrayAttrGetElement(old, i)
-             : mlirDictionaryAttrGet(b->context, 0, NULL));
+         old.ptr && i < mlirArrayAttrGetNumElements(old) ? mlirArrayAttrGetElement(old, i)
+                                                         : dictionary_attr(b, (Attrs){0}));
   if (position >= dictionaries.count)
     fail(b, "internal error: %s has no entry %d", list, position);
 
@@ -205,6 +204,13 @@ MlirAttribute symbol_attr(Builder *b, const char *name) {
 
 MlirAttribute array_attr(Builder *b, Attributes items) {
   return mlirArrayAttrGet(b->context, items.count, items.at);
+}
+
+MlirAttribute dictionary_attr(Builder *b, Attrs entries) {
+  MlirNamedAttribute *items = NEW(b, MlirNamedAttribute, entries.count);
+  for (int i = 0; i < entries.count; i++)
+    items[i] = named(b, entries.at[i]);
+  return mlirDictionaryAttrGet(b->context, entries.count, items);
 }
 
 MlirAttribute dense_i32_attr(Builder *b, Ints values) {

@@ -68,6 +68,13 @@ void *list_reserve(Builder *b, void *items, int count, int *capacity, size_t ite
     for (int item = 0; item < appended.count; item++)                                              \
       PUSH(b, list, appended.at[item]);                                                            \
   } while (0)
+// A list with items of its own, which outlasts a literal.
+#define COPY(b, list)                                                                              \
+  ({                                                                                               \
+    __typeof__(((void)0, list)) copied = {0}; /* the comma drops a const */                        \
+    APPEND(b, copied, list);                                                                       \
+    copied;                                                                                        \
+  })
 
 typedef struct {
   const char *name;
@@ -76,7 +83,10 @@ typedef struct {
 
 typedef LIST(MlirValue) Values;
 typedef LIST(MlirType) Types;
-typedef LIST(MlirOperation) Ops;
+typedef struct Ops { // a LIST with a tag, for Pass.h to name
+  MlirOperation *at;
+  int count, capacity;
+} Ops;
 typedef LIST(MlirBlock) Blocks;
 typedef LIST(MlirAttribute) Attributes;
 typedef LIST(Attr) Attrs;
@@ -150,6 +160,7 @@ MlirAttribute int_attr(Builder *b, int bits, int64_t value);
 MlirAttribute string_attr(Builder *b, const char *text);
 MlirAttribute symbol_attr(Builder *b, const char *name);
 MlirAttribute array_attr(Builder *b, Attributes items);
+MlirAttribute dictionary_attr(Builder *b, Attrs entries);
 MlirAttribute dense_i32_attr(Builder *b, Ints values); // array<i32: ...>
 MlirAttribute dense_i64_attr(Builder *b, Ints values); // array<i64: ...>
 // For enum attributes that have no C constructor, such as "#arith.fastmath<contract>".

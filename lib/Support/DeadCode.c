@@ -3,10 +3,7 @@
 #include "Support/Inspect.h"
 
 static bool is_dead(Builder *b, MlirOperation op, EffectTest is_effect) {
-  for (int i = 0; i < result_count(op); i++)
-    if (is_used(result(op, i)))
-      return false;
-  if (result_count(op) == 0 || is_effect(op, op))
+  if (result_count(op) == 0 || any_value(results_of(b, op), is_used) || is_effect(op, op))
     return false;
   Ops nested = ops_under(b, op);
   for (int i = 0; i < nested.count; i++)

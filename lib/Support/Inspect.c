@@ -15,6 +15,17 @@ bool op_in_dialect(MlirOperation op, const char *dialect) {
   return op.ptr && strncmp(op_name(op), dialect, length) == 0 && op_name(op)[length] == '.';
 }
 
+bool is_listed(MlirOperation op, const char *names) {
+  for (; op.ptr && *names; names += strspn(names, " ")) {
+    size_t length = strcspn(names, " ");
+    if (strncmp(op_name(op), names, length) == 0 &&
+        (!op_name(op)[length] || names[length - 1] == '.'))
+      return true;
+    names += length;
+  }
+  return false;
+}
+
 Values operands_of(Builder *b, MlirOperation op) { return operands_from(b, op, 0); }
 
 Values operands_from(Builder *b, MlirOperation op, int first) {
@@ -93,6 +104,10 @@ Values arguments_of(Builder *b, MlirBlock block) {
   return values;
 }
 
+Values yielded_values(Builder *b, MlirBlock block) {
+  return operands_of(b, mlirBlockGetTerminator(block));
+}
+
 bool is_public(MlirOperation function) {
   MlirAttribute visibility = get_attr(function, "sym_visibility");
   return !visibility.ptr || strcmp(attr_string(visibility), "public") == 0;
@@ -143,6 +158,14 @@ Ops users_of(Builder *b, MlirValue value) {
   return users;
 }
 
+Ops only_listed(Builder *b, Ops ops, const char *names) {
+  Ops listed = {0};
+  for (int i = 0; i < ops.count; i++)
+    if (is_listed(ops.at[i], names))
+      PUSH(b, listed, ops.at[i]);
+  return listed;
+}
+
 MlirOperation definer(MlirValue value) {
   return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : (MlirOperation){0};
 }
@@ -169,6 +192,13 @@ Types types_of(Builder *b, Values values) {
   for (int i = 0; i < values.count; i++)
     PUSH(b, types, type_of(values.at[i]));
   return types;
+}
+
+bool any_value(Values values, bool (*holds)(MlirValue value)) {
+  for (int i = 0; i < values.count; i++)
+    if (holds(values.at[i]))
+      return true;
+  return false;
 }
 
 bool is_tensor(MlirValue value) { return mlirTypeIsARankedTensor(type_of(value)); }

@@ -9,6 +9,8 @@
 const char *op_name(MlirOperation op);
 bool op_is(MlirOperation op, const char *name);            // false for a null op
 bool op_in_dialect(MlirOperation op, const char *dialect); // false for a null op
+// Whether it is in a list such as "arith.addf math.", where a final dot stands for a whole dialect.
+bool is_listed(MlirOperation op, const char *names);
 
 static inline int operand_count(MlirOperation op) { return (int)mlirOperationGetNumOperands(op); }
 static inline int result_count(MlirOperation op) { return (int)mlirOperationGetNumResults(op); }
@@ -31,6 +33,7 @@ const char *attr_string(MlirAttribute attr); // of a string or a flat symbol ref
 MlirBlock region_block(MlirOperation op, int region); // the region's first block
 static inline MlirBlock body_of(MlirOperation op) { return region_block(op, 0); }
 Values arguments_of(Builder *b, MlirBlock block);
+Values yielded_values(Builder *b, MlirBlock block); // the operands of its terminator
 
 bool is_public(MlirOperation function);
 
@@ -39,6 +42,7 @@ Ops ops_in(Builder *b, MlirBlock block);
 Ops ops_under(Builder *b, MlirOperation root);    // at any depth, in pre-order
 Ops functions_in(Builder *b, MlirOperation root); // with bodies; `root` itself if it is one
 Ops users_of(Builder *b, MlirValue value);        // one entry for each use
+Ops only_listed(Builder *b, Ops ops, const char *names);
 
 //===- Values and types ----------------------------------------------------------------------===//
 
@@ -51,6 +55,7 @@ bool is_used(MlirValue value);
 // Whether the value is a scalar integer `arith.constant`, and which. An i1 gives 0 or 1.
 bool constant_int(MlirValue value, int64_t *number);
 Types types_of(Builder *b, Values values);
+bool any_value(Values values, bool (*holds)(MlirValue value));
 
 bool is_tensor(MlirValue value);      // a ranked builtin one
 MlirType element_type(MlirType type); // the type itself, unless it is shaped

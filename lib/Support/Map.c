@@ -31,3 +31,15 @@ void map_put(Builder *b, Map *map, const void *key, const void *value) {
   map->count += !entry->key;
   *entry = (MapEntry){key, value};
 }
+
+Values map_get_values(Builder *b, const Map *map, Values keys) {
+  Values values = {0};
+  for (int i = 0; i < keys.count; i++)
+    PUSH(b, values, map_get_value(map, keys.at[i]));
+  return values;
+}
+
+void map_put_values(Builder *b, Map *map, Values keys, Values values) {
+  for (int i = 0; i < keys.count; i++)
+    map_put(b, map, keys.at[i].ptr, values.at[i].ptr);
+}

@@ -12,6 +12,8 @@ typedef struct {
 
 void *map_get(const Map *map, const void *key); // null when absent
 void map_put(Builder *b, Map *map, const void *key, const void *value);
+Values map_get_values(Builder *b, const Map *map, Values keys);
+void map_put_values(Builder *b, Map *map, Values keys, Values values);
 
 static inline MlirValue map_get_value(const Map *map, MlirValue key) {
   return (MlirValue){map_get(map, key.ptr)};

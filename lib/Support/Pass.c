@@ -12,11 +12,18 @@ typedef struct {
 } PassRun;
 
 static void run_step(Builder *b, void *data) {
-  const PassRun *run = data;
+  PassRun *run = data;
   if (run->pass->needs_module && !op_is(run->root, "builtin.module"))
     fail(b, "%s runs on a builtin.module, not on %s", run->pass->name, op_name(run->root));
   b->state = run->pass->state;
-  run->pass->run(b, run->root, run->options);
+  Ops ops = run->pass->for_each ? run->pass->for_each(b, run->root) : (Ops){&run->root, 1};
+  for (int i = 0; i < ops.count; i++) {
+    b->loc = mlirOperationGetLocation(ops.at[i]);
+    if (run->pass->apply)
+      run->pass->apply(b, ops.at[i]);
+    else
+      run->pass->run(b, ops.at[i], run->options);
+  }
   b->loc = mlirOperationGetLocation(run->root);
   b->subject = NULL;
   if (!has_room_to_transform(run->root)) // the next pass may be MLIR's, which would not ask

@@ -9,6 +9,7 @@ extern "C" {
 #endif
 
 struct Builder;
+struct Ops;
 
 enum { MAX_PASS_OPTIONS = 8 };
 
@@ -24,6 +25,9 @@ typedef struct PassInfo {
   PassOption options[MAX_PASS_OPTIONS];
   bool only_reads; // so the IR need not be verified again
   void *state;     // the initial `b->state`
+  // A pass without options has `apply` for `run`. It takes the root, or each op of `for_each`.
+  void (*apply)(struct Builder *b, MlirOperation op);
+  struct Ops (*for_each)(struct Builder *b, MlirOperation root);
 } PassInfo;
 
 typedef struct {

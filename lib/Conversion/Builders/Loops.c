@@ -205,8 +205,7 @@ Tensor t_contract(Builder *b, Shape space, Access lhs, Access rhs, Shape shape) 
 }
 
 Tensor build_named(Builder *b, const char *name, Values inputs, Tensor output, Attrs attrs) {
-  Values operands = {0};
-  APPEND(b, operands, inputs);
+  Values operands = COPY(b, inputs);
   PUSH(b, operands, output.value);
   MlirOperation op = build_op(b, (OpSpec){name, operands, TYPES(type_of(output.value)), attrs,
                                           INTS(inputs.count, 1), .regions = 1});

@@ -13,12 +13,8 @@ void erase_replaced(Ops replaced) {
 
 bool may_have_effect(MlirOperation op, MlirOperation part) {
   (void)op;
-  static const char *const pure_dialects[] = {"arith",  "math", "complex",       "tensor",
-                                              "linalg", "scf",  "sparse_tensor", "torch_c"};
-  for (int i = 0; i < COUNT(pure_dialects); i++)
-    if (op_in_dialect(part, pure_dialects[i]))
-      return false;
-  return !is_transparent(part);
+  static const char pure[] = "arith. math. complex. tensor. linalg. scf. sparse_tensor. torch_c.";
+  return !is_listed(part, pure) && !is_transparent(part);
 }
 
 void erase_torch_attrs(MlirOperation op) {

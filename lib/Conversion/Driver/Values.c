@@ -246,8 +246,8 @@ static Reader reader_for(MlirOperation op) {
        .read = read_builtin},
       {"torch.symbolic_int", .read = read_unbound_symbol},
   };
-  for (int i = 0; op.ptr && i < COUNT(readers); i++)
-    if (find_word(readers[i].ops, op_name(op)) >= 0)
+  for (int i = 0; i < COUNT(readers); i++)
+    if (is_listed(op, readers[i].ops))
       return readers[i].read;
   return NULL;
 }

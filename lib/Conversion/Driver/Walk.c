@@ -60,16 +60,11 @@ static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   PUSH(b, c->replaced, op);
 }
 
-static bool any_torch_type(Values values) {
-  for (int i = 0; i < values.count; i++)
-    if (is_torch_type(type_of(values.at[i])))
-      return true;
-  return false;
-}
+static bool is_torch(MlirValue value) { return is_torch_type(type_of(value)); }
 
 static bool touches_torch(Builder *b, MlirOperation op) {
-  return torch_op_name(op) || any_torch_type(operands_of(b, op)) ||
-         any_torch_type(results_of(b, op));
+  return torch_op_name(op) || any_value(operands_of(b, op), is_torch) ||
+         any_value(results_of(b, op), is_torch);
 }
 
 // torch_c.to_builtin_tensor, torch_c.to_i64 and their kin.
@@ -168,7 +163,7 @@ static bool needs_conversion(Builder *b, MlirOperation function) {
   for (int i = 0; i < ops.count; i++)
     if (touches_torch(b, ops.at[i]))
       return true;
-  return any_torch_type(arguments_of(b, body_of(function)));
+  return any_value(arguments_of(b, body_of(function)), is_torch);
 }
 
 void convert_function(Builder *b, Conversion *c, MlirOperation function) {

@@ -22,8 +22,7 @@ static void element(Builder *b, Args *a) {
 
 static void concatenate(Builder *b, Args *a) {
   enum { MAX_JOINED = 1 << 16 }; // a few ops that each double a list would fill the memory
-  Item list = {ITEM_LIST};
-  APPEND(b, list.items, operand_item(b, a, 0).items);
+  Item list = {ITEM_LIST, .items = COPY(b, operand_item(b, a, 0).items)};
   APPEND(b, list.items, operand_item(b, a, 1).items);
   if (list.items.count > MAX_JOINED)
     fail(b, "a joined list may have at most %d elements", MAX_JOINED);

@@ -118,12 +118,10 @@ static MlirType carried_type(Builder *b, Item initial, MlirType declared) {
 // Converts the body, and returns whether to go on, followed by the next carried values.
 static Values convert_trip(Builder *b, Args *a, const TorchLoop *loop, MlirValue counter,
                            Values carried) {
-  Items arguments = {0};
-  PUSH(b, arguments, tensor_item(b, t_number(counter, DTYPE_I64)));
+  Items arguments = ITEMS(tensor_item(b, t_number(counter, DTYPE_I64)));
   APPEND(b, arguments, from_builtin(b, carried, loop->types));
   Items yielded = convert_region(b, a, body_of(a->op), arguments);
-  Values next = {0};
-  PUSH(b, next, scalar_of(b, yielded.at[0], DTYPE_BOOL));
+  Values next = COPY(b, VALUES(scalar_of(b, yielded.at[0], DTYPE_BOOL)));
   APPEND(b, next, to_builtin(b, items_from(yielded, 1), loop->types));
   return next;
 }

@@ -16,15 +16,12 @@ static LoopChoice choose(Builder *b, MlirOperation loop) {
   return is_parallel(b, loop) ? OUTLINE : KEEP_WHOLE;
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  outline_loops(b, module, choose);
-}
+static void run(Builder *b, MlirOperation module) { outline_loops(b, module, choose); }
 
 const PassInfo outline_parallel_loops_pass = {
     "tallow-cpu-outline-loops",
-    .summary = "Move loops over independent slices into kernels, for threads to share", .run = run,
-    .needs_module = true};
+    .summary = "Move loops over independent slices into kernels, for threads to share",
+    .apply = run, .needs_module = true};
 
 static bool emit_loop_op(Emitter *e, MlirOperation op) {
   if (op_is(op, "tensor.insert"))

@@ -6,8 +6,8 @@
 #include "Transforms/Sparse/Spmm.h"
 #include "Target/CPU/Kernel.h"
 #include "Target/CPU/Microkernel.h"
-enum {
 
+enum {
   BUSY_ACCS = 8,    // fewer leave the multiply-add units waiting for each other
   MAX_ACC_SETS = 4, // each takes every so many blocks of a row, to make up that number
   MAX_UNROLLED_WIDTH = 4,
@@ -108,11 +108,9 @@ static void multiply_block(SpmmCode *t, SpmmTile tile, const Index *block, Value
   const Index *first = ix_scale(e->a, read_natural(e, t->p.matrix.columns, block), t->width);
   int64_t unroll = t->width <= MAX_UNROLLED_WIDTH ? t->width : 1;
   Loop loop = open_loop(e, whole_span(e, ix_constant(e->a, t->width / unroll)), accs);
-  Values state = {0};
-  APPEND(e->b, state, loop.carried);
   for (int column = 0; column < unroll; column++)
-    multiply_column(t, tile, block, first, ix_offset(e->a, loop.counter, column), state.at);
-  state = close_loop(e, &loop, state);
+    multiply_column(t, tile, block, first, ix_offset(e->a, loop.counter, column), loop.carried.at);
+  Values state = close_loop(e, &loop, loop.carried);
   for (int i = 0; i < accs.count; i++)
     accs.at[i] = state.at[i];
 }
@@ -124,8 +122,7 @@ static Values multiply_blocks(SpmmCode *t, SpmmTile tile, const Index *begin, co
   int size = t->tile_rows * t->tile_vectors;
   int sets = state.count / size;
   Loop loop = open_loop(e, whole_span(e, rounds), state);
-  state = (Values){0};
-  APPEND(e->b, state, loop.carried);
+  state = loop.carried;
   const Index *first = ix_add(e->a, begin, ix_scale(e->a, loop.counter, sets));
   for (int set = 0; set < sets; set++)
     multiply_block(t, tile, ix_offset(e->a, first, set),
@@ -179,8 +176,7 @@ static void emit_block_row(SpmmCode *t, const Index *block_row) {
   close_loop(e, &tiles, (Values){0});
 }
 
-//===- The epilogue ------------
-//---------------------------------------------------------------===//
+//===- The epilogue ---------------------------------------------------------------------------===//
 
 static Values epilogue_vector(Emitter *e, const Index *position, Values carried, void *data) {
   SpmmCode *t = data;

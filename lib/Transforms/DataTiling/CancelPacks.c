@@ -5,7 +5,6 @@
 #include "Analysis/Sizes.h"
 #include "Analysis/Structured.h"
 #include "Transforms/DataTiling/Rules.h"
-#include "Transforms/Precision/Widening.h"
 #include "Transforms/Sparse/Spmm.h"
 
 enum { MAX_OPS_BETWEEN = 64 };
@@ -22,13 +21,11 @@ typedef struct {
 
 // The lanes past the last token hold any value, so nothing may trap or depend on its position.
 static bool is_lanewise(Builder *b, const Generic *g) {
-  static const char *const pure[] = {"arith.", "math.", "linalg.yield"};
-  static const char *const traps[] = {"arith.ceildivsi", "arith.ceildivui",  "arith.divsi",
-                                      "arith.divui",     "arith.floordivsi", "arith.remsi",
-                                      "arith.remui"};
+  static const char traps[] = "arith.ceildivsi arith.ceildivui arith.divsi arith.divui "
+                              "arith.floordivsi arith.remsi arith.remui";
   Ops body = ops_in(b, g->body);
   for (int i = 0; i < body.count; i++)
-    if (!is_listed(body.at[i], pure, COUNT(pure)) || is_listed(body.at[i], traps, COUNT(traps)))
+    if (!is_listed(body.at[i], "arith. math. linalg.yield") || is_listed(body.at[i], traps))
       return false;
   return !g->reductions && result_count(g->op) == 1 && rank_of(result(g->op, 0)) == g->loops &&
          !is_used(mlirBlockGetArgument(g->body, g->inputs));
@@ -57,8 +54,7 @@ static bool convert_input(Canceller *c, const Generic *g, int position, int feat
   }
   if (is_shared || !has_all_tokens)
     return is_shared;
-  *loops = (Ints){0};
-  APPEND(b, *loops, INTS(0, 1, 2));
+  *loops = COPY(b, INTS(0, 1, 2));
   *input = in_panels(c, *input, dim_with(g, position, feature));
   return input->ptr != NULL;
 }
@@ -75,15 +71,7 @@ static MlirValue generic_in_panels(Canceller *c, MlirOperation op, int features)
       return (MlirValue){0};
   Generator copy = begin_generator(b, sizes_of(b, &c->p->sizes, c->packed),
                                    element_of(result(op, 0)), inputs, loops);
-  Map mapping = {0};
-  for (int i = 0; i < g.inputs; i++)
-    map_put(b, &mapping, mlirBlockGetArgument(g.body, i).ptr,
-            mlirBlockGetArgument(body_of(copy.op), i).ptr);
-  Ops body = ops_in(b, g.body);
-  for (int i = 0; i < body.count; i++)
-    clone_mapped(b, body.at[i], &mapping);
-  b->cursor = copy.outside;
-  return result(copy.op, 0);
+  return end_generate(b, &copy, clone_block(b, g.body, copy.in).at[0]);
 }
 
 // The source's dim of features, if the reshape leaves that dim alone. Else -1.

@@ -9,7 +9,6 @@
 #include "Transforms/DataTiling/Rules.h"
 
 #include <mlir-c/AffineExpr.h>
-#include <mlir-c/BuiltinAttributes.h>
 
 enum {
   MIN_ITERATIONS = 1 << 19,
@@ -38,11 +37,7 @@ static bool has_plain_loops(Builder *b, const Generic *g) {
     if (is_tensor(g->operands.at[i]) &&
         (!has_static_shape(g->operands.at[i]) || reads_window(g, i)))
       return false;
-  Ops body = ops_under(b, g->op);
-  for (int i = 0; i < body.count; i++)
-    if (op_is(body.at[i], "linalg.index"))
-      return false;
-  return true;
+  return !only_listed(b, ops_under(b, g->op), "linalg.index").count;
 }
 
 // Whether some input has all the iterations, and this loop as its last dimension.
@@ -85,7 +80,7 @@ static MlirAffineExpr loop_expr(Builder *b, int loop) {
 }
 
 // A map in which the parts are a new first loop.
-static MlirAttribute split_map(Builder *b, const Generic *g, int position, Split split) {
+static MlirAffineMap split_map(Builder *b, const Generic *g, int position, Split split) {
   LIST(MlirAffineExpr) indices = {0};
   if (position == g->inputs)
     PUSH(b, indices, loop_expr(b, 0));
@@ -98,28 +93,7 @@ static MlirAttribute split_map(Builder *b, const Generic *g, int position, Split
         loop < 0 ? mlirAffineMapGetResult(g->maps[position], dim) : loop_expr(b, loop + 1);
     PUSH(b, indices, loop == split.loop ? mlirAffineAddExprGet(first, index) : index);
   }
-  return mlirAffineMapAttrGet(
-      mlirAffineMapGet(b->context, g->loops + 1, 0, indices.count, indices.at));
-}
-
-static MlirAttribute iterator(Builder *b, bool is_reduction) {
-  return parse_attr(b, is_reduction ? "#linalg.iterator_type<reduction>"
-                                    : "#linalg.iterator_type<parallel>");
-}
-
-// Leaves the cursor in its body.
-static MlirOperation begin_reduction(Builder *b, Values operands, Attributes maps,
-                                     Attributes iterators) {
-  Types elements = {0};
-  for (int i = 0; i < operands.count; i++)
-    PUSH(b, elements, element_of(operands.at[i]));
-  MlirOperation op = build_op(b, (OpSpec){"linalg.generic", operands,
-                                          TYPES(type_of(operands.at[operands.count - 1])),
-                                          ATTRS({"indexing_maps", array_attr(b, maps)},
-                                                {"iterator_types", array_attr(b, iterators)}),
-                                          INTS(operands.count - 1, 1), .regions = 1});
-  move_to_end(b, add_block(b, op, 0, elements));
-  return op;
+  return mlirAffineMapGet(b->context, g->loops + 1, 0, indices.count, indices.at);
 }
 
 static MlirValue reduce_parts(Builder *b, const Generic *g, const Combiner *combiner, Split split) {
@@ -129,7 +103,7 @@ static MlirValue reduce_parts(Builder *b, const Generic *g, const Combiner *comb
   for (int dim = 0; dim < shape.count; dim++)
     PUSH(b, sizes, s_index(b, shape.at[dim]));
   Values operands = {0};
-  Attributes maps = {0};
+  LIST(MlirAffineMap) maps = {0};
   for (int i = 0; i < g->inputs; i++) {
     PUSH(b, operands, g->operands.at[i]);
     PUSH(b, maps, split_map(b, g, i, split));
@@ -138,38 +112,25 @@ static MlirValue reduce_parts(Builder *b, const Generic *g, const Combiner *comb
   MlirValue length = s_index(b, static_extent(b, g, split.loop) / split.parts);
   MlirAffineExpr within = loop_expr(b, split.loop + 1);
   PUSH(b, operands, build_empty(b, VALUES(length), element_of(initial)));
-  PUSH(b, maps, mlirAffineMapAttrGet(mlirAffineMapGet(b->context, g->loops + 1, 0, 1, &within)));
+  PUSH(b, maps, mlirAffineMapGet(b->context, g->loops + 1, 0, 1, &within));
   PUSH(b, operands, build_splat(b, sizes, identity_of(b, combiner, element_of(initial))));
   PUSH(b, maps, split_map(b, g, g->inputs, split));
-  Attributes iterators = {0};
-  for (int loop = -1; loop < g->loops; loop++)
-    PUSH(b, iterators, iterator(b, loop >= 0 && g->is_reduction[loop]));
+  Ints reductions = loops_of_kind(b, g, true);
+  for (int i = 0; i < reductions.count; i++)
+    reductions.at[i]++;
 
-  MlirOperation op = begin_reduction(b, operands, maps, iterators);
-  Map mapping = {0};
-  for (int i = 0; i <= g->inputs; i++)
-    map_put(b, &mapping, mlirBlockGetArgument(g->body, i).ptr,
-            mlirBlockGetArgument(body_of(op), i + (i == g->inputs)).ptr);
-  Ops body = ops_in(b, g->body);
-  for (int i = 0; i < body.count; i++)
-    clone_mapped(b, body.at[i], &mapping);
-  move_before(b, g->op);
-  return result(op, 0);
+  Generator parts = begin_generic(b, operands, maps.at, reductions);
+  parts.in.at[g->inputs] = parts.in.at[g->inputs + 1]; // the old body has no such input
+  return end_generate(b, &parts, clone_block(b, g->body, parts.in).at[0]);
 }
 
 static MlirValue combine_parts(Builder *b, MlirValue parts, MlirValue initial,
                                const Combiner *combiner) {
   int rank = rank_of(parts);
-  MlirAttribute maps[] = {
-      mlirAffineMapAttrGet(mlirAffineMapMultiDimIdentityGet(b->context, rank)),
-      mlirAffineMapAttrGet(mlirAffineMapMinorIdentityGet(b->context, rank, rank - 1))};
-  Attributes iterators = {0};
-  for (int loop = 0; loop < rank; loop++)
-    PUSH(b, iterators, iterator(b, loop == 0));
-  MlirOperation op = begin_reduction(b, VALUES(parts, initial), (Attributes){maps, 2}, iterators);
-  Values terms = arguments_of(b, body_of(op));
-  build_effect(b, "linalg.yield", VALUES(s_binary(b, combiner->op, terms.at[1], terms.at[0])));
-  return result(op, 0);
+  MlirAffineMap maps[] = {mlirAffineMapMultiDimIdentityGet(b->context, rank),
+                          mlirAffineMapMinorIdentityGet(b->context, rank, rank - 1)};
+  Generator sum = begin_generic(b, VALUES(parts, initial), maps, INTS(0));
+  return end_generate(b, &sum, s_binary(b, combiner->op, sum.in.at[1], sum.in.at[0]));
 }
 
 bool split_reduction(DataTiler *p, MlirOperation op) {

@@ -1,5 +1,5 @@
 // Builds the IR that transforms a filter for Winograd's method.
-
+#include "Analysis/Generate.h"
 #include "Support/Scalar.h"
 #include "Transforms/DataTiling/Rules.h"
 
@@ -22,29 +22,21 @@ MlirValue spread_filter(Builder *b, const Generic *g, const Contraction *c) {
   int x = dim_with(g, 1, (int)c->k.at[1]);
   Ints shape = shape_of(b, filter);
   shape.at[y] = shape.at[x] = SPREAD_FILTER_SIDE;
-  MlirOperation op =
-      build_op(b, (OpSpec){"tensor.generate", .results = TYPES(tensor_type(shape, f32_type(b))),
-                           .regions = 1});
-  MlirType index = index_type(b);
-  Cursor outside = move_to_end(b, add_block(b, op, 0, TYPES(index, index, index, index)));
-  Values place = arguments_of(b, body_of(op));
+  Generator spread = begin_tensor_generate(b, tensor_type(shape, f32_type(b)), (Values){0});
+  Values place = spread.position;
   MlirValue rows[FILTER_SIDE];
   for (int i = 0; i < FILTER_SIDE; i++) {
     MlirValue taps[FILTER_SIDE];
     for (int j = 0; j < FILTER_SIDE; j++) {
-      Values operands = VALUES(filter);
-      APPEND(b, operands, place);
-      operands.at[1 + y] = s_index(b, i);
-      operands.at[1 + x] = s_index(b, j);
-      MlirValue tap = build_value(b, "tensor.extract", f32_type(b), operands);
-      taps[j] = s_cast(b, "arith.extf", tap, f64_type(b));
+      Values at = COPY(b, place);
+      at.at[y] = s_index(b, i);
+      at.at[x] = s_index(b, j);
+      taps[j] = s_cast(b, "arith.extf", read_at(b, filter, at), f64_type(b));
     }
     rows[i] = spread_taps(b, taps, place.at[x]);
   }
   MlirValue element = s_cast(b, "arith.truncf", spread_taps(b, rows, place.at[y]), f32_type(b));
-  build_effect(b, "tensor.yield", VALUES(element));
-  b->cursor = outside;
-  return result(op, 0);
+  return end_generate(b, &spread, element);
 }
 
 MlirValue plain_filter(Builder *b, const Generic *g, const Contraction *c, MlirValue spread) {

@@ -60,13 +60,6 @@ static bool has_result_in(const Map *set, MlirOperation op) {
   return false;
 }
 
-static bool has_used_result(MlirOperation op) {
-  for (int i = 0; i < result_count(op); i++)
-    if (is_used(result(op, i)))
-      return true;
-  return false;
-}
-
 // The constant tensors that the rest of the function reads. `behind` gets the ops that are needed
 // only to compute them, last first.
 static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops, Ops *behind) {
@@ -75,7 +68,8 @@ static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops, Ops *b
   Map recomputed = {0};
   for (int i = ops.count - 1; i >= 0; i--) {
     MlirOperation op = ops.at[i];
-    if (map_get(constant_ops, op.ptr) && has_used_result(op) && !has_result_in(&recomputed, op)) {
+    if (map_get(constant_ops, op.ptr) && any_value(results_of(b, op), is_used) &&
+        !has_result_in(&recomputed, op)) {
       PUSH(b, *behind, op);
       continue;
     }
@@ -145,12 +139,9 @@ static MlirAttribute describe(Builder *b, MlirOperation op, Map *ids, int *next_
 static Values add_work(Builder *b, Prepare *p, MlirOperation op, Map *mapping) {
   if (!is_weight(op))
     return results_of(b, clone_mapped(b, op, mapping));
-  MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(ATTR_NAME)),
-                             string_attr(b, resource_name(get_attr(op, "value")))};
-  PUSH(b, p->weight_names, mlirDictionaryAttrGet(b->context, 1, &name));
-  Values weight = {0};
-  PUSH(b, weight, mlirBlockAddArgument(body_of(p->op), type_of(result(op, 0)), b->loc));
-  return weight;
+  MlirAttribute name = string_attr(b, resource_name(get_attr(op, "value")));
+  PUSH(b, p->weight_names, dictionary_attr(b, ATTRS({ATTR_NAME, name})));
+  return COPY(b, VALUES(mlirBlockAddArgument(body_of(p->op), type_of(result(op, 0)), b->loc)));
 }
 
 // Maps an op's results to those of its equal in the prepare function, which is added if it is new.
@@ -162,8 +153,7 @@ static void share_work(Builder *b, Prepare *p, MlirOperation op, Map *mapping) {
     *results = add_work(b, p, op, mapping);
     map_put(b, &p->work, key.ptr, results);
   }
-  for (int i = 0; i < results->count; i++)
-    map_put(b, mapping, result(op, i).ptr, results->at[i].ptr);
+  map_put_values(b, mapping, results_of(b, op), *results);
 }
 
 static int64_t position_in_table(Builder *b, Prepare *p, MlirValue constant) {
@@ -213,8 +203,7 @@ static void hoist(Builder *b, Prepare *p, MlirOperation function, const char *pr
   erase_unused_ops(b, function);
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
+static void run(Builder *b, MlirOperation module) {
   Ops hosts = host_functions(b, module);
   Ops functions = {0};
   for (int i = 0; i < hosts.count; i++) {
@@ -243,5 +232,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo hoist_constants_pass = {
     "tallow-hoist-constants",
-    .summary = "Move what depends only on weights into a function that runs at load", .run = run,
+    .summary = "Move what depends only on weights into a function that runs at load", .apply = run,
     .needs_module = true};

@@ -211,8 +211,7 @@ static void plan_block(Planner *p, MlirBlock block, Values inherited) {
   }
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
+static void run(Builder *b, MlirOperation module) {
   Map functions = functions_by_name(b, module);
   Ops hosts = host_functions(b, module);
   for (int i = 0; i < hosts.count; i++) {
@@ -227,4 +226,4 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 const PassInfo plan_memory_pass = {
     "tallow-plan-memory",
     .summary = "Place tensors in one arena, and mark where the others are copied and freed",
-    .run = run, .needs_module = true};
+    .apply = run, .needs_module = true};

@@ -10,19 +10,16 @@
 #include <mlir-c/BuiltinTypes.h>
 #include <string.h>
 
-static const char *const casts[] = {"arith.extf",   "arith.fptosi", "arith.fptoui",
-                                    "arith.sitofp", "arith.truncf", "arith.uitofp"};
+static const char casts[] =
+    "arith.extf arith.fptosi arith.fptoui arith.sitofp arith.truncf arith.uitofp";
 
 // Ops that do the same to an i16 as to a bf16, once arithmetic is gone. Any other is refused,
 // because it might add up the bits as integers.
-static const char *const movers[] = {
-    "affine.",    "arith.bitcast", "arith.constant",  "arith.select", "bufferization.",
-    "builtin.",   "cf.",           "func.",           "gpu.alloc",    "gpu.dealloc",
-    "gpu.func",   "gpu.launch",    "gpu.launch_func", "gpu.memcpy",   "gpu.memset",
-    "gpu.return", "linalg.",       "memref.",         "ml_program.",  "scf.",
-    "tensor.",    "ub.",           "vector.",
-};
-static const char *const hidden_arithmetic[] = {"affine.parallel", "memref.atomic_rmw"};
+static const char movers[] =
+    "affine. arith.bitcast arith.constant arith.select bufferization. builtin. cf. func. gpu.alloc "
+    "gpu.dealloc gpu.func gpu.launch gpu.launch_func gpu.memcpy gpu.memset gpu.return linalg. "
+    "memref. ml_program. scf. tensor. ub. vector.";
+static const char hidden_arithmetic[] = "affine.parallel memref.atomic_rmw";
 
 static bool is_bf16(MlirType type) { return mlirTypeIsABF16(element_type(type)); }
 
@@ -30,9 +27,7 @@ static const Widening exactly = {is_bf16};
 
 //===- Casts ----------------------------------------------------------------------------------===//
 
-static bool is_cast(MlirOperation op) {
-  return is_listed(op, casts, COUNT(casts)) && applies_to_op(exactly, op);
-}
+static bool is_cast(MlirOperation op) { return is_listed(op, casts) && applies_to_op(exactly, op); }
 
 static void check_rounding_mode(Builder *b, MlirOperation op) {
   enum { TO_NEAREST_EVEN };
@@ -162,8 +157,7 @@ static Values values_defined_by(Builder *b, MlirOperation op) {
 }
 
 static void check_only_moves(Builder *b, MlirOperation op) {
-  if (is_listed(op, movers, COUNT(movers)) &&
-      !is_listed(op, hidden_arithmetic, COUNT(hidden_arithmetic)))
+  if (is_listed(op, movers) && !is_listed(op, hidden_arithmetic))
     return;
   b->loc = mlirOperationGetLocation(op);
   Values values = values_defined_by(b, op);
@@ -209,8 +203,7 @@ static void drop_idle_bitcast(Builder *b, MlirOperation op) {
     replace_op(op, operands_of(b, op));
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
+static void run(Builder *b, MlirOperation module) {
   static void (*const steps[])(Builder *b, MlirOperation op) = {
       generalize_if_computing, widen_arithmetic, scalarize_cast,   replace_cast,
       check_only_moves,        retype,           drop_idle_bitcast};
@@ -224,4 +217,4 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo emulate_bf16_pass = {"tallow-emulate-bf16",
                                     .summary = "Store bf16 as i16, for targets that lack the type",
-                                    .run = run, .needs_module = true};
+                                    .apply = run, .needs_module = true};

@@ -9,18 +9,14 @@
 #include <mlir-c/BuiltinTypes.h>
 
 // A small change of the operand can change their results a lot, so they get the rounded value.
-static const char *const discontinuous[] = {
-    "arith.cmpf", "arith.remf", "math.ceil",  "math.floor",     "math.isfinite",
-    "math.isinf", "math.round", "math.trunc", "math.roundeven", "vector.print",
-};
+static const char discontinuous[] = "arith.cmpf arith.remf math.ceil math.floor math.isfinite "
+                                    "math.isinf math.round math.trunc math.roundeven vector.print";
 
 // Their results need no rounding, so a wider accumulator would gain nothing.
-static const char *const exact[] = {"arith.cmpf",     "arith.maximumf", "arith.maxnumf",
-                                    "arith.minimumf", "arith.minnumf",  "arith.negf",
-                                    "math.absf"};
+static const char exact[] =
+    "arith.cmpf arith.maximumf arith.maxnumf arith.minimumf arith.minnumf arith.negf math.absf";
 
-static const char *const control_flow[] = {"affine.for",   "affine.if", "affine.parallel",
-                                           "affine.yield", "cf.",       "scf."};
+static const char control_flow[] = "affine.for affine.if affine.parallel affine.yield cf. scf.";
 
 static bool is_half_register(MlirType type) {
   return is_half(type) && (!mlirTypeIsAShaped(type) || mlirTypeIsAVector(type));
@@ -34,9 +30,9 @@ static bool is_half_arithmetic(MlirOperation op) {
 }
 
 static void refuse_complex_arithmetic(Builder *b, MlirOperation op) {
-  static const char *const moves[] = {"complex.bitcast", "complex.constant", "complex.create",
-                                      "complex.im", "complex.re"};
-  if (!op_in_dialect(op, "complex") || is_listed(op, moves, COUNT(moves)) ||
+  static const char moves[] =
+      "complex.bitcast complex.constant complex.create complex.im complex.re";
+  if (!op_in_dialect(op, "complex") || is_listed(op, moves) ||
       !applies_to_op((Widening){is_half_complex}, op))
     return;
   b->loc = mlirOperationGetLocation(op);
@@ -55,7 +51,7 @@ static Map find_holders(Builder *b, Ops ops, bool only_rounding) {
     MlirOperation op = ops.at[i];
     if (op_is(op, "affine.parallel") && applies_to_op((Widening){is_half}, op))
       add_with_parents(b, &holders, op); // an attribute names the arithmetic of its reductions
-    else if (is_half_arithmetic(op) && !(only_rounding && is_listed(op, exact, COUNT(exact))))
+    else if (is_half_arithmetic(op) && !(only_rounding && is_listed(op, exact)))
       add_with_parents(b, &holders, mlirOperationGetParentOperation(op));
   }
   return holders;
@@ -148,8 +144,7 @@ static void skip_round_trips(Builder *b, MlirOperation root) {
       mlirOperationDestroy(ops.at[i]);
 }
 
-static void run(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
+static void run(Builder *b, MlirOperation root) {
   Ops ops = ops_under(b, root);
   for (int i = 0; i < ops.count; i++)
     refuse_complex_arithmetic(b, ops.at[i]);
@@ -167,9 +162,8 @@ static void run(Builder *b, MlirOperation root, const char *const *options) {
   for (int i = 0; i < ops.count; i++) {
     MlirOperation op = ops.at[i];
     if (is_half_arithmetic(op) || selects_unrounded(b, op))
-      compute_in_f32(b, is_listed(op, discontinuous, COUNT(discontinuous)) ? rounded : optional,
-                     op);
-    else if (is_listed(op, control_flow, COUNT(control_flow)))
+      compute_in_f32(b, is_listed(op, discontinuous) ? rounded : optional, op);
+    else if (is_listed(op, control_flow))
       widen_control_flow(b, optional, &holders, op);
     else if (op_is(op, "linalg.generic") && map_get(&holders, op.ptr) && has_reduction(b, op))
       widen_accumulators(b, optional, op);
@@ -179,4 +173,4 @@ static void run(Builder *b, MlirOperation root, const char *const *options) {
 
 const PassInfo widen_half_arithmetic_pass = {
     "tallow-widen-half-arithmetic", .summary = "Compute and accumulate f16 and bf16 in f32",
-    .run = run};
+    .apply = run};

@@ -1,52 +1,21 @@
 // Retypes ops in place, so that their attributes and regions need no copying.
 #include "Transforms/Precision/Widening.h"
 #include "Analysis/Dataflow.h"
+#include "Analysis/Generate.h"
 #include "Support/Scalar.h"
 
-#include <mlir-c/AffineMap.h>
-#include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <mlir-c/Dialect/Linalg.h>
 #include <mlir-c/Pass.h>
-#include <string.h>
 
-static const char *const arithmetic[] = {
-    "arith.addf",
-    "arith.cmpf",
-    "arith.divf",
-    "arith.maximumf",
-    "arith.maxnumf",
-    "arith.minimumf",
-    "arith.minnumf",
-    "arith.mulf",
-    "arith.negf",
-    "arith.remf",
-    "arith.subf",
-    "linalg.softmax",
-    "linalg.winograd_filter_transform",
-    "linalg.winograd_input_transform",
-    "linalg.winograd_output_transform",
-    "math.",
-    "vector.contract",
-    "vector.fma",
-    "vector.multi_reduction",
-    "vector.outerproduct",
-    "vector.print",
-    "vector.reduction",
-    "vector.scan",
-};
+static const char arithmetic[] =
+    "arith.addf arith.cmpf arith.divf arith.maximumf arith.maxnumf arith.minimumf arith.minnumf "
+    "arith.mulf arith.negf arith.remf arith.subf linalg.softmax linalg.winograd_filter_transform "
+    "linalg.winograd_input_transform linalg.winograd_output_transform math. vector.contract "
+    "vector.fma vector.multi_reduction vector.outerproduct vector.print vector.reduction "
+    "vector.scan";
 
-bool is_listed(MlirOperation op, const char *const *names, int count) {
-  const char *name = op_name(op);
-  for (int i = 0; i < count; i++) {
-    size_t length = strlen(names[i]);
-    if (strncmp(name, names[i], length) == 0 && (!name[length] || names[i][length - 1] == '.'))
-      return true;
-  }
-  return false;
-}
-
-bool is_arithmetic(MlirOperation op) { return is_listed(op, arithmetic, COUNT(arithmetic)); }
+bool is_arithmetic(MlirOperation op) { return is_listed(op, arithmetic); }
 
 bool applies_to_op(Widening w, MlirOperation op) {
   for (int i = 0; i < operand_count(op); i++)
@@ -59,13 +28,6 @@ bool applies_to_op(Widening w, MlirOperation op) {
 }
 
 //===- Named linalg ops -----------------------------------------------------------------------===//
-
-static Map paired(Builder *b, Values keys, Values values) {
-  Map mapping = {0};
-  for (int i = 0; i < keys.count; i++)
-    map_put(b, &mapping, keys.at[i].ptr, values.at[i].ptr);
-  return mapping;
-}
 
 static bool run_generalization(Builder *b, MlirOperation function) {
   MlirPassManager manager = mlirPassManagerCreate(b->context);
@@ -80,27 +42,21 @@ static bool run_generalization(Builder *b, MlirOperation function) {
 // on a temporary function that holds just this one.
 void generalize(Builder *b, MlirOperation op) {
   if (!op_in_dialect(op, "linalg") || !mlirOperationGetNumRegions(op) ||
-      op_is(op, "linalg.generic") || op_is(op, "linalg.map"))
+      is_listed(op, "linalg.generic linalg.map"))
     return;
   move_before(b, op);
   Values inputs = values_used_by(b, op);
   MlirOperation function =
       build_function(b, "generalized", types_of(b, inputs), types_of(b, results_of(b, op)), true);
-  Values arguments = arguments_of(b, body_of(function));
-  Map inward = paired(b, inputs, arguments);
+  Map inward = {0};
+  map_put_values(b, &inward, inputs, arguments_of(b, body_of(function)));
   move_to_end(b, body_of(function));
   build_effect(b, "func.return", results_of(b, clone_mapped(b, op, &inward)));
   if (!run_generalization(b, function))
     give_up(b);
 
   move_before(b, op);
-  Map outward = paired(b, arguments, inputs);
-  Ops ops = ops_in(b, body_of(function));
-  MlirOperation end = {0};
-  for (int i = 0; i < ops.count; i++)
-    end = clone_mapped(b, ops.at[i], &outward);
-  replace_op(op, operands_of(b, end));
-  mlirOperationDestroy(end);
+  replace_op(op, clone_block(b, body_of(function), inputs));
   mlirOperationDestroy(function);
 }
 
@@ -157,24 +113,10 @@ static MlirValue uninitialized_like(Builder *b, MlirValue model, MlirType elemen
 // Returns the new tensor, or the memref `destination` itself.
 static MlirValue cast_into(Builder *b, const char *name, Attr flag, MlirValue source,
                            MlirValue destination) {
-  int rank = rank_of(source);
-  MlirAttribute map = mlirAffineMapAttrGet(mlirAffineMapMultiDimIdentityGet(b->context, rank));
-  Attributes iterators = {0};
-  for (int dim = 0; dim < rank; dim++)
-    PUSH(b, iterators, parse_attr(b, "#linalg.iterator_type<parallel>"));
-  MlirOperation generic = build_op(
-      b,
-      (OpSpec){"linalg.generic", VALUES(source, destination),
-               is_tensor(destination) ? TYPES(type_of(destination)) : (Types){0},
-               ATTRS({"indexing_maps", array_attr(b, LITERAL(Attributes, MlirAttribute, map, map))},
-                     {"iterator_types", array_attr(b, iterators)}),
-               .segments = INTS(1, 1), .regions = 1});
-  MlirBlock body = add_block(b, generic, 0, TYPES(element_of(source), element_of(destination)));
-  Cursor outside = move_to_end(b, body);
-  MlirValue x = mlirBlockGetArgument(body, 0);
-  build_effect(b, "linalg.yield", VALUES(build_cast(b, name, flag, x, element_of(destination))));
-  b->cursor = outside;
-  return is_tensor(destination) ? result(generic, 0) : destination;
+  MlirAffineMap map = mlirAffineMapMultiDimIdentityGet(b->context, rank_of(source));
+  Generator g =
+      begin_generic(b, VALUES(source, destination), (MlirAffineMap[]){map, map}, (Ints){0});
+  return end_generate(b, &g, build_cast(b, name, flag, g.in.at[0], element_of(destination)));
 }
 
 MlirValue cast_tensor(Builder *b, const char *cast, MlirValue tensor, MlirType element) {

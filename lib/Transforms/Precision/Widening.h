@@ -9,8 +9,6 @@ typedef struct {
   Attr flag;                      // for the new casts; `{0}` for none
 } Widening;
 
-// Whether the op's name is in the list, where an entry that ends in a dot stands for a dialect.
-bool is_listed(MlirOperation op, const char *const *names, int count);
 // Whether the op gives its floats a meaning, rather than moving or casting them.
 bool is_arithmetic(MlirOperation op);
 bool applies_to_op(Widening w, MlirOperation op); // to an operand or a result

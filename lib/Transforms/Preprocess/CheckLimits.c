@@ -82,8 +82,7 @@ static Extent measure_op(Builder *b, Survey *s, MlirOperation op, int depth) {
   return (Extent){extent.ops + 1, extent.depth};
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
+static void run(Builder *b, MlirOperation module) {
   Survey survey = {functions_by_name(b, module)};
   measure_op(b, &survey, module, -1); // the module's own region does not count
   if (!has_room_for_ops(survey.inlined_ops))
@@ -92,5 +91,5 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo check_limits_pass = {
     "tallow-check-limits",
-    .summary = "Refuse IR that is past the limits on shape, nesting and inlining", .run = run,
+    .summary = "Refuse IR that is past the limits on shape, nesting and inlining", .apply = run,
     .needs_module = true, .only_reads = true};

@@ -11,56 +11,30 @@
 
 #include <mlir-c/BuiltinTypes.h>
 
-static MlirAttribute one_group(Builder *b, int rank) {
-  Attributes dims = {0};
-  for (int dim = 0; dim < rank; dim++)
-    PUSH(b, dims, int_attr(b, 64, dim));
-  MlirAttribute group = array_attr(b, dims);
-  return array_attr(b, (Attributes){&group, 1, 0});
-}
-
-static MlirValue flatten(Builder *b, MlirValue tensor) {
-  int64_t count = element_count(b, tensor);
-  MlirType flat = tensor_type(INTS(count), element_of(tensor));
-  if (rank_of(tensor) == 1)
-    return tensor;
-  if (rank_of(tensor) > 1)
-    return build_value_with(b, "tensor.collapse_shape", flat, VALUES(tensor),
-                            ATTRS({"reassociation", one_group(b, rank_of(tensor))}));
-  return build_value_with(b, "tensor.expand_shape", flat, VALUES(tensor),
-                          ATTRS({"reassociation", array_attr(b, (Attributes){0})},
-                                {"static_output_shape", dense_i64_attr(b, INTS(1))}));
+static MlirType flat_type(Builder *b, MlirValue tensor) {
+  return tensor_type(INTS(element_count(b, tensor)), element_of(tensor));
 }
 
 static MlirValue shape_element(Builder *b, MlirValue shape, int dim) {
   MlirOperation op = definer(shape);
-  MlirValue position = s_index(b, dim);
-  MlirValue size =
-      op_is(op, "tensor.from_elements")
-          ? operand(op, dim)
-          : build_value(b, "tensor.extract", element_of(shape), VALUES(shape, position));
+  Values at = VALUES(s_index(b, dim));
+  MlirValue size = op_is(op, "tensor.from_elements") ? operand(op, dim) : read_at(b, shape, at);
   return mlirTypeIsAIndex(type_of(size)) ? size
                                          : s_cast(b, "arith.index_cast", size, index_type(b));
 }
 
 // A reshape takes its sizes in a tensor. A collapse followed by an expansion takes them as scalars.
 static MlirValue split_reshape(Builder *b, MlirOperation op) {
+  MlirValue source = operand(op, 0);
   MlirValue reshaped = result(op, 0);
+  MlirValue flat = reshape_vector(b, source, flat_type(b, source), (Values){0});
+  flat = cast_to_type(b, flat, flat_type(b, reshaped));
   Ints shape = shape_of(b, reshaped);
-  MlirValue flat = flatten(b, operand(op, 0));
-  flat = cast_to_type(b, flat, tensor_type(INTS(element_count(b, reshaped)), element_of(flat)));
-  if (shape.count == 1)
-    return flat;
-  if (shape.count == 0)
-    return build_value_with(b, "tensor.collapse_shape", type_of(reshaped), VALUES(flat),
-                            ATTRS({"reassociation", array_attr(b, (Attributes){0})}));
-  Values operands = VALUES(flat);
-  for (int dim = 0; dim < shape.count; dim++)
+  Values sizes = {0};
+  for (int dim = 0; shape.count > 1 && dim < shape.count; dim++)
     if (shape.at[dim] == DYNAMIC)
-      PUSH(b, operands, shape_element(b, operand(op, 1), dim));
-  return build_value_with(b, "tensor.expand_shape", type_of(reshaped), operands,
-                          ATTRS({"reassociation", one_group(b, shape.count)},
-                                {"static_output_shape", dense_i64_attr(b, shape)}));
+      PUSH(b, sizes, shape_element(b, operand(op, 1), dim));
+  return reshape_vector(b, flat, type_of(reshaped), sizes);
 }
 
 static void empty_unread_operands(Builder *b, Map *known, MlirOperation op) {
@@ -87,7 +61,6 @@ static void check_types(Builder *b, Values values) {
 }
 
 static void normalize_function(Builder *b, MlirOperation function) {
-  b->loc = mlirOperationGetLocation(function);
   if (get_attr(function, ATTR_ARENA_BYTES).ptr)
     fail(b, "this function has kernels and a memory plan already: run a target's codegen pipeline, "
             "such as tallow-cpu-codegen-pipeline");
@@ -108,13 +81,7 @@ static void normalize_function(Builder *b, MlirOperation function) {
   erase_unused_ops(b, function);
 }
 
-static void run(Builder *b, MlirOperation root, const char *const *options) {
-  (void)options;
-  Ops functions = host_functions(b, root);
-  for (int i = 0; i < functions.count; i++)
-    normalize_function(b, functions.at[i]);
-}
-
 const PassInfo normalize_tensors_pass = {
     "tallow-normalize-tensors",
-    .summary = "Compute sizes from scalars, not from the tensors that have them", .run = run};
+    .summary = "Compute sizes from scalars, not from the tensors that have them",
+    .for_each = host_functions, .apply = normalize_function};

@@ -89,7 +89,7 @@ static MlirValue coordinate_list(Lowerer *l, MlirValue both, int dim, int which)
   Builder *b = l->b;
   Generator g = begin_generate(b, VALUES(length_of(l, both, !dim)), element_of(both));
   MlirValue at[2];
-  at[!dim] = generated_position(b, &g).at[0];
+  at[!dim] = g.position.at[0];
   at[dim] = s_index(b, which);
   return end_generate(b, &g, read_at(b, both, (Values){at, 2}));
 }
@@ -103,15 +103,9 @@ static MlirValue blocked_values(Lowerer *l, MlirValue values, MlirValue count,
   Values sizes = VALUES(count, height, width);
   if (rank_of(values) == 1) {
     MlirValue length = s_mul(b, count, s_mul(b, height, width));
-    Values operands =
-        VALUES(cast_to_type(b, values, sized_type(b, VALUES(length), element_of(values))));
+    values = cast_to_type(b, values, sized_type(b, VALUES(length), element_of(values)));
     MlirType type = sized_type(b, sizes, element_of(values));
-    if (!mlirShapedTypeHasStaticShape(type))
-      PUSH(b, operands, count);
-    values =
-        build_value_with(b, "tensor.expand_shape", type, operands,
-                         ATTRS({"reassociation", parse_attr(b, "[[0, 1, 2]]")},
-                               {"static_output_shape", dense_i64_attr(b, shape_of_type(b, type))}));
+    values = reshape_vector(b, values, type, (Values){&count, !mlirShapedTypeHasStaticShape(type)});
   }
   return layout.by_columns ? transposed_blocks(b, values, count) : values;
 }
@@ -158,7 +152,7 @@ static MlirValue all_rows(Lowerer *l, MlirValue rows, MlirValue positions) {
     build_assert(b, s_compare(b, EQ, position, end ? count : s_index(b, 0)),
                  "a sparse tensor has positions that do not span its values");
   }
-  return end_generate(b, &g, mlirBlockGetArgument(body_of(g.op), 0));
+  return end_generate(b, &g, g.in.at[0]);
 }
 
 static void lower_assemble(Lowerer *l, MlirOperation op) {
@@ -185,13 +179,12 @@ typedef struct {
   MlirBlock body;
   Attributes dictionaries; // of the function's arguments
   const char *name;
-} Ports;
+} Parameters;
 
-static MlirValue add_port(Builder *b, Ports *tensors, const char *part, MlirType type) {
-  MlirNamedAttribute name = {mlirIdentifierGet(b->context, string_ref(ATTR_NAME)),
-                             string_attr(b, format(b, "%s.%s", tensors->name, part))};
-  PUSH(b, tensors->dictionaries, mlirDictionaryAttrGet(b->context, 1, &name));
-  return mlirBlockInsertArgument(tensors->body, tensors->dictionaries.count - 1, type, b->loc);
+static MlirValue add_parameter(Builder *b, Parameters *p, const char *part, MlirType type) {
+  MlirAttribute name = string_attr(b, format(b, "%s.%s", p->name, part));
+  PUSH(b, p->dictionaries, dictionary_attr(b, ATTRS({ATTR_NAME, name})));
+  return mlirBlockInsertArgument(p->body, p->dictionaries.count - 1, type, b->loc);
 }
 
 static MlirType index_list(Builder *b, Ints shape, int bits) {
@@ -199,7 +192,7 @@ static MlirType index_list(Builder *b, Ints shape, int bits) {
 }
 
 // A cast from nothing stands in for the argument, until its users are gone.
-static void split_argument(Lowerer *l, MlirValue argument, Ports *tensors) {
+static void split_argument(Lowerer *l, MlirValue argument, Parameters *p) {
   Builder *b = l->b;
   SparseFormat layout = read_format(b, type_of(argument));
   Ints shape = shape_of(b, argument);
@@ -210,47 +203,46 @@ static void split_argument(Lowerer *l, MlirValue argument, Ports *tensors) {
   Matrix m = {0};
   if (layout.is_coo) {
     MlirValue both =
-        add_port(b, tensors, "indices", index_list(b, INTS(2, DYNAMIC), layout.coordinate_bits));
+        add_parameter(b, p, "indices", index_list(b, INTS(2, DYNAMIC), layout.coordinate_bits));
     m.rows = coordinate_list(l, both, 0, layout.by_columns);
     m.columns = coordinate_list(l, both, 0, !layout.by_columns);
   } else {
-    m.positions = add_port(b, tensors, layout.by_columns ? "ccol_indices" : "crow_indices",
-                           index_list(b, INTS(DYNAMIC), layout.position_bits));
-    m.columns = add_port(b, tensors, layout.by_columns ? "row_indices" : "col_indices",
-                         index_list(b, INTS(DYNAMIC), layout.coordinate_bits));
+    m.positions = add_parameter(b, p, layout.by_columns ? "ccol_indices" : "crow_indices",
+                                index_list(b, INTS(DYNAMIC), layout.position_bits));
+    m.columns = add_parameter(b, p, layout.by_columns ? "row_indices" : "col_indices",
+                              index_list(b, INTS(DYNAMIC), layout.coordinate_bits));
   }
   Ints blocks = INTS(DYNAMIC, layout.block_rows, layout.block_columns);
   blocks.count = layout.block_rows * layout.block_columns > 1 ? 3 : 1;
-  m.values = add_port(b, tensors, "values", tensor_type(blocks, element_of(argument)));
+  m.values = add_parameter(b, p, "values", tensor_type(blocks, element_of(argument)));
   Values sizes = {0};
   for (int dim = 0; dim < 2; dim++)
     PUSH(b, sizes,
-         shape.at[dim] == DYNAMIC ? add_port(b, tensors, dim ? "columns" : "rows", index_type(b))
+         shape.at[dim] == DYNAMIC ? add_parameter(b, p, dim ? "columns" : "rows", index_type(b))
                                   : s_index(b, shape.at[dim]));
-  define_from_lists(l, stand_in, m, sizes, format(b, "the sparse argument '%s'", tensors->name));
+  define_from_lists(l, stand_in, m, sizes, format(b, "the sparse argument '%s'", p->name));
   b->cursor = after;
 }
 
 static void split_arguments(Lowerer *l, MlirOperation function) {
   Builder *b = l->b;
-  Ports tensors = {body_of(function)};
-  Values arguments = arguments_of(b, tensors.body);
+  Parameters p = {body_of(function)};
+  Values arguments = arguments_of(b, p.body);
   MlirAttribute old = get_attr(function, "arg_attrs");
-  move_to_start(b, tensors.body);
+  move_to_start(b, p.body);
   for (int i = 0; i < arguments.count; i++) {
     if (!is_sparse(arguments.at[i])) {
-      PUSH(b, tensors.dictionaries,
-           old.ptr ? mlirArrayAttrGetElement(old, i) : mlirDictionaryAttrGet(b->context, 0, NULL));
+      PUSH(b, p.dictionaries,
+           old.ptr ? mlirArrayAttrGetElement(old, i) : dictionary_attr(b, (Attrs){0}));
       continue;
     }
     MlirAttribute name = get_signature_attr(function, "arg_attrs", i, ATTR_NAME);
-    tensors.name =
-        name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : format(b, "arg%d", i);
+    p.name = name.ptr && mlirAttributeIsAString(name) ? attr_string(name) : format(b, "arg%d", i);
     b->loc = mlirValueGetLocation(arguments.at[i]);
-    split_argument(l, arguments.at[i], &tensors);
-    mlirBlockEraseArgument(tensors.body, (unsigned)tensors.dictionaries.count);
+    split_argument(l, arguments.at[i], &p);
+    mlirBlockEraseArgument(p.body, (unsigned)p.dictionaries.count);
   }
-  set_attr(function, "arg_attrs", array_attr(b, tensors.dictionaries));
+  set_attr(function, "arg_attrs", array_attr(b, p.dictionaries));
   update_function_type(b, function);
 }
 
@@ -285,15 +277,15 @@ static bool lower_transposition(Lowerer *l, const Generic *g) {
   return true;
 }
 
-static bool lower_product(Lowerer *l, const Generic *g) {
+static bool lower_matmul(Lowerer *l, const Generic *g) {
   Builder *b = l->b;
   if (!multiplies_and_adds(g) || g->loops != 3 || g->reductions != 1 ||
       is_sparse(g->operands.at[0]) == is_sparse(g->operands.at[1]))
     return false;
   int sparse = is_sparse(g->operands.at[1]);
   int k = g->is_reduction[1] + (2 * g->is_reduction[2]);
-  int sparse_depth = dim_with(g, sparse, k);
-  int row = sparse_depth < 0 ? -1 : loop_at(g, sparse, !sparse_depth);
+  int k_dim = dim_with(g, sparse, k);
+  int row = k_dim < 0 ? -1 : loop_at(g, sparse, !k_dim);
   int token = 3 - k - row; // the one loop that is left
   MlirValue dense = g->operands.at[!sparse];
   MlirValue initial = g->operands.at[2];
@@ -301,16 +293,15 @@ static bool lower_product(Lowerer *l, const Generic *g) {
       dim_with(g, !sparse, k) < 0 || dim_with(g, !sparse, token) < 0)
     return false;
 
-  Spmm product = {compressed_of(l, g->operands.at[sparse], sparse_depth == 0), dense,
-                  dim_with(g, !sparse, token) ? TOKENS_LAST : TOKENS_FIRST,
-                  dim_with(g, 2, token) ? TOKENS_LAST : TOKENS_FIRST, .padding = 1};
-  Values sizes = matrix_sizes(b, product.matrix, dim_with(g, 2, row));
+  Spmm spmm = {compressed_of(l, g->operands.at[sparse], k_dim == 0), dense,
+               dim_with(g, !sparse, token) ? TOKENS_LAST : TOKENS_FIRST,
+               dim_with(g, 2, token) ? TOKENS_LAST : TOKENS_FIRST, .padding = 1};
+  Values sizes = matrix_sizes(b, spmm.matrix, dim_with(g, 2, row));
   sizes.at[dim_with(g, 2, token)] = length_of(l, dense, dim_with(g, !sparse, token));
-  MlirValue terms = build_spmm(b, product, sizes, element_of(initial));
+  MlirValue terms = build_spmm(b, spmm, sizes, element_of(initial));
   Generator sum = begin_generator(b, sizes, element_of(initial), VALUES(initial, terms),
                                   (Ints[]){INTS(0, 1), INTS(0, 1)});
-  Values both = arguments_of(b, body_of(sum.op));
-  MlirValue acc = end_generate(b, &sum, s_add(b, both.at[0], both.at[1]));
+  MlirValue acc = end_generate(b, &sum, s_add(b, sum.in.at[0], sum.in.at[1]));
   mlirValueReplaceAllUsesOfWith(result(g->op, 0), cast_to_type(b, acc, type_of(initial)));
   return true;
 }
@@ -322,7 +313,7 @@ static bool lower_generic(Lowerer *l, MlirOperation op) {
     return false;
   if (is_sparse(result(op, 0)))
     return lower_transposition(l, &g);
-  if (lower_product(l, &g))
+  if (lower_matmul(l, &g))
     return true;
   // The sparsifier needs one order of the loops to suit all operands.
   Matrix *matrices = NEW(b, Matrix, g.operands.count);
@@ -333,21 +324,13 @@ static bool lower_generic(Lowerer *l, MlirOperation op) {
   return true;
 }
 
-static bool any_sparse(Values values) {
-  for (int i = 0; i < values.count; i++)
-    if (is_sparse(values.at[i]))
-      return true;
-  return false;
-}
-
 static void lower_op(Lowerer *l, MlirOperation op) {
   Builder *b = l->b;
-  bool takes_sparse = any_sparse(operands_of(b, op));
-  bool gives_sparse = any_sparse(results_of(b, op));
+  bool takes_sparse = any_value(operands_of(b, op), is_sparse);
+  bool gives_sparse = any_value(results_of(b, op), is_sparse);
   if (op_is(op, "sparse_tensor.assemble"))
     lower_assemble(l, op);
-  else if ((op_is(op, "sparse_tensor.convert") || op_is(op, "tensor.cast")) && takes_sparse &&
-           gives_sparse)
+  else if (is_listed(op, "sparse_tensor.convert tensor.cast") && takes_sparse && gives_sparse)
     lower_conversion(l, op);
   else if (op_is(op, "tensor.dim"))
     lower_dim(l, op);
@@ -363,9 +346,10 @@ static void lower_function(Builder *b, MlirOperation function) {
   Ops ops = ops_under(b, function);
   Ops lowered = {0};
   for (int i = 0; i < ops.count; i++)
-    if (any_sparse(operands_of(b, ops.at[i])) || any_sparse(results_of(b, ops.at[i])))
+    if (any_value(operands_of(b, ops.at[i]), is_sparse) ||
+        any_value(results_of(b, ops.at[i]), is_sparse))
       PUSH(b, lowered, ops.at[i]);
-  bool has_arguments = any_sparse(arguments_of(b, body_of(function)));
+  bool has_arguments = any_value(arguments_of(b, body_of(function)), is_sparse);
   if (has_arguments)
     split_arguments(&l, function);
   for (int i = 0; i < lowered.count; i++) {
@@ -376,13 +360,6 @@ static void lower_function(Builder *b, MlirOperation function) {
     erase_unused_ops(b, function);
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  Ops functions = host_functions(b, module);
-  for (int i = 0; i < functions.count; i++)
-    lower_function(b, functions.at[i]);
-}
-
-const PassInfo lower_sparse_pass = {"tallow-lower-sparse",
-                                    .summary = "Replace sparse tensors by their indices and values",
-                                    .run = run, .needs_module = true};
+const PassInfo lower_sparse_pass = {
+    "tallow-lower-sparse", .summary = "Replace sparse tensors by their indices and values",
+    .for_each = host_functions, .apply = lower_function, .needs_module = true};

@@ -51,7 +51,7 @@ static MlirValue checked_coordinates(Builder *b, MlirValue coordinates, MlirValu
                                      MlirValue count, const char *subject) {
   MlirType type = coordinate_type(b, count);
   Generator g = begin_generate(b, VALUES(length), type);
-  MlirValue index = read_index(b, coordinates, generated_position(b, &g).at[0]);
+  MlirValue index = read_index(b, coordinates, g.position.at[0]);
   MlirValue fits = s_compare(b, ULT, index, count);
   build_assert(b, fits, format(b, "%s has an index that is out of range", subject));
   return end_generate(b, &g, index_as(b, s_select(b, fits, index, s_index(b, 0)), type));
@@ -60,7 +60,7 @@ static MlirValue checked_coordinates(Builder *b, MlirValue coordinates, MlirValu
 static MlirValue checked_positions(Builder *b, Matrix m, const char *subject) {
   Generator g = begin_generate(b, VALUES(next_index(b, m.row_count)), int_type(b, 64));
   MlirValue zero = s_index(b, 0);
-  MlirValue row = generated_position(b, &g).at[0];
+  MlirValue row = g.position.at[0];
   MlirValue position = read_index(b, m.positions, row);
   MlirValue next = end_of_row(b, m, row);
   MlirValue least = s_select(b, s_compare(b, EQ, row, m.row_count), m.block_count, zero);
@@ -93,11 +93,8 @@ Matrix checked_matrix(Builder *b, Matrix m, const char *subject) {
 //===- Rearranging blocks ---------------------------------------------------------------------===//
 
 static Values value_sizes(Builder *b, MlirValue blocks, int64_t height, int64_t width) {
-  Values sizes = {0};
-  PUSH(b, sizes, blocks);
-  PUSH(b, sizes, s_index(b, height));
-  PUSH(b, sizes, s_index(b, width));
-  return sizes;
+  MlirValue rows = s_index(b, height);
+  return COPY(b, VALUES(blocks, rows, s_index(b, width)));
 }
 
 // The same matrix with a row for each block, in place of positions.
@@ -117,7 +114,7 @@ MlirValue transposed_blocks(Builder *b, MlirValue values, MlirValue block_count)
     return values;
   Generator g = begin_generator(b, value_sizes(b, block_count, shape.at[2], shape.at[1]),
                                 element_of(values), VALUES(values), &INTS(0, 2, 1));
-  return end_generate(b, &g, mlirBlockGetArgument(body_of(g.op), 0));
+  return end_generate(b, &g, g.in.at[0]);
 }
 
 Matrix transposed_matrix(Builder *b, Matrix m) {
@@ -136,7 +133,7 @@ static Matrix reordered(Builder *b, Matrix m, MlirValue order, MlirValue count, 
     MlirType element = element_of(*parts[i]);
     Values sizes = value_sizes(b, count, block_height(b, m), block_width(b, m));
     Generator g = begin_generate(b, (Values){sizes.at, rank_of(*parts[i])}, element);
-    Values at = generated_position(b, &g);
+    Values at = g.position;
     MlirValue place = index_from(b, read_at(b, order, VALUES(s_index(b, 0), at.at[0])));
     at.at[0] = pads ? s_min(b, place, last) : place;
     MlirValue item = read_at(b, *parts[i], at);
@@ -160,7 +157,7 @@ Matrix compressed_matrix(Builder *b, Matrix m) {
   m.positions = running_accs(b, lengths, next_index(b, m.row_count), i64, ACC_BEFORE);
   Values one_row = VALUES(s_index(b, 1), m.block_count);
   Generator g = begin_generator(b, one_row, element_of(m.rows), VALUES(m.rows), &INTS(1));
-  MlirValue keys = end_generate(b, &g, mlirBlockGetArgument(body_of(g.op), 0));
+  MlirValue keys = end_generate(b, &g, g.in.at[0]);
 
   MlirValue zero = s_index(b, 0);
   Control loop = begin_count(b, m.block_count, VALUES(m.positions, build_empty(b, one_row, i64)));
@@ -181,7 +178,7 @@ Matrix padded_matrix(Builder *b, Matrix m, int64_t multiple) {
   MlirValue spare = s_index(b, multiple - 1);
   MlirValue bounds = next_index(b, m.row_count);
   Generator g = begin_generate(b, VALUES(bounds), i64);
-  MlirValue row = generated_position(b, &g).at[0];
+  MlirValue row = g.position.at[0];
   MlirValue end = end_of_row(b, m, row);
   MlirValue length = s_add(b, s_sub(b, end, read_index(b, m.positions, row)), spare);
   MlirValue lengths = end_generate(b, &g, index_as(b, s_mul(b, s_div(b, length, step), step), i64));
@@ -192,7 +189,7 @@ Matrix padded_matrix(Builder *b, Matrix m, int64_t multiple) {
   padded.block_count = s_add(b, m.block_count, s_mul(b, m.row_count, spare));
   MlirValue rows = listed_matrix(b, padded).rows;
   g = begin_generate(b, VALUES(s_index(b, 1), padded.block_count), i64);
-  MlirValue slot = generated_position(b, &g).at[1];
+  MlirValue slot = g.position.at[1];
   row = read_index(b, rows, slot);
   MlirValue place = s_sub(b, slot, read_index(b, padded.positions, row));
   place = s_add(b, place, read_index(b, m.positions, row));
@@ -218,7 +215,7 @@ Matrix converted_matrix(Builder *b, Matrix m, MlirType element) {
     fail(b, "a sparse tensor can change its element type only from one float to another");
   Values sizes = value_sizes(b, m.block_count, block_height(b, m), block_width(b, m));
   Generator g = begin_generator(b, sizes, element, VALUES(m.values), &INTS(0, 1, 2));
-  m.values = end_generate(b, &g, convert_float(b, mlirBlockGetArgument(body_of(g.op), 0), element));
+  m.values = end_generate(b, &g, convert_float(b, g.in.at[0], element));
   return m;
 }
 
@@ -241,7 +238,7 @@ static Matrix unblocked(Builder *b, Matrix m) {
     Values sizes = value_sizes(b, single.block_count, 1, 1);
     MlirType element = i ? int_type(b, 64) : element_of(m.values);
     Generator g = begin_generate(b, (Values){sizes.at, rank_of(sources[i])}, element);
-    MlirValue number = generated_position(b, &g).at[0];
+    MlirValue number = g.position.at[0];
     MlirValue at[3] = {s_div(b, number, block.at[0])};
     at[1] = s_rem(b, s_div(b, number, block.at[2]), block.at[1]);
     at[2] = s_rem(b, number, block.at[2]);

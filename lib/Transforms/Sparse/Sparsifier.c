@@ -2,7 +2,6 @@
 // result. Its loops work on memrefs, so they are copied back as loops that carry a tensor.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
-#include "Analysis/InPlace.h"
 #include "Analysis/Sizes.h"
 #include "Analysis/Structured.h"
 #include "Support/Scalar.h"
@@ -86,15 +85,7 @@ static void run_sparsifier(Builder *b, MlirOperation module) {
 //===- The way back ---------------------------------------------------------------------------===//
 
 static Values mapped_operands(Sparsifier *s, MlirOperation op, int first) {
-  Values operands = operands_from(s->b, op, first);
-  for (int i = 0; i < operands.count; i++)
-    operands.at[i] = map_get_value(&s->mapping, operands.at[i]);
-  return operands;
-}
-
-static void map_values(Sparsifier *s, Values from, Values to) {
-  for (int i = 0; i < from.count; i++)
-    map_put(s->b, &s->mapping, from.at[i].ptr, to.at[i].ptr);
+  return map_get_values(s->b, &s->mapping, operands_from(s->b, op, first));
 }
 
 static _Noreturn void refuse(Sparsifier *s, MlirOperation op) {
@@ -108,16 +99,11 @@ static Matrix matrix_read_by(Sparsifier *s, MlirOperation op) {
   return s->matrices[mlirBlockArgumentGetArgNumber(operand(op, 0))];
 }
 
-static MlirValue copy_positions(Sparsifier *s, MlirOperation op) {
-  return matrix_read_by(s, op).positions;
-}
-
-static MlirValue copy_coordinates(Sparsifier *s, MlirOperation op) {
-  return matrix_read_by(s, op).columns;
-}
-
-static MlirValue copy_values(Sparsifier *s, MlirOperation op) {
-  return matrix_read_by(s, op).values;
+static MlirValue copy_list(Sparsifier *s, MlirOperation op) {
+  Matrix m = matrix_read_by(s, op);
+  if (op_is(op, "sparse_tensor.values"))
+    return m.values;
+  return op_is(op, "sparse_tensor.positions") ? m.positions : m.columns;
 }
 
 static MlirValue copy_dim(Sparsifier *s, MlirOperation op) {
@@ -163,19 +149,15 @@ static MlirValue copy_result(Sparsifier *s, MlirOperation op) {
 }
 
 static const struct {
-  const char *op;
+  const char *ops;
   MlirValue (*copy)(Sparsifier *s, MlirOperation op);
 } copiers[] = {
     {"bufferization.to_buffer", .copy = copy_buffer},
     {"bufferization.to_tensor", .copy = copy_result},
-    {"linalg.fill", .copy = copy_write},
+    {"linalg.fill memref.store", .copy = copy_write},
     {"memref.load", .copy = copy_load},
-    {"memref.store", .copy = copy_write},
-    {"sparse_tensor.coordinates", .copy = copy_coordinates},
-    {"sparse_tensor.lvl", .copy = copy_dim},
-    {"sparse_tensor.positions", .copy = copy_positions},
-    {"sparse_tensor.values", .copy = copy_values},
-    {"tensor.dim", .copy = copy_dim},
+    {"sparse_tensor.coordinates sparse_tensor.positions sparse_tensor.values", .copy = copy_list},
+    {"sparse_tensor.lvl tensor.dim", .copy = copy_dim},
 };
 
 static Values copy_block(Sparsifier *s, MlirBlock block);
@@ -200,26 +182,26 @@ static void copy_control_flow(Sparsifier *s, MlirOperation op) {
       PUSH(b, types, type_of(before));
     MlirBlock block = add_block(b, copy, region, types);
     Cursor outside = move_to_end(b, block);
-    map_values(s, arguments, arguments_of(b, block));
+    map_put_values(b, &s->mapping, arguments, arguments_of(b, block));
     s->tensor = is_loop ? mlirBlockGetArgument(block, arguments.count) : before;
     Values yielded = source.ptr ? copy_block(s, source) : (Values){0};
     PUSH(b, yielded, s->tensor);
     build_effect(b, source.ptr ? op_name(mlirBlockGetTerminator(source)) : "scf.yield", yielded);
     b->cursor = outside;
   }
-  map_values(s, results_of(b, op), results_of(b, copy));
+  map_put_values(b, &s->mapping, results_of(b, op), results_of(b, copy));
   s->tensor = result(copy, results.count - 1);
 }
 
 static void copy_op(Sparsifier *s, MlirOperation op) {
   for (int i = 0; i < COUNT(copiers); i++)
-    if (op_is(op, copiers[i].op)) {
-      map_values(s, results_of(s->b, op), VALUES(copiers[i].copy(s, op)));
+    if (is_listed(op, copiers[i].ops)) {
+      map_put_values(s->b, &s->mapping, results_of(s->b, op), VALUES(copiers[i].copy(s, op)));
       return;
     }
-  if (is_loop(op) || op_is(op, "scf.if"))
+  if (is_listed(op, "scf.for scf.while scf.if"))
     copy_control_flow(s, op);
-  else if (op_in_dialect(op, "arith") || op_in_dialect(op, "math") || op_in_dialect(op, "complex"))
+  else if (is_listed(op, "arith. math. complex."))
     clone_mapped(s->b, op, &s->mapping);
   else
     refuse(s, op);

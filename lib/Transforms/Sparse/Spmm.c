@@ -53,8 +53,7 @@ MlirValue build_spmm(Builder *b, Spmm spmm, Values sizes, MlirType element) {
   Generator g = begin_generate(b, sizes, element);
   set_attr(g.op, ATTR_SPARSE,
            dense_i64_attr(b, INTS(spmm.dense_layout, spmm.result_layout, spmm.padding)));
-  Values at = generated_position(b, &g);
-  MlirValue feature = at.at[feature_dim(spmm.result_layout)];
+  MlirValue feature = g.position.at[feature_dim(spmm.result_layout)];
   MlirValue height = s_index(b, block_height(b, spmm.matrix));
   MlirValue row = s_div(b, feature, height);
   MlirValue row_in_block = s_rem(b, feature, height);
@@ -66,10 +65,10 @@ MlirValue build_spmm(Builder *b, Spmm spmm, Values sizes, MlirType element) {
   if (spmm.padding > 1) {
     Control run = begin_count(b, step, blocks.carried);
     MlirValue block = s_add(b, blocks.counter, run.counter);
-    acc = add_block_row(b, &spmm, at, block, row_in_block, run.carried.at[0]);
+    acc = add_block_row(b, &spmm, g.position, block, row_in_block, run.carried.at[0]);
     acc = end_control(b, &run, VALUES(acc)).at[0];
   } else {
-    acc = add_block_row(b, &spmm, at, blocks.counter, row_in_block, acc);
+    acc = add_block_row(b, &spmm, g.position, blocks.counter, row_in_block, acc);
   }
   return end_generate(b, &g, end_control(b, &blocks, VALUES(acc)).at[0]);
 }
@@ -100,16 +99,12 @@ static bool is_well_formed(Builder *b, const Spmm *p, MlirOperation op) {
 
 Spmm read_spmm(Builder *b, MlirOperation op) {
   Ints hint = attr_ints(b, get_attr(op, ATTR_SPARSE));
-  Ops ops = ops_under(b, op);
-  Values read = {0};
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "tensor.extract"))
-      PUSH(b, read, operand(ops.at[i], 0));
-  if (hint.count == 3 && read.count == READ_COUNT) {
-    Spmm spmm = {{.positions = read.at[READS_BEGIN],
-                  .columns = read.at[READS_COLUMN],
-                  .values = read.at[READS_VALUE]},
-                 read.at[READS_DENSE],
+  Ops reads = only_listed(b, ops_under(b, op), "tensor.extract");
+  if (hint.count == 3 && reads.count == READ_COUNT) {
+    Spmm spmm = {{.positions = operand(reads.at[READS_BEGIN], 0),
+                  .columns = operand(reads.at[READS_COLUMN], 0),
+                  .values = operand(reads.at[READS_VALUE], 0)},
+                 operand(reads.at[READS_DENSE], 0),
                  (TokenLayout)hint.at[0],
                  (TokenLayout)hint.at[1],
                  hint.at[2]};

@@ -54,10 +54,9 @@ static SortEntry read_entry(Builder *b, SortEntries entries, MlirValue row, Mlir
 // Gives the two values to carry on.
 static Values write_entry(Builder *b, SortEntries entries, MlirValue row, MlirValue column,
                           SortEntry entry) {
-  Values carried = {0};
-  PUSH(b, carried, t_insert(b, entries.keys, VALUES(row, column), entry.key).value);
-  PUSH(b, carried, t_insert(b, entries.indices, VALUES(row, column), entry.index).value);
-  return carried;
+  MlirValue keys = t_insert(b, entries.keys, VALUES(row, column), entry.key).value;
+  MlirValue indices = t_insert(b, entries.indices, VALUES(row, column), entry.index).value;
+  return COPY(b, VALUES(keys, indices));
 }
 
 //===- Merge sort ---------------------------------------------------------------------------===//

@@ -131,9 +131,7 @@ static bool take_words(Builder *b, Replay *r, MlirValue value, Dtype dtype, Item
   }
   if (item->kind != ITEM_LIST || !op_is(definer(value), "torch.prim.ListConstruct"))
     return false;
-  Items parts = {0};
-  APPEND(b, parts, item->items);
-  item->items = parts;
+  Items parts = item->items = COPY(b, item->items);
   for (int i = 0; i < parts.count; i++)
     if (!take_words(b, r, operand(definer(value), i), dtype, &parts.at[i]))
       return false;
