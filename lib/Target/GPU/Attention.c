@@ -3,6 +3,7 @@
 // so the scores never leave the workgroup.
 #include "Target/GPU/Attention.h"
 #include "Analysis/Softmax.h"
+#include "Target/Codegen/Formula.h"
 #include "Target/GPU/ReductionGroup.h"
 #include "Target/GPU/SharedTiles.h"
 
@@ -10,27 +11,72 @@
 
 enum { VALUE_TILE_ELEMENTS = 1024, MAX_VALUE_STEPS = 32 }; // the values in shared memory at once
 
-const Index *keys_needed(Attention *a, const Index *first_row, int rows) {
+Span key_blocks(Attention *a, const Index *first_row, int rows) {
   Emitter *e = &a->scores.kernel->e;
-  if (!a->is_causal)
-    return a->output.v.k;
+  int nc = a->scores.kernel->config.nc;
+  Span blocks = whole_span(e, ix_ceil_div(e->a, a->output.v.k, nc));
+  if (!a->is_causal || ix_static(blocks.end) == 1)
+    return blocks;
   // The rows go through the queries once for each head that shares the keys.
   const Index *queries = extents_of(e, a->softmax_input).at[rank_of(a->softmax_input) - 2];
-  return ix_min(e->a, ix_offset(e->a, ix_mod(e->a, first_row, queries), rows), a->output.v.k);
+  const Index *keys = ix_offset(e->a, ix_mod(e->a, first_row, queries), rows);
+  blocks.end = ix_ceil_div(e->a, ix_min(e->a, keys, a->output.v.k), nc);
+  return blocks;
 }
 
 MlirValue score_at(Attention *a, MatmulIndex cell, MlirValue acc) {
-  return epilogue_at(&a->scores, cell, acc, a->softmax_input).val.value;
+  Emitter *e = &a->scores.kernel->e;
+  const Index *keys = a->scores.operands[RHS].lines;
+  MlirValue is_key = ix_less(e->a, cell.column, keys);
+  cell.column = clamped(a->scores.kernel, cell.column, keys);
+  MlirValue score = epilogue_at(&a->scores, cell, acc, a->softmax_input).val.value;
+  return s_select(e->b, is_key, score, s_float(e->b, f32_type(e->b), -INFINITY));
 }
 
-MlirValue divide_by_sum(Attention *a, MlirValue weighted, MlirValue sum) {
+void resume_running(Running *r, Values state) {
+  r->state = state;
+  r->maxima = state.at;
+  r->sums = r->maxima + r->queries;
+  r->accs = (Values){r->sums + r->queries, state.count - 2 * r->queries};
+}
+
+void start_running(Builder *b, Running *r, Values accs) {
+  Values state = {0};
+  for (int i = 0; i < 2 * r->queries; i++)
+    PUSH(b, state, s_float(b, f32_type(b), i < r->queries ? -INFINITY : 0));
+  APPEND(b, state, accs);
+  resume_running(r, state);
+}
+
+void weigh_scores(Builder *b, Running *r, int query, MlirValue maximum, Values scores) {
+  // While every key so far is masked, there is nothing to subtract.
+  MlirValue shift = where(b, maximum, EQ, -INFINITY, 0, maximum);
+  MlirValue decay = r->exp(b, s_sub(b, r->maxima[query], shift));
+  r->maxima[query] = maximum;
+  r->sums[query] = s_mul(b, r->sums[query], decay);
+  for (int i = 0; i < r->accs.count; i++)
+    if (i / r->acc_run % r->queries == query)
+      r->accs.at[i] = s_mul(b, r->accs.at[i], decay);
+  for (int i = 0; i < scores.count; i++)
+    if (i / r->score_run % r->queries == query) {
+      scores.at[i] = r->exp(b, s_sub(b, scores.at[i], shift));
+      r->sums[query] = s_add(b, r->sums[query], scores.at[i]);
+    }
+}
+
+void divide_by_sums(Attention *a, Running *r) {
   Emitter *e = &a->output.kernel->e;
   Builder *b = e->b;
-  MlirValue is_empty = a->masked_rows_give_zero
-                           ? s_compare(b, EQ, sum, s_float(b, type_of(sum), 0))
-                           : ix_less(e->a, a->output.v.k, ix_constant(e->a, 1));
-  return s_div(b, weighted, s_select(b, is_empty, s_float(b, type_of(sum), 1), sum));
+  for (int i = 0; i < r->accs.count; i++) {
+    MlirValue sum = r->sums[i / r->acc_run % r->queries];
+    MlirValue is_empty = a->masked_rows_give_zero
+                             ? holds(b, sum, EQ, 0)
+                             : ix_less(e->a, a->output.v.k, ix_constant(e->a, 1));
+    r->accs.at[i] = s_div(b, r->accs.at[i], s_select(b, is_empty, like(b, sum, 1), sum));
+  }
 }
+
+//===- Without tensor cores -------------------------------------------------------------------===//
 
 typedef struct {
   Attention *a;
@@ -39,60 +85,31 @@ typedef struct {
   ReductionGroup group;        // the threads that have those queries
   Buffer *tiles[2], *weights, *values;
   MatmulIndex corner;
+  Running r;
 } OnlineSoftmax;
 
-// What a thread carries from one block of keys to the next. Its sums cover only its own keys.
-typedef struct {
-  MlirValue *maxima, *sums;
-  Values accs;
-} Running;
-
-static Running unpack(const OnlineSoftmax *f, Values carried) {
-  int queries = f->scores.lines[LHS];
-  MlirValue *sums = carried.at + queries;
-  return (Running){carried.at, sums, {sums + queries, carried.count - 2 * queries}};
-}
-
-static MlirValue exp_of_difference(Builder *b, MlirValue x, MlirValue y) {
-  return s_unary(b, "math.exp", s_sub(b, x, y));
-}
+static MlirValue exact_exp(Builder *b, MlirValue x) { return s_unary(b, "math.exp", x); }
 
 // Turns one query's accumulators of the first matmul into weights in shared memory.
-static void weigh_row(OnlineSoftmax *f, int query, Values accs, const Index *first_key, Running r) {
+static void weigh_row(OnlineSoftmax *f, int query, Values scores, const Index *first_key) {
   GpuKernel *k = f->k;
   Emitter *e = &k->e;
-  Builder *b = e->b;
-  const MatmulOperand *sides = f->a->scores.operands;
-  const Combiner *maximum = combiner_named("arith.maximumf");
-  MlirValue lowest = identity_of(b, maximum, f32_type(b));
   const Index *line = own_line(k, f->scores, LHS, ix_constant(e->a, query));
-  MatmulIndex cell = {f->corner.batch,
-                      clamped(k, ix_add(e->a, f->corner.row, line), sides[LHS].lines)};
-  MlirValue peak = r.maxima[query];
+  MatmulIndex cell = {f->corner.batch, clamped(k, ix_add(e->a, f->corner.row, line),
+                                               f->a->scores.operands[LHS].lines)};
+  MlirValue *own = scores.at + (ptrdiff_t)query * f->r.score_run;
+  MlirValue peak = f->r.maxima[query];
   Indices keys = {0};
-  for (int i = 0; i < accs.count; i++) {
-    PUSH(b, keys, own_line(k, f->scores, RHS, ix_constant(e->a, i)));
-    const Index *key = ix_add(e->a, first_key, keys.at[i]);
-    cell.column = clamped(k, key, sides[RHS].lines);
-    MlirValue score = score_at(f->a, cell, accs.at[i]);
-    accs.at[i] = s_select(b, ix_less(e->a, key, sides[RHS].lines), score, lowest);
-    peak = s_max(b, peak, accs.at[i]);
+  for (int i = 0; i < f->r.score_run; i++) {
+    PUSH(e->b, keys, own_line(k, f->scores, RHS, ix_constant(e->a, i)));
+    cell.column = ix_add(e->a, first_key, keys.at[i]);
+    own[i] = score_at(f->a, cell, own[i]);
+    peak = s_max(e->b, peak, own[i]);
   }
-  peak = group_reduce(k, &f->group, maximum, peak);
-  // While every key so far is masked, there is nothing to subtract.
-  MlirValue is_masked = s_compare(b, EQ, peak, lowest);
-  MlirValue shift = s_select(b, is_masked, s_float(b, f32_type(b), 0), peak);
-  MlirValue decay = exp_of_difference(b, r.maxima[query], shift);
-  r.maxima[query] = peak;
-  r.sums[query] = s_mul(b, r.sums[query], decay);
-  for (int i = 0; i < accs.count; i++) {
-    MlirValue weight = exp_of_difference(b, accs.at[i], shift);
-    r.sums[query] = s_add(b, r.sums[query], weight);
-    store_element(e, f->weights, INDICES(keys.at[i], line), (Val){weight});
-  }
-  int width = f->output.lines[RHS];
-  for (int i = query * width; i < (query + 1) * width; i++)
-    r.accs.at[i] = s_mul(b, r.accs.at[i], decay);
+  peak = group_reduce(k, &f->group, combiner_named("arith.maximumf"), peak);
+  weigh_scores(e->b, &f->r, query, peak, scores);
+  for (int i = 0; i < keys.count; i++)
+    store_element(e, f->weights, INDICES(keys.at[i], line), (Val){own[i]});
 }
 
 static Values weigh_values(OnlineSoftmax *f, const Index *first_key, Values accs) {
@@ -108,29 +125,21 @@ static Values weigh_values(OnlineSoftmax *f, const Index *first_key, Values accs
   return close_loop(e, &loop, accs);
 }
 
-static Values take_keys(OnlineSoftmax *f) {
+static void take_keys(OnlineSoftmax *f) {
   Emitter *e = &f->k->e;
-  Builder *b = e->b;
-  Values state = {0};
-  for (int i = 0; i < 2 * f->scores.lines[LHS]; i++)
-    PUSH(b, state, s_float(b, f32_type(b), i < f->scores.lines[LHS] ? -INFINITY : 0));
-  APPEND(b, state, zero_accs(f->k, f->output, f32_type(b)));
-  Span blocks = whole_span(e, ix_ceil_div(e->a, f->a->output.v.k, f->k->config.nc));
-  if (ix_static(blocks.end) != 1)
-    blocks.end = ix_ceil_div(e->a, keys_needed(f->a, f->corner.row, block_lines(f->scores, LHS)),
-                             f->k->config.nc);
-  Loop loop = open_loop(e, blocks, state);
+  start_running(e->b, &f->r, zero_accs(f->k, f->output, f32_type(e->b)));
+  Loop loop =
+      open_loop(e, key_blocks(f->a, f->corner.row, block_lines(f->scores, LHS)), f->r.state);
+  resume_running(&f->r, loop.carried);
   const Index *first_key = ix_scale(e->a, loop.counter, f->k->config.nc);
   Values scores = multiply_block(&f->a->scores, f->scores, f->tiles,
                                  (MatmulIndex){f->corner.batch, f->corner.row, first_key});
-  Running r = unpack(f, loop.carried);
-  int keys = f->scores.lines[RHS];
-  for (int query = 0; query < f->scores.lines[LHS]; query++)
-    weigh_row(f, query, (Values){scores.at + (ptrdiff_t)query * keys, keys}, first_key, r);
-  Values accs = weigh_values(f, first_key, r.accs);
+  for (int query = 0; query < f->r.queries; query++)
+    weigh_row(f, query, scores, first_key);
+  Values accs = weigh_values(f, first_key, f->r.accs);
   for (int i = 0; i < accs.count; i++)
-    r.accs.at[i] = accs.at[i];
-  return close_loop(e, &loop, loop.carried);
+    f->r.accs.at[i] = accs.at[i];
+  resume_running(&f->r, close_loop(e, &loop, f->r.state));
 }
 
 static void emit_flash(GpuKernel *k, Attention *a) {
@@ -157,13 +166,12 @@ static void emit_flash(GpuKernel *k, Attention *a) {
   int steps = VALUE_TILE_ELEMENTS / power_of_two(head, MAX_VALUE_STEPS, VALUE_TILE_ELEMENTS);
   f.values = tile_buffer(k, f.output, RHS, steps, f32);
 
-  Running r = unpack(&f, take_keys(&f));
-  for (int query = 0, i = 0; query < c->tile.mr; query++) {
-    MlirValue sum = group_reduce(k, &f.group, combiner_named("arith.addf"), r.sums[query]);
-    for (; i < (query + 1) * f.output.lines[RHS]; i++)
-      r.accs.at[i] = divide_by_sum(a, r.accs.at[i], sum);
-  }
-  store_accs(&a->output, f.output, f.corner, r.accs);
+  f.r = (Running){c->tile.mr, f.scores.lines[RHS], f.output.lines[RHS], exact_exp};
+  take_keys(&f);
+  for (int query = 0; query < f.r.queries; query++)
+    f.r.sums[query] = group_reduce(k, &f.group, combiner_named("arith.addf"), f.r.sums[query]);
+  divide_by_sums(a, &f.r);
+  store_accs(&a->output, f.output, f.corner, f.r.accs);
 }
 
 void emit_online_softmax(GpuKernel *k) {

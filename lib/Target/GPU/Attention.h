@@ -10,18 +10,34 @@ struct Attention {
   // M is the queries, N the keys, and K the size of their heads.
   GpuMatmul scores;
   // K is the keys. Its lhs, the probabilities, must not be asked for. Give
-  // `store_epilogue_at` the weighted sum, after `divide_by_sum`.
+  // `store_epilogue_at` the weighted sum, after `divide_by_sums`.
   GpuMatmul output;
   MlirValue softmax_input;
   bool masked_rows_give_zero; // else NaN
   bool is_causal;
 };
 
-// How many of the first keys these rows need. The scores of the others are all masked.
-const Index *keys_needed(Attention *a, const Index *first_row, int rows);
+// The blocks of NC keys that these rows need. The scores of the others are all masked.
+Span key_blocks(Attention *a, const Index *first_row, int rows);
 // What the softmax takes, as an f32, for an accumulator of the first matmul: scaled and masked.
+// The row must be in range. A column past the last key gives minus infinity.
 MlirValue score_at(Attention *a, MatmulIndex cell, MlirValue acc);
-// `sum` is that of exp(score - maximum) over the row, and is 0 if every score is minus infinity.
-MlirValue divide_by_sum(Attention *a, MlirValue weighted, MlirValue sum);
+
+// What a thread carries from one block of keys to the next. Its sums cover only its own keys.
+typedef struct {
+  int queries;
+  int score_run, acc_run; // its scores and accumulators are each query's in turn, so many at a time
+  MlirValue (*exp)(Builder *b, MlirValue x);
+  Values state; // the three below, one after another
+  MlirValue *maxima, *sums;
+  Values accs;
+} Running;
+
+void start_running(Builder *b, Running *r, Values accs);
+void resume_running(Running *r, Values state);
+// Turns a query's scores into weights relative to its new maximum, and rescales what came before.
+void weigh_scores(Builder *b, Running *r, int query, MlirValue maximum, Values scores);
+// The sums must cover whole rows by then. One is 0 if all of its scores are minus infinity.
+void divide_by_sums(Attention *a, Running *r);
 
 #endif

@@ -5,7 +5,7 @@
 #include "Analysis/Dataflow.h"
 #include "Analysis/Softmax.h"
 #include "Dialect/Tallow/Attributes.h"
-#include "Target/GPU/Passes.h"
+#include "Support/Pass.h"
 
 enum {
   MIN_TILED_LINES = 4, // with fewer rows or columns, a reduction group for each result wastes less

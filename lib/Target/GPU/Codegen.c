@@ -1,7 +1,7 @@
 // Turns a planned module into device functions, host code, and the tables that tie them together.
 #include "Analysis/Dataflow.h"
 #include "Target/GPU/Kernel.h"
-#include "Target/Host/Tables.h"
+#include "Target/Host/Host.h"
 #include "Transforms/Configure/Configure.h"
 
 #include <string.h>
@@ -17,6 +17,10 @@ MlirOperation device_module(Builder *b, DeviceCode *module) {
   add_block(b, op, 0, (Types){0});
   PUSH(b, *modules, op);
   return op;
+}
+
+Ops device_modules_in(Builder *b, MlirOperation module) {
+  return only_listed(b, ops_in(b, body_of(module)), "gpu.module");
 }
 
 int64_t error_code(Builder *b, DeviceCode *module, const char *message) {

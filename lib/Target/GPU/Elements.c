@@ -36,12 +36,12 @@ static void store_batch(GpuKernel *k, const Stores *s, ElementBatch batch, MlirV
     for (int t = 0; t < s->tensors.count; t++)
       PUSH(e->b, vals, element_at(e, s->tensors.at[t], place_of(k, s, batch.positions.at[i], t)));
   for (int run = 0; run < batch.are_valid.count; run++) {
-    Guard guard = begin_guard(k, s_and(e->b, is_needed, batch.are_valid.at[run]), (Types){0});
+    Guard guard = begin_guard(k, s_and(e->b, is_needed, batch.are_valid.at[run]));
     for (int t = 0; t < s->tensors.count; t++)
       for (int i = run * batch.run; i < (run + 1) * batch.run; i++)
         store_element(e, s->buffers.at[t], place_of(k, s, batch.positions.at[i], t),
                       vals.at[i * s->tensors.count + t]);
-    end_guard(k, &guard, (Values){0}, (Values){0});
+    end_guard(k, &guard);
   }
 }
 
@@ -132,9 +132,9 @@ static void emit_split_k(GpuKernel *k, const Generic *g, const Stores *s, const 
       group_in_workgroup(k, group.size, group.spacing); // a stage is not divided into parts
   emit_stages(k, &whole, at);
   MlirValue acc = combine_terms(k, &group, g, loops_touching(e, g, g->inputs, at));
-  Guard guard = begin_guard(k, is_leader(k, &group), (Types){0});
+  Guard guard = begin_guard(k, is_leader(k, &group));
   store_element(e, accs, INDICES(group.unit, group.part), (Val){acc});
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
 }
 
 //===- Elementwise ----------------------------------------------------------------------------===//
@@ -143,8 +143,7 @@ static void emit_split_k(GpuKernel *k, const Generic *g, const Stores *s, const 
 static Indices in_block(GpuKernel *k, Indices corner, Ints dims, Indices offsets,
                         MlirValue *is_inside) {
   Emitter *e = &k->e;
-  Indices at = {0};
-  APPEND(e->b, at, corner);
+  Indices at = COPY(e->b, corner);
   *is_inside = s_bool(e->b, true);
   for (int i = 0; i < dims.count; i++) {
     const Index *size = k->outputs.at[0]->sizes.at[dims.at[i]];
@@ -164,8 +163,7 @@ static void emit_transposed(GpuKernel *k) {
   int threads = k->config.threads;
   const Buffer *output = k->outputs.at[0];
   Ints dims = INTS(contiguous_dim(e->b, k->results.at[0]), output->sizes.count - 1);
-  Indices blocks = {0};
-  APPEND(e->b, blocks, output->sizes);
+  Indices blocks = COPY(e->b, output->sizes);
   for (int i = 0; i < dims.count; i++)
     blocks.at[dims.at[i]] = ix_ceil_div(e->a, blocks.at[dims.at[i]], tile);
   open_grid(k, threads, ix_product(e->a, blocks));
@@ -180,12 +178,12 @@ static void emit_transposed(GpuKernel *k) {
     Indices offsets = stores ? split : INDICES(split.at[1], split.at[0]);
     MlirValue is_inside;
     Indices at = in_block(k, corner, dims, offsets, &is_inside);
-    Guard guard = begin_guard(k, is_inside, (Types){0});
+    Guard guard = begin_guard(k, is_inside);
     if (stores)
       store_element(e, output, at, load_element(e, block, offsets));
     else
       store_element(e, block, offsets, element_at(e, k->results.at[0], at));
-    end_guard(k, &guard, (Values){0}, (Values){0});
+    end_guard(k, &guard);
     close_loop(e, &loop, (Values){0});
     if (!stores)
       k->target->barrier(&k->f);

@@ -1,7 +1,6 @@
 // The frame of a device function: its arguments, its grid, its memory, its checks, and its launch.
 #include "Target/GPU/Kernel.h"
 #include "Analysis/Dataflow.h"
-#include "Analysis/InPlace.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/ReductionGroup.h"
 #include "Target/Host/ArgumentBuffer.h"
@@ -36,25 +35,19 @@ const Index *clamped(GpuKernel *k, const Index *x, const Index *size) {
   return constant_int(value, &fits) ? ix_constant(e->a, fits) : coordinate(k, value, size);
 }
 
-Guard begin_guard(GpuKernel *k, MlirValue condition, Types results) {
+Guard begin_guard(GpuKernel *k, MlirValue condition) {
   Guard guard = {.elements = k->e.elements};
   int64_t holds = 0;
   if (!constant_int(condition, &holds) || !holds)
-    guard.control = begin_if(k->e.b, condition, results);
+    guard.control = begin_if(k->e.b, condition, (Types){0});
   return guard;
 }
 
-Values end_guard(GpuKernel *k, Guard *guard, Values results, Values otherwise) {
-  Builder *b = k->e.b;
-  if (!guard->control.op.ptr) {
-    Values copy = {0};
-    APPEND(b, copy, results);
-    return copy;
-  }
+void end_guard(GpuKernel *k, Guard *guard) {
+  if (!guard->control.op.ptr)
+    return;
   k->e.elements = guard->elements;
-  if (results.count)
-    begin_else(b, &guard->control, results);
-  return end_control(b, &guard->control, otherwise);
+  end_control(k->e.b, &guard->control, (Values){0});
 }
 
 //===- Memory ---------------------------------------------------------------------------------===//
@@ -75,19 +68,22 @@ Buffer *shared_buffer(GpuKernel *k, MlirType element, Ints sizes) {
   return buffer;
 }
 
-const Buffer *exchange_buffer(GpuKernel *k, MlirType element) {
-  if (!map_get(&k->exchanges, element.ptr))
-    map_put(k->e.b, &k->exchanges, element.ptr, shared_buffer(k, element, INTS(k->f.threads)));
-  return map_get(&k->exchanges, element.ptr);
+const Buffer *exchange(GpuKernel *k, MlirValue value) {
+  MlirType type = type_of(value);
+  if (!map_get(&k->exchanges, type.ptr))
+    map_put(k->e.b, &k->exchanges, type.ptr, shared_buffer(k, type, INTS(k->f.threads)));
+  const Buffer *values = map_get(&k->exchanges, type.ptr);
+  k->target->barrier(&k->f);
+  store_element(&k->e, values, INDICES(k->thread), (Val){value});
+  k->target->barrier(&k->f);
+  return values;
 }
 
 Buffer *phase_buffer(GpuKernel *k, MlirType element, Indices sizes) {
   Emitter *e = &k->e;
   k->scratch_bytes = ix_scale(e->a, ix_product(e->a, sizes), element_bytes(e->b, element, false));
   MlirValue data = k->target->load_address(&k->f, slot_offset(k, PHASE_SLOT), false);
-  Indices kept = {0};
-  APPEND(e->b, kept, sizes);
-  return buffer_of_elements(e, data, element, kept, -1);
+  return buffer_of_elements(e, data, element, COPY(e->b, sizes), -1);
 }
 
 static MlirValue resize(Builder *b, MlirValue x, int bits) {
@@ -186,11 +182,9 @@ static void (*const emitters[KERNEL_KINDS])(GpuKernel *k) = {
 
 static void check_loops(GpuKernel *k) {
   Builder *b = k->e.b;
-  Ops ops = ops_under(b, k->f.op);
-  bool has_loop = false;
-  for (int i = 0; i < ops.count; i++) // a remainder of floats is expanded to a loop
-    has_loop |= is_loop(ops.at[i]) || op_is(ops.at[i], "arith.remf");
-  if (has_loop && k->target->has_cut_loops)
+  // A remainder of floats is expanded to a loop.
+  Ops loops = only_listed(b, ops_under(b, k->f.op), "scf.for scf.while arith.remf");
+  if (loops.count && k->target->has_cut_loops)
     build_assert(b, s_not(b, k->target->has_cut_loops(&k->f)),
                  "this op exceeds the device's limit on loop iterations in one thread");
 }
@@ -199,19 +193,17 @@ static void check_loops(GpuKernel *k) {
 static void lower_checks(GpuKernel *k) {
   Builder *b = k->e.b;
   MlirType i32 = int_type(b, 32);
-  Ops ops = ops_under(b, k->f.op);
-  for (int i = 0; i < ops.count; i++) {
-    if (!op_is(ops.at[i], "cf.assert"))
-      continue;
-    move_before(b, ops.at[i]);
-    Control failure = begin_if(b, s_not(b, operand(ops.at[i], 0)), (Types){0});
+  Ops checks = only_listed(b, ops_under(b, k->f.op), "cf.assert");
+  for (int i = 0; i < checks.count; i++) {
+    move_before(b, checks.at[i]);
+    Control failure = begin_if(b, s_not(b, operand(checks.at[i], 0)), (Types){0});
     MlirValue status = k->target->load_address(&k->f, slot_offset(k, STATUS_SLOT), false);
     MlirValue first = s_i64(b, 0);
     MlirValue none = s_int(b, i32, 0);
-    MlirValue code = s_int(b, i32, error_code(b, k->module, assert_message(b, ops.at[i])));
+    MlirValue code = s_int(b, i32, error_code(b, k->module, assert_message(b, checks.at[i])));
     k->target->compare_exchange(&k->f, status, first, none, code);
     end_control(b, &failure, (Values){0});
-    mlirOperationDestroy(ops.at[i]);
+    mlirOperationDestroy(checks.at[i]);
   }
 }
 

@@ -7,7 +7,22 @@
 #include "Support/Integers.h"
 #include "Target/Codegen/KernelArguments.h"
 #include "Target/Codegen/Loops.h"
-#include "Target/GPU/Module.h"
+#include "Target/GPU/Target.h"
+#include "Target/Host/Host.h"
+
+// What the kernels of one module add up to: the rows of its TallowGpuLibrary.
+typedef struct {
+  ModuleCode host;
+  const GpuTarget *target;
+  Ops device_modules;
+  LIST(TallowGpuKernel) kernels;
+  LIST(const char *) errors;
+} DeviceCode;
+
+// The gpu.module for the next device function.
+MlirOperation device_module(Builder *b, DeviceCode *module);
+// What a kernel sets the status word to, in order to report this message.
+int64_t error_code(Builder *b, DeviceCode *module, const char *message);
 
 typedef struct {
   Emitter e; // first, so that the emitter's callbacks can find the rest
@@ -29,7 +44,7 @@ typedef struct {
 
   const Index *workgroups, *scratch_bytes;
   Map slots;                    // from the values that were loaded from them to their offsets
-  Map exchanges;                // by element type: see `exchange_buffer`
+  Map exchanges;                // by element type: see `exchange`
   struct ReductionGroup *group; // the threads that now compute one element together; or null
   struct Outlined *outlined;
   const Buffer *parts; // what an earlier phase has left of the kernel's last reduction
@@ -47,8 +62,8 @@ static inline int64_t size_or_most(const Index *size) {
 
 // Row-major shared memory with static sizes, for `load_element` and `store_element`.
 Buffer *shared_buffer(GpuKernel *k, MlirType element, Ints sizes);
-// Shared memory with one element for each thread. All callers get the same.
-const Buffer *exchange_buffer(GpuKernel *k, MlirType element);
+// Shared memory in which every thread of the workgroup has put its `value`, at its own number.
+const Buffer *exchange(GpuKernel *k, MlirValue value);
 // Device memory that lasts from the kernel's first phase to its last. Each asks for it once, alike.
 Buffer *phase_buffer(GpuKernel *k, MlirType element, Indices sizes);
 // The value of the thread whose number differs in the bits of the i32 `mask`.
@@ -63,8 +78,8 @@ typedef struct {
   struct Element *elements;
 } Guard;
 
-Guard begin_guard(GpuKernel *k, MlirValue condition, Types results);
-Values end_guard(GpuKernel *k, Guard *guard, Values results, Values otherwise);
+Guard begin_guard(GpuKernel *k, MlirValue condition);
+void end_guard(GpuKernel *k, Guard *guard);
 
 //===- The emitters, one for each kind of kernel ----------------------------------------------===//
 

@@ -1,7 +1,7 @@
 // tallow-gpu-outline-loops: the host cannot reach a GPU's elements cheaply, so all loops over them
 // become kernels.
 #include "Analysis/InPlace.h"
-#include "Target/GPU/Passes.h"
+#include "Support/Pass.h"
 #include "Transforms/Fusion/Outlining.h"
 
 // A loop that carries a scalar runs in one thread. With two more loops inside it, that thread could
@@ -19,11 +19,8 @@ static LoopChoice choose(Builder *b, MlirOperation loop) {
   return OUTLINE;
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  outline_loops(b, module, choose);
-}
+static void run(Builder *b, MlirOperation module) { outline_loops(b, module, choose); }
 
 const PassInfo outline_loops_pass = {"tallow-gpu-outline-loops",
                                      .summary = "Move loops over single elements into kernels",
-                                     .run = run, .needs_module = true};
+                                     .apply = run, .needs_module = true};

@@ -76,12 +76,12 @@ static void emit_insert(GpuKernel *k, MlirOperation op) {
   MlirValue is_inside = s_bool(e->b, true);
   for (int dim = 0; dim < at.count; dim++)
     is_inside = s_and(e->b, is_inside, is_within(e, at.at[dim], target->sizes.at[dim]));
-  Guard guard = begin_guard(k, is_inside, (Types){0});
+  Guard guard = begin_guard(k, is_inside);
   if (k->outlined->is_scatter)
     emit_scattered_insert(k, op, at);
   else
     store_element(e, target, at, look_up(e, e->scope, operand(op, 0)));
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
 }
 
 static bool emit_loop_op(Emitter *e, MlirOperation op) {
@@ -127,8 +127,8 @@ void emit_outlined_loops(GpuKernel *k) {
     if (o->is_scatter || o->loops.at[i].is_independent)
       o->loops.at[i].counter = counters.at[next++];
   // A spare group has to reach a scan's barriers, and is kept from its stores there.
-  Guard guard = begin_guard(k, o->scan.ptr ? s_bool(e->b, true) : o->group.is_needed, (Types){0});
+  Guard guard = begin_guard(k, o->scan.ptr ? s_bool(e->b, true) : o->group.is_needed);
   e->emit_host_op = emit_loop_op;
   emit_block(e, body_of(region), (Vals){0}, (Indices){0});
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
 }

@@ -1,7 +1,9 @@
 // The part of a GPU's pipeline that comes before the target's own.
-#include "Target/GPU/Passes.h"
+#include "Support/Pass.h"
 
 #include <stddef.h>
+
+extern const PassInfo replace_sorts_pass, choose_kernels_pass, outline_loops_pass;
 
 const PassInfo *const gpu_passes[] = {&replace_sorts_pass, &choose_kernels_pass,
                                       &outline_loops_pass, NULL};

@@ -81,8 +81,7 @@ static MlirValue take_all(Terms *t, const Index *count) {
 
 MlirValue combine_terms(GpuKernel *k, ReductionGroup *group, const Generic *g, Indices loops) {
   MlirOperation combining;
-  Terms t = {k, group, g, find_combiner(k->e.b, g, &combining)};
-  APPEND(k->e.b, t.loops, loops);
+  Terms t = {k, group, g, find_combiner(k->e.b, g, &combining), COPY(k->e.b, loops)};
   if (k->parts && strategy_of(g->op) == SPLIT_K) {
     t.parts = k->parts;
     t.unit = group->unit;
@@ -106,7 +105,5 @@ Vals reduce_on_device(Emitter *e, const Generic *g, Indices loops, Vals initial)
   ReductionGroup alone = group_in_workgroup(k, 1, 1);
   MlirValue acc = combine_terms(k, group ? group : &alone, g, loops);
   MlirValue start = exact_value(e, initial.at[0], element_of(result(g->op, 0)));
-  Vals accs = {0};
-  PUSH(e->b, accs, (Val){s_binary(e->b, combiner->op, start, acc)});
-  return accs;
+  return COPY(e->b, LITERAL(Vals, Val, {s_binary(e->b, combiner->op, start, acc)}));
 }

@@ -3,7 +3,6 @@
 #include "Target/Host/LlvmOps.h"
 
 enum {
-
   MAX_RUN = 8,
   // A thread's elements are emitted one by one: so many if that lets a row stay in registers, else
   // enough to keep several loads in flight.
@@ -68,11 +67,8 @@ static int most_elements(GpuKernel *k) {
     return 1;
   Ops ops = ops_under(k->e.b, k->source);
   int weight = 0;
-  for (int i = 0; i < ops.count; i++) {
-    bool is_long = is_reduction(k->e.b, ops.at[i]) || op_in_dialect(ops.at[i], "math") ||
-                   op_in_dialect(ops.at[i], "scf");
-    weight += is_long ? MATH_OPS : 1;
-  }
+  for (int i = 0; i < ops.count; i++)
+    weight += is_reduction(k->e.b, ops.at[i]) || is_listed(ops.at[i], "math. scf.") ? MATH_OPS : 1;
   return power_of_two(MAX_BATCH_OPS / 2 / weight, 1, MAX_KEPT_ELEMENTS);
 }
 
@@ -133,8 +129,7 @@ ElementBatch group_batch(GpuKernel *k, ReductionGroup *group, const Distribution
   return group->kept;
 }
 
-//===- Accumulators
-//---------------------------------------------------------------------------------===//
+//===- Accumulators ---------------------------------------------------------------------------===//
 
 // Combines the values of each `width` neighbouring threads, which are in one subgroup.
 static MlirValue butterfly(GpuKernel *k, const Combiner *combiner, MlirValue value,
@@ -161,10 +156,7 @@ static MlirValue through_memory(GpuKernel *k, const ReductionGroup *group, const
                                 MlirValue value, MlirValue first, MlirValue step) {
   Emitter *e = &k->e;
   Builder *b = e->b;
-  const Buffer *values = exchange_buffer(k, type_of(value));
-  k->target->barrier(&k->f);
-  store_element(e, values, INDICES(k->thread), (Val){value});
-  k->target->barrier(&k->f);
+  const Buffer *values = exchange(k, value);
   MlirValue identity = identity_of(b, combiner, type_of(value));
   Control loop = begin_for(b, first, s_i64(b, group->size), step, VALUES(identity));
   const Index *distance = ix_sub(e->a, ix_natural(e->a, loop.counter), group->rank);
@@ -186,14 +178,19 @@ MlirValue group_reduce(GpuKernel *k, const ReductionGroup *group, const Combiner
   MlirValue width = s_min(b, k->target->subgroup_size(&k->f), size);
   value = butterfly(k, combiner, value, width);
   int64_t known = 0;
-  if (constant_int(width, &known) && known == group->size)
+  bool is_static = constant_int(width, &known);
+  if (is_static && known == group->size)
     return value;
   // Each subgroup of the group gathers the accumulators of them all, one to a lane, and combines
   // again.
-  Guard spans_subgroups = begin_guard(k, s_compare(b, LT, width, size), TYPES(type_of(value)));
+  Control spans_subgroups =
+      is_static ? (Control){0} : begin_if(b, s_compare(b, LT, width, size), TYPES(type_of(value)));
   MlirValue last_lane = s_sub(b, width, s_i64(b, 1));
   MlirValue first = s_mul(b, s_and(b, ix_value(k->e.a, group->rank), last_lane), width);
   MlirValue acc = through_memory(k, group, combiner, value, first, s_mul(b, width, width));
   acc = butterfly(k, combiner, acc, width);
-  return end_guard(k, &spans_subgroups, VALUES(acc), VALUES(value)).at[0];
+  if (is_static)
+    return acc;
+  begin_else(b, &spans_subgroups, VALUES(acc));
+  return end_control(b, &spans_subgroups, VALUES(value)).at[0];
 }

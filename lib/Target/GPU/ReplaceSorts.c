@@ -1,12 +1,13 @@
 // tallow-gpu-replace-sorts: replaces the loops with ATTR_SORT by a merge sort in which every
 // element of a merged run finds its own source, so that each round is one elementwise kernel.
 #include "Analysis/Dataflow.h"
+#include "Analysis/Generate.h"
 #include "Analysis/InPlace.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Control.h"
+#include "Support/Pass.h"
 #include "Support/Scalar.h"
-#include "Target/GPU/Passes.h"
 
 enum { SHORT_ROW = 256 }; // from which one thread picks the first few keys sooner than a sort could
 
@@ -18,28 +19,15 @@ typedef struct {
   MlirValue places, row;
 } Sorter;
 
-// The cursor moves into the body of a tensor.generate, whose `carried` are the row and the column.
-static Control begin_places(Builder *b, MlirType type, Values sizes) {
-  MlirOperation op = build_op(b, (OpSpec){"tensor.generate", sizes, TYPES(type), .regions = 1});
-  MlirBlock body = add_block(b, op, 0, TYPES(index_type(b), index_type(b)));
-  return (Control){op, move_to_end(b, body), .carried = arguments_of(b, body)};
-}
-
-static MlirValue end_places(Builder *b, Control *places, MlirValue place) {
-  build_effect(b, "tensor.yield", VALUES(place));
-  b->cursor = places->outside;
-  return result(places->op, 0);
-}
-
 static MlirValue in_row(const Sorter *s, MlirValue tensor, MlirValue column) {
-  return build_value(s->b, "tensor.extract", element_of(tensor), VALUES(tensor, s->row, column));
+  return read_at(s->b, tensor, VALUES(s->row, column));
 }
 
-// Whether the entry at `lhs` goes ahead of the one at `rhs`. Either may be just outside the row.
-static MlirValue precedes(const Sorter *s, MlirValue lhs, MlirValue rhs) {
+// Whether the entry at `left` goes ahead of the one at `right`. Either may be just outside the row.
+static MlirValue precedes(const Sorter *s, MlirValue left, MlirValue right) {
   Builder *b = s->b;
   MlirValue last = s_sub(b, s->length, s_index(b, 1));
-  MlirValue keys[] = {lhs, rhs};
+  MlirValue keys[] = {left, right};
   for (int i = 0; i < COUNT(keys); i++) {
     MlirValue place = in_row(s, s->places, s_min(b, keys[i], last));
     keys[i] = in_row(s, s->keys, s_cast(b, "arith.index_cast", place, index_type(b)));
@@ -65,36 +53,34 @@ static MlirValue merge_source(const Sorter *s, MlirValue column, MlirValue width
   MlirValue next = s_add(b, guess, one);
   MlirValue is_taken = precedes(s, guess, s_sub(b, both, next));
   low = s_select(b, is_taken, next, low);
-  MlirValue lhs = end_control(b, &search, VALUES(low, s_select(b, is_taken, high, guess))).at[0];
+  MlirValue left = end_control(b, &search, VALUES(low, s_select(b, is_taken, high, guess))).at[0];
 
-  MlirValue rhs = s_sub(b, both, lhs);
-  MlirValue takes_left = precedes(s, lhs, rhs);
-  takes_left = s_and(b, takes_left, s_compare(b, LT, lhs, middle));
-  takes_left = s_or(b, takes_left, s_compare(b, GE, rhs, end));
-  return s_select(b, takes_left, lhs, rhs);
+  MlirValue right = s_sub(b, both, left);
+  MlirValue takes_left = precedes(s, left, right);
+  takes_left = s_and(b, takes_left, s_compare(b, LT, left, middle));
+  takes_left = s_or(b, takes_left, s_compare(b, GE, right, end));
+  return s_select(b, takes_left, left, right);
 }
 
 static MlirValue sorted_places(Sorter *s) {
   Builder *b = s->b;
-  Control first = begin_places(b, s->type, s->dynamic_sizes);
-  MlirValue places = end_places(
-      b, &first, s_cast(b, "arith.index_cast", first.carried.at[1], element_type(s->type)));
+  Generator first = begin_tensor_generate(b, s->type, s->dynamic_sizes);
+  MlirValue places =
+      end_generate(b, &first, index_as(b, first.position.at[1], element_type(s->type)));
   Control rounds = begin_while(b, VALUES(places, s_index(b, 1)));
   begin_do(b, &rounds, s_compare(b, LT, rounds.carried.at[1], s->length));
   s->places = rounds.carried.at[0];
   MlirValue width = rounds.carried.at[1];
-  Control merge = begin_places(b, s->type, s->dynamic_sizes);
-  s->row = merge.carried.at[0];
-  places = end_places(b, &merge, in_row(s, s->places, merge_source(s, merge.carried.at[1], width)));
+  Generator merge = begin_tensor_generate(b, s->type, s->dynamic_sizes);
+  s->row = merge.position.at[0];
+  places =
+      end_generate(b, &merge, in_row(s, s->places, merge_source(s, merge.position.at[1], width)));
   return end_control(b, &rounds, VALUES(places, s_add(b, width, width))).at[0];
 }
 
 static MlirValue keys_of(Builder *b, MlirOperation loop) {
-  Ops ops = ops_under(b, loop);
-  for (int i = 0; op_is(loop, "scf.for") && i < ops.count; i++)
-    if (op_is(ops.at[i], "tensor.extract"))
-      return operand(ops.at[i], 0);
-  return operand(loop, 0);
+  Ops reads = only_listed(b, ops_under(b, loop), "tensor.extract");
+  return operand(op_is(loop, "scf.for") && reads.count ? reads.at[0] : loop, 0);
 }
 
 static bool sorts_rows(Builder *b, MlirOperation loop) {
@@ -117,29 +103,23 @@ static void replace_sort(Builder *b, Map *sizes, MlirOperation loop) {
   MlirValue places = sorted_places(&s);
   if (op_is(loop, "scf.for")) { // which keeps only the first few
     MlirValue initial = operand(loop, operand_count(loop) - result_count(loop) + 1);
-    Control first = begin_places(b, type_of(old), dynamic_sizes_of(b, sizes, initial));
-    s.row = first.carried.at[0];
-    places = end_places(b, &first, in_row(&s, places, first.carried.at[1]));
-  } else if (!same_type(s.type, type_of(old))) {
-    places = build_value(b, "tensor.cast", type_of(old), VALUES(places));
+    Generator first = begin_tensor_generate(b, type_of(old), dynamic_sizes_of(b, sizes, initial));
+    s.row = first.position.at[0];
+    places = end_generate(b, &first, in_row(&s, places, first.position.at[1]));
   }
-  mlirValueReplaceAllUsesOfWith(old, places);
+  mlirValueReplaceAllUsesOfWith(old, cast_to_type(b, places, type_of(old)));
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  Ops functions = host_functions(b, module);
-  for (int i = 0; i < functions.count; i++) {
-    Map sizes = {0};
-    Ops ops = ops_under(b, functions.at[i]);
-    for (int j = 0; j < ops.count; j++)
-      if (get_attr(ops.at[j], ATTR_SORT).ptr)
-        replace_sort(b, &sizes, ops.at[j]);
-    erase_unused_ops(b, functions.at[i]);
-  }
+static void replace_sorts(Builder *b, MlirOperation function) {
+  Map sizes = {0};
+  Ops ops = ops_under(b, function);
+  for (int i = 0; i < ops.count; i++)
+    if (get_attr(ops.at[i], ATTR_SORT).ptr)
+      replace_sort(b, &sizes, ops.at[i]);
+  erase_unused_ops(b, function);
 }
 
-const PassInfo replace_sorts_pass = {"tallow-gpu-replace-sorts",
-                                     .summary =
-                                         "Replace serial sorts with one whose rounds are parallel",
-                                     .run = run, .needs_module = true};
+const PassInfo replace_sorts_pass = {
+    "tallow-gpu-replace-sorts",
+    .summary = "Replace serial sorts with one whose rounds are parallel",
+    .for_each = host_functions, .apply = replace_sorts, .needs_module = true};

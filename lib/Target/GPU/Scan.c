@@ -95,10 +95,7 @@ static MlirValue combine(Emitter *e, MlirOperation loop, MlirValue earlier, Mlir
 // The value of the thread that is `distance` earlier in the group; or of its first.
 static MlirValue from_earlier(GpuKernel *k, MlirValue value, MlirValue distance) {
   Emitter *e = &k->e;
-  const Buffer *values = exchange_buffer(k, type_of(value));
-  k->target->barrier(&k->f);
-  store_element(e, values, INDICES(k->thread), (Val){value});
-  k->target->barrier(&k->f);
+  const Buffer *values = exchange(k, value);
   distance = s_min(e->b, distance, ix_value(e->a, k->outlined->group.rank));
   return load_element(e, values, INDICES(ix_sub(e->a, k->thread, ix_natural(e->a, distance))))
       .value;
@@ -137,9 +134,9 @@ static void store_group_sum(GpuKernel *k, MlirValue running) {
   Emitter *e = &k->e;
   const ReductionGroup *group = &k->outlined->group;
   MlirValue is_last = ix_less(e->a, ix_constant(e->a, group->size - 2), group->rank);
-  Guard guard = begin_guard(k, s_and(e->b, group->is_needed, is_last), (Types){0});
+  Guard guard = begin_guard(k, s_and(e->b, group->is_needed, is_last));
   store_element(e, k->outlined->accs, INDICES(group->unit, group->part), (Val){running});
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
 }
 
 void emit_scan(GpuKernel *k, MlirOperation loop) {
@@ -161,11 +158,11 @@ void emit_scan(GpuKernel *k, MlirOperation loop) {
   }
   MlirValue acc = exclusive_prefix(k, loop, running);
 
-  Guard guard = begin_guard(k, group->is_needed, (Types){0});
+  Guard guard = begin_guard(k, group->is_needed);
   Loop steps = open_loop(e, (Span){first, end, length}, VALUES(acc));
   Vals arguments = LITERAL(Vals, Val, integer_val(steps.counter), {{0}}, {steps.carried.at[0]});
   const Scope *scope = emit_block(e, body_of(loop), arguments, (Indices){0});
   acc = exact_value(e, look_up(e, scope, next_acc(loop)), type_of(next_acc(loop)));
   close_loop(e, &steps, VALUES(acc));
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
 }

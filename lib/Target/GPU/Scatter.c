@@ -88,8 +88,8 @@ void emit_scattered_insert(GpuKernel *k, MlirOperation insert, Indices at) {
     combine_atomically(k, o->claims, at, "arith.maxui", iteration_number(k));
   } else {
     MlirValue claim = load_element(e, o->claims, at).value;
-    Guard guard = begin_guard(k, s_compare(e->b, EQ, claim, iteration_number(k)), (Types){0});
+    Guard guard = begin_guard(k, s_compare(e->b, EQ, claim, iteration_number(k)));
     store_element(e, target, at, look_up(e, e->scope, operand(insert, 0)));
-    end_guard(k, &guard, (Values){0}, (Values){0});
+    end_guard(k, &guard);
   }
 }

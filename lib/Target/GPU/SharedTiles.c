@@ -133,9 +133,9 @@ void store_accs(GpuMatmul *p, ThreadTiling tiling, MatmulIndex corner, Values ac
   for (int i = 0; i < few; i++) {
     const Index *column = ix_offset(e->a, ix_add(e->a, corner.column, first), i);
     MlirValue is_inside = s_and(e->b, has_row, ix_less(e->a, column, p->operands[RHS].lines));
-    Guard guard = begin_guard(k, is_inside, (Types){0});
+    Guard guard = begin_guard(k, is_inside);
     store_epilogue_at(p, (MatmulIndex){corner.batch, row, column}, loop.carried.at[i]);
-    end_guard(k, &guard, (Values){0}, (Values){0});
+    end_guard(k, &guard);
   }
   Values rest = {0};
   for (int i = 0; i < accs.count; i++)

@@ -79,5 +79,6 @@ typedef struct {
 // Replaces the kernels and planned functions that tallow-gpu-kernels-pipeline left with gpu.modules
 // and with host functions that follow gpu_abi.h. In Codegen.c.
 void emit_gpu_module(Builder *b, MlirOperation module, const GpuTarget *target);
+Ops device_modules_in(Builder *b, MlirOperation module); // those gpu.modules
 
 #endif

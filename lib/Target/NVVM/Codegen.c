@@ -2,11 +2,9 @@
 //
 // A kernel has one parameter, which holds the launch's argument buffer by value.
 #include "Dialect/Tallow/Attributes.h"
-#include "Target/Description/Chips.h"
+#include "Support/Pass.h"
 #include "Target/Host/LlvmOps.h"
-#include "Target/NVVM/Instructions.h"
-#include "Target/NVVM/Passes.h"
-#include "Target/NVVM/TensorCores.h"
+#include "Target/NVVM/Fragments.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/Dialect/LLVM.h>
@@ -83,10 +81,8 @@ static void end_function(DeviceFunction *f) {
          MAX_PARAMETER_BYTES / TALLOW_SLOT_BYTES, f->slot_count);
   build_effect(b, "llvm.return", (Values){0});
   MlirAttribute slots = mlirTypeAttrGet(mlirLLVMArrayTypeGet(int_type(b, 8), (unsigned)bytes));
-  MlirNamedAttribute by_value[] = {
-      {mlirIdentifierGet(b->context, string_ref("llvm.align")), int_attr(b, 64, TALLOW_SLOT_BYTES)},
-      {mlirIdentifierGet(b->context, string_ref("llvm.byval")), slots}};
-  MlirAttribute parameter = mlirDictionaryAttrGet(b->context, COUNT(by_value), by_value);
+  MlirAttribute parameter = dictionary_attr(
+      b, ATTRS({"llvm.align", int_attr(b, 64, TALLOW_SLOT_BYTES)}, {"llvm.byval", slots}));
   set_attr(f->op, "arg_attrs", array_attr(b, (Attributes){&parameter, 1}));
   set_attr(f->op, "nvvm.maxntid", dense_i32_attr(b, INTS(f->threads)));
 }
@@ -118,7 +114,6 @@ static MlirValue shuffle_xor(DeviceFunction *f, MlirValue value, MlirValue mask)
 //===- The pass -------------------------------------------------------------------------------===//
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
-
   GpuTarget target = {
       .api = TALLOW_GPU_CUDA,
       .chip = select_chip(b, module, options[0]),

@@ -5,13 +5,9 @@
 #include "Target/GPU/Attention.h"
 #include "Target/Host/LlvmOps.h"
 #include "Target/NVVM/Fragments.h"
-#include "Target/NVVM/TensorCores.h"
 
-#include <math.h>
-
-// A lane's accumulators are in two rows, which it shares with three other lanes.
-enum { LANE_ROWS = 2, ROW_LANES = 4 };
-static int row_of(int position) { return position / 2 % LANE_ROWS; }
+// A lane's accumulators are in two rows, two at a time. It shares those with three other lanes.
+enum { LANE_ROWS = 2, LANE_RUN = 2, ROW_LANES = 4 };
 
 typedef struct {
   Attention *a;
@@ -20,8 +16,7 @@ typedef struct {
   WorkgroupBlock block;
   SharedTile queries, keys, values;
   Span key_blocks; // those that its queries need
-  Fragments output;
-  MlirValue maxima[LANE_ROWS], sums[LANE_ROWS]; // each sum is of the lane's own columns
+  Running r;
 } FlashAttention;
 
 static MlirValue larger(Builder *b, MlirValue x, MlirValue y) {
@@ -40,13 +35,13 @@ static MlirValue across_row(GpuKernel *k, MlirValue (*combine)(Builder *, MlirVa
 // Starts to copy a block of keys or values, if there is such a block.
 static void fill_block(FlashAttention *t, const SharedTile *tile, const Index *number) {
   Emitter *e = &t->k->e;
-  Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks.end), (Types){0});
+  Guard guard = begin_guard(t->k, ix_less(e->a, number, t->key_blocks.end));
   const Index *first =
       ix_scale(e->a, variable_below(t->k, number, t->key_blocks.extent), t->k->config.nc);
   const Index *zero = ix_constant(e->a, 0);
   bool is_keys = tile == &t->keys;
   fill_tile(tile, t->block.first.batch, is_keys ? first : zero, is_keys ? zero : first);
-  end_guard(t->k, &guard, (Values){0}, (Values){0});
+  end_guard(t->k, &guard);
   commit_copies(e->b);
 }
 
@@ -66,46 +61,31 @@ static Fragments compute_scores(FlashAttention *t, const Index *first_key) {
                          load_fragment(&t->keys, ix_constant(e->a, column), step), &scores, 0,
                          column);
   }
-  const MatmulOperand *operands = t->a->scores.operands;
   const Index *first_query =
       ix_add(e->a, t->block.first.row, ix_scale(e->a, t->block.warp_row, FRAGMENT));
-  MlirValue excluded = s_float(e->b, f32_type(e->b), -INFINITY);
   for (int i = 0; i < scores.accs.count; i++) {
     MatmulIndex cell = {t->block.first.batch};
     place_acc(k, &scores, i, &cell.row, &cell.column);
-    const Index *key = ix_add(e->a, first_key, cell.column);
-    cell.row = clamped(k, ix_add(e->a, first_query, cell.row), operands[LHS].lines);
-    cell.column = clamped(k, key, operands[RHS].lines);
-    MlirValue score = score_at(t->a, cell, scores.accs.at[i]);
-    scores.accs.at[i] = s_select(e->b, ix_less(e->a, key, operands[RHS].lines), score, excluded);
+    cell.row = clamped(k, ix_add(e->a, first_query, cell.row), t->a->scores.operands[LHS].lines);
+    cell.column = ix_add(e->a, first_key, cell.column);
+    scores.accs.at[i] = score_at(t->a, cell, scores.accs.at[i]);
   }
   return scores;
 }
 
-// Turns the scores into weights relative to the new maxima, and rescales what came before.
 static void update_softmax(FlashAttention *t, Values scores) {
   Builder *b = t->k->e.b;
-  MlirValue lowest = s_float(b, f32_type(b), -INFINITY);
-  MlirValue zero = s_float(b, f32_type(b), 0);
   for (int row = 0; row < LANE_ROWS; row++) {
-    MlirValue maximum = t->maxima[row];
+    MlirValue maximum = t->r.maxima[row];
     for (int i = 0; i < scores.count; i++)
-      if (row_of(i) == row)
+      if (i / LANE_RUN % LANE_ROWS == row)
         maximum = larger(b, maximum, scores.at[i]);
-    maximum = across_row(t->k, larger, maximum);
-    MlirValue origin = s_select(b, s_compare(b, EQ, maximum, lowest), zero, maximum);
-    MlirValue decay = quick_exp(b, s_sub(b, t->maxima[row], origin));
-    t->maxima[row] = maximum;
-    t->sums[row] = s_mul(b, t->sums[row], decay);
-    for (int i = 0; i < t->output.accs.count; i++)
-      if (row_of(i) == row)
-        t->output.accs.at[i] = s_mul(b, t->output.accs.at[i], decay);
-    for (int i = 0; i < scores.count; i++)
-      if (row_of(i) == row) {
-        scores.at[i] = quick_exp(b, s_sub(b, scores.at[i], origin));
-        t->sums[row] = s_add(b, t->sums[row], scores.at[i]);
-      }
+    weigh_scores(b, &t->r, row, across_row(t->k, larger, maximum), scores);
   }
+}
+
+static Fragments output_of(const FlashAttention *t) {
+  return (Fragments){1, t->block.columns / FRAGMENT, t->r.accs};
 }
 
 // Rounds a fragment of accumulators, which is laid out just as a lhs, and leaves what that lost.
@@ -124,50 +104,30 @@ static Values take_halves(FlashAttention *t, MlirValue *weights) {
 // Weights that the program has in f32 go through as two halves each, which keeps their precision.
 static void add_values(FlashAttention *t, Values weights) {
   Emitter *e = &t->k->e;
+  Fragments output = output_of(t);
   int parts = is_half(t->a->output.operands[LHS].type) ? 1 : 2;
   for (int step = 0; step < t->k->config.nc / FRAGMENT; step++) {
     Values halves[2];
     for (int part = 0; part < parts; part++)
       halves[part] = take_halves(t, weights.at + 8 * step);
-    for (int column = 0; column < t->output.columns; column++) {
+    for (int column = 0; column < output.columns; column++) {
       Values values = load_fragment(&t->values, ix_constant(e->a, column), step);
       for (int part = 0; part < parts; part++)
-        multiply_fragments(e->b, t->half, halves[part], values, &t->output, 0, column);
+        multiply_fragments(e->b, t->half, halves[part], values, &output, 0, column);
     }
   }
-}
-
-static Values running_state(FlashAttention *t) {
-  Builder *b = t->k->e.b;
-  Values state = {0};
-  APPEND(b, state, ((Values){t->maxima, LANE_ROWS}));
-  APPEND(b, state, ((Values){t->sums, LANE_ROWS}));
-  APPEND(b, state, t->output.accs);
-  return state;
-}
-
-static void resume_from(FlashAttention *t, Values state) {
-  for (int row = 0; row < LANE_ROWS; row++) {
-    t->maxima[row] = state.at[row];
-    t->sums[row] = state.at[LANE_ROWS + row];
-  }
-  for (int i = 0; i < t->output.accs.count; i++)
-    t->output.accs.at[i] = state.at[2 * LANE_ROWS + i];
 }
 
 static void go_through_keys(FlashAttention *t) {
   Emitter *e = &t->k->e;
   const Index *zero = ix_constant(e->a, 0);
-  for (int row = 0; row < LANE_ROWS; row++) {
-    t->maxima[row] = s_float(e->b, f32_type(e->b), -INFINITY);
-    t->sums[row] = s_float(e->b, f32_type(e->b), 0);
-  }
+  start_running(e->b, &t->r, zero_fragments(e->b, 1, t->block.columns / FRAGMENT).accs);
   fill_tile(&t->queries, t->block.first.batch, t->block.first.row, zero);
   fill_block(t, &t->keys, zero);
   wait_for_tiles(t);
 
-  Loop loop = open_loop(e, t->key_blocks, running_state(t));
-  resume_from(t, loop.carried);
+  Loop loop = open_loop(e, t->key_blocks, t->r.state);
+  resume_running(&t->r, loop.carried);
   fill_block(t, &t->values, loop.counter);
   Values scores = compute_scores(t, ix_scale(e->a, loop.counter, t->k->config.nc)).accs;
   wait_for_tiles(t);
@@ -175,7 +135,7 @@ static void go_through_keys(FlashAttention *t) {
   update_softmax(t, scores);
   add_values(t, scores);
   wait_for_tiles(t);
-  resume_from(t, close_loop(e, &loop, running_state(t)));
+  resume_running(&t->r, close_loop(e, &loop, t->r.state));
 }
 
 static void place_tiles(FlashAttention *t) {
@@ -219,16 +179,14 @@ void emit_flash_attention(Attention *a) {
       .queries = {&a->scores, LHS, queries, head_size},
       .keys = {&a->scores, RHS, k->config.nc, head_size},
       .values = {&a->output, RHS, width, k->config.nc},
-      .key_blocks = whole_span(e, ix_ceil_div(e->a, a->output.v.k, k->config.nc))};
-  if (ix_static(t.key_blocks.end) != 1)
-    t.key_blocks.end = ix_ceil_div(e->a, keys_needed(a, first.row, queries), k->config.nc);
-  t.output = zero_fragments(e->b, 1, width / FRAGMENT);
+      .key_blocks = key_blocks(a, first.row, queries),
+      .r = {LANE_ROWS, LANE_RUN, LANE_RUN, quick_exp}};
   place_tiles(&t);
   go_through_keys(&t);
 
   for (int row = 0; row < LANE_ROWS; row++)
-    t.sums[row] = across_row(k, s_add, t.sums[row]);
-  for (int i = 0; i < t.output.accs.count; i++)
-    t.output.accs.at[i] = divide_by_sum(a, t.output.accs.at[i], t.sums[row_of(i)]);
-  store_block(&a->output, &t.block, &t.output);
+    t.r.sums[row] = across_row(k, s_add, t.r.sums[row]);
+  divide_by_sums(a, &t.r);
+  Fragments output = output_of(&t);
+  store_block(&a->output, &t.block, &output);
 }

@@ -10,8 +10,8 @@ enum {
   ROW_CHUNKS = PANEL / CHUNK,
   ROW_BYTES = PANEL * HALF_BYTES,
   FRAGMENT_ACCS = FRAGMENT * FRAGMENT / WARP,
-  PADDING =
-      8, // of accumulators, so that the rows which a warp writes together start in different banks
+  // Of accumulators, so that the rows which a warp writes together start in different banks.
+  PADDING = 8,
 };
 
 static bool is_k_contiguous(const SharedTile *tile) {
@@ -49,8 +49,8 @@ const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t cou
 }
 
 // x * factor + y
-static const Index *scaled_sum(GpuKernel *k, const Index *x, int64_t source, const Index *y) {
-  return ix_add(k->e.a, ix_scale(k->e.a, x, source), y);
+static const Index *scaled_sum(GpuKernel *k, const Index *x, int64_t factor, const Index *y) {
+  return ix_add(k->e.a, ix_scale(k->e.a, x, factor), y);
 }
 
 static MlirValue address_in(GpuKernel *k, MlirValue data, const Index *bytes) {
@@ -138,11 +138,11 @@ static void fill_round(const SharedTile *tile, Chunk origin, const Index *round,
   const Index *minor = ix_scale(a, chunk, CHUNK);
   bool along_k = is_k_contiguous(tile);
   MlirValue is_used = ix_less(a, minor, ix_constant(a, along_k ? tile->steps : tile->lines));
-  Guard guard = begin_guard(k, is_used, (Types){0});
+  Guard guard = begin_guard(k, is_used);
   Chunk c = {tile, origin.batch, ix_add(a, origin.line, along_k ? row : minor),
              ix_add(a, origin.step, along_k ? minor : row), chunk_address(tile, row, phase, chunk)};
   (tile->p->operands[tile->side].has_aligned_runs ? copy_chunk : compute_chunk)(&c);
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
 }
 
 void fill_tile(const SharedTile *tile, const Index *batch, const Index *first_line,
@@ -233,14 +233,14 @@ static void store_run(GpuMatmul *p, const WorkgroupBlock *block, const Buffer *a
                       ix_add(e->a, block->first.column, column)};
   MlirValue has_row = ix_less(e->a, cell.row, p->operands[LHS].lines);
   MlirValue has_column = ix_less(e->a, cell.column, p->operands[RHS].lines);
-  Guard guard = begin_guard(k, s_and(e->b, has_row, has_column), (Types){0});
+  Guard guard = begin_guard(k, s_and(e->b, has_row, has_column));
   Values run = {0};
   for (int i = 0; i < length; i++)
     PUSH(e->b, run, load_element(e, accs, INDICES(row, ix_offset(e->a, column, i))).value);
   for (int i = 0; i < length; i++)
     store_epilogue_at(p, (MatmulIndex){cell.batch, cell.row, ix_offset(e->a, cell.column, i)},
                       run.at[i]);
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
 }
 
 void reserve_shared(GpuKernel *k, const WorkgroupBlock *block, int64_t operand_bytes) {

@@ -66,4 +66,8 @@ void reserve_shared(GpuKernel *k, const WorkgroupBlock *block, int64_t operand_b
 // each thread goes on with neighbouring ones.
 void store_block(GpuMatmul *p, const WorkgroupBlock *block, const Fragments *f);
 
+// The kernels that are built from these. Each is a hook of GpuTarget.
+void emit_mma_matmul(GpuMatmul *p);      // Matmul.c
+void emit_flash_attention(Attention *a); // FlashAttention.c
+
 #endif

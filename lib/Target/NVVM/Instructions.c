@@ -93,8 +93,7 @@ Values ldmatrix(Builder *b, MlirValue row, bool transposes) {
 }
 
 void mma_sync(Builder *b, MlirType half, Values lhs, Values rhs, MlirValue *accs) {
-  Values operands = {0};
-  APPEND(b, operands, lhs);
+  Values operands = COPY(b, lhs);
   APPEND(b, operands, rhs);
   for (int i = 0; mlirTypeIsAF16(half) && i < operands.count; i++)
     operands.at[i] = bitcast(b, operands.at[i], vector_type(2, half));
@@ -152,8 +151,7 @@ static Values update_in_place(Builder *b, const char *ptx, Values accs, Values o
     outputs = format(b, "%s=f,", outputs);
   const char *constraints =
       format(b, "%s%s%s,~{memory}", outputs, numbered(b, "", 0, accs.count), other_constraints);
-  Values operands = {0};
-  APPEND(b, operands, accs);
+  Values operands = COPY(b, accs);
   APPEND(b, operands, others);
   Attrs attrs = ATTRS({"asm_string", string_attr(b, ptx)}, {"has_side_effects", unit_attr(b)},
                       {"constraints", string_attr(b, constraints)});

@@ -4,7 +4,6 @@
 // shared memory. While it multiplies the tiles of one stage, copies fill those that are ahead.
 #include "Target/Host/LlvmOps.h"
 #include "Target/NVVM/Fragments.h"
-#include "Target/NVVM/TensorCores.h"
 
 enum {
   STAGE_STEPS = PANEL,
@@ -19,6 +18,7 @@ typedef struct {
   const Config *config;
   int row_warps, column_warps;
   WorkgroupBlock block;
+  SharedTile tiles[2];      // of any stage, without their data
   const Index *stage_count; // along all of K
 } Mainloop;
 
@@ -54,13 +54,8 @@ static void multiply_by_warpgroups(Mainloop *m, const SharedTile tiles[2], Fragm
 
 //===- The ring of stages ---------------------------------------------------------------------===//
 
-static SharedTile stage_tile(const Mainloop *m, Side side) {
-  return (SharedTile){m->p, side, side == LHS ? m->config->mc : m->config->nc, STAGE_STEPS};
-}
-
 static int64_t stage_bytes(const Mainloop *m) {
-  SharedTile tiles[] = {stage_tile(m, LHS), stage_tile(m, RHS)};
-  return tile_bytes(&tiles[LHS]) + tile_bytes(&tiles[RHS]);
+  return tile_bytes(&m->tiles[LHS]) + tile_bytes(&m->tiles[RHS]);
 }
 
 // The tiles that hold this stage of K.
@@ -69,8 +64,8 @@ static void find_tiles(Mainloop *m, const Index *stage, SharedTile tiles[2]) {
   Emitter *e = &k->e;
   const Index *place = digit_of(k, stage, 1, m->config->pipeline_depth);
   MlirValue start = ix_value(e->a, ix_scale(e->a, place, stage_bytes(m)));
-  tiles[LHS] = stage_tile(m, LHS);
-  tiles[RHS] = stage_tile(m, RHS);
+  tiles[LHS] = m->tiles[LHS];
+  tiles[RHS] = m->tiles[RHS];
   tiles[LHS].data = offset_pointer(e->b, shared_memory(&k->f), start);
   tiles[RHS].data = offset_pointer(e->b, tiles[LHS].data, s_i64(e->b, tile_bytes(&tiles[LHS])));
 }
@@ -79,14 +74,14 @@ static void find_tiles(Mainloop *m, const Index *stage, SharedTile tiles[2]) {
 static void fill_stage(Mainloop *m, const Index *stage) {
   GpuKernel *k = m->p->kernel;
   Emitter *e = &k->e;
-  Guard guard = begin_guard(k, ix_less(e->a, stage, m->stage_count), (Types){0});
+  Guard guard = begin_guard(k, ix_less(e->a, stage, m->stage_count));
   stage = variable_below(k, stage, m->stage_count);
   SharedTile tiles[2];
   find_tiles(m, stage, tiles);
   const Index *step = ix_scale(e->a, stage, STAGE_STEPS);
   fill_tile(&tiles[LHS], m->block.first.batch, m->block.first.row, step);
   fill_tile(&tiles[RHS], m->block.first.batch, m->block.first.column, step);
-  end_guard(k, &guard, (Values){0}, (Values){0});
+  end_guard(k, &guard);
   commit_copies(e->b);
 }
 
@@ -101,8 +96,7 @@ static void multiply_stages(Mainloop *m, Fragments *f) {
   close_loop(e, &first, (Values){0});
 
   Loop loop = open_loop(e, whole_span(e, m->stage_count), f->accs);
-  f->accs = (Values){0};
-  APPEND(e->b, f->accs, loop.carried);
+  f->accs = loop.carried;
   wait_for_copies(e->b, ahead - 1);
   if (is_async)
     publish_to_warpgroups(e->b);
@@ -158,7 +152,11 @@ void emit_mma_matmul(GpuMatmul *p) {
   const Config *c = &p->kernel->config;
   for (Side side = LHS; side <= RHS; side++)
     find_aligned_runs(p, side);
-  Mainloop m = {p, c, .row_warps = c->mc / c->tile.mr, .column_warps = c->nc / c->tile.nr,
+  Mainloop m = {.p = p,
+                .config = c,
+                .row_warps = c->mc / c->tile.mr,
+                .column_warps = c->nc / c->tile.nr,
+                .tiles = {{p, LHS, c->mc, STAGE_STEPS}, {p, RHS, c->nc, STAGE_STEPS}},
                 .stage_count = ix_ceil_div(e->a, p->v.k, STAGE_STEPS)};
   open_blocks(&m);
   Fragments f = zero_fragments(e->b, c->tile.mr / FRAGMENT, c->tile.nr / FRAGMENT);

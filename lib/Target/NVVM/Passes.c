@@ -1,7 +1,9 @@
 // The NVVM back end's passes, and the pipeline that ends in PTX and the host code that launches it.
-#include "Target/NVVM/Passes.h"
+#include "Support/Pass.h"
 
 #include <stddef.h>
+
+extern const PassInfo nvvm_codegen_pass, nvvm_expand_math_pass, emit_ptx_pass;
 
 const PassInfo *const nvvm_passes[] = {&nvvm_codegen_pass, &nvvm_expand_math_pass, &emit_ptx_pass,
                                        NULL};

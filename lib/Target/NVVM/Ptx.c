@@ -3,12 +3,11 @@
 // Upstream's gpu-module-to-binary says nothing if libdevice is missing, aborts on a chip that it
 // does not know, and spends most of its time on optimisations that the driver repeats.
 #include "Dialect/Tallow/Attributes.h"
-#include "Support/Inspect.h"
 #include "Support/LlvmBackends.h"
-#include "Target/Description/Chips.h"
+#include "Support/Pass.h"
+#include "Target/GPU/Target.h"
 #include "Target/LLVM/Optimise.h"
 #include "Target/NVVM/Libdevice.h"
-#include "Target/NVVM/Passes.h"
 
 #include <llvm-c/Core.h>
 #include <mlir-c/Dialect/GPU.h>
@@ -72,15 +71,12 @@ static void compile(Builder *b, void *data) {
       b, job, format(b, "%.*s", (int)LLVMGetBufferSize(job->ptx), LLVMGetBufferStart(job->ptx)));
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
+static void run(Builder *b, MlirOperation module) {
   register_backends();
   mlirRegisterAllLLVMTranslations(b->context);
   const Chip *chip = select_chip(b, module, "");
-  Ops ops = ops_in(b, body_of(module));
+  Ops ops = device_modules_in(b, module);
   for (int i = 0; i < ops.count; i++) {
-    if (!op_is(ops.at[i], "gpu.module"))
-      continue;
     PtxJob job = {ops.at[i], chip, LLVMContextCreate()};
     bool is_compiled = attempt(b, compile, &job);
     LLVMDisposeMessage(job.error);
@@ -94,4 +90,4 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
 
 const PassInfo emit_ptx_pass = {
     "tallow-nvvm-emit-ptx", .summary = "Link each gpu.module with libdevice, and compile it to PTX",
-    .run = run, .needs_module = true};
+    .apply = run, .needs_module = true};

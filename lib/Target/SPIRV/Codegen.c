@@ -3,11 +3,11 @@
 // Device memory is reached through 64-bit addresses, as on a CPU, so a kernel has no descriptors
 // and no limit on the number or the size of its tensors.
 #include "Dialect/Tallow/Attributes.h"
+#include "Support/Pass.h"
 #include "Target/Codegen/Formula.h"
 #include "Target/GPU/Target.h"
 #include "Target/Host/LlvmOps.h"
 #include "Target/SPIRV/Ops.h"
-#include "Target/SPIRV/Passes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -84,12 +84,10 @@ static MlirValue element_pointer(Builder *b, MlirType type, MlirValue data, Mlir
 }
 
 static Attrs alignment(Builder *b, MlirType type, MlirValue data) {
-  Attrs attrs = {0};
-  if (is_address(data))
-    APPEND(b, attrs,
-           ATTRS({"memory_access", spirv_enum(b, "memory_access", "Aligned")},
-                 {"alignment", int_attr(b, 32, bit_width(type) / 8)}));
-  return attrs;
+  if (!is_address(data))
+    return (Attrs){0};
+  return COPY(b, ATTRS({"memory_access", spirv_enum(b, "memory_access", "Aligned")},
+                       {"alignment", int_attr(b, 32, bit_width(type) / 8)}));
 }
 
 static MlirValue load(Builder *b, MlirType type, MlirValue data, MlirValue offset, MlirValue mask) {
@@ -210,8 +208,7 @@ static bool may_fold_to_zero(MlirValue value, int depth) {
     return mlirFloatAttrGetValueDouble(get_attr(op, "value")) == 0;
   if (op_is(op, "scf.for"))
     return true;
-  bool folds =
-      depth < MAX_FOLDING_DEPTH && (op_in_dialect(op, "arith") || op_in_dialect(op, "math"));
+  bool folds = depth < MAX_FOLDING_DEPTH && is_listed(op, "arith. math.");
   for (int i = 0; folds && i < operand_count(op); i++)
     folds = may_fold_to_zero(operand(op, i), depth + 1);
   return folds;
@@ -220,7 +217,7 @@ static bool may_fold_to_zero(MlirValue value, int depth) {
 // Lavapipe simplifies arithmetic with a constant 0, with no regard for NaNs, infinities or the sign
 // of a zero. Functions and complex ops become such arithmetic later.
 static bool mistreats_zero(MlirOperation op) {
-  return op_in_dialect(op, "math") || op_in_dialect(op, "complex") ||
+  return is_listed(op, "math. complex.") ||
          (op_in_dialect(op, "arith") && is_float(type_of(result(op, 0))));
 }
 
@@ -274,12 +271,9 @@ static const GpuTarget vulkan = {
     .has_cut_loops = has_cut_loops,
 };
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  emit_gpu_module(b, module, &vulkan);
-}
+static void run(Builder *b, MlirOperation module) { emit_gpu_module(b, module, &vulkan); }
 
 const PassInfo spirv_codegen_pass = {
     "tallow-spirv-codegen",
     .summary = "Turn kernels into functions for Vulkan, and the rest into their launches",
-    .run = run, .needs_module = true};
+    .apply = run, .needs_module = true};

@@ -1,11 +1,13 @@
 // tallow-convert-to-spirv: turns the function of each gpu.module into a spirv.module with one entry
 // point, and finds the capabilities that it needs. What control flow carries goes through
 // variables, which every driver turns back into registers.
-#include "Target/SPIRV/Convert.h"
+//
+// Upstream's conversions are not used. They let the driver reorder float arithmetic, and they leave
+// signed remainders, the rounding of f16, and the results of loops that never run undefined.
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Map.h"
+#include "Support/Pass.h"
 #include "Target/SPIRV/Ops.h"
-#include "Target/SPIRV/Passes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -15,18 +17,6 @@ typedef struct {
   MlirBlock entry;
   Map values;
 } Converter;
-
-static Values converted(Converter *c, Values sources) {
-  Values values = {0};
-  for (int i = 0; i < sources.count; i++)
-    PUSH(c->b, values, map_get_value(&c->values, sources.at[i]));
-  return values;
-}
-
-static void bind_all(Converter *c, Values sources, Values values) {
-  for (int i = 0; i < sources.count; i++)
-    map_put(c->b, &c->values, sources.at[i].ptr, values.at[i].ptr);
-}
 
 //===- Control flow ---------------------------------------------------------------------------===//
 
@@ -118,7 +108,7 @@ static void convert_while(Converter *c, MlirOperation op) {
   Builder *b = c->b;
   Values before = new_variables(c, operands_of(b, op));
   Values after = new_variables(c, results_of(b, op));
-  store_all(c, before, converted(c, operands_of(b, op)));
+  store_all(c, before, map_get_values(b, &c->values, operands_of(b, op)));
   Cursor outside = b->cursor;
   MlirBlock *blocks = begin_loop(b);
   load_all(c, before, arguments_of(b, body_of(op)));
@@ -136,7 +126,7 @@ static void convert_while(Converter *c, MlirOperation op) {
 static void convert_for(Converter *c, MlirOperation op) {
   enum { FIRST, LIMIT, STEP, CARRIED };
   Builder *b = c->b;
-  Values operands = converted(c, operands_of(b, op));
+  Values operands = map_get_values(b, &c->values, operands_of(b, op));
   Values arguments = arguments_of(b, body_of(op));
   Values counter = new_variables(c, (Values){arguments.at, 1});
   Values carried = new_variables(c, results_of(b, op));
@@ -162,7 +152,7 @@ static void convert_for(Converter *c, MlirOperation op) {
 static void convert_op(Converter *c, MlirOperation op) {
   Builder *b = c->b;
   b->loc = mlirOperationGetLocation(op);
-  Values operands = converted(c, operands_of(b, op));
+  Values operands = map_get_values(b, &c->values, operands_of(b, op));
   Values results = results_of(b, op);
   if (op_is(op, "scf.if"))
     convert_if(c, op);
@@ -171,9 +161,10 @@ static void convert_op(Converter *c, MlirOperation op) {
   else if (op_is(op, "scf.for"))
     convert_for(c, op);
   else if (op_in_dialect(op, "spirv"))
-    bind_all(c, results, results_of(b, build_like(b, op, operands, types_of(b, results))));
+    map_put_values(b, &c->values, results,
+                   results_of(b, build_like(b, op, operands, types_of(b, results))));
   else if (results.count == 1)
-    bind_all(c, results, VALUES(convert_scalar_op(b, op, operands)));
+    map_put_values(b, &c->values, results, VALUES(convert_scalar_op(b, op, operands)));
   else
     fail(b, "cannot compile '%s' for Vulkan", op_name(op));
 }
@@ -183,7 +174,7 @@ static Values convert_block(Converter *c, MlirBlock block) {
   Ops ops = ops_in(c->b, block);
   for (int i = 0; i + 1 < ops.count; i++)
     convert_op(c, ops.at[i]);
-  return converted(c, operands_of(c->b, mlirBlockGetTerminator(block)));
+  return map_get_values(c->b, &c->values, yielded_values(c->b, block));
 }
 
 //===- Modules --------------------------------------------------------------------------------===//
@@ -248,7 +239,7 @@ static void convert_module(Builder *b, MlirOperation source) {
   if (!threads.ptr || !mlirAttributeIsAInteger(threads) ||
       mlirBlockGetNumArguments(body_of(source)))
     fail(b, "this function is not from tallow-spirv-codegen");
-  Ops ops = ops_in(b, body_of(container));
+  Ops globals = only_listed(b, ops_in(b, body_of(container)), "spirv.GlobalVariable");
   MlirOperation module = build_op(
       b, (OpSpec){"spirv.module", .regions = 1,
                   .attrs = ATTRS({"addressing_model",
@@ -256,13 +247,12 @@ static void convert_module(Builder *b, MlirOperation source) {
                                  {"memory_model", spirv_enum(b, "memory_model", "GLSL450")})});
   move_to_end(b, add_block(b, module, 0, (Types){0}));
   Attributes interface = {0};
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "spirv.GlobalVariable")) {
-      mlirOperationRemoveFromParent(ops.at[i]);
-      insert_op(b, ops.at[i]);
-      PUSH(b, interface, symbol_attr(b, attr_string(get_attr(ops.at[i], "sym_name"))));
-    }
-  ops = ops_under(b, convert_function(b, source));
+  for (int i = 0; i < globals.count; i++) {
+    mlirOperationRemoveFromParent(globals.at[i]);
+    insert_op(b, globals.at[i]);
+    PUSH(b, interface, symbol_attr(b, attr_string(get_attr(globals.at[i], "sym_name"))));
+  }
+  Ops ops = ops_under(b, convert_function(b, source));
   MlirAttribute name = symbol_attr(b, attr_string(get_attr(source, "sym_name")));
   build_op(
       b, (OpSpec){"spirv.EntryPoint",
@@ -280,13 +270,6 @@ static void convert_module(Builder *b, MlirOperation source) {
   mlirOperationDestroy(source);
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  Ops functions = device_functions(b, module);
-  for (int i = 0; i < functions.count; i++)
-    convert_module(b, functions.at[i]);
-}
-
-const PassInfo convert_to_spirv_pass = {"tallow-convert-to-spirv",
-                                        .summary = "Turn each device function into a SPIR-V module",
-                                        .run = run, .needs_module = true};
+const PassInfo convert_to_spirv_pass = {
+    "tallow-convert-to-spirv", .summary = "Turn each device function into a SPIR-V module",
+    .for_each = device_functions, .apply = convert_module, .needs_module = true};

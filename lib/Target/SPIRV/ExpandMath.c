@@ -1,10 +1,10 @@
 // tallow-spirv-expand-math: replaces, in device functions, the ops for which Vulkan has no
 // instruction or only a rough one. The f32 functions that models use stay in f32. The others go
 // through f64, and so need a device that has it.
+#include "Support/Pass.h"
 #include "Target/Codegen/Math.h"
 #include "Target/GPU/Elementary.h"
 #include "Target/SPIRV/Ops.h"
-#include "Target/SPIRV/Passes.h"
 
 #include <mlir-c/BuiltinTypes.h>
 
@@ -74,9 +74,8 @@ static MlirValue expand(Builder *b, const Expansion *row, Values x) {
 }
 
 static Values full_product(Builder *b, MlirValue x, MlirValue y, bool is_signed) {
-  Values halves = {0};
-  PUSH(b, halves, s_mul(b, x, y));
-  PUSH(b, halves, high_product(b, x, y));
+  MlirValue low = s_mul(b, x, y);
+  Values halves = COPY(b, VALUES(low, high_product(b, x, y)));
   for (int i = 0; is_signed && i < 2; i++) {
     MlirValue sign = s_with_int(b, "arith.shrsi", i ? x : y, bit_width(type_of(x)) - 1);
     halves.at[1] = s_sub(b, halves.at[1], s_and(b, sign, i ? y : x));
@@ -111,19 +110,16 @@ static bool expand_op(Builder *b, MlirOperation op) {
   return results.count > 0;
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  Ops functions = device_functions(b, module);
-  for (int i = 0; i < functions.count; i++)
-    for (bool has_changed = true; has_changed;) {
-      Ops ops = ops_under(b, functions.at[i]);
-      has_changed = false;
-      for (int j = 0; j < ops.count; j++)
-        has_changed |= expand_op(b, ops.at[j]);
-    }
+static void expand_function(Builder *b, MlirOperation function) {
+  for (bool has_changed = true; has_changed;) {
+    Ops ops = ops_under(b, function);
+    has_changed = false;
+    for (int i = 0; i < ops.count; i++)
+      has_changed |= expand_op(b, ops.at[i]);
+  }
 }
 
 const PassInfo spirv_expand_math_pass = {
     "tallow-spirv-expand-math",
-    .summary = "Expand the functions that Vulkan lacks or computes roughly", .run = run,
-    .needs_module = true};
+    .summary = "Expand the functions that Vulkan lacks or computes roughly",
+    .for_each = device_functions, .apply = expand_function, .needs_module = true};

@@ -1,5 +1,6 @@
 // Spells out what the SPIR-V dialect offers only as text.
 #include "Target/SPIRV/Ops.h"
+#include "Target/GPU/Target.h"
 
 MlirType pointer_to(Builder *b, const char *pointee, const char *storage_class) {
   const char *text = format(b, "!spirv.ptr<%s, %s>", pointee, storage_class);
@@ -24,10 +25,10 @@ MlirValue component(Builder *b, MlirValue vector, int position) {
 }
 
 Ops device_functions(Builder *b, MlirOperation module) {
-  Ops ops = ops_in(b, body_of(module));
+  Ops modules = device_modules_in(b, module);
   Ops functions = {0};
-  for (int i = 0; i < ops.count; i++) {
-    Ops members = op_is(ops.at[i], "gpu.module") ? ops_in(b, body_of(ops.at[i])) : (Ops){0};
+  for (int i = 0; i < modules.count; i++) {
+    Ops members = ops_in(b, body_of(modules.at[i]));
     for (int j = 0; j < members.count; j++)
       APPEND(b, functions, functions_in(b, members.at[j]));
   }

@@ -1,8 +1,10 @@
 // The SPIR-V back end's passes, and the pipeline that ends in binaries for Vulkan and the host code
 // that launches them.
-#include "Target/SPIRV/Passes.h"
+#include "Support/Pass.h"
 
 #include <stddef.h>
+
+extern const PassInfo spirv_codegen_pass, spirv_expand_math_pass, convert_to_spirv_pass;
 
 const PassInfo *const spirv_passes[] = {&spirv_codegen_pass, &spirv_expand_math_pass,
                                         &convert_to_spirv_pass, NULL};

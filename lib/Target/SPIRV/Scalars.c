@@ -1,5 +1,4 @@
 // The SPIR-V for each arith, math and complex op that is left after the expansions.
-#include "Target/SPIRV/Convert.h"
 #include "Target/SPIRV/Ops.h"
 
 #include <mlir-c/BuiltinAttributes.h>
@@ -172,17 +171,15 @@ static MlirValue compare_floats(Builder *b, MlirOperation op, MlirType type, Val
 }
 
 static const struct {
-  const char *op;
+  const char *ops;
   MlirValue (*convert)(Builder *b, MlirOperation op, MlirType type, Values operands);
 } converters[] = {
     {"arith.bitcast", .convert = convert_bitcast},
     {"arith.cmpf", .convert = compare_floats},
     {"arith.cmpi", .convert = compare_integers},
-    {"arith.constant", .convert = convert_constant},
+    {"arith.constant complex.constant", .convert = convert_constant},
     {"arith.remsi", .convert = convert_remainder},
-    {"complex.constant", .convert = convert_constant},
-    {"complex.im", .convert = convert_part},
-    {"complex.re", .convert = convert_part},
+    {"complex.im complex.re", .convert = convert_part},
 };
 
 static MlirValue widen_f16(Builder *b, MlirValue bits) {
@@ -196,7 +193,7 @@ MlirValue convert_scalar_op(Builder *b, MlirOperation op, Values operands) {
   if (op_is(op, "arith.extf") && mlirTypeIsAF16(type_of(operand(op, 0))))
     return widen_f16(b, operands.at[0]);
   for (int i = 0; i < COUNT(converters); i++)
-    if (op_is(op, converters[i].op))
+    if (is_listed(op, converters[i].ops))
       return converters[i].convert(b, op, type, operands);
   for (int i = 0; i < COUNT(instructions); i++)
     if (op_is(op, instructions[i].op))
