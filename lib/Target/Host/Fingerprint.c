@@ -1,6 +1,5 @@
 // Hashes the functions' types, and each constant's type and the weights that it comes from. How a
 // constant is computed is left out, since each CPU has its own kernels for the same work.
-#include "Target/Host/Fingerprint.h"
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/Host/Host.h"
@@ -76,7 +75,7 @@ void define_fingerprint(Builder *b, MlirOperation module, MlirOperation prepare,
     Values inputs = arguments_of(b, body);
     inputs.count = input_count(functions.at[i]);
     hash = add_text(hash, attr_string(get_attr(functions.at[i], "sym_name")));
-    hash = add_types(b, add_types(b, hash, inputs), operands_of(b, mlirBlockGetTerminator(body)));
+    hash = add_types(b, add_types(b, hash, inputs), yielded_values(b, body));
   }
   const char *digits = format(b, "%016llx", (unsigned long long)hash);
   MlirStringRef text = {digits, strlen(digits) + 1};

@@ -3,7 +3,6 @@
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/Host/ArgumentBuffer.h"
-#include "Target/Host/Updates.h"
 
 #include "tallow/gpu_abi.h"
 
@@ -312,11 +311,11 @@ static void write_result(Host *h, const Scope *scope, MlirValue value, int posit
 }
 
 static int most_slots(Builder *b, MlirOperation function) {
-  Ops ops = ops_under(b, function);
+  Ops calls = only_listed(b, ops_under(b, function), "func.call");
   int most = 1;
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "func.call") && most < operand_count(ops.at[i]) + result_count(ops.at[i]))
-      most = operand_count(ops.at[i]) + result_count(ops.at[i]);
+  for (int i = 0; i < calls.count; i++)
+    if (most < operand_count(calls.at[i]) + result_count(calls.at[i]))
+      most = operand_count(calls.at[i]) + result_count(calls.at[i]);
   return most;
 }
 
@@ -343,7 +342,7 @@ Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, c
   for (int i = 0; i < arguments.count; i++)
     read_argument(&h, arguments.at[i], i < inputs ? given.at[1] : constants,
                   i < inputs ? i : (int)positions_in_table.at[i - inputs]);
-  Values returned = operands_of(b, mlirBlockGetTerminator(body));
+  Values returned = yielded_values(b, body);
   int *positions = NEW(b, int, returned.count);
   for (int i = 0; i < returned.count; i++) {
     MlirOperation copy = copy_returned_at(function, positions[i] = i);

@@ -1,4 +1,4 @@
-// Turns a planned function into an entry point: the `run` of a TallowRoutine.
+// The host's part of a module, for any target: its entry points, and the tables of the ABI.
 #ifndef TALLOW_TARGET_HOST_HOST_H
 #define TALLOW_TARGET_HOST_HOST_H
 
@@ -16,6 +16,8 @@ typedef struct {
   LIST(char) device_literals;
 } ModuleCode;
 
+//===- Entry points, each the `run` of a TallowRoutine (Host.c) -------------------------------===//
+
 // Takes memory from the runtime, or fails the call.
 MlirValue allocate_block(Builder *b, MlirValue call, MlirValue bytes);
 
@@ -26,9 +28,37 @@ Ints constant_positions(Builder *b, MlirOperation function);
 // Returns the calls of kernels, in the order of their `launch_position`s.
 Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, const char *symbol);
 
-// The ops of a module, which must all be functions. In Library.c.
-Ops functions_to_compile(Builder *b, MlirOperation module);
-// Emits every public function, and the TallowLibrary that describes them. In Library.c.
+//===- Results that update a tensor (Updates.c) -----------------------------------------------===//
+
+// The bufferization.alloc_tensor, at the function's top level, whose memory is returned at this
+// position after updates in place. It is null if there is none.
+MlirOperation copy_returned_at(MlirOperation function, int position);
+// The position of the argument that is copied there, if nothing reads it afterwards; or else -1.
+int overwritable_input(Builder *b, MlirOperation function, int position);
+// The position of the argument that is returned as it is, and first at this position; or else -1.
+int unchanged_input(MlirOperation function, int position);
+
+//===- Constant records (Tables.c) ------------------------------------------------------------===//
+
+typedef struct {
+  const char *symbol; // null for a number
+  int64_t number;
+} Field;
+typedef LIST(Field) Fields;
+
+// Each gives the address of what it defines. A table with a name is exported.
+Field define_table(Builder *b, ModuleCode *module, const char *name, Fields fields);
+// Equal bytes are stored once.
+Field define_data(Builder *b, ModuleCode *module, const void *bytes, size_t size);
+Field define_text(Builder *b, ModuleCode *module, const char *text);
+
+//===- The library (Library.c, Fingerprint.c) -------------------------------------------------===//
+
+Ops functions_to_compile(Builder *b, MlirOperation module); // its ops, which must all be functions
+// Emits every public function, and the TallowLibrary that describes them.
 void emit_library(Builder *b, ModuleCode *module);
+// Exports, as TALLOW_FINGERPRINT_SYMBOL, the hash by which the runtime sees that builds for several
+// CPUs can share one copy of the weights. `prepare` may be null.
+void define_fingerprint(Builder *b, MlirOperation module, MlirOperation prepare, Ops functions);
 
 #endif

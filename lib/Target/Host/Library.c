@@ -1,11 +1,8 @@
 // Lays out the TallowLibrary of abi.h as constants.
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
-#include "Target/Host/Fingerprint.h"
 #include "Target/Host/Host.h"
 #include "Target/Host/LlvmOps.h"
-#include "Target/Host/Tables.h"
-#include "Target/Host/Updates.h"
 
 #include "tallow/abi.h"
 
@@ -61,11 +58,11 @@ static TallowKernelOutput describe_output(Builder *b, MlirOperation call, MlirOp
                                           int position) {
   Ints shape = shape_of(b, result(call, position));
   Ints size_slots = attr_ints(b, get_signature_attr(kernel, "res_attrs", position, ATTR_SIZES));
-  MlirAttribute minor_dim = get_signature_attr(kernel, "res_attrs", position, ATTR_INNERMOST_DIM);
+  MlirAttribute innermost = get_signature_attr(kernel, "res_attrs", position, ATTR_INNERMOST_DIM);
   TallowKernelOutput output = {
       .dtype = dtype_of(b, element_of(result(call, position))),
       .is_wide = get_signature_attr(kernel, "res_attrs", position, ATTR_PROMOTED).ptr != NULL,
-      .minor_dim = minor_dim.ptr ? attr_int(minor_dim) : -1,
+      .minor_dim = innermost.ptr ? attr_int(innermost) : -1,
       .slot = operand_count(call) + position,
       .rank = shape.count};
   for (int dim = 0, next = 0; dim < shape.count; dim++)
@@ -115,8 +112,7 @@ static void append_entry_point(Builder *b, ModuleCode *module, Fields *fields,
   Values inputs = arguments_of(b, body_of(function));
   inputs.count = input_count(function);
   append_types(b, module, fields, function, "arg_attrs", inputs);
-  append_types(b, module, fields, function, "res_attrs",
-               operands_of(b, mlirBlockGetTerminator(body_of(function))));
+  append_types(b, module, fields, function, "res_attrs", yielded_values(b, body_of(function)));
   append_launches(b, module, fields, is_public(function) ? launches : (Ops){0});
 }
 
@@ -133,8 +129,7 @@ Ops functions_to_compile(Builder *b, MlirOperation module) {
 // Generated code trusts the table, so IR that was edited is held against it.
 static void check_constants(Builder *b, MlirOperation function, MlirOperation prepare) {
   Values arguments = arguments_of(b, body_of(function));
-  Values table =
-      prepare.ptr ? operands_of(b, mlirBlockGetTerminator(body_of(prepare))) : (Values){0};
+  Values table = prepare.ptr ? yielded_values(b, body_of(prepare)) : (Values){0};
   Ints positions = constant_positions(b, function);
   int inputs = input_count(function);
   bool fits = inputs + positions.count == arguments.count;

@@ -1,5 +1,5 @@
-// Builds the globals behind Tables.h.
-#include "Target/Host/Tables.h"
+// Builds the constant records of the ABI, each of whose fields is a number or an address.
+#include "Target/Host/Host.h"
 #include "Target/Host/LlvmOps.h"
 
 #include <mlir-c/Dialect/LLVM.h>

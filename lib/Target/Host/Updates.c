@@ -1,7 +1,8 @@
-// Follows a returned tensor back to where its memory came from. tallow-plan-memory has left a copy
-// wherever an update could not be made in place.
-#include "Target/Host/Updates.h"
+// Finds the results of a planned function that are a copy of some tensor with elements replaced,
+// as a scatter's is. Such a copy is made straight in the result, and state needs no copy at all.
+// tallow-plan-memory has left a copy wherever an update could not be made in place.
 #include "Support/Inspect.h"
+#include "Target/Host/Host.h"
 
 enum { LOOP_BOUNDS = 3 }; // the operands of an scf.for ahead of those that it carries
 

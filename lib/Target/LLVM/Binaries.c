@@ -1,5 +1,6 @@
 // Writes the object of each gpu.binary to a file.
-#include "Target/LLVM/Binaries.h"
+#include "Support/Inspect.h"
+#include "Target/LLVM/SharedObject.h"
 
 #include <errno.h>
 #include <mlir-c/BuiltinAttributes.h>
@@ -9,20 +10,10 @@
 
 enum { ASSEMBLY = 2 }; // the format of an object that is PTX
 
-Ops binaries_in(Builder *b, MlirOperation module) {
-  Ops ops = ops_in(b, body_of(module));
-  Ops binaries = {0};
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "gpu.binary"))
-      PUSH(b, binaries, ops.at[i]);
-  return binaries;
-}
-
-void write_binaries(Builder *b, MlirOperation module, const char *shared_object) {
+void write_binaries(Builder *b, Ops binaries, const char *shared_object) {
   int stem = (int)strlen(shared_object);
   if (stem >= 3 && strcmp(shared_object + stem - 3, ".so") == 0)
     stem -= 3;
-  Ops binaries = binaries_in(b, module);
   for (int i = 0; i < binaries.count; i++) {
     MlirAttribute object = mlirArrayAttrGetElement(get_attr(binaries.at[i], "objects"), 0);
     MlirStringRef code = mlirGPUObjectAttrGetObject(object);

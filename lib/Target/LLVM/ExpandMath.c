@@ -8,39 +8,23 @@
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 #include <mlir-c/Dialect/LLVM.h>
+#include <string.h>
 
-typedef struct {
-  const char *op, *libm;
-  MlirValue (*expand)(Builder *b, MlirValue x);
-  bool takes_angle;
-} Function;
+// Each has the name of its function in libm, but for the two powers.
+static const char functions[] =
+    "math.acos math.acosh math.asin math.asinh math.atan math.atan2 math.atanh math.cbrt math.cos "
+    "math.cosh math.erf math.erfc math.exp math.exp2 math.expm1 math.fpowi math.log math.log10 "
+    "math.log1p math.log2 math.powf math.sin math.sinh math.tan math.tanh";
 
-static const Function functions[] = {
-    {"math.acos", .libm = "acos"},
-    {"math.acosh", .libm = "acosh"},
-    {"math.asin", .libm = "asin"},
-    {"math.asinh", .libm = "asinh"},
-    {"math.atan", .libm = "atan"},
-    {"math.atan2", .libm = "atan2"},
-    {"math.atanh", .libm = "atanh"},
-    {"math.cbrt", .libm = "cbrt"},
-    {"math.cos", .libm = "cos", .expand = expand_cos, .takes_angle = true},
-    {"math.cosh", .libm = "cosh"},
-    {"math.erf", .libm = "erf", .expand = expand_erf},
-    {"math.erfc", .libm = "erfc"},
-    {"math.exp", .libm = "exp", .expand = expand_exp},
-    {"math.exp2", .libm = "exp2"},
-    {"math.expm1", .libm = "expm1", .expand = expand_expm1},
-    {"math.fpowi", .libm = "pow"},
-    {"math.log", .libm = "log", .expand = expand_log},
-    {"math.log10", .libm = "log10"},
-    {"math.log1p", .libm = "log1p", .expand = expand_log1p},
-    {"math.log2", .libm = "log2"},
-    {"math.powf", .libm = "pow"},
-    {"math.sin", .libm = "sin", .expand = expand_sin, .takes_angle = true},
-    {"math.sinh", .libm = "sinh"},
-    {"math.tan", .libm = "tan"},
-    {"math.tanh", .libm = "tanh", .expand = expand_tanh},
+typedef MlirValue Expansion(Builder *b, MlirValue x);
+
+static const struct {
+  const char *op;
+  Expansion *expand;
+} expansions[] = {
+    {"math.cos", expand_cos},     {"math.erf", expand_erf},   {"math.exp", expand_exp},
+    {"math.expm1", expand_expm1}, {"math.log", expand_log},   {"math.log1p", expand_log1p},
+    {"math.sin", expand_sin},     {"math.tanh", expand_tanh},
 };
 
 static void declare(Builder *b, MlirOperation module, const char *name, Types inputs) {
@@ -56,10 +40,11 @@ static void declare(Builder *b, MlirOperation module, const char *name, Types in
   b->cursor = saved;
 }
 
-static MlirValue call_libm(Builder *b, MlirOperation module, const Function *function,
-                           Values operands) {
+static MlirValue call_libm(Builder *b, MlirOperation module, MlirOperation op) {
+  Values operands = operands_of(b, op);
   MlirType element = element_of(operands.at[0]);
-  const char *name = format(b, "%s%s", function->libm, mlirTypeIsAF32(element) ? "f" : "");
+  const char *stem = is_listed(op, "math.fpowi math.powf") ? "pow" : op_name(op) + strlen("math.");
+  const char *name = format(b, "%s%s", stem, mlirTypeIsAF32(element) ? "f" : "");
   Types inputs = {0};
   for (int i = 0; i < operands.count; i++) {
     if (!is_float(type_of(operands.at[i])))
@@ -81,45 +66,41 @@ static MlirValue call_libm(Builder *b, MlirOperation module, const Function *fun
   return end_control(b, &loop, VALUES(vector)).at[0];
 }
 
-static MlirValue expand(Builder *b, MlirOperation module, const Function *function,
-                        Values operands) {
-  MlirValue x = operands.at[0];
-  if (!function->expand || !mlirTypeIsAF32(element_of(x)))
-    return call_libm(b, module, function, operands);
-  if (!function->takes_angle)
-    return function->expand(b, x);
+static MlirValue expand(Builder *b, MlirOperation module, MlirOperation op) {
+  MlirValue x = operand(op, 0);
+  Expansion *polynomial = NULL;
+  for (int i = 0; i < COUNT(expansions); i++)
+    if (op_is(op, expansions[i].op))
+      polynomial = expansions[i].expand;
+  if (!polynomial || !mlirTypeIsAF32(element_of(x)))
+    return call_libm(b, module, op);
+  if (op_is(op, "math.exp") && get_attr(op, ATTR_NONPOSITIVE).ptr)
+    return expand_nonpositive_exp(b, x);
+  if (!is_listed(op, "math.cos math.sin"))
+    return polynomial(b, x);
   MlirValue magnitude = s_unary(b, "math.absf", x);
   MlirValue is_small = s_compare(b, LT, magnitude, s_float(b, type_of(x), MAX_EXPANDED_ANGLE));
   // Each lane gets the same answer whatever its neighbours hold.
-  MlirValue expanded = function->expand(b, x);
+  MlirValue expanded = polynomial(b, x);
   Control branch = begin_if(b, reduce_lanes(b, "and", is_small), TYPES(type_of(x)));
   begin_else(b, &branch, VALUES(expanded));
-  MlirValue exact = call_libm(b, module, function, operands);
+  MlirValue exact = call_libm(b, module, op);
   return end_control(b, &branch, VALUES(s_select(b, is_small, expanded, exact))).at[0];
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  Ops ops = ops_under(b, module);
-  for (int i = 0; i < ops.count; i++)
-    for (int j = 0; j < COUNT(functions) && op_in_dialect(ops.at[i], "math"); j++) {
-      MlirOperation op = ops.at[i];
-      if (!op_is(op, functions[j].op))
-        continue;
-      MlirValue x = operand(op, 0);
-      if (!is_tensor(x) && rank_of(x) <= 1 &&
-          (mlirTypeIsAF32(element_of(x)) || mlirTypeIsAF64(element_of(x)))) {
-        move_before(b, op);
-        Function function = functions[j];
-        if (function.expand == expand_exp && get_attr(op, ATTR_NONPOSITIVE).ptr)
-          function.expand = expand_nonpositive_exp;
-        replace_op(op, VALUES(expand(b, module, &function, operands_of(b, op))));
-      }
-      break;
+static void run(Builder *b, MlirOperation module) {
+  Ops ops = only_listed(b, ops_under(b, module), "math.");
+  for (int i = 0; i < ops.count; i++) {
+    MlirValue x = operand(ops.at[i], 0);
+    if (is_listed(ops.at[i], functions) && !is_tensor(x) && rank_of(x) <= 1 &&
+        (mlirTypeIsAF32(element_of(x)) || mlirTypeIsAF64(element_of(x)))) {
+      move_before(b, ops.at[i]);
+      replace_op(ops.at[i], VALUES(expand(b, module, ops.at[i])));
     }
+  }
 }
 
 const PassInfo expand_math_pass = {
     "tallow-cpu-expand-math",
-    .summary = "Expand elementary functions on vectors, or call libm for them", .run = run,
+    .summary = "Expand elementary functions on vectors, or call libm for them", .apply = run,
     .needs_module = true};

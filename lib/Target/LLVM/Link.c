@@ -1,5 +1,5 @@
 // Runs the linker. Code may call libm and, for f16 on CPUs without it, libgcc.
-#include "Target/LLVM/Link.h"
+#include "Target/LLVM/SharedObject.h"
 
 #include <elf.h>
 #include <errno.h>
@@ -38,10 +38,8 @@ static bool is_whole(const char *path) {
 // The linker's status is lost if the host ignores SIGCHLD or reaps every child. Its output then
 // tells.
 static void run_linker(Builder *b, const LinkJob *job, const char *output, Words inputs) {
-  Words command = {0};
-  APPEND(b, command,
-         WORDS(TALLOW_LINKER, "-shared", "--threads=1", "-m", job->architecture->emulation, "-o",
-               output));
+  Words command = WORDS(TALLOW_LINKER, "-shared", "--threads=1", "-m", job->architecture->emulation,
+                        "-o", output);
   APPEND(b, command, inputs);
   PUSH(b, command, NULL);
   if (unlink(output) && errno != ENOENT)
@@ -69,8 +67,7 @@ static const char *make_stand_in(Builder *b, LinkJob *job, const char *name) {
 static void link_with_libraries(Builder *b, void *data) {
   LinkJob *job = data;
   bool is_host = is_host_architecture(b, job->architecture);
-  Words inputs = {0};
-  APPEND(b, inputs, WORDS(job->object, is_host ? "--as-needed" : "--no-as-needed"));
+  Words inputs = WORDS(job->object, is_host ? "--as-needed" : "--no-as-needed");
   for (int i = 0; i < COUNT(libraries); i++)
     PUSH(b, inputs, is_host ? libraries[i].host_path : make_stand_in(b, job, libraries[i].name));
   run_linker(b, job, job->path, inputs);
@@ -78,8 +75,7 @@ static void link_with_libraries(Builder *b, void *data) {
 
 void link_object(Builder *b, const Architecture *architecture, const char *object,
                  const char *path) {
-  LinkJob job = {architecture, object, path};
-  PUSH(b, job.temporaries, object);
+  LinkJob job = {architecture, object, path, WORDS(object)};
   bool linked = attempt(b, link_with_libraries, &job);
   for (int i = 0; i < job.temporaries.count; i++)
     unlink(job.temporaries.at[i]);

@@ -35,15 +35,13 @@ static void lower(Builder *b, MlirOperation module, MlirOperation check, int *co
   mlirOperationDestroy(check);
 }
 
-static void run(Builder *b, MlirOperation module, const char *const *options) {
-  (void)options;
-  Ops ops = ops_under(b, module);
+static void run(Builder *b, MlirOperation module) {
+  Ops checks = only_listed(b, ops_under(b, module), "cf.assert");
   int count = 0;
-  for (int i = ops.count - 1; i >= 0; i--) // backwards, so that each op is moved only once
-    if (op_is(ops.at[i], "cf.assert"))
-      lower(b, module, ops.at[i], &count);
+  for (int i = checks.count - 1; i >= 0; i--) // backwards, so that each op is moved only once
+    lower(b, module, checks.at[i], &count);
 }
 
 const PassInfo lower_asserts_pass = {
     "tallow-cpu-lower-asserts", .summary = "Return the message of a failed assertion to the caller",
-    .run = run, .needs_module = true};
+    .apply = run, .needs_module = true};

@@ -1,8 +1,7 @@
 // Optimises the LLVM IR, and compiles it for one kind of CPU.
 #include "Target/LLVM/SharedObject.h"
+#include "Support/Inspect.h"
 #include "Support/Limits.h"
-#include "Target/LLVM/Binaries.h"
-#include "Target/LLVM/Link.h"
 #include "Target/LLVM/Optimise.h"
 
 #include "tallow/abi.h"
@@ -42,6 +41,10 @@ static void tune(ObjectJob *job) {
       LLVMAddTargetDependentFunctionAttr(f, "tune-cpu", job->cpu->tuning);
 }
 
+static Ops binaries_in(Builder *b, MlirOperation module) {
+  return only_listed(b, ops_in(b, body_of(module)), "gpu.binary");
+}
+
 static void compile(Builder *b, void *data) {
   ObjectJob *job = data;
   Ops binaries = binaries_in(b, job->source);
@@ -74,7 +77,7 @@ void write_shared_object(Builder *b, MlirOperation module, const Cpu *cpu, const
   if (!has_room_to_transform(module))
     fail(b, OUT_OF_MEMORY);
   // A GPU's binaries go to files of their own, so LLVM gets a copy of the module without them.
-  write_binaries(b, module, path);
+  write_binaries(b, binaries_in(b, module), path);
   bool has_binaries = binaries_in(b, module).count > 0;
   ObjectJob job = {has_binaries ? mlirOperationClone(module) : module, cpu, path,
                    LLVMContextCreate()};
