@@ -8,7 +8,7 @@ static KernelKind kind_for(Strategy strategy) {
                                      [PACKED_SPMM] = SPARSE_KERNEL,
                                      [TILED_MATMUL] = CONTRACTION_KERNEL,
                                      [UNTILED_MATMUL] = CONTRACTION_KERNEL};
-  return (int)strategy < COUNT(kinds) ? kinds[strategy] : 0;
+  return (int)strategy < COUNT(kinds) ? kinds[strategy] : NO_KERNEL;
 }
 
 Ops contractions_in(Builder *b, Ops ops) {

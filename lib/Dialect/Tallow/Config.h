@@ -7,7 +7,8 @@
 #include "Support/Inspect.h"
 
 typedef enum {
-  ELEMENTWISE_KERNEL = 1,
+  NO_KERNEL,
+  ELEMENTWISE_KERNEL,
   PACK_KERNEL,
   REDUCTION_KERNEL,
   ROWS_KERNEL, // a row reduction and its broadcast, such as a softmax or a norm

@@ -129,13 +129,15 @@ static bool is_narrow(Builder *b, MlirValue tensor) {
 }
 
 // A GPU runs an online softmax, so it needs the middle to be a softmax and nothing more.
-static bool suits_target(Matcher *c, const Kernel *middle, const RowMatmul *output) {
+static bool suits_target(Matcher *c, const RowMatmul *scores, const Kernel *middle,
+                         const RowMatmul *output) {
   if (strategy_of(output->g.op) != TILED_MATMUL)
     return true;
   int reductions = 0;
   for (int i = 0; i < middle->ops.count; i++)
     reductions += kind_of(c->b, middle->ops.at[i]) == REDUCTION;
-  return reductions == 2 && bit_width(type_of(result(output->g.op, 0))) == 32 &&
+  return reductions == 2 && bit_width(type_of(result(scores->g.op, 0))) == 32 &&
+         bit_width(type_of(result(output->g.op, 0))) == 32 &&
          match_softmax(c->b, output->g.operands.at[0]).input.ptr;
 }
 
@@ -145,7 +147,7 @@ static bool is_attention(Matcher *c, const Kernel *first, const Kernel *middle,
   RowMatmul output;
   if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 ||
       !match_matmul(c, first, &scores) || !match_matmul(c, last, &output) ||
-      !suits_target(c, middle, &output) || scores.rows.count != output.rows.count ||
+      !suits_target(c, &scores, middle, &output) || scores.rows.count != output.rows.count ||
       !is_narrow(c->b, scores.g.operands.at[0]) || !is_narrow(c->b, result(output.g.op, 0)))
     return false;
   for (int i = 0; i < scores.rows.count; i++)

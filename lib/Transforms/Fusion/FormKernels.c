@@ -146,6 +146,21 @@ static void outline_block(Outliner *o, MlirBlock block) {
         outline_block(o, region_block(ops.at[i], region));
 }
 
+// An unpack has to fold into its readers' addresses, but fusion stays within a block.
+static void sink_unpacks(Builder *b, MlirOperation op) {
+  for (int i = 0; !op_is(op, "tensor.extract") && i < operand_count(op); i++) {
+    MlirOperation unpack = definer(operand(op, i));
+    if (!op_is(unpack, "linalg.unpack") ||
+        mlirOperationGetBlock(unpack).ptr == mlirOperationGetBlock(op).ptr)
+      continue;
+    move_before(b, op);
+    Map copies = {0};
+    if (op_is(definer(operand(unpack, 1)), "tensor.empty"))
+      clone_mapped(b, definer(operand(unpack, 1)), &copies);
+    mlirOperationSetOperand(op, i, result(clone_mapped(b, unpack, &copies), 0));
+  }
+}
+
 static void outline_module(Builder *b, void *data) {
   Outliner *o = data;
   Ops hosts = host_functions(b, o->host);
@@ -157,6 +172,8 @@ static void outline_module(Builder *b, void *data) {
     for (int j = 0; j < ops.count; j++)
       if (op_is(ops.at[j], "tensor.dim"))
         resolve_dim(b, &o->sizes, ops.at[j]);
+      else
+        sink_unpacks(b, ops.at[j]);
     o->constant_ops = find_constant_ops(b, o->host);
     o->layouts = propagate_layouts(b, o->host);
     outline_block(o, body_of(o->host));

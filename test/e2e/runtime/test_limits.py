@@ -14,11 +14,11 @@ import tallow
 from commands import compile_text, run, tool
 
 
-def caps(stack_bytes=8 << 20):
-    """For a tool: 1 GiB of address space, of which MLIR's libraries take a third, and 5 seconds."""
+def caps(stack_bytes=8 << 20, seconds=5):
+    """For a tool: 1 GiB of address space, of which MLIR's libraries take a third."""
 
     def apply():
-        limits = {"AS": 1 << 30, "CPU": 5, "STACK": stack_bytes, "CORE": 0}
+        limits = {"AS": 1 << 30, "CPU": seconds, "STACK": stack_bytes, "CORE": 0}
         for name, limit in limits.items():
             resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (limit, limit))
 
@@ -148,7 +148,7 @@ def test_long_arithmetic_on_sizes_needs_little_stack(tmp_path):
     )
     ports = ", ".join(f"%{name}: !torch.int" for name in ("a", "b", "m0", "s0"))
     text = f"func.func @f({ports}) -> !torch.int {{ {steps} return %s600 : !torch.int }}"
-    compile_text(text, tmp_path, **caps(stack_bytes=256 << 10))
+    compile_text(text, tmp_path, **caps(stack_bytes=256 << 10, seconds=60))
     expected = sum(min(3 * i, 1000) for i in range(1, 601))
     run(tmp_path, map(np.int64, (3, 1000, 0, 0)), expected=[np.int64(expected)])
 

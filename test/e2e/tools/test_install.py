@@ -73,7 +73,7 @@ def test_only_the_c_api_and_the_plugin_entry_points_are_exported(installed):
 
 @pytest.mark.parametrize("tool", ["tallow-opt", "tallow-compile", "tallow-run"])
 def test_tools_need_no_build_folder(installed, tool):
-    assert str(BUILD) not in run("ldd", installed / "bin" / tool)
+    assert str(BUILD) not in run("env", "-u", "LD_PRELOAD", "ldd", installed / "bin" / tool)
     assert tool in run(installed / "bin" / tool, "--help")
 
 
