@@ -53,7 +53,7 @@ add_library(TallowRuntimeObjects OBJECT ${runtime_sources})
 target_include_directories(TallowRuntimeObjects PUBLIC runtime)
 # GNU OpenMP is what PyTorch's wheels carry, so a process with both has one pool of threads.
 target_link_libraries(TallowRuntimeObjects PUBLIC ${CMAKE_DL_LIBS} ${JANSSON_LIBRARY}
-                      ${XXHASH_LIBRARY} Threads::Threads -l:libgomp.so.1)
+                      ${XXHASH_LIBRARY} Threads::Threads m -l:libgomp.so.1)
 add_library(TallowRuntime SHARED)
 target_link_libraries(TallowRuntime PRIVATE TallowRuntimeObjects)
 export_only(TallowRuntime "tallow_*")

@@ -4,7 +4,7 @@
 #ifndef TALLOW_RELAY_H
 #define TALLOW_RELAY_H
 
-#include "tallow/runtime.h"
+#include "tallow/generate.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,6 +21,8 @@ typedef struct {
   void *memory;
   int64_t bytes_written, bytes;
   bool stop;
+  const TallowTokenEvent *event;
+  int64_t next_step; // a TallowNextStep
 } TallowRelay;
 
 // An `allocate_result`. It sets `position` and `result`, and `notify` sets `memory`.
@@ -29,6 +31,11 @@ void *tallow_relay_allocation(void *relay, int64_t position, const TallowTensor 
 // A `progress`. It sets the two counts and `stop`, and `notify` clears `stop` for the save to go
 // on.
 void tallow_relay_progress(void *relay, int64_t bytes_written, int64_t bytes);
+
+// An `on_token`, and an `on_chunk`, for which `event` is null. The batch ends unless `notify`
+// changes `next_step`.
+TallowNextStep tallow_relay_token(void *relay, const TallowTokenEvent *event);
+bool tallow_relay_chunk(void *relay);
 
 #pragma GCC visibility pop
 

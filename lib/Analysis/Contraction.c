@@ -51,17 +51,56 @@ bool has_n_innermost(const Generic *g, const Contraction *c) {
   return loop_at(g, 2, rank_of(g->operands.at[2]) - 1) == c->n;
 }
 
-MlirOperation rhs_unpack(Builder *b, MlirOperation op) {
+static MlirValue gathered_from(Builder *b, MlirOperation op) {
   Generic g = read_generic(b, op);
-  int n_dim = dim_with(&g, 1, read_contraction(b, &g).n);
-  MlirOperation unpack = definer(operand(op, 1));
-  if (strategy_of(op) == WINOGRAD)
-    unpack = op_is(unpack, "tensor.extract_slice") ? definer(operand(unpack, 0)) : op;
+  MlirOperation extract = definer(operand(mlirBlockGetTerminator(g.body), 0));
+  bool fits = g.inputs == 1 && rank_of(g.operands.at[0]) == 1 && op_is(extract, "tensor.extract") &&
+              rank_of(operand(extract, 0)) == rank_of(result(op, 0));
+  return fits ? operand(extract, 0) : (MlirValue){0};
+}
+
+MlirValue picked_from(Builder *b, MlirOperation op) {
+  if (op_is(op, "linalg.generic") && get_attr(op, ATTR_BATCH_GATHER).ptr)
+    return gathered_from(b, op);
+  if (!op_is(op, "tensor.extract_slice") || !has_static_shape(operand(op, 0)) ||
+      rank_of(operand(op, 0)) != rank_of(result(op, 0)) + 1)
+    return (MlirValue){0};
+  Ints whole = shape_of(b, operand(op, 0));
+  Ints sizes = attr_ints(b, get_attr(op, "static_sizes"));
+  for (int dim = 0; dim < whole.count; dim++)
+    if (sizes.at[dim] != (dim ? whole.at[dim] : 1))
+      return (MlirValue){0};
+  return operand(op, 0);
+}
+
+static MlirOperation if_in_panels(Builder *b, MlirOperation unpack, int n_dim) {
   Ints tiled =
       op_is(unpack, "linalg.unpack") ? attr_ints(b, get_attr(unpack, "inner_dims_pos")) : (Ints){0};
   int64_t width = tiled.count ? attr_ints(b, get_attr(unpack, "static_inner_tiles")).at[0] : 0;
-  if (tiled.count != 1 || tiled.at[0] != n_dim || width < 2 || width > MAX_PANEL_WIDTH ||
-      !is_power_of_two(width))
+  bool suits = tiled.count == 1 && tiled.at[0] == n_dim && width >= 2 && width <= MAX_PANEL_WIDTH &&
+               is_power_of_two(width);
+  return suits ? unpack : (MlirOperation){0};
+}
+
+MlirOperation find_panels(Builder *b, const Generic *g, const Contraction *c) {
+  MlirValue rhs = g->operands.at[1];
+  MlirValue source = picked_from(b, definer(rhs));
+  source = source.ptr ? source : rhs;
+  int n_dim = dim_with(g, 1, c->n) + rank_of(source) - rank_of(rhs);
+  return n_dim || same_value(source, rhs) ? if_in_panels(b, definer(source), n_dim)
+                                          : (MlirOperation){0};
+}
+
+MlirOperation rhs_unpack(Builder *b, MlirOperation op) {
+  Generic g = read_generic(b, op);
+  Contraction c = read_contraction(b, &g);
+  MlirOperation slice = definer(operand(op, 1));
+  MlirOperation unpack = {0};
+  if (strategy_of(op) != WINOGRAD)
+    unpack = find_panels(b, &g, &c);
+  else if (op_is(slice, "tensor.extract_slice"))
+    unpack = if_in_panels(b, definer(operand(slice, 0)), dim_with(&g, 1, c.n));
+  if (!unpack.ptr)
     fail(b, "this op's rhs is not in panels, as tallow-data-tiling packs it for a CPU");
   return unpack;
 }

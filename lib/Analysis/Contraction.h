@@ -37,4 +37,10 @@ enum { FILTER_SIDE = 3, SPREAD_FILTER_SIDE = 5 };
 // the window is the first two loops of K, and slides along the last two of M.
 bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c);
 
+// If the op picks whole matrices from a tensor, by a slice or an ATTR_BATCH_GATHER of its first
+// dimension: that tensor. Else null.
+MlirValue picked_from(Builder *b, MlirOperation op);
+// The linalg.unpack that the rhs is, or is picked from, if its panels suit a microkernel; or null.
+MlirOperation find_panels(Builder *b, const Generic *g, const Contraction *c);
+
 #endif

@@ -13,30 +13,31 @@ extern const Family indexing_family, scan_family, scatter_family, sort_family, s
     selection_family;
 extern const Family reduction_family, statistics_family;
 extern const Family matmul_family, einsum_family, sparse_family, sparse_overload_family,
-    solve_family, qr_family, spectral_family, fourier_family;
+    solve_family, qr_family, spectral_family, fourier_family, grouped_matmul_family;
 extern const Family convolution_family, normalization_family, attention_family, pooling_family,
     padding_family, im2col_family, interpolation_family, grid_sampler_family, embedding_bag_family,
-    gradient_family;
+    gradient_family, kv_cache_family;
 extern const Family random_family, composite_family, constant_family, number_family, decimal_family,
     structure_family, control_flow_family, query_family;
 
 static const Family *const families[] = {
-    &arithmetic_family,    &elementary_family,    &activation_family,
-    &logic_family,         &gamma_family,         &polygamma_family,
-    &bessel_family,        &orthogonal_family,    &float_bits_family,
-    &view_family,          &reinterpret_family,   &slicing_family,
-    &creation_family,      &strided_family,       &indexing_family,
-    &scan_family,          &scatter_family,       &sort_family,
-    &search_family,        &selection_family,     &reduction_family,
-    &statistics_family,    &matmul_family,        &einsum_family,
-    &sparse_family,        &solve_family,         &qr_family,
-    &spectral_family,      &fourier_family,       &convolution_family,
-    &normalization_family, &attention_family,     &pooling_family,
-    &padding_family,       &im2col_family,        &interpolation_family,
-    &grid_sampler_family,  &embedding_bag_family, &gradient_family,
-    &random_family,        &composite_family,     &constant_family,
-    &number_family,        &decimal_family,       &structure_family,
-    &control_flow_family,  &query_family,
+    &arithmetic_family,     &elementary_family,    &activation_family,
+    &logic_family,          &gamma_family,         &polygamma_family,
+    &bessel_family,         &orthogonal_family,    &float_bits_family,
+    &view_family,           &reinterpret_family,   &slicing_family,
+    &creation_family,       &strided_family,       &indexing_family,
+    &scan_family,           &scatter_family,       &sort_family,
+    &search_family,         &selection_family,     &reduction_family,
+    &statistics_family,     &matmul_family,        &einsum_family,
+    &sparse_family,         &solve_family,         &qr_family,
+    &spectral_family,       &fourier_family,       &convolution_family,
+    &normalization_family,  &attention_family,     &pooling_family,
+    &padding_family,        &im2col_family,        &interpolation_family,
+    &grid_sampler_family,   &embedding_bag_family, &gradient_family,
+    &random_family,         &composite_family,     &constant_family,
+    &number_family,         &decimal_family,       &structure_family,
+    &control_flow_family,   &query_family,         &kv_cache_family,
+    &grouped_matmul_family,
 };
 
 static const void *row_at(const Family *family, int index) {

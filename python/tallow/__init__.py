@@ -15,6 +15,8 @@ from tallow.errors import (
     FileError,
     ModuleError,
 )
+from tallow.generation import compile_generator
+from tallow.generator import Generator
 from tallow.importer.decompositions.custom import register_decomposition
 
 __all__ = [
@@ -29,10 +31,12 @@ __all__ = [
     "ExecutionError",
     "ExportError",
     "FileError",
+    "Generator",
     "ModuleError",
     "State",
     "compile",
     "compile_checkpoint",
+    "compile_generator",
     "compile_methods",
     "compile_mlir",
     "export_mlir",

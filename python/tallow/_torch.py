@@ -451,3 +451,10 @@ def keeping_export_hierarchy() -> Iterator[None]:
         yield
     finally:
         _trace._EXPORT_MODULE_HIERARCHY = _trace._EXPORT_MODULE_HIERARCHY or before
+
+
+def declare_op(name: str, arguments: str, infer: Callable[..., torch.Tensor]) -> Any:
+    """Adds an op to the namespace `tallow`, with a rule for its result's type but no kernel."""
+    torch.library.define(f"tallow::{name}", f"({arguments}) -> Tensor")
+    torch.library.register_fake(f"tallow::{name}", infer)
+    return getattr(torch.ops.tallow, name).default

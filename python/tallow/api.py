@@ -20,6 +20,7 @@ from tallow.compiled import (
     from_module,
 )
 from tallow.errors import ArgumentError
+from tallow.generator import Generator, is_generator
 from tallow.importer import MAIN, Example, Imported, import_methods, import_model
 
 
@@ -143,8 +144,8 @@ def load(
 ) -> Any:
     """Opens what `save` or `tallow-compile` wrote. It holds native code, so it must be trusted.
 
-    The result is a `CompiledModel`, a `CompiledFunction` or `CompiledMethods`. It is called as the
-    saved one was, and has a context with the saved state. `function` picks one of several.
+    The result is a `CompiledModel`, a `CompiledFunction`, `CompiledMethods` or a `Generator`. It is
+    called as the saved one was, and has the saved state. `function` picks one of several.
 
     `instruction_set`, such as "avx2", picks among the module's builds in place of the best that
     this CPU can run. With `skip_weights_checksum` loading reads none of the weights, and so does
@@ -153,6 +154,8 @@ def load(
     module = runtime.Module.from_folder(
         folder, skip_weights_checksum=skip_weights_checksum, instruction_set=instruction_set
     )
+    if function is None and is_generator(module):
+        return Generator(module)
     return from_module(module, function)
 
 

@@ -98,7 +98,7 @@ def compile_checkpoint(
             progress(bytes_written, total)
 
     with driver.native_code(imported.text.encode(), imported.weights, pipeline, cpus) as code:
-        contents = code.path, code.weights, imported.signatures, code.builds
+        contents = code.path, code.weights, saving.model_options(imported.signatures), code.builds
         saving.save_code(*contents, path, stored.handle, report)
     # The weights were read for their checksum a moment ago.
     return load(folder, skip_weights_checksum=True) if cpus == DEFAULT_CPUS else None

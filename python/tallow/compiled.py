@@ -1,9 +1,7 @@
 """What compiling and loading give: callables that can be saved, and that each have their state."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -12,6 +10,7 @@ from tallow._bindings import runtime
 from tallow._call.callers import FunctionCaller, ModelCaller
 from tallow._call.signature import TensorInput
 from tallow._compile.instance import Instance
+from tallow._serialize import saving
 from tallow.errors import ArgumentError
 
 
@@ -100,10 +99,7 @@ class _Compiled:
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
-            self.__instance.save(folder)
-            files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
-        return _unpickle, (files, self.__name)
+        return _unpickle, (saving.saved_files(self.__instance.save), self.__name)
 
 
 class CompiledModel(_Compiled, ModelCaller):
@@ -191,7 +187,4 @@ def from_module(
 
 def _unpickle(files: dict[str, bytes], function: str | None) -> _Compiled:
     """Pickles name this function, so it must stay where it is."""
-    with tempfile.TemporaryDirectory(prefix="tallow-") as folder:
-        for name, data in files.items():
-            Path(folder, name).write_bytes(data)
-        return from_module(runtime.Module.from_folder(folder), function)
+    return from_module(saving.open_files(files), function)

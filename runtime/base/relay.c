@@ -19,3 +19,13 @@ void tallow_relay_progress(void *relay, int64_t bytes_written, int64_t bytes) {
   r->stop = true;
   r->notify(r->host);
 }
+
+TallowNextStep tallow_relay_token(void *relay, const TallowTokenEvent *event) {
+  TallowRelay *r = relay;
+  r->event = event;
+  r->next_step = TALLOW_END_BATCH;
+  r->notify(r->host);
+  return (TallowNextStep)r->next_step;
+}
+
+bool tallow_relay_chunk(void *relay) { return tallow_relay_token(relay, NULL) == TALLOW_GO_ON; }

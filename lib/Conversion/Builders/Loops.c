@@ -200,7 +200,7 @@ Tensor t_contract(Builder *b, Shape space, Access lhs, Access rhs, Shape shape) 
   Access output = access_along(b, zeros, dims_list(b, all_dims(shape.rank)));
   Loops loops = begin_loops(b, space, ACCESSES(lhs, rhs), ACCESSES(output));
   MlirValue x = s_convert(b, loops.in[0], dtype, zeros.dtype);
-  MlirValue y = s_convert(b, loops.in[1], dtype, zeros.dtype);
+  MlirValue y = s_convert(b, loops.in[1], rhs.tensor.dtype, zeros.dtype);
   return end_map(b, &loops, s_add(b, loops.out[0], s_mul(b, x, y)));
 }
 

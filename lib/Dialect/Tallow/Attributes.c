@@ -133,6 +133,8 @@ static const struct {
      .expected = "a unit on an argument or a result"},
     {ATTR_SOFTMAX, INTEGER, .expected = "an integer"},
     {ATTR_CAUSAL, UNIT, .expected = "a unit"},
+    {ATTR_KEY_RANGE, UNIT, .expected = "a unit"},
+    {ATTR_BATCH_GATHER, UNIT, .expected = "a unit"},
     {ATTR_NONPOSITIVE, UNIT, .expected = "a unit"},
     {ATTR_SCAN, UNIT, .expected = "a unit"},
     {ATTR_SORT, UNIT, .expected = "a unit"},

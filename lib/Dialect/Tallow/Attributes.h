@@ -20,6 +20,14 @@
 #define ATTR_SOFTMAX "tallow.softmax"
 // Beside it: the input is minus infinity above the diagonal, and holds nothing but scaled scores.
 #define ATTR_CAUSAL "tallow.causal"
+// On the op that gives such a softmax its input: its second and third inputs hold, for each row,
+// the first column and the end of those that are not minus infinity. A CPU skips the others, in
+// blocks that divide KEY_BLOCK.
+#define ATTR_KEY_RANGE "tallow.key_range"
+enum { KEY_BLOCK = 64 };
+// On a linalg.generic: it gives `source[indices[i], j, k...]`, where `indices` is its one input,
+// and the last op of its body extracts from `source`.
+#define ATTR_BATCH_GATHER "tallow.batch_gather"
 #define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
 // On an scf.for that carries a tensor and an accumulator: it is an associative scan.
 #define ATTR_SCAN "tallow.scan"

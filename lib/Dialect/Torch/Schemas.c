@@ -7,6 +7,15 @@
 
 static const SchemaRow schema_rows[] = {
 #include "Dialect/Torch/Schemas.inc"
+    // Tallow's own ops, whose names sort after PyTorch's.
+    {"torch.tallow.cache_read",
+     "Tensor cache, Tensor slots, SymInt length, SymInt width, int tiled_dim", "Tensor"},
+    {"torch.tallow.cache_write",
+     "Tensor cache, Tensor added, Tensor slots, Tensor lengths, int tiled_dim", "Tensor"},
+    {"torch.tallow.cached_attention",
+     "Tensor query, Tensor keys, Tensor values, Tensor slots, Tensor lengths, Tensor[] masks, "
+     "SymInt length, SymInt width, bool pads_left, float scale, float? softcap=None",
+     "Tensor"},
 };
 
 static const struct {

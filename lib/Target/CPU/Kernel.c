@@ -1,6 +1,7 @@
 // The frame of a kernel: its arguments, its loop over tasks, and its launcher.
 #include "Target/CPU/Kernel.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Target/Host/Host.h"
 
 #include "tallow/abi.h"
 
@@ -29,6 +30,18 @@ Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
   return buffer;
 }
 
+MlirValue launch_number(KernelCode *k) {
+  return load_field(k->e->b, int_type(k->e->b, 64), k->spare_slots, 0);
+}
+
+MlirValue lasting_memory(KernelCode *k, const Index *bytes) {
+  Emitter *e = k->e;
+  MlirValue all = load_field(e->b, pointer_type(e->b), k->spare_slots, SLOT_BYTES);
+  MlirValue own = offset_pointer(e->b, all, ix_value(e->a, k->lasting_bytes));
+  k->lasting_bytes = ix_add(e->a, k->lasting_bytes, bytes);
+  return own;
+}
+
 // Vectors have no lanes of complex numbers, and all lanes would have to take a branch together.
 static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
   for (int i = 0; i < ops.count; i++) {
@@ -53,6 +66,26 @@ static MlirValue read_address(Emitter *e, int slot, void *slots) {
   return load_field(e->b, pointer_type(e->b), *(MlirValue *)slots, (size_t)slot * SLOT_BYTES);
 }
 
+static MlirValue find_spare_slots(KernelCode *k, MlirValue buffer) {
+  int64_t used =
+      mlirBlockGetNumArguments(body_of(k->source)) + kernel_results(k->e->b, k->source).count;
+  return offset_pointer(k->e->b, buffer, s_i64(k->e->b, used * SLOT_BYTES));
+}
+
+static void emit_launches(KernelCode *k, MlirValue call, MlirValue buffer, Values operands) {
+  Emitter *e = k->e;
+  Builder *b = e->b;
+  MlirValue spare = find_spare_slots(k, buffer);
+  const Index *bytes = ix_mul(e->a, k->lasting_bytes, ix_at_least(e->a, k->launches, 2));
+  MlirValue memory = allocate_block(b, call, ix_value(e->a, bytes));
+  store_field(b, memory, spare, SLOT_BYTES);
+  Loop launches = open_loop(e, whole_span(e, k->launches), (Values){0});
+  store_field(b, ix_value(e->a, launches.counter), spare, 0);
+  forward_error(b, call_runtime(b, call, offsetof(TallowCall, launch), pointer_type(b), operands));
+  close_loop(e, &launches, (Values){0});
+  call_runtime(b, call, offsetof(TallowCall, release), (MlirType){0}, VALUES(memory));
+}
+
 static void emit_launcher(KernelCode *k, MlirOperation module, const char *name, Values arguments) {
   Emitter *e = k->e;
   Builder *b = e->b;
@@ -65,7 +98,11 @@ static void emit_launcher(KernelCode *k, MlirOperation module, const char *name,
   PUSH(b, operands, ix_value(e->a, k->task_count));
   PUSH(b, operands, s_i64(b, k->task_cycles < 1e12 ? (int64_t)k->task_cycles + 1 : (int64_t)1e12));
   PUSH(b, operands, ix_value(e->a, k->scratch_bytes));
-  MlirValue error = call_runtime(b, given.at[0], offsetof(TallowCall, launch), pointer, operands);
+  if (k->launches)
+    emit_launches(k, given.at[0], given.at[1], operands);
+  MlirValue error =
+      k->launches ? null_pointer(b)
+                  : call_runtime(b, given.at[0], offsetof(TallowCall, launch), pointer, operands);
   build_effect(b, "llvm.return", VALUES(error));
 }
 
@@ -99,7 +136,10 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
                   .innermost_dim = stored_innermost_dim(kernel, "res_attrs", 0),
                   .scratch = given.at[3],
                   .tasks = {ix_natural(e.a, given.at[1]), ix_natural(e.a, given.at[2])},
-                  .scratch_bytes = ix_constant(e.a, 0)};
+                  .scratch_bytes = ix_constant(e.a, 0),
+                  .lasting_bytes = ix_constant(e.a, 0)};
+  if (k.config.split_k > 1)
+    k.spare_slots = find_spare_slots(&k, given.at[0]);
   k.outputs = bind_arguments(&e, kernel, (ArgumentReader){read_scalar, read_address, &given.at[0]});
 
   if (k.config.lanes > 1 && lanes == 1)

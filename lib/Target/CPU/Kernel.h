@@ -31,6 +31,10 @@ typedef struct {
   // What the launcher needs. Emitting the kernel's body sets them.
   const Index *task_count, *scratch_bytes;
   double task_cycles;
+  // If `launches` is set, all tasks are launched so many times over. With more than one, they
+  // share `lasting_bytes` of memory.
+  const Index *launches, *lasting_bytes;
+  MlirValue spare_slots; // of the argument buffer, in which the launcher passes both on
 } KernelCode;
 
 void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const CpuTarget *target);
@@ -41,6 +45,10 @@ void close_tasks(KernelCode *k, Loop *tasks);
 
 // Takes scratch memory for a tensor with these sizes.
 Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes);
+
+// For a kernel with `launches`: which of them this is, and memory that lasts from one to the next.
+MlirValue launch_number(KernelCode *k);
+MlirValue lasting_memory(KernelCode *k, const Index *bytes);
 
 //===- The emitters, one for each kind of kernel ----------------------------------------------===//
 

@@ -28,7 +28,10 @@ static Indices rhs_position(Microkernel *u, const Index *column, Indices k) {
   PackedMatmul *p = (PackedMatmul *)u;
   p->v.loops.at[p->v.c.n] = column;
   set_k(p, k);
-  return packed_index(u->e, p->unpack, operand_index(u->e, &p->v.g, 1, p->v.loops));
+  Indices at = operand_index(u->e, &p->v.g, 1, p->v.loops);
+  MlirOperation view = definer(p->v.g.operands.at[1]);
+  return packed_index(u->e, p->unpack,
+                      view.ptr == p->unpack.ptr ? at : picked_index(u->e, view, at));
 }
 
 PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {
@@ -186,13 +189,11 @@ void emit_matmul_rows(KernelCode *k, RegisterTile tile, RowBlock block) {
   PackedMatmul p = begin_matmul(k, tile);
   p.first_row = block.first_row;
   p.u.m = block.rows;
-  p.u.k_end = block.k_end;
+  p.u.terms = block.k;
   set_loops(&p.v, p.v.c.batch, block.batch);
   share_prefetching(&p.u, m_tile_count(&p.u));
-  Span needed = whole_span(e, ix_ceil_div(e->a, p.v.n, tile.nr));
-  if (block.n_end)
-    needed.end = ix_ceil_div(e->a, block.n_end, tile.nr);
-  Loop n_tiles = open_loop(e, needed, (Values){0});
+  Span needed = blocks_touching(e, block.n.end ? block.n : whole_span(e, p.v.n), tile.nr);
+  Loop n_tiles = open_loop(e, share_of(e, needed, block.part), (Values){0});
   MlirValue ahead =
       panel_address(&p.u, ix_scale(e->a, ix_offset(e->a, n_tiles.counter, 1), tile.nr));
   Loop m_tiles = open_loop(e, whole_span(e, m_tile_count(&p.u)), VALUES(ahead));

@@ -24,7 +24,8 @@ void store_epilogue(PackedMatmul *p, MlirValue acc);
 // Some rows of one matrix of the batch, for fused attention.
 typedef struct {
   const Index *batch, *first_row, *rows;
-  const Index *n_end, *k_end; // if set, what lies beyond does not matter
+  Span n, k; // if an `end` is set, what lies outside does not matter
+  Part part; // of the tiles along N
 } RowBlock;
 
 void emit_matmul_rows(KernelCode *k, RegisterTile tile, RowBlock block);

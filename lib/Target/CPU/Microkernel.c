@@ -153,12 +153,12 @@ static MlirValue sum_in_blocks(Tile *tile, int level, MlirValue ahead) {
   const Microkernel *u = tile->u;
   Emitter *e = u->e;
   int last = u->k.count - 1;
-  Span terms = {ix_constant(e->a, 0), u->k_end ? u->k_end : u->k.at[last], u->k.at[last]};
+  Span terms = u->terms.end ? u->terms : whole_span(e, u->k.at[last]);
   bool fits = is_one_block(u, level);
-  const Index *count = fits           ? ix_constant(e->a, 1)
-                       : level < last ? u->k.at[level]
-                                      : ix_ceil_div(e->a, terms.end, u->tile.kc);
-  Loop loop = open_loop(e, whole_span(e, count), VALUES(ahead));
+  Span blocks = fits           ? whole_span(e, ix_constant(e->a, 1))
+                : level < last ? whole_span(e, u->k.at[level])
+                               : blocks_touching(e, terms, u->tile.kc);
+  Loop loop = open_loop(e, blocks, VALUES(ahead));
   ahead = loop.carried.at[0];
   if (!fits && level < last) {
     tile->k.at[level] = loop.counter;

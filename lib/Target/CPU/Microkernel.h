@@ -15,7 +15,7 @@ typedef struct Microkernel {
   MlirType acc_type;
   const Index *m, *n;
   Indices k;          // the extents of the loops that are summed over, outermost first
-  const Index *k_end; // if set, the innermost of them stops here: see `row_span`
+  Span terms;         // if its `end` is set, the part of the innermost of them that matters
   int prefetch_bytes; // ahead in the tile's own panels; or 0
   // The rhs is stored in panels, each of `panel_width` columns by all of K.
   const Buffer *packed;

@@ -160,15 +160,28 @@ static Val of_cast(Emitter *e, MlirOperation op, MlirValue tensor, Indices at) {
   return element_at(e, operand(op, 0), at);
 }
 
-static Val of_slice(Emitter *e, MlirOperation op, MlirValue tensor, Indices at) {
+static Indices slice_index(Emitter *e, MlirOperation op, Indices at) {
   Indices source = mixed_indices(e, op, "static_offsets", 1);
   Indices strides = mixed_indices(e, op, "static_strides", 3);
-  Ints kept = kept_dims(e->b, op, tensor);
+  Ints kept = kept_dims(e->b, op, result(op, 0));
   for (int i = 0; i < kept.count; i++) {
     const Index *step = ix_mul(e->a, at.at[i], strides.at[kept.at[i]]);
     source.at[kept.at[i]] = ix_add(e->a, source.at[kept.at[i]], step);
   }
-  return element_at(e, operand(op, 0), source);
+  return source;
+}
+
+static Val of_slice(Emitter *e, MlirOperation op, MlirValue tensor, Indices at) {
+  (void)tensor;
+  return element_at(e, operand(op, 0), slice_index(e, op, at));
+}
+
+Indices picked_index(Emitter *e, MlirOperation op, Indices at) {
+  if (op_is(op, "tensor.extract_slice"))
+    return slice_index(e, op, at);
+  at = copy_of(e, at);
+  at.at[0] = as_index(e, element_at(e, operand(op, 0), (Indices){at.at, 1}));
+  return at;
 }
 
 static Ints outer_permutation(Emitter *e, MlirOperation op, int rank) {

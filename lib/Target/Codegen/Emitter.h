@@ -65,10 +65,10 @@ struct Emitter {
   Map buffers;     // by tensor
   Map known_sizes; // for `sizes_of`
   Scope *scope;
-  struct Element *elements; // those that are computed already and may be used at the cursor
-  int lanes;                // of the loop that the cursor is in
-  MlirValue mask;           // its active lanes, or null for all
-  const Index *row_end;     // see `row_span`
+  struct Element *elements;         // those that are computed already and may be used at the cursor
+  int lanes;                        // of the loop that the cursor is in
+  MlirValue mask;                   // its active lanes, or null for all
+  const Index *row_begin, *row_end; // see `row_span`
 };
 
 Emitter new_emitter(Builder *b, const MemoryHooks *memory, int vector_lanes);
@@ -136,6 +136,8 @@ Indices reshape_index(Emitter *e, MlirOperation op, Indices at, bool to_result);
 
 // The place in a linalg.pack's result, or an unpack's source, of a plain tensor's element.
 Indices packed_index(Emitter *e, MlirOperation op, Indices at);
+// The place in `picked_from(op)` of an element of the op's result.
+Indices picked_index(Emitter *e, MlirOperation op, Indices at);
 Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial); // Reduction.c
 
 //===- Positions (Epilogue.c) -----------------------------------------------------------------===//

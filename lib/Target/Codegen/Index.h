@@ -38,6 +38,8 @@ const Index *ix_mod(Algebra *a, const Index *x, const Index *divisor);
 const Index *ix_div_up(Algebra *a, const Index *x, const Index *divisor);
 const Index *ix_ceil_div(Algebra *a, const Index *x, int64_t divisor);
 
+// 1 if x >= least, and else 0. Unlike a comparison, it can be built again after `ix_rebind`.
+const Index *ix_at_least(Algebra *a, const Index *x, int64_t least);
 const Index *ix_min(Algebra *a, const Index *x, const Index *y); // of two that are not negative
 
 // Between a position in row-major order and its coordinates.

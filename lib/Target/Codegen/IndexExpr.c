@@ -326,6 +326,11 @@ const Index *ix_ceil_div(Algebra *a, const Index *x, int64_t divisor) {
   return ix_div_up(a, x, ix_constant(a, divisor));
 }
 
+const Index *ix_at_least(Algebra *a, const Index *x, int64_t least) {
+  const int64_t beyond_any_size = INT64_C(1) << 57;
+  return ix_div(a, ix_offset(a, x, beyond_any_size - least), ix_constant(a, beyond_any_size));
+}
+
 const Index *ix_min(Algebra *a, const Index *x, const Index *y) {
   MlirValue first = ix_value(a, x);
   return ix_natural(a, s_min(a->b, first, ix_value(a, y)));

@@ -6,7 +6,23 @@ Span whole_span(Emitter *e, const Index *extent) {
 }
 
 Span row_span(Emitter *e, const Index *extent) {
-  return (Span){ix_constant(e->a, 0), e->row_end ? e->row_end : extent, extent};
+  return e->row_end ? (Span){e->row_begin, e->row_end, extent} : whole_span(e, extent);
+}
+
+Span blocks_touching(Emitter *e, Span span, int64_t block_size) {
+  return (Span){ix_div(e->a, span.begin, ix_constant(e->a, block_size)),
+                ix_ceil_div(e->a, span.end, block_size),
+                ix_ceil_div(e->a, span.extent, block_size)};
+}
+
+Span share_of(Emitter *e, Span span, Part part) {
+  if (ix_static(part.count) == 1)
+    return span;
+  const Index *length = ix_natural(e->a, ix_value(e->a, ix_sub(e->a, span.end, span.begin)));
+  const Index *before = ix_mul(e->a, length, part.number);
+  const Index *begin = ix_add(e->a, span.begin, ix_div(e->a, before, part.count));
+  const Index *end = ix_div(e->a, ix_add(e->a, before, length), part.count);
+  return (Span){begin, ix_add(e->a, span.begin, end), span.extent};
 }
 
 Span block_within(Emitter *e, Span span, const Index *block, int64_t block_size) {
@@ -14,6 +30,10 @@ Span block_within(Emitter *e, Span span, const Index *block, int64_t block_size)
   const Index *end = ix_offset(e->a, begin, block_size);
   if (block_size > 1 && (ix_static(span.end) == DYNAMIC || ix_static(span.end) % block_size))
     end = ix_min(e->a, end, span.end);
+  if (ix_static(span.begin) != 0) {
+    MlirValue first = ix_value(e->a, begin);
+    begin = ix_natural(e->a, s_max(e->b, first, ix_value(e->a, span.begin)));
+  }
   return (Span){begin, end, span.extent};
 }
 

@@ -13,12 +13,20 @@ Span whole_span(Emitter *e, const Index *extent);
 // The part of a dimension that the block with this number covers.
 Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size);
 
-// A dimension up to `e->row_end`, if that is set: the rest of each row is known not to matter. It
-// is the extent itself, or a multiple of ROW_END_VECTORS registers' lanes.
+// A dimension from `e->row_begin` up to `e->row_end`, if those are set: the rest of each row is
+// known not to matter. Each is the extent itself, or a multiple of ROW_END_VECTORS registers'
+// lanes.
 enum { ROW_END_VECTORS = 4 };
 Span row_span(Emitter *e, const Index *extent);
-// As `block_span`, for a span that begins at zero.
+// The numbers of the blocks that a span touches, and what one of them covers of it.
+Span blocks_touching(Emitter *e, Span span, int64_t block_size);
 Span block_within(Emitter *e, Span span, const Index *block, int64_t block_size);
+
+typedef struct {
+  const Index *number, *count;
+} Part;
+
+Span share_of(Emitter *e, Span span, Part part); // the parts' shares are as equal as can be
 
 typedef struct {
   Control control; // with a null op if the loop runs just once

@@ -99,9 +99,9 @@ static Values take_span(Emitter *e, Reduction *r, Span span, int lanes, Values a
 static Values take_span_in_blocks(Emitter *e, Reduction *r, Span terms, int lanes, Values accs) {
   Builder *b = e->b;
   int64_t block_size = (int64_t)TERMS_PER_ACC * (lanes > 1 ? lanes * ACCUMULATORS : 1);
-  const Index *blocks = ix_ceil_div(e->a, terms.end, block_size);
-  Loop loop = open_loop(e, whole_span(e, blocks), accs);
-  Span span = ix_static(blocks) == 1 ? terms : block_within(e, terms, loop.counter, block_size);
+  Span blocks = blocks_touching(e, terms, block_size);
+  Loop loop = open_loop(e, blocks, accs);
+  Span span = ix_static(blocks.end) == 1 ? terms : block_within(e, terms, loop.counter, block_size);
   MlirValue zero = identity_of(b, r->combiner, with_lanes(f32_type(b), e->lanes));
   MlirValue partial = take_span(e, r, span, lanes, (Values){&zero, 1, 0}).at[0];
   MlirValue acc = s_add(b, loop.carried.at[0], s_cast(b, "arith.extf", partial, f64_type(b)));

@@ -90,7 +90,10 @@ Schedules list_schedules(Emitter *e, int depth, Ints lane_counts) {
 Schedule try_schedule(Emitter *e, Schedule schedule, ScheduledNest *emit, void *data) {
   struct Element *elements = e->elements;
   Control aside = begin_if(e->b, s_bool(e->b, false), (Types){0});
+  const Index *row_end = e->row_end;
+  e->row_end = NULL; // whole rows, since nothing tells how long the part that matters is
   emit(e, schedule, data);
+  e->row_end = row_end;
   schedule.cycles = estimate_cycles(e, body_of(aside.op));
   Ops ops = ops_under(e->b, aside.op);
   for (int i = 0; i < ops.count; i++)

@@ -9,7 +9,7 @@
 
 enum {
   SLOT_BYTES = TALLOW_SLOT_BYTES,
-  SPARE_SLOTS = 2, // follow the others, for a GPU's launcher to fill
+  SPARE_SLOTS = 2, // follow the others, for a launcher to fill
 };
 
 // A launcher takes the TallowCall and the argument buffer, and returns an error or null.

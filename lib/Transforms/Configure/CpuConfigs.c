@@ -30,6 +30,7 @@ enum {
   MIN_QUERY_BLOCK = 16,
   QUERY_BLOCK = 24,
   MAX_QUERY_BLOCK = 36,
+  CACHE_SPLIT = 8, // the tasks that share a few queries of a KV cache
 
   MIN_SPARSE_MC = 64, // so one token's results fill a few cache lines
   TASK_ELEMENTS = 4096,
@@ -167,6 +168,11 @@ static void configure_attention(Configurer *c) {
   MatmulShape scores = matmul_shape(c->b, c->contractions.at[0]);
   MatmulShape output = matmul_shape(c->b, c->contractions.at[1]);
   c->config.tile = choose_tile(c, &c->given.tile, &scores, scores.c.k, K_BLOCK);
+  bool reads_cache = picked_from(c->b, definer(output.g.operands.at[1])).ptr;
+  // Threads share the values by columns, so a narrow tile makes for more tasks.
+  if (CHOOSE(c, split_k, reads_cache ? CACHE_SPLIT : 0) > 1 && !c->given.pv_tile.nr)
+    c->given.pv_tile.nr =
+        2 * (int)smaller(c->cpu->vector_bytes / output.acc_bytes, panel_width(c->b, output.g.op));
   c->config.pv_tile = choose_tile(c, &c->given.pv_tile, &output, output.c.k, K_BLOCK);
   CHOOSE(c, mc, query_block(scores.m));
   choose_prefetch(c, &output, c->config.pv_tile);

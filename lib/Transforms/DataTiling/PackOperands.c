@@ -131,10 +131,32 @@ static bool is_worth_winograd(DataTiler *p, const Generic *g, const Contraction 
           map_get(p->winograd_filters, weight_key(g->operands.at[1])));
 }
 
+// One matrix of a constant batch, such as an expert's, is read from a packed copy of them all.
+static bool pack_batch(DataTiler *p, const Generic *g, Packing packing) {
+  MlirOperation slice = definer(g->operands.at[1]);
+  if (!op_is(slice, "tensor.extract_slice") || !picked_from(p->b, slice).ptr ||
+      !is_constant(&p->constant_ops, operand(slice, 0)) ||
+      is_constant(&p->constant_ops, g->operands.at[1]))
+    return false;
+  Packing all = {.tiled_dim = packing.tiled_dim + 1, .tile = packing.tile};
+  PUSH(p->b, all.order, 0);
+  for (int i = 0; i < packing.order.count; i++)
+    PUSH(p->b, all.order, packing.order.at[i] + 1);
+  Cursor saved = p->b->cursor;
+  move_after(p->b, definer(operand(slice, 0)));
+  mlirOperationSetOperand(slice, 0, pack_rhs(p, operand(slice, 0), all));
+  p->b->cursor = saved;
+  return true;
+}
+
 static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
   Builder *b = p->b;
   int64_t m = known_or(static_iterations(b, g, c->m), INT64_MAX);
   int64_t n = known_or(static_extent(b, g, c->n), INT64_MAX);
+  if (m != 0 && picked_from(b, definer(g->operands.at[1])).ptr && find_panels(b, g, c).ptr) {
+    set_strategy(b, g->op, PACKED_MATMUL);
+    return;
+  }
   if (m == 0 || n < MIN_N ||
       (m < MIN_M_TO_PACK && !is_constant(&p->constant_ops, g->operands.at[1])))
     return;
@@ -150,7 +172,8 @@ static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
     set_strategy(b, g->op, WINOGRAD);
     return;
   }
-  mlirOperationSetOperand(g->op, 1, pack_rhs(p, g->operands.at[1], packing));
+  if (!pack_batch(p, g, packing))
+    mlirOperationSetOperand(g->op, 1, pack_rhs(p, g->operands.at[1], packing));
   set_strategy(b, g->op, PACKED_MATMUL);
   promote_lhs(p, g);
 }

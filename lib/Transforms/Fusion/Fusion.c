@@ -176,7 +176,8 @@ static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
 // Padding that changes the layout is better stored.
 static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read *read) {
   if (!op_is(op, "tensor.pad"))
-    return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack");
+    return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack") ||
+           get_attr(op, ATTR_BATCH_GATHER).ptr;
   return read->takes_padding && innermost_dim(f->b, f->layouts, operand(op, 0)) ==
                                     innermost_dim(f->b, f->layouts, result(op, 0));
 }

@@ -48,8 +48,8 @@ OpKind kind_of(Builder *b, MlirOperation op) {
       return CONTRACTION;
     if (g.reductions)
       return REDUCTION;
-    return result_count(op) == 1 &&
-                   (only_copies(&g) || strategy_of(op) == REMATERIALIZE || is_index_pattern(b, op))
+    return result_count(op) == 1 && (only_copies(&g) || strategy_of(op) == REMATERIALIZE ||
+                                     get_attr(op, ATTR_BATCH_GATHER).ptr || is_index_pattern(b, op))
                ? VIEW
                : ELEMENTWISE;
   }

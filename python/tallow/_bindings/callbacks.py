@@ -57,6 +57,8 @@ class Relay(ctypes.Structure):
         ("bytes_written", c_int64),
         ("bytes", c_int64),
         ("stop", c_bool),
+        ("event", c_void_p),
+        ("next_step", c_int64),
     )
 
     def connect(self, generator: Generator[None, Any, None]) -> int:

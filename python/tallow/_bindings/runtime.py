@@ -74,6 +74,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
 )
 
 
+def dl_tensor_in(capsule: Any) -> int:
+    """What `torch.to_dlpack` gives holds a struct that starts with a DLTensor."""
+    return int(_capsule_pointer(capsule, b"dltensor"))
+
+
 class _OpenOptions(ctypes.Structure):
     _fields_ = (("skip_weights_checksum", c_bool), ("cpu", c_char_p))
 
@@ -255,8 +260,8 @@ class Context:
         self._copy(library().tallow_context_write, name, abi.dense_weight(tensor))
 
     def _copy(self, function: Any, name: str, tensor: torch.Tensor) -> None:
-        capsule = torch.to_dlpack(tensor)  # It holds a struct that starts with a DLTensor.
-        check(function(self.handle, abi.encode_name(name), _capsule_pointer(capsule, b"dltensor")))
+        capsule = torch.to_dlpack(tensor)
+        check(function(self.handle, abi.encode_name(name), dl_tensor_in(capsule)))
 
 
 class Function:

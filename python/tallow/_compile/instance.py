@@ -90,7 +90,7 @@ class ModelInstance(Instance):
     def save(self, folder: str | os.PathLike[str]) -> None:
         path = abi.encode_path(folder, "folder")
         self.watch.check()
-        saving.save_context(self.context, self.signatures, self.builds, path)
+        saving.save_context(self.context, saving.model_options(self.signatures), self.builds, path)
 
     def state_types(self) -> StateTypes:
         return {name: (spec.dtype, spec.shape) for name, (spec, _) in self._state.items()}

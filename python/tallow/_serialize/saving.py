@@ -35,16 +35,18 @@ class _SaveOptions(ctypes.Structure):
     )
 
 
+def with_interfaces(interfaces: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that give a module these interfaces, and state that is all zeros."""
+    return {"interfaces": json.dumps(interfaces).encode()} if interfaces else {}
+
+
 def model_options(signatures: Mapping[str, Signature]) -> dict[str, Any]:
     """The options that give a module a model's interfaces, and its state as it is now."""
     held = named_state(signatures).items()
     state = {name: abi.dense_weight(spec.prepare(x.get())) for name, (spec, x) in held}
     interfaces = {name: signature_json.describe(x) for name, x in signatures.items()}
-    return {
-        "interfaces": json.dumps(interfaces).encode() if interfaces else None,
-        "state": abi.describe_weights(state),
-        "state_count": len(state),
-    }
+    given = {"state": abi.describe_weights(state), "state_count": len(state)}
+    return with_interfaces(interfaces) | given if interfaces else {}
 
 
 def _write(path: Path, binary: bytes) -> bytes:
@@ -56,12 +58,9 @@ def _write(path: Path, binary: bytes) -> bytes:
 
 
 @contextlib.contextmanager
-def _options(
-    signatures: Mapping[str, Signature], builds: Builds, **others: Any
-) -> Iterator[tuple[Any, int]]:
+def _options(builds: Builds, **others: Any) -> Iterator[tuple[Any, int]]:
     """A TallowSaveOptions and its size."""
     binaries = builds()
-    others |= model_options(signatures) if signatures else {}
     with contextlib.ExitStack() as stack:
         if any(binaries):
             folder = stack.enter_context(lifetimes.temporary_folder())
@@ -72,17 +71,17 @@ def _options(
 
 
 def save_context(
-    context: runtime.Context, signatures: Mapping[str, Signature], builds: Builds, folder: bytes
+    context: runtime.Context, contents: Mapping[str, Any], builds: Builds, folder: bytes
 ) -> None:
-    """Without `signatures`, the module keeps its own interfaces and takes the context's state."""
-    with _options(signatures, builds) as options:
+    """Without `contents`, the module keeps its own interfaces and takes the context's state."""
+    with _options(builds, **contents) as options:
         runtime.check(runtime.library().tallow_context_save_sized(context.handle, folder, *options))
 
 
 def save_code(
     path: Path,
     weights: Sequence[abi.Weight],
-    signatures: Mapping[str, Signature],
+    contents: Mapping[str, Any],
     builds: Builds,
     folder: bytes,
     checkpoint: c_void_p,
@@ -103,6 +102,20 @@ def save_code(
             "user": relay.connect(generator),
             "stop": ctypes.addressof(relay) + callbacks.Relay.stop.offset,
         }
-        with _options(signatures, builds, checkpoint=checkpoint, **reporting) as options:
+        with _options(builds, checkpoint=checkpoint, **contents, **reporting) as options:
             status = library.tallow_save_code_sized(*code, folder, *options)
     runtime.check(status)
+
+
+def saved_files(save: Callable[[Path], None]) -> dict[str, bytes]:
+    """The files that a `save` method writes, for a pickle."""
+    with lifetimes.temporary_folder() as folder:
+        save(folder)
+        return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+def open_files(files: Mapping[str, bytes]) -> runtime.Module:
+    with lifetimes.temporary_folder() as folder:
+        for name, data in files.items():
+            _write(folder / name, data)
+        return runtime.Module.from_folder(folder)

@@ -6,7 +6,7 @@ one that cannot leaves a guard, with the reason.
 
 import dataclasses
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,12 +74,15 @@ class _Outcome:
     views: dict[int, TracedView] = dataclasses.field(default_factory=dict)  # if it has a branch
 
 
-def cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:
+def cover_small_sizes(
+    captured: Captured, graph: Graph, never_zero: Collection[sympy.Expr] = ()
+) -> SizeRules | None:
     """Adds branches to the decomposed graph. Gives what calls must still keep to."""
     program, env = captured.program, shape_env_of(captured.program)
     if env is None:
         return None
     ranges = ranges_of(program, has_exact_minimums=captured.has_exact_minimums)
+    ranges |= {x: (max(low, 1), high) for x, (low, high) in ranges.items() if x in never_zero}
     guards = guards_of(program, set(ranges))
     if not captured.call or not isinstance(env, RecordingShapeEnv):
         guards += [x for x in squeezes(graph) if x.free_symbols and x.free_symbols <= set(ranges)]

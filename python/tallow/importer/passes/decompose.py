@@ -51,6 +51,9 @@ _WRAPPERS = {
     "wrap_with_set_grad_enabled": (1, 2),
 }
 
+# Other libraries' ops that compute what one of PyTorch's does, but take more dtypes in eager mode.
+_SYNONYMS = {"transformers.grouped_mm_fallback": aten._grouped_mm.default}
+
 _MAX_DEPTH = 16
 
 
@@ -165,6 +168,7 @@ class _Decomposer:
             return pytree.tree_structure(example(node)).unflatten(results)
         copy = graph.node_copy(node, copies.__getitem__)
         copy.stack_trace = (origin or node).stack_trace
+        copy.target = _SYNONYMS.get(op_name(node.target), node.target)
         return unify_loop(copy) if is_loop(copy) else copy
 
     def _attribute(self, node: Node, module: GraphModule, graph: Graph) -> Graph | Node:

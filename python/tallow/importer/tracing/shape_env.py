@@ -49,7 +49,8 @@ class RecordingShapeEnv(ShapeEnv):
     def __init__(self, clamps_slices: bool, **options: Any) -> None:
         super().__init__(**options)
         self.clamps_slices = clamps_slices
-        self.assumed: dict[sympy.Basic, None] = {}  # by the model. It holds for sizes from 2 up
+        # By the model, with the files whose code asked. It holds for sizes from 2 up.
+        self.assumed: dict[sympy.Basic, set[str]] = {}
         self.unguarded: dict[sympy.Basic, None] = {}  # by ops. It holds from the example's up
         self.extra_guards: list[sympy.Basic] = []
         self.decomposes_by_size = False  # whether a user's decomposition added to `assumed`
@@ -64,22 +65,22 @@ class RecordingShapeEnv(ShapeEnv):
         with _torch.patch_make_symbol(make_symbol):
             return super().create_symbol(*args, **kwargs)
 
-    def _asker(self) -> tuple[_Asker, bool]:
-        """Also whether the user's own code is on the way."""
+    def _asker(self) -> tuple[_Asker, str]:
+        """Also the innermost file of the user's own that is on the way, if any is."""
         frame: Any = sys._getframe(2)
-        is_users = False
+        file = ""
         while frame:
             code = frame.f_code
             if not is_machinery(code.co_filename):
-                is_users = True
+                file = file or code.co_filename
             elif code is run_model.__code__:
-                return _Asker.MODEL, is_users
+                return _Asker.MODEL, file
             elif code is run_decomposition.__code__:
-                return _Asker.DECOMPOSITION, is_users
+                return _Asker.DECOMPOSITION, file
             elif code is run_as_one_op.__code__ or _torch.is_dispatch_frame(code):
                 break
             frame = frame.f_back
-        return _Asker.OP, False
+        return _Asker.OP, ""
 
     def is_about_sizes(self, expr: Any) -> bool:
         symbols = getattr(expr, "free_symbols", ())
@@ -90,20 +91,20 @@ class RecordingShapeEnv(ShapeEnv):
     def evaluate_expr(self, orig_expr: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not self.is_about_sizes(orig_expr):
             return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
-        asker, is_users = self._asker()
+        asker, users_file = self._asker()
         value = sympy.sympify(orig_expr.xreplace(self.backed_var_to_val) if hint is None else hint)
         is_test = value in (sympy.true, sympy.false) and not value.is_number
         fact = sympy.Eq(orig_expr, value) if not is_test else orig_expr if value else ~orig_expr
         if self.slice_lengths and isinstance(fact, sympy.Eq) and fact.has(*self.slice_lengths):
             self.needs_constant_slice |= any(side.is_number for side in fact.args)
         if _torch.evaluate_statically(self, orig_expr) is not None:
-            if asker is _Asker.MODEL or is_users:
-                self.assumed[fact] = None
+            if asker is _Asker.MODEL or users_file:
+                self.assumed.setdefault(fact, set()).add(users_file)
                 self.decomposes_by_size |= asker is _Asker.DECOMPOSITION
             elif asker is _Asker.DECOMPOSITION and not is_test:
                 self.extra_guards.append(fact)
             return value
-        is_free = asker is _Asker.DECOMPOSITION and not is_users and fact in self.unguarded
+        is_free = asker is _Asker.DECOMPOSITION and not users_file and fact in self.unguarded
         if is_free or (asker is _Asker.OP and self._holds_from_the_example_up(fact)):
             self.unguarded[fact] = None
             return value

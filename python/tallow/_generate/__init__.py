@@ -1,0 +1,1 @@
+"""What `Generator.generate` does with the arguments of Transformers, and with the new tokens."""

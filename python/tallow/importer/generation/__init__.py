@@ -1,0 +1,93 @@
+"""Imports a Transformers model as a generator. Only this package needs Transformers.
+
+`step` calls the model once, for any number of new and past tokens. `functions` then cuts the
+encoder out of that graph and gives it a KV cache, which `attention` reads in place.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import Dim
+from torch.fx import Graph
+from transformers.integrations import sdpa_attention
+
+from tallow.errors import CompileError
+from tallow.importer import Imported, importing
+from tallow.importer.analysis.sizes import argument_nodes, dims_of, shape_env_of, size_expr
+from tallow.importer.capture.program import Captured, capture_model
+from tallow.importer.emit.printer import print_module
+from tallow.importer.generation import functions
+from tallow.importer.generation.step import Step
+from tallow.importer.guards.objects import collect_reads
+from tallow.importer.guards.specialize import SizeRules, cover_small_sizes
+from tallow.importer.interface import Interface
+from tallow.importer.module_state import ModuleState
+from tallow.importer.passes.decompose import decompose
+
+# The example's sizes, which differ so that the tracer takes no two for one.
+_BATCH, _TOKENS, _PAST, _SOURCE = 2, 3, 7, 5
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_length: int
+    max_batch: int
+
+
+@dataclass(frozen=True)
+class ImportedGenerator(Imported):
+    interfaces: Any = None  # as a manifest has them
+    is_ragged: bool = False
+
+
+def _example(limits: Limits, source: torch.Tensor | None) -> tuple[tuple[Any, ...], Any]:
+    """The arguments of a `Step`, and their dynamic shapes."""
+    batch, free = min(limits.max_batch, _BATCH), Dim.DYNAMIC
+    rows = {0: free} if batch > 1 else {}
+
+    def integers(*sizes: int) -> torch.Tensor:
+        return torch.ones(batch, *sizes, dtype=torch.int64, device="cpu")
+
+    past = torch.ones(_PAST, dtype=torch.bool, device="cpu")
+    pairs = [(integers(_TOKENS), rows | {1: free}), (past, {0: Dim.DYNAMIC})]
+    pairs += [(integers(), rows), (integers(), rows)]
+    if source is not None and source.is_floating_point():
+        pairs.append((source.new_zeros(batch, *source.shape[1:], device="cpu"), rows))
+    elif source is not None:
+        pairs += [(x, rows | {1: free}) for x in (integers(_SOURCE), integers(_SOURCE).bool())]
+        pairs.append((integers(), rows))
+    arguments, shapes = zip(*pairs, strict=True)
+    return arguments, shapes
+
+
+def _cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:
+    """Transformers' SDPA wrapper has a quicker way for one query, which is not worth a trace."""
+    env = shape_env_of(captured.program)
+    env.assumed = {
+        x: files for x, files in env.assumed.items() if files != {sdpa_attention.__file__}
+    }
+    tokens, _past, *others = argument_nodes(captured.program, graph).values()
+    sizes = {size_expr(size) for x in (tokens, *others) for _, size in dims_of(x)}
+    return cover_small_sizes(captured, graph, never_zero=sizes)
+
+
+def import_generator(model: Any, limits: Limits, source: torch.Tensor | None) -> ImportedGenerator:
+    """`source` is like the encoder's input, if the model has one."""
+    arguments, shapes = _example(limits, source)
+    with importing(), capture_model(Step(model), arguments, {}, shapes) as captures:
+        [captured] = captures.values()
+        graph, state = decompose(captured.program.graph_module), ModuleState([captured])
+        rules = _cover_small_sizes(captured, graph)
+        signature = Interface(captured, graph, rules, state, is_callable=True).signature
+        if signature.state or signature.assignments:
+            raise CompileError("the model keeps state of its own, besides its cache")
+        sizes = limits.max_batch, limits.max_length
+        made = {"step": functions.make_step(graph, *sizes)}
+        made |= {} if source is None else {"encode": functions.make_encode(graph, *sizes)}
+        reads = collect_reads([(captured, graph)], [])
+        text, weights = print_module({name: x.graph for name, x in made.items()})
+    interfaces = {name: x.interface() for name, x in made.items()}
+    return ImportedGenerator(
+        text, weights, {}, reads, interfaces, functions.is_ragged(made["step"])
+    )
