@@ -108,6 +108,8 @@ add_executable(tallow-run ${run_sources})
 target_link_libraries(tallow-run PRIVATE TallowRuntimeObjects m)
 add_executable(tallow-example examples/call_module.c)
 target_link_libraries(tallow-example PRIVATE TallowRuntime Threads::Threads)
+add_executable(tallow-generate-example examples/generate.c)
+target_link_libraries(tallow-generate-example PRIVATE TallowRuntime)
 
 include(cmake/Install.cmake)
 if(NOT SKBUILD)

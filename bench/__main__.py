@@ -9,6 +9,7 @@ from bench.harness.measure import in_own_process
 from bench.suites import (
     calls,
     dynamic,
+    generation,
     guards,
     half,
     layers,
@@ -24,6 +25,7 @@ SUITES = {
     "speed": speed,
     "dynamic": dynamic,
     "half": half,
+    "generation": generation,
     "pretrained": pretrained,
     "training": training,
     "memory": memory,
@@ -59,6 +61,8 @@ def main() -> int:
     for name in vars(options).keys() - {"names", "suite", "threads", "rounds"}:
         if getattr(options, name) != parser.get_default(name):
             parser.error(f"--{name.replace('_', '-')} belongs to the speed suite")
+    if suite is generation:
+        return generation.run(names, options)
     columns = suite.COLUMNS
 
     def show(name: str, cells: list[str]) -> None:

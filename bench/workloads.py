@@ -5,9 +5,13 @@ Nothing is downloaded.
 """
 
 import functools
+import subprocess
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
+import scipy.io.wavfile
+import scipy.signal
 import torch
 import transformers as hf
 
@@ -152,3 +156,11 @@ def bert_8x512() -> Workload:
 @workload
 def attention_4096() -> Workload:
     return attention(4096)
+
+
+def speak(text: str, rate: int) -> Any:
+    """The samples of espeak-ng's voice, from -1 to 1."""
+    with tempfile.NamedTemporaryFile(suffix=".wav") as file:
+        subprocess.run(["espeak-ng", "-s", "150", "-w", file.name, "--", text], check=True)
+        own_rate, samples = scipy.io.wavfile.read(file.name)
+    return scipy.signal.resample_poly(samples / 2**15, rate, own_rate)

@@ -9,7 +9,10 @@ import os
 import platform
 import re
 import statistics
+import subprocess
+import sys
 import time
+import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -120,6 +123,15 @@ def installed_version(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
+
+
+def install_extra(name: str) -> None:
+    """Installs what is missing of one of the project's optional dependencies."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    pins = project["optional-dependencies"][name]
+    if missing := [pin for pin in pins if not installed_version(pin.partition("==")[0])]:
+        command = sys.executable, "-m", "pip", "install", "--disable-pip-version-check", *missing
+        subprocess.run(command, stdout=sys.stderr)
 
 
 def in_own_process(threads: int, function: Callable[..., T], *args: Any) -> T:

@@ -1,6 +1,7 @@
 """The roofline model: a workload's FLOPs and bytes, and the machine's peak rate of each."""
 
 import ctypes
+import platform
 import subprocess
 from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_void_p
@@ -61,6 +62,7 @@ class Meters:
     def __init__(self, folder: Path, threads: int) -> None:
         source, path = Path(__file__).with_suffix(".c"), folder / "roofline.so"
         flags = "-O2 -march=native -ffp-contract=fast -pthread -shared -fPIC".split()
+        flags += ["-mprefer-vector-width=512"] * (platform.machine() == "x86_64")
         subprocess.run(["clang-22", *flags, source, "-o", path], check=True)
         self._library = ctypes.CDLL(str(path))
         self._library.saturate_fma.restype = self._library.saturate_memory.restype = c_int64

@@ -4,14 +4,12 @@ import argparse
 import os
 import re
 import signal
-import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 from bench.harness import chart, report
 from bench.harness.backends import PEERS
-from bench.harness.measure import cpu_model, installed_version
+from bench.harness.measure import cpu_model, install_extra, installed_version
 from bench.harness.results import Results
 from bench.harness.runner import Plan, Runner
 from bench.harness.worker import WorkerError
@@ -61,15 +59,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--publish", action="store_true", help="also write the tables and the chart into docs/")
 
 
-def _install_peers() -> None:
-    """If this fails, the peers are shown as not installed."""
-    project = tomllib.loads((_ROOT / "pyproject.toml").read_text())["project"]
-    pins = project["optional-dependencies"]["bench"]
-    if missing := [pin for pin in pins if not installed_version(pin.partition("==")[0])]:
-        command = sys.executable, "-m", "pip", "install", "--disable-pip-version-check", *missing
-        subprocess.run(command, stdout=sys.stderr)
-
-
 def _earlier_results(options: argparse.Namespace) -> Results:
     """Those that this run adds to. Figures from another machine or version are not kept."""
     if options.report:
@@ -97,7 +86,7 @@ def _show(results: Results, options: argparse.Namespace) -> None:
 def run(names: list[str], options: argparse.Namespace) -> int:
     """Gives the exit status, which is 1 if Tallow failed on a workload."""
     if {"onnxruntime", "iree"} & set(options.peers) and not options.report:
-        _install_peers()
+        install_extra("bench")  # If this fails, the peers are shown as not installed.
     try:
         results = _earlier_results(options)
     except ValueError as error:

@@ -11,7 +11,13 @@ import tallow
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m tallow", description=__doc__)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments[:1] == ["generate"]:
+        from tallow import _chat  # It needs Transformers.
+
+        return _chat.main(arguments[1:])
+    other = "To chat with a model, see python -m tallow generate --help."
+    parser = argparse.ArgumentParser(prog="python -m tallow", description=__doc__, epilog=other)
     parser.add_argument("program", type=Path, help="a .pt2 file, which must be trusted")
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the module")
     parser.add_argument("--target", default="cpu", help="cpu (the default), vulkan or cuda")

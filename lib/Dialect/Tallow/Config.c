@@ -41,6 +41,8 @@ static const struct {
     {"mc", FIELD(mc), .most = 1 << 20},
     {"nc", FIELD(nc), .most = 1 << 20},
     {"prefetch", FIELD(prefetch), .most = 1 << 16},
+    {"gemv_nr", FIELD(gemv_nr), .most = 256},
+    {"gemv_prefetch", FIELD(gemv_prefetch), .most = 1 << 16},
     {"pipeline_depth", FIELD(pipeline_depth), .most = 16},
     {"lanes", FIELD(lanes), .most = 128},
     {"task_vectors", FIELD(task_vectors), .most = 1 << 20},

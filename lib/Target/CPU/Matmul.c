@@ -150,37 +150,72 @@ static PackedMatmul begin_matmul(KernelCode *k, RegisterTile tile) {
   return p;
 }
 
-void emit_matmul(KernelCode *k) {
+// The batch, the blocks along M, those along N, and the tiles in a block along M.
+static Indices task_grid(const PackedMatmul *p, int mc, int nc) {
+  Algebra *a = p->v.e->a;
+  const Index *m_tiles = m_tile_count(&p->u);
+  // The blocks along M are equal. There is always one, so that it is safe to divide by their
+  // number.
+  const Index *limit = ix_constant(a, mc / p->u.tile.mr + 1);
+  const Index *blocks = ix_offset(a, ix_div(a, m_tiles, limit), 1);
+  const Index *n_blocks = ix_ceil_div(a, p->v.n, nc);
+  return COPY(p->v.e->b, INDICES(p->v.batch, blocks, n_blocks, ix_div_up(a, m_tiles, blocks)));
+}
+
+static void emit_task(PackedMatmul *p, Indices grid, const Index *number, int nc) {
+  Emitter *e = p->v.e;
+  Algebra *a = e->a;
+  struct Element *elements = e->elements;
+  int task_tiles = nc / p->u.tile.nr;
+  Indices task = ix_split(a, number, grid);
+  const Index *m_tile = ix_add(a, ix_mul(a, task.at[1], grid.at[3]), task.at[3]);
+  Control exists = begin_if(e->b, ix_less(a, m_tile, m_tile_count(&p->u)), (Types){0});
+  set_loops(&p->v, p->v.c.batch, task.at[0]);
+  TileRows rows = rows_of_tile(&p->u, m_tile);
+
+  const Index *iterations = ix_scale(a, ix_div(a, p->v.k, ix_constant(a, K_UNROLL)), task_tiles);
+  const Index *share = ix_mul(a, iterations, share_prefetching(&p->u, grid.at[3]));
+  MlirValue ahead = panel_address(&p->u, ix_scale(a, ix_offset(a, task.at[2], 1), nc));
+  ahead = offset_pointer(e->b, ahead, ix_value(a, ix_mul(a, share, task.at[3])));
+  const Index *n_tiles = ix_ceil_div(a, p->v.n, p->u.tile.nr);
+  Loop loop = open_loop(e, block_span(e, n_tiles, task.at[2], task_tiles), VALUES(ahead));
+  if (task_tiles > 1)
+    prefetch_epilogue(p, rows, loop.counter);
+  close_loop(e, &loop, VALUES(emit_tile(p, rows, loop.counter, loop.carried.at[0])));
+  end_control(e->b, &exists, (Values){0});
+  e->elements = elements;
+}
+
+// A dynamic M that turns out to be 1 gets a GEMV's tile. Each sum keeps its order.
+static void emit_matmul_or_gemv(KernelCode *k, PackedMatmul *p, Indices grid) {
   Emitter *e = k->e;
   Algebra *a = e->a;
   const Config *config = &k->config;
-  PackedMatmul p = begin_matmul(k, config->tile);
-  const Index *m_tiles = m_tile_count(&p.u);
-  const Index *n_tiles = ix_ceil_div(a, p.v.n, config->tile.nr);
-  // The blocks along M are equal. There is always one, so that it is safe to divide by their
-  // number.
-  const Index *limit = ix_constant(a, config->mc / config->tile.mr + 1);
-  const Index *blocks = ix_offset(a, ix_div(a, m_tiles, limit), 1);
-  const Index *block_tiles = ix_div_up(a, m_tiles, blocks);
-  int task_tiles = config->nc / config->tile.nr;
+  PackedMatmul gemv = begin_matmul(k, (RegisterTile){1, config->gemv_nr, config->tile.kc});
+  gemv.u.m = ix_constant(a, 1);
+  gemv.u.prefetch_bytes = config->gemv_prefetch;
+  Indices gemv_grid = task_grid(&gemv, 1, config->gemv_nr);
+  const Index *has_rows = ix_at_least(a, p->v.m, 2);
+  const Index *has_one = ix_sub(a, ix_at_least(a, p->v.m, 1), has_rows);
+  Loop tasks = open_tasks(k, ix_add(a, ix_mul(a, has_rows, ix_product(a, grid)),
+                                    ix_mul(a, has_one, ix_product(a, gemv_grid))));
+  Control branch = begin_if(e->b, ix_less(a, gemv.u.m, p->v.m), (Types){0});
+  emit_task(p, grid, tasks.counter, config->nc);
+  begin_else(e->b, &branch, (Values){0});
+  emit_task(&gemv, gemv_grid, tasks.counter, config->gemv_nr);
+  end_control(e->b, &branch, (Values){0});
+  close_tasks(k, &tasks);
+}
 
-  Indices grid = INDICES(p.v.batch, blocks, ix_ceil_div(a, n_tiles, task_tiles), block_tiles);
-  Loop tasks = open_tasks(k, ix_product(a, grid));
-  Indices task = ix_split(a, tasks.counter, grid);
-  const Index *m_tile = ix_add(a, ix_mul(a, task.at[1], block_tiles), task.at[3]);
-  Control exists = begin_if(e->b, ix_less(a, m_tile, m_tiles), (Types){0});
-  set_loops(&p.v, p.v.c.batch, task.at[0]);
-  TileRows rows = rows_of_tile(&p.u, m_tile);
-
-  const Index *iterations = ix_scale(a, ix_div(a, p.v.k, ix_constant(a, K_UNROLL)), task_tiles);
-  const Index *share = ix_mul(a, iterations, share_prefetching(&p.u, block_tiles));
-  MlirValue ahead = panel_address(&p.u, ix_scale(a, ix_offset(a, task.at[2], 1), config->nc));
-  ahead = offset_pointer(e->b, ahead, ix_value(a, ix_mul(a, share, task.at[3])));
-  Loop loop = open_loop(e, block_span(e, n_tiles, task.at[2], task_tiles), VALUES(ahead));
-  if (task_tiles > 1)
-    prefetch_epilogue(&p, rows, loop.counter);
-  close_loop(e, &loop, VALUES(emit_tile(&p, rows, loop.counter, loop.carried.at[0])));
-  end_control(e->b, &exists, (Values){0});
+void emit_matmul(KernelCode *k) {
+  PackedMatmul p = begin_matmul(k, k->config.tile);
+  Indices grid = task_grid(&p, k->config.mc, k->config.nc);
+  if (k->config.gemv_nr) {
+    emit_matmul_or_gemv(k, &p, grid);
+    return;
+  }
+  Loop tasks = open_tasks(k, ix_product(k->e->a, grid));
+  emit_task(&p, grid, tasks.counter, k->config.nc);
   close_tasks(k, &tasks);
 }
 

@@ -41,6 +41,24 @@ static void tune(ObjectJob *job) {
       LLVMAddTargetDependentFunctionAttr(f, "tune-cpu", job->cpu->tuning);
 }
 
+// Loop strength reduction builds addresses anew, and does not hoist one that holds a division,
+// which might trap. That would leave it in the innermost loop. A frozen quotient is opaque to it.
+static void freeze_quotients(ObjectJob *job, LLVMValueRef function) {
+  LLVMBuilderRef builder = LLVMCreateBuilderInContext(job->context);
+  for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block;
+       block = LLVMGetNextBasicBlock(block))
+    for (LLVMValueRef x = LLVMGetFirstInstruction(block); x; x = LLVMGetNextInstruction(x)) {
+      LLVMOpcode opcode = LLVMGetInstructionOpcode(x);
+      if ((opcode != LLVMUDiv && opcode != LLVMURem) || LLVMIsConstant(LLVMGetOperand(x, 1)))
+        continue;
+      LLVMPositionBuilderBefore(builder, LLVMGetNextInstruction(x));
+      LLVMValueRef frozen = LLVMBuildFreeze(builder, x, "");
+      LLVMReplaceAllUsesWith(x, frozen);
+      LLVMSetOperand(frozen, 0, x);
+    }
+  LLVMDisposeBuilder(builder);
+}
+
 static Ops binaries_in(Builder *b, MlirOperation module) {
   return only_listed(b, ops_in(b, body_of(module)), "gpu.binary");
 }
@@ -65,6 +83,8 @@ static void compile(Builder *b, void *data) {
                                          enabled_features(b, cpu->target), LLVMCodeGenLevelDefault,
                                          LLVMRelocPIC, LLVMCodeModelDefault);
   optimise(b, job->module, job->machine, OPTIMISATIONS);
+  for (LLVMValueRef f = LLVMGetFirstFunction(job->module); f; f = LLVMGetNextFunction(f))
+    freeze_quotients(job, f);
   // The linker must not take a relative path for an option or a response file.
   const char *path = format(b, "%s%s", job->path[0] == '/' ? "" : "./", job->path);
   const char *object = format(b, "%s.o", path);

@@ -9,6 +9,7 @@ enum {
   GEMV_PANELS = 4,
   MIN_GEMV_TASKS = 16,
   GEMV_PREFETCH = 4096, // bytes, in all its panels together
+  MIN_GEMV_ELEMENTS = 1 << 16,
   L1_BYTES = 32 * 1024,
   K_BLOCK = 256, // rounding errors grow with the length of a sum, so K is summed in blocks
   // The lhs block should stay in the second-level cache, but each block reads the whole rhs anew.
@@ -112,11 +113,16 @@ static RegisterTile choose_tile(Configurer *c, RegisterTile *given, const Matmul
   return tile;
 }
 
+static int64_t gemv_prefetch(Configurer *c, const MatmulShape *s, int nr) {
+  return GEMV_PREFETCH / ceil_div(nr, panel_width(c->b, s->g.op));
+}
+
+// With a dynamic M there may be just one tile along it, as when a batch is decoded.
 static void choose_prefetch(Configurer *c, const MatmulShape *s, RegisterTile tile) {
   bool outgrows_l1 = known_or(s->k, L1_BYTES) * tile.nr * s->acc_bytes > L1_BYTES;
   int64_t bytes = outgrows_l1 ? c->cpu->prefetch : 0;
-  if (tile_count(s->m, tile.mr) == 1)
-    bytes = GEMV_PREFETCH / ceil_div(tile.nr, panel_width(c->b, s->g.op));
+  if (tile_count(s->m, tile.mr) == 1 || (s->m == DYNAMIC && c->config.kind == CONTRACTION_KERNEL))
+    bytes = gemv_prefetch(c, s, tile.nr);
   CHOOSE(c, prefetch, bytes);
 }
 
@@ -129,6 +135,20 @@ static void choose_blocks(Configurer *c, const MatmulShape *s, int64_t m_tiles, 
   choose_prefetch(c, s, tile);
 }
 
+// Only a large rhs is bound by memory, and worth the code.
+static void choose_gemv(Configurer *c, MatmulShape s) {
+  int panel = panel_width(c->b, s.g.op);
+  int lanes = (int)smaller(c->cpu->vector_bytes / s.acc_bytes, panel);
+  bool is_large = s.batch > 0 && s.k > 0 && s.n > 0 && s.n >= MIN_GEMV_ELEMENTS / s.k;
+  s.m = 1;
+  int nr =
+      CHOOSE(c, gemv_nr, is_large && s.c.k.count == 1 ? default_nr(c->cpu, &s, lanes, panel) : 0);
+  if (!nr)
+    return;
+  expect_registers(c, 1, nr, lanes);
+  CHOOSE(c, gemv_prefetch, gemv_prefetch(c, &s, nr));
+}
+
 static void configure_contraction(Configurer *c) {
   MatmulShape s = matmul_shape(c->b, c->contractions.at[0]);
   RegisterTile tile = c->config.tile = choose_tile(c, &c->given.tile, &s, s.c.k, K_BLOCK);
@@ -137,6 +157,8 @@ static void configure_contraction(Configurer *c) {
   bool is_tall = known_or(tile_count(s.m, tile.mr), INT64_MAX) > MIN_TILES_FOR_RHS_BLOCKS;
   choose_blocks(c, &s, ceil_div(mc, tile.mr),
                 row_bytes && is_tall ? RHS_BLOCK_BYTES / row_bytes / tile.nr : 1);
+  if (s.m == DYNAMIC)
+    choose_gemv(c, s);
 }
 
 // Its matmuls have a row for each patch of 2×2 results, and their K is the input's channels.

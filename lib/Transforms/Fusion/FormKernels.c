@@ -131,10 +131,35 @@ static void outline(Outliner *o, const Kernel *kernel) {
   }
 }
 
+static void list_after_inputs(Builder *b, MlirOperation op, Map *waiting, Ops *listed) {
+  if (!op.ptr || !map_get(waiting, op.ptr))
+    return;
+  map_put(b, waiting, op.ptr, NULL);
+  Values inputs = values_used_by(b, op);
+  for (int i = 0; i < inputs.count; i++)
+    list_after_inputs(b, definer(inputs.at[i]), waiting, listed);
+  PUSH(b, *listed, op);
+}
+
+// The order in the block depends on what CSE has shared with earlier kernels. This one depends only
+// on the dataflow, so that equal kernels come out as equal functions.
+static void order_by_dataflow(Builder *b, Kernel *kernel) {
+  Map waiting = {0};
+  for (int i = 0; i < kernel->ops.count; i++)
+    map_put(b, &waiting, kernel->ops.at[i].ptr, kernel);
+  Ops listed = {0};
+  list_after_inputs(b, kernel->ops.at[0], &waiting, &listed);
+  kernel->ops.count = listed.count;
+  for (int i = 0; i < listed.count; i++)
+    kernel->ops.at[i] = listed.at[listed.count - 1 - i];
+}
+
 static void outline_block(Outliner *o, MlirBlock block) {
   Ops ops = ops_in(o->b, block);
   Kernels kernels = fuse_block(o->b, block, &o->constant_ops, &o->layouts);
   fuse_attention(o->b, kernels, &o->constant_ops, &o->sizes);
+  for (int i = 0; i < kernels.count; i++)
+    order_by_dataflow(o->b, kernels.at[i]);
   for (int i = kernels.count - 1; i >= 0; i--)
     if (!kernels.at[i]->has_next_phase)
       outline(o, kernels.at[i]);

@@ -36,13 +36,14 @@ static Cache arg_cache(Builder *b, const Args *a, const char *name, int64_t tile
   return (Cache){x, (int)tiled_dim, SHAPE(sizes[SLOT], sizes[HEAD], capacity, width)};
 }
 
-// An int64 for each row of the batch, from 0 up to but not including `limit`.
+// An int64 for each row of the batch, clamped to below `limit`. Only the write checks them: a check
+// here would keep CSE from sharing the masks among layers.
 static Tensor arg_per_row(Builder *b, const Args *a, const char *name, Size limit) {
   Tensor x = arg_ranked(b, a, name, 1, 1);
   require_dtype(b, x.dtype, INTEGERS);
   Loops loops = begin_map(b, x.shape, DTYPE_I64, TENSORS(x));
-  MlirValue checked = checked_index(b, loops.in[0], limit, NO_NEGATIVES);
-  return end_map(b, &loops, s_from_index(b, checked, DTYPE_I64));
+  MlirValue clamped = clamp_index(b, s_to_index(b, loops.in[0]), limit);
+  return end_map(b, &loops, s_from_index(b, clamped, DTYPE_I64));
 }
 
 //===- Writing and reading --------------------------------------------------------------------===//
