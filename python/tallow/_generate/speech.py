@@ -96,8 +96,9 @@ def adjust_settings(settings: Settings, width: int, position_limit: int) -> None
 
 
 def transcripts(new_tokens: list[list[int]], settings: Settings) -> torch.Tensor:
-    ends, last_plain = settings.ids("eos_token_id"), settings["no_timestamps_token_id"]
-    rows = [row[:-1] if row[-1] in ends else row for row in new_tokens]
+    """Transformers drops the end token only if there is just one."""
+    end, last_plain = settings["eos_token_id"], settings["no_timestamps_token_id"]
+    rows = [row[:-1] if isinstance(end, int) and row[-1] == end else row for row in new_tokens]
     pairs = (pair for row in rows for pair in itertools.pairwise(row))
     if last_plain is not None and any(min(pair) > last_plain for pair in pairs):
         raise ExecutionError(

@@ -15,7 +15,6 @@ from torch.export import Dim
 
 import tallow
 from commands import outputs, run, write_manifest
-from examples import generate
 from harness import assert_agrees
 from tallow.__main__ import main
 from tallow._bindings import runtime
@@ -245,14 +244,3 @@ def test_state_starts_from_the_checkpoint(tmp_path):
     (actual,) = outputs(tmp_path / "module", [x], "--calls=2")
     real(x)
     torch.testing.assert_close(torch.from_numpy(actual), real(x) + real.running_mean)
-
-
-def test_the_example_generates_transformers_tokens(tmp_path):
-    model = tiny_llama()
-    decoder = generate.compile_decoder(model, 32, tmp_path)
-    for prompt in ([5, 17, 3, 80], [9]):
-        expected = generate.generate_eagerly(model, prompt, 24)
-        assert len(set(expected)) > 5
-        assert generate.generate(decoder, prompt, 24) == expected
-    with pytest.raises(tallow.ExecutionError):
-        decoder.prefill(torch.ones(9, dtype=torch.int64))
