@@ -31,7 +31,7 @@ static TallowStatus generate(TallowModule *module, TallowTokens prompt, int64_t 
 int main(int argc, char **argv) {
   int64_t *ids = argc > 3 ? calloc((size_t)argc, sizeof *ids) : NULL;
   if (!ids) {
-    fprintf(stderr, "usage: %s FOLDER NEW_TOKENS ID...\n", argv[0]);
+    (void)fprintf(stderr, "usage: %s FOLDER NEW_TOKENS ID...\n", argv[0]);
     return 2;
   }
   for (int i = 3; i < argc; i++)
@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
   if (!status)
     status = generate(module, (TallowTokens){ids, argc - 3}, strtoll(argv[2], NULL, 10));
   if (status)
-    fprintf(stderr, "%s\n", tallow_last_error());
+    (void)fprintf(stderr, "%s\n", tallow_last_error());
   tallow_module_free(module);
   free(ids);
   return status != TALLOW_OK;

@@ -58,9 +58,9 @@ def _open(options: argparse.Namespace) -> tuple[Generator, Any]:
         raise ArgumentError("a saved generator has its --dtype, --max-length and --target already")
     if not isinstance(generator := load(folder), Generator):
         raise ArgumentError(f"{folder} holds a module that tallow.compile_generator did not make")
-    if not (folder / "tokenizer_config.json").exists():
+    if generator.tokenizer is None:
         raise ArgumentError(f"{folder} has no tokenizer: save it with `tokenizer=`")
-    return generator, hf.AutoTokenizer.from_pretrained(folder)
+    return generator, generator.tokenizer
 
 
 class _TimedStreamer(hf.TextStreamer):  # type: ignore[misc]

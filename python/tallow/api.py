@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -155,7 +156,7 @@ def load(
         folder, skip_weights_checksum=skip_weights_checksum, instruction_set=instruction_set
     )
     if function is None and is_generator(module):
-        return Generator(module)
+        return Generator(module, folder=Path(os.fsdecode(folder)).absolute())
     return from_module(module, function)
 
 

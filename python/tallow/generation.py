@@ -93,7 +93,7 @@ def _transcribes(model: Any) -> bool:
 
 def _check_model(model: Any) -> None:
     kind = type(model).__name__
-    if not isinstance(model, torch.nn.Module) or not getattr(model, "can_generate", bool)():
+    if not getattr(model, "can_generate", bool)():
         raise ArgumentError(
             f"`model` must be a Transformers model that can generate, such as one from "
             f"AutoModelForCausalLM or AutoModelForSeq2SeqLM, and not a {kind}"

@@ -2,9 +2,11 @@
 
 import copy
 import dataclasses
+import functools
 import json
 import os
 import weakref
+from pathlib import Path
 from typing import Any, Self
 
 from tallow._bindings import abi, runtime
@@ -35,21 +37,30 @@ class Generator:
     Calls on one generator take turns, and `new_context` gives another.
     """
 
-    tokenizer: Any = None
-    """If it is set, `save` writes it too. `load` leaves it None: read it from the same folder."""
-
     def __init__(
         self,
         module: runtime.Module,
         builds: saving.Builds = list,
         watch: Watch | None = None,
         model: Any = None,
+        folder: Path | None = None,
     ) -> None:
+        self._folder = folder
         self._module, self._builds, self._watch = module, builds, watch
         self._cache = Cache(module)
         self._description: dict[str, Any] = module.interfaces["step"]["generator"]
         self._config: dict[str, Any] = copy.deepcopy(self._description["generation_config"])
         self._model = None if model is None else weakref.ref(model)
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        """The tokenizer or processor that it was saved with, or None. It may be assigned."""
+        if not self._folder or not (self._folder / "tokenizer_config.json").exists():
+            return None
+        import transformers as hf
+
+        auto = hf.AutoProcessor if self._description["transcribes"] else hf.AutoTokenizer
+        return auto.from_pretrained(self._folder)
 
     @property
     def max_length(self) -> int:

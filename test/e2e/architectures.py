@@ -72,7 +72,7 @@ ARCHITECTURES = {
         text,
         "gpt2 gpt_neox gpt_bigcode opt llama qwen2 qwen3 gemma gemma2 gemma3_text phi phi3 falcon "
         "bloom olmo olmo2 stablelm starcoder2 granite cohere mpt",
-        mixtral={"experts_implementation": "batched_mm"},
+        mixtral={},
         qwen3_moe={"experts_implementation": "batched_mm", "num_experts": 8},
         gpt_neo={"attention_types": [[["global", "local"], 1]], "num_layers": 2, "window_size": 4},
         gptj={"rotary_dim": 4},

@@ -191,8 +191,9 @@ static void configure_attention(Configurer *c) {
   MatmulShape output = matmul_shape(c->b, c->contractions.at[1]);
   c->config.tile = choose_tile(c, &c->given.tile, &scores, scores.c.k, K_BLOCK);
   bool reads_cache = picked_from(c->b, definer(output.g.operands.at[1])).ptr;
+  int parts = CHOOSE(c, split_k, reads_cache ? CACHE_SPLIT : 0);
   // Threads share the values by columns, so a narrow tile makes for more tasks.
-  if (CHOOSE(c, split_k, reads_cache ? CACHE_SPLIT : 0) > 1 && !c->given.pv_tile.nr)
+  if (parts > 1 && !c->given.pv_tile.nr)
     c->given.pv_tile.nr =
         2 * (int)smaller(c->cpu->vector_bytes / output.acc_bytes, panel_width(c->b, output.g.op));
   c->config.pv_tile = choose_tile(c, &c->given.pv_tile, &output, output.c.k, K_BLOCK);

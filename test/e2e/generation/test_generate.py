@@ -260,6 +260,11 @@ def test_a_model_on_the_meta_device_takes_a_checkpoint(tmp_path):
     check_generation(tallow.load(tmp_path / "saved"), real, **padded(6))
 
 
+def test_the_tokenizer_goes_with_a_generator_that_is_saved_again(folder, tmp_path):
+    tallow.load(folder).save(tmp_path)
+    assert tallow.load(tmp_path).tokenizer("w8 w9").input_ids == [8, 9]
+
+
 def test_the_c_example_gives_the_same_tokens(folder, model):
     [expected] = model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=9).tolist()
     printed = tool("tallow-generate-example", folder, 9, 5, 6, 7)

@@ -10,6 +10,18 @@ static Tensor write_rows(Builder *b, Tensor output, Size first, Tensor rows) {
   return t_carried(output, end_nest(b, &nest, VALUES(updated.value)).at[0]);
 }
 
+// One slice that also drops the dim, which data tiling can see through to pack all the matrices.
+static Tensor pick_matrix(Builder *b, Tensor matrices, MlirValue index) {
+  Tensor picked = t_slice(b, matrices, 0, size_of(b, index), fixed(1));
+  MlirOperation slice = definer(picked.value);
+  picked.shape = shape_tail(picked.shape, 1);
+  if (same_value(picked.value, matrices.value) || !op_is(slice, "tensor.extract_slice"))
+    return t_select(b, matrices, 0, size_of(b, index));
+  MlirType type = builtin_type(b, picked.shape, picked.dtype);
+  picked.value = result(build_like(b, slice, operands_of(b, slice), TYPES(type)), 0);
+  return picked;
+}
+
 // A group without rows reads nothing of its matrix. Rows after the last group give zeros.
 static Tensor multiply_groups(Builder *b, Tensor x, Tensor matrices, Tensor ends) {
   require_dtype(b, ends.dtype, INTEGERS);
@@ -22,7 +34,7 @@ static Tensor multiply_groups(Builder *b, Tensor x, Tensor matrices, Tensor ends
   require(b, first, LE, end, "the offsets must not decrease");
   require(b, end, LE, x.shape.at[0], "an offset is beyond the last row");
   Tensor rows = t_slice(b, x, 0, first, size_sub(b, end, first));
-  Tensor product = t_matmul(b, rows, t_select(b, matrices, 0, size_of(b, groups.at.at[0])));
+  Tensor product = t_matmul(b, rows, pick_matrix(b, matrices, groups.at.at[0]));
   Tensor updated = write_rows(b, t_carried(output, groups.carried.at[0]), first, product);
   return t_carried(output, end_nest(b, &groups, VALUES(updated.value, size_value(b, end))).at[0]);
 }

@@ -81,6 +81,7 @@ def _constant(x: Any) -> float | None:
         return float(x) if isinstance(x, int | float) else None
     if not isinstance(example(x), torch.Tensor) or example(x).dim():
         return None
+    value: float | None
     if "weight" in x.meta:
         value = float(x.meta["weight"][1])
     elif packet_of(x) in (*_COPIES, aten.scalar_tensor):
@@ -156,7 +157,7 @@ def _absorb(found: Attention, node: Node, scores: Node) -> bool:
         return False
     op, given = packet_of(node), _arguments(node)
     is_first = given["self"] is scores if "self" in given else False
-    other = given.get("other") if is_first else given.get("self")
+    other: Any = given.get("other") if is_first else given.get("self")
     if op is aten.mul:
         return found.multiply(_constant(other))
     if op is aten.div and is_first and not given.get("rounding_mode"):

@@ -44,9 +44,8 @@ class Function:
 
     def add_cache(self, name: str, update: Node, slots: int, max_length: int) -> Node:
         _, heads, length, width = static_shape(value := example(update))
-        shape = ops.cache_shape(
-            slots, heads, max_length if length < 0 else length, width, update.args[4]
-        )
+        capacity, tiled_dim = max_length if length < 0 else length, example(update.args[4])
+        shape = ops.cache_shape(slots, heads, capacity, width, tiled_dim)
         with self.graph.inserting_after(placeholders(self.graph)[-1]):
             cache = self.graph.placeholder("cache")
         cache.meta |= {"input": name, "val": value.new_empty(shape)}

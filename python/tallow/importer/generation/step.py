@@ -23,9 +23,10 @@ class _Layer(cache_utils.DynamicLayer):  # type: ignore[misc]
         super().__init__()
         self._slots, self._lengths, self._is_cross = slots, lengths, past is None
         self._length = 0 if past is None else past
+        self._is_updated = False
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
-        if self.is_initialized or keys.dim() != 4 or values.dim() != 4:
+        if self._is_updated or keys.dim() != 4 or values.dim() != 4:
             raise CompileError(
                 "the model must update each layer of its cache once in a step, with keys and "
                 "values of [batch, heads, tokens, width]"
@@ -38,7 +39,7 @@ class _Layer(cache_utils.DynamicLayer):  # type: ignore[misc]
             ops.cache_update(x, self._slots, lengths, self._length, dim, self._is_cross)
             for x, dim in ((keys, ops.KEYS), (values, ops.VALUES))
         )
-        self.is_initialized = True
+        self.is_initialized = self._is_updated = True
         return self.keys, self.values
 
     def get_seq_length(self) -> Any:
@@ -88,7 +89,7 @@ class Step(torch.nn.Module):
         mask = torch.arange(padded, device="cpu") >= padded - lengths[:, None]
         positions = torch.arange(count, device="cpu") + (lengths[:, None] - count)
         cache = _new_cache(self.model.config, slots, lengths, past.shape[0])
-        given = {"input_ids": tokens}
+        given: dict[str, Any] = {"input_ids": tokens}
         offered = {"attention_mask": mask.long(), "position_ids": positions}
         if source is not None:
             cross = _new_cache(self.model.config, slots, source_lengths, None)
