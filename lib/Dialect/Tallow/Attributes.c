@@ -98,6 +98,12 @@ static bool gives_sizes(Builder *b, const AttributeUse *use, MlirType subject) {
   return dynamic == 0 && positions.count <= shape.count;
 }
 
+static bool is_range(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)subject;
+  Ints range = attr_ints(b, use->value);
+  return range.count == 2 && range.at[0] <= range.at[1];
+}
+
 static bool is_strategy(Builder *b, const AttributeUse *use, MlirType subject) {
   (void)b, (void)subject;
   return strategy_of(use->op) != NO_STRATEGY;
@@ -135,6 +141,7 @@ static const struct {
     {ATTR_CAUSAL, UNIT, .expected = "a unit"},
     {ATTR_KEY_RANGE, UNIT, .expected = "a unit"},
     {ATTR_BATCH_GATHER, UNIT, .expected = "a unit"},
+    {ATTR_RANGE, INTEGERS, .check = is_range, .expected = "the least and the greatest code"},
     {ATTR_NONPOSITIVE, UNIT, .expected = "a unit"},
     {ATTR_SCAN, UNIT, .expected = "a unit"},
     {ATTR_SORT, UNIT, .expected = "a unit"},

@@ -28,6 +28,8 @@ enum { KEY_BLOCK = 64 };
 // On a linalg.generic: it gives `source[indices[i], j, k...]`, where `indices` is its one input,
 // and the last op of its body extracts from `source`.
 #define ATTR_BATCH_GATHER "tallow.batch_gather"
+// On a linalg.generic that dequantises its first input: the least and the greatest of those codes.
+#define ATTR_RANGE "tallow.range"
 #define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
 // On an scf.for that carries a tensor and an accumulator: it is an associative scan.
 #define ATTR_SCAN "tallow.scan"
