@@ -1,5 +1,6 @@
 """Compiles PyTorch models to native code through MLIR."""
 
+from tallow import _quantized_ops  # noqa: F401 - It declares an op that saved programs hold.
 from tallow.api import compile, compile_methods, compile_mlir, export_mlir, load
 from tallow.checkpoint import compile_checkpoint, meta_parameters
 from tallow.compiled import CompiledFunction, CompiledMethods, CompiledModel, State

@@ -16,6 +16,24 @@ static const SchemaRow schema_rows[] = {
      "Tensor query, Tensor keys, Tensor values, Tensor slots, Tensor lengths, Tensor[] masks, "
      "SymInt length, SymInt width, bool pads_left, float scale, float? softcap=None",
      "Tensor"},
+    {"torch.tallow.dequantize",
+     "Tensor codes, Tensor scale, Tensor? zero_point, Tensor? offset, int[] block_size, "
+     "int quant_min, int quant_max, ScalarType dtype",
+     "Tensor"},
+    // torchao's, which sort last.
+    {"torch.torchao.choose_qparams_affine",
+     "Tensor? input, str mapping_type, SymInt[] block_size, ScalarType target_dtype, "
+     "Scalar? quant_min=None, Scalar? quant_max=None, float? eps=None, "
+     "ScalarType? scale_dtype=None, ScalarType? zero_point_dtype=None, bool keepdim=False",
+     "Tensor, Tensor"},
+    {"torch.torchao.dequantize_affine",
+     "Tensor input, SymInt[] block_size, Tensor scale, Tensor? zero_point, ScalarType input_dtype, "
+     "Scalar? quant_min=None, Scalar? quant_max=None, ScalarType output_dtype=6",
+     "Tensor"},
+    {"torch.torchao.quantize_affine",
+     "Tensor input, SymInt[] block_size, Tensor scale, Tensor? zero_point, "
+     "ScalarType output_dtype, Scalar? quant_min=None, Scalar? quant_max=None",
+     "Tensor"},
 };
 
 static const struct {

@@ -42,6 +42,9 @@ _DTYPES = {
 # The enumerations that travel as integers.
 CODES: dict[Any, int] = {
     **{dtype: code for dtype, (_, code) in _DTYPES.items()},
+    # No tensor has these dtypes. They give torchao's ops a range of codes.
+    **{getattr(torch, f"uint{bits}"): 29 + bits for bits in range(1, 8)},
+    **{getattr(torch, f"int{bits}"): 36 + bits for bits in range(1, 8)},
     torch.strided: 0,
     torch.sparse_coo: 1,
     torch.sparse_csr: 2,
