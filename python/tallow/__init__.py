@@ -19,6 +19,7 @@ from tallow.errors import (
 from tallow.generation import compile_generator
 from tallow.generator import Generator
 from tallow.importer.decompositions.custom import register_decomposition
+from tallow.quantization import quantize
 
 __all__ = [
     "ArgumentError",
@@ -44,5 +45,6 @@ __all__ = [
     "load",
     "lockstep",
     "meta_parameters",
+    "quantize",
     "register_decomposition",
 ]

@@ -100,6 +100,26 @@ def dispatches_to_python(tensor: Tensor) -> bool:
     return bool(_C._dispatch_keys(tensor).has(_Key.Python))
 
 
+def change_class(module: torch.nn.Module, kind: type) -> None:
+    module.__class__ = kind
+
+
+class UncastModule(torch.nn.Module):
+    """Its tensors follow `to` onto a device, but only its attribute `dtype` follows a cast."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        def move(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            return moved if moved.dtype is tensor.dtype else tensor.to(moved.device)
+
+        self.dtype = fn(torch.empty(0, dtype=self.dtype, device="cpu")).dtype
+        return super()._apply(move, recurse)
+
+
 # Operators and the dispatcher.
 
 schema_of = operator.attrgetter("_schema")

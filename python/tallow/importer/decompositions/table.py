@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from tallow._quantize.ops import DECOMPOSITIONS as QUANTIZED_LAYERS
 from tallow._torch import OpOverload, schema_of
 from tallow.importer.analysis.nodes import (
     SYMBOLIC,
@@ -112,6 +113,7 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     **CORRECTED,
     **BACKWARD,
     **LAYERS,
+    **QUANTIZED_LAYERS,
     aten._linalg_check_errors.default: _check_errors,
     aten._neg_view.default: torch.neg,
     aten.addbmm.default: _addbmm,
