@@ -24,7 +24,16 @@ PyTorch can decompose into these. The rest are refused at compile time, with the
 
 {dtypes}
 
-Type promotion follows PyTorch. Float8, quantised and the wider unsigned dtypes are refused.
+Type promotion follows PyTorch. The 8-bit floats and the wider unsigned integers have few ops
+there, and so here:
+
+- **Both kinds:** casts, views, slices, joins, pads, indexing, fills, `where`, `mul`, `eq`, `ne`,
+  `isnan`, `any`, `all` and `item`.
+- **8-bit floats:** `abs`, `mm`, `linear`, and `_scaled_mm` with a scale for each tensor, or for
+  each row and column. A cast to one rounds to even. Past its range `float8_e4m3fn` saturates,
+  `float8_e5m2` gives infinity, and the others give NaN.
+- **`uint16`, `uint32` and `uint64`:** `&`, `|`, `^`, `sum`, `prod`, `cumsum`, `sort`, `unique`,
+  `randint`, and the pointwise ops that promote them to floats. `item` fails from 2**63 up.
 
 ## Core ATen
 

@@ -27,7 +27,17 @@ typedef enum {
   TALLOW_F64,
   TALLOW_COMPLEX64,
   TALLOW_COMPLEX128,
-  TALLOW_U8, // an i8 parameter or result with the attribute `tallow.unsigned`
+  // An integer parameter or result with the attribute `tallow.unsigned`:
+  TALLOW_U8,
+  TALLOW_U16,
+  TALLOW_U32,
+  TALLOW_U64,
+  // An i8 with the attribute `tallow.float8`:
+  TALLOW_F8E4M3FN,
+  TALLOW_F8E5M2,
+  TALLOW_F8E4M3FNUZ,
+  TALLOW_F8E5M2FNUZ,
+  TALLOW_F8E8M0FNU,
 } TallowDType;
 
 // A dense row-major tensor. A scalar travels as a tensor of rank 0.

@@ -121,6 +121,12 @@ TallowStatus tallow_module_start(TallowModule *module, const TallowCallOptions *
 
 // DLPack's kDLBool, which its headers lack before version 0.8.
 #define TALLOW_DL_BOOL 6
+// Its codes for the 8-bit floats, which they lack before version 1.1.
+#define TALLOW_DL_F8E4M3FN 10
+#define TALLOW_DL_F8E4M3FNUZ 11
+#define TALLOW_DL_F8E5M2 12
+#define TALLOW_DL_F8E5M2FNUZ 13
+#define TALLOW_DL_F8E8M0FNU 14
 
 // Calls a function as its TallowSignature says. The inputs are on the CPU. They may have any
 // strides, unless the program depends on the example's: then others are refused. An input that is

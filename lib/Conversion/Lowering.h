@@ -141,6 +141,7 @@ typedef struct {
   int row_count;
   size_t row_bytes;
   void (*drive)(Builder *b, Args *a, const void *row);
+  bool takes_limited_dtypes; // in all its ops: see LimitedDtypes.c
 } Family;
 
 #define ROWS(table) .rows = (table), .row_count = COUNT(table), .row_bytes = sizeof((table)[0])
@@ -154,5 +155,9 @@ typedef struct {
 Rule find_rule(const char *op);
 Rule find_rule_in(const Family *family, const char *op);
 Rule find_sparse_rule(const char *op); // replaces the op's own when an operand is sparse
+bool is_pointwise(Rule rule);
+
+// Refuses an 8-bit float or a wider unsigned integer, unless the op can compute in it.
+void require_kernel(Builder *b, const char *op, Dtype dtype);
 
 #endif

@@ -88,6 +88,9 @@ def _leaf_difference(
 
     x, y = x.to_dense(), y.to_dense()
     x, y = x.detach().resolve_conj(), y.detach().resolve_conj()
+    if x.is_floating_point() and x.element_size() == 1:  # An 8-bit float has no tolerance.
+        x, y = (z.float() if exact else z.float() + 0.0 for z in (x, y))  # The sum has no -0.
+        exact = True
     if not x.is_floating_point() and not x.is_complex():
         wrong = x != y
     elif exact:

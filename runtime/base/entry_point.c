@@ -32,8 +32,8 @@ TallowStatus bind_by_name(const TallowPort *parameters, int64_t count, const Tal
       return report(TALLOW_INVALID_ARGUMENT, "the %s '%s' is missing", role_name(role),
                     parameters[i].name);
     tensors[i] = given[next].tensor;
-    if (tensors[i].dtype == TALLOW_U8 && parameters[i].dtype == TALLOW_I8) // linalg has no signs
-      tensors[i].dtype = TALLOW_I8;
+    if (builtin_dtype(tensors[i].dtype) == parameters[i].dtype)
+      tensors[i].dtype = parameters[i].dtype;
     status = check_tensor(&parameters[i], &tensors[i], role);
   }
   return status;

@@ -29,7 +29,44 @@ const DTypeInfo dtypes[DTYPE_COUNT] = {
     [TALLOW_COMPLEX64] =
         {.name = "complex64", .bytes = 8, .dlpack = kDLComplex, .numpy = 'c', .safetensors = "C64"},
     [TALLOW_COMPLEX128] = {.name = "complex128", .bytes = 16, .dlpack = kDLComplex, .numpy = 'c'},
+    [TALLOW_U16] =
+        {.name = "u16", .bytes = 2, .dlpack = kDLUInt, .numpy = 'u', .safetensors = "U16"},
+    [TALLOW_U32] =
+        {.name = "u32", .bytes = 4, .dlpack = kDLUInt, .numpy = 'u', .safetensors = "U32"},
+    [TALLOW_U64] =
+        {.name = "u64", .bytes = 8, .dlpack = kDLUInt, .numpy = 'u', .safetensors = "U64"},
+    [TALLOW_F8E4M3FN] = {.name = "f8e4m3fn",
+                         .bytes = 1,
+                         .dlpack = TALLOW_DL_F8E4M3FN,
+                         .numpy = 'V',
+                         .safetensors = "F8_E4M3"},
+    [TALLOW_F8E5M2] = {.name = "f8e5m2",
+                       .bytes = 1,
+                       .dlpack = TALLOW_DL_F8E5M2,
+                       .numpy = 'V',
+                       .safetensors = "F8_E5M2"},
+    [TALLOW_F8E4M3FNUZ] = {.name = "f8e4m3fnuz",
+                           .bytes = 1,
+                           .dlpack = TALLOW_DL_F8E4M3FNUZ,
+                           .numpy = 'V',
+                           .safetensors = "F8_E4M3FNUZ"},
+    [TALLOW_F8E5M2FNUZ] = {.name = "f8e5m2fnuz",
+                           .bytes = 1,
+                           .dlpack = TALLOW_DL_F8E5M2FNUZ,
+                           .numpy = 'V',
+                           .safetensors = "F8_E5M2FNUZ"},
+    [TALLOW_F8E8M0FNU] = {.name = "f8e8m0fnu",
+                          .bytes = 1,
+                          .dlpack = TALLOW_DL_F8E8M0FNU,
+                          .numpy = 'V',
+                          .safetensors = "F8_E8M0"},
 };
+
+int64_t builtin_dtype(int64_t dtype) {
+  if (dtype < TALLOW_U8 || dtype >= DTYPE_COUNT)
+    return dtype;
+  return TALLOW_I8 + __builtin_ctz((unsigned)dtypes[dtype].bytes);
+}
 
 TallowTensor tensor_for(const TallowPort *declared) {
   TallowTensor tensor = {NULL, declared->dtype, declared->rank};

@@ -4,7 +4,7 @@
 
 #include "tallow/runtime.h"
 
-enum { DTYPE_COUNT = TALLOW_U8 + 1, NO_DTYPE = -1 };
+enum { DTYPE_COUNT = TALLOW_F8E8M0FNU + 1, NO_DTYPE = -1 };
 
 typedef struct {
   const char *name;
@@ -15,6 +15,10 @@ typedef struct {
 } DTypeInfo;
 
 extern const DTypeInfo dtypes[DTYPE_COUNT];
+
+// The dtype under which generated code knows a weight. It has no unsigned integers and no 8-bit
+// floats, only the signed integers of their widths.
+int64_t builtin_dtype(int64_t dtype);
 
 // A tensor without data. Its sizes are TALLOW_DYNAMIC where they are declared so.
 TallowTensor tensor_for(const TallowPort *declared);

@@ -78,13 +78,18 @@ static void read_dtype(Reader *r) {
   Word descr = read_string(r);
   const char *code = descr.text + (descr.text[0] && strchr("<>|=", descr.text[0]));
   r->is_big_endian = descr.text[0] == '>';
-  if (r->wanted == TALLOW_BF16 && (strcmp(code, "u2") == 0 || strcmp(code, "i2") == 0))
-    code = "V2";
+  // NumPy lacks bf16 and the 8-bit floats, so their bits may come as any dtype of that width.
+  if (r->wanted >= 0 && dtypes[r->wanted].numpy == 'V' && strlen(code) == 2 &&
+      (strchr("uiV", code[0]) || strcmp(code, "f1") == 0) &&
+      code[1] - '0' == dtypes[r->wanted].bytes) {
+    r->tensor.dtype = r->wanted;
+    return;
+  }
   for (r->tensor.dtype = 0; r->tensor.dtype < DTYPE_COUNT; r->tensor.dtype++) {
     const DTypeInfo *dtype = &dtypes[r->tensor.dtype];
     char spelling[8];
     (void)snprintf(spelling, sizeof spelling, "%c%d", dtype->numpy, dtype->bytes);
-    if (strcmp(code, spelling) == 0)
+    if (strcmp(code, spelling) == 0 && strcmp(code, "V1") != 0) // which names no one format
       return;
   }
   refuse(r, "has the dtype '%s', which Tallow does not take", descr.text);

@@ -18,6 +18,11 @@ static const struct {
     [TALLOW_F64] = {.rtol = 1e-7, .atol = 1e-7, .digits = 17},
     [TALLOW_COMPLEX64] = {.rtol = 1.3e-6, .atol = 1e-5, .digits = 9},
     [TALLOW_COMPLEX128] = {.rtol = 1e-7, .atol = 1e-7, .digits = 17},
+    [TALLOW_F8E4M3FN] = {.digits = 4},
+    [TALLOW_F8E5M2] = {.digits = 4},
+    [TALLOW_F8E4M3FNUZ] = {.digits = 4},
+    [TALLOW_F8E5M2FNUZ] = {.digits = 4},
+    [TALLOW_F8E8M0FNU] = {.digits = 4},
 };
 
 bool is_inexact(int64_t dtype) { return precisions[dtype].digits > 0; }
@@ -38,6 +43,43 @@ static uint16_t round_to_bf16(float value) {
   return (uint16_t)(rounded >> 16);
 }
 
+static bool is_float8(int64_t dtype) { return dtypes[dtype].bytes == 1 && is_inexact(dtype); }
+
+static double float8_value(int64_t dtype, int code) {
+  if (dtype == TALLOW_F8E8M0FNU)
+    return code == 0xFF ? NAN : ldexp(1, code - 127);
+  bool has_one_zero = dtype == TALLOW_F8E4M3FNUZ || dtype == TALLOW_F8E5M2FNUZ;
+  int fraction_bits = dtype == TALLOW_F8E4M3FN || dtype == TALLOW_F8E4M3FNUZ ? 3 : 2;
+  int bias = (1 << (6 - fraction_bits)) - !has_one_zero;
+  int size = code & 0x7F;
+  double sign = size == code ? 1 : -1;
+  if (dtype == TALLOW_F8E5M2 && size >= 0x7C)
+    return size == 0x7C ? sign * INFINITY : NAN;
+  if (has_one_zero ? code == 0x80 : size == 0x7F)
+    return NAN;
+  int exponent = size >> fraction_bits ? size >> fraction_bits : 1;
+  return sign * ldexp(size - ((exponent - 1) << fraction_bits), exponent - bias - fraction_bits);
+}
+
+// The nearest code, or the even one of two. False for a value beyond the dtype's range.
+static bool set_float8(int64_t dtype, uint8_t *element, double value) {
+  double least = INFINITY;
+  bool is_in_range = false;
+  for (int code = 0; code <= UINT8_MAX; code++) {
+    double own = float8_value(dtype, code);
+    if ((own == value && !signbit(own) == !signbit(value)) || (isnan(own) && isnan(value))) {
+      *element = (uint8_t)code;
+      return true;
+    }
+    is_in_range |= isfinite(own) && (value < 0 ? own <= value : own >= value);
+    if (fabs(own - value) < least || (fabs(own - value) == least && code % 2 == 0)) {
+      least = fabs(own - value);
+      *element = (uint8_t)code;
+    }
+  }
+  return is_in_range;
+}
+
 Number element_at(const TallowTensor *tensor, int64_t position) {
   const void *data = tensor->data;
   switch ((TallowDType)tensor->dtype) {
@@ -45,6 +87,18 @@ Number element_at(const TallowTensor *tensor, int64_t position) {
     return ((const uint8_t *)data)[position] != 0;
   case TALLOW_U8:
     return ((const uint8_t *)data)[position];
+  case TALLOW_U16:
+    return ((const uint16_t *)data)[position];
+  case TALLOW_U32:
+    return ((const uint32_t *)data)[position];
+  case TALLOW_U64:
+    return ((const uint64_t *)data)[position];
+  case TALLOW_F8E4M3FN:
+  case TALLOW_F8E5M2:
+  case TALLOW_F8E4M3FNUZ:
+  case TALLOW_F8E5M2FNUZ:
+  case TALLOW_F8E8M0FNU:
+    return float8_value(tensor->dtype, ((const uint8_t *)data)[position]);
   case TALLOW_I8:
     return ((const int8_t *)data)[position];
   case TALLOW_I16:
@@ -70,9 +124,9 @@ Number element_at(const TallowTensor *tensor, int64_t position) {
 }
 
 static bool set_integer(const TallowTensor *tensor, int64_t position, long double value) {
-  if (!(value >= (long double)INT64_MIN && value <= (long double)INT64_MAX))
+  if (!(value >= (long double)INT64_MIN && value <= (long double)UINT64_MAX))
     return false;
-  int64_t integer = (int64_t)value;
+  uint64_t integer = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
   size_t bytes = (size_t)dtypes[tensor->dtype].bytes;
   memcpy((char *)tensor->data + (size_t)position * bytes, &integer, bytes);
   return element_at(tensor, position) == value;
@@ -100,6 +154,8 @@ bool set_element(const TallowTensor *tensor, int64_t position, long double value
     ((double complex *)data)[position] = (double)value;
     return true;
   default:
+    if (is_float8(tensor->dtype))
+      return set_float8(tensor->dtype, (uint8_t *)data + position, (double)value);
     return set_integer(tensor, position, value);
   }
 }

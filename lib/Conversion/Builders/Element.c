@@ -1,5 +1,6 @@
 // Converts elements between dtypes, and builds literals and elementary functions.
 #include "Conversion/Builders/Element.h"
+#include "Conversion/Builders/Float8.h"
 #include "Support/Half.h"
 
 #include <math.h>
@@ -15,10 +16,14 @@ Dtype compute_dtype(Dtype dtype) {
     return DTYPE_F32;
   case DTYPE_U8:
     return DTYPE_I16;
+  case DTYPE_U16:
+    return DTYPE_I32;
+  case DTYPE_U32:
+    return DTYPE_I64;
   case DTYPE_BOOL:
     return DTYPE_I8;
   default:
-    return dtype;
+    return is_float8(dtype) ? DTYPE_F32 : dtype;
   }
 }
 
@@ -180,7 +185,7 @@ static MlirValue resize_integer(Builder *b, MlirValue x, bool is_unsigned, MlirT
   int from = bit_width(type_of(x));
   int64_t number = 0;
   if (constant_int(x, &number))
-    return s_int(b, type, is_unsigned ? number & ((INT64_C(1) << from) - 1) : number);
+    return s_int(b, type, is_unsigned ? number & (int64_t)(UINT64_MAX >> (64 - from)) : number);
   if (from == bit_width(type))
     return x;
   const char *widening = is_unsigned ? "arith.extui" : "arith.extsi";
@@ -219,9 +224,25 @@ static MlirValue float_to_integer(Builder *b, MlirValue x, Dtype to) {
   return resize_integer(b, s_select(b, fits, integer, s_lowest(b, wide)), false, dtype_type(b, to));
 }
 
+// The upper half of the range goes through the signed integer of that width too.
+static MlirValue float_to_unsigned(Builder *b, MlirValue x, Dtype to) {
+  Dtype word = to == DTYPE_U64 ? DTYPE_I64 : DTYPE_I32;
+  double half = ldexp(1, dtype_info(to)->bits - 1);
+  MlirValue is_upper = s_is(b, x, GE, half);
+  MlirValue integer = float_to_integer(b, s_select(b, is_upper, s_plus(b, x, -half), x), word);
+  return s_select(b, is_upper, s_xor(b, integer, s_lowest(b, word)), integer);
+}
+
 static MlirValue convert(Builder *b, MlirValue x, Dtype from, Dtype to, bool implicit) {
   if (from == to)
     return x;
+  if (is_float8(from)) {
+    // A 16-bit float holds the value, so there is no rounding to keep.
+    bool is_exact = from != DTYPE_F8E8M0FNU || to != DTYPE_F16;
+    return convert(b, float8_from_bits(b, x, from), DTYPE_F32, to, implicit || is_exact);
+  }
+  if (is_float8(to))
+    return float8_to_bits(b, convert(b, x, from, DTYPE_F32, implicit), to);
   bool from_half = is_half(dtype_type(b, from));
   bool to_half = is_half(dtype_type(b, to));
   if ((from_half || to_half) && from != DTYPE_F32 && to != DTYPE_F32)
@@ -235,6 +256,8 @@ static MlirValue convert(Builder *b, MlirValue x, Dtype from, Dtype to, bool imp
   }
   if (dtype_in(from, COMPLEXES))
     return convert(b, s_real(b, x), real_dtype(from), to, implicit);
+  if (dtype_in(from, FLOATS) && (to == DTYPE_U32 || to == DTYPE_U64))
+    return float_to_unsigned(b, x, to);
   if (dtype_in(from, FLOATS))
     return dtype_in(to, FLOATS) ? resize_float(b, x, dtype_type(b, to), implicit)
                                 : float_to_integer(b, x, to);

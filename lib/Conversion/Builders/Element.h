@@ -13,8 +13,9 @@ static inline Category category_of(Dtype dtype) { return dtype_info(dtype)->cate
 static inline const char *dtype_name(Dtype dtype) { return dtype_info(dtype)->name; }
 MlirType dtype_type(Builder *b, Dtype dtype); // builtin
 
-// The dtype that arithmetic is done in, like PyTorch's opmath type: float32 for the 16-bit floats,
-// and a wider signed integer for bool and uint8. So formulas ignore 16-bit floats and signedness.
+// The dtype that arithmetic is done in, like PyTorch's opmath type: float32 for the narrower
+// floats, and a wider signed integer for bool and the unsigned ones. So formulas ignore narrow
+// floats and signedness. uint64 stays as it is, and only ops that need no sign take it.
 Dtype compute_dtype(Dtype dtype);
 
 // A set of categories.

@@ -1,4 +1,5 @@
 // Creates tensors, and reads and writes single elements.
+#include "Conversion/Builders/Float8.h"
 #include "Conversion/Builders/Loops.h"
 #include "Support/SparseEncoding.h"
 
@@ -85,6 +86,8 @@ Tensor t_filled(Builder *b, Shape shape, Dtype dtype, MlirValue element) {
 }
 
 Tensor t_full(Builder *b, Shape shape, Dtype dtype, double number) {
+  if (is_float8(dtype))
+    return t_filled(b, shape, dtype, t_item(b, t_float(b, number), dtype));
   return t_filled(b, shape, dtype, s_number(b, dtype_type(b, dtype), number));
 }
 
@@ -133,6 +136,8 @@ static bool fits(double number, Dtype dtype) {
     double limit = ldexp(1, info->bits - !info->is_unsigned);
     return number >= info->is_unsigned - limit && number <= limit - 1;
   }
+  if (is_float8(dtype) && !isnan(number))
+    return fabs(number) <= float8_max(dtype) || (isinf(number) && dtype == DTYPE_F8E5M2);
   switch (isfinite(number) ? real_dtype(dtype) : DTYPE_F64) {
   case DTYPE_F16:
     return fabs(number) <= 0x1.ffcp15;

@@ -106,6 +106,7 @@ Tensor t_cast(Builder *b, Tensor x, Dtype dtype); // as `Tensor.to`
 Tensor t_widen(Builder *b, Tensor x);
 Tensor t_narrow(Builder *b, Tensor x, Dtype dtype);
 
+Dtype common_type(Builder *b, Dtype x, Dtype y);  // as `torch.promote_types`
 Dtype result_dtype(Builder *b, Tensors operands); // as `torch.result_type`
 
 //===- Reductions: TorchToLinalg/Reduction --------------------------------------------------===//

@@ -210,7 +210,8 @@ Item tensor_item(Builder *b, Tensor x) {
     return (Item){is_given(x) ? ITEM_TENSOR : ITEM_NONE, x};
   if (dtype_in(x.dtype, INTEGERS))
     return (Item){ITEM_INT, .size = size_of(b, t_item(b, x, DTYPE_I64))};
-  Dtype dtype = dtype_in(x.dtype, BOOLS) ? DTYPE_BOOL : promote_types(x.dtype, DTYPE_F64);
+  Dtype dtype =
+      dtype_in(x.dtype, BOOLS) ? DTYPE_BOOL : promote_types(compute_dtype(x.dtype), DTYPE_F64);
   return (Item){ITEM_NUMBER, t_number(t_item(b, x, dtype), dtype)};
 }
 

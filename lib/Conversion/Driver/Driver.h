@@ -47,6 +47,11 @@ Item item_of(Builder *b, Conversion *c, MlirValue value);
 void define(Builder *b, Conversion *c, MlirValue value, Item item);
 MlirType inferred_type(Builder *b, Tensor x);
 
+//===- LimitedDtypes.c ----------------------------------------------------------------------===//
+
+// Applies `require_kernel` to the op's tensors and to its `dtype` argument.
+void check_limited_dtypes(Builder *b, const Args *a, Rule rule);
+
 //===- Signatures.c, Symbols.c, Seed.c, Cleanup.c and RefineTypes.c -------------------------===//
 
 void convert_argument(Builder *b, Conversion *c, MlirValue argument);

@@ -1,5 +1,6 @@
 // Gives functions, calls and returns builtin types.
 #include "Conversion/Driver/Driver.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -46,19 +47,23 @@ void convert_return(Builder *b, Conversion *c, MlirOperation op) {
   mlirOperationSetOperands(op, operands.count, operands.at);
 }
 
-// Builtin integers have no sign, so an attribute tells the function's callers about uint8.
-static void keep_sign(Builder *b, MlirOperation function, const char *list, int position,
-                      MlirType type) {
-  if (torch_kind(type) == TORCH_VTENSOR && tensor_info(type).dtype == DTYPE_U8)
-    set_signature_attr(b, function, list, position, (Attr){"tallow.unsigned", unit_attr(b)});
+// An attribute tells the function's callers what a signless integer stands for.
+static void keep_dtype(Builder *b, MlirOperation function, const char *list, int position,
+                       MlirType type) {
+  Dtype dtype = tensor_info(type).dtype;
+  if (is_float8(dtype))
+    set_signature_attr(b, function, list, position,
+                       (Attr){ATTR_FLOAT8, mlirTypeAttrGet(torch_element_type(b->context, dtype))});
+  else if (dtype != DTYPE_UNKNOWN && dtype != DTYPE_BOOL && dtype_info(dtype)->is_unsigned)
+    set_signature_attr(b, function, list, position, (Attr){ATTR_UNSIGNED, unit_attr(b)});
 }
 
 void finish_signature(Builder *b, MlirOperation function, int count) {
   MlirType type = mlirTypeAttrGetValue(get_attr(function, "function_type"));
   for (int i = 0; i < mlirFunctionTypeGetNumInputs(type); i++)
-    keep_sign(b, function, "arg_attrs", i, mlirFunctionTypeGetInput(type, i));
+    keep_dtype(b, function, "arg_attrs", i, mlirFunctionTypeGetInput(type, i));
   for (int i = 0; i < mlirFunctionTypeGetNumResults(type); i++)
-    keep_sign(b, function, "res_attrs", i, mlirFunctionTypeGetResult(type, i));
+    keep_dtype(b, function, "res_attrs", i, mlirFunctionTypeGetResult(type, i));
   for (int i = count - 1; i >= 0; i--)
     mlirBlockEraseArgument(body_of(function), (unsigned)i);
   update_function_type(b, function);

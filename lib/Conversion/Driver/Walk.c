@@ -21,6 +21,7 @@ static Rule rule_for(Builder *b, Conversion *c, const char *name) {
 }
 
 static void run_rule(Builder *b, Args *a, Rule rule) {
+  check_limited_dtypes(b, a, rule);
   if (rule.family->drive) {
     rule.family->drive(b, a, rule.row);
     return;

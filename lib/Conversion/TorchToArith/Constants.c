@@ -8,7 +8,7 @@ static void number(Builder *b, Args *a) {
   give_item(b, a, item_of(b, a->conversion, result(a->op, 0)));
 }
 
-// The same bytes under a type whose integers are signless.
+// The same bytes under the builtin element type.
 static MlirAttribute retype(Builder *b, MlirAttribute elements, MlirType type) {
   if (same_type(mlirAttributeGetType(elements), type))
     return elements;
@@ -26,9 +26,10 @@ static Tensor literal(Builder *b, const Args *a) {
   MlirAttribute elements = get_attr(a->op, "value");
   MlirType written = mlirAttributeGetType(elements);
   Dtype dtype = dtype_of_element(element_type(written));
-  // Signless bytes stand for either kind, so the declared type tells which.
-  if (dtype == DTYPE_I8 && tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_U8)
-    dtype = DTYPE_U8;
+  // Signless integers hold several dtypes, so the declared type tells which.
+  Dtype declared = tensor_info(type_of(result(a->op, 0))).dtype;
+  if (same_type(element_type(written), dtype_type(b, declared)))
+    dtype = declared;
   require_dtype(b, dtype, ALL_DTYPES);
   MlirType type = tensor_type(shape_of_type(b, written), dtype_type(b, dtype));
   MlirAttribute value = retype(b, elements, type);

@@ -61,4 +61,4 @@ static const Lowering rows[] = {
 // A list of tensors has no builtin type to carry it between passes, so the pass that makes one also
 // reads it.
 const Family structure_family = {"casts, lists and assertions", .stages = TO_LINALG | TO_ARITH,
-                                 ROWS(rows)};
+                                 ROWS(rows), .takes_limited_dtypes = true};

@@ -164,7 +164,9 @@ static Tensor integers(Builder *b, const Args *a) {
   Size high = arg_size(b, a, "high|to");
   require(b, low, LT, high, "the lower bound must be less than the upper");
   const DtypeInfo *info = dtype_info(form.dtype);
-  if (dtype_in(form.dtype, INTEGRAL) && form.dtype != DTYPE_I64) {
+  if (form.dtype == DTYPE_U64) {
+    require(b, low, GE, fixed(0), "the dtype must hold the bounds");
+  } else if (dtype_in(form.dtype, INTEGRAL) && form.dtype != DTYPE_I64) {
     int64_t limit = INT64_C(1) << (info->bits - !info->is_unsigned);
     require(b, low, GE, fixed(info->is_unsigned ? 0 : -limit), "the dtype must hold the bounds");
     require(b, high, LE, fixed(limit), "the dtype must hold the bounds");

@@ -32,7 +32,10 @@ static Tensor has_category(Builder *b, const Args *a) {
 static Tensor item(Builder *b, const Args *a) {
   Tensor x = subject(b, a);
   Dtype wanted = a->variant == DTYPE_UNKNOWN ? x.dtype : (Dtype)a->variant;
-  return t_number(t_item(b, x, wanted), wanted);
+  MlirValue element = t_item(b, x, wanted);
+  if (x.dtype == DTYPE_U64 && dtype_in(wanted, INTEGERS))
+    require_true(b, s_is(b, element, GE, 0), "the element needs over 64 bits as an int");
+  return t_number(element, wanted);
 }
 
 static void assert_element(Builder *b, Args *a) {
@@ -66,4 +69,5 @@ static const Lowering rows[] = {
     {"aten._assert_tensor_metadata", .general = assert_metadata},
 };
 
-const Family query_family = {"tensor queries", .stages = TO_TENSOR, ROWS(rows)};
+const Family query_family = {"tensor queries", .stages = TO_TENSOR, ROWS(rows),
+                             .takes_limited_dtypes = true};

@@ -61,6 +61,12 @@ static bool has_halves(Builder *b, const AttributeUse *use, MlirType subject) {
   return is_ranked(subject) && is_half(subject);
 }
 
+static bool names_float8(Builder *b, const AttributeUse *use, MlirType subject) {
+  MlirType named = mlirTypeAttrGetValue(use->value);
+  return mlirTypeIsAFloat(named) && bit_width(named) == 8 &&
+         same_type(element_type(subject), int_type(b, 8));
+}
+
 static bool is_for_each_dim(Builder *b, const AttributeUse *use, MlirType subject) {
   Ints axes = attr_ints(b, use->value);
   return is_ranked(subject) && axes.count == shape_of_type(b, subject).count &&
@@ -137,6 +143,9 @@ static const struct {
      .expected = "a string on an argument or a result"},
     {ATTR_UNSIGNED, UNIT, .on = ON_ARGUMENT | ON_RESULT,
      .expected = "a unit on an argument or a result"},
+    {ATTR_FLOAT8, .has_type = mlirAttributeIsAType, .on = ON_ARGUMENT | ON_RESULT,
+     .op = "func.func", .check = names_float8,
+     .expected = "an 8-bit float type, on an argument or a result that holds i8"},
     {ATTR_SOFTMAX, INTEGER, .expected = "an integer"},
     {ATTR_CAUSAL, UNIT, .expected = "a unit"},
     {ATTR_KEY_RANGE, UNIT, .expected = "a unit"},

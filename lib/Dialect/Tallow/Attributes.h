@@ -12,7 +12,8 @@
 
 // On a function's argument or result:
 #define ATTR_NAME "tallow.name"         // its name for the user, or that of the weight it takes
-#define ATTR_UNSIGNED "tallow.unsigned" // an i8 that the caller sees as uint8
+#define ATTR_UNSIGNED "tallow.unsigned" // an integer that the caller sees as unsigned
+#define ATTR_FLOAT8 "tallow.float8"     // an i8 that holds the bits of this 8-bit float type
 
 // Facts that the conversion from torch records. Dropping one costs only speed.
 // On the last op of a softmax over the last dimension, `exp(x - maximum) * (1 / sum)`: 1 if a row

@@ -22,11 +22,11 @@ static const DtypeInfo rows[] = {
     [DTYPE_C32] = {"complex32", .category = CATEGORY_COMPLEX, .bits = 32, .part = DTYPE_F16,
                    .is_storage_only = true},
     [DTYPE_U16] = {"uint16", .category = CATEGORY_INT, .bits = 16, .is_unsigned = true,
-                   .is_storage_only = true},
+                   .is_limited = true},
     [DTYPE_U32] = {"uint32", .category = CATEGORY_INT, .bits = 32, .is_unsigned = true,
-                   .is_storage_only = true},
+                   .is_limited = true},
     [DTYPE_U64] = {"uint64", .category = CATEGORY_INT, .bits = 64, .is_unsigned = true,
-                   .is_storage_only = true},
+                   .is_limited = true},
     [DTYPE_QINT8] = {"qint8", .category = CATEGORY_INT, .bits = 8, .quantized = TORCH_QINT8,
                      .is_storage_only = true},
     [DTYPE_QUINT8] = {"quint8", .category = CATEGORY_INT, .bits = 8, .is_unsigned = true,
@@ -34,17 +34,24 @@ static const DtypeInfo rows[] = {
     [DTYPE_QINT32] = {"qint32", .category = CATEGORY_INT, .bits = 32, .quantized = TORCH_QINT32,
                       .is_storage_only = true},
     [DTYPE_F8E5M2] = {"float8_e5m2", .category = CATEGORY_FLOAT, .bits = 8,
-                      .float_type = mlirFloat8E5M2TypeGet, .is_storage_only = true},
+                      .float_type = mlirFloat8E5M2TypeGet, .is_limited = true},
     [DTYPE_F8E4M3FN] = {"float8_e4m3fn", .category = CATEGORY_FLOAT, .bits = 8,
-                        .float_type = mlirFloat8E4M3FNTypeGet, .is_storage_only = true},
+                        .float_type = mlirFloat8E4M3FNTypeGet, .is_limited = true},
     [DTYPE_F8E5M2FNUZ] = {"float8_e5m2fnuz", .category = CATEGORY_FLOAT, .bits = 8,
-                          .float_type = mlirFloat8E5M2FNUZTypeGet, .is_storage_only = true},
+                          .float_type = mlirFloat8E5M2FNUZTypeGet, .is_limited = true},
     [DTYPE_F8E4M3FNUZ] = {"float8_e4m3fnuz", .category = CATEGORY_FLOAT, .bits = 8,
-                          .float_type = mlirFloat8E4M3FNUZTypeGet, .is_storage_only = true},
+                          .float_type = mlirFloat8E4M3FNUZTypeGet, .is_limited = true},
+    [DTYPE_F8E8M0FNU] = {"float8_e8m0fnu", .category = CATEGORY_FLOAT, .bits = 8,
+                         .float_type = mlirFloat8E8M0FNUTypeGet, .is_limited = true},
 };
 
 const DtypeInfo *dtype_info(int64_t code) {
   return code >= 0 && code < COUNT(rows) && rows[code].name ? &rows[code] : NULL;
+}
+
+bool is_float8(Dtype dtype) {
+  const DtypeInfo *info = dtype_info(dtype);
+  return info && info->category == CATEGORY_FLOAT && info->bits == 8;
 }
 
 Dtype real_dtype(Dtype dtype) {
@@ -67,8 +74,12 @@ Dtype promote_types(Dtype x, Dtype y) {
   if (x == y)
     return x;
   const DtypeInfo *lhs = dtype_info(x), *rhs = dtype_info(y);
-  if (!lhs || !rhs || lhs->is_storage_only || rhs->is_storage_only)
+  if (!lhs || !rhs || lhs->is_storage_only || rhs->is_storage_only || is_float8(x) || is_float8(y))
     return DTYPE_UNKNOWN;
+  if (lhs->is_limited || rhs->is_limited) // a wider unsigned integer gives way only to a float
+    return lhs->category == CATEGORY_FLOAT   ? x
+           : rhs->category == CATEGORY_FLOAT ? y
+                                             : DTYPE_UNKNOWN;
   if (lhs->category == CATEGORY_COMPLEX || rhs->category == CATEGORY_COMPLEX)
     return complex_dtype(promote_types(real_dtype(x), real_dtype(y)));
   if (lhs->category != rhs->category)
@@ -85,12 +96,14 @@ MlirType builtin_element_type(MlirContext context, Dtype dtype) {
     return (MlirType){0};
   if (info->category == CATEGORY_COMPLEX)
     return mlirComplexTypeGet(builtin_element_type(context, info->part));
-  return info->float_type ? info->float_type(context)
-                          : mlirIntegerTypeGet(context, (unsigned)info->bits);
+  return info->float_type && !is_float8(dtype) ? info->float_type(context)
+                                               : mlirIntegerTypeGet(context, (unsigned)info->bits);
 }
 
 MlirType torch_element_type(MlirContext context, Dtype dtype) {
   const DtypeInfo *info = dtype_info(dtype);
+  if (is_float8(dtype))
+    return info->float_type(context);
   if (!info || info->category != CATEGORY_INT)
     return builtin_element_type(context, dtype);
   if (rows[dtype].quantized)

@@ -30,10 +30,14 @@ static const SchemaRow schema_rows[] = {
      "Tensor input, SymInt[] block_size, Tensor scale, Tensor? zero_point, ScalarType input_dtype, "
      "Scalar? quant_min=None, Scalar? quant_max=None, ScalarType output_dtype=6",
      "Tensor"},
+    {"torch.torchao.dequantize_affine_float8_non_decomposed",
+     "Tensor tensor, Tensor scale, ScalarType output_dtype=6", "Tensor"},
     {"torch.torchao.quantize_affine",
      "Tensor input, SymInt[] block_size, Tensor scale, Tensor? zero_point, "
      "ScalarType output_dtype, Scalar? quant_min=None, Scalar? quant_max=None",
      "Tensor"},
+    {"torch.torchao.quantize_affine_float8_non_decomposed",
+     "Tensor tensor, Tensor scale, ScalarType float8_dtype=24", "Tensor"},
 };
 
 static const struct {

@@ -56,6 +56,7 @@ typedef enum {
   DTYPE_U16 = 27,
   DTYPE_U32 = 28,
   DTYPE_U64 = 29,
+  DTYPE_F8E8M0FNU = 44,
 } Dtype;
 
 // In the order of promotion.
@@ -67,6 +68,7 @@ typedef struct {
   int bits;             // 1 for bool; both parts of a complex number
   bool is_unsigned;     // true for bool
   bool is_storage_only; // IR may mention it, but it has no promotion rules and no lowering
+  bool is_limited;      // few ops take it: the 8-bit floats and the wider unsigned integers
   MlirType (*float_type)(MlirContext); // of a float
   Dtype part;                          // of a complex number
   TorchKind quantized;                 // its element type, if that is the dialect's own
@@ -74,13 +76,16 @@ typedef struct {
 
 const DtypeInfo *dtype_info(int64_t code); // null for DTYPE_UNKNOWN and for a code that is no dtype
 
-// As `torch.promote_types`. It is DTYPE_UNKNOWN if they differ and either is storage-only.
+bool is_float8(Dtype dtype);
+
+// As `torch.promote_types`. It is DTYPE_UNKNOWN where that raises.
 Dtype promote_types(Dtype x, Dtype y);
 Dtype real_dtype(Dtype dtype);    // of a complex dtype's parts; any other dtype itself
 Dtype complex_dtype(Dtype dtype); // the smallest complex dtype that holds a floating one
 
-MlirType torch_element_type(MlirContext context, Dtype dtype);   // si64, ui8, i1, f32; or null
-MlirType builtin_element_type(MlirContext context, Dtype dtype); // i64, i8, i1, f32; or null
+MlirType torch_element_type(MlirContext context, Dtype dtype); // si64, ui8, i1, f32; or null
+// i64, i8, i1, f32; or null. An 8-bit float is the i8 that holds its bits.
+MlirType builtin_element_type(MlirContext context, Dtype dtype);
 Dtype dtype_of_element(MlirType element); // takes either; a signless integer counts as signed
 
 //===- Types --------------------------------------------------------------------------------===//

@@ -25,6 +25,31 @@ static TallowDType dtype_of(Builder *b, MlirType element) {
   return bit_width(element) == 1 ? TALLOW_BOOL : (TallowDType)(TALLOW_I8 + log_bytes);
 }
 
+// The dtype that a caller sees, which attributes give where the IR has only an integer.
+static TallowDType port_dtype(Builder *b, MlirOperation function, const char *list, int position,
+                              MlirType element) {
+  static const struct {
+    bool (*is)(MlirType type);
+    TallowDType dtype;
+  } float8s[] = {
+      {mlirTypeIsAFloat8E4M3FN, TALLOW_F8E4M3FN},
+      {mlirTypeIsAFloat8E5M2, TALLOW_F8E5M2},
+      {mlirTypeIsAFloat8E4M3FNUZ, TALLOW_F8E4M3FNUZ},
+      {mlirTypeIsAFloat8E5M2FNUZ, TALLOW_F8E5M2FNUZ},
+      {mlirTypeIsAFloat8E8M0FNU, TALLOW_F8E8M0FNU},
+  };
+  MlirAttribute float8 = get_signature_attr(function, list, position, ATTR_FLOAT8);
+  for (int i = 0; float8.ptr && i < COUNT(float8s); i++)
+    if (float8s[i].is(mlirTypeAttrGetValue(float8)))
+      return float8s[i].dtype;
+  if (float8.ptr)
+    fail(b, "a function cannot take or give %s", type_text(b, mlirTypeAttrGetValue(float8)));
+  TallowDType dtype = dtype_of(b, element);
+  bool is_unsigned = dtype >= TALLOW_I8 && dtype <= TALLOW_I64 &&
+                     get_signature_attr(function, list, position, ATTR_UNSIGNED).ptr;
+  return is_unsigned ? (TallowDType)(TALLOW_U8 + (dtype - TALLOW_I8)) : dtype;
+}
+
 // Appends the count and the address of an array of TallowPort.
 static void append_types(Builder *b, ModuleCode *module, Fields *entry_point,
                          MlirOperation function, const char *list, Values values) {
@@ -38,10 +63,7 @@ static void append_types(Builder *b, ModuleCode *module, Fields *entry_point,
       shape.at[dim] = shape.at[dim] == DYNAMIC ? TALLOW_DYNAMIC : shape.at[dim];
     PUSH(b, shape, 0); // so that rank 0 has an address too
     PUSH(b, types, define_name(b, module, get_signature_attr(function, list, i, ATTR_NAME)));
-    TallowDType dtype = dtype_of(b, element_of(values.at[i]));
-    bool is_unsigned =
-        dtype == TALLOW_I8 && get_signature_attr(function, list, i, ATTR_UNSIGNED).ptr;
-    PUSH(b, types, (Field){.number = is_unsigned ? TALLOW_U8 : dtype});
+    PUSH(b, types, (Field){.number = port_dtype(b, function, list, i, element_of(values.at[i]))});
     PUSH(b, types, (Field){.number = shape.count - 1});
     PUSH(b, types, define_data(b, module, shape.at, (size_t)shape.count * sizeof(int64_t)));
     PUSH(b, types, (Field){.number = !is_tensor(values.at[i])});

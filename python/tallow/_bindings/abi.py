@@ -31,6 +31,14 @@ DTYPES = (
     torch.complex64,
     torch.complex128,
     torch.uint8,
+    torch.uint16,
+    torch.uint32,
+    torch.uint64,
+    torch.float8_e4m3fn,
+    torch.float8_e5m2,
+    torch.float8_e4m3fnuz,
+    torch.float8_e5m2fnuz,
+    torch.float8_e8m0fnu,
 )
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 

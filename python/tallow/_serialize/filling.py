@@ -104,8 +104,9 @@ class _Filler:
         is_chosen = (
             isinstance(tensor, nn.Parameter) and not tensor.is_meta and not self._is_all_real
         )
-        can_cast = value.dtype is tensor.dtype or (
-            value.is_floating_point() and tensor.is_floating_point()
+        # An 8-bit float means little without its scale, which a cast would leave out.
+        can_cast = value.dtype is tensor.dtype or all(
+            x.is_floating_point() and x.element_size() > 1 for x in (value, tensor)
         )
         if value.shape != tensor.shape or not can_cast:
             if not is_chosen:  # One that is, such as a new head, cannot be meant to be replaced.
@@ -159,7 +160,9 @@ def _same(tensor: torch.Tensor, value: torch.Tensor) -> bool:
     if tensor.shape != value.shape or tensor.layout is not value.layout:
         return False
     tensor, value = tensor.detach().cpu(), value.to(tensor.dtype)
-    return torch.equal(tensor, value) or torch.allclose(tensor, value, 0, 0, equal_nan=True)
+    return torch.equal(tensor, value) or bool(
+        ((tensor == value) | (tensor.isnan() & value.isnan())).all()
+    )
 
 
 def _type(tensor: torch.Tensor) -> str:

@@ -13,6 +13,9 @@ from commands import compile_text, outputs, run, tool
 TYPES = {
     "bool": "i1",
     "uint8": "i8",
+    "uint16": "i16",
+    "uint32": "i32",
+    "uint64": "i64",
     "int8": "i8",
     "int16": "i16",
     "int32": "i32",
@@ -23,10 +26,18 @@ TYPES = {
     "complex64": "complex<f32>",
     "complex128": "complex<f64>",
 }
+FLOAT8S = {
+    "f8E4M3FN": torch.float8_e4m3fn,
+    "f8E5M2": torch.float8_e5m2,
+    "f8E4M3FNUZ": torch.float8_e4m3fnuz,
+    "f8E5M2FNUZ": torch.float8_e5m2fnuz,
+    "f8E8M0FNU": torch.float8_e8m0fnu,
+}
 
 
 def identity(name, type_):
-    sign = " {tallow.unsigned}" if name == "uint8" else ""
+    sign = " {tallow.unsigned}" if name.startswith("uint") else ""
+    sign = f" {{tallow.float8 = {name}}}" if name in FLOAT8S else sign
     return f"func.func @{name}(%x: {type_}{sign}) -> ({type_}{sign}) {{ return %x : {type_} }}\n"
 
 
@@ -35,6 +46,8 @@ def copies(tmp_path_factory):
     types = {name: f"tensor<?x?x?x{element}>" for name, element in TYPES.items()}
     types |= {"bf16": "tensor<?xbf16>", "point": "tensor<f32>", "row": "tensor<?xf32>"}
     types |= {"number": "i8", "deep": f"tensor<{'?x' * 16}f32>"}
+    types |= {"uint64_number": "i64", "f8E5M2": "i8"}
+    types |= {name: "tensor<?xi8>" for name in FLOAT8S if name not in types}
     return compile_text("".join(map(identity, types, types.values())), tmp_path_factory.mktemp("m"))
 
 
@@ -93,6 +106,26 @@ def test_bf16_travels_as_its_bits(copy_file):
     assert "should be of bf16, but is of f16" in copy_file("bf16", npy(bits.view("f2")), status=1)
 
 
+@pytest.mark.parametrize("name", [x for x in FLOAT8S if x != "f8E5M2"])
+def test_float8_travels_as_its_bits_and_prints_as_numbers(copies, copy_file, tmp_path, name):
+    bits = np.array([0, 1, 7, 8, 9, 0x55, 0x7B, 0x7C, 0x7E, 0x7F, 0x80, 0x81, 0xFE, 0xFF], "u1")
+    for form in (bits, bits.view("i1"), bits.view("V1")):
+        assert copy_file(name, npy(form)) == npy(bits.view("V1"))
+    assert "dtype '|V1'" in copy_file("row", npy(bits.view("V1")), status=1)
+    printed = run(copies, (), f"--function={name}", f"--input=@{tmp_path / 'in.npy'}")
+    values = torch.from_numpy(bits).view(FLOAT8S[name]).tolist()
+    assert printed.split(" = ")[1].split() == [f"{x:.4g}" for x in values]
+
+
+def test_numbers_stand_for_float8_and_uint64_scalars(copies):
+    for given, taken in {"1.125": "1", "-1.375": "-1.5", "-inf": "-inf", "nan": "nan"}.items():
+        assert run(copies, (), "--function=f8E5M2", f"--input={given}").endswith(f"= {taken}\n")
+    assert "not a value" in run(copies, (), "--function=f8E5M2", "--input=6e4", status=1)
+    most = 2**64 - 1
+    assert run(copies, (), "--function=uint64_number", f"--input={most}").endswith(f"= {most}\n")
+    assert "not a value" in run(copies, (), "--function=uint64_number", "--input=-1", status=1)
+
+
 ROW = npy(np.ones(4, "f4"))
 HEADER = "{'descr': '<f4', 'fortran_order': False, 'shape': %s}"
 BAD_FILES = {
@@ -104,7 +137,7 @@ BAD_FILES = {
     "goes on after": ROW + ROW,
     "structured dtype": npy(np.zeros(2, [("é", "f4")])),
     r"dtype '\|O'": npy(np.array([None])),
-    "dtype '<u4'": npy(np.ones(2, "u4")),
+    "dtype '<m8'": npy(np.ones(2, "m8")),
     "should be of f32, but is of f64": npy(np.ones(2)),
     "should have rank 1, but has 2": npy(np.ones((2, 2), "f4")),
     "a size was expected": with_header(HEADER % "(-2,)"),

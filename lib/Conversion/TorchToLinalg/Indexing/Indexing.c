@@ -133,4 +133,5 @@ static const Lowering rows[] = {
     {"aten.gather", .lower = gather},
 };
 
-const Family indexing_family = {"indexing", .stages = TO_LINALG, ROWS(rows)};
+const Family indexing_family = {"indexing", .stages = TO_LINALG, ROWS(rows),
+                                .takes_limited_dtypes = true};

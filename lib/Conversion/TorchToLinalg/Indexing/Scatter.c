@@ -2,14 +2,19 @@
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
 Tensor t_update(Builder *b, Tensor target, Values at, MlirValue x, ReductionType type) {
-  if (type != REPLACE)
+  if (type != REPLACE && is_float8(target.dtype)) {
+    MlirValue old = s_widen(b, t_extract(b, target, at), target.dtype);
+    x = s_narrow(b, s_reduce(b, type, old, s_widen(b, x, target.dtype)), target.dtype);
+  } else if (type != REPLACE) {
     x = s_reduce(b, type, t_extract(b, target, at), x);
+  }
   return t_insert(b, target, at, x);
 }
 
 Tensor t_scatter(Builder *b, Tensor target, const Indexing *to, Tensor source, ReductionType type) {
   Dtype dtype = target.dtype;
-  if (type != REPLACE && dtype != DTYPE_BOOL)
+  // An 8-bit float is so coarse that PyTorch's rounding after each update decides the result.
+  if (type != REPLACE && dtype != DTYPE_BOOL && !is_float8(dtype))
     target = t_widen(b, target);
   Access elements = access_broadcast(b, source, to->space);
   Access *indices = NEW(b, Access, target.shape.rank);

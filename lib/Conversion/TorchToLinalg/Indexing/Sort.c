@@ -22,6 +22,8 @@ static Tensor sort_keys(Builder *b, Tensor x, SortOrder direction) {
     key = s_select(b, is_nan, s_highest(b, dtype), key);
   } else {
     key = s_convert(b, loops.in[0], x.dtype, dtype);
+    if (x.dtype == DTYPE_U32 || x.dtype == DTYPE_U64)
+      key = s_xor(b, key, s_lowest(b, dtype));
   }
   return end_map(b, &loops, direction == DESCENDING ? s_not(b, key) : key);
 }

@@ -53,6 +53,10 @@ Tensor t_matmul(Builder *b, Tensor lhs, Tensor rhs) {
   require_dtype(b, lhs.dtype, NUMBERS);
   if (is_sparse(lhs.value) || is_sparse(rhs.value))
     return t_sparse_matmul(b, lhs, rhs);
+  if (is_float8(lhs.dtype)) {
+    lhs = t_widen(b, lhs);
+    rhs = t_widen(b, rhs);
+  }
   Tensor rows = lhs.shape.rank == 1 ? t_unsqueeze(b, lhs, 0) : lhs;
   Tensor columns = rhs.shape.rank == 1 ? t_unsqueeze(b, rhs, 1) : rhs;
   Tensor output = multiply_matrices(b, rows, columns);

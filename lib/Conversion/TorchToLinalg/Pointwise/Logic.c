@@ -34,6 +34,17 @@ static MlirValue sign_bit(Builder *b, MlirValue x) {
   return s_is(b, is_float(type_of(x)) ? s_bits(b, x) : x, LT, 0);
 }
 
+static MlirValue never(Builder *b, MlirValue x) {
+  (void)x;
+  return s_bool(b, false);
+}
+
+// No signed dtype holds a uint64, so the formula would take its top bit for a sign.
+static const Pointwise *skip_unsigned(Builder *b, const Args *a, const Pointwise *row) {
+  static const Pointwise no_sign = {.promotion = TO_BOOL, .takes = REALS, .unary = never};
+  return arg_operand(b, a, "self").dtype == DTYPE_U64 ? &no_sign : row;
+}
+
 //===- Bits ---------------------------------------------------------------------------------===//
 
 // A negative or too large amount shifts every bit out.
@@ -111,7 +122,8 @@ static const Pointwise rows[] = {
     {"aten.isnan", TO_BOOL, .takes = ALL_DTYPES, .unary = is_nan, .precision = ROUNDED},
     {"aten.isinf", TO_BOOL, .takes = ALL_DTYPES, .unary = is_inf, .precision = ROUNDED},
     {"aten.isfinite", TO_BOOL, .takes = ALL_DTYPES, .unary = is_finite, .precision = ROUNDED},
-    {"aten.signbit", TO_BOOL, .takes = REALS, .unary = sign_bit, .precision = ROUNDED},
+    {"aten.signbit", TO_BOOL, .takes = REALS, .unary = sign_bit, .precision = ROUNDED,
+     .refine = skip_unsigned},
 
     {"aten.logical_and", ALL_BOOL, .takes = BOOLS, .binary = s_and, .precision = STORED},
     {"aten.logical_or", ALL_BOOL, .takes = BOOLS, .binary = s_or, .precision = STORED},

@@ -14,6 +14,13 @@ static Dtype combine_classes(Dtype higher, Dtype lower) {
   return dtype_in(higher, FLOATS) ? complex_dtype(higher) : lower;
 }
 
+Dtype common_type(Builder *b, Dtype x, Dtype y) {
+  Dtype dtype = promote_types(x, y);
+  if (dtype == DTYPE_UNKNOWN)
+    fail(b, "%s and %s have no common dtype", dtype_name(x), dtype_name(y));
+  return dtype;
+}
+
 Dtype result_dtype(Builder *b, Tensors operands) {
   static const Dtype number_dtypes[] = {DTYPE_BOOL, DTYPE_I64, DTYPE_F32, DTYPE_C64};
   enum { DIMENSIONED, ZERO_DIM, NUMBER };
@@ -24,7 +31,7 @@ Dtype result_dtype(Builder *b, Tensors operands) {
       continue;
     Dtype dtype = x.is_number ? number_dtypes[category_of(x.dtype)] : x.dtype;
     Dtype *class = &classes[x.is_number ? NUMBER : x.shape.rank == 0];
-    *class = *class == DTYPE_UNKNOWN ? dtype : promote_types(*class, dtype);
+    *class = *class == DTYPE_UNKNOWN ? dtype : common_type(b, *class, dtype);
   }
   Dtype dtype =
       combine_classes(classes[DIMENSIONED], combine_classes(classes[ZERO_DIM], classes[NUMBER]));
@@ -72,7 +79,8 @@ static MlirValue prepare(Builder *b, MlirValue element, Tensor source, Dtype com
   if (precision == DOUBLE)
     return convert(b, convert(b, element, source.dtype, common), common, DTYPE_F64);
   // As in PyTorch, `half * 1e-9` does not round the factor to a half first.
-  if (precision != ROUNDED && source.shape.rank == 0 && dtype_in(common, FLOATS))
+  if (precision != ROUNDED && source.shape.rank == 0 && dtype_in(common, FLOATS) &&
+      !is_float8(common))
     return convert(b, element, source.dtype, compute_dtype(common));
   return convert(b, convert(b, element, source.dtype, common), common, compute_dtype(common));
 }
@@ -141,6 +149,7 @@ void drive_pointwise(Builder *b, Args *a, const void *any_row) {
                ? (Tensor){0}
                : arg_operand(b, a, parameter->name));
   }
+  require_kernel(b, a->schema->name, common_dtype(b, row, arguments, mask_position));
   Tensor y = apply_pointwise(b, row, arguments, mask_position);
   // An `out` argument is a value too, so it only lends its dtype.
   Tensor out = arg_optional(b, a, "out");
@@ -149,11 +158,13 @@ void drive_pointwise(Builder *b, Args *a, const void *any_row) {
   give(b, a, is_given(out) ? t_cast(b, y, out.dtype) : y);
 }
 
+bool is_pointwise(Rule rule) { return rule.family && rule.family->drive == drive_pointwise; }
+
 //===- For composite ops --------------------------------------------------------------------===//
 
 static const Pointwise *find_row(Builder *b, const char *op) {
   Rule rule = find_rule(op);
-  if (!rule.family || rule.family->drive != drive_pointwise)
+  if (!is_pointwise(rule))
     fail(b, "internal error: %s is not a pointwise op", op);
   return rule.row;
 }

@@ -132,4 +132,5 @@ static const Lowering rows[] = {
     {"torchao.dequantize_affine", .lower = dequantize_affine},
 };
 
-const Family torchao_family = {"torchao", .stages = TO_LINALG, ROWS(rows)};
+const Family torchao_family = {"torchao", .stages = TO_LINALG, ROWS(rows),
+                               .takes_limited_dtypes = true};

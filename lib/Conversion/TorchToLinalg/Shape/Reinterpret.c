@@ -194,4 +194,5 @@ static const Lowering rows[] = {
     {"aten.view_as_complex", .lower = from_parts},
 };
 
-const Family reinterpret_family = {"views as another dtype", .stages = TO_LINALG, ROWS(rows)};
+const Family reinterpret_family = {"views as another dtype", .stages = TO_LINALG, ROWS(rows),
+                                   .takes_limited_dtypes = true};

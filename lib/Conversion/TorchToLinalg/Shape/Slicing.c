@@ -226,7 +226,7 @@ static Tensors promoted_parts(Builder *b, const Args *a) {
     fail(b, "it needs at least one tensor");
   Dtype dtype = parts.at[0].dtype;
   for (int i = 1; i < parts.count; i++)
-    dtype = promote_types(dtype, parts.at[i].dtype);
+    dtype = common_type(b, dtype, parts.at[i].dtype);
   for (int i = 0; i < parts.count; i++)
     parts.at[i] = t_cast(b, parts.at[i], dtype);
   return parts;
@@ -312,4 +312,5 @@ static const Lowering rows[] = {
     {"aten.constant_pad_nd", .lower = constant_pad},
 };
 
-const Family slicing_family = {"slicing and joining", .stages = TO_LINALG, ROWS(rows)};
+const Family slicing_family = {"slicing and joining", .stages = TO_LINALG, ROWS(rows),
+                               .takes_limited_dtypes = true};

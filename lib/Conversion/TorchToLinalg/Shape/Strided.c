@@ -105,4 +105,5 @@ static const Lowering rows[] = {
     {"aten.sym_is_contiguous", .lower = is_contiguous},
 };
 
-const Family strided_family = {"strided views", .stages = TO_LINALG, ROWS(rows)};
+const Family strided_family = {"strided views", .stages = TO_LINALG, ROWS(rows),
+                               .takes_limited_dtypes = true};

@@ -220,4 +220,5 @@ static const Lowering rows[] = {
     {"aten.repeat_interleave.self_int", .lower = repeat_interleave},
 };
 
-const Family view_family = {"views and casts", .stages = TO_LINALG, ROWS(rows)};
+const Family view_family = {"views and casts", .stages = TO_LINALG, ROWS(rows),
+                            .takes_limited_dtypes = true};

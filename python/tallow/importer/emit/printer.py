@@ -43,6 +43,17 @@ def print_module(graphs: Mapping[str, Graph]) -> tuple[str, dict[str, torch.Tens
     return printer.module(graphs), printer.weights
 
 
+def _computes_in_uint64(node: Node) -> bool:
+    is_comparison = node.target in (aten.eq.Scalar, aten.ne.Scalar)
+    value = example(node.args[0] if is_comparison else node)
+    return isinstance(value, torch.Tensor) and value.dtype is torch.uint64
+
+
+def _fills_top_bit(number: Any) -> bool:
+    """A `!torch.int` is signed, so such a number travels as the negative one with its bits."""
+    return isinstance(number, int) and _INT64_MAX < number < 2**64
+
+
 class _Printer:
     def __init__(self) -> None:
         self.weights: dict[str, torch.Tensor] = {}
@@ -180,6 +191,8 @@ class _Printer:
         if torch.get_default_dtype() is not torch.float32 and {"dtype", "layout"} <= given.keys():
             given["dtype"] = example(node).dtype  # In the dialect the default is always float32.
         parameters: list[Any] = schema.arguments
+        if _computes_in_uint64(node):
+            given |= {key: x - 2**64 for key, x in given.items() if _fills_top_bit(x)}
         operands = [out.operand(given[p.name], p.type, p.N) for p in parameters]
         examples = [example(node)] if len(schema.returns) == 1 else example(node) or []
         result_types = [

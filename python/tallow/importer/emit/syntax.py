@@ -37,6 +37,7 @@ _DTYPES = {
     torch.uint16: ("ui16", 27),
     torch.uint32: ("ui32", 28),
     torch.uint64: ("ui64", 29),
+    torch.float8_e8m0fnu: ("f8E8M0FNU", 44),
 }
 
 # The enumerations that travel as integers.
