@@ -18,6 +18,7 @@ from tallow.errors import (
 )
 from tallow.generation import compile_generator
 from tallow.generator import Generator
+from tallow.gguf_model import load_gguf
 from tallow.importer.decompositions.custom import register_decomposition
 from tallow.quantization import quantize
 
@@ -43,6 +44,7 @@ __all__ = [
     "compile_mlir",
     "export_mlir",
     "load",
+    "load_gguf",
     "lockstep",
     "meta_parameters",
     "quantize",

@@ -1,6 +1,7 @@
 """Streams a model's answer to a prompt. Without a prompt, it chats: one line is one turn."""
 
 import argparse
+import gc
 import sys
 import time
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from tallow.api import load
 from tallow.errors import ArgumentError, Error
 from tallow.generation import compile_generator
 from tallow.generator import Generator
+from tallow.gguf_model import is_gguf, model_and_tokenizer
 
 _DTYPES = ("auto", "float32", "float16", "bfloat16")
 _SAMPLING = {"temperature": float, "top_k": int, "top_p": float, "min_p": float}
@@ -22,7 +24,8 @@ _SAMPLING = {"temperature": float, "top_k": int, "top_p": float, "min_p": float}
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tallow generate", description=__doc__)
     add = parser.add_argument
-    add("model", help="a name on the Hugging Face hub, a model's folder, or a saved generator")
+    kinds = "a name on the Hugging Face hub, a model's folder, a .gguf file, or a saved generator"
+    add("model", help=kinds)
     add("prompt", nargs="?")
     add("--system", help="the chat's system message")
     add("--raw", action="store_true", help="continue the text, without the chat template")
@@ -39,11 +42,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _compile(options: argparse.Namespace) -> Generator:
+def _read(options: argparse.Namespace) -> tuple[Any, Any]:
+    """A model and its tokenizer."""
+    if is_gguf(options.model):
+        dtype = getattr(torch, options.dtype or "auto", None)
+        model, tokenizer = model_and_tokenizer(options.model, dtype=dtype)
+        if tokenizer is None:
+            raise ArgumentError(f"{options.model} has no tokenizer")
+        return model, tokenizer
+    tokenizer = hf.AutoTokenizer.from_pretrained(options.model)
     config = hf.AutoConfig.from_pretrained(options.model)
     auto = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
-    model = auto.from_pretrained(options.model, dtype=options.dtype or "auto").eval()
-    usual = min(getattr(config.get_text_config(), "max_position_embeddings", None) or 4096, 4096)
+    return auto.from_pretrained(options.model, dtype=options.dtype or "auto").eval(), tokenizer
+
+
+def _compile(model: Any, options: argparse.Namespace) -> Generator:
+    config = model.config.get_text_config()
+    usual = min(getattr(config, "max_position_embeddings", None) or 4096, 4096)
     length = usual if options.max_length is None else options.max_length
     print(f"Compiling {options.model}...", file=sys.stderr)
     return compile_generator(model, max_length=length, target=options.target or "cpu")
@@ -52,8 +67,8 @@ def _compile(options: argparse.Namespace) -> Generator:
 def _open(options: argparse.Namespace) -> tuple[Generator, Any]:
     folder = Path(options.model)
     if not (folder / "manifest.json").exists():
-        tokenizer = hf.AutoTokenizer.from_pretrained(options.model)
-        return _compile(options), tokenizer
+        model, tokenizer = _read(options)
+        return _compile(model, options), tokenizer
     if (options.dtype, options.max_length, options.target) != (None, None, None):
         raise ArgumentError("a saved generator has its --dtype, --max-length and --target already")
     if not isinstance(generator := load(folder), Generator):
@@ -105,6 +120,7 @@ def _turns(prompt: str | None) -> Iterator[str]:
 
 def _chat(options: argparse.Namespace) -> None:
     generator, tokenizer = _open(options)
+    gc.collect()  # The trace's cycles hold the eager model's weights.
     if options.save:
         generator.save(options.save, tokenizer=tokenizer)
     has_template = tokenizer.chat_template and not options.raw

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import inspect
 import math
 import numbers
@@ -23,6 +24,7 @@ from tallow._serialize.stored import Checkpoint, Scratch
 from tallow.checkpoint import meta_parameters
 from tallow.errors import ArgumentError, CompileError
 from tallow.generator import Generator, stored_config
+from tallow.gguf_model import is_gguf, model_and_tokenizer
 
 _MOST = {"max_length": 1 << 24, "max_batch": 1 << 12}
 
@@ -42,13 +44,30 @@ def compile_generator(
 
     `max_length` bounds a prompt and its continuation together, and also an encoder's tokens. A
     model on the meta device takes its weights from `checkpoint`, as for `compile_checkpoint`.
+    Either may be the path of a .gguf file, whose tokenizer the generator then has.
     `source_shape` is that of one input to an encoder that takes images or other features, where
     the model's config does not tell it. The other options are as for `compile`.
     """
-    _check_model(model)
+    is_file = is_gguf(model) and checkpoint is None
+    if not is_file:
+        _check_model(model)
     for (name, most), value in zip(_MOST.items(), (max_length, max_batch), strict=True):
         if not isinstance(value, numbers.Integral) or value is True or not 0 < int(value) <= most:
             raise ArgumentError(f"`{name}` must be an integer from 1 to {most}, not {value!r}")
+    if is_file or (checkpoint and is_gguf(checkpoint)):
+        like = None if is_file else _with_real_buffers(model)
+        loaded, tokenizer = model_and_tokenizer(checkpoint or model, like=like)
+        options: Any = {
+            "target": target,
+            "cpu": cpu,
+            "triple": triple,
+            "source_shape": source_shape,
+        }
+        generator = compile_generator(loaded, max_length=max_length, max_batch=max_batch, **options)
+        generator.tokenizer = tokenizer
+        del loaded
+        gc.collect()  # The trace's cycles hold the eager model's weights.
+        return generator
     if checkpoint is None and any(x.is_meta for x in model.parameters()):
         raise ArgumentError("the model is on the meta device, so it needs a `checkpoint`")
     from tallow.importer.generation import Limits, import_generator
@@ -96,7 +115,7 @@ def _check_model(model: Any) -> None:
     if not getattr(model, "can_generate", bool)():
         raise ArgumentError(
             f"`model` must be a Transformers model that can generate, such as one from "
-            f"AutoModelForCausalLM or AutoModelForSeq2SeqLM, and not a {kind}"
+            f"AutoModelForCausalLM or AutoModelForSeq2SeqLM, or a .gguf file, and not a {kind}"
         )
     owner = next(x for x in type(model).__mro__ if "generate" in vars(x))
     if owner.__name__ != "GenerationMixin" and not _transcribes(model):

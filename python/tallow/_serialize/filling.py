@@ -24,12 +24,15 @@ def fill(
         raise CompileError("the model has lazy layers: call it once, so that they have shapes")
     filler = _Filler(model, checkpoint, prefix, keep)
     computed = scratch.store(filler.computed())
-    faults = [*filler.faults, *filler.missing()]
+    refuse_faults("the checkpoint", [*filler.faults, *filler.missing()])
+    return _copy(model, filler.values | computed)
+
+
+def refuse_faults(source: str, faults: list[str]) -> None:
     if faults:
         rest = len(faults) - _LISTED_FAULTS
         lines = faults[:_LISTED_FAULTS] + [f"and {rest} more"] * (rest > 0)
-        raise CompileError("\n  ".join(["the checkpoint does not fit the model:", *lines]))
-    return _copy(model, filler.values | computed)
+        raise CompileError("\n  ".join([f"{source} does not fit the model:", *lines]))
 
 
 class _Filler:
