@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+import torch.ao.quantization.fx._decomposed  # It declares `quantized_decomposed`.
 
 TABLE = Path(__file__).resolve().parent.parent / "lib/Dialect/Torch/Schemas.inc"
 
@@ -65,13 +66,13 @@ def is_wanted(name: str, schema: torch.FunctionSchema, types: list[str]) -> bool
         return has_tag(schema, torch.Tag.core)
     if SCRIPT_OPS.fullmatch(name):
         return True
-    return name.startswith(("aten.", "prims.")) and any("Tensor" in kind for kind in types)
+    return not name.startswith("prim.") and any("Tensor" in kind for kind in types)
 
 
 def rows() -> Iterator[tuple[str, str]]:
     for schema in torch._C._jit_get_all_schemas():
         name = f"{schema.name.replace('::', '.')}.{schema.overload_name}".rstrip(".")
-        if not name.startswith(("aten.", "prim.", "prims.")):
+        if not name.startswith(("aten.", "prim.", "prims.", "quantized_decomposed.")):
             continue
         arguments, results = parameters(schema)
         if not is_wanted(name, schema, [part.split()[0] for part in arguments] + results):

@@ -17,7 +17,8 @@ extern const Family matmul_family, einsum_family, sparse_family, sparse_overload
 extern const Family convolution_family, normalization_family, attention_family, pooling_family,
     padding_family, im2col_family, interpolation_family, grid_sampler_family, embedding_bag_family,
     gradient_family, kv_cache_family;
-extern const Family quantized_weight_family, torchao_family, scaled_family;
+extern const Family quantized_weight_family, torchao_family, scaled_family, packed_int4_family,
+    quantized_decomposed_family, fake_quantize_family;
 extern const Family random_family, composite_family, constant_family, number_family, decimal_family,
     structure_family, control_flow_family, query_family;
 
@@ -73,6 +74,9 @@ static const Family *const families[] = {
     &grouped_matmul_family,
     &quantized_weight_family,
     &torchao_family,
+    &packed_int4_family,
+    &quantized_decomposed_family,
+    &fake_quantize_family,
     &scaled_family,
 };
 

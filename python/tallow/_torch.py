@@ -59,6 +59,7 @@ from torch._subclasses.fake_tensor import (
 )
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
+from torch.ao.quantization.fx import _decomposed  # It declares the ops of quantised programs.
 from torch.autograd import forward_ad
 from torch.export import ExportedProgram, _trace, exported_program
 from torch.export.dynamic_shapes import _DimHint as DimHint
@@ -70,6 +71,7 @@ from torch.testing._comparison import default_tolerances
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as disable_dispatch_modes
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass as is_wrapper_subclass
 from torch.utils._sympy.functions import Max, Min
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.printers import PythonPrinter
@@ -477,4 +479,12 @@ def declare_op(name: str, arguments: str, infer: Callable[..., torch.Tensor]) ->
     """Adds an op to the namespace `tallow`, with a rule for its result's type but no kernel."""
     torch.library.define(f"tallow::{name}", f"({arguments}) -> Tensor")
     torch.library.register_fake(f"tallow::{name}", infer)
+    return getattr(torch.ops.tallow, name).default
+
+
+def declare_twin(op: OpOverload) -> Any:
+    """The same for a composite op's name and schema. No tracer can decompose the twin."""
+    name, parenthesis, signature = str(schema_of(op)).partition("::")[2].partition("(")
+    torch.library.define(f"tallow::{name}", parenthesis + signature)
+    torch.library.register_fake(f"tallow::{name}", functools.partial(call_composite_kernel, op))
     return getattr(torch.ops.tallow, name).default

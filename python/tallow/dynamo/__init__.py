@@ -24,6 +24,7 @@ from tallow.importer.passes.hoist_mutations import hoist_mutations
 from tallow.importer.tracing.autocast import is_autocasting
 from tallow.importer.tracing.export import tracing
 from tallow.importer.tracing.kernels import eager_semantics
+from tallow.importer.tracing.torchao import recording_twins
 from tallow.importer.tracing.view_mutations import make_splits_views
 
 _OPTIONS = {"target": "cpu"}
@@ -119,6 +120,7 @@ def _tracing() -> Iterator[None]:
         with (
             tracing(),
             eager_semantics(),
+            recording_twins(),
             # AOTAutograd would build the overlaps of the examples into the graph.
             _torch.patch_overlapping_inputs(lambda *_: set()),
         ):

@@ -23,6 +23,7 @@ from tallow.importer.guards.specialize import cover_small_sizes
 from tallow.importer.interface import Interface
 from tallow.importer.module_state import ModuleState
 from tallow.importer.passes.decompose import decompose
+from tallow.importer.passes.inspect_codes import inspect_codes
 from tallow.importer.passes.sparsify import sparsify_weights
 from tallow.importer.region import bind_region, prepare_region
 from tallow.importer.tracing.export import tracing
@@ -95,6 +96,7 @@ def _import(
                 signatures[name or MAIN] = interface.signature
                 interface.signature.is_method = bool(name)
         traced = list(zip(captures.values(), graphs.values(), strict=True))
+        inspect_codes(graphs.values())
         reads = collect_reads(traced, state.followed)
         if sparsify:
             sparsify_weights(graphs.values())

@@ -27,6 +27,7 @@ from tallow.importer.analysis.sizes import size_expr
 from tallow.importer.interface import input_like, take_in_memory_order
 from tallow.importer.passes.as_strided import expose_storage
 from tallow.importer.tracing.sparse import support_sparse_in
+from tallow.importer.tracing.torchao import replace_twins
 
 Input = TensorInput | ScalarInput
 
@@ -61,6 +62,7 @@ def prepare_region(module: GraphModule) -> list[Input]:
     support_sparse_in(module)
     for graph in graphs_in(module):
         _fix_windows(graph)
+        replace_twins(graph)
     values = {node.name: example(node) for node in placeholders(module.graph)}
     layouts = assumed_strides(module.graph, has_visible_writes=False)
     pinned, *_ = [expose_storage(graph) for graph in graphs_in(module)]

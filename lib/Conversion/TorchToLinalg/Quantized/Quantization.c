@@ -96,8 +96,8 @@ static Tensor uniform_as_number(Tensor x) {
   return op_is(source, "linalg.fill") ? t_number(operand(source, 0), x.dtype) : x;
 }
 
-static bool shifts(Tensor zero_point) {
-  return is_given(zero_point) && !number_is(uniform_as_number(zero_point), 0);
+bool has_zero_point(Quantization q) {
+  return is_given(q.zero_point) && !number_is(uniform_as_number(q.zero_point), 0);
 }
 
 static void require_range(Builder *b, Quantization q, Dtype dtype) {
@@ -141,14 +141,14 @@ Tensor t_dequantize(Builder *b, Tensor codes, Quantization q, Dtype dtype) {
   require_dtype(b, dtype, FLOATS);
   require_range(b, q, codes.dtype);
   Dtype real = compute_dtype(dtype);
-  bool has_zero_point = shifts(q.zero_point);
+  bool shifts = has_zero_point(q);
   q.scale = narrowed(b, q.scale, codes.dtype, real);
-  if (has_zero_point)
+  if (shifts)
     q.zero_point = narrowed(b, uniform_as_number(q.zero_point), codes.dtype, real);
   Accesses inputs = {0};
   PUSH(b, inputs, access_broadcast(b, codes, codes.shape));
   PUSH(b, inputs, block_access(b, q.scale, codes.shape, q.block));
-  if (has_zero_point)
+  if (shifts)
     PUSH(b, inputs, block_access(b, q.zero_point, codes.shape, q.block));
   if (is_given(q.offset))
     PUSH(b, inputs, block_access(b, q.offset, codes.shape, q.block));
@@ -156,7 +156,7 @@ Tensor t_dequantize(Builder *b, Tensor codes, Quantization q, Dtype dtype) {
 
   Loops loops = begin_loops(b, codes.shape, inputs, ACCESSES(output));
   MlirValue y = loops.in[0];
-  if (has_zero_point)
+  if (shifts)
     y = subtract(b, y, codes.dtype, loops.in[2], q.zero_point.dtype, real);
   else if (is_small_integer(codes.dtype))
     y = s_convert(b, s_convert(b, y, codes.dtype, DTYPE_I32), DTYPE_I32, real);
@@ -168,6 +168,12 @@ Tensor t_dequantize(Builder *b, Tensor codes, Quantization q, Dtype dtype) {
   if (codes.dtype == DTYPE_I8 || codes.dtype == DTYPE_U8)
     set_attr(loops.op, ATTR_RANGE, dense_i64_attr(b, INTS(q.min, q.max)));
   return end_map(b, &loops, s_narrow(b, y, dtype));
+}
+
+Tensor t_quantized_linear(Builder *b, Tensor x, Tensor codes, Quantization q) {
+  require_dtype(b, x.dtype, FLOATS);
+  Tensor wide = t_widen(b, x);
+  return t_matmul(b, wide, t_transpose_matrices(b, t_dequantize(b, codes, q, wide.dtype)));
 }
 
 //===- Quantising ---------------------------------------------------------------------------===//
@@ -210,7 +216,7 @@ Tensor t_quantize(Builder *b, Tensor x, Quantization q, RoundingOrder order, Dty
   Tensors inputs = {0};
   PUSH(b, inputs, blocked.tensor);
   PUSH(b, inputs, per_block(b, blocked, reciprocal(b, q.scale)));
-  if (shifts(q.zero_point))
+  if (has_zero_point(q))
     PUSH(b, inputs, per_block(b, blocked, q.zero_point));
   Dtype scaled = result_dtype(b, TENSORS(x, q.scale));
   Dtype shifted = result_dtype(b, TENSORS(x, q.scale, q.zero_point));
@@ -222,7 +228,7 @@ Tensor t_quantize(Builder *b, Tensor x, Quantization q, RoundingOrder order, Dty
   if (order == ROUND_THEN_SHIFT)
     y = s_math(b, "roundeven", y);
   y = s_convert(b, y, real, compute_dtype(shifted));
-  if (shifts(q.zero_point)) {
+  if (has_zero_point(q)) {
     y = s_add(b, y, as_stored(b, loops.in[2], q.zero_point.dtype, shifted));
     y = as_stored(b, y, compute_dtype(shifted), shifted);
   }
@@ -261,4 +267,13 @@ MlirValue s_step(Builder *b, MlirValue span, double steps, Dtype dtype) {
 MlirValue s_clamp(Builder *b, MlirValue x, double least, double greatest) {
   x = s_max(b, x, s_like(b, x, least));
   return isinf(greatest) ? x : s_min(b, x, s_like(b, x, greatest));
+}
+
+MlirValue s_int8_zero_point(Builder *b, MlirValue low, MlirValue high, Dtype dtype) {
+  MlirValue below = s_rounded(b, s_plus(b, low, INT8_MIN), dtype);
+  MlirValue above = s_rounded(b, s_plus(b, high, INT8_MAX), dtype);
+  MlirValue starts_low = s_is(b, s_add(b, below, above), GT, 0);
+  MlirValue from_low = s_from(b, INT8_MIN, low);
+  MlirValue zero = s_select(b, starts_low, from_low, s_from(b, INT8_MAX, high));
+  return s_math(b, "roundeven", s_clamp(b, s_rounded(b, zero, dtype), INT8_MIN, INT8_MAX));
 }

@@ -13,6 +13,8 @@ typedef struct {
   int64_t min, max;          // the range of integer codes
 } Quantization;
 
+bool has_zero_point(Quantization q); // that is not known to be 0
+
 Shape channel_block(Shape shape, int dim);  // each index along `dim` has a block
 Shape group_block(Shape shape, Size group); // blocks lie along the last dim
 
@@ -21,6 +23,8 @@ Shape block_counts(Builder *b, Shape shape, Shape block);
 
 // One linalg.generic in the shape of `codes`, which the back end recognises.
 Tensor t_dequantize(Builder *b, Tensor codes, Quantization q, Dtype dtype);
+// `x` times the transpose of that, in the compute dtype of `x`.
+Tensor t_quantized_linear(Builder *b, Tensor x, Tensor codes, Quantization q);
 
 // `clamp(round(x * (1 / scale)) + zero_point, min, max).to(dtype)`, with each step rounded to the
 // dtype that PyTorch's promotion gives it. It takes no offset, and only whole blocks.
@@ -49,5 +53,7 @@ Tensor t_block_magnitude(Builder *b, Blocked x); // the greatest absolute value
 MlirValue s_rounded(Builder *b, MlirValue x, Dtype dtype);
 MlirValue s_step(Builder *b, MlirValue span, double steps, Dtype dtype); // their quotient, rounded
 MlirValue s_clamp(Builder *b, MlirValue x, double least, double greatest);
+// For values from `low` to `high` times the scale, as XNNPACK and KleidiAI choose it.
+MlirValue s_int8_zero_point(Builder *b, MlirValue low, MlirValue high, Dtype dtype);
 
 #endif

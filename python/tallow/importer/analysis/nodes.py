@@ -7,6 +7,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputSpec
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.node import map_arg
 
 from tallow._torch import OpOverload, TorchDispatchMode, pytree, schema_of
@@ -27,6 +28,11 @@ def op_name(op: Any) -> str:
 def example(argument: Any) -> Any:
     """The argument with each node replaced by the fake value that it had when it was traced."""
     return map_arg(argument, lambda node: node.meta.get("val"))
+
+
+def node_of(tensor: torch.Tensor) -> Node | None:
+    slot = get_proxy_slot(tensor, get_proxy_mode().tracer, None)  # type: ignore[union-attr]
+    return slot and slot.proxy.node  # type: ignore[return-value]
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

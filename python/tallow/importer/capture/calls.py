@@ -14,12 +14,13 @@ from tallow import _torch
 from tallow._call.places import ABSENT, store
 from tallow._torch import HigherOrderOperator, pytree
 from tallow.errors import CompileError
-from tallow.importer.analysis.nodes import TRACED, tensors_in
+from tallow.importer.analysis.nodes import TRACED, node_of, tensors_in
 from tallow.importer.analysis.value_numbering import EARLIER_CALL
 from tallow.importer.capture import side_effects
 from tallow.importer.capture.function_tracker import FunctionTracker, Refusal
 from tallow.importer.capture.object_tracker import ObjectTracker
 from tallow.importer.capture.side_effects import Address, Change
+from tallow.importer.passes.unwrap_subclasses import unwrap_subclasses
 from tallow.importer.tracing.export import run_tracer
 from tallow.importer.tracing.shape_env import RecordingShapeEnv, run_model
 from tallow.importer.tracing.sparse import support_sparse
@@ -134,6 +135,7 @@ def export_call(call: Call) -> Trace:
             )
     except Refusal as refusal:
         raise CompileError(str(refusal)) from None
+    unwrap_subclasses(program)
     return Trace(call, program, *found)
 
 
@@ -145,7 +147,7 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     values = [*args, *(kwargs[name] for name in names)]
     before = [pytree.tree_flatten(value) for value in values]
     tensors = (x for leaves, _ in before for x in leaves if isinstance(x, torch.Tensor))
-    arguments = list(filter(None, map(side_effects.node_of, tensors)))
+    arguments = list(filter(None, map(node_of, tensors)))
     functions = FunctionTracker(call.flipped, call.mutable)
     with ObjectTracker(call.model) as objects:
         with functions.tracking():

@@ -11,10 +11,17 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tallow._torch import is_fake, patch_default_generator, patch_module_attributes, pytree
+from tallow._torch import (
+    is_fake,
+    is_wrapper_subclass,
+    patch_default_generator,
+    patch_module_attributes,
+    pytree,
+)
 from tallow.importer.analysis.aliasing import is_plain_dense, storage_id
 from tallow.importer.analysis.diagnostics import is_machinery
-from tallow.importer.analysis.nodes import aten, op_name
+from tallow.importer.analysis.nodes import aten, node_of, op_name
+from tallow.importer.analysis.subclasses import inner_tensors
 from tallow.importer.tracing.shape_env import run_as_one_op
 from tallow.importer.tracing.sparse import support_sparse
 
@@ -65,6 +72,12 @@ def _is_asked_by_model() -> bool:
 
 def _is_real(tensor: Tensor) -> bool:
     return not is_fake(tensor) and is_plain_dense(tensor)
+
+
+def _record_inner_tensors(tensor: Tensor) -> None:
+    """The tracer misses a subclass's own reads of them, which matters if an op has made it."""
+    if is_wrapper_subclass(tensor) and (node := node_of(tensor)) and node.op != "placeholder":
+        inner_tensors(tensor)
 
 
 def _is_in_place(func: Any) -> bool:
@@ -119,6 +132,7 @@ class FunctionTracker(TorchFunctionMode):
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 self.used[id(leaf)] = leaf
+                _record_inner_tensors(leaf)
             elif isinstance(leaf, torch.Generator) and leaf is not torch.default_generator:
                 raise Refusal(
                     "compiled code cannot draw from a torch.Generator of its own: leave out "

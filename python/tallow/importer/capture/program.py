@@ -31,6 +31,7 @@ from tallow.importer.capture.sources import Sources, aliased_assignments, tensor
 from tallow.importer.capture.state import mutable_constants, separate_state
 from tallow.importer.passes.contiguous import drop_idle_contiguous
 from tallow.importer.passes.functionalize import Layouts, functionalize, with_aliases
+from tallow.importer.passes.unwrap_subclasses import unwrap_subclasses
 from tallow.importer.tracing.sparse import support_sparse_in
 
 
@@ -248,19 +249,24 @@ def _example_call(
     return Call(model, args, kwargs, dynamic_shapes, owner, names)
 
 
+def _copy_of(program: ExportedProgram) -> ExportedProgram:
+    """It shares the regions and the tensors."""
+    graph = copy.deepcopy(program.graph)
+    for node, own in zip(program.graph.nodes, graph.nodes, strict=True):
+        own.name = node.name  # A copy avoids names such as `input`, which the signature has.
+    module = torch.fx.GraphModule(program.graph_module, graph)
+    stores: Any = {"state_dict": dict(program.state_dict), "constants": dict(program.constants)}
+    return update_program(program, module, copy.deepcopy(program.graph_signature), **stores)
+
+
 def _adopt(original: ExportedProgram) -> Captured:
     entry = original.module_call_graph[0].signature
     count = original.call_spec.in_spec.child(0).num_children
     names = (entry and entry.forward_arg_names) or [f"args[{i}]" for i in range(count)]
     nesting = original.call_spec.out_spec
     support_sparse_in(original.graph_module)
-    program = with_aliases(original)
-    graph = copy.deepcopy(program.graph)
-    for node, own in zip(program.graph.nodes, graph.nodes, strict=True):
-        own.name = node.name  # A copy avoids names such as `input`, which the signature has.
-    module = torch.fx.GraphModule(program.graph_module, graph)
-    stores: Any = {"state_dict": dict(program.state_dict), "constants": dict(program.constants)}
-    program = update_program(program, module, copy.deepcopy(program.graph_signature), **stores)
+    unwrap_subclasses(program := _copy_of(original))
+    program = with_aliases(program)
     assumptions = Assumptions(settings_that_matter(program, set()))
     groups = [OutputGroup(None, nesting, range(nesting.num_leaves))]
     captured = RawCapture(program, groups, Sources.of_program(program)).finish()

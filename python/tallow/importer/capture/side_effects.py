@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import free_symbols, has_free_unbacked_symbols
 
 from tallow._call.attributes import is_constant, same_constant
 from tallow._call.places import ABSENT, Place
 from tallow._torch import is_fake, memoized_fake, pytree
 from tallow.importer.analysis.aliasing import storage_id, storages, written_in
-from tallow.importer.analysis.nodes import SYMBOLIC, TRACED, aten, is_random, tensors_in
+from tallow.importer.analysis.nodes import SYMBOLIC, TRACED, aten, is_random, node_of, tensors_in
 from tallow.importer.capture.function_tracker import Refusal
 from tallow.importer.capture.object_tracker import ObjectTracker
 from tallow.importer.capture.snapshots import Snapshot
@@ -116,11 +116,6 @@ def _fake_of(tensor: torch.Tensor) -> torch.Tensor:
     """The tracer's fake for a real tensor that an op has taken, or else the tensor."""
     fake = None if is_fake(tensor) else memoized_fake(tensor)
     return tensor if fake is None else fake
-
-
-def node_of(tensor: torch.Tensor) -> Node | None:
-    slot = get_proxy_slot(tensor, get_proxy_mode().tracer, None)  # type: ignore[union-attr]
-    return slot and slot.proxy.node  # type: ignore[return-value]
 
 
 def _is_computed(tensor: torch.Tensor) -> bool:

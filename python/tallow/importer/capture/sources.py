@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from torch.export.graph_signature import InputKind
 from tallow._call.attributes import Expectation
 from tallow._call.places import Place, Variable
 from tallow._call.weights import can_watch
-from tallow._torch import is_fake, pytree
+from tallow._torch import is_fake, is_wrapper_subclass, pytree
 from tallow.importer.analysis.aliasing import is_plain_dense, storage_id
 from tallow.importer.analysis.nodes import tensors_in
 from tallow.importer.analysis.value_numbering import literal
@@ -65,12 +66,14 @@ class Sources:
         sources = cls(tensors, {target: target.removeprefix(PREFIX) for target in tensors})
         held = [*trace.program.state_dict.values(), *trace.functions.used.values()]
         places = collections.defaultdict(list)
-        for snapshot, key, value in trace.objects.places():
+        found = [(x.place_of(key), value) for x, key, value in trace.objects.places()]
+        within = [item for place, value in found for item in _within_subclass(place, value)]
+        for place, value in found + within:
             if isinstance(value, torch.Tensor):
-                places[identity(value)].append(snapshot.place_of(key))
+                places[identity(value)].append(place)
                 held.append(value)
             elif can_watch(value):
-                sources.arrays.append((snapshot.place_of(key).name, value))
+                sources.arrays.append((place.name, value))
         sources.places = dict(places)
         sources.known = {
             identity(x): x for x in held if isinstance(x, torch.Tensor) and not is_fake(x)
@@ -86,6 +89,7 @@ class Sources:
         sources.replaced = {identity(x) for x in olds if torch.is_tensor(x)} | shared.replaced
         assigned = shared.assigned | {change.address for change in trace.changes}
         sources.expectations = trace.objects.expectations(assigned)
+        sources.expectations += [Expectation.of(*item, is_volatile=False) for item in within]
         return sources
 
     def input_keys(self, program: ExportedProgram) -> list[Hashable]:
@@ -116,6 +120,14 @@ class Sources:
             (self.names[target] for target in targets),
         )
         return next(names, "a tensor")
+
+
+def _within_subclass(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
+    """Its inner tensors and its settings. The trace read them from a fake, where none watched."""
+    for key, inner in vars(value).items() if is_wrapper_subclass(value) else ():
+        own = place.then(f"{place.name}.{key}", (getattr, "__dict__"), (operator.getitem, key))
+        yield own, inner
+        yield from _within_subclass(own, inner)
 
 
 def old_leaves(change: Change) -> list[Any]:

@@ -73,13 +73,15 @@ class Builder:
         yield
         self._indent, self._constants, self.location = outer
 
-    def op(self, name: str, operands: Sequence[Value], result_types: Sequence[str]) -> list[Value]:
+    def op(
+        self, name: str, operands: Sequence[Value], result_types: Sequence[str], attrs: str = ""
+    ) -> list[Value]:
         results = [self.fresh(type_) for type_ in result_types]
         if name in registered_ops() and operands and results:
-            text = f"torch.{name} {typed(operands)} -> {types(results)}"
+            text = f"torch.{name} {names(operands)}{attrs} : {types(operands)} -> {types(results)}"
         else:
             generic = syntax.quote(f"torch.{name}")
-            text = f"torch.operator {generic}({names(operands)})"
+            text = f"torch.operator {generic}({names(operands)}){attrs}"
             text += f" : ({types(operands)}) -> ({types(results)})"
         self.finish(assigning(results) + text)
         return results

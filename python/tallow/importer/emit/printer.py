@@ -30,6 +30,7 @@ from tallow.importer.analysis.nodes import (
 )
 from tallow.importer.analysis.sizes import size_expr
 from tallow.importer.emit import scalars, syntax
+from tallow.importer.emit.attributes import attributes_of
 from tallow.importer.emit.builder import Builder, Locations, Value, assigning, names, typed, types
 from tallow.importer.emit.syntax import BOOL, FLOAT, INT
 
@@ -199,7 +200,7 @@ class _Printer:
             "!torch.list<vtensor>" if isinstance(x, Sequence) else syntax.type_of(x)
             for x in examples
         ]
-        results = out.op(op_name(op), operands, result_types)
+        results = out.op(op_name(op), operands, result_types, attributes_of(op))
         unpacked = [
             self._unpack(result, x) if isinstance(x, Sequence) else result
             for result, x in zip(results, examples, strict=True)

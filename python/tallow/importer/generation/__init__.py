@@ -24,6 +24,7 @@ from tallow.importer.guards.specialize import SizeRules, cover_small_sizes
 from tallow.importer.interface import Interface
 from tallow.importer.module_state import ModuleState
 from tallow.importer.passes.decompose import decompose
+from tallow.importer.passes.inspect_codes import inspect_codes
 
 # The example's sizes, which differ so that the tracer takes no two for one.
 _BATCH, _TOKENS, _PAST, _SOURCE = 2, 3, 7, 5
@@ -82,6 +83,7 @@ def import_generator(model: Any, limits: Limits, source: torch.Tensor | None) ->
         signature = Interface(captured, graph, rules, state, is_callable=True).signature
         if signature.state or signature.assignments:
             raise CompileError("the model keeps state of its own, besides its cache")
+        inspect_codes([graph])
         sizes = limits.max_batch, limits.max_length
         made = {"step": functions.make_step(graph, *sizes)}
         made |= {} if source is None else {"encode": functions.make_encode(graph, *sizes)}

@@ -18,6 +18,8 @@ def _weights(graph: Graph) -> Iterator[torch.Tensor]:
     for node in graph.nodes:
         if node.meta.get("weight") and node.users:
             yield node.meta["weight"][1]
+        if "inspected" in node.meta:
+            yield node.meta["inspected"]
         for region in node.args:
             if isinstance(region, Graph):
                 yield from _weights(region)

@@ -38,6 +38,13 @@ def _masked_select_rule(mode: Any, op: OpOverload, x: torch.Tensor, mask: torch.
         return _torch.masked_select_fake_rule(mode, op, *torch.broadcast_tensors(x, mask))
 
 
+def _token_scales_rule(mode: Any, _op: OpOverload, x: torch.Tensor, _codes: torch.dtype) -> Any:
+    """PyTorch's rule gives float64 scales and int64 zero points."""
+    dtype = torch.float32 if x.dtype is torch.float16 else x.dtype
+    with mode:
+        return tuple(x.new_empty(*x.shape[:-1], 1, dtype=dtype) for _ in range(2))
+
+
 # A rule gives NotImplemented to leave a call to PyTorch.
 _RULES: dict[OpOverload, Callable[..., Any]] = {
     **dict.fromkeys(CORRECTED, _decomposed_rule),
@@ -47,6 +54,7 @@ _RULES: dict[OpOverload, Callable[..., Any]] = {
     aten.embedding_bag.default: _torch.dispatch_uncached,
     aten.embedding_bag.padding_idx: _torch.dispatch_uncached,
     aten.masked_select.default: _masked_select_rule,
+    torch.ops.quantized_decomposed.choose_qparams_per_token.default: _token_scales_rule,
     aten.slice.Tensor: clamping_slice_rule,
 }
 
