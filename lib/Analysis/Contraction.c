@@ -1,5 +1,6 @@
 // Sorts the loops of a multiply-and-add by the operands that use them.
 #include "Analysis/Contraction.h"
+#include "Analysis/Decoding.h"
 #include "Analysis/Softmax.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Integers.h"
@@ -7,7 +8,7 @@
 #include <mlir-c/AffineExpr.h>
 #include <mlir-c/BuiltinTypes.h>
 
-enum { MIN_DEPTHWISE_CHANNELS = 8, MAX_PANEL_WIDTH = 256 };
+enum { MIN_DEPTHWISE_CHANNELS = 8, MAX_PANEL_WIDTH = 256, ANY_DIM = -1 };
 
 static bool has_plain_rhs(const Generic *g) {
   for (int dim = 0; dim < rank_of(g->operands.at[1]); dim++)
@@ -19,16 +20,27 @@ static bool has_plain_rhs(const Generic *g) {
   return true;
 }
 
-bool match_contraction(Builder *b, const Generic *g, Contraction *c) {
-  if (!multiplies_and_adds(g) || !is_tensor(g->operands.at[0]) ||
-      is_half(element_of(g->operands.at[2])) || !has_plain_rhs(g))
+MlirOperation block_sum_of(MlirOperation op) {
+  MlirOpOperand use = mlirValueGetFirstUse(result(op, 0));
+  if (!get_attr(op, ATTR_DOT).ptr || mlirOpOperandIsNull(use) ||
+      !mlirOpOperandIsNull(mlirOpOperandGetNextUse(use)) || mlirOpOperandGetOperandNumber(use))
+    return (MlirOperation){0};
+  MlirOperation user = mlirOpOperandGetOwner(use);
+  return strategy_of(user) == BLOCK_SUM ? user : (MlirOperation){0};
+}
+
+bool sort_loops(Builder *b, const Generic *g, Contraction *c) {
+  if (!is_tensor(g->operands.at[0]) || !is_tensor(g->operands.at[1]) || !has_plain_rhs(g))
     return false;
   *c = (Contraction){.n = -1};
   for (int loop = 0; loop < g->loops; loop++)
     if (!g->is_reduction[loop] && uses_loop(g, 1, loop) && !uses_loop(g, 0, loop) &&
         static_extent(b, g, loop) != 1)
       c->n = loop;
-  for (int dim = 0; dim < rank_of(g->operands.at[2]); dim++) {
+  int rank = rank_of(g->operands.at[2]);
+  if (rank && block_sum_of(g->op).ptr && loop_at(g, 2, rank - 1) >= 0)
+    PUSH(b, c->k, loop_at(g, 2, --rank));
+  for (int dim = 0; dim < rank; dim++) {
     int loop = loop_at(g, 2, dim);
     if (loop >= 0 && loop != c->n)
       PUSH(b, *(uses_loop(g, 1, loop) ? &c->batch : &c->m), loop);
@@ -38,6 +50,11 @@ bool match_contraction(Builder *b, const Generic *g, Contraction *c) {
       if (g->is_reduction[loop] && (dim_with(g, 0, loop) >= 0) == is_plain)
         PUSH(b, c->k, loop);
   return true;
+}
+
+bool match_contraction(Builder *b, const Generic *g, Contraction *c) {
+  return (multiplies_and_adds(g) || (get_attr(g->op, ATTR_DOT).ptr && g->reductions)) &&
+         !is_half(element_of(g->operands.at[2])) && sort_loops(b, g, c);
 }
 
 Contraction read_contraction(Builder *b, const Generic *g) {
@@ -77,8 +94,8 @@ static MlirOperation if_in_panels(Builder *b, MlirOperation unpack, int n_dim) {
   Ints tiled =
       op_is(unpack, "linalg.unpack") ? attr_ints(b, get_attr(unpack, "inner_dims_pos")) : (Ints){0};
   int64_t width = tiled.count ? attr_ints(b, get_attr(unpack, "static_inner_tiles")).at[0] : 0;
-  bool suits = tiled.count == 1 && tiled.at[0] == n_dim && width >= 2 && width <= MAX_PANEL_WIDTH &&
-               is_power_of_two(width);
+  bool suits = tiled.count == 1 && (n_dim == ANY_DIM || tiled.at[0] == n_dim) && width >= 2 &&
+               width <= MAX_PANEL_WIDTH && is_power_of_two(width);
   return suits ? unpack : (MlirOperation){0};
 }
 
@@ -91,15 +108,26 @@ MlirOperation find_panels(Builder *b, const Generic *g, const Contraction *c) {
                                           : (MlirOperation){0};
 }
 
+bool decodes_rhs(MlirOperation op) {
+  MlirOperation source = definer(operand(op, 1));
+  while (is_reshape(source))
+    source = definer(operand(source, 0));
+  return get_attr(op, ATTR_DOT).ptr || (source.ptr && get_attr(source, ATTR_DECODE).ptr);
+}
+
 MlirOperation rhs_unpack(Builder *b, MlirOperation op) {
   Generic g = read_generic(b, op);
   Contraction c = read_contraction(b, &g);
   MlirOperation slice = definer(operand(op, 1));
   MlirOperation unpack = {0};
-  if (strategy_of(op) != WINOGRAD)
+  if (decodes_rhs(op))
+    unpack = largest_unpack(b, operand(op, 1));
+  else if (strategy_of(op) != WINOGRAD)
     unpack = find_panels(b, &g, &c);
   else if (op_is(slice, "tensor.extract_slice"))
     unpack = if_in_panels(b, definer(operand(slice, 0)), dim_with(&g, 1, c.n));
+  if (unpack.ptr && decodes_rhs(op))
+    unpack = if_in_panels(b, unpack, ANY_DIM);
   if (!unpack.ptr)
     fail(b, "this op's rhs is not in panels, as tallow-data-tiling packs it for a CPU");
   return unpack;

@@ -7,18 +7,25 @@
 // The generic's loops, by their part in result[batch, M, N] += lhs[batch, M, K] * rhs[batch, K, N].
 typedef struct {
   Ints batch, m;
-  Ints k; // outermost first: a convolution's window, then its channels
+  Ints k; // outermost first: a convolution's window or a block sum's blocks, then the channels
   int n;  // -1 if the rhs has no loop of its own, as in a depthwise convolution
 } Contraction;
 
 bool match_contraction(Builder *b, const Generic *g, Contraction *c);
+// The same for any generic with two inputs and one result, whatever its body is.
+bool sort_loops(Builder *b, const Generic *g, Contraction *c);
 // Refuses an op that is not a contraction with an N loop.
 Contraction read_contraction(Builder *b, const Generic *g);
 
 bool has_n_innermost(const Generic *g, const Contraction *c); // in the result
 
-// For a contraction that is packed for a CPU: the linalg.unpack through which it reads its rhs, and
-// the columns in each panel of that. They refuse any other op.
+// The op with the strategy BLOCK_SUM that adds up this contraction's last dimension; or null.
+MlirOperation block_sum_of(MlirOperation op);
+// Whether a contraction's rhs is computed from what is stored, by ops with ATTR_DECODE.
+bool decodes_rhs(MlirOperation op);
+
+// For a contraction that is packed for a CPU: the linalg.unpack through which it reads most of its
+// rhs, and the columns in each panel of that. They refuse any other op.
 MlirOperation rhs_unpack(Builder *b, MlirOperation op);
 int panel_width(Builder *b, MlirOperation op);
 

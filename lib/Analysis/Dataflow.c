@@ -62,7 +62,10 @@ typedef struct {
   Map weighted;    // those of them that depend on a weight
 } Constants;
 
+// A weight whose codes are out of range is refused at load, wherever it is read.
 static bool has_check(Builder *b, MlirOperation op) {
+  if (get_attr(op, ATTR_RANGE).ptr)
+    return false;
   return op_is(op, "cf.assert") || only_listed(b, ops_under(b, op), "cf.assert").count;
 }
 
@@ -73,7 +76,7 @@ static void find_in_block(Builder *b, Constants *c, MlirBlock block, bool is_nes
   for (int i = 0; i < ops.count - 1; i++) {
     MlirOperation op = ops.at[i];
     Values inputs = values_used_by(b, op);
-    bool independent = true;
+    bool independent = !get_attr(op, ATTR_DECODE).ptr;
     bool weighted = is_weight(op);
     for (int j = 0; j < inputs.count; j++) {
       independent &= is_constant(&c->independent, inputs.at[j]);

@@ -17,7 +17,8 @@ Values clone_block(Builder *b, MlirBlock block, Values arguments);
 
 bool is_weight(MlirOperation op);
 // The set of a function's ops that can run at load: the top-level ones that depend on none of its
-// arguments, and those in its branches and loops that work on weights alone.
+// arguments, and those in its branches and loops that work on weights alone. What has
+// ATTR_DECODE is not among them.
 Map find_constant_ops(Builder *b, MlirOperation function);
 bool is_constant(const Map *constant_ops, MlirValue value);
 

@@ -1,5 +1,6 @@
 // Builds tensor.empty, tensor.splat, reshapes, linalg.generic, and reads and writes of elements.
 #include "Analysis/Generate.h"
+#include "Analysis/Sizes.h"
 #include "Support/Scalar.h"
 
 #include <mlir-c/AffineExpr.h>
@@ -55,6 +56,51 @@ MlirValue reshape_vector(Builder *b, MlirValue tensor, MlirType type, Values siz
   return build_value_with(b, "tensor.expand_shape", type, operands, attrs);
 }
 
+MlirValue split_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, int64_t inner) {
+  Ints old_shape = shape_of(b, tensor);
+  Ints shape = {0};
+  Attributes groups = {0};
+  for (int i = 0; i < old_shape.count; i++) {
+    MlirAttribute dims[] = {int_attr(b, 64, shape.count), int_attr(b, 64, shape.count + 1)};
+    PUSH(b, groups, array_attr(b, (Attributes){dims, 1 + (i == dim)}));
+    if (i == dim)
+      PUSH(b, shape, old_shape.at[i] / inner);
+    PUSH(b, shape, i == dim ? inner : old_shape.at[i]);
+  }
+  Values operands = VALUES(tensor);
+  APPEND(b, operands, dynamic_sizes_of(b, known_sizes, tensor));
+  return build_value_with(b, "tensor.expand_shape", tensor_type(shape, element_of(tensor)),
+                          operands,
+                          ATTRS({"reassociation", array_attr(b, groups)},
+                                {"static_output_shape", dense_i64_attr(b, shape)}));
+}
+
+MlirValue pad_dim(Builder *b, MlirValue tensor, int dim, int64_t size, MlirValue element) {
+  Ints shape = shape_of(b, tensor);
+  if (shape.at[dim] == size)
+    return tensor;
+  Ints low = {NEW(b, int64_t, shape.count), shape.count};
+  Ints high = COPY(b, low);
+  high.at[dim] = size - shape.at[dim];
+  shape.at[dim] = size;
+  Attrs attrs =
+      ATTRS({"static_low", dense_i64_attr(b, low)}, {"static_high", dense_i64_attr(b, high)});
+  MlirOperation pad = build_op(b, (OpSpec){"tensor.pad", VALUES(tensor),
+                                           TYPES(tensor_type(shape, type_of(element))), attrs,
+                                           INTS(1, 0, 0), .regions = 1});
+  fill_padding(b, pad, element);
+  return result(pad, 0);
+}
+
+void fill_padding(Builder *b, MlirOperation pad, MlirValue element) {
+  Types indices = {0};
+  while (indices.count < rank_of(result(pad, 0)))
+    PUSH(b, indices, index_type(b));
+  Cursor saved = move_to_end(b, add_block(b, pad, 0, indices));
+  build_effect(b, "tensor.yield", VALUES(element));
+  b->cursor = saved;
+}
+
 static Generator enter(Builder *b, OpSpec spec, Types arguments) {
   MlirOperation op = build_op(b, spec);
   MlirBlock body = add_block(b, op, 0, arguments);
@@ -82,7 +128,14 @@ Generator begin_generic(Builder *b, Values operands, const MlirAffineMap *maps, 
   return enter(b, spec, elements);
 }
 
-static MlirAffineMap indexing_map(Builder *b, int rank, Ints loops) {
+Ints first_dims(Builder *b, int count) {
+  Ints dims = {0};
+  while (dims.count < count)
+    PUSH(b, dims, dims.count);
+  return dims;
+}
+
+MlirAffineMap indexing_map(Builder *b, int rank, Ints loops) {
   MlirAffineExpr *indices = NEW(b, MlirAffineExpr, loops.count);
   for (int dim = 0; dim < loops.count; dim++)
     indices[dim] = loops.at[dim] < 0 ? mlirAffineConstantExprGet(b->context, 0)
@@ -101,12 +154,15 @@ Generator begin_generator(Builder *b, Values sizes, MlirType element, Values inp
   return begin_generic(b, operands, maps, (Ints){0});
 }
 
+MlirValue build_index(Builder *b, int loop) {
+  return build_value_with(b, "linalg.index", index_type(b), (Values){0},
+                          ATTRS({"dim", int_attr(b, 64, loop)}));
+}
+
 Generator begin_generate(Builder *b, Values sizes, MlirType element) {
   Generator g = begin_generator(b, sizes, element, (Values){0}, NULL);
   for (int dim = 0; dim < sizes.count; dim++)
-    PUSH(b, g.position,
-         build_value_with(b, "linalg.index", index_type(b), (Values){0},
-                          ATTRS({"dim", int_attr(b, 64, dim)})));
+    PUSH(b, g.position, build_index(b, dim));
   return g;
 }
 

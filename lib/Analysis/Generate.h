@@ -4,6 +4,7 @@
 #define TALLOW_ANALYSIS_GENERATE_H
 
 #include "Support/Inspect.h"
+#include "Support/Map.h"
 
 #include <mlir-c/AffineMap.h>
 
@@ -13,6 +14,16 @@ MlirValue build_splat(Builder *b, Values sizes, MlirValue element);
 MlirValue cast_to_type(Builder *b, MlirValue tensor, MlirType type);
 // Reshapes from or to a vector. `sizes` are those that `type` leaves open, if this is an expansion.
 MlirValue reshape_vector(Builder *b, MlirValue tensor, MlirType type, Values sizes);
+
+// These two are for a dimension of static size. The first makes two of it.
+MlirValue split_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, int64_t inner);
+MlirValue pad_dim(Builder *b, MlirValue tensor, int dim, int64_t size, MlirValue element);
+void fill_padding(Builder *b, MlirOperation pad, MlirValue element); // gives the op its body
+
+Ints first_dims(Builder *b, int count); // 0, 1, 2 ...
+// For an op with `rank` loops: `loops` has the one that indexes each dimension, or -1 for index 0.
+MlirAffineMap indexing_map(Builder *b, int rank, Ints loops);
+MlirValue build_index(Builder *b, int loop); // in the body of a linalg.generic
 
 // An op whose body gives one element. Each `begin` moves the cursor into that body.
 typedef struct {

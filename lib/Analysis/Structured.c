@@ -102,6 +102,15 @@ int64_t static_iterations(Builder *b, const Generic *g, Ints loops) {
   return product;
 }
 
+int64_t block_of_index(MlirAffineExpr index) {
+  bool is_blocked = mlirAffineExprIsAFloorDiv(index) &&
+                    mlirAffineExprIsADim(mlirAffineBinaryOpExprGetLHS(index)) &&
+                    mlirAffineExprIsAConstant(mlirAffineBinaryOpExprGetRHS(index));
+  int64_t block =
+      is_blocked ? mlirAffineConstantExprGetValue(mlirAffineBinaryOpExprGetRHS(index)) : 1;
+  return block > 0 ? block : 1;
+}
+
 Ints loops_of_kind(Builder *b, const Generic *g, bool are_reductions) {
   Ints loops = {0};
   for (int loop = 0; loop < g->loops; loop++)
@@ -113,6 +122,20 @@ Ints loops_of_kind(Builder *b, const Generic *g, bool are_reductions) {
 bool only_copies(const Generic *g) {
   MlirOperation first = mlirBlockGetFirstOperation(g->body);
   return !g->reductions && op_is(first, "linalg.yield") && operand_count(first) == 1;
+}
+
+bool may_trap(Builder *b, MlirOperation generic) {
+  static const char divisions[] = "arith.ceildivsi arith.ceildivui arith.divsi arith.divui "
+                                  "arith.floordivsi arith.remsi arith.remui";
+  Ops body = ops_in(b, body_of(generic));
+  for (int i = 0; i < body.count; i++) {
+    int64_t divisor = 0;
+    if (!is_listed(body.at[i], "arith. math. linalg.") ||
+        (is_listed(body.at[i], divisions) &&
+         !(constant_int(operand(body.at[i], 1), &divisor) && divisor > 0)))
+      return true;
+  }
+  return false;
 }
 
 // Whether `value` is the body's argument at `position`, or that argument widened.

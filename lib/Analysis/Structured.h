@@ -28,10 +28,15 @@ void find_extent(Builder *b, const Generic *g, int loop, int *position, int *dim
 int64_t static_extent(Builder *b, const Generic *g, int loop);       // or DYNAMIC
 int64_t static_iterations(Builder *b, const Generic *g, Ints loops); // or DYNAMIC
 
+// B for an index `loop floordiv B`, and 1 for any other.
+int64_t block_of_index(MlirAffineExpr index);
+
 Ints loops_of_kind(Builder *b, const Generic *g, bool are_reductions);
 
 // Whether the body yields one of its inputs unchanged.
 bool only_copies(const Generic *g);
+// Whether the body does more than arithmetic that is safe on any values.
+bool may_trap(Builder *b, MlirOperation generic);
 // Whether the body adds the product of its two inputs, which it may widen, to its result.
 bool multiplies_and_adds(const Generic *g);
 

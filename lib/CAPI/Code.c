@@ -4,6 +4,7 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Inspect.h"
 #include "Support/Map.h"
+#include "Target/LLVM/EmulateDots.h"
 #include "Target/LLVM/SharedObject.h"
 
 #include <string.h>
@@ -68,10 +69,15 @@ static bool is_for_gpu(MlirOperation module) {
   return get_attr(module, "gpu.container_module").ptr;
 }
 
-// Code that only launches a GPU's kernels gains nothing from needing the newest CPU.
+// Code that only launches a GPU's kernels gains nothing from needing the newest CPU, nor does other
+// code from needing dot instructions that it does not use.
 static Cpu cpu_for(Builder *b, MlirOperation module, const char *name, const char *triple) {
   Cpu cpu = find_cpu(b, name, triple);
-  return is_for_gpu(module) ? find_cpu(b, "generic", cpu.triple) : cpu;
+  if (is_for_gpu(module))
+    return find_cpu(b, "generic", cpu.triple);
+  if (cpu.target->only_adds_dots && !find_missing_dots(b, module, without_dots(cpu.target)).count)
+    cpu.target = without_dots(cpu.target);
+  return cpu;
 }
 
 typedef struct {
@@ -120,12 +126,28 @@ bool tallow_program_write_shared_object(TallowProgram *program, const char *cpu,
 
 typedef LIST(const char *) Names;
 
-// One name for each target in the list.
-static Names list_cpus(Builder *b, const char *cpus, const char *triple) {
+// Whether it has tensors of 8-bit integers, in the torch dialect or the builtin one.
+static bool has_bytes(Builder *b, MlirOperation module) {
+  Ops ops = ops_under(b, module);
+  Map seen = {0};
+  for (int i = 0; i < ops.count; i++)
+    for (int j = 0; j < operand_count(ops.at[i]); j++) {
+      MlirType type = type_of(operand(ops.at[i], j));
+      const char *text = map_get(&seen, type.ptr) ? "" : type_text(b, type);
+      if (strstr(text, "i8>") || strstr(text, "int8>"))
+        return true;
+      map_put(b, &seen, type.ptr, type.ptr);
+    }
+  return false;
+}
+
+// One name for each target in the list that would give this program other code.
+static Names list_cpus(Builder *b, MlirOperation module, const char *cpus, const char *triple) {
   if (!cpus || !*cpus) {
     bool is_x86 = strcmp(find_cpu(b, "host", NULL).target->architecture->name, "x86_64") == 0;
-    cpus = triple && *triple ? "generic" : is_x86 ? "host,avx2,avx512" : "host";
+    cpus = triple && *triple ? "generic" : is_x86 ? "host,avx2,avx512,avx512vnni" : "host";
   }
+  bool may_use_dots = has_bytes(b, module);
   Names names = {0};
   Map seen = {0};
   for (const char *next = cpus; next; next = *next ? next + 1 : NULL) {
@@ -135,6 +157,7 @@ static Names list_cpus(Builder *b, const char *cpus, const char *triple) {
     if (!*name || (*next && *next != ','))
       fail(b, "there is no CPU target '%s': a list has names, separated by commas", cpus);
     const CpuTarget *target = find_cpu(b, name, triple).target;
+    target = may_use_dots ? target : without_dots(target);
     if (!map_get(&seen, target))
       PUSH(b, names, name);
     map_put(b, &seen, target, target);
@@ -154,7 +177,7 @@ typedef struct {
 
 static void visit_cpus(Builder *b, void *data) {
   const Job *job = data;
-  Names names = list_cpus(b, job->cpus, job->triple);
+  Names names = list_cpus(b, mlirModuleGetOperation(job->program->module), job->cpus, job->triple);
   for (int i = 0; i < names.count; i++)
     job->visit(names.at[i], job->user);
 }
@@ -181,7 +204,7 @@ static const char *write_build(Builder *b, const Job *job, Cpu cpu) {
 
 static void write_builds(Builder *b, void *data) {
   Job *job = data;
-  Names names = list_cpus(b, job->cpus, job->triple);
+  Names names = list_cpus(b, mlirModuleGetOperation(job->program->module), job->cpus, job->triple);
   if (names.count > MAX_BUILDS)
     fail(b, "a module can have builds for at most %d CPUs", MAX_BUILDS);
   Map paths = {0}; // by target

@@ -7,6 +7,9 @@
 static inline int64_t ceil_div(int64_t x, int64_t y) { return x / y + (x % y > 0); }
 static inline int64_t round_up(int64_t x, int64_t y) { return ceil_div(x, y) * y; }
 static inline int64_t smaller(int64_t x, int64_t y) { return x < y ? x : y; }
+static inline int64_t common_divisor(int64_t x, int64_t y) {
+  return y ? common_divisor(y, x % y) : x;
+}
 static inline bool is_power_of_two(int64_t x) { return x > 0 && !(x & (x - 1)); }
 // For choosing by size: a DYNAMIC one counts as `instead`.
 static inline int64_t known_or(int64_t size, int64_t instead) {

@@ -13,7 +13,7 @@ enum { YMM = 0x6, ZMM = 0xe6 };
 
 typedef struct {
   const char *name;
-  unsigned leaf, word, bit, saved_registers;
+  unsigned leaf, subleaf, word, bit, saved_registers;
 } Feature;
 
 static const Feature osxsave = {.name = "osxsave", .leaf = 1, .word = ECX, .bit = 27};
@@ -36,11 +36,14 @@ static const Feature features[] = {
     {.name = "avx512cd", .leaf = 7, .word = EBX, .bit = 28, .saved_registers = ZMM},
     {.name = "avx512bw", .leaf = 7, .word = EBX, .bit = 30, .saved_registers = ZMM},
     {.name = "avx512vl", .leaf = 7, .word = EBX, .bit = 31, .saved_registers = ZMM},
+    {.name = "avx512vnni", .leaf = 7, .word = ECX, .bit = 11, .saved_registers = ZMM},
+    {.name = "avxvnni", .leaf = 7, .subleaf = 1, .word = EAX, .bit = 4, .saved_registers = YMM},
 };
 
 static bool is_listed(const Feature *feature) {
   unsigned words[4] = {0};
-  __get_cpuid_count(feature->leaf, 0, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
+  __get_cpuid_count(feature->leaf, feature->subleaf, &words[EAX], &words[EBX], &words[ECX],
+                    &words[EDX]);
   return words[feature->word] >> feature->bit & 1;
 }
 
@@ -61,10 +64,15 @@ static bool has_feature(const char *name) {
 }
 
 #elif defined(__aarch64__)
+#include <sys/auxv.h>
 
 const char *cpu_architecture(void) { return "aarch64"; }
 
-static bool has_feature(const char *name) { return strcmp(name, "neon") == 0; }
+static bool has_feature(const char *name) {
+  return strcmp(name, "neon") == 0 ||
+         (strcmp(name, "dotprod") == 0 && getauxval(AT_HWCAP) & HWCAP_ASIMDDP) ||
+         (strcmp(name, "i8mm") == 0 && getauxval(AT_HWCAP2) & HWCAP2_I8MM);
+}
 
 #else
 #error "Tallow runs on x86-64 and AArch64"

@@ -16,6 +16,7 @@ static const char *const strategies[] = {
     [TILED_MATMUL] = "tiled_matmul",
     [UNTILED_MATMUL] = "untiled_matmul",
     [SPLIT_K] = "split_k",
+    [BLOCK_SUM] = "block_sum",
     [REMATERIALIZE] = "rematerialize",
     NULL,
 };
@@ -110,6 +111,26 @@ static bool is_range(Builder *b, const AttributeUse *use, MlirType subject) {
   return range.count == 2 && range.at[0] <= range.at[1];
 }
 
+static bool has_integers(Builder *b, MlirOperation op, Ints widths) {
+  bool matches = operand_count(op) == widths.count;
+  for (int i = 0; matches && i < widths.count; i++)
+    matches = is_tensor(operand(op, i)) &&
+              same_type(element_of(operand(op, i)), int_type(b, (int)widths.at[i]));
+  return matches && result_count(op) == 1;
+}
+
+static bool is_dot(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)subject;
+  Ints dot = attr_ints(b, use->value);
+  return dot.count == 2 && (dot.at[0] == 0 || dot.at[0] == 1) && dot.at[1] > 0 &&
+         dot.at[1] <= UINT8_MAX && has_integers(b, use->op, INTS(32, 32, 32));
+}
+
+static bool has_four_bytes(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)subject;
+  return has_integers(b, use->op, INTS(8, 8, 8, 8, 32));
+}
+
 static bool is_strategy(Builder *b, const AttributeUse *use, MlirType subject) {
   (void)b, (void)subject;
   return strategy_of(use->op) != NO_STRATEGY;
@@ -156,6 +177,11 @@ static const struct {
     {ATTR_SORT, UNIT, .expected = "a unit"},
     {ATTR_STRATEGY, STRING, .op = "linalg.generic", .check = is_strategy,
      .expected = "the name of a strategy, on a linalg.generic"},
+    {ATTR_DOT, INTEGERS, .op = "linalg.generic", .check = is_dot,
+     .expected = "a position and a greatest byte, on a linalg.generic with two inputs of i32"},
+    {ATTR_QUADS, UNIT, .op = "linalg.generic", .check = has_four_bytes,
+     .expected = "a unit on a linalg.generic from four inputs of i8 to i32"},
+    {ATTR_DECODE, UNIT, .expected = "a unit"},
     {ATTR_SPARSE, INTEGERS, .op = "linalg.generic", .expected = "an array on a linalg.generic"},
     {ATTR_KERNEL, UNIT, .op = "func.func", .expected = "a unit on a function"},
     {ATTR_CONFIG, .has_type = mlirAttributeIsADictionary, .op = "func.func", .check = is_config,

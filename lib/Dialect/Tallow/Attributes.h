@@ -29,7 +29,8 @@ enum { KEY_BLOCK = 64 };
 // On a linalg.generic: it gives `source[indices[i], j, k...]`, where `indices` is its one input,
 // and the last op of its body extracts from `source`.
 #define ATTR_BATCH_GATHER "tallow.batch_gather"
-// On a linalg.generic that dequantises its first input: the least and the greatest of those codes.
+// On a linalg.generic that dequantises or packs its first input: the least and the greatest of
+// those codes.
 #define ATTR_RANGE "tallow.range"
 #define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
 // On an scf.for that carries a tensor and an accumulator: it is an associative scan.
@@ -40,6 +41,15 @@ enum { KEY_BLOCK = 64 };
 
 // On a linalg.generic, ahead of fusion:
 #define ATTR_STRATEGY "tallow.strategy" // see Strategy
+// It is a contraction of quads, which are four bytes in an i32: its body adds up their four
+// products. array<i64: the position of the operand whose bytes are unsigned, the greatest of those
+// bytes>.
+#define ATTR_DOT "tallow.dot"
+// Its four inputs are neighbouring bytes of one tensor, and it gives their quad.
+#define ATTR_QUADS "tallow.quads"
+// On any op, or a kernel's call: it decodes a narrow weight, so it is never hoisted. Every reader
+// computes it again, and a matmul does so in its inner loop.
+#define ATTR_DECODE "tallow.decode"
 // It is an SpMM (see Spmm.h): array<i64: the dense operand's TokenLayout, the result's, the
 // multiple that the sparse rows are padded to>.
 #define ATTR_SPARSE "tallow.sparse"
@@ -88,6 +98,7 @@ typedef enum {
   TILED_MATMUL,   // on a GPU, through shared memory
   UNTILED_MATMUL, // on a GPU, as a reduction for each result: a GEMV
   SPLIT_K,        // on a GPU, several workgroups share each result's terms
+  BLOCK_SUM,      // it scales and adds up its first input, an ATTR_DOT's sums for each block of K
   REMATERIALIZE,  // every reader computes it again
 } Strategy;
 

@@ -31,7 +31,9 @@ static const struct {
   const char *const *names;
 } keys[] = {
     {"kind", FIELD(kind), .names = kernel_kinds},
-    {"instruction", FIELD(instruction), NAMES("fma", "mma", "wgmma")},
+    {"instruction", FIELD(instruction),
+     NAMES("fma", "mma", "wgmma", "portable", "vpmaddwd", "vpmaddubsw", "vpdpbusd", "sdot",
+           "usdot")},
     {"mr", FIELD(tile.mr), .most = 128},
     {"nr", FIELD(tile.nr), .most = 256},
     {"kc", FIELD(tile.kc), .most = 1 << 20},

@@ -22,7 +22,19 @@ typedef enum {
 
 extern const char *const kernel_kinds[]; // their names
 
-typedef enum { FMA = 1, MMA_SYNC, WGMMA } MatmulInstruction;
+typedef enum {
+  // A GPU's, the best last.
+  FMA = 1,
+  MMA_SYNC,
+  WGMMA,
+  // A CPU's, for integers: see Target/Description/Dots.c.
+  PORTABLE,
+  VPMADDWD,
+  VPMADDUBSW,
+  VPDPBUSD,
+  SDOT,
+  USDOT,
+} MatmulInstruction;
 enum { ADJACENT = 1, INTERLEAVED };
 enum { RECOMPUTED = 1, SHARED_MEMORY };
 

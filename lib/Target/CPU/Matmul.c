@@ -4,9 +4,10 @@
 // epilogue. Neighbouring tasks take the other tiles of a block of MC rows past the same columns,
 // which stay in the cache, and prefetch the next block of columns bit by bit.
 #include "Target/CPU/Matmul.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Integers.h"
 
-enum { MAX_EPILOGUE_VECTORS = 3 };
+enum { MAX_EPILOGUE_VECTORS = 3, DECODING_UNROLL = 8 };
 
 static void set_k(PackedMatmul *p, Indices k) {
   for (int i = 0; i < k.count; i++)
@@ -34,6 +35,59 @@ static Indices rhs_position(Microkernel *u, const Index *column, Indices k) {
                       view.ptr == p->unpack.ptr ? at : picked_index(u->e, view, at));
 }
 
+static MlirValue decoded_rhs(Microkernel *u, const Index *column, Indices k) {
+  PackedMatmul *p = (PackedMatmul *)u;
+  p->v.loops.at[p->v.c.n] = column;
+  set_k(p, k);
+  return matmul_operand(&p->v, 1).value;
+}
+
+static Indices start_of_panel(Microkernel *u, const Index *column, Indices k) {
+  (void)k;
+  return COPY(u->e->b, INDICES(ix_div(u->e->a, column, ix_constant(u->e->a, u->panel_width))));
+}
+
+static void move_to_block(PackedMatmul *p, const Index *row, const Index *column, Indices k) {
+  set_row(p, row);
+  p->v.loops.at[p->v.c.n] = column;
+  set_k(p, k);
+}
+
+static MlirValue begin_block(Microkernel *u, const Index *row, const Index *column, Indices k) {
+  move_to_block((PackedMatmul *)u, row, column, k);
+  return matmul_operand(&((PackedMatmul *)u)->v, 2).value;
+}
+
+static MlirValue end_block(Microkernel *u, const Index *row, const Index *column, Indices k,
+                           MlirValue sums, MlirValue stored) {
+  move_to_block((PackedMatmul *)u, row, column, k);
+  return add_block_sum(&((PackedMatmul *)u)->v, sums, stored);
+}
+
+// Unrolling further makes the shifts that decode a word of codes constants.
+static void prepare_decoding(PackedMatmul *p) {
+  Microkernel *u = &p->u;
+  Emitter *e = u->e;
+  MlirOperation op = p->v.g.op;
+  u->decode_rhs = decoded_rhs;
+  u->rhs = start_of_panel;
+  int64_t stored = ix_static(ix_product(e->a, u->packed->sizes));
+  int64_t steps = ix_static(ix_mul(e->a, p->v.k, p->v.n));
+  if (stored > 0 && steps > stored)
+    u->step_bits = (int)ceil_div(u->step_bits * stored, steps);
+  if (get_attr(op, ATTR_DOT).ptr)
+    u->quads = read_dot_product(e, p->kernel->target, &p->kernel->config, op);
+  if (block_sum_of(op).ptr) {
+    u->begin_block = begin_block;
+    u->end_block = end_block;
+  }
+  int64_t innermost = known_or(ix_static(u->k.at[u->k.count - 1]), INT64_MAX);
+  bool is_narrow = u->step_bits < 8 * stored_bytes(e, u->packed);
+  if (is_narrow && innermost >= DECODING_UNROLL &&
+      (u->tile.kc % DECODING_UNROLL == 0 || u->tile.kc >= innermost))
+    u->unroll = DECODING_UNROLL;
+}
+
 PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {
   Emitter *e = k->e;
   MlirOperation op = contractions_in(e->b, k->ops).at[0];
@@ -53,8 +107,12 @@ PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {
       .panel_width = panel,
       .lhs = lhs_element,
       .rhs = rhs_position,
+      .unroll = K_UNROLL,
       .first_acc_row = zero,
   };
+  p.u.step_bits = 8 * stored_bytes(e, p.u.packed);
+  if (decodes_rhs(op))
+    prepare_decoding(&p);
   return p;
 }
 
@@ -121,8 +179,8 @@ static void prefetch_epilogue(PackedMatmul *p, TileRows rows, const Index *n_til
   Loop loop = open_loop(e, whole_span(e, rows.count), (Values){0});
   set_row(p, ix_add(e->a, rows.first, loop.counter));
   p->v.loops.at[p->v.c.n] = ix_scale(e->a, n_tile, p->u.tile.nr);
-  Indices at = operand_index(e, &p->v.g, 2, p->v.loops);
-  at = forward_index(e, result(p->v.g.op, 0), at, k->results.at[0]);
+  Indices at =
+      forward_index(e, result(p->v.sum.op, 0), matmul_result_index(&p->v), k->results.at[0]);
   for (int i = 0; i < buffers.count; i++)
     prefetch_elements(e, buffers.at[i], offset_in(e, k->outputs.at[0], at), p->u.tile.nr, 0);
   close_loop(e, &loop, (Values){0});
@@ -146,7 +204,7 @@ static MlirValue emit_tile(PackedMatmul *p, TileRows rows, const Index *n_tile, 
 static PackedMatmul begin_matmul(KernelCode *k, RegisterTile tile) {
   PackedMatmul p = read_packed_matmul(k, tile);
   Indices sizes = INDICES(ix_constant(k->e->a, tile.mr), ix_constant(k->e->a, tile.nr));
-  p.u.accs = scratch_buffer(k, result(p.v.g.op, 0), sizes);
+  p.u.accs = scratch_buffer(k, result(p.v.sum.op, 0), sizes);
   return p;
 }
 
@@ -173,7 +231,7 @@ static void emit_task(PackedMatmul *p, Indices grid, const Index *number, int nc
   set_loops(&p->v, p->v.c.batch, task.at[0]);
   TileRows rows = rows_of_tile(&p->u, m_tile);
 
-  const Index *iterations = ix_scale(a, ix_div(a, p->v.k, ix_constant(a, K_UNROLL)), task_tiles);
+  const Index *iterations = ix_scale(a, ix_div(a, p->v.k, ix_constant(a, p->u.unroll)), task_tiles);
   const Index *share = ix_mul(a, iterations, share_prefetching(&p->u, grid.at[3]));
   MlirValue ahead = panel_address(&p->u, ix_scale(a, ix_offset(a, task.at[2], 1), nc));
   ahead = offset_pointer(e->b, ahead, ix_value(a, ix_mul(a, share, task.at[3])));

@@ -46,22 +46,44 @@ static void prefetch_own_panels(Tile *tile, int steps) {
                       steps * u->panel_width, u->prefetch_bytes);
 }
 
-// One outer product. `state` holds the accumulators, row by row, and then the prefetch pointer.
-static void rank_one_update(Tile *tile, Values state) {
+static void prefetch_behind_load(Emitter *e, const Buffer *buffer, const Index *offset,
+                                 void *data) {
+  prefetch_elements(e, buffer, offset, 1, ((const Microkernel *)data)->prefetch_bytes);
+}
+
+static Values rhs_vectors(Tile *tile, bool prefetches) {
   Microkernel *u = tile->u;
   Emitter *e = u->e;
   Values rhs = {0};
   e->lanes = u->lanes;
+  e->on_load_data = u;
   for (int j = 0; j < tile->columns.count; j++) {
-    Indices at = u->rhs(u, ix_add(e->a, tile->columns.at[j], tile->lane), tile->k);
-    PUSH(e->b, rhs, promoted(u, load_element(e, u->packed, at)));
+    const Index *columns = ix_add(e->a, tile->columns.at[j], tile->lane);
+    if (u->decode_rhs && prefetches && j % (u->panel_width / u->lanes) == 0)
+      e->on_vector_load = prefetch_behind_load;
+    Val vector = u->decode_rhs ? (Val){u->decode_rhs(u, columns, tile->k)}
+                               : load_element(e, u->packed, u->rhs(u, columns, tile->k));
+    e->on_vector_load = NULL;
+    PUSH(e->b, rhs, broadcast_to(e->b, promoted(u, vector), u->lanes));
   }
   e->lanes = 1;
+  return rhs;
+}
+
+static MlirValue lhs_vector(void *data, int row) {
+  Tile *tile = data;
+  Microkernel *u = tile->u;
+  return broadcast_to(u->e->b, promoted(u, u->lhs(u, tile->rows.at[row], tile->k)), u->lanes);
+}
+
+// One outer product. `state` holds the accumulators, row by row, and at its end the prefetch
+// pointer.
+static void rank_one_update(Tile *tile, Values rhs, Values state) {
   for (int i = 0; i < tile->rows.count; i++) {
-    Val element = u->lhs(u, tile->rows.at[i], tile->k);
-    MlirValue lhs = broadcast_to(e->b, promoted(u, element), u->lanes);
+    MlirValue lhs = lhs_vector(tile, i);
     for (int j = 0; j < rhs.count; j++)
-      state.at[i * rhs.count + j] = s_fma(e->b, lhs, rhs.at[j], state.at[i * rhs.count + j]);
+      state.at[i * rhs.count + j] =
+          s_fma(tile->u->e->b, lhs, rhs.at[j], state.at[i * rhs.count + j]);
   }
 }
 
@@ -73,15 +95,23 @@ static Values innermost_loop(Tile *tile, Span iterations, int unroll, Values sta
   Loop loop = open_loop(e, iterations, state);
   state = (Values){0};
   APPEND(e->b, state, loop.carried);
+  Pending pending = {0};
   for (int i = 0; i < unroll; i++) {
     tile->k.at[tile->k.count - 1] = ix_offset(e->a, ix_scale(e->a, loop.counter, unroll), i);
     int line_steps =
         (int)ceil_div(CACHE_LINE, (int64_t)u->panel_width * stored_bytes(e, u->packed));
-    if (u->prefetch_bytes && i % line_steps == 0)
+    bool prefetches = u->prefetch_bytes && i % line_steps == 0;
+    if (prefetches && !u->decode_rhs)
       prefetch_own_panels(tile, line_steps);
-    rank_one_update(tile, state);
+    Values rhs = rhs_vectors(tile, prefetches);
+    if (u->quads.dot)
+      add_dot_products(&u->quads, (QuadStep){tile->rows.count, lhs_vector, tile, rhs}, state,
+                       &pending);
+    else
+      rank_one_update(tile, rhs, state);
   }
-  if (unroll == K_UNROLL && u->prefetch_step.ptr) {
+  add_pending(&u->quads, state, &pending);
+  if (unroll == u->unroll && u->prefetch_step.ptr) {
     MlirValue *ahead = &state.at[state.count - 1];
     for (int64_t line = 0; line < u->prefetch_lines; line++)
       prefetch(e->b, offset_pointer(e->b, *ahead, s_i64(e->b, line * CACHE_LINE)), 2);
@@ -99,7 +129,7 @@ static Values sum_in_registers(Tile *tile, int level, Span span, Values state) {
     return close_loop(e, &loop, sum_in_registers(tile, level + 1, span, loop.carried));
   }
   int64_t length = ix_static(span.extent);
-  int unroll = length > 0 && length < K_UNROLL ? (int)length : K_UNROLL;
+  int unroll = length > 0 && length < tile->u->unroll ? (int)length : tile->u->unroll;
   const Index *size = ix_constant(e->a, unroll);
   Span iterations = {ix_div(e->a, span.begin, size), ix_div(e->a, span.end, size),
                      ix_div(e->a, span.extent, size)};
@@ -118,7 +148,7 @@ static void store_accs(Tile *tile, Values state, bool adds) {
   Emitter *e = u->e;
   int vectors = tile->columns.count;
   e->lanes = u->lanes;
-  for (int i = 0; i < state.count - 1; i++) {
+  for (int i = 0; i < tile->rows.count * vectors; i++) {
     Indices at = INDICES(ix_offset(e->a, u->first_acc_row, i / vectors),
                          ix_offset(e->a, tile->lane, (int64_t)(i % vectors) * u->lanes));
     MlirValue acc = state.at[i];
@@ -126,24 +156,45 @@ static void store_accs(Tile *tile, Values state, bool adds) {
       MlirValue stored = load_element(e, u->accs, at).value;
       // Or LLVM would keep these in registers too, and spill them around every block.
       set_attr(definer(stored), "volatile_", unit_attr(e->b));
-      acc = s_add(e->b, stored, acc);
+      const Index *columns = ix_add(e->a, tile->columns.at[i % vectors], tile->lane);
+      acc = u->end_block
+                ? u->end_block(u, tile->rows.at[i / vectors], columns, tile->k, acc, stored)
+                : s_add(e->b, stored, acc);
     }
     store_element(e, u->accs, at, (Val){acc});
   }
   e->lanes = 1;
 }
 
-static Values zero_state(const Tile *tile, MlirValue ahead) {
+static Values zeros(const Tile *tile, MlirType type, int count) {
   Builder *b = tile->u->e->b;
-  MlirValue zero = s_float(b, vector_type(tile->u->lanes, tile->u->acc_type), 0);
+  MlirValue zero = s_int(b, vector_type(tile->u->lanes, type), 0);
   Values state = {0};
-  for (int i = 0; i < tile->rows.count * tile->columns.count; i++)
+  while (state.count < count)
     PUSH(b, state, zero);
-  PUSH(b, state, ahead);
+  return state;
+}
+
+static Values initial_state(const Tile *tile, MlirValue ahead) {
+  Microkernel *u = tile->u;
+  Emitter *e = u->e;
+  int vectors = tile->columns.count;
+  int extra = u->quads.dot ? extra_sums(&u->quads, tile->rows.count, vectors) : 0;
+  Values state = zeros(tile, u->acc_type, tile->rows.count * vectors + extra);
+  e->lanes = u->lanes;
+  for (int i = 0; u->begin_block && i < tile->rows.count * vectors; i++) {
+    const Index *columns = ix_add(e->a, tile->columns.at[i % vectors], tile->lane);
+    state.at[i] = broadcast_to(
+        e->b, u->begin_block(u, tile->rows.at[i / vectors], columns, tile->k), u->lanes);
+  }
+  e->lanes = 1;
+  PUSH(e->b, state, ahead);
   return state;
 }
 
 static bool is_one_block(const Microkernel *u, int level) {
+  if (u->end_block)
+    return level > 0;
   Indices inner = {u->k.at + level, u->k.count - level};
   return known_or(ix_static(ix_product(u->e->a, inner)), INT64_MAX) <= u->tile.kc;
 }
@@ -165,7 +216,9 @@ static MlirValue sum_in_blocks(Tile *tile, int level, MlirValue ahead) {
     ahead = sum_in_blocks(tile, level + 1, ahead);
   } else {
     Span span = fits ? terms : block_within(e, terms, loop.counter, u->tile.kc);
-    Values state = sum_in_registers(tile, level, span, zero_state(tile, ahead));
+    Values state = sum_in_registers(tile, level, span, initial_state(tile, ahead));
+    if (u->quads.dot)
+      settle_sums(&u->quads, state, tile->rows.count, tile->columns.count);
     store_accs(tile, state, !is_one_block(u, 0));
     ahead = state.at[state.count - 1];
   }
@@ -214,7 +267,9 @@ static MlirValue dispatch_height(Microkernel *u, Ints heights, TileRows rows, Ml
   }
   struct Element *elements = e->elements;
   if (!is_one_block(u, 0))
-    store_accs(&tile, zero_state(&tile, ahead), false);
+    store_accs(&tile,
+               zeros(&tile, held_type(e, u->accs->element), tile.rows.count * tile.columns.count),
+               false);
   ahead = sum_in_blocks(&tile, 0, ahead);
   e->elements = elements;
   return ahead;
@@ -267,7 +322,7 @@ const Index *share_prefetching(Microkernel *u, const Index *tiles) {
   Algebra *a = u->e->a;
   if (ix_static(tiles) == 1)
     return ix_constant(a, 0);
-  int64_t bytes = (int64_t)K_UNROLL * u->tile.nr * stored_bytes(u->e, u->packed);
+  int64_t bytes = ceil_div((int64_t)u->unroll * u->tile.nr * u->step_bits, 8);
   const Index *step = ix_offset(a, ix_div(a, ix_constant(a, bytes - 1), tiles), 1);
   u->prefetch_lines = known_or(ix_static(ix_ceil_div(a, step, CACHE_LINE)), 1);
   step = ix_min(a, step, ix_constant(a, u->prefetch_lines * CACHE_LINE));

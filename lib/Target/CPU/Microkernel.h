@@ -4,6 +4,7 @@
 #define TALLOW_TARGET_CPU_MICROKERNEL_H
 
 #include "Dialect/Tallow/Config.h"
+#include "Target/CPU/DotProduct.h"
 #include "Target/Codegen/Loops.h"
 
 enum { CACHE_LINE = 64 };
@@ -23,6 +24,16 @@ typedef struct Microkernel {
   // An element of the lhs, and a position in `packed`, at these positions along `k`.
   Val (*lhs)(struct Microkernel *u, const Index *row, Indices k);
   Indices (*rhs)(struct Microkernel *u, const Index *column, Indices k);
+  // Unless it is null, a vector of the rhs is not a plain load, and `rhs` gives only its panel.
+  MlirValue (*decode_rhs)(struct Microkernel *u, const Index *column, Indices k);
+  int step_bits;    // of `packed`, for each column and each step along K
+  int unroll;       // of the innermost loop
+  DotProduct quads; // its `dot` is null for floats
+  // If the outermost of `k` counts blocks that have scales of their own: what a block's sums start
+  // from, and what the stored accumulators become with them.
+  MlirValue (*begin_block)(struct Microkernel *u, const Index *row, const Index *column, Indices k);
+  MlirValue (*end_block)(struct Microkernel *u, const Index *row, const Index *column, Indices k,
+                         MlirValue sums, MlirValue stored);
   const Index *first_column; // of the current tile
   // A tile leaves its accumulators here, in rows of NR, from `first_acc_row` on.
   const Buffer *accs;

@@ -120,6 +120,8 @@ Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
     return (Val){build_value(b, "complex.create", type, VALUES(parts[0], parts[1]))};
   }
   bool varies = ix_varies(offset);
+  if (e->on_vector_load && ix_first_lane(e->a, offset))
+    e->on_vector_load(e, buffer, ix_first_lane(e->a, offset), e->on_load_data);
   MlirValue value = e->memory->load(b, with_lanes(type, varies ? e->lanes : 1), buffer->data,
                                     access_offset(e, offset), varies ? e->mask : (MlirValue){0});
   if (holds_half_bits(buffer))
@@ -127,6 +129,18 @@ Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
   else if (bit_width(buffer->element) == 1)
     value = s_compare(b, NE, value, s_int(b, type_of(value), 0));
   return (Val){value, .is_unrounded = buffer->is_promoted, buffer, offset};
+}
+
+Val load_as_quad(Emitter *e, Val first, Val last) {
+  const Index *size = ix_constant(e->a, 4);
+  if (!first.buffer || first.buffer != last.buffer ||
+      ix_static(ix_sub(e->a, last.offset, first.offset)) != 3 ||
+      ix_static(ix_mod(e->a, first.offset, size)) != 0)
+    return (Val){0};
+  const Index *count = ix_div(e->a, ix_product(e->a, first.buffer->sizes), size);
+  Buffer *quads =
+      buffer_of_elements(e, first.buffer->data, int_type(e->b, 32), COPY(e->b, INDICES(count)), -1);
+  return (Val){load_element(e, quads, INDICES(ix_div(e->a, first.offset, size))).value};
 }
 
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val) {

@@ -1,5 +1,6 @@
 // The formula for one element of each op that makes a tensor.
 #include "Analysis/Sizes.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/Codegen/Emitter.h"
 
 #include <mlir-c/AffineExpr.h>
@@ -118,6 +119,12 @@ static Val of_generic(Emitter *e, MlirOperation op, MlirValue tensor, Indices at
   Generic g = read_generic(e->b, op);
   int number = (int)mlirOpResultGetResultNumber(tensor);
   Indices loops = loops_touching(e, &g, g.inputs + number, at);
+  if (get_attr(op, ATTR_QUADS).ptr) {
+    Val first = operand_element(e, &g, 0, loops);
+    Val quad = load_as_quad(e, first, operand_element(e, &g, g.inputs - 1, loops));
+    if (quad.value.ptr)
+      return quad;
+  }
   Vals vals = {0};
   for (int i = g.inputs; i < g.operands.count; i++)
     PUSH(e->b, vals, operand_element(e, &g, i, loops));

@@ -58,6 +58,9 @@ struct Emitter {
   bool (*emit_host_op)(Emitter *e, MlirOperation op);
   // Takes the place of `emit_reduction`, unless it is null.
   Vals (*reduce)(Emitter *e, const Generic *g, Indices loops, Vals initial);
+  // Is told of each load of neighbouring elements, unless it is null.
+  void (*on_vector_load)(Emitter *e, const Buffer *buffer, const Index *offset, void *data);
+  void *on_load_data;
   // A failed check does not stop the code, so what follows it must be safe with any data.
   bool outlives_checks;
   bool has_unchecked_index; // the current load depends on such data
@@ -104,6 +107,9 @@ void emit_size_of_buffer(Emitter *e, MlirOperation op); // a tensor.dim
 void alias_tensors(Emitter *e, MlirOperation region);
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
 Val load_element(Emitter *e, const Buffer *buffer, Indices at);
+// The quad that starts at a byte that has been loaded, if `last` is its fourth; or else a null
+// value.
+Val load_as_quad(Emitter *e, Val first, Val last);
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val);
 
 //===- Scalar ops (Body.c) --------------------------------------------------------------------===//

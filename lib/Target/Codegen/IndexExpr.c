@@ -1,5 +1,6 @@
 // Sums, products and quotients of index expressions, kept in one canonical form.
 #include "Target/Codegen/IndexExpr.h"
+#include "Support/Integers.h"
 #include "Support/Scalar.h"
 
 #include <mlir-c/BuiltinTypes.h>
@@ -252,8 +253,6 @@ const Index *whole_steps(Algebra *a, const Index *x, int64_t step) {
   const Index *whole = extract_multiples(a, x, &(Term){step}, &rest);
   return is_below(rest, ix_constant(a, step)) ? whole : NULL;
 }
-
-static int64_t common_divisor(int64_t x, int64_t y) { return y ? common_divisor(y, x % y) : x; }
 
 static const Index *quotient_atom(Algebra *a, const Index *x, const Index *divisor) {
   for (Atom *atom = x->quotients; atom; atom = atom->next_quotient)

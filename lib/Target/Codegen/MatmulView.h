@@ -10,6 +10,7 @@ typedef struct {
   Emitter *e;
   Generic g;
   Contraction c;
+  Generic sum; // the block sum that follows it, or else `g` again
   MlirType acc_type;
   Indices extents;                // of the generic's loops
   const Index *batch, *m, *n, *k; // the products of those extents
@@ -21,6 +22,9 @@ MatmulView view_as_matmul(Emitter *e, MlirOperation contraction);
 // Moves to one position of the merged `loops`, such as `c.m`.
 void set_loops(MatmulView *v, Ints loops, const Index *position);
 Val matmul_operand(MatmulView *v, int position); // 0 for the lhs, and 1 for the rhs
+Indices matmul_result_index(MatmulView *v);      // in the result of `sum`
+// Scales the integer sum of one block of K, and adds it to `total`.
+MlirValue add_block_sum(MatmulView *v, MlirValue block, MlirValue total);
 // Adds the contraction's initial value to an accumulator, and takes that through the epilogue.
 Placed matmul_epilogue(MatmulView *v, MlirValue acc, MlirValue end);
 

@@ -17,19 +17,43 @@ static const Architecture aarch64 = {"aarch64", .baseline = "generic", .emulatio
 #define X86_64_V3 "sse3,ssse3,sse4.1,sse4.2,popcnt,avx,avx2,bmi,bmi2,f16c,fma,lzcnt"
 #define X86_64_V4 X86_64_V3 ",avx512f,avx512bw,avx512cd,avx512dq,avx512vl"
 
-// The best first. The registers beyond the accumulators hold a row of one operand, and an element
-// of the other. LLVM gives NEON an element for every row at once, and with 24 accumulators it
-// spills.
+// The registers beyond the accumulators hold a row of one operand, and an element of the other.
+// LLVM gives NEON an element for every row at once, and with 24 accumulators it spills.
+#define ZMM_TILE                                                                                   \
+  .vector_bytes = 64, .registers = 32, .accumulators = 24, .tile_vectors = 3, .prefetch = 512
+#define SIXTEEN_REGISTERS .registers = 16, .accumulators = 12, .tile_vectors = 2
+#define NEON_TILE .vector_bytes = 16, .registers = 32, .accumulators = 20, .tile_vectors = 4
+
+// The best first.
 static const CpuTarget targets[] = {
-    {"avx512", &x86_64, .features = X86_64_V4, .vector_bytes = 64, .registers = 32,
-     .accumulators = 24, .tile_vectors = 3, .prefetch = 512},
-    {"avx2", &x86_64, .features = X86_64_V3, .vector_bytes = 32, .registers = 16,
-     .accumulators = 12, .tile_vectors = 2},
-    {"neon", &aarch64, .features = "neon", .vector_bytes = 16, .registers = 32, .accumulators = 20,
-     .tile_vectors = 4},
-    {"generic", &x86_64, .features = "sse2", .vector_bytes = 16, .registers = 16,
-     .accumulators = 12, .tile_vectors = 2},
+    {"avx512vnni", &x86_64, .features = X86_64_V4 ",avx512vnni", ZMM_TILE, .only_adds_dots = true},
+    {"avx512", &x86_64, .features = X86_64_V4, ZMM_TILE},
+    {"avxvnni", &x86_64, .features = X86_64_V3 ",avxvnni", .vector_bytes = 32, SIXTEEN_REGISTERS,
+     .only_adds_dots = true},
+    {"avx2", &x86_64, .features = X86_64_V3, .vector_bytes = 32, SIXTEEN_REGISTERS},
+    {"i8mm", &aarch64, .features = "neon,dotprod,i8mm", NEON_TILE, .only_adds_dots = true},
+    {"dotprod", &aarch64, .features = "neon,dotprod", NEON_TILE, .only_adds_dots = true},
+    {"neon", &aarch64, .features = "neon", NEON_TILE},
+    {"generic", &x86_64, .features = "sse2", .vector_bytes = 16, SIXTEEN_REGISTERS},
 };
+
+const CpuTarget *without_dots(const CpuTarget *target) {
+  while (target->only_adds_dots)
+    target++;
+  return target;
+}
+
+bool has_features(Builder *b, const CpuTarget *target, const char *features) {
+  const char *implied = target->architecture == &x86_64 ? "sse2" : "";
+  const char *present = format(b, ",%s,%s,", implied, target->features);
+  bool has_all = true;
+  for (const char *at = features; *at && has_all; at += strspn(at, ",")) {
+    int length = (int)strcspn(at, ",");
+    has_all = strstr(present, format(b, ",%.*s,", length, at)) != NULL;
+    at += length;
+  }
+  return has_all;
+}
 
 static const char *take_message(Builder *b, char *message) {
   const char *copy = format(b, "%s", message);

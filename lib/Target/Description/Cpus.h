@@ -23,6 +23,7 @@ typedef struct {
   int accumulators; // how many of them a default tile fills
   int tile_vectors; // in each row of such a tile
   int prefetch;     // the bytes ahead that a microkernel fetches from the second-level cache; or 0
+  bool only_adds_dots; // to the next row: instructions that only integer matmuls use
 } CpuTarget;
 
 // What machine code is made for.
@@ -39,6 +40,8 @@ Cpu find_cpu(Builder *b, const char *name, const char *triple);
 // the host's. The choice is recorded in the module.
 const CpuTarget *select_cpu_target(Builder *b, MlirOperation module, const char *name);
 
+const CpuTarget *without_dots(const CpuTarget *target); // the row that it adds them to
+bool has_features(Builder *b, const CpuTarget *target, const char *features); // with commas
 // The features as LLVM takes them: "+avx2,+fma".
 const char *enabled_features(Builder *b, const CpuTarget *target);
 bool is_host_architecture(Builder *b, const Architecture *architecture);

@@ -2,6 +2,7 @@
 #include "Target/LLVM/SharedObject.h"
 #include "Support/Inspect.h"
 #include "Support/Limits.h"
+#include "Target/LLVM/EmulateDots.h"
 #include "Target/LLVM/Optimise.h"
 
 #include "tallow/abi.h"
@@ -68,6 +69,9 @@ static void compile(Builder *b, void *data) {
   Ops binaries = binaries_in(b, job->source);
   for (int i = 0; i < binaries.count; i++)
     mlirOperationDestroy(binaries.at[i]);
+  Ops dots = find_missing_dots(b, job->source, job->cpu->target);
+  for (int i = 0; i < dots.count; i++)
+    emulate_dot(b, dots.at[i]);
   mlirRegisterAllLLVMTranslations(b->context);
   job->module = mlirTranslateModuleToLLVMIR(job->source, job->context);
   if (!job->module)
@@ -96,17 +100,18 @@ static void compile(Builder *b, void *data) {
 void write_shared_object(Builder *b, MlirOperation module, const Cpu *cpu, const char *path) {
   if (!has_room_to_transform(module))
     fail(b, OUT_OF_MEMORY);
-  // A GPU's binaries go to files of their own, so LLVM gets a copy of the module without them.
+  // A GPU's binaries go to files of their own, so LLVM gets a copy of the module without them,
+  // and without dot instructions that the CPU lacks.
   write_binaries(b, binaries_in(b, module), path);
-  bool has_binaries = binaries_in(b, module).count > 0;
-  ObjectJob job = {has_binaries ? mlirOperationClone(module) : module, cpu, path,
+  bool needs_copy = binaries_in(b, module).count || find_missing_dots(b, module, cpu->target).count;
+  ObjectJob job = {needs_copy ? mlirOperationClone(module) : module, cpu, path,
                    LLVMContextCreate()};
   bool written = attempt(b, compile, &job);
   LLVMDisposeMessage(job.error);
   LLVMDisposeTargetMachine(job.machine);
   LLVMDisposeModule(job.module);
   LLVMContextDispose(job.context);
-  if (has_binaries)
+  if (needs_copy)
     mlirOperationDestroy(job.source);
   if (!written)
     give_up(b);

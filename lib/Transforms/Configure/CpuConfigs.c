@@ -1,4 +1,6 @@
 // The register tiles, cache blocks and task sizes of CPU kernels.
+#include "Dialect/Tallow/Attributes.h"
+#include "Target/Description/Dots.h"
 #include "Transforms/Configure/Configurer.h"
 #include "Transforms/Sparse/Spmm.h"
 
@@ -12,6 +14,7 @@ enum {
   MIN_GEMV_ELEMENTS = 1 << 16,
   L1_BYTES = 32 * 1024,
   K_BLOCK = 256, // rounding errors grow with the length of a sum, so K is summed in blocks
+  MAX_INTEGER_K_BLOCK = 1 << 19,
   // The lhs block should stay in the second-level cache, but each block reads the whole rhs anew.
   LHS_BLOCK_BYTES = 256 * 1024,
   MIN_MC = 132,
@@ -149,9 +152,30 @@ static void choose_gemv(Configurer *c, MatmulShape s) {
   CHOOSE(c, gemv_prefetch, gemv_prefetch(c, &s, nr));
 }
 
+// Gives the K block: integers need none but those that have scales of their own.
+static int64_t choose_dot(Configurer *c, const MatmulShape *s, CpuTarget *cpu) {
+  int64_t greatest = attr_ints(c->b, get_attr(s->g.op, ATTR_DOT)).at[1];
+  const Dot *dot = find_dot(c->b, cpu, c->given.instruction, greatest);
+  expect(c, dot, "that has no such 'instruction' that is exact for bytes up to %ld", greatest);
+  expect(c, panel_width(c->b, s->g.op) * s->acc_bytes >= cpu->vector_bytes,
+         "its panels are narrower than a vector");
+  CHOOSE(c, instruction, dot->instruction);
+  cpu->accumulators -= dot->spare_registers;
+  if (!block_sum_of(s->g.op).ptr)
+    return MAX_INTEGER_K_BLOCK;
+  int64_t block = static_iterations(c->b, &s->g, (Ints){s->c.k.at + 1, s->c.k.count - 1});
+  expect(c, block > 0 && (!c->given.tile.kc || c->given.tile.kc == block),
+         "'kc' must be the %ld quads that share a scale", block);
+  return c->given.tile.kc = (int)smaller(block, MAX_INTEGER_K_BLOCK);
+}
+
 static void configure_contraction(Configurer *c) {
   MatmulShape s = matmul_shape(c->b, c->contractions.at[0]);
-  RegisterTile tile = c->config.tile = choose_tile(c, &c->given.tile, &s, s.c.k, K_BLOCK);
+  CpuTarget *cpu = NEW(c->b, CpuTarget, 1);
+  *cpu = *c->cpu;
+  c->cpu = cpu;
+  int64_t k_block = get_attr(s.g.op, ATTR_DOT).ptr ? choose_dot(c, &s, cpu) : K_BLOCK;
+  RegisterTile tile = c->config.tile = choose_tile(c, &c->given.tile, &s, s.c.k, k_block);
   int64_t row_bytes = s.k > 0 ? s.k * s.acc_bytes : 0;
   int64_t mc = clamp(row_bytes ? LHS_BLOCK_BYTES / row_bytes : MAX_MC, MIN_MC, MAX_MC);
   bool is_tall = known_or(tile_count(s.m, tile.mr), INT64_MAX) > MIN_TILES_FOR_RHS_BLOCKS;

@@ -21,12 +21,8 @@ typedef struct {
 
 // The lanes past the last token hold any value, so nothing may trap or depend on its position.
 static bool is_lanewise(Builder *b, const Generic *g) {
-  static const char traps[] = "arith.ceildivsi arith.ceildivui arith.divsi arith.divui "
-                              "arith.floordivsi arith.remsi arith.remui";
-  Ops body = ops_in(b, g->body);
-  for (int i = 0; i < body.count; i++)
-    if (!is_listed(body.at[i], "arith. math. linalg.yield") || is_listed(body.at[i], traps))
-      return false;
+  if (may_trap(b, g->op) || only_listed(b, ops_in(b, g->body), "linalg.index").count)
+    return false;
   return !g->reductions && result_count(g->op) == 1 && rank_of(result(g->op, 0)) == g->loops &&
          !is_used(mlirBlockGetArgument(g->body, g->inputs));
 }

@@ -1,5 +1,6 @@
 // tallow-data-tiling: stores operands in the layouts that the target's kernels are quickest with.
 #include "Analysis/Dataflow.h"
+#include "Analysis/Decoding.h"
 #include "Support/Integers.h"
 #include "Support/Pass.h"
 #include "Target/Description/Cpus.h"
@@ -19,8 +20,10 @@ static const struct {
     {.rule = cancel_token_panels, .when = ON_CPU | ON_GPU},
     {.rule = tile_spmm, .when = ON_CPU},
     {.rule = pad_sparse_rows, .when = ON_GPU},
+    {.rule = multiply_integers, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = find_winograd_filters, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = pack_contraction, .when = ON_CPU | FOR_PACK_OPERANDS},
+    {.rule = keep_weights_narrow, .when = ON_CPU | ON_GPU | FOR_PACK_OPERANDS},
     {.rule = share_packed_weight, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = split_reduction, .when = ON_CPU},
 };
@@ -31,6 +34,7 @@ enum { USUAL_SUBGROUP = 32, MAX_SUBGROUP = 128 };
 static void apply_rule(DataTiler p, MlirOperation function, DataTilingRule *rule, bool verifies) {
   Builder *b = p.b;
   p.constant_ops = find_constant_ops(b, function);
+  p.inflation = measure_inflation(b, function, &p.constant_ops);
   Ops ops = ops_under(b, function);
   bool has_changed = false;
   for (int i = 0; i < ops.count; i++) {
@@ -46,7 +50,12 @@ static void apply_rule(DataTiler p, MlirOperation function, DataTilingRule *rule
 
 static void apply_rules(Builder *b, MlirOperation module, unsigned when, int subgroup,
                         bool verifies) {
-  DataTiler p = {b, subgroup, .packings = &(Map){0}, .winograd_filters = &(Map){0}};
+  DataTiler p = {b,
+                 subgroup,
+                 .packings = &(Map){0},
+                 .winograd_filters = &(Map){0},
+                 .decoded_packings = &(Map){0},
+                 .code_layouts = &(Map){0}};
   Ops functions = host_functions(b, module);
   for (int i = 0; i < COUNT(rules); i++)
     for (int j = 0; j < functions.count && rules[i].when & when; j++)

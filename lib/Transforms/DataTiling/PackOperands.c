@@ -7,6 +7,7 @@
 // The contraction reads a linalg.unpack of a linalg.pack. Fusion stores the pack, and folds the
 // unpack into addresses.
 #include "Analysis/Dataflow.h"
+#include "Analysis/Decoding.h"
 #include "Analysis/Generate.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -25,14 +26,7 @@ enum {
   MIN_M_TO_PACK = 3, // below this, packing at run time costs as much as the matmul
 };
 
-typedef struct {
-  Ints order; // of the dimensions, outermost first
-  int tiled_dim;
-  int64_t tile; // pieces of `tiled_dim` of this size lie innermost; or 0
-} Packing;
-
-// The same tensor, read from a packed copy.
-static MlirValue repack(DataTiler *p, MlirValue tensor, Packing packing) {
+MlirValue repack(DataTiler *p, MlirValue tensor, Packing packing) {
   Builder *b = p->b;
   Values sizes = sizes_of(b, &p->sizes, tensor);
   Values packed_sizes = {0};
@@ -51,7 +45,7 @@ static MlirValue repack(DataTiler *p, MlirValue tensor, Packing packing) {
   Values operands = VALUES(tensor, build_empty(b, packed_sizes, element_of(tensor)));
   MlirType packed_type = type_of(operands.at[1]);
   if (tiles)
-    PUSH(b, operands, s_float(b, element_of(tensor), 0));
+    PUSH(b, operands, s_int(b, element_of(tensor), 0));
   MlirOperation pack = build_op(b, (OpSpec){"linalg.pack", operands, TYPES(packed_type), layout,
                                             .segments = INTS(1, 1, tiles, 0)});
   MlirValue plain =
@@ -74,14 +68,11 @@ static MlirValue pack_rhs(DataTiler *p, MlirValue rhs, Packing packing) {
   return repack(p, rhs, packing);
 }
 
-// Reads a transposed weight through the indexing map instead, so that the weight itself is packed.
-static void fold_transposed_weight(Builder *b, const Generic *g) {
+void fold_transposed_rhs(Builder *b, const Generic *g) {
   MlirOperation op = definer(g->operands.at[1]);
-  Generic copy = op_is(op, "linalg.generic") ? read_generic(b, op) : (Generic){0};
-  if (copy.inputs != 1 || !only_copies(&copy) || !is_used(mlirBlockGetArgument(copy.body, 0)) ||
-      !weight_key(operand(op, 0)) || !mlirAffineMapIsPermutation(copy.maps[0]) ||
-      !mlirAffineMapIsPermutation(copy.maps[1]))
+  if (!op_is(op, "linalg.generic") || !is_view(b, op))
     return;
+  Generic copy = read_generic(b, op);
   LIST(MlirAffineExpr) indices = {0};
   for (int dim = 0; dim < copy.loops; dim++)
     PUSH(b, indices,
@@ -121,6 +112,7 @@ static void promote_lhs(DataTiler *p, const Generic *g) {
 
 static bool can_use_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
   return has_winograd_form(p->b, g, c) && is_constant(&p->constant_ops, g->operands.at[1]) &&
+         !is_decoded(&p->inflation, g->operands.at[1]) &&
          static_extent(p->b, g, c->n) >= MIN_WINOGRAD_CHANNELS &&
          static_extent(p->b, g, (int)c->k.at[2]) >= MIN_WINOGRAD_CHANNELS;
 }
@@ -136,6 +128,7 @@ static bool pack_batch(DataTiler *p, const Generic *g, Packing packing) {
   MlirOperation slice = definer(g->operands.at[1]);
   if (!op_is(slice, "tensor.extract_slice") || !picked_from(p->b, slice).ptr ||
       !is_constant(&p->constant_ops, operand(slice, 0)) ||
+      is_decoded(&p->inflation, operand(slice, 0)) ||
       is_constant(&p->constant_ops, g->operands.at[1]))
     return false;
   Packing all = {.tiled_dim = packing.tiled_dim + 1, .tile = packing.tile};
@@ -149,6 +142,42 @@ static bool pack_batch(DataTiler *p, const Generic *g, Packing packing) {
   return true;
 }
 
+bool is_worth_packing(DataTiler *p, const Generic *g, const Contraction *c) {
+  int64_t m = known_or(static_iterations(p->b, g, c->m), INT64_MAX);
+  return m != 0 && known_or(static_extent(p->b, g, c->n), INT64_MAX) >= MIN_N &&
+         (m >= MIN_M_TO_PACK || is_constant(&p->constant_ops, g->operands.at[1]) ||
+          is_decoded(&p->inflation, g->operands.at[1]));
+}
+
+// Says whether the rhs, and the scales of its blocks, are now decoded from panels.
+static bool pack_decoded(DataTiler *p, const Generic *g, const Contraction *c, int64_t panel) {
+  Builder *b = p->b;
+  MlirValue rhs = g->operands.at[1];
+  int n_dim = dim_with(g, 1, c->n);
+  if (!is_decoded(&p->inflation, rhs) || !can_decode_from_panels(p, rhs, n_dim, panel))
+    return false;
+  int k_dim = dim_with(g, 1, (int)c->k.at[c->k.count - 1]);
+  MlirValue decoded = decode_from_panels(p, rhs, n_dim, k_dim, panel);
+  if (!largest_unpack(b, decoded).ptr)
+    return false;
+  mlirOperationSetOperand(g->op, 1, decoded);
+  MlirOperation op = block_sum_of(g->op);
+  Generic sum = op.ptr ? read_generic(b, op) : (Generic){0};
+  for (int i = 1; i < sum.inputs; i++) {
+    MlirValue scales = sum.operands.at[i];
+    n_dim = dim_with(&sum, i, dim_with(g, 2, c->n));
+    if (n_dim < 0)
+      continue;
+    move_before(b, op);
+    mlirOperationSetOperand(
+        op, i,
+        can_decode_from_panels(p, scales, n_dim, panel)
+            ? decode_from_panels(p, scales, n_dim, NO_DIM, panel)
+            : repack(p, scales, (Packing){first_dims(b, rank_of(scales)), n_dim, panel}));
+  }
+  return true;
+}
+
 static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
   Builder *b = p->b;
   int64_t m = known_or(static_iterations(b, g, c->m), INT64_MAX);
@@ -157,13 +186,14 @@ static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
     set_strategy(b, g->op, PACKED_MATMUL);
     return;
   }
-  if (m == 0 || n < MIN_N ||
-      (m < MIN_M_TO_PACK && !is_constant(&p->constant_ops, g->operands.at[1])))
+  if (!is_worth_packing(p, g, c))
     return;
-  fold_transposed_weight(b, g);
+  MlirOperation source = definer(g->operands.at[1]);
+  if (source.ptr && operand_count(source) && weight_key(operand(source, 0)))
+    fold_transposed_rhs(b, g);
   int64_t width = 8 * PANEL_BYTES / bit_width(type_of(g->operands.at[2]));
   Packing packing = {rhs_dims(b, g, c->batch, INTS(c->n), c->k), dim_with(g, 1, c->n),
-                     n <= width / 2 ? width / 2 : width};
+                     n <= width / 2 && !get_attr(g->op, ATTR_DOT).ptr ? width / 2 : width};
   if (can_use_winograd(p, g, c) && is_worth_winograd(p, g, c)) {
     // Each tap is the rhs of a matmul of its own.
     packing.order = rhs_dims(b, g, (Ints){c->k.at, 2}, INTS(c->n), INTS(c->k.at[2]));
@@ -172,7 +202,7 @@ static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
     set_strategy(b, g->op, WINOGRAD);
     return;
   }
-  if (!pack_batch(p, g, packing))
+  if (!pack_decoded(p, g, c, packing.tile) && !pack_batch(p, g, packing))
     mlirOperationSetOperand(g->op, 1, pack_rhs(p, g->operands.at[1], packing));
   set_strategy(b, g->op, PACKED_MATMUL);
   promote_lhs(p, g);
@@ -191,7 +221,7 @@ static void pack_depthwise(DataTiler *p, const Generic *g, const Contraction *c)
 static bool match_unpacked(Builder *b, MlirOperation op, Generic *g, Contraction *c) {
   if (!op_is(op, "linalg.generic") ||
       (strategy_of(op) && (strategy_of(op) != PACKED_MATMUL || operand_count(op) < 2 ||
-                           op_is(definer(operand(op, 1)), "linalg.unpack"))))
+                           largest_unpack(b, operand(op, 1)).ptr)))
     return false;
   *g = read_generic(b, op);
   return match_contraction(b, g, c);

@@ -8,9 +8,10 @@
 // What a rule knows. That leaves out which CPU it is for, so constants are the same for all.
 typedef struct {
   Builder *b;
-  int subgroup;                     // a GPU's lanes in a warp or a subgroup; 0 for a CPU
-  Map constant_ops, sizes;          // of the current function
-  Map *packings, *winograd_filters; // of the whole module, by weight
+  int subgroup;                         // a GPU's lanes in a warp or a subgroup; 0 for a CPU
+  Map constant_ops, sizes, inflation;   // of the current function
+  Map *packings, *winograd_filters;     // of the whole module, by weight
+  Map *decoded_packings, *code_layouts; // likewise, by `origin_key`
 } DataTiler;
 
 // Looks at one op, with the cursor before it, and says whether it changed anything. It leaves valid
@@ -18,9 +19,31 @@ typedef struct {
 typedef bool DataTilingRule(DataTiler *p, MlirOperation op);
 
 DataTilingRule find_winograd_filters, pack_contraction, share_packed_weight; // PackOperands.c
+DataTilingRule multiply_integers;                                            // IntegerMatmul.c
+DataTilingRule keep_weights_narrow;                                          // NarrowWeights.c
 DataTilingRule split_reduction;                                              // SplitReductions.c
 DataTilingRule cancel_token_panels;                                          // CancelPacks.c
 DataTilingRule use_token_panels, tile_spmm, pad_sparse_rows;                 // SparsePanels.c
+
+// PackOperands.c
+typedef struct {
+  Ints order; // of the dimensions, outermost first
+  int tiled_dim;
+  int64_t tile; // pieces of `tiled_dim` of this size lie innermost; or 0
+} Packing;
+
+// The same tensor, read from a packed copy.
+MlirValue repack(DataTiler *p, MlirValue tensor, Packing packing);
+bool is_worth_packing(DataTiler *p, const Generic *g, const Contraction *c);
+// Reads a transposed rhs through the indexing map instead, so that its source is what is packed.
+void fold_transposed_rhs(Builder *b, const Generic *g);
+
+// NarrowWeights.c. The key is the same for a constant and for its equal in another function. It may
+// be the same for two parts of one weight too, so it must decide no more than a layout.
+const void *origin_key(DataTiler *p, MlirValue tensor);
+// A copy of the ops that decode a matmul's operand, in which all that they read is in panels.
+bool can_decode_from_panels(DataTiler *p, MlirValue tensor, int n_dim, int64_t panel);
+MlirValue decode_from_panels(DataTiler *p, MlirValue tensor, int n_dim, int k_dim, int64_t panel);
 
 // For a linalg.pack or unpack between a matrix and its panels of tokens: the matrix's dim of
 // features. For any other op, -1.

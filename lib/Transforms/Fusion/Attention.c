@@ -38,7 +38,7 @@ static bool match_matmul(Matcher *c, const Kernel *kernel, RowMatmul *p) {
   Ops tiled = contractions_in(c->b, kernel->ops);
   MlirOperation op =
       tiled.count && vector_loop(c->b, tiled.at[0]) >= 0 ? tiled.at[0] : (MlirOperation){0};
-  if (!op.ptr || kernel->previous || kernel->has_next_phase ||
+  if (!op.ptr || kernel->previous || kernel->has_next_phase || decodes_rhs(op) ||
       is_constant(c->constant_ops, operand(op, 1)))
     return false;
   *p = (RowMatmul){read_generic(c->b, op)};

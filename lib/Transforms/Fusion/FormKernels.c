@@ -1,4 +1,5 @@
 // tallow-form-kernels: moves each group of fused ops into a function, and shares equal functions.
+#include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -124,6 +125,9 @@ static void outline(Outliner *o, const Kernel *kernel) {
   move_before(b, root);
   MlirOperation call =
       build_op(b, (OpSpec){"func.call", passed, results, ATTRS({"callee", callee})});
+  for (int i = 0; i < kernel->ops.count; i++)
+    if (get_attr(kernel->ops.at[i], ATTR_DECODE).ptr)
+      set_attr(call, ATTR_DECODE, unit_attr(b));
   for (int i = 0; i < stored.count; i++) {
     set_dynamic_sizes(b, &o->sizes, result(call, i), dynamic_sizes_of(b, &o->sizes, stored.at[i]));
     map_put(b, &o->storage, result(call, i).ptr, &storage[i]);
@@ -186,14 +190,38 @@ static void sink_unpacks(Builder *b, MlirOperation op) {
   }
 }
 
+// A microkernel must decode its rhs itself, even if CSE has shared those ops with a reader that
+// needs their result stored.
+static void copy_decoding(Builder *b, MlirOperation reader, int position) {
+  MlirOperation op = definer(operand(reader, position));
+  if (!op.ptr || op_is(op, "linalg.pack") ||
+      !(get_attr(op, ATTR_DECODE).ptr || is_listed(op, "linalg.unpack tensor.empty")))
+    return;
+  move_before(b, reader);
+  MlirOperation copy = clone_mapped(b, op, &(Map){0});
+  mlirOperationSetOperand(reader, position, result(copy, 0));
+  for (int i = 0; i < operand_count(copy); i++)
+    copy_decoding(b, copy, i);
+}
+
+static void copy_decodings(Builder *b, MlirOperation op) {
+  bool decodes = strategy_of(op) == BLOCK_SUM ||
+                 (strategy_of(op) == PACKED_MATMUL && operand_count(op) == 3 && decodes_rhs(op));
+  for (int i = 1; decodes && i < operand_count(op) - 1; i++)
+    copy_decoding(b, op, i);
+}
+
 static void outline_module(Builder *b, void *data) {
   Outliner *o = data;
   Ops hosts = host_functions(b, o->host);
   for (int i = 0; i < hosts.count; i++) {
     o->host = hosts.at[i];
+    Ops ops = ops_under(b, o->host);
+    for (int j = 0; j < ops.count; j++)
+      copy_decodings(b, ops.at[j]);
     erase_unused_ops(b, o->host);
     o->sizes = o->storage = (Map){0};
-    Ops ops = ops_under(b, o->host);
+    ops = ops_under(b, o->host);
     for (int j = 0; j < ops.count; j++)
       if (op_is(ops.at[j], "tensor.dim"))
         resolve_dim(b, &o->sizes, ops.at[j]);

@@ -175,9 +175,11 @@ static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
 
 // Padding that changes the layout is better stored.
 static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read *read) {
+  if (get_attr(op, ATTR_DECODE).ptr && read->takes_decoding)
+    return true;
   if (!op_is(op, "tensor.pad"))
     return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack") ||
-           get_attr(op, ATTR_BATCH_GATHER).ptr;
+           get_attr(op, ATTR_QUADS).ptr || get_attr(op, ATTR_BATCH_GATHER).ptr;
   return read->takes_padding && innermost_dim(f->b, f->layouts, operand(op, 0)) ==
                                     innermost_dim(f->b, f->layouts, result(op, 0));
 }
@@ -187,7 +189,8 @@ static bool can_copy_view(const Fusion *f, MlirOperation op, const Demand *deman
   for (int i = 0; i < demand->reads.count; i++) {
     const Read *read = &demand->reads.at[i];
     if (read->from_memory ? !is_address_arithmetic(f, op, read)
-                          : read->kernel->ops.count >= 2 * MAX_KERNEL_OPS)
+                          : read->kernel->ops.count >= 2 * MAX_KERNEL_OPS &&
+                                !get_attr(op, ATTR_DECODE).ptr && !op_is(op, "linalg.unpack"))
       return false;
   }
   return true;
@@ -233,8 +236,10 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
     return;
   bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
                    strategy_of(op) == SPLIT_K || would_lose_lanes(f, op, demand);
-  if (op_is(op, "tensor.empty"))
-    is_stored = false; // the host allocates it, and there is nothing to compute
+  // The host allocates the first, and there is nothing to compute. The second is half of one
+  // matmul.
+  if (op_is(op, "tensor.empty") || block_sum_of(op).ptr)
+    is_stored = false;
   else if (kind == VIEW)
     is_stored |= !can_copy_view(f, op, demand);
   else if (!is_stored && !has_one_reader(f, op, demand))

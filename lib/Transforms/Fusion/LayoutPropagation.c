@@ -1,6 +1,7 @@
 // Propagates the preferred innermost dimension forward through a function.
 #include "Transforms/Fusion/LayoutPropagation.h"
 #include "Analysis/Contraction.h"
+#include "Dialect/Tallow/Attributes.h"
 
 // With fewer input channels, a convolution gains nothing from having them next to one another.
 enum { MIN_CHANNELS = 8 };
@@ -38,6 +39,9 @@ static void prefer_for_padding(Builder *b, Map *layouts, const Generic *g, int a
 static void through_generic(Builder *b, Map *layouts, MlirOperation op) {
   Generic g = read_generic(b, op);
   int loop = vector_loop(b, op);
+  for (int dim = 0; get_attr(op, ATTR_QUADS).ptr && dim < rank_of(operand(op, 0)); dim++)
+    if (loop_at(&g, 0, dim) < 0 && is_listed(definer(operand(op, 0)), "linalg.generic tensor.pad"))
+      prefer(b, layouts, operand(op, 0), dim); // so that one load gives a quad
   if (loop >= 0)
     prefer_for_padding(b, layouts, &g, loop);
   for (int i = 0; i < g.inputs && loop < 0; i++) {

@@ -42,9 +42,13 @@ static bool is_index_pattern(Builder *b, MlirOperation op) {
 }
 
 OpKind kind_of(Builder *b, MlirOperation op) {
+  if (get_attr(op, ATTR_DECODE).ptr && is_listed(op, "linalg.generic tensor.concat"))
+    return VIEW;
   if (op_is(op, "linalg.generic")) {
     Generic g = read_generic(b, op);
-    if (contractions_in(b, (Ops){&op, 1}).count)
+    if (get_attr(op, ATTR_QUADS).ptr)
+      return VIEW;
+    if (contractions_in(b, (Ops){&op, 1}).count || strategy_of(op) == BLOCK_SUM)
       return CONTRACTION;
     if (g.reductions)
       return REDUCTION;
@@ -102,7 +106,10 @@ static Read through_generic(Builder *b, MlirOperation op, int position, Read rea
   next.one_to_one &= !g.reductions && !next.repeated && plain_dims == next.axes.count &&
                      !reads_window(&g, position);
   next.in_reduction |= g.reductions && is_input;
-  next.from_memory = is_input && needs_stored_inputs(b, &g);
+  next.from_memory = is_input && (needs_stored_inputs(b, &g) || get_attr(op, ATTR_QUADS).ptr);
+  next.takes_decoding = position == 1 && strategy_of(op) == PACKED_MATMUL;
+  if (get_attr(op, ATTR_DECODE).ptr)
+    next.takes_decoding = read.takes_decoding;
   next.takes_padding = strategy_of(op) == WINOGRAD;
   return next;
 }

@@ -23,11 +23,12 @@ typedef struct {
   const void *frame;
   // For each dimension, the dimension of the kernel's result that has the same index.
   Ints axes;
-  bool one_to_one;    // with the elements of the kernel's result
-  bool repeated;      // an element may be asked for many times
-  bool in_reduction;  // from inside a reduction's loops
-  bool from_memory;   // by a matmul or a convolution, whose inner loop can afford only an address
-  bool takes_padding; // though from memory: the reader goes over each element only a few times
+  bool one_to_one;     // with the elements of the kernel's result
+  bool repeated;       // an element may be asked for many times
+  bool in_reduction;   // from inside a reduction's loops
+  bool from_memory;    // by a matmul or a convolution, whose inner loop can afford only an address
+  bool takes_padding;  // though from memory: the reader goes over each element only a few times
+  bool takes_decoding; // though from memory: it is a rhs, whose vectors serve a whole tile of rows
 } Read;
 
 // How the op that is read in this way reads its input, which is at `position` in `values_used_by`.

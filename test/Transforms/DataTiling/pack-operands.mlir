@@ -3,7 +3,7 @@
 // RUN: %{pack}=target=AVX512 | FileCheck %s
 // RUN: %{pack}=target=neon | FileCheck %s
 // RUN: not %{pack}=target=z80 2>&1 | FileCheck %s --check-prefix=UNKNOWN
-// UNKNOWN: there is no CPU target 'z80': the targets are host, avx512, avx2, neon, generic
+// UNKNOWN: there is no CPU target 'z80': the targets are host, avx512vnni, avx512, avxvnni, avx2,
 
 // CHECK-LABEL: @a_panel_is_a_cache_line_wide_on_every_cpu
 // CHECK:         linalg.pack {{.*}} outer_dims_perm = [1, 0] inner_dims_pos = [1] inner_tiles = [16]

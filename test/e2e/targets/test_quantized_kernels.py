@@ -1,0 +1,188 @@
+"""Quantised weights stay small, and integer products are exact with every dot instruction."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+
+import tallow
+from harness import check
+from quantized import PRODUCTS, K, Products, Weight, activations, assert_sums_agree, codes_of
+from tallow._bindings.abi import BUILD
+from tallow._quantized_ops import dequantize
+
+
+def kernels_of(model, args, target="host", **options):
+    text = tallow.export_mlir(model, args, "linalg", embed_weights=False, **options)
+    command = [BUILD / "bin" / "tallow-opt", f"--tallow-cpu-kernels-pipeline=target={target}"]
+    return subprocess.run(command, input=text, text=True, capture_output=True, check=True).stdout
+
+
+def saved_bytes(compiled, folder):
+    compiled.save(folder)
+    (path,) = folder.glob("*.safetensors")
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    offsets = [x["data_offsets"] for name, x in header.items() if ".constant." in name]
+    return sum(end - begin for begin, end in offsets)
+
+
+def test_every_format_has_an_integer_product():
+    model, codes = Products(), codes_of((13, K), -128, 127)
+    text = kernels_of(model, (codes,))
+    assert text.count("instruction =") == len(PRODUCTS) + 1
+    assert_sums_agree(tallow.compile_mlir(text, weights=model.state_dict())(codes), model(codes))
+
+
+@pytest.mark.parametrize("target", ["avx512vnni", "avx512", "avxvnni", "avx2", "generic"])
+def test_each_targets_kernels_are_exact(target):
+    """On a CPU that lacks the target's instruction, its kernels run with a portable body."""
+    model, codes = Products([PRODUCTS[i] for i in (1, 3, 4, 5, 6)]), codes_of((7, K), -128, 127)
+    compiled = tallow.compile_mlir(kernels_of(model, (codes,), target), weights=model.state_dict())
+    assert_sums_agree(compiled(codes), model(codes))
+
+
+@pytest.mark.parametrize("config", ['instruction = "portable"', 'kind = "reduction"'])
+def test_the_ir_means_what_the_instructions_do(config):
+    model, codes = Products([PRODUCTS[1], PRODUCTS[10]], 20), codes_of((3, K), 0, 255)
+    text = re.sub(r"instruction = [^}]*", config, kernels_of(model, (codes,)))
+    assert_sums_agree(tallow.compile_mlir(text, weights=model.state_dict())(codes), model(codes))
+
+
+def test_a_product_takes_any_number_of_rows():
+    model = Products([PRODUCTS[0], PRODUCTS[4]], columns=420)
+    example = (codes_of((5, K), -128, 127),)
+    compiled = tallow.compile(model, example, dynamic_shapes=({0: Dim.DYNAMIC},))
+    for rows in (1, 2, 7, 8, 9, 300):
+        codes = codes_of((rows, K), -128, 127)
+        assert_sums_agree(compiled(codes), model(codes))
+
+
+def test_integers_wrap_and_need_not_be_constant():
+    x, y = torch.full((3, 140_001), -128, dtype=torch.int8), codes_of((140_001, 5), -128, -127)
+    exact = (x.long() @ y.long()).int()
+    assert torch.equal(tallow.compile(torch._int_mm, (x, y))(x, y), exact)
+
+
+class Convolutions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = Weight((24, 3, 5, 5), (1, 3, 5, 5), -128, 127)
+        self.second = Weight((20, 12, 3, 3), (1, 12, 3, 3), -8, 7, zero_point=True)
+        self.depthwise = Weight((24, 1, 3, 3), (1, 1, 3, 3), -128, 127)
+
+    def real(self, codes, zero_point):
+        return torch.ops.quantized_decomposed.dequantize_per_tensor(
+            codes, 0.01, zero_point, 0, 255, torch.uint8
+        )
+
+    def forward(self, image, features):
+        x = self.real(features, 77)
+        return (
+            F.conv2d(self.real(image, 120), self.first(), stride=2, padding=2),
+            F.conv2d(x, self.second(), padding=1, groups=2),
+            F.conv2d(x, self.depthwise(), padding=1, groups=24),
+            F.conv2d(features.float(), self.second(), dilation=2, groups=2),
+        )
+
+
+def test_convolutions_pad_with_the_zero_point():
+    import torchao.quantization.pt2e.quantize_pt2e  # noqa: F401  It declares the op.
+
+    model = Convolutions()
+    args = codes_of((2, 3, 13, 11), 0, 255), codes_of((2, 24, 6, 7), 0, 255)
+    text = kernels_of(model, args)
+    assert text.count("instruction =") == 2
+    assert_sums_agree(tallow.compile_mlir(text, weights=model.state_dict())(*args), model(*args))
+
+
+class Tied(nn.Module):
+    def __init__(self, least, greatest, block, quantizes):
+        super().__init__()
+        self.table, self.quantizes = Weight((96, K), (1, block), least, greatest), quantizes
+
+    def embed(self, ids):
+        return F.embedding(ids, self.table())
+
+    def logits(self, codes):
+        return F.linear(activations(codes, K) if self.quantizes else codes / 128, self.table())
+
+
+@pytest.mark.parametrize(
+    ("least", "greatest", "block", "quantizes"),
+    [(-128, 127, K, True), (-128, 127, 32, True), (-32, 31, 32, True), (0, 15, 32, False)],
+)
+def test_a_tied_weight_is_stored_once_in_its_bits(
+    least, greatest, block, quantizes, each_target, tmp_path
+):
+    model = Tied(least, greatest, block, quantizes)
+    ids, codes = torch.tensor([0, 95, 17]), codes_of((5, K), -128, 127)
+    compiled = tallow.compile_methods(model, {"embed": (ids,), "logits": (codes,)})
+    assert torch.equal(compiled.embed(ids), model.embed(ids))
+    assert_sums_agree([compiled.logits(codes)], [model.logits(codes)])
+    row_bits = K * (greatest - least).bit_length() + 16 * (K // block) + 32  # scales, and a sum
+    assert saved_bytes(compiled, tmp_path / "m") <= 96 * row_bits // 8
+
+
+class ByHand(nn.Module):
+    """Ways to hold small weights that no library has had a part in."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("bytes", codes_of((48, 64), -128, 127))
+        self.register_buffer("nibbles", codes_of((48, 32), 0, 255))
+        self.register_buffer("in_groups", codes_of((96, 32), -128, 127))
+        self.register_buffer("halves", torch.randn(64, 48).bfloat16())
+        self.register_buffer("scale", torch.rand(48, 1) / 128)
+        self.register_buffer("scales", torch.rand(96, 1) / 128)
+        self.experts = Weight((3, 48, 64), (1, 1, 32), -8, 7)
+
+    def forward(self, x, expert):
+        unpacked = torch.stack([self.nibbles & 15, self.nibbles >> 4], -1).view(48, 64)
+        weights = (
+            self.bytes.float() * self.scale,
+            (unpacked.float() - 8) * self.scale,
+            (self.in_groups.float() * self.scales).view(48, 64),
+            self.halves.float().t(),
+            self.experts().index_select(0, expert)[0],
+        )
+        chosen = torch.cond(
+            x.sum() > 0, lambda x: x @ self.experts()[1].t(), lambda x: x[:, :48] * 2, (x,)
+        )
+        return *(F.linear(x, w) for w in weights), chosen, weights[0].sum(1) + x[0, :48]
+
+
+@pytest.mark.every_target
+def test_hoisting_makes_no_weight_larger(each_target, tmp_path):
+    model, args = ByHand(), (torch.randn(5, 64).abs(), torch.tensor([2]))
+    compiled = check(model, *args)
+    held = sum(x.nbytes for x in model.buffers())
+    if each_target == "cpu":  # A GPU's module stores the weights, and packs them on the device.
+        held -= model.experts.codes.nbytes // 2
+    assert saved_bytes(compiled, tmp_path / "m") <= 1.1 * held
+
+
+@pytest.mark.every_target
+def test_float_activations_meet_every_format():
+    class WeightsOnly(Products):
+        def forward(self, x, half):
+            results = [F.linear(x, weight(x.dtype)) for weight in self.weights]
+            return *results, F.linear(half, self.weights[0](half.dtype)), self.weights[1]()
+
+    model = WeightsOnly([PRODUCTS[i] for i in (4, 1, 5, 6, 7, 9, 10)], columns=21)
+    check(model, torch.randn(5, K), torch.randn(1, K).half())
+
+
+def test_a_code_outside_its_range_is_refused():
+    codes = torch.full((32, 32), 8, dtype=torch.int8)
+
+    def f(x):
+        return x @ dequantize(codes, torch.ones(1, 1), None, None, [32, 32], -8, 7, torch.float32)
+
+    with pytest.raises(tallow.Error, match="outside the range"):
+        tallow.compile(f, (torch.randn(2, 32),))
