@@ -111,5 +111,6 @@ def import_region(module: GraphModule) -> Imported:
         inputs = prepare_region(module)
         graph = decompose(module)
         signature = bind_region(graph, inputs)
+        inspect_codes([graph])
         text, weights = print_module({MAIN: graph})
     return Imported(text, weights, {MAIN: signature})

@@ -208,3 +208,8 @@ def test_factories_follow_the_default_dtype():
         check(lambda x: (x + torch.ones(3), torch.arange(3), torch.full((2,), 0.1)), torch.randn(3))
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_a_weight_of_one_element_may_have_any_stride():
+    weight = torch.randn(2, 8)[:1, 0]
+    check(lambda x: x * weight, torch.randn(3))

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchao.quantization as ao
+import transformers
 from torch import nn
 from torch.export import Dim
 from torchao.prototype.quantization.int4.inference_workflow import PrototypeInt4WeightOnlyConfig
@@ -65,8 +67,8 @@ class SideBySide(nn.Module):
         layers = {name: quantized(nn.Linear(64, 48, dtype=dtype), x) for name, x in configs.items()}
         self.layers = nn.ModuleDict(layers)
 
-    def forward(self, x):
-        return {name: layer(x) for name, layer in self.layers.items()}
+    def forward(self, input):  # FX renames this, as it does in a Sequential.
+        return {name: layer(input) for name, layer in self.layers.items()}
 
 
 def assert_near(actual, expected):
@@ -135,6 +137,29 @@ def test_the_command_line_reads_a_saved_program(recipe, tmp_path):
     command = [sys.executable, "-m", "tallow", tmp_path / "model.pt2", "-o", tmp_path / "module"]
     subprocess.run(command, check=True)
     assert_agrees(tallow.load(tmp_path / "module"), model, x)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", COMMON)
+def test_a_generator(name, tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "vocab_size": 256}
+    config = transformers.LlamaConfig(
+        num_hidden_layers=1, num_attention_heads=4, initializer_range=0.2, **sizes
+    )
+    ao.quantize_(model := transformers.LlamaForCausalLM(config).eval(), COMMON[name])
+    tallow.compile_generator(model, max_length=32, max_batch=2).save(tmp_path)
+    prompts = torch.randint(3, 256, (2, 7))
+    options = {"attention_mask": torch.ones_like(prompts), "max_new_tokens": 8, "do_sample": False}
+    expected = model.generate(prompts, **options)
+    assert torch.equal(tallow.load(tmp_path).generate(prompts, **options), expected)
+
+
+@torch.no_grad()
+def test_methods_and_lockstep():
+    model, x = quantized(nn.Sequential(nn.Linear(64, 8)), INT4), torch.randn(5, 64)
+    methods = tallow.compile_methods(model, {"forward": (x,), "__call__": (x[:1],)})
+    assert_agrees(methods.forward, model, x)
+    assert tallow.lockstep(model, (x,)).agrees
 
 
 def by_pt2e(model, x, is_dynamic=False):
@@ -212,11 +237,17 @@ def test_a_function_that_closes_over_a_model_keeps_its_codes():
 def test_codes_beyond_their_declared_range_keep_their_values():
     codes, scale = torch.arange(-64, 64, dtype=torch.int8).view(4, 32), torch.rand(4, 1)
 
-    def program(x):
-        weight = torch.ops.torchao.dequantize_affine(codes, [1, 32], scale, None, torch.int8, -8, 7)
-        return F.linear(x, weight)
+    def program(x, given):
+        decode = torch.ops.torchao.dequantize_affine
+        weights = (decode(each, [1, 32], scale, None, torch.int8, -8, 7) for each in (codes, given))
+        return [F.linear(x, weight) for weight in weights]
 
-    check(program, torch.randn(3, 32))
+    arguments = torch.randn(3, 32), codes.clone()
+    check(program, *arguments)
+    ranges = re.findall(
+        r"range = array<i64: (.*)>", tallow.export_mlir(program, arguments, "linalg")
+    )
+    assert ranges == ["-64, 63", "-128, 127"]
 
 
 CHANGES = {

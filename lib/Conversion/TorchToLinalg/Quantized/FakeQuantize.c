@@ -15,6 +15,19 @@ static Tensor nearest_code(Builder *b, Quantization q) {
   return end_map(b, &loops, s_convert(b, x, DTYPE_F32, DTYPE_I32));
 }
 
+// Eager mode checks a number, and the integers of channels.
+static void require_zero_point_in_range(Builder *b, Quantization q) {
+  static const char message[] = "`zero_point` must lie between `quant_min` and `quant_max`";
+  if (q.zero_point.is_number) {
+    Size zero_point = size_of(b, q.zero_point.value);
+    require(b, zero_point, GE, fixed(q.min), message);
+    require(b, zero_point, LE, fixed(q.max), message);
+  } else if (q.block.rank && dtype_in(q.zero_point.dtype, INTEGERS)) {
+    require_all(b, q.zero_point, GE, (double)q.min, message);
+    require_all(b, q.zero_point, LE, (double)q.max, message);
+  }
+}
+
 static Quantization arg_parameters(Builder *b, const Args *a, Shape shape) {
   Quantization q = {.min = arg_int(b, a, "quant_min"), .max = arg_int(b, a, "quant_max")};
   q.scale = cast_parameter(b, arg_operand(b, a, "scale"), DTYPE_F32);
@@ -27,14 +40,8 @@ static Quantization arg_parameters(Builder *b, const Args *a, Shape shape) {
     q.zero_point = nearest_code(b, q);
   else if (!q.block.rank)
     q.zero_point = cast_parameter(b, q.zero_point, DTYPE_I32);
-  if (dtype_in(q.zero_point.dtype, FLOATS) || a->variant & IS_LEARNABLE)
-    return q;
-  if (q.zero_point.is_number || q.block.rank) {
-    static const char message[] = "`zero_point` must lie between `quant_min` and `quant_max`";
-    Tensor zero_points = t_expand(b, q.zero_point, q.zero_point.shape);
-    require_all(b, zero_points, GE, (double)q.min, message);
-    require_all(b, zero_points, LE, (double)q.max, message);
-  }
+  if (!(a->variant & IS_LEARNABLE))
+    require_zero_point_in_range(b, q);
   return q;
 }
 

@@ -93,6 +93,12 @@ def add_call(graph: Graph, op: Callable[..., Any], *args: Any, origin: Node, **k
     return node
 
 
+def keep_names(original: Graph, copy: Graph) -> None:
+    """A copy avoids names such as `input`, which a program's signature has."""
+    for node, own in zip(original.nodes, copy.nodes, strict=True):
+        own.name = node.name
+
+
 def first_op(graph: Graph) -> Node:
     return placeholders(graph)[-1].next
 

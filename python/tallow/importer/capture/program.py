@@ -18,7 +18,7 @@ from torch.fx import Graph
 from tallow._torch import DimHint, pytree, update_program
 from tallow.errors import ArgumentError, Error
 from tallow.importer.analysis.aliasing import storage_id
-from tallow.importer.analysis.nodes import graphs_in
+from tallow.importer.analysis.nodes import graphs_in, keep_names
 from tallow.importer.analysis.sizes import shape_env_of
 from tallow.importer.analysis.value_numbering import ValueNumbering
 from tallow.importer.capture.assumptions import Assumptions, Draws, Retracer, reads_assigned
@@ -252,8 +252,7 @@ def _example_call(
 def _copy_of(program: ExportedProgram) -> ExportedProgram:
     """It shares the regions and the tensors."""
     graph = copy.deepcopy(program.graph)
-    for node, own in zip(program.graph.nodes, graph.nodes, strict=True):
-        own.name = node.name  # A copy avoids names such as `input`, which the signature has.
+    keep_names(program.graph, graph)
     module = torch.fx.GraphModule(program.graph_module, graph)
     stores: Any = {"state_dict": dict(program.state_dict), "constants": dict(program.constants)}
     return update_program(program, module, copy.deepcopy(program.graph_signature), **stores)

@@ -126,5 +126,5 @@ def dense_elements(tensor: torch.Tensor) -> str:
         return "dense<>"
     if tensor.dtype is torch.bool:
         return f"dense<{str(tensor.item()).lower()}>"
-    data = bytes(abi.dense(tensor).reshape(1).clone().view(torch.uint8).tolist())
+    data = bytes(abi.dense(tensor).reshape(())[None].clone().view(torch.uint8).tolist())
     return f'dense<"0x{data.hex().upper()}">'

@@ -12,7 +12,14 @@ from tallow import _torch
 from tallow._call.signature import Storage
 from tallow.importer.analysis.aliasing import gives_view, has_visible_writes, writes
 from tallow.importer.analysis.layouts import READS_STORAGE, assumed_strides
-from tallow.importer.analysis.nodes import example, modules_in, nodes_in, op_name, placeholders
+from tallow.importer.analysis.nodes import (
+    example,
+    keep_names,
+    modules_in,
+    nodes_in,
+    op_name,
+    placeholders,
+)
 from tallow.importer.passes.as_strided import expose_storage
 from tallow.importer.passes.contiguous import layouts_behind_copies
 from tallow.importer.passes.hoist_mutations import hoist_mutations
@@ -41,6 +48,7 @@ def with_aliases(program: ExportedProgram) -> ExportedProgram:
     if any(writes(x) or x.target in READS_STORAGE for x in nodes_in(program.graph_module)):
         # Saving a program loses which of its values share storage, so a copy runs once more.
         module = copy.deepcopy(program.graph_module)
+        keep_names(program.graph, module.graph)
         inputs = example(placeholders(module.graph))
         with eager_semantics():
             FakeTensorProp(module, _torch.detect_fake_mode(inputs)).propagate_dont_convert_inputs(
