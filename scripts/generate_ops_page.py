@@ -35,6 +35,8 @@ there, and so here:
 - **`uint16`, `uint32` and `uint64`:** `&`, `|`, `^`, `sum`, `prod`, `cumsum`, `sort`, `unique`,
   `randint`, and the pointwise ops that promote them to floats. `item` fails from 2**63 up.
 
+A program may also make and read [`qint8`, `quint8` and `qint32`](dialect.md#quantised-tensors).
+
 ## Core ATen
 
 PyTorch tags {core_count} overloads as `core`, and {lowered_count} of them are lowered.

@@ -30,7 +30,7 @@ typedef struct Item {
   Tensor tensor;    // also of ITEM_SPARSE, and of ITEM_NUMBER: a bool, a float or a complex
   Size size;        // of ITEM_INT
   const char *text; // of ITEM_TEXT, which is a string or a device
-  Items items;      // of ITEM_LIST, which is a list or a tuple
+  Items items;      // of ITEM_LIST, which is a list or a tuple; or a quantised tensor's parameters
 } Item;
 
 Item tensor_item(Builder *b, Tensor x);     // takes a sparse tensor or a number too
@@ -154,7 +154,8 @@ typedef struct {
 
 Rule find_rule(const char *op);
 Rule find_rule_in(const Family *family, const char *op);
-Rule find_sparse_rule(const char *op); // replaces the op's own when an operand is sparse
+Rule find_sparse_rule(const char *op);    // replaces the op's own when an operand is sparse
+Rule find_quantized_rule(const char *op); // likewise, when one is quantised
 bool is_pointwise(Rule rule);
 
 // Refuses an 8-bit float or a wider unsigned integer, unless the op can compute in it.

@@ -19,6 +19,7 @@ extern const Family convolution_family, normalization_family, attention_family, 
     gradient_family, kv_cache_family;
 extern const Family quantized_weight_family, torchao_family, scaled_family, packed_int4_family,
     quantized_decomposed_family, fake_quantize_family;
+extern const Family quantized_tensor_family, quantized_overload_family;
 extern const Family random_family, composite_family, constant_family, number_family, decimal_family,
     structure_family, control_flow_family, query_family;
 
@@ -78,6 +79,7 @@ static const Family *const families[] = {
     &quantized_decomposed_family,
     &fake_quantize_family,
     &scaled_family,
+    &quantized_tensor_family,
 };
 
 static const void *row_at(const Family *family, int index) {
@@ -103,6 +105,11 @@ Rule find_rule(const char *op) {
 }
 
 Rule find_sparse_rule(const char *op) { return find_rule_in(&sparse_overload_family, op); }
+
+Rule find_quantized_rule(const char *op) {
+  Rule rule = find_rule_in(&quantized_tensor_family, op);
+  return rule.family ? rule : find_rule_in(&quantized_overload_family, op);
+}
 
 void for_each_lowered_op(void (*visit)(const char *op, const char *family, void *data),
                          void *data) {

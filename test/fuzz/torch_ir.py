@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 DTYPES = ["f32", "f64", "f16", "bf16", "si64", "si32", "ui8", "i1", "complex<f32>"]
+DTYPES += ["f8E4M3FN", "ui32", "ui64", "!torch.qint8"]
 SIZES = ["0", "1", "1", "2", "2", "3", "4", "?", "?"]
 INTS = [0, 0, 1, 1, 1, 2, 2, 3, -1, -1, -2, 4, 6, 17, -17, 2**31, 2**63 - 1, -(2**63)]
 FLOATS = ["0.0", "0.5", "2.0", "-1.0", "1.0e300", "0x7FF0000000000000", "0x7FF8000000000000"]

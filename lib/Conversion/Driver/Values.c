@@ -47,7 +47,8 @@ MlirType convert_type(Builder *b, MlirType torch_type) {
   if (torch_kind(torch_type) != TORCH_VTENSOR)
     return dtype_type(b, find_materialization(torch_type)->dtype);
   TensorInfo info = tensor_info(torch_type);
-  require_dtype(b, info.dtype, ALL_DTYPES);
+  if (!is_quantized(info.dtype))
+    require_dtype(b, info.dtype, ALL_DTYPES);
   MlirType type = mlirRankedTensorTypeGet(info.sizes.count, info.sizes.at,
                                           dtype_type(b, info.dtype), info.encoding);
   if (info.encoding.ptr)
@@ -111,8 +112,10 @@ static Item reconcile(Builder *b, Item item, MlirType declared) {
     return reconcile(b, item, contained_types(declared).at[0]);
   if (kind == TORCH_TENSOR)
     fail(b, "tensors without value semantics are not supported");
-  if (holds_tensor(item))
-    return tensor_item(b, reconcile_tensor(b, item.tensor, declared));
+  if (holds_tensor(item)) {
+    item.tensor = reconcile_tensor(b, item.tensor, declared);
+    return item;
+  }
   if (item.kind == ITEM_INT || item.kind == ITEM_NUMBER)
     return kind == TORCH_NUMBER ? item : reconcile_number(b, item, declared);
   if (find_materialization(declared))

@@ -50,10 +50,31 @@ static bool has_sparse_operand(const Conversion *c, MlirOperation op) {
   return false;
 }
 
+static bool holds_quantized(Item item) {
+  for (int i = 0; item.kind == ITEM_LIST && i < item.items.count; i++)
+    if (holds_quantized(item.items.at[i]))
+      return true;
+  return item.kind == ITEM_TENSOR && is_quantized(item.tensor.dtype);
+}
+
+// Only a few ops take a quantised tensor, and only as their first operand or beside that.
+static Rule rule_for_quantized(Builder *b, const Args *a, Rule plain) {
+  for (int i = 0; a->schema && i < a->schema->arguments.count; i++) {
+    if (a->schema->arguments.at[i].kind != TORCH_VTENSOR || !holds_quantized(operand_item(b, a, i)))
+      continue;
+    Rule rule = find_quantized_rule(a->schema->name);
+    if (!rule.family || i > 0)
+      fail(b, "it does not take a quantised tensor as `%s`: dequantize that first",
+           a->schema->arguments.at[i].name);
+    return rule;
+  }
+  return plain;
+}
+
 static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   Args a = {op, find_schema(b, torch_op_name(op)), .conversion = c};
   Rule sparse = has_sparse_operand(c, op) ? find_sparse_rule(torch_op_name(op)) : (Rule){0};
-  run_rule(b, &a, sparse.family ? sparse : rule);
+  run_rule(b, &a, rule_for_quantized(b, &a, sparse.family ? sparse : rule));
   if (a.results.count != result_count(op))
     fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
   for (int i = 0; i < a.results.count; i++)

@@ -54,6 +54,8 @@ bool is_float8(Dtype dtype) {
   return info && info->category == CATEGORY_FLOAT && info->bits == 8;
 }
 
+bool is_quantized(Dtype dtype) { return dtype_info(dtype) && dtype_info(dtype)->quantized; }
+
 Dtype real_dtype(Dtype dtype) {
   const DtypeInfo *info = dtype_info(dtype);
   return info && info->category == CATEGORY_COMPLEX ? info->part : dtype;

@@ -67,7 +67,7 @@ typedef struct {
   Category category;
   int bits;             // 1 for bool; both parts of a complex number
   bool is_unsigned;     // true for bool
-  bool is_storage_only; // IR may mention it, but it has no promotion rules and no lowering
+  bool is_storage_only; // it has no promotion rules and no arithmetic
   bool is_limited;      // few ops take it: the 8-bit floats and the wider unsigned integers
   MlirType (*float_type)(MlirContext); // of a float
   Dtype part;                          // of a complex number
@@ -77,6 +77,7 @@ typedef struct {
 const DtypeInfo *dtype_info(int64_t code); // null for DTYPE_UNKNOWN and for a code that is no dtype
 
 bool is_float8(Dtype dtype);
+bool is_quantized(Dtype dtype); // qint8, quint8 or qint32
 
 // As `torch.promote_types`. It is DTYPE_UNKNOWN where that raises.
 Dtype promote_types(Dtype x, Dtype y);

@@ -70,6 +70,11 @@ def _cause(error: Exception) -> str | None:
             "the number of steps in a packed sequence depends on data. "
             f"Pass the padded batch and mask the results, {_OTHER_ROUTE}"
         )
+    if re.search("quantized nyi|'QuantizedMeta'|classes.quantized", str(error)):
+        return (
+            "a quantised tensor, or a packed one, cannot be an argument or a weight. Keep its "
+            "int_repr() and dequantise that, or quantise with torchao or tallow.quantize"
+        )
     if not isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
         return None
     if any(issubclass(kind, BatchNorm) for kind in variables):

@@ -22,6 +22,7 @@ from tallow.importer.analysis.aliasing import is_plain_dense, storage_id
 from tallow.importer.analysis.diagnostics import is_machinery
 from tallow.importer.analysis.nodes import aten, node_of, op_name
 from tallow.importer.analysis.subclasses import inner_tensors
+from tallow.importer.tracing.quantized import StandIns
 from tallow.importer.tracing.shape_env import run_as_one_op
 from tallow.importer.tracing.sparse import support_sparse
 
@@ -94,6 +95,7 @@ class FunctionTracker(TorchFunctionMode):
         self.queries: set[str] = set()  # that the model itself asked, of a tensor or of PyTorch
         self.sets_generator: str | None = None  # the refusal, if the model draws random numbers
         self._flipped, self._mutable = flipped, mutable
+        self._quantized = StandIns()
 
     @contextlib.contextmanager
     def tracking(self) -> Iterator[None]:
@@ -140,10 +142,15 @@ class FunctionTracker(TorchFunctionMode):
                 )
         if kwargs.get("generator") is torch.default_generator:
             kwargs = kwargs | {"generator": None}
+        if self._quantized.is_question(func, args) and _is_asked_by_model():
+            return self._quantized.answer(func, args)
         is_writing = _is_in_place(func) or "out" in kwargs
         if (is_writing or self._mutable) and op_name(func) not in ("__get__", "__set__"):
-            return self._call_on_fakes(func, args, kwargs, is_writing=is_writing)
-        return self._call(func, args, kwargs)
+            result = self._call_on_fakes(func, args, kwargs, is_writing=is_writing)
+        else:
+            result = self._call(func, args, kwargs)
+        self._quantized.record(func, args, kwargs, result)
+        return result
 
     def _call_on_fakes(self, func: Any, args: Any, kwargs: Any, *, is_writing: bool) -> Any:
         """The tracer really runs some ops whose operands are all real, even those that write."""

@@ -28,6 +28,7 @@ from tallow.importer.analysis.nodes import (
     placeholders,
     stacking_loop,
 )
+from tallow.importer.analysis.quantized import quantized_dtypes
 from tallow.importer.analysis.sizes import size_expr
 from tallow.importer.emit import scalars, syntax
 from tallow.importer.emit.attributes import attributes_of
@@ -59,6 +60,7 @@ class _Printer:
     def __init__(self) -> None:
         self.weights: dict[str, torch.Tensor] = {}
         self._weight_names: dict[Any, str] = {}
+        self._quantized: dict[Node, torch.dtype] = {}
         self._out = Builder()
         self._locations = Locations()
         self._forms: dict[Any, Callable[..., Any]] = {
@@ -115,6 +117,7 @@ class _Printer:
 
     def _body(self, graph: Graph, arguments: dict[Node, Any]) -> list[Value]:
         values = dict(arguments)
+        self._quantized |= quantized_dtypes(graph)
         for node in graph.nodes:
             if node.op == "call_function" or ("weight" in node.meta and node.users):
                 self._out.location = self._locations.of(node.stack_trace)
@@ -196,8 +199,9 @@ class _Printer:
             given |= {key: x - 2**64 for key, x in given.items() if _fills_top_bit(x)}
         operands = [out.operand(given[p.name], p.type, p.N) for p in parameters]
         examples = [example(node)] if len(schema.returns) == 1 else example(node) or []
+        quantized = self._quantized.get(node)
         result_types = [
-            "!torch.list<vtensor>" if isinstance(x, Sequence) else syntax.type_of(x)
+            "!torch.list<vtensor>" if isinstance(x, Sequence) else syntax.type_of(x, quantized)
             for x in examples
         ]
         results = out.op(op_name(op), operands, result_types, attributes_of(op))

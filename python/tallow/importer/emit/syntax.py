@@ -29,6 +29,9 @@ _DTYPES = {
     torch.complex64: ("complex<f32>", 9),
     torch.complex128: ("complex<f64>", 10),
     torch.bool: ("i1", 11),
+    torch.qint8: ("!torch.qint8", 12),
+    torch.quint8: ("!torch.quint8", 13),
+    torch.qint32: ("!torch.qint32", 14),
     torch.bfloat16: ("bf16", 15),
     torch.float8_e5m2: ("f8E5M2", 23),
     torch.float8_e4m3fn: ("f8E4M3FN", 24),
@@ -84,7 +87,7 @@ def affine(polynomial: sympy.Expr) -> str:
 def _element_type(tensor: torch.Tensor) -> str:
     if tensor.layout not in (torch.strided, *sparse.LAYOUTS) or tensor.is_nested:
         raise CompileError(f"tensors of layout {tensor.layout} are not supported")
-    if tensor.dtype not in _DTYPES:
+    if tensor.dtype not in _DTYPES or tensor.is_quantized:
         raise CompileError(f"tensors of dtype {tensor.dtype} are not supported")
     return _DTYPES[tensor.dtype][0]
 
@@ -104,10 +107,10 @@ def _encoding(tensor: torch.Tensor) -> str:
     return f"#sparse_tensor.encoding<{{map = (d0, d1) -> ({', '.join(levels)}), {widths}}}>"
 
 
-def type_of(value: Any) -> str:
-    """The type of a traced value."""
+def type_of(value: Any, quantized: torch.dtype | None = None) -> str:
+    """The type of a traced value, which may stand for a tensor of the dtype `quantized`."""
     if isinstance(value, torch.Tensor):
-        element = _element_type(value)
+        element = _DTYPES[quantized][0] if quantized else _element_type(value)
         sizes = ",".join("?" if size == abi.DYNAMIC else str(size) for size in static_shape(value))
         encoding = f",{_encoding(value)}" if sparse.is_sparse(value) else ""
         return f"!torch.vtensor<[{sizes}],{element}{encoding}>"

@@ -9,6 +9,7 @@ from tallow import _torch
 from tallow._torch import OpOverload
 from tallow.importer.analysis.nodes import aten, named_arguments
 from tallow.importer.decompositions.backward import BAG_MAX, BAG_SUM, CORRECTED
+from tallow.importer.tracing import quantized
 from tallow.importer.tracing.shape_env import clamping_slice_rule, run_as_one_op
 
 
@@ -48,6 +49,7 @@ def _token_scales_rule(mode: Any, _op: OpOverload, x: torch.Tensor, _codes: torc
 # A rule gives NotImplemented to leave a call to PyTorch.
 _RULES: dict[OpOverload, Callable[..., Any]] = {
     **dict.fromkeys(CORRECTED, _decomposed_rule),
+    **quantized.RULES,
     aten._embedding_bag.default: _embedding_bag_rule,
     aten._embedding_bag_forward_only.default: _embedding_bag_rule,
     # These two end in the ops above, so a cached result could be from the other rules.
