@@ -7,7 +7,7 @@ buffers of the submodule `weight_quantized`.
 import copy
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -36,7 +36,9 @@ class _Quantized(nn.Module):
             if (weight := dict(self.named_children()).get(name + SUFFIX)) is None:
                 raise
         assert isinstance(weight, QuantizedWeight)
-        return cast(weight(), weight.dtype)
+        if is_conv1d(self):
+            return cast(weight.restore_rows(weight().T).T, weight.dtype)
+        return cast(weight.restore_rows(weight()), weight.dtype)
 
     def __reduce_ex__(self, _: Any) -> Any:
         """The class has no name by which pickle could find it."""
@@ -49,18 +51,20 @@ class _Linear(_Quantized):
     activation_block: int
 
     def forward(self, input: Tensor) -> Tensor:
-        x, weight = round_activations(input, self.activation_block), self.weight_quantized()
+        weight = self.weight_quantized
+        x = round_activations(weight.transform_input(input), self.activation_block)
         bias = None if self.bias is None else cast(self.bias, torch.float32)
-        y = nn.functional.linear(x, weight.T if is_conv1d(self) else weight, bias)
-        return cast(y, input.dtype)
+        if is_conv1d(self):
+            return cast(x @ weight() if bias is None else x @ weight() + bias, input.dtype)
+        return cast(nn.functional.linear(x, weight(), bias), input.dtype)
 
 
-class _Embedding(_Quantized):
-    """Casts after the lookup, so that a head that is tied to it reads the same tensor."""
+class _Embedding(nn.Embedding):
+    """Looks rows up first, so that a head that is tied to it reads the same tensor."""
 
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.weight_quantized
-        return cast(nn.functional.embedding(input, weight()), weight.dtype)
+        weight: Any = self.weight_quantized
+        return cast(weight.restore_rows(nn.functional.embedding(input, weight())), weight.dtype)
 
 
 class _RoundedInput(_Quantized):
@@ -73,6 +77,10 @@ class _RoundedInput(_Quantized):
         return super().forward(rounded, *args, **kwargs)
 
 
+def is_quantized(module: nn.Module) -> bool:
+    return isinstance(module, _Quantized)
+
+
 def _conv1d() -> Any:
     return getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", nn.Linear)
 
@@ -81,25 +89,31 @@ def is_linear(module: nn.Module) -> bool:
     return isinstance(module, nn.Linear | _conv1d())
 
 
+def is_plain_linear(module: nn.Module) -> bool:
+    return type(module).forward in (nn.Linear.forward, _conv1d().forward)
+
+
 def is_conv1d(module: nn.Module) -> bool:
     """Transformers' `Conv1D` is a linear layer whose weight is [inputs, outputs]."""
     return is_linear(module) and not isinstance(module, nn.Linear)
 
 
-def _behaviour(module: nn.Module, rounds_input: bool) -> type:
-    forward = type(module).forward
+def _bases(module: nn.Module, rounds_input: bool) -> tuple[type, ...]:
+    own = type(module)
     if rounds_input and is_linear(module):
-        return _Linear if forward in (nn.Linear.forward, _conv1d().forward) else _RoundedInput
-    return _Embedding if forward is nn.Embedding.forward else _Quantized
+        return (_Linear if is_plain_linear(module) else _RoundedInput), own
+    if isinstance(module, nn.Embedding):  # A subclass reaches `_Embedding` through `super()`.
+        return (_Quantized, _Embedding) if own is nn.Embedding else (_Quantized, own, _Embedding)
+    return _Quantized, own
 
 
 @functools.cache
-def _quantized_class(behaviour: type, base: type) -> Any:
-    return type(base)(f"Quantized{base.__name__}", (behaviour, base), {})
+def _quantized_class(*bases: type) -> Any:
+    return type(bases[1])(f"Quantized{bases[1].__name__.lstrip('_')}", bases, {})
 
 
-def _new(behaviour: type, base: type) -> Any:
-    return object.__new__(_quantized_class(behaviour, base))
+def _new(*bases: type) -> Any:
+    return object.__new__(_quantized_class(*bases))
 
 
 def set_weight(
@@ -113,27 +127,16 @@ def set_weight(
     delattr(module, name)
     module.add_module(name + SUFFIX, weight)
     if not isinstance(module, _Quantized):
-        bases: Any = _behaviour(module, activation_block is not None), type(module)
-        change_class(module, _quantized_class(*bases))
+        change_class(module, _quantized_class(*_bases(module, activation_block is not None)))
     if isinstance(module, _Linear | _RoundedInput) and activation_block is not None:
         module.activation_block = activation_block
 
 
-def replace_parameters(
-    model: nn.Module, weights: Mapping[int, QuantizedWeight], activation_block: int | None = None
-) -> None:
-    """`weights` is by the ids of the parameters, so the owners of a tied one share its module."""
-    for module in list(model.modules()):
-        for name, parameter in list(module.named_parameters("", False, remove_duplicate=False)):
-            if id(parameter) in weights:
-                set_weight(module, name, weights[id(parameter)], activation_block)
-
-
-def copy_sharing_tensors(model: nn.Module) -> nn.Module:
-    """The copy's modules are its own, but its parameters and buffers are the model's."""
-    tensors: dict[int, Any] = {id(x): x for x in (*model.parameters(), *model.buffers())}
+def copy_sharing_tensors(model: nn.Module, shared: Iterable[Tensor] | None = None) -> nn.Module:
+    """The copy's modules are its own, but these parameters and buffers, or all, are the model's."""
+    shared = (*model.parameters(), *model.buffers()) if shared is None else shared
     try:
-        return copy.deepcopy(model, tensors)
+        return copy.deepcopy(model, {id(x): x for x in shared})
     except Exception as error:  # Any attribute of the model may refuse.
         raise ArgumentError(
             f"the model must be copied, but copy.deepcopy fails: {error}. Leave that attribute "

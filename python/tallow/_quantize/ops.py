@@ -1,4 +1,4 @@
-"""The two ops of a quantised layer besides `tallow.dequantize`, and their decompositions.
+"""The ops of a quantised layer besides `tallow.dequantize`, and their decompositions.
 
 Each is one node to `torch.export`, whose time goes by the node. The importer expands it once for
 each shape.
@@ -42,6 +42,21 @@ def _round_activations(x: Tensor, block: int) -> Tensor:
     return rounded
 
 
+def _transform_channels(x: Tensor, scale: Tensor | None, rotation: Tensor | None) -> Tensor:
+    """Scales the last dim, and multiplies each of its blocks by a matrix, in float32.
+
+    Zeros fill the last block.
+    """
+    x = x.float().contiguous()
+    x = x if scale is None else x * scale
+    if rotation is None:
+        return x
+    size = len(rotation)
+    if padding := -x.shape[-1] % size:
+        x = nn.functional.pad(x, (0, padding))
+    return (x.reshape(x.numel() // size, size) @ rotation).reshape(x.shape)
+
+
 def _planes(bits: int) -> list[int]:
     """A code is split into fields whose widths divide a byte, from its lowest bits up."""
     return [width for width in (4, 2, 1) if bits & width]
@@ -74,6 +89,22 @@ def _unpack_codes(packed: Tensor, bits: int, least: int, length: int) -> Tensor:
     return (codes.to(torch.int8) if least < 0 else codes) + least
 
 
+def _like_transformed(x: Tensor, _scale: Tensor | None, rotation: Tensor | None) -> Tensor:
+    padding = 0 if rotation is None else -x.shape[-1] % len(rotation)
+    return x.new_empty(*x.shape[:-1], x.shape[-1] + padding, dtype=torch.float32)
+
+
+def _keep_transform(ctx: Any, inputs: Any, output: Tensor) -> None:
+    x, ctx.scale, ctx.rotation = inputs
+    ctx.width = x.shape[-1]
+
+
+def _transform_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    if ctx.rotation is not None:
+        gradient = _transform_channels(gradient, None, ctx.rotation.T)[..., : ctx.width]
+    return _transform_channels(gradient, ctx.scale, None), None, None
+
+
 def _like_codes(packed: Tensor, _bits: int, least: int, length: int) -> Tensor:
     dtype = torch.int8 if least < 0 else torch.uint8
     return packed.new_empty(*packed.shape[:-1], length, dtype=dtype)
@@ -82,15 +113,22 @@ def _like_codes(packed: Tensor, _bits: int, least: int, length: int) -> Tensor:
 round_activations = declare_op(
     "round_activations", "Tensor x, int block", lambda x, _: x.new_empty(x.shape, dtype=torch.float)
 )
+transform_channels = declare_op(
+    "transform_channels", "Tensor x, Tensor? scale, Tensor? rotation", _like_transformed
+)
 unpack_codes = declare_op(
     "unpack_codes", "Tensor packed, int bits, int least, int length", _like_codes
 )
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     round_activations: _round_activations,
+    transform_channels: _transform_channels,
     unpack_codes: _unpack_codes,
 }
 
 for _op, _kernel in DECOMPOSITIONS.items():
     torch.library.register_kernel(_op, ("cpu", "cuda"), _kernel)
+torch.library.register_autograd(
+    transform_channels, _transform_gradient, setup_context=_keep_transform
+)
 # The gradient goes straight through the rounding.
 torch.library.register_autograd(round_activations, lambda _, gradient: (gradient, None))

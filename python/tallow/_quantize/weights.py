@@ -1,4 +1,4 @@
-"""The module that holds a weight as integer codes."""
+"""The modules that hold a weight as integer codes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tallow._quantize.ops import pack_codes, unpack_codes
+from tallow._quantize.ops import pack_codes, transform_channels, unpack_codes
 from tallow._quantized_ops import dequantize
 from tallow._torch import UncastModule
 
@@ -57,5 +57,63 @@ class QuantizedWeight(UncastModule):
         weight: Tensor = dequantize(codes, *operands, *settings)
         return weight
 
+    def transform_input(self, x: Tensor) -> Tensor:
+        """What is multiplied by `self()`, in place of a linear layer's input."""
+        return x
+
+    def restore_rows(self, rows: Tensor) -> Tensor:
+        """The parameter's values, for rows of `self()` that run along a layer's inputs."""
+        return rows
+
     def extra_repr(self) -> str:
         return f"shape={list(self.shape)}, bits={self.bits}, block_size={list(self.block_size)}"
+
+
+class ChannelTransform(UncastModule):
+    """A change of basis for `width` input channels: `x * scale`, and then `rotation` in blocks.
+
+    The rotation is orthogonal and symmetric. Layers that share an input share this module.
+    """
+
+    scale: Tensor | None
+    rotation: Tensor | None
+
+    def __init__(self, width: int, scale: Tensor | None, rotation: Tensor | None) -> None:
+        super().__init__(torch.float32)
+        self.width = width
+        self.register_buffer("scale", scale)
+        self.register_buffer("rotation", rotation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        transformed: Tensor = transform_channels(x, self.scale, self.rotation)
+        return transformed
+
+    def transform_rows(self, rows: Tensor) -> Tensor:
+        """A weight's rows, for which transformed inputs give the same products."""
+        scale = None if self.scale is None else 1 / self.scale
+        transformed: Tensor = transform_channels(rows, scale, self.rotation)
+        return transformed
+
+    def restore_rows(self, rows: Tensor) -> Tensor:
+        if self.rotation is not None:
+            rows = transform_channels(rows, None, self.rotation)[..., : self.width]
+        return rows if self.scale is None else rows * self.scale
+
+    def extra_repr(self) -> str:
+        rotation = None if self.rotation is None else len(self.rotation)
+        return f"{self.width}, scaled={self.scale is not None}, rotation={rotation}"
+
+
+class TransformedWeight(QuantizedWeight):
+    """Its codes are for the parameter in the basis of `transform`, and so is its value."""
+
+    def __init__(self, transform: ChannelTransform, *operands: Any, **settings: Any) -> None:
+        super().__init__(*operands, **settings)
+        self.transform = transform
+
+    def transform_input(self, x: Tensor) -> Tensor:
+        transformed: Tensor = self.transform(x)
+        return transformed
+
+    def restore_rows(self, rows: Tensor) -> Tensor:
+        return self.transform.restore_rows(rows)

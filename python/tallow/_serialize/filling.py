@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from tallow._quantize import pending
 from tallow._serialize import pretrained
 from tallow._serialize.stored import Checkpoint, Scratch
 from tallow._torch import NormBase
@@ -19,13 +20,20 @@ _KEEP = "name it in `keep` if the model's own value is meant"
 def fill(
     model: nn.Module, checkpoint: Checkpoint, prefix: str, keep: Collection[str], scratch: Scratch
 ) -> nn.Module:
-    """The model itself is left as it is."""
+    """The model itself is left as it is. What `tallow.quantize` put off is done to the copy."""
     if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
         raise CompileError("the model has lazy layers: call it once, so that they have shapes")
     filler = _Filler(model, checkpoint, prefix, keep)
     computed = scratch.store(filler.computed())
     refuse_faults("the checkpoint", [*filler.faults, *filler.missing()])
-    return _copy(model, filler.values | computed)
+    filled = _copy(model, filler.values | computed)
+
+    def release_pages() -> None:
+        checkpoint.release_pages()
+        scratch.release_pages()
+
+    pending.finish(filled, release_pages, scratch.store)
+    return filled
 
 
 def refuse_faults(source: str, faults: list[str]) -> None:
