@@ -5,6 +5,7 @@ import sys
 
 import torch
 
+from bench.harness import comparing
 from bench.harness.measure import in_own_process
 from bench.suites import (
     calls,
@@ -15,6 +16,8 @@ from bench.suites import (
     layers,
     memory,
     pretrained,
+    quantized,
+    quantized_generation,
     sparse,
     speed,
     training,
@@ -26,6 +29,8 @@ SUITES = {
     "dynamic": dynamic,
     "half": half,
     "generation": generation,
+    "quantized": quantized,
+    "quantized-generation": quantized_generation,
     "pretrained": pretrained,
     "training": training,
     "memory": memory,
@@ -58,11 +63,13 @@ def main() -> int:
     names = [known.get(name.lower(), name) for name in options.names] or suite.NAMES
     if suite is speed:
         return speed.run(names, options)
-    for name in vars(options).keys() - {"names", "suite", "threads", "rounds"}:
+    is_quantized = suite in (quantized, quantized_generation)
+    taken = {"names", "suite", "threads", "rounds"} | (comparing.OPTIONS if is_quantized else set())
+    for name in vars(options).keys() - taken:
         if getattr(options, name) != parser.get_default(name):
             parser.error(f"--{name.replace('_', '-')} belongs to the speed suite")
-    if suite is generation:
-        return generation.run(names, options)
+    if suite is generation or is_quantized:
+        return int(suite.run(names, options))
     columns = suite.COLUMNS
 
     def show(name: str, cells: list[str]) -> None:

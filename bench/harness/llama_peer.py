@@ -47,6 +47,15 @@ def write_gguf(model: Any, path: Path) -> None:
     writer.close()
 
 
+def quantize_gguf(source: Path, path: Path, kind: str) -> None:
+    """As llama-quantize does, to a type of file such as Q4_K_M."""
+    llama_cpp.llama_log_set(_IGNORE_LOG, None)
+    options = llama_cpp.llama_model_quantize_default_params()
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(options)):
+        raise RuntimeError(f"llama.cpp cannot write {kind}")
+
+
 class LlamaCpp:
     """One sequence, which lasts as long as the process."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import math
 import multiprocessing
 import os
@@ -125,13 +126,19 @@ def installed_version(package: str) -> str | None:
         return None
 
 
-def install_extra(name: str) -> None:
+def install_extra(name: str, **environment: str) -> None:
     """Installs what is missing of one of the project's optional dependencies."""
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     pins = project["optional-dependencies"][name]
     if missing := [pin for pin in pins if not installed_version(pin.partition("==")[0])]:
         command = sys.executable, "-m", "pip", "install", "--disable-pip-version-check", *missing
-        subprocess.run(command, stdout=sys.stderr)
+        subprocess.run(command, stdout=sys.stderr, env=os.environ | environment)
+        importlib.invalidate_caches()
+
+
+def install_llama_cpp() -> None:
+    options = Path(__file__).with_name("llama_options.cmake")
+    install_extra("bench-generation", SKBUILD_CMAKE_DEFINE=f"CMAKE_PROJECT_INCLUDE={options}")
 
 
 def in_own_process(threads: int, function: Callable[..., T], *args: Any) -> T:

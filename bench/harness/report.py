@@ -1,12 +1,16 @@
 """Writes the speed suite's results as Markdown tables, and judges them against the targets."""
 
+import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from bench.harness.backends import BACKENDS, PEERS
 from bench.harness.results import Entry, Result, Results
 from bench.workloads import WORKLOADS
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
 
 _FIRST_EIGHT = list(WORKLOADS)[:8]
 _COMPUTE_BOUND = "bert_base", "resnet50", "bloom_560m"
@@ -83,7 +87,7 @@ def _number(value: float | None, pattern: str = ".2f") -> str:
     return format(value, pattern) if value else "-"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
@@ -110,7 +114,7 @@ def _speeds(results: Results) -> str:
 
     everything = list(results.workloads.values())
     means = [_number(mean_speed_up(everything, name, "eager")) for name in names]
-    return _table(
+    return table(
         ["Workload", "Eager ms", "Tallow ms", *map(title, names), "Roofline", "Over best peer"],
         [*_by_workload(results, cells), ["Geometric mean", "", "", *means, "", ""]],
     )
@@ -133,14 +137,14 @@ def _rooflines(results: Results) -> str:
         ]
 
     header = "GFLOP", "Weights MB", "Peak GFLOP/s", "GB/s", "Share", "Over one thread", "Max error"
-    return _table(["Workload", *header], _by_workload(results, cells))
+    return table(["Workload", *header], _by_workload(results, cells))
 
 
 def _by_backend(results: Results, names: Sequence[str], cell: Callable[[Entry], str]) -> str:
     def cells(row: Result) -> list[str]:
         return [cell(row.entries[name]) if row.seconds(name) else "-" for name in names]
 
-    return _table(["Workload", *map(title, names)], _by_workload(results, cells))
+    return table(["Workload", *map(title, names)], _by_workload(results, cells))
 
 
 def _cost(entry: Entry) -> str:
@@ -166,7 +170,7 @@ def _notes(results: Results) -> Iterator[str]:
 
 def verdicts(results: Results) -> str:
     rows = [[x.subject, _number(x.figure), f"{x.least:.2f}", x.verdict] for x in targets(results)]
-    return _table(["Target", "Figure", "At least", "Verdict"], rows)
+    return table(["Target", "Figure", "At least", "Verdict"], rows)
 
 
 def markdown(results: Results) -> str:
@@ -185,3 +189,12 @@ def markdown(results: Results) -> str:
         _by_backend(results, ["eager", *names], lambda entry: f"{entry.megabytes:.0f}"),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def publish(options: str, tables: str, chart_name: str, drawing: str, page: Path = PAGE) -> None:
+    """Rewrites the part of the page whose comment names these options, and its chart."""
+    part = re.compile(
+        f"(?<=<!-- scripts/bench {options} writes from here -->).*?(?=<!-- to here)", re.S
+    )
+    page.write_text(part.sub(lambda _: f"\n\n{tables}\n\n", page.read_text()))
+    page.with_name(chart_name).write_text(drawing)

@@ -15,12 +15,13 @@ import torch
 import transformers as hf
 
 import tallow
-from bench.harness.measure import cpu_model, in_own_process, install_extra, interleave, timed
+from bench.harness.measure import cpu_model, in_own_process, install_llama_cpp, interleave, timed
 from bench.harness.roofline import Meters
+from bench.harness.token_rates import DECODED, decode_rate, peer_rate, prompt_rate
 from bench.workloads import speak
 from tallow._bindings.abi import BUILD
 
-_LENGTH, _PROMPT, _DEPTH, _BATCH, _DECODED = 4096, 512, 2048, 8, 32
+_LENGTH, _PROMPT, _DEPTH, _BATCH = 4096, 512, 2048, 8
 _ROUNDS, _SECONDS = 7, 40  # for each comparison
 _SPEECH = (
     "A compiler turns a program that people can read into one that a machine can run. It checks "
@@ -48,36 +49,6 @@ def _llama_1b() -> Any:
     return hf.AutoModelForCausalLM.from_config(config, dtype=torch.float16)
 
 
-class _Clock:
-    """A streamer that notes when the prompt and each step come."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def put(self, _: Any) -> None:
-        self.times.append(time.perf_counter())
-
-    def end(self) -> None:
-        pass
-
-
-def _decode_rate(generator: Any, prompts: torch.Tensor) -> float:
-    clock = _Clock()
-    generator.generate(prompts, max_new_tokens=_DECODED + 1, streamer=clock)
-    return len(prompts) * _DECODED / (clock.times[-1] - clock.times[1])
-
-
-def _prompt_rate(generator: Any, prompt: torch.Tensor) -> float:
-    generator.reset()
-    return prompt.numel() / timed(lambda: generator.generate(prompt, max_new_tokens=1))[1]
-
-
-def _peer_rate(peer: Any, depth: int, steps: Sequence[Sequence[int]]) -> float:
-    """It does not even sample."""
-    peer.rewind(depth)
-    return sum(map(len, steps)) / timed(lambda: list(map(peer.append, steps)))[1]
-
-
 def _race(
     measure: str, ours: Callable[[], float], peers: dict[str, Callable[[], float]], rounds: int
 ) -> list[Row]:
@@ -89,7 +60,7 @@ def _race(
 
 def _run_in_c(folder: Path, prompt: Sequence[int], threads: int) -> tuple[float, float]:
     """The seconds from its start to its first token, and its peak megabytes by then."""
-    command = [BUILD / "bin" / "tallow-generate-example", folder, _DECODED, *prompt]
+    command = [BUILD / "bin" / "tallow-generate-example", folder, DECODED, *prompt]
     start, environment = time.perf_counter(), {"OMP_NUM_THREADS": str(threads)}
     with subprocess.Popen(
         list(map(str, command)), stdout=subprocess.PIPE, env=environment
@@ -128,14 +99,14 @@ def _against_llama_cpp(make: Callable[[], Any], folder: Path, rounds: int) -> It
     tokens, prompt = ids[0].tolist(), ids[:1, :_PROMPT]
 
     def racing(depth: int, steps: Sequence[Sequence[int]]) -> dict[str, Callable[[], float]]:
-        return {name: partial(_peer_rate, peer, depth, steps) for name, peer in peers.items()}
+        return {name: partial(peer_rate, peer, depth, steps) for name, peer in peers.items()}
 
     meters, flops = Meters(folder, threads), _matmul_flops(model, _PROMPT)
     rivals = racing(0, [tokens[:_PROMPT]]) | {
         "the FMA peak": lambda: meters.flops_per_second() / flops
     }
     yield from _race(
-        f"a prompt of {_PROMPT}", partial(_prompt_rate, generator, prompt), rivals, rounds
+        f"a prompt of {_PROMPT}", partial(prompt_rate, generator, prompt), rivals, rounds
     )
     wanted = {"max_new_tokens": 1, "return_dict_in_generate": True, "output_logits": True}
     [[logits]] = generator.generate(prompt, **wanted).logits
@@ -143,13 +114,13 @@ def _against_llama_cpp(make: Callable[[], Any], folder: Path, rounds: int) -> It
         if not (peer.logits() - logits).norm() < 0.02 * logits.norm():
             raise AssertionError(f"{name} gives other logits")
 
-    singles, alone = [[x] for x in tokens[:_DECODED]], partial(_decode_rate, generator, ids[:1, :1])
+    singles, alone = [[x] for x in tokens[:DECODED]], partial(decode_rate, generator, ids[:1, :1])
     for peer in peers.values():
         peer.append(tokens[_PROMPT:])
-    deep = partial(_decode_rate, generator, ids[:1])
+    deep = partial(decode_rate, generator, ids[:1])
     yield from _race(f"decoding at {_DEPTH}", deep, racing(_DEPTH, singles), rounds)
     yield from _race("decoding from the start", alone, racing(0, singles), rounds)
-    batch = partial(_decode_rate, generator, ids[:, :1])
+    batch = partial(decode_rate, generator, ids[:, :1])
     yield from _race(f"a batch of {_BATCH}", batch, {"one sequence": alone}, rounds)
 
     generator.save(saved := folder / "saved")
@@ -219,7 +190,7 @@ def _measure(name: str, rounds: int) -> None:
 
 
 def run(names: Sequence[str], options: argparse.Namespace) -> int:
-    install_extra("bench-generation")
+    install_llama_cpp()
     print(f"{cpu_model()}, {options.threads} thread(s). Rates are in tokens a second.")
     print(f"{'':44} {'Tallow':>8} {'peer':>9} {'ratio':>6}")
     for name in names:

@@ -21,9 +21,6 @@ _ROOT = Path(__file__).resolve().parents[2]
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tallow-bench")
 _PACKAGES = "torch", "onnxruntime", "iree-base-compiler"
 _ROUNDS = 15
-_TABLES = re.compile(
-    r"(?<=<!-- scripts/bench --publish writes from here -->).*(?=<!-- to here)", re.S
-)
 
 
 def _peers(text: str) -> list[str]:
@@ -34,7 +31,8 @@ def _peers(text: str) -> list[str]:
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the speed suite").add_argument
+    shared = "The two quantized suites take all but --peers, --torch-compile and --resume."
+    add = parser.add_argument_group("the speed suite", shared).add_argument
     usual = ",".join(name for name, peer in PEERS.items() if not peer.is_optional)
     add(
         "--peers",
@@ -78,9 +76,7 @@ def _show(results: Results, options: argparse.Namespace) -> None:
     path.write_text(drawing)
     print(f"{tables}\n\n{report.verdicts(results)}\n\nThe chart is in {path}")
     if options.publish:
-        page = _ROOT / "docs" / "performance.md"
-        page.write_text(_TABLES.sub(lambda _: f"\n\n{tables}\n\n", page.read_text()))
-        page.with_name("speed.svg").write_text(drawing)
+        report.publish("--publish", tables, "speed.svg", drawing)
 
 
 def run(names: list[str], options: argparse.Namespace) -> int:

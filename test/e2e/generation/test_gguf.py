@@ -165,7 +165,7 @@ def mixed(tmp_path_factory):
     return write_model(path, model, "llama", lambda name: MIXTURE[name.split(".")[-2]])
 
 
-def test_a_generator_gives_eagers_logits_and_keeps_the_tokenizer(mixed, tmp_path, capsys):
+def test_a_generator_gives_eagers_logits_and_is_as_small_as_its_file(mixed, tmp_path, capsys):
     generator = tallow.compile_generator(mixed, max_length=64, cpu="host")
     assert generator.generation_config["eos_token_id"] == [2, 3]
     inputs = generator.tokenizer("abc, ab", return_tensors="pt")
@@ -178,6 +178,8 @@ def test_a_generator_gives_eagers_logits_and_keeps_the_tokenizer(mixed, tmp_path
     assert (ours - eager).norm() < (unrounded - eager).norm() / 2 < 0.03 * eager.norm()
 
     generator.save(tmp_path)
+    [weights] = tmp_path.glob("*.safetensors")
+    assert weights.stat().st_size < 1.1 * mixed.stat().st_size
     assert main(["generate", str(tmp_path), "--raw", "--max-new-tokens=5", "abc, ab"]) == 0
     [tokens] = generator.generate(**inputs, max_new_tokens=5)[:, inputs.input_ids.shape[1] :]
     assert capsys.readouterr().out == generator.tokenizer.decode(tokens, True) + "\n"

@@ -1,5 +1,6 @@
 """The benchmark's own machinery: its counts, its processes and its verdicts. Nothing is timed."""
 
+import argparse
 import os
 import time
 from pathlib import Path
@@ -11,7 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from bench.__main__ import main
-from bench.harness import chart, report, roofline
+from bench.harness import chart, comparing, report, roofline
+from bench.harness.comparisons import Comparison, Comparisons
 from bench.harness.measure import interleave
 from bench.harness.results import Cost, Entry, Result, Results, Work
 from bench.harness.worker import Worker, WorkerError
@@ -81,6 +83,36 @@ def test_results_survive_their_file_and_show_failures(tmp_path):
     path.write_text("[]")
     with pytest.raises(ValueError, match="cannot read results"):
         Results.load(path)
+
+
+def test_quantized_runs_replace_only_their_own_workloads(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    flags = dict.fromkeys(("report", "publish", "compile_only"), False)
+    options = argparse.Namespace(results=tmp_path / "bench.json", threads=2, **flags)
+    speed = Comparison("calls a second", 30, 20, "a peer", least=1.3, in_float=10)
+    error = Comparison("distance", 0.03, 0.02, "a peer", most=1)
+
+    def fail(_session):
+        raise WorkerError("no kernel")
+
+    assert comparing.run("abc", options, lambda x: lambda: ([speed, error], x.name)) == 0
+    assert comparing.run("b", options, fail) == 1
+    assert "b: FAILED: no kernel" in capsys.readouterr().out
+    kept = Comparisons.load(tmp_path / "bench-quantized.json")
+    assert kept.workloads == {"a": [speed, error], "c": [speed, error]}
+    assert kept.notes == {"a": "a", "c": "c"}
+    assert (speed.verdict, error.verdict) == ("met", "open")
+    labels = [x.text for x in ElementTree.parse(tmp_path / "bench-quantized.svg").getroot()]
+    assert labels.count("1.50") == labels.count("0.50") == 2
+
+
+def test_publishing_rewrites_one_part_of_the_page(tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text(before := report.PAGE.read_text())
+    report.publish("--publish", "first table", "a.svg", "drawing", page)
+    report.publish("--suite quantized --publish", "second table", "b.svg", "drawing", page)
+    assert page.read_text().count(" table\n\n<!-- to here -->") == 2
+    assert before[before.index("### The method") : before.index("## Quantised")] in page.read_text()
 
 
 def test_a_worker_is_stopped_between_requests_and_its_failures_are_reported(tmp_path):
