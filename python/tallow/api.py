@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 
 from tallow._bindings import runtime
-from tallow._bindings.compiler import Cpus, Program, pipeline_for
+from tallow._bindings.compiler import Cpus, Program, is_gpu, pipeline_for
 from tallow._compile import driver
 from tallow._compile.instance import Instance, ModelInstance
 from tallow._compile.retrace import watch_model
@@ -53,7 +53,14 @@ def compile(
     """
 
     def trace(model: Any, example: Example) -> Imported:
-        return import_model(model, *example, dynamic_shapes, keep_layouts=True, sparsify=sparsify)
+        return import_model(
+            model,
+            *example,
+            dynamic_shapes,
+            keep_layouts=True,
+            sparsify=sparsify,
+            for_gpu=is_gpu(target),
+        )
 
     example = _example(args, kwargs)
     return CompiledModel(_compile_model(model, example, trace, target, Cpus(cpu, triple)), MAIN)
@@ -85,7 +92,7 @@ def compile_methods(
     shapes = _by_method("dynamic_shapes", dynamic_shapes, methods)
 
     def trace(model: Any, examples: dict[str, Example]) -> Imported:
-        return import_methods(model, examples, shapes, sparsify=sparsify)
+        return import_methods(model, examples, shapes, sparsify=sparsify, for_gpu=is_gpu(target))
 
     examples = {name: _example(args, keywords.get(name)) for name, args in methods.items()}
     return CompiledMethods(_compile_model(model, examples, trace, target, Cpus(cpu, triple)))

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from tallow._bindings import abi, runtime
-from tallow._bindings.compiler import Cpus, pipeline_for
+from tallow._bindings.compiler import Cpus, is_gpu, pipeline_for
 from tallow._compile import driver
 from tallow._compile.retrace import watch_model
 from tallow._serialize import saving
@@ -76,7 +76,7 @@ def compile_generator(
     pipeline, cpus = pipeline_for(target), Cpus(cpu, triple)
 
     def trace(model: Any, _: None = None) -> Any:
-        return import_generator(model, limits, source)
+        return import_generator(model, limits, source, for_gpu=is_gpu(target))
 
     def interfaces(imported: Any) -> dict[str, Any]:
         description = _describe(model) | vars(limits) | {"is_ragged": imported.is_ragged}

@@ -65,6 +65,10 @@ def pipeline_for(target: str) -> str:
     )
 
 
+def is_gpu(target: str) -> bool:
+    return pipeline_for(target) != pipeline_for("cpu")
+
+
 class Cpu(NamedTuple):
     """What code is built for. One that is None follows from the other."""
 

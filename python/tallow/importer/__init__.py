@@ -24,6 +24,7 @@ from tallow.importer.interface import Interface
 from tallow.importer.module_state import ModuleState
 from tallow.importer.passes.decompose import decompose
 from tallow.importer.passes.inspect_codes import inspect_codes
+from tallow.importer.passes.pack_codes import pack_weights
 from tallow.importer.passes.sparsify import sparsify_weights
 from tallow.importer.region import bind_region, prepare_region
 from tallow.importer.tracing.export import tracing
@@ -65,10 +66,11 @@ def import_model(
     *,
     keep_layouts: bool,
     sparsify: bool = False,
+    for_gpu: bool = False,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
     capturing = capture_model(model, args, kwargs, dynamic_shapes)
-    return _import(capturing, keep_layouts=keep_layouts, sparsify=sparsify)
+    return _import(capturing, keep_layouts=keep_layouts, sparsify=sparsify, for_gpu=for_gpu)
 
 
 def import_methods(
@@ -77,14 +79,19 @@ def import_methods(
     dynamic_shapes: Mapping[str, Any],
     *,
     sparsify: bool,
+    for_gpu: bool,
 ) -> Imported:
     """Gives one module, with a function for each method."""
     capturing = capture_methods(model, examples, dynamic_shapes)
-    return _import(capturing, keep_layouts=True, sparsify=sparsify)
+    return _import(capturing, keep_layouts=True, sparsify=sparsify, for_gpu=for_gpu)
 
 
 def _import(
-    capturing: AbstractContextManager[dict[str, Captured]], *, keep_layouts: bool, sparsify: bool
+    capturing: AbstractContextManager[dict[str, Captured]],
+    *,
+    keep_layouts: bool,
+    sparsify: bool,
+    for_gpu: bool,
 ) -> Imported:
     with importing(), capturing as captures:
         state, graphs, signatures = ModuleState(list(captures.values())), {}, {}
@@ -100,6 +107,8 @@ def _import(
         reads = collect_reads(traced, state.followed)
         if sparsify:
             sparsify_weights(graphs.values())
+        if for_gpu:
+            pack_weights(graphs.values())
         text, weights = print_module(graphs)
     state.check(list(signatures.values()), reads.weights)
     return Imported(text, weights, signatures, reads)

@@ -226,6 +226,20 @@ def test_tied_weights_stay_single_and_small(config):
     assert not any("zero_point" in name for name in imported.weights)
 
 
+BITS = {"int8": 8, "int4": 5, "packed int4": 6, "float8": 8, "shifted int3": 5.5}  # with parameters
+
+
+@pytest.mark.every_target
+@pytest.mark.parametrize("name", ["int4", *sweep(*sorted(BITS.keys() - {"int4"}))])
+@torch.no_grad()
+def test_a_saved_weight_takes_the_bits_of_its_recipe(name, each_target, tmp_path):
+    model = quantized(nn.Linear(512, 128, bias=False), (COMMON | OTHERS)[name])
+    tallow.compile(model, (x := torch.randn(3, 512),)).save(tmp_path)
+    [weights] = tmp_path.glob("*.safetensors")
+    assert weights.stat().st_size * 8 / model.weight.numel() < BITS[name] + 0.25
+    assert_agrees(tallow.load(tmp_path), model, x)
+
+
 def test_a_function_that_closes_over_a_model_keeps_its_codes():
     model, x = SideBySide(COMMON), torch.randn(5, 64)
     imported = tallow.importer.import_model(lambda x: model(x), (x,), {}, None, keep_layouts=True)

@@ -25,6 +25,7 @@ from tallow.importer.interface import Interface
 from tallow.importer.module_state import ModuleState
 from tallow.importer.passes.decompose import decompose
 from tallow.importer.passes.inspect_codes import inspect_codes
+from tallow.importer.passes.pack_codes import pack_weights
 
 # The example's sizes, which differ so that the tracer takes no two for one.
 _BATCH, _TOKENS, _PAST, _SOURCE = 2, 3, 7, 5
@@ -73,7 +74,9 @@ def _cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:
     return cover_small_sizes(captured, graph, never_zero=sizes)
 
 
-def import_generator(model: Any, limits: Limits, source: torch.Tensor | None) -> ImportedGenerator:
+def import_generator(
+    model: Any, limits: Limits, source: torch.Tensor | None, *, for_gpu: bool
+) -> ImportedGenerator:
     """`source` is like the encoder's input, if the model has one."""
     arguments, shapes = _example(limits, source)
     with importing(), capture_model(Step(model), arguments, {}, shapes) as captures:
@@ -88,6 +91,8 @@ def import_generator(model: Any, limits: Limits, source: torch.Tensor | None) ->
         made = {"step": functions.make_step(graph, *sizes)}
         made |= {} if source is None else {"encode": functions.make_encode(graph, *sizes)}
         reads = collect_reads([(captured, graph)], [])
+        if for_gpu:
+            pack_weights(x.graph for x in made.values())
         text, weights = print_module({name: x.graph for name, x in made.items()})
     interfaces = {name: x.interface() for name, x in made.items()}
     return ImportedGenerator(

@@ -4,7 +4,8 @@ Zero points that are all equal become one number. Equal weights become one, sinc
 tied layers gives each its own copy. Eager mode ignores the range that a dequantising op states, so
 that grows to hold the codes that may really come.
 
-A node's `meta["inspected"]` is a tensor that was read for this, and so must be guarded.
+A node's `meta["inspected"]` is a tensor that was read for this, and so must be guarded. A weight
+that is dequantised has its least and its greatest code in `meta["codes"]`.
 """
 
 import collections
@@ -103,7 +104,9 @@ class _Inspector:
         base, dtype = self._base(codes), example(codes).dtype
         if dtype not in (torch.int8, torch.uint8):
             return
-        possible = _extremes(base) or _quantized_range(base)
+        if extremes := _extremes(base):
+            base.meta["codes"] = extremes
+        possible = extremes or _quantized_range(base)
         if not possible and op is not dequantize and base not in self._constants:
             possible = torch.iinfo(dtype).min, torch.iinfo(dtype).max
         for name, bound, outer in zip(_BOUNDS, possible or (), (min, max), strict=False):
