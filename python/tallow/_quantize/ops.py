@@ -14,7 +14,7 @@ from tallow._quantized_ops import dequantize
 from tallow._torch import declare_op
 
 ACTIVATION_MAX = 127
-_LEAST_PEAK = 1e-35  # ACTIVATION_MAX over it is finite
+_LEAST_SCALE = 1e-37  # so that a row of zeros has a finite inverse
 
 
 def _round_activations(x: Tensor, block: int) -> Tensor:
@@ -25,18 +25,20 @@ def _round_activations(x: Tensor, block: int) -> Tensor:
     """
     *rows, width = x.shape
     block = min(block or width, width)
-    padding = -width % block
+    padding, is_split = -width % block, block < width
     blocks = x.float()
     if padding:
         blocks = nn.functional.pad(blocks, (0, padding))
-    blocks = blocks.reshape(*rows, (width + padding) // block, block)
+    if is_split:
+        blocks = blocks.reshape(*rows, (width + padding) // block, block)
     peak = blocks.abs().amax(-1, keepdim=True)
-    inverse = peak.clamp(min=_LEAST_PEAK).reciprocal() * ACTIVATION_MAX
-    codes = (blocks * inverse).round().to(torch.int8).flatten(-2)
+    # The second term turns an infinity into a NaN, so that the codes of its block do not matter.
+    scale = peak * (1 / ACTIVATION_MAX) + (peak - peak)
+    codes = (blocks * scale.clamp(min=_LEAST_SCALE).reciprocal()).round().to(torch.int8)
+    if is_split:
+        codes, scale = codes.flatten(-2), scale.squeeze(-1)
     if padding:
         codes = codes[..., :width]
-    # The second term turns an infinity into a NaN, so that the codes of its block do not matter.
-    scale = (peak * (1 / ACTIVATION_MAX) + (peak - peak)).squeeze(-1)
     settings = [1] * len(rows) + [block], -ACTIVATION_MAX, ACTIVATION_MAX, torch.float32
     rounded: Tensor = dequantize(codes, scale, None, None, *settings)
     return rounded
