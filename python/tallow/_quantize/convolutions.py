@@ -146,11 +146,15 @@ class _Tracker(TorchFunctionMode):
         return norm if norm and is_alone and self.calls[norm] == len(outputs) else None
 
 
+def _is_plain(site: Site) -> bool:
+    forward = type(site.owners[0].module).forward
+    return len(site.owners) == 1 and forward in [x.forward for x in CONVOLUTIONS]
+
+
 def _fold(model: nn.Module, site: Site, norm: Any) -> None:
     convolution: Any = site.owners[0].module
-    is_plain = type(convolution).forward in [x.forward for x in CONVOLUTIONS]
     is_fixed = not norm.training and norm.running_var is not None
-    if not (is_plain and is_fixed and type(norm).forward is BatchNorm.forward) or site.owners[1:]:
+    if not (_is_plain(site) and is_fixed and type(norm).forward is BatchNorm.forward):
         return
     statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
     weight, bias = nn.utils.fuse_conv_bn_weights(convolution.weight, convolution.bias, *statistics)
@@ -162,8 +166,11 @@ def _fold(model: nn.Module, site: Site, norm: Any) -> None:
 
 def make_static(
     model: nn.Module, runner: Runner, samples: Sequence[Sample], sites: Sequence[Site]
-) -> set[Site]:
-    """Gives the sites whose inputs are now rounded. A depthwise convolution's are not."""
+) -> dict[Site, Tensor]:
+    """Gives each input channel's mean, for the sites whose inputs are now rounded.
+
+    A depthwise convolution's are not.
+    """
     by_twin = {runner.twins[x.module]: site for site in sites for x in site.owners}
     originals = {twin: module for module, twin in runner.twins.items()}
     tracker = _Tracker(set(by_twin))
@@ -174,7 +181,16 @@ def make_static(
     dense = (x for x, site in by_twin.items() if site.parameter.shape[1] > 1 or x.groups == 1)
     rounders = {x: originals[y] for x in dense if (y := tracker.rounder(x, runner.model))}
     ranges = {x: _Range() for x in rounders.values()}
-    with runner.watching({x: own.add for x, own in ranges.items()}):
+    means: dict[nn.Module, list[Tensor]] = {x: [] for x in rounders}
+
+    def add_mean(twin: Any, x: Tensor) -> None:
+        channels = x.movedim(-len(twin.kernel_size) - 1, 0).flatten(1)
+        means[twin].append(channels.float().mean(1).nan_to_num(0, 0, 0))
+
+    with (
+        runner.watching({x: own.add for x, own in ranges.items()}),
+        runner.watching({originals[x]: functools.partial(add_mean, x) for x in rounders}),
+    ):
         for _ in runner.run(model, samples):
             pass
 
@@ -188,4 +204,15 @@ def make_static(
         )
         module.register_buffer("input_scale", scale)
         module.register_forward_pre_hook(functools.partial(_round_input, *own.limits))
-    return {by_twin[x] for x, module in rounders.items() if module in ranges}
+    return {by_twin[x]: torch.stack(means[x]).mean(0) for x, y in rounders.items() if y in ranges}
+
+
+def correct_bias(site: Site, rounded: Tensor, means: Tensor) -> None:
+    """Takes out what the weight's rounding adds to the output's mean."""
+    convolution: Any = site.owners[0].module
+    if not _is_plain(site):
+        return
+    errors = (rounded - site.parameter).flatten(2).sum(2).unflatten(0, (convolution.groups, -1))
+    shift = (errors * means.view(convolution.groups, 1, -1)).sum(2).flatten()
+    bias = -shift if convolution.bias is None else convolution.bias - shift
+    convolution.bias = nn.Parameter(bias.to(site.parameter.dtype), site.parameter.requires_grad)

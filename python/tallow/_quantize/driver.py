@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tallow._quantize import layers, statistics, transforms
-from tallow._quantize.convolutions import make_static
+from tallow._quantize.convolutions import correct_bias, make_static
 from tallow._quantize.recipes import Recipes
 from tallow._quantize.report import Entry, QuantizationReport
 from tallow._quantize.rounding import Format, round_matrix
@@ -58,7 +58,7 @@ class _Job:
         block, transform = self.form.block, self.transform
         words = [f"{self.form.bits} bits " + (f"in blocks of {block}" if block else "per channel")]
         words += ["equalised"] * bool(transform and transform.scale is not None)
-        words += ["rotated"] * bool(transform and transform.rotation is not None)
+        words += ["rotated"] * bool(transform)
         words += ["compensated"] * (self.hessian is not None)
         activations = "8 bits, static" if is_static else "float"
         if self.site.has(Role.LINEAR):
@@ -82,7 +82,7 @@ class _Planner:
         self._recipes = Recipes(sites, bits, is_calibrated=samples is not None)
         self._rotation = transforms.hadamard(sites[0].parameter.device)
         self._groups: list[Group] = []
-        self.static: set[Site] = set()
+        self.static: dict[Site, Tensor] = {}  # the means of the input channels
         if (entry := find_writer(model) if samples is None else model) is None:
             return
         runner = Runner(model, sites, release)
@@ -122,8 +122,7 @@ class _Planner:
     def _transform(self, group: Group) -> ChannelTransform:
         scale = transforms.equalizing_scale(group.energy, [x.matrix for x in group.sites])
         self._release()
-        is_rotated = self._recipes.choose(group.sites[0], is_observed=True).is_rotated
-        return ChannelTransform(len(scale), scale, self._rotation.to(scale) if is_rotated else None)
+        return ChannelTransform(len(scale), scale, self._rotation.to(scale))
 
 
 def _bytes(module: nn.Module) -> int:
@@ -170,6 +169,8 @@ def quantize_in_place(
         planner = _Planner(model, sites, BITS[dtype], samples, release)
         for job in planner.jobs():
             site, weight = job.site, job.weight()
+            if site in planner.static:
+                correct_bias(site, weight(), planner.static[site])
             release()
             for owner in site.owners:
                 block = job.form.block if owner.role is Role.LINEAR else None

@@ -44,15 +44,13 @@ def _round_activations(x: Tensor, block: int) -> Tensor:
     return rounded
 
 
-def _transform_channels(x: Tensor, scale: Tensor | None, rotation: Tensor | None) -> Tensor:
+def _transform_channels(x: Tensor, scale: Tensor | None, rotation: Tensor) -> Tensor:
     """Scales the last dim, and multiplies each of its blocks by a matrix, in float32.
 
     Zeros fill the last block.
     """
     x = x.float().contiguous()
     x = x if scale is None else x * scale
-    if rotation is None:
-        return x
     size = len(rotation)
     if padding := -x.shape[-1] % size:
         x = nn.functional.pad(x, (0, padding))
@@ -91,8 +89,8 @@ def _unpack_codes(packed: Tensor, bits: int, least: int, length: int) -> Tensor:
     return (codes.to(torch.int8) if least < 0 else codes) + least
 
 
-def _like_transformed(x: Tensor, _scale: Tensor | None, rotation: Tensor | None) -> Tensor:
-    padding = 0 if rotation is None else -x.shape[-1] % len(rotation)
+def _like_transformed(x: Tensor, _scale: Tensor | None, rotation: Tensor) -> Tensor:
+    padding = -x.shape[-1] % len(rotation)
     return x.new_empty(*x.shape[:-1], x.shape[-1] + padding, dtype=torch.float32)
 
 
@@ -102,9 +100,8 @@ def _keep_transform(ctx: Any, inputs: Any, output: Tensor) -> None:
 
 
 def _transform_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    if ctx.rotation is not None:
-        gradient = _transform_channels(gradient, None, ctx.rotation.T)[..., : ctx.width]
-    return _transform_channels(gradient, ctx.scale, None), None, None
+    gradient = _transform_channels(gradient, None, ctx.rotation.T)[..., : ctx.width]
+    return gradient if ctx.scale is None else gradient * ctx.scale, None, None
 
 
 def _like_codes(packed: Tensor, _bits: int, least: int, length: int) -> Tensor:
@@ -116,7 +113,7 @@ round_activations = declare_op(
     "round_activations", "Tensor x, int block", lambda x, _: x.new_empty(x.shape, dtype=torch.float)
 )
 transform_channels = declare_op(
-    "transform_channels", "Tensor x, Tensor? scale, Tensor? rotation", _like_transformed
+    "transform_channels", "Tensor x, Tensor? scale, Tensor rotation", _like_transformed
 )
 unpack_codes = declare_op(
     "unpack_codes", "Tensor packed, int bits, int least, int length", _like_codes

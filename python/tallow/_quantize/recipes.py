@@ -42,9 +42,11 @@ class Recipes:
         bits = self._bits_of(site)
         if site.has(Role.CONVOLUTION):
             return Recipe(Format(bits))
-        # Sampling a token magnifies errors, so a language model needs a rotation even for 8 bits.
+        if site.is_transformable and is_observed:
+            return Recipe(Format(bits), is_rotated=True)
+        # An encoder can do without a rotation at 8 bits, and is quicker so.
         is_delicate = self._bits < 8 or bool(self._heads)
-        if site.is_transformable and (is_observed or self._bits == 8):
+        if site.is_transformable and self._bits == 8:
             return Recipe(Format(bits), is_rotated=is_delicate)
         has_blocks = is_delicate or site.has(Role.EMBEDDING)
         return Recipe(Format(bits, _BLOCKS[self._bits] * has_blocks))

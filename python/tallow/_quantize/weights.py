@@ -76,9 +76,9 @@ class ChannelTransform(UncastModule):
     """
 
     scale: Tensor | None
-    rotation: Tensor | None
+    rotation: Tensor
 
-    def __init__(self, width: int, scale: Tensor | None, rotation: Tensor | None) -> None:
+    def __init__(self, width: int, scale: Tensor | None, rotation: Tensor) -> None:
         super().__init__(torch.float32)
         self.width = width
         self.register_buffer("scale", scale)
@@ -95,13 +95,11 @@ class ChannelTransform(UncastModule):
         return transformed
 
     def restore_rows(self, rows: Tensor) -> Tensor:
-        if self.rotation is not None:
-            rows = transform_channels(rows, None, self.rotation)[..., : self.width]
+        rows = transform_channels(rows, None, self.rotation)[..., : self.width]
         return rows if self.scale is None else rows * self.scale
 
     def extra_repr(self) -> str:
-        rotation = None if self.rotation is None else len(self.rotation)
-        return f"{self.width}, scaled={self.scale is not None}, rotation={rotation}"
+        return f"{self.width}, scaled={self.scale is not None}, rotation={len(self.rotation)}"
 
 
 class TransformedWeight(QuantizedWeight):
