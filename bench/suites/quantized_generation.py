@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import transformers as hf
@@ -27,7 +27,7 @@ _SAME = 1.05  # Rounding activations is chaotic, so two right runs of one file d
 
 class _Workload(NamedTuple):
     kind: str  # of llama.cpp's file
-    recipe: str | None  # for tallow.quantize; None takes that file
+    recipe: Literal["int8", "int4"] | None  # for tallow.quantize; None takes that file
     prompt: float  # the targets, as ratios to llama.cpp
     decode: float
     divergence: float = 1
