@@ -15,7 +15,7 @@ typedef struct {
   Values sources; // the stored tensors that it is computed from, each once
   int ops;        // that do so
   bool has_data, has_narrow_weight, is_inflated;
-  bool is_computed; // it is inflated, or it is bytes that may be on the way there, as nibbles are
+  bool is_computed; // it is inflated, or may be on the way there: nibbles, or a transposition
 } Inflation;
 
 bool is_view(Builder *b, MlirOperation op) {
@@ -90,7 +90,8 @@ static Inflation measure_constant(Builder *b, const Map *found, MlirOperation op
   Inflation sum = add_up_inputs(b, found, op);
   sum.is_inflated =
       sum.bits * MIN_INFLATION <= width || (get_attr(op, ATTR_RANGE).ptr && sum.has_narrow_weight);
-  sum.is_computed = sum.is_inflated || (width == 8 && sum.bits <= width && !is_view(b, op));
+  sum.is_computed = sum.is_inflated || (width == 8 && sum.bits <= width) ||
+                    (sum.has_narrow_weight && is_view(b, op));
   if (sum.is_computed && is_elementwise(b, op) && sum.ops <= MAX_DECODING_OPS)
     return sum;
   return (Inflation){width, .has_data = sum.has_data,
@@ -141,7 +142,8 @@ static int through_generic(Builder *b, MlirOperation op, int position, int dim, 
   int found = NO_DIM;
   for (int i = 0; loop >= 0 && i < rank_of(operand(op, position)); i++) {
     MlirAffineExpr index = mlirAffineMapGetResult(g.maps[position], i);
-    if (!mlirAffineExprIsFunctionOfDim(index, loop) || block_of_index(index) % tile == 0)
+    int64_t block = block_of_index(index);
+    if (!mlirAffineExprIsFunctionOfDim(index, loop) || (block > 1 && block % tile == 0))
       continue;
     found = found == NO_DIM && mlirAffineExprIsADim(index) ? i : MIXED_DIM;
   }

@@ -86,6 +86,9 @@ static void prepare_decoding(PackedMatmul *p) {
   if (is_narrow && innermost >= DECODING_UNROLL &&
       (u->tile.kc % DECODING_UNROLL == 0 || u->tile.kc >= innermost))
     u->unroll = DECODING_UNROLL;
+  // Without a loop around a block's products, LLVM mixes them with its scaling, and spills.
+  if (u->end_block && u->tile.mr > 1 && innermost <= u->unroll && innermost % 2 == 0)
+    u->unroll = (int)innermost / 2;
 }
 
 PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {

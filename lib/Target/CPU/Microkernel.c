@@ -247,22 +247,25 @@ static Indices tile_columns(const Microkernel *u) {
   return columns;
 }
 
-// Runs the least of `heights`, which ascend, that has room for the rows. Rows that it has to spare
-// repeat the last one.
-static MlirValue dispatch_height(Microkernel *u, Ints heights, TileRows rows, MlirValue ahead) {
+// Runs the least of `heights`, which ascend, that has room for the rows, of which there are `least`
+// or more. Rows that it has to spare repeat the last one.
+static MlirValue dispatch_height(Microkernel *u, Ints heights, int64_t least, TileRows rows,
+                                 MlirValue ahead) {
   Emitter *e = u->e;
   Builder *b = e->b;
   if (heights.count > 1) {
     MlirValue fits = ix_less(e->a, rows.count, ix_constant(e->a, heights.at[0] + 1));
     Control branch = begin_if(b, fits, TYPES(type_of(ahead)));
-    begin_else(b, &branch, VALUES(dispatch_height(u, (Ints){heights.at, 1}, rows, ahead)));
+    begin_else(b, &branch, VALUES(dispatch_height(u, (Ints){heights.at, 1}, least, rows, ahead)));
     Ints taller = {heights.at + 1, heights.count - 1};
-    return end_control(b, &branch, VALUES(dispatch_height(u, taller, rows, ahead))).at[0];
+    return end_control(b, &branch,
+                       VALUES(dispatch_height(u, taller, heights.at[0] + 1, rows, ahead)))
+        .at[0];
   }
   Tile tile = {u, .columns = tile_columns(u), .k = start_of_k(u), .lane = ix_lane(e->a, u->lanes)};
   for (int i = 0; i < heights.at[0]; i++) {
     const Index *row = ix_offset(e->a, rows.first, i);
-    bool may_exceed = i > 0 && ix_static(u->m) == DYNAMIC;
+    bool may_exceed = i >= least && ix_static(u->m) == DYNAMIC;
     PUSH(b, tile.rows, may_exceed ? ix_min(e->a, row, ix_offset(e->a, u->m, -1)) : row);
   }
   struct Element *elements = e->elements;
@@ -287,9 +290,13 @@ static Ints list_heights(const Microkernel *u) {
   PUSH(b, heights, tiles > 0 ? m / tiles : 1);
   if (tiles > 0 && m % tiles)
     PUSH(b, heights, heights.at[0] + 1);
-  for (int64_t third = 1; m == DYNAMIC && third <= 3; third++)
-    if (ceil_div(u->tile.mr * third, 3) > heights.at[heights.count - 1])
-      PUSH(b, heights, ceil_div(u->tile.mr * third, 3));
+  // The rows of a tile that is known to be full share their pointers, of which blocks need several.
+  int mr = u->tile.mr;
+  const int64_t steps[] = {ceil_div(mr, 3), u->quads.dot ? mr - 1 : ceil_div(INT64_C(2) * mr, 3),
+                           mr};
+  for (int i = 0; m == DYNAMIC && i < COUNT(steps); i++)
+    if (steps[i] > heights.at[heights.count - 1])
+      PUSH(b, heights, steps[i]);
   return heights;
 }
 
@@ -313,7 +320,7 @@ TileRows rows_of_tile(const Microkernel *u, const Index *tile) {
 }
 
 MlirValue emit_microkernel(Microkernel *u, TileRows rows, MlirValue ahead) {
-  return dispatch_height(u, list_heights(u), rows, ahead);
+  return dispatch_height(u, list_heights(u), 1, rows, ahead);
 }
 
 //===- Prefetching ----------------------------------------------------------------------------===//

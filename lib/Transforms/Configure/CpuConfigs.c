@@ -11,6 +11,9 @@ enum {
   GEMV_PANELS = 4,
   MIN_GEMV_TASKS = 16,
   GEMV_PREFETCH = 4096, // bytes, in all its panels together
+  MAX_PANEL_PREFETCH = 3072,
+  // Short panels are read one after another, so that prefetching runs on from each into the next.
+  SHORT_PANEL_QUADS = 512,
   MIN_GEMV_ELEMENTS = 1 << 16,
   L1_BYTES = 32 * 1024,
   K_BLOCK = 256, // rounding errors grow with the length of a sum, so K is summed in blocks
@@ -79,6 +82,8 @@ static int64_t usual_vectors(const CpuTarget *cpu, int64_t lanes, int64_t n) {
 
 // With one tile along M, each weight is read once. The registers that it has to spare go to N.
 static int64_t default_nr(const CpuTarget *cpu, const MatmulShape *s, int lanes, int panel) {
+  if (s->m == 1 && get_attr(s->g.op, ATTR_DOT).ptr)
+    return s->k > SHORT_PANEL_QUADS ? 2 * panel : panel;
   int64_t nr = usual_vectors(cpu, lanes, s->n) * lanes;
   int64_t registers_per_vector = s->m > 1 ? s->m + 1 : 1; // one row multiplies from memory
   int64_t panels =
@@ -117,7 +122,8 @@ static RegisterTile choose_tile(Configurer *c, RegisterTile *given, const Matmul
 }
 
 static int64_t gemv_prefetch(Configurer *c, const MatmulShape *s, int nr) {
-  return GEMV_PREFETCH / ceil_div(nr, panel_width(c->b, s->g.op));
+  int64_t bytes = GEMV_PREFETCH / ceil_div(nr, panel_width(c->b, s->g.op));
+  return get_attr(s->g.op, ATTR_DOT).ptr ? smaller(bytes, MAX_PANEL_PREFETCH) : bytes;
 }
 
 // With a dynamic M there may be just one tile along it, as when a batch is decoded.
@@ -142,10 +148,12 @@ static void choose_blocks(Configurer *c, const MatmulShape *s, int64_t m_tiles, 
 static void choose_gemv(Configurer *c, MatmulShape s) {
   int panel = panel_width(c->b, s.g.op);
   int lanes = (int)smaller(c->cpu->vector_bytes / s.acc_bytes, panel);
-  bool is_large = s.batch > 0 && s.k > 0 && s.n > 0 && s.n >= MIN_GEMV_ELEMENTS / s.k;
+  bool has_quads = get_attr(s.g.op, ATTR_DOT).ptr;
+  bool is_large =
+      s.batch > 0 && s.k > 0 && s.n > 0 && s.n >= MIN_GEMV_ELEMENTS / s.k / (has_quads ? 4 : 1);
+  bool has_window = s.c.k.count > 1 && !block_sum_of(s.g.op).ptr;
   s.m = 1;
-  int nr =
-      CHOOSE(c, gemv_nr, is_large && s.c.k.count == 1 ? default_nr(c->cpu, &s, lanes, panel) : 0);
+  int nr = CHOOSE(c, gemv_nr, is_large && !has_window ? default_nr(c->cpu, &s, lanes, panel) : 0);
   if (!nr)
     return;
   expect_registers(c, 1, nr, lanes);

@@ -23,6 +23,7 @@ static const struct {
     {.rule = multiply_integers, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = find_winograd_filters, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = pack_contraction, .when = ON_CPU | FOR_PACK_OPERANDS},
+    {.rule = keep_gathers_narrow, .when = ON_CPU | ON_GPU | FOR_PACK_OPERANDS},
     {.rule = keep_weights_narrow, .when = ON_CPU | ON_GPU | FOR_PACK_OPERANDS},
     {.rule = share_packed_weight, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = split_reduction, .when = ON_CPU},

@@ -161,24 +161,56 @@ static bool runs_at_each_call(DataTiler *p, MlirOperation op) {
           (op_in_dialect(parent, "scf") && runs_at_each_call(p, parent)));
 }
 
-bool keep_weights_narrow(DataTiler *p, MlirOperation op) {
+// A weight that is read as it is, such as the codes of an embedding, is taken from a matmul's copy.
+static MlirValue from_matmuls_copy(DataTiler *p, MlirValue weight) {
+  const CodeLayout *layout = known_layout(p, weight);
+  Axes none = {NO_DIM, NO_DIM};
+  return layout ? decoded_codes(&(Decoder){p}, weight, *layout, none)
+                : stored_for(&(Decoder){p}, weight, none);
+}
+
+static bool decode_inputs(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  if (!runs_at_each_call(p, op))
-    return false;
   // An op on tensors computes the elements that it reads. For any other they have to be stored.
   bool fuses = is_listed(op, "linalg. tensor.") && result_count(op) && is_tensor(result(op, 0));
   Values inputs = fuses ? values_used_by(b, op) : operands_of(b, op);
   Map copies = {0};
   for (int i = 0; i < inputs.count; i++) {
     MlirValue input = inputs.at[i];
-    if (!is_decoded(&p->inflation, input) || !is_constant(&p->constant_ops, input) ||
-        map_get(&copies, input.ptr))
+    MlirValue copy = input;
+    if (!is_constant(&p->constant_ops, input) || map_get(&copies, input.ptr))
       continue;
     if (!fuses)
       move_after(b, definer(input));
-    MlirValue copy = copy_decoding(&(Decoder){p}, input, (Axes){NO_DIM, NO_DIM});
-    map_put(b, &copies, input.ptr, copy.ptr);
+    if (is_decoded(&p->inflation, input))
+      copy = copy_decoding(&(Decoder){p}, input, (Axes){NO_DIM, NO_DIM});
+    else if (fuses && is_weight(definer(input)) && !op_is(op, "linalg.pack") &&
+             !get_attr(op, ATTR_DECODE).ptr)
+      copy = from_matmuls_copy(p, input);
+    if (!same_value(copy, input))
+      map_put(b, &copies, input.ptr, copy.ptr);
   }
   replace_inputs(b, op, &copies);
   return copies.count;
+}
+
+// Rows that are gathered by constant indices, as of positions, could be stored at load. That is
+// worth it only if they are few.
+bool keep_gathers_narrow(DataTiler *p, MlirOperation op) {
+  Builder *b = p->b;
+  if (!op_is(op, "linalg.generic") || !map_get(&p->constant_ops, op.ptr) ||
+      !has_static_shape(result(op, 0)))
+    return false;
+  Ops extracts = only_listed(b, ops_under(b, op), "tensor.extract");
+  for (int i = 0; i < extracts.count; i++) {
+    MlirValue table = operand(extracts.at[i], 0);
+    if (is_decoded(&p->inflation, table) &&
+        element_count(b, result(op, 0)) > element_count(b, table) / bit_width(type_of(table)))
+      return decode_inputs(p, op);
+  }
+  return false;
+}
+
+bool keep_weights_narrow(DataTiler *p, MlirOperation op) {
+  return runs_at_each_call(p, op) && decode_inputs(p, op);
 }

@@ -20,7 +20,7 @@ typedef bool DataTilingRule(DataTiler *p, MlirOperation op);
 
 DataTilingRule find_winograd_filters, pack_contraction, share_packed_weight; // PackOperands.c
 DataTilingRule multiply_integers;                                            // IntegerMatmul.c
-DataTilingRule keep_weights_narrow;                                          // NarrowWeights.c
+DataTilingRule keep_gathers_narrow, keep_weights_narrow;                     // NarrowWeights.c
 DataTilingRule split_reduction;                                              // SplitReductions.c
 DataTilingRule cancel_token_panels;                                          // CancelPacks.c
 DataTilingRule use_token_panels, tile_spmm, pad_sparse_rows;                 // SparsePanels.c

@@ -129,6 +129,49 @@ def test_a_tied_weight_is_stored_once_in_its_bits(
     assert saved_bytes(compiled, tmp_path / "m") <= 96 * row_bits // 8
 
 
+class TiedBytes(nn.Module):
+    def __init__(self, multiply):
+        super().__init__()
+        self.multiply = multiply
+        self.register_buffer("table", codes_of((96, K), -128, 127))
+
+    def forward(self, ids):
+        return self.multiply(F.embedding(ids, self.table), self.table.t())
+
+
+@pytest.mark.parametrize("multiply", [torch._int_mm, lambda x, w: x.float() @ w.float()])
+def test_tied_codes_that_are_read_as_they_are_stay_single(multiply, tmp_path):
+    compiled = check(TiedBytes(multiply), torch.tensor([0, 95, 17]), exact=True)
+    assert saved_bytes(compiled, tmp_path / "m") <= 96 * (K + 4)
+
+
+class Views(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fused = Weight((80, K), (1, 32), -8, 7, zero_point=True)
+        self.columns = Weight((K, 40), (32, 1), -128, 127)
+        self.squares = Weight((40, K), (16, 80), -128, 127)
+        self.grouped = Weight((40, 5, 32), (1, 1, 32), -8, 7)
+
+    def forward(self, codes):
+        x = activations(codes, 32)
+        return (
+            F.linear(x, self.fused()[32:]),
+            F.linear(x[:, 64:], self.fused()[3:70:2, 32:128]),
+            F.linear(x[:, 8:], self.fused()[:, :-8]),
+            F.linear(x.view(2, 3, K).transpose(0, 1), self.columns().t()),
+            F.linear(x, self.squares()),
+            F.linear(x, self.grouped().flatten(1)),
+            x.view(12, 80) @ self.columns().view(80, 80),
+            x @ x.t(),
+        )
+
+
+def test_scales_follow_views_of_the_operands():
+    model, codes = Views(), codes_of((6, K), -128, 127)
+    assert_sums_agree(tallow.compile(model, (codes,))(codes), model(codes))
+
+
 class ByHand(nn.Module):
     """Ways to hold small weights that no library has had a part in."""
 
