@@ -139,7 +139,8 @@ bool torch_op_is(MlirOperation op, const char *name);
 
 // Null if PyTorch's schema for the name is not in the table. An op that verifies and has a schema
 // has one operand for each argument and one result for each result, of the kinds that it states,
-// though an operand's type may be wider (`!torch.optional<int>` for `int?`).
+// though an operand's type may be wider (`!torch.optional<int>` for `int?`). Only the ops of
+// `quantized_decomposed` may lack one: `out_dtype`.
 const Schema *find_schema(Builder *b, const char *name);
 int argument_position(const Schema *schema, const char *names); // as in "self|input"; or -1
 

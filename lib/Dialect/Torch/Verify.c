@@ -36,6 +36,10 @@ static void verify_values(Builder *b, MlirOperation op, const char *role, Values
   Parameters wanted = parse_parameters(b, list);
   bool is_open = wanted.count && strcmp(wanted.at[wanted.count - 1].type, "...") == 0;
   int fixed = wanted.count - is_open;
+  // PT2E's ops gained this operand late, and torch-mlir's IR often has them without it.
+  if (values.count == fixed - 1 && strcmp(wanted.at[values.count].name, "out_dtype") == 0 &&
+      strncmp(torch_op_name(op), "quantized_decomposed.", strlen("quantized_decomposed.")) == 0)
+    fixed--;
   if (values.count < fixed || (values.count > fixed && !is_open))
     REJECT(b, op, "expects %s%d %s%s (%s), but has %d", is_open ? "at least " : "", fixed, role,
            fixed == 1 ? "" : "s", list ? list : "", values.count);

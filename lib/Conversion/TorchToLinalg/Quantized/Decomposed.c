@@ -98,7 +98,9 @@ static Tensor dequantize(Builder *b, const Args *a) {
     q.zero_point = (Tensor){0};
     span_dtype(&q, codes.dtype);
   }
-  return t_dequantize(b, codes, q, arg_dtype(b, a, "out_dtype|output_dtype", DTYPE_F32));
+  bool omits_dtype = operand_count(a->op) < a->schema->arguments.count;
+  Dtype dtype = omits_dtype ? DTYPE_F32 : arg_dtype(b, a, "out_dtype|output_dtype", DTYPE_F32);
+  return t_dequantize(b, codes, q, dtype);
 }
 
 static Tensor fake_quant_per_channel(Builder *b, const Args *a) {

@@ -91,3 +91,13 @@ func.func @fake_quantize_makes_real_codes(%x: !torch.vtensor<[8],f32>) -> !any {
   %0 = torch.aten.fake_quantize_per_tensor_affine %x, %scale, %zero, %min, %max : !torch.vtensor<[8],f32>, !torch.float, !int, !int, !int -> !any
   return %0 : !any
 }
+
+// CHECK-LABEL: @out_dtype_may_be_left_out
+// CHECK-SAME: -> tensor<4x64xf32>
+func.func @out_dtype_may_be_left_out(%codes: !codes, %scale: !torch.float, %zero: !int) -> !any {
+  %int8 = torch.constant.int 1
+  %min = torch.constant.int -128
+  %max = torch.constant.int 127
+  %0 = torch.operator "torch.quantized_decomposed.dequantize_per_tensor"(%codes, %scale, %zero, %min, %max, %int8) : (!codes, !torch.float, !int, !int, !int, !int) -> !any
+  return %0 : !any
+}
