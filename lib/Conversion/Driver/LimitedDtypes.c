@@ -10,12 +10,13 @@ static const char for_all[] =
     "new_zeros zero ones ones_like new_ones full full_like new_full fill scalar_tensor tensor eye "
     "tril triu pad collapse split_dim _shape_as_tensor index_put _index_put_impl _unsafe_index_put "
     "index_copy index_fill masked_fill masked_scatter masked_select where real conj _conj "
-    "conj_physical _conj_physical mul eq ne isnan isinf isfinite any all sum";
+    "conj_physical _conj_physical mul eq ne isnan isinf isfinite any all sum outer softmax "
+    "log_softmax";
 static const char for_float8[] = "abs matmul mm addmm linear";
 static const char for_unsigned[] =
     "bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__ floor ceil round trunc signbit "
     "nan_to_num prod cumsum cumprod sort argsort _unique _unique2 unique_dim unique_consecutive "
-    "unique_dim_consecutive randint randint_like random";
+    "unique_dim_consecutive randint randint_like random logsumexp polygamma";
 
 void require_kernel(Builder *b, const char *op, Dtype dtype) {
   if (!dtype_info(dtype)->is_limited)

@@ -151,8 +151,11 @@ class Recording:
             nodes = members([node])
             values = evaluate(nodes, self.values)
             self.values |= {member: values[member] for member in nodes}
+            touched = tensors_in([values[x] for x in (node, *node.all_input_nodes)])
             if not torch.equal(generator, torch.get_rng_state()):
                 self.is_random = True
+            elif any(x.is_quantized for x in touched):
+                continue  # A piece can neither take nor give such a tensor.
             elif any(map(_is_computed, nodes)) and not _is_uninitialized(node):
                 self.ops.append(node)
 

@@ -75,7 +75,8 @@ def test_float8_ops():
         wide = x[:2].sum(dtype=torch.float32), x[0, 1].item()
         put = x.index_put((index,), x[:3]), x.index_put((index,), x[:3], accumulate=True)
         own = x.abs(), y.isinf(), y.isfinite(), torch.eye(3, dtype=E4M3), x[0, 1].float() * x
-        return moves(x, mask, index), moves(y, mask, index), wide, put, own
+        more = x[0].outer(x[3]), x.addmm(x[:, :0], x[:0], beta=0.2)
+        return moves(x, mask, index), moves(y, mask, index), wide, put, own, more
 
     x, y = every_code(E4M3).view(16, 16), every_code(E5M2).view(16, 16)
     check(program, x, y, torch.rand(16, 16) > 0.5, torch.tensor([7, 2, 7]))
@@ -94,6 +95,7 @@ def test_unsigned_ops(dtype):
             "totals": (x.sum(1), x.prod(0), x.cumsum(1)),
             "order": (*x.sort(descending=True, stable=True), torch.unique(x), x.signbit()),
             "floats": (x + 1.5, x * real, x.sqrt(), x / x, x < real, torch.cat([x, real])),
+            "composite": (x.softmax(0, torch.float32), x.logsumexp(1), x[0].outer(x[1])),
             "same": (x.floor(), x.nan_to_num()),
             "item": x[0, 3].item(),
         }

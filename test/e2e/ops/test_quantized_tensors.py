@@ -164,3 +164,8 @@ def test_ir_may_contract_quantised_tensors_and_return_their_codes():
 
     arguments = codes(torch.uint8, 2, 2, 3, 3), codes(torch.int8, 2, 2, 3, 3), codes(torch.int32, 2)
     assert_agrees(tallow.compile_mlir(FUSED), reference, *arguments, exact=True)
+
+
+def test_lockstep_checks_the_ops_around_them():
+    report = tallow.lockstep(lambda x: round_trip(x * 2), (torch.randn(3, 4),))
+    assert report.agrees and "all 2 ops" in str(report)

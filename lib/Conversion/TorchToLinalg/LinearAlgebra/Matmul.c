@@ -75,8 +75,7 @@ typedef struct {
   bool transposes_rhs;
 } MatmulOp;
 
-static Tensor scale(Builder *b, const Args *a, Tensor x, const char *name) {
-  Tensor factor = item_operand(b, arg_item(b, a, name));
+static Tensor scale(Builder *b, Tensor x, Tensor factor) {
   if (!is_given(factor) || number_is(factor, 1))
     return x;
   return t_mul(b, x, t_number(t_item(b, factor, x.dtype), x.dtype));
@@ -99,15 +98,20 @@ static void drive_matmul(Builder *b, Args *a, const void *row) {
     require_rank(b, y, "the weight", 1, 2);
     y = is_sparse(y.value) ? t_sparse_transpose(b, y) : t_transpose(b, y, 0, y.shape.rank - 1);
   }
-  Tensor accumulator = scale(b, a, t_matmul(b, x, y), "alpha");
+  Tensor accumulator = t_matmul(b, x, y);
+  accumulator = scale(b, accumulator, item_operand(b, arg_item(b, a, "alpha")));
 
   Tensor addend = op->addend ? arg_optional(b, a, op->addend) : (Tensor){0};
   if (is_given(addend)) {
     require_same_dtype(b, x, addend);
     addend = access_broadcast(b, t_widen(b, addend), accumulator.shape).tensor;
+    Tensor beta = item_operand(b, arg_item(b, a, "beta"));
+    // With nothing to sum PyTorch rounds beta, which matters in a dtype as coarse as this.
+    if (is_given(beta) && is_float8(x.dtype) && size_is(x.shape.at[x.shape.rank - 1], 0))
+      beta = t_number(s_widen(b, t_item(b, beta, x.dtype), x.dtype), DTYPE_F32);
     // With a beta of 0, even NaNs in the addend are ignored.
     if (!number_is(item_operand(b, arg_item(b, a, "beta")), 0))
-      accumulator = t_add(b, accumulator, scale(b, a, addend, "beta"));
+      accumulator = t_add(b, accumulator, scale(b, addend, beta));
   }
   give(b, a, t_narrow(b, accumulator, x.dtype));
 }

@@ -98,4 +98,4 @@ static const Orthogonal rows[] = {
 };
 
 const Family orthogonal_family = {"orthogonal polynomials", .stages = TO_LINALG, ROWS(rows),
-                                  .drive = drive_orthogonal};
+                                  .takes_limited_dtypes = true, .drive = drive_orthogonal};
