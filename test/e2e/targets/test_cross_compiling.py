@@ -20,6 +20,7 @@ import architectures
 import tallow
 from commands import compile_text, tool
 from harness import assert_agrees
+from quantized import PRODUCTS, K, Products, assert_sums_agree, codes_of
 from tallow._bindings import abi
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the host must be x86-64")
@@ -44,8 +45,8 @@ def driver(tmp_path_factory):
     return path
 
 
-def on_aarch64(driver, folder):
-    """The saved module as a function of tensors."""
+def on_aarch64(driver, folder, core="cortex-a53"):
+    """The saved module as a function of tensors. The default core has no later extension."""
     (code,), (weights,) = folder.glob("*.so"), folder.glob("*.safetensors")
     stored = dict(safetensors.deserialize(weights.read_bytes()))
     omitted = json.loads((folder / "manifest.json").read_text())["weights"]["omitted"]
@@ -60,18 +61,7 @@ def on_aarch64(driver, folder):
                 bytes(abi.describe_weight("", x).tensor),
                 ctypes.string_at(x.data_ptr(), x.nbytes),
             )
-        # The oldest 64-bit core has none of the later extensions.
-        command = [
-            "qemu-aarch64",
-            "-cpu",
-            "cortex-a53",
-            "-U",
-            "LD_PRELOAD",
-            "-L",
-            SYSROOT,
-            driver,
-            code,
-        ]
+        command = ["qemu-aarch64", "-cpu", core, "-U", "LD_PRELOAD", "-L", SYSROOT, driver, code]
         done = subprocess.run(command, input=b"".join(given), capture_output=True, timeout=600)
         if done.returncode:
             raise RuntimeError(done.stderr.decode())
@@ -87,9 +77,9 @@ def on_aarch64(driver, folder):
 
 @pytest.fixture
 def cross_compile(driver, tmp_path):
-    def compile(model, *args, **options):
+    def compile(model, *args, core="cortex-a53", **options):
         tallow.compile(model, args, triple="aarch64-linux-gnu", **options).save(tmp_path / "m")
-        return on_aarch64(driver, tmp_path / "m")
+        return on_aarch64(driver, tmp_path / "m", core)
 
     return compile
 
@@ -120,6 +110,15 @@ def test_aarch64_runs_every_kind_of_kernel_at_any_batch_size(cross_compile):
     assert_agrees(compiled, model, torch.randn(3, 3, 13, 14), ids)
     with pytest.raises(RuntimeError, match="out of range|out of bounds"):
         compiled(torch.randn(1, 3, 13, 14), ids + 1)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "core"), [("neon", "cortex-a53"), ("dotprod", "cortex-a76"), ("i8mm", "max")]
+)
+def test_aarch64_sums_integers_exactly(cpu, core, cross_compile, tmp_path):
+    model, codes = Products([PRODUCTS[i] for i in (1, 3, 4)], 21), codes_of((3, K), -128, 127)
+    assert_sums_agree(cross_compile(model, codes, cpu=cpu, core=core)(codes), model(codes))
+    assert cpu in (tmp_path / "m/manifest.json").read_text()
 
 
 def test_aarch64_has_every_dtype_and_finds_libm(cross_compile):

@@ -41,7 +41,7 @@ def test_every_format_has_an_integer_product():
 
 @pytest.mark.parametrize("target", ["avx512vnni", "avx512", "avxvnni", "avx2", "generic"])
 def test_each_targets_kernels_are_exact(target):
-    """On a CPU that lacks the target's instruction, its kernels run with a portable body."""
+    """On a CPU that lacks the target's instruction, its kernels run with plain arithmetic."""
     model, codes = Products([PRODUCTS[i] for i in (1, 3, 4, 5, 6)]), codes_of((7, K), -128, 127)
     compiled = tallow.compile_mlir(kernels_of(model, (codes,), target), weights=model.state_dict())
     assert_sums_agree(compiled(codes), model(codes))
