@@ -78,7 +78,8 @@ bool tallow_program_write_foreign_code(TallowProgram *program, const char *cpu, 
 
 // Visits the CPUs that a saved module needs builds for, one for each target. `cpus` is a list of
 // names, separated by commas. If it and `triple` are both null, they are "host" and then, on
-// x86-64, those of "avx2" and "avx512" that the host is not.
+// x86-64, those of "avx2", "avx512" and "avx512vnni" that the host is not. Targets that differ only
+// in dot instructions count as one, unless the program has 8-bit tensors.
 bool tallow_program_for_each_cpu(TallowProgram *program, const char *cpus, const char *triple,
                                  TallowTextVisitor visit, void *user);
 

@@ -24,7 +24,7 @@ static const char USAGE[] =
     "  --state=PATH         the first values of that state, stored as the weights are;\n"
     "                       without it they are zeros\n"
     "  --target=NAME        cpu (the default), vulkan or cuda; compiling needs no GPU\n"
-    "  --cpu=NAMES          host, generic, avx2, avx512, neon, or LLVM's name for a CPU, such\n"
+    "  --cpu=NAMES          host, a target such as avx2 or neon, or LLVM's name for a CPU, such\n"
     "                       as znver4; several, with commas, share one copy of the weights;\n"
     "                       by default the host and, on x86-64, both avx2 and avx512\n"
     "  --triple=TRIPLE      x86_64-linux-gnu or aarch64-linux-gnu; by default the CPU's\n"

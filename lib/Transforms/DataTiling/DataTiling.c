@@ -100,4 +100,4 @@ const PassInfo pack_operands_pass = {
     .run = pack_operands,
     .needs_module = true,
     .options = {
-        {"target", "avx512, avx2, neon, generic or host; by default the module's, else host", ""}}};
+        {"target", "a CPU target, such as avx2 or neon; by default the module's, else host", ""}}};
