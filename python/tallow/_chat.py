@@ -1,7 +1,6 @@
 """Streams a model's answer to a prompt. Without a prompt, it chats: one line is one turn."""
 
 import argparse
-import gc
 import sys
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 import transformers as hf
 
+from tallow._bindings import lifetimes
 from tallow.api import load
 from tallow.errors import ArgumentError, Error
 from tallow.generation import compile_generator
@@ -120,7 +120,7 @@ def _turns(prompt: str | None) -> Iterator[str]:
 
 def _chat(options: argparse.Namespace) -> None:
     generator, tokenizer = _open(options)
-    gc.collect()  # The trace's cycles hold the eager model's weights.
+    lifetimes.release_garbage()
     if options.save:
         generator.save(options.save, tokenizer=tokenizer)
     has_template = tokenizer.chat_template and not options.raw

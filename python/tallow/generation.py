@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import gc
 import inspect
 import math
 import numbers
@@ -14,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tallow._bindings import abi, runtime
+from tallow._bindings import abi, lifetimes, runtime
 from tallow._bindings.compiler import Cpus, is_gpu, pipeline_for
 from tallow._compile import driver
 from tallow._compile.retrace import watch_model
@@ -66,7 +65,7 @@ def compile_generator(
         generator = compile_generator(loaded, max_length=max_length, max_batch=max_batch, **options)
         generator.tokenizer = tokenizer
         del loaded
-        gc.collect()  # The trace's cycles hold the eager model's weights.
+        lifetimes.release_garbage()
         return generator
     if checkpoint is None and any(x.is_meta for x in model.parameters()):
         raise ArgumentError("the model is on the meta device, so it needs a `checkpoint`")

@@ -7,6 +7,7 @@ daemon threads; ahead of each `__del__` in a cycle of garbage; and in forked chi
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -48,3 +49,9 @@ def temporary_folder() -> Iterator[Path]:
     finally:
         if os.getpid() == creator:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def release_garbage() -> None:
+    """A trace's cycles hold the model's weights, and malloc keeps their pages after that."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
