@@ -282,7 +282,9 @@ def test_a_change_within_a_subclass_is_noticed(change):
         compiled(x)
 
 
-def test_a_subclass_cannot_be_a_result():
+def test_a_subclass_is_neither_a_result_nor_an_argument():
     model = Net(lambda self, x: (x, self.layer.weight), layer=quantized(nn.Linear(64, 8), INT4))
     with pytest.raises(tallow.CompileError, match="cannot return a tensor subclass"):
         tallow.compile(model, (torch.ones(1),))
+    with pytest.raises(tallow.ArgumentError, match="Int8Tensor cannot be an argument"):
+        tallow.compile(F.linear, (torch.ones(64), model.layer.weight))

@@ -15,7 +15,7 @@ from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection
 from torch.export.graph_signature import InputSpec
 from torch.fx import Graph
 
-from tallow._torch import DimHint, pytree, update_program
+from tallow._torch import DimHint, is_wrapper_subclass, pytree, update_program
 from tallow.errors import ArgumentError, Error
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import graphs_in, keep_names
@@ -225,6 +225,11 @@ def _example_call(
     if any(isinstance(x, torch.nn.Module) for x in pytree.tree_leaves((args, kwargs))):
         raise ArgumentError(
             "a module cannot be an argument: compile a function that closes over it"
+        )
+    for leaf in filter(is_wrapper_subclass, pytree.tree_leaves((args, kwargs))):
+        raise ArgumentError(
+            f"a tensor subclass such as {type(leaf).__name__} cannot be an argument: make it a "
+            "weight of the model, or pass the plain tensors within it"
         )
     if not callable(model):
         raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
