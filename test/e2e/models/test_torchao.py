@@ -2,6 +2,7 @@
 
 import copy
 import io
+import platform
 import re
 import subprocess
 import sys
@@ -238,6 +239,26 @@ def test_a_saved_weight_takes_the_bits_of_its_recipe(name, each_target, tmp_path
     [weights] = tmp_path.glob("*.safetensors")
     assert weights.stat().st_size * 8 / model.weight.numel() < BITS[name] + 0.25
     assert_agrees(tallow.load(tmp_path), model, x)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", sorted(COMMON.keys() - {"packed int4"}))
+@torch.no_grad()
+def test_a_tied_table_is_saved_once(name, tmp_path):
+    table, head = nn.Embedding(256, 512), nn.Linear(512, 256, bias=False)
+    table.weight = head.weight
+    table = quantized(table, INT4 if "int4" in name else COMMON[name])
+    check(nn.Sequential(table, quantized(head, COMMON[name])), torch.arange(7)).save(tmp_path)
+    [weights] = tmp_path.glob("*.safetensors")
+    assert weights.stat().st_size * 8 / (256 * 512) < (6 if "int4" in name else 8.5)
+
+
+@pytest.mark.sweep
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs AVX2 code")
+@torch.no_grad()
+def test_every_recipe_without_vnni():
+    model, x = SideBySide(COMMON | OTHERS), torch.randn(9, 64)
+    assert_agrees(tallow.compile(model, (x,), cpu="avx2"), model, x)
 
 
 def test_a_function_that_closes_over_a_model_keeps_its_codes():
