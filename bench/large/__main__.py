@@ -8,7 +8,7 @@ import torch
 from torch.export import Dim
 
 import tallow
-from bench.large import llama_7b
+from bench.large import llama_7b, llama_7b_int4
 
 _ROWS, _COLUMNS = 32769, 65537  # 2^31 and 98,305 elements
 
@@ -42,16 +42,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench-large", description=__doc__)
     checks = parser.add_subparsers(dest="check", required=True)
     checks.add_parser("indices", help="a tensor of over 2^31 elements; needs 5 GB of memory")
-    llama = checks.add_parser("llama-7b", help="needs 16 GB of memory and 27 GB of disk")
-    llama.add_argument("--layers", type=int, default=llama_7b.LAYERS)
-    llama.add_argument("--tokens", type=int, default=16)
-    llama.add_argument("--folder", type=Path, help="for the files, if TMPDIR is small or in memory")
+    llamas = {
+        "llama-7b": (llama_7b.check, "in float16; needs 16 GB of memory and 27 GB of disk"),
+        "llama-7b-int4": (llama_7b_int4.check, "needs 6 GB of memory and 26 GB of disk"),
+    }
+    for name, (_, text) in llamas.items():
+        llama = checks.add_parser(name, help=text)
+        llama.add_argument("--layers", type=int, default=llama_7b.LAYERS)
+        llama.add_argument("--tokens", type=int, default=16)
+        llama.add_argument("--folder", type=Path, help="for files, if TMPDIR is small or in memory")
     options = parser.parse_args([sys.argv[1].lower(), *sys.argv[2:]] if sys.argv[1:] else [])
     if options.check == "indices":
         return int(not check_indices())
     if options.layers < 1 or options.tokens < 1:
         parser.error("--layers and --tokens must be positive")
-    return int(not llama_7b.check(options.layers, options.tokens, options.folder))
+    check, _ = llamas[options.check]
+    return int(not check(options.layers, options.tokens, options.folder))
 
 
 if __name__ == "__main__":

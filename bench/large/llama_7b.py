@@ -28,11 +28,11 @@ _MEMORY_LIMIT = 1.15  # times the weights, at full size
 _DEVICES = "local-sync", "local-task"
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(time.strftime("%H:%M:%S"), text, flush=True)
 
 
-def _meta_model(layers: int, dtype: torch.dtype) -> hf.PreTrainedModel:
+def meta_model(layers: int, dtype: torch.dtype) -> hf.PreTrainedModel:
     config = hf.LlamaConfig(
         vocab_size=_VOCABULARY,
         hidden_size=4096,
@@ -52,7 +52,7 @@ def _parts(model: hf.PreTrainedModel) -> Iterator[tuple[str, torch.nn.Module]]:
         yield name, model.get_submodule(name)
 
 
-def _write_shards(model: hf.PreTrainedModel, folder: Path) -> None:
+def write_shards(model: hf.PreTrainedModel, folder: Path) -> None:
     """Matrices are uniform with Transformers' deviation of 0.02, and the norms lie around 1."""
     bits, files = np.random.PCG64(0), {}
     parts = list(_parts(model))
@@ -64,7 +64,7 @@ def _write_shards(model: hf.PreTrainedModel, folder: Path) -> None:
             tensors[name] = weight if like.dim() == 2 else 1 + 4 * weight
             files[name] = f"{part}.safetensors"
         safetensors.torch.save_file(tensors, folder / f"{part}.safetensors")
-        _say(f"wrote shard {i} of {len(parts)}")
+        say(f"wrote shard {i} of {len(parts)}")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
 
 
@@ -76,10 +76,10 @@ def _compile(layers: int, ids: list[list[int]], folder: Path) -> float:
         nonlocal shown
         if shown < 10 * written // total:
             shown = 10 * written // total
-            _say(f"packed {written / 1e9:.1f} of {total / 1e9:.1f} GB")
+            say(f"packed {written / 1e9:.1f} of {total / 1e9:.1f} GB")
 
-    model, args = FirstOutput(_meta_model(layers, torch.float16)), (torch.tensor(ids),)
-    _say("compiling")
+    model, args = FirstOutput(meta_model(layers, torch.float16)), (torch.tensor(ids),)
+    say("compiling")
     tallow.compile_checkpoint(
         model, args, folder, folder / "module", prefix="model.", progress=progress
     )
@@ -88,7 +88,7 @@ def _compile(layers: int, ids: list[list[int]], folder: Path) -> float:
 
 def _run(device: str, folder: Path) -> tuple[torch.Tensor, float]:
     """Gives the logits, and the peak bytes of tallow-run."""
-    _say(f"running on {device}")
+    say(f"running on {device}")
     logits = folder / "logits.npy"
     command = [f"{BUILD}/bin/tallow-run", f"--module={folder / 'module'}", f"--device={device}"]
     command += [f"--input=@{folder / 'ids.npy'}", f"--output=@{logits}", "--benchmark"]
@@ -103,7 +103,7 @@ def _eager(layers: int, ids: list[list[int]], folder: Path, dtype: torch.dtype) 
     """Runs Transformers' model, with only one shard in memory at a time."""
 
     def load(part: str, module: torch.nn.Module, _: Any) -> None:
-        _say(f"eager {dtype}: {part}")
+        say(f"eager {dtype}: {part}")
         shard = safetensors.torch.load_file(folder / f"{part}.safetensors")
         weights = {name.removeprefix(f"{part}."): x.to(dtype) for name, x in shard.items()}
         module.load_state_dict(weights, assign=True)
@@ -111,7 +111,7 @@ def _eager(layers: int, ids: list[list[int]], folder: Path, dtype: torch.dtype) 
     def unload(module: torch.nn.Module, *_: Any) -> None:
         module.to("meta")
 
-    model = _meta_model(layers, dtype)
+    model = meta_model(layers, dtype)
     for part, module in _parts(model):
         module.register_forward_pre_hook(functools.partial(load, part))
         module.register_forward_hook(unload)
@@ -120,7 +120,7 @@ def _eager(layers: int, ids: list[list[int]], folder: Path, dtype: torch.dtype) 
 
 
 def check(layers: int, tokens: int, parent: Path | None) -> bool:
-    model, threads = _meta_model(layers, torch.float16), torch.get_num_threads()
+    model, threads = meta_model(layers, torch.float16), torch.get_num_threads()
     weight_bytes = sum(weight.nbytes for weight in model.parameters())
     ids = np.random.default_rng(0).integers(_VOCABULARY, size=(1, tokens))
     with tempfile.TemporaryDirectory(prefix="tallow-llama-", dir=parent) as name:
@@ -128,7 +128,7 @@ def check(layers: int, tokens: int, parent: Path | None) -> bool:
         if shutil.disk_usage(folder).free < 2.1 * weight_bytes:
             raise SystemExit(f"{folder} needs {2.1 * weight_bytes / 1e9:.0f} GB of free space")
         np.save(folder / "ids.npy", ids)
-        _write_shards(model, folder)
+        write_shards(model, folder)
         job = layers, ids.tolist(), folder
         truth, half = (
             torch.from_numpy(in_own_process(threads, _eager, *job, dtype))

@@ -153,7 +153,8 @@ def _describe(model: Any) -> dict[str, Any]:
 
     def count_ids(part: Any) -> int:
         with contextlib.suppress(AttributeError, NotImplementedError):
-            return int(part.get_input_embeddings().weight.shape[0])
+            table = part.get_input_embeddings()  # Reading a quantised weight would decode it.
+            return int((getattr(table, "weight_quantized", None) or table.weight).shape[0])
         return int(part.config.get_text_config().vocab_size)
 
     config, has_encoder = model.config, model.config.is_encoder_decoder
