@@ -55,8 +55,8 @@ class _Range:
     def best_scale(self) -> float:
         """The one with the least squared error, from clipping and from rounding."""
         peak = max(peak for _, peak in self.histograms)
-        centres = (torch.arange(_BINS, device="cpu") + 0.5) / _BINS
-        counts = torch.zeros(_BINS, device="cpu")
+        centres = (torch.arange(_BINS, dtype=torch.float32, device="cpu") + 0.5) / _BINS
+        counts = torch.zeros_like(centres)
         for histogram, own_peak in self.histograms:
             counts.index_add_(0, (centres * (own_peak / peak * _BINS)).long(), histogram)
         ends = centres[_BINS // 16 :: 8, None] + 7.5 / _BINS
@@ -78,6 +78,10 @@ class _Call:
     input: Any
     version: int | None
     feeds: set[nn.Module]  # the convolutions that get this same input
+
+
+def _version(x: Tensor | None) -> int | None:
+    return None if x is None or x.is_inference() else version_counter(x)
 
 
 class _Tracker(TorchFunctionMode):
@@ -106,7 +110,7 @@ class _Tracker(TorchFunctionMode):
     def enter(self, module: nn.Module, args: Any) -> None:
         x = args[0] if args and isinstance(args[0], Tensor) else None
         self.calls[module] += 1
-        self._stack.append(_Call(module, x, None if x is None else version_counter(x), set()))
+        self._stack.append(_Call(module, x, _version(x), set()))
         if x is not None and module in self._convolutions:
             for call in filter(lambda call: call.input is x, self._stack):
                 call.feeds.add(module)
@@ -115,7 +119,7 @@ class _Tracker(TorchFunctionMode):
 
     def leave(self, module: nn.Module, _: Any, result: Any) -> None:
         call = self._stack.pop()
-        if call.feeds and version_counter(call.input) == call.version:
+        if call.feeds and _version(call.input) == call.version:
             self.feeds[module].update(call.feeds)
         if module in self._convolutions and isinstance(result, Tensor):
             self.outputs.append(self._by_tensor.setdefault(result, _Output(module)))

@@ -99,7 +99,7 @@ class Runner:
         prompts = prompts.to(model.device)
 
         def add_gumbel_noise(_: Tensor, logits: Tensor) -> Tensor:
-            noise = torch.rand(logits.shape, generator=random, device="cpu")
+            noise = torch.rand(logits.shape, dtype=torch.float32, generator=random, device="cpu")
             return logits - noise.log().neg().log().to(logits)
 
         count = min(_NEW_TOKENS, (getattr(config, "max_position_embeddings", 0) or 99) - 2)

@@ -42,6 +42,8 @@ def equalizing_scale(energy: Tensor, matrices: Sequence[Tensor]) -> Tensor:
 
 def importance(transform: ChannelTransform, energy: Tensor) -> Tensor:
     """The relative energies of the transformed inputs, if the channels are independent."""
-    energy = _relative(energy if transform.scale is None else energy * transform.scale**2, _LEAST_COLUMN)
+    energy = _relative(
+        energy if transform.scale is None else energy * transform.scale**2, _LEAST_COLUMN
+    )
     blocks = torch.nn.functional.pad(energy, (0, -len(energy) % ROTATION)).view(-1, ROTATION)
     return blocks.mean(1).repeat_interleave(ROTATION)

@@ -95,8 +95,8 @@ class ChannelTransform(UncastModule):
         return transformed
 
     def restore_rows(self, rows: Tensor) -> Tensor:
-        rows = transform_channels(rows, None, self.rotation)[..., : self.width]
-        return rows if self.scale is None else rows * self.scale
+        restored: Tensor = transform_channels(rows, None, self.rotation)[..., : self.width]
+        return restored if self.scale is None else restored * self.scale
 
     def extra_repr(self) -> str:
         return f"{self.width}, scaled={self.scale is not None}, rotation={len(self.rotation)}"

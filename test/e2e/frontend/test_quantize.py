@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import gguf
 import pytest
 import safetensors.torch
 import torch
@@ -10,11 +11,14 @@ import transformers as hf
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+import architectures
 import tallow
+from bench.harness.samples import passages
 from generating import padded, tiny_model, with_logits
 from harness import Net, check
 from tallow._quantize.ops import pack_codes, round_activations, unpack_codes
 from tallow._quantize.rounding import Format, round_matrix
+from tallow.dynamo import tallow_backend
 
 pytestmark = pytest.mark.usefixtures("_without_gradients")
 
@@ -298,3 +302,62 @@ def test_a_generator_is_quantised_from_its_checkpoint(tmp_path):
         waiting = tallow.quantize(type(model)(model.config).eval(), "int4")
     generator = tallow.compile_generator(waiting, max_length=32, max_batch=2, checkpoint=tmp_path)
     check_generator(generator, tallow.quantize(model, "int4"), model)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", architectures.ARCHITECTURES)
+def test_architectures_stay_near_their_floats(name):
+    model, inputs = architectures.build(name)
+    arguments = inputs()
+    expected = model(**arguments)[0]
+    for calibration in None, [inputs() for _ in range(8)]:
+        for dtype, most in ("int8", 0.1), ("int4", 0.6):
+            quantized = tallow.quantize(model, dtype, calibration=calibration)
+            assert distance(quantized(**arguments)[0], expected) < most
+
+
+@pytest.mark.sweep
+def test_every_route_takes_the_copy(tmp_path):
+    x, other = correlated(20, 40), correlated(3, 40)
+    model = tallow.quantize(nn.Sequential(nn.Linear(40, 48)).eval(), "int4", calibration=x)
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    torch.export.save(torch.export.export(model, (x,), dynamic_shapes=shapes), tmp_path / "a.pt2")
+    dynamic = tallow.compile(model, (x,), dynamic_shapes=shapes)
+    dynamic.save(tmp_path / "module")
+    routes = [
+        dynamic,
+        tallow.load(tmp_path / "module"),
+        tallow.compile(torch.export.load(tmp_path / "a.pt2")),
+        tallow.compile_methods(model, {"forward": (other,)}).forward,
+        torch.compile(model, backend=tallow_backend, fullgraph=True),
+    ]
+    for route in routes:
+        assert distance(route(other), model(other)) < 1e-3
+    assert dynamic(x[:0]).shape == model(x[:0]).shape == (0, 48)
+
+
+@pytest.mark.sweep
+def test_a_pretrained_model_is_nearer_to_float_than_in_ggufs_formats():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    ids = torch.cat(passages(hf.AutoTokenizer.from_pretrained(name), 4, 128, held_out=True))
+    expected = model(ids).logits.log_softmax(-1)
+
+    def divergence(other):
+        return float(
+            (expected.exp() * (expected - other(ids).logits.log_softmax(-1))).sum(-1).mean()
+        )
+
+    def as_in_llama_cpp(kind):
+        twin = copy.deepcopy(model)
+        for layer in (x for x in twin.modules() if isinstance(x, nn.Linear)):
+            own = gguf.GGMLQuantizationType["Q8_0" if layer is twin.lm_head else kind]
+            values = gguf.dequantize(gguf.quantize(layer.weight.detach().numpy(), own), own)
+            layer.weight.copy_(torch.from_numpy(values))
+            layer.register_forward_pre_hook(lambda _, args: round_activations(args[0], 32))
+        return twin
+
+    for dtype, kind, mebibytes in ("int8", "Q8_0", 136), ("int4", "Q4_0", 85):
+        quantized = tallow.quantize(model, dtype)
+        assert quantized.quantization_report.bytes_after < mebibytes << 20
+        assert divergence(quantized) < divergence(as_in_llama_cpp(kind))
