@@ -75,7 +75,8 @@ static Inflation add_up_inputs(Builder *b, const Map *found, MlirOperation op) {
       continue;
     sum.bits += input->bits * (double)element_count(b, inputs.at[i]);
     add_sources(b, &sum.sources, input->is_computed ? input->sources : VALUES(inputs.at[i]));
-    sum.ops += input->ops;
+    if (i || !get_attr(op, ATTR_RANGE).ptr) // codes are packed anew, however they were made
+      sum.ops += input->ops;
     sum.has_data |= input->has_data;
     sum.has_narrow_weight |= input->has_narrow_weight;
   }

@@ -48,6 +48,15 @@ Values kernel_results(Builder *b, MlirOperation kernel) {
   return operands_of(b, mlirBlockGetTerminator(body_of(kernel)));
 }
 
+int stored_stage_count(Builder *b, MlirOperation kernel) {
+  Values results = kernel_results(b, kernel);
+  int count = 0;
+  for (int i = results.count - 1;
+       i > 0 && definer(results.at[i]).ptr && get_attr(definer(results.at[i]), ATTR_STAGE).ptr; i--)
+    count++;
+  return count;
+}
+
 KernelKind classify_kernel(Builder *b, MlirOperation kernel) {
   Ops ops = ops_in(b, body_of(kernel));
   Values results = kernel_results(b, kernel);

@@ -11,7 +11,9 @@ enum { MAX_HEAD_SIZE = 256 }; // of fused attention, which reads all keys for ea
 KernelKind classify_kernel(Builder *b, MlirOperation kernel);
 
 Ops kernels_in(Builder *b, MlirOperation module);
-Values kernel_results(Builder *b, MlirOperation kernel); // all of one op
+// Those of one op, and after them any stages of a row reduction that it stores.
+Values kernel_results(Builder *b, MlirOperation kernel);
+int stored_stage_count(Builder *b, MlirOperation kernel);
 // The contractions that have a strategy, in order: one matmul or SpMM, or attention's two.
 Ops contractions_in(Builder *b, Ops ops);
 MlirOperation loop_region(Builder *b, MlirOperation kernel); // a LOOPS_KERNEL's scf.execute_region

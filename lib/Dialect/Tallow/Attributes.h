@@ -66,7 +66,8 @@ enum { KEY_BLOCK = 64 };
 // The op ends a row reduction, such as a softmax. So many leading dimensions of it select a row.
 #define ATTR_ROW_RANK "tallow.row_rank"
 // The op is computed once for each row, ahead of its users. For each dimension of its result: the
-// row dimension that selects it, or -1 if the whole dimension is kept.
+// row dimension that selects it, or -1 if the whole dimension is kept. A CPU's kernel may return
+// it.
 #define ATTR_STAGE "tallow.stage"
 #define ATTR_PHASE_END "tallow.phase_end" // the op gives fused attention's scores or probabilities
 

@@ -141,6 +141,9 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
   if (k.config.split_k > 1)
     k.spare_slots = find_spare_slots(&k, given.at[0]);
   k.outputs = bind_arguments(&e, kernel, (ArgumentReader){read_scalar, read_address, &given.at[0]});
+  for (int stages = stored_stage_count(b, kernel); stages; stages--)
+    map_put(b, &k.stage_outputs, k.results.at[--k.results.count].ptr,
+            k.outputs.at[--k.outputs.count]);
 
   if (k.config.lanes > 1 && lanes == 1)
     fail(b, "'lanes' must be 1 for a kernel with complex numbers or branches");

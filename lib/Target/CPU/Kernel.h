@@ -25,6 +25,7 @@ typedef struct {
   Ops ops;        // of the source, or of one phase of its attention
   Values results; // all of one op
   Buffers outputs;
+  Map stage_outputs; // by tensor, for the stages that are results too
   int innermost_dim; // of the outputs
   MlirValue scratch;
   Span tasks; // those of this call

@@ -126,9 +126,10 @@ void emit_loop_nest(KernelCode *k) {
   store_all(k, k->results, k->outputs, at, k->innermost_dim, true);
 }
 
-static Buffer *keep_in_scratch(Emitter *e, const RowStage *stage, void *kernel) {
+static Buffer *keep_stage(Emitter *e, const RowStage *stage, void *kernel) {
   (void)e;
-  Buffer *buffer = scratch_buffer(kernel, stage->tensor, stage->sizes);
+  Buffer *buffer = map_get(&((KernelCode *)kernel)->stage_outputs, stage->tensor.ptr);
+  buffer = buffer ? buffer : scratch_buffer(kernel, stage->tensor, stage->sizes);
   store_all(kernel, VALUES(stage->tensor), (Buffers){&buffer, 1}, stage->at, -1, false);
   return buffer;
 }
@@ -140,7 +141,15 @@ static Indices row_sizes(const KernelCode *k) {
 void emit_row(KernelCode *k, const Index *row) {
   Emitter *e = k->e;
   Indices place = ix_split(e->a, row, row_sizes(k));
-  emit_row_stages(e, k->ops, place, keep_in_scratch, k);
+  emit_row_stages(e, k->ops, place, keep_stage, k);
+  for (int i = 0; i < k->ops.count; i++) {
+    MlirValue stage = result_count(k->ops.at[i]) ? result(k->ops.at[i], 0) : (MlirValue){0};
+    const Buffer *output = stage.ptr ? map_get(&k->stage_outputs, stage.ptr) : NULL;
+    if (!output || map_get(&e->buffers, stage.ptr))
+      continue;
+    Indices at = stage_of(e, k->ops.at[i], place).at; // its one element is in a register
+    store_element(e, output, at, element_at(e, stage, at));
+  }
   store_all(k, k->results, k->outputs, open_index(e->b, place, rank_of(k->results.at[0])), -1,
             false);
 }

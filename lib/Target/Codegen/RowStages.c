@@ -9,7 +9,7 @@ Indices open_index(Builder *b, Indices row, int rank) {
   return at;
 }
 
-static RowStage stage_of(Emitter *e, MlirOperation op, Indices row) {
+RowStage stage_of(Emitter *e, MlirOperation op, Indices row) {
   Ints axes = attr_ints(e->b, get_attr(op, ATTR_STAGE));
   RowStage stage = {result(op, 0), extents_of(e, result(op, 0))};
   for (int dim = 0; dim < axes.count; dim++) {

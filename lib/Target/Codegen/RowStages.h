@@ -12,6 +12,8 @@ typedef struct {
   Indices at;    // null for each dimension to loop over
 } RowStage;
 
+RowStage stage_of(Emitter *e, MlirOperation op, Indices row);
+
 // Puts a stage into memory and returns that, or returns null to have its readers compute it.
 typedef Buffer *StageKeeper(Emitter *e, const RowStage *stage, void *data);
 

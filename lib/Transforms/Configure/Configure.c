@@ -51,6 +51,8 @@ static void configure(Configurer *c, ConfigRule *const *rules) {
          "its kind must be \"%s\"%s", kernel_kinds[own], is_contraction ? " or \"reduction\"" : "");
   expect(c, rules[kind] || kind == LOOPS_KERNEL, "that has no kernels of the kind \"%s\"",
          kernel_kinds[kind]);
+  expect(c, !stored_stage_count(b, c->kernel) || (c->cpu && kind == ROWS_KERNEL),
+         "only a CPU's row reduction can store its stages");
   if (rules[kind])
     rules[kind](c);
   c->given.kind = 0;

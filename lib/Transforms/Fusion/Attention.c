@@ -145,7 +145,7 @@ static bool is_attention(Matcher *c, const Kernel *first, const Kernel *middle,
                          const Kernel *last) {
   RowMatmul scores;
   RowMatmul output;
-  if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 ||
+  if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 || middle->stored_stages.count ||
       !match_matmul(c, first, &scores) || !match_matmul(c, last, &output) ||
       !suits_target(c, &scores, middle, &output) || scores.rows.count != output.rows.count ||
       !is_narrow(c->b, scores.g.operands.at[0]) || !is_narrow(c->b, result(output.g.op, 0)))

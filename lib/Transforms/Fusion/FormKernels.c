@@ -21,7 +21,7 @@ typedef struct {
   MlirOperation host;
   Map constant_ops, layouts, sizes;
   Map storage; // of the results of calls
-  bool promotes_halves;
+  bool promotes_halves, stores_stages;
 } Outliner;
 
 // What a kernel uses from outside. Scalar constants are copied into it, and the rest is passed.
@@ -52,7 +52,8 @@ static Ints pass_sizes(Outliner *o, MlirValue tensor, Values *passed) {
 }
 
 static Storage storage_for(Outliner *o, const Kernel *kernel, MlirValue stored) {
-  if (kernel->is_read_by_host || kernel->is_constant)
+  bool is_root = definer(stored).ptr == kernel->ops.at[0].ptr;
+  if ((kernel->is_read_by_host && is_root) || kernel->is_constant)
     return (Storage){-1, false};
   return (Storage){innermost_dim(o->b, &o->layouts, stored),
                    o->promotes_halves && is_half(type_of(stored))};
@@ -100,6 +101,7 @@ static void outline(Outliner *o, const Kernel *kernel) {
   for (int i = 0; i < result_count(root); i++)
     if (is_used(result(root, i)))
       PUSH(b, stored, result(root, i));
+  APPEND(b, stored, kernel->stored_stages);
   Values passed = {0};
   Values copied = {0};
   find_inputs(b, kernel, &passed, &copied);
@@ -160,7 +162,7 @@ static void order_by_dataflow(Builder *b, Kernel *kernel) {
 
 static void outline_block(Outliner *o, MlirBlock block) {
   Ops ops = ops_in(o->b, block);
-  Kernels kernels = fuse_block(o->b, block, &o->constant_ops, &o->layouts);
+  Kernels kernels = fuse_block(o->b, block, &o->constant_ops, &o->layouts, o->stores_stages);
   fuse_attention(o->b, kernels, &o->constant_ops, &o->sizes);
   for (int i = 0; i < kernels.count; i++)
     order_by_dataflow(o->b, kernels.at[i]);
@@ -236,7 +238,8 @@ static void outline_module(Builder *b, void *data) {
 
 static void run(Builder *b, MlirOperation module, const char *const *options) {
   bool promotes_halves = option_is(b, "half-storage", options[0], "wide", "narrow");
-  Outliner o = {b, .host = module, .promotes_halves = promotes_halves};
+  Outliner o = {b, .host = module, .promotes_halves = promotes_halves,
+                .stores_stages = option_is(b, "store-stages", options[1], "true", "false")};
   with_kernel_table(b, module, &o.kernels, outline_module, &o);
 }
 
@@ -245,4 +248,6 @@ const PassInfo form_kernels_pass = {
     .summary = "Fuse linalg and tensor ops into kernels, and share the equal ones", .run = run,
     .needs_module = true,
     .options = {
-        {"half-storage", "wide to pass f16 and bf16 between kernels as f32, or narrow", "wide"}}};
+        {"half-storage", "wide to pass f16 and bf16 between kernels as f32, or narrow", "wide"},
+        {"store-stages", "whether a row reduction may also store its stages for later kernels",
+         "true"}}};

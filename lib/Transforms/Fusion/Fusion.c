@@ -21,8 +21,10 @@ typedef struct {
 typedef struct {
   Builder *b;
   const Map *constant_ops, *layouts;
+  bool stores_stages;
   Map demands;    // by op
   Map statistics; // the ops that are reductions or are computed from one, at its size
+  Map normalized; // the ops that are computed from a statistic of their rows, and from no new data
   Kernels kernels;
 } Fusion;
 
@@ -67,6 +69,7 @@ static Kernel *only_reader(const Demand *demand) {
 static void start_kernel(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
   Kernel *kernel = NEW(f->b, Kernel, 1);
   *kernel = (Kernel){.row_rank = -1,
+                     .number = f->kernels.count,
                      .is_constant = map_get(f->constant_ops, op.ptr) != NULL,
                      .is_read_by_host = demand->by_host,
                      .only_reader = only_reader(demand)};
@@ -149,12 +152,71 @@ static bool try_stage(Fusion *f, MlirOperation op, OpKind kind, const Demand *de
   return true;
 }
 
+// So that the kernel's rows, between them, compute all of it.
+static bool is_read_whole(const Demand *demand) {
+  for (int i = 0; i < demand->reads.count; i++) {
+    const Read *read = &demand->reads.at[i];
+    for (int dim = 0; dim < read->axes.count; dim++)
+      for (int other = 0; other < dim; other++)
+        if (read->axes.at[dim] != OTHER_AXIS && read->axes.at[dim] == read->axes.at[other])
+          return false;
+    if (read->is_sliced || read->from_memory)
+      return false;
+  }
+  return true;
+}
+
+// What several kernels read can be a stage of the first of them, which stores it for the others.
+// So one pass over a row normalises it, finds its scale and quantises it.
+static bool try_stored_stage(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
+  Kernel *first = demand->reads.at[0].kernel;
+  for (int i = 1; i < demand->reads.count; i++)
+    if (demand->reads.at[i].kernel->number > first->number)
+      first = demand->reads.at[i].kernel;
+  Demand own = {0};
+  bool is_repeated = false;
+  for (int i = 0; i < demand->reads.count; i++)
+    if (demand->reads.at[i].kernel == first) {
+      PUSH(f->b, own.reads, demand->reads.at[i]);
+      is_repeated |= demand->reads.at[i].repeated;
+    }
+  bool has_rows = first->row_rank >= 0;
+  bool is_worth_it = map_get(&f->statistics, op.ptr) ? is_repeated || has_rows
+                                                     : map_get(&f->normalized, op.ptr) && has_rows;
+  if (!f->stores_stages || !is_worth_it || kind == CONTRACTION || strategy_of(op) ||
+      !is_read_whole(&own) || first->ops.count >= MAX_KERNEL_OPS ||
+      first->is_constant != (map_get(f->constant_ops, op.ptr) != NULL) ||
+      innermost_dim(f->b, f->layouts, result(op, 0)) >= 0 || !try_stage(f, op, kind, &own))
+    return false;
+  PUSH(f->b, first->stored_stages, result(op, 0));
+  return true;
+}
+
 static int sized_rank(Builder *b, MlirValue tensor) {
   Ints shape = shape_of(b, tensor);
   int rank = 0;
   for (int dim = 0; dim < shape.count; dim++)
     rank += shape.at[dim] != 1;
   return rank;
+}
+
+static bool is_normalized(Fusion *f, MlirOperation op) {
+  int rank = sized_rank(f->b, result(op, 0));
+  bool has_statistic = false;
+  bool has_normalized = false;
+  bool has_other_data = false;
+  for (int i = 0; i < operand_count(op); i++) {
+    MlirOperation source = definer(operand(op, i));
+    if (!is_tensor(operand(op, i)) || op_is(source, "tensor.empty"))
+      continue;
+    if (sized_rank(f->b, operand(op, i)) < rank)
+      has_statistic |= source.ptr && map_get(&f->statistics, source.ptr);
+    else if (source.ptr && map_get(&f->normalized, source.ptr))
+      has_normalized = true;
+    else
+      has_other_data = true;
+  }
+  return (has_statistic && !get_attr(op, ATTR_DECODE).ptr) || (has_normalized && !has_other_data);
 }
 
 static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
@@ -168,6 +230,8 @@ static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
     }
     if (is_statistic)
       map_put(f->b, &f->statistics, ops.at[i].ptr, ops.at[i].ptr);
+    else if (kinds[i] == ELEMENTWISE && is_normalized(f, ops.at[i]))
+      map_put(f->b, &f->normalized, ops.at[i].ptr, ops.at[i].ptr);
   }
 }
 
@@ -242,9 +306,11 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
     is_stored = false;
   else if (kind == VIEW)
     is_stored |= !can_copy_view(f, op, demand);
-  else if (!is_stored && !has_one_reader(f, op, demand))
+  else if (!is_stored && !has_one_reader(f, op, demand)) {
+    if (!only_reader(demand) && try_stored_stage(f, op, kind, demand))
+      return;
     is_stored = true;
-  else if (!is_stored && !can_inline(kind, demand)) {
+  } else if (!is_stored && !can_inline(kind, demand)) {
     if (kind != CONTRACTION && try_stage(f, op, kind, demand))
       return;
     is_stored = true;
@@ -266,8 +332,9 @@ static void keep_on_host(Fusion *f, MlirOperation op) {
       demand_on(f, definer(inputs.at[i]))->by_host = true;
 }
 
-Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const Map *layouts) {
-  Fusion f = {b, constant_ops, layouts};
+Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const Map *layouts,
+                   bool stores_stages) {
+  Fusion f = {b, constant_ops, layouts, stores_stages};
   Ops ops = ops_in(b, block);
   OpKind *kinds = NEW(b, OpKind, ops.count);
   for (int i = 0; i < ops.count; i++) {

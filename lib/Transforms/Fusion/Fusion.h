@@ -8,6 +8,8 @@
 typedef struct Kernel {
   Ops ops;      // last first: the root, whose results are stored, and then what it is made from
   int row_rank; // see ATTR_ROW_RANK; or -1
+  Values stored_stages; // which later kernels read too
+  int number;           // later kernels have lower ones
   bool has_contraction, has_reduction;
   bool is_constant;
   bool is_read_by_host;       // so its results keep the plain layout and element type
@@ -19,7 +21,9 @@ typedef struct Kernel {
 
 typedef LIST(Kernel *) Kernels;
 
-// The kernels of one block, last first. Ops that run once for each row get ATTR_STAGE.
-Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const Map *layouts);
+// The kernels of one block, last first. Ops that run once for each row get ATTR_STAGE. With
+// `stores_stages`, those may be further results of their kernel.
+Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const Map *layouts,
+                   bool stores_stages);
 
 #endif

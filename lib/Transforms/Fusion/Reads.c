@@ -135,6 +135,7 @@ static Read through_reshape(Builder *b, MlirOperation op, Read read) {
 static Read through_slice(Builder *b, MlirOperation op, Read read) {
   Read next = in_new_frame(b, operand(op, 0), read);
   next.one_to_one = false;
+  next.is_sliced = true;
   Ints offsets = attr_ints(b, get_attr(op, "static_offsets"));
   Ints strides = attr_ints(b, get_attr(op, "static_strides"));
   for (int dim = 0; next.axes.count == read.axes.count && dim < next.axes.count; dim++)

@@ -24,6 +24,7 @@ typedef struct {
   // For each dimension, the dimension of the kernel's result that has the same index.
   Ints axes;
   bool one_to_one;     // with the elements of the kernel's result
+  bool is_sliced;      // so some elements may never be asked for
   bool repeated;       // an element may be asked for many times
   bool in_reduction;   // from inside a reduction's loops
   bool from_memory;    // by a matmul or a convolution, whose inner loop can afford only an address

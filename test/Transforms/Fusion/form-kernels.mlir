@@ -98,3 +98,24 @@ func.func @only_an_intermediate_stays_wide(%x: tensor<8xf32>) -> tensor<4x8xf16>
   %b = linalg.broadcast ins(%a : tensor<8xf16>) outs(%e : tensor<4x8xf16>) dimensions = [0]
   return %b : tensor<4x8xf16>
 }
+
+// -----
+
+// The kernel that divides each row by its sum also stores the sums, for a later reader.
+// CHECK-LABEL: func.func @stored_stage
+// CHECK-NEXT:    %[[ROWS:.*]]:2 = call @rows_0(%arg0) : (tensor<8x32xf32>) -> (tensor<8x32xf32>, tensor<8xf32>)
+// CHECK-NEXT:    call @elementwise_1(%[[ROWS]]#1)
+#all = affine_map<(i, j) -> (i, j)>
+#row = affine_map<(i, j) -> (i)>
+func.func @stored_stage(%x: tensor<8x32xf32>) -> (tensor<8x32xf32>, tensor<8xf32>) {
+  %zeros = arith.constant dense<0.0> : tensor<8xf32>
+  %sums = linalg.reduce { arith.addf } ins(%x : tensor<8x32xf32>) outs(%zeros : tensor<8xf32>) dimensions = [1]
+  %shares = linalg.generic {indexing_maps = [#row, #all], iterator_types = ["parallel", "parallel"]}
+      ins(%sums : tensor<8xf32>) outs(%x : tensor<8x32xf32>) {
+  ^bb0(%sum: f32, %element: f32):
+    %share = arith.divf %element, %sum : f32
+    linalg.yield %share : f32
+  } -> tensor<8x32xf32>
+  %roots = linalg.sqrt ins(%sums : tensor<8xf32>) outs(%zeros : tensor<8xf32>) -> tensor<8xf32>
+  return %shares, %roots : tensor<8x32xf32>, tensor<8xf32>
+}

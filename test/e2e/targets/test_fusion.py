@@ -78,3 +78,19 @@ def test_chains(group):
         check(model, torch.randn(2, *shape), dynamic_shapes=({0: Dim.AUTO},), also=others)
     else:
         check(model, torch.randn(r.choice([1, 3]), *shape))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.half])
+def test_a_row_reduction_stores_stages_for_later_kernels(dtype):
+    def f(x, w):
+        y = F.layer_norm(x, (24,)) * 3
+        peak = y.abs().amax(-1, keepdim=True)
+        whole = ((y / peak) @ w) * peak + y
+        total = x.exp().sum(-1, keepdim=True)
+        in_part = (x[:, :2] / total[:, :2]) @ w  # Its rows do not cover `total`.
+        return whole, in_part, (x @ w) * total
+
+    args = torch.randn(2, 5, 24, dtype=dtype), torch.randn(24, 24, dtype=dtype) / 5
+    other = torch.randn(3, 7, 24, dtype=dtype), args[1]
+    free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim("n", min=3)}
+    check(f, *args, dynamic_shapes=(free, None), also=[other])
