@@ -51,7 +51,11 @@ def temporary_folder() -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def trim_heap() -> None:
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def release_garbage() -> None:
     """A trace's cycles hold the model's weights, and malloc keeps their pages after that."""
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    trim_heap()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from tallow._bindings import lifetimes
 from tallow._quantize import pending
 from tallow._serialize import pretrained
 from tallow._serialize.stored import Checkpoint, Scratch
@@ -31,6 +32,8 @@ def fill(
     def release_pages() -> None:
         checkpoint.release_pages()
         scratch.release_pages()
+        # Each weight's small scales pin the heap above the holes that its codes leave.
+        lifetimes.trim_heap()
 
     pending.finish(filled, release_pages, scratch.store)
     return filled
