@@ -57,6 +57,8 @@ PRODUCTS = [
     (32, 0, 15, {"zero_point": True}, K, False),
     (80, -4, 3, {}, 80, False),
     (32, 0, 3, {}, 32, True),
+    (K, -64, 63, {}, K, False),
+    (K, 0, 100, {}, K, False),
 ]
 
 

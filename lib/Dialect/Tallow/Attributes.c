@@ -122,8 +122,9 @@ static bool has_integers(Builder *b, MlirOperation op, Ints widths) {
 static bool is_dot(Builder *b, const AttributeUse *use, MlirType subject) {
   (void)subject;
   Ints dot = attr_ints(b, use->value);
-  return dot.count == 2 && (dot.at[0] == 0 || dot.at[0] == 1) && dot.at[1] > 0 &&
-         dot.at[1] <= UINT8_MAX && has_integers(b, use->op, INTS(32, 32, 32));
+  return dot.count == 3 && (dot.at[0] == 0 || dot.at[0] == 1) && dot.at[2] > 0 &&
+         dot.at[2] <= -INT8_MIN && dot.at[1] > 0 && dot.at[1] <= UINT8_MAX &&
+         has_integers(b, use->op, INTS(32, 32, 32));
 }
 
 static bool has_four_bytes(Builder *b, const AttributeUse *use, MlirType subject) {
@@ -178,7 +179,8 @@ static const struct {
     {ATTR_STRATEGY, STRING, .op = "linalg.generic", .check = is_strategy,
      .expected = "the name of a strategy, on a linalg.generic"},
     {ATTR_DOT, INTEGERS, .op = "linalg.generic", .check = is_dot,
-     .expected = "a position and a greatest byte, on a linalg.generic with two inputs of i32"},
+     .expected =
+         "a position and the bounds of two bytes, on a linalg.generic with two inputs of i32"},
     {ATTR_QUADS, UNIT, .op = "linalg.generic", .check = has_four_bytes,
      .expected = "a unit on a linalg.generic from four inputs of i8 to i32"},
     {ATTR_DECODE, UNIT, .expected = "a unit"},

@@ -41,9 +41,9 @@ enum { KEY_BLOCK = 64 };
 
 // On a linalg.generic, ahead of fusion:
 #define ATTR_STRATEGY "tallow.strategy" // see Strategy
-// It is a contraction of quads, which are four bytes in an i32: its body adds up their four
-// products. array<i64: the position of the operand whose bytes are unsigned, the greatest of those
-// bytes>.
+// It is a contraction of quads, which are four bytes in an i32: its body adds up their products.
+// array<i64: the position of the operand whose bytes are unsigned, the greatest of those bytes, the
+// greatest magnitude of the other's>.
 #define ATTR_DOT "tallow.dot"
 // Its four inputs are neighbouring bytes of one tensor, and it gives their quad.
 #define ATTR_QUADS "tallow.quads"

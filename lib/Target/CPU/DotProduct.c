@@ -7,12 +7,14 @@ static const int32_t SIGN_BITS = (int32_t)0x80808080;
 DotProduct read_dot_product(Emitter *e, const CpuTarget *target, const Config *config,
                             MlirOperation contraction) {
   Ints facts = attr_ints(e->b, get_attr(contraction, ATTR_DOT));
+  int64_t greatest = facts.at[1] * facts.at[2];
   return (DotProduct){e,
-                      find_dot(e->b, target, config->instruction, facts.at[1]),
-                      find_dot(e->b, target, VPMADDWD, facts.at[1]),
+                      find_dot(e->b, target, config->instruction, greatest),
+                      find_dot(e->b, target, VPMADDWD, greatest),
                       body_of(contraction),
                       facts.at[0] == 1,
-                      facts.at[1]};
+                      facts.at[1],
+                      pairs_that_fit(greatest)};
 }
 
 // The same bits, as lanes of another width.
@@ -97,7 +99,7 @@ void add_dot_products(const DotProduct *d, QuadStep step, Values sums, Pending *
   bool is_narrow = d->dot->form == PAIRS_OF_BYTES;
   if (is_narrow && !pending->sums.count)
     pending->sums = (Values){NEW(d->e->b, MlirValue, count), count};
-  bool is_full = is_narrow && ++pending->steps % pairs_that_fit(d->greatest) == 0;
+  bool is_full = is_narrow && ++pending->steps % d->narrow_steps == 0;
   Values own = is_narrow ? pending->sums : sums;
   for (int row = 0; row < step.rows; row++) {
     MlirValue lhs = step.lhs_row(step.data, row);

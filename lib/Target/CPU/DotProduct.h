@@ -12,6 +12,7 @@ typedef struct {
   MlirBlock body;
   bool has_unsigned_rhs; // else the lhs is the unsigned side
   int64_t greatest;      // of its bytes
+  int narrow_steps;      // whose sums fit 16 bits
 } DotProduct;
 
 DotProduct read_dot_product(Emitter *e, const CpuTarget *target, const Config *config,

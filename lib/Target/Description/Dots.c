@@ -19,7 +19,7 @@ static const Dot dots[] = {
     {PORTABLE, .form = AS_WRITTEN},
 };
 
-int pairs_that_fit(int64_t greatest) { return (int)(INT16_MAX / (2 * greatest * -INT8_MIN)); }
+int pairs_that_fit(int64_t greatest) { return (int)(INT16_MAX / (2 * greatest)); }
 
 const Dot *find_dot(Builder *b, const CpuTarget *target, int instruction, int64_t greatest) {
   for (const Dot *dot = dots; dot != dots + COUNT(dots); dot++)

@@ -10,7 +10,7 @@
 
 #include <mlir-c/AffineExpr.h>
 
-enum { EACH_BYTE = 0x01010101 };
+enum { EACH_BYTE = 0x01010101, MAX_PLANE_BITS = 6 };
 
 static int64_t stored_bytes(CodeLayout layout) {
   int64_t bytes = 0;
@@ -21,13 +21,18 @@ static int64_t stored_bytes(CodeLayout layout) {
 }
 
 CodeLayout code_layout(Builder *b, MlirValue codes, Ints range, int dim, int64_t block) {
-  CodeLayout bytes = {dim, round_up(shape_of(b, codes).at[dim], block), .bits = 8};
+  CodeLayout bytes = {dim, round_up(shape_of(b, codes).at[dim], block), .bits = 8, .range_bits = 8};
   if (!range.count)
     return bytes;
-  CodeLayout planes = {dim, bytes.length, .bits = 1, .bias = range.at[0]};
-  while (planes.bits < 8 && ((uint64_t)range.at[1] - (uint64_t)range.at[0]) >> planes.bits)
-    planes.bits++;
-  return stored_bytes(planes) < stored_bytes(bytes) ? planes : bytes;
+  bytes.least = range.at[0];
+  for (bytes.range_bits = 1; bytes.range_bits < 8; bytes.range_bits++)
+    if (((uint64_t)range.at[1] - (uint64_t)range.at[0]) >> bytes.range_bits == 0)
+      break;
+  CodeLayout planes = bytes;
+  planes.bits = bytes.range_bits;
+  planes.bias = bytes.least;
+  return planes.bits <= MAX_PLANE_BITS && stored_bytes(planes) < stored_bytes(bytes) ? planes
+                                                                                     : bytes;
 }
 
 const CodeLayout *known_layout(DataTiler *p, MlirValue codes) {
@@ -89,10 +94,11 @@ static MlirValue pack_plane(DataTiler *p, MlirValue codes, CodeLayout layout, in
   Generator g = begin_generic(b, VALUES(split, zeros), maps, INTS(layout.dim + 1));
   MlirValue code = s_with_int(b, "arith.subi", g.in.at[0], layout.bias);
   code = s_cast(b, "arith.extui", code, int_type(b, 32));
-  if (layout.bits < 8 && low_bit == 0) {
-    int64_t greatest = layout.bias + (1 << layout.bits) - 1;
-    set_attr(g.op, ATTR_RANGE, dense_i64_attr(b, INTS(layout.bias, greatest)));
-    build_assert(b, s_compare(b, ULT, code, s_int(b, type_of(code), 1 << layout.bits)),
+  if (layout.range_bits < 8 && low_bit == 0) {
+    int64_t count = INT64_C(1) << layout.range_bits;
+    set_attr(g.op, ATTR_RANGE, dense_i64_attr(b, INTS(layout.least, layout.least + count - 1)));
+    MlirValue rank = s_with_int(b, "arith.subi", g.in.at[0], layout.least);
+    build_assert(b, s_compare(b, ULE, rank, s_int(b, type_of(rank), count - 1)),
                  "a quantised weight has a code outside the range that is declared for it");
   }
   code = s_with_int(b, "arith.shrui", code, low_bit);

@@ -15,11 +15,15 @@ enum { QUAD = 4 };
 typedef struct {
   int dim;        // along which quads are formed
   int64_t length; // of that dimension, after padding to whole quads or blocks
-  int bits;
-  int64_t bias; // is subtracted from each code. With fewer than 8 bits, it is the least of them
+  int bits;       // that are stored
+  int64_t bias;   // is subtracted from each code
+  // Packing checks that the codes lie within so many bits above `least`.
+  int range_bits;
+  int64_t least;
 } CodeLayout;
 
-// For codes in this range. They keep their 8 bits, and no bias, if fewer would save nothing.
+// For codes in this range, which may be empty. They keep their 8 bits, and have no bias, unless
+// fewer save more than their decoding costs. Else the bias is the least code.
 CodeLayout code_layout(Builder *b, MlirValue codes, Ints range, int dim, int64_t block);
 // The codes as quads, which are decoded from planes that are packed where the codes are defined.
 MlirValue as_quads(DataTiler *p, MlirValue codes, CodeLayout layout);

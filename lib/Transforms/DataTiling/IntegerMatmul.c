@@ -130,9 +130,15 @@ static void choose_layout(Product *x) {
   bool is_weight = is_constant(&p->constant_ops, x->g.operands.at[1]);
   x->layout = code_layout(p->b, x->rhs.codes, is_weight ? x->rhs.range : (Ints){0},
                           dim_with(&x->g, 1, x->k), x->block ? x->block : QUAD);
-  x->has_signed_rhs = x->layout.bits == 8 && !x->block;
-  if (x->layout.bits == 8 && x->has_signed_rhs == x->rhs.is_unsigned)
-    x->layout.bias = x->rhs.is_unsigned ? SIGN_BIT : -SIGN_BIT;
+  CodeLayout *layout = &x->layout;
+  x->has_signed_rhs = layout->bits == 8 && !x->block;
+  // The stored bytes start at 0, or if they are signed, lie around it.
+  int64_t half = INT64_C(1) << (layout->range_bits - 1);
+  if (layout->range_bits == 8)
+    layout->least = x->rhs.is_unsigned ? 0 : -half;
+  else if (x->has_signed_rhs && x->rhs.range.at[0] >= -half && x->rhs.range.at[1] < half)
+    layout->least = -half;
+  layout->bias = layout->least + (x->has_signed_rhs ? half : 0);
   x->rhs.zero_point.constant -= x->layout.bias;
   if (is_weight)
     remember_layout(p, x->rhs.codes, x->layout);
@@ -253,8 +259,10 @@ static MlirValue multiply_quads(const Product *x, MlirValue initial) {
     rhs = split_dim(b, &p->sizes, rhs, x->layout.dim, x->block / QUAD);
   MlirAffineMap maps[] = {blocked_map(x, 0), blocked_map(x, 1), blocked_map(x, 2)};
   Generator g = begin_generic(b, VALUES(x->quads, rhs, initial), maps, x->c.k);
+  int64_t codes = INT64_C(1) << x->layout.range_bits;
   set_attr(g.op, ATTR_DOT,
-           dense_i64_attr(b, INTS(!x->has_signed_rhs, (INT64_C(1) << x->layout.bits) - 1)));
+           dense_i64_attr(b, x->has_signed_rhs ? INTS(0, UINT8_MAX, codes / 2)
+                                               : INTS(1, codes - 1, SIGN_BIT)));
   MlirValue sum = g.in.at[2];
   for (int byte = 0; byte < QUAD; byte++) {
     MlirValue lhs_byte = byte_of(b, g.in.at[0], byte, !x->has_signed_rhs);

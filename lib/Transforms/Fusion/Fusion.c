@@ -25,6 +25,7 @@ typedef struct {
   Map demands;    // by op
   Map statistics; // the ops that are reductions or are computed from one, at its size
   Map normalized; // the ops that are computed from a statistic of their rows, and from no new data
+  Map epilogues;  // the contractions, and the ops that are computed from one element by element
   Kernels kernels;
 } Fusion;
 
@@ -235,6 +236,19 @@ static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
   }
 }
 
+static void find_epilogues(Fusion *f, Ops ops, const OpKind *kinds) {
+  for (int i = 0; i < ops.count; i++) {
+    bool follows = kinds[i] == CONTRACTION;
+    for (int j = 0; op_is(ops.at[i], "linalg.generic") && kinds[i] == ELEMENTWISE &&
+                    j < operand_count(ops.at[i]);
+         j++)
+      follows |= definer(operand(ops.at[i], j)).ptr &&
+                 map_get(&f->epilogues, definer(operand(ops.at[i], j)).ptr);
+    if (follows && !map_get(&f->normalized, ops.at[i].ptr))
+      map_put(f->b, &f->epilogues, ops.at[i].ptr, ops.at[i].ptr);
+  }
+}
+
 //===- The decision for each op ---------------------------------------------------------------===//
 
 // Padding that changes the layout is better stored.
@@ -294,12 +308,21 @@ static bool would_lose_lanes(const Fusion *f, MlirOperation op, const Demand *de
           (kernel->is_read_by_host && innermost_dim(f->b, f->layouts, result_of(kernel)) >= 0));
 }
 
+// A contraction's result that its epilogue can quantise is stored as codes, and not as sums for a
+// reader, such as padding, to which that epilogue cannot reach.
+static bool ends_narrowing_epilogue(const Fusion *f, MlirOperation op, const Demand *demand) {
+  return map_get(&f->epilogues, op.ptr) && bit_width(type_of(result(op, 0))) == 8 &&
+         demand->reads.count && !demand->reads.at[0].one_to_one &&
+         !demand->reads.at[0].in_reduction;
+}
+
 static void place(Fusion *f, MlirOperation op, OpKind kind) {
   const Demand *demand = demand_on(f, op);
   if (!demand->by_host && !demand->reads.count)
     return;
   bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
-                   strategy_of(op) == SPLIT_K || would_lose_lanes(f, op, demand);
+                   strategy_of(op) == SPLIT_K || would_lose_lanes(f, op, demand) ||
+                   (kind == ELEMENTWISE && ends_narrowing_epilogue(f, op, demand));
   // The host allocates the first, and there is nothing to compute. The second is half of one
   // matmul.
   if (op_is(op, "tensor.empty") || block_sum_of(op).ptr)
@@ -342,6 +365,7 @@ Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const M
     kinds[i] = kind_of(b, ops.at[i]);
   }
   find_statistics(&f, ops, kinds);
+  find_epilogues(&f, ops, kinds);
   for (int i = ops.count - 1; i >= 0; i--) {
     b->loc = mlirOperationGetLocation(ops.at[i]);
     if (kinds[i] == HOST_OP)

@@ -14,7 +14,6 @@ import tallow
 from harness import check
 from quantized import PRODUCTS, K, Products, Weight, activations, assert_sums_agree, codes_of
 from tallow._bindings.abi import BUILD
-from tallow._quantized_ops import dequantize
 
 
 def kernels_of(model, args, target="host", **options):
@@ -42,7 +41,7 @@ def test_every_format_has_an_integer_product():
 @pytest.mark.parametrize("target", ["avx512vnni", "avx512", "avxvnni", "avx2", "generic"])
 def test_each_targets_kernels_are_exact(target):
     """On a CPU that lacks the target's instruction, its kernels run with plain arithmetic."""
-    model, codes = Products([PRODUCTS[i] for i in (1, 3, 4, 5, 6)]), codes_of((7, K), -128, 127)
+    model, codes = Products([PRODUCTS[i] for i in (1, 3, 4, 5, 6, 11)]), codes_of((7, K), -128, 127)
     compiled = tallow.compile_mlir(kernels_of(model, (codes,), target), weights=model.state_dict())
     assert_sums_agree(compiled(codes), model(codes))
 
@@ -221,11 +220,10 @@ def test_float_activations_meet_every_format():
     check(model, torch.randn(5, K), torch.randn(1, K).half())
 
 
-def test_a_code_outside_its_range_is_refused():
-    codes = torch.full((32, 32), 8, dtype=torch.int8)
-
-    def f(x):
-        return x @ dequantize(codes, torch.ones(1, 1), None, None, [32, 32], -8, 7, torch.float32)
-
+@pytest.mark.parametrize("product", [PRODUCTS[4], PRODUCTS[11]])
+def test_a_code_outside_its_range_is_refused(product):
+    model = Products([product], columns=16)
+    text = kernels_of(model, (codes_of((3, K), -128, 127),))
+    model.weights[0].codes[5, 7] = product[2] + 1
     with pytest.raises(tallow.Error, match="outside the range"):
-        tallow.compile(f, (torch.randn(2, 32),))
+        tallow.compile_mlir(text, weights=model.state_dict())
