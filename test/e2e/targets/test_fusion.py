@@ -94,3 +94,22 @@ def test_a_row_reduction_stores_stages_for_later_kernels(dtype):
     other = torch.randn(3, 7, 24, dtype=dtype), args[1]
     free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim("n", min=3)}
     check(f, *args, dynamic_shapes=(free, None), also=[other])
+
+
+@pytest.mark.every_target
+@pytest.mark.parametrize("dims", [(), (1,), (0, 1)])
+def test_only_the_token_that_is_read_is_computed(dims):
+    class Heads(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = torch.nn.ModuleList(
+                torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 8)) for _ in range(4)
+            )
+
+        def forward(self, x):
+            first, last, both, row = (x + block(x).relu() for block in self.blocks)
+            return first[:, 0], last[:, -1:], both[:, 1] - both[:, 2], row[1]
+
+    shapes = (dict.fromkeys(dims, Dim.DYNAMIC),)
+    other = torch.randn(2 if 0 in dims else 3, 4 if dims else 5, 8)
+    check(Heads(), torch.randn(3, 5, 8), dynamic_shapes=shapes, also=[(other,)])
