@@ -4,17 +4,27 @@ lib/Conversion/TorchToLinalg/Quantized/Weights.c lowers it. The kernel here is e
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from tallow._torch import declare_op
 
-dequantize = declare_op(
-    "dequantize",
+_ARGUMENTS = (
     "Tensor codes, Tensor scale, Tensor? zero_point, Tensor? offset, int[] block_size, "
-    "int quant_min, int quant_max, ScalarType dtype",
-    lambda codes, *others: codes.new_empty(codes.shape, dtype=others[-1]),
+    "int quant_min, int quant_max, ScalarType dtype"
 )
+
+
+def _like_codes(codes: torch.Tensor, *others: Any) -> torch.Tensor:
+    return codes.new_empty(codes.shape, dtype=others[6])
+
+
+dequantize = declare_op("dequantize", _ARGUMENTS, _like_codes)
+# The importer writes this for codes whose neighbours 2i and 2i + 1 along `dim` add up to at most
+# MAX_PAIR in magnitude. A CPU without dot instructions multiplies those more quickly.
+dequantize_paired = declare_op("dequantize_paired", _ARGUMENTS + ", int dim", _like_codes)
+MAX_PAIR = 128
 
 
 def _per_element(parameter: torch.Tensor, shape: torch.Size, block: Sequence[int]) -> torch.Tensor:
@@ -48,3 +58,4 @@ def _dequantize(
 
 
 torch.library.register_kernel(dequantize, ("cpu", "cuda"), _dequantize)
+torch.library.register_kernel(dequantize_paired, ("cpu", "cuda"), lambda *x: _dequantize(*x[:-1]))

@@ -123,7 +123,7 @@ static bool is_dot(Builder *b, const AttributeUse *use, MlirType subject) {
   (void)subject;
   Ints dot = attr_ints(b, use->value);
   return dot.count == 3 && (dot.at[0] == 0 || dot.at[0] == 1) && dot.at[2] > 0 &&
-         dot.at[2] <= -INT8_MIN && dot.at[1] > 0 && dot.at[1] <= UINT8_MAX &&
+         dot.at[2] <= 2 * UINT8_MAX * -INT8_MIN && dot.at[1] > 0 && dot.at[1] <= UINT8_MAX &&
          has_integers(b, use->op, INTS(32, 32, 32));
 }
 
@@ -173,14 +173,14 @@ static const struct {
     {ATTR_KEY_RANGE, UNIT, .expected = "a unit"},
     {ATTR_BATCH_GATHER, UNIT, .expected = "a unit"},
     {ATTR_RANGE, INTEGERS, .check = is_range, .expected = "the least and the greatest code"},
+    {ATTR_PAIRED_DIM, INTEGER, .check = is_natural, .expected = "a dimension"},
     {ATTR_NONPOSITIVE, UNIT, .expected = "a unit"},
     {ATTR_SCAN, UNIT, .expected = "a unit"},
     {ATTR_SORT, UNIT, .expected = "a unit"},
     {ATTR_STRATEGY, STRING, .op = "linalg.generic", .check = is_strategy,
      .expected = "the name of a strategy, on a linalg.generic"},
     {ATTR_DOT, INTEGERS, .op = "linalg.generic", .check = is_dot,
-     .expected =
-         "a position and the bounds of two bytes, on a linalg.generic with two inputs of i32"},
+     .expected = "a position and two bounds, on a linalg.generic with two inputs of i32"},
     {ATTR_QUADS, UNIT, .op = "linalg.generic", .check = has_four_bytes,
      .expected = "a unit on a linalg.generic from four inputs of i8 to i32"},
     {ATTR_DECODE, UNIT, .expected = "a unit"},

@@ -32,6 +32,10 @@ enum { KEY_BLOCK = 64 };
 // On a linalg.generic that dequantises or packs its first input: the least and the greatest of
 // those codes.
 #define ATTR_RANGE "tallow.range"
+// Beside it: along this dimension, the sum of the signed codes 2i and 2i + 1 is at most MAX_PAIR in
+// magnitude. Their products with any two unsigned bytes then add up within 16 bits.
+#define ATTR_PAIRED_DIM "tallow.paired_dim"
+enum { MAX_PAIR = 128 };
 #define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
 // On an scf.for that carries a tensor and an accumulator: it is an associative scan.
 #define ATTR_SCAN "tallow.scan"
@@ -43,7 +47,7 @@ enum { KEY_BLOCK = 64 };
 #define ATTR_STRATEGY "tallow.strategy" // see Strategy
 // It is a contraction of quads, which are four bytes in an i32: its body adds up their products.
 // array<i64: the position of the operand whose bytes are unsigned, the greatest of those bytes, the
-// greatest magnitude of the other's>.
+// greatest magnitude of a sum of the first two products or the last two>.
 #define ATTR_DOT "tallow.dot"
 // Its four inputs are neighbouring bytes of one tensor, and it gives their quad.
 #define ATTR_QUADS "tallow.quads"

@@ -20,6 +20,10 @@ static const SchemaRow schema_rows[] = {
      "Tensor codes, Tensor scale, Tensor? zero_point, Tensor? offset, int[] block_size, "
      "int quant_min, int quant_max, ScalarType dtype",
      "Tensor"},
+    {"torch.tallow.dequantize_paired",
+     "Tensor codes, Tensor scale, Tensor? zero_point, Tensor? offset, int[] block_size, "
+     "int quant_min, int quant_max, ScalarType dtype, int dim",
+     "Tensor"},
     // torchao's, which sort last.
     {"torch.torchao.choose_qparams_affine",
      "Tensor? input, str mapping_type, SymInt[] block_size, ScalarType target_dtype, "

@@ -7,7 +7,7 @@ static const int32_t SIGN_BITS = (int32_t)0x80808080;
 DotProduct read_dot_product(Emitter *e, const CpuTarget *target, const Config *config,
                             MlirOperation contraction) {
   Ints facts = attr_ints(e->b, get_attr(contraction, ATTR_DOT));
-  int64_t greatest = facts.at[1] * facts.at[2];
+  int64_t greatest = facts.at[2];
   return (DotProduct){e,
                       find_dot(e->b, target, config->instruction, greatest),
                       find_dot(e->b, target, VPMADDWD, greatest),

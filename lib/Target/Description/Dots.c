@@ -9,7 +9,7 @@ static const Dot dots[] = {
     {VPDPBUSD, "avxvnni", 32, MIXED_QUADS, .intrinsic = "llvm.x86.avx512.vpdpbusd.256"},
     {VPMADDUBSW, "avx512bw", 64, PAIRS_OF_BYTES, "llvm.x86.avx512.pmaddubs.w.512",
      .spare_registers = 6},
-    {VPMADDUBSW, "avx2", 32, PAIRS_OF_BYTES, "llvm.x86.avx2.pmadd.ub.sw", .spare_registers = 2},
+    {VPMADDUBSW, "avx2", 32, PAIRS_OF_BYTES, "llvm.x86.avx2.pmadd.ub.sw", .spare_registers = 4},
     {VPMADDWD, "avx512bw", 64, PAIRS_OF_WORDS, "llvm.x86.avx512.pmaddw.d.512",
      .spare_registers = 3},
     {VPMADDWD, "avx2", 32, PAIRS_OF_WORDS, "llvm.x86.avx2.pmadd.wd", .spare_registers = 2},
@@ -19,7 +19,7 @@ static const Dot dots[] = {
     {PORTABLE, .form = AS_WRITTEN},
 };
 
-int pairs_that_fit(int64_t greatest) { return (int)(INT16_MAX / (2 * greatest)); }
+int pairs_that_fit(int64_t greatest) { return (int)(INT16_MAX / greatest); }
 
 const Dot *find_dot(Builder *b, const CpuTarget *target, int instruction, int64_t greatest) {
   for (const Dot *dot = dots; dot != dots + COUNT(dots); dot++)

@@ -22,8 +22,8 @@ typedef struct {
   int spare_registers; // that it takes from a tile's accumulators
 } Dot;
 
-// The row for this instruction, or if that is 0 the best row, that is exact for products of bytes
-// up to `greatest` in magnitude. Null if the target has no such row.
+// The row for this instruction, or if that is 0 the best row, that is exact where two neighbouring
+// products add up to at most `greatest` in magnitude. Null if the target has no such row.
 const Dot *find_dot(Builder *b, const CpuTarget *target, int instruction, int64_t greatest);
 const Dot *dot_with_intrinsic(const char *name); // or null
 // How many results of PAIRS_OF_BYTES are sure to add up within 16 bits.

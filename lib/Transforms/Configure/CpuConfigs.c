@@ -162,10 +162,10 @@ static void choose_gemv(Configurer *c, MatmulShape s) {
 
 // Gives the K block: integers need none but those that have scales of their own.
 static int64_t choose_dot(Configurer *c, const MatmulShape *s, CpuTarget *cpu) {
-  Ints bounds = attr_ints(c->b, get_attr(s->g.op, ATTR_DOT));
-  int64_t greatest = bounds.at[1] * bounds.at[2];
+  int64_t greatest = attr_ints(c->b, get_attr(s->g.op, ATTR_DOT)).at[2];
   const Dot *dot = find_dot(c->b, cpu, c->given.instruction, greatest);
-  expect(c, dot, "that has no such 'instruction' that is exact for products up to %ld", greatest);
+  expect(c, dot, "that has no such 'instruction' that is exact for pairs of products up to %ld",
+         greatest);
   expect(c, panel_width(c->b, s->g.op) * s->acc_bytes >= cpu->vector_bytes,
          "its panels are narrower than a vector");
   CHOOSE(c, instruction, dot->instruction);

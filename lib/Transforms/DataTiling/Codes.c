@@ -73,6 +73,31 @@ static MlirValue shift_for(Builder *b, MlirValue index, int count, int step) {
   return index_as(b, shift, int_type(b, 32));
 }
 
+static MlirAffineExpr other_of_pair(Builder *b, int loop) {
+  MlirAffineExpr index = mlirAffineDimExprGet(b->context, loop);
+  MlirAffineExpr parity = mlirAffineModExprGet(index, mlirAffineConstantExprGet(b->context, 2));
+  MlirAffineExpr back = mlirAffineMulExprGet(parity, mlirAffineConstantExprGet(b->context, -2));
+  return mlirAffineAddExprGet(mlirAffineAddExprGet(index, back),
+                              mlirAffineConstantExprGet(b->context, 1));
+}
+
+// The op's inputs are a code and the other of its pair.
+static void check_code(Builder *b, const Generator *g, CodeLayout layout) {
+  if (layout.range_bits == 8 && !layout.is_paired)
+    return;
+  int64_t count = INT64_C(1) << layout.range_bits;
+  set_attr(g->op, ATTR_RANGE, dense_i64_attr(b, INTS(layout.least, layout.least + count - 1)));
+  MlirValue rank = s_with_int(b, "arith.subi", g->in.at[0], layout.least);
+  MlirValue holds = s_compare(b, ULE, rank, s_int(b, type_of(rank), count - 1));
+  if (layout.is_paired) {
+    MlirValue sum = s_int(b, int_type(b, 32), MAX_PAIR);
+    for (int i = 0; i < 2; i++)
+      sum = s_add(b, sum, s_cast(b, "arith.extsi", g->in.at[i], type_of(sum)));
+    holds = s_and(b, holds, s_compare(b, ULE, sum, s_int(b, type_of(sum), INT64_C(2) * MAX_PAIR)));
+  }
+  build_assert(b, holds, "a quantised weight has a code outside the range that is declared for it");
+}
+
 // The plane's bits are those of the codes from `low_bit` on.
 static MlirValue pack_plane(DataTiler *p, MlirValue codes, CodeLayout layout, int plane,
                             int low_bit) {
@@ -89,25 +114,21 @@ static MlirValue pack_plane(DataTiler *p, MlirValue codes, CodeLayout layout, in
   for (int dim = 0; dim <= sizes.count; dim++)
     if (dim != layout.dim + 1)
       PUSH(b, kept, dim);
+  int inner = layout.dim + 1;
   MlirAffineMap maps[] = {mlirAffineMapMultiDimIdentityGet(b->context, sizes.count + 1),
+                          identity_except(b, sizes.count + 1, inner, other_of_pair(b, inner)),
                           indexing_map(b, sizes.count + 1, kept)};
-  Generator g = begin_generic(b, VALUES(split, zeros), maps, INTS(layout.dim + 1));
+  Generator g = begin_generic(b, VALUES(split, split, zeros), maps, INTS(inner));
+  check_code(b, &g, layout);
   MlirValue code = s_with_int(b, "arith.subi", g.in.at[0], layout.bias);
   code = s_cast(b, "arith.extui", code, int_type(b, 32));
-  if (layout.range_bits < 8 && low_bit == 0) {
-    int64_t count = INT64_C(1) << layout.range_bits;
-    set_attr(g.op, ATTR_RANGE, dense_i64_attr(b, INTS(layout.least, layout.least + count - 1)));
-    MlirValue rank = s_with_int(b, "arith.subi", g.in.at[0], layout.least);
-    build_assert(b, s_compare(b, ULE, rank, s_int(b, type_of(rank), count - 1)),
-                 "a quantised weight has a code outside the range that is declared for it");
-  }
   code = s_with_int(b, "arith.shrui", code, low_bit);
   code = s_with_int(b, "arith.andi", code, (1 << plane) - 1);
   MlirValue position = build_index(b, layout.dim + 1);
   MlirValue in_byte = shift_for(b, s_div(b, position, s_index(b, QUAD)), 8 / plane, plane);
   MlirValue shift = s_add(b, in_byte, shift_for(b, position, QUAD, 8));
   MlirValue placed = s_binary(b, "arith.shli", code, shift);
-  return end_generate(b, &g, s_add(b, g.in.at[1], placed));
+  return end_generate(b, &g, s_add(b, g.in.at[2], placed));
 }
 
 MlirValue as_quads(DataTiler *p, MlirValue codes, CodeLayout layout) {

@@ -20,6 +20,7 @@ typedef struct {
   // Packing checks that the codes lie within so many bits above `least`.
   int range_bits;
   int64_t least;
+  bool is_paired; // and then that they are as ATTR_PAIRED_DIM says
 } CodeLayout;
 
 // For codes in this range, which may be empty. They keep their 8 bits, and have no bias, unless

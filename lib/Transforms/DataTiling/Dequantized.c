@@ -202,6 +202,13 @@ static MlirValue repeat_view(DataTiler *p, MlirOperation view, MlirValue source)
   return result(build_like(b, view, operands, TYPES(type)), 0);
 }
 
+static int paired_dim_after(Builder *b, MlirOperation view, int paired_dim) {
+  for (int dim = 0; paired_dim != NO_DIM && dim < rank_of(result(view, 0)); dim++)
+    if (source_dim(b, view, 0, dim, 2) == paired_dim)
+      return dim;
+  return NO_DIM;
+}
+
 static bool is_padded(Builder *b, MlirOperation pad, int dim) {
   return attr_ints(b, get_attr(pad, "static_low")).at[dim] ||
          attr_ints(b, get_attr(pad, "static_high")).at[dim];
@@ -248,6 +255,8 @@ Dequantized split_dequantized(DataTiler *p, MlirValue tensor) {
   if (match_formula(b, op, &f)) {
     Cursor saved = move_before(b, op);
     Dequantized x = {operand(op, 0), f.is_unsigned, attr_ints(b, get_attr(op, ATTR_RANGE))};
+    MlirAttribute paired = get_attr(op, ATTR_PAIRED_DIM);
+    x.paired_dim = paired.ptr ? (int)attr_int(paired) : NO_DIM;
     x.codes = cast_to_type(b, x.codes, with_element(b, type_of(tensor), element_of(x.codes)));
     x.scale = parameter_for(p, &f.g, f.scale);
     x.zero_point = parameter_for(p, &f.g, f.zero_point);
@@ -260,6 +269,7 @@ Dequantized split_dequantized(DataTiler *p, MlirValue tensor) {
     return x;
   Cursor saved = move_before(b, op);
   x.codes = op_is(op, "tensor.pad") ? pad_codes(p, op, &x) : repeat_view(p, op, x.codes);
+  x.paired_dim = paired_dim_after(b, op, x.paired_dim);
   Parameter *parameters[] = {&x.scale, &x.zero_point, &x.offset};
   for (int i = 0; i < COUNT(parameters) && !op_is(op, "tensor.pad"); i++) {
     if (parameters[i]->tensor.ptr)

@@ -19,6 +19,7 @@ typedef struct {
   MlirValue codes; // i8, in the tensor's shape
   bool is_unsigned;
   Ints range;                          // see ATTR_RANGE; or empty
+  int paired_dim;                      // see ATTR_PAIRED_DIM; or NO_DIM
   Parameter scale, zero_point, offset; // f32, i32 and f32
 } Dequantized;
 

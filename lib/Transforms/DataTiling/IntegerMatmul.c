@@ -63,7 +63,7 @@ static bool as_codes(Builder *b, const Generic *g, MlirValue factor, int positio
   MlirOperation cast = definer(factor);
   MlirValue codes = g->operands.at[position];
   Parameter none = {.blocks = {NEW(b, int64_t, rank_of(codes) + 1), rank_of(codes)}};
-  *x = (Dequantized){codes, op_is(cast, "arith.extui"), {0}, none, none, none};
+  *x = (Dequantized){codes, op_is(cast, "arith.extui"), {0}, NO_DIM, none, none, none};
   return is_listed(cast, "arith.extsi arith.extui") && bit_width(type_of(codes)) == 8 &&
          same_value(operand(cast, 0), mlirBlockGetArgument(g->body, position));
 }
@@ -139,6 +139,8 @@ static void choose_layout(Product *x) {
   else if (x->has_signed_rhs && x->rhs.range.at[0] >= -half && x->rhs.range.at[1] < half)
     layout->least = -half;
   layout->bias = layout->least + (x->has_signed_rhs ? half : 0);
+  layout->is_paired = is_weight && x->has_signed_rhs && !x->rhs.is_unsigned && !layout->bias &&
+                      x->rhs.paired_dim == layout->dim;
   x->rhs.zero_point.constant -= x->layout.bias;
   if (is_weight)
     remember_layout(p, x->rhs.codes, x->layout);
@@ -260,9 +262,9 @@ static MlirValue multiply_quads(const Product *x, MlirValue initial) {
   MlirAffineMap maps[] = {blocked_map(x, 0), blocked_map(x, 1), blocked_map(x, 2)};
   Generator g = begin_generic(b, VALUES(x->quads, rhs, initial), maps, x->c.k);
   int64_t codes = INT64_C(1) << x->layout.range_bits;
-  set_attr(g.op, ATTR_DOT,
-           dense_i64_attr(b, x->has_signed_rhs ? INTS(0, UINT8_MAX, codes / 2)
-                                               : INTS(1, codes - 1, SIGN_BIT)));
+  int64_t greatest = x->has_signed_rhs ? UINT8_MAX : codes - 1;
+  int64_t pair = x->layout.is_paired ? MAX_PAIR : x->has_signed_rhs ? codes : INT64_C(2) * SIGN_BIT;
+  set_attr(g.op, ATTR_DOT, dense_i64_attr(b, INTS(!x->has_signed_rhs, greatest, greatest * pair)));
   MlirValue sum = g.in.at[2];
   for (int byte = 0; byte < QUAD; byte++) {
     MlirValue lhs_byte = byte_of(b, g.in.at[0], byte, !x->has_signed_rhs);

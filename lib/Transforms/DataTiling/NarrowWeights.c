@@ -113,6 +113,7 @@ static MlirValue stored_codes(Decoder *d, MlirValue codes, Ints range, Axes axes
   int dim = known ? known->dim : axes.k >= 0 ? axes.k : rank_of(codes) - 1;
   CodeLayout layout = code_layout(p->b, codes, range, dim, known ? known->length : QUAD);
   if (known && known->bits == 8 && layout.bits == 8 &&
+      (!known->is_paired || is_weight(definer(codes))) &&
       (known->range_bits == 8 ||
        (range.at[0] >= known->least && range.at[1] < known->least + (1 << known->range_bits))))
     layout = *known;

@@ -41,12 +41,12 @@ class Recipes:
         """`is_observed` says that the sizes of its input channels are known."""
         bits = self._bits_of(site)
         if site.has(Role.CONVOLUTION):
-            return Recipe(Format(bits))
+            return Recipe(Format(bits, pair_stride=site.parameter[0, 0].numel()))
         if site.is_transformable and is_observed:
-            return Recipe(Format(bits), is_rotated=True)
+            return Recipe(Format(bits, pair_stride=1), is_rotated=True)
         # An encoder can do without a rotation at 8 bits, and is quicker so.
         is_delicate = self._bits < 8 or bool(self._heads)
         if site.is_transformable and self._bits == 8:
-            return Recipe(Format(bits), is_rotated=is_delicate)
+            return Recipe(Format(bits, pair_stride=1), is_rotated=is_delicate)
         has_blocks = is_delicate or site.has(Role.EMBEDDING)
         return Recipe(Format(bits, _BLOCKS[self._bits] * has_blocks))

@@ -18,6 +18,7 @@ _DAMPING, _RIDGE = 0.1, 1e-3  # shares of each input's energy and of the mean, a
 class Format(NamedTuple):
     bits: int
     block: int = 0  # inputs with one scale, or 0 for a whole row
+    pair_stride: int = 0  # between inputs whose codes must also fit 8 bits as a sum, or 0
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -41,12 +42,22 @@ def _codes(values: Tensor, scale: Tensor, form: Format) -> Tensor:
     return (values / scale.where(scale != 0, 1)).round_().clamp_(*form.limits)
 
 
+def _peak_of_pairs(blocks: Tensor, peak: Tensor, stride: int) -> Tensor:
+    """It costs a third of a bit, and lets AVX2 add two products in 16 bits."""
+    if not stride or blocks.shape[-1] < 2 * stride:
+        return peak
+    pairs = blocks[..., : blocks.shape[-1] // (2 * stride) * 2 * stride].unflatten(
+        -1, (-1, 2, stride)
+    )
+    return peak.maximum(pairs.sum(-2).abs().amax((-2, -1))[..., None])
+
+
 def _search_scales(blocks: Tensor, form: Format, importance: Tensor | None) -> Tensor:
     """Of a few tries, the one with the least squared error. It may be negative."""
     least, most = blocks.amin(-1, keepdim=True), blocks.amax(-1, keepdim=True)
     peak = torch.where(-least > most, least, most)
     if form.bits == 8:
-        return peak.abs() / form.limits[1]
+        return _peak_of_pairs(blocks, peak.abs(), form.pair_stride) / form.limits[1]
     # The peak gets the negative end, which has one code more.
     unit = peak / form.limits[0]
     ratios = blocks / unit.where(unit != 0, 1)

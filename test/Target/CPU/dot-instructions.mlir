@@ -13,7 +13,7 @@
 // AVX2: vpmaddwd {{.*}}%ymm
 // DOTPROD: sdot v{{[0-9]+}}.4s
 // I8MM: {{usdot|sudot}} v{{[0-9]+}}.4s
-// SATURATES: no such 'instruction' that is exact for products up to 32640
+// SATURATES: no such 'instruction' that is exact for pairs of products up to 65280
 func.func @main(%x: tensor<4x64xi8>, %sums: tensor<4x32xi32>) -> tensor<4x32xi32> {
   %w = arith.constant dense_resource<w> : tensor<64x32xi8>
   %0 = linalg.matmul ins(%x, %w : tensor<4x64xi8>, tensor<64x32xi8>) outs(%sums : tensor<4x32xi32>) -> tensor<4x32xi32>

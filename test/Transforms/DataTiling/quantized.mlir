@@ -45,7 +45,7 @@ func.func @float_activations(%x: tensor<32x64xf32>, %bias: tensor<32x32xf32>) ->
 
 // CHECK-LABEL: func.func @quantized_activations
 // CHECK:         outs({{.*}} : tensor<32x16xi32>) attrs = {tallow.quads}
-// CHECK:         %[[SUMS:.*]] = linalg.generic {{.*}} tensor<32x32x2xi32>) attrs = {tallow.dot = array<i64: 1, 63, 128>
+// CHECK:         %[[SUMS:.*]] = linalg.generic {{.*}} tensor<32x32x2xi32>) attrs = {tallow.dot = array<i64: 1, 63, 16128>
 // CHECK:         ins(%[[SUMS]], {{.*}} outs(%arg2 : tensor<32x32xf32>) attrs = {tallow.strategy = "block_sum"}
 func.func @quantized_activations(%codes: tensor<32x64xi8>, %scales: tensor<32x2xf32>,
                                  %bias: tensor<32x32xf32>) -> tensor<32x32xf32> {

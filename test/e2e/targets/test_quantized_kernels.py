@@ -53,6 +53,21 @@ def test_the_ir_means_what_the_instructions_do(config):
     assert_sums_agree(tallow.compile_mlir(text, weights=model.state_dict())(codes), model(codes))
 
 
+@pytest.mark.parametrize(("partner", "instruction"), [(1, "vpmaddubsw"), (2, "vpmaddwd")])
+def test_avx2_adds_pairs_in_16_bits_only_if_they_fit(partner, instruction):
+    model, codes = Products([PRODUCTS[0]], columns=16), codes_of((3, K), -128, 127)
+    weight = model.weights[0].codes
+    weight[:, 1::2] = -weight[:, ::2].sign() * 100
+    weight[-1, 1::2], weight[0, 1::2] = partner, 0  # beside 127, and beside -128
+    text = kernels_of(model, (codes,), "avx2")
+    assert re.search(r'instruction = "(\w+)"', text)[1] == instruction
+    assert_sums_agree(tallow.compile_mlir(text, weights=model.state_dict())(codes), model(codes))
+    if instruction == "vpmaddubsw":
+        weight[-1, 1] = 2
+        with pytest.raises(tallow.Error, match="outside the range"):
+            tallow.compile_mlir(text, weights=model.state_dict())
+
+
 def test_a_product_takes_any_number_of_rows():
     model = Products([PRODUCTS[0], PRODUCTS[4]], columns=420)
     example = (codes_of((5, K), -128, 127),)

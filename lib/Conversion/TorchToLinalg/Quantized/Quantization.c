@@ -167,6 +167,8 @@ Tensor t_dequantize(Builder *b, Tensor codes, Quantization q, Dtype dtype) {
     y = s_add(b, y, s_convert(b, loops.in[inputs.count - 1], q.offset.dtype, real));
   if (codes.dtype == DTYPE_I8 || codes.dtype == DTYPE_U8)
     set_attr(loops.op, ATTR_RANGE, dense_i64_attr(b, INTS(q.min, q.max)));
+  if (q.is_paired && codes.dtype == DTYPE_I8)
+    set_attr(loops.op, ATTR_PAIRED_DIM, int_attr(b, 64, q.paired_dim));
   return end_map(b, &loops, s_narrow(b, y, dtype));
 }
 

@@ -11,6 +11,8 @@ typedef struct {
   Tensor zero_point, offset; // may be absent
   Shape block;               // its size along each dim; 0 for the whole dim. `{0}` is one block
   int64_t min, max;          // the range of integer codes
+  bool is_paired;            // see ATTR_PAIRED_DIM
+  int paired_dim;
 } Quantization;
 
 bool has_zero_point(Quantization q); // that is not known to be 0

@@ -9,11 +9,11 @@ static Tensor arg_parameter(Builder *b, const Args *a, const char *name, Shape c
   return x;
 }
 
-static Tensor dequantize(Builder *b, const Args *a) {
+static Tensor dequantize_with(Builder *b, const Args *a, Quantization q) {
   Tensor codes = arg_tensor(b, a, "codes");
   if (codes.dtype != DTYPE_I8 && codes.dtype != DTYPE_U8)
     fail(b, "the codes must be int8 or uint8, not %s", dtype_name(codes.dtype));
-  Quantization q = {.block = arg_shape(b, a, "block_size")};
+  q.block = arg_shape(b, a, "block_size");
   Shape counts = block_counts(b, codes.shape, q.block);
   q.scale = arg_parameter(b, a, "scale", counts);
   q.zero_point = arg_parameter(b, a, "zero_point", counts);
@@ -22,6 +22,15 @@ static Tensor dequantize(Builder *b, const Args *a) {
   q.max = arg_int(b, a, "quant_max");
   Dtype dtype = arg_dtype(b, a, "dtype", DTYPE_F32);
   return t_cast(b, t_dequantize(b, codes, q, dtype == DTYPE_F64 ? DTYPE_F32 : dtype), dtype);
+}
+
+static Tensor dequantize(Builder *b, const Args *a) {
+  return dequantize_with(b, a, (Quantization){0});
+}
+
+static Tensor dequantize_paired(Builder *b, const Args *a) {
+  int dim = arg_dim(b, a, "dim", arg_tensor(b, a, "codes").shape.rank);
+  return dequantize_with(b, a, (Quantization){.is_paired = true, .paired_dim = dim});
 }
 
 static Tensor signed_matmul(Builder *b, Tensor lhs, Tensor rhs) {
@@ -60,6 +69,7 @@ static Tensor int8_weight_mm(Builder *b, const Args *a) {
 }
 
 static const Lowering rows[] = {
+    {"tallow.dequantize_paired", .lower = dequantize_paired},
     {"tallow.dequantize", .lower = dequantize},
     {"aten._int_mm", .lower = int_mm},
     {"aten._weight_int8pack_mm", .lower = int8_weight_mm},

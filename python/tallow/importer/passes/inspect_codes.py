@@ -16,7 +16,7 @@ import torch
 from torch.fx import Graph, Node
 
 from tallow import _torch
-from tallow._quantized_ops import dequantize
+from tallow._quantized_ops import MAX_PAIR, dequantize, dequantize_paired
 from tallow._torch import OpOverload
 from tallow.importer.analysis.aliasing import is_plain_dense
 from tallow.importer.analysis.nodes import (
@@ -31,6 +31,7 @@ from tallow.importer.analysis.nodes import (
 _LIBRARIES = ("torchao", "quantized_decomposed")
 _BOUNDS = ("quant_min", "quant_max")
 _ORDERED = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32)
+_CHUNKS = 16  # so that most weights are soon found not to be paired
 _PREFIX_BYTES = 64  # by which weights are sorted before any two are compared whole
 
 
@@ -76,6 +77,8 @@ class _Inspector:
                 self._widen_range(op, given)
             node.kwargs = pop_keyword_only(op, given)
             node.args = tuple(given.values())
+        if op is dequantize and (dim := _paired_dim(node.args[0])) is not None:
+            node.target, node.args = dequantize_paired, (*node.args, dim)
         bases = list(map(self._base, node.all_input_nodes))
         for base in bases:
             if (tensor := _weight_of(base)) is not None and (is_quantizing or _is_codes(tensor)):
@@ -149,6 +152,23 @@ def _extremes(node: Node) -> tuple[Any, ...] | None:
     node.meta.setdefault("inspected", tensor)
     with _torch.disable_dispatch_modes():
         return tuple(x.item() for x in torch.aminmax(tensor))
+
+
+def _paired_dim(codes: Any) -> int | None:
+    """Of the two along which a layer's inputs may run. Codes of 7 bits need no such help."""
+    tensor, (least, greatest) = _weight_of(codes), codes.meta.get("codes", (0, 0))
+    if tensor is None or tensor.dtype is not torch.int8 or greatest - least < MAX_PAIR:
+        return None
+    with _torch.disable_dispatch_modes():
+        return next((dim for dim in (1, 0) if dim < tensor.dim() and _is_paired(tensor, dim)), None)
+
+
+def _is_paired(codes: torch.Tensor, dim: int) -> bool:
+    pairs = codes.movedim(dim, -1)[..., : codes.shape[dim] // 2 * 2]
+    return all(
+        bool(((x[..., ::2].short() + x[..., 1::2]).abs() <= MAX_PAIR).all())
+        for x in (pairs.chunk(_CHUNKS) if pairs.dim() > 1 else [pairs])
+    )
 
 
 def _quantized_range(node: Node) -> tuple[Any, ...] | None:
