@@ -45,6 +45,7 @@ static const struct {
     {"prefetch", FIELD(prefetch), .most = 1 << 16},
     {"gemv_nr", FIELD(gemv_nr), .most = 256},
     {"gemv_prefetch", FIELD(gemv_prefetch), .most = 1 << 16},
+    {"predecode_m", FIELD(predecode_m), .most = 1 << 20},
     {"pipeline_depth", FIELD(pipeline_depth), .most = 16},
     {"lanes", FIELD(lanes), .most = 128},
     {"task_vectors", FIELD(task_vectors), .most = 1 << 20},

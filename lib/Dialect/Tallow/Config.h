@@ -51,15 +51,16 @@ typedef struct {
   int mc, nc;           // the block of M and N that a CPU keeps in its cache, or a workgroup owns
   int prefetch;         // how many bytes ahead a CPU microkernel fetches each of its panels
   int gemv_nr, gemv_prefetch; // take the place of those when a dynamic M is 1
-  int pipeline_depth;         // the K blocks that tensor cores have in shared memory at once
-  int lanes;                  // of a CPU loop nest. Without it, the emitter costs several widths
-  int task_vectors;           // the vectors of a long row that one CPU task takes
-  int transpose_block;        // the side of the blocks in which a transposition is done
-  int threads;                // at most, in a workgroup
-  int group_size;             // the threads of a reduction group
-  int group_order;   // whether those threads are ADJACENT or INTERLEAVED with other groups'
-  int split_k;       // the most groups that share the terms of one result
-  int stage_storage; // whether a row's long stages are RECOMPUTED or in SHARED_MEMORY
+  int predecode_m; // from this M on, a CPU decodes each block of the rhs once, into scratch memory
+  int pipeline_depth;  // the K blocks that tensor cores have in shared memory at once
+  int lanes;           // of a CPU loop nest. Without it, the emitter costs several widths
+  int task_vectors;    // the vectors of a long row that one CPU task takes
+  int transpose_block; // the side of the blocks in which a transposition is done
+  int threads;         // at most, in a workgroup
+  int group_size;      // the threads of a reduction group
+  int group_order;     // whether those threads are ADJACENT or INTERLEAVED with other groups'
+  int split_k;         // the most groups that share the terms of one result
+  int stage_storage;   // whether a row's long stages are RECOMPUTED or in SHARED_MEMORY
 } Config;
 
 Config read_config(Builder *b, MlirOperation kernel); // all zeros if it has none

@@ -223,6 +223,35 @@ static Indices task_grid(const PackedMatmul *p, int mc, int nc) {
   return COPY(p->v.e->b, INDICES(p->v.batch, blocks, n_blocks, ix_div_up(a, m_tiles, blocks)));
 }
 
+static void use_predecoding(PackedMatmul *p, int nc) {
+  Emitter *e = p->v.e;
+  Builder *b = e->b;
+  Indices sizes = COPY(b, INDICES(ix_constant(e->a, nc / p->u.tile.nr)));
+  APPEND(b, sizes, p->u.k);
+  PUSH(b, sizes, ix_constant(e->a, p->u.tile.nr));
+  p->u.predecoded = scratch_buffer(p->kernel, result(p->v.g.op, 0), sizes);
+  p->predecoded_block =
+      buffer_of_elements(e, stack_memory(b, sizeof(int64_t)), int_type(b, 64), (Indices){0}, -1);
+  store_element(e, p->predecoded_block, (Indices){0}, (Val){s_i64(b, -1)});
+}
+
+// Neighbouring tasks have the same columns, so only the first of a run decodes them.
+static void predecode_block(PackedMatmul *p, const Index *block, Span n_tiles) {
+  Emitter *e = p->v.e;
+  MlirValue number = ix_value(e->a, block);
+  MlirValue held = load_element(e, p->predecoded_block, (Indices){0}).value;
+  Control is_new = begin_if(e->b, s_compare(e->b, NE, number, held), (Types){0});
+  struct Element *elements = e->elements;
+  store_element(e, p->predecoded_block, (Indices){0}, (Val){number});
+  Loop loop = open_loop(e, n_tiles, (Values){0});
+  p->u.first_column = ix_scale(e->a, loop.counter, p->u.tile.nr);
+  p->u.tile_in_block = ix_sub(e->a, loop.counter, n_tiles.begin);
+  predecode_tile(&p->u);
+  close_loop(e, &loop, (Values){0});
+  e->elements = elements;
+  end_control(e->b, &is_new, (Values){0});
+}
+
 static void emit_task(PackedMatmul *p, Indices grid, const Index *number, int nc) {
   Emitter *e = p->v.e;
   Algebra *a = e->a;
@@ -239,7 +268,11 @@ static void emit_task(PackedMatmul *p, Indices grid, const Index *number, int nc
   MlirValue ahead = panel_address(&p->u, ix_scale(a, ix_offset(a, task.at[2], 1), nc));
   ahead = offset_pointer(e->b, ahead, ix_value(a, ix_mul(a, share, task.at[3])));
   const Index *n_tiles = ix_ceil_div(a, p->v.n, p->u.tile.nr);
-  Loop loop = open_loop(e, block_span(e, n_tiles, task.at[2], task_tiles), VALUES(ahead));
+  Span own_tiles = block_span(e, n_tiles, task.at[2], task_tiles);
+  if (p->u.predecoded)
+    predecode_block(p, ix_add(a, ix_mul(a, task.at[0], grid.at[2]), task.at[2]), own_tiles);
+  Loop loop = open_loop(e, own_tiles, VALUES(ahead));
+  p->u.tile_in_block = ix_sub(a, loop.counter, own_tiles.begin);
   if (task_tiles > 1)
     prefetch_epilogue(p, rows, loop.counter);
   close_loop(e, &loop, VALUES(emit_tile(p, rows, loop.counter, loop.carried.at[0])));
@@ -247,8 +280,26 @@ static void emit_task(PackedMatmul *p, Indices grid, const Index *number, int nc
   e->elements = elements;
 }
 
+// `tall` is the same matmul with predecoding, if its config has that.
+static void emit_task_by_height(PackedMatmul *p, PackedMatmul *tall, Indices grid,
+                                const Index *number) {
+  Emitter *e = p->v.e;
+  const Config *config = &p->kernel->config;
+  int64_t m = ix_static(p->v.m);
+  if (!config->predecode_m || m != DYNAMIC) {
+    emit_task(config->predecode_m && m >= config->predecode_m ? tall : p, grid, number, config->nc);
+    return;
+  }
+  MlirValue is_short = ix_less(e->a, p->v.m, ix_constant(e->a, config->predecode_m));
+  Control branch = begin_if(e->b, is_short, (Types){0});
+  emit_task(p, grid, number, config->nc);
+  begin_else(e->b, &branch, (Values){0});
+  emit_task(tall, grid, number, config->nc);
+  end_control(e->b, &branch, (Values){0});
+}
+
 // A dynamic M that turns out to be 1 gets a GEMV's tile. Each sum keeps its order.
-static void emit_matmul_or_gemv(KernelCode *k, PackedMatmul *p, Indices grid) {
+static void emit_matmul_or_gemv(KernelCode *k, PackedMatmul *p, PackedMatmul *tall, Indices grid) {
   Emitter *e = k->e;
   Algebra *a = e->a;
   const Config *config = &k->config;
@@ -261,7 +312,7 @@ static void emit_matmul_or_gemv(KernelCode *k, PackedMatmul *p, Indices grid) {
   Loop tasks = open_tasks(k, ix_add(a, ix_mul(a, has_rows, ix_product(a, grid)),
                                     ix_mul(a, has_one, ix_product(a, gemv_grid))));
   Control branch = begin_if(e->b, ix_less(a, gemv.u.m, p->v.m), (Types){0});
-  emit_task(p, grid, tasks.counter, config->nc);
+  emit_task_by_height(p, tall, grid, tasks.counter);
   begin_else(e->b, &branch, (Values){0});
   emit_task(&gemv, gemv_grid, tasks.counter, config->gemv_nr);
   end_control(e->b, &branch, (Values){0});
@@ -271,12 +322,15 @@ static void emit_matmul_or_gemv(KernelCode *k, PackedMatmul *p, Indices grid) {
 void emit_matmul(KernelCode *k) {
   PackedMatmul p = begin_matmul(k, k->config.tile);
   Indices grid = task_grid(&p, k->config.mc, k->config.nc);
+  PackedMatmul tall = p;
+  if (k->config.predecode_m)
+    use_predecoding(&tall, k->config.nc);
   if (k->config.gemv_nr) {
-    emit_matmul_or_gemv(k, &p, grid);
+    emit_matmul_or_gemv(k, &p, &tall, grid);
     return;
   }
   Loop tasks = open_tasks(k, ix_product(k->e->a, grid));
-  emit_task(&p, grid, tasks.counter, k->config.nc);
+  emit_task_by_height(&p, &tall, grid, tasks.counter);
   close_tasks(k, &tasks);
 }
 

@@ -10,8 +10,9 @@ typedef struct {
   Microkernel u; // first, so that its callbacks can find the rest
   MatmulView v;
   KernelCode *kernel;
-  MlirOperation unpack;   // through which it reads its rhs
-  const Index *first_row; // of the rows that `u` shares out
+  MlirOperation unpack;           // through which it reads its rhs
+  const Index *first_row;         // of the rows that `u` shares out
+  const Buffer *predecoded_block; // the number of the block of columns that `u.predecoded` holds
 } PackedMatmul;
 
 PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile);

@@ -10,6 +10,7 @@ typedef struct {
   Indices rows, columns; // the first column of each vector
   Indices k;             // the position along each loop of K
   const Index *lane;
+  bool predecodes; // so it has no rows, and stores the rhs
 } Tile;
 
 static MlirValue address_in(Emitter *e, const Buffer *buffer, const Index *offset,
@@ -51,6 +52,14 @@ static void prefetch_behind_load(Emitter *e, const Buffer *buffer, const Index *
   prefetch_elements(e, buffer, offset, 1, ((const Microkernel *)data)->prefetch_bytes);
 }
 
+static Indices predecoded_position(const Tile *tile, int vector) {
+  const Microkernel *u = tile->u;
+  Indices at = COPY(u->e->b, INDICES(u->tile_in_block));
+  APPEND(u->e->b, at, tile->k);
+  PUSH(u->e->b, at, ix_offset(u->e->a, tile->lane, (int64_t)vector * u->lanes));
+  return at;
+}
+
 static Values rhs_vectors(Tile *tile, bool prefetches) {
   Microkernel *u = tile->u;
   Emitter *e = u->e;
@@ -58,6 +67,10 @@ static Values rhs_vectors(Tile *tile, bool prefetches) {
   e->lanes = u->lanes;
   e->on_load_data = u;
   for (int j = 0; j < tile->columns.count; j++) {
+    if (u->predecoded && !tile->predecodes) {
+      PUSH(e->b, rhs, load_element(e, u->predecoded, predecoded_position(tile, j)).value);
+      continue;
+    }
     const Index *columns = ix_add(e->a, tile->columns.at[j], tile->lane);
     if (u->decode_rhs && prefetches && j % (u->panel_width / u->lanes) == 0)
       e->on_vector_load = prefetch_behind_load;
@@ -65,6 +78,8 @@ static Values rhs_vectors(Tile *tile, bool prefetches) {
                                : load_element(e, u->packed, u->rhs(u, columns, tile->k));
     e->on_vector_load = NULL;
     PUSH(e->b, rhs, broadcast_to(e->b, promoted(u, vector), u->lanes));
+    if (tile->predecodes)
+      store_element(e, u->predecoded, predecoded_position(tile, j), (Val){rhs.at[j]});
   }
   e->lanes = 1;
   return rhs;
@@ -111,7 +126,7 @@ static Values innermost_loop(Tile *tile, Span iterations, int unroll, Values sta
       rank_one_update(tile, rhs, state);
   }
   add_pending(&u->quads, state, &pending);
-  if (unroll == u->unroll && u->prefetch_step.ptr) {
+  if (unroll == u->unroll && u->prefetch_step.ptr && !tile->predecodes) {
     MlirValue *ahead = &state.at[state.count - 1];
     for (int64_t line = 0; line < u->prefetch_lines; line++)
       prefetch(e->b, offset_pointer(e->b, *ahead, s_i64(e->b, line * CACHE_LINE)), 2);
@@ -276,6 +291,12 @@ static MlirValue dispatch_height(Microkernel *u, Ints heights, int64_t least, Ti
   ahead = sum_in_blocks(&tile, 0, ahead);
   e->elements = elements;
   return ahead;
+}
+
+void predecode_tile(Microkernel *u) {
+  Tile tile = {u, .columns = tile_columns(u), .k = start_of_k(u),
+               .lane = ix_lane(u->e->a, u->lanes), .predecodes = true};
+  sum_in_registers(&tile, 0, whole_span(u->e, u->k.at[u->k.count - 1]), (Values){0});
 }
 
 const Index *m_tile_count(const Microkernel *u) { return ix_ceil_div(u->e->a, u->m, u->tile.mr); }

@@ -26,6 +26,10 @@ typedef struct Microkernel {
   Indices (*rhs)(struct Microkernel *u, const Index *column, Indices k);
   // Unless it is null, a vector of the rhs is not a plain load, and `rhs` gives only its panel.
   MlirValue (*decode_rhs)(struct Microkernel *u, const Index *column, Indices k);
+  // Unless it is null, the rhs of the current tile is read from here: see `predecode_tile`. Its
+  // dimensions are the tiles of a block, those of `k`, and NR.
+  const Buffer *predecoded;
+  const Index *tile_in_block;
   int step_bits;    // of `packed`, for each column and each step along K
   int unroll;       // of the innermost loop
   DotProduct quads; // its `dot` is null for floats
@@ -59,6 +63,8 @@ void prefetch_elements(Emitter *e, const Buffer *buffer, const Index *offset, in
 const Index *share_prefetching(Microkernel *u, const Index *tiles);
 // The address of a column's first element.
 MlirValue panel_address(Microkernel *u, const Index *column);
+
+void predecode_tile(Microkernel *u);
 
 // Leaves the accumulators of these rows in `u->accs`. It prefetches from `ahead` on, and returns
 // how far it got.

@@ -24,6 +24,7 @@ enum {
   MAX_MC = 264,
   // With a short K a task takes several tiles along N, so that it writes whole runs of cache lines.
   RHS_BLOCK_BYTES = 64 * 1024,
+  MIN_TILES_TO_PREDECODE = 3,
   MIN_TILES_FOR_RHS_BLOCKS = 22, // with fewer, the first would wait too long for its weights
 
   // Winograd's transforms magnify rounding errors, and short K blocks make up for that. With few
@@ -190,6 +191,12 @@ static void configure_contraction(Configurer *c) {
   bool is_tall = known_or(tile_count(s.m, tile.mr), INT64_MAX) > MIN_TILES_FOR_RHS_BLOCKS;
   choose_blocks(c, &s, ceil_div(mc, tile.mr),
                 row_bytes && is_tall ? RHS_BLOCK_BYTES / row_bytes / tile.nr : 1);
+  int64_t least_m = (int64_t)MIN_TILES_TO_PREDECODE * tile.mr;
+  if (decodes_rhs(s.g.op) && !get_attr(s.g.op, ATTR_DOT).ptr && s.k > 0)
+    CHOOSE(c, predecode_m,
+           !op_is(definer(operand(s.g.op, 1)), "linalg.unpack") && known_or(s.m, least_m) >= least_m
+               ? least_m
+               : 0);
   if (s.m == DYNAMIC)
     choose_gemv(c, s);
 }

@@ -98,6 +98,18 @@ static void check_code(Builder *b, const Generator *g, CodeLayout layout) {
   build_assert(b, holds, "a quantised weight has a code outside the range that is declared for it");
 }
 
+// Bytes that need no check are copied four at a time, which is quick enough to do at each call.
+static MlirValue pack_bytes(DataTiler *p, MlirValue padded, CodeLayout layout) {
+  Builder *b = p->b;
+  MlirValue quads = view_as_quads(p, padded, layout.dim);
+  Ints loops = first_dims(b, rank_of(quads));
+  Generator g =
+      begin_generator(b, sizes_of(b, &p->sizes, quads), element_of(quads), VALUES(quads), &loops);
+  // The bias is 0 or a sign bit.
+  return end_generate(
+      b, &g, s_with_int(b, "arith.xori", g.in.at[0], (layout.bias & UINT8_MAX) * EACH_BYTE));
+}
+
 // The plane's bits are those of the codes from `low_bit` on.
 static MlirValue pack_plane(DataTiler *p, MlirValue codes, CodeLayout layout, int plane,
                             int low_bit) {
@@ -106,6 +118,8 @@ static MlirValue pack_plane(DataTiler *p, MlirValue codes, CodeLayout layout, in
   int64_t words = ceil_div(layout.length, per_word);
   MlirValue padded =
       pad_dim(b, codes, layout.dim, words * per_word, s_int(b, element_of(codes), layout.bias));
+  if (layout.range_bits == 8 && !layout.is_paired)
+    return pack_bytes(p, padded, layout);
   MlirValue split = split_dim(b, &p->sizes, padded, layout.dim, per_word);
   Values sizes = COPY(b, sizes_of(b, &p->sizes, codes));
   sizes.at[layout.dim] = s_index(b, words);

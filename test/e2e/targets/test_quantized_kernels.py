@@ -235,6 +235,19 @@ def test_float_activations_meet_every_format():
     check(model, torch.randn(5, K), torch.randn(1, K).half())
 
 
+def test_many_rows_of_floats_share_each_decoded_block():
+    class Batched(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = Weight((2, 900, 44), (1, 1, 16), -8, 7)
+
+        def forward(self, x):
+            return x @ self.weight(x.dtype).mT
+
+    others = [(torch.randn(2, rows, 44),) for rows in (1, 23, 24, 300)]
+    check(Batched(), torch.randn(2, 5, 44), dynamic_shapes=({1: Dim.DYNAMIC},), also=others)
+
+
 @pytest.mark.parametrize("product", [PRODUCTS[4], PRODUCTS[11]])
 def test_a_code_outside_its_range_is_refused(product):
     model = Products([product], columns=16)
