@@ -146,9 +146,9 @@ def test_a_split_model_is_read_from_its_first_part(llama, tmp_path):
 
 
 MIXTURE = {
-    "token_embd": "Q6_K",
+    "token_embd": "Q5_K",  # It takes the most ops to decode, and must not be saved decoded.
     "attn_q": "Q4_K",
-    "attn_k": "Q5_K",
+    "attn_k": "Q6_K",
     "attn_v": "Q5_0",
     "attn_output": "Q8_0",
     "ffn_gate": "Q4_0",
