@@ -49,7 +49,7 @@ from torch._library.custom_ops import CustomOpDef
 from torch._meta_registrations import meta_embedding_bag
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
-from torch._subclasses import fake_impls, functional_tensor
+from torch._subclasses import fake_impls, functional_tensor, meta_utils
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     FakeTensor,
@@ -65,6 +65,7 @@ from torch.export import ExportedProgram, _trace, exported_program
 from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.fx import GraphModule, _symbolic_trace
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 from torch.nn.modules.batchnorm import _NormBase as NormBase
 from torch.testing._comparison import default_tolerances
@@ -337,13 +338,67 @@ patch_functional_dispatch = _site(FunctionalTensorMode, "__torch_dispatch__")
 patch_fake_dispatch = _site(FakeTensorMode, "dispatch")
 patch_uncached_fake_dispatch = _site(FakeTensorMode, "_dispatch_impl")
 patch_extract_val = _site(proxy_tensor, "extract_val")
+patch_proxy_call = _site(proxy_tensor, "proxy_call")
+patch_proxy_table = _site(proxy_tensor, "WeakTensorKeyDictionary")
+patch_fake_table = _site(meta_utils, "WeakIdKeyDictionary")
 patch_make_symbol = _site(symbolic_shapes, "make_symbol")
-patch_stack_trace_filter = _site(torch.fx.proxy.TracerBase, "_filter_traceback_frames")
+patch_create_node = _site(torch.fx.proxy.TracerBase, "create_node")
+patch_tensor_metadata = _site(proxy_tensor, "_extract_tensor_metadata")
 patch_attribute_codegen = _site(torch.fx.graph, "_format_target")
 patch_overlapping_inputs = _site(runtime_wrappers, "compute_overlapping_inputs")
 patch_generic_scan = _site(
     importlib.import_module("torch._higher_order_ops.associative_scan"), "generic_associative_scan"
 )
+
+
+# The operations on sizes whose results follow from their operands alone. `mod` reads their ranges.
+_PURE_ARITHMETIC = (
+    "add",
+    "sub",
+    "mul",
+    "int_floordiv",
+    "sym_max",
+    "eq",
+    "ne",
+    "ge",
+    "gt",
+    "le",
+    "lt",
+)
+
+
+@contextlib.contextmanager
+def caching_size_arithmetic() -> Iterator[None]:
+    """Each tensor's strides and contiguity ask SymPy the same few questions again."""
+    results: dict[Any, Any] = {}
+
+    def describe(x: Any) -> tuple[Any, ...]:
+        env = x.shape_env
+        return env, env and env._replacements_version_counter, x._expr, x._optimized_summation
+
+    def combine(compute: Any, x: Any, y: Any) -> Any:
+        is_plain = type(y) is SymNode and type(x._hint) is type(y._hint) is int
+        if not is_plain or proxy_tensor.get_proxy_mode():
+            return compute(x, y)
+        key = compute, describe(x), x._hint, describe(y), y._hint
+        if (fields := results.get(key)) is None:
+            fields = results[key] = vars(compute(x, y))
+        result = object.__new__(SymNode)  # The tracer tells sizes apart by identity.
+        vars(result).update(fields)
+        return result
+
+    def as_int(compute: Any, x: Any) -> Any:
+        if type(x._hint) is not int:
+            return compute(x)
+        if (value := results.get(key := describe(x), _ABSENT)) is _ABSENT:
+            value = results[key] = compute(x)
+        return value
+
+    with ExitStack() as stack:
+        stack.enter_context(_patch(SymNode, "maybe_as_int", as_int))
+        for name in _PURE_ARITHMETIC:
+            stack.enter_context(_patch(SymNode, f"_{name}", combine))
+        yield
 
 
 @contextlib.contextmanager

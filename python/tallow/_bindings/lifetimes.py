@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tallow._bindings import process
 from tallow.errors import FileError
 
 _Free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)  # C ignores the weak reference
@@ -53,6 +54,24 @@ def temporary_folder() -> Iterator[Path]:
 
 def trim_heap() -> None:
     ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextlib.contextmanager
+def collecting_afterwards() -> Iterator[None]:
+    """Pauses the collector of cycles. What is made meanwhile stays young, so it is cheap to free.
+
+    A trace makes millions of objects that live until it ends, and its cycles refer to the weights.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    with process.compiling():  # A child must not inherit the pause.
+        try:
+            gc.disable()
+            yield
+            gc.collect(1)
+        finally:
+            gc.enable()
 
 
 def release_garbage() -> None:

@@ -5,9 +5,10 @@ import contextlib
 import copy
 import enum
 import gc
+import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from torch.utils.hooks import RemovableHandle
 
 from tallow._bindings.spans import Spans
 from tallow._call.places import ABSENT, Place
+from tallow._call.references import refer_to
 from tallow._torch import dict_version
 
 CONTAINERS = (dict, list, tuple, collections.deque, set, frozenset)
@@ -62,12 +64,11 @@ class Expectation:
     @classmethod
     def of(cls, place: Place, value: Any, *, is_volatile: bool) -> "Expectation":
         is_volatile |= isinstance(value, list | collections.deque | set)
-        return cls(
-            place, _test_for(value), repr(value) if is_constant(value) else None, is_volatile
-        )
+        spelling = repr(value) if is_constant(value) else None
+        return cls(place, _test_for(value, place), spelling, is_volatile)
 
 
-def _test_for(value: Any) -> Callable[[Any], bool]:
+def _test_for(value: Any, place: Place) -> Callable[[Any], bool]:
     """A container's items, and an object's attributes, have places of their own."""
     kind = type(value)
     if value is ABSENT or is_constant(value):
@@ -80,7 +81,7 @@ def _test_for(value: Any) -> Callable[[Any], bool]:
         contents = copy.copy(value)
         return lambda now: type(now) is kind and list_keys(now) == keys and _equal(now, contents)
     try:
-        reference = weakref.ref(value)
+        reference = refer_to(value, [place])
     except TypeError:
         return lambda now: type(now) is kind
     return lambda now: now is not None and now is reference()
@@ -93,10 +94,15 @@ def _equal(container: Any, constants: Any) -> bool:
 
 
 class _Versions:
-    """Says whether any of some dicts has changed. It keeps them alive."""
+    """Says whether any of some dicts has changed. It keeps them alive.
 
-    def __init__(self, dicts: list[dict[Any, Any]]) -> None:
-        self._dicts = dicts
+    Of the tensors among the holders, it says whether `swap_tensors` has given them other dicts.
+    """
+
+    def __init__(self, holders: Collection[Any]) -> None:
+        self._dicts = dicts = [x for x in holders if isinstance(x, dict)]
+        self._tensors = [x for x in holders if isinstance(x, torch.Tensor)]
+        self._tensors_dicts = list(map(vars, self._tensors))
         self._hooks = RemovableHandle.next_id
         fields = (
             range(id(x) + _VERSION_AT, id(x) + _VERSION_AT + 8) for x in sorted(dicts, key=id)
@@ -115,6 +121,10 @@ class _Versions:
 
     def are_unchanged(self) -> bool:
         if self._hooks != RemovableHandle.next_id:
+            return False
+        if self._tensors and any(
+            map(operator.is_not, map(vars, self._tensors), self._tensors_dicts)
+        ):
             return False
         return self._spans.are_unchanged() if self._spans else self._versions == self._ask()
 
@@ -150,7 +160,7 @@ class AttributeWatch:
         for versions in cache.versions:
             if versions.are_unchanged():
                 return _first_change(self._volatile) if self._volatile else None
-        versions = _Versions(list({id(x): x for x in _dicts_on_the_way(self._all)}.values()))
+        versions = _Versions({id(x): x for x in _holders_on_the_way(self._all)}.values())
         if not (change := _first_change(self._all)):
             cache.versions[:] = [versions]
         return change
@@ -162,12 +172,13 @@ class AttributeWatch:
                 versions.accept()
 
 
-def _dicts_on_the_way(expectations: list[Expectation]) -> Iterator[dict[Any, Any]]:
+def _holders_on_the_way(expectations: list[Expectation]) -> Iterator[Any]:
     for place in (x.place for x in expectations if not x.is_volatile):
         path = place.path() or [None]
         # A model has thousands of empty dicts of hooks, and PyTorch counts all new hooks.
         is_idle = place.name.endswith("_hooks") and not path[-1]
         yield from (x for x in (path[:-1] if is_idle else path) if isinstance(x, dict))
+        yield from filter(torch.is_tensor, path[:-1])
 
 
 def _first_change(expectations: list[Expectation]) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tallow._bindings.lifetimes import collecting_afterwards
 from tallow._call.attributes import AttributeWatch, Expectation
 from tallow._call.weights import Weight, WeightWatch
 from tallow._torch import tracing_session
@@ -32,7 +33,7 @@ class Watch:
     def check(self) -> None:
         if self._weights.change() or self.attributes.change():
             # Another thread may only be compiling the model again.
-            with tracing_session():
+            with collecting_afterwards(), tracing_session():
                 self._settle()
 
     def weight_under(self, tensor: Any) -> str | None:

@@ -11,7 +11,6 @@ read in one pass over the memory of its C++ objects.
 import ctypes
 import functools
 import random
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
@@ -21,6 +20,8 @@ from tallow._bindings import abi
 from tallow._bindings.spans import Spans
 from tallow._call import sparse
 from tallow._call.memory import Geometry
+from tallow._call.places import Place
+from tallow._call.references import refer_to
 from tallow._torch import impl_address
 
 _SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
@@ -49,6 +50,15 @@ def _counter_word() -> int:
     return next(
         i for i, (x, y, z) in enumerate(zip(*map(_words, tensors), strict=True)) if x == y != z
     )
+
+
+@functools.cache
+def _impl_field() -> range:
+    """Where a tensor's Python object points to its C++ one, which `swap_tensors` replaces."""
+    tensor = torch.empty(1, device="cpu")
+    words = (ctypes.c_int64 * (torch.Tensor.__basicsize__ // 8)).from_address(id(tensor))
+    offset = 8 * list(words).index(impl_address(tensor))
+    return range(offset, offset + 8)
 
 
 def _parts(weight: Any) -> list[Any]:
@@ -99,7 +109,8 @@ class _Signs:
         parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: len(_span(x)))
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
         # In this order, each address is read only once it is known to be in use still.
-        spans = [_fields(impl_address(x), _TENSOR_FIELDS) for x in tensors]
+        spans = [_fields(address, _impl_field()) for address in sorted(map(id, tensors))]
+        spans += [_fields(impl_address(x), _TENSOR_FIELDS) for x in tensors]
         storages = sorted(
             impl_address(x) for x in self._memory if isinstance(x, torch.UntypedStorage)
         )
@@ -141,6 +152,7 @@ class Weight(NamedTuple):
     name: str
     value: Any  # a tensor or an array
     is_in_program: bool  # rather than only looked at
+    places: Sequence[Place] = ()  # where the model keeps it
 
 
 class WeightWatch:
@@ -155,7 +167,7 @@ class WeightWatch:
         ordered = sorted(weights, key=lambda weight: not weight.is_in_program)
         unique = {id(x.value): x for x in reversed(ordered) if can_watch(x.value)}
         self._weights: list[tuple[Weight, Any]] = [
-            (x._replace(value=weakref.ref(x.value, let_go)), digest(x.value))
+            (x._replace(value=refer_to(x.value, x.places, let_go)), digest(x.value))
             for x in reversed(unique.values())
         ]
         self._by_storage: dict[int, list[Weight]] = {}
@@ -193,5 +205,6 @@ def _is_dense(weight: Any) -> TypeGuard[torch.Tensor]:
 
 def _has_memory(weight: Any) -> bool:
     """A weight may have been moved to the meta device, or had its storage freed."""
-    is_freed = _is_dense(weight) and weight.untyped_storage().nbytes() < len(_span(weight))
-    return can_watch(weight) and not is_freed
+    if not can_watch(weight):
+        return False
+    return not _is_dense(weight) or weight.untyped_storage().nbytes() >= len(_span(weight))

@@ -14,6 +14,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from tallow._bindings.lifetimes import collecting_afterwards
 from tallow._call.signature import Signature
 from tallow._call.watch import Reads
 from tallow.importer.capture.program import Captured, capture_methods, capture_model, in_method
@@ -28,6 +29,7 @@ from tallow.importer.passes.pack_codes import pack_weights
 from tallow.importer.passes.sparsify import sparsify_weights
 from tallow.importer.region import bind_region, prepare_region
 from tallow.importer.tracing.export import tracing
+from tallow.importer.tracing.isolation import forgetting_real_tensors
 
 MAIN = "main"  # is the function of a model that is compiled alone
 
@@ -54,7 +56,7 @@ class Imported:
 @contextmanager
 def importing() -> Iterator[None]:
     """What `capture_model` and `decompose` must run under."""
-    with tracing(), torch.no_grad():
+    with tracing(), forgetting_real_tensors(), torch.no_grad():
         yield
 
 
@@ -86,6 +88,7 @@ def import_methods(
     return _import(capturing, keep_layouts=True, sparsify=sparsify, for_gpu=for_gpu)
 
 
+@collecting_afterwards()
 def _import(
     capturing: AbstractContextManager[dict[str, Captured]],
     *,

@@ -1,7 +1,6 @@
 """Decides what each placeholder and output of a graph is to the compiled function's caller."""
 
 import itertools
-import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch.fx import Graph, Node
 from tallow._bindings import abi
 from tallow._call import sparse
 from tallow._call.constraints import Constraints
+from tallow._call.references import refer_to
 from tallow._call.signature import (
     Assignment,
     BakedInput,
@@ -219,7 +219,8 @@ class Interface:
         result = self._result(self._outputs[traced.output or 0]) if is_result else None
         when = self._result(traced.when) if traced.when else None
         steps = replace_operands(traced.steps, operand)
-        reference = None if weight is None else weakref.ref(weight)
+        places = (x for each in self._captured.reads for x in each.places.get(traced.held, ()))
+        reference = None if weight is None else refer_to(weight, places)
         return View(leaf, result, steps, when, self._view(traced.otherwise), reference)
 
     def _constrain(self, rules: SizeRules) -> None:

@@ -132,6 +132,52 @@ def test_a_deleted_model_is_freed_and_still_runs(is_cyclic, each_target):
     torch.testing.assert_close(compiled(X), expected)
 
 
+@pytest.fixture
+def swapping():
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    yield
+    torch.__future__.set_swap_module_params_on_conversion(False)
+
+
+@pytest.mark.usefixtures("swapping")
+@pytest.mark.parametrize("is_closure", [False, True])
+@torch.no_grad()
+def test_a_compiled_model_can_still_swap_its_tensors(is_closure):
+    def norm():
+        return nn.BatchNorm1d(8).eval()
+
+    model = Net(lambda m, x: (m.norm(x), m.norm.weight[:2]), norm=norm())
+    subject = (lambda x: model(x)) if is_closure else model
+    with pytest.raises(tallow.CompileError, match="known only when"):
+        tallow.compile(lambda x: bool(model(x)[0].sum()), (X,))
+    compiled = tallow.compile(subject, (X,))
+    compiled(X)
+    same = norm().state_dict()
+    for change in (model.cpu, lambda: model.norm.load_state_dict(same)):
+        change()
+        assert_agrees(compiled, model, X)
+    other = same | {"running_mean": torch.ones(8)}
+    for change in (model.double, lambda: model.norm.load_state_dict(other, assign=True)):
+        change()
+        with pytest.raises(tallow.ChangedError, match="norm[.]"):
+            compiled(X)
+        model.float()
+    model.norm.load_state_dict(same)
+    assert_agrees(compiled, model, X)
+
+
+def test_the_collector_is_left_as_it_was():
+    with pytest.raises(tallow.CompileError):
+        tallow.export_mlir(bool, (X,))
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        tallow.export_mlir(torch.neg, (X,))
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+
+
 def test_ctrl_c_survives_a_collection_of_garbage():
     model = nn.Linear(8, 2)
     compiled = check(model, X)

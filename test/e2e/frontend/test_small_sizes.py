@@ -1,6 +1,7 @@
 """Sizes 0 and 1, and slices that reach past the end, give eager's answer from the one compile."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -43,6 +44,17 @@ def test_python_branches_on_small_sizes(dim):
         )
 
     check_rows(f, 5, 2, 1, 0, 9, dynamic_shapes=({0: dim},))
+
+
+@pytest.mark.parametrize(("line", "traces"), [("assert", 1), ("_ =", 2)])
+def test_an_assertion_of_contiguity_costs_no_trace(line, traces):
+    # pytest would rewrite an `assert` in this file.
+    source = f"def f(x):\n {line} x.is_contiguous()\n return -x"
+    exec(compile(source, "model.py", "exec"), scope := {})
+    with mock.patch("torch.export.export", wraps=torch.export.export) as export:
+        tallow.export_mlir(scope["f"], rows(5)[0], dynamic_shapes=({0: Dim("n", min=1)},))
+    sizes = {call.args[1][0].shape[0] for call in export.call_args_list}
+    assert len(sizes) == traces
 
 
 @pytest.mark.every_target

@@ -303,6 +303,30 @@ def test_a_change_within_a_subclass_is_noticed(change):
         compiled(x)
 
 
+@pytest.mark.parametrize("name", ["int8", "int4", *sweep("int8 activations")])
+@torch.no_grad()
+def test_a_compiled_model_can_still_be_cast(name):
+    model, x = quantized(nn.Linear(64, 8, bias=False), COMMON[name]), torch.randn(2, 64)
+    compiled = tallow.compile(model, (x,))
+    assert_agrees(compiled, model.cpu(), x)
+    assert model.to(torch.bfloat16)(x.bfloat16()).dtype is torch.bfloat16
+    if name.startswith("int8"):  # Its scale is not cast, so it computes what it did.
+        assert_agrees(compiled, model, x)
+        model.load_state_dict(quantized(nn.Linear(64, 8, bias=False), COMMON[name]).state_dict())
+    with pytest.raises(tallow.ChangedError, match="'weight"):
+        compiled(x)
+
+
+@torch.no_grad()
+def test_a_function_that_closes_over_an_embedding():
+    table = quantized(nn.Embedding(50, 64), COMMON["int8"])
+    ids = torch.randint(50, (7,))
+    compiled = check(lambda ids: F.linear(table(ids), table.weight.detach()[8:24]), ids)
+    table.weight.qdata.neg_()
+    with pytest.raises(tallow.ChangedError, match="weight.qdata"):
+        compiled(ids)
+
+
 def test_a_subclass_is_neither_a_result_nor_an_argument():
     model = Net(lambda self, x: (x, self.layer.weight), layer=quantized(nn.Linear(64, 8), INT4))
     with pytest.raises(tallow.CompileError, match="cannot return a tensor subclass"):

@@ -1,10 +1,13 @@
 """Finds the user's lines behind a node or a tracer's failure, and words the refusal."""
 
 import contextlib
+import linecache
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import sympy
 import torch
@@ -28,18 +31,29 @@ def is_machinery(file: str) -> bool:
     return file.startswith(_MACHINERY)
 
 
-def model_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
-    """Those to record for a node. FX itself keeps only the functions named `forward`."""
-    start = next((i for i, frame in enumerate(stack) if frame.filename.startswith(_TALLOW)), 0)
+def model_stack_trace() -> str:
+    """The model's part of this thread's stack, as a node records it."""
+    stack = []
+    frame: Any = sys._getframe(1)
+    while frame:
+        stack.append((frame.f_code, frame))
+        frame = frame.f_back
+    stack.reverse()
+    start = next(i for i, (code, _) in enumerate(stack) if code.co_filename.startswith(_TALLOW))
     frames = [
-        frame
-        for frame in stack[start:]
-        if not is_machinery(frame.filename)
-        and (frame.filename, frame.name) != ("<string>", "<lambda>")  # make_fx generates this one
+        (code, frame)
+        for code, frame in stack[start:]
+        if not code.co_filename.startswith(_MACHINERY)
+        and (code.co_filename, code.co_name) != ("<string>", "<lambda>")  # make_fx generates it
     ]
     # A model that is built only from PyTorch's layers has no line but theirs.
-    layers = [frame for frame in stack[start:] if frame.name == "forward"]
-    return traceback.StackSummary.from_list(frames or layers[-1:])
+    frames = frames or [x for x in stack[start:] if x[0].co_name == "forward"][-1:]
+    return "".join(_spell(code.co_filename, x.f_lineno, code.co_name) for code, x in frames).strip()
+
+
+def _spell(file: str, line: int, function: str) -> str:
+    source = linecache.getline(file, line).strip()
+    return f'  File "{file}", line {line}, in {function}\n' + (f"    {source}\n" if source else "")
 
 
 def user_frames(stack_trace: str | None) -> list[tuple[str, str]]:

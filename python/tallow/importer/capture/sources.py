@@ -124,7 +124,11 @@ class Sources:
 
 def _within_subclass(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
     """Its inner tensors and its settings. The trace read them from a fake, where none watched."""
-    for key, inner in vars(value).items() if is_wrapper_subclass(value) else ():
+    if not is_wrapper_subclass(value):
+        return
+    for key in ("dtype", "shape"):
+        yield place.then(f"{place.name}.{key}", (getattr, key)), getattr(value, key)
+    for key, inner in vars(value).items():
         own = place.then(f"{place.name}.{key}", (getattr, "__dict__"), (operator.getitem, key))
         yield own, inner
         yield from _within_subclass(own, inner)

@@ -12,6 +12,7 @@ from torch.export import Dim
 from torch.fx import Graph
 from transformers.integrations import sdpa_attention
 
+from tallow._bindings.lifetimes import collecting_afterwards
 from tallow.errors import CompileError
 from tallow.importer import Imported, importing
 from tallow.importer.analysis.sizes import argument_nodes, dims_of, shape_env_of, size_expr
@@ -74,6 +75,7 @@ def _cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:
     return cover_small_sizes(captured, graph, never_zero=sizes)
 
 
+@collecting_afterwards()
 def import_generator(
     model: Any, limits: Limits, source: torch.Tensor | None, *, for_gpu: bool
 ) -> ImportedGenerator:

@@ -39,7 +39,8 @@ def collect_reads(traced: Sequence[tuple[Captured, Graph]], followed: list[Place
         weights += [Weight(name, array, False) for name, array in sources.arrays]
         for key, tensor in sources.known.items():
             if key in used or (key in sources.places and storage_id(tensor) not in state):
-                weights.append(Weight(sources.name_of(key), tensor, key in used))
+                places = sources.places.get(key, ())
+                weights.append(Weight(sources.name_of(key), tensor, key in used, places))
     exempt = {place.key for place in followed}
     expectations = {x.place.key: x for sources in views for x in sources.expectations}
     return Reads(weights, [x for key, x in expectations.items() if key not in exempt])

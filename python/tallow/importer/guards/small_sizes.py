@@ -4,9 +4,10 @@ A point gives values to some of the symbols. The model's own assumptions are eva
 point. Each op is run there on the meta device, and must give the shape that the trace has for it.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import sympy
@@ -117,6 +118,13 @@ def _expr(size: Any) -> Any:
     return size.node.expr if isinstance(size, SYMBOLIC) else size
 
 
+def _hashable(value: Any) -> Hashable:
+    """It tells 1 from 1.0 and from True. An expression is slow to print."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_hashable, value))
+    return value if isinstance(value, sympy.Basic) else repr(value)
+
+
 class _Op:
     """A node as far as shapes go."""
 
@@ -128,10 +136,13 @@ class _Op:
         sides = storages([node, leaves])
         # Whether it copies matters only to a write.
         self._is_view = gives_view(node) if sides & written and not writes(node) else None
-        spelled = map(str, (self._structure, self._operands, self._shapes))
-        self.key = self._target, *spelled, self._is_view
+        described = map(_hashable, (self._operands, self._shapes))
+        self.key = self._target, str(self._structure), *described, self._is_view
+
+    @functools.cached_property
+    def symbols(self) -> set[sympy.Symbol]:
         sizes = pytree.tree_leaves([self._operands, self._shapes])
-        self.symbols = {x for size in sizes for x in getattr(size, "free_symbols", ())}
+        return {x for size in sizes for x in getattr(size, "free_symbols", ())}
 
     @staticmethod
     def _describe(value: Any) -> Any:
@@ -172,4 +183,5 @@ class _Op:
 def _distinct_ops(graph: Graph) -> Iterable[_Op]:
     written = written_in(graph)
     nodes = (x for x in graph.nodes if isinstance(x.target, OpOverload) and tensors_in(example(x)))
-    return {op.key: op for node in nodes if (op := _Op(node, written)).symbols}.values()
+    distinct = {op.key: op for op in (_Op(node, written) for node in nodes)}
+    return [op for op in distinct.values() if op.symbols]

@@ -13,8 +13,8 @@ from tallow import _torch
 from tallow._torch import pytree
 from tallow.errors import Error, ExportError
 from tallow.importer.analysis.aliasing import storages, writes
-from tallow.importer.analysis.diagnostics import at_node, explain, model_frames
-from tallow.importer.analysis.nodes import op_name, tensors_in
+from tallow.importer.analysis.diagnostics import at_node, explain, model_stack_trace
+from tallow.importer.analysis.nodes import aten, op_name, tensors_in
 from tallow.importer.tracing.fake_rules import dispatch_fake
 from tallow.importer.tracing.isolation import isolating_export, isolating_make_fx
 from tallow.importer.tracing.kernels import eager_semantics
@@ -24,7 +24,12 @@ from tallow.importer.tracing.transforms import trace_through_transforms
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """What all work on fake tensors must run under, on either route."""
-    with _torch.tracing_session(), isolating_make_fx(), _torch.patch_fake_dispatch(dispatch_fake):
+    with (
+        _torch.tracing_session(),
+        isolating_make_fx(),
+        _torch.patch_fake_dispatch(dispatch_fake),
+        _torch.caching_size_arithmetic(),
+    ):
         yield
 
 
@@ -41,7 +46,10 @@ def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any)
             torch.autograd.set_multithreading_enabled(False),
             eager_semantics(),
             isolating_export(),
-            _torch.patch_stack_trace_filter(lambda _, _tracer, stack: model_frames(stack)),
+            _torch.patch_create_node(_with_model_lines),
+            # Nothing reads a node's memory format, and with dynamic sizes it is slow to find.
+            _torch.patch_tensor_metadata(lambda extract, x: extract(x, include_contiguity=False)),
+            _torch.patch_proxy_call(_into_subclasses),
             _torch.patch_generic_scan(_scan_dynamic_lengths),
             _torch.patch_attribute_codegen(_attribute_path),
             _torch.patch_export_make_fx(_keeping_layouts),
@@ -52,6 +60,38 @@ def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any)
         raise
     except Exception as error:
         raise ExportError(f"torch.export failed: {explain(error)}") from error
+
+
+def _with_model_lines(create: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
+    """FX would look up the source of the whole stack, and then keep only each `forward`."""
+    if not tracer.record_stack_traces:
+        return create(tracer, *args, **kwargs)
+    tracer.record_stack_traces = False
+    try:
+        node = create(tracer, *args, **kwargs)
+    finally:
+        tracer.record_stack_traces = True
+    if not node.stack_trace and (lines := model_stack_trace()):
+        node.stack_trace = lines
+    return node
+
+
+def _into_subclasses(
+    record: Any, mode: Any, op: Any, is_pre_dispatch: bool, args: Any, kwargs: Any
+) -> Any:
+    """The tracer declines an op on a subclass that is no input, as a closure's weight is not."""
+    result = record(mode, op, is_pre_dispatch, args, kwargs)
+    if result is not NotImplemented or not is_pre_dispatch or _torch.schema_of(op).is_mutable:
+        return result
+    kinds = [type(x) for x in tensors_in((args, kwargs)) if _torch.is_wrapper_subclass(x)]
+    if not kinds:
+        return result
+    if op is aten.detach.default:  # Export fails on a constant's `detach` that is not used.
+        return args[0]
+    with mode:
+        if _torch.is_composite(op):
+            return op.decompose(*args, **kwargs)
+        return kinds[0].__torch_dispatch__(op, kinds, args, kwargs)
 
 
 def _attribute_path(_: Any, base: str, target: str) -> str:

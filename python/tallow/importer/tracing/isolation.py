@@ -7,6 +7,7 @@ off and `max` replaced. They also make `torch.compile` and `torch.export` fail t
 import contextlib
 import inspect
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,6 +52,25 @@ def _confined_patcher() -> Iterator[Any]:
 
         patcher.patch_method = patch_method
         yield patcher
+
+
+@contextlib.contextmanager
+def forgetting_real_tensors() -> Iterator[None]:
+    """The tracers' tables outlive a trace, and `swap_tensors` refuses a tensor that is in one."""
+    tables: list[weakref.ref[Any]] = []
+
+    def record(make: Any, *args: Any, **kwargs: Any) -> Any:
+        tables.append(weakref.ref(table := make(*args, **kwargs)))
+        return table
+
+    try:
+        with _torch.patch_fake_table(record), _torch.patch_proxy_table(record):
+            yield
+    finally:
+        for table in (reference() or {} for reference in tables):
+            for key in list(table):
+                if isinstance(key, Tensor) and not _torch.is_fake(key):
+                    del table[key]
 
 
 @contextlib.contextmanager

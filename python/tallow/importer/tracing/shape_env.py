@@ -5,9 +5,12 @@ It also guards much that only picks among an op's equivalent kernels. Here each 
 sorted by who asks it. `guards/small_sizes.py` then finds where the answers matter.
 """
 
+import dis
 import enum
+import functools
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import sympy
@@ -43,6 +46,21 @@ def run_as_one_op(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     return function(*args, **kwargs)
 
 
+@functools.lru_cache
+def _assertions_of_contiguity(code: CodeType) -> set[int]:
+    """The offsets of the calls in `assert x.is_contiguous()`, which chooses no op at any size."""
+    if "is_contiguous" not in code.co_names:
+        return set()
+    steps, offsets = list(dis.get_instructions(code)), set()
+    for i in (i for i, step in enumerate(steps) if step.opname == "LOAD_ASSERTION_ERROR"):
+        start = i - 2
+        while steps[start].opname in ("PRECALL", "CALL", "TO_BOOL"):
+            start -= 1
+        if steps[start].argval == "is_contiguous" and steps[i - 1].opname.endswith("IF_TRUE"):
+            offsets |= {step.offset for step in steps[start + 1 : i - 1]}
+    return offsets
+
+
 class RecordingShapeEnv(ShapeEnv):
     """Records the facts that PyTorch would assume without a guard, or would guard needlessly."""
 
@@ -72,6 +90,8 @@ class RecordingShapeEnv(ShapeEnv):
         while frame:
             code = frame.f_code
             if not is_machinery(code.co_filename):
+                if not file and frame.f_lasti in _assertions_of_contiguity(code):
+                    break
                 file = file or code.co_filename
             elif code is run_model.__code__:
                 return _Asker.MODEL, file
