@@ -153,13 +153,8 @@ static int through_generic(Builder *b, MlirOperation op, int position, int dim, 
 
 static int through_reshape(Builder *b, MlirOperation op, int dim) {
   bool expands = op_is(op, "tensor.expand_shape");
-  Ints wide = shape_of(b, expands ? result(op, 0) : operand(op, 0));
   for (int narrow = 0; narrow < rank_of(expands ? operand(op, 0) : result(op, 0)); narrow++) {
-    Ints group = reassociation_group(b, op, narrow);
-    Ints sized = {0};
-    for (int i = 0; i < group.count; i++)
-      if (wide.at[group.at[i]] != 1)
-        PUSH(b, sized, group.at[i]);
+    Ints sized = sized_dims(b, op, narrow);
     if (sized.count == 1 && (expands ? sized.at[0] : narrow) == dim)
       return expands ? narrow : (int)sized.at[0];
   }

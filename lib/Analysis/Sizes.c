@@ -166,3 +166,9 @@ void resolve_dim(Builder *b, Map *known, MlirOperation op) {
   }
   mlirValueReplaceAllUsesOfWith(result(op, 0), size);
 }
+
+bool are_equal_sizes(MlirValue x, MlirValue y) {
+  int64_t left = 0;
+  int64_t right = 0;
+  return same_value(x, y) || (constant_int(x, &left) && constant_int(y, &right) && left == right);
+}

@@ -11,6 +11,8 @@
 Values sizes_of(Builder *b, Map *known, MlirValue tensor);
 Values dynamic_sizes_of(Builder *b, Map *known, MlirValue tensor);
 
+bool are_equal_sizes(MlirValue x, MlirValue y); // as far as can be seen
+
 // Makes the users of a tensor.dim use that size instead.
 void resolve_dim(Builder *b, Map *known, MlirOperation op);
 

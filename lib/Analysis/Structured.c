@@ -169,6 +169,16 @@ Ints reassociation_group(Builder *b, MlirOperation op, int narrow_dim) {
   return attr_ints(b, mlirArrayAttrGetElement(get_attr(op, "reassociation"), narrow_dim));
 }
 
+Ints sized_dims(Builder *b, MlirOperation op, int narrow_dim) {
+  Ints wide = shape_of(b, op_is(op, "tensor.expand_shape") ? result(op, 0) : operand(op, 0));
+  Ints group = reassociation_group(b, op, narrow_dim);
+  Ints sized = {0};
+  for (int i = 0; i < group.count; i++)
+    if (wide.at[group.at[i]] != 1)
+      PUSH(b, sized, group.at[i]);
+  return sized;
+}
+
 Values mixed_values(Builder *b, MlirOperation op, const char *attr, Values dynamic) {
   Ints numbers = attr_ints(b, get_attr(op, attr));
   Values values = {0};

@@ -43,6 +43,7 @@ bool multiplies_and_adds(const Generic *g);
 bool is_reshape(MlirOperation op); // a tensor.expand_shape, collapse_shape or cast
 // For tensor.expand_shape and collapse_shape: the wide side's dimensions for a narrow side's one.
 Ints reassociation_group(Builder *b, MlirOperation op, int narrow_dim);
+Ints sized_dims(Builder *b, MlirOperation op, int narrow_dim); // those of them whose size is not 1
 // A list such as a slice's offsets, from an attribute and from the operands for its DYNAMIC
 // entries. The static entries are built as constants.
 Values mixed_values(Builder *b, MlirOperation op, const char *attr, Values dynamic);

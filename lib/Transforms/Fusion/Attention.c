@@ -23,12 +23,6 @@ typedef struct {
 
 static MlirValue root_of(const Kernel *kernel) { return result(kernel->ops.at[0], 0); }
 
-static bool same_size(MlirValue x, MlirValue y) {
-  int64_t left = 0;
-  int64_t right = 0;
-  return same_value(x, y) || (constant_int(x, &left) && constant_int(y, &right) && left == right);
-}
-
 static MlirValue last_size(Matcher *c, MlirValue tensor) {
   Values sizes = sizes_of(c->b, c->sizes, tensor);
   return sizes.at[sizes.count - 1];
@@ -83,14 +77,14 @@ static RowUse use_by_generic(Matcher *c, MlirOperation op, int position, RowUse 
   if (!g.reductions && keeps_shape && spans_loops(c->b, &g, g.inputs, g.loops))
     return use;
   if (use == WHOLE_ROWS)
-    return keeps_shape && same_size(last_size(c, operand(op, position)), length) &&
+    return keeps_shape && are_equal_sizes(last_size(c, operand(op, position)), length) &&
                    g.reductions == 1 && spans_loops(c->b, &g, g.inputs, g.loops - 1) &&
                    loop_at(&g, position, rank_of(operand(op, position)) - 1) == g.loops - 1
                ? ONE_PER_ROW
                : MIXES_ROWS;
   return !g.reductions && spans_loops(c->b, &g, position, g.loops - 1) &&
                  spans_loops(c->b, &g, g.inputs, g.loops) &&
-                 same_size(last_size(c, result(op, 0)), length) &&
+                 are_equal_sizes(last_size(c, result(op, 0)), length) &&
                  loop_at(&g, g.inputs, rank_of(result(op, 0)) - 1) == g.loops - 1
              ? WHOLE_ROWS
              : MIXES_ROWS;
@@ -120,7 +114,7 @@ static bool keeps_rows(Matcher *c, const Kernel *kernel, MlirValue from, MlirVal
     }
   }
   return map_get(&found, to.ptr) == &uses[WHOLE_ROWS] && rank_of(to) &&
-         same_size(last_size(c, to), length);
+         are_equal_sizes(last_size(c, to), length);
 }
 
 static bool is_narrow(Builder *b, MlirValue tensor) {
@@ -151,7 +145,7 @@ static bool is_attention(Matcher *c, const Kernel *first, const Kernel *middle,
       !is_narrow(c->b, scores.g.operands.at[0]) || !is_narrow(c->b, result(output.g.op, 0)))
     return false;
   for (int i = 0; i < scores.rows.count; i++)
-    if (!same_size(scores.rows.at[i], output.rows.at[i]))
+    if (!are_equal_sizes(scores.rows.at[i], output.rows.at[i]))
       return false;
   Ints shape = shape_of(c->b, root_of(middle));
   for (int dim = middle->row_rank; dim < shape.count; dim++)

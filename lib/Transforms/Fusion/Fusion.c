@@ -5,7 +5,7 @@
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Transforms/Fusion/LayoutPropagation.h"
-#include "Transforms/Fusion/Reads.h"
+#include "Transforms/Fusion/Roles.h"
 
 enum {
   MAX_KERNEL_OPS = 96,        // bounds the depth and the compile time of one kernel
@@ -22,10 +22,8 @@ typedef struct {
   Builder *b;
   const Map *constant_ops, *layouts;
   bool stores_stages;
-  Map demands;    // by op
-  Map statistics; // the ops that are reductions or are computed from one, at its size
-  Map normalized; // the ops that are computed from a statistic of their rows, and from no new data
-  Map epilogues;  // the contractions, and the ops that are computed from one element by element
+  Map demands; // by op
+  Roles roles;
   Kernels kernels;
 } Fusion;
 
@@ -138,7 +136,7 @@ static bool try_stage(Fusion *f, MlirOperation op, OpKind kind, const Demand *de
   Kernel *kernel = demand->reads.at[0].kernel;
   MlirValue value = result(op, 0);
   int rank = kernel->row_rank;
-  if (rank < 0 && map_get(&f->statistics, op.ptr)) {
+  if (rank < 0 && map_get(&f->roles.statistics, op.ptr)) {
     rank = row_rank_for(f->b, value, &demand->reads.at[0]);
     if (rank >= 0 && !can_have_rows(f, kernel, rank))
       return false;
@@ -182,8 +180,9 @@ static bool try_stored_stage(Fusion *f, MlirOperation op, OpKind kind, const Dem
       is_repeated |= demand->reads.at[i].repeated;
     }
   bool has_rows = first->row_rank >= 0;
-  bool is_worth_it = map_get(&f->statistics, op.ptr) ? is_repeated || has_rows
-                                                     : map_get(&f->normalized, op.ptr) && has_rows;
+  bool is_worth_it = map_get(&f->roles.statistics, op.ptr)
+                         ? is_repeated || has_rows
+                         : map_get(&f->roles.normalized, op.ptr) && has_rows;
   if (!f->stores_stages || !is_worth_it || kind == CONTRACTION || strategy_of(op) ||
       !is_read_whole(&own) || first->ops.count >= MAX_KERNEL_OPS ||
       first->is_constant != (map_get(f->constant_ops, op.ptr) != NULL) ||
@@ -191,62 +190,6 @@ static bool try_stored_stage(Fusion *f, MlirOperation op, OpKind kind, const Dem
     return false;
   PUSH(f->b, first->stored_stages, result(op, 0));
   return true;
-}
-
-static int sized_rank(Builder *b, MlirValue tensor) {
-  Ints shape = shape_of(b, tensor);
-  int rank = 0;
-  for (int dim = 0; dim < shape.count; dim++)
-    rank += shape.at[dim] != 1;
-  return rank;
-}
-
-static bool is_normalized(Fusion *f, MlirOperation op) {
-  int rank = sized_rank(f->b, result(op, 0));
-  bool has_statistic = false;
-  bool has_normalized = false;
-  bool has_other_data = false;
-  for (int i = 0; i < operand_count(op); i++) {
-    MlirOperation source = definer(operand(op, i));
-    if (!is_tensor(operand(op, i)) || op_is(source, "tensor.empty"))
-      continue;
-    if (sized_rank(f->b, operand(op, i)) < rank)
-      has_statistic |= source.ptr && map_get(&f->statistics, source.ptr);
-    else if (source.ptr && map_get(&f->normalized, source.ptr))
-      has_normalized = true;
-    else
-      has_other_data = true;
-  }
-  return (has_statistic && !get_attr(op, ATTR_DECODE).ptr) || (has_normalized && !has_other_data);
-}
-
-static void find_statistics(Fusion *f, Ops ops, const OpKind *kinds) {
-  for (int i = 0; i < ops.count; i++) {
-    bool is_statistic = kinds[i] == REDUCTION;
-    for (int j = 0; (kinds[i] == VIEW || kinds[i] == ELEMENTWISE) && j < operand_count(ops.at[i]);
-         j++) {
-      MlirOperation source = definer(operand(ops.at[i], j));
-      is_statistic |= source.ptr && map_get(&f->statistics, source.ptr) &&
-                      sized_rank(f->b, result(source, 0)) == sized_rank(f->b, result(ops.at[i], 0));
-    }
-    if (is_statistic)
-      map_put(f->b, &f->statistics, ops.at[i].ptr, ops.at[i].ptr);
-    else if (kinds[i] == ELEMENTWISE && is_normalized(f, ops.at[i]))
-      map_put(f->b, &f->normalized, ops.at[i].ptr, ops.at[i].ptr);
-  }
-}
-
-static void find_epilogues(Fusion *f, Ops ops, const OpKind *kinds) {
-  for (int i = 0; i < ops.count; i++) {
-    bool follows = kinds[i] == CONTRACTION;
-    for (int j = 0; op_is(ops.at[i], "linalg.generic") && kinds[i] == ELEMENTWISE &&
-                    j < operand_count(ops.at[i]);
-         j++)
-      follows |= definer(operand(ops.at[i], j)).ptr &&
-                 map_get(&f->epilogues, definer(operand(ops.at[i], j)).ptr);
-    if (follows && !map_get(&f->normalized, ops.at[i].ptr))
-      map_put(f->b, &f->epilogues, ops.at[i].ptr, ops.at[i].ptr);
-  }
 }
 
 //===- The decision for each op ---------------------------------------------------------------===//
@@ -311,7 +254,7 @@ static bool would_lose_lanes(const Fusion *f, MlirOperation op, const Demand *de
 // A contraction's result that its epilogue can quantise is stored as codes, and not as sums for a
 // reader, such as padding, to which that epilogue cannot reach.
 static bool ends_narrowing_epilogue(const Fusion *f, MlirOperation op, const Demand *demand) {
-  return map_get(&f->epilogues, op.ptr) && bit_width(type_of(result(op, 0))) == 8 &&
+  return map_get(&f->roles.epilogues, op.ptr) && bit_width(type_of(result(op, 0))) == 8 &&
          demand->reads.count && !demand->reads.at[0].one_to_one &&
          !demand->reads.at[0].in_reduction;
 }
@@ -364,8 +307,7 @@ Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const M
     b->loc = mlirOperationGetLocation(ops.at[i]);
     kinds[i] = kind_of(b, ops.at[i]);
   }
-  find_statistics(&f, ops, kinds);
-  find_epilogues(&f, ops, kinds);
+  f.roles = find_roles(b, ops, kinds);
   for (int i = ops.count - 1; i >= 0; i--) {
     b->loc = mlirOperationGetLocation(ops.at[i]);
     if (kinds[i] == HOST_OP)

@@ -117,14 +117,9 @@ static Read through_generic(Builder *b, MlirOperation op, int position, Read rea
 // A dimension keeps its index through a reshape that only adds or drops unit dimensions beside it.
 static Read through_reshape(Builder *b, MlirOperation op, Read read) {
   bool expands = op_is(op, "tensor.expand_shape");
-  Ints wide = shape_of(b, expands ? result(op, 0) : operand(op, 0));
   Read next = in_new_frame(b, operand(op, 0), read);
   for (int narrow = 0; narrow < (expands ? next.axes.count : read.axes.count); narrow++) {
-    Ints group = reassociation_group(b, op, narrow);
-    Ints sized = {0};
-    for (int i = 0; i < group.count; i++)
-      if (wide.at[group.at[i]] != 1)
-        PUSH(b, sized, group.at[i]);
+    Ints sized = sized_dims(b, op, narrow);
     if (sized.count == 1)
       next.axes.at[expands ? narrow : sized.at[0]] = read.axes.at[expands ? sized.at[0] : narrow];
   }

@@ -22,12 +22,6 @@ typedef struct {
   Map slices; // by op, for those that this pass has made
 } Slicer;
 
-static bool same_size(MlirValue x, MlirValue y) {
-  int64_t left = 0;
-  int64_t right = 0;
-  return same_value(x, y) || (constant_int(x, &left) && constant_int(y, &right) && left == right);
-}
-
 static bool is_number(MlirValue x, int64_t number) {
   int64_t known = 0;
   return constant_int(x, &known) && known == number;
@@ -49,7 +43,7 @@ static bool match_slice(Slicer *s, MlirOperation op, Slice *slice) {
   int count = 0;
   for (int dim = 0; dim < whole.count; dim++)
     if (!is_number(offsets.at[dim], 0) || !is_number(strides.at[dim], 1) ||
-        !same_size(sizes.at[dim], whole.at[dim])) {
+        !are_equal_sizes(sizes.at[dim], whole.at[dim])) {
       *slice = (Slice){dim, offsets.at[dim], sizes.at[dim], s_index(b, 1)};
       count++;
     }
@@ -64,8 +58,9 @@ static MlirOperation common_slice(Slicer *s, MlirValue tensor, Slice *slice) {
     Slice own;
     if (mlirOperationGetBlock(users.at[i]).ptr != block_of(tensor).ptr ||
         !match_slice(s, users.at[i], &own) ||
-        (i && (own.dim != slice->dim || !same_size(own.offset, slice->offset) ||
-               !same_size(own.size, slice->size) || !same_size(own.stride, slice->stride))))
+        (i &&
+         (own.dim != slice->dim || !are_equal_sizes(own.offset, slice->offset) ||
+          !are_equal_sizes(own.size, slice->size) || !are_equal_sizes(own.stride, slice->stride))))
       return (MlirOperation){0};
     if (!i || mlirOperationIsBeforeInBlock(users.at[i], first)) {
       first = users.at[i];
@@ -169,21 +164,11 @@ static MlirValue reshape_like(Builder *b, MlirOperation op, MlirValue source, Va
                           attrs);
 }
 
-// Of a reshape's group, the dimensions whose size is not 1.
-static Ints sized_dims(Builder *b, MlirOperation op, int narrow, MlirValue wide) {
-  Ints group = reassociation_group(b, op, narrow);
-  Ints sized = {0};
-  for (int i = 0; i < group.count; i++)
-    if (shape_of(b, wide).at[group.at[i]] != 1)
-      PUSH(b, sized, group.at[i]);
-  return sized;
-}
-
 static MlirValue slice_expansion(Slicer *s, MlirOperation op, Slice slice) {
   Builder *b = s->b;
   Values wide = sizes_of(b, &s->sizes, result(op, 0));
   for (int narrow = 0; narrow < rank_of(operand(op, 0)); narrow++) {
-    Ints dims = sized_dims(b, op, narrow, result(op, 0));
+    Ints dims = sized_dims(b, op, narrow);
     if (!dims.count || dims.at[dims.count - 1] != slice.dim || dims.count > 2 ||
         (dims.count == 2 && !is_number(slice.size, 1)))
       continue;
@@ -199,10 +184,10 @@ static MlirValue slice_expansion(Slicer *s, MlirOperation op, Slice slice) {
 static MlirValue slice_collapse(Slicer *s, MlirOperation op, Slice slice) {
   Builder *b = s->b;
   Values wide = sizes_of(b, &s->sizes, operand(op, 0));
-  Ints dims = sized_dims(b, op, slice.dim, operand(op, 0));
+  Ints dims = sized_dims(b, op, slice.dim);
   Slice source = slice;
-  if (dims.count == 2 && same_size(wide.at[dims.at[0]], slice.size) &&
-      same_size(wide.at[dims.at[1]], slice.stride) && !is_number(slice.size, 1))
+  if (dims.count == 2 && are_equal_sizes(wide.at[dims.at[0]], slice.size) &&
+      are_equal_sizes(wide.at[dims.at[1]], slice.stride) && !is_number(slice.size, 1))
     source.size = source.stride = s_index(b, 1);
   else if (dims.count != 1)
     return (MlirValue){0};
