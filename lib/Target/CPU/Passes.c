@@ -8,9 +8,15 @@ extern const PassInfo outline_parallel_loops_pass, codegen_pass;
 const PassInfo *const cpu_passes[] = {&outline_parallel_loops_pass, &codegen_pass, NULL};
 
 static const char *const kernel_steps[] = {
-    "tallow-normalize-pipeline", "tallow-data-tiling{}",     "cse",
-    "tallow-form-kernels",       "tallow-hoist-constants",   "tallow-plan-memory",
-    "tallow-cpu-outline-loops",  "tallow-configure-kernels", NULL,
+    "tallow-normalize-pipeline",
+    "tallow-data-tiling{}",
+    "cse",
+    "tallow-form-kernels{store-stages=true}",
+    "tallow-hoist-constants",
+    "tallow-plan-memory",
+    "tallow-cpu-outline-loops",
+    "tallow-configure-kernels",
+    NULL,
 };
 
 static const PipelineInfo kernel_pipeline = {

@@ -14,7 +14,7 @@ static const char *const kernel_steps[] = {
     "cse",
     "tallow-gpu-replace-sorts",
     "tallow-gpu-choose-kernels{}",
-    "tallow-form-kernels{half-storage=narrow store-stages=false}",
+    "tallow-form-kernels{half-storage=narrow}",
     "tallow-hoist-constants",
     "tallow-plan-memory",
     "tallow-gpu-outline-loops",

@@ -249,5 +249,5 @@ const PassInfo form_kernels_pass = {
     .needs_module = true,
     .options = {
         {"half-storage", "wide to pass f16 and bf16 between kernels as f32, or narrow", "wide"},
-        {"store-stages", "whether a row reduction may also store its stages for later kernels",
-         "true"}}};
+        {"store-stages", "true, for a CPU: a row reduction may store its stages for later kernels",
+         "false"}}};

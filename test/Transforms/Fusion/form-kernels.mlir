@@ -1,5 +1,5 @@
 // RUN: tallow-opt %s --convert-elementwise-to-linalg --linalg-generalize-named-ops \
-// RUN:   --tallow-normalize-tensors --cse --tallow-form-kernels --split-input-file | FileCheck %s
+// RUN:   --tallow-normalize-tensors --cse --tallow-form-kernels=store-stages=true --split-input-file | FileCheck %s
 
 // CHECK:       func.func private @[[KERNEL:elementwise_0]]
 // CHECK:         math.exp
