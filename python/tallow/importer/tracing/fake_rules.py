@@ -46,6 +46,11 @@ def _token_scales_rule(mode: Any, _op: OpOverload, x: torch.Tensor, _codes: torc
         return tuple(x.new_empty(*x.shape[:-1], 1, dtype=dtype) for _ in range(2))
 
 
+def _unsafe_view_rule(mode: Any, _op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """It ends each batched matmul. PyTorch's rule is that of `view`, but is never cached."""
+    return mode.dispatch(aten.view.default, (), args, kwargs)
+
+
 # A rule gives NotImplemented to leave a call to PyTorch.
 _RULES: dict[OpOverload, Callable[..., Any]] = {
     **dict.fromkeys(CORRECTED, _decomposed_rule),
@@ -55,6 +60,7 @@ _RULES: dict[OpOverload, Callable[..., Any]] = {
     # These two end in the ops above, so a cached result could be from the other rules.
     aten.embedding_bag.default: _torch.dispatch_uncached,
     aten.embedding_bag.padding_idx: _torch.dispatch_uncached,
+    aten._unsafe_view.default: _unsafe_view_rule,
     aten.masked_select.default: _masked_select_rule,
     torch.ops.quantized_decomposed.choose_qparams_per_token.default: _token_scales_rule,
     aten.slice.Tensor: clamping_slice_rule,

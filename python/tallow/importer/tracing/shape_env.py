@@ -46,6 +46,11 @@ def run_as_one_op(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     return function(*args, **kwargs)
 
 
+@functools.lru_cache(maxsize=1024)
+def _symbols_in(expr: sympy.Basic) -> frozenset[Any]:
+    return frozenset(expr.free_symbols)
+
+
 @functools.lru_cache
 def _assertions_of_contiguity(code: CodeType) -> set[int]:
     """The offsets of the calls in `assert x.is_contiguous()`, which chooses no op at any size."""
@@ -103,7 +108,7 @@ class RecordingShapeEnv(ShapeEnv):
         return _Asker.OP, ""
 
     def is_about_sizes(self, expr: Any) -> bool:
-        symbols = getattr(expr, "free_symbols", ())
+        symbols = _symbols_in(expr) if isinstance(expr, sympy.Basic) else ()
         return bool(symbols) and all(
             symbol in self.backed_var_to_val and symbol.is_nonnegative for symbol in symbols
         )
