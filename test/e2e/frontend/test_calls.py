@@ -105,7 +105,7 @@ def test_inference_mode():
 
 def test_every_dtype_travels():
     xs = [torch.arange(100, 250, 25).to(dtype) for dtype in DTYPE_CODES]
-    weights = [x.flip(0) for x in xs]
+    weights = [torch.arange(225, 75, -25).to(dtype) for dtype in DTYPE_CODES]
 
     def f(*xs):
         return [torch.cat([x, w, w[:1].clone()]) for x, w in zip(xs, weights, strict=True)]
