@@ -27,6 +27,23 @@ static bool is_number(MlirValue x, int64_t number) {
   return constant_int(x, &known) && known == number;
 }
 
+// The operands of a tensor.extract_slice.
+typedef struct {
+  Values offsets, sizes, strides;
+} Window;
+
+static Window read_window(Builder *b, MlirOperation op) {
+  Window w = {mixed_values(b, op, "static_offsets", operand_segment(b, op, 1))};
+  w.sizes = mixed_values(b, op, "static_sizes", operand_segment(b, op, 2));
+  w.strides = mixed_values(b, op, "static_strides", operand_segment(b, op, 3));
+  return w;
+}
+
+static bool spans(Window w, int dim, Values whole) {
+  return is_number(w.offsets.at[dim], 0) && is_number(w.strides.at[dim], 1) &&
+         are_equal_sizes(w.sizes.at[dim], whole.at[dim]);
+}
+
 static bool match_slice(Slicer *s, MlirOperation op, Slice *slice) {
   Builder *b = s->b;
   if (map_get(&s->slices, op.ptr)) {
@@ -37,14 +54,11 @@ static bool match_slice(Slicer *s, MlirOperation op, Slice *slice) {
     return false;
   move_before(b, op);
   Values whole = sizes_of(b, &s->sizes, operand(op, 0));
-  Values offsets = mixed_values(b, op, "static_offsets", operand_segment(b, op, 1));
-  Values sizes = mixed_values(b, op, "static_sizes", operand_segment(b, op, 2));
-  Values strides = mixed_values(b, op, "static_strides", operand_segment(b, op, 3));
+  Window w = read_window(b, op);
   int count = 0;
   for (int dim = 0; dim < whole.count; dim++)
-    if (!is_number(offsets.at[dim], 0) || !is_number(strides.at[dim], 1) ||
-        !are_equal_sizes(sizes.at[dim], whole.at[dim])) {
-      *slice = (Slice){dim, offsets.at[dim], sizes.at[dim], s_index(b, 1)};
+    if (!spans(w, dim, whole)) {
+      *slice = (Slice){dim, w.offsets.at[dim], w.sizes.at[dim], s_index(b, 1)};
       count++;
     }
   return count == 1 && is_number(slice->size, 1) && slice->dim < whole.count - 1;
@@ -89,6 +103,17 @@ static MlirAttribute split_list(Builder *b, Values list, Values *operands, Ints 
   return dense_i64_attr(b, numbers);
 }
 
+static MlirOperation build_extract(Builder *b, MlirValue tensor, Window w) {
+  Values operands = COPY(b, VALUES(tensor));
+  Ints segments = COPY(b, INTS(1));
+  Attrs attrs = {0};
+  PUSH(b, attrs, (Attr){"static_offsets", split_list(b, w.offsets, &operands, &segments)});
+  PUSH(b, attrs, (Attr){"static_sizes", split_list(b, w.sizes, &operands, &segments)});
+  PUSH(b, attrs, (Attr){"static_strides", split_list(b, w.strides, &operands, &segments)});
+  MlirType type = sized_type(b, w.sizes, element_of(tensor));
+  return build_op(b, (OpSpec){"tensor.extract_slice", operands, TYPES(type), attrs, segments});
+}
+
 static MlirValue build_slice(Slicer *s, MlirValue tensor, Slice slice) {
   Builder *b = s->b;
   Values sizes = sliced_sizes(s, tensor, slice);
@@ -100,15 +125,7 @@ static MlirValue build_slice(Slicer *s, MlirValue tensor, Slice slice) {
     PUSH(b, offsets, dim == slice.dim ? slice.offset : s_index(b, 0));
     PUSH(b, strides, dim == slice.dim ? slice.stride : s_index(b, 1));
   }
-  Values operands = COPY(b, VALUES(tensor));
-  Ints segments = COPY(b, INTS(1));
-  Attrs attrs = {0};
-  PUSH(b, attrs, (Attr){"static_offsets", split_list(b, offsets, &operands, &segments)});
-  PUSH(b, attrs, (Attr){"static_sizes", split_list(b, sizes, &operands, &segments)});
-  PUSH(b, attrs, (Attr){"static_strides", split_list(b, strides, &operands, &segments)});
-  MlirType type = sized_type(b, sizes, element_of(tensor));
-  MlirOperation op =
-      build_op(b, (OpSpec){"tensor.extract_slice", operands, TYPES(type), attrs, segments});
+  MlirOperation op = build_extract(b, tensor, (Window){offsets, sizes, strides});
   Slice *kept = NEW(b, Slice, 1);
   *kept = slice;
   map_put(b, &s->slices, op.ptr, kept);
@@ -153,6 +170,17 @@ static MlirValue slice_generic(Slicer *s, MlirOperation op, Slice slice) {
     mlirOperationSetOperand(copy, i, g.operands.at[i]);
   mlirValueSetType(result(copy, 0), type_of(g.operands.at[g.inputs]));
   return result(copy, 0);
+}
+
+// Of other dimensions, as a norm takes to estimate its mean.
+static MlirValue slice_window(Slicer *s, MlirOperation op, Slice slice) {
+  Builder *b = s->b;
+  Window w = read_window(b, op);
+  if (rank_of(result(op, 0)) != w.sizes.count ||
+      !spans(w, slice.dim, sizes_of(b, &s->sizes, operand(op, 0))))
+    return (MlirValue){0};
+  w.sizes.at[slice.dim] = slice.size;
+  return result(build_extract(b, build_slice(s, operand(op, 0), slice), w), 0);
 }
 
 static MlirValue reshape_like(Builder *b, MlirOperation op, MlirValue source, Values sizes) {
@@ -235,7 +263,8 @@ static void propagate(Builder *b, MlirOperation function) {
   for (int i = ops.count - 1; i >= 0; i--) {
     MlirOperation op = ops.at[i];
     Slice slice = {0};
-    if (!is_listed(op, "linalg.generic tensor.expand_shape tensor.collapse_shape") ||
+    if (!is_listed(
+            op, "linalg.generic tensor.expand_shape tensor.collapse_shape tensor.extract_slice") ||
         result_count(op) != 1 || map_get(&s.constant_ops, op.ptr))
       continue;
     MlirOperation first = common_slice(&s, result(op, 0), &slice);
@@ -243,9 +272,10 @@ static void propagate(Builder *b, MlirOperation function) {
       continue;
     move_before(b, first); // which is after the checks that its position exists
     b->loc = mlirOperationGetLocation(op);
-    MlirValue sliced = (op_is(op, "linalg.generic")        ? slice_generic
-                        : op_is(op, "tensor.expand_shape") ? slice_expansion
-                                                           : slice_collapse)(&s, op, slice);
+    MlirValue sliced = (op_is(op, "linalg.generic")         ? slice_generic
+                        : op_is(op, "tensor.extract_slice") ? slice_window
+                        : op_is(op, "tensor.expand_shape")  ? slice_expansion
+                                                            : slice_collapse)(&s, op, slice);
     Ops users = sliced.ptr ? users_of(b, result(op, 0)) : (Ops){0};
     for (int j = 0; j < users.count; j++)
       read_from(&s, users.at[j], sliced, slice.dim);

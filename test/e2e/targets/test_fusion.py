@@ -103,7 +103,8 @@ def test_only_the_token_that_is_read_is_computed(dims):
         def __init__(self):
             super().__init__()
             self.blocks = torch.nn.ModuleList(
-                torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 8)) for _ in range(4)
+                torch.nn.Sequential(torch.nn.LayerNorm(80), torch.nn.Linear(80, 80))
+                for _ in range(4)
             )
 
         def forward(self, x):
@@ -111,5 +112,5 @@ def test_only_the_token_that_is_read_is_computed(dims):
             return first[:, 0], last[:, -1:], both[:, 1] - both[:, 2], row[1]
 
     shapes = (dict.fromkeys(dims, Dim.DYNAMIC),)
-    other = torch.randn(2 if 0 in dims else 3, 4 if dims else 5, 8)
-    check(Heads(), torch.randn(3, 5, 8), dynamic_shapes=shapes, also=[(other,)])
+    other = torch.randn(2 if 0 in dims else 3, 4 if dims else 5, 80)
+    check(Heads(), torch.randn(3, 5, 80), dynamic_shapes=shapes, also=[(other,)])
