@@ -5,6 +5,7 @@
 #include "Support/Inspect.h"
 
 #include <math.h>
+#include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/Pass.h>
 #include <regex.h>
 #include <stdio.h>
@@ -63,6 +64,11 @@ static void vary_argument(Builder *b, MlirValue argument) {
       mlirValueSetType(arguments.at[i], type);
 }
 
+static MlirValue build_constant(Builder *b, const char *name, TorchKind kind, MlirAttribute value) {
+  return build_value_with(b, name, torch_type(b->context, kind), (Values){0},
+                          ATTRS({"value", value}));
+}
+
 // Another value that could stand where `value` does: a constant, or else an argument.
 static MlirValue vary_value(Builder *b, MlirValue value) {
   static const double floats[] = {0, -0.0, 0.5, 1, 2, -1, 1e-300, 1e19, -1e300, INFINITY, NAN};
@@ -74,10 +80,12 @@ static MlirValue vary_value(Builder *b, MlirValue value) {
   if (choice == 1 || is_torch_tensor(type))
     return mlirBlockAddArgument(entry, type, b->loc);
   if (choice == 2 || torch_kind(type) == TORCH_FLOAT)
-    return build_torch_float(b, ONE_OF(b, floats));
+    return build_constant(b, "torch.constant.float", TORCH_FLOAT,
+                          mlirFloatAttrDoubleGet(b->context, f64_type(b), ONE_OF(b, floats)));
   if (choice == 3 || torch_kind(type) == TORCH_BOOL)
-    return build_torch_bool(b, below(b, 2));
-  return build_torch_int(b, any_int(b));
+    return build_constant(b, "torch.constant.bool", TORCH_BOOL,
+                          mlirBoolAttrGet(b->context, below(b, 2)));
+  return build_constant(b, "torch.constant.int", TORCH_INT, int_attr(b, 64, any_int(b)));
 }
 
 static void vary_operand_count(Builder *b, MlirOperation op, int position) {

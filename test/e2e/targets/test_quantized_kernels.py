@@ -1,6 +1,7 @@
 """Quantised weights stay small, and integer products are exact with every dot instruction."""
 
 import json
+import random
 import re
 import subprocess
 
@@ -255,3 +256,49 @@ def test_a_code_outside_its_range_is_refused(product):
     model.weights[0].codes[5, 7] = product[2] + 1
     with pytest.raises(tallow.Error, match="outside the range"):
         tallow.compile_mlir(text, weights=model.state_dict())
+
+
+class RandomProducts(nn.Module):
+    """Linear layers and convolutions with seeded sizes, formats and blocks."""
+
+    def __init__(self, draw, channels):
+        super().__init__()
+        self.settings, self.weights = [], nn.ModuleList()
+        for _ in range(6):
+            window = draw.choice([(), (), (1,), (3,), (2,)])
+            shape = draw.choice([1, 3, 8, 17, 48, 100]), channels, *window
+            blocks = [
+                draw.choice([1, 1, 1, 2, 16, shape[0]]),
+                draw.choice([channels, 4, 16, 24, 32]),
+            ]
+            bits, is_signed = draw.randint(1, 8), draw.random() < 0.6
+            least = -(1 << bits - 1) if is_signed else 0
+            options = {name: draw.random() < 0.3 for name in ("zero_point", "offset")}
+            limits = least, least + (1 << bits) - 1
+            self.weights.append(Weight(shape, [*blocks, *window], *limits, **options))
+            self.settings.append(
+                (draw.choice([channels, channels, 16, 32, 0]), draw.random() < 0.3)
+            )
+
+    def forward(self, codes):
+        results = []
+        for weight, (block, zero_point) in zip(self.weights, self.settings, strict=True):
+            x, w = activations(codes, block, zero_point) if block else codes / 100, weight()
+            results.append(F.linear(x, w) if w.dim() == 2 else F.conv1d(x.t()[None], w, padding=1))
+        return results
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(x, marks=pytest.mark.sweep) for x in range(1, 100))]
+)
+def test_random_formats(seed):
+    draw = random.Random(seed)
+    channels, limits = draw.choice([5, 32, 48, 70, 96]), draw.choice([(0, 255), (-128, 127)])
+    model, rows = RandomProducts(draw, channels), draw.choice([1, 2, 9, 30])
+    shapes = ({0: Dim.DYNAMIC},) if rows > 2 and draw.random() < 0.3 else None
+    codes = codes_of((rows, channels), *limits)
+    cpu = draw.choice(["host", "avx2", "avx512", "dotprod"])
+    compiled = tallow.compile(model, (codes,), dynamic_shapes=shapes, cpu=cpu)
+    for actual, expected in zip(compiled(codes), model(codes), strict=True):
+        # Eager rounds each product, which is of numbers near 1.
+        torch.testing.assert_close(actual, expected, rtol=1e-5, atol=channels * 2**-19)
