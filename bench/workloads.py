@@ -19,15 +19,29 @@ Workload = tuple[torch.nn.Module, tuple[torch.Tensor, ...]]
 WORKLOADS: dict[str, Callable[[], Workload]] = {}
 
 
-def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
+def seeded(build: Callable[[], Workload]) -> Callable[[], Workload]:
     @functools.wraps(build)
-    def seeded() -> Workload:
+    def for_inference() -> Workload:
         torch.manual_seed(0)
         module, inputs = build()
         return module.eval().requires_grad_(False), inputs
 
-    WORKLOADS[build.__name__] = seeded
-    return seeded
+    return for_inference
+
+
+def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
+    return WORKLOADS.setdefault(build.__name__, seeded(build))
+
+
+def with_statistics(model: torch.nn.Module, x: torch.Tensor) -> Workload:
+    """With the initial statistics of its batch norms, the activations would end as denormals."""
+    model.eval()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
+            module.train().momentum = 1.0
+    with torch.no_grad():
+        model(torch.cat([x, torch.randn_like(x)]))
+    return model, (x,)
 
 
 class FirstOutput(torch.nn.Module):
@@ -132,14 +146,7 @@ def llama_token_bf16() -> Workload:
 @workload
 def mobilenet_v2() -> Workload:
     model = hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000))
-    images = torch.randn(2, 3, 224, 224)
-    # With the initial statistics, the activations shrink in every layer and end as denormals.
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-    with torch.no_grad():
-        model.train()(images)
-    return FirstOutput(model), (images[:1].clone(),)
+    return with_statistics(FirstOutput(model), torch.randn(1, 3, 224, 224))
 
 
 @workload
