@@ -5,6 +5,7 @@
 #define TALLOW_RELAY_H
 
 #include "tallow/generate.h"
+#include "tallow/profile.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,10 +24,14 @@ typedef struct {
   bool stop;
   const TallowTokenEvent *event;
   int64_t next_step; // a TallowNextStep
+  TallowLaunchProfile *profiles;
 } TallowRelay;
 
 // An `allocate_result`. It sets `position` and `result`, and `notify` sets `memory`.
 void *tallow_relay_allocation(void *relay, int64_t position, const TallowTensor *result);
+
+// An `observe` for the same call. It adds to `profiles`, and does not notify.
+bool tallow_relay_kernel(void *relay, const TallowEvent *event);
 
 // A `progress`. It sets the two counts and `stop`, and `notify` clears `stop` for the save to go
 // on.

@@ -20,6 +20,7 @@ from tallow.generation import compile_generator
 from tallow.generator import Generator
 from tallow.gguf_model import load_gguf
 from tallow.importer.decompositions.custom import register_decomposition
+from tallow.profiling import KernelProfile, Profile
 from tallow.quantization import quantize
 
 __all__ = [
@@ -35,7 +36,9 @@ __all__ = [
     "ExportError",
     "FileError",
     "Generator",
+    "KernelProfile",
     "ModuleError",
+    "Profile",
     "State",
     "compile",
     "compile_checkpoint",

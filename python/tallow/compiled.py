@@ -1,17 +1,19 @@
 """What compiling and loading give: callables that can be saved, and that each have their state."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Self
 
 import torch
 
 from tallow._bindings import runtime
+from tallow._bindings.profile import ProfiledFunction
 from tallow._call.callers import FunctionCaller, ModelCaller
 from tallow._call.signature import TensorInput
 from tallow._compile.instance import Instance
 from tallow._serialize import saving
 from tallow.errors import ArgumentError
+from tallow.profiling import Profile, take_profile
 
 
 class State(Mapping[str, torch.Tensor]):
@@ -82,6 +84,20 @@ class _Compiled:
         """
         self.__instance.save(folder)
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Makes a call, and times each of its kernels. The `str` of the result is a table.
+
+        A call that changes no state, writes to no argument and draws no random numbers is repeated
+        for a moment, and the times are medians.
+        """
+        instance = self.__instance
+        name = self.__name or _default_method(instance.module.names)
+        function = ProfiledFunction(instance.module, name, instance.context)
+        own = instance.signatures.get(name)
+        caller = ModelCaller(function, own, instance.watch) if own else FunctionCaller(function)
+        repeats = function.is_pure and not (own and (own.writes or own.assignments))
+        return take_profile(function, lambda: caller(*args, **kwargs), repeats=repeats)
+
     def new_context(self) -> Self:
         """The same code and weights, with state of its own, so that both can be called at once.
 
@@ -145,10 +161,7 @@ class CompiledMethods(_Compiled):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls the method `__call__` or else `forward`."""
-        for name in ("__call__", "forward"):
-            if name in self.__methods:
-                return self.__methods[name](*args, **kwargs)
-        raise ArgumentError(f"call one of the methods {list(self.__methods)}")
+        return self.__methods[_default_method(self.__methods)](*args, **kwargs)
 
     def __getattribute__(self, name: str) -> Any:
         """Python would let a property win over the method."""
@@ -158,6 +171,13 @@ class CompiledMethods(_Compiled):
     def __getattr__(self, name: str) -> Callable[..., Any]:
         names = list(vars(self).get("_CompiledMethods__methods", ()))
         raise AttributeError(f"there is no method {name!r}, but only {names}", name=name, obj=self)
+
+
+def _default_method(names: Collection[str]) -> str:
+    for name in ("__call__", "forward"):
+        if name in names:
+            return name
+    raise ArgumentError(f"call one of the methods {list(names)}")
 
 
 def choose_function(instance: Instance, name: str | None) -> str:

@@ -12,6 +12,10 @@ void *tallow_relay_allocation(void *relay, int64_t position, const TallowTensor 
   return r->memory;
 }
 
+bool tallow_relay_kernel(void *relay, const TallowEvent *event) {
+  return tallow_profile_kernel(((TallowRelay *)relay)->profiles, event);
+}
+
 void tallow_relay_progress(void *relay, int64_t bytes_written, int64_t bytes) {
   TallowRelay *r = relay;
   r->bytes_written = bytes_written;

@@ -90,6 +90,10 @@ static bool has_room_for_stacks(ThreadPool *pool) {
   return true;
 }
 
+bool is_worth_sharing(const Job *job) {
+  return job->tasks > 1 && job->tasks >= MIN_SHARED_CYCLES / job->cost;
+}
+
 void thread_pool_begin(ThreadPool *pool, int threads) {
   threads = threads > 0 ? threads : tallow_default_threads();
   pool->threads = threads < MAX_THREADS ? threads : MAX_THREADS;
@@ -99,8 +103,7 @@ void thread_pool_begin(ThreadPool *pool, int threads) {
 const char *thread_pool_run(ThreadPool *pool, Job job) {
   if (job.tasks <= 0)
     return NULL;
-  if (pool->threads == 1 || job.tasks == 1 || job.tasks < MIN_SHARED_CYCLES / job.cost ||
-      !has_room_for_stacks(pool))
+  if (pool->threads == 1 || !is_worth_sharing(&job) || !has_room_for_stacks(pool))
     return job.kernel(job.arguments, 0, job.tasks, job.scratch);
   if (!pool->is_started) {
     pool->phase = pool->joined = pool->busy = 0;

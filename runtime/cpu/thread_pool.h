@@ -41,6 +41,8 @@ typedef struct {
   Share shares[MAX_THREADS];
 } ThreadPool;
 
+bool is_worth_sharing(const Job *job);
+
 void thread_pool_begin(ThreadPool *pool, int threads);
 const char *thread_pool_run(ThreadPool *pool, Job job);
 void thread_pool_end(ThreadPool *pool);

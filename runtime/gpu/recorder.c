@@ -125,7 +125,7 @@ static void *allocate_result(TallowCall *call, int64_t position, int64_t bytes) 
   return r->failure ? NULL : as_pointer(destination->address);
 }
 
-static void observe(Recorder *r, const void *arguments) {
+static void observe(Recorder *r, const void *arguments, int64_t workgroups) {
   int64_t position = r->call.base.launch_position;
   const TallowLaunch *site = &r->entry_point->launches[position];
   TallowView *outputs = new_array(site->output_count, sizeof *outputs);
@@ -139,7 +139,7 @@ static void observe(Recorder *r, const void *arguments) {
     add_command(r, command);
   }
   flush(r);
-  TallowEvent event = {position, site, r->seconds, outputs};
+  TallowEvent event = {position, site, r->seconds, outputs, workgroups};
   if (!r->failure && !r->options.observe(r->options.user, &event))
     proceed(r, report(TALLOW_STOPPED, "the observer stopped the call"));
   for (int64_t i = 0; outputs && i < site->output_count; i++)
@@ -162,7 +162,7 @@ static const char *launch(TallowGpuCall *call, int64_t position, const void *arg
     proceed(r, submit(r, true));
     r->seconds += seconds_now() - start;
     if (!kernel->is_partial)
-      observe(r, arguments);
+      observe(r, arguments, workgroups);
   }
   return outcome(r);
 }

@@ -46,8 +46,8 @@ static int64_t find_launch(const TallowRoutine *entry_point, const char *name) {
 
 Watcher new_watcher(const TallowRoutine *entry_point, Search search, const char *stop_after) {
   return (Watcher){entry_point, search, stop_after ? find_launch(entry_point, stop_after) : -1,
-                   .seconds = must_allocate(entry_point->launch_count, sizeof(double)),
-                   .runs = must_allocate(entry_point->launch_count, sizeof(int64_t))};
+                   .profiles =
+                       must_allocate(entry_point->launch_count, sizeof(TallowLaunchProfile))};
 }
 
 //===- Watching -------------------------------------------------------------------------------===//
@@ -99,8 +99,7 @@ static TallowTensor as_the_program_has_it(const TallowView *view, int64_t dtype)
 
 bool watch_kernel(void *data, const TallowEvent *event) {
   Watcher *watcher = data;
-  watcher->seconds[event->position] += event->seconds;
-  watcher->runs[event->position]++;
+  tallow_profile_kernel(watcher->profiles, event);
   watcher->has_found = search_outputs(watcher, event);
   if (!watcher->has_found && !(watcher->may_stop && event->position == watcher->stop_position))
     return true;
@@ -114,9 +113,9 @@ bool watch_kernel(void *data, const TallowEvent *event) {
 
 //===- Times ----------------------------------------------------------------------------------===//
 
-static int by_falling_time(const void *x, const void *y, void *seconds) {
-  double first = ((const double *)seconds)[*(const int64_t *)x];
-  double second = ((const double *)seconds)[*(const int64_t *)y];
+static int by_falling_time(const void *x, const void *y, void *profiles) {
+  double first = ((const TallowLaunchProfile *)profiles)[*(const int64_t *)x].seconds;
+  double second = ((const TallowLaunchProfile *)profiles)[*(const int64_t *)y].seconds;
   return (first < second) - (first > second);
 }
 
@@ -126,16 +125,16 @@ static void print_table(const Watcher *watcher, int64_t calls, const char *title
   double total = 0;
   for (int64_t i = 0; i < count; i++) {
     order[i] = i;
-    total += watcher->seconds[i];
+    total += watcher->profiles[i].seconds;
   }
-  qsort_r(order, (size_t)count, sizeof *order, by_falling_time, watcher->seconds);
-  printf("%10s %6s %8s  %s\n", "ms/call", "share", "runs", title);
+  qsort_r(order, (size_t)count, sizeof *order, by_falling_time, watcher->profiles);
+  printf("%10s %6s %8s %8s  %s\n", "ms/call", "share", "runs", "tasks", title);
   for (int64_t i = 0; i < count; i++) {
-    double seconds = watcher->seconds[order[i]];
-    if (!watcher->runs[order[i]])
+    const TallowLaunchProfile *own = &watcher->profiles[order[i]];
+    if (!own->runs)
       continue;
-    printf("%10.4f %5.1f%% %8lld  ", 1e3 * seconds / (double)calls, 100 * seconds / total,
-           (long long)watcher->runs[order[i]]);
+    printf("%10.4f %5.1f%% %8lld %8lld  ", 1e3 * own->seconds / (double)calls,
+           100 * own->seconds / total, (long long)own->runs, (long long)(own->tasks / own->runs));
     print_launch(watcher->entry_point, order[i]);
   }
   printf("%10.4f in all\n", 1e3 * total / (double)calls);
@@ -149,10 +148,10 @@ void print_kernel_times(Watcher *watcher, int64_t calls) {
     int64_t first = find_launch(watcher->entry_point, watcher->entry_point->launches[i].kernel);
     if (first == i)
       continue;
-    watcher->seconds[first] += watcher->seconds[i];
-    watcher->runs[first] += watcher->runs[i];
-    watcher->seconds[i] = 0;
-    watcher->runs[i] = 0;
+    watcher->profiles[first].seconds += watcher->profiles[i].seconds;
+    watcher->profiles[first].runs += watcher->profiles[i].runs;
+    watcher->profiles[first].tasks += watcher->profiles[i].tasks;
+    watcher->profiles[i] = (TallowLaunchProfile){0};
     has_repeats = true;
   }
   if (has_repeats)

@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "base/tensor.h"
 #include "module/interface.h"
+#include "tallow/profile.h"
 
 #include <complex.h>
 
@@ -107,8 +108,7 @@ typedef struct {
   TallowTensor *outputs;
   int64_t output_count;
   bool has_found;
-  double *seconds; // for each launch
-  int64_t *runs;
+  TallowLaunchProfile *profiles;
 } Watcher;
 
 void list_kernels(const TallowRoutine *entry_point);

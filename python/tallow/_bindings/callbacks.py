@@ -59,6 +59,7 @@ class Relay(ctypes.Structure):
         ("stop", c_bool),
         ("event", c_void_p),
         ("next_step", c_int64),
+        ("profiles", c_void_p),
     )
 
     def connect(self, generator: Generator[None, Any, None]) -> int:

@@ -66,6 +66,7 @@ _PYTORCHS_THREADS = min(torch.get_num_threads(), os.cpu_count() or 1)
 # One call's C structures lie in one array of words: the inputs, the results, then the options.
 TENSOR_WORDS = ctypes.sizeof(abi.Tensor) // 8
 _OPTION_WORDS = 7
+OBSERVER_WORD = 3
 _ON_DEVICE_WORD, _STREAM_WORD = 5, 6  # the first has `device_index` in its upper half
 _SIZES_OFFSET = abi.Tensor.sizes.offset
 
@@ -309,7 +310,8 @@ class Function:
         self._call = library().tallow_context_call_sized
         self._on_cpu = [_CPU] * len(results)
         self.takes_cuda = module.target == "cuda"
-        self.is_plain = module.target == "cpu" and not state and not self._seeded
+        self.is_pure = not state and not self._seeded
+        self.is_plain = module.target == "cpu" and self.is_pure
 
     def new_frame(self) -> Any:
         return self._frame_type.from_buffer_copy(self._template)
@@ -338,17 +340,21 @@ class Function:
             results[i] = tensor = _empty(shape, results, devices, i)
             frame[word] = tensor.data_ptr() or abi.ALIGNMENT  # null would ask for memory
         frame[self._options_at] = thread_count()
-
-        if len(self._static_results) == len(results):
-            status = self._call(*self.arguments_for(frame))
-        else:
-            relay = callbacks.Relay()
-            allocate = functools.partial(_allocate_result, relay, results, devices)
-            with callbacks.Guarded(allocate) as generator:
-                frame[self._options_at + 2] = relay.connect(generator)
-                status = self._call(*self.arguments_for(frame))
-        check(status)
+        check(self._run(frame, results, devices))
         return results
+
+    def _run(self, frame: Any, results: list[Any], devices: list[torch.device]) -> int:
+        if len(self._static_results) == len(results):
+            return int(self._call(*self.arguments_for(frame)))
+        return self._run_with(callbacks.Relay(), frame, results, devices)
+
+    def _run_with(
+        self, relay: callbacks.Relay, frame: Any, results: list[Any], devices: list[torch.device]
+    ) -> int:
+        allocate = functools.partial(_allocate_result, relay, results, devices)
+        with callbacks.Guarded(allocate) as generator:
+            frame[self._options_at + 2] = relay.connect(generator)
+            return int(self._call(*self.arguments_for(frame)))
 
     def _move_to(
         self, gpu: torch.device, inputs: list[torch.Tensor], frame: Any
