@@ -15,6 +15,7 @@ from bench.suites import (
     half,
     layers,
     memory,
+    models,
     pretrained,
     quantized,
     quantized_generation,
@@ -26,6 +27,7 @@ from bench.suites import (
 
 SUITES = {
     "speed": speed,
+    "models": models,
     "dynamic": dynamic,
     "half": half,
     "generation": generation,
@@ -61,8 +63,8 @@ def main() -> int:
     if options.threads < 1 or (options.rounds is not None and options.rounds < 1):
         parser.error("--threads and --turns must be positive")
     names = [known.get(name.lower(), name) for name in options.names] or suite.NAMES
-    if suite is speed:
-        return speed.run(names, options)
+    if suite in (speed, models):
+        return int(suite.run(names, options))
     is_quantized = suite in (quantized, quantized_generation)
     taken = {"names", "suite", "threads", "rounds"} | (comparing.OPTIONS if is_quantized else set())
     for name in vars(options).keys() - taken:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from bench.harness import roofline
-from bench.harness.backends import BACKENDS, Job, as_tensor
+from bench.harness.backends import BACKENDS, PEERS, Job, as_tensor
 from bench.harness.measure import (
     group_cpu_seconds,
     median_seconds,
@@ -17,6 +17,7 @@ from bench.harness.measure import (
     timed,
 )
 from bench.harness.results import Cost, Work
+from bench.models import MODELS
 from bench.workloads import WORKLOADS, Workload
 from tallow.testing import difference, widen
 
@@ -27,6 +28,8 @@ _LONG_CALL_SECONDS = 0.25  # A call this long gains nothing from a warm-up.
 # A peer's approximations are its own affair. It is wrong only if its RMS error is this share of
 # the result's RMS, by the bytes in an element.
 _PEER_TOLERANCES = {4: 1e-3, 2: 1e-1}
+
+_BUILDS = WORKLOADS | {name: model.build for name, model in MODELS.items()}
 
 
 class BackendProcess:
@@ -40,13 +43,14 @@ class BackendProcess:
 
     def _build(self) -> Workload:
         cpu_seconds = group_cpu_seconds()
-        built, seconds = timed(WORKLOADS[self._workload])
+        built, seconds = timed(_BUILDS[self._workload])
         self._build_times = seconds, group_cpu_seconds() - cpu_seconds
         return built
 
     def start(self, backend: str, settings: str, folder: Path) -> Cost:
         """Gives the cost of the way from the model to its first result."""
-        job = Job(self._build, torch.load(self._scratch / "inputs.pt"), folder, self._threads)
+        inputs, model = torch.load(self._scratch / "inputs.pt"), MODELS.get(self._workload)
+        job = Job(self._build, inputs, folder, self._threads, model and model.dynamic_shapes)
         cpu_seconds, start = group_cpu_seconds(), time.perf_counter()
         self._call = BACKENDS[backend].start(job, BACKENDS[backend].settings[settings])
         result = self._call()
@@ -85,13 +89,13 @@ class ReferenceProcess(BackendProcess):
         self._expected, work = roofline.count_work(model, inputs)
         # The inputs are drawn after the weights, so they tell if those have changed too.
         drawn = [x.flatten()[:8].tolist() for x in inputs]
-        traits = inspect.getsource(WORKLOADS[self._workload]), model, drawn
+        traits = inspect.getsource(_BUILDS[self._workload]), model, drawn
         return work, hashlib.sha256(repr(traits).encode()).hexdigest()
 
     def check(self, backend: str) -> float:
         """Raises if the result is wrong, and gives its largest difference from eager's."""
         actual, expected = torch.load(self._scratch / f"{backend}.pt"), self._expected
-        if backend == "tallow":
+        if backend not in PEERS:
             fault = difference(actual, expected, lambda: widen(self._model)(*widen(self._inputs)))
         elif actual.shape != expected.shape:
             fault = f"its shape is {list(actual.shape)}"

@@ -29,10 +29,13 @@ class Job:
     inputs: tuple[torch.Tensor, ...]
     folder: Path
     threads: int
+    dynamic_shapes: Any = None  # those that vary in use
 
 
-def _tallow(job: Job, _settings: None) -> Call:
-    compiled = tallow.compile(*job.build())
+def _tallow(job: Job, is_dynamic: bool) -> Call:
+    compiled = tallow.compile(
+        *job.build(), dynamic_shapes=job.dynamic_shapes if is_dynamic else None
+    )
     return lambda: compiled(*job.inputs)
 
 
@@ -65,6 +68,34 @@ def _onnx_runtime(job: Job, settings: dict[str, Any]) -> Call:
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), job.inputs, strict=True)}
     return lambda: session.run(None, feed)[0]
+
+
+def import_openvino() -> Any:
+    os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}  # or they report their use
+    import openvino
+
+    return openvino
+
+
+def load_with_openvino(path: Path, threads: int, **hints: str) -> Callable[..., Any]:
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads} | hints
+    settings["ENABLE_HYPER_THREADING"] = True  # or it may use fewer threads than the others
+    request = import_openvino().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda *arrays: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
+
+
+def _openvino(job: Job, is_exported: bool) -> Call:
+    openvino, path = import_openvino(), job.folder / "model.xml"
+    if not path.exists():
+        model, inputs = job.build()
+        source = torch.export.export(model, inputs) if is_exported else model
+        shapes = [list(x.shape) for x in inputs]
+        converted = openvino.convert_model(source, example_input=inputs, input=shapes)
+        openvino.save_model(converted, path, compress_to_fp16=False)
+    # Its default is to compute a float32 model in bfloat16, on a CPU that has it.
+    run = load_with_openvino(path, job.threads, EXECUTION_MODE_HINT="ACCURACY")
+    arrays = [x.numpy() for x in job.inputs]
+    return lambda: run(*arrays)
 
 
 _ATTENTION = (
@@ -182,6 +213,9 @@ PEERS = {
         ("torch", "onnxruntime", "onnxscript"),
         {"fusions": {"opset": 20, "fuse": True}, "opset 23": {"opset": 23, "fuse": False}},
     ),
+    "openvino": Backend(
+        "OpenVINO", _openvino, ("torch", "openvino"), {"TorchScript": False, "export": True}
+    ),
     "iree": Backend(
         "IREE",
         _iree,
@@ -192,4 +226,8 @@ PEERS = {
         },
     ),
 }
-BACKENDS = {**PEERS, "tallow": Backend("Tallow", _tallow, (), {"": None})}
+BACKENDS = {
+    **PEERS,
+    "tallow": Backend("Tallow", _tallow, (), {"": False}),
+    "dynamic": Backend("Tallow, dynamic", _tallow, (), {"": True}),
+}

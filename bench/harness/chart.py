@@ -16,6 +16,7 @@ _COLOURS = {
     "inductor": "#e69f00",
     "autotune": "#f0e442",
     "onnxruntime": "#56b4e9",
+    "openvino": "#0072b2",
     "iree": "#009e73",
     "tallow": "#d55e00",
 }

@@ -1,6 +1,5 @@
 """How ONNX Runtime and OpenVINO quantise a model to int8 and run it, in their usual ways."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+from bench.harness.backends import import_openvino, load_with_openvino
 
 Call = Callable[[Any], Any]  # from an array to an array
 
@@ -86,15 +87,8 @@ def _load_onnx(folder: Path, threads: int) -> Call:
     return lambda x: session.run(None, {"x": x})[0]
 
 
-def _import_openvino() -> Any:
-    os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}  # or they report their use
-    import openvino
-
-    return openvino
-
-
 def _openvino(source: Source, folder: Path, *, is_static: bool) -> None:
-    openvino = _import_openvino()
+    openvino = import_openvino()
     import nncf
 
     example = source.calibration[0]
@@ -110,11 +104,7 @@ def _openvino(source: Source, folder: Path, *, is_static: bool) -> None:
 
 
 def _load_openvino(folder: Path, threads: int, **hints: str) -> Call:
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads} | hints
-    settings["ENABLE_HYPER_THREADING"] = True  # or it may use fewer threads than the others
-    compiled = _import_openvino().compile_model(folder / "model.xml", "CPU", settings)
-    request = compiled.create_infer_request()
-    return lambda x: request.infer([x], share_inputs=True, share_outputs=True)[0]
+    return load_with_openvino(folder / "model.xml", threads, **hints)
 
 
 @dataclass(frozen=True)

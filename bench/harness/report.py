@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ def mean_speed_up(rows: Sequence[Result], backend: str, over: str) -> float | No
     return statistics.geometric_mean(ratios) if ratios else None
 
 
-def _over_best_peer(row: Result) -> float:
+def over_best_peer(row: Result) -> float:
     return min(filter(None, (row.speed_up("tallow", peer) for peer in ("eager", *PEERS))))
 
 
@@ -69,9 +69,9 @@ def targets(results: Results) -> Iterator[Target]:
         yield Target(f"Mean over {title(peer)}, on the first eight", mean(_FIRST_EIGHT, peer), 2.0)
     for peer, least in (("onnxruntime", 1.2), ("iree", 1.5)):
         yield Target(f"Mean over {title(peer)}, on all that it runs", mean(everything, peer), least)
-    worst = min(rows, key=lambda name: _over_best_peer(rows[name]))
+    worst = min(rows, key=lambda name: over_best_peer(rows[name]))
     is_whole = all(covers(everything, peer) for peer in PEERS if not PEERS[peer].is_optional)
-    figure = _over_best_peer(rows[worst]) if is_whole else None
+    figure = over_best_peer(rows[worst]) if is_whole else None
     yield Target(f"Over the best peer, at the worst (`{worst}`)", figure, 0.95)
     for name in _COMPUTE_BOUND:
         row = rows.get(name)
@@ -83,7 +83,7 @@ def targets(results: Results) -> Iterator[Target]:
         yield Target(subject, gain, _THREAD_EFFICIENCY * results.threads)
 
 
-def _number(value: float | None, pattern: str = ".2f") -> str:
+def number(value: float | None, pattern: str = ".2f") -> str:
     return format(value, pattern) if value else "-"
 
 
@@ -103,17 +103,15 @@ def _speeds(results: Results) -> str:
     def cells(row: Result) -> list[str]:
         eager, ours = row.entries["eager"].seconds, row.entries["tallow"].seconds
         ratios = (
-            "fails"
-            if x in row.entries and not row.seconds(x)
-            else _number(row.speed_up(x, "eager"))
+            "fails" if x in row.entries and not row.seconds(x) else number(row.speed_up(x, "eager"))
             for x in names
         )
-        roofline = _number(row.roofline_seconds and eager / row.roofline_seconds)
+        roofline = number(row.roofline_seconds and eager / row.roofline_seconds)
         times = f"{eager * 1e3:.1f}", f"{ours * 1e3:.1f}"
-        return [*times, *ratios, roofline, _number(_over_best_peer(row))]
+        return [*times, *ratios, roofline, number(over_best_peer(row))]
 
     everything = list(results.workloads.values())
-    means = [_number(mean_speed_up(everything, name, "eager")) for name in names]
+    means = [number(mean_speed_up(everything, name, "eager")) for name in names]
     return table(
         ["Workload", "Eager ms", "Tallow ms", *map(title, names), "Roofline", "Over best peer"],
         [*_by_workload(results, cells), ["Geometric mean", "", "", *means, "", ""]],
@@ -125,14 +123,14 @@ def _rooflines(results: Results) -> str:
         ours = row.entries["tallow"]
         bound = "FMA" if row.roofline_seconds == row.fma_seconds else "memory"
         return [
-            _number(row.work.flops / 1e9),
-            _number(row.work.weight_bytes / 1e6, ".0f"),
+            number(row.work.flops / 1e9),
+            number(row.work.weight_bytes / 1e6, ".0f"),
             f"{row.flops_per_second / 1e9:.0f}",
             f"{row.bytes_per_second / 1e9:.1f}",
             f"{row.roofline_seconds / ours.seconds:.0%} of {bound}"
             if row.roofline_seconds
             else "-",
-            _number(_thread_gain(row)),
+            number(_thread_gain(row)),
             f"{ours.error:.1e}",
         ]
 
@@ -154,7 +152,7 @@ def _cost(entry: Entry) -> str:
     return f"{entry.cost.cpu_seconds:.1f}" + f" ({entry.cost.seconds:.1f})" * is_quiet
 
 
-def _notes(results: Results) -> Iterator[str]:
+def notes(results: Results) -> Iterator[str]:
     """Which of its settings each peer ran with, and why it failed where it did."""
     for peer in filter(PEERS.__contains__, compilers(results)):
         groups: dict[str, list[str]] = {}
@@ -168,19 +166,23 @@ def _notes(results: Results) -> Iterator[str]:
             yield f"- {title(peer)} {note} on {', '.join(names)}."
 
 
-def verdicts(results: Results) -> str:
-    rows = [[x.subject, _number(x.figure), f"{x.least:.2f}", x.verdict] for x in targets(results)]
+def verdicts(targets: Iterable[Target]) -> str:
+    rows = [[x.subject, number(x.figure), f"{x.least:.2f}", x.verdict] for x in targets]
     return table(["Target", "Figure", "At least", "Verdict"], rows)
 
 
-def markdown(results: Results) -> str:
+def machine(results: Results) -> str:
     versions = ", ".join(f"{package} {version}" for package, version in results.versions.items())
+    return f"{results.cpu}, {results.threads} thread(s); {versions}."
+
+
+def markdown(results: Results) -> str:
     names = compilers(results)
     parts = [
-        f"{results.cpu}, {results.threads} thread(s); {versions}.",
+        machine(results),
         "Speed-ups over eager:",
         _speeds(results),
-        "\n".join(_notes(results)),
+        "\n".join(notes(results)),
         "Tallow against the machine's roofline, and its largest difference from eager:",
         _rooflines(results),
         "CPU seconds to compile, and in brackets the wall time, if the machine was quiet:",
@@ -191,10 +193,14 @@ def markdown(results: Results) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def publish(options: str, tables: str, chart_name: str, drawing: str, page: Path = PAGE) -> None:
-    """Rewrites the part of the page whose comment names these options, and its chart."""
+def rewrite(options: str, tables: str, page: Path = PAGE) -> None:
+    """Replaces the part of the page whose comment names these options."""
     part = re.compile(
         f"(?<=<!-- scripts/bench {options} writes from here -->).*?(?=<!-- to here)", re.S
     )
     page.write_text(part.sub(lambda _: f"\n\n{tables}\n\n", page.read_text()))
+
+
+def publish(options: str, tables: str, chart_name: str, drawing: str, page: Path = PAGE) -> None:
+    rewrite(options, tables, page)
     page.with_name(chart_name).write_text(drawing)

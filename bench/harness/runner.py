@@ -35,6 +35,7 @@ class Plan:
     cold: Collection[str]  # the peers that compile again
     cache: Path
     compile_limit: float
+    forms: Collection[str]  # Tallow's own backends
 
 
 class Runner(contextlib.ExitStack):
@@ -142,25 +143,29 @@ class Runner(contextlib.ExitStack):
                 del workers[peer]
         return workers
 
+    def _start_ours(self, form: str, worker: Worker[BackendProcess]) -> Entry:
+        cost = worker.ask(BackendProcess.start, form, "", self._scratch)
+        error = self._reference.ask(ReferenceProcess.check, form)
+        worker.ask(BackendProcess.reset_peak)  # The peers may need the memory.
+        return Entry(cost=cost, error=error)
+
     def run(self) -> Result:
         """Raises WorkerError if Tallow fails. A peer's failure is part of the result."""
         plan = self._plan
         entries = self.prepare_peers()
         self._say("timing")
-        ours = self.enter_context(self._worker(BackendProcess, "tallow"))
-        cost = ours.ask(BackendProcess.start, "tallow", "", self._scratch)
-        error = self._reference.ask(ReferenceProcess.check, "tallow")
-        ours.ask(BackendProcess.reset_peak)  # The peers may need the memory.
+        ours = {form: self.enter_context(self._worker(BackendProcess, form)) for form in plan.forms}
+        own_entries = {form: self._start_ours(form, worker) for form, worker in ours.items()}
         workers: dict[str, Worker[Any]] = {
             "eager": self._reference,
             **self._start_peers(entries),
-            "tallow": ours,
+            **ours,
         }
-        entries = {"eager": Entry(), **entries, "tallow": Entry(cost=cost, error=error)}
+        entries = {"eager": Entry(), **entries, **own_entries}
 
         timers = {name: self._timer(worker) for name, worker in workers.items()}
         if plan.threads > 1:
-            timers["one thread"] = self._timer(ours, 1)
+            timers["one thread"] = self._timer(ours["tallow"], 1)
         meters = Meters(self._scratch, plan.threads)
         timers |= {"fma": meters.flops_per_second, "memory": meters.bytes_per_second}
         for worker in workers.values():

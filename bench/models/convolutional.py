@@ -231,6 +231,13 @@ def efficientnet() -> Workload:
     return with_statistics(FirstOutput(network), torch.randn(1, 3, 224, 224))
 
 
+@model((0, 2, 3), held_out=True)
+def regnet() -> Workload:
+    """RegNetY-4GF, whose convolutions have groups of 64 channels."""
+    network = hf.RegNetForImageClassification(hf.RegNetConfig(num_labels=1000))
+    return with_statistics(FirstOutput(network), torch.randn(1, 3, 224, 224))
+
+
 @model((0,), held_out=True)
 def deeplab() -> Workload:
     config = hf.MobileNetV2Config(output_stride=8, num_labels=21)

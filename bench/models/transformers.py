@@ -58,6 +58,12 @@ def deberta_padded() -> Workload:
     return padded(hf.DebertaV2Model(config), 4, 128)
 
 
+@model((0, 1), (0, 1), held_out=True)
+def t5_encoder_padded() -> Workload:
+    """T5-small's."""
+    return padded(hf.T5EncoderModel(hf.T5Config()), 8, 64)
+
+
 @model((0,))
 def mamba() -> Workload:
     config = hf.MambaConfig(vocab_size=32000, num_hidden_layers=2, use_cache=False)

@@ -1,4 +1,4 @@
-"""Tallow beside eager, Inductor, ONNX Runtime and IREE, and beside the machine's roofline."""
+"""Tallow beside eager and the other compilers, and beside the machine's roofline."""
 
 import argparse
 import os
@@ -19,7 +19,7 @@ NAMES = list(WORKLOADS)
 
 _ROOT = Path(__file__).resolve().parents[2]
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tallow-bench")
-_PACKAGES = "torch", "onnxruntime", "iree-base-compiler"
+_PACKAGES = "torch", "onnxruntime", "openvino", "iree-base-compiler"
 _ROUNDS = 15
 
 
@@ -32,7 +32,7 @@ def _peers(text: str) -> list[str]:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     shared = "The two quantized suites take all but --peers, --torch-compile and --resume."
-    add = parser.add_argument_group("the speed suite", shared).add_argument
+    add = parser.add_argument_group("the speed and models suites", shared).add_argument
     usual = ",".join(name for name, peer in PEERS.items() if not peer.is_optional)
     add(
         "--peers",
@@ -74,14 +74,16 @@ def _show(results: Results, options: argparse.Namespace) -> None:
     tables, drawing = report.markdown(results), chart.svg(results)
     path = options.results.with_suffix(".svg")
     path.write_text(drawing)
-    print(f"{tables}\n\n{report.verdicts(results)}\n\nThe chart is in {path}")
+    print(f"{tables}\n\n{report.verdicts(report.targets(results))}\n\nThe chart is in {path}")
     if options.publish:
         report.publish("--publish", tables, "speed.svg", drawing)
 
 
-def run(names: list[str], options: argparse.Namespace) -> int:
-    """Gives the exit status, which is 1 if Tallow failed on a workload."""
-    if {"onnxruntime", "iree"} & set(options.peers) and not options.report:
+def collect(
+    names: list[str], options: argparse.Namespace, order: list[str], forms: list[str]
+) -> tuple[Results, int]:
+    """Also gives the exit status, which is 1 if Tallow failed on a workload."""
+    if {"onnxruntime", "openvino", "iree"} & set(options.peers) and not options.report:
         install_extra("bench")  # If this fails, the peers are shown as not installed.
     try:
         results = _earlier_results(options)
@@ -90,7 +92,7 @@ def run(names: list[str], options: argparse.Namespace) -> int:
     cold = options.peers if options.cold else ["inductor"] * options.torch_compile
     peers = [peer for peer in PEERS if peer in options.peers + cold]
     rounds, cache = options.rounds or _ROUNDS, options.cache.resolve()
-    plan = Plan(options.threads, rounds, peers, cold, cache, options.compile_limit)
+    plan = Plan(options.threads, rounds, peers, cold, cache, options.compile_limit, forms)
     for number in (signal.SIGTERM, signal.SIGHUP):  # Or stopped workers would be left behind.
         signal.signal(number, signal.default_int_handler)
     status = 0
@@ -107,8 +109,13 @@ def run(names: list[str], options: argparse.Namespace) -> int:
             print(f"{name}: FAILED: {error}", flush=True)
             results.workloads.pop(name, None)
             status = 1
-        results.workloads = {x: results.workloads[x] for x in NAMES if x in results.workloads}
+        results.workloads = {x: results.workloads[x] for x in order if x in results.workloads}
         results.save(options.results)
+    return results, status
+
+
+def run(names: list[str], options: argparse.Namespace) -> int:
+    results, status = collect(names, options, NAMES, ["tallow"])
     if results.workloads and not options.compile_only:
         _show(results, options)
     return status

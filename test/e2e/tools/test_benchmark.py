@@ -17,6 +17,8 @@ from bench.harness.comparisons import Comparison, Comparisons
 from bench.harness.measure import interleave
 from bench.harness.results import Cost, Entry, Result, Results, Work
 from bench.harness.worker import Worker, WorkerError
+from bench.models import MODELS
+from bench.suites import models
 from bench.workloads import WORKLOADS
 
 
@@ -62,7 +64,7 @@ def results(**milliseconds):
 
 
 def test_targets_are_judged_on_the_workloads_that_they_name():
-    made = results(eager=3, inductor=1.9, onnxruntime=1.3, iree=None, tallow=1)
+    made = results(eager=3, inductor=1.9, onnxruntime=1.3, openvino=2, iree=None, tallow=1)
     made.workloads["vit_base"].entries["inductor"] = Entry(cost=Cost(1, 1), seconds=0.0009)
     made.workloads["minilm"].entries["onnxruntime"] = Entry("no kernel")
     verdicts = [(x.figure and round(x.figure, 6), x.verdict) for x in report.targets(made)]
@@ -72,12 +74,27 @@ def test_targets_are_judged_on_the_workloads_that_they_name():
     assert {x.verdict for x in list(report.targets(made))[:5]} == {"not measured"}
 
 
+def test_held_out_models_are_judged_apart():
+    row = results(eager=3, onnxruntime=2, openvino=1.5, tallow=1, dynamic=1.25).workloads["minilm"]
+    slow = results(eager=1, onnxruntime=2, openvino=None, tallow=2, dynamic=2).workloads["minilm"]
+    rows = {name: slow if model.is_held_out else row for name, model in MODELS.items()}
+    made = Results("a CPU", 2, {}, rows)
+    figures = [round(x.figure, 6) for x in models.targets(made)]
+    assert figures == [1.5, 1.5, 0.8, 0.8, 0.5, 0.5, 1, 1]
+    assert 3 * sum(model.is_held_out for model in MODELS.values()) >= len(MODELS) >= 20
+    assert "OpenVINO fails" in models.markdown(made)
+    del rows["unet"]
+    assert [x.figure is None for x in models.targets(made)] == [True] * 4 + [False] * 4
+
+
 def test_results_survive_their_file_and_show_failures(tmp_path):
     made, path = results(eager=3, iree=None, tallow=1), tmp_path / "results.json"
     made.save(path)
     assert Results.load(path) == made
     assert "IREE fails with ``no kernel`` on `matmul_1024`" in report.markdown(made)
-    assert "Verdict" in report.verdicts(made) and "Verdict" not in report.markdown(made)
+    assert "Verdict" in report.verdicts(report.targets(made)) and "Verdict" not in report.markdown(
+        made
+    )
     labels = [element.text for element in ElementTree.fromstring(chart.svg(made))]
     assert labels.count("3.00") == labels.count("IREE fails") == len(WORKLOADS)
     path.write_text("[]")
