@@ -64,7 +64,7 @@ file(GLOB nvidia_packages ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/
 # The compiler. MLIR's imported C API targets would pull in every static archive, so their files
 # are linked directly, against the shared MLIR and LLVM.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS lib/*.c lib/*.cpp)
-list(FILTER compiler_sources EXCLUDE REGEX "/Plugin.cpp$")
+list(FILTER compiler_sources EXCLUDE REGEX "/Plugin.cpp$|/lib/Tuning/[^/]*$")
 add_library(TallowObjects OBJECT ${compiler_sources})
 target_include_directories(TallowObjects PUBLIC lib)
 target_include_directories(TallowObjects SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
@@ -95,9 +95,10 @@ target_compile_definitions(TallowPlugin PRIVATE TALLOW_VERSION="${PROJECT_VERSIO
 target_link_libraries(TallowPlugin PRIVATE TallowObjects)
 export_only(TallowPlugin mlirGetDialectPluginInfo mlirGetPassPluginInfo)
 
-# The library behind include/tallow/compiler.h, which Python loads.
-add_library(Tallow SHARED)
-target_link_libraries(Tallow PRIVATE TallowObjects)
+# The library behind include/tallow/compiler.h, which Python loads. Its tuner runs what it compiles.
+file(GLOB tuning_sources CONFIGURE_DEPENDS lib/Tuning/*.c)
+add_library(Tallow SHARED ${tuning_sources})
+target_link_libraries(Tallow PRIVATE TallowObjects TallowRuntime)
 export_only(Tallow "tallow_*")
 
 # The tools that write and run saved modules, and the example of the runtime's C API.

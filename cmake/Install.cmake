@@ -20,6 +20,7 @@ endif()
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(${tools} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(Tallow PROPERTIES INSTALL_RPATH $ORIGIN)
 set_property(TARGET Tallow TallowPlugin tallow-opt APPEND PROPERTY INSTALL_RPATH ${LLVM_LIBRARY_DIR})
 
 install(TARGETS ${libraries} TallowPlugin ${tools} EXPORT TallowTargets

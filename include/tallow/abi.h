@@ -97,6 +97,9 @@ typedef struct TallowCall {
   void *(*allocate_result)(struct TallowCall *call, int64_t position, int64_t bytes);
 } TallowCall;
 
+// Counts a kernel's tasks from its argument buffer, and launches it.
+typedef const char *(*TallowLauncher)(TallowCall *call, const void *arguments);
+
 // An entry point: host code that the runtime calls, and that launches kernels.
 typedef struct {
   const char *(*run)(TallowCall *call, const TallowTensor *inputs, TallowTensor *results);

@@ -114,6 +114,8 @@ typedef struct {
   bool on_device;
   int device_index; // the module stays on the GPU of its first call
   void *stream;
+  // For a tuner, on a CPU: what to run in the place of each of the entry point's launches, or null.
+  const TallowLauncher *launchers;
 } TallowCallOptions;
 
 // Opening, loading and saving a GPU module need no GPU. Its first call chooses one and uploads the

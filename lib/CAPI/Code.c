@@ -29,7 +29,7 @@ static const struct {
     {"cuda:sm_90a", PIPELINES("nvvm", "{chip=sm_90a}")},
 };
 
-static bool is_planned(Builder *b, MlirOperation module) {
+bool is_planned(Builder *b, MlirOperation module) {
   Ops functions = functions_in(b, module);
   for (int i = 0; i < functions.count; i++)
     if (get_attr(functions.at[i], ATTR_ARENA_BYTES).ptr)
@@ -53,8 +53,7 @@ const char *tallow_target_pipeline(const char *target) {
 
 //===- One CPU --------------------------------------------------------------------------------===//
 
-// Configs in the IR hold for the target that they were written for, and for a build that runs here.
-static void tile_for(Builder *b, MlirOperation module, const char *cpu, const char *triple) {
+void tile_for(Builder *b, MlirOperation module, const char *cpu, const char *triple) {
   MlirAttribute target = string_attr(b, find_cpu(b, cpu, triple).target->name);
   Ops kernels = kernels_in(b, module);
   bool is_host = cpu && *cpu ? strcasecmp(cpu, "host") == 0 : !triple || !*triple;

@@ -44,6 +44,10 @@ bool with_memory(TallowProgram *program, void (*step)(void *data), void *data);
 // Does both, with a `step` on the parsed module.
 bool with_module(TallowProgram *program, void (*step)(Builder *b, void *data), void *data);
 
+bool is_planned(Builder *b, MlirOperation module); // whether it has kernels and a memory plan
+// Makes the CPU's pipeline choose tiles for this CPU. Configs in the IR hold for the target that
+// they were written for, and for a build that runs here.
+void tile_for(Builder *b, MlirOperation module, const char *cpu, const char *triple);
 // The part of `pipeline` that is left to run, if it is a target's and `module` has its kernels.
 const char *remaining_pipeline(Builder *b, MlirOperation module, const char *pipeline);
 // `module` is the program's, or a copy of it.

@@ -10,7 +10,8 @@ from torch.export import ExportedProgram
 
 from tallow._bindings import runtime
 from tallow._bindings.compiler import Cpus, Program, is_gpu, pipeline_for
-from tallow._compile import driver
+from tallow._bindings.tuning import Call, Tuning
+from tallow._compile import driver, tuning
 from tallow._compile.instance import Instance, ModelInstance
 from tallow._compile.retrace import watch_model
 from tallow.compiled import (
@@ -35,6 +36,7 @@ def compile(
     cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
     sparsify: bool = False,
+    tune: bool | float = False,
 ) -> CompiledModel:
     """Compiles a module, a function or an exported program for arguments like these.
 
@@ -50,6 +52,9 @@ def compile(
 
     With `sparsify`, a matmul's dense weight becomes a sparse one if it has so many zeros that this
     pays. Those zeros are then skipped, so they no longer turn an infinity or a NaN into a NaN.
+
+    With `tune`, other configs of the kernels are timed on the example, and faster ones are kept.
+    That takes up to a minute, or as many seconds as `tune` says, and changes no result.
     """
 
     def trace(model: Any, example: Example) -> Imported:
@@ -63,7 +68,8 @@ def compile(
         )
 
     example = _example(args, kwargs)
-    return CompiledModel(_compile_model(model, example, trace, target, Cpus(cpu, triple)), MAIN)
+    instance = _compile_model(model, example, trace, target, Cpus(cpu, triple), tune)
+    return CompiledModel(instance, MAIN)
 
 
 def compile_methods(
@@ -76,6 +82,7 @@ def compile_methods(
     cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
     sparsify: bool = False,
+    tune: bool | float = False,
 ) -> CompiledMethods:
     """Compiles several methods of a module, or of any other object, into one module.
 
@@ -95,7 +102,7 @@ def compile_methods(
         return import_methods(model, examples, shapes, sparsify=sparsify, for_gpu=is_gpu(target))
 
     examples = {name: _example(args, keywords.get(name)) for name, args in methods.items()}
-    return CompiledMethods(_compile_model(model, examples, trace, target, Cpus(cpu, triple)))
+    return CompiledMethods(_compile_model(model, examples, trace, target, Cpus(cpu, triple), tune))
 
 
 def _example(args: Any, kwargs: Any) -> Example:
@@ -114,11 +121,17 @@ def _by_method(option: str, given: Any, methods: Mapping[str, Any]) -> dict[str,
 
 
 def _compile_model(
-    model: Any, examples: Any, trace: Callable[[Any, Any], Imported], target: str, cpus: Cpus
+    model: Any,
+    examples: Any,
+    trace: Callable[[Any, Any], Imported],
+    target: str,
+    cpus: Cpus,
+    tune: object,
 ) -> Instance:
-    pipeline = pipeline_for(target)
+    pipeline, seconds = pipeline_for(target), tuning.budget(tune, target)
     imported = trace(model, examples)
-    module, builds = driver.load(imported.text.encode(), imported.weights, pipeline, cpus)
+    plan = tuning.for_examples(seconds, imported, model, examples)
+    module, builds = driver.load(imported.text.encode(), imported.weights, pipeline, cpus, plan)
     watch = watch_model(imported, model, examples, trace)
     return ModelInstance(module, imported.signatures, builds, watch)
 
@@ -131,15 +144,23 @@ def compile_mlir(
     target: str = "cpu",
     cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
+    tune: bool | float = False,
+    example: Sequence[torch.Tensor] = (),
 ) -> CompiledFunction:
     """Compiles torch or linalg IR, as text or bytecode.
 
     `function` is needed when several are public. `weights` gives, by name, the `dense_resource`s
-    whose bytes the IR leaves out. The other options are as for `compile`.
+    whose bytes the IR leaves out. `example` has the function's first inputs, for `tune`, which
+    makes up the rest if their shapes are static. The other options are as for `compile`.
     """
     pipeline = pipeline_for(target)
     data = source.encode() if isinstance(source, str) else source
-    instance = Instance.of_module(*driver.load(data, weights or {}, pipeline, Cpus(cpu, triple)))
+    if not isinstance(example, list | tuple) or not all(map(torch.is_tensor, example)):
+        raise ArgumentError("`example` must be a tuple of tensors")
+    seconds = tuning.budget(tune, target)
+    plan = Tuning(seconds, [Call.of(function, example)]) if seconds else None
+    loaded = driver.load(data, weights or {}, pipeline, Cpus(cpu, triple), plan)
+    instance = Instance.of_module(*loaded)
     return CompiledFunction(instance, choose_function(instance, function))
 
 

@@ -13,13 +13,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tallow._bindings import abi
 from tallow._bindings.compiler import DEFAULT_CPUS, Cpus, pipeline_for
-from tallow._compile import driver
+from tallow._compile import driver, tuning
 from tallow._serialize import saving
 from tallow._serialize.filling import fill
 from tallow._serialize.stored import Checkpoint, Scratch
 from tallow.api import load
 from tallow.errors import ArgumentError
-from tallow.importer import import_model
+from tallow.importer import Example, import_model
 
 
 @contextlib.contextmanager
@@ -66,6 +66,7 @@ def compile_checkpoint(
     target: str = "cpu",
     cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
+    tune: bool | float = False,
 ) -> Any:
     """Compiles a model on the meta device into `folder`, and gives `tallow.load(folder)`.
 
@@ -74,6 +75,7 @@ def compile_checkpoint(
     and buffers their values, except those that `keep` names, alone or by their modules.
     `progress` is called with the bytes of weights written so far, and the bytes in all.
     With `cpu` or `triple` the module need not run here, so the result is None.
+    `tune` is as for `compile`, and holds all the weights in memory while it runs.
     """
     if not isinstance(model, nn.Module):
         raise ArgumentError(f"`model` must be a module, not {type(model).__name__}")
@@ -85,7 +87,7 @@ def compile_checkpoint(
         raise ArgumentError(f"`kwargs` must be a dict, not {type(kwargs).__name__}")
     if progress is not None and not _takes_two_arguments(progress):
         raise ArgumentError("`progress` must be a function of the bytes written and those in all")
-    pipeline = pipeline_for(target)
+    pipeline, seconds = pipeline_for(target), tuning.budget(tune, target)
     cpus, path = Cpus(cpu, triple), abi.encode_path(folder, "folder")
     scratch = Scratch(Path(os.fsdecode(path)))
     stored = Checkpoint(checkpoint)
@@ -97,7 +99,8 @@ def compile_checkpoint(
         if progress is not None:
             progress(bytes_written, total)
 
-    with driver.native_code(imported.text.encode(), imported.weights, pipeline, cpus) as code:
+    plan = tuning.for_examples(seconds, imported, filled, Example(args, kwargs or {}))
+    with driver.native_code(imported.text.encode(), imported.weights, pipeline, cpus, plan) as code:
         contents = code.path, code.weights, saving.model_options(imported.signatures), code.builds
         saving.save_code(*contents, path, stored.handle, report)
     # The weights were read for their checksum a moment ago.

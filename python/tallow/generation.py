@@ -15,7 +15,8 @@ import torch
 
 from tallow._bindings import abi, lifetimes, runtime
 from tallow._bindings.compiler import Cpus, is_gpu, pipeline_for
-from tallow._compile import driver
+from tallow._bindings.tuning import Tuning
+from tallow._compile import driver, tuning
 from tallow._compile.retrace import watch_model
 from tallow._serialize import saving
 from tallow._serialize.filling import fill
@@ -38,6 +39,7 @@ def compile_generator(
     triple: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     source_shape: Sequence[int] | None = None,
+    tune: bool | float = False,
 ) -> Generator:
     """Compiles a Transformers model that can `generate`, for all prompts up to the limits.
 
@@ -45,8 +47,10 @@ def compile_generator(
     model on the meta device takes its weights from `checkpoint`, as for `compile_checkpoint`.
     Either may be the path of a .gguf file, whose tokenizer the generator then has.
     `source_shape` is that of one input to an encoder that takes images or other features, where
-    the model's config does not tell it. The other options are as for `compile`.
+    the model's config does not tell it. `tune` times a prompt and a step of decoding. The other
+    options are as for `compile`.
     """
+    seconds = tuning.budget(tune, target)
     is_file = is_gguf(model) and checkpoint is None
     if not is_file:
         _check_model(model)
@@ -61,6 +65,7 @@ def compile_generator(
             "cpu": cpu,
             "triple": triple,
             "source_shape": source_shape,
+            "tune": tune,
         }
         generator = compile_generator(loaded, max_length=max_length, max_batch=max_batch, **options)
         generator.tokenizer = tokenizer
@@ -69,7 +74,7 @@ def compile_generator(
         return generator
     if checkpoint is None and any(x.is_meta for x in model.parameters()):
         raise ArgumentError("the model is on the meta device, so it needs a `checkpoint`")
-    from tallow.importer.generation import Limits, import_generator
+    from tallow.importer.generation import Limits, import_generator, typical_calls
 
     limits, source = Limits(int(max_length), int(max_batch)), _example_source(model, source_shape)
     pipeline, cpus = pipeline_for(target), Cpus(cpu, triple)
@@ -82,9 +87,14 @@ def compile_generator(
         imported.interfaces["step"]["generator"] = description
         return saving.with_interfaces(imported.interfaces)
 
+    def program(imported: Any) -> tuple[Any, ...]:
+        calls = typical_calls(limits, source) if seconds else []
+        plan = Tuning(seconds, calls, interfaces(imported)["interfaces"]) if seconds else None
+        return imported.text.encode(), imported.weights, pipeline, cpus, plan
+
     if checkpoint is None:
         imported = trace(model)
-        module, builds = driver.load(imported.text.encode(), imported.weights, pipeline, cpus)
+        module, builds = driver.load(*program(imported))
         watch = watch_model(imported, model, None, trace)
         return Generator(module.share(**interfaces(imported)), builds, watch, model)
 
@@ -93,7 +103,7 @@ def compile_generator(
     with _folder_near(stored.folder) as folder:
         scratch = Scratch(Path(folder))
         imported = trace(fill(_with_real_buffers(model), stored, "", (), scratch))
-        with driver.native_code(imported.text.encode(), imported.weights, pipeline, cpus) as code:
+        with driver.native_code(*program(imported)) as code:
             contents = code.path, code.weights, interfaces(imported), code.builds
             path = abi.encode_path(folder, "folder")
             saving.save_code(*contents, path, stored.handle, lambda *_: scratch.release_pages())

@@ -77,6 +77,13 @@ static const char *run_observed_job(Workspace *workspace, Job job) {
 static const char *launch(TallowCall *call, TallowKernel kernel, const void *arguments,
                           int64_t tasks, int64_t cost, int64_t scratch_bytes) {
   Workspace *workspace = (Workspace *)call;
+  const TallowLauncher *launchers = workspace->options.launchers;
+  if (launchers && launchers[call->launch_position]) {
+    workspace->options.launchers = NULL; // the other launcher comes back here
+    const char *error = launchers[call->launch_position](call, arguments);
+    workspace->options.launchers = launchers;
+    return error;
+  }
   Job job = {kernel, arguments, tasks, cost, (char *)call, scratch_bytes};
   return workspace->options.observe ? run_observed_job(workspace, job) : run_job(workspace, job);
 }

@@ -1,6 +1,7 @@
 // tallow-compile: turns torch or linalg IR into a saved module.
 #include "tallow/compiler.h"
 #include "tallow/saving.h"
+#include "tallow/tuning.h"
 
 #include <errno.h>
 #include <ftw.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 static const char USAGE[] =
@@ -28,13 +30,19 @@ static const char USAGE[] =
     "                       as znver4; several, with commas, share one copy of the weights;\n"
     "                       by default the host and, on x86-64, both avx2 and avx512\n"
     "  --triple=TRIPLE      x86_64-linux-gnu or aarch64-linux-gnu; by default the CPU's\n"
+    "  --tune[=SECONDS]     time other configs of the kernels here, for a minute or so long, and\n"
+    "                       keep the faster ones for the first CPU; no result changes\n"
+    "  --example=PATH       inputs for --tune, stored as the weights are, and named as their\n"
+    "                       parameters or 0, 1 ...; others are made up, if their shapes are "
+    "static\n"
     "  --help               print this\n";
 
 enum { EXIT_USAGE = 2 };
 static const int64_t PROGRESS_STEP_BYTES = INT64_C(1) << 30;
 
 typedef struct {
-  const char *input, *output, *weights, *interfaces, *state, *target, *cpu, *triple;
+  const char *input, *output, *weights, *interfaces, *state, *target, *cpu, *triple, *example;
+  double tuning_seconds; // 0 for no tuning
 } Options;
 
 typedef struct {
@@ -49,6 +57,12 @@ static bool complain(const char *subject, const char *message) {
   return false;
 }
 
+static bool read_budget(const char *text, double *seconds) {
+  char *end = "";
+  *seconds = text ? strtod(text, &end) : TALLOW_DEFAULT_TUNING_SECONDS;
+  return (!*end && *seconds > 0) || complain("", "--tune takes a positive number of seconds");
+}
+
 static bool read_options(int argc, char **argv, Options *options) {
   static const struct option known[] = {{"output", required_argument, NULL, 'o'},
                                         {"weights", required_argument, NULL, 'w'},
@@ -57,19 +71,22 @@ static bool read_options(int argc, char **argv, Options *options) {
                                         {"target", required_argument, NULL, 't'},
                                         {"cpu", required_argument, NULL, 'c'},
                                         {"triple", required_argument, NULL, 'r'},
+                                        {"tune", optional_argument, NULL, 'u'},
+                                        {"example", required_argument, NULL, 'e'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
   const char **fields[UCHAR_MAX + 1] = {['o'] = &options->output,     ['w'] = &options->weights,
                                         ['i'] = &options->interfaces, ['s'] = &options->state,
                                         ['t'] = &options->target,     ['c'] = &options->cpu,
-                                        ['r'] = &options->triple};
+                                        ['r'] = &options->triple,     ['e'] = &options->example};
   *options = (Options){.target = "cpu"};
   for (int option = 0; (option = getopt_long(argc, argv, "o:h", known, NULL)) != -1;) {
     if (option == 'h')
       exit(fputs(USAGE, stdout) < 0);
-    if (!fields[option])
+    if (option == 'u' ? !read_budget(optarg, &options->tuning_seconds) : !fields[option])
       return false;
-    *fields[option] = optarg;
+    if (fields[option])
+      *fields[option] = optarg;
     if (!tallow_target_pipeline(options->target))
       return complain(optarg, " is not a supported target: it must be cpu, vulkan or cuda");
   }
@@ -77,6 +94,10 @@ static bool read_options(int argc, char **argv, Options *options) {
     return complain("", "one FILE and -o FOLDER are required");
   if (options->state && !options->interfaces)
     return complain("", "--state needs --interfaces");
+  if (options->example && !options->tuning_seconds)
+    return complain("", "--example needs --tune");
+  if (options->tuning_seconds && strcasecmp(options->target, "cpu") != 0)
+    return complain("", "--tune is only for the target cpu");
   options->input = argv[optind];
   return true;
 }
@@ -152,6 +173,44 @@ static void show_progress(void *user, int64_t written, int64_t bytes) {
                 1e-9 * (double)written, 1e-9 * (double)bytes);
 }
 
+// It is drawn only on a terminal, and only when it has grown.
+static void show_bar(void *user, int64_t spent, int64_t budget) {
+  static const char BAR[] = "########################################";
+  int *shown = user;
+  int width = (int)strlen(BAR);
+  int filled = budget ? (int)(width * spent / budget) : width;
+  if (filled != *shown && isatty(STDERR_FILENO))
+    (void)fprintf(stderr, "\rtallow-compile: tuning [%-*.*s] %.0f of %.0f s", width, filled, BAR,
+                  1e-3 * (double)spent, 1e-3 * (double)budget);
+  *shown = filled;
+}
+
+static bool tune(TallowProgram *program, const Options *options, const Weights *weights) {
+  TallowCheckpoint *stored = NULL;
+  if (!open_checkpoint(options->example, &stored))
+    return false;
+  TallowExample example = {0};
+  if (stored)
+    example.inputs = tallow_checkpoint_weights(stored, &example.input_count);
+  char first_cpu[128] = "";
+  if (options->cpu)
+    (void)sscanf(options->cpu, " %127[^, ]", first_cpu);
+  int shown = -1;
+  TallowTuningOptions how = {
+      options->tuning_seconds, weights->at,     weights->count,       &example, 1,
+      .cpu = first_cpu,        options->triple, .progress = show_bar, &shown};
+  TallowTuningReport report;
+  bool tuned = tallow_program_tune(program, &how, &report);
+  tallow_checkpoint_free(stored);
+  if (shown >= 0 && isatty(STDERR_FILENO))
+    (void)fputc('\n', stderr);
+  if (check(program, tuned))
+    (void)fprintf(stderr,
+                  "tallow-compile: tried %lld configs and changed %lld, for %.2f times the speed\n",
+                  (long long)report.tried, (long long)report.changed, report.speedup);
+  return tuned;
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
   (void)status;
   (void)kind;
@@ -201,6 +260,7 @@ int main(int argc, char **argv) {
     saving.state = tallow_checkpoint_weights(state, &saving.state_count);
   TallowProgram *program = tallow_program_create();
   bool succeeded = program ? parse(program, &options, &weights) &&
+                                 (!options.tuning_seconds || tune(program, &options, &weights)) &&
                                  compile_and_save(program, &options, &weights, saving)
                            : complain("", "out of memory");
   free(weights.at);

@@ -34,7 +34,7 @@ MatmulShape matmul_shape(Builder *b, MlirOperation op) {
   return s;
 }
 
-static void configure(Configurer *c, ConfigRule *const *rules) {
+void configure_kernel(Configurer *c, ConfigRule *const *rules) {
   Builder *b = c->b;
   b->loc = mlirOperationGetLocation(c->kernel);
   c->ops = ops_in(b, body_of(c->kernel));
@@ -65,7 +65,7 @@ void configure_kernels(Configurer target, MlirOperation module, ConfigRule *cons
   for (int i = 0; i < kernels.count; i++) {
     Configurer c = target;
     c.kernel = kernels.at[i];
-    configure(&c, rules);
+    configure_kernel(&c, rules);
   }
 }
 

@@ -26,7 +26,10 @@ void expect(const Configurer *c, bool holds, const char *pattern, ...)
 
 // Chooses and checks the keys of one kind of kernel. A target has a table of them, by kind.
 typedef void ConfigRule(Configurer *c);
+void configure_kernel(Configurer *c, ConfigRule *const *rules);
 void configure_kernels(Configurer target, MlirOperation module, ConfigRule *const *rules);
+
+void configure_cpu_kernel(Builder *b, MlirOperation kernel, const CpuTarget *cpu);
 
 // A contraction's static sizes, each of which may be DYNAMIC.
 typedef struct {

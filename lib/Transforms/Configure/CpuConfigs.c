@@ -287,12 +287,17 @@ static void configure_loop_nest(Configurer *c) {
          "'transpose_block' must be a multiple of the vector's %d lanes", lanes);
 }
 
+static ConfigRule *const rules[KERNEL_KINDS] = {
+    [ELEMENTWISE_KERNEL] = configure_loop_nest,   [PACK_KERNEL] = configure_loop_nest,
+    [REDUCTION_KERNEL] = configure_loop_nest,     [ROWS_KERNEL] = configure_lanes,
+    [CONTRACTION_KERNEL] = configure_contraction, [WINOGRAD_KERNEL] = configure_winograd,
+    [SPARSE_KERNEL] = configure_sparse,           [ATTENTION_KERNEL] = configure_attention,
+};
+
+void configure_cpu_kernel(Builder *b, MlirOperation kernel, const CpuTarget *cpu) {
+  configure_kernel(&(Configurer){b, cpu, .kernel = kernel}, rules);
+}
+
 void configure_for_cpu(Builder *b, MlirOperation module, const CpuTarget *cpu) {
-  static ConfigRule *const rules[KERNEL_KINDS] = {
-      [ELEMENTWISE_KERNEL] = configure_loop_nest,   [PACK_KERNEL] = configure_loop_nest,
-      [REDUCTION_KERNEL] = configure_loop_nest,     [ROWS_KERNEL] = configure_lanes,
-      [CONTRACTION_KERNEL] = configure_contraction, [WINOGRAD_KERNEL] = configure_winograd,
-      [SPARSE_KERNEL] = configure_sparse,           [ATTENTION_KERNEL] = configure_attention,
-  };
   configure_kernels((Configurer){b, .cpu = cpu}, module, rules);
 }

@@ -5,8 +5,9 @@ Ctrl-C that came while C ran is raised on entry, ahead of it. So C resumes a gen
 already waiting within its `try`.
 """
 
+import contextlib
 import ctypes
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from ctypes import POINTER, c_bool, c_int64, c_void_p, py_object
 from typing import Any
 
@@ -66,6 +67,25 @@ class Relay(ctypes.Structure):
         """Gives the `user` of a callback that resumes the generator."""
         self.notify, self.host = _RESUME, generator
         return ctypes.addressof(self)
+
+
+@contextlib.contextmanager
+def relaying_progress(
+    runtime: ctypes.CDLL, progress: Callable[[int, int], object]
+) -> Iterator[dict[str, Any]]:
+    """The options `progress`, `user` and `stop`. They also give a Ctrl-C its chance."""
+    relay = Relay()
+
+    def report(_: None) -> None:
+        progress(relay.bytes_written, relay.bytes)
+        relay.stop = False
+
+    with Guarded(report) as generator:
+        yield {
+            "progress": ctypes.cast(runtime.tallow_relay_progress, c_void_p),
+            "user": relay.connect(generator),
+            "stop": ctypes.addressof(relay) + Relay.stop.offset,
+        }
 
 
 def visit(for_each: Callable[..., Any], kind: Any, convert: Callable[[Any], Any]) -> list[Any]:

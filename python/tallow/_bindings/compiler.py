@@ -24,6 +24,7 @@ _PROTOTYPES = {
     "tallow_program_parse": (c_bool, c_void_p, c_char_p, c_size_t),
     "tallow_program_use_libdevice": (c_bool, c_void_p, c_char_p),
     "tallow_program_run": (c_bool, c_void_p, c_char_p),
+    "tallow_program_tune_sized": (c_bool, c_void_p, c_void_p, c_void_p, c_size_t),
     "tallow_program_print": (c_char_p, c_void_p, c_bool),
     "tallow_program_print_without_weights": (c_char_p, c_void_p),
     "tallow_program_choose_cpu": (c_bool, c_void_p, c_char_p, c_char_p),
@@ -127,6 +128,9 @@ class Program:
 
     def run(self, pipeline: str) -> None:
         self._call("run", pipeline.encode())
+
+    def tune(self, options: ctypes.Structure, report: ctypes.Structure) -> None:
+        self._call("tune_sized", *map(ctypes.byref, (options, report)), ctypes.sizeof(options))
 
     def text(self, *, locations: bool) -> str:
         return str(self._call("print", locations), "utf-8")

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,78 +17,29 @@ from tallow._torch import is_recording_ops, pytree, view_base
 from tallow.errors import ArgumentError
 
 
-class ModelCaller:
-    """Takes and returns what the model does, and writes to what it writes to."""
+class Binder:
+    """Finds the leaves of a call, which `Signature` describes."""
 
-    def __init__(
-        self, function: runtime.Function, signature: Signature, watch: Watch | None = None
-    ) -> None:
-        self._function = function
+    def __init__(self, signature: Signature) -> None:
         self._signature = signature
-        self._watch = watch
-        self._inputs = [(leaf, spec.prepare) for leaf, spec in signature.inputs.items()]
-        self._tensors = {
-            leaf: spec for leaf, spec in signature.inputs.items() if isinstance(spec, TensorInput)
-        }
-        for spec in self._tensors.values():
-            spec.takes_cuda = function.takes_cuda
-        self._state = signature.state_leaves
-        self._arguments = {k: x.name for k, x in self._tensors.items() if k not in self._state}
-        self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
         self._flat = all(structure.is_leaf() for structure in signature.structures)
-        self._single = signature.output_structure.is_leaf()
-        structure = signature.output_structure
-        self._nest = (
-            functools.partial(_nest, structure) if _has_shape(structure) else structure.unflatten
-        )
-        is_simple = fast_path.suits(function, signature)
-        self._fast_path = fast_path.FastPath(function, signature) if is_simple else None
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Gives the arguments in their order, and the leaves."""
         signature = self._signature
-        if self._watch:
-            self._watch.check()
-        if signature.settings:
-            settings.check(signature.settings, is_saved=not self._watch)
-        is_transforming = is_recording_ops()
-        fast = self._fast_path
-        if fast and not kwargs and not is_transforming and (results := fast(args)):
-            return results[0] if self._single else signature.output_structure.unflatten(results)
         values: Sequence[Any] = args
         if kwargs or not len(args) == signature.positional == len(signature.names):
-            values = self._bind(args, kwargs)
+            values = self._in_order(args, kwargs)
         leaves = values if self._flat else self._flatten(values)
         if signature.state:
             leaves = [*leaves, *(state.get() for state in signature.state)]
         for leaf, matrix in signature.sparse.items():
             leaves = [*leaves, *matrix.split(leaves[leaf])]
+        return values, leaves
 
-        inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
-        for leaf, baked in signature.baked.items():
-            baked.check(leaves[leaf])
-        if signature.constraints:
-            signature.constraints.check(leaves)
-        if not signature.takes_conjugates:
-            self._check_resolved(leaves)
-        if is_transforming:
-            for leaf, name in self._arguments.items():
-                gradients.check_transforms(name, leaves[leaf])
-        if signature.writes:
-            self._check_unshared(leaves)
-        differentiable = self._differentiable(leaves)
-
-        results = self._function(inputs)
-
-        if differentiable:
-            results = gradients.refuse_backward(results, differentiable)
-        if signature.writes:
-            self._write(leaves, results)
-        outputs = [_value(output, leaves, results) for output in signature.outputs]
-        if signature.assignments:
-            self._assign(values, leaves, results)
-        return outputs[0] if self._single else self._nest(outputs)
-
-    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         names, positional = self._signature.names, self._signature.positional
         rest = names[len(args) :]
         if len(args) > positional or set(kwargs) != set(rest):
@@ -118,6 +69,70 @@ class ModelCaller:
             if signature.ordered_keywords is not None:
                 _check_order(name, structure, value)
         return leaves
+
+
+class ModelCaller:
+    """Takes and returns what the model does, and writes to what it writes to."""
+
+    def __init__(
+        self, function: runtime.Function, signature: Signature, watch: Watch | None = None
+    ) -> None:
+        self._function = function
+        self._signature = signature
+        self._watch = watch
+        self._inputs = [(leaf, spec.prepare) for leaf, spec in signature.inputs.items()]
+        self._tensors = {
+            leaf: spec for leaf, spec in signature.inputs.items() if isinstance(spec, TensorInput)
+        }
+        for spec in self._tensors.values():
+            spec.takes_cuda = function.takes_cuda
+        self._state = signature.state_leaves
+        self._arguments = {k: x.name for k, x in self._tensors.items() if k not in self._state}
+        self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
+        self._binder = Binder(signature)
+        self._single = signature.output_structure.is_leaf()
+        structure = signature.output_structure
+        self._nest = (
+            functools.partial(_nest, structure) if _has_shape(structure) else structure.unflatten
+        )
+        is_simple = fast_path.suits(function, signature)
+        self._fast_path = fast_path.FastPath(function, signature) if is_simple else None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        signature = self._signature
+        if self._watch:
+            self._watch.check()
+        if signature.settings:
+            settings.check(signature.settings, is_saved=not self._watch)
+        is_transforming = is_recording_ops()
+        fast = self._fast_path
+        if fast and not kwargs and not is_transforming and (results := fast(args)):
+            return results[0] if self._single else signature.output_structure.unflatten(results)
+        values, leaves = self._binder.bind(args, kwargs)
+        inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
+        for leaf, baked in signature.baked.items():
+            baked.check(leaves[leaf])
+        if signature.constraints:
+            signature.constraints.check(leaves)
+        if not signature.takes_conjugates:
+            self._check_resolved(leaves)
+        if is_transforming:
+            for leaf, name in self._arguments.items():
+                gradients.check_transforms(name, leaves[leaf])
+        if signature.writes:
+            self._check_unshared(leaves)
+        differentiable = self._differentiable(leaves)
+
+        results = self._function(inputs)
+
+        if differentiable:
+            results = gradients.refuse_backward(results, differentiable)
+        if signature.writes:
+            self._write(leaves, results)
+        outputs = [_value(output, leaves, results) for output in signature.outputs]
+        if signature.assignments:
+            self._assign(values, leaves, results)
+        return outputs[0] if self._single else self._nest(outputs)
 
     def _differentiable(self, leaves: Sequence[Any]) -> dict[str, torch.Tensor]:
         """The arguments whose gradients a backward pass could ask for."""

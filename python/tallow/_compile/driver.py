@@ -12,7 +12,9 @@ import torch
 
 from tallow._bindings import abi, cuda, lifetimes, runtime
 from tallow._bindings.compiler import DEFAULT_CPUS, HOST, Cpu, Cpus, Program
+from tallow._bindings.tuning import Tuning
 from tallow._compile import cache
+from tallow._compile.tuning import tuned_source
 from tallow._serialize.saving import Builds
 from tallow.errors import CompileError
 
@@ -82,6 +84,7 @@ def native_code(
     weights: Mapping[str, torch.Tensor],
     pipeline: str = TO_CPU,
     cpus: Cpus = DEFAULT_CPUS,
+    tuning: Tuning | None = None,
 ) -> Iterator[Code]:
     """Compiles a module. Its file lasts as long as the context."""
     with reproducing(source, pipeline):
@@ -90,15 +93,17 @@ def native_code(
     # The host's part of a GPU module runs on any CPU of its architecture.
     saved = program.resolve(cpus) if pipeline == TO_CPU or cpus != DEFAULT_CPUS else [HOST]
     has_bytes = any(weight.tensor.data for weight in named.values())
-    builds = _builds(program.text_without_weights() if has_bytes else source, pipeline, saved)
+    kept = program.text_without_weights() if has_bytes else source
 
     dense = {key: abi.dense_weight(weights[key]) for key in named if key in weights}
     bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
     bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
+    if tuning:
+        kept = source = tuned_source(source, program, bound, saved[0], tuning)
     with lifetimes.temporary_folder() as folder:
         path = folder / "module.so"
-        _write_code(path, source, pipeline, saved[0], HOST, program)
-        yield Code(path, bound, builds)
+        _write_code(path, source, pipeline, saved[0], HOST, None if tuning else program)
+        yield Code(path, bound, _builds(kept, pipeline, saved))
 
 
 def load(
@@ -106,7 +111,8 @@ def load(
     weights: Mapping[str, torch.Tensor],
     pipeline: str = TO_CPU,
     cpus: Cpus = DEFAULT_CPUS,
+    tuning: Tuning | None = None,
 ) -> tuple[runtime.Module, Builds]:
     """Compiles a module, and prepares its constants."""
-    with native_code(source, weights, pipeline, cpus) as code:
+    with native_code(source, weights, pipeline, cpus, tuning) as code:
         return runtime.Module.from_code(code.path, code.weights), code.builds

@@ -89,21 +89,11 @@ def save_code(
 ) -> None:
     """Saves code that has not been loaded, without ever holding all of its constants."""
     code = os.fsencode(path), (abi.Weight * len(weights))(*weights), len(weights)
-    library, relay = runtime.library(), callbacks.Relay()
-
-    # This is also where a Ctrl-C gets its chance to end a long save.
-    def report(_: None) -> None:
-        progress(relay.bytes_written, relay.bytes)
-        relay.stop = False
-
-    with callbacks.Guarded(report) as generator:
-        reporting = {
-            "progress": ctypes.cast(library.tallow_relay_progress, c_void_p),
-            "user": relay.connect(generator),
-            "stop": ctypes.addressof(relay) + callbacks.Relay.stop.offset,
-        }
-        with _options(builds, checkpoint=checkpoint, **contents, **reporting) as options:
-            status = library.tallow_save_code_sized(*code, folder, *options)
+    with (
+        callbacks.relaying_progress(runtime.library(), progress) as reporting,
+        _options(builds, checkpoint=checkpoint, **contents, **reporting) as options,
+    ):
+        status = runtime.library().tallow_save_code_sized(*code, folder, *options)
     runtime.check(status)
 
 

@@ -13,6 +13,7 @@ from torch.fx import Graph
 from transformers.integrations import sdpa_attention
 
 from tallow._bindings.lifetimes import collecting_afterwards
+from tallow._bindings.tuning import Call
 from tallow.errors import CompileError
 from tallow.importer import Imported, importing
 from tallow.importer.analysis.sizes import argument_nodes, dims_of, shape_env_of, size_expr
@@ -30,6 +31,7 @@ from tallow.importer.passes.pack_codes import pack_weights
 
 # The example's sizes, which differ so that the tracer takes no two for one.
 _BATCH, _TOKENS, _PAST, _SOURCE = 2, 3, 7, 5
+_TYPICAL_PROMPT = 128
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,30 @@ def _example(limits: Limits, source: torch.Tensor | None) -> tuple[tuple[Any, ..
         pairs.append((integers(), rows))
     arguments, shapes = zip(*pairs, strict=True)
     return arguments, shapes
+
+
+def typical_calls(limits: Limits, source: torch.Tensor | None) -> list[Call]:
+    """For a tuner: an encoding, a prompt, and a step of decoding for one sequence and for all."""
+    prompt = min(_TYPICAL_PROMPT, limits.max_length - 1)
+    if source is not None and not source.is_floating_point():
+        source = torch.empty(1, max(prompt, 1), dtype=source.dtype, device="meta")
+
+    def call(function: str, batch: int, past: int, length: int) -> Call:
+        def filled(value: float, *sizes: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+            return torch.full(sizes, value, dtype=dtype, device="cpu")
+
+        inputs = [filled(0, batch, length), filled(0, past, dtype=torch.bool)]
+        inputs += [filled(past + length, batch), torch.arange(batch, device="cpu")]
+        if source is not None:
+            sizes = batch, *source.shape[1:]
+            inputs.append(filled(0, *sizes, *[0] * (function == "step"), dtype=source.dtype))
+            if not source.is_floating_point():
+                inputs += [filled(1, *sizes, dtype=torch.bool), filled(sizes[1], batch)]
+        return Call.of(function, inputs)
+
+    calls = [] if source is None else [call("encode", 1, 0, 1)]
+    calls += [call("step", 1, 0, prompt)] if prompt > 1 and source is None else []
+    return calls + [call("step", batch, prompt, 1) for batch in sorted({1, limits.max_batch})]
 
 
 def _cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:

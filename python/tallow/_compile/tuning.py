@@ -1,0 +1,74 @@
+"""Checks the option `tune`, and gives a program's tuned kernels: from the cache, or else anew."""
+
+import logging
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch.export import ExportedProgram
+from tqdm.auto import tqdm
+
+from tallow._bindings import abi, lifetimes, runtime
+from tallow._bindings.compiler import Cpu, Program, is_gpu
+from tallow._bindings.tuning import DEFAULT_SECONDS, Call, Tuning, tune
+from tallow._call.callers import Binder
+from tallow._compile import cache
+from tallow.errors import ArgumentError
+from tallow.importer import MAIN, Example, Imported
+
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s{postfix}"
+
+_log = logging.getLogger("tallow.tuning")
+
+
+def budget(option: object, target: str) -> float:
+    """The seconds that `tune` allows, which are 0 for no tuning."""
+    if not isinstance(option, numbers.Real) or not 0 <= float(option) < math.inf:
+        raise ArgumentError(f"`tune` must be True, False or a number of seconds, not {option!r}")
+    if option and is_gpu(target):
+        raise ArgumentError(f"`tune` is only for the target 'cpu', and not for {target!r}")
+    return DEFAULT_SECONDS if option is True else float(option)
+
+
+def for_examples(
+    seconds: float, imported: Imported, model: Any, examples: Example | Mapping[str, Example]
+) -> Tuning | None:
+    """For the example that a model was imported with, or those of its methods."""
+    if not seconds:
+        return None
+    if isinstance(model, ExportedProgram) and examples == ((), {}):
+        if model.example_inputs is None:
+            raise ArgumentError("`tune` needs example arguments, and the ExportedProgram has none")
+        examples = Example(*model.example_inputs)
+    calls = []
+    for name, example in ({MAIN: examples} if isinstance(examples, Example) else examples).items():
+        signature = imported.signatures[name]
+        _, leaves = Binder(signature).bind(*example)
+        calls.append(Call.of(name, (x.prepare(leaves[k]) for k, x in signature.inputs.items())))
+    return Tuning(seconds, calls)
+
+
+def tuned_source(
+    source: bytes, program: Program, weights: Sequence[abi.Weight], cpu: Cpu, tuning: Tuning
+) -> bytes:
+    """IR with configured kernels, which only names the weights. `program` is `source`, parsed."""
+
+    def generate(path: Path) -> None:
+        with tqdm(desc="Tuning", total=tuning.seconds, bar_format=_BAR) as bar:
+            report = tune(program, weights, cpu, tuning, lambda ms, _: bar.update(ms / 1e3 - bar.n))
+            outcome = (
+                f"tried {report.tried} configs and changed {report.changed}, "
+                f"for {report.speedup:.2f} times the speed"
+            )
+            bar.total = bar.n or bar.total  # The search may run out of configs first.
+            bar.set_postfix_str(outcome)
+        _log.info("%s; %d gave other outputs", outcome, report.differing)
+        path.write_bytes(program.text_without_weights())
+
+    sizes = [(x.function, {k: v.shape for k, v in x.inputs.items()}) for x in tuning.calls]
+    options = repr(("tuned", cpu, tuning.seconds, runtime.thread_count(), sizes))
+    with lifetimes.temporary_folder() as folder:
+        cache.write_code(path := folder / "kernels.mlir", source, options, generate)
+        return path.read_bytes()
