@@ -145,7 +145,8 @@ void begin_trials(Tuner *t) {
   for (int i = 0; i < BASELINE_CALLS && (!i || seconds_left(t) > 0); i++) {
     double start = clock_seconds();
     require(t, time_own_code(t));
-    t->sample_seconds = clock_seconds() - start;
+    double seconds = clock_seconds() - start;
+    t->sample_seconds = i && t->sample_seconds < seconds ? t->sample_seconds : seconds;
   }
   t->repeats =
       (int)clamp((int64_t)(MIN_SAMPLE_SECONDS / (t->sample_seconds + 1e-9)), 1, MAX_REPEATS);

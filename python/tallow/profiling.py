@@ -42,7 +42,9 @@ class Profile:
 
     def __repr__(self) -> str:
         total = max(self.seconds, sum(kernel.seconds for kernel in self.kernels))
-        rows = [("kernel", "ms", "share", "calls", "tasks", "output", "source")]
+        rows: list[tuple[str, ...]] = [
+            ("kernel", "ms", "share", "calls", "tasks", "output", "source")
+        ]
 
         def add(name: str, seconds: float, *rest: str) -> None:
             rows.append((name, f"{1e3 * seconds:.4f}", f"{seconds / total:.1%}", *rest))

@@ -23,13 +23,13 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s{postfix}"
 _log = logging.getLogger("tallow.tuning")
 
 
-def budget(option: object, target: str) -> float:
+def budget(option: Any, target: str) -> float:
     """The seconds that `tune` allows, which are 0 for no tuning."""
     if not isinstance(option, numbers.Real) or not 0 <= float(option) < math.inf:
         raise ArgumentError(f"`tune` must be True, False or a number of seconds, not {option!r}")
     if option and is_gpu(target):
         raise ArgumentError(f"`tune` is only for the target 'cpu', and not for {target!r}")
-    return DEFAULT_SECONDS if option is True else float(option)
+    return DEFAULT_SECONDS if isinstance(option, bool) and option else float(option)
 
 
 def for_examples(

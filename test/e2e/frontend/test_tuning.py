@@ -27,6 +27,7 @@ def outcomes(caplog, monkeypatch, tmp_path):
     monkeypatch.setenv("TALLOW_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("TALLOW_CACHE_MB", raising=False)
     caplog.set_level(logging.INFO, "tallow.tuning")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # On a busy machine, threads wait for each other.
     pattern = r"tried (\d+) configs and changed (\d+).*; (\d+) gave"
@@ -79,12 +80,12 @@ def matmul_tasks(compiled, inputs):
 def test_a_bad_config_is_replaced_in_the_saved_module(outcomes, tmp_path):
     text, inputs = bad_kernels()
     plain = tallow.compile_mlir(text)
-    tallow.compile_mlir(text, tune=2, example=inputs[:1]).save(tmp_path / "python")
+    tallow.compile_mlir(text, tune=3, example=inputs[:1]).save(tmp_path / "python")
     assert outcomes()[0][1] >= 1
 
     safetensors.torch.save_file({"1": inputs[1]}, example := tmp_path / "example.safetensors")
     command = [abi.BUILD / "bin" / "tallow-compile", "-", "-o", tmp_path / "tool", "--cpu=host"]
-    command += ["--tune=2", f"--example={example}"]
+    command += ["--tune=3", f"--example={example}"]
     ran = subprocess.run(command, input=text, text=True, capture_output=True, check=True)
     assert "times the speed" in ran.stderr
     for name in "python", "tool":
@@ -96,7 +97,7 @@ def test_a_bad_config_is_replaced_in_the_saved_module(outcomes, tmp_path):
 def test_a_generator_is_tuned(outcomes):
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
     model = hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=99, num_hidden_layers=1, **sizes)).eval()
-    generator = tallow.compile_generator(model, max_length=16, max_batch=2, tune=1)
+    generator = tallow.compile_generator(model, max_length=16, max_batch=2, tune=2)
     [(tried, _, differing)] = outcomes()
     assert tried and not differing
     prompt, options = torch.tensor([[5, 6, 7]]), {"max_new_tokens": 5, "do_sample": False}
