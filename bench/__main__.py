@@ -21,6 +21,7 @@ from bench.suites import (
     quantized_generation,
     sparse,
     speed,
+    torch_compile,
     training,
     vulkan,
 )
@@ -34,6 +35,7 @@ SUITES = {
     "quantized": quantized,
     "quantized-generation": quantized_generation,
     "pretrained": pretrained,
+    "torch-compile": torch_compile,
     "training": training,
     "memory": memory,
     "layers": layers,

@@ -39,6 +39,7 @@ from torch._export.utils import _get_decomp_for_cia as composite_kernel
 from torch._export.utils import _is_preservable_cia_op as is_preservable_composite
 from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd import runtime_wrappers
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SubclassGetAttrAOTInput
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -93,6 +94,7 @@ coo_indices = operator.methodcaller("_indices")  # These two take an uncoalesced
 coo_values = operator.methodcaller("_values")
 # It costs a quarter of `torch.empty`, which reads keywords and goes through the dispatcher.
 empty_strided_cpu = _C._dynamo.guards._empty_strided_cpu
+storage_use_count, lazy_clone = _C._storage_Use_Count, torch._lazy_clone
 dict_version = _C._dynamo.guards.dict_version
 
 MODULE_MEMBERS = "_parameters", "_buffers", "_modules"
@@ -121,6 +123,11 @@ class UncastModule(torch.nn.Module):
 
         self.dtype = fn(torch.empty(0, dtype=self.dtype, device="cpu")).dtype
         return super()._apply(move, recurse)
+
+
+def is_static_input(value: Any) -> bool:
+    """Whether TorchDynamo has found it to be a parameter, a buffer or a module's attribute."""
+    return bool(getattr(value, "_dynamo_static_input_type", None))
 
 
 # Operators and the dispatcher.

@@ -24,6 +24,8 @@ class CudaTensor(torch.Tensor):
     def data_ptr(self):
         return self.address
 
+    const_data_ptr = data_ptr
+
     def to(self, device):
         return self if device == GPU else self.cpu()
 

@@ -1,9 +1,10 @@
 """Opens the C libraries, and mirrors the types of include/tallow/abi.h."""
 
 import ctypes
+import operator
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import POINTER, c_char_p, c_int64, c_void_p
 from typing import Any
 
@@ -105,6 +106,10 @@ class Library(ctypes.Structure):
     )
 
 
+# For reading a tensor. `data_ptr()` would count as a write to it.
+address_of: Callable[[torch.Tensor], int] = operator.methodcaller("const_data_ptr")
+
+
 def open_library(name: str, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes.CDLL:
     """Loads one of Tallow's libraries. A prototype is the result type, then the argument types."""
     try:
@@ -164,7 +169,7 @@ def describe_weight(name: str, tensor: torch.Tensor) -> Weight:
         raise CompileError(f"the weight '{name}' has an unsupported dtype or rank")
     sizes = (c_int64 * MAX_RANK)(*tensor.shape)
     code = DTYPE_CODES[tensor.dtype]
-    return Weight(encode_name(name), Tensor(tensor.data_ptr(), code, tensor.dim(), sizes))
+    return Weight(encode_name(name), Tensor(address_of(tensor), code, tensor.dim(), sizes))
 
 
 def describe_weights(tensors: Mapping[str, torch.Tensor]) -> Any:

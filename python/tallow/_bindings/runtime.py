@@ -331,7 +331,7 @@ class Function:
         if self._seeded:
             inputs = [*inputs, torch.empty((), dtype=torch.int64, device=_CPU).random_()]
         for word, tensor in zip(self._input_words, inputs, strict=True):
-            frame[word] = tensor.data_ptr()
+            frame[word] = abi.address_of(tensor)
         for i, offset, sizes in self._dynamic_inputs:
             sizes.pack_into(frame, offset, *inputs[i].shape)
 

@@ -32,6 +32,10 @@ class Spans:
         )
         self.hash_again()
 
+    def are_unchanged_between(self, start: int, stop: int) -> bool:
+        first = ctypes.byref(self._array, 8 * _WORDS * start)
+        return self._count.value >= 0 and bool(self.are_unchanged.func(first, stop - start))
+
     def hash_again(self) -> None:
         _function("tallow_hash_spans")(self._array, self._count)
 

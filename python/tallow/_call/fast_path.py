@@ -74,7 +74,7 @@ class FastPath:
             ):
                 self._idle.append(pair)
                 return None
-            frame[word] = x.data_ptr()
+            frame[word] = abi.address_of(x)
         results = []
         for word, shape, strides, dtype in self._results:
             results.append(result := empty_strided_cpu(shape, strides, dtype))

@@ -5,6 +5,15 @@ from typing import NamedTuple
 
 import torch
 
+from tallow._bindings import abi
+
+
+def storage_address(tensor: torch.Tensor) -> int:
+    """Asking the storage would count as a write to it."""
+    if not tensor.numel():
+        return 0
+    return abi.address_of(tensor) - int(tensor.storage_offset()) * tensor.element_size()
+
 
 class Geometry(NamedTuple):
     """All in bytes."""
@@ -18,7 +27,7 @@ class Geometry(NamedTuple):
     def of(cls, tensor: torch.Tensor) -> "Geometry":
         width = tensor.element_size()
         strides = tuple(step * width for step in tensor.stride())
-        return cls(tensor.data_ptr(), tuple(tensor.shape), strides, width)
+        return cls(abi.address_of(tensor), tuple(tensor.shape), strides, width)
 
     def span(self) -> range:
         """The addresses from the lowest byte to the highest."""

@@ -19,7 +19,7 @@ import torch
 from tallow._bindings import abi
 from tallow._bindings.spans import Spans
 from tallow._call import sparse
-from tallow._call.memory import Geometry
+from tallow._call.memory import Geometry, storage_address
 from tallow._call.places import Place
 from tallow._call.references import refer_to
 from tallow._torch import impl_address
@@ -29,15 +29,15 @@ _WHOLE_BYTES = 8 << 10  # how much of a larger model's smallest weights is
 _SAMPLES, _LINES_PER_SAMPLE, _LINE_BYTES = 6, 16, 64  # so each third of a fused weight has two
 # What follows an object's counts of references. For a tensor that is its storage, version counter,
 # shape, strides and dtype, and for a storage its address and its size.
-_TENSOR_FIELDS, _STORAGE_FIELDS, _COUNTER_FIELDS = range(16, 168), range(16, 56), range(16, 20)
+_TENSOR_FIELDS, STORAGE_FIELDS, _COUNTER_FIELDS = range(16, 168), range(16, 56), range(16, 20)
 
 
-def _fields(address: int, offsets: range) -> range:
+def fields_at(address: int, offsets: range) -> range:
     return range(address + offsets.start, address + offsets.stop)
 
 
 def _words(tensor: torch.Tensor) -> list[int]:
-    fields = _fields(impl_address(tensor), _TENSOR_FIELDS)
+    fields = header_of(tensor)
     return list((ctypes.c_int64 * (len(fields) // 8)).from_address(fields.start))
 
 
@@ -50,6 +50,18 @@ def _counter_word() -> int:
     return next(
         i for i, (x, y, z) in enumerate(zip(*map(_words, tensors), strict=True)) if x == y != z
     )
+
+
+def header_of(tensor: torch.Tensor) -> range:
+    """The addresses that hold its storage, its shape, its strides and its dtype."""
+    return fields_at(impl_address(tensor), _TENSOR_FIELDS)
+
+
+def counter_of(tensor: torch.Tensor) -> range:
+    """Those of its version counter. An inference tensor has none."""
+    if tensor.is_inference():
+        return range(0)
+    return fields_at(_words(tensor)[_counter_word()], _COUNTER_FIELDS)
 
 
 @functools.cache
@@ -89,7 +101,7 @@ def can_watch(value: Any) -> bool:
     return is_plain and (value.is_cpu or value.is_cuda) and (is_dense or is_matrix)
 
 
-def _samples(span: range, chance: random.Random) -> list[range]:
+def samples_of(span: range, chance: random.Random) -> list[range]:
     """One from each stretch, at a place that no row length lines up with."""
     lines = len(span) // _LINE_BYTES
     count = min(_SAMPLES, lines // _LINES_PER_SAMPLE)
@@ -109,14 +121,13 @@ class _Signs:
         parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: len(_span(x)))
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
         # In this order, each address is read only once it is known to be in use still.
-        spans = [_fields(address, _impl_field()) for address in sorted(map(id, tensors))]
-        spans += [_fields(impl_address(x), _TENSOR_FIELDS) for x in tensors]
+        spans = [fields_at(address, _impl_field()) for address in sorted(map(id, tensors))]
+        spans += map(header_of, tensors)
         storages = sorted(
             impl_address(x) for x in self._memory if isinstance(x, torch.UntypedStorage)
         )
-        spans += [_fields(address, _STORAGE_FIELDS) for address in storages]
-        counters = sorted(_words(x)[_counter_word()] for x in tensors if not x.is_inference())
-        spans += [_fields(address, _COUNTER_FIELDS) for address in counters]
+        spans += [fields_at(address, STORAGE_FIELDS) for address in storages]
+        spans += sorted(filter(None, map(counter_of, tensors)), key=lambda span: span.start)
         total = sum(len(_span(part)) for part in parts)
         budget = total if total <= _SMALL_MODEL_BYTES else _WHOLE_BYTES
         self._on_gpu, chance = [], random.Random(0)
@@ -126,7 +137,7 @@ class _Signs:
                 self._on_gpu.append(_gpu_samples(memory, span))
             else:
                 budget -= len(span)
-                spans += [span] if budget >= 0 else _samples(span, chance)
+                spans += [span] if budget >= 0 else samples_of(span, chance)
         self.spans = Spans(spans)
         self._expected_on_gpu = self._read_gpu() if self._on_gpu else None
 
@@ -173,7 +184,7 @@ class WeightWatch:
         self._by_storage: dict[int, list[Weight]] = {}
         for weight, _ in self._weights:
             if weight.is_in_program and _is_dense(tensor := weight.value()):
-                self._by_storage.setdefault(tensor.untyped_storage().data_ptr(), []).append(weight)
+                self._by_storage.setdefault(storage_address(tensor), []).append(weight)
         signs.append(_Signs([x.value for x in unique.values()]))
 
     def change(self) -> Weight | None:
@@ -192,7 +203,7 @@ class WeightWatch:
 
     def weight_under(self, tensor: torch.Tensor) -> str | None:
         """The name of a weight that shares memory with the tensor."""
-        for weight in self._by_storage.get(tensor.untyped_storage().data_ptr(), ()):
+        for weight in self._by_storage.get(storage_address(tensor), ()):
             value = weight.value()
             if value is not None and Geometry.of(value).overlaps(Geometry.of(tensor)):
                 return weight.name

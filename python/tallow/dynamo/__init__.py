@@ -4,21 +4,21 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from torch import Tensor
 from torch.fx import GraphModule
 
 from tallow import _torch
-from tallow._bindings import runtime
 from tallow._bindings.compiler import pipeline_for
-from tallow._call.callers import ModelCaller
 from tallow._compile import driver
 from tallow._torch import functorch_config
 from tallow.dynamo.aliases import guard_overlaps
+from tallow.dynamo.freezing import region_caller, weights_of
 from tallow.dynamo.functions import keep_custom_rules
 from tallow.dynamo.higher_order import differentiable_again
 from tallow.dynamo.partition import decompositions, partition
 from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.errors import ArgumentError, Error, ExportError
-from tallow.importer import MAIN, import_region
+from tallow.importer import import_region
 from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name
 from tallow.importer.passes.hoist_mutations import hoist_mutations
 from tallow.importer.tracing.autocast import is_autocasting
@@ -27,7 +27,7 @@ from tallow.importer.tracing.kernels import eager_semantics
 from tallow.importer.tracing.torchao import recording_twins
 from tallow.importer.tracing.view_mutations import make_splits_views
 
-_OPTIONS = {"target": "cpu"}
+_OPTIONS: dict[str, Any] = {"target": "cpu", "freeze": True}
 
 
 def tallow_backend(
@@ -43,7 +43,9 @@ def tallow_backend(
     chosen |= {name.lower(): value for name, value in (options or {}).items()}
     if unknown := sorted(chosen.keys() - _OPTIONS.keys()):
         raise ArgumentError(f"there are no options {unknown}: the options are {list(_OPTIONS)}")
-    compiler = _Compiler(pipeline_for(chosen["target"]))
+    if not isinstance(chosen["freeze"], bool):
+        raise ArgumentError(f"the option 'freeze' must be True or False, not {chosen['freeze']!r}")
+    compiler = _Compiler(pipeline_for(chosen["target"]), freezes=chosen["freeze"])
 
     keep_custom_rules(module)
     with _tracing():
@@ -62,39 +64,46 @@ def tallow_backend(
 class _Compiler:
     """Runs AOTAutograd, and notes what it finds in the graphs that it is given."""
 
-    def __init__(self, pipeline: str) -> None:
+    def __init__(self, pipeline: str, *, freezes: bool) -> None:
         self._pipeline = pipeline
+        self._freezes = freezes and pipeline == driver.TO_CPU  # A GPU reads weights as they are.
         self.draws = False  # random numbers
         self.has_backward = False
 
     def compile(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        assigns_data = _assigns_data(module)
+        # AOTAutograd keeps its compilers, and they must not keep the inputs.
+        known = list(inputs) if self._freezes and not assigns_data else []
         compiler = _torch.aot_autograd(
-            fw_compiler=self._compile_pass,
+            fw_compiler=lambda graph, _: self._compile_pass(graph, {}),
+            inference_compiler=lambda graph, _: self._compile_pass(graph, weights_of(graph, known)),
             partition_fn=self._partition,
             decompositions=decompositions(),
-            keep_inference_input_mutations=_assigns_data(module),
+            keep_inference_input_mutations=assigns_data,
         )
         # What a backward pass assumes of dynamic sizes is guarded only if it is compiled now.
         is_dynamic = any(isinstance(x, SYMBOLIC) for x in inputs)
-        with _tracing(), functorch_config.patch(force_non_lazy_backward_lowering=is_dynamic):
-            return compiler(module, inputs)
+        try:
+            with _tracing(), functorch_config.patch(force_non_lazy_backward_lowering=is_dynamic):
+                return compiler(module, inputs)
+        finally:
+            known.clear()
 
     def _partition(self, *args: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
         self.has_backward = True
         return partition(*args, **options)
 
-    def _compile_pass(self, module: GraphModule, _examples: Sequence[Any]) -> Any:
+    def _compile_pass(self, module: GraphModule, weights: Mapping[str, Tensor]) -> Any:
         self.draws |= any(map(is_random, module.graph.nodes))
         if (context := _torch.TracingContext.try_get()) and context.fw_metadata:
             # No region reuses a saved tensor's memory, so a backward pass may run twice.
             context.fw_metadata.bw_donated_idxs = []
-        with _torch.unset_fake_temporarily():
-            return _torch.make_boxed_func(compile_regions(module, self._compile_region).forward)
 
-    def _compile_region(self, region: GraphModule) -> Callable[..., Any]:
-        imported = import_region(region)
-        module, _ = driver.load(imported.text.encode(), imported.weights, self._pipeline)
-        return ModelCaller(runtime.Function(module, MAIN), imported.signature)
+        def compile_region(region: GraphModule) -> Callable[..., Any]:
+            return region_caller(import_region(region), weights, self._pipeline)
+
+        with _torch.unset_fake_temporarily():
+            return _torch.make_boxed_func(compile_regions(module, compile_region).forward)
 
 
 def _assigns_data(module: GraphModule) -> bool:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule
 
-from tallow._call.memory import Geometry
+from tallow._call.memory import Geometry, storage_address
 from tallow._torch import view_base
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import overlaps_itself, storage_id
@@ -74,10 +74,10 @@ def describe(x: Any) -> Hashable:
 def _overlapping(
     args: Sequence[Any], tensors: Sequence[int], written: Collection[int]
 ) -> list[Group]:
-    memories = ((args[i].untyped_storage(), i) for i in tensors)
+    memories = ((storage_address(args[i]), args[i].untyped_storage().nbytes(), i) for i in tensors)
     blocks: list[Group] = []
     reach = 0
-    for start, size, position in sorted((x.data_ptr(), x.nbytes(), i) for x, i in memories):
+    for start, size, position in sorted(x for x in memories if x[0]):
         if start >= reach:
             blocks.append([])
         blocks[-1].append(position)

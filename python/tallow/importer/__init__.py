@@ -27,7 +27,7 @@ from tallow.importer.passes.decompose import decompose
 from tallow.importer.passes.inspect_codes import inspect_codes
 from tallow.importer.passes.pack_codes import pack_weights
 from tallow.importer.passes.sparsify import sparsify_weights
-from tallow.importer.region import bind_region, prepare_region
+from tallow.importer.region import Region, bind_region, prepare_region
 from tallow.importer.tracing.export import tracing
 from tallow.importer.tracing.isolation import forgetting_real_tensors
 
@@ -117,12 +117,9 @@ def _import(
     return Imported(text, weights, signatures, reads)
 
 
-def import_region(module: GraphModule) -> Imported:
+def import_region(module: GraphModule) -> Region:
     """For a functional graph whose caller guards its sizes. It takes and gives flat values."""
     with importing():
         inputs = prepare_region(module)
         graph = decompose(module)
-        signature = bind_region(graph, inputs)
-        inspect_codes([graph])
-        text, weights = print_module({MAIN: graph})
-    return Imported(text, weights, {MAIN: signature})
+        return Region(graph, bind_region(graph, inputs))

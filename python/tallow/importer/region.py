@@ -1,8 +1,10 @@
-"""Binds the interface of a graph from `torch.compile`, whose weights are arguments."""
+"""Binds the interface of a graph from `torch.compile`, whose weights come as arguments."""
 
+import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -24,12 +26,67 @@ from tallow.importer.analysis.nodes import (
     tensors_in,
 )
 from tallow.importer.analysis.sizes import size_expr
+from tallow.importer.emit.printer import print_module
 from tallow.importer.interface import input_like, take_in_memory_order
 from tallow.importer.passes.as_strided import expose_storage
+from tallow.importer.passes.inspect_codes import inspect_codes
 from tallow.importer.tracing.sparse import support_sparse_in
 from tallow.importer.tracing.torchao import replace_twins
 
 Input = TensorInput | ScalarInput
+
+
+class Printed(NamedTuple):
+    text: str
+    constants: dict[str, torch.Tensor]  # the resources that are not among the weights
+    depends_on_values: bool  # If not, the text is the same for any values of the weights.
+
+
+@dataclasses.dataclass(frozen=True)
+class Region:
+    """A decomposed graph. Any of its tensors of static shape can be made weights."""
+
+    graph: Graph
+    signature: Signature
+
+    def signature_without(self, leaves: Collection[int]) -> Signature:
+        whole = self.signature
+        rest = [leaf for leaf in range(whole.positional) if leaf not in leaves]
+        return dataclasses.replace(
+            whole,
+            names=[whole.names[leaf] for leaf in rest],
+            positional=len(rest),
+            structures=whole.structures[: len(rest)],
+            inputs={i: whole.inputs[leaf] for i, leaf in enumerate(rest) if leaf in whole.inputs},
+        )
+
+    def print(self, function: str, weights: Mapping[str, torch.Tensor]) -> Printed:
+        """`weights` has the values of some inputs, as the function would take them, by name."""
+        graph = _copy(self.graph)
+        nodes = [x for x in placeholders(graph) if x.meta.get("input") in weights]
+        for node in nodes:
+            name = node.meta.pop("input")
+            node.meta |= {"weight": (name, weights[name]), "replaceable": True}
+        inspect_codes([graph])
+        text, resources = print_module({function: graph})
+        constants = {name: x for name, x in resources.items() if name not in weights}
+        # A constant may have been merged with an equal weight.
+        is_merged = not set(map(id, constants.values())).isdisjoint(map(id, weights.values()))
+        return Printed(text, constants, is_merged or any("inspected" in x.meta for x in nodes))
+
+
+def _copy(graph: Graph) -> Graph:
+    """With the graphs of its branches and loops."""
+
+    def copy_body(argument: Any) -> Any:
+        return _copy(argument) if isinstance(argument, Graph) else argument
+
+    copy, copies = Graph(), dict[Node, Node]()
+    for node in graph.nodes:
+        copies[node] = copy.node_copy(node, copies.__getitem__)
+        if any(isinstance(x, Graph) for x in node.args):
+            copies[node].args = tuple(map(copy_body, copies[node].args))
+    return copy
 
 
 def _check_devices(graph: Graph) -> None:

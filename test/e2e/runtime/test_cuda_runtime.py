@@ -208,7 +208,7 @@ def test_a_region_of_torch_compile_keeps_its_results_on_the_gpu():
         make_fx(function, tracing_mode="fake")(x)
         for function in (lambda x: (x * 2,), lambda x: (x * 2, torch.ones(2)))
     )
-    assert "torch.aten.mul" in import_region(stays).text
+    assert "torch.aten.mul" in import_region(stays).print("main", {}).text
     with pytest.raises(tallow.CompileError, match="must be on CUDA, as an input is"):
         import_region(leaves)
 

@@ -1,7 +1,8 @@
 """Prints functional FX graphs as the functions of a module in the torch dialect.
 
 A placeholder is an argument if it has `meta["input"]`, its name. A node with `meta["weight"]`, a
-name and a tensor, is a literal.
+name and a tensor, is a literal. With `meta["replaceable"]` it is a resource of that very name,
+whatever its size and its address, so that the code can be loaded with other values.
 """
 
 import functools
@@ -14,6 +15,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from tallow._bindings import abi
 from tallow._call import sparse
 from tallow._torch import OpOverload, pytree, schema_of
 from tallow.errors import CompileError
@@ -136,7 +138,8 @@ class _Printer:
 
     def _node(self, node: Node, values: dict[Node, Any]) -> Any:
         if "weight" in node.meta:
-            return self._literal(*node.meta["weight"])
+            name, tensor = node.meta["weight"]
+            return self._literal(name, tensor, "replaceable" in node.meta)
         if isinstance(example(node), int | float):
             return example(node)
         args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
@@ -152,10 +155,12 @@ class _Printer:
         result_types = list(map(syntax.type_of, leaves))
         return structure.unflatten(self._out.op(op_name(node.target), operands, result_types))
 
-    def _literal(self, name: str, tensor: torch.Tensor) -> Value:
+    def _literal(self, name: str, tensor: torch.Tensor, is_replaceable: bool = False) -> Value:
         if sparse.is_sparse(tensor):
             return self._sparse_literal(name, tensor)
-        if tensor.numel() <= 1 and (tensor.is_cpu or tensor.is_cuda):
+        if is_replaceable:
+            self.weights[name], elements = tensor, f"dense_resource<{syntax.quote(name)}>"
+        elif tensor.numel() <= 1 and (tensor.is_cpu or tensor.is_cuda):
             elements = syntax.dense_elements(tensor)
         else:
             elements = f"dense_resource<{syntax.quote(self._weight_name(name, tensor))}>"
@@ -173,7 +178,7 @@ class _Printer:
     def _weight_name(self, name: str, tensor: torch.Tensor) -> str:
         """Tied weights share a name, and all others have their own."""
         syntax.type_of(tensor)
-        place = tensor.data_ptr() or id(tensor)
+        place = abi.address_of(tensor) or id(tensor)
         key = place, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
         if key not in self._weight_names:
             while name in self.weights:
