@@ -1,5 +1,6 @@
-// The loops of fused attention. A task takes a block of MC queries through all three phases, and
-// the scores and the probabilities exist only for those rows, in scratch memory.
+// The loops of fused attention over a KV cache, or with any row reduction in the place of a
+// softmax. The rest is OnlineAttention.c's. A task takes a block of MC queries through all three
+// phases, and the scores and the probabilities exist only for those rows, in scratch memory.
 //
 // A few queries with many keys, as in decoding, would leave threads idle. Each phase is then a
 // launch of its own, in which SPLIT_K tasks share a block: its keys, then its rows, and then the
@@ -152,6 +153,10 @@ static void emit_phases(Attention *t) {
 }
 
 void emit_attention(KernelCode *k) {
+  if (k->config.nc && k->e->vector_lanes > 1) {
+    emit_online_attention(k);
+    return;
+  }
   Emitter *e = k->e;
   Algebra *a = e->a;
   MatmulView scores = view_as_matmul(e, contractions_in(e->b, k->ops).at[0]);

@@ -53,13 +53,14 @@ MlirValue lasting_memory(KernelCode *k, const Index *bytes);
 
 //===- The emitters, one for each kind of kernel ----------------------------------------------===//
 
-void emit_loop_nest(KernelCode *k);     // LoopNest.c
-void emit_rows(KernelCode *k);          // LoopNest.c
-void emit_matmul(KernelCode *k);        // Matmul.c
-void emit_winograd(KernelCode *k);      // Winograd.c
-void emit_spmm(KernelCode *k);          // Spmm.c
-void emit_attention(KernelCode *k);     // Attention.c
-void emit_parallel_loop(KernelCode *k); // Outlined.c
+void emit_loop_nest(KernelCode *k);        // LoopNest.c
+void emit_rows(KernelCode *k);             // LoopNest.c
+void emit_matmul(KernelCode *k);           // Matmul.c
+void emit_winograd(KernelCode *k);         // Winograd.c
+void emit_spmm(KernelCode *k);             // Spmm.c
+void emit_attention(KernelCode *k);        // Attention.c
+void emit_online_attention(KernelCode *k); // OnlineAttention.c
+void emit_parallel_loop(KernelCode *k);    // Outlined.c
 
 //===- What they share ------------------------------------------------------------------------===//
 

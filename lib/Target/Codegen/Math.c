@@ -35,7 +35,7 @@ static MlirValue moderate_exp(Builder *b, MlirValue x) {
 
 MlirValue expand_exp(Builder *b, MlirValue x) {
   // Some CPUs are slow to underflow, and a masked softmax would do so all the time.
-  MlirValue vanishes = holds(b, x, LT, -104);
+  MlirValue vanishes = holds(b, x, LT, VANISHING_EXPONENT);
   MlirValue zero = like(b, x, 0);
   x = s_select(b, vanishes, zero, where(b, x, GT, 89, 89, x));
   MlirValue power;
@@ -50,7 +50,7 @@ MlirValue expand_exp(Builder *b, MlirValue x) {
 }
 
 MlirValue expand_nonpositive_exp(Builder *b, MlirValue x) {
-  MlirValue vanishes = holds(b, x, LT, -104);
+  MlirValue vanishes = holds(b, x, LT, VANISHING_EXPONENT);
   MlirValue zero = like(b, x, 0);
   MlirValue power;
   MlirValue fraction = split_exp(b, s_select(b, vanishes, zero, x), 127 + 32, 0x1p-32, &power);

@@ -5,6 +5,7 @@
 
 #include "Support/Builder.h"
 
+enum { VANISHING_EXPONENT = -104 }; // below it, e^x is exactly zero
 MlirValue expand_exp(Builder *b, MlirValue x);
 MlirValue expand_nonpositive_exp(Builder *b,
                                  MlirValue x); // e^x in fewer steps, for an x that is not positive

@@ -1,4 +1,5 @@
 // The register tiles, cache blocks and task sizes of CPU kernels.
+#include "Analysis/Masking.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/Description/Dots.h"
 #include "Transforms/Configure/Configurer.h"
@@ -38,6 +39,10 @@ enum {
   MIN_QUERY_BLOCK = 16,
   QUERY_BLOCK = 24,
   MAX_QUERY_BLOCK = 36,
+  // With an online softmax, the weights of so many queries and keys stay in the cache.
+  ONLINE_QUERY_BLOCK = 48,
+  ONLINE_KEY_BLOCK = 256,
+  KEY_STEP = 16,   // a panel
   CACHE_SPLIT = 8, // the tasks that share a few queries of a KV cache
 
   MIN_SPARSE_MC = 64, // so one token's results fill a few cache lines
@@ -226,9 +231,34 @@ static int64_t query_block(int64_t queries) {
   return QUERY_BLOCK;
 }
 
+// Its rows are padded to whole tiles, and its keys come in steps, so neither size picks a tile.
+static void configure_online_attention(Configurer *c, MatmulShape scores, MatmulShape output) {
+  int64_t keys = known_or(scores.n, ONLINE_KEY_BLOCK);
+  int nc = CHOOSE(c, nc, clamp(round_up(keys, KEY_STEP), KEY_STEP, ONLINE_KEY_BLOCK));
+  expect(c, nc % KEY_STEP == 0, "'nc' must be a multiple of %d", KEY_STEP);
+  int64_t queries = scores.m;
+  scores.m = output.m = scores.n = output.k = DYNAMIC;
+  RegisterTile given = c->given.tile;
+  RegisterTile given_pv = c->given.pv_tile;
+  RegisterTile *tile = &c->config.tile;
+  RegisterTile *pv_tile = &c->config.pv_tile;
+  *tile = choose_tile(c, &c->given.tile, &scores, scores.c.k, K_BLOCK);
+  c->given.pv_tile.kc = given_pv.kc ? given_pv.kc : nc;
+  *pv_tile = choose_tile(c, &c->given.pv_tile, &output, output.c.k, nc);
+  tile->mr = given.mr ? given.mr : (int)even_share(queries, tile->mr);
+  pv_tile->mr = given_pv.mr ? given_pv.mr : (int)even_share(queries, pv_tile->mr);
+  int64_t tiles = even_share(tile_count(queries, tile->mr), ceil_div(ONLINE_QUERY_BLOCK, tile->mr));
+  CHOOSE(c, mc, tiles * tile->mr);
+  CHOOSE(c, prefetch, 0);
+}
+
 static void configure_attention(Configurer *c) {
   MatmulShape scores = matmul_shape(c->b, c->contractions.at[0]);
   MatmulShape output = matmul_shape(c->b, c->contractions.at[1]);
+  if (!c->given.split_k && match_plain_attention(c->b, c->ops).input.ptr) {
+    configure_online_attention(c, scores, output);
+    return;
+  }
   c->config.tile = choose_tile(c, &c->given.tile, &scores, scores.c.k, K_BLOCK);
   bool reads_cache = picked_from(c->b, definer(output.g.operands.at[1])).ptr;
   int parts = CHOOSE(c, split_k, reads_cache ? CACHE_SPLIT : 0);

@@ -27,7 +27,7 @@ func.func @gemv(%x: !torch.vtensor<[1,512],f32>) -> !torch.vtensor<[1,192],f32> 
 }
 
 !qkv = !torch.vtensor<[2,96,32],f32>
-// AVX2: tallow.config = {kc = 32, kind = "attention", mc = 32, mr = 6, nr = 16, pv_kc = 96, pv_mr = 6, pv_nr = 16}
+// AVX2: tallow.config = {kc = 32, kind = "attention", mc = 48, mr = 6, nc = 96, nr = 16, pv_kc = 96, pv_mr = 6, pv_nr = 16}
 func.func @attention(%q: !qkv, %k: !qkv, %v: !qkv) -> !qkv {
   %none = torch.constant.none
   %zero = torch.constant.float 0.0

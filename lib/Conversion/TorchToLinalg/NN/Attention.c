@@ -38,20 +38,29 @@ static Tensor read_scale(Builder *b, const Args *a, Size width) {
   return t_number(s_math(b, "rsqrt", s_size(b, width, DTYPE_F64)), DTYPE_F64);
 }
 
+// As in PyTorch it is added, so a hidden NaN stays one. In one op, the mask is stored as bytes.
+static Tensor add_boolean_mask(Builder *b, Tensor scores, Tensor mask) {
+  mask = access_broadcast(b, mask, scores.shape).tensor;
+  Loops loops = begin_map(b, scores.shape, scores.dtype, TENSORS(scores, mask));
+  MlirValue shown = s_number(b, type_of(loops.in[0]), 0);
+  MlirValue hidden = s_number(b, type_of(loops.in[0]), -INFINITY);
+  return end_map(b, &loops, s_add(b, loops.in[0], s_select(b, loops.in[1], shown, hidden)));
+}
+
 static Tensor apply_masks(Builder *b, const Args *a, Tensor scores, Tensor query) {
-  Tensor excluded = t_float(b, -INFINITY);
   Tensor mask = arg_optional(b, a, "attn_mask");
-  if (is_given(mask)) {
-    if (mask.dtype == DTYPE_BOOL)
-      mask = t_where(b, mask, t_float(b, 0), excluded);
-    else if (mask.dtype != DTYPE_F32)
+  if (is_given(mask) && mask.dtype == DTYPE_BOOL) {
+    scores = add_boolean_mask(b, scores, mask);
+  } else if (is_given(mask)) {
+    if (mask.dtype != DTYPE_F32)
       require_same_dtype(b, mask, query);
     scores = t_add(b, scores, access_broadcast(b, t_widen(b, mask), scores.shape).tensor);
   }
   if (!arg_flag(b, a, "is_causal"))
     return scores;
   const Size *matrix = &scores.shape.at[scores.shape.rank - 2];
-  return t_where(b, t_band(b, matrix[0], matrix[1], LE, fixed(0)), scores, excluded);
+  Tensor is_shown = t_band(b, matrix[0], matrix[1], LE, fixed(0));
+  return t_where(b, is_shown, scores, t_float(b, -INFINITY));
 }
 
 static Tensor masked_scores(Builder *b, const Args *a, Tensor query, Tensor key,
