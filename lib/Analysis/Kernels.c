@@ -44,8 +44,18 @@ Ops kernels_in(Builder *b, MlirOperation module) {
   return kernels;
 }
 
+MlirOperation kernel_update(MlirOperation kernel) {
+  MlirOperation end = mlirBlockGetTerminator(body_of(kernel));
+  MlirOperation op = operand_count(end) ? definer(operand(end, 0)) : (MlirOperation){0};
+  bool updates = op_is(op, "tensor.insert_slice") && get_attr(op, ATTR_IN_PLACE).ptr;
+  return updates ? op : (MlirOperation){0};
+}
+
 Values kernel_results(Builder *b, MlirOperation kernel) {
-  return operands_of(b, mlirBlockGetTerminator(body_of(kernel)));
+  Values results = operands_of(b, mlirBlockGetTerminator(body_of(kernel)));
+  if (kernel_update(kernel).ptr)
+    results.at[0] = operand(kernel_update(kernel), 0);
+  return results;
 }
 
 int stored_stage_count(Builder *b, MlirOperation kernel) {

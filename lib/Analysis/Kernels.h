@@ -11,8 +11,10 @@ enum { MAX_HEAD_SIZE = 256 }; // of fused attention, which reads all keys for ea
 KernelKind classify_kernel(Builder *b, MlirOperation kernel);
 
 Ops kernels_in(Builder *b, MlirOperation module);
-// Those of one op, and after them any stages of a row reduction that it stores.
+// Those of one op, and after them any stages of a row reduction that it stores. A kernel that
+// updates a tensor in place has the source of its `kernel_update` first.
 Values kernel_results(Builder *b, MlirOperation kernel);
+MlirOperation kernel_update(MlirOperation kernel); // its op with ATTR_IN_PLACE, or null
 int stored_stage_count(Builder *b, MlirOperation kernel);
 // The contractions that have a strategy, in order: one matmul or SpMM, or attention's two.
 Ops contractions_in(Builder *b, Ops ops);

@@ -5,22 +5,15 @@
 
 extern const PassInfo check_limits_pass, widen_half_arithmetic_pass, emulate_bf16_pass,
     lower_sparse_pass, normalize_tensors_pass, propagate_slices_pass, data_tiling_pass,
-    pack_operands_pass, form_kernels_pass, hoist_constants_pass, plan_memory_pass,
-    configure_kernels_pass;
+    pack_operands_pass, update_in_place_pass, form_kernels_pass, merge_kernels_pass,
+    hoist_constants_pass, plan_memory_pass, configure_kernels_pass;
 
-const PassInfo *const transform_passes[] = {&check_limits_pass,
-                                            &widen_half_arithmetic_pass,
-                                            &emulate_bf16_pass,
-                                            &lower_sparse_pass,
-                                            &normalize_tensors_pass,
-                                            &propagate_slices_pass,
-                                            &data_tiling_pass,
-                                            &pack_operands_pass,
-                                            &form_kernels_pass,
-                                            &hoist_constants_pass,
-                                            &plan_memory_pass,
-                                            &configure_kernels_pass,
-                                            NULL};
+const PassInfo *const transform_passes[] = {
+    &check_limits_pass, &widen_half_arithmetic_pass, &emulate_bf16_pass,
+    &lower_sparse_pass, &normalize_tensors_pass,     &propagate_slices_pass,
+    &data_tiling_pass,  &pack_operands_pass,         &update_in_place_pass,
+    &form_kernels_pass, &merge_kernels_pass,         &hoist_constants_pass,
+    &plan_memory_pass,  &configure_kernels_pass,     NULL};
 
 static const char *const normalize_steps[] = {
     "inline{default-pipeline=cse}",

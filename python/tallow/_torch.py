@@ -167,6 +167,11 @@ def is_recording_ops() -> bool:
     return bool(are_transforms_active() or forward_ad._current_level >= 0 or is_jit_tracing())
 
 
+def is_tracing_below_autograd() -> bool:
+    """Whether the ops within a composite op would be recorded, as by `make_fx`."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+
+
 def is_below_autograd() -> bool:
     return bool(_C._dispatch_tls_is_dispatch_key_excluded(_Key.AutogradFunctionality))
 

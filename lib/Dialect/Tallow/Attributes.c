@@ -132,6 +132,13 @@ static bool has_four_bytes(Builder *b, const AttributeUse *use, MlirType subject
   return has_integers(b, use->op, INTS(8, 8, 8, 8, 32));
 }
 
+static bool updates_tensor(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)b;
+  return op_is(use->op, "tensor.insert_slice") ||
+         (op_is(use->op, "func.call") && is_ranked(subject) && operand_count(use->op) &&
+          same_type(subject, type_of(operand(use->op, 0))));
+}
+
 static bool is_strategy(Builder *b, const AttributeUse *use, MlirType subject) {
   (void)b, (void)subject;
   return strategy_of(use->op) != NO_STRATEGY;
@@ -185,6 +192,9 @@ static const struct {
      .expected = "a unit on a linalg.generic from four inputs of i8 to i32"},
     {ATTR_DECODE, UNIT, .expected = "a unit"},
     {ATTR_SPARSE, INTEGERS, .op = "linalg.generic", .expected = "an array on a linalg.generic"},
+    {ATTR_IN_PLACE, UNIT, .check = updates_tensor,
+     .expected =
+         "a unit on a tensor.insert_slice, or on a call that takes and gives one tensor first"},
     {ATTR_KERNEL, UNIT, .op = "func.func", .expected = "a unit on a function"},
     {ATTR_CONFIG, .has_type = mlirAttributeIsADictionary, .op = "func.func", .check = is_config,
      .expected = "a dictionary on a kernel"},

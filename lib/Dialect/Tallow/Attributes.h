@@ -58,6 +58,10 @@ enum { MAX_PAIR = 128 };
 // multiple that the sparse rows are padded to>.
 #define ATTR_SPARSE "tallow.sparse"
 
+// On a tensor.insert_slice: it writes into its destination's memory. It ends the kernel that
+// computes its source, whose first argument is the destination. That kernel's calls have it too.
+#define ATTR_IN_PLACE "tallow.in_place"
+
 // On a kernel, which is a private function that holds a group of fused ops:
 #define ATTR_KERNEL "tallow.kernel"
 #define ATTR_CONFIG "tallow.config" // see Config.h

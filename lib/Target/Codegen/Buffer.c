@@ -66,7 +66,7 @@ Buffer *buffer_of(Emitter *e, MlirValue tensor) {
 }
 
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at) {
-  const Index *offset = ix_constant(e->a, 0);
+  const Index *offset = buffer->start ? buffer->start : ix_constant(e->a, 0);
   for (int dim = 0; dim < at.count; dim++)
     offset = ix_add(e->a, offset, ix_mul(e->a, at.at[dim], buffer->strides.at[dim]));
   return offset;

@@ -316,6 +316,23 @@ static Val of_insert_slice(Emitter *e, MlirOperation op, MlirValue tensor, Indic
   return element_where(e, inside, operand(op, 0), source, element_at(e, operand(op, 1), at));
 }
 
+Buffer *inserted_part(Emitter *e, MlirOperation op, const Buffer *destination) {
+  Indices sizes = mixed_indices(e, op, "static_sizes", 3);
+  Indices steps = mixed_indices(e, op, "static_strides", 4);
+  Buffer *part = NEW(e->b, Buffer, 1);
+  *part = (Buffer){destination->data, destination->element, destination->is_promoted};
+  part->start = offset_in(e, destination, mixed_indices(e, op, "static_offsets", 2));
+  Ints kept = kept_dims(e->b, op, operand(op, 0));
+  for (int i = 0; i < kept.count; i++) {
+    int64_t dim = kept.at[i];
+    PUSH(e->b, part->sizes, sizes.at[dim]);
+    PUSH(e->b, part->strides,
+         ix_static(sizes.at[dim]) == 1 ? ix_constant(e->a, 0)
+                                       : ix_mul(e->a, destination->strides.at[dim], steps.at[dim]));
+  }
+  return part;
+}
+
 static Val of_pack(Emitter *e, MlirOperation op, MlirValue tensor, Indices at) {
   Ints tiled = attr_ints(e->b, get_attr(op, "inner_dims_pos"));
   Indices tiles = tile_sizes(e, op);

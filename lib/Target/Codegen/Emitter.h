@@ -30,6 +30,7 @@ typedef struct Buffer {
   MlirType element; // of the tensor
   bool is_promoted; // see ATTR_PROMOTED
   Indices sizes, strides;
+  const Index *start; // the offset of its first element, if it is a slice; or else null
 } Buffer;
 
 // What the source's scalars stand for, in one region and those around it.
@@ -127,6 +128,8 @@ void emit_control_flow(Emitter *e, MlirOperation op);
 //===- Tensor ops (Element.c) -----------------------------------------------------------------===//
 
 Indices extents_of(Emitter *e, MlirValue tensor);
+// The part of its destination's buffer that a tensor.insert_slice writes.
+Buffer *inserted_part(Emitter *e, MlirOperation op, const Buffer *destination);
 const Index *loop_extent(Emitter *e, const Generic *g, int loop);
 MlirValue is_within(Emitter *e, const Index *x, const Index *size); // builds 0 <= x < size
 Val element_at(Emitter *e, MlirValue tensor, Indices at);

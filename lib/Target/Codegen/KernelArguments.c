@@ -1,5 +1,6 @@
 // Reads the storage attributes on a kernel's arguments and results.
 #include "Target/Codegen/KernelArguments.h"
+#include "Analysis/Kernels.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
 
@@ -80,5 +81,7 @@ Buffers bind_arguments(Emitter *e, MlirOperation kernel, ArgumentReader reader) 
   for (int i = 0; i < ops.count; i++)
     if (result_count(ops.at[i]) && !is_tensor(result(ops.at[i], 0)))
       emit_op(e, ops.at[i]);
+  if (kernel_update(kernel).ptr)
+    outputs.at[0] = inserted_part(e, kernel_update(kernel), outputs.at[0]);
   return outputs;
 }

@@ -1,6 +1,7 @@
 // The code between kernels: it launches them, computes sizes, runs control flow, and allocates.
 #include "Target/Host/Host.h"
 #include "Analysis/Dataflow.h"
+#include "Analysis/Kernels.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Target/Host/ArgumentBuffer.h"
 
@@ -103,6 +104,9 @@ static void emit_call(Host *h, MlirOperation op) {
   Ints positions = attr_ints(b, get_attr(op, ATTR_RESULT_POSITIONS));
   if (!kernel.ptr || offsets.count != result_count(op) || positions.count != result_count(op))
     fail(b, "this call has no plan: run tallow-plan-memory first");
+  bool updates = get_attr(op, ATTR_IN_PLACE).ptr;
+  if (updates != (kernel_update(kernel).ptr != NULL))
+    fail(b, "a call must have '" ATTR_IN_PLACE "' exactly if its kernel's result has");
   for (int i = 0; i < result_count(op); i++) {
     Ints where = attr_ints(b, get_signature_attr(kernel, "res_attrs", i, ATTR_SIZES));
     Indices dynamic = {0};
@@ -111,7 +115,9 @@ static void emit_call(Host *h, MlirOperation op) {
     Buffer *buffer =
         define_buffer(h, result(op, i), (MlirValue){0}, complete_sizes(e, result(op, i), dynamic));
     buffer->is_promoted = get_signature_attr(kernel, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
-    if (offsets.at[i] >= 0)
+    if (i == 0 && updates)
+      buffer->data = buffer_of(e, operand(op, 0))->data;
+    else if (offsets.at[i] >= 0)
       buffer->data = offset_pointer(b, h->arena, s_i64(b, offsets.at[i]));
     else if (positions.at[i] >= 0)
       allocate_result(h, buffer, (int)positions.at[i]);
@@ -136,10 +142,20 @@ static void emit_call(Host *h, MlirOperation op) {
                 call_function(b, launcher, pointer_type(b), VALUES(h->call, h->argument_buffer)));
 }
 
+// What ends up as a result, after updates in place, starts in that result's memory.
+static void allocate_for(Host *h, MlirOperation op, Buffer *buffer) {
+  const int *position = map_get(&h->returned_copies, op.ptr);
+  if (position)
+    allocate_result(h, buffer, *position);
+  else
+    allocate_buffer(h, buffer);
+}
+
 static void emit_empty(Host *h, MlirOperation op) {
   Indices dynamic = indices_of(&h->e, operands_of(h->e.b, op));
-  allocate_buffer(h, define_buffer(h, result(op, 0), (MlirValue){0},
-                                   complete_sizes(&h->e, result(op, 0), dynamic)));
+  allocate_for(h, op,
+               define_buffer(h, result(op, 0), (MlirValue){0},
+                             complete_sizes(&h->e, result(op, 0), dynamic)));
 }
 
 static void emit_copy(Host *h, MlirOperation op) {
@@ -149,11 +165,7 @@ static void emit_copy(Host *h, MlirOperation op) {
   }
   const Buffer *source = buffer_of(&h->e, operand(op, 0));
   Buffer *copy = define_buffer(h, result(op, 0), (MlirValue){0}, source->sizes);
-  const int *position = map_get(&h->returned_copies, op.ptr);
-  if (position)
-    allocate_result(h, copy, *position);
-  else
-    allocate_buffer(h, copy);
+  allocate_for(h, op, copy);
   fill_buffer(h, copy, source);
 }
 

@@ -30,7 +30,7 @@ Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, c
 
 //===- Results that update a tensor (Updates.c) -----------------------------------------------===//
 
-// The bufferization.alloc_tensor, at the function's top level, whose memory is returned at this
+// The copy or the tensor.empty, at the function's top level, whose memory is returned at this
 // position after updates in place. It is null if there is none.
 MlirOperation copy_returned_at(MlirOperation function, int position);
 // The position of the argument that is copied there, if nothing reads it afterwards; or else -1.

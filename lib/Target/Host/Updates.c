@@ -1,6 +1,7 @@
 // Finds the results of a planned function that are a copy of some tensor with elements replaced,
 // as a scatter's is. Such a copy is made straight in the result, and state needs no copy at all.
 // tallow-plan-memory has left a copy wherever an update could not be made in place.
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Inspect.h"
 #include "Target/Host/Host.h"
 
@@ -12,6 +13,10 @@ static MlirValue origin_of(MlirValue tensor) {
     MlirOperation op = definer(tensor);
     if (op_is(op, "tensor.insert")) {
       tensor = operand(op, 1);
+      continue;
+    }
+    if (op.ptr && get_attr(op, ATTR_IN_PLACE).ptr && same_value(tensor, result(op, 0))) {
+      tensor = operand(op, 0);
       continue;
     }
     if (!op_is(op, "scf.for"))
@@ -45,12 +50,12 @@ MlirOperation copy_returned_at(MlirOperation function, int position) {
     return (MlirOperation){0};
   bool is_copy = op_is(copy, "bufferization.alloc_tensor") && operand_count(copy) == 1 &&
                  is_tensor(operand(copy, 0));
-  return is_copy ? copy : (MlirOperation){0};
+  return is_copy || op_is(copy, "tensor.empty") ? copy : (MlirOperation){0};
 }
 
 int overwritable_input(Builder *b, MlirOperation function, int position) {
   MlirOperation copy = copy_returned_at(function, position);
-  if (!copy.ptr || definer(operand(copy, 0)).ptr)
+  if (!op_is(copy, "bufferization.alloc_tensor") || definer(operand(copy, 0)).ptr)
     return -1;
   Ops users = users_of(b, operand(copy, 0));
   for (int i = 0; i < users.count; i++) {

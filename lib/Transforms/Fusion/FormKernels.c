@@ -52,7 +52,8 @@ static Ints pass_sizes(Outliner *o, MlirValue tensor, Values *passed) {
 }
 
 static Storage storage_for(Outliner *o, const Kernel *kernel, MlirValue stored) {
-  bool is_root = definer(stored).ptr == kernel->ops.at[0].ptr;
+  MlirOperation root = kernel->update.ptr ? kernel->update : kernel->ops.at[0];
+  bool is_root = definer(stored).ptr == root.ptr;
   if ((kernel->is_read_by_host && is_root) || kernel->is_constant)
     return (Storage){-1, false};
   return (Storage){innermost_dim(o->b, &o->layouts, stored),
@@ -87,10 +88,23 @@ static void copy_body(Builder *b, const Kernel *kernel, MlirOperation function, 
                       Values copied, Values stored) {
   Map mapping = begin_kernel_body(b, function, passed, copied);
   copy_ops(b, kernel, &mapping);
+  if (kernel->update.ptr)
+    mlirOperationSetOperand(clone_mapped(b, kernel->update, &mapping), 1,
+                            mlirBlockGetArgument(body_of(function), 0));
   Values returned = {0};
   for (int i = 0; i < stored.count; i++)
     PUSH(b, returned, map_get_value(&mapping, stored.at[i]));
   build_effect(b, "func.return", returned);
+}
+
+// The destination is an argument of its own even if the kernel also reads it, so that the memory
+// plan sees both uses.
+static void add_update(Builder *b, MlirOperation update, Values *passed, Values *copied) {
+  Values inputs = COPY(b, VALUES(operand(update, 1)));
+  APPEND(b, inputs, *passed);
+  *passed = inputs;
+  for (int i = 2; i < operand_count(update); i++)
+    position_in(b, is_scalar_constant(operand(update, i)) ? copied : passed, operand(update, i));
 }
 
 static void outline(Outliner *o, const Kernel *kernel) {
@@ -105,6 +119,10 @@ static void outline(Outliner *o, const Kernel *kernel) {
   Values passed = {0};
   Values copied = {0};
   find_inputs(b, kernel, &passed, &copied);
+  if (kernel->update.ptr) {
+    add_update(b, kernel->update, &passed, &copied);
+    stored.at[0] = result(kernel->update, 0);
+  }
   int inputs = passed.count;
   Ints *sizes = NEW(b, Ints, inputs + stored.count);
   for (int i = 0; i < inputs + stored.count; i++)
@@ -116,6 +134,8 @@ static void outline(Outliner *o, const Kernel *kernel) {
   set_attr(function, ATTR_KERNEL, unit_attr(b));
   for (int i = 0; i < inputs; i++)
     describe_storage(o, function, "arg_attrs", i, sizes[i], map_get(&o->storage, passed.at[i].ptr));
+  if (kernel->update.ptr)
+    set_signature_attr(b, function, "arg_attrs", 0, (Attr){ATTR_UPDATED, unit_attr(b)});
   Storage *storage = NEW(b, Storage, stored.count);
   for (int i = 0; i < stored.count; i++) {
     storage[i] = storage_for(o, kernel, stored.at[i]);
@@ -127,6 +147,8 @@ static void outline(Outliner *o, const Kernel *kernel) {
   move_before(b, root);
   MlirOperation call =
       build_op(b, (OpSpec){"func.call", passed, results, ATTRS({"callee", callee})});
+  if (kernel->update.ptr)
+    set_attr(call, ATTR_IN_PLACE, unit_attr(b));
   for (int i = 0; i < kernel->ops.count; i++)
     if (get_attr(kernel->ops.at[i], ATTR_DECODE).ptr)
       set_attr(call, ATTR_DECODE, unit_attr(b));

@@ -25,6 +25,8 @@ typedef struct {
   Map demands; // by op
   Roles roles;
   Kernels kernels;
+  Map bases;   // from each view to the tensor that it is a view of
+  Map writers; // from each tensor that is updated in place to the kernel that does so
 } Fusion;
 
 static Demand *demand_on(Fusion *f, MlirOperation op) {
@@ -65,13 +67,27 @@ static Kernel *only_reader(const Demand *demand) {
   return demand->by_host ? NULL : demand->reads.at[0].kernel;
 }
 
+// tallow-update-in-place has put the one just after the other.
+static MlirOperation update_from(Builder *b, MlirOperation op) {
+  MlirOperation next = mlirOperationGetNextInBlock(op);
+  bool is_source = op_is(next, "tensor.insert_slice") && get_attr(next, ATTR_IN_PLACE).ptr &&
+                   result_count(op) == 1 && same_value(operand(next, 0), result(op, 0)) &&
+                   users_of(b, result(op, 0)).count == 1;
+  return is_source ? next : (MlirOperation){0};
+}
+
 static void start_kernel(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
+  MlirOperation update = update_from(f->b, op);
   Kernel *kernel = NEW(f->b, Kernel, 1);
-  *kernel = (Kernel){.row_rank = -1,
-                     .number = f->kernels.count,
-                     .is_constant = map_get(f->constant_ops, op.ptr) != NULL,
-                     .is_read_by_host = demand->by_host,
-                     .only_reader = only_reader(demand)};
+  *kernel =
+      (Kernel){.row_rank = -1,
+               .number = f->kernels.count,
+               .is_constant = map_get(f->constant_ops, update.ptr ? update.ptr : op.ptr) != NULL,
+               .is_read_by_host = demand->by_host,
+               .only_reader = only_reader(demand),
+               .update = update};
+  if (update.ptr && !is_constant(f->constant_ops, operand(update, 1)))
+    map_put(f->b, &f->writers, operand(update, 1).ptr, kernel);
   PUSH(f->b, f->kernels, kernel);
   join(f, kernel, op, kind);
   Read read = {kernel, kernel, .one_to_one = kind != PACK && result_count(op) == 1};
@@ -259,12 +275,33 @@ static bool ends_narrowing_epilogue(const Fusion *f, MlirOperation op, const Dem
          !demand->reads.at[0].in_reduction;
 }
 
+static MlirValue base_of(const Fusion *f, MlirValue tensor) {
+  MlirValue base = map_get_value(&f->bases, tensor);
+  return base.ptr ? base : tensor;
+}
+
+// Whether a reader would get to one of the op's inputs only after that has been updated in place,
+// which would cost a copy of all of it.
+static bool is_read_too_late(Fusion *f, MlirOperation op, const Demand *demand) {
+  Values inputs = f->writers.count ? values_used_by(f->b, op) : (Values){0};
+  for (int i = 0; i < inputs.count; i++) {
+    if (op_is(definer(inputs.at[i]), "tensor.empty"))
+      continue;
+    const Kernel *writer = map_get(&f->writers, base_of(f, inputs.at[i]).ptr);
+    for (int j = 0; writer && j < demand->reads.count; j++)
+      if (demand->reads.at[j].kernel->number <= writer->number)
+        return true;
+  }
+  return false;
+}
+
 static void place(Fusion *f, MlirOperation op, OpKind kind) {
   const Demand *demand = demand_on(f, op);
   if (!demand->by_host && !demand->reads.count)
     return;
   bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
                    strategy_of(op) == SPLIT_K || would_lose_lanes(f, op, demand) ||
+                   is_read_too_late(f, op, demand) ||
                    (kind == ELEMENTWISE && ends_narrowing_epilogue(f, op, demand));
   // The host allocates the first, and there is nothing to compute. The second is half of one
   // matmul.
@@ -306,6 +343,8 @@ Kernels fuse_block(Builder *b, MlirBlock block, const Map *constant_ops, const M
   for (int i = 0; i < ops.count; i++) {
     b->loc = mlirOperationGetLocation(ops.at[i]);
     kinds[i] = kind_of(b, ops.at[i]);
+    if (kinds[i] == VIEW && operand_count(ops.at[i]))
+      map_put(b, &f.bases, result(ops.at[i], 0).ptr, base_of(&f, operand(ops.at[i], 0)).ptr);
   }
   f.roles = find_roles(b, ops, kinds);
   for (int i = ops.count - 1; i >= 0; i--) {

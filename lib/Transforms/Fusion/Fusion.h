@@ -14,6 +14,7 @@ typedef struct Kernel {
   bool is_constant;
   bool is_read_by_host;       // so its results keep the plain layout and element type
   struct Kernel *only_reader; // null if there are several, or the host is one
+  MlirOperation update;       // the op with ATTR_IN_PLACE that takes the root's result, or null
   // The phases of fused attention: see Attention.h.
   struct Kernel *previous;
   bool has_next_phase;

@@ -25,8 +25,7 @@ Map begin_kernel_body(Builder *b, MlirOperation function, Values passed, Values 
   return mapping;
 }
 
-// Two kernels are one if they print alike, and their assertions name the same source lines.
-static MlirAttribute fingerprint(Builder *b, MlirOperation function) {
+MlirAttribute kernel_fingerprint(Builder *b, MlirOperation function) {
   Attributes parts = {0};
   PUSH(b, parts, string_attr(b, op_text(b, function)));
   Ops ops = ops_under(b, function);
@@ -37,7 +36,7 @@ static MlirAttribute fingerprint(Builder *b, MlirOperation function) {
 }
 
 const char *share_or_name(Builder *b, KernelTable *table, MlirOperation function) {
-  MlirAttribute key = fingerprint(b, function);
+  MlirAttribute key = kernel_fingerprint(b, function);
   const char *name = map_get(&table->names, key.ptr);
   if (name) {
     mlirOperationDestroy(function);

@@ -14,6 +14,8 @@ typedef struct {
 // Runs `step` while `table` is open.
 void with_kernel_table(Builder *b, MlirOperation module, KernelTable *table,
                        void (*step)(Builder *b, void *data), void *data);
+// Two kernels have the same if they print alike, and their assertions name the same source lines.
+MlirAttribute kernel_fingerprint(Builder *b, MlirOperation function);
 // Returns the name of `function` or, after erasing it, of its earlier twin.
 const char *share_or_name(Builder *b, KernelTable *table, MlirOperation function);
 

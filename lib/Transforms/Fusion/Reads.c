@@ -42,6 +42,8 @@ static bool is_index_pattern(Builder *b, MlirOperation op) {
 }
 
 OpKind kind_of(Builder *b, MlirOperation op) {
+  if (get_attr(op, ATTR_IN_PLACE).ptr)
+    return HOST_OP; // its operands are stored, and then it joins the kernel of its source
   if (get_attr(op, ATTR_DECODE).ptr && is_listed(op, "linalg.generic tensor.concat"))
     return VIEW;
   if (op_is(op, "linalg.generic")) {

@@ -53,6 +53,8 @@ static void vacate(Planner *p, MlirValue tensor) {
 }
 
 static bool takes_over(MlirOperation op, int position) {
+  if (get_attr(op, ATTR_IN_PLACE).ptr)
+    return position == 0;
   return op_is(op, "tensor.insert") ? position == 1 : op_in_dialect(op, "scf");
 }
 
@@ -75,6 +77,10 @@ static void place_results(Planner *p, MlirOperation call, Map *owned) {
       is_taken_over |= takes_over(mlirOpOperandGetOwner(use), number);
       if (op_is(mlirOpOperandGetOwner(use), "func.return"))
         position = number;
+    }
+    if (i == 0 && get_attr(call, ATTR_IN_PLACE).ptr) { // it has the memory of its destination
+      is_taken_over = true;
+      position = -1;
     }
     int64_t count = element_count(b, tensor);
     bool is_promoted = get_signature_attr(callee, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
@@ -211,12 +217,32 @@ static void plan_block(Planner *p, MlirBlock block, Values inherited) {
   }
 }
 
+// So that no op has to copy an uninitialised tensor because another will take it over too.
+static void separate_empty_tensors(Builder *b, MlirOperation function) {
+  Ops empties = only_listed(b, ops_under(b, function), "tensor.empty");
+  for (int i = 0; i < empties.count; i++) {
+    MlirValue tensor = result(empties.at[i], 0);
+    Ops users = users_of(b, tensor);
+    for (int j = 0; j < users.count; j++)
+      for (int position = 0; position < operand_count(users.at[j]); position++)
+        if (same_value(operand(users.at[j], position), tensor) &&
+            takes_over(users.at[j], position)) {
+          move_before(b, users.at[j]);
+          mlirOperationSetOperand(users.at[j], position,
+                                  result(clone_mapped(b, empties.at[i], &(Map){0}), 0));
+        }
+    if (!is_used(tensor))
+      mlirOperationDestroy(empties.at[i]);
+  }
+}
+
 static void run(Builder *b, MlirOperation module) {
   Map functions = functions_by_name(b, module);
   Ops hosts = host_functions(b, module);
   for (int i = 0; i < hosts.count; i++) {
     if (get_attr(hosts.at[i], ATTR_ARENA_BYTES).ptr)
       continue;
+    separate_empty_tensors(b, hosts.at[i]);
     Planner p = {b, functions};
     plan_block(&p, body_of(hosts.at[i]), (Values){0});
     set_attr(hosts.at[i], ATTR_ARENA_BYTES, int_attr(b, 64, p.arena_bytes));

@@ -4,6 +4,7 @@
 #include "Analysis/Generate.h"
 #include "Analysis/Sizes.h"
 #include "Analysis/Structured.h"
+#include "Analysis/Windows.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Pass.h"
 #include "Support/Scalar.h"
@@ -25,18 +26,6 @@ typedef struct {
 static bool is_number(MlirValue x, int64_t number) {
   int64_t known = 0;
   return constant_int(x, &known) && known == number;
-}
-
-// The operands of a tensor.extract_slice.
-typedef struct {
-  Values offsets, sizes, strides;
-} Window;
-
-static Window read_window(Builder *b, MlirOperation op) {
-  Window w = {mixed_values(b, op, "static_offsets", operand_segment(b, op, 1))};
-  w.sizes = mixed_values(b, op, "static_sizes", operand_segment(b, op, 2));
-  w.strides = mixed_values(b, op, "static_strides", operand_segment(b, op, 3));
-  return w;
 }
 
 static bool spans(Window w, int dim, Values whole) {
@@ -90,30 +79,6 @@ static Values sliced_sizes(Slicer *s, MlirValue tensor, Slice slice) {
   return sizes;
 }
 
-// Gives the attribute with the constants of a list, and adds the rest to `operands`.
-static MlirAttribute split_list(Builder *b, Values list, Values *operands, Ints *segments) {
-  Ints numbers = {0};
-  int before = operands->count;
-  for (int i = 0; i < list.count; i++) {
-    PUSH(b, numbers, DYNAMIC);
-    if (!constant_int(list.at[i], &numbers.at[i]))
-      PUSH(b, *operands, list.at[i]);
-  }
-  PUSH(b, *segments, operands->count - before);
-  return dense_i64_attr(b, numbers);
-}
-
-static MlirOperation build_extract(Builder *b, MlirValue tensor, Window w) {
-  Values operands = COPY(b, VALUES(tensor));
-  Ints segments = COPY(b, INTS(1));
-  Attrs attrs = {0};
-  PUSH(b, attrs, (Attr){"static_offsets", split_list(b, w.offsets, &operands, &segments)});
-  PUSH(b, attrs, (Attr){"static_sizes", split_list(b, w.sizes, &operands, &segments)});
-  PUSH(b, attrs, (Attr){"static_strides", split_list(b, w.strides, &operands, &segments)});
-  MlirType type = sized_type(b, w.sizes, element_of(tensor));
-  return build_op(b, (OpSpec){"tensor.extract_slice", operands, TYPES(type), attrs, segments});
-}
-
 static MlirValue build_slice(Slicer *s, MlirValue tensor, Slice slice) {
   Builder *b = s->b;
   Values sizes = sliced_sizes(s, tensor, slice);
@@ -125,7 +90,7 @@ static MlirValue build_slice(Slicer *s, MlirValue tensor, Slice slice) {
     PUSH(b, offsets, dim == slice.dim ? slice.offset : s_index(b, 0));
     PUSH(b, strides, dim == slice.dim ? slice.stride : s_index(b, 1));
   }
-  MlirOperation op = build_extract(b, tensor, (Window){offsets, sizes, strides});
+  MlirOperation op = definer(build_extraction(b, tensor, (Window){offsets, sizes, strides}));
   Slice *kept = NEW(b, Slice, 1);
   *kept = slice;
   map_put(b, &s->slices, op.ptr, kept);
@@ -180,7 +145,7 @@ static MlirValue slice_window(Slicer *s, MlirOperation op, Slice slice) {
       !spans(w, slice.dim, sizes_of(b, &s->sizes, operand(op, 0))))
     return (MlirValue){0};
   w.sizes.at[slice.dim] = slice.size;
-  return result(build_extract(b, build_slice(s, operand(op, 0), slice), w), 0);
+  return build_extraction(b, build_slice(s, operand(op, 0), slice), w);
 }
 
 static MlirValue reshape_like(Builder *b, MlirOperation op, MlirValue source, Values sizes) {

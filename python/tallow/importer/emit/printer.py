@@ -38,7 +38,6 @@ from tallow.importer.emit.builder import Builder, Locations, Value, assigning, n
 from tallow.importer.emit.syntax import BOOL, FLOAT, INT
 
 _INT64_MAX = 2**63 - 1
-_INDEX = "!torch.vtensor<[],si64>"
 
 
 def print_module(graphs: Mapping[str, Graph]) -> tuple[str, dict[str, torch.Tensor]]:
@@ -347,10 +346,8 @@ class _Printer:
             pairs = zip(sequences, row_types, strict=False)
             rows = [self._call(aten.select.int, type_, x, 0, counter) for x, type_ in pairs]
             given = self._region(body, [*carried[:count], *rows, *extra])
-            # Unlike `select_scatter`, which would copy the stack, this updates it in place.
-            index = self._call(aten.scalar_tensor.default, _INDEX, counter, dtype=torch.int64)
             filled = [
-                self._call(aten.index_put.default, stack.type, stack, [index], row)
+                self._call(aten.select_scatter.default, stack.type, stack, row, 0, counter)
                 for stack, row in zip(carried[count:], given[count:], strict=True)
             ]
             return True, [*given[:count], *filled]

@@ -14,7 +14,16 @@ from tallow.importer.analysis.nodes import op_name
 
 _DEVICES = ("cpu", "cuda")
 # Of the composite ops that the compiler lowers, only these hold ops that autocast has rules for.
-_CAST_INSIDE = ("aten.einsum", "aten.linalg_pinv.atol_rtol_float", "aten.pad", "aten.square")
+_CAST_INSIDE = (
+    "aten.einsum",
+    "aten.gru.input",
+    "aten.linalg_pinv.atol_rtol_float",
+    "aten.lstm.input",
+    "aten.pad",
+    "aten.rnn_relu.input",
+    "aten.rnn_tanh.input",
+    "aten.square",
+)
 
 
 def is_autocasting() -> bool:

@@ -10,6 +10,7 @@ from tallow._torch import OpOverload
 from tallow.importer.analysis.nodes import aten, named_arguments
 from tallow.importer.decompositions.backward import BAG_MAX, BAG_SUM, CORRECTED
 from tallow.importer.tracing import quantized
+from tallow.importer.tracing.recurrent import LAYERS, recurrent_rule
 from tallow.importer.tracing.shape_env import clamping_slice_rule, run_as_one_op
 
 
@@ -54,6 +55,7 @@ def _unsafe_view_rule(mode: Any, _op: OpOverload, *args: Any, **kwargs: Any) -> 
 # A rule gives NotImplemented to leave a call to PyTorch.
 _RULES: dict[OpOverload, Callable[..., Any]] = {
     **dict.fromkeys(CORRECTED, _decomposed_rule),
+    **dict.fromkeys(LAYERS, recurrent_rule),
     **quantized.RULES,
     aten._embedding_bag.default: _embedding_bag_rule,
     aten._embedding_bag_forward_only.default: _embedding_bag_rule,
