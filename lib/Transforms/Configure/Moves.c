@@ -74,8 +74,7 @@ enum {
   LOOP_NESTS = 1 << ELEMENTWISE_KERNEL | 1 << PACK_KERNEL | 1 << REDUCTION_KERNEL,
 };
 
-// The likeliest gains come first. Attention keeps its MC, which decides what masked keys are
-// skipped, and so whether a NaN among their values is seen.
+// The likeliest gains come first.
 static const struct {
   unsigned kinds;
   void (*apply)(const Subject *s, int amount);
@@ -86,9 +85,9 @@ static const struct {
     {MATMULS, scale_nc, 4},
     {TILED, set_vectors, 2},
     {ATTENTION, set_vectors, 4, true},
-    {MATMULS, scale_mc, 2},
+    {TILED, scale_mc, 2},
     {TILED, set_vectors, 3},
-    {MATMULS, scale_mc, -2},
+    {TILED, scale_mc, -2},
     {MATMULS, scale_nc, -2},
     {TILED, scale_prefetch, 2},
     {TILED, add_rows, -1},
@@ -128,6 +127,15 @@ static int nearest_multiple(int value, int step) {
   return value < step ? step : (value + step / 2) / step * step;
 }
 
+// Such attention never reads the keys that are hidden from a block of queries, a panel or a vector
+// at a time. Other blocks would change whether a NaN among their values is seen.
+static bool skips_blindly(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (get_attr(ops.at[i], ATTR_CAUSAL).ptr || get_attr(ops.at[i], ATTR_KEY_RANGE).ptr)
+      return true;
+  return false;
+}
+
 static void check_config(Builder *b, void *data) {
   const Configurer *c = data;
   configure_cpu_kernel(b, c->kernel, c->cpu);
@@ -140,18 +148,25 @@ bool make_move(Builder *b, MlirOperation kernel, const CpuTarget *cpu, int move,
     return false;
   bool is_for_values = moves[move].is_for_values;
   Subject s = {cpu, config, is_for_values ? &config->pv_tile : &config->tile, DYNAMIC, DYNAMIC};
+  Ops ops = ops_in(b, body_of(kernel));
+  bool keeps_blocks = kind & ATTENTION && skips_blindly(ops);
+  int panel = 1;
   if (kind & TILED) {
-    MlirOperation op = contractions_in(b, ops_in(b, body_of(kernel))).at[is_for_values];
+    MlirOperation op = contractions_in(b, ops).at[is_for_values];
     MatmulShape shape = matmul_shape(b, op);
-    s.m = kind & ATTENTION ? config->mc : shape.m;
+    s.m = shape.m;
     s.n = shape.n;
-    s.lanes = smaller(cpu->vector_bytes / shape.acc_bytes, panel_width(b, op));
+    panel = panel_width(b, op);
+    s.lanes = smaller(cpu->vector_bytes / shape.acc_bytes, panel);
   }
   moves[move].apply(&s, moves[move].amount);
-  if (kind & MATMULS) {
+  if (kind & TILED && !keeps_blocks)
     config->mc = nearest_multiple(config->mc, config->tile.mr);
+  if (kind & MATMULS)
     config->nc = nearest_multiple(config->nc, config->tile.nr);
-  }
+  if (keeps_blocks &&
+      (config->mc != before.mc || !(config->tile.nr % panel) != !(before.tile.nr % panel)))
+    return false;
 
   MlirAttribute own = get_attr(kernel, ATTR_CONFIG);
   write_config(b, kernel, config);

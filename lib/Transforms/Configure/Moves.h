@@ -9,8 +9,8 @@ extern const int move_count;
 // Whether any move applies to the kernel.
 bool is_tunable(Builder *b, MlirOperation kernel);
 
-// Changes `config` to another that the kernel can have, or gives false. Rules that refuse it report
-// why, so the caller may want to silence diagnostics.
+// Changes `config` to another that the kernel can have, or spoils it and gives false. Rules that
+// refuse it report why, so the caller may want to silence diagnostics.
 bool make_move(Builder *b, MlirOperation kernel, const CpuTarget *cpu, int move, Config *config);
 
 #endif

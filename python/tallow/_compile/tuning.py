@@ -3,7 +3,7 @@
 import logging
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from tallow._bindings import abi, lifetimes, runtime
 from tallow._bindings.compiler import Cpu, Program, is_gpu
 from tallow._bindings.tuning import DEFAULT_SECONDS, Call, Tuning, tune
 from tallow._call.callers import Binder
+from tallow._call.signature import Signature
 from tallow._compile import cache
 from tallow.errors import ArgumentError
 from tallow.importer import MAIN, Example, Imported
@@ -42,12 +43,18 @@ def for_examples(
         if model.example_inputs is None:
             raise ArgumentError("`tune` needs example arguments, and the ExportedProgram has none")
         examples = Example(*model.example_inputs)
-    calls = []
-    for name, example in ({MAIN: examples} if isinstance(examples, Example) else examples).items():
-        signature = imported.signatures[name]
-        _, leaves = Binder(signature).bind(*example)
-        calls.append(Call.of(name, (x.prepare(leaves[k]) for k, x in signature.inputs.items())))
-    return Tuning(seconds, calls)
+    named = {MAIN: examples} if isinstance(examples, Example) else examples
+    return Tuning(seconds, [call_of(k, imported.signatures[k], x) for k, x in named.items()])
+
+
+def call_of(name: str, signature: Signature, example: Example) -> Call:
+    _, leaves = Binder(signature).bind(*example)
+    return Call.of(name, (spec.prepare(leaves[leaf]) for leaf, spec in signature.inputs.items()))
+
+
+def for_call(seconds: float, signature: Signature, args: Iterable[Any]) -> Tuning | None:
+    """For a module's only function."""
+    return Tuning(seconds, [call_of(MAIN, signature, Example((*args,), {}))]) if seconds else None
 
 
 def tuned_source(

@@ -9,10 +9,10 @@ from torch.fx import GraphModule
 
 from tallow import _torch
 from tallow._bindings.compiler import pipeline_for
-from tallow._compile import driver
+from tallow._compile import driver, tuning
 from tallow._torch import functorch_config
 from tallow.dynamo.aliases import guard_overlaps
-from tallow.dynamo.freezing import region_caller, weights_of
+from tallow.dynamo.freezing import region_caller, tuned_caller, weights_of
 from tallow.dynamo.functions import keep_custom_rules
 from tallow.dynamo.higher_order import differentiable_again
 from tallow.dynamo.partition import decompositions, partition
@@ -27,7 +27,7 @@ from tallow.importer.tracing.kernels import eager_semantics
 from tallow.importer.tracing.torchao import recording_twins
 from tallow.importer.tracing.view_mutations import make_splits_views
 
-_OPTIONS: dict[str, Any] = {"target": "cpu", "freeze": True}
+_OPTIONS: dict[str, Any] = {"target": "cpu", "freeze": True, "tune": False}
 
 
 def tallow_backend(
@@ -45,7 +45,8 @@ def tallow_backend(
         raise ArgumentError(f"there are no options {unknown}: the options are {list(_OPTIONS)}")
     if not isinstance(chosen["freeze"], bool):
         raise ArgumentError(f"the option 'freeze' must be True or False, not {chosen['freeze']!r}")
-    compiler = _Compiler(pipeline_for(chosen["target"]), freezes=chosen["freeze"])
+    seconds = tuning.budget(chosen["tune"], chosen["target"])
+    compiler = _Compiler(pipeline_for(chosen["target"]), seconds, freezes=chosen["freeze"])
 
     keep_custom_rules(module)
     with _tracing():
@@ -64,8 +65,8 @@ def tallow_backend(
 class _Compiler:
     """Runs AOTAutograd, and notes what it finds in the graphs that it is given."""
 
-    def __init__(self, pipeline: str, *, freezes: bool) -> None:
-        self._pipeline = pipeline
+    def __init__(self, pipeline: str, tuning_seconds: float, *, freezes: bool) -> None:
+        self._pipeline, self._tuning_seconds = pipeline, tuning_seconds
         self._freezes = freezes and pipeline == driver.TO_CPU  # A GPU reads weights as they are.
         self.draws = False  # random numbers
         self.has_backward = False
@@ -100,6 +101,8 @@ class _Compiler:
             context.fw_metadata.bw_donated_idxs = []
 
         def compile_region(region: GraphModule) -> Callable[..., Any]:
+            if self._tuning_seconds:
+                return tuned_caller(import_region(region), set(weights), self._tuning_seconds)
             return region_caller(import_region(region), weights, self._pipeline)
 
         with _torch.unset_fake_temporarily():

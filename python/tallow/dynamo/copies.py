@@ -6,16 +6,17 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from tallow._bindings import abi, lifetimes, runtime
+from tallow._bindings.tuning import Tuning
 from tallow._call.callers import ModelCaller
 from tallow._call.writes import WriteWatch
-from tallow._compile import driver
+from tallow._compile import driver, tuning
 from tallow.importer import MAIN
 from tallow.importer.region import Printed, Region
 
@@ -50,29 +51,43 @@ def _make_room(size: int) -> None:
             copy.free()
 
 
-def _shared_object(text: str) -> bytes:
-    with driver.native_code(text.encode(), {}) as code:
+def _shared_object(
+    text: str, weights: Mapping[str, Tensor] | None = None, plan: Tuning | None = None
+) -> bytes:
+    with driver.native_code(text.encode(), weights or {}, tuning=plan) as code:
         return code.path.read_bytes()
 
 
 class Form:
-    """A region whose inputs at `leaves` are weights. It takes the others."""
+    """A region whose inputs at `leaves` are weights. It takes the others.
 
-    def __init__(self, region: Region, leaves: Sequence[int], inputs: Sequence[Any]) -> None:
+    With `seconds` it is tuned for so long, on `inputs`.
+    """
+
+    def __init__(
+        self, region: Region, leaves: Sequence[int], inputs: Sequence[Any], seconds: float
+    ) -> None:
         self._region, self.leaves = region, leaves
         self.is_weight = list(map(set(leaves).__contains__, range(len(inputs))))
         self.is_argument = [not x for x in self.is_weight]
         self._signature = region.signature_without(set(leaves))
         self._code_for = functools.lru_cache(_KEPT_TEXTS)(_shared_object)
-        self._compile(self._named([inputs[leaf] for leaf in leaves]))
+        self._tuned: dict[str, bytes] = {}  # by its text
+        plan = tuning.for_call(
+            seconds, self._signature, itertools.compress(inputs, self.is_argument)
+        )
+        self._compile(self._named([inputs[leaf] for leaf in leaves]), plan)
 
     def _named(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
         specs = map(self._region.signature.tensor_input, self.leaves)
         return {spec.name: spec.prepare(x) for spec, x in zip(specs, weights, strict=True)}
 
-    def _compile(self, weights: dict[str, Tensor]) -> None:
+    def _compile(self, weights: dict[str, Tensor], plan: Tuning | None = None) -> None:
         self._printed: Printed = self._region.print(MAIN, weights)
-        self._code = self._code_for(self._printed.text)
+        text = self._printed.text
+        if plan:
+            self._tuned[text] = _shared_object(text, weights | self._printed.constants, plan)
+        self._code = self._tuned.get(text) or self._code_for(text)
 
     def load(self, weights: Sequence[Tensor]) -> Caller:
         named = self._named(weights)

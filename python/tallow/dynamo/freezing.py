@@ -8,7 +8,7 @@ weights that keep changing are passed as arguments for a while.
 import itertools
 import operator
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from tallow._bindings import runtime
 from tallow._call.callers import ModelCaller
 from tallow._call.signature import TensorInput
 from tallow._call.writes import can_see_writes
-from tallow._compile import driver
+from tallow._compile import driver, tuning
 from tallow._torch import impl_address, is_recording_ops
 from tallow.dynamo.copies import Caller, Copy, Form, budget, clock
 from tallow.importer import MAIN
@@ -70,8 +70,14 @@ def _part(source: Any, inputs: Sequence[Any]) -> Any:
     return getattr(_part(source.base, inputs), source.attr)
 
 
-def region_caller(region: Region, weights: Mapping[str, Tensor], pipeline: str) -> Caller:
-    """Compiles a region, which takes all its inputs at each call."""
+def region_caller(
+    region: Region,
+    weights: Mapping[str, Tensor],
+    pipeline: str,
+    seconds: float = 0,
+    example: Sequence[Any] = (),
+) -> Caller:
+    """Compiles a region, which takes all its inputs at each call. `seconds` is for tuning."""
     inputs = [weights.get(name) for name in region.signature.names]
     nodes = placeholders(region.graph)
     sizes = {
@@ -80,10 +86,27 @@ def region_caller(region: Region, weights: Mapping[str, Tensor], pipeline: str) 
         if (value := inputs[leaf]) is not None and _can_freeze(nodes[leaf], spec, value)
     }
     if sizes and sum(sizes.values()) <= budget():
-        return _Freezer(region, sizes, inputs)
+        return _Freezer(region, sizes, example or inputs, seconds)
     printed = region.print(MAIN, {})
-    module, _ = driver.load(printed.text.encode(), printed.constants, pipeline)
+    plan = tuning.for_call(seconds, region.signature, example)
+    module, _ = driver.load(printed.text.encode(), printed.constants, pipeline, tuning=plan)
     return ModelCaller(runtime.Function(module, MAIN), region.signature)
+
+
+def tuned_caller(region: Region, frozen: Collection[str], seconds: float) -> Caller:
+    """Compiles at the first call, since only that has real inputs to time."""
+    callers: list[Caller] = []
+    lock = threading.Lock()
+
+    def call(*inputs: Any) -> Any:
+        with lock:
+            if not callers:
+                named = zip(region.signature.names, inputs, strict=True)
+                weights = {name: x for name, x in named if name in frozen}
+                callers.append(region_caller(region, weights, driver.TO_CPU, seconds, inputs))
+        return callers[0](*inputs)
+
+    return call
 
 
 def _can_freeze(node: Node, spec: Any, value: Tensor) -> bool:
@@ -95,13 +118,17 @@ def _can_freeze(node: Node, spec: Any, value: Tensor) -> bool:
 
 
 class _Freezer:
-    def __init__(self, region: Region, sizes: Mapping[int, int], inputs: Sequence[Any]) -> None:
+    def __init__(
+        self, region: Region, sizes: Mapping[int, int], inputs: Sequence[Any], seconds: float
+    ) -> None:
         self._region, self._sizes = region, sizes
         self._lock = threading.RLock()
         self._forms: dict[tuple[int, ...], Form] = {}
         self._plain: Caller | None = None
         self._pause, self._wasted = _FIRST_PAUSE, 0
         self._changed: set[int] = set()  # the leaves for which copies were wasted
+        first = tuple(sorted(sizes))
+        self._forms[first] = Form(region, first, inputs, seconds)
         self._freeze(sizes, inputs)
 
     def __call__(self, *inputs: Any) -> Any:
@@ -121,7 +148,7 @@ class _Freezer:
         """From now on those are the weights: for so many calls, or for good."""
         chosen = tuple(sorted(leaves))
         if chosen and chosen not in self._forms and len(self._forms) < _MOST_FORMS:
-            self._forms[chosen] = Form(self._region, chosen, inputs)
+            self._forms[chosen] = Form(self._region, chosen, inputs, 0)
         self._current: tuple[Form | None, dict[Addresses, Copy]] = self._forms.get(chosen), {}
         self._calls_left = calls
 

@@ -104,6 +104,20 @@ def test_a_generator_is_tuned(outcomes):
     assert torch.equal(generator.generate(prompt, **options), model.generate(prompt, **options))
 
 
+def test_torch_compile_tunes_each_graph_at_its_first_call(outcomes):
+    model, x = nn.Linear(64, 96), torch.randn(40, 64)
+
+    def results(**options):
+        torch.compiler.reset()
+        compiled = torch.compile(model, backend="tallow", options=options)
+        gradients = torch.autograd.grad(compiled(x).square().sum(), model.weight)
+        with torch.no_grad():
+            return *gradients, compiled(x), compiled(x + 1)
+
+    assert all(map(torch.equal, results(tune=0.5), results()))
+    assert len(outcomes()) == 3  # forward, backward and inference
+
+
 def test_an_exception_in_the_progress_stops_the_search():
     def interrupt(*_):
         raise KeyboardInterrupt
