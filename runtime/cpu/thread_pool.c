@@ -3,6 +3,7 @@
 
 #include "tallow/runtime.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stddef.h>
@@ -13,8 +14,12 @@ enum {
   // Batches shrink towards the end of a share, so that there are few, yet all threads end together.
   BATCHES_OF_REST = 4,
   BATCH_CYCLES = 10000, // the least
+  WORKER_CYCLES = 64,   // of the leader's, to offer a job to one more worker and to see it end
+  ARGUMENT_LINES = 3,
   SPINS_BEFORE_YIELDING = 2000,
 };
+
+enum { IDLE, OFFERED, BUSY, DISMISSED }; // a worker's states
 
 static void wait_a_moment(int *spins) {
   if (*spins >= SPINS_BEFORE_YIELDING) {
@@ -29,44 +34,61 @@ static void wait_a_moment(int *spins) {
 #endif
 }
 
-static int64_t tasks_left(Share *share) {
-  return share->end - atomic_load_explicit(&share->next, memory_order_relaxed);
+// Where a thread's range starts. The ranges differ by one task at most.
+static int64_t first_task(const ThreadPool *pool, int thread) {
+  int64_t rest = pool->job.tasks % pool->width;
+  return pool->job.tasks / pool->width * thread + (thread < rest ? thread : rest);
 }
 
-static void take_tasks(ThreadPool *pool, int thread) {
+static int64_t tasks_left(Share *share) {
+  return atomic_load_explicit(&share->left, memory_order_relaxed);
+}
+
+static void take_tasks(ThreadPool *pool, int thread, int victims) {
   const Job *job = &pool->job;
   char *scratch = job->scratch + thread * job->scratch_bytes;
-  for (int i = 0; i < pool->threads; i++) {
-    Share *share = &pool->shares[(thread + i) % pool->threads];
+  for (int i = 0, owner = thread; i <= victims;
+       i++, owner = owner + 1 < pool->width ? owner + 1 : 0) {
+    Share *share = &pool->shares[owner];
     for (int64_t left = tasks_left(share); left > 0; left = tasks_left(share)) {
       int64_t batch = left / BATCHES_OF_REST > pool->batch ? left / BATCHES_OF_REST : pool->batch;
-      int64_t begin = atomic_fetch_add_explicit(&share->next, batch, memory_order_relaxed);
-      int64_t end = begin + batch < share->end ? begin + batch : share->end;
-      const char *error = begin < end ? job->kernel(job->arguments, begin, end, scratch) : NULL;
+      left = atomic_fetch_sub_explicit(&share->left, batch, memory_order_relaxed);
+      if (left <= 0)
+        break;
+      int64_t begin = first_task(pool, owner + 1) - left;
+      const char *error =
+          job->kernel(job->arguments, begin, begin + (batch < left ? batch : left), scratch);
       if (error)
         pool->error = error;
     }
   }
 }
 
-// A worker declares itself busy before it checks that the job is still open, and the leader closes
-// the job before it waits for the busy ones. So the leader never waits for a thread that has not
-// been scheduled yet, and no worker touches a job that is over.
+static bool change_state(Share *share, int from, int to) {
+  return atomic_compare_exchange_strong(&share->state, &from, to);
+}
+
+// A worker has to accept a job before the leader takes the offer back. So the leader never waits
+// for a thread that has not been scheduled yet, and no worker touches a job that is over.
 static void serve(void *data) {
   ThreadPool *pool = data;
   int thread = ++pool->joined;
-  int64_t served = 0;
+  Share *own = &pool->shares[thread];
   for (int spins = 0;; wait_a_moment(&spins)) {
-    int64_t phase = pool->phase;
-    if (phase < 0)
+    int state = atomic_load_explicit(&own->state, memory_order_acquire);
+    if (state == DISMISSED)
       return;
-    if (phase == served || phase % 2 == 0)
+    if (state != OFFERED)
       continue;
-    pool->busy++;
-    if (pool->phase == phase)
-      take_tasks(pool, thread);
-    pool->busy--;
-    served = phase;
+    // Each of these is a miss that takes 250 ns between two dies, so they overlap.
+    const char *arguments = atomic_load_explicit(&own->arguments, memory_order_relaxed);
+    for (int line = 0; line < ARGUMENT_LINES; line++)
+      __builtin_prefetch(arguments + (ptrdiff_t)line * TALLOW_ALIGNMENT);
+    __builtin_prefetch(&pool->job);
+    if (!change_state(own, OFFERED, BUSY))
+      continue;
+    take_tasks(pool, thread, pool->victims);
+    atomic_store_explicit(&own->state, IDLE, memory_order_release);
     spins = 0;
   }
 }
@@ -100,35 +122,60 @@ void thread_pool_begin(ThreadPool *pool, int threads) {
   pool->is_started = false;
 }
 
+// Each worker costs the leader a little, so the best number grows as the root of the work. Looking
+// into another's range is a cache miss, so a worker tries one for each batch in its own.
+static void plan_job(ThreadPool *pool, Job job) {
+  double cycles = (double)job.tasks * (double)job.cost;
+  int width = job.tasks < pool->threads ? (int)job.tasks : pool->threads;
+  if (cycles < (double)width * width * WORKER_CYCLES)
+    width = (int)sqrt(cycles / WORKER_CYCLES);
+  double victims = cycles / width / BATCH_CYCLES;
+  pool->job = job;
+  pool->width = width;
+  pool->victims = victims < width - 1 ? (int)victims : width - 1;
+  pool->batch = BATCH_CYCLES / job.cost + 1;
+}
+
+static void set_states(ThreadPool *pool, int state) {
+  for (int i = 1; i < pool->threads; i++)
+    atomic_store_explicit(&pool->shares[i].state, state, memory_order_release);
+}
+
 const char *thread_pool_run(ThreadPool *pool, Job job) {
   if (job.tasks <= 0)
     return NULL;
   if (pool->threads == 1 || !is_worth_sharing(&job) || !has_room_for_stacks(pool))
     return job.kernel(job.arguments, 0, job.tasks, job.scratch);
   if (!pool->is_started) {
-    pool->phase = pool->joined = pool->busy = 0;
+    set_states(pool, IDLE);
+    pool->joined = 0;
+    pool->error = NULL;
     pool->is_started = true;
     pool->workers = start_workers(serve, pool, pool->threads - 1);
   }
-  pool->job = job;
-  pool->error = NULL;
-  int64_t each = (job.tasks + pool->threads - 1) / pool->threads;
-  pool->batch = BATCH_CYCLES / job.cost < each ? BATCH_CYCLES / job.cost + 1 : each;
-  for (int i = 0; i < pool->threads; i++) {
-    atomic_store_explicit(&pool->shares[i].next, i * each, memory_order_relaxed);
-    pool->shares[i].end = (i + 1) * each < job.tasks ? (i + 1) * each : job.tasks;
+  plan_job(pool, job);
+  // A range that has not been written yet looks empty, as the last job left it.
+  for (int i = 0; i < pool->width; i++) {
+    Share *share = &pool->shares[i];
+    atomic_store_explicit(&share->left, first_task(pool, i + 1) - first_task(pool, i),
+                          memory_order_relaxed);
+    atomic_store_explicit(&share->arguments, job.arguments, memory_order_relaxed);
+    atomic_store_explicit(&share->state, OFFERED, memory_order_release);
   }
-  pool->phase++;
-  take_tasks(pool, 0);
-  pool->phase++;
-  for (int spins = 0; pool->busy;)
-    wait_a_moment(&spins);
+  take_tasks(pool, 0, pool->width - 1);
+  for (int i = 1, spins = 0; i < pool->width; i++) {
+    Share *share = &pool->shares[i];
+    for (int state = 0;
+         (state = atomic_load_explicit(&share->state, memory_order_acquire)) != IDLE;)
+      if (state == BUSY || !change_state(share, OFFERED, IDLE))
+        wait_a_moment(&spins);
+  }
   return pool->error;
 }
 
 void thread_pool_end(ThreadPool *pool) {
   if (!pool->is_started)
     return;
-  pool->phase = -1;
+  set_states(pool, DISMISSED);
   join_workers(pool->workers);
 }

@@ -21,10 +21,13 @@ typedef struct {
   int64_t scratch_bytes;
 } Job;
 
-// A thread's own range of tasks. Others take from it once they have finished theirs.
+// One thread's cache line. No line is written by all threads, so a job's cost grows only slowly
+// with their number.
 typedef struct {
-  alignas(TALLOW_ALIGNMENT) _Atomic int64_t next;
-  int64_t end;
+  // The tasks at the end of its own range that nobody has taken. Others help once they are done.
+  alignas(TALLOW_ALIGNMENT) _Atomic int64_t left;
+  _Atomic int state;
+  _Atomic(const char *) arguments; // of the job that is on offer, to prefetch
 } Share;
 
 typedef struct {
@@ -32,12 +35,12 @@ typedef struct {
   int threads_with_room; // for their stacks, as far as has been seen
   bool is_started;
   Workers workers;
-  Job job;
-  int64_t batch; // the fewest tasks that a thread takes at once
-  _Atomic(const char *) error;
   _Atomic int joined;
-  alignas(TALLOW_ALIGNMENT) _Atomic int64_t phase; // odd while a job is open, negative at the end
-  alignas(TALLOW_ALIGNMENT) _Atomic int busy;
+  _Atomic(const char *) error;
+  alignas(TALLOW_ALIGNMENT) Job job;
+  int width;     // the threads that share it
+  int victims;   // how many others' ranges a worker helps with
+  int64_t batch; // the fewest tasks that a thread takes at once
   Share shares[MAX_THREADS];
 } ThreadPool;
 

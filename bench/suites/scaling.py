@@ -1,0 +1,61 @@
+"""How a call speeds up with threads, and an estimate of the most that 16 and 64 could give."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+import tallow
+from bench.harness.measure import interleave, time_calls, verify
+from bench.models import MODELS
+from bench.workloads import WORKLOADS
+
+_ESTIMATED_THREADS = (16, 64)
+# Assumed, to hand a kernel out and to wait for it: a few cache lines go from core to core and back.
+_BARRIER_SECONDS = 1e-6
+
+_BUILDERS = WORKLOADS | {name: x.build for name, x in MODELS.items() if not x.is_held_out}
+NAMES = list(_BUILDERS)
+COLUMNS = ["1 thread ms", "threads ms", "speed-up", "launches", "serial", "under 64 tasks"]
+COLUMNS += [f"at most, on {threads}" for threads in _ESTIMATED_THREADS]
+
+
+def _shared_seconds(kernel: tallow.KernelProfile) -> float:
+    return kernel.seconds - kernel.serial_seconds
+
+
+def serial_seconds(profile: tallow.Profile) -> float:
+    return profile.seconds - sum(map(_shared_seconds, profile.kernels))
+
+
+def estimate_speedup(profile: tallow.Profile, threads: int) -> float:
+    """From one thread's profile, if a kernel's tasks are equal and memory keeps up with all."""
+    seconds = serial_seconds(profile)
+    for kernel in filter(_shared_seconds, profile.kernels):
+        longest_share = math.ceil(kernel.tasks / threads) / kernel.tasks
+        seconds += _shared_seconds(kernel) * longest_share + kernel.calls * _BARRIER_SECONDS
+    return profile.seconds / seconds
+
+
+def measure(name: str, rounds: int) -> list[str]:
+    model, inputs = _BUILDERS[name]()
+    compiled = tallow.compile(model, inputs)
+    verify(compiled, model, inputs)
+
+    def seconds_on(threads: int) -> float:
+        torch.set_num_threads(threads)
+        return time_calls([compiled], inputs, 1)[0]
+
+    counts = {"one": 1, "all": torch.get_num_threads()}
+    timers: dict[str, Callable[[], float]] = {k: partial(seconds_on, n) for k, n in counts.items()}
+    one, many = interleave(timers, rounds).values()
+    torch.set_num_threads(1)
+    profile = compiled.profile(*inputs)
+    coarse = sum(_shared_seconds(x) for x in profile.kernels if x.tasks < max(_ESTIMATED_THREADS))
+    return [
+        *(f"{x:.2f}" for x in (1e3 * one, 1e3 * many, one / many)),
+        str(sum(kernel.calls for kernel in profile.kernels)),
+        *(f"{x / profile.seconds:.1%}" for x in (serial_seconds(profile), coarse)),
+        *(f"{estimate_speedup(profile, threads):.1f}" for threads in _ESTIMATED_THREADS),
+    ]
