@@ -8,8 +8,12 @@
 static const struct {
   const char *feature, *name;
 } targets[] = {
+    {.feature = "avx512vnni", .name = "avx512vnni"},
     {.feature = "avx512f", .name = "avx512"},
+    {.feature = "avxvnni", .name = "avxvnni"},
     {.feature = "avx2", .name = "avx2"},
+    {.feature = "i8mm", .name = "i8mm"},
+    {.feature = "dotprod", .name = "dotprod"},
     {.feature = "neon", .name = "neon"},
     {.feature = "", .name = "generic"},
 };

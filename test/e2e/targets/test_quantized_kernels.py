@@ -4,6 +4,7 @@ import json
 import random
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -45,6 +46,19 @@ def test_each_targets_kernels_are_exact(target):
     model, codes = Products([PRODUCTS[i] for i in (1, 3, 4, 5, 6, 11)]), codes_of((7, K), -128, 127)
     compiled = tallow.compile_mlir(kernels_of(model, (codes,), target), weights=model.state_dict())
     assert_sums_agree(compiled(codes), model(codes))
+
+
+@pytest.mark.skipif("avx_vnni" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-VNNI")
+def test_the_build_for_avxvnni_runs_that_instruction(tmp_path):
+    """The host's build would give it AVX-512's encoding, or plain arithmetic."""
+    model, codes = Products([PRODUCTS[i] for i in (1, 4, 11)]), codes_of((7, K), -128, 127)
+    tallow.compile(model, (codes,), cpu="avxvnni").save(tmp_path)
+    (code,) = tmp_path.glob("*.so")
+    listing = subprocess.check_output(["llvm-objdump-22", "-d", code], text=True)
+    assert re.search(r"\{vex\}\s+vpdpbusd", listing) and "zmm" not in listing
+    loaded = tallow.load(tmp_path)
+    assert loaded.instruction_set == "avxvnni"
+    assert_sums_agree(loaded(codes), model(codes))
 
 
 @pytest.mark.parametrize("config", ['instruction = "portable"', 'kind = "reduction"'])
