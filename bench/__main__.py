@@ -16,6 +16,7 @@ from bench.suites import (
     layers,
     memory,
     models,
+    ops,
     pretrained,
     quantized,
     quantized_generation,
@@ -39,6 +40,7 @@ SUITES = {
     "torch-compile": torch_compile,
     "training": training,
     "scaling": scaling,
+    "ops": ops,
     "memory": memory,
     "layers": layers,
     "calls": calls,
@@ -74,7 +76,7 @@ def main() -> int:
     for name in vars(options).keys() - taken:
         if getattr(options, name) != parser.get_default(name):
             parser.error(f"--{name.replace('_', '-')} belongs to the speed suite")
-    if suite is generation or is_quantized:
+    if suite in (generation, ops) or is_quantized:
         return int(suite.run(names, options))
     columns = suite.COLUMNS
 
