@@ -1,5 +1,6 @@
 // Goes back through insertions and through what control flow carries.
 #include "Analysis/InPlace.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Map.h"
 
 bool is_inside(MlirOperation op, MlirOperation root) {
@@ -119,6 +120,8 @@ static unsigned counted_dims(MlirOperation access, MlirValue counter) {
 }
 
 bool keeps_to_own_slices(Builder *b, MlirOperation root, Ops accesses, MlirOperation loop) {
+  if (get_attr(loop, ATTR_DISJOINT).ptr)
+    return true;
   MlirValue counter = mlirBlockGetArgument(body_of(loop), 0);
   unsigned *dims = NEW(b, unsigned, accesses.count);
   Map latest = {0}; // from each memory to the dimensions that all its accesses so far agree on
@@ -130,5 +133,12 @@ bool keeps_to_own_slices(Builder *b, MlirOperation root, Ops accesses, MlirOpera
       return false;
     map_put(b, &latest, memory.ptr, &dims[i]);
   }
+  return true;
+}
+
+bool counts_last_dim(Ops accesses, MlirOperation loop) {
+  for (int i = 0; i < accesses.count; i++)
+    if (!same_value(passed_by(accesses.at[i], 1), mlirBlockGetArgument(body_of(loop), 0)))
+      return false;
   return true;
 }

@@ -19,5 +19,7 @@ Ops accesses_to_updated(Builder *b, MlirOperation root);
 // Whether each memory has a dimension that all of these accesses index with the loop's counter. Its
 // iterations can then run in any order.
 bool keeps_to_own_slices(Builder *b, MlirOperation root, Ops accesses, MlirOperation loop);
+// Whether the counter is the last index of them all, so that iterations can be a vector's lanes.
+bool counts_last_dim(Ops accesses, MlirOperation loop);
 
 #endif

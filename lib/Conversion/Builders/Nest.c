@@ -10,7 +10,7 @@ void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirVal
 }
 
 Nest begin_nest(Builder *b, Shape space, Values initial) {
-  Nest nest = {.carried = initial};
+  Nest nest = {.carried = COPY(b, initial)};
   MlirValue zero = size_value(b, fixed(0));
   MlirValue one = size_value(b, fixed(1));
   for (int d = 0; d < space.rank; d++)
@@ -95,9 +95,14 @@ Tensor t_from_rows(Builder *b, Tensor rows, Shape shape, int dim) {
   return t_move_dim(b, t_reshape(b, rows, lines), shape.rank - 1, dim);
 }
 
-Tensor t_take_along_last(Builder *b, Tensor x, Tensor indices) {
+Tensor t_take_along(Builder *b, Tensor x, int dim, Tensor indices) {
   Loops loops = begin_map(b, indices.shape, x.dtype, TENSORS(indices));
-  Values at = loop_indices(b, x.shape.rank - 1);
-  PUSH(b, at, s_to_index(b, loops.in[0]));
+  Values at = {0};
+  for (int d = 0; d < x.shape.rank; d++)
+    PUSH(b, at, d == dim ? s_to_index(b, loops.in[0]) : loop_index(b, d));
   return end_map(b, &loops, t_extract(b, x, at));
+}
+
+Tensor t_take_along_last(Builder *b, Tensor x, Tensor indices) {
+  return t_take_along(b, x, x.shape.rank - 1, indices);
 }

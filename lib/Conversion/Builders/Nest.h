@@ -43,8 +43,9 @@ MlirValue clamp_index(Builder *b, MlirValue index, Size size); // into [0, size 
 Tensor t_to_rows(Builder *b, Tensor x, int dim);
 // The way back, for rows that came from a tensor of `shape` and may have changed their length.
 Tensor t_from_rows(Builder *b, Tensor rows, Shape shape, int dim);
-// As `torch.take_along_dim` on the last dim, or as `x[indices]` if `x` has rank 1. The indices must
-// be in range.
+// As `torch.take_along_dim`. The indices must be in range.
+Tensor t_take_along(Builder *b, Tensor x, int dim, Tensor indices);
+// The same on the last dim, or as `x[indices]` if `x` has rank 1.
 Tensor t_take_along_last(Builder *b, Tensor x, Tensor indices);
 
 #endif

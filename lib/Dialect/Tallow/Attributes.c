@@ -183,6 +183,7 @@ static const struct {
     {ATTR_PAIRED_DIM, INTEGER, .check = is_natural, .expected = "a dimension"},
     {ATTR_NONPOSITIVE, UNIT, .expected = "a unit"},
     {ATTR_SCAN, UNIT, .expected = "a unit"},
+    {ATTR_DISJOINT, UNIT, .expected = "a unit"},
     {ATTR_SORT, UNIT, .expected = "a unit"},
     {ATTR_STRATEGY, STRING, .op = "linalg.generic", .check = is_strategy,
      .expected = "the name of a strategy, on a linalg.generic"},

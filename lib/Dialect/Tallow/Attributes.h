@@ -39,6 +39,8 @@ enum { MAX_PAIR = 128 };
 #define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
 // On an scf.for that carries a tensor and an accumulator: it is an associative scan.
 #define ATTR_SCAN "tallow.scan"
+// On an scf.for: no iteration touches an element that another writes.
+#define ATTR_DISJOINT "tallow.disjoint"
 // On an scf loop whose second result starts, in each row, with the positions of the keys in stable
 // ascending order. The keys are an scf.while's first operand, or what an scf.for first reads.
 #define ATTR_SORT "tallow.sort"

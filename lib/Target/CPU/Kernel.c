@@ -42,19 +42,15 @@ MlirValue lasting_memory(KernelCode *k, const Index *bytes) {
   return own;
 }
 
-// Vectors have no lanes of complex numbers, and all lanes would have to take a branch together.
-static bool must_be_scalar(Builder *b, Ops ops, Values arguments) {
+static bool must_be_scalar(Builder *b, Ops ops) {
   for (int i = 0; i < ops.count; i++) {
-    if (op_in_dialect(ops.at[i], "scf") && !op_is(ops.at[i], "scf.yield") &&
-        !is_vector_loop(ops.at[i]))
+    bool carries_tensor =
+        op_in_dialect(ops.at[i], "scf") && any_value(results_of(b, ops.at[i]), is_tensor);
+    if (!takes_lanes(ops.at[i]) || carries_tensor)
       return true;
     if (strategy_of(ops.at[i]) == PACKED_SPMM) // its body is not what runs
       i += ops_under(b, ops.at[i]).count;
-    APPEND(b, arguments, results_of(b, ops.at[i]));
   }
-  for (int i = 0; i < arguments.count; i++)
-    if (is_complex(type_of(arguments.at[i])))
-      return true;
   return false;
 }
 
@@ -118,7 +114,7 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
   const char *name = attr_string(get_attr(kernel, "sym_name"));
   Values arguments = arguments_of(b, body_of(kernel));
   Ops ops = ops_under(b, kernel);
-  int lanes = must_be_scalar(b, ops, arguments) ? 1 : target->vector_bytes / 4;
+  int lanes = must_be_scalar(b, ops) ? 1 : target->vector_bytes / 4;
   Emitter e = new_emitter(b, &cpu_memory, lanes);
 
   b->loc = mlirOperationGetLocation(kernel);
@@ -146,7 +142,7 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
             k.outputs.at[--k.outputs.count]);
 
   if (k.config.lanes > 1 && lanes == 1)
-    fail(b, "'lanes' must be 1 for a kernel with complex numbers or branches");
+    fail(b, "'lanes' must be 1 for a kernel with complex arithmetic, or a loop whose step varies");
   emitters[k.config.kind](&k);
   build_effect(b, "llvm.return", VALUES(null_pointer(b)));
   emit_launcher(&k, module, name, arguments);

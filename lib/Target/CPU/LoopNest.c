@@ -83,7 +83,7 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
 static bool has_loop_in_body(KernelCode *k) {
   Ops ops = ops_under(k->e->b, k->source);
   for (int i = 0; i < ops.count; i++)
-    if (is_vector_loop(ops.at[i]))
+    if (op_is(ops.at[i], "scf.for"))
       return true;
   return false;
 }

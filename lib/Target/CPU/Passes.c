@@ -28,7 +28,8 @@ static const PipelineInfo kernel_pipeline = {
 
 static const PipelineInfo codegen_pipeline = {
     "tallow-cpu-codegen-pipeline", .summary = "From kernels and a memory plan to the LLVM dialect",
-    .steps = (const char *const[]){"tallow-cpu-codegen", "tallow-llvm-pipeline", NULL}};
+    .steps = (const char *const[]){"convert-complex-to-standard", "tallow-cpu-codegen",
+                                   "tallow-llvm-pipeline", NULL}};
 
 static const PipelineInfo cpu_pipeline = {
     "tallow-cpu-pipeline",

@@ -59,8 +59,7 @@ static void transpose_square(Builder *b, Values rows) {
         Ints lanes = {0};
         for (int lane = 0; lane < rows.count; lane++)
           PUSH(b, lanes, side + (lane & half ? rows.count + lane - half : lane));
-        rows.at[upper + side] = build_value_with(b, "vector.shuffle", type_of(pair.at[0]), pair,
-                                                 ATTRS({"mask", dense_i64_attr(b, lanes)}));
+        rows.at[upper + side] = shuffle_lanes(b, pair.at[0], pair.at[1], lanes);
       }
     }
 }
@@ -190,7 +189,7 @@ static bool try_transposing(KernelCode *k, Indices at, Ints dims, Ints across, i
 }
 
 bool emit_transposition(KernelCode *k, Indices at, Ints dims) {
-  if (ops_under(k->e->b, k->source).count > MAX_OPS)
+  if (ops_under(k->e->b, k->source).count > MAX_OPS || bit_width(k->outputs.at[0]->element) > 64)
     return false;
   for (int merged = 2; merged > 0; merged--) {
     int along = dims.count - merged;

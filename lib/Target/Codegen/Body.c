@@ -126,6 +126,18 @@ static void emit_division(Emitter *e, MlirOperation op) {
   rebuild(e, op, VALUES(x, y));
 }
 
+// The algebra may find that all lanes agree, or that the answer splits them in two.
+static void emit_comparison(Emitter *e, MlirOperation op) {
+  enum { SIGNED_LESS = 2 };
+  const Index *x = operand_val(e, op, 0).index;
+  const Index *y = operand_val(e, op, 1).index;
+  if (x && y && ix_varies(x) && mlirTypeIsAIndex(type_of(operand(op, 0))) &&
+      attr_int(get_attr(op, "predicate")) == SIGNED_LESS && ix_first_lane(e->a, ix_sub(e->a, x, y)))
+    bind_val(e, result(op, 0), (Val){ix_less(e->a, x, y)});
+  else
+    emit_plain(e, op);
+}
+
 static void emit_index_cast(Emitter *e, MlirOperation op) {
   Val val = operand_val(e, op, 0);
   MlirType type = held_type(e, type_of(result(op, 0)));
@@ -181,6 +193,20 @@ static void emit_select(Emitter *e, MlirOperation op) {
                      operand_val(e, op, 1).is_unrounded || operand_val(e, op, 2).is_unrounded});
 }
 
+//===- Complex numbers ------------------------------------------------------------------------===//
+
+static void emit_complex(Emitter *e, MlirOperation op) {
+  MlirValue real = exact_operand(e, op, 0);
+  MlirValue imag = exact_operand(e, op, 1);
+  bind_val(e, result(op, 0), (Val){join_parts(e->b, type_of(result(op, 0)), real, imag)});
+}
+
+static void emit_part(Emitter *e, MlirOperation op) {
+  MlirValue z = exact_operand(e, op, 0);
+  bind_val(e, result(op, 0),
+           (Val){complex_part(e->b, type_of(operand(op, 0)), z, op_is(op, "complex.im"))});
+}
+
 static const struct {
   const char *op;
   void (*emit)(Emitter *e, MlirOperation op);
@@ -189,6 +215,7 @@ static const struct {
     {"arith.bitcast", .emit = emit_bitcast},
     {"arith.ceildivsi", .emit = emit_division},
     {"arith.ceildivui", .emit = emit_division},
+    {"arith.cmpi", .emit = emit_comparison},
     {"arith.constant", .emit = emit_constant},
     {"arith.divsi", .emit = emit_division},
     {"arith.divui", .emit = emit_division},
@@ -205,6 +232,9 @@ static const struct {
     {"arith.truncf", .emit = emit_float_cast},
     {"arith.uitofp", .emit = emit_float_cast},
     {"cf.assert", .emit = emit_assert},
+    {"complex.create", .emit = emit_complex},
+    {"complex.im", .emit = emit_part},
+    {"complex.re", .emit = emit_part},
     {"linalg.index", .emit = emit_loop_index},
     {"scf.for", .emit = emit_control_flow},
     {"scf.if", .emit = emit_control_flow},

@@ -104,26 +104,22 @@ static MlirValue access_offset(Emitter *e, const Index *offset) {
   return ix_value(e->a, first ? first : offset);
 }
 
-static MlirValue part_offset(Emitter *e, const Index *offset, int part) {
-  return ix_value(e->a, ix_offset(e->a, ix_scale(e->a, offset, 2), part));
+static const Index *part_offset(Emitter *e, const Index *offset, int part) {
+  return ix_offset(e->a, ix_scale(e->a, offset, 2), part);
 }
 
 Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
   Builder *b = e->b;
   const Index *offset = safe_offset(e, buffer, at);
-  MlirType type = stored_type(e, buffer);
-  if (is_complex(type)) {
-    MlirValue parts[2];
-    for (int i = 0; i < 2; i++)
-      parts[i] = e->memory->load(b, mlirComplexTypeGetElementType(type), buffer->data,
-                                 part_offset(e, offset, i), (MlirValue){0});
-    return (Val){build_value(b, "complex.create", type, VALUES(parts[0], parts[1]))};
+  MlirType type = stored_word(e, buffer);
+  if (is_complex(buffer->element)) {
+    MlirValue real = load_lanes(e, type, buffer->data, part_offset(e, offset, 0));
+    MlirValue imag = load_lanes(e, type, buffer->data, part_offset(e, offset, 1));
+    return (Val){join_parts(b, buffer->element, real, imag)};
   }
-  bool varies = ix_varies(offset);
   if (e->on_vector_load && ix_first_lane(e->a, offset))
     e->on_vector_load(e, buffer, ix_first_lane(e->a, offset), e->on_load_data);
-  MlirValue value = e->memory->load(b, with_lanes(type, varies ? e->lanes : 1), buffer->data,
-                                    access_offset(e, offset), varies ? e->mask : (MlirValue){0});
+  MlirValue value = load_lanes(e, type, buffer->data, offset);
   if (holds_half_bits(buffer))
     value = half_from_bits(b, value, buffer->element);
   else if (bit_width(buffer->element) == 1)
@@ -143,16 +139,29 @@ Val load_as_quad(Emitter *e, Val first, Val last) {
   return (Val){load_element(e, quads, INDICES(ix_div(e->a, first.offset, size))).value};
 }
 
+static void store_complex(Emitter *e, const Buffer *buffer, const Index *offset, MlirValue z) {
+  Builder *b = e->b;
+  MlirValue parts[2];
+  for (int i = 0; i < 2; i++)
+    parts[i] = broadcast_to(b, complex_part(b, buffer->element, z, i), e->lanes);
+  const Index *first = ix_first_lane(e->a, offset);
+  if (first) {
+    MlirValue mask = e->mask.ptr ? interleave_lanes(b, e->mask, e->mask) : e->mask;
+    MlirValue where = ix_value(e->a, part_offset(e, first, 0));
+    e->memory->store(b, interleave_lanes(b, parts[0], parts[1]), buffer->data, where, mask);
+  }
+  for (int i = 0; i < 2 && !first; i++) {
+    MlirValue where = broadcast_to(b, ix_value(e->a, part_offset(e, offset, i)), e->lanes);
+    e->memory->store(b, parts[i], buffer->data, where, e->mask);
+  }
+}
+
 void store_element(Emitter *e, const Buffer *buffer, Indices at, Val val) {
   Builder *b = e->b;
   const Index *offset = offset_in(e, buffer, at);
   MlirValue value = buffer->is_promoted ? val.value : exact_value(e, val, buffer->element);
   if (is_complex(buffer->element)) {
-    MlirType part_type = mlirComplexTypeGetElementType(buffer->element);
-    for (int i = 0; i < 2; i++) {
-      MlirValue part = build_value(b, i ? "complex.im" : "complex.re", part_type, VALUES(value));
-      e->memory->store(b, part, buffer->data, part_offset(e, offset, i), (MlirValue){0});
-    }
+    store_complex(e, buffer, offset, value);
     return;
   }
   if (holds_half_bits(buffer))

@@ -64,6 +64,7 @@ struct Emitter {
   void *on_load_data;
   // A failed check does not stop the code, so what follows it must be safe with any data.
   bool outlives_checks;
+  bool has_aliased_tensors; // so control flow need not carry them: see `alias_tensors`
   bool has_unchecked_index; // the current load depends on such data
 
   Map buffers;     // by tensor
@@ -107,6 +108,8 @@ void emit_size_of_buffer(Emitter *e, MlirOperation op); // a tensor.dim
 // Gives all versions of a tensor the same buffer, in a region that updates it in place.
 void alias_tensors(Emitter *e, MlirOperation region);
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
+MlirValue load_lanes(Emitter *e, MlirType type, MlirValue data,
+                     const Index *offset); // VectorLoad.c
 Val load_element(Emitter *e, const Buffer *buffer, Indices at);
 // The quad that starts at a byte that has been loaded, if `last` is its fourth; or else a null
 // value.
@@ -122,7 +125,8 @@ Vals yielded_by(Emitter *e, const Scope *scope, MlirBlock block);
 
 //===- Control flow (ControlFlow.c) -----------------------------------------------------------===//
 
-bool is_vector_loop(MlirOperation op); // whether it may be emitted across several lanes
+// Whether an op can run across several lanes. Complex arithmetic has to be expanded for that.
+bool takes_lanes(MlirOperation op);
 void emit_control_flow(Emitter *e, MlirOperation op);
 
 //===- Tensor ops (Element.c) -----------------------------------------------------------------===//

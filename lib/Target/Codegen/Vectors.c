@@ -1,4 +1,4 @@
-// Builds vector.broadcast and vector.reduction.
+// Builds the ops of the vector dialect.
 #include "Target/Codegen/Vectors.h"
 
 #include <mlir-c/BuiltinTypes.h>
@@ -9,12 +9,18 @@ int lanes_of(MlirValue value) {
 }
 
 MlirType with_lanes(MlirType element, int lanes) {
+  if (lanes > 1 && is_complex(element))
+    element = mlirIntegerTypeGet(mlirTypeGetContext(element), (unsigned)bit_width(element));
   return lanes > 1 ? vector_type(lanes, element) : element;
 }
 
 MlirValue broadcast_to(Builder *b, MlirValue value, int lanes) {
   if (lanes_of(value) >= lanes)
     return value;
+  if (is_complex(type_of(value))) {
+    MlirValue real = broadcast_to(b, complex_part(b, type_of(value), value, 0), lanes);
+    return join_parts(b, type_of(value), real, complex_part(b, type_of(value), value, 1));
+  }
   return build_value(b, "vector.broadcast", vector_type(lanes, type_of(value)), VALUES(value));
 }
 
@@ -32,4 +38,35 @@ MlirValue reduce_lanes(Builder *b, const char *kind, MlirValue value) {
   return build_value_with(b, "vector.reduction", element_of(value), VALUES(value),
                           ATTRS({"kind", parse_attr(b, format(b, "#vector.kind<%s>", kind))},
                                 {"fastmath", in_any_order}));
+}
+
+MlirValue shuffle_lanes(Builder *b, MlirValue x, MlirValue y, Ints picks) {
+  return build_value_with(b, "vector.shuffle", vector_type(picks.count, element_of(x)),
+                          VALUES(x, y), ATTRS({"mask", dense_i64_attr(b, picks)}));
+}
+
+MlirValue interleave_lanes(Builder *b, MlirValue even, MlirValue odd) {
+  Ints picks = {0};
+  for (int lane = 0; lane < lanes_of(even); lane++)
+    APPEND(b, picks, INTS(lane, lanes_of(even) + lane));
+  return shuffle_lanes(b, even, odd, picks);
+}
+
+MlirValue join_parts(Builder *b, MlirType complex, MlirValue real, MlirValue imag) {
+  match_lanes(b, &real, &imag);
+  if (lanes_of(real) == 1)
+    return build_value(b, "complex.create", complex, VALUES(real, imag));
+  return build_value(b, "vector.bitcast", with_lanes(complex, lanes_of(real)),
+                     VALUES(interleave_lanes(b, real, imag)));
+}
+
+MlirValue complex_part(Builder *b, MlirType complex, MlirValue z, int part) {
+  MlirType type = mlirComplexTypeGetElementType(complex);
+  if (lanes_of(z) == 1)
+    return build_value(b, part ? "complex.im" : "complex.re", type, VALUES(z));
+  MlirValue parts = build_value(b, "vector.bitcast", with_lanes(type, 2 * lanes_of(z)), VALUES(z));
+  Ints picks = {0};
+  for (int lane = 0; lane < lanes_of(z); lane++)
+    PUSH(b, picks, 2 * lane + part);
+  return shuffle_lanes(b, parts, parts, picks);
 }

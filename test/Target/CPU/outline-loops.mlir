@@ -38,10 +38,12 @@ func.func @crossed(%x: tensor<8x8xf32>, %n: index, %j: index) -> tensor<8x8xf32>
 
 // -----
 
-// The outer loop is serial, and the inner one is not worth a launch.
-// CHECK-NOT: @loops
-// CHECK-LABEL: func @serial_outside
+// The outer loop is serial, so each task runs all of it, for its own part of the inner one.
+// CHECK: func private @loops_0
 // CHECK-COUNT-2: scf.for
+// CHECK-LABEL: func @serial_outside
+// CHECK-NOT: scf.for
+// CHECK: call @loops_0
 func.func @serial_outside(%x: tensor<8xf32>, %n: index, %v: f32) -> tensor<8xf32> {
   %zero = arith.constant 0 : index
   %one = arith.constant 1 : index

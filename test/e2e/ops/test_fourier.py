@@ -32,3 +32,25 @@ def test_any_length():
     check(
         lambda x: torch.fft.fft(x), torch.randn(2, 6).double(), dynamic_shapes=shapes, also=others
     )
+
+
+@pytest.mark.parametrize("length", [1, 2, 2 * 7 * 11, 13 * 9, 400, 34, 3 * 4096])
+def test_fixed_lengths_with_any_number_of_rows(length):
+    def f(x):
+        half = torch.fft.rfft(x)
+        return half, torch.fft.irfft(half * (1 + 2j), length)
+
+    shapes = ({1: Dim("rows", min=1)},)
+    others = [(torch.randn(2, rows, length),) for rows in (1, 16)]
+    check(f, torch.randn(2, 19, length), dynamic_shapes=shapes, also=others)
+
+
+@pytest.mark.every_target
+def test_a_spectrogram_keeps_its_frames_apart():
+    def f(x):
+        return torch.stft(x, 64, 16, window=torch.hann_window(64), return_complex=True)
+
+    x = torch.randn(2, 700)
+    x[0, 300:] *= 1e-6
+    x[1, :300] *= 1e3
+    check(f, x)

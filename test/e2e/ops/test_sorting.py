@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.export import Dim
 
+import tallow
 from harness import check
 
 
@@ -64,6 +65,33 @@ def test_topk_of_a_wide_row():
     x = torch.randperm(50_000).double()[None]
     x[0, 77] = math.nan
     check(f, x, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bfloat16])
+def test_long_rows_with_ties(dtype):
+    def f(x):
+        return x.argsort(stable=True), x[:, :300].argsort(descending=True, stable=True)
+
+    x = with_ties(2, 40_001, dtype=dtype) * torch.randint(1, 50, (40_001,))
+    extremes = x.clone()
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    extremes[0, 5], extremes[0, 200] = limits.max, limits.min
+    check(f, x, also=[(extremes,), (torch.ones_like(x),)], exact=True)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_topk_of_long_rows_takes_the_earliest_of_equal_elements(is_dynamic):
+    def f(x):
+        return [x.topk(k).indices for k in (5, 200)]
+
+    x = torch.randint(3000, (3, 20_011)).float()
+    x[1] = -math.inf
+    x[2, -1] = math.nan
+    shapes = ({1: Dim("length", min=200)},) if is_dynamic else None
+    compiled = tallow.compile(f, (x,), dynamic_shapes=shapes)
+    for rows in [x, x[:, :200], x[:, -1777:]] if is_dynamic else [x]:
+        order = rows.argsort(descending=True, stable=True)
+        assert all(torch.equal(found, order[:, : found.shape[1]]) for found in compiled(rows))
 
 
 def test_mode_picks_the_smallest_of_the_most_frequent():

@@ -119,10 +119,7 @@ static Tensor gather(Builder *b, const Args *a) {
     if (d != dim)
       require(b, index.shape.at[d], LE, x.shape.at[d], "`index` must fit in `self`, outside `dim`");
   index = checked_indices(b, index, x.shape.at[dim], NO_NEGATIVES);
-  Loops loops = begin_map(b, index.shape, x.dtype, TENSORS(index));
-  Values at = loop_indices(b, x.shape.rank);
-  at.at[dim] = s_to_index(b, loops.in[0]);
-  return t_reshape(b, end_map(b, &loops, t_extract(b, x, at)), given.shape);
+  return t_reshape(b, t_take_along(b, x, dim, index), given.shape);
 }
 
 static const Lowering rows[] = {

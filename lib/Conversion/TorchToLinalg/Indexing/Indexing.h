@@ -36,7 +36,8 @@ Tensor t_update(Builder *b, Tensor target, Values at, MlirValue x, ReductionType
 // Scan.c. As `torch.cumsum`.
 Tensor t_cumsum(Builder *b, Tensor x, int dim);
 
-// Sort.c. For each row of a matrix, its elements' positions in stable order, with NaN as largest.
+// Ordering.c. For each row of a matrix, its elements' positions in stable order, with NaN as
+// largest.
 typedef enum { ASCENDING, DESCENDING } SortOrder;
 Tensor t_argsort(Builder *b, Tensor rows, SortOrder direction);
 // The first `count` of those.

@@ -18,43 +18,57 @@ static Dtype accumulator_dtype(Dtype dtype) {
   return is_single ? promote_types(dtype, DTYPE_F64) : compute_dtype(dtype);
 }
 
-static Tensor accumulate_rows(Builder *b, const ScanOp *scan, Tensor x) {
-  Dtype wide = accumulator_dtype(x.dtype);
-  Tensor output = t_empty(b, x.shape, x.dtype);
-  MlirValue initial = s_number(b, dtype_type(b, wide), scan->initial);
-  Nest row = begin_nest(b, SHAPE(x.shape.at[0]), VALUES(output.value));
-  Nest column = begin_scan(b, x.shape.at[1], row.carried.at[0], initial);
-  Values at = VALUES(row.at.at[0], column.at.at[0]);
-  MlirValue element = s_convert(b, t_extract(b, x, at), x.dtype, wide);
-  MlirValue accumulator = scan->combine(b, column.carried.at[1], element);
-  output.value = column.carried.at[0];
-  output = t_insert(b, output, at, s_convert(b, accumulator, wide, x.dtype));
-  output.value = end_nest(b, &column, VALUES(output.value, accumulator)).at[0];
-  return t_carried(output, end_nest(b, &row, VALUES(output.value)).at[0]);
+// The loops over the other dims, and inside them the scan, which carries `output` and one value.
+typedef struct {
+  Nest lines, steps;
+  Tensor output;
+  Values at;
+  MlirValue accumulator;
+} Scanner;
+
+static Scanner begin_scanner(Builder *b, Tensor output, int dim, MlirValue initial) {
+  Scanner s = {begin_nest(b, shape_without(output.shape, one_dim(dim)), VALUES(output.value))};
+  s.steps = begin_scan(b, output.shape.at[dim], s.lines.carried.at[0], initial);
+  s.output = t_carried(output, s.steps.carried.at[0]);
+  s.accumulator = s.steps.carried.at[1];
+  for (int d = 0; d < output.shape.rank; d++)
+    PUSH(b, s.at, d == dim ? s.steps.at.at[0] : s.lines.at.at[d - (d > dim)]);
+  return s;
 }
 
+static Tensor end_scanner(Builder *b, Scanner *s, MlirValue element, MlirValue accumulator) {
+  MlirValue output = t_insert(b, s->output, s->at, element).value;
+  output = end_nest(b, &s->steps, VALUES(output, accumulator)).at[0];
+  return t_carried(s->output, end_nest(b, &s->lines, VALUES(output)).at[0]);
+}
+
+// The elements are converted to `dtype` first.
+static Tensor accumulate(Builder *b, const ScanOp *scan, Tensor x, int dim, Dtype dtype) {
+  Dtype wide = accumulator_dtype(dtype);
+  MlirValue initial = s_number(b, dtype_type(b, wide), scan->initial);
+  Scanner s = begin_scanner(b, t_empty(b, x.shape, dtype), dim, initial);
+  MlirValue element = s_convert(b, t_extract(b, x, s.at), x.dtype, dtype);
+  MlirValue accumulator = scan->combine(b, s.accumulator, s_convert(b, element, dtype, wide));
+  return end_scanner(b, &s, s_convert(b, accumulator, wide, dtype), accumulator);
+}
+
+static Dtype sum_dtype(Tensor x) { return dtype_in(x.dtype, INTEGRAL) ? DTYPE_I64 : x.dtype; }
+
 Tensor t_cumsum(Builder *b, Tensor x, int dim) {
-  Tensor rows = t_to_rows(b, dtype_in(x.dtype, INTEGRAL) ? t_cast(b, x, DTYPE_I64) : x, dim);
-  return t_from_rows(b, accumulate_rows(b, &(ScanOp){.combine = s_add}, rows), x.shape, dim);
+  return accumulate(b, &(ScanOp){.combine = s_add}, x, dim, sum_dtype(x));
 }
 
 // The last of equal elements wins, and a NaN beats every number.
-static Tensor indices_of_extremes(Builder *b, Relation wins, Tensor x) {
-  Tensor indices = t_empty(b, x.shape, DTYPE_I64);
+static Tensor indices_of_extremes(Builder *b, Relation wins, Tensor x, int dim) {
   MlirValue zero = size_value(b, fixed(0));
-  Nest row = begin_nest(b, SHAPE(x.shape.at[0]), VALUES(indices.value));
-  Nest column = begin_scan(b, x.shape.at[1], row.carried.at[0], zero);
-  Values at = VALUES(row.at.at[0], column.at.at[0]);
-  MlirValue element = t_extract(b, x, at);
-  MlirValue best = t_extract(b, x, position_with(b, at, 1, column.carried.at[1]));
+  Scanner s = begin_scanner(b, t_empty(b, x.shape, DTYPE_I64), dim, zero);
+  MlirValue element = t_extract(b, x, s.at);
+  MlirValue best = t_extract(b, x, position_with(b, s.at, dim, s.accumulator));
   MlirValue takes_over = s_compare(b, wins, element, best);
   if (dtype_in(x.dtype, FLOATS))
     takes_over = s_or(b, takes_over, s_is_nan(b, element));
-  MlirValue index = s_select(b, takes_over, at.at[1], column.carried.at[1]);
-  indices.value = column.carried.at[0];
-  indices = t_insert(b, indices, at, s_from_index(b, index, DTYPE_I64));
-  indices.value = end_nest(b, &column, VALUES(indices.value, index)).at[0];
-  return t_carried(indices, end_nest(b, &row, VALUES(indices.value)).at[0]);
+  MlirValue index = s_select(b, takes_over, s.at.at[dim], s.accumulator);
+  return end_scanner(b, &s, s_from_index(b, index, DTYPE_I64), index);
 }
 
 static void drive_scan(Builder *b, Args *a, const void *row) {
@@ -62,16 +76,16 @@ static void drive_scan(Builder *b, Args *a, const void *row) {
   Tensor self = arg_tensor(b, a, "self");
   int dim = arg_dim(b, a, "dim", self.shape.rank);
   require_dtype(b, self.dtype, scan->takes);
-  Tensor x = t_to_rows(b, self, dim);
+  Tensor x = t_at_least_1d(b, self);
   if (scan->combine) {
-    Dtype dtype = arg_dtype(b, a, "dtype", dtype_in(x.dtype, INTEGRAL) ? DTYPE_I64 : x.dtype);
+    Dtype dtype = arg_dtype(b, a, "dtype", sum_dtype(x));
     require_dtype(b, dtype, NUMBERS);
-    give(b, a, t_from_rows(b, accumulate_rows(b, scan, t_cast(b, x, dtype)), self.shape, dim));
+    give(b, a, t_reshape(b, accumulate(b, scan, x, dim, dtype), self.shape));
     return;
   }
-  Tensor indices = indices_of_extremes(b, scan->wins, t_cast(b, x, compute_dtype(x.dtype)));
-  give(b, a, t_from_rows(b, t_take_along_last(b, x, indices), self.shape, dim));
-  give(b, a, t_from_rows(b, indices, self.shape, dim));
+  Tensor indices = indices_of_extremes(b, scan->wins, t_cast(b, x, compute_dtype(x.dtype)), dim);
+  give(b, a, t_reshape(b, t_take_along(b, x, dim, indices), self.shape));
+  give(b, a, t_reshape(b, indices, self.shape));
 }
 
 static MlirValue add_exponentials(Builder *b, MlirValue x, MlirValue y) {

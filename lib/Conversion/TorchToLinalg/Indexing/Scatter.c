@@ -1,6 +1,9 @@
 // The scatter ops, and those that write whole slices along one dim.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
+#include <mlir-c/AffineMap.h>
+#include <mlir-c/BuiltinAttributes.h>
+
 Tensor t_update(Builder *b, Tensor target, Values at, MlirValue x, ReductionType type) {
   if (type != REPLACE && is_float8(target.dtype)) {
     MlirValue old = s_widen(b, t_extract(b, target, at), target.dtype);
@@ -11,16 +14,39 @@ Tensor t_update(Builder *b, Tensor target, Values at, MlirValue x, ReductionType
   return t_insert(b, target, at, x);
 }
 
+// Reads through an expansion, so that it is neither stored nor hides which loops it varies along.
+static Access access_unexpanded(Builder *b, Tensor x, Shape space) {
+  Access access = access_broadcast(b, x, space);
+  MlirOperation op = definer(access.tensor.value);
+  if (!op_is(op, "linalg.generic") || operand_count(op) != 2 || !is_tensor(operand(op, 0)) ||
+      ops_in(b, body_of(op)).count != 1 ||
+      !same_value(yielded_values(b, body_of(op)).at[0], mlirBlockGetArgument(body_of(op), 0)))
+    return access;
+  MlirAttribute maps = get_attr(op, "indexing_maps");
+  MlirAffineMap map = mlirAffineMapAttrGetValue(mlirArrayAttrGetElement(maps, 0));
+  if (!mlirAffineMapIsIdentity(mlirAffineMapAttrGetValue(mlirArrayAttrGetElement(maps, 1))))
+    return access;
+  Access inner = {t_wrap(b, operand(op, 0), x.dtype)};
+  for (int d = 0; d < inner.tensor.shape.rank; d++) {
+    inner.at[d] = mlirAffineMapGetResult(map, d);
+    if (mlirAffineExprIsADim(inner.at[d]))
+      inner.at[d] = access.at[mlirAffineDimExprGetPosition(inner.at[d])];
+    else if (!size_is(inner.tensor.shape.at[d], 1))
+      return access;
+  }
+  return inner;
+}
+
 Tensor t_scatter(Builder *b, Tensor target, const Indexing *to, Tensor source, ReductionType type) {
   Dtype dtype = target.dtype;
   // An 8-bit float is so coarse that PyTorch's rounding after each update decides the result.
   if (type != REPLACE && dtype != DTYPE_BOOL && !is_float8(dtype))
     target = t_widen(b, target);
-  Access elements = access_broadcast(b, source, to->space);
+  Access elements = access_unexpanded(b, source, to->space);
   Access *indices = NEW(b, Access, target.shape.rank);
   for (int d = 0; d < target.shape.rank; d++)
     if (is_given(to->index[d]))
-      indices[d] = access_broadcast(b, to->index[d], to->space);
+      indices[d] = access_unexpanded(b, to->index[d], to->space);
 
   Nest nest = begin_nest(b, to->space, VALUES(target.value));
   Values at = {0};

@@ -88,8 +88,11 @@ static Tensor repeat_positions(Builder *b, const Args *a) {
   Size total = total_of(b, repeats);
   total = require_equal(b, arg_size_or(b, a, "output_size", total), total,
                         "`output_size` must be the sum of `repeats`");
+  // A position is the number of runs that have ended by then.
   Tensor ends = t_cumsum(b, repeats, 0);
-  return t_cast(b, t_searchsorted(b, ends, t_iota(b, total), RIGHT_SIDE), repeats.dtype);
+  Tensor endings = t_full(b, SHAPE(size_plus(b, total, 1)), DTYPE_I64, 0);
+  endings = t_scatter_along(b, endings, 0, ends, t_int(b, fixed(1)), SUM);
+  return t_cast(b, t_slice(b, t_cumsum(b, endings, 0), 0, fixed(0), total), repeats.dtype);
 }
 
 //===- Unique -------------------------------------------------------------------------------===//

@@ -1,22 +1,8 @@
-// Fast Fourier transforms of any length. They run in complex128, whatever the op's dtype.
-#include "Conversion/Builders/Nest.h"
+// Fourier transforms of any length. Each works on a tensor of [batch, rows, length].
 #include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/LinearAlgebra/Butterflies.h"
 
-#include <math.h>
-
-// A pass costs as much as its radix, so a fixed length with a larger prime factor is convolved.
-enum { MAX_RADIX = 64 };
-
-typedef enum { FORWARD = -1, INVERSE = 1 } Sign;
-
-// exp(2 pi i * sign * numerator / denominator)
-static MlirValue root_of_unity(Builder *b, MlirValue numerator, Size denominator, Sign sign) {
-  MlirValue turns = s_from_index(b, numerator, DTYPE_F64);
-  turns = s_div(b, turns, s_size(b, denominator, DTYPE_F64));
-  MlirValue angle = s_times(b, turns, 2 * M_PI * sign);
-  MlirValue cosine = s_math(b, "cos", angle);
-  return s_complex(b, cosine, s_math(b, "sin", angle));
-}
+//===- Dynamic lengths, in complex128 -------------------------------------------------------===//
 
 // 4 if it divides `number`, and else the smallest prime that does.
 static MlirValue choose_radix(Builder *b, MlirValue number) {
@@ -88,8 +74,7 @@ static Parts combine_transforms(Builder *b, Parts x, Parts roots, MlirValue radi
 // It starts from one row, in which each element is a transform of length 1.
 static Tensor transform_by_factors(Builder *b, Tensor rows, Sign sign) {
   Size size = rows.shape.at[1];
-  Loops table = begin_map(b, SHAPE(size), rows.dtype, (Tensors){0});
-  Parts roots = split_parts(b, end_map(b, &table, root_of_unity(b, loop_index(b, 0), size, sign)));
+  Parts roots = split_parts(b, t_roots_of_unity(b, size, size, sign, rows.dtype));
   Tensor columns = t_transpose(b, rows, 0, 1);
   Parts x = split_parts(b, t_unsqueeze(b, t_ravel(b, columns), 0));
 
@@ -109,6 +94,8 @@ static Tensor transform_by_factors(Builder *b, Tensor rows, Sign sign) {
   return end_map(b, &loops, s_complex(b, real, imag));
 }
 
+//===- Fixed lengths with a large factor ---------------------------------------------------===//
+
 // exp(pi i * sign * k * k / size), where `k` is the distance from either end of `length` elements.
 static Tensor chirp(Builder *b, Size size, Size length, Sign sign) {
   Size period = size_times(b, size, 2);
@@ -117,42 +104,136 @@ static Tensor chirp(Builder *b, Size size, Size length, Sign sign) {
   k = s_min(b, k, s_sub(b, size_value(b, length), k));
   MlirValue square = s_mul(b, k, k);
   square = s_rem(b, square, size_value(b, period));
-  return end_map(b, &loops, root_of_unity(b, square, period, sign));
+  return end_map(b, &loops, s_root_of_unity(b, square, period, sign));
 }
 
 // Bluestein's algorithm.
-static Tensor transform_by_convolution(Builder *b, Tensor rows, Sign sign) {
-  Size size = rows.shape.at[1];
+static Tensor transform_by_convolution(Builder *b, Tensor x, Sign sign) {
+  Size size = x.shape.at[2];
   Size padded = fixed(1);
   while (padded.constant / 2 < size.constant)
     padded.constant *= 2;
-  Tensor twist = t_slice(b, chirp(b, size, padded, sign), 0, fixed(0), size);
-  Tensor kernel = t_unsqueeze(b, chirp(b, size, padded, -sign), 0);
-  kernel = transform_by_factors(b, kernel, FORWARD);
-  kernel = t_mul(b, kernel, t_float(b, 1 / (double)padded.constant));
-  rows = t_mul(b, rows, twist);
-  rows = t_pad_zeros(b, rows, (Shape){2}, SHAPE(fixed(0), size_sub(b, padded, size)));
-  rows = t_mul(b, transform_by_factors(b, rows, FORWARD), kernel);
-  return t_mul(b, t_slice(b, transform_by_factors(b, rows, INVERSE), 1, fixed(0), size), twist);
+  Tensor twist = t_cast(b, t_slice(b, chirp(b, size, padded, sign), 0, fixed(0), size), x.dtype);
+  Tensor kernel = t_reshape(b, chirp(b, size, padded, -sign), SHAPE(fixed(1), fixed(1), padded));
+  kernel = t_butterflies(b, kernel, FORWARD);
+  kernel = t_cast(b, t_mul(b, kernel, t_float(b, 1 / (double)padded.constant)), x.dtype);
+  x = t_mul(b, x, twist);
+  x = t_pad_zeros(b, x, (Shape){3}, SHAPE(fixed(0), fixed(0), size_sub(b, padded, size)));
+  x = t_mul(b, t_butterflies(b, x, FORWARD), kernel);
+  return t_mul(b, t_slice(b, t_butterflies(b, x, INVERSE), 2, fixed(0), size), twist);
 }
 
-static bool has_large_factor(int64_t number) {
-  for (int factor = 2; factor <= MAX_RADIX; factor++)
-    while (number % factor == 0)
-      number /= factor;
-  return number > 1;
+static Tensor transform_complex(Builder *b, Tensor x, Sign sign) {
+  Size size = x.shape.at[2];
+  if (is_fixed(size))
+    return (has_butterflies(size) ? t_butterflies : transform_by_convolution)(b, x, sign);
+  Tensor rows = t_cast(b, t_flatten(b, x, 0, 2), DTYPE_C128);
+  return t_cast(b, t_reshape(b, transform_by_factors(b, rows, sign), x.shape), x.dtype);
+}
+
+//===- Real signals -------------------------------------------------------------------------===//
+// One of even length is transformed as a complex one of half the length, whose real parts are its
+// even elements.
+
+static Size half_size(Builder *b, Size size) {
+  return size_plus(b, size_div(b, size, fixed(2)), 1);
+}
+
+static bool can_halve(Size size) { return has_butterflies(size) && size.constant % 2 == 0; }
+
+// Between the two spectra, in either direction, from a bin and the one opposite it.
+static MlirValue untangle(Builder *b, MlirValue bin, MlirValue opposite, MlirValue root,
+                          Sign sign) {
+  opposite = s_conj(b, opposite);
+  MlirValue even = s_add(b, bin, opposite);
+  MlirValue odd = s_mul(b, s_sub(b, bin, opposite), root);
+  MlirValue real = s_real(b, even);
+  real = (sign == INVERSE ? s_sub : s_add)(b, real, s_imag(b, odd));
+  MlirValue imag = s_imag(b, even);
+  return s_complex(b, real, (sign == INVERSE ? s_add : s_sub)(b, imag, s_real(b, odd)));
+}
+
+static Tensor transform_real(Builder *b, Tensor x) {
+  Size size = x.shape.at[2];
+  Shape shape = SHAPE(x.shape.at[0], x.shape.at[1], half_size(b, size));
+  Dtype dtype = complex_dtype(x.dtype);
+  if (!can_halve(size))
+    return t_slice(b, transform_complex(b, t_cast(b, x, dtype), FORWARD), 2, fixed(0), shape.at[2]);
+  Spectra spectra = t_spectra(b, x, FORWARD);
+  Tensor roots = t_roots_of_unity(b, shape.at[2], size, FORWARD, dtype);
+  Loops loops = begin_map(b, shape, dtype, TENSORS(roots));
+  MlirValue half = size_value(b, fixed(size.constant / 2));
+  MlirValue k = s_rem(b, loop_index(b, 2), half);
+  MlirValue bin = read_bin(b, &spectra, k);
+  MlirValue opposite = read_bin(b, &spectra, s_rem(b, s_sub(b, half, k), half));
+  MlirValue z = untangle(b, bin, opposite, loops.in[0], FORWARD);
+  MlirValue real = s_times(b, s_real(b, z), 0.5);
+  MlirValue imag = s_times(b, s_imag(b, z), 0.5);
+  return end_map(b, &loops, s_complex(b, real, s_unless(b, s_is(b, k, EQ, 0), 0, imag)));
+}
+
+static MlirValue read_column(Builder *b, Tensor x, MlirValue column) {
+  Values at = loop_indices(b, 2);
+  PUSH(b, at, column);
+  return t_extract(b, x, at);
+}
+
+// The whole spectrum is transformed.
+static Tensor invert_mirrored(Builder *b, Tensor half, Shape shape) {
+  Loops loops = begin_map(b, shape, half.dtype, (Tensors){0});
+  MlirValue k = loop_index(b, 2);
+  MlirValue mirrored = s_sub(b, size_value(b, shape.at[2]), k);
+  MlirValue is_stored = s_compare(b, LE, k, mirrored);
+  MlirValue z = read_column(b, half, s_min(b, k, mirrored));
+  Tensor whole = end_map(b, &loops, s_select(b, is_stored, z, s_conj(b, z)));
+  return t_cast(b, transform_complex(b, whole, INVERSE), real_dtype(half.dtype));
+}
+
+static Tensor invert_real(Builder *b, Tensor half, Size size) {
+  Shape shape = SHAPE(half.shape.at[0], half.shape.at[1], size);
+  if (!can_halve(size))
+    return invert_mirrored(b, half, shape);
+  Shape pairs = SHAPE(fixed(size.constant / 2), fixed(2));
+  Tensor roots = t_roots_of_unity(b, pairs.at[0], size, INVERSE, half.dtype);
+  Loops loops = begin_map(b, shape, real_dtype(half.dtype), (Tensors){0});
+  Values at = split_position(b, loop_index(b, 2), pairs);
+  MlirValue ends[] = {at.at[0], s_sub(b, size_value(b, pairs.at[0]), at.at[0])};
+  for (int i = 0; i < 2; i++) { // the first bin and the last count as real
+    MlirValue z = read_column(b, half, ends[i]);
+    MlirValue imag = s_imag(b, z);
+    imag = s_unless(b, s_is(b, loop_index(b, 2), LT, 2), 0, imag);
+    ends[i] = s_complex(b, s_real(b, z), imag);
+  }
+  MlirValue z = untangle(b, ends[0], ends[1], t_extract(b, roots, VALUES(at.at[0])), INVERSE);
+  MlirValue real = s_real(b, z);
+  MlirValue imag = s_imag(b, z);
+  Tensor signals = end_map(b, &loops, s_select(b, s_is(b, at.at[1], EQ, 0), real, imag));
+
+  Spectra spectra = t_spectra(b, signals, INVERSE);
+  loops = begin_map(b, shape, signals.dtype, (Tensors){0});
+  at = split_position(b, loop_index(b, 2), pairs);
+  return end_map(b, &loops, read_bin_part(b, &spectra, at.at[0], at.at[1]));
 }
 
 //===- The ops ------------------------------------------------------------------------------===//
 
-static Tensor transform(Builder *b, const Args *a, Tensor x, int dim, Sign sign) {
-  enum { UNSCALED, BY_ROOT, BY_SIZE };
-  Size size = x.shape.at[dim];
+// The rows are the last of the other dims, if it is long. A vector of rows is then a vector in the
+// tensor too, whatever the other sizes are.
+static Tensor to_batches(Builder *b, Tensor x, int dim, Size size) {
+  enum { MANY_ROWS = 40 };
   require(b, size, GT, fixed(0), "a transformed dim must not be empty");
   require(b, size, LE, fixed(INT32_MAX), "a transformed dim is too long");
-  Tensor rows = t_cast(b, t_to_rows(b, x, dim), DTYPE_C128);
-  bool convolves = is_fixed(size) && has_large_factor(size.constant);
-  rows = (convolves ? transform_by_convolution : transform_by_factors)(b, rows, sign);
+  Shape others = shape_without(x.shape, one_dim(dim));
+  bool is_long = others.rank && !surely(b, others.at[others.rank - 1], LT, fixed(MANY_ROWS));
+  int first = is_long ? others.rank - 1 : 0;
+  Size batch = shape_count(b, shape_head(others, first));
+  Shape shape = SHAPE(batch, shape_count(b, shape_tail(others, first)), x.shape.at[dim]);
+  return t_reshape(b, t_move_dim(b, x, dim, x.shape.rank - 1), shape);
+}
+
+// Scales the result of a transform of `size`, and gives it the other dims of `shape`.
+static Tensor from_batches(Builder *b, const Args *a, Tensor x, Size size, Shape shape, int dim) {
+  enum { UNSCALED, BY_ROOT, BY_SIZE };
   int64_t scaling = arg_int(b, a, "normalization");
   if (scaling < UNSCALED || scaling > BY_SIZE)
     fail(b, "`normalization` must be 0, 1 or 2");
@@ -160,15 +241,19 @@ static Tensor transform(Builder *b, const Args *a, Tensor x, int dim, Sign sign)
     MlirValue divisor = s_size(b, size, DTYPE_F64);
     if (scaling == BY_ROOT)
       divisor = s_math(b, "sqrt", divisor);
-    rows = t_mul(b, rows, t_number(s_over(b, 1, divisor), DTYPE_F64));
+    x = t_mul(b, x, t_number(s_over(b, 1, divisor), DTYPE_F64));
   }
-  return t_from_rows(b, rows, x.shape, dim);
+  Shape lines = shape_without(shape, one_dim(dim));
+  shape_push(b, &lines, x.shape.at[2]);
+  return t_move_dim(b, t_reshape(b, x, lines), shape.rank - 1, dim);
 }
 
 static Tensor transform_dims(Builder *b, const Args *a, Tensor x, Dims dims, Sign sign) {
   for (int d = 0; d < x.shape.rank; d++)
-    if (has_dim(dims, d))
-      x = transform(b, a, x, d, sign);
+    if (has_dim(dims, d)) {
+      Tensor batches = transform_complex(b, to_batches(b, x, d, x.shape.at[d]), sign);
+      x = from_batches(b, a, batches, x.shape.at[d], x.shape, d);
+    }
   return x;
 }
 
@@ -183,14 +268,10 @@ static Signal read_signal(Builder *b, const Args *a, unsigned takes) {
   require_dtype(b, x.dtype, takes);
   require_dtype(b, complex_dtype(x.dtype), COMPLEXES);
   Ints dims = arg_ints(b, a, "dim");
-  Signal signal = {x, wrap_dims(b, dims, x.shape.rank), -1};
+  Signal signal = {t_widen(b, x), wrap_dims(b, dims, x.shape.rank), -1};
   if (signal.dims)
     signal.last = wrap_dim(b, dims.at[dims.count - 1], x.shape.rank);
   return signal;
-}
-
-static Size half_size(Builder *b, Size size) {
-  return size_plus(b, size_div(b, size, fixed(2)), 1);
 }
 
 static Signal read_halved_signal(Builder *b, const Args *a, unsigned takes) {
@@ -204,15 +285,17 @@ static Signal read_halved_signal(Builder *b, const Args *a, unsigned takes) {
 static Tensor complex_to_complex(Builder *b, const Args *a) {
   Signal s = read_signal(b, a, COMPLEXES);
   Sign sign = arg_flag(b, a, "forward") ? FORWARD : INVERSE;
-  return t_cast(b, transform_dims(b, a, s.x, s.dims, sign), s.x.dtype);
+  return transform_dims(b, a, s.x, s.dims, sign);
 }
 
 static Tensor real_to_complex(Builder *b, const Args *a) {
   Signal s = read_halved_signal(b, a, FLOATS);
-  Tensor x = transform(b, a, s.x, s.last, FORWARD);
-  if (arg_flag(b, a, "onesided"))
-    x = t_slice(b, x, s.last, fixed(0), half_size(b, x.shape.at[s.last]));
-  return t_cast(b, transform_dims(b, a, x, s.dims, FORWARD), complex_dtype(s.x.dtype));
+  if (!arg_flag(b, a, "onesided"))
+    return transform_dims(b, a, t_cast(b, s.x, complex_dtype(s.x.dtype)), s.dims | one_dim(s.last),
+                          FORWARD);
+  Size size = s.x.shape.at[s.last];
+  Tensor half = transform_real(b, to_batches(b, s.x, s.last, size));
+  return transform_dims(b, a, from_batches(b, a, half, size, s.x.shape, s.last), s.dims, FORWARD);
 }
 
 static Tensor complex_to_real(Builder *b, const Args *a) {
@@ -221,17 +304,8 @@ static Tensor complex_to_real(Builder *b, const Args *a) {
   require(b, half_size(b, size), LE, s.x.shape.at[s.last],
           "the input must hold half of the spectrum");
   Tensor half = transform_dims(b, a, s.x, s.dims, INVERSE);
-  Shape shape = half.shape;
-  shape.at[s.last] = size;
-
-  Loops loops = begin_map(b, shape, half.dtype, (Tensors){0});
-  Values at = loop_indices(b, shape.rank);
-  MlirValue mirrored = s_sub(b, size_value(b, size), at.at[s.last]);
-  MlirValue is_stored = s_compare(b, LE, at.at[s.last], mirrored);
-  at.at[s.last] = s_min(b, at.at[s.last], mirrored);
-  MlirValue z = t_extract(b, half, at);
-  Tensor whole = end_map(b, &loops, s_select(b, is_stored, z, s_conj(b, z)));
-  return t_cast(b, transform(b, a, whole, s.last, INVERSE), real_dtype(s.x.dtype));
+  Tensor x = invert_real(b, to_batches(b, half, s.last, size), size);
+  return from_batches(b, a, x, size, half.shape, s.last);
 }
 
 static const Lowering rows[] = {

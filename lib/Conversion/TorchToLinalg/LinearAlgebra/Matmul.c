@@ -45,6 +45,19 @@ static Tensor multiply_matrices(Builder *b, Tensor x, Tensor y) {
                      t_full(b, shape, compute_dtype(x.dtype), 0), (Attrs){0});
 }
 
+// Four real matmuls, which run in tiles.
+static Tensor multiply_complex(Builder *b, Tensor x, Tensor y) {
+  static const char *const parts[] = {"aten.real", "aten.imag"};
+  Tensor products[2][2];
+  for (int i = 0; i < 2; i++)
+    for (int j = 0; j < 2; j++) {
+      Tensor lhs = t_apply(b, parts[i], TENSORS(x));
+      products[i][j] = multiply_matrices(b, lhs, t_apply(b, parts[j], TENSORS(y)));
+    }
+  Tensor real = t_sub(b, products[0][0], products[1][1]);
+  return t_apply(b, "aten.complex", TENSORS(real, t_add(b, products[0][1], products[1][0])));
+}
+
 // A vector is a row as the lhs and a column as the rhs, and that dim is dropped afterwards.
 Tensor t_matmul(Builder *b, Tensor lhs, Tensor rhs) {
   require_rank(b, lhs, "each operand", 1, MAX_RANK);
@@ -59,7 +72,8 @@ Tensor t_matmul(Builder *b, Tensor lhs, Tensor rhs) {
   }
   Tensor rows = lhs.shape.rank == 1 ? t_unsqueeze(b, lhs, 0) : lhs;
   Tensor columns = rhs.shape.rank == 1 ? t_unsqueeze(b, rhs, 1) : rhs;
-  Tensor output = multiply_matrices(b, rows, columns);
+  Tensor output =
+      (dtype_in(lhs.dtype, COMPLEXES) ? multiply_complex : multiply_matrices)(b, rows, columns);
   int rank = output.shape.rank;
   Dims added =
       (lhs.shape.rank == 1 ? one_dim(rank - 2) : 0) | (rhs.shape.rank == 1 ? one_dim(rank - 1) : 0);

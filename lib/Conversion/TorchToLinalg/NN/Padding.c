@@ -35,15 +35,35 @@ static MlirValue source_index(Builder *b, const Args *a, Tensor x, Sizes amounts
   return (a->variant == REFLECTS ? reflect_index : clamp_index)(b, index, x.shape.at[dim]);
 }
 
+// The margins of the last dim are branches, so that each reads neighbouring elements.
+static MlirValue read_padded_row(Builder *b, const Args *a, Tensor x, Values at, Size before) {
+  int last = at.count - 1;
+  MlirValue index = s_sub(b, at.at[last], size_value(b, before));
+  MlirValue end = size_value(b, size_plus(b, x.shape.at[last], -1));
+  MlirValue start = size_value(b, fixed(0));
+  MlirValue is_outside[] = {s_compare(b, LT, index, start), {0}};
+  is_outside[1] = s_not(b, s_compare(b, LT, index, size_value(b, x.shape.at[last])));
+  Control margins[2];
+  for (int side = 0; side < 2; side++) {
+    margins[side] = begin_if(b, is_outside[side], TYPES(dtype_type(b, x.dtype)));
+    MlirValue edge = side ? end : start;
+    at.at[last] = a->variant == REFLECTS ? s_sub(b, s_add(b, edge, edge), index) : edge;
+    begin_else(b, &margins[side], VALUES(t_extract(b, x, at)));
+  }
+  at.at[last] = index;
+  return end_control(b, &margins[0], end_control(b, &margins[1], VALUES(t_extract(b, x, at))))
+      .at[0];
+}
+
 static Tensor pad_from_edges(Builder *b, const Args *a) {
   Tensor x = arg_tensor(b, a, "self");
   Sizes amounts = arg_sizes(b, a, "padding");
   Shape shape = padded_shape(b, a, x, amounts);
   Loops loops = begin_map(b, shape, x.dtype, (Tensors){0});
   Values at = loop_indices(b, shape.rank);
-  for (int d = shape.rank - 1; d >= shape.rank - amounts.count / 2; d--)
+  for (int d = shape.rank - 2; d >= shape.rank - amounts.count / 2; d--)
     at.at[d] = source_index(b, a, x, amounts, d, at.at[d]);
-  return end_map(b, &loops, t_extract(b, x, at));
+  return end_map(b, &loops, read_padded_row(b, a, x, at, amounts.at[0]));
 }
 
 static Tensor pad_from_edges_backward(Builder *b, const Args *a) {

@@ -7,6 +7,11 @@ static Tensor restore_dims(Builder *b, Tensor reduced, Shape shape, Dims dims, K
 }
 
 static Tensor reduce(Builder *b, ReductionType type, Tensor x, Dims dims, KeepDim keep) {
+  if (type == SUM && dtype_in(x.dtype, COMPLEXES)) {
+    Tensor real = t_sum(b, t_apply(b, "aten.real", TENSORS(x)), dims, keep);
+    Tensor imag = t_sum(b, t_apply(b, "aten.imag", TENSORS(x)), dims, keep);
+    return t_apply(b, "aten.complex", TENSORS(real, imag));
+  }
   Tensor wide = x.dtype == DTYPE_BOOL ? x : t_widen(b, x);
   Tensor initial = t_number(s_identity(b, type, wide.dtype), wide.dtype);
   Loops loops = begin_reduce(b, TENSORS(wide), dims, TENSORS(initial));

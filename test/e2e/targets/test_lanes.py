@@ -1,0 +1,78 @@
+"""Loops, branches, complex numbers and shuffled loads across a vector's lanes, with ragged ends."""
+
+import math
+
+import pytest
+import torch
+from torch.export import Dim
+from torch.nn import functional
+
+from harness import check
+
+WIDTHS = 2, 15, 16, 33, 130, 300
+
+
+def check_widths(f, make, **options):
+    """With a dynamic last dim in the first argument, and with one fixed size."""
+    first, *others = (make(width) for width in reversed(WIDTHS))
+    width = Dim("width", min=2)
+    shapes = [{x.dim() - 1: width} if x.shape[-1] == WIDTHS[-1] else None for x in first]
+    check(f, *first, dynamic_shapes=tuple(shapes), also=others, **options)
+    check(f, *make(83), **options)
+
+
+def test_scatters_of_rows():
+    def f(x, index, y):
+        spread = index[:, None].expand_as(y)
+        return (
+            x.index_add(0, index, y),
+            x.index_put((index[:1],), y[:1]),
+            x.scatter_reduce(0, spread, y, "amax", include_self=False),
+            torch.zeros_like(x).scatter_reduce(0, spread, y.relu(), "mean"),
+            x.scatter_add(0, (spread + (y > 0)) % 9, y),
+        )
+
+    check_widths(f, lambda n: (torch.randn(9, n), torch.randint(7, (40,)), torch.randn(40, n)))
+
+
+def test_scans_along_each_dim():
+    def f(x):
+        sums = [(x.cumsum(dim), (x > 0).cumsum(dim), tuple(x.cummax(dim))) for dim in range(3)]
+        return sums, x.bfloat16().cumsum(2), x.logcumsumexp(1)
+
+    def make(width):
+        x = torch.randn(2, 5, width)
+        x[0, 1, width // 2] = math.inf
+        return (x,)
+
+    check_widths(f, make)
+
+
+def test_loads_that_follow_a_pattern():
+    def f(x):
+        wide = x.repeat_interleave(3, 1)
+        return x.flip(1), x[:, ::2], x[:, 1::3], wide, x.half().flip(1), (x > 0)[:, ::4]
+
+    check_widths(f, lambda n: (torch.randn(3, n),), exact=True)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_margins_of_any_width(mode):
+    def f(x):
+        return [functional.pad(x, p, mode) for p in ((1, 1, 2, 0), (35, 20, 0, 1), (-3, 17, 0, 0))]
+
+    check(f, torch.randn(2, 4, 37), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_complex_numbers(dtype):
+    def f(z):
+        chosen = torch.where(z.real > 0, z * z[:, :1], z.flip(1) / 2j)
+        return chosen, torch.cat([z, z.exp()], 1), z.sum(1), z.prod(0), z @ z.T, z.T.contiguous()
+
+    check_widths(f, lambda n: (torch.randn(18, n, dtype=dtype),))
+
+
+def test_searches_that_end_at_different_times():
+    bounds = torch.linspace(-2, 2, 11)
+    check_widths(lambda x: torch.bucketize(x, bounds), lambda n: (torch.randn(3, n),))
