@@ -116,6 +116,7 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
   Ops ops = ops_under(b, kernel);
   int lanes = must_be_scalar(b, ops) ? 1 : target->vector_bytes / 4;
   Emitter e = new_emitter(b, &cpu_memory, lanes);
+  ix_divide_by_reciprocals(e.a);
 
   b->loc = mlirOperationGetLocation(kernel);
   MlirType pointer = pointer_type(b);

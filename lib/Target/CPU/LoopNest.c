@@ -19,7 +19,7 @@ typedef struct {
   Indices at;
   Ints dims; // outermost first
   Indices extents;
-  bool is_threaded, gathers;
+  bool is_threaded, gathers, has_loop_in_body;
   int first_merged;
 } LoopNest;
 
@@ -46,6 +46,17 @@ static void store_span(Emitter *e, LoopNest *nest, Span span, int lanes) {
   emit_vectors(e, span, lanes, (Values){0}, store_vector, nest);
 }
 
+// Finding a row among dynamic sizes costs as much as a short row does, so neighbours along the
+// innermost of the outer dimensions share a task. Gives how many.
+static int64_t rows_in_run(const LoopNest *nest, const Index *length, int64_t width) {
+  bool is_dynamic = false;
+  for (int i = 0; i < nest->first_merged; i++)
+    is_dynamic |= ix_static(nest->extents.at[i]) == DYNAMIC;
+  return is_dynamic && !nest->has_loop_in_body && ix_static(length) > 0
+             ? ceil_div(width, ix_static(length))
+             : 1;
+}
+
 // A task is a block of rows by a block of columns. Most often that is one whole row.
 static void emit_nest(Emitter *e, Schedule schedule, void *data) {
   LoopNest *nest = data;
@@ -54,24 +65,28 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
   const Index *length = ix_product(e->a, (Indices){nest->extents.at + outer, schedule.merged});
   const Config *config = &nest->k->config;
   int64_t width = (int64_t)config->task_vectors * schedule.lanes;
-  bool has_few_rows =
-      ix_static(rows) == DYNAMIC ? ix_static(length) > LONG_ROW : ix_static(rows) < MIN_TASKS;
+  bool has_few_rows = ix_static(rows) == DYNAMIC ? known_or(ix_static(length), INT64_MAX) > LONG_ROW
+                                                 : ix_static(rows) < MIN_TASKS;
   // The next rows gather from the cache lines that the first has fetched.
   bool transposes = nest->is_threaded && nest->gathers && outer > 0;
-  int64_t height = transposes ? config->transpose_block : 1;
+  int64_t height = transposes ? config->transpose_block : rows_in_run(nest, length, width);
   if (transposes && config->kind != REDUCTION_KERNEL)
     width = round_up(height, schedule.lanes);
-  Indices grid = INDICES(ix_ceil_div(e->a, rows, height), ix_constant(e->a, 1));
+  int fixed = height > 1 && !transposes ? outer - 1 : 0; // the dimensions that a task stays in
+  rows = ix_product(e->a, (Indices){nest->extents.at + fixed, outer - fixed});
+  Indices grid = INDICES(ix_product(e->a, (Indices){nest->extents.at, fixed}),
+                         ix_ceil_div(e->a, rows, height), ix_constant(e->a, 1));
   if (transposes || (nest->is_threaded && has_few_rows))
-    grid.at[1] = ix_ceil_div(e->a, length, width);
+    grid.at[2] = ix_ceil_div(e->a, length, width);
   const Index *count = ix_product(e->a, grid);
   Loop tasks = nest->is_threaded ? open_tasks(nest->k, count)
                                  : open_loop(e, whole_span(e, count), (Values){0});
   Indices task = ix_split(e->a, tasks.counter, grid);
+  place(nest, 0, fixed, task.at[0]);
   Span columns =
-      ix_static(grid.at[1]) == 1 ? row_span(e, length) : block_span(e, length, task.at[1], width);
-  Loop row = open_loop(e, block_span(e, rows, task.at[0], height), (Values){0});
-  place(nest, 0, outer, row.counter);
+      ix_static(grid.at[2]) == 1 ? row_span(e, length) : block_span(e, length, task.at[2], width);
+  Loop row = open_loop(e, block_span(e, rows, task.at[1], height), (Values){0});
+  place(nest, fixed, outer - fixed, row.counter);
   store_span(e, nest, columns, schedule.lanes);
   close_loop(e, &row, (Values){0});
   if (nest->is_threaded)
@@ -106,7 +121,8 @@ static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at
   }
   Ints lane_counts = {0};
   PUSH(e->b, lane_counts, k->config.lanes ? k->config.lanes : e->vector_lanes);
-  bool shares_loops = has_reduction || has_loop_in_body(k);
+  nest.has_loop_in_body = has_loop_in_body(k);
+  bool shares_loops = has_reduction || nest.has_loop_in_body;
   if (e->vector_lanes > 1 && !k->config.lanes)
     APPEND(e->b, lane_counts,
            INTS((int64_t)(shares_loops ? WIDE_VECTOR : PAIRED_VECTOR) * e->vector_lanes, 1));

@@ -126,13 +126,24 @@ void store_epilogue(PackedMatmul *p, MlirValue acc) {
   store_element(p->v.e, p->kernel->outputs.at[0], result.at, result.val);
 }
 
+// Whether so many columns stay neighbours in the result, as they do not across attention's heads.
+static bool stores_together(const PackedMatmul *p, int lanes) {
+  MatmulView v = p->v;
+  v.loops = COPY(v.e->b, v.loops);
+  v.loops.at[v.c.n] = ix_add(v.e->a, p->u.first_column, ix_lane(v.e->a, lanes));
+  Indices at =
+      forward_index(v.e, result(v.sum.op, 0), matmul_result_index(&v), p->kernel->results.at[0]);
+  return ix_first_lane(v.e->a, offset_in(v.e, p->kernel->outputs.at[0], at));
+}
+
 int epilogue_lanes(const PackedMatmul *p) {
   const Microkernel *u = &p->u;
   if (u->e->vector_lanes == 1)
     return 1;
   int64_t n = known_or(ix_static(u->n), 1);
   for (int lanes = MAX_EPILOGUE_VECTORS * u->lanes; lanes > u->lanes; lanes -= u->lanes)
-    if (u->tile.nr % lanes == 0 && n % lanes == 0)
+    if (u->tile.nr % lanes == 0 && n % lanes == 0 &&
+        (stores_together(p, lanes) || !stores_together(p, u->lanes)))
       return lanes;
   return u->lanes;
 }
@@ -204,8 +215,24 @@ static MlirValue emit_tile(PackedMatmul *p, TileRows rows, const Index *n_tile, 
 
 //===- Tasks ----------------------------------------------------------------------------------===//
 
+// If the lhs has a dynamic stride along K, every unrolled step needs its own pointer to every row,
+// and those spill.
+static void limit_unrolling(Emitter *e, Schedule schedule, void *data) {
+  (void)schedule;
+  PackedMatmul *p = data;
+  const Index **k = &p->v.loops.at[p->v.c.k.at[p->v.c.k.count - 1]];
+  *k = ix_constant(e->a, 1);
+  const Index *second = matmul_operand(&p->v, 0).offset;
+  *k = ix_constant(e->a, 0);
+  const Index *first = matmul_operand(&p->v, 0).offset;
+  if (first && second && ix_static(ix_sub(e->a, second, first)) == DYNAMIC)
+    p->u.unroll = 1;
+}
+
 static PackedMatmul begin_matmul(KernelCode *k, RegisterTile tile) {
   PackedMatmul p = read_packed_matmul(k, tile);
+  if (!p.u.decode_rhs && known_or(ix_static(p.u.k.at[p.u.k.count - 1]), INT64_MAX) > K_UNROLL)
+    try_schedule(k->e, (Schedule){0}, limit_unrolling, &p);
   Indices sizes = INDICES(ix_constant(k->e->a, tile.mr), ix_constant(k->e->a, tile.nr));
   p.u.accs = scratch_buffer(k, result(p.v.sum.op, 0), sizes);
   return p;

@@ -329,7 +329,9 @@ static Span possible_steps(QueryBlock *q) {
   if (q->softmax.is_causal && sizes.count >= 2) {
     // Several heads may share the rows of one matrix.
     const Index *query = ix_mod(a, q->rows.begin, sizes.at[sizes.count - 2]);
-    keys.end = ix_min(a, ix_add(a, query, ix_sub(a, q->rows.end, q->rows.begin)), keys.end);
+    const Index *end = ix_add(a, query, ix_sub(a, q->rows.end, q->rows.begin));
+    int panel = q->scores.p.u.panel_width; // unlike a step, it does not depend on the tile
+    keys.end = ix_min(a, ix_scale(a, ix_ceil_div(a, end, panel), panel), keys.end);
   }
   return blocks_touching(e, keys, q->key_step);
 }

@@ -17,6 +17,9 @@ typedef struct Algebra Algebra;
 Algebra *new_algebra(Builder *b);
 // Makes quotients use 32 bits where their bounds allow it, for devices that have no wider divider.
 void ix_divide_narrowly(Algebra *a);
+// Makes a loop multiply by the reciprocal of a divisor that is known only at run time. A 64-bit
+// division takes from 10 to 90 cycles.
+void ix_divide_by_reciprocals(Algebra *a);
 
 const Index *ix_constant(Algebra *a, int64_t value);
 // Each call makes a new variable. `value` is an i64 or a vector of them.

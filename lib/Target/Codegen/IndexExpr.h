@@ -35,7 +35,7 @@ struct Index {
 struct Algebra {
   Builder *b;
   int atoms, bindings;
-  bool divides_narrowly;
+  bool divides_narrowly, divides_by_reciprocals;
   Index *buckets[INDEX_BUCKETS];
 };
 

@@ -62,6 +62,7 @@ static bool needs_block(const Index *x, MlirBlock block) {
 }
 
 void ix_divide_narrowly(Algebra *a) { a->divides_narrowly = true; }
+void ix_divide_by_reciprocals(Algebra *a) { a->divides_by_reciprocals = true; }
 
 static bool fits_32_bits(const Index *x) {
   int64_t min = 0;
@@ -70,9 +71,29 @@ static bool fits_32_bits(const Index *x) {
   return max <= UINT32_MAX;
 }
 
+// The product's high half is the quotient or one less.
+static MlirValue multiply_by_reciprocal(Algebra *a, const Atom *atom, MlirValue x,
+                                        MlirValue divisor) {
+  Builder *b = a->b;
+  MlirValue reciprocal = ix_value(a, ix_div(a, ix_constant(a, INT64_MAX), atom->denominator));
+  reciprocal = broadcast_to(b, s_add(b, reciprocal, reciprocal), lanes_of(x));
+  OpSpec product = {"arith.mului_extended", VALUES(x, reciprocal), TYPES(type_of(x), type_of(x))};
+  MlirValue quotient = result(build_op(b, product), 1);
+  MlirValue is_short = s_compare(b, UGE, s_sub(b, x, s_mul(b, quotient, divisor)), divisor);
+  return s_add(b, quotient, s_cast(b, "arith.extui", is_short, int_type(b, 64)));
+}
+
+static bool is_invariant(const Algebra *a, const Index *x) {
+  MlirBlock block = a->b->cursor.block;
+  return op_in_dialect(mlirBlockGetParentOperation(block), "scf") && !needs_block(x, block) &&
+         !ix_varies(x);
+}
+
 static MlirValue divide(Algebra *a, const Atom *atom, MlirValue x, MlirValue divisor) {
   Builder *b = a->b;
   int64_t known = ix_static(atom->denominator);
+  if (a->divides_by_reciprocals && known == DYNAMIC && is_invariant(a, atom->denominator))
+    return multiply_by_reciprocal(a, atom, x, divisor);
   if (a->divides_narrowly && known > 0 && (known & (known - 1)) == 0)
     return s_with_int(b, "arith.shrui", x, __builtin_ctzll((uint64_t)known));
   if (!a->divides_narrowly || !fits_32_bits(atom->numerator) || !fits_32_bits(atom->denominator))

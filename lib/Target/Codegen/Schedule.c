@@ -35,6 +35,7 @@ static const struct {
 } costs[] = {
     {"arith.constant"},
     {"arith.divui", .per_lane = 3},
+    {"arith.mului_extended", .per_lane = 3},
     {"arith.divsi", .per_lane = 6},
     {"arith.remsi", .per_lane = 6},
     {"arith.divf", .per_register = 4},

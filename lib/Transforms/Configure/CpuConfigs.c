@@ -132,11 +132,14 @@ static int64_t gemv_prefetch(Configurer *c, const MatmulShape *s, int nr) {
   return get_attr(s->g.op, ATTR_DOT).ptr ? smaller(bytes, MAX_PANEL_PREFETCH) : bytes;
 }
 
-// With a dynamic M there may be just one tile along it, as when a batch is decoded.
+// With a dynamic M there may be just one tile along it, as when a batch is decoded. The pixels
+// of a convolution fill many.
 static void choose_prefetch(Configurer *c, const MatmulShape *s, RegisterTile tile) {
   bool outgrows_l1 = known_or(s->k, L1_BYTES) * tile.nr * s->acc_bytes > L1_BYTES;
   int64_t bytes = outgrows_l1 ? c->cpu->prefetch : 0;
-  if (tile_count(s->m, tile.mr) == 1 || (s->m == DYNAMIC && c->config.kind == CONTRACTION_KERNEL))
+  bool may_be_low =
+      s->m == DYNAMIC && c->config.kind == CONTRACTION_KERNEL && !reads_window(&s->g, 0);
+  if (tile_count(s->m, tile.mr) == 1 || may_be_low)
     bytes = gemv_prefetch(c, s, tile.nr);
   CHOOSE(c, prefetch, bytes);
 }

@@ -211,6 +211,19 @@ def test_every_length_of_tail():
     check(f, *inputs[5], dynamic_shapes=({1: n}, {1: n}), also=inputs)
 
 
+def test_positions_among_dynamic_sizes():
+    """Each kernel divides by a size, in vectors or for a run of short rows."""
+
+    def f(x):
+        framed = F.pad(x, (0, 0, 1, 2, 2, 1))
+        return framed, x[..., 0].transpose(1, 2).flatten() + 1, x[:, 1:].flatten(0, 1).sum(1)
+
+    sizes = [(2, 3, 5), (1, 2, 1), (3, 2, 821), (2, 1025, 2), (7, 64, 64), (2, 4, 4099)]
+    first, *others = [(small_integers(*size, 5),) for size in sizes]
+    dims = dict.fromkeys(range(3), Dim.DYNAMIC)
+    check(f, *first, dynamic_shapes=(dims,), also=others, exact=True)
+
+
 def test_long_sums_keep_their_accuracy(each_target):
     def f(x):
         return x.sum(), x.view(-1, 3).sum(0), x.view(3, -1).mean(1), x.view(3, -1).amax(1)
