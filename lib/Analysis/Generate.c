@@ -75,19 +75,26 @@ MlirValue split_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, int
                                 {"static_output_shape", dense_i64_attr(b, shape)}));
 }
 
-MlirValue pad_dim(Builder *b, MlirValue tensor, int dim, int64_t size, MlirValue element) {
+MlirValue pad_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, MlirValue size,
+                  MlirValue element) {
   Ints shape = shape_of(b, tensor);
-  if (shape.at[dim] == size)
-    return tensor;
   Ints low = {NEW(b, int64_t, shape.count), shape.count};
   Ints high = COPY(b, low);
-  high.at[dim] = size - shape.at[dim];
-  shape.at[dim] = size;
+  Values operands = VALUES(tensor);
+  MlirValue amount = s_sub(b, size, sizes_of(b, known_sizes, tensor).at[dim]);
+  if (!constant_int(amount, &high.at[dim])) {
+    high.at[dim] = DYNAMIC;
+    PUSH(b, operands, amount);
+  }
+  if (!high.at[dim])
+    return tensor;
+  shape.at[dim] =
+      high.at[dim] == DYNAMIC || shape.at[dim] == DYNAMIC ? DYNAMIC : shape.at[dim] + high.at[dim];
   Attrs attrs =
       ATTRS({"static_low", dense_i64_attr(b, low)}, {"static_high", dense_i64_attr(b, high)});
-  MlirOperation pad = build_op(b, (OpSpec){"tensor.pad", VALUES(tensor),
-                                           TYPES(tensor_type(shape, type_of(element))), attrs,
-                                           INTS(1, 0, 0), .regions = 1});
+  MlirOperation pad =
+      build_op(b, (OpSpec){"tensor.pad", operands, TYPES(tensor_type(shape, type_of(element))),
+                           attrs, INTS(1, 0, operands.count - 1), .regions = 1});
   fill_padding(b, pad, element);
   return result(pad, 0);
 }

@@ -15,9 +15,10 @@ MlirValue cast_to_type(Builder *b, MlirValue tensor, MlirType type);
 // Reshapes from or to a vector. `sizes` are those that `type` leaves open, if this is an expansion.
 MlirValue reshape_vector(Builder *b, MlirValue tensor, MlirType type, Values sizes);
 
-// These two are for a dimension of static size. The first makes two of it.
+// Makes two dimensions of one whose size is static.
 MlirValue split_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, int64_t inner);
-MlirValue pad_dim(Builder *b, MlirValue tensor, int dim, int64_t size, MlirValue element);
+MlirValue pad_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, MlirValue size,
+                  MlirValue element);
 void fill_padding(Builder *b, MlirOperation pad, MlirValue element); // gives the op its body
 
 Ints first_dims(Builder *b, int count); // 0, 1, 2 ...

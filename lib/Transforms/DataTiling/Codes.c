@@ -116,8 +116,8 @@ static MlirValue pack_plane(DataTiler *p, MlirValue codes, CodeLayout layout, in
   Builder *b = p->b;
   int per_word = 32 / plane;
   int64_t words = ceil_div(layout.length, per_word);
-  MlirValue padded =
-      pad_dim(b, codes, layout.dim, words * per_word, s_int(b, element_of(codes), layout.bias));
+  MlirValue padded = pad_dim(b, &p->sizes, codes, layout.dim, s_index(b, words * per_word),
+                             s_int(b, element_of(codes), layout.bias));
   if (layout.range_bits == 8 && !layout.is_paired)
     return pack_bytes(p, padded, layout);
   MlirValue split = split_dim(b, &p->sizes, padded, layout.dim, per_word);

@@ -1,6 +1,7 @@
 // tallow-data-tiling: stores operands in the layouts that the target's kernels are quickest with.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Decoding.h"
+#include "Analysis/LayoutPropagation.h"
 #include "Support/Integers.h"
 #include "Support/Pass.h"
 #include "Target/Description/Cpus.h"
@@ -26,6 +27,7 @@ static const struct {
     {.rule = keep_gathers_narrow, .when = ON_CPU | ON_GPU | FOR_PACK_OPERANDS},
     {.rule = keep_weights_narrow, .when = ON_CPU | ON_GPU | FOR_PACK_OPERANDS},
     {.rule = share_packed_weight, .when = ON_CPU | FOR_PACK_OPERANDS},
+    {.rule = split_over_pixels, .when = ON_CPU},
     {.rule = split_reduction, .when = ON_CPU},
 };
 
@@ -36,6 +38,8 @@ static void apply_rule(DataTiler p, MlirOperation function, DataTilingRule *rule
   Builder *b = p.b;
   p.constant_ops = find_constant_ops(b, function);
   p.inflation = measure_inflation(b, function, &p.constant_ops);
+  if (rule == split_over_pixels)
+    p.layouts = propagate_layouts(b, function);
   Ops ops = ops_under(b, function);
   bool has_changed = false;
   for (int i = 0; i < ops.count; i++) {

@@ -123,7 +123,8 @@ static void form_lhs_quads(Product *x) {
     x->lhs.zero_point.constant += x->lhs.is_unsigned ? -SIGN_BIT : SIGN_BIT;
   }
   int dim = dim_with(&x->g, 0, x->k);
-  codes = pad_dim(b, codes, dim, x->layout.length, s_int(b, element_of(codes), 0));
+  codes = pad_dim(b, &x->p->sizes, codes, dim, s_index(b, x->layout.length),
+                  s_int(b, element_of(codes), 0));
   x->quads = view_as_quads(p, codes, dim);
 }
 

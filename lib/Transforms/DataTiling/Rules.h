@@ -10,6 +10,7 @@ typedef struct {
   Builder *b;
   int subgroup;                         // a GPU's lanes in a warp or a subgroup; 0 for a CPU
   Map constant_ops, sizes, inflation;   // of the current function
+  Map layouts;                          // likewise, as they would be without further rewrites
   Map *packings, *winograd_filters;     // of the whole module, by weight
   Map *decoded_packings, *code_layouts; // likewise, by `origin_key`
 } DataTiler;
@@ -21,6 +22,7 @@ typedef bool DataTilingRule(DataTiler *p, MlirOperation op);
 DataTilingRule find_winograd_filters, pack_contraction, share_packed_weight; // PackOperands.c
 DataTilingRule multiply_integers;                                            // IntegerMatmul.c
 DataTilingRule keep_gathers_narrow, keep_weights_narrow;                     // NarrowWeights.c
+DataTilingRule split_over_pixels;                                            // ChannelReductions.c
 DataTilingRule split_reduction;                                              // SplitReductions.c
 DataTilingRule cancel_token_panels;                                          // CancelPacks.c
 DataTilingRule use_token_panels, tile_spmm, pad_sparse_rows;                 // SparsePanels.c

@@ -1,12 +1,12 @@
 // tallow-form-kernels: moves each group of fused ops into a function, and shares equal functions.
 #include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
+#include "Analysis/LayoutPropagation.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Pass.h"
 #include "Transforms/Fusion/Attention.h"
 #include "Transforms/Fusion/Fusion.h"
-#include "Transforms/Fusion/LayoutPropagation.h"
 #include "Transforms/Fusion/Outlining.h"
 #include "Transforms/Fusion/Reads.h"
 

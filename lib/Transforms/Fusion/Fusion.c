@@ -3,8 +3,8 @@
 #include "Transforms/Fusion/Fusion.h"
 #include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
+#include "Analysis/LayoutPropagation.h"
 #include "Dialect/Tallow/Attributes.h"
-#include "Transforms/Fusion/LayoutPropagation.h"
 #include "Transforms/Fusion/Roles.h"
 
 enum {
@@ -148,10 +148,19 @@ static bool can_have_rows(Fusion *f, const Kernel *kernel, int rank) {
          elements <= MAX_ROW_ELEMENTS && innermost_dim(f->b, f->layouts, stored) < 0;
 }
 
+// A row would be one channel, and take a single element from each cache line.
+static bool reduces_pixels(const Fusion *f, MlirOperation op) {
+  Generic g = read_generic(f->b, op);
+  int dim = is_tensor(operand(op, 0)) ? innermost_dim(f->b, f->layouts, operand(op, 0)) : -1;
+  return dim >= 0 && loop_at(&g, 0, dim) >= 0 && !g.is_reduction[loop_at(&g, 0, dim)];
+}
+
 static bool try_stage(Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
   Kernel *kernel = demand->reads.at[0].kernel;
   MlirValue value = result(op, 0);
   int rank = kernel->row_rank;
+  if (kind == REDUCTION && reduces_pixels(f, op))
+    return false;
   if (rank < 0 && map_get(&f->roles.statistics, op.ptr)) {
     rank = row_rank_for(f->b, value, &demand->reads.at[0]);
     if (rank >= 0 && !can_have_rows(f, kernel, rank))

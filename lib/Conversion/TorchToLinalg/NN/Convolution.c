@@ -76,14 +76,22 @@ static Tensor convolve(Builder *b, Tensor input, Tensor weight, Window window) {
 // An output position's phase is its remainder by the stride, and each phase meets its own taps. So
 // a plain convolution with the mirrored kernel computes the phases as if they were more filters.
 
-// Takes the innermost `count` of dim `from`, and makes them the innermost `room` of dim `to`.
-static Tensor move_phases(Builder *b, Tensor x, int from, int to, int64_t count, int64_t room) {
-  Shape shape = shape_insert(b, x.shape, from + 1, fixed(count));
-  shape.at[from] = size_div(b, shape.at[from], fixed(count));
-  x = t_move_dim(b, t_reshape(b, x, shape), from + 1, to + 1);
-  Shape after = {shape.rank};
-  after.at[to + 1] = fixed(room - count);
-  return t_flatten(b, t_pad_zeros(b, x, (Shape){shape.rank}, after), to, to + 2);
+// The phases go ahead of a group's filters, so that those stay side by side in the output. This
+// takes the innermost `count` of the weight's dim.
+static Tensor phases_to_filters(Builder *b, Tensor weight, int dim, int64_t count) {
+  Shape shape = shape_insert(b, weight.shape, dim + 1, fixed(count));
+  shape.at[dim] = size_div(b, shape.at[dim], fixed(count));
+  return t_flatten(b, t_move_dim(b, t_reshape(b, weight, shape), dim + 1, 1), 1, 3);
+}
+
+// The way back, for the output: they become the innermost `room` of the dim.
+static Tensor phases_from_filters(Builder *b, Tensor x, int64_t groups, int dim, int64_t count,
+                                  int64_t room) {
+  x = t_split_groups(b, t_split_groups(b, x, 1, fixed(groups)), 2, fixed(count));
+  x = t_flatten(b, t_move_dim(b, x, 2, dim + 2), 1, 3);
+  Shape after = {x.shape.rank};
+  after.at[dim + 1] = fixed(room - count);
+  return t_flatten(b, t_pad_zeros(b, x, (Shape){x.shape.rank}, after), dim, dim + 2);
 }
 
 // A dilated or dynamic kernel has no phases. The input is spread out by the stride instead.
@@ -116,7 +124,7 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
     period[d] = has_phases(weight, window, i) ? window.stride.at[i] : 1;
     phases[d] = surely(b, weight.shape.at[d], LT, fixed(period[d])) ? weight.shape.at[d].constant
                                                                     : period[d];
-    weight = move_phases(b, weight, d, 1, phases[d], phases[d]);
+    weight = phases_to_filters(b, weight, d, phases[d]);
     box.step.at[d] = fixed(window.stride.at[i] / period[d]);
     spread.at[d] = size_plus(b, size_mul(b, size_plus(b, spread.at[d], -1), box.step.at[d]), 1);
     PUSH(b, plain.stride, 1);
@@ -131,7 +139,7 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
       t_flatten(b, t_transpose(b, t_split_groups(b, weight, 0, fixed(window.groups)), 1, 2), 0, 2);
   Tensor output = convolve(b, input, t_flip(b, weight, dims_from(LEADING, rank)), plain);
   for (int d = rank - 1; d >= LEADING; d--)
-    output = move_phases(b, output, 1, d, phases[d], period[d]);
+    output = phases_from_filters(b, output, window.groups, d, phases[d], period[d]);
   return t_pad_zeros(b, output, before, after);
 }
 

@@ -78,7 +78,7 @@ static Tensor inverse_root(Builder *b, Tensor variance, Tensor epsilon) {
 static Normalized standardize(Builder *b, const Args *a, Tensor x, Dims dims) {
   Moments m = t_moments(b, x, dims, FOR_NORM);
   Tensor scale = inverse_root(b, m.variance, arg_operand(b, a, "eps"));
-  return (Normalized){t_mul(b, m.centred, scale), m.mean, m.variance, scale};
+  return (Normalized){t_mul(b, t_sub(b, x, m.mean), scale), m.mean, m.variance, scale};
 }
 
 static Tensor scale_and_shift(Builder *b, Tensor x, Tensor weight, Tensor bias) {
@@ -147,16 +147,40 @@ static Tensor channel_parameter(Builder *b, const Args *a, const char *name, Ten
   return is_given(parameter) ? t_per_channel(b, parameter, input.shape) : parameter;
 }
 
+// Finds the moments of each channel first, and gives each its own mean and scale. So every pass
+// over the pixels can run along the channels, if those lie innermost.
+static Normalized normalize_by_channel(Builder *b, const Args *a, Tensor x, Size groups,
+                                       Tensor weight, Tensor bias) {
+  Moments own = t_moments(b, x, dims_from(2, x.shape.rank), FOR_NORM);
+  Tensor means = t_split_groups(b, own.mean, 1, groups);
+  Moments m = t_moments(b, means, one_dim(2), FOR_NORM);
+  Tensor within = t_mean(b, t_reshape(b, own.variance, means.shape), one_dim(2), KEEPDIM);
+  Tensor variance = t_add(b, m.variance, within);
+  Tensor scale = inverse_root(b, variance, arg_operand(b, a, "eps"));
+
+  Loops loops = begin_maps(b, means.shape, INTS(x.dtype, x.dtype), TENSORS(m.mean, scale));
+  Tensors spread = end_loops(b, &loops, VALUES(loops.in[0], loops.in[1]));
+  Tensor centred = t_sub(b, x, t_reshape(b, spread.at[0], own.mean.shape));
+  Tensor standard = t_mul(b, centred, t_reshape(b, spread.at[1], own.mean.shape));
+  return (Normalized){scale_and_shift(b, standard, weight, bias), m.mean, variance, scale};
+}
+
 static void group_norm(Builder *b, Args *a) {
+  enum { FEW_PIXELS = 8 };
   Tensor input = read_input(b, a, 2);
   Size groups = arg_size(b, a, "group|num_groups");
   require(b, groups, GT, fixed(0), "the number of groups must be positive");
-  Tensor grouped = t_split_groups(b, t_widen(b, input), 1, groups);
+  Tensor x = t_widen(b, input);
   Tensor weight = channel_parameter(b, a, "weight", input);
   Tensor bias = channel_parameter(b, a, "bias", input);
-  Normalized n = standardize(b, a, grouped, dims_from(2, grouped.shape.rank));
-  Tensor output = scale_and_shift(b, t_reshape(b, n.output, input.shape), weight, bias);
-  give(b, a, t_narrow(b, output, input.dtype));
+  Normalized n;
+  if (surely(b, shape_count(b, shape_tail(x.shape, 2)), LE, fixed(FEW_PIXELS))) {
+    n = standardize(b, a, t_split_groups(b, x, 1, groups), dims_from(2, x.shape.rank + 1));
+    n.output = scale_and_shift(b, t_reshape(b, n.output, x.shape), weight, bias);
+  } else {
+    n = normalize_by_channel(b, a, x, groups, weight, bias);
+  }
+  give(b, a, t_narrow(b, n.output, input.dtype));
   give_statistics(b, a, n, SHAPE(input.shape.at[0], groups), input.dtype);
 }
 

@@ -134,6 +134,9 @@ static Tensor reduce_plain_windows(Builder *b, const Pooling *pool, Tensor x, Ml
   Access input = access_along(b, x, dims_list(b, all_dims(rank)));
   for (int d = pool->first; d < rank; d++) {
     WindowDim window = pool->windows[d - pool->first];
+    // In ceil mode a lone window may be far larger than the input.
+    if (pool->ceil_mode && size_is(window.dilation, 1) && size_is(pool->output.at[d], 1))
+      window.kernel = size_min(b, window.kernel, size_add(b, x.shape.at[d], window.padding));
     Size last_start = size_mul(b, size_plus(b, pool->output.at[d], -1), window.stride);
     Size end = size_sub(b, size_add(b, last_start, reach_of(b, window)), window.padding);
     Size overhang = size_sub(b, end, x.shape.at[d]);

@@ -44,12 +44,22 @@ static Tensor estimate_mean(Builder *b, Tensor x, Dims dims) {
   return t_reshape(b, sum, shape_with_ones(x.shape, dims));
 }
 
+// The mean of x - centre, or of its square. Subtracting in the body leaves no difference to store.
+static Tensor mean_about(Builder *b, Tensor x, Tensor centre, Dims dims, bool squares) {
+  Dtype dtype = squares ? real_dtype(x.dtype) : x.dtype;
+  Tensor zero = t_number(s_identity(b, SUM, dtype), dtype);
+  Loops loops = begin_reduce(b, TENSORS(x, centre), dims, TENSORS(zero));
+  MlirValue term = s_sub(b, loops.in[0], loops.in[1]);
+  term = squares ? squared_magnitude(b, term) : term;
+  Tensor sum = t_reshape(b, end_map(b, &loops, s_add(b, loops.out[0], term)), centre.shape);
+  return t_div(b, sum, t_int(b, shape_count(b, shape_only(x.shape, dims))));
+}
+
 Moments t_moments(Builder *b, Tensor x, Dims dims, Purpose purpose) {
   Tensor estimate = estimate_mean(b, purpose == FOR_MEAN ? x : sample_of(b, x, dims), dims);
-  Tensor error = t_mean(b, t_sub(b, x, estimate), dims, KEEPDIM);
+  Tensor error = mean_about(b, x, estimate, dims, false);
   Moments m = {t_add(b, estimate, error)};
-  m.centred = t_sub(b, x, m.mean);
-  m.variance = t_mean(b, t_squared_magnitude(b, m.centred), dims, KEEPDIM);
+  m.variance = mean_about(b, x, m.mean, dims, true);
   if (purpose == FOR_NORM)
     return m;
 

@@ -6,7 +6,7 @@
 
 // The mean and the variance keep the reduced dims. The variance is real, and has no correction.
 typedef struct {
-  Tensor mean, centred, variance;
+  Tensor mean, variance;
 } Moments;
 
 // How accurate the moments must be. Each takes more work than the one before.

@@ -1,0 +1,150 @@
+// Propagates the preferred innermost dimension through a function.
+#include "Analysis/LayoutPropagation.h"
+#include "Analysis/Contraction.h"
+#include "Dialect/Tallow/Attributes.h"
+
+// With fewer input channels, a convolution gains nothing from having them next to one another.
+enum { MIN_CHANNELS = 8 };
+
+static int preferred_dim(const Map *layouts, MlirValue tensor) {
+  const int *dim = map_get(layouts, tensor.ptr);
+  return dim ? *dim : -1;
+}
+
+static void prefer(Builder *b, Map *layouts, MlirValue tensor, int dim) {
+  if (dim < 0 || dim == rank_of(tensor) - 1)
+    return;
+  int *entry = NEW(b, int, 1);
+  *entry = dim;
+  map_put(b, layouts, tensor.ptr, entry);
+}
+
+static int last_sized(Builder *b, MlirValue wide, Ints group) {
+  Ints shape = shape_of(b, wide);
+  int last = group.count - 1;
+  while (last > 0 && shape.at[group.at[last]] == 1)
+    last--;
+  return (int)group.at[last];
+}
+
+// The dimension on the other side of a tensor.expand_shape or collapse_shape; or -1.
+static int across_reshape(Builder *b, MlirOperation op, int dim, bool to_result) {
+  bool expands = op_is(op, "tensor.expand_shape");
+  MlirValue wide = expands ? result(op, 0) : operand(op, 0);
+  if (expands == to_result)
+    return last_sized(b, wide, reassociation_group(b, op, dim));
+  for (int narrow = 0; narrow < rank_of(expands ? operand(op, 0) : result(op, 0)); narrow++)
+    if (last_sized(b, wide, reassociation_group(b, op, narrow)) == dim)
+      return narrow;
+  return -1;
+}
+
+// The dimensions of a tensor.extract in the op's body that just follow its loops; -1 for the rest.
+static Ints followed_loops(Builder *b, MlirOperation op, MlirOperation extract) {
+  Ints loops = {0};
+  for (int i = 1; i < operand_count(extract); i++) {
+    MlirOperation index = definer(operand(extract, i));
+    bool follows =
+        op_is(index, "linalg.index") && mlirOperationGetBlock(index).ptr == body_of(op).ptr;
+    PUSH(b, loops, follows ? attr_int(get_attr(index, "dim")) : -1);
+  }
+  return loops;
+}
+
+// Ops that only move pixels can as well store them with the channels innermost.
+static void prefer_backward(Builder *b, Map *layouts, MlirValue tensor, int dim) {
+  MlirOperation op = definer(tensor);
+  if (dim < 0 || dim == rank_of(tensor) - 1 || !op.ptr || result_count(op) != 1 ||
+      preferred_dim(layouts, tensor) == dim)
+    return;
+  if (is_listed(op, "tensor.expand_shape tensor.collapse_shape")) {
+    prefer_backward(b, layouts, operand(op, 0), across_reshape(b, op, dim, false));
+  } else if (is_listed(op, "tensor.pad tensor.concat")) {
+    prefer(b, layouts, tensor, dim);
+    for (int i = 0; i < (op_is(op, "tensor.pad") ? 1 : operand_count(op)); i++)
+      prefer_backward(b, layouts, operand(op, i), dim);
+  } else if (op_is(op, "linalg.generic")) {
+    Generic g = read_generic(b, op);
+    Ops extracts = only_listed(b, ops_under(b, op), "tensor.extract");
+    Ints loops = extracts.count ? followed_loops(b, op, extracts.at[0]) : (Ints){0};
+    for (int source = 0; source < loops.count; source++)
+      if (loops.at[source] == loop_at(&g, g.inputs, dim)) {
+        prefer(b, layouts, tensor, dim);
+        prefer_backward(b, layouts, operand(extracts.at[0], 0), source);
+      }
+  }
+}
+
+// A convolution's channels are the loop along its lanes or the innermost of K. Groups may have been
+// split off them, and then so many must lie side by side.
+static void prefer_for_input(Builder *b, Map *layouts, const Generic *g, int along_lanes) {
+  MlirValue input = g->operands.at[0];
+  for (int dim = 0; dim < rank_of(input); dim++) {
+    int loop = loop_at(g, 0, dim);
+    if (loop >= 0 && (g->is_reduction[loop] || loop == along_lanes) &&
+        shape_of(b, input).at[dim] >= MIN_CHANNELS)
+      prefer_backward(b, layouts, input, dim);
+  }
+}
+
+// As a resize or a reflection does, which picks pixels and keeps their channels.
+static int loop_of_gathered_channels(Builder *b, const Map *layouts, MlirOperation op) {
+  Ops extracts = only_listed(b, ops_under(b, op), "tensor.extract");
+  for (int i = 0; i < extracts.count; i++) {
+    int dim = innermost_dim(b, layouts, operand(extracts.at[i], 0));
+    if (dim >= 0)
+      return (int)followed_loops(b, op, extracts.at[i]).at[dim];
+  }
+  return -1;
+}
+
+static void through_generic(Builder *b, Map *layouts, MlirOperation op) {
+  Generic g = read_generic(b, op);
+  int loop = vector_loop(b, op);
+  for (int dim = 0; get_attr(op, ATTR_QUADS).ptr && dim < rank_of(operand(op, 0)); dim++)
+    if (loop_at(&g, 0, dim) < 0 && is_listed(definer(operand(op, 0)), "linalg.generic tensor.pad"))
+      prefer(b, layouts, operand(op, 0), dim); // so that one load gives a quad
+  if (loop >= 0)
+    prefer_for_input(b, layouts, &g, loop);
+  for (int i = 0; i < g.inputs && loop < 0; i++) {
+    int dim = innermost_dim(b, layouts, g.operands.at[i]);
+    if (dim >= 0)
+      loop = loop_at(&g, i, dim);
+  }
+  if (loop < 0)
+    loop = loop_of_gathered_channels(b, layouts, op);
+  for (int i = 0; i < result_count(op) && loop >= 0; i++)
+    prefer(b, layouts, result(op, i), dim_with(&g, g.inputs + i, loop));
+}
+
+Map propagate_layouts(Builder *b, MlirOperation function) {
+  Map layouts = {0};
+  Ops ops = ops_under(b, function);
+  for (int i = 0; i < ops.count; i++) {
+    MlirOperation op = ops.at[i];
+    b->loc = mlirOperationGetLocation(op);
+    if (op_is(op, "linalg.generic"))
+      through_generic(b, &layouts, op);
+    if (!op_in_dialect(op, "tensor") || !operand_count(op) || !result_count(op))
+      continue;
+    int dim = preferred_dim(&layouts, operand(op, 0));
+    for (int j = 1; dim < 0 && op_is(op, "tensor.concat") && j < operand_count(op); j++)
+      dim = preferred_dim(&layouts, operand(op, j));
+    if (dim < 0)
+      continue;
+    if (is_listed(op, "tensor.expand_shape tensor.collapse_shape"))
+      prefer(b, &layouts, result(op, 0), across_reshape(b, op, dim, true));
+    else if (rank_of(result(op, 0)) == rank_of(operand(op, 0)))
+      prefer(b, &layouts, result(op, 0), dim);
+  }
+  return layouts;
+}
+
+int innermost_dim(Builder *b, const Map *layouts, MlirValue tensor) {
+  int dim = preferred_dim(layouts, tensor);
+  Ints shape = shape_of(b, tensor);
+  for (int i = dim + 1; dim >= 0 && shape.at[dim] != 1 && i < shape.count; i++)
+    if (shape.at[i] != 1)
+      return dim;
+  return -1;
+}
