@@ -174,23 +174,33 @@ MlirType loaded_type(Builder *b, MlirValue tensor) {
 static bool slides_by_one(Builder *b, const Generic *g, int64_t position, int64_t tap) {
   MlirAffineExpr sum = mlirAffineAddExprGet(mlirAffineDimExprGet(b->context, position),
                                             mlirAffineDimExprGet(b->context, tap));
+  bool slides = false;
   for (int dim = 0; dim < rank_of(g->operands.at[0]); dim++)
     if (mlirAffineExprEqual(mlirAffineMapGetResult(g->maps[0], dim), sum))
-      return static_extent(b, g, (int)tap) == FILTER_SIDE;
-  return false;
+      slides = true;
+    else if (mlirAffineExprIsFunctionOfDim(mlirAffineMapGetResult(g->maps[0], dim), position) ||
+             mlirAffineExprIsFunctionOfDim(mlirAffineMapGetResult(g->maps[0], dim), tap))
+      return false;
+  return slides && static_extent(b, g, (int)tap) == FILTER_SIDE;
 }
 
 bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c) {
   for (int i = 0; i < g->operands.count; i++)
     if (!mlirTypeIsAF32(element_of(g->operands.at[i])))
       return false;
-  if (c->n < 0 || c->batch.count || c->k.count != 3 || c->m.count < 2 ||
-      rank_of(g->operands.at[0]) != c->m.count + 1 || !has_static_shape(g->operands.at[1]) ||
-      rank_of(g->operands.at[1]) != 4 || dim_with(g, 0, (int)c->k.at[2]) < 0)
+  if (c->n < 0 || c->k.count < 3 || c->k.count > 4 || c->m.count < 2 ||
+      rank_of(g->operands.at[0]) != c->batch.count + c->m.count + 1 ||
+      !has_static_shape(g->operands.at[1]) ||
+      rank_of(g->operands.at[1]) != c->batch.count + 1 + c->k.count ||
+      dim_with(g, 0, (int)c->k.at[c->k.count - 1]) < 0)
     return false;
-  for (int i = 0; i < c->m.count - 2; i++)
-    if (dim_with(g, 0, (int)c->m.at[i]) < 0)
-      return false;
   const int64_t *sides = &c->m.at[c->m.count - 2];
-  return slides_by_one(b, g, sides[0], c->k.at[0]) && slides_by_one(b, g, sides[1], c->k.at[1]);
+  return slides_by_one(b, g, sides[0], window_loop(c, 0)) &&
+         slides_by_one(b, g, sides[1], window_loop(c, 1));
+}
+
+Ints loops_beside_window(Builder *b, const Contraction *c) {
+  Ints loops = COPY(b, ((Ints){c->k.at, c->k.count - 3}));
+  PUSH(b, loops, c->k.at[c->k.count - 1]);
+  return loops;
 }

@@ -40,9 +40,14 @@ MlirType loaded_type(Builder *b, MlirValue tensor);
 
 // Winograd's F(2×2, 3×3) works on a 5×5 filter that holds the 3×3 one at its even positions.
 enum { FILTER_SIDE = 3, SPREAD_FILTER_SIDE = 5 };
-// Whether it is an f32 convolution with a 3×3 window, no strides, no dilation and no groups. If so,
-// the window is the first two loops of K, and slides along the last two of M.
+// Whether it is an f32 convolution whose window ends in 3×3, with no strides or dilation there. If
+// so, those two slide along the last two loops of M, and are followed in K only by the channels.
 bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c);
+static inline int window_loop(const Contraction *c, int side) {
+  return (int)c->k.at[c->k.count - 3 + side];
+}
+// The other loops of K: the taps along the depth, if there is one, and then the channels.
+Ints loops_beside_window(Builder *b, const Contraction *c);
 
 // If the op picks whole matrices from a tensor, by a slice or an ATTR_BATCH_GATHER of its first
 // dimension: that tensor. Else null.

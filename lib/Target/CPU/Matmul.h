@@ -31,9 +31,16 @@ typedef struct {
 
 void emit_matmul_rows(KernelCode *k, RegisterTile tile, RowBlock block);
 
-// WinogradCheck.c: the result for the view's current iteration. That is `acc`, unless Winograd's
-// method has lost more than a plain sum would. `largest_product` is the greatest magnitude among
-// the 16 products of its patch.
-MlirValue checked_winograd_result(MatmulView *v, MlirValue acc, MlirValue largest_product);
+// WinogradCheck.c
+typedef struct {
+  MlirValue sum;
+  MlirValue size;            // the magnitudes of its partial sums, added up
+  MlirValue largest_product; // the greatest magnitude among the products of its patch
+} WinogradResult;
+
+MlirValue is_plainly_sound(Builder *b, WinogradResult result); // in each lane
+// The result for the view's current iteration. That is its `sum`, unless Winograd's method has lost
+// more than a plain sum would.
+MlirValue checked_winograd_result(MatmulView *v, WinogradResult result);
 
 #endif

@@ -4,6 +4,9 @@
 //
 // Each task transforms the inputs of a block of MC patches into 16 planes, multiplies every plane
 // by its own tap of the filter, NR columns at a time, and transforms the 16 products back.
+//
+// The two halves of K are summed and transformed apart. A result is often small by chance, which
+// WinogradCheck.c would have to look into, but both of its halves seldom are.
 #include "Target/CPU/Matmul.h"
 #include "Target/Host/LlvmOps.h"
 
@@ -19,8 +22,10 @@ typedef struct {
   PackedMatmul p; // first, so that the microkernel's callbacks can find the rest
   Indices grid;   // of the patches
   const Index *capacity, *first_patch; // of the block
-  const Index *patch, *plane;
-  const Buffer *inputs, *patch_results, *largest_products;
+  Ints terms;                          // the loops of K that the matmuls sum over
+  int halves;                          // 1 if K is odd
+  const Index *patch, *matmul;         // there is one for each half of each plane
+  const Buffer *inputs, *patch_results, *patch_sizes;
 } Winograd;
 
 static int side_loop(const Winograd *w, int side) {
@@ -39,13 +44,10 @@ static void go_to_patch(Winograd *w, const Index *patch) {
 
 //===- Inputs ---------------------------------------------------------------------------------===//
 
-static Indices input_place(Winograd *w, const Index *plane, const Index *patch,
-                           const Index *channel) {
+static Indices input_place(Winograd *w, const Index *plane, const Index *patch, const Index *term) {
   Emitter *e = w->p.u.e;
-  Indices at = {0};
-  PUSH(e->b, at, plane);
-  PUSH(e->b, at, ix_add(e->a, ix_mul(e->a, patch, w->p.u.k.at[0]), channel));
-  return at;
+  const Index *length = merged_extent(e, w->p.v.extents, w->terms);
+  return COPY(e->b, INDICES(plane, ix_add(e->a, ix_mul(e->a, patch, length), term)));
 }
 
 // The patch at the end of an odd side would reach past the input, for a result that is not kept.
@@ -70,10 +72,12 @@ static Values transform_channels(Emitter *e, const Index *channel, Values carrie
   Winograd *w = data;
   PackedMatmul *p = &w->p;
   MlirValue d[PLANES];
-  p->v.loops.at[p->v.c.k.at[2]] = channel;
+  p->v.loops.at[w->terms.at[w->terms.count - 1]] = channel;
+  const Index *term = ix_join(e->a, select_indices(e->b, p->v.loops, w->terms),
+                              select_indices(e->b, p->v.extents, w->terms));
   for (int i = 0; i < PLANES; i++) {
-    p->v.loops.at[p->v.c.k.at[0]] = tap_within_input(w, 0, i / INPUT_SIDE);
-    p->v.loops.at[p->v.c.k.at[1]] = tap_within_input(w, 1, i % INPUT_SIDE);
+    p->v.loops.at[window_loop(&p->v.c, 0)] = tap_within_input(w, 0, i / INPUT_SIDE);
+    p->v.loops.at[window_loop(&p->v.c, 1)] = tap_within_input(w, 1, i % INPUT_SIDE);
     d[i] = broadcast_to(e->b, matmul_operand(&p->v, 0).value, e->lanes);
     if (i % INPUT_SIDE == INPUT_SIDE - 1)
       transform_input_line(e->b, &d[i - (INPUT_SIDE - 1)], 1);
@@ -81,18 +85,44 @@ static Values transform_channels(Emitter *e, const Index *channel, Values carrie
   for (int x = 0; x < INPUT_SIDE; x++) {
     transform_input_line(e->b, &d[x], INPUT_SIDE);
     for (int i = x; i < PLANES; i += INPUT_SIDE)
-      store_element(e, w->inputs, input_place(w, ix_constant(e->a, i), w->patch, channel),
+      store_element(e, w->inputs, input_place(w, ix_constant(e->a, i), w->patch, term),
                     (Val){d[i]});
   }
   return carried;
 }
 
+static void transform_patch(Winograd *w) {
+  MatmulView *v = &w->p.v;
+  Emitter *e = v->e;
+  Ints depth = {w->terms.at, w->terms.count - 1};
+  Loop taps = open_loop(e, whole_span(e, merged_extent(e, v->extents, depth)), (Values){0});
+  set_loops(v, depth, taps.counter);
+  emit_vectors(e, whole_span(e, v->extents.at[w->terms.at[depth.count]]), w->p.u.lanes, (Values){0},
+               transform_channels, w);
+  close_loop(e, &taps, (Values){0});
+}
+
 //===- Matmuls -------------------------------------------------------------------------------===//
+
+// The spare row keeps the matmuls' products from sharing the cache's sets.
+static const Index *product_row(const Winograd *w, const Index *matmul) {
+  return ix_mul(w->p.u.e->a, matmul, ix_offset(w->p.u.e->a, w->capacity, 1));
+}
+
+// The plane of the current matmul, and the place in all of K of a position in its half.
+static Indices plane_and_term(Winograd *w, Indices k) {
+  Algebra *a = w->p.u.e->a;
+  const Index *halves = ix_constant(a, w->halves);
+  const Index *first = ix_mul(a, ix_mod(a, w->matmul, halves), w->p.u.k.at[0]);
+  const Index *plane = ix_div(a, w->matmul, halves);
+  return COPY(w->p.u.e->b, INDICES(plane, ix_add(a, first, k.at[0])));
+}
 
 static Val transformed_input(Microkernel *u, const Index *row, Indices k) {
   Winograd *w = (Winograd *)u;
   const Index *patch = ix_sub(u->e->a, row, w->first_patch);
-  return load_element(u->e, w->inputs, input_place(w, w->plane, patch, k.at[0]));
+  k = plane_and_term(w, k);
+  return load_element(u->e, w->inputs, input_place(w, k.at[0], patch, k.at[1]));
 }
 
 // A plane past the last is the first of the next tile along N.
@@ -101,11 +131,12 @@ static Indices filter_place(Microkernel *u, const Index *column, Indices k) {
   PackedMatmul *p = &w->p;
   Algebra *a = u->e->a;
   const Index *side = ix_constant(a, INPUT_SIDE);
-  Indices place = ix_split(a, w->plane, INDICES(side, side, side));
+  k = plane_and_term(w, k);
+  Indices place = ix_split(a, k.at[0], INDICES(side, side, side));
   for (int i = 0; i < 2; i++)
-    p->v.loops.at[p->v.c.k.at[i]] =
+    p->v.loops.at[window_loop(&p->v.c, i)] =
         ix_add(a, place.at[i + 1], ix_div(a, place.at[i + 1], ix_constant(a, 2)));
-  p->v.loops.at[p->v.c.k.at[2]] = k.at[0];
+  set_loops(&p->v, w->terms, k.at[1]);
   p->v.loops.at[p->v.c.n] = ix_add(a, column, ix_scale(a, place.at[0], u->tile.nr));
   return packed_index(u->e, p->unpack, operand_index(u->e, &p->v.g, 1, p->v.loops));
 }
@@ -113,15 +144,16 @@ static Indices filter_place(Microkernel *u, const Index *column, Indices k) {
 static void multiply_planes(Winograd *w, Span tiles) {
   Microkernel *u = &w->p.u;
   Emitter *e = u->e;
-  Loop planes = open_loop(e, whole_span(e, ix_constant(e->a, PLANES)), (Values){0});
-  w->plane = ix_offset(e->a, planes.counter, 1);
+  const Index *count = ix_constant(e->a, (int64_t)PLANES * w->halves);
+  Loop matmuls = open_loop(e, whole_span(e, count), (Values){0});
+  w->matmul = ix_offset(e->a, matmuls.counter, w->halves);
   Loop loop = open_loop(e, tiles, VALUES(panel_address(u, u->first_column)));
-  w->plane = planes.counter;
+  w->matmul = matmuls.counter;
   TileRows rows = rows_of_tile(u, loop.counter);
   u->first_acc_row =
-      ix_add(e->a, ix_mul(e->a, w->plane, w->capacity), ix_sub(e->a, rows.first, w->first_patch));
+      ix_add(e->a, product_row(w, w->matmul), ix_sub(e->a, rows.first, w->first_patch));
   close_loop(e, &loop, VALUES(emit_microkernel(u, rows, loop.carried.at[0])));
-  close_loop(e, &planes, (Values){0});
+  close_loop(e, &matmuls, (Values){0});
 }
 
 //===- Results --------------------------------------------------------------------------------===//
@@ -136,64 +168,121 @@ static MlirValue larger(Builder *b, MlirValue x, MlirValue y) {
   return s_select(b, s_compare(b, GT, x, y), x, y);
 }
 
-static Values transform_products(Emitter *e, const Index *column, Values carried, void *data) {
-  Winograd *w = data;
-  MlirValue m[PLANES];
+// Leaves the patch's results at the start of the first two lines of `m`, and gives the greatest
+// magnitude among the products.
+static MlirValue transform_half(Winograd *w, int half, const Index *column, MlirValue *m) {
+  Emitter *e = w->p.u.e;
   MlirValue largest[INPUT_SIDE];
   for (int x = 0; x < INPUT_SIDE; x++) {
     for (int i = x; i < PLANES; i += INPUT_SIDE) {
-      const Index *row = ix_add(e->a, ix_scale(e->a, w->capacity, i), w->patch);
-      m[i] = load_element(e, w->p.u.accs, INDICES(row, column)).value;
+      const Index *row = product_row(w, ix_constant(e->a, (int64_t)i * w->halves + half));
+      m[i] = load_element(e, w->p.u.accs, INDICES(ix_add(e->a, row, w->patch), column)).value;
       MlirValue size = s_unary(e->b, "math.absf", m[i]);
       largest[x] = i == x ? size : larger(e->b, largest[x], size);
     }
     largest[0] = x == 0 ? largest[0] : larger(e->b, largest[0], largest[x]);
     transform_result_line(e->b, &m[x], INPUT_SIDE);
   }
-  store_element(e, w->largest_products, INDICES(column), (Val){largest[0]});
-  for (int y = 0; y < PATCH_SIDE; y++) {
-    MlirValue *line = &m[(ptrdiff_t)y * INPUT_SIDE];
-    transform_result_line(e->b, line, 1);
-    for (int x = 0; x < PATCH_SIDE; x++)
-      store_element(e, w->patch_results,
-                    INDICES(ix_constant(e->a, y), ix_constant(e->a, x), column), (Val){line[x]});
+  for (int y = 0; y < PATCH_SIDE; y++)
+    transform_result_line(e->b, &m[(ptrdiff_t)y * INPUT_SIDE], 1);
+  return largest[0];
+}
+
+typedef struct {
+  Loop sides[2];
+  const Index *corner[2];
+} PatchLoops;
+
+// Over those of the patch's results that exist.
+static PatchLoops open_patch(Winograd *w) {
+  MatmulView *v = &w->p.v;
+  Emitter *e = v->e;
+  PatchLoops loops;
+  for (int side = 0; side < 2; side++) {
+    loops.corner[side] = v->loops.at[side_loop(w, side)];
+    const Index *patch = ix_div(e->a, loops.corner[side], ix_constant(e->a, PATCH_SIDE));
+    Span span = block_span(e, v->extents.at[side_loop(w, side)], patch, PATCH_SIDE);
+    span = (Span){ix_constant(e->a, 0), ix_sub(e->a, span.end, span.begin),
+                  ix_constant(e->a, PATCH_SIDE)};
+    loops.sides[side] = open_loop(e, span, (Values){0});
+    v->loops.at[side_loop(w, side)] = ix_add(e->a, loops.corner[side], loops.sides[side].counter);
   }
+  return loops;
+}
+
+static void close_patch(Winograd *w, PatchLoops *loops) {
+  for (int side = 1; side >= 0; side--) {
+    close_loop(w->p.v.e, &loops->sides[side], (Values){0});
+    w->p.v.loops.at[side_loop(w, side)] = loops->corner[side];
+  }
+}
+
+static Indices place_in_patch(Winograd *w, const Index *column) {
+  PackedMatmul *p = &w->p;
+  Algebra *a = p->u.e->a;
+  const Index *two = ix_constant(a, PATCH_SIDE);
+  return COPY(p->u.e->b, INDICES(ix_mod(a, p->v.loops.at[side_loop(w, 0)], two),
+                                 ix_mod(a, p->v.loops.at[side_loop(w, 1)], two),
+                                 ix_sub(a, column, p->u.first_column)));
+}
+
+static void mend_patch(Winograd *w, const Index *column, MlirValue largest) {
+  Emitter *e = w->p.u.e;
+  PatchLoops loops = open_patch(w);
+  w->p.v.loops.at[w->p.v.c.n] = column;
+  Indices at = place_in_patch(w, column);
+  WinogradResult found = {load_element(e, w->patch_results, at).value,
+                          load_element(e, w->patch_sizes, at).value, largest};
+  store_element(e, w->patch_results, at, (Val){checked_winograd_result(&w->p.v, found)});
+  close_patch(w, &loops);
+}
+
+static Values transform_products(Emitter *e, const Index *column, Values carried, void *data) {
+  Winograd *w = data;
+  Builder *b = e->b;
+  const Index *in_tile = ix_sub(e->a, column, w->p.u.first_column);
+  MlirValue m[2][PLANES];
+  MlirValue largest = transform_half(w, 0, in_tile, m[0]);
+  if (w->halves > 1)
+    largest = larger(b, largest, transform_half(w, 1, in_tile, m[1]));
+  MlirValue are_sound = {0};
+  for (int i = 0; i < PATCH_SIDE * PATCH_SIDE; i++) {
+    int place = i / PATCH_SIDE * INPUT_SIDE + i % PATCH_SIDE;
+    WinogradResult found = {m[0][place], s_unary(b, "math.absf", m[0][place]), largest};
+    if (w->halves > 1) {
+      found.sum = s_add(b, found.sum, m[1][place]);
+      found.size = s_add(b, found.size, s_unary(b, "math.absf", m[1][place]));
+    }
+    Indices at =
+        INDICES(ix_constant(e->a, i / PATCH_SIDE), ix_constant(e->a, i % PATCH_SIDE), in_tile);
+    store_element(e, w->patch_results, at, (Val){found.sum});
+    store_element(e, w->patch_sizes, at, (Val){found.size});
+    MlirValue is_sound = is_plainly_sound(b, found);
+    are_sound = i ? s_and(b, are_sound, is_sound) : is_sound;
+  }
+  struct Element *elements = e->elements;
+  Control doubt = begin_if(b, s_not(b, reduce_lanes(b, "and", are_sound)), (Types){0});
+  mend_patch(w, column, largest);
+  end_control(b, &doubt, (Values){0});
+  e->elements = elements;
   return carried;
 }
 
 static Values epilogue_vector(Emitter *e, const Index *column, Values carried, void *data) {
   Winograd *w = data;
-  PackedMatmul *p = &w->p;
-  const Index *two = ix_constant(e->a, PATCH_SIDE);
-  Indices at = INDICES(ix_mod(e->a, p->v.loops.at[side_loop(w, 0)], two),
-                       ix_mod(e->a, p->v.loops.at[side_loop(w, 1)], two),
-                       ix_sub(e->a, column, p->u.first_column));
-  p->v.loops.at[p->v.c.n] = column;
-  MlirValue acc = load_element(e, w->patch_results, at).value;
-  MlirValue largest = load_element(e, w->largest_products, INDICES(at.at[2])).value;
-  store_epilogue(p, checked_winograd_result(&p->v, acc, largest));
+  w->p.v.loops.at[w->p.v.c.n] = column;
+  store_epilogue(&w->p, load_element(e, w->patch_results, place_in_patch(w, column)).value);
   return carried;
 }
 
 static void store_patch(Winograd *w, const Index *n_tile) {
   PackedMatmul *p = &w->p;
   Emitter *e = p->u.e;
-  emit_vectors(e, whole_span(e, ix_constant(e->a, p->u.tile.nr)), p->u.lanes, (Values){0},
-               transform_products, w);
-  Loop sides[2];
-  for (int side = 0; side < 2; side++) {
-    const Index **position = &p->v.loops.at[side_loop(w, side)];
-    const Index *patch = ix_div(e->a, *position, ix_constant(e->a, PATCH_SIDE));
-    Span span = block_span(e, p->v.extents.at[side_loop(w, side)], patch, PATCH_SIDE);
-    span = (Span){ix_constant(e->a, 0), ix_sub(e->a, span.end, span.begin),
-                  ix_constant(e->a, PATCH_SIDE)};
-    sides[side] = open_loop(e, span, (Values){0});
-    *position = ix_add(e->a, *position, sides[side].counter);
-  }
   Span columns = block_span(e, p->v.extents.at[p->v.c.n], n_tile, p->u.tile.nr);
+  emit_vectors(e, columns, p->u.lanes, (Values){0}, transform_products, w);
+  PatchLoops loops = open_patch(w);
   emit_vectors(e, columns, epilogue_lanes(p), (Values){0}, epilogue_vector, w);
-  close_loop(e, &sides[1], (Values){0});
-  close_loop(e, &sides[0], (Values){0});
+  close_patch(w, &loops);
 }
 
 //===- Tasks ----------------------------------------------------------------------------------===//
@@ -205,11 +294,13 @@ static void reserve_scratch(Winograd *w) {
   const Index *planes = ix_constant(a, PLANES);
   const Index *width = ix_constant(a, p->u.tile.nr);
   const Index *two = ix_constant(a, PATCH_SIDE);
-  const Index *plane = ix_offset(a, ix_mul(a, w->capacity, p->u.k.at[0]), PLANE_GAP);
+  const Index *plane =
+      ix_offset(a, ix_mul(a, w->capacity, ix_scale(a, p->u.k.at[0], w->halves)), PLANE_GAP);
   w->inputs = scratch_buffer(p->kernel, like, INDICES(planes, plane));
-  p->u.accs = scratch_buffer(p->kernel, like, INDICES(ix_mul(a, planes, w->capacity), width));
+  p->u.accs = scratch_buffer(p->kernel, like,
+                             INDICES(product_row(w, ix_scale(a, planes, w->halves)), width));
   w->patch_results = scratch_buffer(p->kernel, like, INDICES(two, two, width));
-  w->largest_products = scratch_buffer(p->kernel, like, INDICES(width));
+  w->patch_sizes = scratch_buffer(p->kernel, like, INDICES(two, two, width));
 }
 
 static void emit_task(Winograd *w, Span tiles, Span n_tiles) {
@@ -222,7 +313,7 @@ static void emit_task(Winograd *w, Span tiles, Span n_tiles) {
 
   Loop patch = open_loop(e, patches, (Values){0});
   go_to_patch(w, patch.counter);
-  emit_vectors(e, whole_span(e, p->u.k.at[0]), p->u.lanes, (Values){0}, transform_channels, w);
+  transform_patch(w);
   close_loop(e, &patch, (Values){0});
 
   Loop n_tile = open_loop(e, n_tiles, (Values){0});
@@ -244,8 +335,10 @@ void emit_winograd(KernelCode *k) {
          ix_ceil_div(e->a, p->v.extents.at[p->v.c.m.at[i]],
                      i < p->v.c.m.count - 2 ? 1 : PATCH_SIDE));
   p->u.m = ix_product(e->a, w.grid);
-  p->u.k = (Indices){&p->u.k.at[2], 1};
-
+  w.terms = loops_beside_window(e->b, &p->v.c);
+  int64_t terms = ix_static(merged_extent(e, p->v.extents, w.terms));
+  w.halves = terms % 2 ? 1 : 2;
+  p->u.k = COPY(e->b, INDICES(ix_constant(e->a, terms / w.halves)));
   p->u.lhs = transformed_input;
   p->u.rhs = filter_place;
 
@@ -257,10 +350,12 @@ void emit_winograd(KernelCode *k) {
   reserve_scratch(&w);
   share_prefetching(&p->u, ix_constant(e->a, block));
 
-  Indices grid = INDICES(ix_ceil_div(e->a, n_tiles, task_tiles), ix_ceil_div(e->a, tiles, block));
+  Indices grid =
+      INDICES(p->v.batch, ix_ceil_div(e->a, n_tiles, task_tiles), ix_ceil_div(e->a, tiles, block));
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
   Indices task = ix_split(e->a, tasks.counter, grid);
-  Span block_tiles = block_span(e, tiles, task.at[1], block);
-  emit_task(&w, block_tiles, block_span(e, n_tiles, task.at[0], task_tiles));
+  set_loops(&p->v, p->v.c.batch, task.at[0]);
+  Span block_tiles = block_span(e, tiles, task.at[2], block);
+  emit_task(&w, block_tiles, block_span(e, n_tiles, task.at[1], task_tiles));
   close_tasks(k, &tasks);
 }

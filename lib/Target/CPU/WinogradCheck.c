@@ -10,7 +10,8 @@
 #include <math.h>
 
 enum {
-  // How many times as large as a result, or as the norm of its true terms, a product may be.
+  // How many times as large as the partial sums of a result, or as the norm of its true terms, a
+  // product may be.
   MAX_CANCELLATION = 64,
   BLOCK_CHANNELS = 16,
   TAPS = FILTER_SIDE * FILTER_SIDE,
@@ -27,15 +28,17 @@ static MlirValue add_squares(MatmulView *v, const Index *block, const Index *blo
   Algebra *a = e->a;
   const Index *side = ix_constant(a, FILTER_SIDE);
   Indices place = ix_split(a, block, INDICES(side, side, blocks_per_tap));
+  Ints terms = loops_beside_window(e->b, &v->c);
   MatmulView term_view = *v;
   term_view.loops = (Indices){0};
   APPEND(e->b, term_view.loops, v->loops);
   Indices loops = term_view.loops;
   for (int i = 0; i < 2; i++)
-    loops.at[v->c.k.at[i]] = ix_mod(a, ix_offset(a, place.at[i], 1), side);
-  Loop loop = open_loop(e, block_span(e, v->extents.at[v->c.k.at[2]], place.at[2], BLOCK_CHANNELS),
-                        VALUES(squares));
-  loops.at[v->c.k.at[2]] = loop.counter;
+    loops.at[window_loop(&v->c, i)] = ix_mod(a, ix_offset(a, place.at[i], 1), side);
+  Loop loop =
+      open_loop(e, block_span(e, merged_extent(e, v->extents, terms), place.at[2], BLOCK_CHANNELS),
+                VALUES(squares));
+  set_loops(&term_view, terms, loop.counter);
   MlirValue input = operand_element(&term_view, 0);
   MlirValue term = s_mul(e->b, s_mul(e->b, input, operand_element(&term_view, 1)), scale);
   return close_loop(e, &loop, VALUES(s_fma(e->b, term, term, loop.carried.at[0]))).at[0];
@@ -46,7 +49,8 @@ static MlirValue add_squares(MatmulView *v, const Index *block, const Index *blo
 static MlirValue terms_reach(MatmulView *v, MlirValue least, MlirValue is_settled) {
   Emitter *e = v->e;
   Builder *b = e->b;
-  const Index *blocks_per_tap = ix_ceil_div(e->a, v->extents.at[v->c.k.at[2]], BLOCK_CHANNELS);
+  const Index *blocks_per_tap = ix_ceil_div(
+      e->a, merged_extent(e, v->extents, loops_beside_window(b, &v->c)), BLOCK_CHANNELS);
   MlirValue blocks = ix_value(e->a, ix_scale(e->a, blocks_per_tap, TAPS));
   MlirValue one = like(b, least, 1);
   MlirValue scale = s_div(b, one, least);
@@ -63,19 +67,30 @@ static MlirValue terms_reach(MatmulView *v, MlirValue least, MlirValue is_settle
   return s_compare(b, GE, squares, one);
 }
 
-MlirValue checked_winograd_result(MatmulView *v, MlirValue acc, MlirValue largest_product) {
+static MlirValue least_size(Builder *b, WinogradResult result) {
+  return s_mul(b, result.largest_product, like(b, result.sum, 1.0 / MAX_CANCELLATION));
+}
+
+static MlirValue has_finite_size(Builder *b, WinogradResult result) {
+  return s_compare(b, LT, result.size, like(b, result.sum, INFINITY));
+}
+
+MlirValue is_plainly_sound(Builder *b, WinogradResult result) {
+  MlirValue is_large = s_compare(b, GE, result.size, least_size(b, result));
+  return s_and(b, has_finite_size(b, result), is_large);
+}
+
+MlirValue checked_winograd_result(MatmulView *v, WinogradResult result) {
   Emitter *e = v->e;
   Builder *b = e->b;
-  MlirValue magnitude = s_unary(b, "math.absf", acc);
-  MlirValue least = s_mul(b, largest_product, like(b, acc, 1.0 / MAX_CANCELLATION));
-  MlirValue is_finite = s_compare(b, LT, magnitude, like(b, acc, INFINITY));
-  MlirValue is_large = s_compare(b, GE, magnitude, least);
-  MlirValue is_sound = s_and(b, is_finite, is_large);
+  MlirValue acc = result.sum;
+  MlirValue is_sound = is_plainly_sound(b, result);
   struct Element *elements = e->elements;
   Control doubt = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(acc)));
   begin_else(b, &doubt, VALUES(acc));
 
-  is_sound = s_and(b, is_finite, terms_reach(v, least, is_large));
+  is_sound = terms_reach(v, least_size(b, result), is_sound);
+  is_sound = s_and(b, has_finite_size(b, result), is_sound);
   Control spoiled = begin_if(b, reduce_lanes(b, "and", is_sound), TYPES(type_of(acc)));
   begin_else(b, &spoiled, VALUES(acc));
   Val zero = {s_float(b, f32_type(b), 0)};

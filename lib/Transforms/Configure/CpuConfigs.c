@@ -217,7 +217,7 @@ static void configure_winograd(Configurer *c) {
     int64_t side = static_extent(c->b, &s.g, (int)s.c.m.at[i]);
     s.m = s.m / side * ceil_div(side, 2);
   }
-  Ints channels = {&s.c.k.at[2], 1};
+  Ints channels = loops_beside_window(c->b, &s.c);
   s.k = static_iterations(c->b, &s.g, channels);
   bool has_few = s.k <= FEW_CHANNELS;
   RegisterTile tile = c->config.tile =

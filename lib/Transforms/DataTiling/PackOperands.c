@@ -111,10 +111,11 @@ static void promote_lhs(DataTiler *p, const Generic *g) {
 }
 
 static bool can_use_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
-  return has_winograd_form(p->b, g, c) && is_constant(&p->constant_ops, g->operands.at[1]) &&
+  return has_winograd_form(p->b, g, c) &&
+         is_constant(&p->constant_ops, g->operands.at[1]) &&
          !is_decoded(&p->inflation, g->operands.at[1]) &&
          static_extent(p->b, g, c->n) >= MIN_WINOGRAD_CHANNELS &&
-         static_extent(p->b, g, (int)c->k.at[2]) >= MIN_WINOGRAD_CHANNELS;
+         static_extent(p->b, g, (int)c->k.at[c->k.count - 1]) >= MIN_WINOGRAD_CHANNELS;
 }
 
 static bool is_worth_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
@@ -196,7 +197,9 @@ static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
                      n <= width / 2 && !get_attr(g->op, ATTR_DOT).ptr ? width / 2 : width};
   if (can_use_winograd(p, g, c) && is_worth_winograd(p, g, c)) {
     // Each tap is the rhs of a matmul of its own.
-    packing.order = rhs_dims(b, g, (Ints){c->k.at, 2}, INTS(c->n), INTS(c->k.at[2]));
+    Ints taps = COPY(b, c->batch);
+    APPEND(b, taps, INTS(window_loop(c, 0), window_loop(c, 1)));
+    packing.order = rhs_dims(b, g, taps, INTS(c->n), loops_beside_window(b, c));
     MlirValue spread = repack(p, spread_filter(b, g, c), packing);
     mlirOperationSetOperand(g->op, 1, plain_filter(b, g, c, spread));
     set_strategy(b, g->op, WINOGRAD);

@@ -18,8 +18,8 @@ static MlirValue spread_taps(Builder *b, const MlirValue *taps, MlirValue place)
 
 MlirValue spread_filter(Builder *b, const Generic *g, const Contraction *c) {
   MlirValue filter = g->operands.at[1];
-  int y = dim_with(g, 1, (int)c->k.at[0]);
-  int x = dim_with(g, 1, (int)c->k.at[1]);
+  int y = dim_with(g, 1, window_loop(c, 0));
+  int x = dim_with(g, 1, window_loop(c, 1));
   Ints shape = shape_of(b, filter);
   shape.at[y] = shape.at[x] = SPREAD_FILTER_SIDE;
   Generator spread = begin_tensor_generate(b, tensor_type(shape, f32_type(b)), (Values){0});
@@ -41,10 +41,13 @@ MlirValue spread_filter(Builder *b, const Generic *g, const Contraction *c) {
 
 MlirValue plain_filter(Builder *b, const Generic *g, const Contraction *c, MlirValue spread) {
   MlirValue filter = g->operands.at[1];
-  Ints strides = INTS(1, 1, 1, 1);
+  Ints offsets = {NEW(b, int64_t, rank_of(filter)), rank_of(filter)};
+  Ints strides = {0};
+  while (strides.count < offsets.count)
+    PUSH(b, strides, 1);
   for (int side = 0; side < 2; side++)
-    strides.at[dim_with(g, 1, (int)c->k.at[side])] = 2;
-  Attrs slice = ATTRS({"static_offsets", dense_i64_attr(b, INTS(0, 0, 0, 0))},
+    strides.at[dim_with(g, 1, window_loop(c, side))] = 2;
+  Attrs slice = ATTRS({"static_offsets", dense_i64_attr(b, offsets)},
                       {"static_sizes", dense_i64_attr(b, shape_of(b, filter))},
                       {"static_strides", dense_i64_attr(b, strides)});
   return result(build_op(b, (OpSpec){"tensor.extract_slice", VALUES(spread), TYPES(type_of(filter)),
