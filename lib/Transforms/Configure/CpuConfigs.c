@@ -33,7 +33,10 @@ enum {
   WINOGRAD_K_BLOCK = 32,
   FEW_CHANNELS = 64,
   WINOGRAD_MC = 30, // patches
-  WINOGRAD_NC = 64, // each block of N transforms the inputs again
+  // Each block of N transforms the inputs again, so blocks are as wide as leaves enough tasks.
+  MIN_WINOGRAD_NC = 64,
+  MAX_WINOGRAD_NC = 256,
+  MIN_WINOGRAD_TASKS = 16,
 
   // Enough queries to pay for reading the keys again, and few enough to stay in the cache.
   MIN_QUERY_BLOCK = 16,
@@ -222,8 +225,12 @@ static void configure_winograd(Configurer *c) {
   bool has_few = s.k <= FEW_CHANNELS;
   RegisterTile tile = c->config.tile =
       choose_tile(c, &c->given.tile, &s, channels, WINOGRAD_K_BLOCK / (has_few ? 2 : 1));
-  choose_blocks(c, &s, even_share(tile_count(s.m, tile.mr), ceil_div(WINOGRAD_MC, tile.mr)),
-                ceil_div(WINOGRAD_NC, tile.nr));
+  int64_t m_tiles = even_share(tile_count(s.m, tile.mr), ceil_div(WINOGRAD_MC, tile.mr));
+  int64_t m_blocks = known_or(tile_count(s.m, (int)m_tiles * tile.mr), MIN_WINOGRAD_TASKS);
+  int64_t nc = MAX_WINOGRAD_NC;
+  while (nc > MIN_WINOGRAD_NC && m_blocks * ceil_div(s.n, nc) < MIN_WINOGRAD_TASKS)
+    nc /= 2;
+  choose_blocks(c, &s, m_tiles, ceil_div(nc, tile.nr));
 }
 
 // Blocks of equal height, if there are such, need no tiles of other heights.

@@ -22,6 +22,7 @@ static const struct {
     {.rule = tile_spmm, .when = ON_CPU},
     {.rule = pad_sparse_rows, .when = ON_GPU},
     {.rule = multiply_integers, .when = ON_CPU | FOR_PACK_OPERANDS},
+    {.rule = fold_taps, .when = ON_CPU},
     {.rule = find_winograd_filters, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = pack_contraction, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = keep_gathers_narrow, .when = ON_CPU | ON_GPU | FOR_PACK_OPERANDS},

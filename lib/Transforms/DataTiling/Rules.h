@@ -22,6 +22,7 @@ typedef bool DataTilingRule(DataTiler *p, MlirOperation op);
 DataTilingRule find_winograd_filters, pack_contraction, share_packed_weight; // PackOperands.c
 DataTilingRule multiply_integers;                                            // IntegerMatmul.c
 DataTilingRule keep_gathers_narrow, keep_weights_narrow;                     // NarrowWeights.c
+DataTilingRule fold_taps;                                                    // FoldTaps.c
 DataTilingRule split_over_pixels;                                            // ChannelReductions.c
 DataTilingRule split_reduction;                                              // SplitReductions.c
 DataTilingRule cancel_token_panels;                                          // CancelPacks.c
