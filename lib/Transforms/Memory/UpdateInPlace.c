@@ -7,6 +7,7 @@
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
 #include "Analysis/InPlace.h"
+#include "Analysis/LayoutPropagation.h"
 #include "Analysis/Sizes.h"
 #include "Analysis/Structured.h"
 #include "Analysis/Windows.h"
@@ -14,7 +15,6 @@
 #include "Support/Integers.h"
 #include "Support/Pass.h"
 #include "Support/Scalar.h"
-#include "Transforms/Fusion/LayoutPropagation.h"
 #include "Transforms/Memory/FoldUpdates.h"
 
 enum {
