@@ -144,6 +144,13 @@ int depthwise_loop(Builder *b, const Generic *g, const Contraction *c) {
   return -1;
 }
 
+Contraction read_depthwise(Builder *b, const Generic *g) {
+  Contraction c;
+  if (!match_contraction(b, g, &c) || !c.m.count || depthwise_loop(b, g, &c) < 0)
+    fail(b, "this '%s' is for a depthwise convolution", ATTR_STRATEGY);
+  return c;
+}
+
 int vector_loop(Builder *b, MlirOperation op) {
   Strategy strategy = strategy_of(op);
   if (!strategy)
@@ -154,7 +161,7 @@ int vector_loop(Builder *b, MlirOperation op) {
     return -1;
   if (strategy == TILED_MATMUL)
     return has_n_innermost(&g, &c) ? c.n : -1;
-  if (strategy == DEPTHWISE)
+  if (strategy == DEPTHWISE || strategy == LONG_DEPTHWISE)
     return depthwise_loop(b, &g, &c);
   return strategy == PACKED_MATMUL || strategy == WINOGRAD ? c.n : -1;
 }

@@ -31,6 +31,7 @@ int panel_width(Builder *b, MlirOperation op);
 
 // The batch loop that is a depthwise convolution's channels, if they can fill a vector; or -1.
 int depthwise_loop(Builder *b, const Generic *g, const Contraction *c);
+Contraction read_depthwise(Builder *b, const Generic *g); // refuses any other op
 // The loop that the op's strategy runs along the vector lanes, and so along memory; or -1.
 int vector_loop(Builder *b, MlirOperation op);
 

@@ -3,11 +3,10 @@
 #include "Dialect/Tallow/Attributes.h"
 
 static KernelKind kind_for(Strategy strategy) {
-  static const KernelKind kinds[] = {[PACKED_MATMUL] = CONTRACTION_KERNEL,
-                                     [WINOGRAD] = WINOGRAD_KERNEL,
-                                     [PACKED_SPMM] = SPARSE_KERNEL,
-                                     [TILED_MATMUL] = CONTRACTION_KERNEL,
-                                     [UNTILED_MATMUL] = CONTRACTION_KERNEL};
+  static const KernelKind kinds[] = {
+      [PACKED_MATMUL] = CONTRACTION_KERNEL, [WINOGRAD] = WINOGRAD_KERNEL,
+      [DEPTHWISE] = DEPTHWISE_KERNEL,       [PACKED_SPMM] = SPARSE_KERNEL,
+      [TILED_MATMUL] = CONTRACTION_KERNEL,  [UNTILED_MATMUL] = CONTRACTION_KERNEL};
   return (int)strategy < COUNT(kinds) ? kinds[strategy] : NO_KERNEL;
 }
 

@@ -2,6 +2,7 @@
 #include "Analysis/LayoutPropagation.h"
 #include "Analysis/Contraction.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Support/Integers.h"
 
 // With fewer input channels, a convolution gains nothing from having them next to one another.
 enum { MIN_CHANNELS = 8 };
@@ -19,12 +20,15 @@ static void prefer(Builder *b, Map *layouts, MlirValue tensor, int dim) {
   map_put(b, layouts, tensor.ptr, entry);
 }
 
-static int last_sized(Builder *b, MlirValue wide, Ints group) {
+// Of the dimensions that one is split into: the last that can fill a vector, or else has a size.
+static int chief_part(Builder *b, MlirValue wide, Ints group) {
   Ints shape = shape_of(b, wide);
-  int last = group.count - 1;
-  while (last > 0 && shape.at[group.at[last]] == 1)
-    last--;
-  return (int)group.at[last];
+  const int64_t least[] = {MIN_CHANNELS, 2};
+  for (int i = 0; i < COUNT(least); i++)
+    for (int j = group.count - 1; j >= 0; j--)
+      if (known_or(shape.at[group.at[j]], least[i]) >= least[i])
+        return (int)group.at[j];
+  return (int)group.at[0];
 }
 
 // The dimension on the other side of a tensor.expand_shape or collapse_shape; or -1.
@@ -32,10 +36,13 @@ static int across_reshape(Builder *b, MlirOperation op, int dim, bool to_result)
   bool expands = op_is(op, "tensor.expand_shape");
   MlirValue wide = expands ? result(op, 0) : operand(op, 0);
   if (expands == to_result)
-    return last_sized(b, wide, reassociation_group(b, op, dim));
-  for (int narrow = 0; narrow < rank_of(expands ? operand(op, 0) : result(op, 0)); narrow++)
-    if (last_sized(b, wide, reassociation_group(b, op, narrow)) == dim)
+    return chief_part(b, wide, reassociation_group(b, op, dim));
+  for (int narrow = 0; narrow < rank_of(expands ? operand(op, 0) : result(op, 0)); narrow++) {
+    Ints sized = sized_dims(b, op, narrow);
+    if (chief_part(b, wide, reassociation_group(b, op, narrow)) == dim ||
+        (sized.count && sized.at[sized.count - 1] == dim))
       return narrow;
+  }
   return -1;
 }
 

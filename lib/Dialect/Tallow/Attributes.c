@@ -12,6 +12,7 @@ static const char *const strategies[] = {
     [WINOGRAD] = "winograd",
     [PACKED_SPMM] = "packed_spmm",
     [DEPTHWISE] = "depthwise",
+    [LONG_DEPTHWISE] = "long_depthwise",
     [PARTIAL] = "partial",
     [TILED_MATMUL] = "tiled_matmul",
     [UNTILED_MATMUL] = "untiled_matmul",

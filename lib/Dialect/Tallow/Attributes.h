@@ -105,6 +105,7 @@ typedef enum {
   WINOGRAD,       // likewise, with a filter that has been transformed
   PACKED_SPMM,    // on a CPU, in register tiles over panels of the dense operand
   DEPTHWISE,      // a convolution whose channels run along the vector lanes
+  LONG_DEPTHWISE, // one that runs as a plain reduction, since its sum must be cut into blocks
   PARTIAL,        // one half of a reduction that has been split in the IR
   TILED_MATMUL,   // on a GPU, through shared memory
   UNTILED_MATMUL, // on a GPU, as a reduction for each result: a GEMV

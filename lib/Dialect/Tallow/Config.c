@@ -13,6 +13,7 @@ const char *const kernel_kinds[] = {
     [ROWS_KERNEL] = "rows",
     [CONTRACTION_KERNEL] = "contraction",
     [WINOGRAD_KERNEL] = "winograd",
+    [DEPTHWISE_KERNEL] = "depthwise",
     [SPARSE_KERNEL] = "sparse",
     [ATTENTION_KERNEL] = "attention",
     [LOOPS_KERNEL] = "loops",

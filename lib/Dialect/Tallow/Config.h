@@ -14,6 +14,7 @@ typedef enum {
   ROWS_KERNEL, // a row reduction and its broadcast, such as a softmax or a norm
   CONTRACTION_KERNEL,
   WINOGRAD_KERNEL,
+  DEPTHWISE_KERNEL,
   SPARSE_KERNEL,
   ATTENTION_KERNEL,
   LOOPS_KERNEL, // an scf loop nest that updates tensors in place

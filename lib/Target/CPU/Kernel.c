@@ -106,8 +106,8 @@ static void (*const emitters[KERNEL_KINDS])(KernelCode *k) = {
     [ELEMENTWISE_KERNEL] = emit_loop_nest, [PACK_KERNEL] = emit_loop_nest,
     [REDUCTION_KERNEL] = emit_loop_nest,   [ROWS_KERNEL] = emit_rows,
     [CONTRACTION_KERNEL] = emit_matmul,    [WINOGRAD_KERNEL] = emit_winograd,
-    [SPARSE_KERNEL] = emit_spmm,           [ATTENTION_KERNEL] = emit_attention,
-    [LOOPS_KERNEL] = emit_parallel_loop,
+    [DEPTHWISE_KERNEL] = emit_depthwise,   [SPARSE_KERNEL] = emit_spmm,
+    [ATTENTION_KERNEL] = emit_attention,   [LOOPS_KERNEL] = emit_parallel_loop,
 };
 
 void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const CpuTarget *target) {

@@ -57,6 +57,7 @@ void emit_loop_nest(KernelCode *k);        // LoopNest.c
 void emit_rows(KernelCode *k);             // LoopNest.c
 void emit_matmul(KernelCode *k);           // Matmul.c
 void emit_winograd(KernelCode *k);         // Winograd.c
+void emit_depthwise(KernelCode *k);        // Depthwise.c
 void emit_spmm(KernelCode *k);             // Spmm.c
 void emit_attention(KernelCode *k);        // Attention.c
 void emit_online_attention(KernelCode *k); // OnlineAttention.c

@@ -45,7 +45,8 @@ void configure_kernel(Configurer *c, ConfigRule *const *rules) {
 
   // Any contraction is also a reduction, which is slow but has no conditions.
   int own = (int)classify_kernel(b, c->kernel);
-  bool is_contraction = own == CONTRACTION_KERNEL || own == WINOGRAD_KERNEL;
+  bool is_contraction =
+      own == CONTRACTION_KERNEL || own == WINOGRAD_KERNEL || own == DEPTHWISE_KERNEL;
   int kind = c->config.kind = c->given.kind ? c->given.kind : own;
   expect(c, kind == own || (is_contraction && kind == REDUCTION_KERNEL),
          "its kind must be \"%s\"%s", kernel_kinds[own], is_contraction ? " or \"reduction\"" : "");

@@ -233,6 +233,15 @@ static void configure_winograd(Configurer *c) {
   choose_blocks(c, &s, m_tiles, ceil_div(nc, tile.nr));
 }
 
+static void configure_depthwise(Configurer *c) {
+  Generic g = read_generic(c->b, c->contractions.at[0]);
+  Contraction loops = read_depthwise(c->b, &g);
+  int64_t length = static_extent(c->b, &g, (int)loops.m.at[loops.m.count - 1]);
+  int mr = CHOOSE(c, tile.mr, length ? even_share(length, MAX_MR) : 1);
+  expect(c, mr == 1 || mr <= known_or(length, mr), "'mr' must be at most the %ld pixels of a line",
+         length);
+}
+
 // Blocks of equal height, if there are such, need no tiles of other heights.
 static int64_t query_block(int64_t queries) {
   for (int64_t mc = smaller(queries, MAX_QUERY_BLOCK); mc > 0; mc--)
@@ -331,7 +340,8 @@ static ConfigRule *const rules[KERNEL_KINDS] = {
     [ELEMENTWISE_KERNEL] = configure_loop_nest,   [PACK_KERNEL] = configure_loop_nest,
     [REDUCTION_KERNEL] = configure_loop_nest,     [ROWS_KERNEL] = configure_lanes,
     [CONTRACTION_KERNEL] = configure_contraction, [WINOGRAD_KERNEL] = configure_winograd,
-    [SPARSE_KERNEL] = configure_sparse,           [ATTENTION_KERNEL] = configure_attention,
+    [DEPTHWISE_KERNEL] = configure_depthwise,     [SPARSE_KERNEL] = configure_sparse,
+    [ATTENTION_KERNEL] = configure_attention,
 };
 
 void configure_cpu_kernel(Builder *b, MlirOperation kernel, const CpuTarget *cpu) {

@@ -22,8 +22,9 @@ enum {
   // With less, the transforms or the larger filter cost more than Winograd's method saves.
   MIN_WINOGRAD_CHANNELS = 16,
   MIN_WINOGRAD_M = 36,
-  MIN_N = 3,         // below this, dot products waste fewer lanes
-  MIN_M_TO_PACK = 3, // below this, packing at run time costs as much as the matmul
+  MAX_DEPTHWISE_TAPS = 256, // for a sum that is not cut into blocks
+  MIN_N = 3,                // below this, dot products waste fewer lanes
+  MIN_M_TO_PACK = 3,        // below this, packing at run time costs as much as the matmul
 };
 
 MlirValue repack(DataTiler *p, MlirValue tensor, Packing packing) {
@@ -111,8 +112,7 @@ static void promote_lhs(DataTiler *p, const Generic *g) {
 }
 
 static bool can_use_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
-  return has_winograd_form(p->b, g, c) &&
-         is_constant(&p->constant_ops, g->operands.at[1]) &&
+  return has_winograd_form(p->b, g, c) && is_constant(&p->constant_ops, g->operands.at[1]) &&
          !is_decoded(&p->inflation, g->operands.at[1]) &&
          static_extent(p->b, g, c->n) >= MIN_WINOGRAD_CHANNELS &&
          static_extent(p->b, g, (int)c->k.at[c->k.count - 1]) >= MIN_WINOGRAD_CHANNELS;
@@ -215,9 +215,10 @@ static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
 static void pack_depthwise(DataTiler *p, const Generic *g, const Contraction *c) {
   if (depthwise_loop(p->b, g, c) < 0)
     return;
-  Packing packing = {rhs_dims(p->b, g, c->k, c->batch, (Ints){0})};
+  Packing packing = {rhs_dims(p->b, g, c->n < 0 ? (Ints){0} : INTS(c->n), c->k, c->batch)};
   mlirOperationSetOperand(g->op, 1, pack_rhs(p, g->operands.at[1], packing));
-  set_strategy(p->b, g->op, DEPTHWISE);
+  int64_t taps = known_or(static_iterations(p->b, g, c->k), INT64_MAX);
+  set_strategy(p->b, g->op, c->m.count && taps <= MAX_DEPTHWISE_TAPS ? DEPTHWISE : LONG_DEPTHWISE);
 }
 
 // Folding takes the pack out of a splat, which is then packed again.
@@ -245,7 +246,9 @@ bool pack_contraction(DataTiler *p, MlirOperation op) {
   Contraction c;
   if (!match_unpacked(p->b, op, &g, &c))
     return false;
-  (c.n >= 0 ? pack_matmul : pack_depthwise)(p, &g, &c);
+  bool has_columns = c.n >= 0 && known_or(static_extent(p->b, &g, c.n), MIN_N) >= MIN_N;
+  bool is_matmul = has_columns || (c.n >= 0 && depthwise_loop(p->b, &g, &c) < 0);
+  (is_matmul ? pack_matmul : pack_depthwise)(p, &g, &c);
   return strategy_of(op);
 }
 

@@ -82,7 +82,7 @@ static Read in_new_frame(Builder *b, MlirValue input, Read read) {
 // window.
 static bool needs_stored_inputs(Builder *b, const Generic *g) {
   Strategy strategy = strategy_of(g->op);
-  return strategy == PACKED_MATMUL || strategy == WINOGRAD ||
+  return strategy == PACKED_MATMUL || strategy == WINOGRAD || strategy == LONG_DEPTHWISE ||
          (strategy == DEPTHWISE &&
           static_iterations(b, g, loops_of_kind(b, g, true)) > SMALL_WINDOW);
 }
