@@ -58,6 +58,24 @@ static Ints followed_loops(Builder *b, MlirOperation op, MlirOperation extract) 
   return loops;
 }
 
+static bool lies_innermost(Builder *b, const Map *layouts, MlirValue tensor, int dim) {
+  int stored = innermost_dim(b, layouts, tensor);
+  return dim >= 0 && dim == (stored < 0 ? rank_of(tensor) - 1 : stored);
+}
+
+// For a permutation: the dimension of its source. Else -1.
+static int permuted_from(Builder *b, MlirOperation op, int dim) {
+  Generic g = op_is(op, "linalg.generic") ? read_generic(b, op) : (Generic){0};
+  bool permutes = g.inputs == 1 && result_count(op) == 1 && only_copies(&g) &&
+                  is_tensor(g.operands.at[0]) && rank_of(g.operands.at[0]) == g.loops;
+  return permutes && dim >= 0 ? dim_with(&g, 0, loop_at(&g, 1, dim)) : -1;
+}
+
+bool keeps_innermost_dim(Builder *b, const Map *layouts, MlirOperation op) {
+  int source = permuted_from(b, op, innermost_dim(b, layouts, result(op, 0)));
+  return source >= 0 && lies_innermost(b, layouts, operand(op, 0), source);
+}
+
 // Ops that only move pixels can as well store them with the channels innermost.
 static void prefer_backward(Builder *b, Map *layouts, MlirValue tensor, int dim) {
   MlirOperation op = definer(tensor);
@@ -65,7 +83,12 @@ static void prefer_backward(Builder *b, Map *layouts, MlirValue tensor, int dim)
       preferred_dim(layouts, tensor) == dim)
     return;
   if (is_listed(op, "tensor.expand_shape tensor.collapse_shape")) {
-    prefer_backward(b, layouts, operand(op, 0), across_reshape(b, op, dim, false));
+    int source = across_reshape(b, op, dim, false);
+    prefer_backward(b, layouts, operand(op, 0), source);
+    if (lies_innermost(b, layouts, operand(op, 0), source))
+      prefer(b, layouts, tensor, dim);
+  } else if (permuted_from(b, op, dim) >= 0) {
+    prefer(b, layouts, tensor, dim);
   } else if (is_listed(op, "tensor.pad tensor.concat")) {
     prefer(b, layouts, tensor, dim);
     for (int i = 0; i < (op_is(op, "tensor.pad") ? 1 : operand_count(op)); i++)

@@ -12,5 +12,7 @@ Map propagate_layouts(Builder *b, MlirOperation function);
 
 // The dimension to store innermost, or -1 when row-major order does that already.
 int innermost_dim(Builder *b, const Map *layouts, MlirValue tensor);
+// Whether an op is a permutation whose preferred dimension lies innermost in its source already.
+bool keeps_innermost_dim(Builder *b, const Map *layouts, MlirOperation op);
 
 #endif

@@ -222,9 +222,10 @@ static void configure_winograd(Configurer *c) {
   }
   Ints channels = loops_beside_window(c->b, &s.c);
   s.k = static_iterations(c->b, &s.g, channels);
-  bool has_few = s.k <= FEW_CHANNELS;
-  RegisterTile tile = c->config.tile =
-      choose_tile(c, &c->given.tile, &s, channels, WINOGRAD_K_BLOCK / (has_few ? 2 : 1));
+  int64_t block = WINOGRAD_K_BLOCK / (s.k <= FEW_CHANNELS ? 2 : 1);
+  c->given.tile.kc = take_key(&c->given.tile.kc, block);
+  expect(c, c->given.tile.kc % K_UNROLL == 0, "KC must be a multiple of %d", K_UNROLL);
+  RegisterTile tile = c->config.tile = choose_tile(c, &c->given.tile, &s, channels, block);
   int64_t m_tiles = even_share(tile_count(s.m, tile.mr), ceil_div(WINOGRAD_MC, tile.mr));
   int64_t m_blocks = known_or(tile_count(s.m, (int)m_tiles * tile.mr), MIN_WINOGRAD_TASKS);
   int64_t nc = MAX_WINOGRAD_NC;

@@ -225,7 +225,8 @@ static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read 
     return true;
   if (!op_is(op, "tensor.pad"))
     return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack") ||
-           get_attr(op, ATTR_QUADS).ptr || get_attr(op, ATTR_BATCH_GATHER).ptr;
+           get_attr(op, ATTR_QUADS).ptr || get_attr(op, ATTR_BATCH_GATHER).ptr ||
+           keeps_innermost_dim(f->b, f->layouts, op);
   return read->takes_padding && innermost_dim(f->b, f->layouts, operand(op, 0)) ==
                                     innermost_dim(f->b, f->layouts, result(op, 0));
 }

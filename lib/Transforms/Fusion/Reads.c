@@ -8,7 +8,6 @@
 
 // A body of index arithmetic up to this long is cheaper to repeat than to store and load.
 enum { CHEAP_BODY_OPS = 8 };
-enum { SMALL_WINDOW = 9 };
 
 static const struct {
   const char *op;
@@ -78,13 +77,10 @@ static Read in_new_frame(Builder *b, MlirValue input, Read read) {
   return read;
 }
 
-// A depthwise convolution tests for padding at every tap, which beats a copy only in a small
-// window.
-static bool needs_stored_inputs(Builder *b, const Generic *g) {
-  Strategy strategy = strategy_of(g->op);
-  return strategy == PACKED_MATMUL || strategy == WINOGRAD || strategy == LONG_DEPTHWISE ||
-         (strategy == DEPTHWISE &&
-          static_iterations(b, g, loops_of_kind(b, g, true)) > SMALL_WINDOW);
+static bool needs_stored_inputs(MlirOperation op) {
+  Strategy strategy = strategy_of(op);
+  return strategy == PACKED_MATMUL || strategy == WINOGRAD || strategy == DEPTHWISE ||
+         strategy == LONG_DEPTHWISE || get_attr(op, ATTR_QUADS).ptr;
 }
 
 static Read through_generic(Builder *b, MlirOperation op, int position, Read read) {
@@ -108,11 +104,11 @@ static Read through_generic(Builder *b, MlirOperation op, int position, Read rea
   next.one_to_one &= !g.reductions && !next.repeated && plain_dims == next.axes.count &&
                      !reads_window(&g, position);
   next.in_reduction |= g.reductions && is_input;
-  next.from_memory = is_input && (needs_stored_inputs(b, &g) || get_attr(op, ATTR_QUADS).ptr);
+  next.from_memory = is_input && needs_stored_inputs(op);
   next.takes_decoding = position == 1 && strategy_of(op) == PACKED_MATMUL;
   if (get_attr(op, ATTR_DECODE).ptr)
     next.takes_decoding = read.takes_decoding;
-  next.takes_padding = strategy_of(op) == WINOGRAD;
+  next.takes_padding = strategy_of(op) == WINOGRAD || strategy_of(op) == DEPTHWISE;
   return next;
 }
 
