@@ -1,4 +1,4 @@
-"""The CPU's special forms of convolution, and the ops between those whose channels lie innermost."""
+"""The CPU's special forms of convolution, and the ops between them, with channels innermost."""
 
 import pytest
 import torch
