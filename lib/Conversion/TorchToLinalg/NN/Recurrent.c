@@ -11,6 +11,7 @@ static const int gate_counts[] = {
 typedef struct {
   Cell cell;
   Dtype dtype;
+  int time_dim; // of the inputs and the outputs
   Size steps, batch;
   Size hidden; // the size of a gate
   Size output; // of a direction, which a projection makes smaller
@@ -69,43 +70,51 @@ static Tensor gate(Builder *b, const Recurrence *r, Tensor gates, int number) {
   return t_slice(b, gates, 1, size_times(b, r->hidden, number), r->hidden);
 }
 
-static Tensor sigmoid(Builder *b, Tensor x) { return t_apply(b, "aten.sigmoid", TENSORS(x)); }
 static Tensor t_tanh(Builder *b, Tensor x) { return t_apply(b, "aten.tanh", TENSORS(x)); }
 
+// The products with this step's input and with the state. They are added gate by gate, so not in
+// the matmul's epilogue, whose narrow tiles would wait for the first to come from memory.
+typedef struct {
+  Tensor input, hidden;
+} Products;
+
+static Tensor summed(Builder *b, const Recurrence *r, Products p, int number) {
+  Tensor input = gate(b, r, p.input, number);
+  return t_add(b, input, gate(b, r, p.hidden, number));
+}
+
+static Tensor sigmoid_gate(Builder *b, const Recurrence *r, Products p, int number) {
+  return t_apply(b, "aten.sigmoid", TENSORS(summed(b, r, p, number)));
+}
+
 // The two results are those of one op, so that one kernel stores both.
-static State lstm_step(Builder *b, const Recurrence *r, Tensor gates, Tensor c) {
-  Tensor kept = t_mul(b, sigmoid(b, gate(b, r, gates, 1)), c);
-  Tensor input = sigmoid(b, gate(b, r, gates, 0));
-  c = t_add(b, kept, t_mul(b, input, t_tanh(b, gate(b, r, gates, 2))));
-  Tensor output = sigmoid(b, gate(b, r, gates, 3));
+static State lstm_step(Builder *b, const Recurrence *r, Products p, Tensor c) {
+  Tensor kept = t_mul(b, sigmoid_gate(b, r, p, 1), c);
+  Tensor input = sigmoid_gate(b, r, p, 0);
+  c = t_add(b, kept, t_mul(b, input, t_tanh(b, summed(b, r, p, 2))));
+  Tensor output = sigmoid_gate(b, r, p, 3);
   Tensor h = t_mul(b, output, t_tanh(b, c));
   Loops loops = begin_maps(b, c.shape, INTS(c.dtype, c.dtype), TENSORS(h, c));
   Tensors both = end_loops(b, &loops, VALUES(loops.in[0], loops.in[1]));
   return (State){both.at[0], both.at[1]};
 }
 
-static Tensor summed_gate(Builder *b, const Recurrence *r, Tensor x, Tensor y, int number) {
-  Tensor first = gate(b, r, x, number);
-  return sigmoid(b, t_add(b, first, gate(b, r, y, number)));
-}
-
-static Tensor gru_step(Builder *b, const Recurrence *r, Tensor inputs, Tensor hiddens, Tensor h) {
-  Tensor reset = summed_gate(b, r, inputs, hiddens, 0);
-  Tensor update = summed_gate(b, r, inputs, hiddens, 1);
-  Tensor recalled = t_mul(b, reset, gate(b, r, hiddens, 2));
-  Tensor candidate = t_tanh(b, t_add(b, gate(b, r, inputs, 2), recalled));
+static Tensor gru_step(Builder *b, const Recurrence *r, Products p, Tensor h) {
+  Tensor reset = sigmoid_gate(b, r, p, 0);
+  Tensor update = sigmoid_gate(b, r, p, 1);
+  Tensor recalled = t_mul(b, reset, gate(b, r, p.hidden, 2));
+  Tensor candidate = t_tanh(b, t_add(b, gate(b, r, p.input, 2), recalled));
   return t_add(b, t_mul(b, t_sub(b, h, candidate), update), candidate);
 }
 
-// `inputs` is this step's part of the product with the layer's input.
-static State step(Builder *b, const Recurrence *r, const Weights *w, Tensor inputs, State state) {
-  Tensor hiddens = linear(b, state.h, w->hidden, w->hidden_bias);
+static State step(Builder *b, const Recurrence *r, const Weights *w, Tensor input, State state) {
+  Products p = {input, linear(b, state.h, w->hidden, w->hidden_bias)};
   if (r->cell == GRU_CELL)
-    return (State){gru_step(b, r, inputs, hiddens, state.h)};
-  Tensor gates = t_add(b, hiddens, inputs);
+    return (State){gru_step(b, r, p, state.h)};
   if (r->cell != LSTM_CELL)
-    return (State){t_apply(b, r->cell == TANH_CELL ? "aten.tanh" : "aten.relu", TENSORS(gates))};
-  state = lstm_step(b, r, gates, state.c);
+    return (State){
+        t_apply(b, r->cell == TANH_CELL ? "aten.tanh" : "aten.relu", TENSORS(summed(b, r, p, 0)))};
+  state = lstm_step(b, r, p, state.c);
   if (r->has_projection)
     state.h = linear(b, state.h, w->projection, (Tensor){0});
   return state;
@@ -133,12 +142,12 @@ static State run_direction(Builder *b, const Recurrence *r, const Weights *w, Te
   Size time = size_of(b, nest.at.at[0]);
   if (is_reverse)
     time = size_sub(b, size_plus(b, r->steps, -1), time);
-  state = step(b, r, w, t_select(b, inputs, 0, time), carried_state(state, nest.carried));
-  Box box = whole_box(SHAPE(fixed(1), r->batch, r->output));
+  state = step(b, r, w, t_select(b, inputs, r->time_dim, time), carried_state(state, nest.carried));
+  Tensor row = t_unsqueeze(b, t_narrow(b, state.h, r->dtype), r->time_dim);
+  Box box = whole_box(row.shape);
   if (!size_is(r->steps, 1))
-    box.start.at[0] = time;
+    box.start.at[r->time_dim] = time;
   box.start.at[2] = is_reverse ? r->output : fixed(0);
-  Tensor row = t_unsqueeze(b, t_narrow(b, state.h, r->dtype), 0);
   Tensor filled = t_insert_box(b, t_carried(*outputs, nest.carried.at[0]), box, row);
   Values last = end_nest(b, &nest, carried_values(b, filled, state));
   outputs->value = last.at[0];
@@ -167,9 +176,12 @@ static State read_states(Builder *b, const Args *a, Recurrence *r, int64_t count
 static void recurrent_layers(Builder *b, Args *a) {
   Tensor x = arg_ranked(b, a, "input", 3, 3);
   require_dtype(b, x.dtype, INEXACT);
-  bool is_batch_first = arg_flag(b, a, "batch_first");
-  x = t_transpose(b, x, 0, is_batch_first);
-  Recurrence r = {(Cell)a->variant, x.dtype, x.shape.at[0], x.shape.at[1],
+  int time_dim = arg_flag(b, a, "batch_first");
+  Recurrence r = {(Cell)a->variant,
+                  x.dtype,
+                  time_dim,
+                  x.shape.at[time_dim],
+                  x.shape.at[1 - time_dim],
                   .has_biases = arg_flag(b, a, "has_biases")};
   require(b, r.steps, GT, fixed(0), "the sequence must not be empty");
   Tensors params = arg_tensors(b, a, "params");
@@ -192,8 +204,8 @@ static void recurrent_layers(Builder *b, Args *a) {
 
   Tensors last[2] = {0};
   for (int number = 0; number < count;) {
-    Tensor outputs =
-        t_empty(b, SHAPE(r.steps, r.batch, size_times(b, r.output, directions)), r.dtype);
+    Tensor outputs = t_empty(
+        b, SHAPE(x.shape.at[0], x.shape.at[1], size_times(b, r.output, directions)), r.dtype);
     for (int direction = 0; direction < directions; direction++, number++) {
       Weights w = read_weights(b, &r, params.at + (ptrdiff_t)number * each, x.shape.at[2]);
       State state = {initial_state(b, initial.h, number)};
@@ -206,7 +218,7 @@ static void recurrent_layers(Builder *b, Args *a) {
     bool drops = number < count && arg_flag(b, a, "train") && arg_float(b, a, "dropout") != 0;
     x = drops ? t_dropout(b, a, outputs, arg_float(b, a, "dropout")).output : outputs;
   }
-  give(b, a, t_transpose(b, x, 0, is_batch_first));
+  give(b, a, x);
   for (int i = 0; i < COUNT(last) && last[i].count; i++)
     give(b, a, t_cat(b, last[i], 0));
 }
