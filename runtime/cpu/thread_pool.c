@@ -15,6 +15,7 @@ enum {
   BATCHES_OF_REST = 4,
   BATCH_CYCLES = 10000, // the least
   WORKER_CYCLES = 64,   // of the leader's, to offer a job to one more worker and to see it end
+  REVERSED_BATCHES = 8, // for one thread
   ARGUMENT_LINES = 3,
   SPINS_BEFORE_YIELDING = 2000,
 };
@@ -55,9 +56,10 @@ static void take_tasks(ThreadPool *pool, int thread, int victims) {
       left = atomic_fetch_sub_explicit(&share->left, batch, memory_order_relaxed);
       if (left <= 0)
         break;
-      int64_t begin = first_task(pool, owner + 1) - left;
-      const char *error =
-          job->kernel(job->arguments, begin, begin + (batch < left ? batch : left), scratch);
+      batch = batch < left ? batch : left;
+      int64_t begin = job->is_reversed ? first_task(pool, owner) + left - batch
+                                       : first_task(pool, owner + 1) - left;
+      const char *error = job->kernel(job->arguments, begin, begin + batch, scratch);
       if (error)
         pool->error = error;
     }
@@ -141,11 +143,20 @@ static void set_states(ThreadPool *pool, int state) {
     atomic_store_explicit(&pool->shares[i].state, state, memory_order_release);
 }
 
+static const char *run_alone(Job job) {
+  int64_t batch =
+      job.is_reversed && is_worth_sharing(&job) ? job.tasks / REVERSED_BATCHES + 1 : job.tasks;
+  const char *error = NULL;
+  for (int64_t end = job.tasks; end > 0 && !error; end -= batch)
+    error = job.kernel(job.arguments, end > batch ? end - batch : 0, end, job.scratch);
+  return error;
+}
+
 const char *thread_pool_run(ThreadPool *pool, Job job) {
   if (job.tasks <= 0)
     return NULL;
   if (pool->threads == 1 || !is_worth_sharing(&job) || !has_room_for_stacks(pool))
-    return job.kernel(job.arguments, 0, job.tasks, job.scratch);
+    return run_alone(job);
   if (!pool->is_started) {
     set_states(pool, IDLE);
     pool->joined = 0;

@@ -19,6 +19,7 @@ typedef struct {
   int64_t tasks, cost;
   char *scratch; // `scratch_bytes` for each thread
   int64_t scratch_bytes;
+  bool is_reversed; // each thread takes the batches of its range from the end
 } Job;
 
 // One thread's cache line. No line is written by all threads, so a job's cost grows only slowly

@@ -12,7 +12,9 @@ struct Workspace {
   const TallowRoutine *entry_point;
   TallowTensor *results;
   TallowCallOptions options;
-  TallowStatus failure; // what an error from the entry point means
+  TallowStatus failure;                 // what an error from the entry point means
+  int64_t last_launch, furthest_launch; // their positions
+  bool is_odd_trip;
   MemoryPool memory;
   ThreadPool threads;
 };
@@ -74,6 +76,20 @@ static const char *run_observed_job(Workspace *workspace, Job job) {
   return "the observer stopped the call";
 }
 
+// Every other trip of a loop takes its tasks backwards, and so starts with the weights that the
+// last one has left in the cache.
+static bool is_in_odd_trip(Workspace *workspace) {
+  int64_t position = workspace->call.launch_position;
+  if (position > workspace->furthest_launch) {
+    workspace->furthest_launch = position;
+    workspace->is_odd_trip = false;
+  } else if (position < workspace->last_launch) {
+    workspace->is_odd_trip = !workspace->is_odd_trip;
+  }
+  workspace->last_launch = position;
+  return workspace->is_odd_trip;
+}
+
 static const char *launch(TallowCall *call, TallowKernel kernel, const void *arguments,
                           int64_t tasks, int64_t cost, int64_t scratch_bytes) {
   Workspace *workspace = (Workspace *)call;
@@ -84,7 +100,8 @@ static const char *launch(TallowCall *call, TallowKernel kernel, const void *arg
     workspace->options.launchers = launchers;
     return error;
   }
-  Job job = {kernel, arguments, tasks, cost, (char *)call, scratch_bytes};
+  Job job = {
+      kernel, arguments, tasks, cost, (char *)call, scratch_bytes, is_in_odd_trip(workspace)};
   return workspace->options.observe ? run_observed_job(workspace, job) : run_job(workspace, job);
 }
 
@@ -114,6 +131,7 @@ TallowStatus run_on_cpu(Workspace *workspace, const TallowRoutine *entry_point,
   workspace->entry_point = entry_point;
   workspace->results = results;
   workspace->options = *options;
+  workspace->furthest_launch = -1;
   workspace->failure = TALLOW_PROGRAM_ERROR;
   TallowCall *call = &workspace->call;
   call->constants = constants;
