@@ -1,5 +1,6 @@
-// Takes memory from the system. The pool is best-fit: fresh pages cost a fault each, so blocks are
-// kept for later calls.
+// Takes memory from the system. Fresh pages cost a fault each, so the pool keeps its chunks for
+// later calls. It is first-fit, like a static arena: the lowest addresses are used again soonest,
+// and pages beyond the most that was ever alive are never touched.
 #include "base/memory.h"
 
 #include <stdalign.h>
@@ -10,17 +11,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum {
-  MIN_HUGE_BYTES = HUGE_PAGE / 4,
-  MAX_SLACK = 4, // a block serves requests down to this fraction of its size
-};
+enum { MIN_HUGE_BYTES = HUGE_PAGE / 4, LARGE_CHUNK_BYTES = 256 << 20 };
 
+// What has been taken from a chunk is in a list, by address.
 typedef struct Block {
-  struct Block *next;
-  int64_t bytes;
-  bool is_taken;
+  struct Block *previous, *next;
+  char *end;
   alignas(TALLOW_ALIGNMENT) char memory[];
 } Block;
+
+// Its memory starts with an empty block, which heads the list.
+typedef struct Chunk {
+  struct Chunk *next;
+  Mapping mapping;
+  alignas(TALLOW_ALIGNMENT) char memory[];
+} Chunk;
 
 void *allocate_aligned(int64_t bytes) {
   if (bytes < 0 || bytes > INT64_MAX / 2)
@@ -80,52 +85,94 @@ void fill_sparsely(Mapping part, const void *from) {
   }
 }
 
-void *memory_pool_take(MemoryPool *pool, int64_t bytes) {
-  if (bytes < 0 || bytes > INT64_MAX / 2)
-    return NULL;
-  bytes += TALLOW_ALIGNMENT;
-  Block *best = NULL;
-  Block **outgrown = NULL;
-  for (Block **link = &pool->blocks; *link; link = &(*link)->next) {
-    Block *block = *link;
-    if (block->is_taken)
+static Block *head_of(Chunk *chunk) { return (Block *)chunk->memory; }
+
+static void empty_chunk(Chunk *chunk) { *head_of(chunk) = (Block){.end = head_of(chunk)->memory}; }
+
+static void *take_from(Chunk *chunk, int64_t bytes) {
+  for (Block *before = head_of(chunk); before; before = before->next) {
+    char *limit = before->next ? (char *)before->next : chunk->mapping.data + chunk->mapping.bytes;
+    if (limit - before->end < bytes)
       continue;
-    if (block->bytes < bytes && (!outgrown || block->bytes > (*outgrown)->bytes))
-      outgrown = link;
-    if (block->bytes >= bytes && block->bytes / MAX_SLACK <= bytes &&
-        (!best || block->bytes < best->bytes))
-      best = block;
+    Block *block = (Block *)before->end;
+    *block = (Block){before, before->next, before->end + bytes};
+    if (before->next)
+      before->next->previous = block;
+    before->next = block;
+    return block->memory;
   }
-  if (!best) {
-    // Sizes that keep growing would otherwise leave a block behind at each step.
-    if (outgrown) {
-      Block *block = *outgrown;
-      *outgrown = block->next;
-      free(block);
+  return NULL;
+}
+
+static void free_chunk(Chunk *chunk) { unmap(chunk->mapping); }
+
+static Chunk *map_chunk(int64_t bytes) {
+  Mapping mapping = {0};
+  if (map_zeros((int64_t)(sizeof(Chunk) + sizeof(Block)) + bytes, &mapping))
+    return NULL;
+  prefer_huge_pages(mapping);
+  Chunk *chunk = (Chunk *)mapping.data;
+  *chunk = (Chunk){.mapping = mapping};
+  empty_chunk(chunk);
+  return chunk;
+}
+
+// It takes the place of those that are idle. Addresses cost nothing until they are touched, so it
+// has room to spare if the system allows, and there are few even while sizes keep growing.
+static Chunk *add_chunk(MemoryPool *pool, int64_t bytes) {
+  Chunk **link = &pool->chunks;
+  while (*link) {
+    Chunk *chunk = *link;
+    if (head_of(chunk)->next) {
+      link = &chunk->next;
+    } else {
+      *link = chunk->next;
+      free_chunk(chunk);
     }
-    best = allocate_aligned((int64_t)sizeof(Block) + bytes);
-    if (!best)
-      return NULL;
-    *best = (Block){pool->blocks, bytes};
-    pool->blocks = best;
   }
-  best->is_taken = true;
-  return best->memory;
+  int64_t roomy = pool->mapped + 2 * bytes;
+  if (roomy >= MIN_HUGE_BYTES && roomy < LARGE_CHUNK_BYTES)
+    roomy = LARGE_CHUNK_BYTES;
+  *link = map_chunk(roomy);
+  if (!*link)
+    *link = map_chunk(bytes);
+  if (*link)
+    pool->mapped = (*link)->mapping.bytes;
+  return *link;
+}
+
+void *memory_pool_take(MemoryPool *pool, int64_t bytes) {
+  if (bytes < 0 || bytes > INT64_MAX / 8)
+    return NULL;
+  bytes = (int64_t)sizeof(Block) + round_up(bytes, TALLOW_ALIGNMENT) + TALLOW_ALIGNMENT;
+  for (Chunk *chunk = pool->chunks; chunk; chunk = chunk->next) {
+    void *memory = take_from(chunk, bytes);
+    if (memory)
+      return memory;
+  }
+  Chunk *chunk = add_chunk(pool, bytes);
+  return chunk ? take_from(chunk, bytes) : NULL;
 }
 
 void memory_pool_return(void *memory) {
-  ((Block *)((char *)memory - offsetof(Block, memory)))->is_taken = false;
+  Block *block = (Block *)((char *)memory - offsetof(Block, memory));
+  block->previous->next = block->next;
+  if (block->next)
+    block->next->previous = block->previous;
 }
 
+// Gaps in different chunks cannot join, so the next call starts again, with one larger chunk.
 void memory_pool_return_all(MemoryPool *pool) {
-  for (Block *block = pool->blocks; block; block = block->next)
-    block->is_taken = false;
+  if (pool->chunks && !pool->chunks->next)
+    empty_chunk(pool->chunks);
+  else
+    memory_pool_free(pool);
 }
 
 void memory_pool_free(MemoryPool *pool) {
-  while (pool->blocks) {
-    Block *next = pool->blocks->next;
-    free(pool->blocks);
-    pool->blocks = next;
+  while (pool->chunks) {
+    Chunk *next = pool->chunks->next;
+    free_chunk(pool->chunks);
+    pool->chunks = next;
   }
 }

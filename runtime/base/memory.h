@@ -19,7 +19,8 @@ void fill_sparsely(Mapping part, const void *from);
 
 // `{0}` is an empty pool. One thread uses it at a time.
 typedef struct {
-  struct Block *blocks;
+  struct Chunk *chunks;
+  int64_t mapped; // the bytes of the latest chunk
 } MemoryPool;
 
 void *memory_pool_take(MemoryPool *pool, int64_t bytes);
