@@ -29,7 +29,7 @@ class _Outputs(nn.Module):
 
 def _layer(kind: type[nn.RNNBase], batch: int, steps: int, size: int, **options: int) -> Workload:
     torch.manual_seed(0)
-    layer = kind(size, size, batch_first=True, **options)  # type: ignore[call-arg, arg-type]
+    layer = kind(size, size, batch_first=True, **options)  # type: ignore[arg-type]
     return _Outputs(layer).eval(), (torch.randn(batch, steps, size),)
 
 
