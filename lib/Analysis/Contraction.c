@@ -178,17 +178,26 @@ MlirType loaded_type(Builder *b, MlirValue tensor) {
   return element_of(is_half(type_of(source)) ? source : tensor);
 }
 
-static bool slides_by_one(Builder *b, const Generic *g, int64_t position, int64_t tap) {
-  MlirAffineExpr sum = mlirAffineAddExprGet(mlirAffineDimExprGet(b->context, position),
-                                            mlirAffineDimExprGet(b->context, tap));
-  bool slides = false;
-  for (int dim = 0; dim < rank_of(g->operands.at[0]); dim++)
-    if (mlirAffineExprEqual(mlirAffineMapGetResult(g->maps[0], dim), sum))
-      slides = true;
-    else if (mlirAffineExprIsFunctionOfDim(mlirAffineMapGetResult(g->maps[0], dim), position) ||
-             mlirAffineExprIsFunctionOfDim(mlirAffineMapGetResult(g->maps[0], dim), tap))
-      return false;
-  return slides && static_extent(b, g, (int)tap) == FILTER_SIDE;
+int64_t dilation_of(Builder *b, const Generic *g, int position, int tap) {
+  int64_t dilation = 0;
+  for (int dim = 0; dim < rank_of(g->operands.at[0]); dim++) {
+    MlirAffineExpr index = mlirAffineMapGetResult(g->maps[0], dim);
+    if (!mlirAffineExprIsFunctionOfDim(index, position) &&
+        !mlirAffineExprIsFunctionOfDim(index, tap))
+      continue;
+    if (dilation || !mlirAffineExprIsAAdd(index))
+      return 0;
+    MlirAffineExpr step = mlirAffineBinaryOpExprGetRHS(index);
+    MlirAffineExpr factor = mlirAffineExprIsAMul(step) ? mlirAffineBinaryOpExprGetRHS(step) : step;
+    dilation = mlirAffineExprIsAConstant(factor) ? mlirAffineConstantExprGetValue(factor) : 1;
+    if (dilation < 1 || !mlirAffineExprEqual(index, shifted_loop(b, position, tap, dilation)))
+      return 0;
+  }
+  return dilation;
+}
+
+int64_t window_dilation(Builder *b, const Generic *g, const Contraction *c, int side) {
+  return dilation_of(b, g, (int)c->m.at[c->m.count - 2 + side], window_loop(c, side));
 }
 
 bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c) {
@@ -201,9 +210,10 @@ bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c) {
       rank_of(g->operands.at[1]) != c->batch.count + 1 + c->k.count ||
       dim_with(g, 0, (int)c->k.at[c->k.count - 1]) < 0)
     return false;
-  const int64_t *sides = &c->m.at[c->m.count - 2];
-  return slides_by_one(b, g, sides[0], window_loop(c, 0)) &&
-         slides_by_one(b, g, sides[1], window_loop(c, 1));
+  for (int side = 0; side < 2; side++)
+    if (static_extent(b, g, window_loop(c, side)) != FILTER_SIDE || !window_dilation(b, g, c, side))
+      return false;
+  return true;
 }
 
 Ints loops_beside_window(Builder *b, const Contraction *c) {

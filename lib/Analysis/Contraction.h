@@ -39,14 +39,18 @@ int vector_loop(Builder *b, MlirOperation op);
 // that at most extends f16 or bf16 to f32. Otherwise its own element type.
 MlirType loaded_type(Builder *b, MlirValue tensor);
 
+// D, if the lhs uses these two loops only in an index `position + tap * D`. Else 0.
+int64_t dilation_of(Builder *b, const Generic *g, int position, int tap);
+
 // Winograd's F(2×2, 3×3) works on a 5×5 filter that holds the 3×3 one at its even positions.
 enum { FILTER_SIDE = 3, SPREAD_FILTER_SIDE = 5 };
-// Whether it is an f32 convolution whose window ends in 3×3, with no strides or dilation there. If
+// Whether it is an f32 convolution whose window ends in 3×3, with no strides there. If
 // so, those two slide along the last two loops of M, and are followed in K only by the channels.
 bool has_winograd_form(Builder *b, const Generic *g, const Contraction *c);
 static inline int window_loop(const Contraction *c, int side) {
   return (int)c->k.at[c->k.count - 3 + side];
 }
+int64_t window_dilation(Builder *b, const Generic *g, const Contraction *c, int side);
 // The other loops of K: the taps along the depth, if there is one, and then the channels.
 Ints loops_beside_window(Builder *b, const Contraction *c);
 

@@ -102,6 +102,12 @@ int64_t static_iterations(Builder *b, const Generic *g, Ints loops) {
   return product;
 }
 
+MlirAffineExpr shifted_loop(Builder *b, int loop, int other, int64_t factor) {
+  MlirAffineExpr step = mlirAffineMulExprGet(mlirAffineDimExprGet(b->context, other),
+                                             mlirAffineConstantExprGet(b->context, factor));
+  return mlirAffineAddExprGet(mlirAffineDimExprGet(b->context, loop), step);
+}
+
 int64_t block_of_index(MlirAffineExpr index) {
   bool is_blocked = mlirAffineExprIsAFloorDiv(index) &&
                     mlirAffineExprIsADim(mlirAffineBinaryOpExprGetLHS(index)) &&

@@ -28,6 +28,8 @@ void find_extent(Builder *b, const Generic *g, int loop, int *position, int *dim
 int64_t static_extent(Builder *b, const Generic *g, int loop);       // or DYNAMIC
 int64_t static_iterations(Builder *b, const Generic *g, Ints loops); // or DYNAMIC
 
+MlirAffineExpr shifted_loop(Builder *b, int loop, int other,
+                            int64_t factor); // loop + other * factor
 // B for an index `loop floordiv B`, and 1 for any other.
 int64_t block_of_index(MlirAffineExpr index);
 

@@ -4,9 +4,11 @@
 //
 // Each task transforms the inputs of a block of MC patches into 16 planes, multiplies every plane
 // by its own tap of the filter, NR columns at a time, and transforms the 16 products back.
+// With a dilation, the results of a patch lie that far apart, and the next patches between them.
 //
 // The two halves of K are summed and transformed apart. A result is often small by chance, which
 // WinogradCheck.c would have to look into, but both of its halves seldom are.
+#include "Support/Integers.h"
 #include "Target/CPU/Matmul.h"
 #include "Target/Host/LlvmOps.h"
 
@@ -23,8 +25,10 @@ typedef struct {
   Indices grid;   // of the patches
   const Index *capacity, *first_patch; // of the block
   Ints terms;                          // the loops of K that the matmuls sum over
-  int halves;                          // 1 if K is odd
-  const Index *patch, *matmul;         // there is one for each half of each plane
+  const Index *dilations[2];
+  const Index *in_patch[2];    // of the current result
+  int halves;                  // 1 if K is odd
+  const Index *patch, *matmul; // there is one for each half of each plane
   const Buffer *inputs, *patch_results, *patch_sizes;
 } Winograd;
 
@@ -35,11 +39,45 @@ static int side_loop(const Winograd *w, int side) {
 // Sets the loops to the first result of the block's patch with this number.
 static void go_to_patch(Winograd *w, const Index *patch) {
   Algebra *a = w->p.u.e->a;
+  Builder *b = w->p.u.e->b;
   w->patch = patch;
   Indices place = ix_split(a, ix_add(a, w->first_patch, patch), w->grid);
+  for (int side = 0; side < 2; side++) {
+    const Index **at = &place.at[place.count - 2 + side];
+    *at = ix_add(a, *at, ix_mul(a, ix_div(a, *at, w->dilations[side]), w->dilations[side]));
+    const Index *extent = w->p.v.extents.at[side_loop(w, side)];
+    if (ix_static(extent) == DYNAMIC &&
+        ix_static(w->dilations[side]) > 1) { // A spare one repeats the first.
+      MlirValue exists = ix_less(a, *at, extent);
+      *at = ix_natural(a, s_select(b, exists, ix_value(a, *at), s_i64(b, 0)));
+    }
+  }
   for (int i = 0; i < place.count; i++)
-    w->p.v.loops.at[w->p.v.c.m.at[i]] =
-        ix_scale(a, place.at[i], i < place.count - 2 ? 1 : PATCH_SIDE);
+    w->p.v.loops.at[w->p.v.c.m.at[i]] = place.at[i];
+}
+
+// Of a dynamic side it counts whole periods, so with a dilation some patches may be spare.
+static const Index *patch_count(Winograd *w, int side) {
+  Algebra *a = w->p.u.e->a;
+  const Index *extent = w->p.v.extents.at[side_loop(w, side)];
+  int64_t length = ix_static(extent);
+  int64_t dilation = ix_static(w->dilations[side]);
+  int64_t period = PATCH_SIDE * dilation;
+  if (length == DYNAMIC)
+    return ix_scale(a, ix_ceil_div(a, extent, period), dilation);
+  return ix_constant(a, length / period * dilation + smaller(length % period, dilation));
+}
+
+// Along one side of the current patch: 2, or 1 if the second would lie past the end.
+static const Index *result_count_along(Winograd *w, int side) {
+  Algebra *a = w->p.u.e->a;
+  const Index *extent = w->p.v.extents.at[side_loop(w, side)];
+  if (ix_static(ix_mod(a, extent, ix_scale(a, w->dilations[side], PATCH_SIDE))) == 0)
+    return ix_constant(a, PATCH_SIDE);
+  const Index *second = ix_add(a, w->p.v.loops.at[side_loop(w, side)], w->dilations[side]);
+  MlirValue exists =
+      s_cast(w->p.u.e->b, "arith.extui", ix_less(a, second, extent), int_type(w->p.u.e->b, 64));
+  return ix_offset(a, ix_natural(a, exists), 1);
 }
 
 //===- Inputs ---------------------------------------------------------------------------------===//
@@ -48,16 +86,6 @@ static Indices input_place(Winograd *w, const Index *plane, const Index *patch, 
   Emitter *e = w->p.u.e;
   const Index *length = merged_extent(e, w->p.v.extents, w->terms);
   return COPY(e->b, INDICES(plane, ix_add(e->a, ix_mul(e->a, patch, length), term)));
-}
-
-// The patch at the end of an odd side would reach past the input, for a result that is not kept.
-static const Index *tap_within_input(Winograd *w, int side, int tap) {
-  Emitter *e = w->p.u.e;
-  const Index *extent = w->p.v.extents.at[side_loop(w, side)];
-  if (tap < FILTER_SIDE || ix_static(ix_mod(e->a, extent, ix_constant(e->a, PATCH_SIDE))) == 0)
-    return ix_constant(e->a, tap);
-  const Index *last = ix_sub(e->a, ix_offset(e->a, extent, 1), w->p.v.loops.at[side_loop(w, side)]);
-  return ix_min(e->a, ix_constant(e->a, tap), last);
 }
 
 static void transform_input_line(Builder *b, MlirValue *d, ptrdiff_t stride) {
@@ -75,9 +103,15 @@ static Values transform_channels(Emitter *e, const Index *channel, Values carrie
   p->v.loops.at[w->terms.at[w->terms.count - 1]] = channel;
   const Index *term = ix_join(e->a, select_indices(e->b, p->v.loops, w->terms),
                               select_indices(e->b, p->v.extents, w->terms));
+  // Without a second result, the last tap would reach past the input. It repeats the one before.
+  const Index *last_taps[2];
+  for (int side = 0; side < 2; side++)
+    last_taps[side] = ix_offset(e->a, result_count_along(w, side), 1);
   for (int i = 0; i < PLANES; i++) {
-    p->v.loops.at[window_loop(&p->v.c, 0)] = tap_within_input(w, 0, i / INPUT_SIDE);
-    p->v.loops.at[window_loop(&p->v.c, 1)] = tap_within_input(w, 1, i % INPUT_SIDE);
+    const int taps[] = {i / INPUT_SIDE, i % INPUT_SIDE};
+    for (int side = 0; side < 2; side++)
+      p->v.loops.at[window_loop(&p->v.c, side)] =
+          taps[side] < FILTER_SIDE ? ix_constant(e->a, taps[side]) : last_taps[side];
     d[i] = broadcast_to(e->b, matmul_operand(&p->v, 0).value, e->lanes);
     if (i % INPUT_SIDE == INPUT_SIDE - 1)
       transform_input_line(e->b, &d[i - (INPUT_SIDE - 1)], 1);
@@ -200,12 +234,11 @@ static PatchLoops open_patch(Winograd *w) {
   PatchLoops loops;
   for (int side = 0; side < 2; side++) {
     loops.corner[side] = v->loops.at[side_loop(w, side)];
-    const Index *patch = ix_div(e->a, loops.corner[side], ix_constant(e->a, PATCH_SIDE));
-    Span span = block_span(e, v->extents.at[side_loop(w, side)], patch, PATCH_SIDE);
-    span = (Span){ix_constant(e->a, 0), ix_sub(e->a, span.end, span.begin),
-                  ix_constant(e->a, PATCH_SIDE)};
+    Span span = {ix_constant(e->a, 0), result_count_along(w, side), ix_constant(e->a, PATCH_SIDE)};
     loops.sides[side] = open_loop(e, span, (Values){0});
-    v->loops.at[side_loop(w, side)] = ix_add(e->a, loops.corner[side], loops.sides[side].counter);
+    w->in_patch[side] = loops.sides[side].counter;
+    v->loops.at[side_loop(w, side)] =
+        ix_add(e->a, loops.corner[side], ix_mul(e->a, w->in_patch[side], w->dilations[side]));
   }
   return loops;
 }
@@ -218,12 +251,9 @@ static void close_patch(Winograd *w, PatchLoops *loops) {
 }
 
 static Indices place_in_patch(Winograd *w, const Index *column) {
-  PackedMatmul *p = &w->p;
-  Algebra *a = p->u.e->a;
-  const Index *two = ix_constant(a, PATCH_SIDE);
-  return COPY(p->u.e->b, INDICES(ix_mod(a, p->v.loops.at[side_loop(w, 0)], two),
-                                 ix_mod(a, p->v.loops.at[side_loop(w, 1)], two),
-                                 ix_sub(a, column, p->u.first_column)));
+  Microkernel *u = &w->p.u;
+  return COPY(u->e->b,
+              INDICES(w->in_patch[0], w->in_patch[1], ix_sub(u->e->a, column, u->first_column)));
 }
 
 static void mend_patch(Winograd *w, const Index *column, MlirValue largest) {
@@ -330,10 +360,11 @@ void emit_winograd(KernelCode *k) {
   Emitter *e = k->e;
   Winograd w = {read_packed_matmul(k, k->config.tile)};
   PackedMatmul *p = &w.p;
-  for (int i = 0; i < p->v.c.m.count; i++)
-    PUSH(e->b, w.grid,
-         ix_ceil_div(e->a, p->v.extents.at[p->v.c.m.at[i]],
-                     i < p->v.c.m.count - 2 ? 1 : PATCH_SIDE));
+  w.grid = select_indices(e->b, p->v.extents, (Ints){p->v.c.m.at, p->v.c.m.count - 2});
+  for (int side = 0; side < 2; side++) {
+    w.dilations[side] = ix_constant(e->a, window_dilation(e->b, &p->v.g, &p->v.c, side));
+    PUSH(e->b, w.grid, patch_count(&w, side));
+  }
   p->u.m = ix_product(e->a, w.grid);
   w.terms = loops_beside_window(e->b, &p->v.c);
   int64_t terms = ix_static(merged_extent(e, p->v.extents, w.terms));

@@ -72,16 +72,14 @@ static MlirValue reduce_lines(Plan *plan, const Combiner *combiner, Ints *order)
   const Generic *g = &plan->g;
   int loops = g->loops + plan->is_cut;
   int cut = (int)plan->line.at[0];
-  MlirAffineExpr start = mlirAffineMulExprGet(mlirAffineDimExprGet(b->context, g->loops),
-                                              mlirAffineConstantExprGet(b->context, LINE));
   Values operands = {0};
   LIST(MlirAffineMap) maps = {0};
   for (int i = 0; i < g->inputs; i++) {
     int dim = plan->is_cut && is_tensor(g->operands.at[i]) ? dim_with(g, i, cut) : -1;
     LIST(MlirAffineExpr) at = {0};
     for (int d = 0; d < mlirAffineMapGetNumResults(g->maps[i]); d++) {
-      MlirAffineExpr index = mlirAffineMapGetResult(g->maps[i], d);
-      PUSH(b, at, d == dim ? mlirAffineAddExprGet(start, index) : index);
+      PUSH(b, at,
+           d == dim ? shifted_loop(b, cut, g->loops, LINE) : mlirAffineMapGetResult(g->maps[i], d));
     }
     PUSH(b, operands, dim < 0 ? g->operands.at[i] : in_pieces(plan, g->operands.at[i], dim));
     PUSH(b, maps, mlirAffineMapGet(b->context, loops, 0, at.count, at.at));

@@ -23,32 +23,19 @@ typedef struct {
   int64_t filters, taps, dilation;
 } Fold;
 
-static MlirAffineExpr shifted(Builder *b, int loop, int other, int64_t factor) {
-  MlirAffineExpr step = mlirAffineMulExprGet(mlirAffineDimExprGet(b->context, other),
-                                             mlirAffineConstantExprGet(b->context, factor));
-  return mlirAffineAddExprGet(mlirAffineDimExprGet(b->context, loop), step);
-}
-
 static bool plan_fold(Builder *b, const Generic *g, const Contraction *c, Fold *f) {
   if (c->k.count < 2 || !c->m.count || c->batch.count != (c->n < 0) ||
       !has_static_shape(g->operands.at[1]))
     return false;
   *f = (Fold){c->n < 0 ? (int)c->batch.at[0] : c->n, (int)c->m.at[c->m.count - 1],
-              (int)c->k.at[c->k.count - 2], rank_of(g->operands.at[0]) - 1, .dilation = 1};
+              (int)c->k.at[c->k.count - 2], rank_of(g->operands.at[0]) - 1};
   f->filters = static_extent(b, g, f->filter);
   f->taps = static_extent(b, g, f->tap);
-  MlirAffineExpr index = mlirAffineMapGetResult(g->maps[0], f->dim);
-  MlirAffineExpr step = mlirAffineExprIsAAdd(index) ? mlirAffineBinaryOpExprGetRHS(index) : index;
-  if (mlirAffineExprIsAMul(step) && mlirAffineExprIsAConstant(mlirAffineBinaryOpExprGetRHS(step)))
-    f->dilation = mlirAffineConstantExprGetValue(mlirAffineBinaryOpExprGetRHS(step));
-  for (int dim = 0; dim < f->dim; dim++)
-    if (mlirAffineExprIsFunctionOfDim(mlirAffineMapGetResult(g->maps[0], dim), f->position) ||
-        mlirAffineExprIsFunctionOfDim(mlirAffineMapGetResult(g->maps[0], dim), f->tap))
-      return false;
+  f->dilation = dilation_of(b, g, f->position, f->tap);
   return !uses_loop(g, 0, f->filter) && f->filters > 0 && f->filters <= FEW_FILTERS &&
          f->taps >= 3 && f->taps <= MAX_TAPS && f->dilation > 0 &&
          static_iterations(b, g, c->k) >= f->taps * MIN_TERMS &&
-         mlirAffineExprEqual(index, shifted(b, f->position, f->tap, f->dilation));
+         mlirAffineExprIsFunctionOfDim(mlirAffineMapGetResult(g->maps[0], f->dim), f->tap);
 }
 
 static MlirValue folded_filter(Builder *b, const Generic *g, const Fold *f) {
@@ -85,7 +72,7 @@ static MlirValue add_taps(Builder *b, const Generic *g, const Fold *f, MlirValue
   for (int dim = 0; dim < tap; dim++) {
     int loop = loop_at(g, 2, dim);
     int64_t step = loop == f->filter ? f->filters : loop == f->position ? f->dilation : 0;
-    PUSH(b, at, shifted(b, dim, tap, step));
+    PUSH(b, at, shifted_loop(b, dim, tap, step));
   }
   // The second input only gives the loop over the taps its length.
   MlirValue length = build_empty(b, VALUES(s_index(b, f->taps)), element_of(initial));

@@ -22,6 +22,7 @@ enum {
   // With less, the transforms or the larger filter cost more than Winograd's method saves.
   MIN_WINOGRAD_CHANNELS = 16,
   MIN_WINOGRAD_M = 36,
+  USUAL_SIDE = 32,          // of an image whose size is dynamic
   MAX_DEPTHWISE_TAPS = 256, // for a sum that is not cut into blocks
   MIN_N = 3,                // below this, dot products waste fewer lanes
   MIN_M_TO_PACK = 3,        // below this, packing at run time costs as much as the matmul
@@ -111,8 +112,20 @@ static void promote_lhs(DataTiler *p, const Generic *g) {
   mlirOperationSetOperand(g->op, 0, repack(p, lhs, copy));
 }
 
+// A patch's results lie a dilation apart, so on a short side few of them have a partner.
+static bool fills_patches(Builder *b, const Generic *g, const Contraction *c) {
+  for (int side = 0; side < 2; side++) {
+    int64_t dilation = window_dilation(b, g, c, side);
+    int64_t length = static_extent(b, g, (int)c->m.at[c->m.count - 2 + side]);
+    if (dilation > 1 && known_or(length, USUAL_SIDE) < 2 * dilation)
+      return false;
+  }
+  return true;
+}
+
 static bool can_use_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
-  return has_winograd_form(p->b, g, c) && is_constant(&p->constant_ops, g->operands.at[1]) &&
+  return has_winograd_form(p->b, g, c) && fills_patches(p->b, g, c) &&
+         is_constant(&p->constant_ops, g->operands.at[1]) &&
          !is_decoded(&p->inflation, g->operands.at[1]) &&
          static_extent(p->b, g, c->n) >= MIN_WINOGRAD_CHANNELS &&
          static_extent(p->b, g, (int)c->k.at[c->k.count - 1]) >= MIN_WINOGRAD_CHANNELS;

@@ -80,6 +80,13 @@ def test_winograd_takes_depth_and_groups(is_dynamic):
     check_shapes(groups, [(2, 48, 5, 6), (3, 48, 2, 7)], is_dynamic, exact=True)
 
 
+@both_ways
+def test_winograd_takes_dilations(is_dynamic):
+    model = Branches(*(nn.Conv2d(16, 17, 3, padding=d, dilation=d) for d in (2, (3, 5))))
+    shapes = [(2, 16, 8, 17), (2, 16, 7, 13), (2, 16, 10, 2), (3, 16, 5, 10)]
+    check_shapes(model, shapes, is_dynamic, exact=True)
+
+
 class Statistics(nn.Module):
     def __init__(self, rank):
         super().__init__()
