@@ -214,6 +214,7 @@ static Tensor filter(Builder *b, Tensor x, const ResizedDim *axis, int taps) {
   MlirValue one = s_like(b, step, 1);
   step = s_select(b, stays, one, step);
   MlirValue stretch = s_max(b, step, one);
+  MlirValue squeeze = s_over(b, 1, stretch);
   MlirValue radius = s_times(b, stretch, 0.5 * taps);
 
   Loops loops = begin_map(b, resized_shape(x, axis), x.dtype, (Tensors){0});
@@ -224,7 +225,7 @@ static Tensor filter(Builder *b, Tensor x, const ResizedDim *axis, int taps) {
   Values at = loop_indices(b, x.shape.rank);
   Control loop = begin_for(b, first, end, size_value(b, fixed(1)), VALUES(zero, zero));
   MlirValue distance = s_plus(b, s_sub(b, s_from_index(b, loop.counter, x.dtype), centre), 0.5);
-  MlirValue weight = filter_weight(b, taps, s_div(b, s_abs(b, distance), stretch));
+  MlirValue weight = filter_weight(b, taps, s_mul(b, s_abs(b, distance), squeeze));
   MlirValue element = t_extract(b, x, position_with(b, at, axis->dim, loop.counter));
   MlirValue sum = s_add(b, loop.carried.at[0], s_mul(b, element, weight));
   Values sums = end_control(b, &loop, VALUES(sum, s_add(b, loop.carried.at[1], weight)));
@@ -295,7 +296,10 @@ static void drive_resizing(Builder *b, Args *a, const void *any_row) {
     require(b, axis->to, GT, fixed(0), "the output sizes must be positive");
   }
   Tensor x = only_picks ? self : t_widen(b, self);
-  for (int i = dims - 1; i >= 0; i--) {
+  // The pass along the rows gathers, so it goes where the image is smallest.
+  bool shrinks = row->resize == filter && !surely(b, axes[0].to, GE, axes[0].from);
+  for (int pass = 0; pass < dims; pass++) {
+    int i = shrinks ? pass : dims - 1 - pass;
     axes[i].height_plus_width = dims == 2 ? size_add(b, axes[0].to, axes[1].to) : fixed(INT64_MAX);
     x = is_backward ? resize_backward(b, row, x, axes[i])
                     : row->resize(b, x, &axes[i], row->variant);
