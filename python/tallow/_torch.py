@@ -167,6 +167,15 @@ def is_recording_ops() -> bool:
     return bool(are_transforms_active() or forward_ad._current_level >= 0 or is_jit_tracing())
 
 
+def tensors_like(examples: Iterable[torch.Tensor]) -> Callable[..., bool]:
+    """Tests its arguments for these types, dtypes, devices, sizes, strides and dispatch keys."""
+    guards: Any = _C._dynamo.guards.TensorGuards
+    check: Callable[..., bool] = guards(
+        *examples, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    ).check
+    return check
+
+
 def is_tracing_below_autograd() -> bool:
     """Whether the ops within a composite op would be recorded, as by `make_fx`."""
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None

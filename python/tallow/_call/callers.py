@@ -95,6 +95,9 @@ class ModelCaller:
         self._nest = (
             functools.partial(_nest, structure) if _has_shape(structure) else structure.unflatten
         )
+        self._is_flat = signature.positional == len(signature.names) and all(
+            x.is_leaf() for x in signature.structures
+        )
         is_simple = fast_path.suits(function, signature)
         self._fast_path = fast_path.FastPath(function, signature) if is_simple else None
 
@@ -106,8 +109,10 @@ class ModelCaller:
             settings.check(signature.settings, is_saved=not self._watch)
         is_transforming = is_recording_ops()
         fast = self._fast_path
-        if fast and not kwargs and not is_transforming and (results := fast(args)):
-            return results[0] if self._single else signature.output_structure.unflatten(results)
+        if fast and not is_transforming:
+            given = args if self._is_flat and not kwargs else self._binder.bind(args, kwargs)[1]
+            if results := fast(given):
+                return results[0] if self._single else signature.output_structure.unflatten(results)
         values, leaves = self._binder.bind(args, kwargs)
         inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
         for leaf, baked in signature.baked.items():

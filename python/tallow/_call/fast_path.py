@@ -4,26 +4,26 @@ For a small model, the general path costs several times as much as the model doe
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from tallow._bindings import abi, runtime
 from tallow._call.signature import Output, Signature, TensorInput
-from tallow._torch import empty_strided_cpu
+from tallow._torch import empty_strided_cpu, tensors_like
+
+_MANY_INPUTS = 8  # from which it pays to check them all in one call
 
 
 def suits(function: runtime.Function, signature: Signature) -> bool:
-    """Whether the arguments are the function's inputs, and its results are the outputs."""
+    """Whether the arguments' leaves are the function's inputs, and its results are the outputs."""
     values = [*function.inputs, *function.results]
     return (
         function.is_plain
         and bool(function.results)
         and not any(x.is_scalar or x.dtype.is_complex or abi.DYNAMIC in x.shape for x in values)
-        and all(structure.is_leaf() for structure in signature.structures)
-        and list(signature.inputs) == list(range(signature.positional))
-        and signature.positional == len(signature.names)
+        and list(signature.inputs) == list(range(sum(x.num_leaves for x in signature.structures)))
         and all(
             isinstance(spec, TensorInput) and not spec.order and not spec.storage
             for spec in signature.inputs.values()
@@ -44,6 +44,8 @@ class FastPath:
             (i * runtime.TENSOR_WORDS, info.dtype, info.shape)
             for i, info in enumerate(function.inputs)
         ]
+        self._input_words = slice(0, len(self._inputs) * runtime.TENSOR_WORDS, runtime.TENSOR_WORDS)
+        self._are_like_accepted: Callable[..., bool] | None = None
         self._results = [
             (i * runtime.TENSOR_WORDS, info.shape, _strides(info.shape), info.dtype)
             for i, info in enumerate(function.results, len(function.inputs))
@@ -60,6 +62,23 @@ class FastPath:
             frame, arguments = pair = self._idle.pop()
         except IndexError:
             frame, arguments = pair = self._new_frame()
+        if self._are_like_accepted and self._are_like_accepted(*args):
+            frame[self._input_words] = list(map(abi.address_of, args))
+        elif not self._accept(args, frame):
+            self._idle.append(pair)
+            return None
+        results = []
+        for word, shape, strides, dtype in self._results:
+            results.append(result := empty_strided_cpu(shape, strides, dtype))
+            frame[word] = result.data_ptr() or abi.ALIGNMENT  # null would ask for memory
+        frame[self._threads_word] = runtime.thread_count()
+        if status := self._call(*arguments):
+            runtime.check(status)
+        self._idle.append(pair)
+        return results
+
+    def _accept(self, args: Sequence[Any], frame: Any) -> bool:
+        """Checks the tensors one by one, and puts their addresses in the frame."""
         for position, (word, dtype, shape) in enumerate(self._inputs):
             x = args[position]
             if not (
@@ -72,18 +91,11 @@ class FastPath:
                 and not x.is_neg()
                 and not (x.requires_grad and self._minds_gradients())
             ):
-                self._idle.append(pair)
-                return None
+                return False
             frame[word] = abi.address_of(x)
-        results = []
-        for word, shape, strides, dtype in self._results:
-            results.append(result := empty_strided_cpu(shape, strides, dtype))
-            frame[word] = result.data_ptr() or abi.ALIGNMENT  # null would ask for memory
-        frame[self._threads_word] = runtime.thread_count()
-        if status := self._call(*arguments):
-            runtime.check(status)
-        self._idle.append(pair)
-        return results
+        if len(args) >= _MANY_INPUTS and not any(x.requires_grad for x in args):
+            self._are_like_accepted = tensors_like(args)
+        return True
 
     def _new_frame(self) -> tuple[Any, list[Any]]:
         frame = self._function.new_frame()

@@ -226,3 +226,19 @@ def test_checked_loops_over_weights_alone():
         return x + table, nothing.index_add(0, index, nothing)
 
     check(f, torch.randn(5, 4), torch.zeros(0))
+
+
+def test_each_of_many_tensors_is_checked_at_every_call():
+    def f(xs, *, scale):
+        return torch.stack(xs, -1) * scale
+
+    xs, scale = [torch.randn(3, 3) for _ in range(10)], torch.randn(10)
+    compiled = check(f, xs, scale=scale)
+    for last in (torch.randn(3, 3), torch.randn(3, 3).T, torch.randn(3, 3)._neg_view(), xs[0]):
+        assert_agrees(compiled, f, [*xs[:-1], last], scale=scale)
+    compiled = tallow.compile(f, (xs,), {"scale": scale})
+    compiled(xs, scale=scale)
+    assert compiled([*xs[:-1], torch.randn(3, 3, requires_grad=True)], scale=scale).requires_grad
+    for wrong in (torch.randn(3, 4), torch.randn(3, 3).double(), xs[0].to_sparse(), 1.0):
+        with pytest.raises(tallow.ArgumentError):
+            compiled([*xs[:-1], wrong], scale=scale)
