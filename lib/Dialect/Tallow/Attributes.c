@@ -135,7 +135,7 @@ static bool has_four_bytes(Builder *b, const AttributeUse *use, MlirType subject
 
 static bool updates_tensor(Builder *b, const AttributeUse *use, MlirType subject) {
   (void)b;
-  return op_is(use->op, "tensor.insert_slice") ||
+  return is_listed(use->op, "tensor.insert_slice tensor.expand_shape tensor.collapse_shape") ||
          (op_is(use->op, "func.call") && is_ranked(subject) && operand_count(use->op) &&
           same_type(subject, type_of(operand(use->op, 0))));
 }
@@ -195,8 +195,8 @@ static const struct {
     {ATTR_DECODE, UNIT, .expected = "a unit"},
     {ATTR_SPARSE, INTEGERS, .op = "linalg.generic", .expected = "an array on a linalg.generic"},
     {ATTR_IN_PLACE, UNIT, .check = updates_tensor,
-     .expected =
-         "a unit on a tensor.insert_slice, or on a call that takes and gives one tensor first"},
+     .expected = "a unit on a tensor.insert_slice or a reshape, or on a call that takes and gives "
+                 "one tensor first"},
     {ATTR_KERNEL, UNIT, .op = "func.func", .expected = "a unit on a function"},
     {ATTR_CONFIG, .has_type = mlirAttributeIsADictionary, .op = "func.func", .check = is_config,
      .expected = "a dictionary on a kernel"},

@@ -62,6 +62,7 @@ enum { MAX_PAIR = 128 };
 
 // On a tensor.insert_slice: it writes into its destination's memory. It ends the kernel that
 // computes its source, whose first argument is the destination. That kernel's calls have it too.
+// On a reshape of static sizes, between two of those: it has its operand's memory.
 #define ATTR_IN_PLACE "tallow.in_place"
 
 // On a kernel, which is a private function that holds a group of fused ops:

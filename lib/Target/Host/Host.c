@@ -212,6 +212,13 @@ static void emit_extract(Host *h, MlirOperation op) {
   bind_val(e, result(op, 0), load_element(e, buffer, at));
 }
 
+static void emit_reshape(Host *h, MlirOperation op) {
+  if (!get_attr(op, ATTR_IN_PLACE).ptr)
+    fail(h->e.b, "the back end cannot compile '%s' outside a kernel", op_name(op));
+  define_buffer(h, result(op, 0), buffer_of(&h->e, operand(op, 0))->data,
+                complete_sizes(&h->e, result(op, 0), (Indices){0}));
+}
+
 static void emit_dim(Host *h, MlirOperation op) { emit_size_of_buffer(&h->e, op); }
 
 static MlirValue place_literal(Host *h, const char *data, size_t bytes) {
@@ -255,8 +262,10 @@ static const struct {
     {"bufferization.alloc_tensor", .emit = emit_copy},
     {"bufferization.dealloc_tensor", .emit = emit_release},
     {"func.call", .emit = emit_call},
+    {"tensor.collapse_shape", .emit = emit_reshape},
     {"tensor.dim", .emit = emit_dim},
     {"tensor.empty", .emit = emit_empty},
+    {"tensor.expand_shape", .emit = emit_reshape},
     {"tensor.extract", .emit = emit_extract},
     {"tensor.insert", .emit = emit_insert},
 };

@@ -15,7 +15,8 @@ static MlirValue origin_of(MlirValue tensor) {
       tensor = operand(op, 1);
       continue;
     }
-    if (op.ptr && get_attr(op, ATTR_IN_PLACE).ptr && same_value(tensor, result(op, 0))) {
+    if (op_is(op, "func.call") && get_attr(op, ATTR_IN_PLACE).ptr &&
+        same_value(tensor, result(op, 0))) {
       tensor = operand(op, 0);
       continue;
     }

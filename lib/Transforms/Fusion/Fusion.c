@@ -339,6 +339,9 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
 }
 
 static void keep_on_host(Fusion *f, MlirOperation op) {
+  Kernel *writer = result_count(op) ? map_get(&f->writers, result(op, 0).ptr) : NULL;
+  if (writer && is_reshape(op))
+    map_put(f->b, &f->writers, operand(op, 0).ptr, writer);
   Values inputs = values_used_by(f->b, op);
   for (int i = 0; i < inputs.count; i++)
     if (definer(inputs.at[i]).ptr)

@@ -104,17 +104,38 @@ static bool is_returned(Builder *b, MlirValue tensor) {
   return only_listed(b, users_of(b, tensor), "func.return").count;
 }
 
+// The tensor whose memory an update would have. Between two updates, a reshape needs no copy.
+static MlirValue updated_by(MlirOperation insertion) {
+  MlirValue tensor = operand(insertion, 1);
+  while (is_listed(definer(tensor), "tensor.expand_shape tensor.collapse_shape") &&
+         has_static_shape(tensor) && has_static_shape(operand(definer(tensor), 0)) &&
+         block_of(tensor).ptr == mlirOperationGetBlock(insertion).ptr)
+    tensor = operand(definer(tensor), 0);
+  return op_is(definer(tensor), "tensor.insert_slice") ? tensor : operand(insertion, 1);
+}
+
 // Whether the chain that ends here is long, or updates what a loop carries or a caller gets back.
 static bool is_worth_it(Builder *b, MlirOperation last) {
   MlirValue tensor = result(last, 0);
   for (int length = 0; op_is(definer(tensor), "tensor.insert_slice"); length++) {
     if (length == MAX_FUSED_UPDATES)
       return true;
-    tensor = operand(definer(tensor), 1);
+    tensor = updated_by(definer(tensor));
   }
   if (definer(tensor).ptr)
     return false;
   return is_loop(mlirBlockGetParentOperation(block_of(tensor))) || is_returned(b, result(last, 0));
+}
+
+// The update gets reshapes of its own, just ahead of it, so other readers keep theirs as views.
+static MlirValue reshape_in_place(Builder *b, MlirValue reshaped, MlirValue source) {
+  if (same_value(reshaped, source))
+    return source;
+  source = reshape_in_place(b, operand(definer(reshaped), 0), source);
+  MlirOperation copy = clone_mapped(b, definer(reshaped), &(Map){0});
+  mlirOperationSetOperand(copy, 0, source);
+  set_attr(copy, ATTR_IN_PLACE, unit_attr(b));
+  return result(copy, 0);
 }
 
 static void mark_chains(Builder *b, Map *known, MlirOperation function) {
@@ -123,7 +144,7 @@ static void mark_chains(Builder *b, Map *known, MlirOperation function) {
   for (int i = ops.count - 1; i >= 0; i--)
     if (map_get(&chosen, result(ops.at[i], 0).ptr) || is_worth_it(b, ops.at[i])) {
       map_put(b, &chosen, result(ops.at[i], 0).ptr, ops.at[i].ptr);
-      map_put(b, &chosen, operand(ops.at[i], 1).ptr, ops.at[i].ptr);
+      map_put(b, &chosen, updated_by(ops.at[i]).ptr, ops.at[i].ptr);
     }
   for (int i = 0; i < ops.count; i++) {
     MlirOperation op = ops.at[i];
@@ -135,6 +156,8 @@ static void mark_chains(Builder *b, Map *known, MlirOperation function) {
     if (!same_type(type_of(copy), type_of(source)))
       continue;
     mlirOperationSetOperand(op, 0, copy);
+    move_before(b, definer(copy));
+    mlirOperationSetOperand(op, 1, reshape_in_place(b, operand(op, 1), updated_by(op)));
     set_attr(op, ATTR_IN_PLACE, unit_attr(b));
   }
 }
