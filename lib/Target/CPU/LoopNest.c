@@ -47,12 +47,13 @@ static void store_span(Emitter *e, LoopNest *nest, Span span, int lanes) {
 }
 
 // Finding a row among dynamic sizes costs as much as a short row does, so neighbours along the
-// innermost of the outer dimensions share a task. Gives how many.
+// innermost of the outer dimensions share a task. Gives how many. The loops within a row
+// reduction's row have no `width`, since they are no tasks.
 static int64_t rows_in_run(const LoopNest *nest, const Index *length, int64_t width) {
   bool is_dynamic = false;
   for (int i = 0; i < nest->first_merged; i++)
     is_dynamic |= ix_static(nest->extents.at[i]) == DYNAMIC;
-  return is_dynamic && !nest->has_loop_in_body && ix_static(length) > 0
+  return is_dynamic && !nest->has_loop_in_body && ix_static(length) > 0 && width > 0
              ? ceil_div(width, ix_static(length))
              : 1;
 }

@@ -89,3 +89,12 @@ def test_state_is_updated_where_it_lies():
 
     calls = [(torch.randn(20),) for _ in range(3)]
     check_calls(lambda: Net(step, buffers={"cache": torch.randn(5, 20)}), *calls)
+
+
+def test_an_update_inside_a_row_of_dynamic_length():
+    def f(x):
+        out = x * 2
+        out[:, 1:3] = 0
+        return out + out.sum()
+
+    check(f, torch.randn(6, 7, 4), dynamic_shapes=({1: Dim.AUTO},))
