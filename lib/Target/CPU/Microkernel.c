@@ -4,6 +4,9 @@
 #include "Target/Description/Cpus.h"
 #include "Target/Host/LlvmOps.h"
 
+// If their number is dynamic, so many tiles or more prefetch all of the next panels.
+enum { FEWEST_SHARING_TILES = 3 };
+
 // A tile of one static height.
 typedef struct {
   Microkernel *u;
@@ -352,7 +355,8 @@ const Index *share_prefetching(Microkernel *u, const Index *tiles) {
     return ix_constant(a, 0);
   int64_t bytes = ceil_div((int64_t)u->unroll * u->tile.nr * u->step_bits, 8);
   const Index *step = ix_offset(a, ix_div(a, ix_constant(a, bytes - 1), tiles), 1);
-  u->prefetch_lines = known_or(ix_static(ix_ceil_div(a, step, CACHE_LINE)), 1);
+  u->prefetch_lines = known_or(ix_static(ix_ceil_div(a, step, CACHE_LINE)),
+                               ceil_div(bytes, (int64_t)FEWEST_SHARING_TILES * CACHE_LINE));
   step = ix_min(a, step, ix_constant(a, u->prefetch_lines * CACHE_LINE));
   u->prefetch_step = ix_value(a, step);
   return step;
