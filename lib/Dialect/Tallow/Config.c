@@ -43,6 +43,7 @@ static const struct {
     {"pv_kc", FIELD(pv_tile.kc), .most = 1 << 20},
     {"mc", FIELD(mc), .most = 1 << 20},
     {"nc", FIELD(nc), .most = 1 << 20},
+    {"m_tiling", FIELD(m_tiling), NAMES("flat", "lines")},
     {"prefetch", FIELD(prefetch), .most = 1 << 16},
     {"gemv_nr", FIELD(gemv_nr), .most = 256},
     {"gemv_prefetch", FIELD(gemv_prefetch), .most = 1 << 16},

@@ -36,6 +36,7 @@ typedef enum {
   SDOT,
   USDOT,
 } MatmulInstruction;
+enum { FLAT = 1, BY_LINES };
 enum { ADJACENT = 1, INTERLEAVED };
 enum { RECOMPUTED = 1, SHARED_MEMORY };
 
@@ -50,7 +51,8 @@ typedef struct {
   RegisterTile tile;
   RegisterTile pv_tile; // of attention's second matmul, on a CPU
   int mc, nc;           // the block of M and N that a CPU keeps in its cache, or a workgroup owns
-  int prefetch;         // how many bytes ahead a CPU microkernel fetches each of its panels
+  int m_tiling; // whether a CPU's tiles of pixels are FLAT, and so cross lines, or go BY_LINES
+  int prefetch; // how many bytes ahead a CPU microkernel fetches each of its panels
   int gemv_nr, gemv_prefetch; // take the place of those when a dynamic M is 1
   int predecode_m; // from this M on, a CPU decodes each block of the rhs once, into scratch memory
   int pipeline_depth;  // the K blocks that tensor cores have in shared memory at once

@@ -229,8 +229,20 @@ static void limit_unrolling(Emitter *e, Schedule schedule, void *data) {
     p->u.unroll = 1;
 }
 
+// Each line of pixels becomes a matmul of the batch, so a tile's rows lie a constant apart.
+static void tile_by_lines(PackedMatmul *p) {
+  MatmulView *v = &p->v;
+  int outer = v->c.m.count - 1;
+  APPEND(v->e->b, v->c.batch, ((Ints){v->c.m.at, outer}));
+  v->c.m = (Ints){v->c.m.at + outer, 1};
+  v->batch = merged_extent(v->e, v->extents, v->c.batch);
+  p->u.m = v->m = merged_extent(v->e, v->extents, v->c.m);
+}
+
 static PackedMatmul begin_matmul(KernelCode *k, RegisterTile tile) {
   PackedMatmul p = read_packed_matmul(k, tile);
+  if (k->config.m_tiling == BY_LINES)
+    tile_by_lines(&p);
   if (!p.u.decode_rhs && known_or(ix_static(p.u.k.at[p.u.k.count - 1]), INT64_MAX) > K_UNROLL)
     try_schedule(k->e, (Schedule){0}, limit_unrolling, &p);
   Indices sizes = INDICES(ix_constant(k->e->a, tile.mr), ix_constant(k->e->a, tile.nr));

@@ -25,6 +25,8 @@ enum {
   MAX_MC = 264,
   // With a short K a task takes several tiles along N, so that it writes whole runs of cache lines.
   RHS_BLOCK_BYTES = 64 * 1024,
+  MAX_K_BY_LINES = 320,
+  MIN_LINE = 48,
   MIN_TILES_TO_PREDECODE = 3,
   MIN_TILES_FOR_RHS_BLOCKS = 22, // with fewer, the first would wait too long for its weights
 
@@ -190,6 +192,18 @@ static int64_t choose_dot(Configurer *c, const MatmulShape *s, CpuTarget *cpu) {
   return c->given.tile.kc = (int)smaller(block, MAX_INTEGER_K_BLOCK);
 }
 
+// Finding each row's pixel costs as much as a short K does. A dynamic line is taken to be long if
+// there are few channels, or if it is the only spatial dimension.
+static void choose_m_tiling(Configurer *c, const MatmulShape *s) {
+  if (s->c.m.count < 2 || !reads_window(&s->g, 0) || decodes_rhs(s->g.op))
+    return;
+  int64_t line = static_extent(c->b, &s->g, (int)s->c.m.at[s->c.m.count - 1]);
+  bool is_1d = s->c.m.count == 2 && s->m == DYNAMIC;
+  bool pays = (is_1d || known_or(s->k, INT64_MAX) <= MAX_K_BY_LINES) &&
+              known_or(line, INT64_MAX) >= MIN_LINE;
+  CHOOSE(c, m_tiling, pays ? BY_LINES : 0);
+}
+
 static void configure_contraction(Configurer *c) {
   MatmulShape s = matmul_shape(c->b, c->contractions.at[0]);
   CpuTarget *cpu = NEW(c->b, CpuTarget, 1);
@@ -202,6 +216,7 @@ static void configure_contraction(Configurer *c) {
   bool is_tall = known_or(tile_count(s.m, tile.mr), INT64_MAX) > MIN_TILES_FOR_RHS_BLOCKS;
   choose_blocks(c, &s, ceil_div(mc, tile.mr),
                 row_bytes && is_tall ? RHS_BLOCK_BYTES / row_bytes / tile.nr : 1);
+  choose_m_tiling(c, &s);
   int64_t least_m = (int64_t)MIN_TILES_TO_PREDECODE * tile.mr;
   if (decodes_rhs(s.g.op) && !get_attr(s.g.op, ATTR_DOT).ptr && s.k > 0)
     CHOOSE(c, predecode_m,

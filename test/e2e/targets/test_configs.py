@@ -22,6 +22,7 @@ CONFIG = re.compile(r"tallow\.config = \{(.*?)\}")
 NAMES = {
     "group_order": ["adjacent", "interleaved"],
     "instruction": ["fma", "mma"],
+    "m_tiling": ["flat", "lines"],
     "stage_storage": ["recomputed", "shared"],
 }
 

@@ -211,6 +211,20 @@ def test_every_length_of_tail():
     check(f, *inputs[5], dynamic_shapes=({1: n}, {1: n}), also=inputs)
 
 
+def test_tiles_within_lines_of_pixels():
+    filters = small_integers(40, 2, 3, 5), small_integers(20, 4, 7)
+
+    def f(x):
+        grouped = F.conv2d(x, filters[0], stride=(1, 2), padding=2, groups=2)
+        return grouped.relu(), F.conv1d(x[:, :, 0], filters[1], padding=6, dilation=2) + 1
+
+    sizes = [(2, 3, 101), (1, 2, 3), (3, 5, 16), (2, 2, 700)]
+    first, *others = [(small_integers(n, 4, *sides),) for n, *sides in sizes]
+    check(f, *first, exact=True)
+    dims = dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
+    check(f, *first, dynamic_shapes=(dims,), also=others, exact=True)
+
+
 def test_positions_among_dynamic_sizes():
     """Each kernel divides by a size, in vectors or for a run of short rows."""
 
