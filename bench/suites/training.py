@@ -1,12 +1,14 @@
-"""A step of training through torch.compile, against eager's: forward, backward and SGD."""
+"""A step of training through torch.compile (forward, backward, SGD), against eager and Inductor."""
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import transformers as hf
+from torch import nn
 from torch.nn.utils import get_total_norm, parameters_to_vector
 
 from bench.harness.measure import time_calls, timed
@@ -17,7 +19,11 @@ Batch = dict[str, torch.Tensor]
 _ONE_LABEL = "single_label_classification"  # Left out, the first call would set it and recompile.
 
 
-def bert() -> tuple[torch.nn.Module, Batch]:
+def _images(side: int, classes: int) -> Batch:
+    return {"pixel_values": torch.randn(8, 3, side, side), "labels": torch.randint(classes, (8,))}
+
+
+def bert() -> tuple[nn.Module, Batch]:
     """The shape of BERT-mini. Dropout is off, so that the gradients can be compared."""
     config = hf.BertConfig(
         hidden_size=256,
@@ -32,7 +38,7 @@ def bert() -> tuple[torch.nn.Module, Batch]:
     return hf.BertForSequenceClassification(config), batch
 
 
-def llama() -> tuple[torch.nn.Module, Batch]:
+def llama() -> tuple[nn.Module, Batch]:
     config = hf.LlamaConfig(
         vocab_size=4096,
         hidden_size=256,
@@ -46,7 +52,7 @@ def llama() -> tuple[torch.nn.Module, Batch]:
     return hf.LlamaForCausalLM(config), {"input_ids": ids, "labels": ids.clone()}
 
 
-def resnet18() -> tuple[torch.nn.Module, Batch]:
+def resnet18() -> tuple[nn.Module, Batch]:
     config = hf.ResNetConfig(
         layer_type="basic",
         depths=[2] * 4,
@@ -54,28 +60,93 @@ def resnet18() -> tuple[torch.nn.Module, Batch]:
         num_labels=1000,
         problem_type=_ONE_LABEL,
     )
-    batch = {"pixel_values": torch.randn(8, 3, 128, 128), "labels": torch.randint(1000, (8,))}
-    return hf.ResNetForImageClassification(config), batch
+    return hf.ResNetForImageClassification(config), _images(128, 1000)
 
 
-_MODELS = {build.__name__: build for build in (bert, llama, resnet18)}
+def vit() -> tuple[nn.Module, Batch]:
+    """Four layers of ViT-Tiny."""
+    config = hf.ViTConfig(
+        hidden_size=192,
+        num_hidden_layers=4,
+        num_attention_heads=3,
+        intermediate_size=768,
+        problem_type=_ONE_LABEL,
+    )
+    return hf.ViTForImageClassification(config), _images(224, 2)
+
+
+def convnext() -> tuple[nn.Module, Batch]:
+    config = hf.ConvNextConfig(
+        hidden_sizes=[48, 96, 192, 384],
+        depths=[1, 1, 3, 1],
+        layer_scale_init_value=0.5,
+        problem_type=_ONE_LABEL,
+    )
+    return hf.ConvNextForImageClassification(config), _images(128, 2)
+
+
+def mobilenet_v2() -> tuple[nn.Module, Batch]:
+    """With SiLU, which has no corners for rounding to fall on either side of."""
+    config = hf.MobileNetV2Config(
+        hidden_act="silu", classifier_dropout_prob=0.0, problem_type=_ONE_LABEL
+    )
+    return hf.MobileNetV2ForImageClassification(config), _images(128, 2)
+
+
+class _UNet(nn.Module):
+    """Group norms, average pooling and transposed convolutions, trained to denoise."""
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        pairs = list(itertools.pairwise(widths))
+        self.first, self.last = self._block(3, widths[0]), nn.Conv2d(widths[0], 3, 1)
+        self.down = nn.ModuleList(self._block(*pair) for pair in pairs)
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(y, x, 2, 2) for x, y in reversed(pairs))
+        self.up = nn.ModuleList(self._block(2 * x, x) for x, _ in reversed(pairs))
+
+    @staticmethod
+    def _block(before: int, after: int) -> nn.Module:
+        def layer(width: int) -> list[nn.Module]:
+            return [nn.Conv2d(width, after, 3, padding=1), nn.GroupNorm(8, after), nn.SiLU()]
+
+        return nn.Sequential(*layer(before), *layer(after))
+
+    def forward(self, noisy: torch.Tensor, clean: torch.Tensor) -> Any:
+        x, skips = self.first(noisy), []
+        for down in self.down:
+            skips.append(x)
+            x = down(nn.functional.avg_pool2d(x, 2))
+        for grow, up in zip(self.grow, self.up, strict=True):
+            x = up(torch.cat([grow(x), skips.pop()], 1))
+        return {"loss": nn.functional.mse_loss(self.last(x), clean)}
+
+
+def unet() -> tuple[nn.Module, Batch]:
+    clean = torch.randn(8, 3, 64, 64)
+    return _UNet((32, 64, 128)), {"noisy": clean + torch.randn_like(clean), "clean": clean}
+
+
+_MODELS = {x.__name__: x for x in (bert, llama, vit, resnet18, convnext, mobilenet_v2, unet)}
 NAMES = list(_MODELS)
-COLUMNS = ["eager ms", "tallow ms", "speed-up", "compile s", "gradient error"]
+COLUMNS = [
+    *("eager ms", "inductor ms", "tallow ms", "over eager", "over inductor"),
+    *("compile s", "gradient error"),
+]
 
 _NEAR_ZERO = 1e-5  # the absolute tolerance of float32
 
 
 def gradients(model: Any, batch: Batch) -> list[torch.Tensor]:
     model.zero_grad()
-    model(**batch).loss.backward()
+    model(**batch)["loss"].backward()
     return [weight.grad for weight in model.parameters()]
 
 
-def _relus(model: torch.nn.Module) -> list[torch.nn.Module]:
-    return [module for module in model.modules() if isinstance(module, torch.nn.ReLU)]
+def _relus(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, nn.ReLU)]
 
 
-def with_tallows_ties(model: torch.nn.Module, batch: Batch) -> torch.nn.Module:
+def with_tallows_ties(model: nn.Module, batch: Batch) -> nn.Module:
     """A copy whose ReLUs take the side that they take compiled, where their input is all but zero.
 
     Rounding puts a few of a million inputs on the other side, and each moves many gradients by a
@@ -122,6 +193,7 @@ def measure(name: str, rounds: int) -> list[str]:
         raise AssertionError(fault)
     error = parameters_to_vector(actual).dist(parameters_to_vector(expected))
     error /= get_total_norm(expected)
-    eager, ours = time_calls([stepper(model, batch), stepper(compiled, batch)], (), rounds)
-    times = f"{eager * 1e3:.1f}", f"{ours * 1e3:.1f}", f"{eager / ours:.2f}"
+    models = model, torch.compile(copy.deepcopy(model), dynamic=False), compiled
+    *peers, ours = time_calls([stepper(x, batch) for x in models], (), rounds)
+    times = [f"{x * 1e3:.1f}" for x in (*peers, ours)] + [f"{x / ours:.2f}" for x in peers]
     return [*times, f"{seconds:.1f}", f"{error:.1e}"]

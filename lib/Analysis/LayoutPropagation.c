@@ -1,6 +1,7 @@
 // Propagates the preferred innermost dimension through a function.
 #include "Analysis/LayoutPropagation.h"
 #include "Analysis/Contraction.h"
+#include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Integers.h"
 
@@ -128,7 +129,48 @@ static int loop_of_gathered_channels(Builder *b, const Map *layouts, MlirOperati
   return -1;
 }
 
-static void through_generic(Builder *b, Map *layouts, MlirOperation op) {
+static bool is_at_boundary(Builder *b, MlirValue tensor) {
+  if (definer(tensor).ptr)
+    return only_listed(b, users_of(b, tensor), "func.return").count;
+  return op_is(mlirBlockGetParentOperation(block_of(tensor)), "func.func");
+}
+
+// Whether the op moves the last dimension of the function's argument or result to the channels'
+// place. Such a tensor is in memory with its channels innermost already.
+static bool views_channels_last(Builder *b, MlirOperation op, int least_rank) {
+  Generic g = read_generic(b, op);
+  if (g.inputs != 1 || g.operands.count != 2 || g.loops < least_rank || g.reductions ||
+      !is_tensor(operand(op, 0)) || rank_of(operand(op, 0)) != g.loops)
+    return false;
+  for (int dim = 0; dim < g.loops; dim++)
+    if (loop_at(&g, 0, dim) != loop_at(&g, 1, dim == g.loops - 1 ? 1 : dim + (dim > 0)))
+      return false;
+  return only_copies(&g) && is_used(mlirBlockGetArgument(g.body, 0)) &&
+         is_at_boundary(b, operand(op, 0));
+}
+
+static bool is_broadcast(Builder *b, const Generic *g, int position) {
+  for (int loop = 0; loop < g->loops; loop++)
+    if (!uses_loop(g, position, loop) && static_extent(b, g, loop) != 1)
+      return true;
+  return false;
+}
+
+// The first input with a wish decides. One that is broadcast gives way to any that is not.
+static int loop_of_inputs(Builder *b, const Map *layouts, const Generic *g) {
+  bool has_whole_input = false;
+  for (int i = 0; i < g->inputs; i++)
+    has_whole_input |= !is_broadcast(b, g, i);
+  int loop = -1;
+  for (int i = 0; i < g->inputs && loop < 0; i++) {
+    int dim = innermost_dim(b, layouts, g->operands.at[i]);
+    if (dim >= 0 && !(has_whole_input && is_broadcast(b, g, i)))
+      loop = loop_at(g, i, dim);
+  }
+  return loop;
+}
+
+static void through_generic(Builder *b, Map *layouts, MlirOperation op, int image_rank) {
   Generic g = read_generic(b, op);
   int loop = vector_loop(b, op);
   for (int dim = 0; get_attr(op, ATTR_QUADS).ptr && dim < rank_of(operand(op, 0)); dim++)
@@ -136,25 +178,37 @@ static void through_generic(Builder *b, Map *layouts, MlirOperation op) {
       prefer(b, layouts, operand(op, 0), dim); // so that one load gives a quad
   if (loop >= 0)
     prefer_for_input(b, layouts, &g, loop);
-  for (int i = 0; i < g.inputs && loop < 0; i++) {
-    int dim = innermost_dim(b, layouts, g.operands.at[i]);
-    if (dim >= 0)
-      loop = loop_at(&g, i, dim);
-  }
+  if (loop < 0)
+    loop =
+        views_channels_last(b, op, image_rank) ? loop_at(&g, 1, 1) : loop_of_inputs(b, layouts, &g);
   if (loop < 0)
     loop = loop_of_gathered_channels(b, layouts, op);
   for (int i = 0; i < result_count(op) && loop >= 0; i++)
     prefer(b, layouts, result(op, i), dim_with(&g, g.inputs + i, loop));
 }
 
+// Without any convolution, three dimensions are more likely a batch of matrices than of signals.
+static int least_image_rank(Builder *b, Ops ops) {
+  Ops generics = only_listed(b, ops, "linalg.generic");
+  for (int i = 0; i < generics.count; i++) {
+    if (vector_loop(b, generics.at[i]) < 0)
+      continue;
+    Generic g = read_generic(b, generics.at[i]);
+    if (reads_window(&g, 0))
+      return 3;
+  }
+  return 4;
+}
+
 Map propagate_layouts(Builder *b, MlirOperation function) {
   Map layouts = {0};
   Ops ops = ops_under(b, function);
+  int image_rank = least_image_rank(b, ops);
   for (int i = 0; i < ops.count; i++) {
     MlirOperation op = ops.at[i];
     b->loc = mlirOperationGetLocation(op);
     if (op_is(op, "linalg.generic"))
-      through_generic(b, &layouts, op);
+      through_generic(b, &layouts, op, image_rank);
     if (!op_in_dialect(op, "tensor") || !operand_count(op) || !result_count(op))
       continue;
     int dim = preferred_dim(&layouts, operand(op, 0));

@@ -191,8 +191,9 @@ static bool try_transposing(KernelCode *k, Indices at, Ints dims, Ints across, i
 bool emit_transposition(KernelCode *k, Indices at, Ints dims) {
   if (ops_under(k->e->b, k->source).count > MAX_OPS || bit_width(k->outputs.at[0]->element) > 64)
     return false;
-  for (int merged = 2; merged > 0; merged--) {
-    int along = dims.count - merged;
+  const int merged[] = {2, 1, 3}; // the last is for a filter's channels and its window
+  for (int choice = 0; choice < COUNT(merged); choice++) {
+    int along = dims.count - merged[choice];
     // The last is a filter that is packed with its channels after its window.
     for (int i = along - 1; i >= 0; i--)
       if (try_transposing(k, at, dims, INTS(i - 1, i), along) ||

@@ -23,6 +23,7 @@ enum {
   MIN_WINOGRAD_CHANNELS = 16,
   MIN_WINOGRAD_M = 36,
   USUAL_SIDE = 32,          // of an image whose size is dynamic
+  MIN_M_TO_SPREAD = 1024,   // for a filter that is transformed at each call
   MAX_DEPTHWISE_TAPS = 256, // for a sum that is not cut into blocks
   MIN_N = 3,                // below this, dot products waste fewer lanes
   MIN_M_TO_PACK = 3,        // below this, packing at run time costs as much as the matmul
@@ -125,13 +126,18 @@ static bool fills_patches(Builder *b, const Generic *g, const Contraction *c) {
 
 static bool can_use_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
   return has_winograd_form(p->b, g, c) && fills_patches(p->b, g, c) &&
-         is_constant(&p->constant_ops, g->operands.at[1]) &&
          !is_decoded(&p->inflation, g->operands.at[1]) &&
          static_extent(p->b, g, c->n) >= MIN_WINOGRAD_CHANNELS &&
          static_extent(p->b, g, (int)c->k.at[c->k.count - 1]) >= MIN_WINOGRAD_CHANNELS;
 }
 
 static bool is_worth_winograd(DataTiler *p, const Generic *g, const Contraction *c) {
+  if (!is_constant(&p->constant_ops, g->operands.at[1])) {
+    int64_t m = 1;
+    for (int i = 0; i < c->m.count && m < MIN_M_TO_SPREAD; i++)
+      m *= smaller(known_or(static_extent(p->b, g, (int)c->m.at[i]), USUAL_SIDE), MIN_M_TO_SPREAD);
+    return m >= MIN_M_TO_SPREAD;
+  }
   return known_or(static_iterations(p->b, g, c->m), INT64_MAX) >= MIN_WINOGRAD_M ||
          (weight_key(g->operands.at[1]) &&
           map_get(p->winograd_filters, weight_key(g->operands.at[1])));
@@ -213,6 +219,9 @@ static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
     Ints taps = COPY(b, c->batch);
     APPEND(b, taps, INTS(window_loop(c, 0), window_loop(c, 1)));
     packing.order = rhs_dims(b, g, taps, INTS(c->n), loops_beside_window(b, c));
+    // At each call, it pays to transpose the filter first, and then transform whole vectors.
+    if (!is_constant(&p->constant_ops, g->operands.at[1]))
+      g->operands.at[1] = repack(p, g->operands.at[1], packing);
     MlirValue spread = repack(p, spread_filter(b, g, c), packing);
     mlirOperationSetOperand(g->op, 1, plain_filter(b, g, c, spread));
     set_strategy(b, g->op, WINOGRAD);

@@ -5,6 +5,7 @@
 #include "Analysis/Dataflow.h"
 #include "Analysis/LayoutPropagation.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Support/Integers.h"
 #include "Transforms/Fusion/Roles.h"
 
 enum {
@@ -219,6 +220,26 @@ static bool try_stored_stage(Fusion *f, MlirOperation op, OpKind kind, const Dem
 
 //===- The decision for each op ---------------------------------------------------------------===//
 
+// A matmul that reads its lhs transposed takes one cache line from each row of the source. That
+// beats a copy if they all stay in the cache, of which a stride with many twos uses only a part.
+static bool is_transposed_in_cache(const Fusion *f, MlirOperation op) {
+  enum { CACHE_BYTES = 2 << 20, LINE_BYTES = 64 };
+  if (!op_is(op, "linalg.generic") || operand_count(op) != 2 || !is_tensor(operand(op, 0)) ||
+      !has_static_shape(operand(op, 0)) || !same_type(element_of(operand(op, 0)), f32_type(f->b)))
+    return false;
+  Generic g = read_generic(f->b, op);
+  Ints shape = shape_of(f->b, operand(op, 0));
+  int last = shape.count - 1;
+  if (last < 1 || shape.count != g.loops || !only_copies(&g) ||
+      innermost_dim(f->b, f->layouts, operand(op, 0)) >= 0)
+    return false;
+  for (int dim = 0; dim <= last; dim++)
+    if (loop_at(&g, 0, dim) != loop_at(&g, 1, dim < last - 1 ? dim : 2 * last - 1 - dim))
+      return false;
+  int64_t stride = common_divisor(shape.at[last] * (int64_t)sizeof(float), CACHE_BYTES);
+  return shape.at[last - 1] <= CACHE_BYTES / clamp(stride, LINE_BYTES, CACHE_BYTES);
+}
+
 // Padding that changes the layout is better stored.
 static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read *read) {
   if (get_attr(op, ATTR_DECODE).ptr && read->takes_decoding)
@@ -226,7 +247,7 @@ static bool is_address_arithmetic(const Fusion *f, MlirOperation op, const Read 
   if (!op_is(op, "tensor.pad"))
     return op_in_dialect(op, "tensor") || op_is(op, "linalg.unpack") ||
            get_attr(op, ATTR_QUADS).ptr || get_attr(op, ATTR_BATCH_GATHER).ptr ||
-           keeps_innermost_dim(f->b, f->layouts, op);
+           keeps_innermost_dim(f->b, f->layouts, op) || is_transposed_in_cache(f, op);
   return read->takes_padding && innermost_dim(f->b, f->layouts, operand(op, 0)) ==
                                     innermost_dim(f->b, f->layouts, result(op, 0));
 }

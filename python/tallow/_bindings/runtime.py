@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import json
+import mmap
 import os
 import struct
 from collections.abc import Callable, Sequence
@@ -69,6 +70,9 @@ _OPTION_WORDS = 7
 OBSERVER_WORD = 3
 _ON_DEVICE_WORD, _STREAM_WORD = 5, 6  # the first has `device_index` in its upper half
 _SIZES_OFFSET = abi.Tensor.sizes.offset
+
+_HUGE_PAGE = 2 << 20
+_madvise = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t, c_int)(("madvise", ctypes.CDLL(None)))
 
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -140,11 +144,22 @@ def _empty(
     shape: Sequence[int], dtypes: list[Any], devices: list[torch.device], position: int
 ) -> torch.Tensor:
     try:
-        return torch.empty(shape, dtype=dtypes[position], device=devices[position])
+        result = torch.empty(shape, dtype=dtypes[position], device=devices[position])
     except RuntimeError as error:
         if type(error) not in (RuntimeError, torch.OutOfMemoryError):  # from a signal's handler
             raise
         raise MemoryError(f"out of memory for result {position}") from error
+    prefer_huge_pages(result)
+    return result
+
+
+def prefer_huge_pages(result: torch.Tensor) -> None:
+    """Faulting new memory in page by page can take several times as long as filling it."""
+    if result.nbytes < 2 * _HUGE_PAGE or not result.is_cpu:
+        return
+    start = -(-result.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
+    length = (result.data_ptr() + result.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
+    _madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tallow._bindings.compiler import pipeline_for
 from tallow._compile import driver, tuning
 from tallow._torch import functorch_config
 from tallow.dynamo.aliases import guard_overlaps
+from tallow.dynamo.channels_last import keep_channels_last
 from tallow.dynamo.freezing import region_caller, tuned_caller, weights_of
 from tallow.dynamo.functions import keep_custom_rules
 from tallow.dynamo.higher_order import differentiable_again
@@ -92,7 +93,10 @@ class _Compiler:
 
     def _partition(self, *args: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
         self.has_backward = True
-        return partition(*args, **options)
+        forward, backward = partition(*args, **options)
+        if self._pipeline == driver.TO_CPU:
+            keep_channels_last(forward, backward, options["num_fwd_outputs"])
+        return forward, backward
 
     def _compile_pass(self, module: GraphModule, weights: Mapping[str, Tensor]) -> Any:
         self.draws |= any(map(is_random, module.graph.nodes))

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from tallow import _torch
 from tallow._torch import OpOverload, functorch_config
+from tallow.dynamo.norms import normalize_again
 from tallow.importer.analysis.diagnostics import at_node
 from tallow.importer.analysis.nodes import (
     add_call,
@@ -49,6 +50,7 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
     budget = max(functorch_config.activation_memory_budget, _LEAST_BUDGET)
     if functorch_config.cse:
         _merge_equal_calls(joint)
+    normalize_again(joint.graph, _is_backward)
     # A view that is kept may have gaps, and would be copied on its way into the backward pass.
     with functorch_config.patch(recompute_views=True, activation_memory_budget=budget, cse=False):
         forward, backward = _torch.min_cut_rematerialization_partition(joint, inputs, **options)

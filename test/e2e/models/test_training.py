@@ -1,9 +1,11 @@
 """Gradients through `torch.compile` agree with eager's. `--sweep` takes every architecture."""
 
 import functools
+import math
 
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional
 
 from architectures import ARCHITECTURES, build
@@ -60,6 +62,45 @@ def test_attention(dynamic):
     mask = torch.rand(5, 7) < 0.6
     mask[1] = False
     check_training(f, *leaves((3, 4, 5, 8), (3, 2, 7, 8), (3, 2, 7, 8)), mask, dynamic=dynamic)
+
+
+def image_network():
+    return nn.Sequential(
+        *(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.SiLU(), nn.MaxPool2d(3, 2, 1)),
+        *(nn.Conv2d(16, 16, 3, 2, 1, groups=16), nn.GroupNorm(4, 16), nn.GELU()),
+        *(nn.ConvTranspose2d(16, 8, 2, 2), nn.AvgPool2d(2), nn.Conv2d(8, 4, 1)),
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_network_of_images(dynamic):
+    """The first layer has the pixels for Winograd's method, and for several parts of a batch."""
+    also = [leaves((3, 16, 20, 9))] * dynamic
+    check_training(image_network(), *leaves((4, 16, 32, 32)), dynamic=dynamic, also=also)
+
+
+def test_a_forward_pass_keeps_images_channels_last_and_no_results_of_norms():
+    shapes = []
+
+    def keep(x):
+        shapes.append(tuple(x.shape))
+        return x
+
+    torch.compiler.reset()
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.SiLU(), nn.Conv2d(8, 4, 1))
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
+        torch.compile(lambda x: model(x), backend=tallow_backend)(torch.randn(2, 3, 7, 9))
+    # They are the norm's input and the activation's result.
+    assert [x for x in shapes if math.prod(x) == 2 * 8 * 5 * 7] == [(2, 5, 7, 8)] * 2
+
+
+def test_an_image_that_is_kept_and_is_also_a_result():
+    def f(x, weight):
+        y = functional.conv1d(x, weight)
+        z = functional.conv1d(y.tanh(), weight)
+        return y, y.sin(), z[:, 1:].transpose(1, 2), z.cos()
+
+    check_training(f, *leaves((2, 8, 9), (8, 8, 2)))
 
 
 def test_resizing():

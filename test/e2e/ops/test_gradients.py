@@ -1,5 +1,6 @@
 """The backward ops of Core ATen, and distances."""
 
+import itertools
 import math
 
 import pytest
@@ -11,6 +12,7 @@ aten = torch.ops.aten
 EVERY = [True, True, True]
 
 
+@pytest.mark.every_target
 @pytest.mark.parametrize("transposed", [False, True])
 def test_convolution_backward(transposed):
     def gradients(x, weight, stride, padding, dilation, groups):
@@ -22,6 +24,8 @@ def test_convolution_backward(transposed):
         return (
             gradients(x, weight[:, :2], [2, 3], [1, 0], [1, 2], 2),
             gradients(x[..., 0], weight[..., 0], [3], [2], [1], 1),
+            gradients(x, weight[:, :1], [2, 1], [1, 2], [1, 2], 4),
+            gradients(x.repeat(3, 1, 8, 2), weight[..., :1], [1, 1], [1, 0], [1, 1], 1),
         )
 
     check(f, torch.randn(2, 4, 8, 10).double(), torch.randn(4, 4, 3, 2).double())
@@ -58,6 +62,43 @@ def test_norm_backward():
         return layer, bare[0], group
 
     check(f, torch.randn(2, 6, 6), torch.randn(2, 6, 6), torch.randn(6))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_batch_norm_backward(dtype):
+    def f(x, gradient, weight, mean, spread):
+        cases = itertools.product((x, x[..., 0]), (weight, None), (True, False))
+        return [
+            aten.native_batch_norm_backward(
+                gradient if y is x else gradient[..., 0],
+                *(y, own, mean, spread, mean * 2, spread + 1, is_training, 1e-3),
+                [True, own is not None, own is not None],
+            )[: 1 if own is None else 3]
+            for y, own, is_training in cases
+        ]
+
+    images = torch.randn(2, 4, 3, 5).to(dtype)
+    check(f, *images.clone(), torch.randn(3), torch.randn(3), torch.rand(3))
+
+
+@pytest.mark.every_target
+def test_each_element_gathers_from_the_windows_that_hold_it():
+    """The last two have too many windows for that, or gaps in them."""
+    windows = [(2, 2, 0, 1), (3, 2, 1, 1), (3, 1, 1, 1), (2, 3, 1, 1), (4, 1, 2, 1), (2, 1, 0, 2)]
+
+    def gradients(x, window, ceil_mode):
+        *window, dilation = ([n, n] for n in window)
+        y, places = aten.max_pool2d_with_indices(x, *window, dilation, ceil_mode)
+        mean = aten.avg_pool2d(x, *window, ceil_mode, False)
+        return (
+            aten.max_pool2d_with_indices_backward(y, x, *window, dilation, ceil_mode, places),
+            aten.avg_pool2d_backward(mean, x, *window, ceil_mode, False, None),
+        )
+
+    def f(x):
+        return [gradients(x, window, i % 2 == 1) for i, window in enumerate(windows)]
+
+    check(f, torch.randn(2, 3, 7, 8))
 
 
 def test_embedding_backward():

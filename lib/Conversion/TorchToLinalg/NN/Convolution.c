@@ -1,5 +1,6 @@
 // Convolutions in one to three spatial dims: plain, grouped, dilated and transposed.
 #include "Conversion/Lowering.h"
+#include "Support/Integers.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 
@@ -79,6 +80,8 @@ static Tensor convolve(Builder *b, Tensor input, Tensor weight, Window window) {
 // The phases go ahead of a group's filters, so that those stay side by side in the output. This
 // takes the innermost `count` of the weight's dim.
 static Tensor phases_to_filters(Builder *b, Tensor weight, int dim, int64_t count) {
+  if (count == 1)
+    return weight;
   Shape shape = shape_insert(b, weight.shape, dim + 1, fixed(count));
   shape.at[dim] = size_div(b, shape.at[dim], fixed(count));
   return t_flatten(b, t_move_dim(b, t_reshape(b, weight, shape), dim + 1, 1), 1, 3);
@@ -87,6 +90,8 @@ static Tensor phases_to_filters(Builder *b, Tensor weight, int dim, int64_t coun
 // The way back, for the output: they become the innermost `room` of the dim.
 static Tensor phases_from_filters(Builder *b, Tensor x, int64_t groups, int dim, int64_t count,
                                   int64_t room) {
+  if (room == 1)
+    return x;
   x = t_split_groups(b, t_split_groups(b, x, 1, fixed(groups)), 2, fixed(count));
   x = t_flatten(b, t_move_dim(b, x, 2, dim + 2), 1, 3);
   Shape after = {x.shape.rank};
@@ -94,9 +99,15 @@ static Tensor phases_from_filters(Builder *b, Tensor x, int64_t groups, int dim,
   return t_flatten(b, t_pad_zeros(b, x, (Shape){x.shape.rank}, after), dim, dim + 2);
 }
 
-// A dilated or dynamic kernel has no phases. The input is spread out by the stride instead.
+static bool is_depthwise(Shape weight, Window window) {
+  return window.groups > 1 && size_is(weight.at[0], window.groups) && size_is(weight.at[1], 1);
+}
+
+// A dilated or dynamic kernel has no phases. The input is spread out by the stride instead. So it
+// is for a depthwise one with a short stride, whose phases would come between its channels.
 static bool has_phases(Tensor weight, Window window, int i) {
-  return window.dilation.at[i] == 1 && is_fixed(weight.shape.at[LEADING + i]);
+  return window.dilation.at[i] == 1 && is_fixed(weight.shape.at[LEADING + i]) &&
+         !(is_depthwise(weight.shape, window) && window.stride.at[i] == 2);
 }
 
 // Takes whole periods out of a crop of the output, up to `most`, and gives how many. Positions that
@@ -241,17 +252,82 @@ static Tensor convolution(Builder *b, const Args *a) {
 
 //===- Gradients ----------------------------------------------------------------------------===//
 
-// The gradient of a plain convolution's weight is a convolution over the batch, in which the
-// output's gradient is the kernel, and the stride and the dilation change places.
+// Each image is summed alone, while it is in the cache, with the channels along the lanes. The
+// loops are the batch, the taps and the channel; then the positions.
+static Tensor depthwise_weight_gradient(Builder *b, Tensor image, Tensor gradient, Window window,
+                                        Shape shape) {
+  int count = window.stride.count;
+  int channel = 1 + count;
+  Shape each = shape_join(b, SHAPE(image.shape.at[0]), shape_tail(shape, LEADING));
+  shape_push(b, &each, shape.at[0]);
+  Shape space = shape_join(b, each, shape_tail(gradient.shape, LEADING));
+  Ints loops = dims_list(b, one_dim(0) | dims_from(channel, space.rank));
+  Access pixels = access_along(b, t_pad_zeros(b, image, window.before, window.after), loops);
+  for (int i = 0; i < count; i++)
+    pixels.at[LEADING + i] =
+        window_expr(b, channel + 1 + i, window.stride.at[i], 1 + i, window.dilation.at[i]);
+  Tensor sums = t_contract(b, space, access_along(b, gradient, loops), pixels, each);
+  return t_reshape(b, t_move_dim(b, t_sum(b, sums, one_dim(0), DROPDIM), count, 0), shape);
+}
+
+// How many images make one part of the sum for a weight. A part should fit in the cache, and be
+// long enough to pay for storing its sums.
+static Size images_in_part(Builder *b, Shape image, Shape gradient) {
+  enum { FEW_POSITIONS = 256, MOST_POSITIONS = 2048, CACHED_ELEMENTS = 1 << 17 };
+  Size batch = gradient.at[0];
+  Size positions = shape_count(b, shape_tail(gradient, LEADING));
+  Size elements = shape_count(b, shape_tail(image, 1));
+  if (!is_fixed(positions) || !is_fixed(elements))
+    return batch;
+  bool is_short = positions.constant < FEW_POSITIONS;
+  if (!is_fixed(batch))
+    return is_short ? batch : fixed(1);
+  int64_t count = smaller(CACHED_ELEMENTS / elements.constant, MOST_POSITIONS / positions.constant);
+  count = clamp(count, 1, batch.constant);
+  while (batch.constant % count ||
+         (count < batch.constant && count * positions.constant < FEW_POSITIONS))
+    count++;
+  return fixed(count);
+}
+
+// A matmul for each part of the batch and each group, which reads the image where it lies. The
+// loops are the part, the group, the filter, the taps and the channel; then the image and the
+// positions.
 static Tensor weight_gradient(Builder *b, Tensor image, Tensor gradient, Window window,
                               Shape shape) {
-  image = t_transpose(b, t_split_groups(b, image, 1, fixed(window.groups)), 0, 2);
-  image = t_flatten(b, image, 1, 3);
-  Window swapped = window;
-  swapped.stride = window.dilation;
-  swapped.dilation = window.stride;
-  Tensor sums = convolve(b, image, t_transpose(b, gradient, 0, 1), swapped);
-  return t_extract_box(b, t_transpose(b, sums, 0, 1), whole_box(shape));
+  enum { PART, GROUP, FILTER, TAPS };
+  if (is_empty_shape(image.shape) || is_empty_shape(gradient.shape))
+    return t_full(b, shape, compute_dtype(image.dtype), 0);
+  if (is_depthwise(shape, window))
+    return depthwise_weight_gradient(b, image, gradient, window, shape);
+  int count = window.stride.count;
+  int channel = TAPS + count;
+  int member = channel + 1;
+  Size members = images_in_part(b, image.shape, gradient.shape);
+  Size parts = is_fixed(members) ? size_div(b, gradient.shape.at[0], members) : fixed(1);
+  image = t_pad_zeros(b, image, window.before, window.after);
+  image = t_split_groups(b, image, 1, fixed(window.groups));
+  gradient = t_split_groups(b, gradient, 1, fixed(window.groups));
+  Shape in_parts = shape_insert(b, gradient.shape, 0, parts);
+  in_parts.at[1] = members;
+  gradient = t_reshape(b, gradient, in_parts);
+
+  Shape each =
+      shape_join(b, SHAPE(parts, fixed(window.groups), in_parts.at[3]), shape_tail(shape, LEADING));
+  shape_push(b, &each, shape.at[1]);
+  Shape space = shape_join(b, shape_join(b, each, SHAPE(members)), shape_tail(in_parts, 4));
+  Access pixels = access_along(b, image, INTS(PART, GROUP, channel));
+  pixels.at[0] = window_expr(b, PART, is_fixed(members) ? members.constant : 1, member, 1);
+  Ints loops = COPY(b, INTS(PART, member, GROUP, FILTER));
+  for (int i = 0; i < count; i++) {
+    PUSH(b, loops, member + 1 + i);
+    pixels.at[LEADING + 1 + i] =
+        window_expr(b, member + 1 + i, window.stride.at[i], TAPS + i, window.dilation.at[i]);
+  }
+  Tensor sums = t_contract(b, space, pixels, access_along(b, gradient, loops), each);
+  sums = size_is(parts, 1) ? t_reshape(b, sums, shape_tail(each, 1))
+                           : t_sum(b, sums, one_dim(PART), DROPDIM);
+  return t_reshape(b, t_move_dim(b, sums, sums.shape.rank - 1, 2), shape);
 }
 
 // A transposed convolution is the gradient of a plain one, so the two differ only in which of the

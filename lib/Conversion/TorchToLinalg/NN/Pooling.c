@@ -1,5 +1,6 @@
 // Max and average pooling, with sliding, adaptive or fractional windows, and their gradients.
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
+#include "Support/Integers.h"
 
 enum { MAX_POOLED_DIMS = 3 };
 
@@ -341,13 +342,69 @@ static Pooling read_pool_of_gradient(Builder *b, const Args *a) {
   return pool;
 }
 
+// At most how many windows hold one element along the dim. 0 if that is not known.
+static int64_t overlap_along(const Pooling *pool, int dim) {
+  WindowDim window = pool->windows[dim - pool->first];
+  if (pool->is_adaptive || !is_fixed(window.kernel) || !is_fixed(window.stride) ||
+      !size_is(window.dilation, 1))
+    return 0;
+  return (window.kernel.constant - 1) / window.stride.constant + 1;
+}
+
+// The same for all the dims, if those windows are few enough for an element to look at each.
+static int few_overlaps(const Pooling *pool) {
+  enum { MOST_OVERLAPS = 9 };
+  int64_t count = 1;
+  for (int d = pool->first; d < pool->output.rank && count <= MOST_OVERLAPS; d++)
+    count *= smaller(overlap_along(pool, d), MOST_OVERLAPS + 1);
+  return count <= MOST_OVERLAPS ? (int)count : 0;
+}
+
+// Each element sums the `shares` of the windows that hold it, or only of those whose `positions`
+// name it. Unlike a scatter, that fuses with its readers, in any layout.
+static Tensor gather_shares(Builder *b, const Pooling *pool, Tensor shares, Tensor positions) {
+  int rank = pool->output.rank;
+  Loops loops = begin_map(b, pool->x.shape, shares.dtype, (Tensors){0});
+  Values at = loop_indices(b, rank);
+  MlirValue sum = s_number(b, dtype_type(b, shares.dtype), 0);
+  MlirValue zero = sum;
+  for (int number = few_overlaps(pool) - 1; number >= 0; number--) {
+    Values from = COPY(b, at);
+    MlirValue counts = s_bool(b, true);
+    for (int d = rank - 1, rest = number; d >= pool->first; rest /= (int)overlap_along(pool, d--)) {
+      WindowDim window = pool->windows[d - pool->first];
+      MlirValue stride = size_value(b, window.stride);
+      MlirValue padded = s_add(b, at.at[d], size_value(b, window.padding));
+      MlirValue back = s_index(b, rest % overlap_along(pool, d));
+      MlirValue index = s_sub(b, s_binary(b, "arith.divui", padded, stride), back);
+      MlirValue tap = s_sub(b, padded, s_mul(b, index, stride));
+      counts = s_and(b, counts, s_compare(b, LT, tap, size_value(b, window.kernel)));
+      counts = s_and(b, counts, s_compare(b, ULT, index, size_value(b, pool->output.at[d])));
+      from.at[d] = clamp_index(b, index, pool->output.at[d]);
+    }
+    MlirValue share = t_extract(b, shares, from);
+    if (is_given(positions)) {
+      MlirValue own = flatten_position(b, position_part(b, at, pool->first, rank),
+                                       shape_only(pool->x.shape, pooled_dims(pool)));
+      own = s_from_index(b, own, positions.dtype);
+      counts = s_and(b, counts, s_compare(b, EQ, t_extract(b, positions, from), own));
+    }
+    sum = s_add(b, sum, s_select(b, counts, share, zero));
+  }
+  return end_map(b, &loops, sum);
+}
+
 static Tensor max_pool_backward(Builder *b, const Args *a) {
   Pooling pool = read_pool_of_gradient(b, a);
   int rank = pool.output.rank;
-  Tensor gradient = t_flatten(b, read_like_output(b, a, "grad_output", &pool), pool.first, rank);
-  Tensor positions = t_flatten(b, read_like_output(b, a, "indices", &pool), pool.first, rank);
+  Tensor gradient = read_like_output(b, a, "grad_output", &pool);
+  Tensor positions = read_like_output(b, a, "indices", &pool);
   require_same_dtype(b, pool.x, gradient);
   require_dtype(b, positions.dtype, INTEGERS);
+  if (few_overlaps(&pool) && positions.dtype == DTYPE_I64)
+    return t_narrow(b, gather_shares(b, &pool, t_widen(b, gradient), positions), pool.x.dtype);
+  gradient = t_flatten(b, gradient, pool.first, rank);
+  positions = t_flatten(b, positions, pool.first, rank);
   Tensor zeros = t_flatten(b, t_full(b, pool.x.shape, pool.x.dtype, 0), pool.first, rank);
   return t_reshape(b, t_scatter_along(b, zeros, pool.first, positions, gradient, SUM),
                    pool.x.shape);
@@ -359,6 +416,8 @@ static Tensor average_pool_backward(Builder *b, const Args *a) {
   require_same_dtype(b, pool.x, gradient);
   gradient = t_widen(b, gradient);
   Tensor shares = divide(b, gradient, divisors(b, a, &pool));
+  if (few_overlaps(&pool))
+    return t_narrow(b, gather_shares(b, &pool, shares, (Tensor){0}), pool.x.dtype);
   Tensor sum = t_full(b, pool.x.shape, shares.dtype, 0);
   Nest outputs = begin_nest(b, pool.output, VALUES(sum.value));
   MlirValue share = t_extract(b, shares, outputs.at);
