@@ -1,7 +1,7 @@
 // Each function reduces its argument to a short interval, where an index expression takes over. The
 // coefficients are minimax fits for the least relative error, and are listed highest power first.
 #include "Target/Codegen/Math.h"
-#include "Target/Codegen/Formula.h"
+#include "Target/Codegen/Elementary.h"
 
 #include <math.h>
 
@@ -12,18 +12,22 @@ static const double LN2[] = {0x1.62e4p-1,
                              0x1.7f7d1cp-20}; // the first so short that no FMA is needed
 static const double HALF_PI[] = {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50};
 
-// Writes e^x as fraction * 2^(power - bias), with the power shifted to where an f32 has its
-// exponent. The fraction comes multiplied by `scale`, a power of two.
-static MlirValue split_exp(Builder *b, MlirValue x, int bias, double scale, MlirValue *power) {
-  // e^r for |r| <= ln(2) / 2
+// scale * e^r for |r| <= ln(2) / 2, where `scale` is a power of two.
+static MlirValue small_exp(Builder *b, MlirValue r, double scale) {
   double fit[] = {0.00138152647, 0.00836872775, 0.0416683815, 0.166665211, 0.49999994, 1, 1};
   for (int i = 0; i < COUNT(fit); i++)
     fit[i] *= scale;
+  return polynomial(b, r, fit, COUNT(fit));
+}
+
+// Writes e^x as fraction * 2^(power - bias), with the power shifted to where an f32 has its
+// exponent. The fraction comes multiplied by `scale`.
+static MlirValue split_exp(Builder *b, MlirValue x, int bias, double scale, MlirValue *power) {
   MlirValue shifted = times_plus(b, x, M_LOG2E, like(b, x, ROUNDER + bias));
   MlirValue n = plus(b, shifted, -(ROUNDER + bias));
   MlirValue r = times_plus(b, n, -LN2[1], times_plus(b, n, -LN2[0], x));
   *power = s_with_int(b, "arith.shli", bits_of(b, shifted), 23);
-  return polynomial(b, r, fit, COUNT(fit));
+  return small_exp(b, r, scale);
 }
 
 // For arguments whose result is a normal number.
@@ -55,6 +59,45 @@ MlirValue expand_nonpositive_exp(Builder *b, MlirValue x) {
   MlirValue power;
   MlirValue fraction = split_exp(b, s_select(b, vanishes, zero, x), 127 + 32, 0x1p-32, &power);
   return s_select(b, vanishes, zero, s_mul(b, fraction, from_bits(b, power)));
+}
+
+MlirValue expand_exp2(Builder *b, MlirValue x) {
+  x = where(b, x, LT, -160, -160, where(b, x, GT, 160, 160, x));
+  MlirValue shifted = plus(b, x, ROUNDER);
+  MlirValue fraction = small_exp(b, times(b, s_sub(b, x, plus(b, shifted, -ROUNDER)), M_LN2), 1);
+  MlirValue power = bits_of(b, shifted);
+  return scale_by_power(b, fraction, s_sub(b, power, bits_of(b, like(b, x, ROUNDER))));
+}
+
+// These three need no care for cancellation or overflow, since they work in f64.
+
+static MlirValue widened(Builder *b, MlirValue x) {
+  return s_cast(b, "arith.extf", x, f64_type(b));
+}
+
+// For an odd function whose slope at 0 is 1.
+static MlirValue unless_tiny(Builder *b, MlirValue x, MlirValue wide) {
+  MlirValue is_tiny = holds(b, magnitude_of(b, x), LT, 0x1p-13);
+  return s_select(b, is_tiny, x, s_cast(b, "arith.truncf", wide, f32_type(b)));
+}
+
+static MlirValue half_sum_of_exps(Builder *b, MlirValue x, double sign) {
+  MlirValue e = wide_exp(b, widened(b, x));
+  return times_plus(b, e, 0.5, s_div(b, like(b, e, sign / 2), e));
+}
+
+MlirValue expand_cosh(Builder *b, MlirValue x) {
+  return s_cast(b, "arith.truncf", half_sum_of_exps(b, x, 1), f32_type(b));
+}
+
+MlirValue expand_sinh(Builder *b, MlirValue x) {
+  return unless_tiny(b, x, half_sum_of_exps(b, x, -1));
+}
+
+MlirValue expand_atanh(Builder *b, MlirValue x) {
+  MlirValue wide = widened(b, x);
+  MlirValue below = s_sub(b, like(b, wide, 1), wide);
+  return unless_tiny(b, x, times(b, wide_log(b, s_div(b, plus(b, wide, 1), below)), 0.5));
 }
 
 MlirValue expand_expm1(Builder *b, MlirValue x) {

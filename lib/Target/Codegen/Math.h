@@ -9,6 +9,10 @@ enum { VANISHING_EXPONENT = -104 }; // below it, e^x is exactly zero
 MlirValue expand_exp(Builder *b, MlirValue x);
 MlirValue expand_nonpositive_exp(Builder *b,
                                  MlirValue x); // e^x in fewer steps, for an x that is not positive
+MlirValue expand_exp2(Builder *b, MlirValue x);
+MlirValue expand_cosh(Builder *b, MlirValue x);
+MlirValue expand_sinh(Builder *b, MlirValue x);
+MlirValue expand_atanh(Builder *b, MlirValue x);
 MlirValue expand_expm1(Builder *b, MlirValue x);
 MlirValue expand_log(Builder *b, MlirValue x);
 MlirValue expand_log1p(Builder *b, MlirValue x); // takes f64 too, and then leaves a math.log

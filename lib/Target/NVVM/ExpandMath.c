@@ -1,6 +1,6 @@
 // tallow-nvvm-expand-math: replaces, in kernels, the few ops that neither libdevice nor LLVM has.
 #include "Support/Pass.h"
-#include "Target/GPU/Elementary.h"
+#include "Target/Codegen/Elementary.h"
 #include "Target/GPU/Target.h"
 
 // libdevice's own takes only an i32. In f64 an exponent stays odd or even.

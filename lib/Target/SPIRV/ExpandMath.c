@@ -2,8 +2,8 @@
 // instruction or only a rough one. The f32 functions that models use stay in f32. The others go
 // through f64, and so need a device that has it.
 #include "Support/Pass.h"
+#include "Target/Codegen/Elementary.h"
 #include "Target/Codegen/Math.h"
-#include "Target/GPU/Elementary.h"
 #include "Target/SPIRV/Ops.h"
 
 #include <mlir-c/BuiltinTypes.h>
@@ -16,7 +16,7 @@ typedef struct {
 } Expansion;
 
 static MlirValue power_of_integer(Builder *b, MlirValue x, MlirValue y) {
-  return wide_pow(b, x, s_cast(b, "arith.sitofp", y, type_of(x)));
+  return any_pow(b, x, s_cast(b, "arith.sitofp", y, type_of(x)));
 }
 
 static const Expansion expansions[] = {
@@ -51,7 +51,7 @@ static const Expansion expansions[] = {
     {"math.log10", .wide = wide_log10},
     {"math.log1p", .narrow = expand_log1p, .wide = expand_log1p},
     {"math.log2", .wide = wide_log2},
-    {"math.powf", .binary = wide_pow},
+    {"math.powf", .binary = any_pow},
     {"math.round", .narrow = expand_round, .wide = expand_round},
     {"math.rsqrt", .narrow = expand_rsqrt, .wide = expand_rsqrt},
     {"math.sin", .narrow = any_sin, .wide = any_sin},

@@ -1,13 +1,16 @@
-"""Measures the vector maths functions of f32 against float64, in units in the last place."""
+"""Measures the vector maths functions, in units in the last place."""
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
 import tallow
 
-LIMITS = dict.fromkeys("exp expm1 log log1p tanh erf sin cos".split(), 2.0)
+THROUGH_F64 = "acos acosh asin asinh atan atanh cosh erfc log2 log10 sinh".split()
+LIMITS = dict.fromkeys("exp exp2 expm1 log log1p tanh erf sin cos tan".split(), 2.0)
+LIMITS |= dict.fromkeys(THROUGH_F64, 0.6) | {"erfinv": 4.0}
 SPECIAL = [0.0, math.inf, math.nan, 1.0, 2.0**-149, 2.0**-126, torch.finfo(torch.float32).max]
 # Where a function overflows or vanishes, or changes from one formula to another.
 SEAMS = [0.5, 0.625, 0.92, 1, 4, 10, 0.5**0.5, 2**0.5, 2**0.5 - 1, 87.3365, 88.7228, 103.972, 65536]
@@ -60,6 +63,41 @@ def test_a_seeded_sample(compiled):
     hard = [torch.tensor(SPECIAL), beside(SEAMS, 2000), beside(zeros_of_sine_and_cosine, 1)]
     x = torch.cat([anything, moderate, *hard])
     assert_within_limits(worst_errors(compiled, torch.cat([x, -x])))
+
+
+def assert_near(actual, expected, ulps, name):
+    assert torch.equal(actual.isnan(), expected.isnan()), name
+    words = torch.int64 if actual.dtype == torch.float64 else torch.int32
+    distance = actual.view(words).long() - expected.view(words).long()
+    assert torch.equal(actual.signbit()[~actual.isnan()], expected.signbit()[~actual.isnan()]), name
+    assert distance[~actual.isnan()].abs().max() <= ulps, name
+
+
+def test_f64_is_within_a_few_ulps_of_libm():
+    names = [name for name in LIMITS if name != "erfinv"]
+    anything = torch.randint(2**63 - 1, (2000,)).view(torch.float64)
+    moderate = torch.exp2(torch.empty(20_000, dtype=torch.float64).uniform_(-8, 9))
+    quarter_turns = torch.arange(1, 42000, 41, dtype=torch.float64) * (math.pi / 2)
+    x = torch.cat([anything, moderate, quarter_turns, torch.tensor(SPECIAL + SEAMS).double()])
+    x = torch.cat([x, -x])
+    found = tallow.compile(lambda x: [getattr(torch, name)(x) for name in names], (x,))(x)
+    for name, actual in zip(names, found, strict=True):
+        expected = getattr(torch, name)(x)
+        # PyTorch's own vector code overflows a little early in these.
+        kept = ~((x.abs() > 709) & (x.abs() < 711)) if name in ("sinh", "cosh") else ...
+        assert_near(actual[kept], expected[kept], 5, name)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_functions_of_two_arguments(dtype):
+    some = torch.cat([torch.tensor([*SPECIAL, 0.1, 2, 3, 10, 1e9]), torch.randn(90).exp() ** 3])
+    x, y = torch.cartesian_prod(*[torch.cat([some, -some]).to(dtype)] * 2).T.contiguous()
+    found = tallow.compile(lambda x, y: (x.fmod(y), x.pow(y), x.atan2(y)), (x, y))(x, y)
+    with np.errstate(all="ignore"):
+        wide = x.double().numpy(), y.double().numpy()
+        truths = [torch.from_numpy(f(*wide)).to(dtype) for f in (np.fmod, np.power, np.arctan2)]
+    for actual, truth, ulps in zip(found, truths, (0, 1, 3), strict=True):
+        assert_near(actual, truth, ulps, ulps)
 
 
 @pytest.mark.sweep

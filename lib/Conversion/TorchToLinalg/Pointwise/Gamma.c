@@ -1,4 +1,4 @@
-// The gamma function's family, and the inverses of the error function. All work in float64.
+// The gamma function's family, and the inverses of the error function. Most work in float64.
 #include "Conversion/TorchToLinalg/Pointwise/Pointwise.h"
 #include "Support/Control.h"
 
@@ -49,8 +49,10 @@ static MlirValue log_gamma_of_positive(Builder *b, MlirValue x) {
 static MlirValue log_gamma(Builder *b, MlirValue x) {
   MlirValue reflects = s_is(b, x, LT, 0);
   MlirValue y = log_gamma_of_positive(b, s_abs(b, mirrored(b, x, reflects)));
+  Control branch = begin_if(b, reflects, TYPES(type_of(x)));
   MlirValue sine = s_abs(b, s_math(b, "sin", reduced_angle(b, x)));
-  y = s_select(b, reflects, s_sub(b, s_from(b, log(M_PI), s_math(b, "log", sine)), y), y);
+  begin_else(b, &branch, VALUES(s_sub(b, s_from(b, log(M_PI), s_math(b, "log", sine)), y)));
+  y = end_control(b, &branch, VALUES(y)).at[0];
   return s_unless(b, s_is(b, x, EQ, -INFINITY), INFINITY, y);
 }
 
@@ -67,8 +69,10 @@ static MlirValue digamma(Builder *b, MlirValue x) {
   MlirValue tail = s_polynomial(b, s_over(b, 1, s_mul(b, z, z)), coefficients, TERMS + 1);
   tail = s_add(b, tail, s_over(b, 0.5, z));
   MlirValue y = s_sub(b, s_sub(b, s_math(b, "log", z), tail), skipped);
+  Control branch = begin_if(b, reflects, TYPES(type_of(x)));
   MlirValue mirror = s_sub(b, y, s_over(b, M_PI, s_math(b, "tan", reduced_angle(b, x))));
-  return s_select(b, reflects, s_unless(b, is_whole(b, x), NAN, mirror), y);
+  begin_else(b, &branch, VALUES(s_unless(b, is_whole(b, x), NAN, mirror)));
+  return end_control(b, &branch, VALUES(y)).at[0];
 }
 
 //===- Zeta and polygamma --------------------------------------------------------------------===//
@@ -202,10 +206,29 @@ static MlirValue upper_gamma(Builder *b, MlirValue x, MlirValue y) {
 
 //===- The error function --------------------------------------------------------------------===//
 
+// In float32, two fits in w = -log(1 - y * y) are enough.
+static MlirValue fit_inverse_erf(Builder *b, MlirValue y, MlirValue rest) {
+  // Of the inverse over y in w - 2, up to w = 4, and then of the inverse times u in u - 0.3, where
+  // u = 1 / sqrt(w).
+  static const double central[] = {1.37721527,      0.249768153,    -0.00196819124,
+                                   -0.00169245724,  0.000215989596, 7.86828878e-06,
+                                   -4.88942214e-06, 2.16152273e-07, 6.8996961e-08};
+  static const double tail[] = {0.950300574,  -0.186435118, 0.151030183, 0.391548812, -0.806375682,
+                                -0.151551679, -1.75145733,  7.2049427,   4.11465836};
+  MlirValue w = s_neg(b, s_math(b, "log", s_mul(b, rest, s_plus(b, y, 1))));
+  MlirValue near = s_mul(b, y, s_polynomial(b, s_plus(b, w, -2), central, COUNT(central)));
+  MlirValue root = s_math(b, "sqrt", w);
+  MlirValue far = s_polynomial(b, s_plus(b, s_over(b, 1, root), -0.3), tail, COUNT(tail));
+  far = s_mul(b, far, root);
+  return s_select(b, s_is(b, w, LT, 4), near, far);
+}
+
 // Where erf is `y` and erfc is `rest`. Both are given, since each is exact at one end. It refines
 // Winitzki's approximation by Halley's method.
 static MlirValue invert_erf(Builder *b, MlirValue y, MlirValue rest) {
   enum { STEPS = 4 };
+  if (bit_width(type_of(y)) == 32)
+    return fit_inverse_erf(b, y, rest);
   const double a = 0.147;
   MlirValue logarithm = s_math(b, "log", s_mul(b, rest, s_plus(b, y, 1)));
   MlirValue t = s_plus(b, s_times(b, logarithm, 0.5), 2 / (M_PI * a));
@@ -253,9 +276,8 @@ static const Pointwise rows[] = {
      .arity = 2, .takes = FLOATS, .body = zeta, .precision = DOUBLE},
     {"aten.igamma", PROMOTED, .takes = FLOATS, .binary = lower_gamma, .precision = DOUBLE},
     {"aten.igammac", PROMOTED, .takes = FLOATS, .binary = upper_gamma, .precision = DOUBLE},
-    {"aten.erfinv", INT_TO_FLOAT, .takes = FLOATS, .unary = inverse_erf, .precision = DOUBLE},
-    {"aten.special_ndtri", INT_TO_FLOAT, .takes = FLOATS, .unary = normal_quantile,
-     .precision = DOUBLE},
+    {"aten.erfinv", INT_TO_FLOAT, .takes = FLOATS, .unary = inverse_erf},
+    {"aten.special_ndtri", INT_TO_FLOAT, .takes = FLOATS, .unary = normal_quantile},
     {"aten.special_erfcx", INT_TO_FLOAT, .takes = FLOATS, .unary = scaled_erfc,
      .precision = DOUBLE},
 };

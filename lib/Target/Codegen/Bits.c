@@ -1,6 +1,6 @@
 // The functions whose results are exact: they take numbers apart, or work on integers.
 #include "Support/Control.h"
-#include "Target/GPU/Elementary.h"
+#include "Target/Codegen/Elementary.h"
 
 #include <math.h>
 #include <mlir-c/BuiltinTypes.h>

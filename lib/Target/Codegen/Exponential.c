@@ -1,5 +1,5 @@
 // Exponentials and logarithms on f64, and the functions that are made of them.
-#include "Target/GPU/Elementary.h"
+#include "Target/Codegen/Elementary.h"
 
 #include <math.h>
 
@@ -86,7 +86,8 @@ static Logarithm split_log(Builder *b, MlirValue x) {
   MlirValue bits = bits_of(b, s_select(b, is_subnormal, times(b, x, 0x1p52), x));
   MlirValue power =
       s_with_int(b, "arith.shrsi", s_with_int(b, "arith.subi", bits, ROOT_OF_HALF), 52);
-  Logarithm l = {s_cast(b, "arith.sitofp", power, type_of(x))};
+  MlirValue exponent = s_cast(b, "arith.trunci", power, int_type(b, 32));
+  Logarithm l = {s_cast(b, "arith.sitofp", exponent, element_of(x))};
   l.n = s_select(b, is_subnormal, plus(b, l.n, -52), l.n);
   l.f = plus(b, from_bits(b, s_sub(b, bits, s_with_int(b, "arith.shli", power, 52))), -1);
   l.s = s_div(b, l.f, plus(b, l.f, 2));
@@ -137,13 +138,20 @@ static MlirValue positive_pow(Builder *b, MlirValue x, MlirValue y) {
   return s_select(b, holds(b, l.f, EQ, 0), of_two, general);
 }
 
+// The same for f32, which needs no more digits than those of an f64.
+static MlirValue narrow_pow(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue logarithm = wide_log2(b, s_cast(b, "arith.extf", x, f64_type(b)));
+  y = s_cast(b, "arith.extf", within(b, y, 0x1p70), f64_type(b));
+  return s_cast(b, "arith.truncf", wide_exp2(b, s_mul(b, y, logarithm)), f32_type(b));
+}
+
 static MlirValue is_whole(Builder *b, MlirValue x) {
   return s_compare(b, EQ, s_unary(b, "math.floor", x), x);
 }
 
-MlirValue wide_pow(Builder *b, MlirValue x, MlirValue y) {
+MlirValue any_pow(Builder *b, MlirValue x, MlirValue y) {
   MlirValue base = magnitude_of(b, x);
-  MlirValue power = positive_pow(b, base, y);
+  MlirValue power = (bit_width(type_of(x)) == 32 ? narrow_pow : positive_pow)(b, base, y);
   MlirValue is_zero = holds(b, base, EQ, 0);
   MlirValue is_extreme = s_or(b, is_zero, holds(b, base, EQ, INFINITY));
   MlirValue vanishes = s_xor(b, is_zero, holds(b, y, LT, 0));

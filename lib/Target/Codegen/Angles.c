@@ -1,5 +1,5 @@
 // Trigonometric functions and their inverses.
-#include "Target/GPU/Elementary.h"
+#include "Target/Codegen/Elementary.h"
 
 #include <math.h>
 
@@ -81,6 +81,23 @@ static MlirValue reduce_angle(Builder *b, MlirValue x, MlirValue *quadrant) {
   return s_select(b, is_small, a, times(b, turn, ldexp(M_PI_2, -POINT)));
 }
 
+// The same for a moderate f64. Each part of pi / 2 but the last is so short that its product is
+// exact.
+static MlirValue reduce_moderate_angle(Builder *b, MlirValue x, MlirValue *quadrant) {
+  static const double HALF_PI[] = {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
+                                   0x1.b839a252049c1p-104};
+  static const double ROUNDER = 0x1.8p52; // adding it leaves an integer in the low bits
+  MlirValue r = magnitude_of(b, x);
+  MlirValue shifted = times_plus(b, r, M_2_PI, like(b, x, ROUNDER));
+  MlirValue n = plus(b, shifted, -ROUNDER);
+  for (int i = 0; i < COUNT(HALF_PI); i++)
+    r = times_plus(b, n, -HALF_PI[i], r);
+  *quadrant = bits_of(b, shifted);
+  return r;
+}
+
+typedef MlirValue AngleReducer(Builder *b, MlirValue x, MlirValue *quadrant);
+
 static double sine_term(int k) { return (k % 2 ? 1 : -1) / factorial(2 * k + 3); }
 static double cosine_term(int k) { return (k % 2 ? -1 : 1) / factorial(2 * k); }
 
@@ -97,10 +114,10 @@ static MlirValue has_sign(Builder *b, MlirValue x) {
 }
 
 // sin(|x| + quarters * pi / 2)
-static MlirValue shifted_sine(Builder *b, MlirValue x, int quarters) {
+static MlirValue shifted_sine(Builder *b, MlirValue x, int quarters, AngleReducer *reduce) {
   int terms = bit_width(type_of(x)) == 64 ? 8 : 4;
   MlirValue quadrant;
-  MlirValue r = reduce_angle(b, x, &quadrant);
+  MlirValue r = reduce(b, x, &quadrant);
   quadrant = s_with_int(b, "arith.addi", quadrant, quarters);
   MlirValue square = s_mul(b, r, r);
   MlirValue sine = s_fma(b, s_mul(b, square, power_series(b, square, terms, sine_term)), r, r);
@@ -111,12 +128,23 @@ static MlirValue shifted_sine(Builder *b, MlirValue x, int quarters) {
   return s_select(b, is_finite(b, x), value, nan);
 }
 
-MlirValue any_sin(Builder *b, MlirValue x) {
+static MlirValue sine_by(Builder *b, MlirValue x, AngleReducer *reduce) {
   MlirValue is_negative = has_sign(b, x);
-  return negated_if(b, is_negative, shifted_sine(b, x, 0));
+  return negated_if(b, is_negative, shifted_sine(b, x, 0, reduce));
 }
 
-MlirValue any_cos(Builder *b, MlirValue x) { return shifted_sine(b, x, 1); }
+MlirValue any_sin(Builder *b, MlirValue x) { return sine_by(b, x, reduce_angle); }
+MlirValue any_cos(Builder *b, MlirValue x) { return shifted_sine(b, x, 1, reduce_angle); }
+MlirValue moderate_sin(Builder *b, MlirValue x) { return sine_by(b, x, reduce_moderate_angle); }
+
+MlirValue moderate_cos(Builder *b, MlirValue x) {
+  return shifted_sine(b, x, 1, reduce_moderate_angle);
+}
+
+MlirValue moderate_tan(Builder *b, MlirValue x) {
+  MlirValue sine = moderate_sin(b, x);
+  return s_div(b, sine, moderate_cos(b, x));
+}
 
 MlirValue wide_tan(Builder *b, MlirValue x) {
   MlirValue sine = any_sin(b, x);

@@ -1,8 +1,9 @@
-// Elementary functions from arithmetic alone. Vulkan has none on f64, and only rough ones on f32.
+// Elementary functions from arithmetic alone, for a CPU's vectors and for Vulkan, which has none on
+// f64 and only rough ones on f32.
 //
 // Each may leave other math ops to be expanded in turn. Special values are treated as libm does.
-#ifndef TALLOW_TARGET_GPU_ELEMENTARY_H
-#define TALLOW_TARGET_GPU_ELEMENTARY_H
+#ifndef TALLOW_TARGET_CODEGEN_ELEMENTARY_H
+#define TALLOW_TARGET_CODEGEN_ELEMENTARY_H
 
 #include "Target/Codegen/Formula.h"
 
@@ -12,11 +13,13 @@ typedef MlirValue Binary(Builder *b, MlirValue x, MlirValue y);
 // On f64. In Exponential.c.
 Unary wide_exp, wide_exp2, wide_expm1, wide_log, wide_log2, wide_log10, wide_cbrt;
 Unary wide_sinh, wide_cosh, wide_tanh, wide_asinh, wide_acosh, wide_atanh, wide_erf, wide_erfc;
-Binary wide_pow;
+Binary any_pow; // takes f32 too
 
 // In Angles.c. The first two take f32 as well.
 Unary any_sin, any_cos, wide_tan, wide_asin, wide_acos, wide_atan;
 Binary wide_atan2;
+// Quicker ones, for angles below Math.h's MAX_EXPANDED_ANGLE. Only these take vectors.
+Unary moderate_sin, moderate_cos, moderate_tan;
 
 // On any type that the op takes. In Bits.c.
 Unary expand_trunc, expand_round, expand_rsqrt, is_infinite, is_finite, is_normal;
