@@ -74,7 +74,6 @@ Tensor t_transpose_matrices(Builder *b, Tensor x); // the last two dims
 Tensor t_move_dim(Builder *b, Tensor x, int from, int to);
 Tensor t_expand(Builder *b, Tensor x, Shape shape);
 Tensor t_flip(Builder *b, Tensor x, Dims dims);
-Tensor t_view_as_real(Builder *b, Tensor x);      // in TorchToLinalg/Shape/Reinterpret.c
 Tensor t_cat(Builder *b, Tensors parts, int dim); // of one dtype and rank
 
 // The offsets, sizes and strides of a tensor.extract_slice or a tensor.insert_slice.

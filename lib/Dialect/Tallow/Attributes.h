@@ -39,6 +39,9 @@ enum { MAX_PAIR = 128 };
 #define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
 // On an scf.for that carries a tensor and an accumulator: it is an associative scan.
 #define ATTR_SCAN "tallow.scan"
+// On an arith.cmpi in a reduction whose first loop counts parts of its first reduced loop: it says
+// whether the position in the whole is below the extent, and the terms beyond that do not matter.
+#define ATTR_RAGGED "tallow.ragged"
 // On an scf.for: no iteration touches an element that another writes.
 #define ATTR_DISJOINT "tallow.disjoint"
 // On an scf loop whose second result starts, in each row, with the positions of the keys in stable
@@ -51,6 +54,8 @@ enum { MAX_PAIR = 128 };
 // array<i64: the position of the operand whose bytes are unsigned, the greatest of those bytes, the
 // greatest magnitude of a sum of the first two products or the last two>.
 #define ATTR_DOT "tallow.dot"
+// Its body extracts each element of a tensor at most once, so what computes them can fuse with it.
+#define ATTR_READS_ONCE "tallow.reads_once"
 // Its four inputs are neighbouring bytes of one tensor, and it gives their quad.
 #define ATTR_QUADS "tallow.quads"
 // On any op, or a kernel's call: it decodes a narrow weight, so it is never hoisted. Every reader

@@ -1,5 +1,6 @@
 // The loops of a kernel whose inputs lie along other dimensions than its result. A task computes a
 // block in the inputs' order, transposes it in registers, and stores it in the result's order.
+#include "Support/Integers.h"
 #include "Target/CPU/Kernel.h"
 
 enum { MAX_OPS = 200 }; // each try emits the kernel's ops again, and more would hide the gathers
@@ -119,17 +120,21 @@ static void emit_blocks(Transposer *t) {
   Emitter *e = k->e;
   const Index *along = extent_of(k, t->along);
   const Index *across = extent_of(k, t->across);
-  int64_t width = block_side(e, along, k->config.transpose_block);
-  int64_t height = block_side(e, across, INT64_C(2) * k->config.transpose_block);
+  // Long runs of the result matter more than those of the inputs, since a store's miss costs more.
+  int64_t side = k->config.transpose_block;
+  int64_t line = TALLOW_ALIGNMENT / stored_bytes(e, k->outputs.at[0]);
+  int64_t width = block_side(e, along, 2 * side);
+  int64_t height =
+      block_side(e, across, round_up(side / 2 > line ? side / 2 : line, e->vector_lanes));
   t->computed = block_buffer(k, width, height);
   t->transposed = block_buffer(k, height, width);
-  Indices grid = INDICES(extent_of(k, t->outer), ix_ceil_div(e->a, along, width),
-                         ix_ceil_div(e->a, across, height));
+  Indices grid = INDICES(extent_of(k, t->outer), ix_ceil_div(e->a, across, height),
+                         ix_ceil_div(e->a, along, width));
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
   Indices task = ix_split(e->a, tasks.counter, grid);
   place(t, t->outer, task.at[0]);
-  Span columns = block_span(e, along, task.at[1], width);
-  Span rows = block_span(e, across, task.at[2], height);
+  Span columns = block_span(e, along, task.at[2], width);
+  Span rows = block_span(e, across, task.at[1], height);
   t->first_along = columns.begin;
   t->first_across = rows.begin;
   for_each_line(t, t->along, columns, rows, compute_vector);

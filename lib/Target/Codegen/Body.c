@@ -102,7 +102,8 @@ static void emit_ring_op(Emitter *e, MlirOperation op) {
 static bool is_plain_division(Emitter *e, MlirOperation op) {
   const Index *x = operand_val(e, op, 0).index;
   const Index *y = operand_val(e, op, 1).index;
-  return mlirTypeIsAIndex(type_of(result(op, 0))) && x && y && ix_is_natural(x) &&
+  bool is_position = op_is(definer(operand(op, 0)), "linalg.index"); // negative only in idle lanes
+  return mlirTypeIsAIndex(type_of(result(op, 0))) && x && y && (is_position || ix_is_natural(x)) &&
          ix_is_natural(y) && !ix_varies(y) && !op_is(op, "arith.ceildivsi") &&
          !op_is(op, "arith.ceildivui");
 }

@@ -1,6 +1,7 @@
 // The loops of one element of a reduction. If the lanes are not in use for neighbouring results,
 // and the order of the terms does not matter, the lanes share the terms.
 #include "Analysis/Combiner.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/Codegen/Loops.h"
 
 enum {
@@ -19,6 +20,7 @@ typedef struct {
   const Combiner *combiner; // null if the order matters
   MlirOperation combining;
   Values initial;
+  const Index *part_start, *whole_extent; // of the first reduced loop, if it is ragged
   int first_merged;
   Values results;
 } Reduction;
@@ -61,6 +63,8 @@ static Values take_term(Emitter *e, const Index *position, Values carried, void 
   Indices coordinates = ix_split(e->a, position, merged);
   for (int i = 0; i < coordinates.count; i++)
     r->loops.at[r->reduced.at[r->first_merged + i]] = coordinates.at[i];
+  if (r->part_start)
+    ix_below(e->a, ix_add(e->a, r->part_start, r->loops.at[r->reduced.at[0]]), r->whole_extent);
   Vals accs = {0};
   for (int i = 0; i < carried.count; i++)
     PUSH(e->b, accs, (Val){carried.at[i]});
@@ -142,6 +146,18 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
   r->results = accs;
 }
 
+// The last part stops short of its padding, so no term needs a test.
+static void trim_ragged_part(Emitter *e, Reduction *r) {
+  Ops tests = only_listed(e->b, ops_in(e->b, r->g->body), "arith.cmpi");
+  for (int i = 0; i < tests.count && r->reduced.count && !ix_varies(r->loops.at[0]); i++) {
+    if (!get_attr(tests.at[i], ATTR_RAGGED).ptr)
+      continue;
+    r->whole_extent = index_of(e, operand(tests.at[i], 1));
+    r->part_start = ix_mul(e->a, r->loops.at[0], r->extents.at[0]);
+    r->extents.at[0] = ix_min(e->a, r->extents.at[0], ix_sub(e->a, r->whole_extent, r->part_start));
+  }
+}
+
 Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial) {
   Builder *b = e->b;
   Reduction r = {g};
@@ -155,6 +171,7 @@ Vals emit_reduction(Emitter *e, const Generic *g, Indices loops, Vals initial) {
     MlirValue value = exact_value(e, initial.at[i], element_of(result(g->op, i)));
     PUSH(b, r.initial, broadcast_to(b, value, e->lanes));
   }
+  trim_ragged_part(e, &r);
   r.combiner = find_combiner(b, g, &r.combining);
 
   Schedules candidates = {0};

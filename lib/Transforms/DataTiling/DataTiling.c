@@ -29,6 +29,7 @@ static const struct {
     {.rule = keep_weights_narrow, .when = ON_CPU | ON_GPU | FOR_PACK_OPERANDS},
     {.rule = share_packed_weight, .when = ON_CPU | FOR_PACK_OPERANDS},
     {.rule = split_over_pixels, .when = ON_CPU},
+    {.rule = segment_scatter, .when = ON_CPU},
     {.rule = split_reduction, .when = ON_CPU},
 };
 
@@ -61,6 +62,7 @@ static void apply_rules(Builder *b, MlirOperation module, unsigned when, int sub
                  .packings = &(Map){0},
                  .winograd_filters = &(Map){0},
                  .decoded_packings = &(Map){0},
+                 .segments = &(Map){0},
                  .code_layouts = &(Map){0}};
   Ops functions = host_functions(b, module);
   for (int i = 0; i < COUNT(rules); i++)

@@ -13,6 +13,7 @@ typedef struct {
   Map layouts;                          // likewise, as they would be without further rewrites
   Map *packings, *winograd_filters;     // of the whole module, by weight
   Map *decoded_packings, *code_layouts; // likewise, by `origin_key`
+  Map *segments;                        // of scatters, by the rows that they update
 } DataTiler;
 
 // Looks at one op, with the cursor before it, and says whether it changed anything. It leaves valid
@@ -24,6 +25,7 @@ DataTilingRule multiply_integers;                                            // 
 DataTilingRule keep_gathers_narrow, keep_weights_narrow;                     // NarrowWeights.c
 DataTilingRule fold_taps;                                                    // FoldTaps.c
 DataTilingRule split_over_pixels;                                            // ChannelReductions.c
+DataTilingRule segment_scatter;                                              // SegmentScatters.c
 DataTilingRule split_reduction;                                              // SplitReductions.c
 DataTilingRule cancel_token_panels;                                          // CancelPacks.c
 DataTilingRule use_token_panels, tile_spmm, pad_sparse_rows;                 // SparsePanels.c

@@ -98,9 +98,12 @@ static Read through_generic(Builder *b, MlirOperation op, int position, Read rea
         (loop >= 0 && dim_with(&g, position, loop) == dim) || shape_of(b, input).at[dim] == 1;
   }
   bool is_input = position < g.inputs;
+  bool is_split = strategy_of(op) == PARTIAL; // its parts do not overlap, as windows do
   for (int loop = 0; loop < g.loops; loop++)
     if (is_input || !g.is_reduction[loop])
-      next.repeated |= dim_with(&g, position, loop) < 0 && static_extent(b, &g, loop) != 1;
+      next.repeated |=
+          (is_split ? !uses_loop(&g, position, loop) : dim_with(&g, position, loop) < 0) &&
+          static_extent(b, &g, loop) != 1;
   next.one_to_one &= !g.reductions && !next.repeated && plain_dims == next.axes.count &&
                      !reads_window(&g, position);
   next.in_reduction |= g.reductions && is_input;
@@ -149,6 +152,7 @@ Read read_through(Builder *b, MlirOperation op, int position, MlirValue input, R
     return read;
   Read next = in_new_frame(b, input, read);
   next.one_to_one = false;
-  next.repeated |= !is_operand; // a tensor.extract in the op's body
+  next.repeated |=
+      !is_operand && !get_attr(op, ATTR_READS_ONCE).ptr; // a tensor.extract in the op's body
   return next;
 }

@@ -29,3 +29,14 @@ func.func @rows_are_left_whole(%x: tensor<2048x1024xf32>, %y: tensor<2048xf32>)
                      dimensions = [1]
   return %0 : tensor<2048xf32>
 }
+
+// CHECK-LABEL: @a_dynamic_sum_has_parts_of_a_set_length
+// CHECK:         tensor.pad
+// CHECK:         linalg.generic {{.*}} tensor<16384xf32>) outs({{.*}} : tensor<?xf32>)
+// CHECK:           arith.cmpi slt, {{.*}} {tallow.ragged}
+// CHECK:         linalg.generic {{.*}} ["reduction"]{{.*}} outs(%arg1 : tensor<f32>)
+func.func @a_dynamic_sum_has_parts_of_a_set_length(%x: tensor<?xf32>, %y: tensor<f32>)
+    -> tensor<f32> {
+  %0 = linalg.reduce {arith.addf} ins(%x : tensor<?xf32>) outs(%y : tensor<f32>) dimensions = [0]
+  return %0 : tensor<f32>
+}

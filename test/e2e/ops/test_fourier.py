@@ -54,3 +54,13 @@ def test_a_spectrogram_keeps_its_frames_apart():
     x[0, 300:] *= 1e-6
     x[1, :300] *= 1e3
     check(f, x)
+
+
+def test_many_rows_of_any_length():
+    others = [(torch.randn(9, n),) for n in (2, 8, 97, 2 * 11 * 13, 3 * 5 * 7 * 64, 81)]
+    shapes = ({1: Dim("length", min=2)},)
+    check(lambda x: torch.fft.fft(x), torch.randn(9, 6), dynamic_shapes=shapes, also=others)
+
+
+def test_one_long_row():
+    check(lambda z: torch.fft.ifft(z), torch.randn(6000, dtype=torch.complex64))

@@ -7,7 +7,8 @@ import torch
 from torch.export import Dim
 from torch.nn import functional
 
-from harness import check
+import tallow
+from harness import assert_agrees, check
 
 WIDTHS = 2, 15, 16, 33, 130, 300
 
@@ -76,3 +77,35 @@ def test_complex_numbers(dtype):
 def test_searches_that_end_at_different_times():
     bounds = torch.linspace(-2, 2, 11)
     check_widths(lambda x: torch.bucketize(x, bounds), lambda n: (torch.randn(3, n),))
+
+
+def test_scatters_that_become_segmented_reductions():
+    def f(x, source, target):
+        spread = target[:, None].expand(-1, x.shape[1])
+        sums = torch.zeros_like(x).index_add(0, target, x[source] * 2)
+        largest = (x + 1).scatter_reduce(0, spread, sums[source], "amax", include_self=False)
+        return largest, (-x).scatter_reduce(0, spread, x[source], "mean")
+
+    def graph(nodes, edges):
+        return torch.randn(nodes, 40), *torch.randint(nodes - 1, (2, edges))
+
+    edges = {0: Dim("edges", min=0)}
+    shapes = {0: Dim("nodes", min=2)}, edges, edges
+    check(f, *graph(50, 300), dynamic_shapes=shapes, also=[graph(2, 0), graph(700, 3)])
+    x, source, target = graph(50, 2000)
+    compiled = tallow.compile(f, (x, source, target))
+    assert_agrees(compiled, f, x, source, target)
+    target[1999] = 50
+    with pytest.raises(tallow.ExecutionError, match="index out of range"):
+        compiled(x, source, target)
+
+
+def test_reductions_in_parts_whose_last_is_ragged():
+    def f(x):
+        row = x.flatten()
+        return x.sum(), (x - 9).amax(), x.argmin(), (row * 2).mean(), (row + 9).amin(), row.argmax()
+
+    shapes = ({0: Dim("rows", min=1), 1: Dim("columns", min=1)},)
+    others = [(torch.randn(shape),) for shape in ((1, 1), (64, 256), (65, 3), (1, 16385))]
+    check(f, torch.randn(131, 300), dynamic_shapes=shapes, also=others)
+    check(f, torch.randn(787, 701))

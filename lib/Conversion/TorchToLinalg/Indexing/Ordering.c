@@ -175,7 +175,7 @@ static Values sort_by_digit(Builder *b, const Digits *d, SortEntries from, MlirV
   Shape shape = from.keys.shape;
   Tensor places = bucket_starts(b, d, from.keys, shift);
   SortEntries to = {t_empty(b, shape, from.keys.dtype)};
-  to.indices = t_empty(b, shape, DTYPE_I64);
+  to.indices = t_empty(b, shape, from.indices.dtype);
   Nest nest = begin_chunks(b, d, shape, VALUES(to.keys.value, to.indices.value, places.value));
   set_attr(nest.loops.at[1].op, ATTR_DISJOINT, unit_attr(b));
   SortEntry entry = read_entry(b, from, nest.at.at[0], nest.at.at[2]);
@@ -190,14 +190,16 @@ static Tensor order_of_keys(Builder *b, Tensor keys) {
   if (surely(b, keys.shape.at[1], LE, fixed(MAX_RANKED_LENGTH)))
     return order_by_ranks(b, keys);
   Digits digits = choose_digits(b, keys);
-  SortEntries entries = {keys, t_expand(b, t_iota(b, keys.shape.at[1]), keys.shape)};
+  bool is_narrow = surely(b, keys.shape.at[1], LE, fixed(INT32_MAX));
+  Tensor columns = t_cast(b, t_iota(b, keys.shape.at[1]), is_narrow ? DTYPE_I32 : DTYPE_I64);
+  SortEntries entries = {keys, t_expand(b, columns, keys.shape)};
   Control passes = begin_while(b, VALUES(keys.value, entries.indices.value, digits.first_bit));
   set_attr(passes.op, ATTR_SORT, unit_attr(b));
   begin_do(b, &passes, s_compare(b, LT, passes.carried.at[2], digits.end_bit));
   MlirValue shift = passes.carried.at[2];
   Values next = sort_by_digit(b, &digits, carried_entries(entries, passes.carried), shift);
   PUSH(b, next, s_add(b, shift, digits.bits));
-  return carried_entries(entries, end_control(b, &passes, next)).indices;
+  return t_cast(b, carried_entries(entries, end_control(b, &passes, next)).indices, DTYPE_I64);
 }
 
 Tensor t_argsort(Builder *b, Tensor rows, SortOrder direction) {

@@ -95,19 +95,59 @@ static Tensor divide_by_count(Builder *b, Tensor sum, Tensor count) {
   return end_map(b, &loops, s_narrow(b, mean, sum.dtype));
 }
 
+// The dims that are written whole, and along which no index varies.
+static Dims uniform_dims(Builder *b, Tensor self, const Indexing *to) {
+  Dims varying = 0; // as loops
+  for (int d = 0; d < self.shape.rank; d++) {
+    Access index =
+        is_given(to->index[d]) ? access_unexpanded(b, to->index[d], to->space) : (Access){0};
+    for (int i = 0; i < index.tensor.shape.rank; i++)
+      if (mlirAffineExprIsADim(index.at[i]))
+        varying |= one_dim((int)mlirAffineDimExprGetPosition(index.at[i]));
+  }
+  Dims uniform = 0;
+  for (int d = 0; d < self.shape.rank; d++)
+    if (!is_given(to->index[d]) && !has_dim(varying, d) &&
+        same_size(to->space.at[d], self.shape.at[d]))
+      uniform |= one_dim(d);
+  return uniform;
+}
+
+// How many updates each element gets, in a shape that broadcasts to that of `self`. Each dim of
+// `self` has the loop of its own number.
+static Tensor count_updates(Builder *b, Tensor self, Indexing to, Dims uniform) {
+  for (int d = 0; d < self.shape.rank; d++)
+    if (has_dim(uniform, d))
+      to.space.at[d] = size_min(b, to.space.at[d], fixed(1));
+  for (int d = 0; d < self.shape.rank; d++)
+    if (is_given(to.index[d])) {
+      Box box = whole_box(to.index[d].shape);
+      for (int i = 0; i < self.shape.rank; i++)
+        box.length.at[i] = has_dim(uniform, i) && !size_is(box.length.at[i], 1) ? to.space.at[i]
+                                                                                : box.length.at[i];
+      to.index[d] = t_extract_box(b, to.index[d], box);
+    }
+  Tensor zeros = t_full(b, shape_with_ones(self.shape, uniform), DTYPE_I64, 0);
+  return t_scatter(b, zeros, &to, t_int(b, fixed(1)), SUM);
+}
+
 static Tensor scatter_as_asked(Builder *b, const Args *a, Tensor self, Indexing to, Tensor source) {
   ReductionType type = read_reduction_type(b, a);
   if (type == MAXIMUM || type == MINIMUM)
     require_dtype(b, self.dtype, REALS);
   bool includes_self = !has_arg(b, a, "include_self") || arg_flag(b, a, "include_self");
-  if (!includes_self)
-    self = t_scatter(b, self, &to, t_number(s_identity(b, type, self.dtype), self.dtype), REPLACE);
+  Dims uniform = includes_self && type != MEAN ? 0 : uniform_dims(b, self, &to);
+  Tensor count = type == MEAN || uniform ? count_updates(b, self, to, uniform) : (Tensor){0};
+  if (!includes_self) {
+    Tensor identity = t_number(s_identity(b, type, self.dtype), self.dtype);
+    self = is_given(count) ? t_where(b, t_cast(b, count, DTYPE_BOOL), identity, self)
+                           : t_scatter(b, self, &to, identity, REPLACE);
+  }
   if (type != MEAN)
     return t_scatter(b, self, &to, source, type);
   Tensor sum =
       t_scatter(b, dtype_in(self.dtype, FLOATS) ? t_widen(b, self) : self, &to, source, SUM);
-  Tensor one = t_int(b, fixed(1));
-  Tensor count = t_scatter(b, t_full(b, self.shape, DTYPE_I64, includes_self), &to, one, SUM);
+  count = t_add(b, count, t_int(b, fixed(includes_self)));
   return t_narrow(b, divide_by_count(b, sum, count), self.dtype);
 }
 

@@ -35,6 +35,10 @@ bool has_butterflies(Size length) {
   return rest == 1;
 }
 
+bool has_few_rows(Builder *b, Tensor x) {
+  return surely(b, x.shape.at[1], LT, fixed(BLOCK_ROWS / 2));
+}
+
 //===- One butterfly ------------------------------------------------------------------------===//
 
 typedef struct {
@@ -132,21 +136,33 @@ static int next_radix(int64_t length) {
   return prime;
 }
 
+static MlirValue place_of_part(Builder *b, const Spectra *s, MlirValue point, MlirValue part) {
+  if (s->order == INTERLEAVED)
+    return s_add(b, s_times(b, point, 2), part);
+  return s_add(b, point, s_mul(b, part, size_value(b, s->roots.shape.at[0])));
+}
+
 // Splits each transform of `length` in one row into `radix` shorter ones.
-static Tensor run_pass(Builder *b, Tensor blocks, Values row, Tensor roots, int64_t length,
+static Tensor run_pass(Builder *b, const Spectra *s, Values row, MlirValue length, int radix,
                        Sign sign) {
-  int radix = next_radix(length);
-  int64_t transforms = roots.shape.at[0].constant / length;
-  int64_t stride = length / radix;
-  Nest nest = begin_nest(b, SHAPE(fixed(transforms), fixed(stride)), VALUES(blocks.value));
+  Tensor blocks = s->blocks;
+  MlirValue zero = s_like(b, length, 0);
+  MlirValue one = s_like(b, length, 1);
+  MlirValue transforms = s_div(b, size_value(b, s->roots.shape.at[0]), length);
+  MlirValue stride = s_div(b, length, s_like(b, length, radix));
+  int64_t known = 0;
+  bool is_last = constant_int(stride, &known) && known == 1;
+  Nest nest = {.carried = VALUES(blocks.value)};
+  nest_loop(b, &nest, zero, transforms, one);
+  nest_loop(b, &nest, zero, stride, one);
   blocks.value = nest.carried.at[0];
-  MlirValue first = s_times(b, nest.at.at[0], 2 * (double)length);
-  first = s_add(b, first, s_times(b, nest.at.at[1], 2));
+  MlirValue first = s_add(b, s_mul(b, nest.at.at[0], length), nest.at.at[1]);
   Values at[MAX_PRIME][2];
   Point x[MAX_PRIME];
   for (int j = 0; j < radix; j++) {
+    MlirValue point = s_add(b, first, s_times(b, stride, j));
     for (int part = 0; part < 2; part++) {
-      MlirValue place = s_plus(b, first, (double)(2 * stride * j + part));
+      MlirValue place = place_of_part(b, s, point, part ? one : zero);
       at[j][part] = COPY(b, VALUES(row.at[0], row.at[1], place, row.at[2]));
     }
     x[j].real = t_extract(b, blocks, at[j][0]);
@@ -154,9 +170,9 @@ static Tensor run_pass(Builder *b, Tensor blocks, Values row, Tensor roots, int6
   }
   butterfly(b, x, radix, sign);
   for (int j = 0; j < radix; j++) {
-    if (j > 0 && stride > 1) {
-      MlirValue turn = s_times(b, nest.at.at[1], (double)(j * transforms));
-      MlirValue root = t_extract(b, roots, VALUES(turn));
+    if (j > 0 && !is_last) {
+      MlirValue turn = s_times(b, s_mul(b, nest.at.at[1], transforms), j);
+      MlirValue root = t_extract(b, s->roots, VALUES(turn));
       MlirValue cosine = s_real(b, root);
       x[j] = multiply(b, x[j], (Point){cosine, s_imag(b, root)});
     }
@@ -166,38 +182,96 @@ static Tensor run_pass(Builder *b, Tensor blocks, Values row, Tensor roots, int6
   return t_carried(blocks, end_nest(b, &nest, VALUES(blocks.value)).at[0]);
 }
 
-// A bin lies where its digits, read backwards, point.
-static Tensor places_of_bins(Builder *b, int64_t length) {
-  Loops loops = begin_map(b, SHAPE(fixed(length)), DTYPE_I64, (Tensors){0});
-  MlirValue rest = loop_index(b, 0);
-  MlirValue place = s_like(b, rest, 0);
-  while (length > 1) {
-    int radix = next_radix(length);
-    length /= radix;
-    MlirValue base = s_like(b, rest, radix);
-    place = s_add(b, place, s_times(b, s_rem(b, rest, base), 2 * (double)length));
-    rest = s_div(b, rest, base);
+// So many passes of one radix, of which the first splits transforms of `length`.
+typedef struct {
+  int radix;
+  MlirValue count, length;
+} Passes;
+
+typedef struct {
+  LIST(Passes) passes;
+  MlirValue rest; // the length of the transforms that they leave
+} Plan;
+
+// A dynamic length tries each of the small radices as often as it goes.
+static Plan plan_passes(Builder *b, Size length) {
+  static const int radices[] = {8, 4, 2, 3, 5, 7};
+  Plan plan = {.rest = size_value(b, length)};
+  MlirValue zero = size_value(b, fixed(0));
+  for (int64_t rest = length.constant; is_fixed(length) && rest > 1; rest /= next_radix(rest)) {
+    PUSH(b, plan.passes, (Passes){next_radix(rest), .length = plan.rest});
+    plan.rest = size_value(b, fixed(rest / next_radix(rest)));
   }
-  return end_map(b, &loops, s_from_index(b, place, DTYPE_I64));
+  for (int i = 0; i < COUNT(radices) && !is_fixed(length); i++) {
+    MlirValue radix = size_value(b, fixed(radices[i]));
+    Control loop = begin_while(b, VALUES(plan.rest, zero));
+    begin_do(b, &loop, s_is(b, s_rem(b, loop.carried.at[0], radix), EQ, 0));
+    MlirValue rest = s_div(b, loop.carried.at[0], radix);
+    Values found = end_control(b, &loop, VALUES(rest, s_plus(b, loop.carried.at[1], 1)));
+    PUSH(b, plan.passes, (Passes){radices[i], found.at[1], plan.rest});
+    plan.rest = found.at[0];
+  }
+  return plan;
 }
 
-static Spectra transform_in_blocks(Builder *b, Tensor signals, Sign sign) {
+// Opens the loop over some passes, unless there is just one, and gives the current one's length.
+static MlirValue begin_passes(Builder *b, Nest *nest, Passes p) {
+  if (!p.count.ptr)
+    return p.length;
+  MlirValue zero = s_like(b, p.count, 0);
+  nest_loop(b, nest, zero, p.count, s_like(b, p.count, 1));
+  MlirValue done = s_from_index(b, nest->at.at[0], DTYPE_I64);
+  MlirValue power = s_binary(b, "math.ipowi", s_like(b, done, p.radix), done);
+  return s_div(b, p.length, s_to_index(b, power));
+}
+
+// A bin lies where its digits, read backwards, point.
+static Tensor places_of_bins(Builder *b, Size length, const Plan *plan) {
+  Loops loops = begin_map(b, SHAPE(length), DTYPE_I64, (Tensors){0});
+  MlirValue bin = loop_index(b, 0);
+  Values state = VALUES(bin, s_like(b, bin, 0));
+  for (int i = 0; i < plan->passes.count; i++) {
+    Nest nest = {.carried = state};
+    MlirValue radix = s_like(b, bin, plan->passes.at[i].radix);
+    MlirValue stride = s_div(b, begin_passes(b, &nest, plan->passes.at[i]), radix);
+    MlirValue digit = s_rem(b, nest.carried.at[0], radix);
+    MlirValue place = s_add(b, nest.carried.at[1], s_mul(b, digit, stride));
+    state = end_nest(b, &nest, VALUES(s_div(b, nest.carried.at[0], radix), place));
+    state = COPY(b, state);
+  }
+  return end_map(b, &loops, s_from_index(b, state.at[1], DTYPE_I64));
+}
+
+static Spectra transform_in_blocks(Builder *b, Tensor signals, PartOrder order, Sign sign) {
   Size rows = signals.shape.at[1];
-  Size length = fixed(signals.shape.at[2].constant / 2);
-  bool has_few = is_fixed(rows) && rows.constant > 0 && rows.constant < BLOCK_ROWS / 2;
-  Size width = has_few ? rows : fixed(BLOCK_ROWS);
+  Size length = size_div(b, signals.shape.at[2], fixed(2));
+  Size width =
+      has_few_rows(b, signals) && is_fixed(rows) && rows.constant ? rows : fixed(BLOCK_ROWS);
   Shape space = SHAPE(signals.shape.at[0], size_ceil_div(b, rows, width), width);
   Size missing = size_sub(b, size_mul(b, space.at[1], width), rows);
   signals = t_pad_zeros(b, signals, (Shape){3}, SHAPE(fixed(0), missing, fixed(0)));
   signals = t_reshape(b, signals, shape_join(b, space, SHAPE(signals.shape.at[2])));
-  Tensor blocks = t_transpose_matrices(b, signals);
-  Tensor roots = t_roots_of_unity(b, length, length, sign, complex_dtype(blocks.dtype));
-  Nest nest = begin_nest(b, space, VALUES(blocks.value));
-  blocks.value = nest.carried.at[0];
-  for (int64_t rest = length.constant; rest > 1; rest /= next_radix(rest))
-    blocks = run_pass(b, blocks, nest.at, roots, rest, sign);
-  blocks.value = end_nest(b, &nest, VALUES(blocks.value)).at[0];
-  return (Spectra){blocks, places_of_bins(b, length.constant), rows, 1};
+  Spectra s = {t_transpose_matrices(b, signals), .order = order, .rows = rows, .split = 1};
+  s.roots = t_roots_of_unity(b, length, length, sign, complex_dtype(signals.dtype));
+  Plan plan = plan_passes(b, length);
+  s.places = places_of_bins(b, length, &plan);
+  s.rest = plan.rest;
+  Nest row = begin_nest(b, space, VALUES(s.blocks.value));
+  s.blocks.value = row.carried.at[0];
+  for (int i = 0; i < plan.passes.count; i++) {
+    Nest nest = {.carried = VALUES(s.blocks.value)};
+    MlirValue current = begin_passes(b, &nest, plan.passes.at[i]);
+    s.blocks.value = nest.carried.at[0];
+    s.blocks = run_pass(b, &s, row.at, current, plan.passes.at[i].radix, sign);
+    s.blocks.value = end_nest(b, &nest, VALUES(s.blocks.value)).at[0];
+  }
+  s.blocks.value = end_nest(b, &row, VALUES(s.blocks.value)).at[0];
+  return s;
+}
+
+static Tensor planar(Builder *b, Tensor x) {
+  Tensor real = t_apply(b, "aten.real", TENSORS(x));
+  return t_cat(b, TENSORS(real, t_apply(b, "aten.imag", TENSORS(x))), 2);
 }
 
 //===- Long transforms ----------------------------------------------------------------------===//
@@ -210,17 +284,19 @@ static int64_t divisor_near_root(int64_t length) {
 }
 
 // Bailey's four steps see a row as a matrix, whose columns and then rows fill the lanes.
-Spectra t_spectra(Builder *b, Tensor signals, Sign sign) {
+Spectra t_spectra(Builder *b, Tensor signals, PartOrder order, Sign sign) {
   Size rows = signals.shape.at[1];
   int64_t length = signals.shape.at[2].constant / 2;
-  bool has_few = surely(b, rows, LT, fixed(BLOCK_ROWS / 2));
-  if (length <= (has_few ? MAX_LENGTH_OF_FEW : MAX_LENGTH))
-    return transform_in_blocks(b, signals, sign);
+  if (!is_fixed(signals.shape.at[2]) ||
+      length <= (has_few_rows(b, signals) ? MAX_LENGTH_OF_FEW : MAX_LENGTH))
+    return transform_in_blocks(b, signals, order, sign);
   Size height = fixed(divisor_near_root(length));
   Size width = fixed(length / height.constant);
   Size batch = size_mul(b, signals.shape.at[0], rows);
-  Tensor columns = t_reshape(b, signals, SHAPE(batch, height, width, fixed(2)));
-  Spectra inner = transform_in_blocks(b, t_flatten(b, t_transpose(b, columns, 1, 2), 2, 4), sign);
+  Tensor columns = order == PLANAR ? t_reshape(b, signals, SHAPE(batch, fixed(2), height, width))
+                                   : t_reshape(b, signals, SHAPE(batch, height, width, fixed(2)));
+  columns = t_move_dim(b, columns, order == PLANAR ? 3 : 2, 1);
+  Spectra inner = transform_in_blocks(b, t_flatten(b, columns, 2, 4), order, sign);
 
   Dtype dtype = complex_dtype(signals.dtype);
   Loops loops = begin_map(b, SHAPE(width, height), dtype, (Tensors){0});
@@ -230,13 +306,14 @@ Spectra t_spectra(Builder *b, Tensor signals, Sign sign) {
   loops = begin_map(b, SHAPE(batch, width, height), dtype, TENSORS(twiddles));
   MlirValue bin = read_bin(b, &inner, loop_index(b, 2));
   Tensor turned = t_transpose_matrices(b, end_map(b, &loops, s_mul(b, bin, loops.in[0])));
-  Spectra outer = transform_in_blocks(b, t_flatten(b, t_view_as_real(b, turned), 2, 4), sign);
+  Spectra outer = transform_in_blocks(b, planar(b, turned), PLANAR, sign);
   outer.rows = rows;
   outer.split = height.constant;
   return outer;
 }
 
-MlirValue read_bin_part(Builder *b, const Spectra *s, MlirValue bin, MlirValue part) {
+// The batch, the block of rows, the point and the row in the block.
+static Values locate_bin(Builder *b, const Spectra *s, MlirValue bin) {
   Values at = loop_indices(b, 2);
   if (s->split > 1) {
     at.at[0] = flatten_position(b, at, SHAPE(fixed(1), s->rows));
@@ -245,17 +322,45 @@ MlirValue read_bin_part(Builder *b, const Spectra *s, MlirValue bin, MlirValue p
     at.at[1] = halves.at[1];
   }
   Values row = split_position(b, at.at[1], SHAPE(fixed(1), s->blocks.shape.at[3]));
-  MlirValue place = s_add(b, s_to_index(b, t_extract(b, s->places, VALUES(bin))), part);
-  return t_extract(b, s->blocks, VALUES(at.at[0], row.at[0], place, row.at[1]));
+  MlirValue point = s_to_index(b, t_extract(b, s->places, VALUES(bin)));
+  return COPY(b, VALUES(at.at[0], row.at[0], point, row.at[1]));
+}
+
+static MlirValue read_part(Builder *b, const Spectra *s, Values at, MlirValue part) {
+  return t_extract(b, s->blocks, position_with(b, at, 2, place_of_part(b, s, at.at[2], part)));
+}
+
+static MlirValue read_point(Builder *b, const Spectra *s, Values at) {
+  MlirValue real = read_part(b, s, at, s_like(b, at.at[2], 0));
+  return s_complex(b, real, read_part(b, s, at, s_like(b, at.at[2], 1)));
+}
+
+MlirValue read_bin_part(Builder *b, const Spectra *s, MlirValue bin, MlirValue part) {
+  return read_part(b, s, locate_bin(b, s, bin), part);
 }
 
 MlirValue read_bin(Builder *b, const Spectra *s, MlirValue bin) {
-  MlirValue real = read_bin_part(b, s, bin, s_like(b, bin, 0));
-  return s_complex(b, real, read_bin_part(b, s, bin, s_like(b, bin, 1)));
+  return read_point(b, s, locate_bin(b, s, bin));
+}
+
+// What the passes leave of a dynamic length is summed term by term, in complex128.
+static MlirValue finish_bin(Builder *b, const Spectra *s, MlirValue bin) {
+  Dtype dtype = s->roots.dtype;
+  MlirValue step = s_div(b, size_value(b, s->roots.shape.at[0]), s->rest);
+  Values at = locate_bin(b, s, bin);
+  MlirValue first = s_convert(b, read_point(b, s, at), dtype, DTYPE_C128);
+  MlirValue one = s_like(b, bin, 1);
+  Control terms = begin_for(b, one, s->rest, one, VALUES(first));
+  MlirValue term = read_point(b, s, position_with(b, at, 2, s_add(b, at.at[2], terms.counter)));
+  MlirValue turn = s_rem(b, s_mul(b, terms.counter, s_div(b, bin, step)), s->rest);
+  term = s_mul(b, term, t_extract(b, s->roots, VALUES(s_mul(b, turn, step))));
+  MlirValue sum = s_add(b, terms.carried.at[0], s_convert(b, term, dtype, DTYPE_C128));
+  return s_convert(b, end_control(b, &terms, VALUES(sum)).at[0], DTYPE_C128, dtype);
 }
 
 Tensor t_butterflies(Builder *b, Tensor x, Sign sign) {
-  Spectra spectra = t_spectra(b, t_flatten(b, t_view_as_real(b, x), 2, 4), sign);
+  Spectra spectra = t_spectra(b, planar(b, x), PLANAR, sign);
   Loops loops = begin_map(b, x.shape, x.dtype, (Tensors){0});
-  return end_map(b, &loops, read_bin(b, &spectra, loop_index(b, 2)));
+  MlirValue bin = loop_index(b, 2);
+  return end_map(b, &loops, (is_fixed(x.shape.at[2]) ? read_bin : finish_bin)(b, &spectra, bin));
 }

@@ -2,7 +2,7 @@
 #include "Conversion/Lowering.h"
 #include "Conversion/TorchToLinalg/LinearAlgebra/Butterflies.h"
 
-//===- Dynamic lengths, in complex128 -------------------------------------------------------===//
+//===- Few rows of a dynamic length, in complex128 ------------------------------------------===//
 
 // 4 if it divides `number`, and else the smallest prime that does.
 static MlirValue choose_radix(Builder *b, MlirValue number) {
@@ -127,6 +127,8 @@ static Tensor transform_complex(Builder *b, Tensor x, Sign sign) {
   Size size = x.shape.at[2];
   if (is_fixed(size))
     return (has_butterflies(size) ? t_butterflies : transform_by_convolution)(b, x, sign);
+  if (!has_few_rows(b, x))
+    return t_butterflies(b, x, sign);
   Tensor rows = t_cast(b, t_flatten(b, x, 0, 2), DTYPE_C128);
   return t_cast(b, t_reshape(b, transform_by_factors(b, rows, sign), x.shape), x.dtype);
 }
@@ -159,7 +161,7 @@ static Tensor transform_real(Builder *b, Tensor x) {
   Dtype dtype = complex_dtype(x.dtype);
   if (!can_halve(size))
     return t_slice(b, transform_complex(b, t_cast(b, x, dtype), FORWARD), 2, fixed(0), shape.at[2]);
-  Spectra spectra = t_spectra(b, x, FORWARD);
+  Spectra spectra = t_spectra(b, x, INTERLEAVED, FORWARD);
   Tensor roots = t_roots_of_unity(b, shape.at[2], size, FORWARD, dtype);
   Loops loops = begin_map(b, shape, dtype, TENSORS(roots));
   MlirValue half = size_value(b, fixed(size.constant / 2));
@@ -209,7 +211,7 @@ static Tensor invert_real(Builder *b, Tensor half, Size size) {
   MlirValue imag = s_imag(b, z);
   Tensor signals = end_map(b, &loops, s_select(b, s_is(b, at.at[1], EQ, 0), real, imag));
 
-  Spectra spectra = t_spectra(b, signals, INVERSE);
+  Spectra spectra = t_spectra(b, signals, INTERLEAVED, INVERSE);
   loops = begin_map(b, shape, signals.dtype, (Tensors){0});
   at = split_position(b, loop_index(b, 2), pairs);
   return end_map(b, &loops, read_bin_part(b, &spectra, at.at[0], at.at[1]));

@@ -33,7 +33,8 @@ static Bags read_bags(Builder *b, const Args *a) {
   require_rank(b, bags.weight, "the weight", 2, 2);
   require_dtype(b, bags.weight.dtype, FLOATS);
   Tensor indices = arg_ranked(b, a, "indices", 1, 1);
-  bags.indices = checked_indices(b, indices, bags.weight.shape.at[0], NO_NEGATIVES);
+  require_index_dtype(b, indices);
+  bags.indices = t_cast(b, indices, DTYPE_I64);
   bags.scales = arg_optional(b, a, "per_sample_weights");
   if (is_given(bags.scales)) {
     if (mode != BAG_SUM)
@@ -89,12 +90,14 @@ static Tensors reduce_bags(Builder *b, const Bags *bags) {
   Dtype wide = compute_dtype(dtype);
   MlirValue zero = s_number(b, dtype_type(b, wide), 0);
   MlirValue none = t_int(b, fixed(-1)).value;
-  Loops loops = begin_maps(b, shape, INTS(wide, DTYPE_I64), (Tensors){0});
+  Ints dtypes = bags->mode == BAG_MAX ? INTS(wide, DTYPE_I64) : INTS(wide);
+  Loops loops = begin_maps(b, shape, dtypes, (Tensors){0});
   MlirValue column = loop_index(b, 1);
   Members members = begin_members(b, bags, VALUES(zero, none));
   MlirValue accumulator = members.loop.carried.at[0];
   MlirValue source = members.loop.carried.at[1];
-  MlirValue x = t_extract(b, bags->weight, VALUES(s_to_index(b, members.index), column));
+  MlirValue row = checked_index(b, members.index, bags->weight.shape.at[0], NO_NEGATIVES);
+  MlirValue x = t_extract(b, bags->weight, VALUES(row, column));
   x = s_convert(b, x, dtype, wide);
   if (is_given(bags->scales))
     x = s_mul(b, x, s_widen(b, t_extract(b, bags->scales, VALUES(members.loop.counter)), dtype));
@@ -108,7 +111,8 @@ static Tensors reduce_bags(Builder *b, const Bags *bags) {
   accumulator = s_select(b, changes, x, accumulator);
   source = s_select(b, changes, members.index, source);
   Values found = end_control(b, &members.loop, VALUES(accumulator, source));
-  return end_loops(b, &loops, VALUES(found.at[0], s_max(b, found.at[1], s_like(b, none, 0))));
+  found.at[1] = s_max(b, found.at[1], s_like(b, none, 0));
+  return end_loops(b, &loops, position_part(b, found, 0, dtypes.count));
 }
 
 // The last three results serve the backward pass, and PyTorch's tracer gets some of their shapes

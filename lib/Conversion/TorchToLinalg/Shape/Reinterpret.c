@@ -3,14 +3,11 @@
 
 #include <string.h>
 
-Tensor t_view_as_real(Builder *b, Tensor x) {
+static Tensor view_as_real(Builder *b, Tensor x) {
   int last = x.shape.rank;
   Tensor column = t_unsqueeze(b, x, last);
-  Shape shape = shape_insert(b, x.shape, last, fixed(2));
-  Loops loops = begin_map(b, shape, real_dtype(x.dtype), TENSORS(column));
-  MlirValue real = s_real(b, loops.in[0]);
-  MlirValue imag = s_imag(b, loops.in[0]);
-  return end_map(b, &loops, s_select(b, s_is(b, loop_index(b, last), EQ, 0), real, imag));
+  Tensor real = t_apply(b, "aten.real", TENSORS(column));
+  return t_cat(b, TENSORS(real, t_apply(b, "aten.imag", TENSORS(column))), last);
 }
 
 static Tensor view_as_complex(Builder *b, Tensor x) {
@@ -23,7 +20,7 @@ static Tensor view_as_complex(Builder *b, Tensor x) {
 static Tensor to_parts(Builder *b, const Args *a) {
   Tensor x = arg_tensor(b, a, "self");
   require_dtype(b, x.dtype, COMPLEXES);
-  return t_view_as_real(b, x);
+  return view_as_real(b, x);
 }
 
 static Tensor from_parts(Builder *b, const Args *a) {
@@ -94,7 +91,7 @@ static Tensor reinterpret(Builder *b, Tensor x, Dtype dtype) {
   if (x.shape.rank == 0 && dtype_in(x.dtype, COMPLEXES) != dtype_in(dtype, COMPLEXES))
     return t_reshape(b, reinterpret(b, t_at_least_1d(b, x), dtype), x.shape);
   if (dtype_in(x.dtype, COMPLEXES))
-    return reinterpret(b, merge_last_dims(b, t_view_as_real(b, x)), dtype);
+    return reinterpret(b, merge_last_dims(b, view_as_real(b, x)), dtype);
   if (dtype_in(dtype, COMPLEXES))
     return view_as_complex(b, group_last_dim(b, reinterpret(b, x, real_dtype(dtype)), 2));
   if (stored_bits(x.dtype) == stored_bits(dtype))
