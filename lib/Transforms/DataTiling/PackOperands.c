@@ -9,6 +9,7 @@
 #include "Analysis/Dataflow.h"
 #include "Analysis/Decoding.h"
 #include "Analysis/Generate.h"
+#include "Analysis/InPlace.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Integers.h"
@@ -68,7 +69,16 @@ static MlirValue pack_rhs(DataTiler *p, MlirValue rhs, Packing packing) {
     *kept = packing;
     map_put(p->b, p->packings, weight_key(rhs), kept);
   }
-  return repack(p, rhs, packing);
+  // What all trips of a loop share is packed ahead of it.
+  Cursor saved = p->b->cursor;
+  while (block_of(rhs).ptr != p->b->cursor.block.ptr &&
+         is_loop(mlirBlockGetParentOperation(p->b->cursor.block))) {
+    MlirOperation loop = mlirBlockGetParentOperation(p->b->cursor.block);
+    p->b->cursor = (Cursor){mlirOperationGetBlock(loop), loop};
+  }
+  MlirValue packed = repack(p, rhs, packing);
+  p->b->cursor = saved;
+  return packed;
 }
 
 void fold_transposed_rhs(Builder *b, const Generic *g) {

@@ -100,3 +100,18 @@ func.func @a_small_image_shares_that_filter(%x: tensor<1x16x4x4xf32>, %y: tensor
                                 outs(%y : tensor<1x32x2x2xf32>) -> tensor<1x32x2x2xf32>
   return %0 : tensor<1x32x2x2xf32>
 }
+
+// CHECK-LABEL: @an_argument_is_packed_ahead_of_a_loop
+// CHECK:         linalg.pack
+// CHECK:         scf.for
+// CHECK-NOT:     linalg.pack
+// CHECK:         return
+func.func @an_argument_is_packed_ahead_of_a_loop(%x: tensor<32x32xf32>, %w: tensor<32x32xf32>, %n: index) -> tensor<32x32xf32> {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %y = scf.for %i = %zero to %n step %one iter_args(%h = %x) -> tensor<32x32xf32> {
+    %next = linalg.matmul ins(%h, %w : tensor<32x32xf32>, tensor<32x32xf32>) outs(%x : tensor<32x32xf32>) -> tensor<32x32xf32>
+    scf.yield %next : tensor<32x32xf32>
+  }
+  return %y : tensor<32x32xf32>
+}
