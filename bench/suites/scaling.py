@@ -1,8 +1,10 @@
 """How a call speeds up with threads, and an estimate of the most that 16 and 64 could give."""
 
+import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -17,7 +19,7 @@ _BARRIER_SECONDS = 1e-6
 
 _BUILDERS = WORKLOADS | {name: x.build for name, x in MODELS.items() if not x.is_held_out}
 NAMES = list(_BUILDERS)
-COLUMNS = ["1 thread ms", "threads ms", "speed-up", "launches", "serial", "under 64 tasks"]
+COLUMNS = ["1 thread ms", "threads ms", "speed-up", "launches", "serial", "under 32 tasks"]
 COLUMNS += [f"at most, on {threads}" for threads in _ESTIMATED_THREADS]
 
 
@@ -29,13 +31,24 @@ def serial_seconds(profile: tallow.Profile) -> float:
     return profile.seconds - sum(map(_shared_seconds, profile.kernels))
 
 
-def estimate_speedup(profile: tallow.Profile, threads: int) -> float:
-    """From one thread's profile, if a kernel's tasks are equal and memory keeps up with all."""
+def profile_alone(compiled: Any, inputs: Sequence[Any], threads: int) -> tallow.Profile:
+    """The work is cut up for so many threads, but OpenMP gives it one, which does all of it."""
+    openmp = ctypes.CDLL("libgomp.so.1")
+    levels = openmp.omp_get_max_active_levels()
+    torch.set_num_threads(threads)
+    openmp.omp_set_max_active_levels(0)
+    profile: tallow.Profile = compiled.profile(*inputs)
+    openmp.omp_set_max_active_levels(levels)
+    return profile
+
+
+def least_seconds(profile: tallow.Profile, threads: int) -> float:
+    """If a kernel's tasks are equal, and memory keeps up with all the threads."""
     seconds = serial_seconds(profile)
     for kernel in filter(_shared_seconds, profile.kernels):
         longest_share = math.ceil(kernel.tasks / threads) / kernel.tasks
         seconds += _shared_seconds(kernel) * longest_share + kernel.calls * _BARRIER_SECONDS
-    return profile.seconds / seconds
+    return seconds
 
 
 def measure(name: str, rounds: int) -> list[str]:
@@ -50,12 +63,13 @@ def measure(name: str, rounds: int) -> list[str]:
     counts = {"one": 1, "all": torch.get_num_threads()}
     timers: dict[str, Callable[[], float]] = {k: partial(seconds_on, n) for k, n in counts.items()}
     one, many = interleave(timers, rounds).values()
-    torch.set_num_threads(1)
-    profile = compiled.profile(*inputs)
-    coarse = sum(_shared_seconds(x) for x in profile.kernels if x.tasks < max(_ESTIMATED_THREADS))
+    alone = profile_alone(compiled, inputs, 1).seconds
+    profiles = {threads: profile_alone(compiled, inputs, threads) for threads in _ESTIMATED_THREADS}
+    finest = profiles[most := max(profiles)]
+    coarse = sum(_shared_seconds(kernel) for kernel in finest.kernels if kernel.tasks < most / 2)
     return [
         *(f"{x:.2f}" for x in (1e3 * one, 1e3 * many, one / many)),
-        str(sum(kernel.calls for kernel in profile.kernels)),
-        *(f"{x / profile.seconds:.1%}" for x in (serial_seconds(profile), coarse)),
-        *(f"{estimate_speedup(profile, threads):.1f}" for threads in _ESTIMATED_THREADS),
+        str(sum(kernel.calls for kernel in finest.kernels)),
+        *(f"{x / finest.seconds:.1%}" for x in (serial_seconds(finest), coarse)),
+        *(f"{alone / least_seconds(x, threads):.1f}" for threads, x in profiles.items()),
     ]

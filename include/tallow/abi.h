@@ -97,6 +97,12 @@ typedef struct TallowCall {
   void *(*allocate_result)(struct TallowCall *call, int64_t position, int64_t bytes);
 } TallowCall;
 
+// The TallowCall of code for a CPU is the start of this.
+typedef struct {
+  TallowCall base;
+  uint64_t threads; // a hint for how finely to cut tasks: any value gives the same results
+} TallowCpuCall;
+
 // Counts a kernel's tasks from its argument buffer, and launches it.
 typedef const char *(*TallowLauncher)(TallowCall *call, const void *arguments);
 

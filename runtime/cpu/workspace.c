@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 struct Workspace {
-  TallowCall call; // first, so that its callbacks can find the rest
+  TallowCpuCall call; // first, so that its callbacks can find the rest
   const TallowRoutine *entry_point;
   TallowTensor *results;
   TallowCallOptions options;
@@ -46,7 +46,7 @@ static const char *run_job(Workspace *workspace, Job job) {
   ThreadPool *pool = &workspace->threads;
   if (!job.scratch_bytes)
     return thread_pool_run(pool, job);
-  job.scratch = allocate(&workspace->call, job.scratch_bytes * pool->threads);
+  job.scratch = allocate(&workspace->call.base, job.scratch_bytes * pool->threads);
   if (!job.scratch)
     return "out of memory";
   const char *error = thread_pool_run(pool, job);
@@ -55,14 +55,15 @@ static const char *run_job(Workspace *workspace, Job job) {
 }
 
 static const char *run_observed_job(Workspace *workspace, Job job) {
-  int64_t position = workspace->call.launch_position;
+  int64_t position = workspace->call.base.launch_position;
   const TallowLaunch *site = &workspace->entry_point->launches[position];
   double start = seconds_now();
   const char *error = run_job(workspace, job);
   double seconds = seconds_now() - start;
   if (error)
     return error;
-  TallowView *outputs = allocate(&workspace->call, site->output_count * (int64_t)sizeof *outputs);
+  TallowView *outputs =
+      allocate(&workspace->call.base, site->output_count * (int64_t)sizeof *outputs);
   if (!outputs)
     return "out of memory";
   for (int64_t i = 0; i < site->output_count; i++)
@@ -79,7 +80,7 @@ static const char *run_observed_job(Workspace *workspace, Job job) {
 // Every other trip of a loop takes its tasks backwards, and so starts with the weights that the
 // last one has left in the cache.
 static bool is_in_odd_trip(Workspace *workspace) {
-  int64_t position = workspace->call.launch_position;
+  int64_t position = workspace->call.base.launch_position;
   if (position > workspace->furthest_launch) {
     workspace->furthest_launch = position;
     workspace->is_odd_trip = false;
@@ -108,10 +109,10 @@ static const char *launch(TallowCall *call, TallowKernel kernel, const void *arg
 Workspace *new_workspace(void) {
   Workspace *workspace = allocate_aligned(sizeof(Workspace));
   if (workspace)
-    *workspace = (Workspace){{.launch = launch,
-                              .allocate = allocate,
-                              .release = release,
-                              .allocate_result = allocate_result}};
+    *workspace = (Workspace){{{.launch = launch,
+                               .allocate = allocate,
+                               .release = release,
+                               .allocate_result = allocate_result}}};
   return workspace;
 }
 
@@ -133,7 +134,7 @@ TallowStatus run_on_cpu(Workspace *workspace, const TallowRoutine *entry_point,
   workspace->options = *options;
   workspace->furthest_launch = -1;
   workspace->failure = TALLOW_PROGRAM_ERROR;
-  TallowCall *call = &workspace->call;
+  TallowCall *call = &workspace->call.base;
   call->constants = constants;
   call->arena = allocate(call, entry_point->arena_bytes);
   bool *is_ours = allocate(call, entry_point->result_count);
@@ -142,6 +143,7 @@ TallowStatus run_on_cpu(Workspace *workspace, const TallowRoutine *entry_point,
     for (int64_t i = 0; i < entry_point->result_count; i++)
       is_ours[i] = !results[i].data && !workspace->options.allocate_result;
     thread_pool_begin(&workspace->threads, workspace->options.threads);
+    workspace->call.threads = (uint64_t)workspace->threads.threads;
     error = entry_point->run(call, inputs, results);
     thread_pool_end(&workspace->threads);
     if (error)

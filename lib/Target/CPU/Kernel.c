@@ -5,6 +5,30 @@
 
 #include "tallow/abi.h"
 
+enum { MOST_THREADS = 256 }; // that tasks are cut for
+
+// What a launcher tells its kernel, in the spare slots of the argument buffer.
+typedef struct {
+  int64_t launch_number;
+  void *lasting_memory;
+  int64_t block_sizes[2];
+} Spare;
+_Static_assert(sizeof(Spare) <= (size_t)SPARE_SLOTS * SLOT_BYTES, "the spare slots are too few");
+
+static size_t block_offset(int number) {
+  return offsetof(Spare, block_sizes) + (size_t)number * sizeof(int64_t);
+}
+
+const Index *block_for_threads(KernelCode *k, ThreadBlock block) {
+  Builder *b = k->e->b;
+  if (block.most == 1 || ix_static(block.units) / block.most >= block.rounds * MOST_THREADS)
+    return ix_constant(k->e->a, block.most);
+  MlirValue size = load_field(b, int_type(b, 64), k->spare_slots, block_offset(k->blocks.count));
+  block.size = ix_natural(k->e->a, s_min(b, size, s_i64(b, block.most))); // for the cost model
+  PUSH(b, k->blocks, block);
+  return block.size;
+}
+
 Loop open_tasks(KernelCode *k, const Index *count) {
   k->task_count = k->tasks.extent = count;
   Span only = whole_span(k->e, count);
@@ -31,12 +55,13 @@ Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
 }
 
 MlirValue launch_number(KernelCode *k) {
-  return load_field(k->e->b, int_type(k->e->b, 64), k->spare_slots, 0);
+  return load_field(k->e->b, int_type(k->e->b, 64), k->spare_slots, offsetof(Spare, launch_number));
 }
 
 MlirValue lasting_memory(KernelCode *k, const Index *bytes) {
   Emitter *e = k->e;
-  MlirValue all = load_field(e->b, pointer_type(e->b), k->spare_slots, SLOT_BYTES);
+  MlirValue all =
+      load_field(e->b, pointer_type(e->b), k->spare_slots, offsetof(Spare, lasting_memory));
   MlirValue own = offset_pointer(e->b, all, ix_value(e->a, k->lasting_bytes));
   k->lasting_bytes = ix_add(e->a, k->lasting_bytes, bytes);
   return own;
@@ -74,12 +99,48 @@ static void emit_launches(KernelCode *k, MlirValue call, MlirValue buffer, Value
   MlirValue spare = find_spare_slots(k, buffer);
   const Index *bytes = ix_mul(e->a, k->lasting_bytes, ix_at_least(e->a, k->launches, 2));
   MlirValue memory = allocate_block(b, call, ix_value(e->a, bytes));
-  store_field(b, memory, spare, SLOT_BYTES);
+  store_field(b, memory, spare, offsetof(Spare, lasting_memory));
   Loop launches = open_loop(e, whole_span(e, k->launches), (Values){0});
-  store_field(b, ix_value(e->a, launches.counter), spare, 0);
+  store_field(b, ix_value(e->a, launches.counter), spare, offsetof(Spare, launch_number));
   forward_error(b, call_runtime(b, call, offsetof(TallowCall, launch), pointer_type(b), operands));
   close_loop(e, &launches, (Values){0});
   call_runtime(b, call, offsetof(TallowCall, release), (MlirType){0}, VALUES(memory));
+}
+
+// Passes their sizes to the kernel, and gives the cycles of a task that has those.
+static MlirValue size_blocks(KernelCode *k, MlirValue call, MlirValue buffer, MlirValue cycles) {
+  Emitter *e = k->e;
+  Builder *b = e->b;
+  for (int i = 0; i < k->blocks.count; i++) {
+    ThreadBlock block = k->blocks.at[i];
+    MlirValue threads = load_field(b, int_type(b, 64), call, offsetof(TallowCpuCall, threads));
+    MlirValue workers =
+        s_with_int(b, "arith.minui", s_with_int(b, "arith.subi", threads, 1), MOST_THREADS);
+    const Index *tasks =
+        ix_offset(e->a, ix_scale(e->a, ix_natural(e->a, workers), block.rounds), 1);
+    MlirValue size = ix_value(e->a, ix_div_up(e->a, block.units, tasks));
+    size = s_with_int(b, "arith.maxui", s_with_int(b, "arith.minui", size, block.most), 1);
+    store_field(b, size, find_spare_slots(k, buffer), block_offset(i));
+    ix_rebind(e->a, block.size, size);
+    if (!block.has_fixed_cost)
+      cycles = s_with_int(b, "arith.divui", s_mul(b, cycles, size), block.most);
+  }
+  return cycles;
+}
+
+// The cost model takes a dynamic size for a short one. A reduction reads all of its operands, so a
+// few long rows are still worth sharing.
+static MlirValue at_least_reading(KernelCode *k, Values arguments, MlirValue cycles) {
+  Emitter *e = k->e;
+  bool reduces = k->config.kind == REDUCTION_KERNEL || k->config.kind == ROWS_KERNEL;
+  for (int i = 0; reduces && i < arguments.count; i++) {
+    if (!is_tensor(arguments.at[i]) || has_static_shape(arguments.at[i]))
+      continue;
+    const Index *elements = ix_product(e->a, buffer_of(e, arguments.at[i])->sizes);
+    const Index *lanes = ix_scale(e->a, ix_offset(e->a, k->task_count, 1), e->vector_lanes);
+    cycles = s_max(e->b, cycles, ix_value(e->a, ix_div(e->a, elements, lanes)));
+  }
+  return cycles;
 }
 
 static void emit_launcher(KernelCode *k, MlirOperation module, const char *name, Values arguments) {
@@ -91,8 +152,10 @@ static void emit_launcher(KernelCode *k, MlirOperation module, const char *name,
   Values given = arguments_of(b, body_of(launcher));
   rebind_sizes(e, arguments, given.at[1]);
   Values operands = VALUES(address_of(b, format(b, "kernel.%s", name)), given.at[1]);
+  MlirValue cycles = s_i64(b, (int64_t)(k->task_cycles < 1e12 ? k->task_cycles : 1e12));
+  cycles = at_least_reading(k, arguments, size_blocks(k, given.at[0], given.at[1], cycles));
   PUSH(b, operands, ix_value(e->a, k->task_count));
-  PUSH(b, operands, s_i64(b, k->task_cycles < 1e12 ? (int64_t)k->task_cycles + 1 : (int64_t)1e12));
+  PUSH(b, operands, s_with_int(b, "arith.addi", cycles, 1));
   PUSH(b, operands, ix_value(e->a, k->scratch_bytes));
   if (k->launches)
     emit_launches(k, given.at[0], given.at[1], operands);
@@ -135,8 +198,7 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
                   .tasks = {ix_natural(e.a, given.at[1]), ix_natural(e.a, given.at[2])},
                   .scratch_bytes = ix_constant(e.a, 0),
                   .lasting_bytes = ix_constant(e.a, 0)};
-  if (k.config.split_k > 1)
-    k.spare_slots = find_spare_slots(&k, given.at[0]);
+  k.spare_slots = find_spare_slots(&k, given.at[0]);
   k.outputs = bind_arguments(&e, kernel, (ArgumentReader){read_scalar, read_address, &given.at[0]});
   for (int stages = stored_stage_count(b, kernel); stages; stages--)
     map_put(b, &k.stage_outputs, k.results.at[--k.results.count].ptr,

@@ -17,6 +17,15 @@ enum {
   PAIRED_VECTOR = 2,
 };
 
+// A task takes `most` of the kernel's `units` of work, or fewer if the call has so many threads
+// that each would otherwise get under about `rounds` tasks.
+typedef struct {
+  const Index *units;
+  int64_t most, rounds;
+  bool has_fixed_cost; // a task with fewer units takes as many cycles
+  const Index *size;
+} ThreadBlock;
+
 typedef struct {
   Emitter *e;
   MlirOperation source;
@@ -35,7 +44,8 @@ typedef struct {
   // If `launches` is set, all tasks are launched so many times over. With more than one, they
   // share `lasting_bytes` of memory.
   const Index *launches, *lasting_bytes;
-  MlirValue spare_slots; // of the argument buffer, in which the launcher passes both on
+  LIST(ThreadBlock) blocks;
+  MlirValue spare_slots; // of the argument buffer, in which the launcher passes those three on
 } KernelCode;
 
 void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const CpuTarget *target);
@@ -43,6 +53,10 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
 // Opens the loop over this call's share of `count` tasks.
 Loop open_tasks(KernelCode *k, const Index *count);
 void close_tasks(KernelCode *k, Loop *tasks);
+
+// Gives the block's size, which the launcher works out. Every size must give the same results. An
+// emitter may ask twice, ahead of `open_tasks`.
+const Index *block_for_threads(KernelCode *k, ThreadBlock block);
 
 // Takes scratch memory for a tensor with these sizes.
 Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes);

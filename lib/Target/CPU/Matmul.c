@@ -7,7 +7,7 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Integers.h"
 
-enum { MAX_EPILOGUE_VECTORS = 3, DECODING_UNROLL = 8 };
+enum { MAX_EPILOGUE_VECTORS = 3, DECODING_UNROLL = 8, MIN_NARROWED_BYTES = 128 * 1024 };
 
 static void set_k(PackedMatmul *p, Indices k) {
   for (int i = 0; i < k.count; i++)
@@ -113,6 +113,7 @@ PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile) {
       .unroll = K_UNROLL,
       .first_acc_row = zero,
   };
+  p.tile_columns = ix_constant(e->a, tile.nr);
   p.u.step_bits = 8 * stored_bytes(e, p.u.packed);
   if (decodes_rhs(op))
     prepare_decoding(&p);
@@ -142,7 +143,7 @@ int epilogue_lanes(const PackedMatmul *p) {
     return 1;
   int64_t n = known_or(ix_static(u->n), 1);
   for (int lanes = MAX_EPILOGUE_VECTORS * u->lanes; lanes > u->lanes; lanes -= u->lanes)
-    if (u->tile.nr % lanes == 0 && n % lanes == 0 &&
+    if (known_or(ix_static(p->tile_columns), u->lanes) % lanes == 0 && n % lanes == 0 &&
         (stores_together(p, lanes) || !stores_together(p, u->lanes)))
       return lanes;
   return u->lanes;
@@ -202,9 +203,11 @@ static void prefetch_epilogue(PackedMatmul *p, TileRows rows, const Index *n_til
 
 static MlirValue emit_tile(PackedMatmul *p, TileRows rows, const Index *n_tile, MlirValue ahead) {
   Emitter *e = p->v.e;
-  p->u.first_column = ix_scale(e->a, n_tile, p->u.tile.nr);
+  Span columns = block_span_of(e, p->v.n, n_tile, p->tile_columns);
+  p->u.first_column = columns.begin;
+  if (ix_static(p->tile_columns) == DYNAMIC)
+    p->u.n = columns.end; // so the panels that it has to spare repeat the last one
   ahead = emit_microkernel(&p->u, rows, ahead);
-  Span columns = block_span(e, p->v.n, n_tile, p->u.tile.nr);
   Loop loop = open_loop(e, whole_span(e, rows.count), (Values){0});
   set_row(p, ix_add(e->a, rows.first, loop.counter));
   emit_vectors(e, columns, epilogue_lanes(p), (Values){0}, epilogue_vector,
@@ -250,15 +253,33 @@ static PackedMatmul begin_matmul(KernelCode *k, RegisterTile tile) {
   return p;
 }
 
+// With many threads a task takes fewer tiles along N, and a GEMV that waits for memory fewer
+// panels.
+static void narrow_for_threads(PackedMatmul *p, int nc) {
+  const Microkernel *u = &p->u;
+  Algebra *a = u->e->a;
+  const Index *rows = ix_mul(a, p->v.batch, m_tile_count(u));
+  const Index *tiles = ix_mul(a, rows, ix_ceil_div(a, p->v.n, u->tile.nr));
+  p->task_tiles = block_for_threads(p->kernel, (ThreadBlock){tiles, nc / u->tile.nr, 4});
+  int64_t elements = ix_static(ix_mul(a, p->v.k, p->v.n));
+  if (ix_static(u->m) != 1 || nc != u->tile.nr || nc % u->panel_width || u->decode_rhs ||
+      elements < MIN_NARROWED_BYTES / stored_bytes(u->e, u->packed))
+    return;
+  const Index *panels = ix_mul(a, rows, ix_ceil_div(a, p->v.n, u->panel_width));
+  ThreadBlock block = {panels, nc / u->panel_width, 1, .has_fixed_cost = true};
+  p->tile_columns = ix_scale(a, block_for_threads(p->kernel, block), u->panel_width);
+}
+
 // The batch, the blocks along M, those along N, and the tiles in a block along M.
-static Indices task_grid(const PackedMatmul *p, int mc, int nc) {
+static Indices task_grid(PackedMatmul *p, int mc, int nc) {
   Algebra *a = p->v.e->a;
+  narrow_for_threads(p, nc);
   const Index *m_tiles = m_tile_count(&p->u);
   // The blocks along M are equal. There is always one, so that it is safe to divide by their
   // number.
   const Index *limit = ix_constant(a, mc / p->u.tile.mr + 1);
   const Index *blocks = ix_offset(a, ix_div(a, m_tiles, limit), 1);
-  const Index *n_blocks = ix_ceil_div(a, p->v.n, nc);
+  const Index *n_blocks = ix_div_up(a, ix_div_up(a, p->v.n, p->tile_columns), p->task_tiles);
   return COPY(p->v.e->b, INDICES(p->v.batch, blocks, n_blocks, ix_div_up(a, m_tiles, blocks)));
 }
 
@@ -291,28 +312,30 @@ static void predecode_block(PackedMatmul *p, const Index *block, Span n_tiles) {
   end_control(e->b, &is_new, (Values){0});
 }
 
-static void emit_task(PackedMatmul *p, Indices grid, const Index *number, int nc) {
+static void emit_task(PackedMatmul *p, Indices grid, const Index *number) {
   Emitter *e = p->v.e;
   Algebra *a = e->a;
   struct Element *elements = e->elements;
-  int task_tiles = nc / p->u.tile.nr;
   Indices task = ix_split(a, number, grid);
   const Index *m_tile = ix_add(a, ix_mul(a, task.at[1], grid.at[3]), task.at[3]);
   Control exists = begin_if(e->b, ix_less(a, m_tile, m_tile_count(&p->u)), (Types){0});
   set_loops(&p->v, p->v.c.batch, task.at[0]);
   TileRows rows = rows_of_tile(&p->u, m_tile);
 
-  const Index *iterations = ix_scale(a, ix_div(a, p->v.k, ix_constant(a, p->u.unroll)), task_tiles);
+  const Index *iterations =
+      ix_mul(a, ix_div(a, p->v.k, ix_constant(a, p->u.unroll)), p->task_tiles);
   const Index *share = ix_mul(a, iterations, share_prefetching(&p->u, grid.at[3]));
-  MlirValue ahead = panel_address(&p->u, ix_scale(a, ix_offset(a, task.at[2], 1), nc));
+  const Index *next =
+      ix_product(a, INDICES(ix_offset(a, task.at[2], 1), p->task_tiles, p->tile_columns));
+  MlirValue ahead = panel_address(&p->u, next);
   ahead = offset_pointer(e->b, ahead, ix_value(a, ix_mul(a, share, task.at[3])));
-  const Index *n_tiles = ix_ceil_div(a, p->v.n, p->u.tile.nr);
-  Span own_tiles = block_span(e, n_tiles, task.at[2], task_tiles);
+  const Index *n_tiles = ix_div_up(a, p->v.n, p->tile_columns);
+  Span own_tiles = block_span_of(e, n_tiles, task.at[2], p->task_tiles);
   if (p->u.predecoded)
     predecode_block(p, ix_add(a, ix_mul(a, task.at[0], grid.at[2]), task.at[2]), own_tiles);
   Loop loop = open_loop(e, own_tiles, VALUES(ahead));
   p->u.tile_in_block = ix_sub(a, loop.counter, own_tiles.begin);
-  if (task_tiles > 1)
+  if (ix_static(p->task_tiles) != 1)
     prefetch_epilogue(p, rows, loop.counter);
   close_loop(e, &loop, VALUES(emit_tile(p, rows, loop.counter, loop.carried.at[0])));
   end_control(e->b, &exists, (Values){0});
@@ -326,14 +349,14 @@ static void emit_task_by_height(PackedMatmul *p, PackedMatmul *tall, Indices gri
   const Config *config = &p->kernel->config;
   int64_t m = ix_static(p->v.m);
   if (!config->predecode_m || m != DYNAMIC) {
-    emit_task(config->predecode_m && m >= config->predecode_m ? tall : p, grid, number, config->nc);
+    emit_task(config->predecode_m && m >= config->predecode_m ? tall : p, grid, number);
     return;
   }
   MlirValue is_short = ix_less(e->a, p->v.m, ix_constant(e->a, config->predecode_m));
   Control branch = begin_if(e->b, is_short, (Types){0});
-  emit_task(p, grid, number, config->nc);
+  emit_task(p, grid, number);
   begin_else(e->b, &branch, (Values){0});
-  emit_task(tall, grid, number, config->nc);
+  emit_task(tall, grid, number);
   end_control(e->b, &branch, (Values){0});
 }
 
@@ -353,7 +376,7 @@ static void emit_matmul_or_gemv(KernelCode *k, PackedMatmul *p, PackedMatmul *ta
   Control branch = begin_if(e->b, ix_less(a, gemv.u.m, p->v.m), (Types){0});
   emit_task_by_height(p, tall, grid, tasks.counter);
   begin_else(e->b, &branch, (Values){0});
-  emit_task(&gemv, gemv_grid, tasks.counter, config->gemv_nr);
+  emit_task(&gemv, gemv_grid, tasks.counter);
   end_control(e->b, &branch, (Values){0});
   close_tasks(k, &tasks);
 }

@@ -13,6 +13,8 @@ typedef struct {
   MlirOperation unpack;           // through which it reads its rhs
   const Index *first_row;         // of the rows that `u` shares out
   const Buffer *predecoded_block; // the number of the block of columns that `u.predecoded` holds
+  const Index *tile_columns;      // NR, unless a GEMV leaves some of its panels to other threads
+  const Index *task_tiles;        // along N
 } PackedMatmul;
 
 PackedMatmul read_packed_matmul(KernelCode *k, RegisterTile tile);

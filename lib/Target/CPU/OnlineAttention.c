@@ -412,11 +412,16 @@ void emit_online_attention(KernelCode *k) {
                has_monotonic_mask(e->b, k->ops, q.softmax.input);
   Skipping skipping = skips ? prepare_skipping(&q) : (Skipping){0};
 
-  Indices grid = INDICES(v->batch, ix_ceil_div(a, v->m, config->mc));
+  // Causal blocks decide which values are read, and so whether a NaN among them is seen.
+  int step = q.softmax.is_causal || config->mc % config->tile.mr ? config->mc : config->tile.mr;
+  const Index *steps = ix_mul(a, v->batch, ix_ceil_div(a, v->m, step));
+  const Index *queries =
+      ix_scale(a, block_for_threads(k, (ThreadBlock){steps, config->mc / step, 2}), step);
+  Indices grid = INDICES(v->batch, ix_div_up(a, v->m, queries));
   Loop tasks = open_tasks(k, ix_product(a, grid));
   Indices task = ix_split(a, tasks.counter, grid);
   q.batch = task.at[0];
-  q.rows = block_span(e, v->m, task.at[1], config->mc);
+  q.rows = block_span_of(e, v->m, task.at[1], queries);
   set_loops(v, v->c.batch, q.batch);
   set_loops(&q.output.p.v, q.output.p.v.c.batch, q.batch);
   copy_queries(&q);

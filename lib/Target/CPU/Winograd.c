@@ -381,12 +381,18 @@ void emit_winograd(KernelCode *k) {
   reserve_scratch(&w);
   share_prefetching(&p->u, ix_constant(e->a, block));
 
-  Indices grid =
-      INDICES(p->v.batch, ix_ceil_div(e->a, n_tiles, task_tiles), ix_ceil_div(e->a, tiles, block));
+  // For many threads, repeating the inputs' transform costs less than reading the filter again.
+  const Index *rows = ix_mul(e->a, p->v.batch, ix_ceil_div(e->a, tiles, block));
+  const Index *width =
+      block_for_threads(k, (ThreadBlock){ix_mul(e->a, rows, n_tiles), task_tiles, 4});
+  const Index *n_blocks = ix_div_up(e->a, n_tiles, width);
+  const Index *height = block_for_threads(
+      k, (ThreadBlock){ix_product(e->a, INDICES(p->v.batch, n_blocks, tiles)), block, 2});
+  Indices grid = INDICES(p->v.batch, n_blocks, ix_div_up(e->a, tiles, height));
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
   Indices task = ix_split(e->a, tasks.counter, grid);
   set_loops(&p->v, p->v.c.batch, task.at[0]);
-  Span block_tiles = block_span(e, tiles, task.at[2], block);
-  emit_task(&w, block_tiles, block_span(e, n_tiles, task.at[1], task_tiles));
+  Span block_tiles = block_span_of(e, tiles, task.at[2], height);
+  emit_task(&w, block_tiles, block_span_of(e, n_tiles, task.at[1], width));
   close_tasks(k, &tasks);
 }

@@ -41,6 +41,13 @@ Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t blo
   return block_within(e, whole_span(e, extent), block, block_size);
 }
 
+Span block_span_of(Emitter *e, const Index *extent, const Index *block, const Index *block_size) {
+  if (ix_static(block_size) != DYNAMIC)
+    return block_span(e, extent, block, ix_static(block_size));
+  const Index *begin = ix_mul(e->a, block, block_size);
+  return (Span){begin, ix_min(e->a, ix_add(e->a, begin, block_size), extent), extent};
+}
+
 Loop open_loop(Emitter *e, Span span, Values carried) {
   Loop loop = {.counter = span.begin, .elements = e->elements};
   APPEND(e->b, loop.carried, carried);

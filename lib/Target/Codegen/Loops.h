@@ -12,6 +12,7 @@ typedef struct {
 Span whole_span(Emitter *e, const Index *extent);
 // The part of a dimension that the block with this number covers.
 Span block_span(Emitter *e, const Index *extent, const Index *block, int64_t block_size);
+Span block_span_of(Emitter *e, const Index *extent, const Index *block, const Index *block_size);
 
 // A dimension from `e->row_begin` up to `e->row_end`, if those are set: the rest of each row is
 // known not to matter. Each is the extent itself, or a multiple of ROW_END_VECTORS registers'

@@ -10,8 +10,9 @@ enum {
   // A GEMV reads its panels once, straight from memory. A core reads several streams faster than it
   // does one, as long as that leaves enough tasks to share out.
   GEMV_PANELS = 4,
-  MIN_GEMV_TASKS = 16,
-  GEMV_PREFETCH = 4096, // bytes, in all its panels together
+  MIN_GEMV_TASKS = 8,
+  GEMV_PREFETCH = 4096,        // bytes, in all its panels together
+  PANEL_PREFETCH_VECTORS = 32, // at least, for a row of floats
   MAX_PANEL_PREFETCH = 3072,
   // Short panels are read one after another, so that prefetching runs on from each into the next.
   SHORT_PANEL_QUADS = 512,
@@ -134,7 +135,11 @@ static RegisterTile choose_tile(Configurer *c, RegisterTile *given, const Matmul
 
 static int64_t gemv_prefetch(Configurer *c, const MatmulShape *s, int nr) {
   int64_t bytes = GEMV_PREFETCH / ceil_div(nr, panel_width(c->b, s->g.op));
-  return get_attr(s->g.op, ATTR_DOT).ptr ? smaller(bytes, MAX_PANEL_PREFETCH) : bytes;
+  if (get_attr(s->g.op, ATTR_DOT).ptr)
+    return smaller(bytes, MAX_PANEL_PREFETCH);
+  return s->m == 1
+             ? clamp(bytes, (int64_t)PANEL_PREFETCH_VECTORS * c->cpu->vector_bytes, GEMV_PREFETCH)
+             : bytes;
 }
 
 // With a dynamic M there may be just one tile along it, as when a batch is decoded. The pixels
@@ -204,6 +209,16 @@ static void choose_m_tiling(Configurer *c, const MatmulShape *s) {
   CHOOSE(c, m_tiling, pays ? BY_LINES : 0);
 }
 
+// Threads take neighbouring blocks of rows. If the lhs and the result outweigh the rhs, an even
+// number of blocks lets them keep the rows that they have in their caches, from kernel to kernel.
+static int64_t block_tiles(const MatmulShape *s, int mr, int64_t most) {
+  if (s->batch != 1 || s->m <= 0 || s->k <= 0 || s->n <= 0 ||
+      (double)s->m * ((double)s->k + (double)s->n) < (double)s->k * (double)s->n)
+    return most;
+  int64_t tiles = ceil_div(s->m, mr);
+  return ceil_div(tiles, round_up(tiles / (most + 1) + 1, 2));
+}
+
 static void configure_contraction(Configurer *c) {
   MatmulShape s = matmul_shape(c->b, c->contractions.at[0]);
   CpuTarget *cpu = NEW(c->b, CpuTarget, 1);
@@ -214,7 +229,7 @@ static void configure_contraction(Configurer *c) {
   int64_t row_bytes = s.k > 0 ? s.k * s.acc_bytes : 0;
   int64_t mc = clamp(row_bytes ? LHS_BLOCK_BYTES / row_bytes : MAX_MC, MIN_MC, MAX_MC);
   bool is_tall = known_or(tile_count(s.m, tile.mr), INT64_MAX) > MIN_TILES_FOR_RHS_BLOCKS;
-  choose_blocks(c, &s, ceil_div(mc, tile.mr),
+  choose_blocks(c, &s, block_tiles(&s, tile.mr, ceil_div(mc, tile.mr)),
                 row_bytes && is_tall ? RHS_BLOCK_BYTES / row_bytes / tile.nr : 1);
   choose_m_tiling(c, &s);
   int64_t least_m = (int64_t)MIN_TILES_TO_PREDECODE * tile.mr;

@@ -70,6 +70,7 @@ static void scale_transpose_block(const Subject *s, int factor) {
 enum {
   MATMULS = 1 << CONTRACTION_KERNEL | 1 << WINOGRAD_KERNEL,
   ATTENTION = 1 << ATTENTION_KERNEL,
+  PIXEL_ROWS = 1 << DEPTHWISE_KERNEL,
   TILED = MATMULS | ATTENTION,
   LOOP_NESTS = 1 << ELEMENTWISE_KERNEL | 1 << PACK_KERNEL | 1 << REDUCTION_KERNEL,
 };
@@ -107,6 +108,9 @@ static const struct {
     {TILED, set_vectors, 5},
     {TILED, set_vectors, 6},
     {TILED, set_vectors, 1},
+    {PIXEL_ROWS, add_rows, 2},
+    {PIXEL_ROWS, add_rows, -2},
+    {PIXEL_ROWS, add_rows, 6},
     {1 << SPARSE_KERNEL, scale_mc, 2},
     {1 << SPARSE_KERNEL, scale_mc, -2},
     {LOOP_NESTS, scale_task, 4},
@@ -120,7 +124,8 @@ const int move_count = COUNT(moves);
 // A kernel with `split_k` is launched once for each phase, so no other can stand in for one launch.
 bool is_tunable(Builder *b, MlirOperation kernel) {
   Config config = read_config(b, kernel);
-  return config.split_k <= 1 && (TILED | LOOP_NESTS | 1 << SPARSE_KERNEL) >> config.kind & 1;
+  return config.split_k <= 1 &&
+         (TILED | PIXEL_ROWS | LOOP_NESTS | 1 << SPARSE_KERNEL) >> config.kind & 1;
 }
 
 static int nearest_multiple(int value, int step) {

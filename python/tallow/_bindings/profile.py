@@ -29,13 +29,20 @@ class ProfiledFunction(runtime.Function):
         self.launches: list[abi.Launch] = main.launches[: main.launch_count]
         self.calls: list[tuple[float, Any]] = []
         self.is_plain = False  # The fast path has frames of its own.
+        self._untimed_call, self._call = self._call, self._timed_call
+        self._seconds = 0.0
+
+    def _timed_call(self, *arguments: Any) -> Any:
+        start = time.perf_counter()
+        status = self._untimed_call(*arguments)
+        self._seconds = time.perf_counter() - start
+        return status
 
     def _run(self, frame: Any, results: list[Any], devices: list[torch.device]) -> int:
         totals = (LaunchProfile * len(self.launches))()
         observer = ctypes.cast(runtime.library().tallow_relay_kernel, c_void_p)
         frame[self._options_at + runtime.OBSERVER_WORD] = observer.value
         relay = callbacks.Relay(profiles=ctypes.addressof(totals))
-        start = time.perf_counter()
         status = self._run_with(relay, frame, results, devices)
-        self.calls.append((time.perf_counter() - start, totals))
+        self.calls.append((self._seconds, totals))
         return status

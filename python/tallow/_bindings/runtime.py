@@ -322,7 +322,7 @@ class Function:
             for i, info in enumerate(results)
             if abi.DYNAMIC not in info.shape and i not in state.values()
         ]
-        self._call = library().tallow_context_call_sized
+        self._call: Callable[..., Any] = library().tallow_context_call_sized
         self._on_cpu = [_CPU] * len(results)
         self.takes_cuda = module.target == "cuda"
         self.is_pure = not state and not self._seeded
