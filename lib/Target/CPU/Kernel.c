@@ -15,6 +15,12 @@ typedef struct {
 } Spare;
 _Static_assert(sizeof(Spare) <= (size_t)SPARE_SLOTS * SLOT_BYTES, "the spare slots are too few");
 
+static MlirValue find_spare_slots(KernelCode *k, MlirValue buffer) {
+  int64_t used =
+      mlirBlockGetNumArguments(body_of(k->source)) + kernel_results(k->e->b, k->source).count;
+  return offset_pointer(k->e->b, buffer, s_i64(k->e->b, used * SLOT_BYTES));
+}
+
 static size_t block_offset(int number) {
   return offsetof(Spare, block_sizes) + (size_t)number * sizeof(int64_t);
 }
@@ -23,7 +29,8 @@ const Index *block_for_threads(KernelCode *k, ThreadBlock block) {
   Builder *b = k->e->b;
   if (block.most == 1 || ix_static(block.units) / block.most >= block.rounds * MOST_THREADS)
     return ix_constant(k->e->a, block.most);
-  MlirValue size = load_field(b, int_type(b, 64), k->spare_slots, block_offset(k->blocks.count));
+  MlirValue spare = find_spare_slots(k, k->argument_buffer);
+  MlirValue size = load_field(b, int_type(b, 64), spare, block_offset(k->blocks.count));
   block.size = ix_natural(k->e->a, s_min(b, size, s_i64(b, block.most))); // for the cost model
   PUSH(b, k->blocks, block);
   return block.size;
@@ -55,13 +62,14 @@ Buffer *scratch_buffer(KernelCode *k, MlirValue tensor, Indices sizes) {
 }
 
 MlirValue launch_number(KernelCode *k) {
-  return load_field(k->e->b, int_type(k->e->b, 64), k->spare_slots, offsetof(Spare, launch_number));
+  MlirValue spare = find_spare_slots(k, k->argument_buffer);
+  return load_field(k->e->b, int_type(k->e->b, 64), spare, offsetof(Spare, launch_number));
 }
 
 MlirValue lasting_memory(KernelCode *k, const Index *bytes) {
   Emitter *e = k->e;
-  MlirValue all =
-      load_field(e->b, pointer_type(e->b), k->spare_slots, offsetof(Spare, lasting_memory));
+  MlirValue spare = find_spare_slots(k, k->argument_buffer);
+  MlirValue all = load_field(e->b, pointer_type(e->b), spare, offsetof(Spare, lasting_memory));
   MlirValue own = offset_pointer(e->b, all, ix_value(e->a, k->lasting_bytes));
   k->lasting_bytes = ix_add(e->a, k->lasting_bytes, bytes);
   return own;
@@ -85,12 +93,6 @@ static Val read_scalar(Emitter *e, int slot, MlirValue argument, void *slots) {
 
 static MlirValue read_address(Emitter *e, int slot, void *slots) {
   return load_field(e->b, pointer_type(e->b), *(MlirValue *)slots, (size_t)slot * SLOT_BYTES);
-}
-
-static MlirValue find_spare_slots(KernelCode *k, MlirValue buffer) {
-  int64_t used =
-      mlirBlockGetNumArguments(body_of(k->source)) + kernel_results(k->e->b, k->source).count;
-  return offset_pointer(k->e->b, buffer, s_i64(k->e->b, used * SLOT_BYTES));
 }
 
 static void emit_launches(KernelCode *k, MlirValue call, MlirValue buffer, Values operands) {
@@ -198,7 +200,7 @@ void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const C
                   .tasks = {ix_natural(e.a, given.at[1]), ix_natural(e.a, given.at[2])},
                   .scratch_bytes = ix_constant(e.a, 0),
                   .lasting_bytes = ix_constant(e.a, 0)};
-  k.spare_slots = find_spare_slots(&k, given.at[0]);
+  k.argument_buffer = given.at[0];
   k.outputs = bind_arguments(&e, kernel, (ArgumentReader){read_scalar, read_address, &given.at[0]});
   for (int stages = stored_stage_count(b, kernel); stages; stages--)
     map_put(b, &k.stage_outputs, k.results.at[--k.results.count].ptr,

@@ -45,7 +45,7 @@ typedef struct {
   // share `lasting_bytes` of memory.
   const Index *launches, *lasting_bytes;
   LIST(ThreadBlock) blocks;
-  MlirValue spare_slots; // of the argument buffer, in which the launcher passes those three on
+  MlirValue argument_buffer; // in whose spare slots the launcher passes those three on
 } KernelCode;
 
 void emit_kernel(Builder *b, MlirOperation module, MlirOperation kernel, const CpuTarget *target);
