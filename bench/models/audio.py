@@ -64,7 +64,7 @@ class _Recogniser(nn.Module):
         self.head = nn.Linear(512, 29)
 
     def forward(self, samples: Tensor) -> Any:
-        frames = self.front(self.features(samples)[:, None]).flatten(1, 2).mT
+        frames = self.front(self.features(samples)[:, None]).flatten(1, 2).transpose(1, 2)
         return self.head(self.recurrent(frames)[0]).log_softmax(-1)
 
 

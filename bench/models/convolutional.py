@@ -78,10 +78,10 @@ class _DiffusionBlock(nn.Module):
         x = self.skip(x) + self.second(y)
         if not self.attends:
             return x
-        pixels = self.norm(x).flatten(2).mT
+        pixels = self.norm(x).flatten(2).transpose(1, 2)
         q, k, v = (f(pixels).unflatten(2, (-1, 64)).transpose(1, 2) for f in self.qkv)
         mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        return x + self.out(mixed).mT.reshape(x.shape)
+        return x + self.out(mixed).transpose(1, 2).reshape(x.shape)
 
 
 class _Denoiser(nn.Module):

@@ -78,7 +78,7 @@ class _Dlrm(nn.Module):
     def forward(self, dense: Tensor, ids: Tensor) -> Any:
         x = self.bottom(dense)
         features = torch.stack([x, *(bag(ids[:, i]) for i, bag in enumerate(self.bags))], 1)
-        products = (features @ features.mT)[:, self.pairs[0], self.pairs[1]]
+        products = (features @ features.transpose(1, 2))[:, self.pairs[0], self.pairs[1]]
         return self.top(torch.cat([x, products], 1)).sigmoid()
 
 
