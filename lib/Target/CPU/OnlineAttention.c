@@ -315,6 +315,8 @@ static void normalize(QueryBlock *q) {
   e->lanes = 1;
   if (q->softmax.masked_rows_give_zero)
     sum = where(b, sum, EQ, 0, 1, sum);
+  MlirValue has_keys = ix_less(e->a, ix_constant(e->a, 0), q->scores.p.v.n);
+  sum = s_select(b, has_keys, sum, like(b, sum, 1)); // a sum of no values is zero
   p.factor = s_div(b, like(b, sum, 1), sum);
   for_vectors(p, whole_span(e, q->output.p.v.n), store_results);
   close_loop(e, &loop, (Values){0});

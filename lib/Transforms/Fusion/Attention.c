@@ -9,6 +9,8 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Transforms/Fusion/Reads.h"
 
+enum { MAX_CPU_HEAD_SIZE = 512 };
+
 typedef struct {
   Builder *b;
   const Map *constant_ops;
@@ -117,9 +119,11 @@ static bool keeps_rows(Matcher *c, const Kernel *kernel, MlirValue from, MlirVal
          are_equal_sizes(last_size(c, to), length);
 }
 
-static bool is_narrow(Builder *b, MlirValue tensor) {
+// A GPU keeps a head in registers, and a CPU in its cache.
+static bool is_narrow(Builder *b, const RowMatmul *p, MlirValue tensor) {
   int64_t size = shape_of(b, tensor).at[rank_of(tensor) - 1];
-  return size != DYNAMIC && size <= MAX_HEAD_SIZE;
+  return size != DYNAMIC &&
+         size <= (strategy_of(p->g.op) == TILED_MATMUL ? MAX_HEAD_SIZE : MAX_CPU_HEAD_SIZE);
 }
 
 // A GPU runs an online softmax, so it needs the middle to be a softmax and nothing more.
@@ -142,7 +146,8 @@ static bool is_attention(Matcher *c, const Kernel *first, const Kernel *middle,
   if (result_count(middle->ops.at[0]) != 1 || middle->row_rank < 1 || middle->stored_stages.count ||
       !match_matmul(c, first, &scores) || !match_matmul(c, last, &output) ||
       !suits_target(c, &scores, middle, &output) || scores.rows.count != output.rows.count ||
-      !is_narrow(c->b, scores.g.operands.at[0]) || !is_narrow(c->b, result(output.g.op, 0)))
+      !is_narrow(c->b, &scores, scores.g.operands.at[0]) ||
+      !is_narrow(c->b, &output, result(output.g.op, 0)))
     return false;
   for (int i = 0; i < scores.rows.count; i++)
     if (!are_equal_sizes(scores.rows.at[i], output.rows.at[i]))

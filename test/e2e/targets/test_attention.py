@@ -67,6 +67,16 @@ def test_what_is_not_finite_counts_where_it_is_hidden(form):
     check(FORMS[form], *operands(60, 304), shown, also=calls)
 
 
+def test_no_keys_and_no_queries():
+    sizes = [(5, 7), (5, 0), (0, 7)]
+    first, *others = [(*operands(*size), torch.ones(2, 1, *size).bool()) for size in sizes]
+    check(FORMS["filled"], *first, dynamic_shapes=DYNAMIC, also=others)
+
+
+def test_one_wide_head():
+    check(F.scaled_dot_product_attention, *torch.randn(3, 1, 1, 270, 512))
+
+
 def test_a_large_score_outweighs_a_finite_mask():
     q, k, v = operands(60, 200)
     q[..., 0], k[..., 0] = 0, 0

@@ -331,6 +331,18 @@ def test_attention_of_any_length():
     check(attend, *inputs(5, 9), dynamic_shapes=({1: m}, {1: n}, {1: n}, {0: m, 1: n}), also=others)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_masked_attention_with_other_tiles(target):
+    def inputs(rows, keys):
+        band = torch.full((rows, keys), -torch.inf).triu(70)
+        return *map(torch.randn, [(2, rows, 10), (2, keys, 10), (2, keys, 37)]), band
+
+    m, n = Dim("m"), Dim("n")
+    compiled = compile_for(target, attend, inputs(5, 9), ({1: m}, {1: n}, {1: n}, {0: m, 1: n}))
+    for sizes in [(1, 1), (13, 47), (230, 333)]:
+        assert_agrees(compiled, attend, *inputs(*sizes))
+
+
 def test_matmuls_whose_rows_are_mixed_are_not_taken_for_attention():
     def f(q, k, v):
         def scores(scale):
