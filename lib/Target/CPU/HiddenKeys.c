@@ -129,56 +129,73 @@ void end_attempt(Skipping *s) {
 
 //===- Probing --------------------------------------------------------------------------------===//
 
-// The greatest logit that a step of keys can have in any query of the block, with infinity for a
-// NaN. The last step overlaps the one before, so no vector needs a mask.
-static MlirValue greatest_logit(Skipping *s, MlirValue step) {
+// The greatest logit that these steps of keys can have in any query of the block, with infinity for
+// a NaN. The last step of all overlaps the one before, so no vector needs a mask.
+static MlirValue greatest_logit(Skipping *s, Span steps) {
   QueryBlock *q = s->q;
   Emitter *e = q->k->e;
   Builder *b = e->b;
   Algebra *a = e->a;
-  const Index *first = ix_scale(a, ix_natural(a, step), q->key_step);
-  if (ix_static(ix_mod(a, q->scores.p.v.n, ix_constant(a, q->key_step))) != 0)
-    first = ix_min(a, first, ix_offset(a, q->scores.p.v.n, -q->key_step));
-  const Index *keys = ix_add(a, first, ix_lane(a, q->key_step));
   MlirValue negated = s_unary(b, "arith.negf", s->score_bound);
   MlirValue lowest = s_float(b, vector_type(q->key_step, f32_type(b)), -INFINITY);
   Loop loop;
   open_queries(q, &loop, VALUES(lowest, s_float(b, type_of(lowest), 0)));
+  Loop step = open_loop(e, steps, loop.carried);
+  const Index *first = ix_scale(a, step.counter, q->key_step);
+  if (ix_static(ix_mod(a, q->scores.p.v.n, ix_constant(a, q->key_step))) != 0)
+    first = ix_min(a, first, ix_offset(a, q->scores.p.v.n, -q->key_step));
+  const Index *keys = ix_add(a, first, ix_lane(a, q->key_step));
   e->lanes = q->key_step;
   MlirValue low = logit_of(q, keys, negated);
   MlirValue high = logit_of(q, keys, s->score_bound);
   e->lanes = 1;
-  MlirValue greatest = quick_max(b, quick_max(b, low, high), loop.carried.at[0]);
+  MlirValue greatest = quick_max(b, quick_max(b, low, high), step.carried.at[0]);
   MlirValue is_nan = s_or(b, s_is_nan(b, low), s_is_nan(b, high));
-  MlirValue nans = s_select(b, is_nan, like(b, low, INFINITY), loop.carried.at[1]);
-  Values found = close_loop(e, &loop, VALUES(greatest, nans));
+  MlirValue nans = s_select(b, is_nan, like(b, low, INFINITY), step.carried.at[1]);
+  Values found = close_loop(e, &loop, close_loop(e, &step, VALUES(greatest, nans)));
   return greatest_lane(b, where(b, found.at[1], GT, 0, INFINITY, found.at[0]));
+}
+
+// What the next probe looks at. A block whose first step is hidden is often hidden whole, and its
+// mask is read fastest along the rows.
+enum { FIRST_STEP, ALL_STEPS, FRONT_STEP, BACK_STEP, NOTHING };
+
+static MlirValue is_probe(Builder *b, MlirValue probe, int kind) {
+  return s_compare(b, EQ, probe, s_i64(b, kind));
+}
+
+static MlirValue next_probe(Builder *b, MlirValue probe, MlirValue was_hidden) {
+  MlirValue is_first = is_probe(b, probe, FIRST_STEP);
+  MlirValue following = s_add(b, probe, s_i64(b, 1));
+  MlirValue if_hidden = s_select(b, is_first, following, probe);
+  return s_select(b, was_hidden, if_hidden, s_select(b, is_first, s_i64(b, BACK_STEP), following));
 }
 
 Span trim_hidden_steps(Skipping *s, Span steps) {
   Emitter *e = s->q->k->e;
   Builder *b = e->b;
-  MlirType i64 = int_type(b, 64);
-  // Of the two ends, how many are still to be trimmed.
-  MlirValue ends = s_mul(b, s_cast(b, "arith.extui", s->may_skip, i64), s_i64(b, 2));
+  MlirValue probe = s_i64(b, FIRST_STEP);
+  probe = s_select(b, s->may_skip, probe, s_i64(b, NOTHING));
   MlirValue begin = ix_value(e->a, steps.begin);
-  Control loop = begin_while(b, VALUES(begin, ix_value(e->a, steps.end), ends));
+  Control loop = begin_while(b, VALUES(begin, ix_value(e->a, steps.end), probe));
   MlirValue has_steps = s_compare(b, LT, loop.carried.at[0], loop.carried.at[1]);
-  begin_do(b, &loop, s_and(b, has_steps, s_compare(b, GT, loop.carried.at[2], s_i64(b, 0))));
+  begin_do(b, &loop, s_and(b, has_steps, s_not(b, is_probe(b, loop.carried.at[2], NOTHING))));
   begin = loop.carried.at[0];
-  ends = loop.carried.at[2];
-  MlirValue last = s_sub(b, loop.carried.at[1], s_i64(b, 1));
-  MlirValue at_front = s_compare(b, EQ, ends, s_i64(b, 2));
-  MlirValue logit = greatest_logit(s, s_select(b, at_front, begin, last));
+  MlirValue end = loop.carried.at[1];
+  probe = loop.carried.at[2];
+  MlirValue at_back = is_probe(b, probe, BACK_STEP);
+  MlirValue from = s_select(b, at_back, s_sub(b, end, s_i64(b, 1)), begin);
+  MlirValue to = s_add(b, from, s_i64(b, 1));
+  to = s_select(b, is_probe(b, probe, ALL_STEPS), end, to);
+  Span probed = {ix_natural(e->a, from), .extent = steps.extent};
+  probed.end = ix_natural(e->a, to);
+  MlirValue logit = greatest_logit(s, probed);
   MlirValue is_hidden = holds(b, logit, LT, HIDDEN_LOGIT);
   MlirValue skipped = get(e, s->greatest_skipped, 0);
   put(e, s->greatest_skipped, 0, s_select(b, is_hidden, quick_max(b, logit, skipped), skipped));
-  MlirValue dropped = s_cast(b, "arith.extui", is_hidden, i64);
-  MlirValue in_front = s_select(b, at_front, dropped, s_i64(b, 0));
-  begin = s_add(b, begin, in_front);
-  MlirValue end = s_sub(b, loop.carried.at[1], s_sub(b, dropped, in_front));
-  ends = s_add(b, ends, s_sub(b, dropped, s_i64(b, 1)));
-  Values left = end_control(b, &loop, VALUES(begin, end, ends));
+  begin = s_select(b, s_and(b, is_hidden, s_not(b, at_back)), to, begin);
+  end = s_select(b, s_and(b, is_hidden, at_back), from, end);
+  Values left = end_control(b, &loop, VALUES(begin, end, next_probe(b, probe, is_hidden)));
   const Index *first = ix_natural(e->a, left.at[0]);
   return (Span){first, ix_natural(e->a, left.at[1]), steps.extent};
 }

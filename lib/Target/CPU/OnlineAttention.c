@@ -100,9 +100,14 @@ static Span row_tiles(QueryBlock *q, int mr) {
   return whole_span(e, ix_ceil_div(e->a, ix_natural(e->a, ix_value(e->a, rows)), mr));
 }
 
-static void multiply_tile(Microkernel *u, const Index *row_tile) {
+// It prefetches from `ahead` on, and gives how far it got.
+static MlirValue multiply_tile(Microkernel *u, const Index *row_tile, MlirValue ahead) {
   TileRows rows = {ix_scale(u->e->a, row_tile, u->tile.mr), u->m};
-  emit_microkernel(u, rows, u->packed->data);
+  return emit_microkernel(u, rows, ahead);
+}
+
+static int64_t tiles_in_block(const QueryBlock *q, const Microkernel *u) {
+  return ceil_div(q->k->config.mc, u->tile.mr);
 }
 
 // `count` tiles of `width` keys, from `first` on. The microkernel stores straight to the weights.
@@ -114,16 +119,17 @@ static void score_tiles(QueryBlock *q, const Index *origin, const Index *first, 
   u->tile.nr = width;
   u->n = ix_constant(e->a, (int64_t)width * u->panel_width); // no tile reaches past the panels
   u->prefetch_bytes = 0;
+  share_prefetching(u, ix_constant(e->a, tiles_in_block(q, u)));
   Loop columns = open_loop(e, whole_span(e, count), (Values){0});
   u->first_column = ix_add(e->a, first, ix_scale(e->a, columns.counter, width));
   Buffer window = *q->weights;
   const Index *bytes = ix_scale(e->a, ix_sub(e->a, u->first_column, origin), sizeof(float));
   window.data = offset_pointer(e->b, window.data, ix_value(e->a, bytes));
   u->accs = &window;
-  Loop rows = open_loop(e, row_tiles(q, u->tile.mr), (Values){0});
+  MlirValue next = panel_address(u, ix_offset(e->a, u->first_column, width));
+  Loop rows = open_loop(e, row_tiles(q, u->tile.mr), VALUES(next));
   u->first_acc_row = ix_scale(e->a, rows.counter, u->tile.mr);
-  multiply_tile(u, rows.counter);
-  close_loop(e, &rows, (Values){0});
+  close_loop(e, &rows, VALUES(multiply_tile(u, rows.counter, rows.carried.at[0])));
   close_loop(e, &columns, (Values){0});
 }
 
@@ -160,6 +166,28 @@ static void add_tile(QueryBlock *q, const Microkernel *u, const Index *first_row
   close_loop(e, &rows, (Values){0});
 }
 
+// The values that the next tile of columns will read, or behind the last one those of the next
+// keys, lie in several panels. Each tile of rows prefetches a part of one.
+static MlirValue values_ahead(QueryBlock *q, Span keys, const Index *column_tile,
+                              const Index *row_tile) {
+  Microkernel *u = &q->output.p.u;
+  Algebra *a = u->e->a;
+  int64_t panels = ceil_div(u->tile.nr, u->panel_width);
+  int64_t parts = clamp(tiles_in_block(q, u) / panels, 1, INT64_MAX);
+  share_prefetching(u, ix_constant(a, parts * panels));
+  Indices tile = ix_split(a, ix_offset(a, column_tile, 1),
+                          INDICES(ix_constant(a, 2), ix_ceil_div(a, u->n, u->tile.nr)));
+  Indices share = ix_split(a, row_tile, INDICES(ix_constant(a, parts + 1), ix_constant(a, panels)));
+  const Index *count = ix_natural(a, ix_value(a, ix_sub(a, keys.end, keys.begin)));
+  const Index *key = ix_add(a, keys.begin, ix_mul(a, tile.at[0], count));
+  key = ix_add(a, key, ix_mul(a, share.at[0], ix_ceil_div(a, count, parts)));
+  const Index *column =
+      ix_add(a, ix_scale(a, tile.at[1], u->tile.nr), ix_scale(a, share.at[1], u->panel_width));
+  const Index *offset = offset_in(u->e, u->packed, u->rhs(u, column, INDICES(key)));
+  return offset_pointer(u->e->b, u->packed->data,
+                        ix_value(a, ix_scale(a, offset, stored_bytes(u->e, u->packed))));
+}
+
 static void weigh_values(QueryBlock *q, Span keys) {
   Emitter *e = q->k->e;
   Microkernel *u = &q->output.p.u;
@@ -168,7 +196,7 @@ static void weigh_values(QueryBlock *q, Span keys) {
   Loop columns = open_loop(e, whole_span(e, ix_ceil_div(e->a, u->n, u->tile.nr)), (Values){0});
   u->first_column = ix_scale(e->a, columns.counter, u->tile.nr);
   Loop rows = open_loop(e, row_tiles(q, u->tile.mr), (Values){0});
-  multiply_tile(u, rows.counter);
+  multiply_tile(u, rows.counter, values_ahead(q, keys, columns.counter, rows.counter));
   add_tile(q, u, ix_scale(e->a, rows.counter, u->tile.mr));
   close_loop(e, &rows, (Values){0});
   close_loop(e, &columns, (Values){0});
