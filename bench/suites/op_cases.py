@@ -130,6 +130,7 @@ _GATHERS = {
 _SORTS = {
     "sort of rows": _case(torch.sort, _distinct(256, 1024)),
     "sort of short rows": _case(torch.sort, _distinct(16_384, 16)),
+    "sort of short rows, dynamic": _case(torch.sort, _distinct(16_384, 16), dynamic=True),
     "sort of columns": _case(lambda x: x.sort(0), _distinct(1024, 256)),
     "sort of one row": _case(lambda x: x.sort(descending=True), _distinct(1, 151_936)),
     "sort of one row, dynamic": _case(torch.sort, _distinct(151_936), dynamic=True),
@@ -148,6 +149,7 @@ _SORTS = {
 
 _SCANS = {
     "cumsum of rows": _case(lambda x: x.cumsum(1), _MATRIX),
+    "cumsum of short rows": _case(lambda x: x.cumsum(1), _normal(100_000, 5)),
     "cumsum of columns": _case(lambda x: x.cumsum(0), _MATRIX),
     "cumsum of channels": _case(lambda x: x.cumsum(1), _IMAGES),
     "cumsum of one row": _case(lambda x: x.cumsum(0), _LONG),
@@ -272,6 +274,21 @@ _MOVES = {
     ),
 }
 
+
+def _definite(*shape: int) -> Maker:
+    def make() -> Tensor:
+        root = torch.randn(shape)
+        return root @ root.mT + shape[-1] * torch.eye(shape[-1])
+
+    return make
+
+
+_FACTORISATIONS = {
+    "cholesky": _case(torch.linalg.cholesky, _definite(256, 256)),
+    "solve": _case(torch.linalg.solve, _definite(256, 256), _normal(256, 256)),
+    "inv of a batch": _case(torch.linalg.inv, _definite(4096, 4, 4)),
+}
+
 FAMILIES = {
     "scatter": _SCATTERS,
     "gather": _GATHERS,
@@ -282,4 +299,5 @@ FAMILIES = {
     "reduction": _REDUCTIONS,
     "math": _MATH,
     "movement": _MOVES,
+    "linalg": _FACTORISATIONS,
 }

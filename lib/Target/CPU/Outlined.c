@@ -18,6 +18,10 @@ typedef struct {
 
 // Only a sum that is exact, or wider than its terms, may be taken in another order.
 static MlirOperation find_prefix_sum(Builder *b, MlirOperation loop) {
+  enum { SHORT_SCAN = 12 }; // is quicker one term at a time
+  int64_t length = 0;
+  if (constant_int(operand(loop, 1), &length) && length <= SHORT_SCAN)
+    return (MlirOperation){0};
   if (!get_attr(loop, ATTR_SCAN).ptr || result_count(loop) != 2 || !is_tensor(result(loop, 0)) ||
       is_used(result(loop, 1)) || only_listed(b, ops_under(b, loop), "scf.").count != 1)
     return (MlirOperation){0};

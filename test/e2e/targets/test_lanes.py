@@ -109,3 +109,13 @@ def test_reductions_in_parts_whose_last_is_ragged():
     others = [(torch.randn(shape),) for shape in ((1, 1), (64, 256), (65, 3), (1, 16385))]
     check(f, torch.randn(131, 300), dynamic_shapes=shapes, also=others)
     check(f, torch.randn(787, 701))
+
+
+def test_the_first_extreme_of_each_column():
+    def make(width):
+        x = torch.randint(3, (5, width)).float()
+        x[:, 0] = -math.inf
+        x[1::2, 1] = math.nan
+        return (x,)
+
+    check_widths(lambda x: (x.argmax(0), tuple(x.min(0)), x[:3].T.argmax(1)), make, exact=True)

@@ -186,9 +186,7 @@ static Values sort_by_digit(Builder *b, const Digits *d, SortEntries from, MlirV
   return position_part(b, end_nest(b, &nest, next), 0, 2);
 }
 
-static Tensor order_of_keys(Builder *b, Tensor keys) {
-  if (surely(b, keys.shape.at[1], LE, fixed(MAX_RANKED_LENGTH)))
-    return order_by_ranks(b, keys);
+static Tensor order_by_digits(Builder *b, Tensor keys) {
   Digits digits = choose_digits(b, keys);
   bool is_narrow = surely(b, keys.shape.at[1], LE, fixed(INT32_MAX));
   Tensor columns = t_cast(b, t_iota(b, keys.shape.at[1]), is_narrow ? DTYPE_I32 : DTYPE_I64);
@@ -200,6 +198,17 @@ static Tensor order_of_keys(Builder *b, Tensor keys) {
   Values next = sort_by_digit(b, &digits, carried_entries(entries, passes.carried), shift);
   PUSH(b, next, s_add(b, shift, digits.bits));
   return t_cast(b, carried_entries(entries, end_control(b, &passes, next)).indices, DTYPE_I64);
+}
+
+static Tensor order_of_keys(Builder *b, Tensor keys) {
+  MlirValue is_short = size_compare(b, keys.shape.at[1], LE, fixed(MAX_RANKED_LENGTH));
+  int64_t known = 0;
+  if (constant_int(is_short, &known))
+    return (known ? order_by_ranks : order_by_digits)(b, keys);
+  Control branch = begin_if(b, is_short, TYPES(builtin_type(b, keys.shape, DTYPE_I64)));
+  begin_else(b, &branch, VALUES(order_by_ranks(b, keys).value));
+  Tensor order = order_by_digits(b, keys);
+  return t_carried(order, end_control(b, &branch, VALUES(order.value)).at[0]);
 }
 
 Tensor t_argsort(Builder *b, Tensor rows, SortOrder direction) {

@@ -84,11 +84,14 @@ LuFactors t_factor_lu(Builder *b, Tensor x) {
 Tensor t_factor_cholesky(Builder *b, Tensor x) {
   Control loop;
   MlirValue k = begin_steps(b, &loop, x.shape.at[1], FORWARDS, &x);
-  Loops map = begin_map(b, x.shape, x.dtype, TENSORS(x));
-  Values at = loop_indices(b, 3);
+  Loops map = begin_map(b, shape_head(x.shape, 2), x.dtype, (Tensors){0});
+  Values at = loop_indices(b, 2);
   MlirValue root = s_math(b, "sqrt", entry(b, x, at, k, k));
-  MlirValue scaled = s_div(b, entry(b, x, at, at.at[1], k), root);
-  MlirValue product = s_mul(b, scaled, s_div(b, entry(b, x, at, at.at[2], k), root));
+  Tensor column = end_map(b, &map, s_div(b, entry(b, x, at, at.at[1], k), root));
+  map = begin_map(b, x.shape, x.dtype, TENSORS(x));
+  at = loop_indices(b, 3);
+  MlirValue scaled = t_extract(b, column, VALUES(at.at[0], at.at[1]));
+  MlirValue product = s_mul(b, scaled, t_extract(b, column, VALUES(at.at[0], at.at[2])));
   MlirValue reduced = s_sub(b, map.in[0], product);
   MlirValue element = s_select(b, s_compare(b, GT, at.at[2], k), reduced, map.in[0]);
   element = s_select(b, s_compare(b, EQ, at.at[2], k), scaled, element);

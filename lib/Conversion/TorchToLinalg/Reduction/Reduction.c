@@ -43,22 +43,42 @@ void require_all(Builder *b, Tensor x, Relation relation, double bound, const ch
   require_true(b, s_is(b, t_item(b, worst, x.dtype), relation, bound), message);
 }
 
+static MlirValue position_in_dims(Builder *b, Shape shape, Dims dims) {
+  Values at = {0};
+  for (int d = 0; d < shape.rank; d++)
+    if (has_dim(dims, d))
+      PUSH(b, at, loop_index(b, d));
+  return s_from_index(b, flatten_position(b, at, shape_only(shape, dims)), DTYPE_I64);
+}
+
+// One running pair for each result, so lanes hold neighbouring results.
+static Tensor track_extreme(Builder *b, ReductionType type, Tensor x, Dims dims) {
+  Tensor worst = t_number(s_identity(b, type, x.dtype), x.dtype);
+  Loops loops = begin_reduce(b, TENSORS(x), dims, TENSORS(worst, t_int(b, fixed(0))));
+  MlirValue holds = s_compare(b, type == MAXIMUM ? GE : LE, loops.out[0], loops.in[0]);
+  if (dtype_in(x.dtype, FLOATS))
+    holds = s_or(b, holds, s_is_nan(b, loops.out[0]));
+  MlirValue extreme = s_select(b, holds, loops.out[0], loops.in[0]);
+  MlirValue position = s_select(b, holds, loops.out[1], position_in_dims(b, x.shape, dims));
+  return end_loops(b, &loops, VALUES(extreme, position)).at[1];
+}
+
 // Where the extreme first occurs, counting through the reduced dims. A NaN is more extreme than
-// every number. This is two plain reductions, which vectorise where one running pair would not.
+// every number. Along a row this is two plain reductions, whose terms can share a vector.
 static Tensor find_extreme(Builder *b, ReductionType type, Tensor x, Dims dims) {
+  enum { SHORT_ROW = 4, SHORT_COLUMN = 256 };
   Tensor wide = t_cast(b, x, compute_dtype(x.dtype));
+  bool is_row = !x.shape.rank || has_dim(dims, x.shape.rank - 1);
+  if (surely(b, shape_count(b, shape_only(x.shape, dims)), LE, fixed(is_row ? SHORT_ROW : SHORT_COLUMN)))
+    return track_extreme(b, type, wide, dims);
   Tensor extreme = reduce(b, type, wide, dims, KEEPDIM);
   Tensor last = t_int(b, size_plus(b, shape_count(b, shape_only(x.shape, dims)), -1));
   Loops loops = begin_reduce(b, TENSORS(wide, extreme), dims, TENSORS(last));
-  Values at = {0};
-  for (int d = 0; d < x.shape.rank; d++)
-    if (has_dim(dims, d))
-      PUSH(b, at, loop_index(b, d));
-  MlirValue position = flatten_position(b, at, shape_only(x.shape, dims));
+  MlirValue position = position_in_dims(b, x.shape, dims);
   MlirValue matches = s_compare(b, EQ, loops.in[0], loops.in[1]);
   if (dtype_in(x.dtype, FLOATS))
     matches = s_or(b, matches, s_is_nan(b, loops.in[0]));
-  MlirValue candidate = s_select(b, matches, s_from_index(b, position, DTYPE_I64), last.value);
+  MlirValue candidate = s_select(b, matches, position, last.value);
   return end_map(b, &loops, s_min(b, loops.out[0], candidate));
 }
 

@@ -162,6 +162,8 @@ static Tensor expand_as(Builder *b, const Args *a) {
 static Tensor repeat_along(Builder *b, Tensor x, int dim, int place, Size copies) {
   if (size_is(copies, 1))
     return x;
+  if (size_is(x.shape.at[dim], 1))
+    return t_expand(b, x, shape_insert(b, shape_without(x.shape, one_dim(dim)), dim, copies));
   Shape shape = shape_insert(b, x.shape, place, copies);
   return t_flatten(b, t_expand(b, t_unsqueeze(b, x, place), shape), dim, dim + 2);
 }
