@@ -6,6 +6,7 @@
 
 enum {
   MIN_TASKS = 64,
+  DYNAMIC_RUN = 8, // rows of a task, if they are of a dynamic length and take long to find
   LONG_ROW = 4096, // is shared among tasks, if the number of rows is dynamic
 
   WIDE_VECTOR = 4, // registers; neighbouring reductions share their loops and cache lines
@@ -53,9 +54,11 @@ static int64_t rows_in_run(const LoopNest *nest, const Index *length, int64_t wi
   bool is_dynamic = false;
   for (int i = 0; i < nest->first_merged; i++)
     is_dynamic |= ix_static(nest->extents.at[i]) == DYNAMIC;
-  return is_dynamic && !nest->has_loop_in_body && ix_static(length) > 0 && width > 0
-             ? ceil_div(width, ix_static(length))
-             : 1;
+  if (!is_dynamic || nest->has_loop_in_body || width <= 0)
+    return 1;
+  if (ix_static(length) == DYNAMIC)
+    return nest->first_merged > 2 ? DYNAMIC_RUN : 1;
+  return ix_static(length) > 0 ? ceil_div(width, ix_static(length)) : 1;
 }
 
 // A task is a block of rows by a block of columns. Most often that is one whole row.

@@ -39,20 +39,24 @@ static MlirValue source_index(Builder *b, const Args *a, Tensor x, Sizes amounts
 static MlirValue read_padded_row(Builder *b, const Args *a, Tensor x, Values at, Size before) {
   int last = at.count - 1;
   MlirValue index = s_sub(b, at.at[last], size_value(b, before));
-  MlirValue end = size_value(b, size_plus(b, x.shape.at[last], -1));
-  MlirValue start = size_value(b, fixed(0));
-  MlirValue is_outside[] = {s_compare(b, LT, index, start), {0}};
-  is_outside[1] = s_not(b, s_compare(b, LT, index, size_value(b, x.shape.at[last])));
-  Control margins[2];
+  MlirValue edges[] = {size_value(b, fixed(0)), {0}};
+  edges[1] = size_value(b, size_plus(b, x.shape.at[last], -1));
+  MlirValue is_ahead = s_compare(b, LT, index, edges[0]);
+  MlirValue is_inside = s_compare(b, LT, index, size_value(b, x.shape.at[last]));
+  is_inside = s_and(b, is_inside, s_not(b, is_ahead));
+  Types types = TYPES(dtype_type(b, x.dtype));
+  Control middle = begin_if(b, is_inside, types);
+  begin_else(b, &middle, VALUES(t_extract(b, x, position_with(b, at, last, index))));
+  Control margin = begin_if(b, is_ahead, types);
+  MlirValue element = {0};
   for (int side = 0; side < 2; side++) {
-    margins[side] = begin_if(b, is_outside[side], TYPES(dtype_type(b, x.dtype)));
-    MlirValue edge = side ? end : start;
+    if (side)
+      begin_else(b, &margin, VALUES(element));
+    MlirValue edge = edges[side];
     at.at[last] = a->variant == REFLECTS ? s_sub(b, s_add(b, edge, edge), index) : edge;
-    begin_else(b, &margins[side], VALUES(t_extract(b, x, at)));
+    element = t_extract(b, x, at);
   }
-  at.at[last] = index;
-  return end_control(b, &margins[0], end_control(b, &margins[1], VALUES(t_extract(b, x, at))))
-      .at[0];
+  return end_control(b, &middle, end_control(b, &margin, VALUES(element))).at[0];
 }
 
 static Tensor pad_from_edges(Builder *b, const Args *a) {

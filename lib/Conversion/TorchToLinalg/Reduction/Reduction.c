@@ -69,7 +69,8 @@ static Tensor find_extreme(Builder *b, ReductionType type, Tensor x, Dims dims) 
   enum { SHORT_ROW = 4, SHORT_COLUMN = 256 };
   Tensor wide = t_cast(b, x, compute_dtype(x.dtype));
   bool is_row = !x.shape.rank || has_dim(dims, x.shape.rank - 1);
-  if (surely(b, shape_count(b, shape_only(x.shape, dims)), LE, fixed(is_row ? SHORT_ROW : SHORT_COLUMN)))
+  if (surely(b, shape_count(b, shape_only(x.shape, dims)), LE,
+             fixed(is_row ? SHORT_ROW : SHORT_COLUMN)))
     return track_extreme(b, type, wide, dims);
   Tensor extreme = reduce(b, type, wide, dims, KEEPDIM);
   Tensor last = t_int(b, size_plus(b, shape_count(b, shape_only(x.shape, dims)), -1));
