@@ -1,7 +1,7 @@
 """Lets a graph without a backward pass pack and fold its weights once, and again when they change.
 
 TorchDynamo passes the weights to each call, and may use one graph for several models. So a region
-keeps a packed copy for each set of tensors that it meets. Loading one costs several calls, so
+keeps a packed copy for each set of tensors that it meets. Loading one costs dozens of calls, so
 weights that keep changing are passed as arguments for a while.
 """
 
@@ -29,7 +29,7 @@ from tallow.importer.analysis.nodes import aten, example, packet_of, placeholder
 from tallow.importer.region import Region
 
 _GATHERS = (aten.embedding, aten._embedding_bag, aten._embedding_bag_forward_only)
-_CALLS_TO_PAY = 8  # A copy that served fewer was wasted.
+_CALLS_TO_PAY = 64  # A copy that served fewer was wasted.
 _MOST_WASTED = 3  # copies in a row
 _FIRST_PAUSE, _LONGEST_PAUSE = 8, 1024  # the calls after which all weights are frozen again
 _MOST_COPIES, _MOST_FORMS = 128, 3

@@ -23,7 +23,7 @@ def compiled(model, **options):
     return torch.compile(model, backend=tallow_backend, **options)
 
 
-def agree(function, model, x, calls=10):
+def agree(function, model, x, calls=70):
     for _ in range(calls):
         torch.testing.assert_close(function(x), model(x), atol=1e-4, rtol=1e-4)
 
