@@ -63,13 +63,15 @@ def measure(name: str, rounds: int) -> list[str]:
     counts = {"one": 1, "all": torch.get_num_threads()}
     timers: dict[str, Callable[[], float]] = {k: partial(seconds_on, n) for k, n in counts.items()}
     one, many = interleave(timers, rounds).values()
-    alone = profile_alone(compiled, inputs, 1).seconds
     profiles = {threads: profile_alone(compiled, inputs, threads) for threads in _ESTIMATED_THREADS}
+    # Finer tasks are never less work, so a profile that says so has met less noise.
+    alone = profile_alone(compiled, inputs, 1).seconds
+    speedups = (min(alone, x.seconds) / least_seconds(x, n) for n, x in profiles.items())
     finest = profiles[most := max(profiles)]
     coarse = sum(_shared_seconds(kernel) for kernel in finest.kernels if kernel.tasks < most / 2)
     return [
         *(f"{x:.2f}" for x in (1e3 * one, 1e3 * many, one / many)),
         str(sum(kernel.calls for kernel in finest.kernels)),
         *(f"{x / finest.seconds:.1%}" for x in (serial_seconds(finest), coarse)),
-        *(f"{alone / least_seconds(x, threads):.1f}" for threads, x in profiles.items()),
+        *(f"{speedup:.1f}" for speedup in speedups),
     ]
