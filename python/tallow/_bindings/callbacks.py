@@ -5,9 +5,8 @@ Ctrl-C that came while C ran is raised on entry, ahead of it. So C resumes a gen
 already waiting within its `try`.
 """
 
-import contextlib
 import ctypes
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from ctypes import POINTER, c_bool, c_int64, c_void_p, py_object
 from typing import Any
 
@@ -69,23 +68,28 @@ class Relay(ctypes.Structure):
         return ctypes.addressof(self)
 
 
-@contextlib.contextmanager
-def relaying_progress(
-    runtime: ctypes.CDLL, progress: Callable[[int, int], object]
-) -> Iterator[dict[str, Any]]:
-    """The options `progress`, `user` and `stop`. They also give a Ctrl-C its chance."""
-    relay = Relay()
+class ProgressRelay:
+    """Gives the options `progress`, `user` and `stop`. They also give a Ctrl-C its chance.
 
-    def report(_: None) -> None:
-        progress(relay.bytes_written, relay.bytes)
-        relay.stop = False
+    It is no generator, which would turn a `StopIteration` from `progress` into another error.
+    """
 
-    with Guarded(report) as generator:
-        yield {
-            "progress": ctypes.cast(runtime.tallow_relay_progress, c_void_p),
-            "user": relay.connect(generator),
-            "stop": ctypes.addressof(relay) + Relay.stop.offset,
-        }
+    def __init__(self, runtime: ctypes.CDLL, progress: Callable[[int, int], object]) -> None:
+        self._function = ctypes.cast(runtime.tallow_relay_progress, c_void_p)
+        self._relay = relay = Relay()
+
+        def report(_: None) -> None:
+            progress(relay.bytes_written, relay.bytes)
+            relay.stop = False
+
+        self._guarded = Guarded(report)
+
+    def __enter__(self) -> dict[str, Any]:
+        user = self._relay.connect(self._guarded.__enter__())
+        return {"progress": self._function, "user": user, "stop": user + Relay.stop.offset}
+
+    def __exit__(self, *_: object) -> None:
+        self._guarded.__exit__()
 
 
 def visit(for_each: Callable[..., Any], kind: Any, convert: Callable[[Any], Any]) -> list[Any]:

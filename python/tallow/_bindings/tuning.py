@@ -76,7 +76,7 @@ def tune(
 ) -> Report:
     """`progress` gets the milliseconds that are spent, and those in all."""
     examples, report = list(map(_describe, tuning.calls)), Report()
-    with callbacks.relaying_progress(runtime.library(), progress) as reporting:
+    with callbacks.ProgressRelay(runtime.library(), progress) as reporting:
         options = _Options(
             tuning.seconds,
             (abi.Weight * len(weights))(*weights),

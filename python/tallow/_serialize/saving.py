@@ -90,7 +90,7 @@ def save_code(
     """Saves code that has not been loaded, without ever holding all of its constants."""
     code = os.fsencode(path), (abi.Weight * len(weights))(*weights), len(weights)
     with (
-        callbacks.relaying_progress(runtime.library(), progress) as reporting,
+        callbacks.ProgressRelay(runtime.library(), progress) as reporting,
         _options(builds, checkpoint=checkpoint, **contents, **reporting) as options,
     ):
         status = runtime.library().tallow_save_code_sized(*code, folder, *options)

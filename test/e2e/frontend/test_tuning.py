@@ -80,12 +80,12 @@ def matmul_tasks(compiled, inputs):
 def test_a_bad_config_is_replaced_in_the_saved_module(outcomes, tmp_path):
     text, inputs = bad_kernels()
     plain = tallow.compile_mlir(text)
-    tallow.compile_mlir(text, tune=3, example=inputs[:1]).save(tmp_path / "python")
+    tallow.compile_mlir(text, tune=8, example=inputs[:1]).save(tmp_path / "python")
     assert outcomes()[0][1] >= 1
 
     safetensors.torch.save_file({"1": inputs[1]}, example := tmp_path / "example.safetensors")
     command = [abi.BUILD / "bin" / "tallow-compile", "-", "-o", tmp_path / "tool", "--cpu=host"]
-    command += ["--tune=3", f"--example={example}"]
+    command += ["--tune=8", f"--example={example}"]
     ran = subprocess.run(command, input=text, text=True, capture_output=True, check=True)
     assert "times the speed" in ran.stderr
     for name in "python", "tool":
