@@ -70,7 +70,10 @@ double *time_choice(Tuner *t, Choice choice) {
       Observer o = {t, trial, seconds, 1 / (trial->seconds * t->repeats * t->trials.count)};
       require(t, call(&o, choice, add_time));
     }
-  t->sample_seconds += (clock_seconds() - start - t->sample_seconds) / 4;
+  // One stall must not make all later samples look too dear to take.
+  double taken = clock_seconds() - start;
+  taken = taken < 2 * t->sample_seconds ? taken : 2 * t->sample_seconds;
+  t->sample_seconds += (taken - t->sample_seconds) / 4;
   return seconds;
 }
 
