@@ -4,7 +4,7 @@
 #include "Target/Codegen/Emitter.h"
 #include "Target/Codegen/IndexExpr.h"
 
-enum { MAX_SPAN = 4 }; // vectors
+enum { MAX_LOADS = 4 };
 
 static bool evaluate(const Index *x, int lane, int64_t *value);
 
@@ -43,6 +43,15 @@ typedef struct {
   int64_t span;
 } Pattern;
 
+// The least distance from `from` on, or the span if there is none.
+static int64_t next_distance(const Pattern *p, int64_t from) {
+  int64_t next = p->span;
+  for (int lane = 0; lane < p->distances.count; lane++)
+    if (p->distances.at[lane] >= from && p->distances.at[lane] < next)
+      next = p->distances.at[lane];
+  return next;
+}
+
 static bool find_pattern(Emitter *e, const Index *offset, Pattern *p) {
   Terms of_lane = {0};
   for (int i = 0; i < offset->terms.count; i++)
@@ -64,7 +73,11 @@ static bool find_pattern(Emitter *e, const Index *offset, Pattern *p) {
     p->span = p->distances.at[lane] < p->span ? p->span : p->distances.at[lane] + 1;
   }
   p->first = ix_offset(e->a, uniform, least);
-  return p->span > 1 && p->span <= (int64_t)MAX_SPAN * e->lanes;
+  int loads = 0;
+  for (int64_t done = 0; done < p->span; done = next_distance(p, done + e->lanes))
+    loads++;
+  bool is_dense = p->span <= (int64_t)MAX_LOADS * e->lanes;
+  return p->span > 1 && loads <= MAX_LOADS && (is_dense || 4 * loads <= e->lanes);
 }
 
 // Which of `width` elements from `start` an active lane reads. Several lanes may read the same one.
@@ -95,7 +108,7 @@ static MlirValue load_pattern(Emitter *e, MlirType type, MlirValue data, const P
   Builder *b = e->b;
   int width = p->span < e->lanes ? (int)p->span : e->lanes;
   MlirValue all = {0};
-  for (int64_t done = 0; done < p->span; done += width) {
+  for (int64_t done = 0; done < p->span; done = next_distance(p, done + width)) {
     int64_t start = done + width <= p->span ? done : p->span - width;
     MlirValue mask = e->mask.ptr ? mask_of_elements(e, p, start, width) : e->mask;
     MlirValue offset = ix_value(e->a, ix_offset(e->a, p->first, start));
