@@ -33,8 +33,11 @@ class Job:
 
 
 def _tallow(job: Job, is_dynamic: bool) -> Call:
+    model, example = job.build()
+    if is_dynamic:  # PyTorch takes a size of 1 in an example to be fixed.
+        example = tuple(torch.cat([x, x]) if len(x) == 1 else x for x in example)
     compiled = tallow.compile(
-        *job.build(), dynamic_shapes=job.dynamic_shapes if is_dynamic else None
+        model, example, dynamic_shapes=job.dynamic_shapes if is_dynamic else None
     )
     return lambda: compiled(*job.inputs)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers.audio_utils import mel_filter_bank
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
+from bench.models.convolutional import _Residual
 from bench.models.registry import model
 from bench.workloads import FirstOutput, Workload, with_statistics
 
@@ -47,9 +48,20 @@ def hifigan() -> Workload:
     return hf.SpeechT5HifiGan(config), (torch.randn(1, 48, 80),)
 
 
-@model((0, 2), held_out=True)
-def encodec_decoder() -> Workload:
-    return hf.EncodecModel(hf.EncodecConfig()).decoder, (torch.randn(1, 128, 75),)
+@model((0, 1), held_out=True)
+def conv_tasnet() -> Workload:
+    """The encoder and the mask of a speech separator, with one stack of dilated blocks."""
+
+    def block(dilation: int) -> nn.Module:
+        depthwise = nn.Conv1d(512, 512, 3, padding=dilation, dilation=dilation, groups=512)
+        first, second = ([nn.PReLU(), nn.GroupNorm(1, 512)] for _ in range(2))
+        return _Residual(nn.Conv1d(128, 512, 1), *first, depthwise, *second, nn.Conv1d(512, 128, 1))
+
+    layers = nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 512, 16, 8), nn.ReLU(), nn.Conv1d(512, 128, 1)
+    mask = *(block(2**i) for i in range(8)), nn.Conv1d(128, 512, 1), nn.Sigmoid()
+    return nn.Sequential(*layers, *mask, nn.ConvTranspose1d(512, 1, 16, 8)), (
+        torch.randn(1, _RATE),
+    )
 
 
 class _Recogniser(nn.Module):

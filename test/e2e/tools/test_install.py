@@ -107,7 +107,7 @@ def test_a_missing_library_is_named_by_its_package(
 ):
     """The copy is laid out as a wheel is, and needs a version of the library that nobody has."""
     folder = shutil.copytree(ROOT / "python/tallow_native", tmp_path / "tallow_native")
-    (folder / "lib").mkdir()
+    shutil.copytree(installed / "lib", folder / "lib")
     code = (installed / "lib" / library).read_bytes()
     (folder / "lib" / library).write_bytes(code.replace(needed, needed[:-1] + b"x"))
     # Without `site`, an editable install cannot redirect the import to the checkout.
