@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers.audio_utils import mel_filter_bank
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from bench.models.convolutional import _Residual
+from bench.models.convolutional import Residual
 from bench.models.registry import model
 from bench.workloads import FirstOutput, Workload, with_statistics
 
@@ -55,7 +55,7 @@ def conv_tasnet() -> Workload:
     def block(dilation: int) -> nn.Module:
         depthwise = nn.Conv1d(512, 512, 3, padding=dilation, dilation=dilation, groups=512)
         first, second = ([nn.PReLU(), nn.GroupNorm(1, 512)] for _ in range(2))
-        return _Residual(nn.Conv1d(128, 512, 1), *first, depthwise, *second, nn.Conv1d(512, 128, 1))
+        return Residual(nn.Conv1d(128, 512, 1), *first, depthwise, *second, nn.Conv1d(512, 128, 1))
 
     layers = nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 512, 16, 8), nn.ReLU(), nn.Conv1d(512, 128, 1)
     mask = *(block(2**i) for i in range(8)), nn.Conv1d(128, 512, 1), nn.Sigmoid()

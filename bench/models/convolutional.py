@@ -123,7 +123,7 @@ def vae_decoder() -> Workload:
     return nn.Sequential(*layers), (torch.randn(1, 4, 24, 24),)
 
 
-class _Residual(nn.Sequential):
+class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Any:
         return x + super().forward(x)
 
@@ -137,7 +137,7 @@ def style_transfer() -> Workload:
         return [convolution, nn.InstanceNorm2d(outer, affine=True), nn.ReLU()]
 
     layers = [*unit(3, 32, 9), *unit(32, 64, 3, 2), *unit(64, 128, 3, 2)]
-    layers += (_Residual(*unit(128, 128, 3), *unit(128, 128, 3)[:2]) for _ in range(5))
+    layers += (Residual(*unit(128, 128, 3), *unit(128, 128, 3)[:2]) for _ in range(5))
     for inner, outer in (128, 64), (64, 32):
         layers += nn.ConvTranspose2d(inner, outer, 3, 2, 1, 1), nn.InstanceNorm2d(outer), nn.ReLU()
     return nn.Sequential(*layers, unit(32, 3, 9)[0]), (torch.randn(1, 3, 192, 192),)
@@ -158,7 +158,7 @@ class _SplitStage(nn.Module):
             _silu_unit(half * (2 + depth), outer, 1),
         )
         self.blocks = nn.ModuleList(
-            _Residual(_silu_unit(half, half), _silu_unit(half, half)) for _ in range(depth)
+            Residual(_silu_unit(half, half), _silu_unit(half, half)) for _ in range(depth)
         )
 
     def forward(self, x: Tensor) -> Any:
@@ -210,7 +210,7 @@ def resnet_3d() -> Workload:
     layers: list[nn.Module] = [nn.Conv3d(3, 64, (3, 7, 7), (1, 2, 2), (1, 3, 3)), nn.ReLU()]
     for inner, outer in itertools.pairwise([64, 64, 128, 256]):
         first, second = _unit(outer, outer, rank=3), _unit(outer, outer, rank=3)
-        layers += _unit(inner, outer, 3, 2, 3), nn.ReLU(), _Residual(first, nn.ReLU(), second)
+        layers += _unit(inner, outer, 3, 2, 3), nn.ReLU(), Residual(first, nn.ReLU(), second)
     layers += nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(256, 400)
     return with_statistics(nn.Sequential(*layers), torch.randn(1, 3, 16, 112, 112))
 
