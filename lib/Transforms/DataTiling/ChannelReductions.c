@@ -130,14 +130,10 @@ static MlirValue combine_lines(Builder *b, const Generic *g, const Combiner *com
 
 bool split_over_pixels(DataTiler *p, MlirOperation op) {
   Builder *b = p->b;
-  if (!op_is(op, "linalg.generic") || result_count(op) != 1 || !is_used(result(op, 0)) ||
-      strategy_of(op) || map_get(&p->constant_ops, op.ptr))
-    return false;
-  Plan plan = {p, read_generic(b, op)};
+  Plan plan = {p};
   const Generic *g = &plan.g;
-  MlirOperation combining = {0};
-  const Combiner *combiner = g->reductions && g->inputs ? find_combiner(b, g, &combining) : NULL;
-  plan.channels = combiner ? channel_loop(p, g) : -1;
+  const Combiner *combiner = match_unsplit_reduction(p, op, &plan.g);
+  plan.channels = combiner && g->inputs ? channel_loop(p, g) : -1;
   if (plan.channels < 0 || only_listed(b, ops_under(b, op), "linalg.index").count ||
       may_trap(b, op) || is_complex(element_of(g->operands.at[0])) ||
       known_or(static_iterations(b, g, first_dims(b, g->loops)), INT64_MAX) < MIN_ELEMENTS ||

@@ -2,6 +2,7 @@
 #ifndef TALLOW_TRANSFORMS_DATATILING_RULES_H
 #define TALLOW_TRANSFORMS_DATATILING_RULES_H
 
+#include "Analysis/Combiner.h"
 #include "Analysis/Contraction.h"
 #include "Support/Map.h"
 
@@ -29,6 +30,10 @@ DataTilingRule segment_scatter;                                              // 
 DataTilingRule split_reduction;                                              // SplitReductions.c
 DataTilingRule cancel_token_panels;                                          // CancelPacks.c
 DataTilingRule use_token_panels, tile_spmm, pad_sparse_rows;                 // SparsePanels.c
+
+// SplitReductions.c. If the op is a reduction that runs at each call, has no strategy yet and may
+// take its terms in any order: how it combines them. Else null.
+const Combiner *match_unsplit_reduction(DataTiler *p, MlirOperation op, Generic *g);
 
 // PackOperands.c
 typedef struct {

@@ -235,14 +235,18 @@ static MlirValue combine_parts(Builder *b, MlirValue parts, MlirValue initial,
   return end_generate(b, &sum, s_binary(b, combiner->op, sum.in.at[1], sum.in.at[0]));
 }
 
-bool split_reduction(DataTiler *p, MlirOperation op) {
-  Builder *b = p->b;
+const Combiner *match_unsplit_reduction(DataTiler *p, MlirOperation op, Generic *g) {
   if (!op_is(op, "linalg.generic") || result_count(op) != 1 || !is_used(result(op, 0)) ||
       strategy_of(op) || map_get(&p->constant_ops, op.ptr))
-    return false;
-  Generic g = read_generic(b, op);
-  MlirOperation combining = {0};
-  const Combiner *combiner = g.reductions ? find_combiner(b, &g, &combining) : NULL;
+    return NULL;
+  *g = read_generic(p->b, op);
+  return g->reductions ? find_combiner(p->b, g, &(MlirOperation){0}) : NULL;
+}
+
+bool split_reduction(DataTiler *p, MlirOperation op) {
+  Builder *b = p->b;
+  Generic g;
+  const Combiner *combiner = match_unsplit_reduction(p, op, &g);
   Split split = combiner && has_plain_loops(b, &g) ? plan_split(b, &g) : (Split){0};
   if (!split.length)
     return false;
