@@ -126,14 +126,25 @@ typedef struct {
   bool with_locations, without_weights;
 } Request;
 
+static bool parse_pipeline(TallowProgram *program, MlirPassManager manager, const char *pipeline) {
+  Text problem = {0};
+  if (!open_text(&problem))
+    return refuse(program, "error: " OUT_OF_MEMORY);
+  bool parsed = mlirLogicalResultIsSuccess(mlirParsePassPipeline(
+      mlirPassManagerGetAsOpPassManager(manager), string_ref(pipeline), add_chunk, &problem));
+  if (!parsed)
+    refuse(program, "error: invalid pipeline '%s':\n%s", pipeline,
+           read_text(&problem) ? problem.bytes : OUT_OF_MEMORY);
+  close_text(&problem);
+  return parsed;
+}
+
 void run_pipeline(Builder *b, TallowProgram *program, MlirOperation module, const char *pipeline) {
   if (!has_room_to_transform(module))
     fail(b, OUT_OF_MEMORY);
   pipeline = remaining_pipeline(b, module, pipeline);
   MlirPassManager manager = mlirPassManagerCreate(b->context);
-  bool succeeded = mlirLogicalResultIsSuccess(mlirParsePassPipeline(
-                       mlirPassManagerGetAsOpPassManager(manager), string_ref(pipeline),
-                       write_chunk, program->diagnostics.stream)) &&
+  bool succeeded = parse_pipeline(program, manager, pipeline) &&
                    mlirLogicalResultIsSuccess(mlirPassManagerRunOnOp(manager, module));
   mlirPassManagerDestroy(manager);
   if (!succeeded)

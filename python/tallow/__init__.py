@@ -20,6 +20,7 @@ from tallow.generation import compile_generator
 from tallow.generator import Generator
 from tallow.gguf_model import load_gguf
 from tallow.importer.decompositions.custom import register_decomposition
+from tallow.pipelines import run_pipeline
 from tallow.profiling import KernelProfile, Profile
 from tallow.quantization import quantize
 
@@ -52,4 +53,5 @@ __all__ = [
     "meta_parameters",
     "quantize",
     "register_decomposition",
+    "run_pipeline",
 ]

@@ -127,7 +127,12 @@ class Program:
         self._call("use_libdevice", os.fsencode(path))
 
     def run(self, pipeline: str) -> None:
-        self._call("run", pipeline.encode())
+        try:
+            self._call("run", pipeline.encode())
+        except CompileError as error:
+            if str(error).startswith("error: invalid pipeline"):
+                raise ArgumentError(str(error).removeprefix("error: ")) from None
+            raise
 
     def tune(self, options: ctypes.Structure, report: ctypes.Structure) -> None:
         self._call("tune_sized", *map(ctypes.byref, (options, report)), ctypes.sizeof(options))
