@@ -1,7 +1,8 @@
 """Refers to a model's values without keeping them alive once the model has gone.
 
 `torch.utils.swap_tensors` refuses a tensor that has a weak reference, and `Module.to` and
-`load_state_dict` may swap. So a module's tensor is held for as long as the module lives.
+`load_state_dict` may swap. So a tensor is held for as long as the module or the function that
+led to it lives.
 """
 
 import weakref
@@ -11,7 +12,6 @@ from typing import Any
 import torch
 
 from tallow._call.places import Place
-from tallow._torch import MODULE_MEMBERS
 
 
 class _Held:
@@ -29,16 +29,11 @@ class _Held:
         return self._current[0]()
 
 
-def _may_be_swapped(value: Any, place: Place) -> bool:
-    is_member = len(place.steps) > 1 and place.steps[-2][1] in MODULE_MEMBERS
-    return isinstance(value, torch.nn.Parameter) or (is_member and torch.is_tensor(value))
-
-
 def refer_to(
     value: Any, places: Iterable[Place], on_end: Callable[[Any], None] | None = None
 ) -> Callable[[], Any]:
     """As `weakref.ref`, for a value that was found at those places."""
     for place in places:
-        if _may_be_swapped(value, place) and (owner := place.anchor()) is not None:
+        if torch.is_tensor(value) and (owner := place.anchor()) is not None:
             return _Held(value, owner, on_end)
     return weakref.ref(value, on_end)

@@ -166,6 +166,22 @@ def test_a_compiled_model_can_still_swap_its_tensors(is_closure):
     assert_agrees(compiled, model, X)
 
 
+@pytest.mark.parametrize("holder", ["closure", "attribute", "list"])
+def test_plain_tensors_can_still_be_swapped(holder):
+    scale = torch.ones(8)
+    model = {
+        "closure": lambda x: x * scale,
+        "attribute": Net(lambda m, x: x * m.scale, scale=scale),
+        "list": Net(lambda m, x: x * m.scales[0], scales=[scale]),
+    }[holder]
+    compiled = check(model, X)
+    torch.utils.swap_tensors(scale, torch.ones(8))
+    assert_agrees(compiled, model, X)
+    torch.utils.swap_tensors(scale, torch.zeros(8))
+    with pytest.raises(tallow.ChangedError, match="scale"):
+        compiled(X)
+
+
 def test_the_collector_is_left_as_it_was():
     with pytest.raises(tallow.CompileError):
         tallow.export_mlir(bool, (X,))
