@@ -94,7 +94,6 @@ coo_indices = operator.methodcaller("_indices")  # These two take an uncoalesced
 coo_values = operator.methodcaller("_values")
 # It costs a quarter of `torch.empty`, which reads keywords and goes through the dispatcher.
 empty_strided_cpu = _C._dynamo.guards._empty_strided_cpu
-storage_use_count, lazy_clone = _C._storage_Use_Count, torch._lazy_clone
 dict_version = _C._dynamo.guards.dict_version
 
 MODULE_MEMBERS = "_parameters", "_buffers", "_modules"

@@ -14,6 +14,7 @@ from tallow._call.signature import Output, Signature, TensorInput
 from tallow._torch import empty_strided_cpu, tensors_like
 
 _MANY_INPUTS = 8  # from which it pays to check them all in one call
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
 
 def suits(function: runtime.Function, signature: Signature) -> bool:
@@ -82,7 +83,7 @@ class FastPath:
         for position, (word, dtype, shape) in enumerate(self._inputs):
             x = args[position]
             if not (
-                type(x) is torch.Tensor
+                type(x) in _PLAIN_TYPES
                 and x.dtype is dtype
                 and x.layout is torch.strided
                 and x.is_cpu

@@ -73,6 +73,10 @@ def _impl_field() -> range:
     return range(offset, offset + 8)
 
 
+def impl_pointer_of(tensor: torch.Tensor) -> range:
+    return fields_at(id(tensor), _impl_field())
+
+
 def _parts(weight: Any) -> list[Any]:
     return list(sparse.parts_of(weight).values()) if sparse.is_sparse(weight) else [weight]
 
@@ -121,7 +125,7 @@ class _Signs:
         parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: len(_span(x)))
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
         # In this order, each address is read only once it is known to be in use still.
-        spans = [fields_at(address, _impl_field()) for address in sorted(map(id, tensors))]
+        spans = list(map(impl_pointer_of, sorted(tensors, key=id)))
         spans += map(header_of, tensors)
         storages = sorted(
             impl_address(x) for x in self._memory if isinstance(x, torch.UntypedStorage)

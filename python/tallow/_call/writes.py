@@ -1,121 +1,126 @@
-"""Notices every write that PyTorch makes to some CPU tensors, without reading their values.
+"""Notices every write to some CPU tensors, whoever makes it and through whichever pointer.
 
-A storage has a hook, which PyTorch calls and then removes before it hands out a pointer that can
-write. Copy-on-write is built on it. So a hook that does nothing shows by its absence that the
-memory may have changed, even through `.data`, which has its own version counter.
-
-The hook cannot see a pointer that was handed out before it was set. So memory that NumPy or another
-process may hold is hashed whole, and the rest is sampled.
+Any storage may have an alias that PyTorch does not know of, such as an array, a DLPack capsule or
+an address. So each byte is covered by itself: the kernel tracks the writes to whole pages, and what
+it cannot track is hashed.
 """
 
-import collections
-import ctypes
-import functools
+import bisect
 import itertools
-import random
+import mmap
+import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 
-from tallow import _torch
-from tallow._bindings.spans import Spans
+from tallow._bindings.spans import Pages, Spans, track
 from tallow._call.memory import Geometry
-from tallow._call.weights import STORAGE_FIELDS, counter_of, fields_at, header_of, samples_of
+from tallow._call.weights import STORAGE_FIELDS, fields_at, header_of, impl_pointer_of
 from tallow._torch import impl_address
 
-# Offsets in a storage: of the function that frees its memory, and of its flags and its hook.
-_DELETER, _SETTINGS = 24, range(56, 72)
-_WORD_BYTES = ctypes.sizeof(ctypes.c_void_p)
-_DO_NOTHING = ctypes.cast(ctypes.CDLL(None).pthread_self, ctypes.c_void_p).value
+_FEWEST_PAGES = 2  # Fewer are hashed sooner than the kernel is asked about them.
 
-# How often each storage's hook has been set. One watch must not hide a write from another.
-_settings: weakref.WeakKeyDictionary[UntypedStorage, ctypes.c_int64] = weakref.WeakKeyDictionary()
+_watches: weakref.WeakSet["WriteWatch"] = weakref.WeakSet()
+_lock = threading.Lock()
 
 
-class _Layout(NamedTuple):
-    flag: int  # the offset of the byte that says that there is a hook
-    hook: int
-    foreign_deleter: int | None  # that of memory which NumPy or another library owns
+class _Mapping(NamedTuple):
+    stop: int
+    start: int
+    is_shared: bool  # so that it can be written to from other addresses
+    file: str | None
 
 
-def _word(storage: UntypedStorage, offset: int) -> ctypes.c_void_p:
-    return ctypes.c_void_p.from_address(impl_address(storage) + offset)
+def _mappings() -> list[_Mapping]:
+    """This process's, in order."""
+    found = []
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, permissions, _offset, _device, inode, *name = line.split(maxsplit=5)
+        start, stop = (int(x, 16) for x in addresses.split(b"-"))
+        file = os.fsdecode(name[0]) if int(inode) and name else None
+        found.append(_Mapping(stop, start, permissions.endswith(b"s"), file))
+    return found
 
 
-@functools.cache
-def _layout() -> _Layout | None:
-    """Learns it from what copy-on-write does to a storage."""
-    with _torch.disable_dispatch_modes():
-        storage = (tensor := torch.empty(1, device="cpu")).untyped_storage()
-        fields = fields_at(impl_address(storage), _SETTINGS)
-        before = ctypes.string_at(fields.start, len(fields))
-        _torch.lazy_clone(tensor)
-        after = ctypes.string_at(fields.start, len(fields))
-        foreign = torch.frombuffer(bytearray(1), dtype=torch.uint8).untyped_storage()
-    flags = [i for i in range(_WORD_BYTES) if (before[i], after[i]) == (0, 1)]
-    if len(flags) != 1 or any(before[_WORD_BYTES:]) or not any(after[_WORD_BYTES:]):
+def _mappings_under(span: range, mappings: Sequence[_Mapping]) -> Sequence[_Mapping]:
+    first, last = (bisect.bisect_left(mappings, (x,)) for x in (span.start + 1, span.stop))
+    return mappings[first : last + 1]
+
+
+def _whole_pages(span: range) -> range:
+    start, stop = span.start + -span.start % mmap.PAGESIZE, span.stop - span.stop % mmap.PAGESIZE
+    return range(start, stop) if stop - start >= _FEWEST_PAGES * mmap.PAGESIZE else range(0)
+
+
+def _modified(file: str) -> int | None:
+    """A private mapping shows the writes to its file."""
+    try:
+        return os.stat(file).st_mtime_ns
+    except OSError:
         return None
-    return _Layout(_SETTINGS[flags[0]], _SETTINGS[_WORD_BYTES], _word(foreign, _DELETER).value)
-
-
-def can_see_writes() -> bool:
-    """Whether this PyTorch keeps the hook where it is known to."""
-    return _layout() is not None
-
-
-def _set_hook(storage: UntypedStorage, layout: _Layout) -> list[range]:
-    """Gives the addresses whose bytes stay the same until the storage may have been written to."""
-    count = _settings.setdefault(storage, ctypes.c_int64())
-    address, hook = impl_address(storage), _word(storage, layout.hook)
-    if not hook.value:  # Anyone's hook will do.
-        count.value += 1
-        hook.value = _DO_NOTHING
-        ctypes.c_bool.from_address(address + layout.flag).value = True
-    own = fields_at(address, range(STORAGE_FIELDS.start, layout.hook + _WORD_BYTES))
-    return [own, fields_at(ctypes.addressof(count), range(ctypes.sizeof(count)))]
-
-
-def _is_exposed(storage: UntypedStorage, known_users: int, layout: _Layout) -> bool:
-    """An array from `numpy()` holds a tensor of its own, and forbids resizing its storage."""
-    if storage.is_shared() or _word(storage, _DELETER).value == layout.foreign_deleter:
-        return True
-    users = _torch.storage_use_count(impl_address(storage)) - 1  # Its Python object is one.
-    return not storage.resizable() and users > known_users
 
 
 class WriteWatch:
     """It keeps neither the tensors nor their memory alive, and calls `on_end` when any is freed.
 
-    Only a caller that holds tensors with the same `impl_address`es may ask it about them.
+    Only a caller that holds tensors with the same `id`s may ask it about them.
     """
 
     def __init__(self, tensors: Sequence[Tensor], on_end: Callable[[], None]) -> None:
-        layout = _layout()
-        assert layout
-        bases = (x for x in map(_torch.view_base, tensors) if x is not None)  # A view holds one.
-        users = collections.Counter(x.untyped_storage() for x in {*tensors, *bases})
-        groups, chance = [], random.Random(0)
-        for tensor in tensors:
-            storage, span = tensor.untyped_storage(), Geometry.of(tensor).span()
-            # In this order, each address is read only once it is known to be in use still. An op
-            # that is under way on another thread has its pointer already, but counts afterwards.
-            signs = header_of(tensor), counter_of(tensor), *_set_hook(storage, layout)
-            is_exposed = _is_exposed(storage, users[storage], layout)
-            groups.append([*signs, *([span] if is_exposed else samples_of(span, chance))])
+        mappings, groups = _mappings(), []
+        self._files: dict[str, int | None] = {}
+        self._tracked: list[range] = []  # for each tensor
+        with _lock:
+            for tensor in tensors:
+                span = Geometry.of(tensor).span()
+                # A GPU writes to pinned memory without a page fault.
+                pages = range(0) if tensor.is_pinned() else self._track(span, mappings)
+                self._tracked.append(pages)
+                ends = range(span.start, pages.start), range(pages.stop, span.stop)
+                # In this order, each address is read only once it is known to be in use still.
+                storage = fields_at(impl_address(tensor.untyped_storage()), STORAGE_FIELDS)
+                signs = impl_pointer_of(tensor), header_of(tensor), storage
+                groups.append([*signs, *(ends if pages else [span])])
+            self._pages = Pages(filter(None, self._tracked))
+            _watches.add(self)
         self._spans = spans = Spans(itertools.chain(*groups))
         self._starts = list(itertools.accumulate(map(len, groups), initial=0))
-        self.is_unchanged = spans.are_unchanged
 
         def end(_: object) -> None:
             spans.forget()
             on_end()
 
-        self._alarms = [weakref.ref(x, end) for x in users]
+        self._alarms = [weakref.ref(x, end) for x in {x.untyped_storage() for x in tensors}]
+
+    def _track(self, span: range, mappings: Sequence[_Mapping]) -> range:
+        """Gives the part that the kernel now tracks."""
+        pages, under = _whole_pages(span), _mappings_under(span, mappings)
+        if not pages or any(x.is_shared for x in under):
+            return range(0)
+        self._files |= {x.file: _modified(x.file) for x in under if x.file}
+        if Pages([pages]).are_clean():
+            return pages
+        for other in _watches:  # Cleaning the pages must not hide a write from them.
+            if any(x.start < pages.stop and pages.start < x.stop for x in other._tracked):
+                other._pages.forget()
+        return pages if track(pages) else range(0)
+
+    def is_unchanged(self) -> bool:
+        return (
+            self._spans.are_unchanged()
+            and self._pages.are_clean()
+            and all(_modified(file) == time for file, time in self._files.items())
+        )
 
     def changed(self) -> list[int]:
-        """The positions of those that may have been written to."""
-        groups = enumerate(itertools.pairwise(self._starts))
-        return [i for i, group in groups if not self._spans.are_unchanged_between(*group)]
+        """The positions of those that are known to have been written to."""
+        groups = zip(itertools.pairwise(self._starts), self._tracked, strict=True)
+        return [
+            i
+            for i, (group, pages) in enumerate(groups)
+            if not (self._spans.are_unchanged_between(*group) and Pages([pages]).are_clean())
+        ]

@@ -17,11 +17,11 @@ from torch.fx import GraphModule, Node
 
 from tallow import _torch
 from tallow._bindings import runtime
+from tallow._bindings.spans import can_track_pages
 from tallow._call.callers import ModelCaller
 from tallow._call.signature import TensorInput
-from tallow._call.writes import can_see_writes
 from tallow._compile import driver, tuning
-from tallow._torch import impl_address, is_recording_ops
+from tallow._torch import is_recording_ops
 from tallow.dynamo.copies import Caller, Copy, Form, budget, clock
 from tallow.importer import MAIN
 from tallow.importer.analysis.aliasing import is_plain_dense
@@ -34,12 +34,12 @@ _MOST_WASTED = 3  # copies in a row
 _FIRST_PAUSE, _LONGEST_PAUSE = 8, 1024  # the calls after which all weights are frozen again
 _MOST_COPIES, _MOST_FORMS = 128, 3
 
-Addresses = tuple[int, ...]  # of the C++ objects of some tensors
+Addresses = tuple[int, ...]  # the `id`s of some tensors
 
 
 def weights_of(module: GraphModule, inputs: Sequence[Any]) -> dict[str, Tensor]:
     """By the names of AOTAutograd's placeholders, the tensors of modules that it only reads."""
-    if not inputs or not can_see_writes():
+    if not inputs or not can_track_pages():  # Hashing them all would cost more than packing saves.
         return {}
     outputs = module.graph.output_node().meta.get("desc", ())
     sources = (getattr(x, "base", x) for x in outputs)  # A subclass is written part by part.
@@ -137,7 +137,7 @@ class _Freezer:
         form, copies = self._current
         if not form or is_recording_ops():
             return self._call_plain(inputs)
-        copy = copies.get(tuple(map(impl_address, itertools.compress(inputs, form.is_weight))))
+        copy = copies.get(tuple(map(id, itertools.compress(inputs, form.is_weight))))
         if not (copy and (caller := copy.caller) and copy.watch.is_unchanged()):
             return self._call_anew(inputs)
         copy.calls += 1
@@ -176,7 +176,7 @@ class _Freezer:
             caller = None
             if form:
                 weights = list(itertools.compress(inputs, form.is_weight))
-                copies[tuple(map(impl_address, weights))] = copy = Copy(form, weights)
+                copies[tuple(map(id, weights))] = copy = Copy(form, weights)
                 caller = copy.caller
         if not (form and caller):
             return self._call_plain(inputs)
@@ -184,7 +184,7 @@ class _Freezer:
 
     def _retire(self, form: Form, copies: dict[Addresses, Copy], inputs: Sequence[Any]) -> None:
         """Frees the copy whose place these weights take, unless they are another model's."""
-        addresses = tuple(impl_address(inputs[leaf]) for leaf in form.leaves)
+        addresses = tuple(id(inputs[leaf]) for leaf in form.leaves)
         latest = max(copies, key=lambda x: copies[x].last_used, default=addresses)
         moved = list(itertools.compress(form.leaves, map(operator.ne, latest, addresses)))
         if copy := copies.pop(addresses, None):

@@ -1,7 +1,9 @@
 """`torch.compile` packs the weights of a graph without gradients once, and follows each change."""
 
 import copy
+import ctypes
 import gc
+import os
 import weakref
 
 import numpy as np
@@ -10,9 +12,13 @@ import torch
 from torch import nn
 
 import tallow
-from tallow.dynamo import copies, tallow_backend
+from tallow._bindings.spans import can_track_pages
+from tallow._call.writes import WriteWatch
+from tallow.dynamo import copies, freezing, tallow_backend
 
-WIDTH = 512  # so that sampling a weight would miss one element
+pytestmark = pytest.mark.skipif(not can_track_pages(), reason="needs userfaultfd of Linux 6.7")
+
+WIDTH = 512  # so that a weight has many pages
 
 
 def network():
@@ -102,16 +108,78 @@ def test_weights_without_version_counters():
     agree(function, model, x)
 
 
-@pytest.mark.parametrize("owner", ["torch", "numpy"])
+def pointer(weight, _path):
+    return np.ctypeslib.as_array((ctypes.c_float * weight.numel()).from_address(weight.data_ptr()))
+
+
+def owned_by_numpy(weight, _path):
+    weight.data = torch.from_numpy(array := np.array(weight.detach().numpy()))
+    return array
+
+
+def mapped_twice(weight, path, mode="r+"):
+    weight.detach().numpy().tofile(path)
+    weight.data = torch.from_numpy(np.memmap(path, np.float32, mode)).view_as(weight)
+    return np.memmap(path, np.float32, "r+")
+
+
+ALIASES = {
+    "pointer": pointer,
+    "array": lambda weight, _: weight.detach().numpy(),
+    "dlpack": lambda weight, _: np.from_dlpack(weight.detach()),
+    "capsule": lambda weight, _: torch.from_dlpack(torch.to_dlpack(weight.detach())),
+    "owned_by_numpy": owned_by_numpy,
+    "mapped_twice": mapped_twice,
+}
+
+
+@pytest.mark.parametrize("take", ALIASES.values(), ids=ALIASES)
 @torch.no_grad()
-def test_an_array_that_was_taken_before_the_first_call(owner):
-    model, x = network(), torch.randn(4, WIDTH)
-    array = model[0].weight.detach().numpy()
-    if owner == "numpy":
-        model[0].weight.data = torch.from_numpy(array := np.array(array))
+def test_one_element_through_an_alias_that_was_taken_before_the_first_call(take, tmp_path):
+    model, x = nn.Linear(WIDTH, WIDTH), torch.randn(4, WIDTH)
+    alias = take(model.weight, tmp_path / "weight").reshape(-1)
     agree(function := compiled(model), model, x)
-    array[300, 77] += 1
-    agree(function, model, x)
+    for position in (0, 300 * WIDTH + 77, -1):  # The first and the last pages are not whole.
+        alias[position] += 1
+        agree(function, model, x)
+
+
+@torch.no_grad()
+def test_a_read_into_a_weight_and_a_write_to_its_file(tmp_path):
+    model, x, path = nn.Linear(WIDTH, WIDTH), torch.randn(4, WIDTH), tmp_path / "weight"
+    mapped_twice(model.weight, path, "c")
+    os.utime(path, (0, 0))
+    row = model.weight.detach().numpy()[300]
+    agree(function := compiled(model), model, x)
+    with path.open("r+b", buffering=0) as file:
+        file.readinto(row)
+        agree(function, model, x)
+        os.pwrite(file.fileno(), bytes(4 * WIDTH), 100 * 4 * WIDTH)
+        agree(function, model, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_watches_its_own_memory():
+    array = (weight := torch.zeros(WIDTH, WIDTH)).numpy()
+    watch = WriteWatch([weight], lambda: None)
+    if not (child := os.fork()):
+        array[300, 77] = 1
+        is_seen = not watch.is_unchanged()
+        is_clean = (own := WriteWatch([weight], lambda: None)).is_unchanged()
+        array[300, 77] = 2
+        os._exit(0 if is_seen and is_clean and not own.is_unchanged() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert watch.is_unchanged()
+    array[300, 77] = 1
+    assert not watch.is_unchanged()
+
+
+@torch.no_grad()
+def test_weights_are_arguments_where_the_kernel_cannot_track_them(loads, monkeypatch):
+    monkeypatch.setattr(freezing, "can_track_pages", lambda: False)
+    model = network()
+    agree(compiled(model), model, torch.randn(4, WIDTH), calls=1)
+    assert not loads
 
 
 @torch.no_grad()
