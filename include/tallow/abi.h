@@ -76,6 +76,21 @@ typedef struct {
   const TallowKernelOutput *outputs;
 } TallowLaunch;
 
+// A part of a kernel's work: these counts, times the sizes in some slots of its argument buffer.
+typedef struct {
+  double flops; // in a contraction, as many as keep the f32 FMA units busy for as long
+  double bytes; // that it reads or writes
+  int64_t slot_count;
+  int64_t slots[5];
+} TallowWorkTerm;
+
+// What a profiler is told of a launch.
+typedef struct {
+  const char *module; // such as "layers.3.mlp", or empty
+  int64_t term_count;
+  const TallowWorkTerm *terms;
+} TallowLaunchNote;
+
 // Generated functions return null, or the text of an error, which lives as long as the code does.
 
 // Runs the tasks from `begin` up to `end`, with scratch memory that no other thread is using.
@@ -139,6 +154,9 @@ typedef struct {
 #define TALLOW_LIBRARY_SYMBOL "tallow_library"
 #define TALLOW_FEATURES_SYMBOL "tallow_cpu_features"
 #define TALLOW_FINGERPRINT_SYMBOL "tallow_fingerprint"
+// It may also export, for each function, the address of a TallowLaunchNote for each of its
+// launches.
+#define TALLOW_NOTES_SYMBOL "tallow_launch_notes"
 
 #ifndef __cplusplus
 _Static_assert(sizeof(TallowTensor) == sizeof(int64_t[3 + TALLOW_MAX_RANK]), "ABI changed");

@@ -13,6 +13,12 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
+// A kernel has run. The times are in seconds, by CLOCK_MONOTONIC.
+typedef struct {
+  int64_t position; // of the launch
+  double start, seconds;
+} TallowRun;
+
 // The `user` of the options that have one of the functions below.
 typedef struct {
   void (*notify)(void *host);
@@ -25,12 +31,15 @@ typedef struct {
   const TallowTokenEvent *event;
   int64_t next_step; // a TallowNextStep
   TallowLaunchProfile *profiles;
+  TallowRun *runs;
+  int64_t run_count, most_runs;
 } TallowRelay;
 
 // An `allocate_result`. It sets `position` and `result`, and `notify` sets `memory`.
 void *tallow_relay_allocation(void *relay, int64_t position, const TallowTensor *result);
 
-// An `observe` for the same call. It adds to `profiles`, and does not notify.
+// An `observe` for the same call. It adds to `profiles` and, while there is room, to `runs`. It
+// does not notify.
 bool tallow_relay_kernel(void *relay, const TallowEvent *event);
 
 // A `progress`. It sets the two counts and `stop`, and `notify` clears `stop` for the save to go

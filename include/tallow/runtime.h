@@ -95,8 +95,9 @@ typedef struct {
   const TallowLaunch *launch;
   double seconds;
   const TallowView *outputs;
-  int64_t tasks;  // that threads could share; on a GPU, workgroups
-  bool is_serial; // it has one task, or too little work to share
+  int64_t tasks;         // that threads could share; on a GPU, workgroups
+  bool is_serial;        // it has one task, or too little work to share
+  const void *arguments; // the kernel's argument buffer
 } TallowEvent;
 
 // Zeros are the defaults, and null stands for all of them.

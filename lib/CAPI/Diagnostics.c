@@ -70,6 +70,8 @@ static void write_place(FILE *out, MlirLocation place) {
 }
 
 static void write_callers(FILE *out, MlirLocation location) {
+  if (mlirLocationIsAName(location))
+    location = mlirLocationNameGetChildLoc(location);
   while (mlirLocationIsACallSite(location)) {
     location = mlirLocationCallSiteGetCaller(location);
     MlirLocation place = innermost(location);

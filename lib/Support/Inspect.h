@@ -83,5 +83,7 @@ const char *type_text(Builder *b, MlirType type);
 const char *op_text(Builder *b, MlirOperation op); // in generic form, without locations
 // "file:line", or empty. The file is relative to its package, so it tells nothing of this machine.
 const char *source_line(Builder *b, MlirLocation place);
+// The name that a location such as `"layers.3.mlp"(...)` has, or empty.
+const char *module_name(MlirLocation place);
 
 #endif

@@ -1,4 +1,4 @@
-// Spells the source line of a location for generated code, which goes to other people's machines.
+// Spells a location for generated code, which goes to other people's machines.
 #include "Support/Inspect.h"
 
 #include <string.h>
@@ -43,4 +43,8 @@ const char *source_line(Builder *b, MlirLocation place) {
   MlirLocation *parts = NEW(b, MlirLocation, mlirLocationFusedGetNumLocations(place));
   mlirLocationFusedGetLocations(place, parts);
   return source_line(b, parts[0]);
+}
+
+const char *module_name(MlirLocation place) {
+  return mlirLocationIsAName(place) ? mlirIdentifierStr(mlirLocationNameGetName(place)).data : "";
 }

@@ -21,7 +21,7 @@ from tallow.generator import Generator
 from tallow.gguf_model import load_gguf
 from tallow.importer.decompositions.custom import register_decomposition
 from tallow.pipelines import run_pipeline
-from tallow.profiling import KernelProfile, Profile
+from tallow.profiling import KernelProfile, ModuleProfile, Profile
 from tallow.quantization import quantize
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "Generator",
     "KernelProfile",
     "ModuleError",
+    "ModuleProfile",
     "Profile",
     "State",
     "compile",

@@ -159,6 +159,8 @@ def onednn_supports(dtype: torch.dtype) -> bool:
 are_transforms_active = _C._are_functorch_transforms_active
 is_transform_wrapper = _C._functorch.is_functorch_wrapped_tensor
 is_jit_tracing = _C._is_tracing
+autograd_profiler_is_on = _C._autograd._profiler_enabled
+recording_function = _C._profiler._RecordFunctionFast  # It costs little while that is off.
 
 
 def is_recording_ops() -> bool:

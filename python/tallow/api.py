@@ -14,6 +14,7 @@ from tallow._bindings.tuning import Call, Tuning
 from tallow._compile import driver, tuning
 from tallow._compile.instance import Instance, ModelInstance
 from tallow._compile.retrace import watch_model
+from tallow._progress import progress_bar
 from tallow.compiled import (
     CompiledFunction,
     CompiledMethods,
@@ -120,6 +121,7 @@ def _by_method(option: str, given: Any, methods: Mapping[str, Any]) -> dict[str,
     return dict(given or {})
 
 
+@progress_bar()
 def _compile_model(
     model: Any,
     examples: Any,

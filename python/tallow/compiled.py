@@ -1,5 +1,6 @@
 """What compiling and loading give: callables that can be saved, and that each have their state."""
 
+import math
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Self
@@ -9,11 +10,13 @@ import torch
 from tallow._bindings import runtime
 from tallow._bindings.profile import ProfiledFunction
 from tallow._call.callers import FunctionCaller, ModelCaller
+from tallow._call.description import bytes_text, describe_function, describe_module
 from tallow._call.signature import TensorInput
 from tallow._compile.instance import Instance
 from tallow._serialize import saving
 from tallow.errors import ArgumentError
-from tallow.profiling import Profile, take_profile
+from tallow.profiling import Profile
+from tallow.profiling.timing import take_profile
 
 
 class State(Mapping[str, torch.Tensor]):
@@ -85,7 +88,7 @@ class _Compiled:
         self.__instance.save(folder)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
-        """Makes a call, and times each of its kernels. The `str` of the result is a table.
+        """Makes a call, and times it by the model's modules. The `str` of the result is a table.
 
         A call that changes no state, writes to no argument and draws no random numbers is repeated
         for a moment, and the times are medians.
@@ -108,6 +111,19 @@ class _Compiled:
     def clone_context(self) -> Self:
         """As `new_context`, but its state starts as this one's is now."""
         return type(self)(self.__instance.clone(), self.__name)
+
+    def __repr__(self) -> str:
+        """The target, the weights' size, and what each function takes and gives."""
+        instance = self.__instance
+        lines = [f"{type(self).__name__} {describe_module(instance.module)}"]
+        if types := instance.state_types().values():
+            count = sum(math.prod(shape) * dtype.itemsize for dtype, shape in types)
+            lines[0] += f" and {bytes_text(count)} of state"
+        for name in [self.__name] if self.__name else instance.module.names:
+            body = describe_function(instance.function(name), instance.signatures.get(name))
+            own = body if self.__name else [name, *(f"  {line}" for line in body)]
+            lines += [f"  {line}" for line in own]
+        return "\n".join(lines)
 
     def __deepcopy__(self, _memo: object = None) -> Self:
         return _Compiled.clone_context(self)

@@ -18,6 +18,7 @@ from tallow._bindings.compiler import Cpus, is_gpu, pipeline_for
 from tallow._bindings.tuning import Tuning
 from tallow._compile import driver, tuning
 from tallow._compile.retrace import watch_model
+from tallow._progress import progress_bar
 from tallow._serialize import saving
 from tallow._serialize.filling import fill
 from tallow._serialize.stored import Checkpoint, Scratch
@@ -29,6 +30,7 @@ from tallow.gguf_model import is_gguf, model_and_tokenizer
 _MOST = {"max_length": 1 << 24, "max_batch": 1 << 12}
 
 
+@progress_bar()
 def compile_generator(
     model: Any,
     *,

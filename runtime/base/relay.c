@@ -1,5 +1,6 @@
 // Passes callbacks on to a host through a TallowRelay.
 #include "tallow/relay.h"
+#include "base/system.h"
 
 #include <stddef.h>
 
@@ -13,7 +14,11 @@ void *tallow_relay_allocation(void *relay, int64_t position, const TallowTensor 
 }
 
 bool tallow_relay_kernel(void *relay, const TallowEvent *event) {
-  return tallow_profile_kernel(((TallowRelay *)relay)->profiles, event);
+  TallowRelay *r = relay;
+  if (r->run_count < r->most_runs)
+    r->runs[r->run_count++] =
+        (TallowRun){event->position, seconds_now() - event->seconds, event->seconds};
+  return tallow_profile_kernel(r->profiles, event);
 }
 
 void tallow_relay_progress(void *relay, int64_t bytes_written, int64_t bytes) {

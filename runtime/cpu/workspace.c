@@ -68,7 +68,8 @@ static const char *run_observed_job(Workspace *workspace, Job job) {
     return "out of memory";
   for (int64_t i = 0; i < site->output_count; i++)
     outputs[i] = view_output(&site->outputs[i], job.arguments);
-  TallowEvent event = {position, site, seconds, outputs, job.tasks, !is_worth_sharing(&job)};
+  TallowEvent event = {position,     site, seconds, outputs, job.tasks, !is_worth_sharing(&job),
+                       job.arguments};
   bool goes_on = workspace->options.observe(workspace->options.user, &event);
   memory_pool_return(outputs);
   if (goes_on)

@@ -139,7 +139,7 @@ static void observe(Recorder *r, const void *arguments, int64_t workgroups) {
     add_command(r, command);
   }
   flush(r);
-  TallowEvent event = {position, site, r->seconds, outputs, workgroups};
+  TallowEvent event = {position, site, r->seconds, outputs, workgroups, .arguments = arguments};
   if (!r->failure && !r->options.observe(r->options.user, &event))
     proceed(r, report(TALLOW_STOPPED, "the observer stopped the call"));
   for (int64_t i = 0; outputs && i < site->output_count; i++)

@@ -1,4 +1,4 @@
-// Lists a function's kernels, stops after one, searches their outputs, and times them.
+// Lists a function's kernels, stops after one, and searches their outputs.
 #include "Run.h"
 
 #include <math.h>
@@ -19,7 +19,8 @@ static LaunchName launch_name(const TallowRoutine *entry_point, int64_t position
   return name;
 }
 
-static void print_launch(const TallowRoutine *entry_point, int64_t position) {
+void print_launch(const Watcher *watcher, int64_t position) {
+  const TallowRoutine *entry_point = watcher->entry_point;
   const TallowLaunch *launch = &entry_point->launches[position];
   int width = printf("%-24s", launch_name(entry_point, position).text);
   for (int64_t i = 0; i < launch->output_count; i++) {
@@ -27,16 +28,19 @@ static void print_launch(const TallowRoutine *entry_point, int64_t position) {
     TallowTensor type = tensor_for(&(TallowPort){"", output->dtype, output->rank, output->sizes});
     width += printf(" %s", type_text(&type).text);
   }
-  printf("%*s %s\n", width < 48 ? 48 - width : 0, "", launch->source);
+  const char *module = watcher->profiles[position].module;
+  printf("%*s %s%s%s\n", width < 48 ? 48 - width : 0, "", module, *module ? " at " : "",
+         launch->source);
 }
 
-void list_kernels(const TallowRoutine *entry_point) {
-  for (int64_t i = 0; i < entry_point->launch_count; i++)
-    print_launch(entry_point, i);
+void list_kernels(const TallowModule *module, int64_t function) {
+  Watcher watcher = new_watcher(module, function, (Search){0}, NULL);
+  for (int64_t i = 0; i < watcher.entry_point->launch_count; i++)
+    print_launch(&watcher, i);
+  free(watcher.profiles);
 }
 
-// A kernel's own name stands for its first launch.
-static int64_t find_launch(const TallowRoutine *entry_point, const char *name) {
+int64_t find_launch(const TallowRoutine *entry_point, const char *name) {
   for (int64_t i = 0; i < entry_point->launch_count; i++)
     if (strcasecmp(launch_name(entry_point, i).text, name) == 0 ||
         strcasecmp(entry_point->launches[i].kernel, name) == 0)
@@ -44,10 +48,13 @@ static int64_t find_launch(const TallowRoutine *entry_point, const char *name) {
   die("there is no kernel '%s': --list_kernels names them", name);
 }
 
-Watcher new_watcher(const TallowRoutine *entry_point, Search search, const char *stop_after) {
+Watcher new_watcher(const TallowModule *module, int64_t function, Search search,
+                    const char *stop_after) {
+  const TallowRoutine *entry_point = &tallow_module_library(module)->functions[function].main;
+  TallowLaunchProfile *profiles = must_allocate(entry_point->launch_count, sizeof *profiles);
+  tallow_profile_begin(module, function, profiles);
   return (Watcher){entry_point, search, stop_after ? find_launch(entry_point, stop_after) : -1,
-                   .profiles =
-                       must_allocate(entry_point->launch_count, sizeof(TallowLaunchProfile))};
+                   .profiles = profiles};
 }
 
 //===- Watching -------------------------------------------------------------------------------===//
@@ -77,7 +84,7 @@ static bool search_outputs(const Watcher *watcher, const TallowEvent *event) {
     printf("%s gives %s at %s of its output %lld:\n",
            launch_name(watcher->entry_point, event->position).text, element_text(&dense, at).text,
            index_text(&dense, at).text, (long long)i);
-    print_launch(watcher->entry_point, event->position);
+    print_launch(watcher, event->position);
     free(dense.data);
     return true;
   }
@@ -109,51 +116,4 @@ bool watch_kernel(void *data, const TallowEvent *event) {
     watcher->outputs[i] =
         as_the_program_has_it(&event->outputs[i], event->launch->outputs[i].dtype);
   return false;
-}
-
-//===- Times ----------------------------------------------------------------------------------===//
-
-static int by_falling_time(const void *x, const void *y, void *profiles) {
-  double first = ((const TallowLaunchProfile *)profiles)[*(const int64_t *)x].seconds;
-  double second = ((const TallowLaunchProfile *)profiles)[*(const int64_t *)y].seconds;
-  return (first < second) - (first > second);
-}
-
-static void print_table(const Watcher *watcher, int64_t calls, const char *title) {
-  int64_t count = watcher->entry_point->launch_count;
-  int64_t *order = must_allocate(count, sizeof *order);
-  double total = 0;
-  for (int64_t i = 0; i < count; i++) {
-    order[i] = i;
-    total += watcher->profiles[i].seconds;
-  }
-  qsort_r(order, (size_t)count, sizeof *order, by_falling_time, watcher->profiles);
-  printf("%10s %6s %8s %8s  %s\n", "ms/call", "share", "runs", "tasks", title);
-  for (int64_t i = 0; i < count; i++) {
-    const TallowLaunchProfile *own = &watcher->profiles[order[i]];
-    if (!own->runs)
-      continue;
-    printf("%10.4f %5.1f%% %8lld %8lld  ", 1e3 * own->seconds / (double)calls,
-           100 * own->seconds / total, (long long)own->runs, (long long)(own->tasks / own->runs));
-    print_launch(watcher->entry_point, order[i]);
-  }
-  printf("%10.4f in all\n", 1e3 * total / (double)calls);
-  free(order);
-}
-
-void print_kernel_times(Watcher *watcher, int64_t calls) {
-  print_table(watcher, calls, "launch");
-  bool has_repeats = false;
-  for (int64_t i = 0; i < watcher->entry_point->launch_count; i++) {
-    int64_t first = find_launch(watcher->entry_point, watcher->entry_point->launches[i].kernel);
-    if (first == i)
-      continue;
-    watcher->profiles[first].seconds += watcher->profiles[i].seconds;
-    watcher->profiles[first].runs += watcher->profiles[i].runs;
-    watcher->profiles[first].tasks += watcher->profiles[i].tasks;
-    watcher->profiles[i] = (TallowLaunchProfile){0};
-    has_repeats = true;
-  }
-  if (has_repeats)
-    print_table(watcher, calls, "all launches of the kernel of");
 }

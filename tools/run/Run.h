@@ -111,11 +111,18 @@ typedef struct {
   TallowLaunchProfile *profiles;
 } Watcher;
 
-void list_kernels(const TallowRoutine *entry_point);
-Watcher new_watcher(const TallowRoutine *entry_point, Search search, const char *stop_after);
+void list_kernels(const TallowModule *module, int64_t function);
+void print_launch(const Watcher *watcher, int64_t position);
+// A kernel's own name stands for its first launch.
+int64_t find_launch(const TallowRoutine *entry_point, const char *name);
+Watcher new_watcher(const TallowModule *module, int64_t function, Search search,
+                    const char *stop_after);
 bool watch_kernel(void *watcher, const TallowEvent *event);
-void print_kernel_times(Watcher *watcher, int64_t calls); // which uses the times up
 // The position of the first element that the search is for, or -1.
 int64_t find_element(const TallowTensor *tensor, Search search);
+
+//===- Times.c --------------------------------------------------------------------------------===//
+
+void print_kernel_times(const Watcher *watcher, int64_t calls);
 
 #endif

@@ -18,7 +18,6 @@ typedef struct {
   TallowModule *module;
   int64_t function;
   const TallowSignature *signature;
-  const TallowRoutine *entry_point;
   Watcher watcher;
   int64_t calls;       // so far
   uint64_t *next_seed; // which all steps share
@@ -186,7 +185,8 @@ static void begin_report(const Run *run) {
 }
 
 static void reset_watcher(Run *run) {
-  run->watcher = new_watcher(run->entry_point, run->options->find_nonfinite, run->step->stop_after);
+  run->watcher =
+      new_watcher(run->module, run->function, run->options->find_nonfinite, run->step->stop_after);
 }
 
 // Says whether its calls ran to their end. Outputs that are not as expected clear `*succeeded`.
@@ -284,10 +284,9 @@ int main(int argc, char **argv) {
     *run = (Run){&options, &options.steps[i], module, .next_seed = &next_seed};
     require(tallow_module_find(module, run->step->function, &run->function));
     run->signature = tallow_module_signature(module, run->function);
-    run->entry_point = &module->library->functions[run->function].main;
     if (options.list_kernels) {
       begin_report(run);
-      list_kernels(run->entry_point);
+      list_kernels(module, run->function);
     }
   }
   return options.list_kernels || run_steps(runs, &options, module) ? EXIT_SUCCESS : EXIT_FAILURE;

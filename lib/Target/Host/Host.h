@@ -52,7 +52,7 @@ Field define_table(Builder *b, ModuleCode *module, const char *name, Fields fiel
 Field define_data(Builder *b, ModuleCode *module, const void *bytes, size_t size);
 Field define_text(Builder *b, ModuleCode *module, const char *text);
 
-//===- The library (Library.c, Fingerprint.c) -------------------------------------------------===//
+//===- The library (Library.c, Fingerprint.c, Notes.c) ----------------------------------------===//
 
 Ops functions_to_compile(Builder *b, MlirOperation module); // its ops, which must all be functions
 // Emits every public function, and the TallowLibrary that describes them.
@@ -60,5 +60,7 @@ void emit_library(Builder *b, ModuleCode *module);
 // Exports, as TALLOW_FINGERPRINT_SYMBOL, the hash by which the runtime sees that builds for several
 // CPUs can share one copy of the weights. `prepare` may be null.
 void define_fingerprint(Builder *b, MlirOperation module, MlirOperation prepare, Ops functions);
+// A TallowLaunchNote for each of these calls of kernels.
+Field define_notes(Builder *b, ModuleCode *module, Ops calls);
 
 #endif

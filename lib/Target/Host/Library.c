@@ -115,12 +115,13 @@ static void append_launches(Builder *b, ModuleCode *module, Fields *entry_point,
   PUSH(b, *entry_point, define_table(b, module, NULL, launches));
 }
 
-static void append_entry_point(Builder *b, ModuleCode *module, Fields *fields,
-                               MlirOperation function) {
+// Returns the launches that it has listed.
+static Ops append_entry_point(Builder *b, ModuleCode *module, Fields *fields,
+                              MlirOperation function) {
   if (!function.ptr) {
     for (size_t i = 0; i < sizeof(TallowRoutine) / sizeof(int64_t); i++)
       PUSH(b, *fields, (Field){0});
-    return;
+    return (Ops){0};
   }
   b->loc = mlirOperationGetLocation(function);
   MlirAttribute arena_bytes = get_attr(function, ATTR_ARENA_BYTES);
@@ -135,7 +136,10 @@ static void append_entry_point(Builder *b, ModuleCode *module, Fields *fields,
   inputs.count = input_count(function);
   append_types(b, module, fields, function, "arg_attrs", inputs);
   append_types(b, module, fields, function, "res_attrs", yielded_values(b, body_of(function)));
-  append_launches(b, module, fields, is_public(function) ? launches : (Ops){0});
+  if (!is_public(function))
+    launches.count = 0;
+  append_launches(b, module, fields, launches);
+  return launches;
 }
 
 Ops functions_to_compile(Builder *b, MlirOperation module) {
@@ -191,12 +195,15 @@ void emit_library(Builder *b, ModuleCode *module) {
   Fields prepare_fields = {0};
   append_entry_point(b, module, &prepare_fields, prepare);
   Fields functions = {0};
+  Fields notes = {0};
   for (int i = 0; i < publics.count; i++) {
     check_constants(b, publics.at[i], prepare);
     PUSH(b, functions, define_name(b, module, get_attr(publics.at[i], "sym_name")));
     APPEND(b, functions, prepare_fields);
-    append_entry_point(b, module, &functions, publics.at[i]);
+    Ops launches = append_entry_point(b, module, &functions, publics.at[i]);
+    PUSH(b, notes, define_notes(b, module, launches));
   }
+  define_table(b, module, TALLOW_NOTES_SYMBOL, notes);
   Field library[] = {{.number = TALLOW_ABI_VERSION},
                      {.number = publics.count},
                      define_table(b, module, NULL, functions)};

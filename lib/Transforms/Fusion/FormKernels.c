@@ -1,6 +1,7 @@
 // tallow-form-kernels: moves each group of fused ops into a function, and shares equal functions.
 #include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
+#include "Analysis/Kernels.h"
 #include "Analysis/LayoutPropagation.h"
 #include "Analysis/Sizes.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -107,6 +108,19 @@ static void add_update(Builder *b, MlirOperation update, Values *passed, Values 
     position_in(b, is_scalar_constant(operand(update, i)) ? copied : passed, operand(update, i));
 }
 
+// A launch has the source line of its last op, but the module of the op that takes the time.
+static MlirLocation launch_location(Builder *b, const Kernel *kernel) {
+  MlirLocation last = mlirOperationGetLocation(kernel->ops.at[0]);
+  for (int i = 0; i < kernel->ops.count; i++) {
+    const char *name = module_name(mlirOperationGetLocation(kernel->ops.at[i]));
+    if (*name && is_reduction(b, kernel->ops.at[i]))
+      return mlirLocationNameGet(b->context, mlirStringRefCreateFromCString(name),
+                                 mlirLocationIsAName(last) ? mlirLocationNameGetChildLoc(last)
+                                                           : last);
+  }
+  return last;
+}
+
 static void outline(Outliner *o, const Kernel *kernel) {
   Builder *b = o->b;
   MlirOperation root = kernel->ops.at[0];
@@ -145,6 +159,7 @@ static void outline(Outliner *o, const Kernel *kernel) {
   MlirAttribute callee = symbol_attr(b, share_or_name(b, &o->kernels, function));
 
   move_before(b, root);
+  b->loc = launch_location(b, kernel);
   MlirOperation call =
       build_op(b, (OpSpec){"func.call", passed, results, ATTRS({"callee", callee})});
   if (kernel->update.ptr)

@@ -60,6 +60,9 @@ class Relay(ctypes.Structure):
         ("event", c_void_p),
         ("next_step", c_int64),
         ("profiles", c_void_p),
+        ("runs", c_void_p),
+        ("run_count", c_int64),
+        ("most_runs", c_int64),
     )
 
     def connect(self, generator: Generator[None, Any, None]) -> int:

@@ -13,7 +13,13 @@ from tallow._call.memory import Geometry
 from tallow._call.places import Variable, overwrite
 from tallow._call.signature import Output, Signature, TensorInput
 from tallow._call.watch import Watch
-from tallow._torch import is_recording_ops, pytree, view_base
+from tallow._torch import (
+    autograd_profiler_is_on,
+    is_recording_ops,
+    pytree,
+    recording_function,
+    view_base,
+)
 from tallow.errors import ArgumentError
 
 
@@ -109,7 +115,8 @@ class ModelCaller:
             settings.check(signature.settings, is_saved=not self._watch)
         is_transforming = is_recording_ops()
         fast = self._fast_path
-        if fast and not is_transforming:
+        is_profiled = autograd_profiler_is_on()
+        if fast and not is_transforming and not is_profiled:
             given = args if self._is_flat and not kwargs else self._binder.bind(args, kwargs)[1]
             if results := fast(given):
                 return results[0] if self._single else signature.output_structure.unflatten(results)
@@ -128,7 +135,7 @@ class ModelCaller:
             self._check_unshared(leaves)
         differentiable = self._differentiable(leaves)
 
-        results = self._function(inputs)
+        results = _record(self._function, inputs) if is_profiled else self._function(inputs)
 
         if differentiable:
             results = gradients.refuse_backward(results, differentiable)
@@ -207,6 +214,12 @@ class ModelCaller:
             self._watch.attributes.accept_own_assignments()
 
 
+def _record(function: runtime.Function, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Shows a call in `torch.profiler`."""
+    with recording_function(f"tallow::{function.name}", inputs):
+        return function(inputs)
+
+
 def _value(output: Output, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
     if output.leaf is not None:
         return leaves[output.leaf]
@@ -268,7 +281,7 @@ class FunctionCaller:
         if is_recording_ops():
             for name, tensor in named.items():
                 gradients.check_transforms(name, tensor)
-        results = self._function(inputs)
+        results = _record(self._function, inputs)
         differentiable = {name: x for name, x in named.items() if x.requires_grad}
         if differentiable and torch.is_grad_enabled():
             results = gradients.refuse_backward(results, differentiable)

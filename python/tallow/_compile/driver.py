@@ -15,6 +15,7 @@ from tallow._bindings.compiler import DEFAULT_CPUS, HOST, Cpu, Cpus, Program
 from tallow._bindings.tuning import Tuning
 from tallow._compile import cache
 from tallow._compile.tuning import tuned_source
+from tallow._progress import Stage, progress_bar, stage
 from tallow._serialize.saving import Builds
 from tallow.errors import CompileError
 
@@ -51,9 +52,10 @@ def _write_code(
             program.use_libdevice(libdevice)
         if plan != HOST:
             program.choose_cpu(plan)
-        with reproducing(source, pipeline):
+        with stage(Stage.LOWERING), reproducing(source, pipeline):
             program.run(pipeline)
-        program.write_shared_object(path, cpu)
+        with stage(Stage.GENERATING):
+            program.write_shared_object(path, cpu)
 
     cache.write_code(path, source, repr((pipeline, plan, cpu, libdevice)), generate)
 
@@ -65,7 +67,7 @@ def _builds(source: bytes, pipeline: str, cpus: list[Cpu]) -> Builds:
     def build(cpu: Cpu) -> bytes | None:
         if cpu == cpus[0] == HOST:  # The code that runs here has the first CPU's kernels.
             return None
-        with lifetimes.temporary_folder() as folder:
+        with progress_bar(), lifetimes.temporary_folder() as folder:
             _write_code(path := folder / "module.so", source, pipeline, cpu, cpu)
             return path.read_bytes()
 
@@ -114,5 +116,9 @@ def load(
     tuning: Tuning | None = None,
 ) -> tuple[runtime.Module, Builds]:
     """Compiles a module, and prepares its constants."""
-    with native_code(source, weights, pipeline, cpus, tuning) as code:
+    with (
+        progress_bar(),
+        native_code(source, weights, pipeline, cpus, tuning) as code,
+        stage(Stage.PACKING),
+    ):
         return runtime.Module.from_code(code.path, code.weights), code.builds

@@ -6,7 +6,7 @@ FX graph, `guards` cover what the trace assumed, `interface` binds the inputs an
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from torch.fx import GraphModule
 from tallow._bindings.lifetimes import collecting_afterwards
 from tallow._call.signature import Signature
 from tallow._call.watch import Reads
+from tallow._progress import Stage, progress_bar, stage
 from tallow.importer.capture.program import Captured, capture_methods, capture_model, in_method
 from tallow.importer.emit.printer import print_module
 from tallow.importer.guards.objects import collect_reads
@@ -60,6 +61,18 @@ def importing() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def importing_captures(
+    capturing: AbstractContextManager[dict[str, Captured]],
+) -> Iterator[dict[str, Captured]]:
+    """Traces, and reports that stage and the one that the block is."""
+    with progress_bar(), importing(), ExitStack() as stack:
+        with stage(Stage.TRACING):
+            captures = stack.enter_context(capturing)
+        with stage(Stage.IMPORTING):
+            yield captures
+
+
 def import_model(
     model: Callable[..., Any] | ExportedProgram,
     args: tuple[Any, ...],
@@ -96,7 +109,7 @@ def _import(
     sparsify: bool,
     for_gpu: bool,
 ) -> Imported:
-    with importing(), capturing as captures:
+    with importing_captures(capturing) as captures:
         state, graphs, signatures = ModuleState(list(captures.values())), {}, {}
         for name, captured in captures.items():
             with in_method(name):

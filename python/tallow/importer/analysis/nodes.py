@@ -12,6 +12,8 @@ from torch.fx.node import map_arg
 
 from tallow._torch import OpOverload, TorchDispatchMode, pytree, schema_of
 
+MODULE_STACK = "nn_module_stack"
+
 aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -89,8 +91,29 @@ def add_call(graph: Graph, op: Callable[..., Any], *args: Any, origin: Node, **k
     """Inserts a call, with its fake result and with the source location of `origin`."""
     node = graph.call_function(op, args, kwargs)
     node.meta["val"] = op(*example(args), **example(kwargs))
-    node.stack_trace = origin.stack_trace
+    copy_origin(node, origin)
     return node
+
+
+def copy_origin(node: Node, origin: Node) -> None:
+    """Gives a node the source lines and the module of another."""
+    node.stack_trace = origin.stack_trace
+    node.meta[MODULE_STACK] = origin.meta.get(MODULE_STACK, {})
+
+
+def module_name(node: Node) -> str:
+    """That of the innermost module that made the node, such as "layers.3.mlp"; or empty."""
+    return next((path for path, _ in reversed(node.meta.get(MODULE_STACK, {}).values())), "")
+
+
+def strip_module_names(module: GraphModule, owner: str) -> None:
+    """Makes each node's `module_name` relative to that submodule."""
+    for node in nodes_in(module):
+        if stack := node.meta.get(MODULE_STACK):
+            node.meta[MODULE_STACK] = {
+                key: (path.removeprefix(owner).removeprefix("."), kind)
+                for key, (path, kind) in stack.items()
+            }
 
 
 def keep_names(original: Graph, copy: Graph) -> None:

@@ -14,7 +14,7 @@ from tallow import _torch
 from tallow._call.places import ABSENT, store
 from tallow._torch import HigherOrderOperator, pytree
 from tallow.errors import CompileError
-from tallow.importer.analysis.nodes import TRACED, node_of, tensors_in
+from tallow.importer.analysis.nodes import TRACED, node_of, strip_module_names, tensors_in
 from tallow.importer.analysis.value_numbering import EARLIER_CALL
 from tallow.importer.capture import side_effects
 from tallow.importer.capture.function_tracker import FunctionTracker, Refusal
@@ -135,6 +135,7 @@ def export_call(call: Call) -> Trace:
             )
     except Refusal as refusal:
         raise CompileError(str(refusal)) from None
+    strip_module_names(program.graph_module, PREFIX.rstrip("."))
     unwrap_subclasses(program)
     return Trace(call, program, *found)
 

@@ -154,15 +154,16 @@ class Locations:
         self._aliases: dict[str, str] = {}
         self._by_trace: dict[str | None, str] = {}
 
-    def of(self, stack_trace: str | None) -> str:
-        """The innermost line outside PyTorch, with the chain of calls that led to it."""
+    def of(self, stack_trace: str | None, module: str) -> str:
+        """The innermost line outside PyTorch and the calls that led to it, in the module's name."""
         if stack_trace not in self._by_trace:
             location = None
             for file, line in user_frames(stack_trace)[-_MAX_CALLS:]:
                 callee = self._alias(f"{syntax.quote(file)}:{line}:0")
                 location = self._alias(f"callsite({callee} at {location})") if location else callee
-            self._by_trace[stack_trace] = f"loc({location or 'unknown'})"
-        return self._by_trace[stack_trace]
+            self._by_trace[stack_trace] = location or "unknown"
+        lines = self._by_trace[stack_trace]
+        return f"loc({self._alias(f'{syntax.quote(module)}({lines})') if module else lines})"
 
     def _alias(self, location: str) -> str:
         return self._aliases.setdefault(location, f"#loc{len(self._aliases)}")

@@ -24,6 +24,7 @@ from tallow.importer.analysis.layouts import READS_STORAGE
 from tallow.importer.analysis.nodes import (
     aten,
     example,
+    module_name,
     named_arguments,
     op_name,
     outputs_of,
@@ -121,7 +122,7 @@ class _Printer:
         self._quantized |= quantized_dtypes(graph)
         for node in graph.nodes:
             if node.op == "call_function" or ("weight" in node.meta and node.users):
-                self._out.location = self._locations.of(node.stack_trace)
+                self._out.location = self._locations.of(node.stack_trace, module_name(node))
                 try:
                     with blaming(node):
                         values[node] = self._node(node, values)
@@ -308,7 +309,7 @@ class _Printer:
         def carry(values: Sequence[Any]) -> list[Value]:
             return [out.convert(x, r.type) for x, r in zip(values, results, strict=True)]
 
-        out.location = self._locations.of(node.stack_trace)
+        out.location = self._locations.of(node.stack_trace, module_name(node))
         bounds = names([out.value(limit), self._truth(enters)])
         out.write(f"{assigning(results)}torch.prim.Loop {bounds}, init({names(carry(initial))}) {{")
         counter, carried = out.fresh(INT), [out.fresh(result.type) for result in results]

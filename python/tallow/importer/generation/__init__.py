@@ -15,7 +15,7 @@ from transformers.integrations import sdpa_attention
 from tallow._bindings.lifetimes import collecting_afterwards
 from tallow._bindings.tuning import Call
 from tallow.errors import CompileError
-from tallow.importer import Imported, importing
+from tallow.importer import Imported, importing_captures
 from tallow.importer.analysis.sizes import argument_nodes, dims_of, shape_env_of, size_expr
 from tallow.importer.capture.program import Captured, capture_model
 from tallow.importer.emit.printer import print_module
@@ -107,7 +107,7 @@ def import_generator(
 ) -> ImportedGenerator:
     """`source` is like the encoder's input, if the model has one."""
     arguments, shapes = _example(limits, source)
-    with importing(), capture_model(Step(model), arguments, {}, shapes) as captures:
+    with importing_captures(capture_model(Step(model), arguments, {}, shapes)) as captures:
         [captured] = captures.values()
         graph, state = decompose(captured.program.graph_module), ModuleState([captured])
         rules = _cover_small_sizes(captured, graph)

@@ -19,7 +19,15 @@ from tallow._torch import FakeTensorMode, OpOverload, is_composite, pytree, sche
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import HARMLESS
 from tallow.importer.analysis.diagnostics import at_node, blaming
-from tallow.importer.analysis.nodes import TRACED, aten, example, op_name, placeholders, tensors_in
+from tallow.importer.analysis.nodes import (
+    TRACED,
+    aten,
+    copy_origin,
+    example,
+    op_name,
+    placeholders,
+    tensors_in,
+)
 from tallow.importer.analysis.sizes import static_shape
 from tallow.importer.decompositions.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
 from tallow.importer.decompositions.table import REWRITES, for_each_tensor, wrap_numbers
@@ -167,7 +175,7 @@ class _Decomposer:
             results = self._inline(expansion, None, operands, graph, node)
             return pytree.tree_structure(example(node)).unflatten(results)
         copy = graph.node_copy(node, copies.__getitem__)
-        copy.stack_trace = (origin or node).stack_trace
+        copy_origin(copy, origin or node)
         copy.target = _SYNONYMS.get(op_name(node.target), node.target)
         return unify_loop(copy) if is_loop(copy) else copy
 

@@ -10,6 +10,7 @@ from tallow._torch import HigherOrderOperator
 from tallow.importer.analysis.nodes import (
     add_call,
     aten,
+    copy_origin,
     example,
     op_name,
     outputs_of,
@@ -33,7 +34,8 @@ def _loop(node: Node, body: Graph, *operands: Sequence[Any], results: Sequence[A
         stacks[-1].meta["val"] = value
     args: Any = body, *operands, stacks
     loop = graph.call_function(stacking_loop, args)
-    loop.meta["val"], loop.stack_trace = values, node.stack_trace
+    loop.meta["val"] = values
+    copy_origin(loop, node)
     items = (add_call(graph, operator.getitem, loop, i, origin=node) for i in range(len(values)))
     return [None if value is None else next(items) for value in results]
 

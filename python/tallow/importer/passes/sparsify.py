@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 from tallow._call.memory import Geometry
 from tallow._call.sparse import is_sparse
 from tallow._torch import ignoring_warning
-from tallow.importer.analysis.nodes import aten, example
+from tallow.importer.analysis.nodes import aten, copy_origin, example
 
 Block = tuple[int, int]
 
@@ -142,7 +142,7 @@ def _sparse_weight(
         return None
     node = matmul.graph.create_node("get_attr", "sparse_weight")
     node.meta = {"val": fake, "weight": (name, matrices[key])}
-    node.stack_trace = matmul.stack_trace
+    copy_origin(node, matmul)
     return node
 
 
