@@ -27,6 +27,11 @@ SCRIPT_OPS = re.compile(
     r"|prim\.(abs|min|max|dtype|device|layout|NumToTensor|RaiseException|TupleIndex"
     r"|Uninitialized)(\..*)?"
 )
+# These may give an operand's memory, though neither their schemas nor their tags say so.
+UNDECLARED_ALIASING = re.compile(
+    r"aten\.(type_as|einsum|meshgrid|broadcast_tensors|sum_to_size|_unsafe_view|unsafe_split\w*"
+    r"|to_dense|to_sparse\w*|dequantize|lift|_reshape_from_tensor)(\..*)?"
+)
 
 
 def split_list(text: str) -> list[str]:
@@ -58,6 +63,13 @@ def is_random(schema: torch.FunctionSchema) -> bool:
     return has_generator or has_tag(schema, torch.Tag.nondeterministic_seeded)
 
 
+def may_alias(name: str, schema: torch.FunctionSchema) -> bool:
+    is_view = any(result.alias_info is not None and not writes(result) for result in schema.returns)
+    # Batch norm has the tag because it may write.
+    is_tagged = has_tag(schema, torch.Tag.maybe_aliasing_or_mutating) and "batch_norm" not in name
+    return is_view or is_tagged or UNDECLARED_ALIASING.fullmatch(name) is not None
+
+
 def is_wanted(name: str, schema: torch.FunctionSchema, types: list[str]) -> bool:
     if INTERNAL.search(name) or not all(KNOWN_TYPE.fullmatch(kind) for kind in types):
         return False
@@ -78,7 +90,11 @@ def rows() -> Iterator[tuple[str, str]]:
         if not is_wanted(name, schema, [part.split()[0] for part in arguments] + results):
             continue
         fields = [f'"torch.{name}"', f'"{", ".join(arguments)}"', f'"{", ".join(results)}"']
-        flags = {"RANDOM": is_random(schema), "MUTATING": any(map(writes, schema.arguments))}
+        flags = {
+            "RANDOM": is_random(schema),
+            "MUTATING": any(map(writes, schema.arguments)),
+            "ALIASING": may_alias(name, schema),
+        }
         if any(flags.values()):
             fields.append(
                 ".flags = " + " | ".join(flag for flag, is_set in flags.items() if is_set)

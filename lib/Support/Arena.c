@@ -87,6 +87,8 @@ const char *format(Builder *b, const char *format, ...) {
 }
 
 void fail(Builder *b, const char *pattern, ...) {
+  if (b->is_quiet)
+    give_up(b);
   va_list arguments;
   va_start(arguments, pattern);
   const char *message = format_list(b, pattern, arguments);
@@ -107,6 +109,7 @@ bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data) {
   b->cursor = saved.cursor;
   b->loc = saved.loc;
   b->subject = saved.subject;
+  b->is_quiet = saved.is_quiet;
   return finished;
 }
 

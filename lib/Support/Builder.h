@@ -19,6 +19,7 @@ typedef struct Builder {
   Cursor cursor;
   MlirLocation loc;    // of new ops and of errors
   const char *subject; // what errors are about, such as an op's name; or null
+  bool is_quiet;       // `fail` reports nothing, since a failure is only an answer
   void *state;         // the running pass's own
   struct ArenaChunk *chunks;
   size_t unchecked_bytes; // allocated since the last `has_room_for_ops`
@@ -34,8 +35,8 @@ _Noreturn void fail(Builder *b, const char *pattern, ...) __attribute__((format(
 // Unwinds as `fail` does, but reports nothing: for an error that has been reported already.
 _Noreturn void give_up(Builder *b);
 
-// Runs `step`, and says whether it finished without `fail`. The cursor, the location and the
-// subject are restored.
+// Runs `step`, and says whether it finished without `fail`. The cursor, the location, the
+// subject and `is_quiet` are restored.
 bool attempt(Builder *b, void (*step)(Builder *b, void *data), void *data);
 
 // Runs `step` with a fresh builder, located at `op`, whose memory is freed afterwards.

@@ -46,8 +46,34 @@ bool match_torch_bool(MlirValue value, bool *truth) {
   return constant.ptr != NULL;
 }
 
-MlirValue build_torch_none(Builder *b) {
-  return build_value(b, "torch.constant.none", torch_type(b->context, TORCH_NONE), (Values){0});
+static MlirValue build_constant(Builder *b, TorchKind kind, MlirAttribute value) {
+  MlirType type = torch_type(b->context, kind);
+  return build_value_with(b, constant_op_for(type), type, (Values){0}, ATTRS({"value", value}));
+}
+
+MlirValue build_torch_none(Builder *b) { return build_constant(b, TORCH_NONE, (MlirAttribute){0}); }
+
+MlirValue build_torch_int(Builder *b, int64_t number) {
+  return build_constant(b, TORCH_INT, int_attr(b, 64, number));
+}
+
+MlirValue build_torch_bool(Builder *b, bool truth) {
+  return build_constant(b, TORCH_BOOL, mlirBoolAttrGet(b->context, truth));
+}
+
+MlirValue build_torch_str(Builder *b, const char *text) {
+  return build_constant(b, TORCH_STR, string_attr(b, text));
+}
+
+MlirValue build_torch_cast(Builder *b, MlirValue value, MlirType type) {
+  MlirType old = type_of(value);
+  if (same_type(old, type))
+    return value;
+  bool widens = is_subtype(old, type);
+  if (!widens && !is_subtype(type, old))
+    fail(b, "a value of type %s cannot have the type %s", type_text(b, old), type_text(b, type));
+  const char *widening = is_torch_tensor(type) ? "torch.tensor_static_info_cast" : "torch.derefine";
+  return build_value(b, widens ? widening : "torch.prim.unchecked_cast", type, VALUES(value));
 }
 
 MlirValue build_torch_list(Builder *b, MlirType element, Values elements) {

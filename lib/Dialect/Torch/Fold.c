@@ -228,13 +228,9 @@ typedef struct {
 static void replace_with_operands(Builder *b, Rewrite *rewrite, MlirOperation source, int first) {
   move_before(b, rewrite->op);
   Values values = {0};
-  for (int i = 0; i < result_count(rewrite->op); i++) {
-    MlirValue value = operand(source, first + i);
-    MlirType type = type_of(result(rewrite->op, i));
-    const char *cast = is_torch_tensor(type) ? "torch.tensor_static_info_cast" : "torch.derefine";
+  for (int i = 0; i < result_count(rewrite->op); i++)
     PUSH(b, values,
-         same_type(type_of(value), type) ? value : build_value(b, cast, type, VALUES(value)));
-  }
+         build_torch_cast(b, operand(source, first + i), type_of(result(rewrite->op, i))));
   mlirRewriterBaseReplaceOpWithValues(rewrite->rewriter, rewrite->op, values.count, values.at);
   rewrite->changed = true;
 }

@@ -149,11 +149,7 @@ bool torch_op_is(MlirOperation op, const char *name) {
 }
 
 static bool holds_reference(MlirType type) {
-  Types inner = contained_types(type);
-  for (int i = 0; i < inner.count; i++)
-    if (holds_reference(inner.at[i]))
-      return true;
-  return torch_kind(type) == TORCH_TENSOR || torch_kind(type) == TORCH_ANY;
+  return holds_kind(type, TORCH_TENSOR) || holds_kind(type, TORCH_ANY);
 }
 
 typedef struct {

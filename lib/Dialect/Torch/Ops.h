@@ -5,7 +5,7 @@
 #include "Dialect/Torch/Torch.h"
 #include "Shim/Dialect.h"
 
-enum { RANDOM = 1, MUTATING = 2 };
+enum { RANDOM = 1, MUTATING = 2, ALIASING = 4 };
 
 // An op that PyTorch defines. Its lists are in PyTorch's notation: "Tensor self, int dim=0".
 typedef struct {

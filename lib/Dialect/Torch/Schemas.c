@@ -75,6 +75,14 @@ const SchemaRow *find_schema_row(const char *name) {
   return bsearch(name, schema_rows, COUNT(schema_rows), sizeof(SchemaRow), compare_names);
 }
 
+static bool has_flag(const char *name, unsigned flag) {
+  const SchemaRow *row = name ? find_schema_row(name) : NULL;
+  return row && (row->flags & flag);
+}
+
+bool is_mutating(const char *name) { return has_flag(name, MUTATING); }
+bool may_give_alias(const char *name) { return has_flag(name, ALIASING); }
+
 // Copies the text up to the first of `stops` outside brackets, and moves `*text` there.
 static const char *take_until(Builder *b, const char **text, const char *stops) {
   size_t length = 0;

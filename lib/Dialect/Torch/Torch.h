@@ -107,6 +107,9 @@ Types contained_types(MlirType type); // of a list, optional, tuple, union or di
 MlirType torch_type(MlirContext context, TorchKind kind); // one with no parameters
 MlirType torch_tensor_type(MlirContext context, TorchKind kind, TensorInfo info);
 
+bool holds_kind(MlirType type, TorchKind kind); // is of that kind, or contains it at any depth
+MlirType with_value_semantics(Builder *b, MlirType type); // each `tensor` in it becomes a `vtensor`
+
 // Whether one tensor could have both types: they differ only in what one of them leaves unknown.
 bool tensors_compatible(TensorInfo x, TensorInfo y);
 // Whether a value of `type` may stand where `bound` is wanted. Tensors need only be compatible.
@@ -143,6 +146,8 @@ bool torch_op_is(MlirOperation op, const char *name);
 // `quantized_decomposed` may lack one: `out_dtype`.
 const Schema *find_schema(Builder *b, const char *name);
 int argument_position(const Schema *schema, const char *names); // as in "self|input"; or -1
+bool is_mutating(const char *name);    // the schema says that it writes to an operand
+bool may_give_alias(const char *name); // a result may share an operand's memory, as a view does
 
 //===- Constants ----------------------------------------------------------------------------===//
 
@@ -152,6 +157,11 @@ bool match_torch_float(MlirValue value, double *number);
 bool match_torch_bool(MlirValue value, bool *truth);
 
 MlirValue build_torch_none(Builder *b);
+MlirValue build_torch_int(Builder *b, int64_t number);
+MlirValue build_torch_bool(Builder *b, bool truth);
+MlirValue build_torch_str(Builder *b, const char *text);
 MlirValue build_torch_list(Builder *b, MlirType element, Values elements);
+// The value under another static type, through whichever cast leads there; or itself.
+MlirValue build_torch_cast(Builder *b, MlirValue value, MlirType type);
 
 #endif

@@ -65,6 +65,27 @@ MlirType twin_tensor_type(MlirType type) {
   return torch_tensor_type(mlirTypeGetContext(type), other, tensor_info(type));
 }
 
+bool holds_kind(MlirType type, TorchKind kind) {
+  Types inner = contained_types(type);
+  for (int i = 0; i < inner.count; i++)
+    if (holds_kind(inner.at[i], kind))
+      return true;
+  return torch_kind(type) == kind;
+}
+
+MlirType with_value_semantics(Builder *b, MlirType type) {
+  if (!holds_kind(type, TORCH_TENSOR))
+    return type;
+  if (torch_kind(type) == TORCH_TENSOR)
+    return twin_tensor_type(type);
+  Types inner = COPY(b, contained_types(type));
+  for (int i = 0; i < inner.count; i++)
+    inner.at[i] = with_value_semantics(b, inner.at[i]);
+  return type_from_parts(
+      b->context,
+      (TypeParts){(int)torch_kind(type), .contained_count = inner.count, .contained = inner.at});
+}
+
 bool tensors_compatible(TensorInfo x, TensorInfo y) {
   if (x.dtype != DTYPE_UNKNOWN && y.dtype != DTYPE_UNKNOWN && x.dtype != y.dtype)
     return false;
