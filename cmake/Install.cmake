@@ -27,6 +27,9 @@ install(TARGETS ${libraries} TallowPlugin ${tools} EXPORT TallowTargets
         LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/tallow TYPE INCLUDE)
+if(SKBUILD) # That package stands alone, so it has a copy of its own.
+  install(TARGETS TallowRuntime LIBRARY DESTINATION ${SKBUILD_PLATLIB_DIR}/tallow_runtime/lib)
+endif()
 
 install(EXPORT TallowTargets NAMESPACE Tallow:: DESTINATION ${package_folder})
 configure_file(cmake/TallowConfig.cmake.in package/TallowConfig.cmake @ONLY)

@@ -13,9 +13,11 @@ import torch
 
 import tallow
 import tallow_native
+import tallow_runtime
 from bench.bundle.cases import CASES, PROBE, Case
 from tallow._bindings.compiler import Cpu, Program, pipeline_for
 from tallow.importer import import_model
+from tallow_runtime._bindings.runtime import LIBRARY_PATH
 
 NAME = "tallow-gpu-check"
 # By folder. The first runs on every NVIDIA GPU from Ampere on, and the second on Hopper only.
@@ -47,10 +49,11 @@ def copy_runtime(root: Path) -> None:
         (root / package / "__init__.py").touch()
     (root / "__main__.py").write_text("from bundle.run import main\n\nmain()\n")
 
-    libraries = root / "tallow_native" / "lib"
-    libraries.mkdir(parents=True)
-    shutil.copy(tallow_native.__file__, libraries.parent)
-    shutil.copy(tallow_native.PREFIX / "lib" / "libTallowRuntime.so", libraries)
+    built = shutil.ignore_patterns("__pycache__", "bin", "include", "lib")
+    for module in (tallow_native, tallow_runtime):
+        shutil.copytree(module.__path__[0], root / module.__name__, ignore=built)
+    (root / "tallow_runtime" / "lib").mkdir()
+    shutil.copy(LIBRARY_PATH, root / "tallow_runtime" / "lib")
     (root / "system").mkdir()
     listing = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=True)
     for name, path in reversed(re.findall(r"^\s*(\S+) .*=> (.*)$", listing.stdout, re.MULTILINE)):

@@ -23,8 +23,9 @@ from tallow.compiled import (
     from_module,
 )
 from tallow.errors import ArgumentError
-from tallow.generator import Generator, is_generator
+from tallow.generator import Generator
 from tallow.importer import MAIN, Example, Imported, import_methods, import_model
+from tallow_runtime.generator import is_generator
 
 
 def compile(

@@ -1,8 +1,13 @@
-"""The exceptions that Tallow raises."""
+"""The exceptions that Tallow raises: the runtime's, and those of compiling."""
 
-
-class Error(RuntimeError):
-    """The base of them all."""
+from tallow_runtime.errors import (  # noqa: F401
+    ArgumentError,
+    DeviceError,
+    Error,
+    ExecutionError,
+    FileError,
+    ModuleError,
+)
 
 
 class CompileError(Error):
@@ -13,25 +18,5 @@ class ExportError(CompileError):
     """PyTorch cannot capture the program. Its own exception is the cause."""
 
 
-class ArgumentError(Error, TypeError, ValueError):
-    """An argument is not what the function, or the compiled code, takes."""
-
-
 class ChangedError(Error):
     """The model's weights, mode or attributes are no longer those that were compiled."""
-
-
-class ExecutionError(Error):
-    """A check failed while compiled code ran, such as that of an index."""
-
-
-class DeviceError(Error):
-    """A GPU or its driver is missing, lacks a feature, has a limit in the way, or has failed."""
-
-
-class ModuleError(Error):
-    """A saved module or a checkpoint is damaged, or is not for this version or this CPU."""
-
-
-class FileError(Error, OSError):
-    """A file of a saved module or a checkpoint could not be read or written."""

@@ -1,28 +1,22 @@
 """What `compile_generator` gives, and `load` for a saved one."""
 
 import copy
-import dataclasses
 import functools
 import json
 import os
 import weakref
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+import torch
 
 from tallow._bindings import abi, runtime
-from tallow._bindings.generate import Cache
 from tallow._call.watch import Watch
-from tallow._generate import inputs, speech
-from tallow._generate.outputs import Collector
-from tallow._generate.settings import Settings, config_entries
 from tallow._serialize import saving
 from tallow.errors import ArgumentError, FileError
-
-_DECODER_KEYWORDS = frozenset({"decoder_input_ids", "decoder_attention_mask"})
-
-
-def is_generator(module: runtime.Module) -> bool:
-    return "generator" in module.interfaces.get("step", {})
+from tallow_runtime._bindings.dlpack import Array
+from tallow_runtime._generate.settings import config_entries
+from tallow_runtime.generator import Generator as _ArrayGenerator
 
 
 def stored_config(config: Any) -> dict[str, Any]:
@@ -31,11 +25,13 @@ def stored_config(config: Any) -> dict[str, Any]:
     return {name: x for name, x in entries.items() if name != "transformers_version"}
 
 
-class Generator:
+class Generator(_ArrayGenerator):
     """Generates tokens as the model's `generate` does. It has a KV cache of its own.
 
     Calls on one generator take turns, and `new_context` gives another.
     """
+
+    _module: runtime.Module
 
     def __init__(
         self,
@@ -45,11 +41,8 @@ class Generator:
         model: Any = None,
         folder: Path | None = None,
     ) -> None:
-        self._folder = folder
-        self._module, self._builds, self._watch = module, builds, watch
-        self._cache = Cache(module)
-        self._description: dict[str, Any] = module.interfaces["step"]["generator"]
-        self._config: dict[str, Any] = copy.deepcopy(self._description["generation_config"])
+        super().__init__(module, runtime.thread_count)
+        self._folder, self._builds, self._watch = folder, builds, watch
         self._model = None if model is None else weakref.ref(model)
 
     @functools.cached_property
@@ -61,19 +54,6 @@ class Generator:
 
         auto = hf.AutoProcessor if self._description["transcribes"] else hf.AutoTokenizer
         return auto.from_pretrained(self._folder)
-
-    @property
-    def max_length(self) -> int:
-        """The most tokens in a prompt and its continuation together."""
-        return self._cache.max_length
-
-    @property
-    def max_batch(self) -> int:
-        return self._cache.max_batch
-
-    @property
-    def is_encoder_decoder(self) -> bool:
-        return self._cache.source is not None
 
     @property
     def generation_config(self) -> dict[str, Any]:
@@ -89,78 +69,24 @@ class Generator:
         """
         if self._watch:
             self._watch.check()
-        name, transcribes = self._description["input_name"], self._description["transcribes"]
-        if inputs is not None and kwargs.get(name) is not None:
-            raise ArgumentError(f"`generate` got both `inputs` and `{name}`")
-        inputs = kwargs.pop(name, None) if inputs is None else inputs
-        keywords = frozenset({"attention_mask"}) | (speech.KEYWORDS if transcribes else set())
-        keywords |= _DECODER_KEYWORDS if self.is_encoder_decoder else set()
-        config = self.generation_config | config_entries(generation_config or {})
-        settings = Settings(config, kwargs, keywords)
-        batch = self._repeat(self._read_inputs(inputs, settings), settings)
-        width, limit = batch.ids.shape[1], self._description["position_limit"]
-        if transcribes:
-            speech.adjust_settings(settings, width, limit)
-        new_tokens, was_asked_for = settings.new_tokens(width, limit)
-        room = max(self.max_length - max(len(x.tokens) for x in batch.prompts), 1)
-        options = settings.options(width, new_tokens if was_asked_for else min(new_tokens, room))
-        is_cut = options["max_new_tokens"] < new_tokens
-        options["forced_last"] *= not is_cut
-        pairs = zip(batch.prompts, settings.seeds(len(batch.prompts)), strict=True)
-        prompts = [dataclasses.replace(prompt, seed=seed) for prompt, seed in pairs]
+        given = {name: _on_cpu(name, value) for name, value in kwargs.items()}
+        if self._description["transcribes"] and "language" in given:
+            given["language"] = _language_codes(given["language"])
+        return super().generate(_on_cpu("inputs", inputs), generation_config, **given)
 
-        with Collector(self._cache, batch.ids, settings) as collector:
-            self._cache.generate(prompts, options, collector.on_token)
-        unfinished = (x for x in collector.new_tokens if x[-1] not in options["end_tokens"])
-        if is_cut and any(len(x) == room for x in unfinished):
-            raise ArgumentError(
-                f"a sequence has not ended within the generator's max_length={self.max_length}, "
-                f"and the generation config allows {new_tokens} tokens: pass max_new_tokens={room}"
-            )
-        if transcribes and not settings["return_dict_in_generate"]:
-            return speech.transcripts(collector.new_tokens, settings)
-        return collector.result()
+    def _export(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(array)
 
-    def _read_inputs(self, given: Any, settings: Settings) -> inputs.Batch:
-        source, name = self._cache.source, self._description["input_name"]
-        if source is None:
-            return inputs.decoder_batch(given, settings)
-        if self._description["transcribes"]:
-            given = speech.padded_features(given, name, source.shape[-1])
-            sources = inputs.split_sources(given, source, name, settings)
-            return speech.speech_batch(self._cache, sources, settings)
-        mask = settings["attention_mask"] if source.dtype.is_floating_point else None
-        if mask is not None and not inputs.as_tensor("attention_mask", mask).all():
-            raise ArgumentError(f"`generate` does not support an `attention_mask` for `{name}`")
-        sources = inputs.split_sources(given, source, name, settings)
-        return inputs.encoder_decoder_batch(sources, settings)
+    def _record(self, fields: dict[str, Any]) -> Any:
+        from transformers import generation
 
-    def _repeat(self, batch: inputs.Batch, settings: Settings) -> inputs.Batch:
-        count = settings.count("num_return_sequences", 1) or 1
-        if len(batch.prompts) * count > self.max_batch:
-            raise ArgumentError(
-                f"the batch has {len(batch.prompts) * count} sequences, but the generator was "
-                f"compiled with max_batch={self.max_batch}"
-            )
-        if count > 1 and not (settings["do_sample"] or settings.given.get("temperature")):
-            raise ArgumentError("`num_return_sequences` above 1 needs do_sample=True")
-        prompts = [prompt for prompt in batch.prompts for _ in range(count)]
-        return inputs.Batch(batch.ids.repeat_interleave(count, 0), prompts)
+        if self.is_encoder_decoder:
+            return generation.GenerateEncoderDecoderOutput(**fields)
+        return generation.GenerateDecoderOnlyOutput(**fields)
 
-    def reset(self) -> None:
-        """Forgets the sequences in the cache, and gives its memory back."""
-        self._cache.reset()
-
-    def new_context(self) -> Self:
-        """The same code and weights with an empty cache, so that both can generate at once."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _cache=Cache(self._module), _config=dict(self._config))
-        return other
-
-    def __deepcopy__(self, _memo: object = None) -> Self:
-        return self.new_context()
-
-    __copy__ = __deepcopy__
+    def _draw_seeds(self, count: int) -> list[int]:
+        """`torch.manual_seed` sets them."""
+        return torch.empty(count, dtype=torch.int64, device="cpu").random_().tolist()
 
     def save(self, folder: str | os.PathLike[str], *, tokenizer: Any = None) -> None:
         """Writes it for `tallow.load`, `python -m tallow generate` and C, with an empty cache.
@@ -186,6 +112,26 @@ class Generator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (saving.saved_files(self.save),)
+
+
+def _on_cpu(name: str, value: Any) -> Any:
+    """Makes a tensor one that DLPack can carry."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.is_meta or value.layout is not torch.strided:
+        raise ArgumentError(f"`{name}` must be a dense tensor with values")
+    return abi.dense_weight(value)
+
+
+def _language_codes(language: Any) -> Any:
+    """Transformers also takes a language by its name in English."""
+    if isinstance(language, list | tuple):
+        return list(map(_language_codes, language))
+    if not isinstance(language, str) or len(language.strip("<|>")) <= 2:
+        return language
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+    return TO_LANGUAGE_CODE.get(language.lower(), language)
 
 
 def _unpickle(files: dict[str, bytes]) -> Generator:

@@ -1,1 +1,1 @@
-"""Calls Tallow's C libraries through ctypes."""
+"""Calls the compiler through ctypes, and adapts the runtime's binding to PyTorch."""

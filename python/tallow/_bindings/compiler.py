@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tallow._bindings import abi, callbacks, cuda, lifetimes, process
+from tallow._bindings import abi, cuda, process, runtime
 from tallow.errors import ArgumentError, CompileError
+from tallow_runtime._bindings import callbacks, lifetimes
+from tallow_runtime._bindings.abi import ForeignCode, open_library
 
 _PROTOTYPES = {
     "tallow_for_each_registered_op": (None, c_void_p, c_void_p),
@@ -37,7 +39,8 @@ _PROTOTYPES = {
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    return abi.open_library("libTallow.so", _PROTOTYPES)
+    runtime.library()  # The compiler links the runtime, and must find this copy of it.
+    return open_library(abi.BUILD / "lib" / "libTallow.so", _PROTOTYPES)
 
 
 def _texts(for_each: Callable[..., Any], *args: Any) -> list[str]:
@@ -155,7 +158,7 @@ class Program:
         self._call("choose_cpu", *cpu.encode())
 
     def write_shared_object(self, path: Path, cpu: Cpu = HOST) -> None:
-        ignored = ctypes.byref(abi.ForeignCode())
+        ignored = ctypes.byref(ForeignCode())
         self._call("write_foreign_code", *cpu.encode(), os.fsencode(path), ignored)
 
     def weights(self) -> dict[str, abi.Weight]:

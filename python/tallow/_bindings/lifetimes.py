@@ -1,45 +1,21 @@
-"""Frees C objects and temporary folders, never while they can still be used.
-
-`weakref.finalize` is too early for that. It runs at exit, ahead of other `atexit` handlers and of
-daemon threads; ahead of each `__del__` in a cycle of garbage; and in forked children too.
-"""
+"""Frees temporary folders, and the memory that a trace leaves behind."""
 
 import contextlib
 import ctypes
-import functools
 import gc
 import os
 import shutil
 import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tallow._bindings import process
 from tallow.errors import FileError
 
-_Free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)  # C ignores the weak reference
-_watched: dict[int, weakref.ref[Any]] = {}
-
-
-def owner(pointer: ctypes.c_void_p, free: Any) -> object:
-    """Gives an object whose end calls that C function, with no Python code that Ctrl-C could hit.
-
-    It is a code object, since the collector of cycles does not track those. So it ends only when
-    its last holder has really gone.
-    """
-    token = owner.__code__.replace()
-    reference = weakref.ref(token, functools.partial(ctypes.cast(free, _Free), pointer))
-    for key, other in _watched.copy().items():
-        if other() is None:
-            _watched.pop(key, None)
-    _watched[id(reference)] = reference
-    return token
-
 
 @contextlib.contextmanager
 def temporary_folder() -> Iterator[Path]:
+    """A forked child leaves it to its parent."""
     creator = os.getpid()
     try:
         folder = tempfile.mkdtemp(prefix="tallow-")

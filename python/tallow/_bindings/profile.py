@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from tallow._bindings import abi, callbacks, runtime
+from tallow._bindings import abi, runtime
+from tallow_runtime._bindings import callbacks
 
 _MOST_RUNS = 1 << 17  # whose times are kept one by one
 

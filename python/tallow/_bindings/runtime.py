@@ -1,65 +1,25 @@
-"""Binds include/tallow/runtime.h, and declares the functions of saving.h."""
+"""Loads generated code and calls it with PyTorch's tensors, through the runtime's binding."""
 
 import contextlib
 import ctypes
 import functools
-import json
 import mmap
 import os
 import struct
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from tallow._bindings import abi, callbacks, cuda, lifetimes, process
-from tallow.errors import ArgumentError, DeviceError, Error, ExecutionError, FileError, ModuleError
+from tallow._bindings import abi, cuda, process
+from tallow.errors import ArgumentError, DeviceError, Error
+from tallow_runtime._bindings import callbacks, dlpack
+from tallow_runtime._bindings import runtime as binding
+from tallow_runtime._bindings.runtime import Port, check, library
 
-_PROTOTYPES = {
-    "tallow_last_error": (c_char_p,),
-    "tallow_default_threads": (c_int,),
-    "tallow_module_load": (c_int, c_char_p, POINTER(abi.Weight), c_int64, c_int, POINTER(c_void_p)),
-    "tallow_module_open_sized": (c_int, c_char_p, c_void_p, POINTER(c_void_p), c_size_t),
-    "tallow_module_share_sized": (c_int, c_void_p, c_void_p, POINTER(c_void_p), c_size_t),
-    "tallow_module_free": (None, c_void_p),
-    "tallow_module_target": (c_char_p, c_void_p),
-    "tallow_module_cpu": (c_char_p, c_void_p),
-    "tallow_module_cpus": (c_char_p, c_void_p),
-    "tallow_module_start": (c_int, c_void_p, c_void_p, POINTER(c_char_p)),
-    "tallow_module_library": (POINTER(abi.Library), c_void_p),
-    "tallow_module_interfaces": (c_char_p, c_void_p),
-    "tallow_module_state": (POINTER(abi.Port), c_void_p, POINTER(c_int64)),
-    "tallow_module_context": (c_void_p, c_void_p),
-    "tallow_context_create": (c_int, c_void_p, POINTER(c_void_p)),
-    "tallow_context_clone": (c_int, c_void_p, POINTER(c_void_p)),
-    "tallow_context_reset": (c_int, c_void_p),
-    "tallow_context_free": (None, c_void_p),
-    "tallow_context_read": (c_int, c_void_p, c_char_p, c_void_p),
-    "tallow_context_write": (c_int, c_void_p, c_char_p, c_void_p),
-    "tallow_context_call_sized": (c_int, *[c_void_p, c_int64] * 2, c_void_p, c_void_p, c_size_t),
-    "tallow_context_save_sized": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
-    "tallow_save_code_sized": (c_int, c_char_p, c_void_p, c_int64, c_char_p, c_void_p, c_size_t),
-    "tallow_checkpoint_open": (c_int, c_char_p, POINTER(c_void_p)),
-    "tallow_checkpoint_free": (None, c_void_p),
-    "tallow_checkpoint_release_pages": (None, c_void_p),
-    "tallow_checkpoint_weights": (POINTER(abi.Weight), c_void_p, POINTER(c_int64)),
-}
-
-# By TallowStatus.
-_EXCEPTIONS = {
-    1: ArgumentError,
-    2: ModuleError,
-    3: MemoryError,
-    4: ExecutionError,
-    5: FileError,
-    6: Error,
-    7: DeviceError,
-}
-
-_SEED = "tallow.seed"
 _CPU = torch.device("cpu")
 # PyTorch's default, as far as can be told. A count above the machine's CPUs was the user's choice.
 _PYTORCHS_THREADS = min(torch.get_num_threads(), os.cpu_count() or 1)
@@ -74,19 +34,6 @@ _SIZES_OFFSET = abi.Tensor.sizes.offset
 _HUGE_PAGE = 2 << 20
 _madvise = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t, c_int)(("madvise", ctypes.CDLL(None)))
 
-_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def dl_tensor_in(capsule: Any) -> int:
-    """What `torch.to_dlpack` gives holds a struct that starts with a DLTensor."""
-    return int(_capsule_pointer(capsule, b"dltensor"))
-
-
-class _OpenOptions(ctypes.Structure):
-    _fields_ = (("skip_weights_checksum", c_bool), ("cpu", c_char_p))
-
 
 class _LoadOptions(ctypes.Structure):
     _fields_ = (
@@ -97,20 +44,9 @@ class _LoadOptions(ctypes.Structure):
     )
 
 
-@functools.cache
-def library() -> ctypes.CDLL:
-    return abi.open_library("libTallowRuntime.so", _PROTOTYPES)
-
-
 # The library readies OpenMP's threads for a fork, PyTorch's too, so it is loaded ahead of any.
 with contextlib.suppress(Error):
     library()
-
-
-def check(status: int) -> None:
-    """Raises the exception for a TallowStatus, unless it is TALLOW_OK."""
-    if status:
-        raise _EXCEPTIONS[status](library().tallow_last_error().decode(errors="replace"))
 
 
 @functools.cache
@@ -164,7 +100,7 @@ def prefer_huge_pages(result: torch.Tensor) -> None:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """A parameter, a result or a tensor of state. A size is `abi.DYNAMIC` where it may vary."""
+    """A `Port` with PyTorch's dtype."""
 
     name: str
     dtype: torch.dtype
@@ -172,9 +108,8 @@ class TensorInfo:
     is_scalar: bool
 
     @classmethod
-    def read(cls, info: abi.Port) -> "TensorInfo":
-        shape = tuple(info.sizes[: info.rank])
-        return cls(abi.decode_name(info.name), abi.DTYPES[info.dtype], shape, bool(info.is_scalar))
+    def of(cls, port: Port) -> "TensorInfo":
+        return cls(port.name, getattr(torch, port.dtype.name), port.shape, port.is_scalar)
 
     def words(self) -> list[int]:
         """A TallowTensor without data."""
@@ -182,102 +117,35 @@ class TensorInfo:
         return [0, abi.DTYPE_CODES[self.dtype], len(self.shape), *self.shape, *padding]
 
 
-class Module:
-    """Loaded code, with its constants."""
-
-    def __init__(self, load: Callable[[c_void_p], int]) -> None:
-        self.handle = handle = c_void_p()
-        self._owner = lifetimes.owner(handle, library().tallow_module_free)
-        check(load(handle))
-        self.target: str = library().tallow_module_target(handle).decode()
-        code = library().tallow_module_library(handle).contents
-        self.functions: list[abi.Function] = code.functions[: code.function_count]
-        self.names = [abi.decode_name(function.name) for function in self.functions]
-        # From the manifest, by function. A module that was not loaded from a folder has none.
-        self.interfaces: dict[str, Any] = json.loads(library().tallow_module_interfaces(handle))
-        count = c_int64()
-        state = map(TensorInfo.read, library().tallow_module_state(handle, count)[: count.value])
-        self.state = {info.name: info for info in state}
+class Module(binding.Module):
+    """Can also be made from code that was never saved."""
 
     @classmethod
-    def from_code(cls, path: Path, weights: Sequence[abi.Weight]) -> "Module":
+    def from_code(cls, path: Path, weights: Sequence[abi.Weight]) -> Self:
         """The module makes its own copy of the weights."""
         array = (abi.Weight * len(weights))(*weights)
         arguments = os.fsencode(path), array, len(weights), thread_count()
         return cls(functools.partial(library().tallow_module_load, *arguments))
 
-    @classmethod
-    def from_folder(
-        cls,
-        folder: str | os.PathLike[str],
-        *,
-        skip_weights_checksum: bool = False,
-        instruction_set: str | None = None,
-    ) -> "Module":
-        if not isinstance(skip_weights_checksum, int):
-            raise ArgumentError("`skip_weights_checksum` must be True or False")
-        if not isinstance(instruction_set, str | None):
-            raise ArgumentError(f"`instruction_set` must be a name, not {instruction_set!r}")
-        path = abi.encode_path(folder, "folder")
-        name = None if instruction_set is None else abi.encode_text(instruction_set)
-        options = _OpenOptions(skip_weights_checksum, name)
-        return cls._with_options(library().tallow_module_open_sized, path, options)
-
-    def share(self, **options: Any) -> "Module":
+    def share(self, **options: Any) -> Self:
         """The same code and constants, with the interfaces and the state that `options` give."""
         given = _LoadOptions(thread_count(), **options)
         return self._with_options(library().tallow_module_share_sized, self.handle, given)
 
-    @classmethod
-    def _with_options(cls, load: Any, source: Any, options: ctypes.Structure) -> "Module":
-        return cls(lambda x: load(source, ctypes.byref(options), x, ctypes.sizeof(options)))
 
-    def instruction_set(self) -> str:
-        return str(library().tallow_module_cpu(self.handle), "utf-8")
+class Context(binding.Context):
+    """Copies its state to and from tensors."""
 
-    def instruction_sets(self) -> list[str]:
-        return str(library().tallow_module_cpus(self.handle), "utf-8").split(",")
+    module: Module
 
-    def device_name(self) -> str:
-        name = c_char_p()
-        check(library().tallow_module_start(self.handle, None, name))
-        return (name.value or b"").decode(errors="replace")
-
-
-class Context:
-    """One copy of a module's state."""
-
-    def __init__(self, module: Module, create: Callable[[c_void_p], int] | None = None) -> None:
-        """Without `create`, it is the default context, which the module owns."""
-        self.module, self.handle = module, c_void_p()
-        if create:
-            self._owner = lifetimes.owner(self.handle, library().tallow_context_free)
-            check(create(self.handle))
-        else:
-            self.handle.value = library().tallow_module_context(module.handle)
-
-    def create(self) -> "Context":
-        create = functools.partial(library().tallow_context_create, self.module.handle)
-        return Context(self.module, create)
-
-    def clone(self) -> "Context":
-        return Context(self.module, functools.partial(library().tallow_context_clone, self.handle))
-
-    def reset(self) -> None:
-        check(library().tallow_context_reset(self.handle))
-
-    def read(self, name: str) -> torch.Tensor:
-        info = self.module.state[name]
+    def read_tensor(self, name: str) -> torch.Tensor:
+        info = TensorInfo.of(self.module.state[name])
         tensor = torch.empty(info.shape, dtype=info.dtype, device=_CPU)
-        self._copy(library().tallow_context_read, name, tensor)
+        self.read(name, dlpack.in_capsule(torch.to_dlpack(tensor)))
         return tensor
 
-    def write(self, name: str, tensor: torch.Tensor) -> None:
-        self._copy(library().tallow_context_write, name, abi.dense_weight(tensor))
-
-    def _copy(self, function: Any, name: str, tensor: torch.Tensor) -> None:
-        capsule = torch.to_dlpack(tensor)
-        check(function(self.handle, abi.encode_name(name), dl_tensor_in(capsule)))
+    def write_tensor(self, name: str, tensor: torch.Tensor) -> None:
+        self.write(name, dlpack.in_capsule(torch.to_dlpack(abi.dense_weight(tensor))))
 
 
 class Function:
@@ -292,14 +160,14 @@ class Function:
         self.name = name
         self._position = module.names.index(name)
         main = module.functions[self._position].main
-        inputs = [TensorInfo.read(info) for info in main.inputs[: main.input_count]]
+        inputs = [TensorInfo.of(Port.read(x)) for x in main.inputs[: main.input_count]]
         self.results = results = [
-            TensorInfo.read(info) for info in main.results[: main.result_count]
+            TensorInfo.of(Port.read(x)) for x in main.results[: main.result_count]
         ]
         bindings = module.interfaces.get(name, {}).get("inputs", [])
         state = {i: x.get("update") for i, x in enumerate(bindings) if x.get("state")}
         given = [i for i in range(len(inputs)) if i not in state]
-        self._seeded = bool(inputs) and inputs[-1].name == _SEED
+        self._seeded = module.signature(self._position).is_seeded
         self.inputs = [inputs[i] for i in (given[:-1] if self._seeded else given)]
 
         words = [word for info in inputs + results for word in info.words()]

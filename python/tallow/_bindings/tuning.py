@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from tallow._bindings import abi, callbacks, runtime
+from tallow._bindings import abi, runtime
 from tallow._bindings.compiler import Cpu, Program
+from tallow_runtime._bindings import callbacks
 
 DEFAULT_SECONDS = 60.0
 

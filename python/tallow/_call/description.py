@@ -93,7 +93,7 @@ def weight_bytes(module: runtime.Module) -> int:
         if module.target == "cpu"
         else prepare.inputs[: prepare.input_count]
     )
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in map(runtime.TensorInfo.read, stored))
+    return sum(math.prod(x.shape) * x.dtype.bits // 8 for x in map(runtime.Port.read, stored))
 
 
 def bytes_text(count: int) -> str:

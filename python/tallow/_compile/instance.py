@@ -52,13 +52,14 @@ class Instance:
         saving.save_context(self.context, {}, self.builds, abi.encode_path(folder, "folder"))
 
     def state_types(self) -> StateTypes:
-        return {name: (x.dtype, x.shape) for name, x in self.module.state.items()}
+        state = map(runtime.TensorInfo.of, self.module.state.values())
+        return {x.name: (x.dtype, x.shape) for x in state}
 
     def read(self, name: str) -> torch.Tensor:
-        return self.context.read(name)
+        return self.context.read_tensor(name)
 
     def write(self, name: str, values: torch.Tensor) -> None:
-        self.context.write(name, values)
+        self.context.write_tensor(name, values)
 
     def reset(self) -> None:
         self.context.reset()

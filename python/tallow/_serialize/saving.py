@@ -9,10 +9,11 @@ from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from tallow._bindings import abi, callbacks, lifetimes, runtime
+from tallow._bindings import abi, lifetimes, runtime
 from tallow._call.signature import Signature, named_state
 from tallow._serialize import signature_json
 from tallow.errors import FileError
+from tallow_runtime._bindings import callbacks
 
 Progress = Callable[[int, int], None]  # the bytes written, and the bytes in all
 # Gives the shared objects to save. None among them is the code that runs here.
@@ -75,7 +76,7 @@ def save_context(
 ) -> None:
     """Without `contents`, the module keeps its own interfaces and takes the context's state."""
     with _options(builds, **contents) as options:
-        runtime.check(runtime.library().tallow_context_save_sized(context.handle, folder, *options))
+        context.save(folder, *options)
 
 
 def save_code(

@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-from tallow._bindings import abi, lifetimes, runtime
+from tallow._bindings import abi, runtime
 from tallow.errors import CompileError, FileError
+from tallow_runtime._bindings import lifetimes
 
 
 class Checkpoint:

@@ -19,7 +19,7 @@ import tallow
 from commands import tool
 from generating import EOS, VOCABULARY, check_generation, padded, tiny_model, with_logits
 from tallow.__main__ import main
-from tallow._bindings.generate import Prompt
+from tallow_runtime._bindings.generate import Prompt
 
 LENGTH, BATCH = 600, 8
 

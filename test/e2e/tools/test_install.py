@@ -3,9 +3,7 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -93,28 +91,6 @@ def test_pkg_config(installed, tmp_path):
     (tmp_path / "program.c").write_text(PROGRAM)
     run("clang-22", "program.c", *flags, f"-Wl,-rpath,{installed}/lib", cwd=tmp_path)
     run(tmp_path / "a.out")
-
-
-@pytest.mark.parametrize(
-    ("entry", "library", "needed", "package"),
-    [
-        ("opt_main", "libTallow.so", b"libMLIR.so.22.1", "libmlir-22"),
-        ("run_main", "libTallowRuntime.so", b"libjansson.so.4", "libjansson4"),
-    ],
-)
-def test_a_missing_library_is_named_by_its_package(
-    installed, tmp_path, entry, library, needed, package
-):
-    """The copy is laid out as a wheel is, and needs a version of the library that nobody has."""
-    folder = shutil.copytree(ROOT / "python/tallow_native", tmp_path / "tallow_native")
-    shutil.copytree(installed / "lib", folder / "lib")
-    code = (installed / "lib" / library).read_bytes()
-    (folder / "lib" / library).write_bytes(code.replace(needed, needed[:-1] + b"x"))
-    # Without `site`, an editable install cannot redirect the import to the checkout.
-    command = [sys.executable, "-S", "-c", f"import tallow_native; tallow_native.{entry}()"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 1
-    assert f"Install the system package {package}." in done.stderr
 
 
 def test_a_missing_build_requirement_is_named_by_its_package(tmp_path):

@@ -1,19 +1,27 @@
 """Gathers new tokens into Transformers' result, and feeds its streamer and stopping criteria."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
-import torch
+import numpy as np
 
-from tallow._bindings.generate import Cache, TokenEvent
-from tallow._generate.settings import Settings
-from tallow.errors import ArgumentError
+from tallow_runtime._bindings.dlpack import Array
+from tallow_runtime._bindings.generate import Cache, TokenEvent
+from tallow_runtime._generate.settings import Settings
+from tallow_runtime.errors import ArgumentError
 
 
 class Collector:
-    """A sequence that has ended gets pad tokens, and scores that are all zero."""
+    """A sequence that has ended gets pad tokens, and scores that are all zero.
 
-    def __init__(self, cache: Cache, ids: torch.Tensor, settings: Settings) -> None:
+    `export` makes an array into the kind of tensor that the caller works with.
+    """
+
+    def __init__(
+        self, cache: Cache, ids: Array, settings: Settings, export: Callable[[Array], Any]
+    ) -> None:
+        self._export = export
         self._cache, self._ids, self._pad = cache, ids, settings.pad_token()
         self._streamer, self._criteria = settings["streamer"], settings["stopping_criteria"] or []
         if self._streamer is not None and not all(
@@ -24,11 +32,10 @@ class Collector:
             raise ArgumentError("`stopping_criteria` must be a StoppingCriteriaList")
         seconds = settings.real("max_time")
         self._deadline = time.monotonic() + seconds if seconds else None
-        self._wants_dict = bool(settings["return_dict_in_generate"])
-        self._arrays: dict[str, list[torch.Tensor]] = {
+        self._arrays: dict[str, list[Array]] = {
             name: []
             for name in ("scores", "logits")
-            if self._wants_dict and settings[f"output_{name}"]
+            if settings["return_dict_in_generate"] and settings[f"output_{name}"]
         }
         self.new_tokens: list[list[int]] = [[] for _ in ids]
         self._active = list(range(len(ids)))
@@ -37,7 +44,7 @@ class Collector:
 
     def __enter__(self) -> "Collector":
         if self._streamer is not None:
-            self._streamer.put(self._ids)
+            self._streamer.put(self._export(self._ids))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -53,39 +60,30 @@ class Collector:
         for name, steps in self._arrays.items():
             if len(steps) == self._steps:
                 shape = len(self._ids), self._cache.vocabulary_size
-                steps.append(torch.zeros(shape, dtype=torch.float32, device="cpu"))
+                steps.append(np.zeros(shape, np.float32))
             steps[-1][sequence] = self._cache.copy_scores(getattr(event, name))
         ends_step = sequence == self._active[-1]
         has_ended = self._meets_criteria(sequence) or event.is_last or self._is_late
         if has_ended:
             self._active.remove(sequence)
         if ends_step and self._streamer is not None:
-            self._streamer.put(self._columns(self._steps, self._steps + 1)[:, 0])
+            self._streamer.put(self._export(self._columns(self._steps, self._steps + 1)[:, 0]))
         self._steps += ends_step
         return not has_ended
 
     def _meets_criteria(self, sequence: int) -> bool:
         if not self._criteria:
             return False
-        new = torch.tensor(self.new_tokens[sequence], device="cpu")
-        ids = torch.cat([self._ids[sequence], new])[None]
+        ids = self._export(np.hstack([self._ids[sequence], self.new_tokens[sequence]])[None])
         return any(bool(criterion(ids, None)) for criterion in self._criteria)
 
-    def _columns(self, first: int, end: int) -> torch.Tensor:
+    def _columns(self, first: int, end: int) -> Array:
         rows = [row[first:end] for row in self.new_tokens]
         padded = [row + [self._pad] * (end - first - len(row)) for row in rows]
-        return torch.tensor(padded, dtype=torch.int64, device="cpu")
+        return np.array(padded, np.int64)
 
-    def result(self) -> Any:
-        sequences = torch.cat([self._ids, self._columns(0, self._steps)], 1)
-        if not self._wants_dict:
-            return sequences
-        from transformers import generation
-
-        is_decoder = self._cache.source is None
-        kind = (
-            generation.GenerateDecoderOnlyOutput
-            if is_decoder
-            else generation.GenerateEncoderDecoderOutput
-        )
-        return kind(sequences=sequences, **{name: tuple(x) for name, x in self._arrays.items()})
+    def result(self) -> dict[str, Any]:
+        """The sequences, and the scores and logits that were asked for."""
+        sequences = self._export(np.hstack([self._ids, self._columns(0, self._steps)]))
+        steps = {name: tuple(map(self._export, x)) for name, x in self._arrays.items()}
+        return {"sequences": sequences, **steps}

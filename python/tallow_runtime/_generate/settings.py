@@ -2,12 +2,10 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
-
-from tallow.errors import ArgumentError
+from tallow_runtime.errors import ArgumentError
 
 # With Transformers' defaults.
 _SUPPORTED = {
@@ -76,7 +74,7 @@ class Settings:
 
     def count(self, name: str, least: int = 0) -> int | None:
         value = self[name]
-        value = value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+        value = value.item() if hasattr(value, "shape") and math.prod(value.shape) == 1 else value
         if value is None:
             return None
         if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
@@ -145,10 +143,9 @@ class Settings:
             options |= {name: self.real(name, is_fraction=True) for name in ("top_p", "min_p")}
         return options
 
-    def seeds(self, count: int) -> list[int]:
-        """Without `seed` they come from PyTorch's generator, so `torch.manual_seed` sets them."""
+    def seeds(self, count: int, draw: Callable[[int], list[int]]) -> list[int]:
         if not self["do_sample"]:
             return [0] * count
         if (seed := self.count("seed")) is not None:
             return [seed + i for i in range(count)]
-        return torch.empty(count, dtype=torch.int64, device="cpu").random_().tolist()
+        return draw(count)

@@ -7,36 +7,33 @@ of such a model's result.
 import itertools
 from typing import Any
 
-import torch
+import numpy as np
 
-from tallow._bindings.generate import Cache, Prompt, TokenEvent
-from tallow._generate.inputs import Batch, as_tensor, start_tokens, token_ids, with_tokens
-from tallow._generate.settings import Settings
-from tallow.errors import ArgumentError, ExecutionError
+from tallow_runtime._bindings.dlpack import Array
+from tallow_runtime._bindings.generate import Cache, Prompt, TokenEvent
+from tallow_runtime._generate.inputs import Batch, as_array, start_tokens, token_ids, with_tokens
+from tallow_runtime._generate.settings import Settings
+from tallow_runtime.errors import ArgumentError, ExecutionError
 
 KEYWORDS = frozenset({"language", "task", "prompt_ids"})
 
 
 def padded_features(inputs: Any, name: str, frames: int) -> Any:
-    features = None if inputs is None else as_tensor(name, inputs)
-    if features is None or features.dim() != 3:
+    features = None if inputs is None else as_array(name, inputs)
+    if features is None or features.ndim != 3:
         return features
     if features.shape[2] > frames:
         raise ArgumentError(
             f"`{name}` has {features.shape[2]} frames, and a generator takes at most {frames}: "
             "cut the audio into pieces"
         )
-    return torch.nn.functional.pad(features, (0, frames - features.shape[2]))
+    return np.pad(features, [(0, 0), (0, 0), (0, frames - features.shape[2])])
 
 
 def _language_token(language: Any, tokens: dict[str, int]) -> int:
     code = str(language).lower()
-    if code not in tokens and f"<|{code}|>" not in tokens:
-        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
-        code = TO_LANGUAGE_CODE.get(code, code)
     if (token := tokens.get(code, tokens.get(f"<|{code}|>"))) is None:
-        raise ArgumentError(f"the model does not know the `language` {language!r}")
+        raise ArgumentError(f"the model does not know the `language` {language!r}: give its code")
     return token
 
 
@@ -80,10 +77,10 @@ def speech_batch(cache: Cache, sources: list[Prompt], settings: Settings) -> Bat
     if settings["no_timestamps_token_id"] not in (first, *others)[-1:]:
         others.append(settings["no_timestamps_token_id"])
     rows = [
-        [x for x in (*settings.ids("prompt_ids"), int(start), language, *others) if x is not None]
-        for start, language in zip(starts, languages, strict=True)
+        [x for x in (*settings.ids("prompt_ids"), start, language, *others) if x is not None]
+        for start, language in zip(starts[:, 0].tolist(), languages, strict=True)
     ]
-    return with_tokens(sources, torch.tensor(rows, device="cpu"))
+    return with_tokens(sources, np.array(rows, np.int64))
 
 
 def adjust_settings(settings: Settings, width: int, position_limit: int) -> None:
@@ -95,7 +92,7 @@ def adjust_settings(settings: Settings, width: int, position_limit: int) -> None
     settings.values["max_length"] = min(length, position_limit)
 
 
-def transcripts(new_tokens: list[list[int]], settings: Settings) -> torch.Tensor:
+def transcripts(new_tokens: list[list[int]], settings: Settings) -> Array:
     """Transformers drops the end token only if there is just one."""
     end, last_plain = settings["eos_token_id"], settings["no_timestamps_token_id"]
     rows = [row[:-1] if isinstance(end, int) and row[-1] == end else row for row in new_tokens]
@@ -107,4 +104,4 @@ def transcripts(new_tokens: list[list[int]], settings: Settings) -> torch.Tensor
         )
     width, pad = max(map(len, rows)), settings.pad_token()
     padded = [row + [pad] * (width - len(row)) for row in rows]
-    return torch.tensor(padded, dtype=torch.int64, device="cpu")
+    return np.array(padded, np.int64)

@@ -5,12 +5,11 @@ import enum
 import functools
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_bool, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 
-from tallow._bindings import abi, callbacks, lifetimes, runtime
+from tallow_runtime._bindings import abi, callbacks, dlpack, lifetimes, runtime
 
 
 class _Tokens(ctypes.Structure):
@@ -34,7 +33,7 @@ class _Sequence(ctypes.Structure):
     _fields_ = (
         ("prompt", _Tokens),
         ("seed", c_uint64),
-        ("source", c_void_p),
+        ("source", POINTER(dlpack.Tensor)),
         ("source_mask", c_void_p),
     )
 
@@ -89,23 +88,23 @@ _PROTOTYPES = {
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    return abi.open_library("libTallowRuntime.so", _PROTOTYPES)
+    return abi.open_library(runtime.LIBRARY_PATH, _PROTOTYPES)
 
 
-@dataclass(frozen=True)
-class Prompt:
-    """A TallowSequence. The tensors are dense, and on the CPU."""
+class Prompt(NamedTuple):
+    """A TallowSequence. The mask is dense, and the source is in the encoder's dtype."""
 
     tokens: Sequence[int]
     seed: int = 0
-    source: torch.Tensor | None = None
-    source_mask: torch.Tensor | None = None
+    source: dlpack.Array | None = None
+    source_mask: dlpack.Array | None = None
 
 
 class Cache:
-    """A TallowGenerator."""
+    """A TallowGenerator. `thread_count` is asked before each call, and again at each token."""
 
-    def __init__(self, module: runtime.Module) -> None:
+    def __init__(self, module: runtime.Module, thread_count: Callable[[], int]) -> None:
+        self._thread_count = thread_count
         self._handle = handle = c_void_p()
         self._owner = lifetimes.owner(handle, _library().tallow_generator_free)
         runtime.check(_library().tallow_generator_create(module.handle, handle))
@@ -113,16 +112,14 @@ class Cache:
         self.max_length: int = info.max_length
         self.max_batch: int = info.max_batch
         self.vocabulary_size: int = info.vocabulary_size
-        self.source = runtime.TensorInfo.read(info.source[0]) if info.source else None
+        self.source = runtime.Port.read(info.source[0]) if info.source else None
 
     def reset(self) -> None:
         runtime.check(_library().tallow_generator_reset(self._handle))
 
-    def copy_scores(self, scores: Any) -> torch.Tensor:
+    def copy_scores(self, scores: Any) -> dlpack.Array:
         """For one of an event's arrays."""
-        copy = torch.empty(self.vocabulary_size, dtype=torch.float32, device="cpu")
-        ctypes.memmove(copy.data_ptr(), scores, copy.nbytes)
-        return copy
+        return np.ctypeslib.as_array(scores, (self.vocabulary_size,)).copy()
 
     def generate(
         self,
@@ -131,19 +128,19 @@ class Cache:
         on_token: Callable[[TokenEvent], bool],
     ) -> None:
         """`options` has fields of TallowGenerateOptions. `on_token` says whether to go on."""
-        capsules = [None if x.source is None else torch.to_dlpack(x.source) for x in prompts]
         sequences = (_Sequence * len(prompts))()
-        for sequence, prompt, capsule in zip(sequences, prompts, capsules, strict=True):
+        for sequence, prompt in zip(sequences, prompts, strict=True):
             sequence.prompt, sequence.seed = _Tokens.of(prompt.tokens), prompt.seed
-            sequence.source = capsule and runtime.dl_tensor_in(capsule)
+            if self.source and prompt.source is not None:
+                sequence.source = ctypes.pointer(dlpack.describe(prompt.source, self.source.dtype))
             if prompt.source_mask is not None:
-                sequence.source_mask = prompt.source_mask.data_ptr()
+                sequence.source_mask = prompt.source_mask.ctypes.data
         relay = callbacks.Relay()
 
         # This is also where a Ctrl-C gets its chance.
         def answer(_: None) -> None:
             goes_on = not relay.event or on_token(TokenEvent.from_address(relay.event))
-            runtime.thread_count()  # A daemon thread stops there when Python exits.
+            self._thread_count()  # `tallow` stops a daemon thread there when Python exits.
             relay.next_step = _NextStep.GO_ON if goes_on else _NextStep.END_SEQUENCE
 
         with callbacks.Guarded(answer) as generator:
@@ -154,7 +151,7 @@ class Cache:
                 on_token=ctypes.cast(_library().tallow_relay_token, c_void_p),
                 on_chunk=ctypes.cast(_library().tallow_relay_chunk, c_void_p),
                 user=relay.connect(generator),
-                threads=runtime.thread_count(),
+                threads=self._thread_count(),
             )
             arguments = sequences, len(prompts), ctypes.byref(given), ctypes.sizeof(given)
             status = _library().tallow_generate_sized(self._handle, *arguments)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator
 from ctypes import POINTER, c_bool, c_int64, c_void_p, py_object
 from typing import Any
 
-from tallow._bindings import abi
+from tallow_runtime._bindings import abi
 
 _Notify = ctypes.CFUNCTYPE(None, py_object)
 _RESUME = _Notify(next)

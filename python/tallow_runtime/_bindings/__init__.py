@@ -1,0 +1,1 @@
+"""Calls the runtime library through ctypes. `tallow` builds on this binding too."""

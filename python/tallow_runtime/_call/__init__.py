@@ -1,0 +1,1 @@
+"""Calls a module's functions with NumPy arrays, as its manifest describes them."""
