@@ -142,7 +142,7 @@ void emit_depthwise(KernelCode *k) {
 
   Indices grid = INDICES(merged_extent(e, d.extents, outer), ix_ceil_div(e->a, length, mr));
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
-  Indices task = ix_split(e->a, tasks.counter, grid);
+  Indices task = ix_split_for_good(e->a, tasks.counter, grid);
   delinearize(e, task.at[0], d.extents, outer, d.loops);
   Span own = block_span(e, length, task.at[1], mr);
   bool may_be_short = ix_static(length) == DYNAMIC && mr > 1;

@@ -316,7 +316,7 @@ static void emit_task(PackedMatmul *p, Indices grid, const Index *number) {
   Emitter *e = p->v.e;
   Algebra *a = e->a;
   struct Element *elements = e->elements;
-  Indices task = ix_split(a, number, grid);
+  Indices task = ix_split_for_good(a, number, grid);
   const Index *m_tile = ix_add(a, ix_mul(a, task.at[1], grid.at[3]), task.at[3]);
   Control exists = begin_if(e->b, ix_less(a, m_tile, m_tile_count(&p->u)), (Types){0});
   set_loops(&p->v, p->v.c.batch, task.at[0]);

@@ -218,7 +218,7 @@ void emit_parallel_loop(KernelCode *k) {
          loop.ptr == own->plan.lane_loop.ptr ? ix_ceil_div(e->a, count, own->block) : count);
   }
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
-  own->counters = ix_split(e->a, tasks.counter, grid);
+  own->counters = ix_split_for_good(e->a, tasks.counter, grid);
   emit_block(e, body_of(region), (Vals){0}, (Indices){0});
   close_tasks(k, &tasks);
 }

@@ -131,7 +131,7 @@ static void emit_blocks(Transposer *t) {
   Indices grid = INDICES(extent_of(k, t->outer), ix_ceil_div(e->a, across, height),
                          ix_ceil_div(e->a, along, width));
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
-  Indices task = ix_split(e->a, tasks.counter, grid);
+  Indices task = ix_split_for_good(e->a, tasks.counter, grid);
   place(t, t->outer, task.at[0]);
   Span columns = block_span(e, along, task.at[2], width);
   Span rows = block_span(e, across, task.at[1], height);

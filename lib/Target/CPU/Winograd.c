@@ -41,7 +41,7 @@ static void go_to_patch(Winograd *w, const Index *patch) {
   Algebra *a = w->p.u.e->a;
   Builder *b = w->p.u.e->b;
   w->patch = patch;
-  Indices place = ix_split(a, ix_add(a, w->first_patch, patch), w->grid);
+  Indices place = ix_split_for_good(a, ix_add(a, w->first_patch, patch), w->grid);
   for (int side = 0; side < 2; side++) {
     const Index **at = &place.at[place.count - 2 + side];
     *at = ix_add(a, *at, ix_mul(a, ix_div(a, *at, w->dilations[side]), w->dilations[side]));
@@ -390,7 +390,7 @@ void emit_winograd(KernelCode *k) {
       k, (ThreadBlock){ix_product(e->a, INDICES(p->v.batch, n_blocks, tiles)), block, 2});
   Indices grid = INDICES(p->v.batch, n_blocks, ix_div_up(e->a, tiles, height));
   Loop tasks = open_tasks(k, ix_product(e->a, grid));
-  Indices task = ix_split(e->a, tasks.counter, grid);
+  Indices task = ix_split_for_good(e->a, tasks.counter, grid);
   set_loops(&p->v, p->v.c.batch, task.at[0]);
   Span block_tiles = block_span_of(e, tiles, task.at[2], height);
   emit_task(&w, block_tiles, block_span_of(e, n_tiles, task.at[1], width));

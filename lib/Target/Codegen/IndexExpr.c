@@ -355,3 +355,11 @@ Indices ix_split(Algebra *a, const Index *position, Indices sizes) {
     coordinates.at[first] = position;
   return coordinates;
 }
+
+Indices ix_split_for_good(Algebra *a, const Index *position, Indices sizes) {
+  Indices coordinates = ix_split(a, position, sizes);
+  for (int i = 0; i < sizes.count; i++)
+    if (coordinates.at[i]->terms.count > 1)
+      coordinates.at[i] = ix_below(a, ix_natural(a, ix_value(a, coordinates.at[i])), sizes.at[i]);
+  return coordinates;
+}

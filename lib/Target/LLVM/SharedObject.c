@@ -3,6 +3,7 @@
 #include "Support/Inspect.h"
 #include "Support/Limits.h"
 #include "Target/LLVM/EmulateDots.h"
+#include "Target/LLVM/Freeze.h"
 #include "Target/LLVM/Optimise.h"
 
 #include "tallow/abi.h"
@@ -16,7 +17,7 @@
 // The loops are vectorised and unrolled already. What is left is to hoist and share.
 static const char OPTIMISATIONS[] =
     "function(early-cse,simplifycfg,instcombine<no-verify-fixpoint>,"
-    "loop-mssa(loop-rotate,licm,simple-loop-unswitch),loop(indvars,loop-deletion,loop-unroll-full),"
+    "loop-mssa(loop-rotate,licm,simple-loop-unswitch),loop(loop-deletion,loop-unroll-full),"
     "sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg),globaldce";
 
 typedef struct {
@@ -40,24 +41,6 @@ static void tune(ObjectJob *job) {
   for (LLVMValueRef f = LLVMGetFirstFunction(job->module); f; f = LLVMGetNextFunction(f))
     if (!LLVMIsDeclaration(f))
       LLVMAddTargetDependentFunctionAttr(f, "tune-cpu", job->cpu->tuning);
-}
-
-// Loop strength reduction builds addresses anew, and does not hoist one that holds a division,
-// which might trap. That would leave it in the innermost loop. A frozen quotient is opaque to it.
-static void freeze_quotients(ObjectJob *job, LLVMValueRef function) {
-  LLVMBuilderRef builder = LLVMCreateBuilderInContext(job->context);
-  for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block;
-       block = LLVMGetNextBasicBlock(block))
-    for (LLVMValueRef x = LLVMGetFirstInstruction(block); x; x = LLVMGetNextInstruction(x)) {
-      LLVMOpcode opcode = LLVMGetInstructionOpcode(x);
-      if ((opcode != LLVMUDiv && opcode != LLVMURem) || LLVMIsConstant(LLVMGetOperand(x, 1)))
-        continue;
-      LLVMPositionBuilderBefore(builder, LLVMGetNextInstruction(x));
-      LLVMValueRef frozen = LLVMBuildFreeze(builder, x, "");
-      LLVMReplaceAllUsesWith(x, frozen);
-      LLVMSetOperand(frozen, 0, x);
-    }
-  LLVMDisposeBuilder(builder);
 }
 
 static Ops binaries_in(Builder *b, MlirOperation module) {
@@ -87,8 +70,7 @@ static void compile(Builder *b, void *data) {
                                          enabled_features(b, cpu->target), LLVMCodeGenLevelDefault,
                                          LLVMRelocPIC, LLVMCodeModelDefault);
   optimise(b, job->module, job->machine, OPTIMISATIONS);
-  for (LLVMValueRef f = LLVMGetFirstFunction(job->module); f; f = LLVMGetNextFunction(f))
-    freeze_quotients(job, f);
+  freeze_invariants(job->module);
   // The linker must not take a relative path for an option or a response file.
   const char *path = format(b, "%s%s", job->path[0] == '/' ? "" : "./", job->path);
   const char *object = format(b, "%s.o", path);

@@ -1,4 +1,6 @@
 // tallow-configure-kernels: writes each kernel's kind and sizes into the IR, or checks a user's.
+#include "Analysis/Dataflow.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Pass.h"
 #include "Transforms/Configure/Configurer.h"
 
@@ -61,11 +63,40 @@ void configure_kernel(Configurer *c, ConfigRule *const *rules) {
   write_config(b, c->kernel, &c->config);
 }
 
+typedef struct {
+  int64_t at_load, others;
+} CallCounts;
+
+// By kernel.
+static Map count_calls(Builder *b, MlirOperation module) {
+  Ops hosts = host_functions(b, module);
+  Map functions = functions_by_name(b, module);
+  MlirOperation prepare = {0};
+  for (int i = 0; i < hosts.count; i++)
+    if (get_attr(hosts.at[i], ATTR_PREPARE).ptr)
+      prepare = find_function(b, &functions, get_attr(hosts.at[i], ATTR_PREPARE));
+  Map counts = {0};
+  for (int i = 0; i < hosts.count; i++) {
+    Ops calls = only_listed(b, ops_under(b, hosts.at[i]), "func.call");
+    for (int j = 0; j < calls.count; j++) {
+      MlirOperation callee = find_function(b, &functions, get_attr(calls.at[j], "callee"));
+      if (callee.ptr && !map_get(&counts, callee.ptr))
+        map_put(b, &counts, callee.ptr, NEW(b, CallCounts, 1));
+      CallCounts *own = callee.ptr ? map_get(&counts, callee.ptr) : &(CallCounts){0};
+      ++*(hosts.at[i].ptr == prepare.ptr ? &own->at_load : &own->others);
+    }
+  }
+  return counts;
+}
+
 void configure_kernels(Configurer target, MlirOperation module, ConfigRule *const *rules) {
   Ops kernels = kernels_in(target.b, module);
+  Map counts = count_calls(target.b, module);
   for (int i = 0; i < kernels.count; i++) {
     Configurer c = target;
     c.kernel = kernels.at[i];
+    const CallCounts *calls = map_get(&counts, c.kernel.ptr);
+    c.calls_at_load = calls && !calls->others ? calls->at_load : 0;
     configure_kernel(&c, rules);
   }
 }

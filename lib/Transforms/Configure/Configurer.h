@@ -13,6 +13,7 @@ typedef struct {
   MlirOperation kernel;
   Ops ops, contractions; // see `contractions_in`
   MlirValue stored;      // the kernel's first result, if it has any
+  int64_t calls_at_load; // if it has no others; else 0
   Config given;          // the keys from the IR that no rule has taken yet
   Config config;
 } Configurer;

@@ -55,6 +55,8 @@ enum {
   TASK_ELEMENTS = 4096,
   REDUCTION_TASK_VECTORS = 4,
   TRANSPOSE_BLOCK = 32,
+  // Packing so many at load, one by one, takes less time than compiling a transposition does.
+  SCALAR_PACK_ELEMENTS = 1 << 21,
 };
 
 // The size of the fewest equal parts of `count` that are no larger than `most`.
@@ -353,7 +355,9 @@ static void configure_sparse(Configurer *c) {
 }
 
 static void configure_lanes(Configurer *c) {
-  int lanes = CHOOSE(c, lanes, 0);
+  bool is_brief = c->config.kind == PACK_KERNEL && c->calls_at_load &&
+                  element_count(c->b, c->stored) <= SCALAR_PACK_ELEMENTS / c->calls_at_load;
+  int lanes = CHOOSE(c, lanes, is_brief && has_static_shape(c->stored));
   expect(c, !lanes || is_power_of_two(lanes), "'lanes' must be a power of two");
 }
 
