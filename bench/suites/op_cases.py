@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -286,6 +287,17 @@ def _definite(*shape: int) -> Maker:
 _FACTORISATIONS = {
     "cholesky": _case(torch.linalg.cholesky, _definite(256, 256)),
     "solve": _case(torch.linalg.solve, _definite(256, 256), _normal(256, 256)),
+    "solve, dynamic": _case(
+        torch.linalg.solve, _definite(250, 250), _normal(250, 30), dynamic=True
+    ),
+    "solve of a vector": _case(torch.linalg.solve, _definite(1000, 1000), _normal(1000)),
+    "solve_triangular": _case(
+        partial(torch.linalg.solve_triangular, upper=True), _definite(512, 512), _normal(512, 512)
+    ),
+    "cholesky of a batch": _case(torch.linalg.cholesky, _definite(64, 48, 48)),
+    "inv": _case(torch.linalg.inv, _definite(512, 512)),
+    "slogdet": _case(torch.linalg.slogdet, _normal(256, 256)),
+    "qr": _case(torch.linalg.qr, _normal(512, 256)),
     "inv of a batch": _case(torch.linalg.inv, _definite(4096, 4, 4)),
 }
 

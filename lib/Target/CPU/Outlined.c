@@ -4,6 +4,7 @@
 // dimension among a vector's lanes. A running sum along that dimension takes lanes too.
 #include "Analysis/InPlace.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Support/Integers.h"
 #include "Support/Pass.h"
 #include "Target/CPU/Kernel.h"
 #include "Transforms/Fusion/Outlining.h"
@@ -76,9 +77,19 @@ static LoopPlan plan_loops(Builder *b, MlirOperation root) {
   return plan;
 }
 
+// Such a loop takes lanes even if it is only one of several in a step.
+static bool is_disjoint_row(Builder *b, MlirOperation op) {
+  return counts_from_zero(op) && get_attr(op, ATTR_DISJOINT).ptr && carries_only_tensors(op) &&
+         counts_last_dim(accesses_to_updated(b, op), op) && all_take_lanes(b, op);
+}
+
 static LoopChoice choose(Builder *b, MlirOperation loop) {
   LoopPlan plan = plan_loops(b, loop);
-  return plan.independent.count || plan.sum.ptr ? OUTLINE : KEEP_WHOLE;
+  Ops ops = ops_under(b, loop);
+  bool has_lanes = plan.sum.ptr;
+  for (int i = 0; i < ops.count && !has_lanes; i++)
+    has_lanes = is_disjoint_row(b, ops.at[i]);
+  return plan.independent.count || has_lanes ? OUTLINE : KEEP_WHOLE;
 }
 
 static void run(Builder *b, MlirOperation module) { outline_loops(b, module, choose); }
@@ -97,9 +108,13 @@ typedef struct {
   int64_t block;
 } LoopKernel;
 
+typedef struct {
+  MlirOperation op;
+  Span span;
+} LaneLoop;
+
 static Values emit_iterations(Emitter *e, const Index *position, Values carried, void *data) {
-  (void)data;
-  MlirOperation loop = ((LoopKernel *)e)->plan.lane_loop;
+  MlirOperation loop = ((const LaneLoop *)data)->op;
   Vals arguments = {0};
   PUSH(e->b, arguments, integer_val(position));
   if (carried.count)
@@ -118,36 +133,38 @@ static const Index *iteration_count(Emitter *e, MlirOperation loop) {
 }
 
 static void emit_lanes(Emitter *e, Schedule schedule, void *data) {
-  Span span = *(Span *)data;
+  Span span = ((const LaneLoop *)data)->span;
   if (schedule.lanes > e->vector_lanes)
-    emit_whole_vectors(e, &span, schedule.lanes, (Values){0}, emit_iterations, NULL);
-  emit_vectors(e, span, schedule.lanes > 1 ? e->vector_lanes : 1, (Values){0}, emit_iterations,
-               NULL);
+    emit_whole_vectors(e, &span, schedule.lanes, (Values){0}, emit_iterations, data);
+  emit_vectors(e, span, (int)smaller(schedule.lanes, e->vector_lanes), (Values){0}, emit_iterations,
+               data);
 }
 
 static bool has_inner_loop(Builder *b, MlirOperation loop) {
   return only_listed(b, ops_under(b, loop), "scf.for").count;
 }
 
-static void emit_lane_loop(LoopKernel *k, const Index *block) {
-  Emitter *e = &k->e;
-  MlirOperation loop = k->plan.lane_loop;
-  Span span = block_span(e, iteration_count(e, loop), block, k->block);
+static void emit_lane_loop(Emitter *e, MlirOperation loop, Span span) {
   // A long body has enough independent work already, and would be long to compile twice.
   enum { SHORT_BODY = 64 };
   bool is_short = ops_under(e->b, loop).count <= SHORT_BODY;
-  Ints lanes = INTS(e->vector_lanes);
+  // A load has to wait for a masked store, so a few iterations get a vector of just their number.
+  int64_t count = ix_static(span.extent);
+  bool is_narrow = count > 0 && count < e->vector_lanes && (count == 3 || is_power_of_two(count));
+  Ints lanes = INTS(is_narrow ? count : e->vector_lanes);
   if (is_short)
     PUSH(e->b, lanes, 1);
-  if (is_short && has_inner_loop(e->b, loop))
+  if (is_short && !is_narrow && has_inner_loop(e->b, loop))
     PUSH(e->b, lanes, (int64_t)WIDE_VECTOR * e->vector_lanes);
-  emit_lanes(e, choose_schedule(e, list_schedules(e, 1, lanes), emit_lanes, &span), &span);
+  LaneLoop own = {loop, span};
+  emit_lanes(e, choose_schedule(e, list_schedules(e, 1, lanes), emit_lanes, &own), &own);
 }
 
 static void emit_prefix_loop(Emitter *e, MlirOperation loop) {
   MlirValue initial = held_value(e, look_up(e, e->scope, operand(loop, 4)));
   emit_vectors(e, whole_span(e, iteration_count(e, loop)), e->vector_lanes,
-               VALUES(broadcast_to(e->b, initial, e->vector_lanes)), emit_iterations, NULL);
+               VALUES(broadcast_to(e->b, initial, e->vector_lanes)), emit_iterations,
+               &(LaneLoop){loop});
 }
 
 // The accumulator is the sums of the vector before, whose last lane counts.
@@ -175,7 +192,7 @@ static bool emit_loop_op(Emitter *e, MlirOperation op) {
       continue;
     Val counter = integer_val(k->counters.at[i]);
     if (op.ptr == k->plan.lane_loop.ptr)
-      emit_lane_loop(k, counter.index);
+      emit_lane_loop(e, op, block_span(e, iteration_count(e, op), counter.index, k->block));
     else
       emit_block(e, body_of(op), (Vals){&counter, 1}, (Indices){0});
     return true;
@@ -184,6 +201,8 @@ static bool emit_loop_op(Emitter *e, MlirOperation op) {
     emit_prefix_loop(e, op);
   else if (op.ptr == k->plan.sum.ptr)
     emit_prefix_sum(e, op);
+  else if (e->lanes == 1 && is_disjoint_row(e->b, op))
+    emit_lane_loop(e, op, whole_span(e, iteration_count(e, op)));
   else if (op_is(op, "tensor.insert"))
     store_element(e, buffer_of(e, operand(op, 1)), indices_of(e, operands_from(e->b, op, 2)),
                   look_up(e, e->scope, operand(op, 0)));

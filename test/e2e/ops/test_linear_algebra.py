@@ -45,6 +45,23 @@ def test_dynamic():
     check_cases(CASES, *operands(2, 5), others=operands(4, 19))
 
 
+def several_panels(a, x):
+    spoiled = definite(a) + torch.full_like(a, torch.nan).triu(1)
+    factors = *linalg.lu_factor(x), *linalg.lu_factor(x.mT), *linalg.qr(x), *torch.geqrf(x.mT)
+    return linalg.solve(a, x), linalg.cholesky(spoiled), *factors
+
+
+def test_matrices_of_several_panels(each_target):
+    a, x = sample(2, 37, 37, dtype=torch.float64), sample(37, 20, dtype=torch.float64)
+    check(several_panels, a, x)
+
+
+def test_a_failure_in_a_later_panel_is_reported_as_in_eager():
+    a = definite(sample(40, 40, dtype=torch.float64))
+    a[:, 34] = a[34] = 0
+    check(lambda a: (linalg.lu_factor_ex(a).info, linalg.cholesky_ex(a).info, linalg.det(a)), a)
+
+
 def test_empty():
     check_cases(CASES, *operands(2, 0))
 

@@ -1,6 +1,4 @@
 // Gaussian elimination on batched matrices: see BatchedMatrices.h.
-//
-// Each step rewrites all the matrices in one linalg.generic, so the back end vectorises it.
 #ifndef TALLOW_CONVERSION_TORCHTOLINALG_LINEARALGEBRA_ELIMINATION_H
 #define TALLOW_CONVERSION_TORCHTOLINALG_LINEARALGEBRA_ELIMINATION_H
 

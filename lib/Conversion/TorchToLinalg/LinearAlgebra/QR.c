@@ -1,6 +1,6 @@
 // The QR factorisation of real matrices, by reflections with the signs that LAPACK gives them.
-#include "Conversion/Builders/Nest.h"
 #include "Conversion/TorchToLinalg/LinearAlgebra/BatchedMatrices.h"
+#include "Conversion/TorchToLinalg/LinearAlgebra/Panels.h"
 
 // Reflection `j` is `I - tau[j] * v * v'`, where `v` is 0 above row `j`, 1 in it, and column `j` of
 // `packed` below it.
@@ -8,82 +8,117 @@ typedef struct {
   Tensor packed, tau;
 } Reflections;
 
-// Compares each row's number with `j`.
-static Tensor rows_where(Builder *b, Tensor x, const char *comparison, Size j) {
-  Tensor row = t_unsqueeze(b, t_iota(b, rows_of(x)), 1);
-  return t_apply(b, comparison, TENSORS(row, t_int(b, j)));
+// The reflection of this step, whose `v` is row `place` of `vectors`.
+typedef struct {
+  Tensor vectors, tau;
+  MlirValue place, step;
+  Size length;
+} Reflection;
+
+static MlirValue read_vector(Builder *b, const Reflection *h, Column column, MlirValue row) {
+  return t_extract(b, h->vectors, VALUES(column.batch, h->place, row));
 }
 
-// Column `j` of `x`, with `diagonal` in row `j` and zeros above it.
-static Tensor lower_column(Builder *b, Tensor x, Size j, double diagonal) {
-  Tensor top = t_cast(b, rows_where(b, x, "aten.eq.Scalar", j), DTYPE_F64);
-  top = t_mul(b, top, t_float(b, diagonal));
-  Tensor is_below = rows_where(b, x, "aten.gt.Scalar", j);
-  return t_where(b, is_below, t_slice(b, x, 2, j, fixed(1)), top);
+// How many times `v` the column loses.
+static MlirValue reflected_amount(Builder *b, const Reflection *h, Column column) {
+  MlirValue head = read_row(b, column, h->step);
+  MlirValue below = s_plus(b, h->step, 1);
+  MlirValue end = size_value(b, h->length);
+  Control rows = begin_for(b, below, end, size_value(b, fixed(1)), VALUES(head));
+  MlirValue element = read_row(b, column, rows.counter);
+  MlirValue term = s_mul(b, read_vector(b, h, column, rows.counter), element);
+  MlirValue sum = end_control(b, &rows, VALUES(s_add(b, rows.carried.at[0], term))).at[0];
+  return s_mul(b, sum, t_extract(b, h->tau, VALUES(column.batch, h->step)));
 }
 
-static Tensor reflect(Builder *b, Reflections h, Size j, Tensor x) {
-  Tensor v = lower_column(b, h.packed, j, 1);
-  Tensor amounts = t_sum(b, t_mul(b, v, x), one_dim(1), KEEPDIM);
-  amounts = t_mul(b, amounts, t_unsqueeze(b, t_slice(b, h.tau, 1, j, fixed(1)), 2));
-  return t_sub(b, x, t_mul(b, v, amounts));
+static void subtract_vector(Builder *b, const Reflection *h, Column column, MlirValue amount) {
+  write_row(b, column, h->step, s_sub(b, read_row(b, column, h->step), amount));
+  MlirValue negated = s_neg(b, amount);
+  MlirValue below = s_plus(b, h->step, 1);
+  Range rows;
+  MlirValue row = begin_range(b, &rows, below, size_value(b, h->length), UPDATED(column.x));
+  MlirValue element = read_row(b, column, row);
+  write_row(b, column, row, s_fma(b, read_vector(b, h, column, row), negated, element));
+  end_range(b, &rows);
 }
 
-// Multiplies `x` from the left by Q, the product of the reflections, or by its transpose.
-static Tensor apply_q(Builder *b, Reflections h, Tensor x, bool transposes) {
-  Size count = h.tau.shape.at[1];
-  if (size_is(count, 0))
+// Q is the product of the reflections. Those right of a column of the identity leave it alone.
+typedef enum { BY_Q, BY_TRANSPOSE, IDENTITY_BY_Q } Product;
+
+// Multiplies `x` from the left.
+static Tensor apply_q(Builder *b, Reflections all, Tensor x, Product product) {
+  if (size_is(all.tau.shape.at[1], 0))
     return x;
-  Nest steps = begin_nest(b, SHAPE(count), VALUES(x.value));
-  Size step = size_of(b, steps.at.at[0]);
-  Size j = transposes ? step : size_sub(b, size_plus(b, count, -1), step);
-  x = reflect(b, h, j, t_carried(x, steps.carried.at[0]));
-  return t_carried(x, end_nest(b, &steps, VALUES(x.value)).at[0]);
+  Reflection h = {t_transpose_matrices(b, all.packed), all.tau, .length = rows_of(x)};
+  MlirValue count = size_value(b, all.tau.shape.at[1]);
+  Panels panels = to_panels(b, x);
+  Nest nest;
+  Column column = begin_columns(b, &nest, &panels);
+  if (product == IDENTITY_BY_Q) {
+    MlirValue width = size_value(b, panels.x.shape.at[3]);
+    count = s_min(b, count, s_mul(b, s_plus(b, column.panel, 1), width));
+  }
+  Range steps;
+  h.step = begin_range(b, &steps, size_value(b, fixed(0)), count, UPDATED(column.x));
+  h.place = h.step = product == BY_TRANSPOSE ? h.step : s_sub(b, s_plus(b, count, -1), h.step);
+  subtract_vector(b, &h, column, reflected_amount(b, &h, column));
+  end_range(b, &steps);
+  end_columns(b, &nest, column);
+  return from_panels(b, &panels);
 }
 
-// Makes reflection `j`, which clears column `j` below the diagonal, and applies it.
-static Reflections clear_column(Builder *b, Reflections h, Size j) {
-  Tensor column = t_slice(b, h.packed, 2, j, fixed(1));
-  Tensor head = t_slice(b, column, 1, j, fixed(1));
-  Tensor tail = lower_column(b, h.packed, j, 0);
-  Tensor mass = t_sum(b, t_mul(b, tail, tail), one_dim(1), KEEPDIM);
-  Tensor length = t_apply(b, "aten.sqrt", TENSORS(t_add(b, mass, t_mul(b, head, head))));
-  length = t_apply(b, "aten.copysign.Tensor", TENSORS(length, head));
-  Tensor pivot = t_add(b, head, length);
-  Tensor zero = t_float(b, 0);
-  Tensor is_clear = t_apply(b, "aten.eq.Scalar", TENSORS(mass, zero));
-  Tensor tau = t_where(b, is_clear, zero, t_div(b, pivot, length));
-  Tensor v = t_where(b, is_clear, zero, t_div(b, tail, pivot));
+static Reflection reflection_in_panel(Builder *b, const Factorization *f, MlirValue step) {
+  return (Reflection){f->factors, f->marks, s_sub(b, step, f->first), step, f->matrix.rows};
+}
 
-  Tensor index = t_iota(b, columns_of(h.packed));
-  Tensor number = t_int(b, j);
-  Tensor is_current = t_apply(b, "aten.eq.Scalar", TENSORS(index, number));
-  Tensor marks = t_slice(b, is_current, 0, fixed(0), h.tau.shape.at[1]);
-  Reflections next = {t_expand(b, v, h.packed.shape)};
-  next.tau = t_where(b, marks, t_flatten(b, tau, 1, 3), h.tau);
-  Tensor is_done = t_apply(b, "aten.lt.Scalar", TENSORS(index, number));
-  Tensor x = t_where(b, is_done, h.packed, reflect(b, next, j, h.packed));
-  Tensor is_stored = t_mul(b, is_current, rows_where(b, x, "aten.gt.Scalar", j));
-  next.packed = t_where(b, is_stored, v, x);
-  return next;
+// Makes the reflection that clears the column below the diagonal, and applies it within the panel.
+static void clear_column(Builder *b, Factorization *f, Column column, MlirValue step) {
+  MlirValue head = read_row(b, column, step);
+  MlirValue below = s_plus(b, step, 1);
+  MlirValue end = size_value(b, f->matrix.rows);
+  MlirValue one = size_value(b, fixed(1));
+  Control tail = begin_for(b, below, end, one, VALUES(s_like(b, head, 0)));
+  MlirValue element = read_row(b, column, tail.counter);
+  MlirValue mass = s_add(b, tail.carried.at[0], s_mul(b, element, element));
+  mass = end_control(b, &tail, VALUES(mass)).at[0];
+  MlirValue length = s_math(b, "sqrt", s_add(b, mass, s_mul(b, head, head)));
+  length = s_binary(b, "math.copysign", length, head);
+  MlirValue is_clear = s_is(b, mass, EQ, 0);
+  MlirValue pivot = s_unless(b, is_clear, 1, s_add(b, head, length));
+  MlirValue tau = s_unless(b, is_clear, 0, s_div(b, pivot, length));
+  f->marks = t_insert(b, f->marks, VALUES(column.batch, step), tau);
+  write_row(b, column, step, s_select(b, is_clear, head, s_neg(b, length)));
+
+  Range range;
+  MlirValue row = begin_range(b, &range, below, end, UPDATED(column.x, &f->factors));
+  element = s_div(b, read_row(b, column, row), pivot);
+  write_row(b, column, row, element);
+  f->factors = t_insert(b, f->factors, VALUES(column.batch, column.lane, row), element);
+  end_range(b, &range);
+
+  Reflection h = reflection_in_panel(b, f, step);
+  Column neighbour = begin_neighbours(b, &range, column);
+  MlirValue is_done = s_compare(b, LE, neighbour.lane, column.lane);
+  subtract_vector(b, &h, neighbour, s_unless(b, is_done, 0, reflected_amount(b, &h, neighbour)));
+  end_range(b, &range);
+}
+
+static void reflect_column(Builder *b, Factorization *f, Column column) {
+  Range steps;
+  MlirValue step = begin_range(b, &steps, f->first, f->end, UPDATED(column.x));
+  Reflection h = reflection_in_panel(b, f, step);
+  subtract_vector(b, &h, column, reflected_amount(b, &h, column));
+  end_range(b, &steps);
 }
 
 static Reflections factor(Builder *b, Tensor x) {
-  Size count = size_min(b, rows_of(x), columns_of(x));
-  Reflections h = {x, t_full(b, SHAPE(x.shape.at[0], count), DTYPE_F64, 0)};
-  if (size_is(count, 0))
-    return h;
-  Nest steps = begin_nest(b, SHAPE(count), VALUES(h.packed.value, h.tau.value));
-  h.packed.value = steps.carried.at[0];
-  h.tau.value = steps.carried.at[1];
-  Reflections next = clear_column(b, h, size_of(b, steps.at.at[0]));
-  Values done = end_nest(b, &steps, VALUES(next.packed.value, next.tau.value));
-  return (Reflections){t_carried(h.packed, done.at[0]), t_carried(h.tau, done.at[1])};
+  Factorization f = factor_by_panels(b, x, (FactorMethod){clear_column, reflect_column, x.dtype});
+  return (Reflections){from_panels(b, &f.matrix), f.marks};
 }
 
 static Tensor columns_of_q(Builder *b, Reflections h, Size count) {
   Tensor identity = identities(b, h.packed.shape.at[0], rows_of(h.packed));
-  return apply_q(b, h, t_slice(b, identity, 2, fixed(0), count), false);
+  return apply_q(b, h, t_slice(b, identity, 2, fixed(0), count), IDENTITY_BY_Q);
 }
 
 //===- The ops ------------------------------------------------------------------------------===//
@@ -140,7 +175,7 @@ static Tensor multiply_by_q(Builder *b, const Args *a) {
   Tensor x = transposed_if(b, batched_f64(b, other, batch), from_right);
   require(b, rows_of(x), EQ, rows_of(packed), "the inner sizes of the product must match");
   x = t_with_shape(b, x, SHAPE(h.packed.shape.at[0], rows_of(packed), columns_of(x)));
-  x = apply_q(b, h, x, arg_flag(b, a, "transpose") != from_right);
+  x = apply_q(b, h, x, arg_flag(b, a, "transpose") != from_right ? BY_TRANSPOSE : BY_Q);
   return unbatch(b, transposed_if(b, x, from_right), batch, other.dtype);
 }
 
