@@ -48,8 +48,8 @@ const Index *ix_min(Algebra *a, const Index *x, const Index *y); // of two that 
 // Between a position in row-major order and its coordinates.
 const Index *ix_join(Algebra *a, Indices coordinates, Indices sizes);
 Indices ix_split(Algebra *a, const Index *position, Indices sizes);
-// For coordinates that will not be joined again. Each is built at the cursor and becomes a variable,
-// so the addresses that it goes into have few terms.
+// For coordinates that will not be joined again. Each is built at the cursor and becomes a
+// variable, so the addresses that it goes into have few terms.
 Indices ix_split_for_good(Algebra *a, const Index *position, Indices sizes);
 
 int64_t ix_static(const Index *x); // its value, or DYNAMIC

@@ -7,7 +7,8 @@
 // RUN: %{kernels} -o %t && tallow-opt %t --tallow-configure-kernels | diff %t -
 
 !w = !torch.vtensor<[512,192],f32>
-// CHECK:  tallow.config = {kind = "pack", task_vectors = {{.*}}, transpose_block = 32}
+// A small weight is packed by scalar code, which is quick to compile.
+// CHECK:  tallow.config = {kind = "pack", lanes = 1, task_vectors = {{.*}}, transpose_block = 32}
 // AVX2:   tallow.config = {kc = 256, kind = "contraction", mc = 132, mr = 6, nc = 16, nr = 16}
 // AVX512: tallow.config = {kc = 256, kind = "contraction", mc = 136, mr = 8, nc = 48, nr = 48, prefetch = 512}
 // NEON:   tallow.config = {kc = 256, kind = "contraction", mc = 135, mr = 5, nc = 16, nr = 16}
