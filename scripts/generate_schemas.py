@@ -17,8 +17,8 @@ KNOWN_TYPE = re.compile(
 # Kernels for one vendor, layout or optimiser, which portable programs do not hold.
 INTERNAL = re.compile(
     r"cudnn|miopen|mkldnn|fbgemm|nnpack|mps|cslt|triton|nested|jagged|_foreach_|_fused_(?!rms)"
-    r"|_amp_|_test_|_cast_|thnn|slow_conv|overrideable|semi_structured|_functorch|_batch_dim"
-    r"|batch_norm_(stats|gather|elemt|backward_|update)|_wrapped_|_autocast"
+    r"|_amp_|_test_|thnn|slow_conv|overrideable|semi_structured|_functorch|_batch_dim"
+    r"|batch_norm_(stats|gather|elemt|backward_|update)|_wrapped_|_autocast|_cast_(?!Float|Long)"
 )
 # The scalar and list ops of TorchScript's interpreter that have a use outside it.
 SCRIPT_OPS = re.compile(
@@ -31,6 +31,13 @@ SCRIPT_OPS = re.compile(
 UNDECLARED_ALIASING = re.compile(
     r"aten\.(type_as|einsum|meshgrid|broadcast_tensors|sum_to_size|_unsafe_view|unsafe_split\w*"
     r"|to_dense|to_sparse\w*|dequantize|lift|_reshape_from_tensor)(\..*)?"
+)
+# An op of torch-mlir's ONNX front end, whose name sorts among PyTorch's.
+ROTARY_EMBEDDING = (
+    "onnx.rotary_embedding",
+    '{"torch.onnx.rotary_embedding", "Tensor input, Tensor position_ids, Tensor cos_cache, '
+    "Tensor sin_cache, int interleaved, int is_packed_batching, int num_heads, "
+    'int rotary_embedding_dim, float scale", "Tensor"},',
 )
 
 
@@ -105,7 +112,7 @@ def rows() -> Iterator[tuple[str, str]]:
 def table() -> str:
     version = torch.__version__.split("+")[0]
     header = f"// PyTorch {version}'s ops, sorted by name. scripts/generate_schemas.py writes this."
-    return "\n".join([header, *(row for _, row in sorted(rows()))]) + "\n"
+    return "\n".join([header, *(row for _, row in sorted([*rows(), ROTARY_EMBEDDING]))]) + "\n"
 
 
 if __name__ == "__main__":

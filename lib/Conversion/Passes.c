@@ -1,4 +1,5 @@
 // The passes that take the torch dialect to upstream dialects. Each is one walk with its own goal.
+#include "Conversion/Decompose/Decomposition.h"
 #include "Conversion/Driver/Driver.h"
 #include "Support/Pass.h"
 
@@ -33,12 +34,22 @@ const PassInfo *const conversion_passes[] = {
                       .needs_module = true},
     &(const PassInfo){"torch-refine-types", .summary = "Fill in unknown ranks, sizes and dtypes",
                       .apply = refine_types},
+    &(const PassInfo){
+        "torch-decompose-complex-ops", .summary = "Rewrite complex torch ops as simpler ones",
+        .run = decompose_complex_ops,
+        .options = {{"legal-ops", "The ops to keep, as in aten.silu,aten.softmax.int", ""}}},
     NULL,
 };
 
-// torch-mlir's pipelines of these names also decompose ops. Here composite ops lower directly.
-static const char *const simplification[] = {"tallow-check-limits", "inline", "torch-refine-types",
-                                             "canonicalize",        "cse",    NULL};
+static const char *const simplification[] = {
+    "tallow-check-limits",
+    "inline",
+    "torch-refine-types",
+    "canonicalize",
+    "$decompose-complex-ops? torch-decompose-complex-ops{legal-ops=$backend-legal-ops}",
+    "canonicalize",
+    "cse",
+    NULL};
 static const char decomposition_options[] = "backend-legal-ops decompose-complex-ops extra-library";
 
 const PipelineInfo *const conversion_pipelines[] = {
@@ -48,12 +59,12 @@ const PipelineInfo *const conversion_pipelines[] = {
         .steps = (const char *const[]){"tallow-check-limits", "convert-torch-to-upstream", NULL},
         .ignored_options = "allow-non-finites"},
     &(const PipelineInfo){"torchdynamo-export-to-torch-backend-pipeline",
-                          .summary = "Inline exported torch IR, fill in its types and simplify it",
-                          .steps = simplification, .ignored_options = decomposition_options},
+                          .summary = "Inline exported torch IR, fill in its types and decompose it",
+                          .steps = simplification, .ignored_options = "extra-library"},
     &(const PipelineInfo){"torch-function-to-torch-backend-pipeline",
                           .summary =
-                              "Inline torch functions, fill in their types and simplify them",
-                          .steps = simplification, .ignored_options = decomposition_options},
+                              "Inline torch functions, fill in their types and decompose them",
+                          .steps = simplification, .ignored_options = "extra-library"},
     &(const PipelineInfo){"torch-shape-refinement-pipeline",
                           .summary = "Fill in unknown ranks, sizes and dtypes",
                           .steps = (const char *const[]){"torch-refine-types", NULL},

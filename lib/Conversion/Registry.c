@@ -1,6 +1,6 @@
 // Lists the op families, and finds an op's row in them.
 #include "Conversion/Registry.h"
-#include "Conversion/Lowering.h"
+#include "Conversion/Decompose/Decomposition.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -16,12 +16,12 @@ extern const Family matmul_family, einsum_family, sparse_family, sparse_overload
     solve_family, qr_family, spectral_family, fourier_family, grouped_matmul_family;
 extern const Family convolution_family, normalization_family, attention_family, pooling_family,
     padding_family, im2col_family, interpolation_family, grid_sampler_family, embedding_bag_family,
-    gradient_family, kv_cache_family, recurrent_family;
+    gradient_family, kv_cache_family, recurrent_family, detection_family;
 extern const Family quantized_weight_family, torchao_family, scaled_family, packed_int4_family,
     quantized_decomposed_family, fake_quantize_family;
 extern const Family quantized_tensor_family, quantized_overload_family;
-extern const Family random_family, composite_family, constant_family, number_family, decimal_family,
-    structure_family, control_flow_family, query_family;
+extern const Family random_family, resize_mode_family, constant_family, number_family,
+    decimal_family, structure_family, control_flow_family, query_family;
 
 static const Family *const families[] = {
     &arithmetic_family,    &elementary_family,     &activation_family,
@@ -37,12 +37,27 @@ static const Family *const families[] = {
     &normalization_family, &attention_family,      &recurrent_family,
     &pooling_family,       &padding_family,        &im2col_family,
     &interpolation_family, &grid_sampler_family,   &embedding_bag_family,
-    &gradient_family,      &random_family,         &composite_family,
+    &gradient_family,      &random_family,         &resize_mode_family,
     &constant_family,      &number_family,         &decimal_family,
     &structure_family,     &control_flow_family,   &query_family,
     &kv_cache_family,      &grouped_matmul_family, &quantized_weight_family,
     &torchao_family,       &packed_int4_family,    &quantized_decomposed_family,
     &fake_quantize_family, &scaled_family,         &quantized_tensor_family,
+    &detection_family,
+};
+
+extern const DecompositionTable activation_decompositions, arithmetic_decompositions,
+    convolution_decompositions, creation_decompositions, indexing_decompositions,
+    linear_algebra_decompositions, loss_decompositions, normalization_decompositions,
+    quantization_decompositions, reduction_decompositions, shape_decompositions;
+
+static const Family *const decompositions[] = {
+    &activation_decompositions.family,   &arithmetic_decompositions.family,
+    &convolution_decompositions.family,  &creation_decompositions.family,
+    &indexing_decompositions.family,     &linear_algebra_decompositions.family,
+    &loss_decompositions.family,         &normalization_decompositions.family,
+    &quantization_decompositions.family, &reduction_decompositions.family,
+    &shape_decompositions.family,
 };
 
 static const void *row_at(const Family *family, int index) {
@@ -60,11 +75,20 @@ Rule find_rule_in(const Family *family, const char *op) {
   return (Rule){0};
 }
 
-Rule find_rule(const char *op) {
+static Rule find_rule_among(const Family *const *list, int count, const char *op) {
   Rule rule = {0};
-  for (int f = 0; f < COUNT(families) && !rule.family; f++)
-    rule = find_rule_in(families[f], op);
+  for (int f = 0; f < count && !rule.family; f++)
+    rule = find_rule_in(list[f], op);
   return rule;
+}
+
+Rule find_decomposition(const char *op) {
+  return find_rule_among(decompositions, COUNT(decompositions), op);
+}
+
+Rule find_rule(const char *op) {
+  Rule rule = find_rule_among(families, COUNT(families), op);
+  return rule.family ? rule : find_decomposition(op);
 }
 
 Rule find_sparse_rule(const char *op) { return find_rule_in(&sparse_overload_family, op); }
@@ -74,16 +98,23 @@ Rule find_quantized_rule(const char *op) {
   return rule.family ? rule : find_rule_in(&quantized_overload_family, op);
 }
 
-void for_each_lowered_op(void (*visit)(const char *op, const char *family, void *data),
-                         void *data) {
+// An op that has a lowering and a decomposition counts for the first.
+static void visit_family(const Family *family, OpVisitor visit, void *data) {
   enum { MAX_NAME_BYTES = 96 };
+  for (int i = 0; i < family->row_count; i++)
+    for (const char *ops = ops_at(family, i); *ops; ops += *ops == ' ') {
+      char op[MAX_NAME_BYTES];
+      int length = (int)strcspn(ops, " ");
+      (void)snprintf(op, sizeof op, "%.*s", length, ops);
+      if (family->drive != drive_decomposition || find_rule(op).family == family)
+        visit(op, family->name, data);
+      ops += length;
+    }
+}
+
+void for_each_lowered_op(OpVisitor visit, void *data) {
   for (int f = 0; f < COUNT(families); f++)
-    for (int i = 0; i < families[f]->row_count; i++)
-      for (const char *ops = ops_at(families[f], i); *ops; ops += *ops == ' ') {
-        char op[MAX_NAME_BYTES];
-        int length = (int)strcspn(ops, " ");
-        (void)snprintf(op, sizeof op, "%.*s", length, ops);
-        visit(op, families[f]->name, data);
-        ops += length;
-      }
+    visit_family(families[f], visit, data);
+  for (int f = 0; f < COUNT(decompositions); f++)
+    visit_family(decompositions[f], visit, data);
 }

@@ -4,6 +4,7 @@
 
 // Calls `visit` with each op's name, such as "aten.add.Tensor", and its family's. The op's name
 // lasts only as long as that call.
-void for_each_lowered_op(void (*visit)(const char *op, const char *family, void *data), void *data);
+typedef void (*OpVisitor)(const char *op, const char *family, void *data);
+void for_each_lowered_op(OpVisitor visit, void *data);
 
 #endif

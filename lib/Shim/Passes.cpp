@@ -90,19 +90,42 @@ private:
   std::deque<Option<std::string>> options; // the pass holds their addresses
 };
 
-bool has_only_ignored_options(const PipelineInfo &info, StringRef options) {
-  const StringRef ignored = info.ignored_options ? info.ignored_options : "";
-  return llvm::all_of(llvm::split(options, ' '), [&](StringRef option) {
-    return option.empty() || llvm::is_contained(llvm::split(ignored, ' '), option.split('=').first);
-  });
+StringRef option_value(StringRef options, StringRef name) {
+  for (const StringRef option : llvm::split(options, ' '))
+    if (option.split('=').first == name)
+      return option.split('=').second;
+  return "";
+}
+
+// Replaces each "$name" in a step by that option's value, and adds the name to `known`.
+std::string substitute_options(StringRef step, StringRef options,
+                               llvm::SmallVectorImpl<StringRef> &known) {
+  std::string text;
+  for (; step.contains('$'); step = step.split('$').second.drop_front(known.back().size())) {
+    known.push_back(
+        step.split('$').second.take_while([](char c) { return llvm::isAlpha(c) || c == '-'; }));
+    text += (step.split('$').first + option_value(options, known.back())).str();
+  }
+  return text + step.str();
 }
 
 LogicalResult build_pipeline(const PipelineInfo &info, mlir::OpPassManager &manager,
                              StringRef options,
                              llvm::function_ref<LogicalResult(const llvm::Twine &)> refuse) {
-  bool options_used = has_only_ignored_options(info, options);
+  llvm::SmallVector<StringRef> known;
+  StringRef(info.ignored_options ? info.ignored_options : "").split(known, ' ');
+  bool options_used = false;
   for (const char *const *step = info.steps; *step; step++) {
-    std::string text = *step, problem;
+    std::string text = substitute_options(*step, options, known), problem;
+    if (**step == '$') {
+      const auto [flag, rest] = StringRef(text).split("? ");
+      if (flag.equals_insensitive("false") || flag == "0")
+        continue;
+      if (!flag.empty() && !flag.equals_insensitive("true") && flag != "1")
+        return refuse(StringRef(*step + 1).split('?').first + " must be true or false, not " +
+                      flag);
+      text = rest.str();
+    }
     if (StringRef(text).ends_with("{}") || StringRef(text).ends_with("...}")) {
       text = StringRef(text).rtrim(".}").str() + options.str() + "}";
       options_used = true;
@@ -111,6 +134,9 @@ LogicalResult build_pipeline(const PipelineInfo &info, mlir::OpPassManager &mana
     if (failed(mlir::parsePassPipeline(text, manager, problems)))
       return refuse(problem);
   }
+  options_used |= llvm::all_of(llvm::split(options, ' '), [&](StringRef option) {
+    return option.empty() || llvm::is_contained(known, option.split('=').first);
+  });
   return options_used ? mlir::success()
                       : refuse(llvm::Twine(info.name) + " has no such option: " + options);
 }

@@ -33,7 +33,8 @@ typedef struct PassInfo {
 typedef struct {
   const char *name, *summary;
   // Textual pipeline steps for a module, ending in null. "{}" after a step's name, or "..." after
-  // its own options, stands for the options that were given to the pipeline.
+  // its own options, stands for the options that were given to the pipeline. "$name" stands for the
+  // value of one of them, and a step that starts with "$name? " is left out if that is false.
   const char *const *steps;
   // Options of torch-mlir's pipeline of this name that change nothing here, separated by spaces.
   const char *ignored_options;

@@ -8,9 +8,9 @@
 static const char for_all[] =
     "empty empty_strided empty_permuted empty_like new_empty new_empty_strided zeros zeros_like "
     "new_zeros zero ones ones_like new_ones full full_like new_full fill scalar_tensor tensor eye "
-    "tril triu pad collapse split_dim _shape_as_tensor index_put _index_put_impl _unsafe_index_put "
+    "tril triu _shape_as_tensor index_put _index_put_impl _unsafe_index_put "
     "index_copy index_fill masked_fill masked_scatter masked_select where real conj _conj "
-    "conj_physical _conj_physical mul eq ne isnan isinf isfinite any all sum outer softmax "
+    "conj_physical _conj_physical mul eq ne isnan isinf isfinite any all sum softmax "
     "log_softmax";
 static const char for_float8[] = "abs matmul mm addmm linear";
 static const char for_unsigned[] =

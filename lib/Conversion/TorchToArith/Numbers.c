@@ -106,7 +106,7 @@ static bool feeds_only_numbers(Builder *b, MlirOperation op) {
 static void drive_number(Builder *b, Args *a, const void *any_row) {
   const NumberOp *row = any_row;
   Item x = operand_item(b, a, 0);
-  Item y = operand_count(a->op) > 1 ? operand_item(b, a, 1) : (Item){ITEM_INT};
+  Item y = a->schema->arguments.count > 1 ? operand_item(b, a, 1) : (Item){ITEM_INT};
   bool are_ints = x.kind == ITEM_INT && y.kind == ITEM_INT;
   if (are_ints && row->kind == COMPARISON) {
     give(b, a, t_number(compare_ints(b, x.size, row->relation, y.size), DTYPE_BOOL));
@@ -116,7 +116,7 @@ static void drive_number(Builder *b, Args *a, const void *any_row) {
       require(b, y.size, NE, fixed(0), "the divisor must not be zero");
     }
     Size size = row->on_ints(b, x.size, y.size);
-    if (result_count(a->op) != 1 || !feeds_only_numbers(b, a->op))
+    if (a->operands.at || !feeds_only_numbers(b, a->op))
       require_no_overflow(b, size);
     give_size(b, a, size);
   } else {

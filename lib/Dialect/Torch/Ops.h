@@ -25,6 +25,7 @@ typedef struct {
 
 const SchemaRow *schema_row_at(int index);          // null past the last
 const SchemaRow *find_schema_row(const char *name); // as `find_schema` takes it
+int first_schema_row_from(const char *name);        // the index of the first not sorted before it
 Parameters parse_parameters(Builder *b, const char *list);
 const StructuralOp *find_structural_op(const char *full_name);
 

@@ -24,7 +24,7 @@ static const SchemaRow schema_rows[] = {
      "Tensor codes, Tensor scale, Tensor? zero_point, Tensor? offset, int[] block_size, "
      "int quant_min, int quant_max, ScalarType dtype, int dim",
      "Tensor"},
-    // torchao's, which sort last.
+    // torchao's and torchvision's, and one of torch-mlir's, which sort last.
     {"torch.torchao.choose_qparams_affine",
      "Tensor? input, str mapping_type, SymInt[] block_size, ScalarType target_dtype, "
      "Scalar? quant_min=None, Scalar? quant_max=None, float? eps=None, "
@@ -42,6 +42,21 @@ static const SchemaRow schema_rows[] = {
      "Tensor"},
     {"torch.torchao.quantize_affine_float8_non_decomposed",
      "Tensor tensor, Tensor scale, ScalarType float8_dtype=24", "Tensor"},
+    {"torch.torchvision.deform_conv2d",
+     "Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, SymInt stride_h, "
+     "SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, "
+     "SymInt groups, SymInt offset_groups, bool use_mask",
+     "Tensor"},
+    {"torch.torchvision.nms", "Tensor dets, Tensor scores, float iou_threshold", "Tensor"},
+    {"torch.torchvision.roi_align",
+     "Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width, "
+     "int sampling_ratio, bool aligned",
+     "Tensor"},
+    {"torch.torchvision.roi_pool",
+     "Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width",
+     "Tensor, Tensor"},
+    {"torch.valsem.aten.bernoulli.float", "Tensor self, float p=0.5, Generator? generator=None",
+     "Tensor", .flags = RANDOM},
 };
 
 static const struct {
@@ -67,12 +82,21 @@ const SchemaRow *schema_row_at(int index) {
 
 static const char *short_name(const SchemaRow *row) { return row->name + strlen("torch."); }
 
-static int compare_names(const void *name, const void *row) {
-  return strcmp(name, short_name(row));
+int first_schema_row_from(const char *name) {
+  int low = 0;
+  for (int high = COUNT(schema_rows); low < high;) {
+    int middle = (low + high) / 2;
+    if (strcmp(short_name(&schema_rows[middle]), name) < 0)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
 }
 
 const SchemaRow *find_schema_row(const char *name) {
-  return bsearch(name, schema_rows, COUNT(schema_rows), sizeof(SchemaRow), compare_names);
+  const SchemaRow *row = schema_row_at(first_schema_row_from(name));
+  return row && strcmp(short_name(row), name) == 0 ? row : NULL;
 }
 
 static bool has_flag(const char *name, unsigned flag) {
@@ -117,7 +141,8 @@ Parameters parse_parameters(Builder *b, const char *list) {
       list++;
       parameter.name = take_until(b, &list, "=,");
     }
-    take_until(b, &list, ","); // the default value, which IR always spells out
+    if (*list == '=')
+      parameter.default_value = take_until(b, &list, ",") + 1;
     list += strspn(list, ", ");
     PUSH(b, parameters, parameter);
   }

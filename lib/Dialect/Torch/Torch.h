@@ -121,9 +121,10 @@ bool is_subtype(MlirType type, MlirType bound);
 // SymInt, ScalarType, Layout and MemoryFormat are TORCH_INT; Scalar is TORCH_NUMBER; a Tensor is
 // TORCH_VTENSOR, though the verifier takes a TORCH_TENSOR too.
 typedef struct {
-  const char *name; // "" for a result
-  const char *type; // as PyTorch writes it, for messages
-  TorchKind kind;   // of the value, or of its elements if it is a list
+  const char *name;          // "" for a result
+  const char *type;          // as PyTorch writes it, for messages
+  const char *default_value; // in Python's notation; null if it has none
+  TorchKind kind;            // of the value, or of its elements if it is a list
   bool is_list, is_optional, has_optional_elements;
   int length; // the 2 of `int[2]`, to which one element is repeated; else 0
 } Parameter;

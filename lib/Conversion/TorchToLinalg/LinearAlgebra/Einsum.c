@@ -1,11 +1,8 @@
 // Einstein summation, as a chain of matmuls from left to right.
-#include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/LinearAlgebra/Einsum.h"
 
 #include <ctype.h>
 #include <string.h>
-
-// A label is a letter, or a negative number for a dim that an ellipsis stands for: -1 is the last.
-typedef LIST(Ints) Subscripts;
 
 // Reads one term. Its ellipsis stands for the dims that its letters leave of `rank`, or for `spare`
 // dims if `rank` is negative.
@@ -164,9 +161,7 @@ static Tensor contract(Builder *b, Tensors operands, Subscripts terms, Ints labe
   return t_reshape(b, x, shape_only(x.shape, output));
 }
 
-static Tensor einsum(Builder *b, const Args *a) {
-  const char *text = arg_text(b, a, "equation");
-  Tensors operands = arg_tensors(b, a, "tensors");
+Subscripts read_equation(Builder *b, const char *text, Tensors operands) {
   if (operands.count == 0)
     fail(b, "it needs at least one operand");
   Subscripts terms = {0};
@@ -175,7 +170,15 @@ static Tensor einsum(Builder *b, const Args *a) {
       fail(b, "the equation must have one term for each operand");
     PUSH(b, terms, read_term(b, &text, operands.at[i].shape.rank, 0));
   }
-  return contract(b, operands, terms, read_output(b, text, terms));
+  PUSH(b, terms, read_output(b, text, terms));
+  return terms;
+}
+
+static Tensor einsum(Builder *b, const Args *a) {
+  Tensors operands = arg_tensors(b, a, "tensors");
+  Subscripts terms = read_equation(b, arg_text(b, a, "equation"), operands);
+  Ints output = terms.at[--terms.count];
+  return contract(b, operands, terms, output);
 }
 
 // The numbers from 0 to `rank - 1` that are not in the list of that name.

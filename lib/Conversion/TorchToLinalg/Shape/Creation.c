@@ -34,6 +34,37 @@ static Tensor from_number(Builder *b, const Args *a) {
   return t_filled(b, (Shape){0}, dtype, t_item(b, number, dtype));
 }
 
+//===- Tensors from lists -------------------------------------------------------------------===//
+
+static Tensor vector_of(Builder *b, Tensors numbers, Dtype dtype) {
+  Shape shape = SHAPE(fixed(numbers.count));
+  Values elements = {0};
+  for (int i = 0; i < numbers.count; i++)
+    PUSH(b, elements, t_checked_item(b, numbers.at[i], dtype));
+  MlirType type = builtin_type(b, shape, dtype);
+  return (Tensor){build_value(b, "tensor.from_elements", type, elements), dtype, shape};
+}
+
+static Tensor from_list(Builder *b, const Args *a) {
+  Items items = arg_item(b, a, "data").items;
+  Tensors numbers = {0};
+  for (int i = 0; i < items.count; i++) {
+    if (items.at[i].kind != ITEM_INT && items.at[i].kind != ITEM_NUMBER)
+      fail(b, "`data` must be a flat list of numbers");
+    PUSH(b, numbers, item_operand(b, items.at[i]));
+  }
+  Dtype natural = numbers.count ? result_dtype(b, numbers) : DTYPE_F32;
+  return vector_of(b, numbers, arg_dtype(b, a, "dtype", natural));
+}
+
+static Tensor shape_as_tensor(Builder *b, const Args *a) {
+  Shape shape = arg_tensor(b, a, "self").shape;
+  Tensors sizes = {0};
+  for (int d = 0; d < shape.rank; d++)
+    PUSH(b, sizes, t_int(b, shape.at[d]));
+  return vector_of(b, sizes, DTYPE_I64);
+}
+
 //===- Ranges -------------------------------------------------------------------------------===//
 
 static const char wrong_direction[] = "the step must lead from the start to the end";
@@ -147,6 +178,8 @@ static const Lowering rows[] = {
     {"aten.tensor.bool aten.tensor.int aten.tensor.float", .lower = from_number,
      .variant = DEFAULT_OF_CATEGORY},
     {"prim.NumToTensor.Scalar prim.NumToTensor.bool", .lower = from_number, .variant = EXACT_DTYPE},
+    {"aten.tensor", .lower = from_list},
+    {"aten._shape_as_tensor", .lower = shape_as_tensor},
     {"aten.arange aten.arange.start aten.arange.start_step", .lower = arange},
     {"aten.linspace", .lower = linspace},
     {"aten.eye aten.eye.m", .lower = eye},

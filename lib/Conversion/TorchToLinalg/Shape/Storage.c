@@ -316,6 +316,18 @@ static StrideRule stride_rule_for(Builder *b, MlirOperation op) {
   return NULL;
 }
 
+bool reads_storage(MlirOperation op) {
+  static const char readers[] =
+      "aten.as_strided aten.as_strided_copy aten.as_strided_scatter "
+      "aten.sym_stride.int aten.sym_storage_offset aten.sym_is_contiguous";
+  return torch_op_name(op) && find_word(readers, torch_op_name(op)) >= 0;
+}
+
+bool inherits_layout(Builder *b, MlirOperation op) {
+  StrideRule rule = stride_rule_for(b, op);
+  return rule && rule != row_major;
+}
+
 static bool is_function_argument(MlirValue value) {
   if (op_is(definer(value), "torch_c.from_builtin_tensor"))
     value = operand(definer(value), 0);

@@ -20,6 +20,9 @@ typedef struct {
 // taken to be contiguous. It fails where the layout cannot be known.
 StorageView locate_self(Builder *b, const Args *a);
 
+bool reads_storage(MlirOperation op);               // as `as_strided` does
+bool inherits_layout(Builder *b, MlirOperation op); // so `locate_self` looks at its operands too
+
 // The view that the `size`, `stride` and `storage_offset` arguments describe.
 View read_strided_view(Builder *b, const Args *a, Size default_offset);
 

@@ -89,25 +89,6 @@ def _check_errors(info: torch.Tensor, api_name: str, *, is_matrix: bool) -> None
     aten._assert_async.msg((info == 0).all(), message)
 
 
-def _bilinear(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
-    return torch.nn.functional.linear(
-        (x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias
-    )
-
-
-def _addbmm(x: torch.Tensor, lhs: torch.Tensor, rhs: torch.Tensor, **scales: Any) -> Any:
-    return torch.addmm(x, lhs.transpose(0, 1).flatten(1), rhs.flatten(0, 1), **scales)
-
-
-def _random_relu(x: torch.Tensor, noise: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    given = named_arguments(aten.rrelu_with_noise_functional.default, (x, noise, *args), kwargs)
-    lower, upper = given["lower"], given["upper"]
-    if not given["training"]:
-        return aten.leaky_relu(x, (lower + upper) / 2), noise.clone()
-    slopes = aten.uniform(x, lower, upper, generator=given["generator"]).where(x <= 0, 1)
-    return x * slopes, slopes
-
-
 # These take the place of the op wherever a decomposition uses it, too.
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
     **CORRECTED,
@@ -116,9 +97,6 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
     **QUANTIZED_LAYERS,
     aten._linalg_check_errors.default: _check_errors,
     aten._neg_view.default: torch.neg,
-    aten.addbmm.default: _addbmm,
-    aten.bilinear.default: _bilinear,
-    aten.rrelu_with_noise_functional.default: _random_relu,
     aten.take.default: lambda x, index: aten.index.Tensor(x.flatten(), [index]),
 }
 

@@ -15,8 +15,14 @@ from tallow.importer.analysis.nodes import op_name
 _DEVICES = ("cpu", "cuda")
 # Of the composite ops that the compiler lowers, only these hold ops that autocast has rules for.
 _CAST_INSIDE = (
+    "aten.bilinear",
+    "aten.cosine_similarity",
+    "aten.cross_entropy_loss",
     "aten.einsum",
+    "aten.frobenius_norm.dim",
     "aten.gru.input",
+    "aten.ldexp.Tensor",
+    "aten.linalg_norm",
     "aten.linalg_pinv.atol_rtol_float",
     "aten.lstm.input",
     "aten.pad",
