@@ -11,6 +11,7 @@ import torch
 import transformers as hf
 
 from tallow._bindings import lifetimes
+from tallow._hub import usual_length
 from tallow.api import load
 from tallow.errors import ArgumentError, Error
 from tallow.generation import compile_generator
@@ -57,9 +58,7 @@ def _read(options: argparse.Namespace) -> tuple[Any, Any]:
 
 
 def _compile(model: Any, options: argparse.Namespace) -> Generator:
-    config = model.config.get_text_config()
-    usual = min(getattr(config, "max_position_embeddings", None) or 4096, 4096)
-    length = usual if options.max_length is None else options.max_length
+    length = usual_length(model) if options.max_length is None else options.max_length
     print(f"Compiling {options.model}...", file=sys.stderr)
     return compile_generator(model, max_length=length, target=options.target or "cpu")
 

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import logging
 import math
 import operator
 import re
@@ -97,6 +98,7 @@ empty_strided_cpu = _C._dynamo.guards._empty_strided_cpu
 dict_version = _C._dynamo.guards.dict_version
 
 MODULE_MEMBERS = "_parameters", "_buffers", "_modules"
+FORWARD_HOOKS = "_forward_hooks", "_forward_pre_hooks"
 BACKWARD_HOOKS = "_backward_hooks", "_backward_pre_hooks"
 
 
@@ -122,6 +124,16 @@ class UncastModule(torch.nn.Module):
 
         self.dtype = fn(torch.empty(0, dtype=self.dtype, device="cpu")).dtype
         return super()._apply(move, recurse)
+
+
+class FixedModule(torch.nn.Module):
+    """It has no tensors to move or to cast, so it is asked whether it would have to."""
+
+    check_conversion: Callable[[Callable[[Tensor], Tensor]], None]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        self.check_conversion(fn)
+        return self
 
 
 def is_static_input(value: Any) -> bool:
@@ -513,6 +525,22 @@ def ignoring_warning(pattern: str) -> Iterator[None]:
                 filters.remove(entry)
 
 
+@contextlib.contextmanager
+def muting_failed_rules() -> Iterator[None]:
+    """A shape rule that raises also logs its traceback, even for a trace that is only a try."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    with _this_thread() as is_ours:
+
+        def is_shown(record: logging.LogRecord) -> bool:
+            return not (record.exc_info and is_ours())
+
+        logger.addFilter(is_shown)
+        try:
+            yield
+        finally:
+            logger.removeFilter(is_shown)
+
+
 # The switches that PyTorch's tracers themselves set for the whole process, and what reads them.
 
 patch_fx_trace = _site(proxy_tensor.PythonKeyTracer, "trace")
@@ -557,6 +585,20 @@ def declare_op(name: str, arguments: str, infer: Callable[..., torch.Tensor]) ->
     torch.library.define(f"tallow::{name}", f"({arguments}) -> Tensor")
     torch.library.register_fake(f"tallow::{name}", infer)
     return getattr(torch.ops.tallow, name).default
+
+
+def declare_pytree_node(kind: type, split: Callable[..., Any], join: Callable[..., Any]) -> None:
+    """For a class of Tallow's own. `split` gives the children by name, and the context."""
+
+    def with_keys(value: Any) -> tuple[list[Any], Any]:
+        children, context = split(value)
+        return [(pytree.GetAttrKey(name), child) for name, child in children.items()], context
+
+    def flatten(value: Any) -> tuple[list[Any], Any]:
+        children, context = split(value)
+        return list(children.values()), context
+
+    pytree.register_pytree_node(kind, flatten, join, flatten_with_keys_fn=with_keys)
 
 
 def declare_twin(op: OpOverload) -> Any:

@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from tallow._bindings import runtime
 from tallow._bindings.compiler import Cpus, Program, is_gpu, pipeline_for
 from tallow._bindings.tuning import Call, Tuning
+from tallow._call.conversions import as_tensor
 from tallow._compile import driver, tuning
 from tallow._compile.instance import Instance, ModelInstance
 from tallow._compile.retrace import watch_model
@@ -19,6 +20,7 @@ from tallow.compiled import (
     CompiledFunction,
     CompiledMethods,
     CompiledModel,
+    as_model,
     choose_function,
     from_module,
 )
@@ -42,7 +44,8 @@ def compile(
 ) -> CompiledModel:
     """Compiles a module, a function or an exported program for arguments like these.
 
-    `dynamic_shapes` is as `torch.export.export` takes it; for a function it has one entry for each
+    With `dynamic_shapes=True`, every size that the model lets vary may differ from the example's.
+    Otherwise it is as `torch.export.export` takes it; for a function it has one entry for each
     argument. The weights are copied. While the model exists, a call raises `ChangedError` if they,
     its mode or the attributes that it reads have changed.
 
@@ -71,7 +74,7 @@ def compile(
 
     example = _example(args, kwargs)
     instance = _compile_model(model, example, trace, target, Cpus(cpu, triple), tune)
-    return CompiledModel(instance, MAIN)
+    return as_model(instance, MAIN)
 
 
 def compile_methods(
@@ -79,7 +82,7 @@ def compile_methods(
     methods: Mapping[str, tuple[Any, ...]],
     *,
     kwargs: Mapping[str, Mapping[str, Any]] | None = None,
-    dynamic_shapes: Mapping[str, Any] | None = None,
+    dynamic_shapes: Mapping[str, Any] | bool | None = None,
     target: str = "cpu",
     cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
@@ -89,8 +92,9 @@ def compile_methods(
     """Compiles several methods of a module, or of any other object, into one module.
 
     `methods` has a tuple of example arguments for each method's name. `kwargs` and `dynamic_shapes`
-    have, for any of those names, what `compile` takes. The methods share one copy of each weight,
-    and all the state that any of them changes. The other options are as for `compile`.
+    have, for any of those names, what `compile` takes, and `dynamic_shapes=True` is for them all.
+    The methods share one copy of each weight, and all the state that any of them changes. The other
+    options are as for `compile`.
     """
     if not isinstance(methods, Mapping) or not methods:
         raise ArgumentError("`methods` must be a dict from some methods' names to their arguments")
@@ -98,6 +102,8 @@ def compile_methods(
         if not isinstance(name, str) or not name or not callable(getattr(model, name, None)):
             raise ArgumentError(f"the {type(model).__name__} has no method {name!r}")
     keywords = _by_method("kwargs", kwargs, methods)
+    if isinstance(dynamic_shapes, bool):
+        dynamic_shapes = dict.fromkeys(methods, dynamic_shapes)
     shapes = _by_method("dynamic_shapes", dynamic_shapes, methods)
 
     def trace(model: Any, examples: dict[str, Example]) -> Imported:
@@ -158,11 +164,14 @@ def compile_mlir(
     """
     pipeline = pipeline_for(target)
     data = source.encode() if isinstance(source, str) else source
-    if not isinstance(example, list | tuple) or not all(map(torch.is_tensor, example)):
+    if isinstance(example, list | tuple):
+        example = list(map(as_tensor, example))
+    if not isinstance(example, list) or not all(map(torch.is_tensor, example)):
         raise ArgumentError("`example` must be a tuple of tensors")
     seconds = tuning.budget(tune, target)
     plan = Tuning(seconds, [Call.of(function, example)]) if seconds else None
-    loaded = driver.load(data, weights or {}, pipeline, Cpus(cpu, triple), plan)
+    tensors = {name: as_tensor(x, f"the weight '{name}'") for name, x in (weights or {}).items()}
+    loaded = driver.load(data, tensors, pipeline, Cpus(cpu, triple), plan)
     instance = Instance.of_module(*loaded)
     return CompiledFunction(instance, choose_function(instance, function))
 

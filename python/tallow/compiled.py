@@ -10,10 +10,14 @@ import torch
 from tallow._bindings import runtime
 from tallow._bindings.profile import ProfiledFunction
 from tallow._call.callers import FunctionCaller, ModelCaller
+from tallow._call.conversions import as_tensor
 from tallow._call.description import bytes_text, describe_function, describe_module
+from tallow._call.origin import CPU, Origin
 from tallow._call.signature import TensorInput
 from tallow._compile.instance import Instance
+from tallow._pretrained import Pretrained, named_as
 from tallow._serialize import saving
+from tallow._torch import FixedModule
 from tallow.errors import ArgumentError
 from tallow.profiling import Profile
 from tallow.profiling.timing import take_profile
@@ -34,7 +38,7 @@ class State(Mapping[str, torch.Tensor]):
         """Copies the values in. They must have the state's dtype and shape."""
         spec = TensorInput(name, *self._types[self._known(name)])
         spec.takes_cuda = True
-        self._instance.write(name, spec.prepare(values))
+        self._instance.write(name, spec.prepare(as_tensor(values)))
 
     def reset(self) -> None:
         """Goes back to the values that were saved, or that the model had at `new_context`."""
@@ -69,6 +73,32 @@ class _Compiled:
     def state(self) -> State:
         """What calls carry over. After compiling it is the model's own, and else a context's."""
         return State(self.__instance)
+
+    @property
+    def config(self) -> Any:
+        """The model's own. A saved module keeps it only if it is one of Transformers'."""
+        if not (read := self.__origin().config):
+            raise AttributeError("the model has no config", name="config", obj=self)
+        return read()
+
+    @property
+    def device(self) -> torch.device:
+        """Where its arguments belong. That is the CPU, unless the model and its code are CUDA's."""
+        return self.__origin().device if self.__function().takes_cuda else CPU
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the model's floating-point weights, or else of such arguments."""
+        if dtype := self.__origin().dtype:
+            return dtype
+        dtypes = (x.dtype for x in self.__function().inputs if x.dtype.is_floating_point)
+        return next(dtypes, torch.float32)
+
+    def __function(self) -> runtime.Function:
+        return self.__instance.function(self.__name or self.__instance.module.names[0])
+
+    def __origin(self) -> Origin:
+        return next((x.origin for x in self.__instance.signatures.values()), Origin())
 
     @property
     def device_name(self) -> str:
@@ -143,6 +173,32 @@ class CompiledModel(_Compiled, ModelCaller):
         ModelCaller.__init__(self, instance.function(name), signature, instance.watch)
 
 
+class _CompiledPretrained(CompiledModel, Pretrained, FixedModule):
+    """A compiled model of Transformers. It is a module, so that it can replace the model in one."""
+
+    forward = ModelCaller.__call__
+    __call__ = torch.nn.Module.__call__
+
+    def __init__(self, instance: Instance, name: str) -> None:
+        FixedModule.__init__(self)
+        CompiledModel.__init__(self, instance, name)
+        self._adopt(instance.signatures[name].origin)
+
+    def check_conversion(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self.to(convert(torch.empty(0, dtype=self.dtype, device=self.device)))
+
+    def can_generate(self) -> bool:
+        return False
+
+    def train(self, mode: bool = True) -> Self:
+        if mode != self.training:
+            raise ArgumentError(
+                f"the model was compiled in {'train' if self.training else 'eval'}() mode, which "
+                'is part of its code: for training, use model.compile(backend="tallow")'
+            )
+        return self
+
+
 class CompiledFunction(_Compiled, FunctionCaller):
     """A function of IR. It takes tensors, or numbers for scalars, and gives one or a tuple."""
 
@@ -206,8 +262,15 @@ def choose_function(instance: Instance, name: str | None) -> str:
     return name
 
 
+def as_model(instance: Instance, name: str) -> CompiledModel:
+    signature = instance.signatures[name]
+    if not signature.origin.architecture or signature.is_method:
+        return CompiledModel(instance, name)
+    return named_as(_CompiledPretrained, signature.origin.architecture)(instance, name)
+
+
 def _callable(instance: Instance, name: str) -> CompiledModel | CompiledFunction:
-    return (CompiledModel if name in instance.signatures else CompiledFunction)(instance, name)
+    return (as_model if name in instance.signatures else CompiledFunction)(instance, name)
 
 
 def from_module(

@@ -16,11 +16,13 @@ import torch
 from tallow._bindings import abi, lifetimes, runtime
 from tallow._bindings.compiler import Cpus, is_gpu, pipeline_for
 from tallow._bindings.tuning import Tuning
+from tallow._call.origin import Origin
 from tallow._compile import driver, tuning
 from tallow._compile.retrace import watch_model
 from tallow._progress import progress_bar
 from tallow._serialize import saving
 from tallow._serialize.filling import fill
+from tallow._serialize.origin_json import describe_origin
 from tallow._serialize.stored import Checkpoint, Scratch
 from tallow.checkpoint import meta_parameters
 from tallow.errors import ArgumentError, CompileError
@@ -179,6 +181,7 @@ def _describe(model: Any) -> dict[str, Any]:
         "transcribes": _transcribes(model),
         "position_limit": next(filter(None, limits), None),
         "generation_config": stored_config(model.generation_config),
+        "origin": describe_origin(Origin.of(model)),
     }
 
 

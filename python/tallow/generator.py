@@ -11,8 +11,11 @@ from typing import Any
 import torch
 
 from tallow._bindings import abi, runtime
+from tallow._call.origin import CPU
 from tallow._call.watch import Watch
+from tallow._pretrained import Pretrained, named_as
 from tallow._serialize import saving
+from tallow._serialize.origin_json import read_origin
 from tallow.errors import ArgumentError, FileError
 from tallow_runtime._bindings.dlpack import Array
 from tallow_runtime._generate.settings import config_entries
@@ -25,13 +28,25 @@ def stored_config(config: Any) -> dict[str, Any]:
     return {name: x for name, x in entries.items() if name != "transformers_version"}
 
 
-class Generator(_ArrayGenerator):
+class _GenerationConfig(dict[str, Any]):
+    """Pipelines ask this of a model's."""
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+
+class Generator(_ArrayGenerator, Pretrained):
     """Generates tokens as the model's `generate` does. It has a KV cache of its own.
 
     Calls on one generator take turns, and `new_context` gives another.
     """
 
     _module: runtime.Module
+    device = CPU  # of the tensors that it gives
+
+    def __new__(cls, module: runtime.Module, *_: Any, **__: Any) -> "Generator":
+        origin = read_origin(module.interfaces["step"]["generator"].get("origin"))
+        return object.__new__(named_as(cls, origin.architecture))
 
     def __init__(
         self,
@@ -44,6 +59,26 @@ class Generator(_ArrayGenerator):
         super().__init__(module, runtime.thread_count)
         self._folder, self._builds, self._watch = folder, builds, watch
         self._model = None if model is None else weakref.ref(model)
+        self._origin = read_origin(self._description.get("origin"))
+        self._adopt(self._origin)
+
+    @property
+    def config(self) -> Any:
+        """The model's config."""
+        if self._model and (model := self._model()) is not None:
+            return model.config
+        if not self._origin.config:
+            raise AttributeError("it was saved without a config", name="config", obj=self)
+        return self._origin.config()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The model's."""
+        return self._origin.dtype or torch.float32
+
+    def can_generate(self) -> bool:
+        """Transformers' pipelines ask."""
+        return True
 
     @functools.cached_property
     def tokenizer(self) -> Any:
@@ -60,6 +95,8 @@ class Generator(_ArrayGenerator):
         """The defaults of `generate`. They are the model's own for as long as that exists."""
         if self._model and (model := self._model()) is not None:
             self._config = config_entries(model.generation_config)
+        if not isinstance(self._config, _GenerationConfig):
+            self._config = _GenerationConfig(self._config)
         return self._config
 
     def generate(self, inputs: Any = None, generation_config: Any = None, **kwargs: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from tallow._call.caches import as_caches, as_fields
 from tallow._torch import default_tolerances, pytree
 
 _WIDER = {
@@ -38,7 +39,7 @@ def widen(value: Any) -> Any:
             return item.detach().to(_WIDER.get(item.dtype, item.dtype), copy=True)
         return _WIDER.get(item, item) if isinstance(item, torch.dtype) else item
 
-    return pytree.tree_map(leaf, value)
+    return as_caches(pytree.tree_map(leaf, as_fields(value)))
 
 
 def difference(
@@ -55,15 +56,15 @@ def difference(
     there is no tolerance, and zeros must have the same sign. `margin` is how many times as
     large as eager's the errors of a float32 result may be.
     """
-    leaves, structure = pytree.tree_flatten(actual)
-    wanted, wanted_structure = pytree.tree_flatten_with_path(expected)
+    leaves, structure = pytree.tree_flatten(as_fields(actual))
+    wanted, wanted_structure = pytree.tree_flatten_with_path(as_fields(expected))
     if structure != wanted_structure:
         return f"the result is nested as {structure}, not as {wanted_structure}"
 
     @functools.cache
     def references() -> list[Any]:
         try:
-            return pytree.tree_leaves(precise()) if precise else []
+            return pytree.tree_leaves(as_fields(precise())) if precise else []
         except Exception:  # Not every program runs in double precision.
             return []
 

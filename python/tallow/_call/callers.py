@@ -2,13 +2,17 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from tallow._bindings import abi, runtime
 from tallow._call import fast_path, gradients, settings
+from tallow._call.binder import Binder
+from tallow._call.caches import Fields
+from tallow._call.conversions import as_tensor, can_share, node_types
 from tallow._call.memory import Geometry
 from tallow._call.places import Variable, overwrite
 from tallow._call.signature import Output, Signature, TensorInput
@@ -21,60 +25,6 @@ from tallow._torch import (
     view_base,
 )
 from tallow.errors import ArgumentError
-
-
-class Binder:
-    """Finds the leaves of a call, which `Signature` describes."""
-
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
-        self._flat = all(structure.is_leaf() for structure in signature.structures)
-
-    def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Sequence[Any], Sequence[Any]]:
-        """Gives the arguments in their order, and the leaves."""
-        signature = self._signature
-        values: Sequence[Any] = args
-        if kwargs or not len(args) == signature.positional == len(signature.names):
-            values = self._in_order(args, kwargs)
-        leaves = values if self._flat else self._flatten(values)
-        if signature.state:
-            leaves = [*leaves, *(state.get() for state in signature.state)]
-        for leaf, matrix in signature.sparse.items():
-            leaves = [*leaves, *matrix.split(leaves[leaf])]
-        return values, leaves
-
-    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        names, positional = self._signature.names, self._signature.positional
-        rest = names[len(args) :]
-        if len(args) > positional or set(kwargs) != set(rest):
-            expected = [*names[:positional], *(f"{name}=..." for name in names[positional:])]
-            keywords = f" and the keywords {list(kwargs)}" if kwargs else ""
-            raise ArgumentError(
-                f"expected {len(names)} argument(s) ({', '.join(expected)}), "
-                f"but got {len(args)}{keywords}"
-            )
-        ordered = self._signature.ordered_keywords
-        if ordered and (given := [name for name in kwargs if name in ordered]) != ordered:
-            raise ArgumentError(
-                f"the keywords are in the order {given}, but the model iterates over them, so "
-                f"the example's order {ordered} was expected"
-            )
-        return [*args, *(kwargs[name] for name in rest)]
-
-    def _flatten(self, args: Sequence[Any]) -> list[Any]:
-        leaves = []
-        signature = self._signature
-        for name, structure, value in zip(signature.names, signature.structures, args, strict=True):
-            try:
-                leaves += structure.flatten_up_to(value)
-            except (ValueError, TypeError, RuntimeError) as error:
-                message = f"argument '{name}' is not nested as the example was: {error}"
-                raise ArgumentError(message) from None
-            if signature.ordered_keywords is not None:
-                _check_order(name, structure, value)
-        return leaves
 
 
 class ModelCaller:
@@ -97,10 +47,8 @@ class ModelCaller:
         self._arguments |= {leaf: matrix.name for leaf, matrix in signature.sparse.items()}
         self._binder = Binder(signature)
         self._single = signature.output_structure.is_leaf()
-        structure = signature.output_structure
-        self._nest = (
-            functools.partial(_nest, structure) if _has_shape(structure) else structure.unflatten
-        )
+        self._nest = _nester(signature.output_structure)
+        self._assignments = [(x, _nester(x.structure)) for x in signature.assignments]
         self._is_flat = signature.positional == len(signature.names) and all(
             x.is_leaf() for x in signature.structures
         )
@@ -119,11 +67,17 @@ class ModelCaller:
         if fast and not is_transforming and not is_profiled:
             given = args if self._is_flat and not kwargs else self._binder.bind(args, kwargs)[1]
             if results := fast(given):
-                return results[0] if self._single else signature.output_structure.unflatten(results)
+                return results[0] if self._single else self._nest(results)
         values, leaves = self._binder.bind(args, kwargs)
-        inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
+        try:
+            inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
+        except ArgumentError:
+            if not any(isinstance(x, np.ndarray) for x in leaves):
+                raise
+            leaves = self._with_tensors(leaves)
+            inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
         for leaf, baked in signature.baked.items():
-            baked.check(leaves[leaf])
+            baked.check(leaves[leaf], signature.defaults)
         if signature.constraints:
             signature.constraints.check(leaves)
         if not signature.takes_conjugates:
@@ -145,6 +99,19 @@ class ModelCaller:
         if signature.assignments:
             self._assign(values, leaves, results)
         return outputs[0] if self._single else self._nest(outputs)
+
+    def _with_tensors(self, leaves: Sequence[Any]) -> list[Any]:
+        """In place of the NumPy arrays. A write to one of them must reach the caller's memory."""
+        converted = list(leaves)
+        for leaf, name in self._arguments.items():
+            converted[leaf] = as_tensor(given := leaves[leaf], f"argument '{name}'")
+            is_array = converted[leaf] is not given
+            if is_array and leaf in self._signature.writes and not can_share(given):
+                raise ArgumentError(
+                    f"argument '{name}' is written to, but it is an array that is read-only, "
+                    "reversed or in another byte order: pass its copy()"
+                )
+        return converted
 
     def _differentiable(self, leaves: Sequence[Any]) -> dict[str, torch.Tensor]:
         """The arguments whose gradients a backward pass could ask for."""
@@ -203,9 +170,9 @@ class ModelCaller:
                 spec.target(target).copy_(result.detach())
 
     def _assign(self, values: Sequence[Any], leaves: Sequence[Any], results: Sequence[Any]) -> None:
-        for assignment in self._signature.assignments:
+        for assignment, nest in self._assignments:
             outputs = [_value(output, leaves, results) for output in assignment.outputs]
-            value = assignment.structure.unflatten(outputs)
+            value = nest(outputs)
             if isinstance(assignment.target, Variable):
                 assignment.target.set(value)
             else:
@@ -230,34 +197,22 @@ def _value(output: Output, leaves: Sequence[Any], results: Sequence[Any]) -> Any
     return results[output.result].item() if output.is_scalar else results[output.result]
 
 
-def _has_shape(structure: pytree.TreeSpec) -> bool:
-    return structure.type is torch.Size or any(map(_has_shape, structure.children()))
+def _nester(structure: pytree.TreeSpec) -> Callable[[Iterable[Any]], Any]:
+    is_plain = node_types(structure).isdisjoint((torch.Size, Fields))
+    return structure.unflatten if is_plain else functools.partial(_nest, structure)
 
 
 def _nest(structure: pytree.TreeSpec, leaves: Iterable[Any]) -> Any:
-    """PyTorch's own way makes a tuple of a `torch.Size`."""
+    """PyTorch's own way makes a tuple of a `torch.Size`, and knows nothing of caches."""
     rest = iter(leaves)
     if structure.is_leaf():
         return next(rest)
     children = [_nest(x, itertools.islice(rest, x.num_leaves)) for x in structure.children()]
     if structure.type is torch.Size:
         return torch.Size(children)
+    if structure.type is Fields:
+        return Fields.join(children, structure.context).build()
     return pytree.SUPPORTED_NODES[structure.type].unflatten_fn(children, structure.context)
-
-
-def _check_order(name: str, structure: pytree.TreeSpec, value: Any) -> None:
-    if structure.is_leaf():
-        return
-    if isinstance(value, dict):
-        keys = list(structure.unflatten([None] * structure.num_leaves))
-        if list(value) != keys:
-            raise ArgumentError(
-                f"argument '{name}' has keys in the order {list(value)}, but the model iterates "
-                f"over them, so the example's order {keys} was expected"
-            )
-    children = pytree.tree_leaves(value, lambda x: x is not value)
-    for child, item in zip(structure.children(), children, strict=True):
-        _check_order(name, child, item)
 
 
 class FunctionCaller:
@@ -276,7 +231,7 @@ class FunctionCaller:
         if len(args) != len(self._inputs):
             raise ArgumentError(f"expected {len(self._inputs)} argument(s), but got {len(args)}")
         pairs = zip(self._inputs, args, strict=True)
-        inputs = [spec.prepare(_as_tensor(x, spec.dtype)) for spec, x in pairs]
+        inputs = [spec.prepare(_in_abi_form(x, spec.dtype)) for spec, x in pairs]
         named = {s.name: x for s, x in zip(self._inputs, args, strict=True) if torch.is_tensor(x)}
         if is_recording_ops():
             for name, tensor in named.items():
@@ -292,8 +247,11 @@ class FunctionCaller:
         return outputs[0] if len(outputs) == 1 else outputs
 
 
-def _as_tensor(value: Any, dtype: torch.dtype) -> Any:
-    """Gives numbers, and uint8, the form in which the ABI carries them."""
+def _in_abi_form(value: Any, dtype: torch.dtype) -> Any:
+    """Gives numbers, arrays and uint8 the form in which the ABI carries them."""
+    if type(value) is torch.Tensor and value.dtype is dtype:
+        return value
+    value = as_tensor(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise ArgumentError(f"the argument {value} needs over 64 bits")
     if isinstance(value, int | float | complex):

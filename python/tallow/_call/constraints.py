@@ -8,11 +8,8 @@ from typing import Any
 
 import sympy
 
-from tallow._torch import PythonPrinter
+from tallow._call.conditions import conclusion, holds, spell
 from tallow.errors import ArgumentError
-
-# PyTorch's functions of sizes raise these for a divisor of 0, and for a size that is negative.
-UNDEFINED = ZeroDivisionError, AssertionError
 
 
 @dataclass(frozen=True)
@@ -26,29 +23,6 @@ class Size:
 
     def __str__(self) -> str:
         return self.name if self.dim is None else f"{self.name}.shape[{self.dim}]"
-
-
-def holds(condition: sympy.Basic, values: Mapping[sympy.Symbol, Any]) -> bool | None:
-    """None if it depends on other symbols too."""
-    try:
-        truth = sympy.sympify(condition.xreplace({x: sympy.Integer(n) for x, n in values.items()}))
-    except UNDEFINED:
-        return False
-    return bool(truth) if truth in (sympy.true, sympy.false) else None
-
-
-def spell(expr: sympy.Basic, names: Mapping[Any, sympy.Expr]) -> str:
-    """As Python, in the user's terms."""
-    spellings = {x: sympy.Symbol(str(y) if y.is_Symbol else f"({y})") for x, y in names.items()}
-
-    class Printer(PythonPrinter):
-        def _print_Symbol(self, symbol: sympy.Symbol) -> str:
-            return str(spellings.get(symbol, symbol))
-
-    try:
-        return str(Printer().doprint(expr))
-    except NotImplementedError:
-        return str(expr)
 
 
 class Constraints:
@@ -82,10 +56,11 @@ class Constraints:
                 )
         for guard, reason in self.guards.items():
             if holds(guard, known) is False:
+                assumed = conclusion(guard)
                 symbols = sorted(guard.free_symbols, key=lambda x: str(names[x]))
                 given = ", ".join(f"{names[x]} = {known[x]}" for x in symbols)
                 raise ArgumentError(
-                    f"the model was traced assuming {spell(guard, names)}, but {given}"
+                    f"the model was traced assuming {spell(assumed, names)}, but {given}"
                     f"{f' ({reason})' if reason else ''}: compile it again for these sizes"
                 )
 

@@ -8,9 +8,13 @@ import torch
 from tqdm import tqdm
 
 from tallow._bindings import abi, runtime
-from tallow._call.constraints import Constraints, spell
+from tallow._call.caches import Fields
+from tallow._call.conditions import in_words, spell
+from tallow._call.constraints import Constraints
 from tallow._call.signature import Output, ScalarInput, Signature
 from tallow._torch import pytree
+
+_LISTED = 3  # conditions on sizes
 
 
 def type_text(dtype: torch.dtype, sizes: Iterable[object]) -> str:
@@ -56,7 +60,10 @@ def _sizes(constraints: Constraints) -> tuple[dict[tuple[int, int | None], str],
         else:
             text = spell(size.expr, names)
         spelled[size.leaf, size.dim] = text
-    return spelled, [f"assuming {spell(guard, names)}" for guard in constraints.guards]
+    shortest = sorted(constraints.guards, key=lambda guard: len(str(guard)))
+    lines = [f"assuming that {in_words(guard, names)}" for guard in shortest[:_LISTED]]
+    rest = len(shortest) - _LISTED
+    return spelled, [*dict.fromkeys(lines), *[f"and {rest} more conditions"] * (rest > 0)]
 
 
 def _outputs(signature: Signature, results: Sequence[runtime.TensorInfo]) -> Iterator[str]:
@@ -73,6 +80,7 @@ def _paths(structure: pytree.TreeSpec) -> Iterator[str]:
     if structure.is_leaf():
         yield ""
     keys, children = structure.context, structure.children()
+    keys = list(Fields.join(children, keys).values) if structure.type is Fields else keys
     has_keys = isinstance(keys, list) and len(keys) == len(children)
     for i, child in enumerate(children):
         step = f".{keys[i]}" if has_keys else f"[{i}]"

@@ -2,7 +2,7 @@
 
 import enum
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -131,9 +131,11 @@ class State:
 
 def overwrite(container: Any, new: Any) -> Any:
     """Gives a list, a dict or an object the contents of another, in place. Returns what to keep."""
-    if type(container) is not type(new) or isinstance(new, torch.Tensor | enum.Enum):
+    is_mapping = isinstance(new, dict) and isinstance(container, MutableMapping)
+    is_alike = is_mapping or type(container) is type(new)
+    if not is_alike or isinstance(new, torch.Tensor | enum.Enum):
         return new
-    if isinstance(new, dict):
+    if is_mapping:
         items = {key: overwrite(container.get(key), value) for key, value in new.items()}
         container.clear()
         container.update(items)

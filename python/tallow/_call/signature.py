@@ -1,6 +1,6 @@
 """How a model's arguments and outputs correspond to its function's parameters and results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 
 from tallow._bindings import abi
 from tallow._call.constraints import Constraints
+from tallow._call.origin import Origin
 from tallow._call.places import State, Variable
 from tallow._call.sparse import SparseInput
 from tallow._call.views import View
@@ -130,6 +131,11 @@ class ScalarInput:
         return torch.tensor(value, dtype=SCALAR_DTYPES[self.kind], device="cpu")
 
 
+def is_among(value: Any, constants: Iterable[Any]) -> bool:
+    """Comparing the spellings tells 1 from True and 0.0 from -0.0, and matches NaN with NaN."""
+    return any(type(value) is type(x) and repr(value) == repr(x) for x in constants)
+
+
 @dataclass
 class BakedInput:
     """An argument whose value is part of the compiled code."""
@@ -137,9 +143,11 @@ class BakedInput:
     name: str
     value: Any
 
-    def check(self, value: Any) -> None:
-        # Comparing the spellings tells 1 from True and 0.0 from -0.0, and matches NaN with NaN.
-        if type(value) is not type(self.value) or repr(value) != repr(self.value):
+    def check(self, value: Any, defaults: Mapping[str, list[Any]]) -> None:
+        if value is self.value or is_among(value, [self.value]):
+            return
+        alike = defaults.get(self.name, ())
+        if not (is_among(value, alike) and is_among(self.value, alike)):
             raise ArgumentError(
                 f"argument '{self.name}' is {value!r}, but {self.value!r} was expected: "
                 "the example's value is part of the compiled code"
@@ -198,6 +206,10 @@ class Signature:
     takes_conjugates: bool = True  # whether an argument may be a lazy conjugate or negation
     takes_gradients: bool = True  # whether an argument may require one
     is_method: bool = False  # whether it is called by its name, even in a module of one function
+    # By keyword, the values that mean the same as leaving it out.
+    defaults: dict[str, list[Any]] = field(default_factory=dict)
+    parameters: list[str] = field(default_factory=list)  # if more than `positional` have positions
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def state_leaves(self) -> dict[int, State]:

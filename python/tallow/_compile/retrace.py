@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tallow._call.caches import as_fields
 from tallow._call.places import State
 from tallow._call.watch import Reads, Watch
 from tallow._call.weights import can_watch, digest
@@ -40,6 +41,7 @@ def _program(imported: Imported) -> Any:
     """Equal for two imports that would compile to the same."""
     results = [
         repr((each.outputs, [x.outputs for x in each.assignments], each.output_structure))
+        + repr(each.defaults)
         for each in imported.signatures.values()
     ]
     weights = [digest(x) for x in imported.weights.values() if can_watch(x)]
@@ -59,7 +61,7 @@ def watch_model(
         reference = weakref.WeakMethod(model) if inspect.ismethod(model) else weakref.ref(model)
     except TypeError:
         return Watch(imported.reads)
-    leaves, nesting = pytree.tree_flatten(examples)
+    leaves, nesting = pytree.tree_flatten(as_fields(examples))
     leaves = pytree.tree_map_only(torch.Tensor, _Example.of, leaves)
     program, state = _program(imported), _state(imported)
 

@@ -13,7 +13,8 @@ from tqdm.auto import tqdm
 from tallow._bindings import abi, lifetimes, runtime
 from tallow._bindings.compiler import Cpu, Program, is_gpu
 from tallow._bindings.tuning import DEFAULT_SECONDS, Call, Tuning, tune
-from tallow._call.callers import Binder
+from tallow._call.binder import Binder
+from tallow._call.conversions import as_tensor
 from tallow._call.signature import Signature
 from tallow._compile import cache
 from tallow.errors import ArgumentError
@@ -49,7 +50,8 @@ def for_examples(
 
 def call_of(name: str, signature: Signature, example: Example) -> Call:
     _, leaves = Binder(signature).bind(*example)
-    return Call.of(name, (spec.prepare(leaves[leaf]) for leaf, spec in signature.inputs.items()))
+    inputs = signature.inputs.items()
+    return Call.of(name, (spec.prepare(as_tensor(leaves[leaf])) for leaf, spec in inputs))
 
 
 def for_call(seconds: float, signature: Signature, args: Iterable[Any]) -> Tuning | None:

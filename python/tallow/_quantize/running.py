@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,7 +25,7 @@ class Sample(NamedTuple):
 
 def read_samples(calibration: Any) -> list[Sample]:
     """A tensor or a dict is one call, and anything else has one of those or a tuple for each."""
-    if isinstance(calibration, Tensor | Mapping):
+    if isinstance(calibration, Tensor | np.ndarray | Mapping):
         calibration = [calibration]
     if isinstance(calibration, str) or not isinstance(calibration, Iterable):
         kind = type(calibration).__name__
@@ -37,7 +38,7 @@ def read_samples(calibration: Any) -> list[Sample]:
     ]
     if not samples:
         raise ArgumentError("`calibration` is empty")
-    return samples
+    return [pytree.tree_map_only(np.ndarray, torch.tensor, x) for x in samples]
 
 
 def _linear_in_float32(module: Any, site: Site, release: Callable[[], None], input: Tensor) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from tallow._call.origin import is_pretrained
 from tallow._serialize.stored import Checkpoint
 from tallow.errors import CompileError
 
@@ -21,8 +22,7 @@ Conversion = Callable[[], dict[str, torch.Tensor]]
 
 def has_conversions(model: nn.Module | None) -> bool:
     """Whether it is a model of a Transformers that has such a mapping."""
-    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
-    return isinstance(model, base) and "transformers.core_model_loading" in sys.modules
+    return is_pretrained(model) and "transformers.core_model_loading" in sys.modules
 
 
 def translate(model: Any, checkpoint: Checkpoint) -> tuple[dict[str, str], list[Conversion]]:

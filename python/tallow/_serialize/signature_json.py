@@ -20,6 +20,7 @@ from tallow._call.signature import (
 from tallow._call.sparse import SparseInput
 from tallow._call.views import View
 from tallow._serialize.json_codec import decode, encode
+from tallow._serialize.origin_json import describe_origin, read_origin
 from tallow.errors import ModuleError
 
 
@@ -86,7 +87,7 @@ def _layout(storage: Storage | None) -> dict[str, Any] | None:
 
 _PARTS = {"storage": Storage, "view": View, "otherwise": View}
 # The fields of a signature that JSON holds as they are. Older modules lack some of them.
-_OPTIONAL = "ordered_keywords", "takes_conjugates", "takes_gradients", "is_method"
+_OPTIONAL = "ordered_keywords", "takes_conjugates", "takes_gradients", "is_method", "parameters"
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -128,6 +129,8 @@ def _describe_call(signature: Signature) -> dict[str, Any]:
             for x in _argument_assignments(signature)
         ],
         "settings": encode(signature.settings),
+        "defaults": {name: list(map(encode, x)) for name, x in signature.defaults.items()},
+        "origin": describe_origin(signature.origin),
         **{name: getattr(signature, name) for name in _OPTIONAL},
         "constraints": constraints
         and {
@@ -159,6 +162,8 @@ def _read_call(call: dict[str, Any]) -> Signature:
             for target, structure, outputs in call.get("assignments", ())
         ],
         settings={x: y for x, y in decode(call.get("settings", ["dict"])).items() if SETTINGS[x]},
+        defaults={name: list(map(decode, x)) for name, x in call.get("defaults", {}).items()},
+        origin=read_origin(call.get("origin")),
         **{name: call[name] for name in _OPTIONAL if name in call},
         constraints=constraints
         and Constraints(

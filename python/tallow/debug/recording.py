@@ -15,6 +15,8 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from tallow._bindings import abi
+from tallow._call.caches import as_caches, as_fields
+from tallow._call.conversions import as_examples
 from tallow._call.places import Variable
 from tallow._torch import pytree
 from tallow.api import compile_mlir
@@ -105,7 +107,8 @@ class Recording:
             self._captured = captures[""]
         program = self._captured.program
         self.module: GraphModule = program.graph_module
-        self._arguments = pytree.tree_map_only(torch.Tensor, torch.detach, (args, dict(kwargs)))
+        examples = as_examples((args, dict(kwargs)))
+        self._arguments = pytree.tree_map_only(torch.Tensor, torch.detach, examples)
         self._written = [
             (spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target)
             for spec in program.graph_signature.output_specs
@@ -121,7 +124,7 @@ class Recording:
     def _inputs(self, arguments: Any) -> dict[tuple[bool, Any], Any]:
         """Each placeholder's value, by whether it is an argument and by its name."""
         program = self._captured.program
-        leaves = iter(program.call_spec.in_spec.flatten_up_to(arguments))
+        leaves = iter(self._captured.nesting.flatten_up_to(arguments))
         return dict(
             ((True, spec.arg.name), next(leaves))
             if spec.kind is InputKind.USER_INPUT
@@ -169,13 +172,14 @@ class Recording:
 
     def observe(self, function: Callable[..., Any]) -> list[Any]:
         """The same for a call, which leaves the arguments and the model's buffers as they were."""
-        args, kwargs = arguments = copy.deepcopy(self._arguments)
+        arguments = copy.deepcopy(self._arguments)
+        args, kwargs = as_caches(arguments)
         inputs = self._inputs(arguments)
         before = {key: inputs[key].clone() for key in self._written if not key[0]}
         variables = [Variable(None, x.place) for x in self._captured.raw.changes]
         values = [variable.get() for variable in variables]
         try:
-            returned = pytree.tree_leaves(function(*args, **kwargs))
+            returned = pytree.tree_leaves(as_fields(function(*args, **kwargs)))
             written = [inputs[key] for key in self._written]
             return list(pytree.tree_map_only(torch.Tensor, torch.clone, written + returned))
         finally:

@@ -5,6 +5,7 @@ FX graph, `guards` cover what the trace assumed, `interface` binds the inputs an
 `emit` prints the result. `analysis` and `decompositions` serve them all.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,10 +19,15 @@ from tallow._bindings.lifetimes import collecting_afterwards
 from tallow._call.signature import Signature
 from tallow._call.watch import Reads
 from tallow._progress import Stage, progress_bar, stage
+from tallow.errors import CompileError
+from tallow.importer.analysis.diagnostics import warn_user
+from tallow.importer.analysis.sizes import Axis
+from tallow.importer.capture.generalize import Generalizer
 from tallow.importer.capture.program import Captured, capture_methods, capture_model, in_method
 from tallow.importer.emit.printer import print_module
+from tallow.importer.guards.conditions import cover_sizes
+from tallow.importer.guards.left_out import describe_left_out, misfits
 from tallow.importer.guards.objects import collect_reads
-from tallow.importer.guards.specialize import cover_small_sizes
 from tallow.importer.interface import Interface
 from tallow.importer.module_state import ModuleState
 from tallow.importer.passes.decompose import decompose
@@ -33,6 +39,8 @@ from tallow.importer.tracing.export import tracing
 from tallow.importer.tracing.isolation import forgetting_real_tensors
 
 MAIN = "main"  # is the function of a model that is compiled alone
+
+Capturing = AbstractContextManager[dict[str, Captured]]
 
 
 class Example(NamedTuple):
@@ -84,8 +92,8 @@ def import_model(
     for_gpu: bool = False,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
-    capturing = capture_model(model, args, kwargs, dynamic_shapes)
-    return _import(capturing, keep_layouts=keep_layouts, sparsify=sparsify, for_gpu=for_gpu)
+    capture = functools.partial(capture_model, model, args, kwargs, dynamic_shapes)
+    return _import(capture, keep_layouts=keep_layouts, sparsify=sparsify, for_gpu=for_gpu)
 
 
 def import_methods(
@@ -97,27 +105,51 @@ def import_methods(
     for_gpu: bool,
 ) -> Imported:
     """Gives one module, with a function for each method."""
-    capturing = capture_methods(model, examples, dynamic_shapes)
-    return _import(capturing, keep_layouts=True, sparsify=sparsify, for_gpu=for_gpu)
+    capture = functools.partial(capture_methods, model, examples, dynamic_shapes)
+    return _import(capture, keep_layouts=True, sparsify=sparsify, for_gpu=for_gpu)
+
+
+class _MisfitError(CompileError):
+    """A trace at other sizes than the example's does not hold for the example."""
+
+    def __init__(self, method: str, axes: set[Axis]) -> None:
+        super().__init__("the model cannot be compiled for the example's sizes")
+        self.method, self.axes = method, axes
 
 
 @collecting_afterwards()
-def _import(
-    capturing: AbstractContextManager[dict[str, Captured]],
+def _import(capture: Callable[[Generalizer], Capturing], **options: bool) -> Imported:
+    """Whatever fails at sizes that the user did not choose is tried again at the example's."""
+    generalizer = Generalizer()
+    while True:
+        try:
+            return _attempt(capture(generalizer), **options)
+        except CompileError as error:
+            suspects = (error.method, error.axes) if isinstance(error, _MisfitError) else ()
+            if not generalizer.retreat(*suspects):
+                raise
+
+
+def _attempt(
+    capturing: Capturing,
     *,
     keep_layouts: bool,
     sparsify: bool,
     for_gpu: bool,
 ) -> Imported:
+    notes = []
     with importing_captures(capturing) as captures:
         state, graphs, signatures = ModuleState(list(captures.values())), {}, {}
         for name, captured in captures.items():
             with in_method(name):
                 graphs[name or MAIN] = graph = decompose(captured.program.graph_module)
-                rules = cover_small_sizes(captured, graph)
+                rules = cover_sizes(captured, graph)
+                if axes := misfits(captured, graph, rules):
+                    raise _MisfitError(name, axes)
                 interface = Interface(captured, graph, rules, state, is_callable=keep_layouts)
                 signatures[name or MAIN] = interface.signature
                 interface.signature.is_method = bool(name)
+                notes.append(describe_left_out(name, captured, rules, interface.signature))
         traced = list(zip(captures.values(), graphs.values(), strict=True))
         inspect_codes(graphs.values())
         reads = collect_reads(traced, state.followed)
@@ -127,6 +159,8 @@ def _import(
             pack_weights(graphs.values())
         text, weights = print_module(graphs)
     state.check(list(signatures.values()), reads.weights)
+    for note in filter(None, notes):
+        warn_user(note)
     return Imported(text, weights, signatures, reads)
 
 

@@ -10,7 +10,9 @@ from torch.fx import Graph, Node
 
 from tallow._bindings import abi
 from tallow._call import sparse
+from tallow._call.caches import Fields
 from tallow._call.constraints import Constraints
+from tallow._call.origin import Origin
 from tallow._call.references import refer_to
 from tallow._call.signature import (
     Assignment,
@@ -39,6 +41,7 @@ from tallow.importer.analysis.nodes import (
     tensors_in,
 )
 from tallow.importer.analysis.sizes import dynamic_sizes, python_type, static_shape
+from tallow.importer.capture.defaults import find_defaults, positional_parameters
 from tallow.importer.capture.output_views import TracedView
 from tallow.importer.capture.program import Captured
 from tallow.importer.capture.side_effects import Change
@@ -69,8 +72,8 @@ class Interface:
     ) -> None:
         self._state = state
         self._captured, self._graph, self._is_callable = captured, graph, is_callable
-        by_position, by_keyword = captured.program.call_spec.in_spec.children()
-        assumptions = captured.assumptions
+        by_position, by_keyword = captured.nesting.children()
+        assumptions, call = captured.assumptions, captured.call
         self.signature = signature = Signature(
             names=[*captured.names, *by_keyword.context],
             positional=by_position.num_children,
@@ -80,6 +83,9 @@ class Interface:
             ordered_keywords=assumptions.ordered_keywords,
             takes_conjugates=assumptions.takes_conjugates,
             takes_gradients=assumptions.takes_gradients,
+            defaults=find_defaults(call.model) if call else {},
+            parameters=positional_parameters(call.model, call.names) if call else [],
+            origin=Origin.of(call and call.owner, captured.sources.tensors.values()),
         )
         self._leaves: dict[tuple[bool, str | None], int] = {}  # by "is an argument", and name
         self._state_leaves: dict[Hashable, int] = {}  # by their tensors' identities
@@ -236,6 +242,9 @@ def _leaf_names(name: str, structure: pytree.TreeSpec) -> list[str]:
     if structure.is_leaf():
         return [name]
     children = structure.children()
+    if structure.type is Fields:
+        fields = Fields.join(children, structure.context).values.items()
+        return [leaf for key, child in fields for leaf in _leaf_names(f"{name}.{key}", child)]
     is_keyed = isinstance(structure.context, list) and len(structure.context) == len(children)
     pairs = zip(structure.context if is_keyed else range(len(children)), children, strict=True)
     return [leaf for key, child in pairs for leaf in _leaf_names(f"{name}[{key!r}]", child)]

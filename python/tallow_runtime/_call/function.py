@@ -59,6 +59,7 @@ class Function:
         names, positional = self._signature.names, self._signature.positional
         if not kwargs and len(args) == positional == len(names):
             return args
+        args, kwargs = self._as_example(args, kwargs)
         rest = names[len(args) :]
         needed = self._needed.intersection(rest)
         if len(args) > positional or not needed <= set(kwargs) <= set(rest):
@@ -74,6 +75,18 @@ class Function:
                 f"the model iterates over its keywords, so they must be in the order {ordered}"
             )
         return [*args, *(kwargs.get(name, OMITTED) for name in rest)]
+
+    def _as_example(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """With names where the example had them, and without further arguments at defaults."""
+        own = self._signature
+        named = dict(zip(own.positions[own.positional :], args[own.positional :], strict=False))
+        if len(args) == own.positional + len(named) and named.keys().isdisjoint(kwargs):
+            args, kwargs = args[: own.positional], named | dict(kwargs)
+        extra = kwargs.keys() - own.names
+        idle = {x for x in extra if repr(kwargs[x]) in map(repr, own.defaults.get(x, ()))}
+        return args, {name: value for name, value in kwargs.items() if name not in idle}
 
     def _flatten(self, values: Sequence[Any]) -> list[Any]:
         own, leaves = self._signature, []

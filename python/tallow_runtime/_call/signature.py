@@ -43,6 +43,8 @@ class Signature(NamedTuple):
     assignments: Sequence[tuple[int, Outputs]] = ()  # what is left in the arguments' containers
     # If the order of keys matters, the keywords that the model takes as a dict.
     ordered_keywords: list[str] | None = None
+    defaults: Mapping[str, list[Any]] = MappingProxyType({})  # which mean the same as no argument
+    positions: Sequence[str] = ()  # the parameters that have one, if more than `positional` do
 
 
 def read(name: str, code: runtime.Signature, interface: dict[str, Any]) -> Signature:
@@ -97,6 +99,8 @@ def _of_model(code: runtime.Signature, interface: dict[str, Any]) -> Signature:
         sizes=_sizes(call["constraints"]) if call["constraints"] else [],
         assignments=[(int(x[0]), outputs(*x[1:])) for x in call.get("assignments", ())],
         ordered_keywords=call.get("ordered_keywords"),
+        defaults={name: list(map(decode, x)) for name, x in call.get("defaults", {}).items()},
+        positions=call.get("parameters", ()),
     )
 
 

@@ -103,7 +103,7 @@ IMAGE, EXTRAS = torch.ones(2, 3), {"bias": torch.ones(3)}
         ((IMAGE.double(), EXTRAS, 2), "'image' has dtype torch.float64.*dtype torch.float32"),
         ((IMAGE.to("meta"), EXTRAS, 2), "'image' is on device meta.*CPU"),
         ((IMAGE.to_sparse(), EXTRAS, 2), "'image' has layout torch.sparse_coo"),
-        ((IMAGE.numpy(), EXTRAS, 2), "'image' is ndarray"),
+        ((IMAGE.tolist(), EXTRAS, 2), "'image' is list"),
         ((IMAGE, {"bias": torch.ones(4)}, 2), r"'extras\['bias'\]' has shape \[4\]"),
         ((IMAGE, [torch.ones(3)], 2), "'extras' is not nested as the example was"),
         ((IMAGE, EXTRAS, 3), "'gain' is 3, but 2 was expected"),
@@ -147,15 +147,7 @@ def test_broken_shape_constraints():
             compiled(*map(torch.randn, sizes))
 
 
-def test_branches_taken_while_tracing_are_guarded():
-    def f(x):
-        return x * 2 if x.shape[0] % 3 == 0 else x
-
-    compiled = check(f, torch.randn(6), dynamic_shapes=({0: Dim.AUTO},), also=[(torch.randn(9),)])
-    with pytest.raises(tallow.ArgumentError, match=r"traced assuming .*x.shape\[0\] = 7"):
-        compiled(torch.randn(7))
-
-
+@pytest.mark.filterwarnings("ignore:the compiled model will refuse")
 def test_a_squeezed_dynamic_size_may_not_be_one():
     compiled = check(torch.squeeze, torch.randn(3, 1), dynamic_shapes=({0: Dim("n")},))
     with pytest.raises(tallow.ArgumentError, match="traced assuming"):

@@ -231,6 +231,7 @@ def test_a_copy_that_becomes_a_view_at_one_size():
         (lambda x: x.topk(3, 0)[0], 2, "x.shape\\[0\\] = 2"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the compiled model will refuse")
 def test_what_cannot_be_covered_is_refused(f, count, reason):
     compiled = check_rows(f, 7, 8)
     with pytest.raises(tallow.ArgumentError, match=reason):
@@ -251,16 +252,17 @@ def test_an_ordinary_model_gets_no_branch():
 
 def test_branches_and_guards_hold_without_python(tmp_path):
     def f(x, k):
-        y = x * 2 if round(x.shape[0] / 8) == 0 else x * 3
+        assert round(x.shape[0] / 16) == 0
+        y = x * 2 if x.shape[0] < 5 else x * 3
         return (y - 1 if x.shape[0] == 1 else y) * k
 
     dims = ({0: Dim.AUTO}, Dim.DYNAMIC(min=3, max=9))
     tallow.compile(f, (torch.ones(3), 4), dynamic_shapes=dims).save(tmp_path / "module")
 
-    for count in (1, 4):
+    for count in (1, 4, 6):
         [y] = outputs(tmp_path / "module", [np.ones(count, np.float32), np.array(5)])
         assert y.tolist() == f(torch.ones(count), 5).tolist()
-    for count, k, guard in ((5, 5, "round(x.shape[0] / 8) == 0"), (2, 10, "k <= 9")):
+    for count, k, guard in ((9, 5, "round(x.shape[0] / 16) == 0"), (2, 10, "k <= 9")):
         assert guard in run(
             tmp_path / "module", [np.ones(count, np.float32), np.array(k)], status=1
         )

@@ -107,7 +107,8 @@ def test_shape_constraints_hold_after_a_load(tmp_path):
 
 def test_the_tracers_guards_hold_in_python_and_in_c(tmp_path):
     def f(x):
-        return x + 1 if x.shape[0] % 3 == 1 else x - 1
+        assert x.shape[0] % 3 == 1
+        return x + 1
 
     compiled = tallow.compile(f, (torch.ones(4),), dynamic_shapes=[{0: Dim.DYNAMIC}])
     loaded = reloaded(compiled, tmp_path)

@@ -1,10 +1,13 @@
 """Finds the user's lines behind a node or a tracer's failure, and words the refusal."""
 
 import contextlib
+import dis
+import itertools
 import linecache
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -62,6 +65,13 @@ def user_frames(stack_trace: str | None) -> list[tuple[str, str]]:
     return [frame for frame in frames if not frame[0].startswith(_MACHINERY)] or frames[-1:]
 
 
+def warn_user(message: str) -> None:
+    """At the line that called Tallow."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    inner = itertools.takewhile(lambda x: is_machinery(x.f_code.co_filename), frames)
+    warnings.warn(message, stacklevel=len(list(inner)) + 1)
+
+
 def at_node(message: str, node: Node) -> CompileError:
     return CompileError(f"{message}\n{node.stack_trace or ''}".strip())
 
@@ -74,6 +84,16 @@ def explain(error: Exception) -> str:
     words = f"{type(error).__name__}: {error}"
     cause = _cause(error)
     return ": ".join([*place, f"{cause}\n{words}" if cause else words])
+
+
+def is_raised_by_model(error: Exception) -> bool:
+    """Whether a trace ended at one of the model's own `raise` or `assert` statements."""
+    step = error.__cause__ and error.__cause__.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    if not step or (code := step.tb_frame.f_code).co_filename.startswith(_MACHINERY + _HELPERS):
+        return False
+    return dis.opname[code.co_code[step.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _cause(error: Exception) -> str | None:

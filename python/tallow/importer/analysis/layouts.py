@@ -87,3 +87,15 @@ def _both_sides(reshape: Node) -> list[Any]:
     operand = reshape.all_input_nodes[0]
     has_copied = reshape.target is aten._unsafe_view.default
     return [reshape, operand, *(operand.all_input_nodes if has_copied else ())]
+
+
+def resized(tensor: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    """An example of another shape, with its dims in the same order in memory."""
+    if list(tensor.shape) == shape:
+        return tensor
+    if tensor.layout is not torch.strided:
+        return torch.zeros(shape, dtype=tensor.dtype, device=tensor.device).to_sparse(
+            layout=tensor.layout
+        )
+    order = memory_order(tensor) or range(tensor.dim())
+    return torch.empty_permuted(shape, list(order), dtype=tensor.dtype, device=tensor.device)

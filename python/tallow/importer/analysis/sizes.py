@@ -15,6 +15,8 @@ from tallow._call.constraints import Size
 from tallow._torch import pytree
 from tallow.importer.analysis.nodes import SYMBOLIC, aten, example, inputs_of, packet_of
 
+Axis = tuple[int, int]  # a leaf of the arguments, and one of its dims
+
 
 def size_expr(size: int | torch.SymInt) -> sympy.Expr:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
@@ -44,6 +46,11 @@ def dims_of(node: Node) -> Iterator[tuple[int | None, Any]]:
         yield from enumerate(value.shape)
     elif type(value) in (int, torch.SymInt):
         yield None, value
+
+
+def sizes_by_axis(nodes: Mapping[int, Node]) -> dict[Axis, sympy.Expr]:
+    dims = ((leaf, dim, size) for leaf, node in nodes.items() for dim, size in dims_of(node))
+    return {(leaf, dim): size_expr(size) for leaf, dim, size in dims if dim is not None}
 
 
 def dynamic_sizes(nodes: Mapping[int, Node], names: Mapping[int, str]) -> list[Size]:

@@ -14,7 +14,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from tallow._call.constraints import UNDEFINED
+from tallow._call.conditions import UNDEFINED
 from tallow._call.weights import digest
 from tallow._torch import pytree
 from tallow.importer.analysis.aliasing import (

@@ -1,7 +1,9 @@
 """Exports one call of a model, with its side effects on Python's values as further outputs."""
 
 import contextlib
+import copy
 import inspect
+from collections import UserDict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +13,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from tallow import _torch
+from tallow._call.caches import as_caches, as_fields
 from tallow._call.places import ABSENT, store
 from tallow._torch import HigherOrderOperator, pytree
 from tallow.errors import CompileError
@@ -45,7 +48,7 @@ class Shared:
 
 @dataclass(frozen=True)
 class Call:
-    """What to trace. All but the first six fields make it differ from the user's example."""
+    """What to trace. All but the first seven fields make it differ from the user's example."""
 
     model: Callable[..., Any]
     args: tuple[Any, ...]
@@ -53,7 +56,11 @@ class Call:
     dynamic_shapes: Any
     owner: Any  # whose parameters and buffers the model uses
     names: list[str]  # of `args`
+    # Empty mappings like those, such as a `BatchEncoding`, that dicts stand for, by argument.
+    mappings: Mapping[str, UserDict[Any, Any]]
     leaves: tuple[Any, ...] | None = None  # take the examples' place; `dynamic_shapes` is for them
+    # The example's own sizes, by leaf and dim, where `args` and `kwargs` now have others.
+    moved: Mapping[tuple[int, int], int] = field(default_factory=dict)
     reorder: Callable[[list[Any]], list[Any]] | None = None  # is applied to the keys of each dict
     flipped: str | None = None  # a query that gets the other answer
     is_second: bool = False  # whether other calls come first: those in `after`, or else the same
@@ -65,6 +72,16 @@ class Call:
     others: Mapping[str, "Trace"] = field(default_factory=dict)  # of the model's other methods
     # State that this method may not read, but that must have placeholders all the same.
     extra_inputs: tuple[tuple[str, torch.Tensor], ...] = ()
+
+    def run(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        def as_given(name: str, value: Any) -> Any:
+            if name not in self.mappings:
+                return value
+            (mapping := copy.copy(self.mappings[name])).data = value
+            return mapping
+
+        keywords = {name: as_given(name, value) for name, value in kwargs.items()}
+        return run_model(self.model, *map(as_given, self.names, args), **keywords)
 
 
 @dataclass
@@ -88,6 +105,7 @@ class Trace:
 
     call: Call
     program: ExportedProgram
+    env: RecordingShapeEnv
     groups: list[OutputGroup]
     changes: list[Change]  # all of them, replayed or not
     objects: ObjectTracker
@@ -101,10 +119,16 @@ class Trace:
 def export_call(call: Call) -> Trace:
     found: list[Any] = []  # The tracer may run the model again, and then the last run counts.
     nesting = pytree.tree_structure((call.args, call.kwargs))
+    envs: list[RecordingShapeEnv] = []
+
+    def new_env(_: Any, **options: Any) -> RecordingShapeEnv:
+        envs.append(RecordingShapeEnv(call.clamps_slices, **options))
+        return envs[-1]
 
     def forward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
         if call.leaves is not None:
             args, kwargs = nesting.unflatten(args)
+        envs[-1].note_arguments(pytree.tree_leaves((args, {x: kwargs[x] for x in call.kwargs})))
         with call.around():
             outputs, *found[:] = (_run_twice if call.is_second else _run)(call, args, kwargs)
         return tuple(outputs)
@@ -118,15 +142,15 @@ def export_call(call: Call) -> Trace:
         forward.__signature__ = inspect.signature(call.model.forward)  # type: ignore[attr-defined]
     root.forward = forward
     examples = (call.args, call.kwargs) if call.leaves is None else (call.leaves, {})
+    # An export that fails leaves its marks of dynamic dims on the tensors.
+    examples = pytree.tree_map_only(torch.Tensor, torch.detach, examples)
     inputs = [*tensors_in(examples), *root.parameters(), *root.buffers()]
     if not inputs:  # Export puts constants ahead of the first placeholder, so there must be one.
         root.register_buffer("unused", torch.empty(0, device="cpu"))
     support_sparse(inputs)
     try:
         with (
-            _torch.patch_export_shape_env(
-                lambda _, **kw: RecordingShapeEnv(call.clamps_slices, **kw)
-            ),
+            _torch.patch_export_shape_env(new_env),
             # It would leave copies in place of the model's lists and dicts.
             _torch.patch_export_assignment_check(lambda *_: contextlib.nullcontext()),
         ):
@@ -137,25 +161,26 @@ def export_call(call: Call) -> Trace:
         raise CompileError(str(refusal)) from None
     strip_module_names(program.graph_module, PREFIX.rstrip("."))
     unwrap_subclasses(program)
-    return Trace(call, program, *found)
+    return Trace(call, program, envs[-1], *found)
 
 
 def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """The outputs, and then the fields of a `Trace` after `program`."""
+    """The outputs, and then the fields of a `Trace` after `env`."""
     names = list(kwargs)
     if call.reorder:
         args, kwargs = _reordered((args, kwargs), call.reorder)
+    args, kwargs = as_caches((args, kwargs))
     values = [*args, *(kwargs[name] for name in names)]
-    before = [pytree.tree_flatten(value) for value in values]
+    before = [pytree.tree_flatten(as_fields(value)) for value in values]
     tensors = (x for leaves, _ in before for x in leaves if isinstance(x, torch.Tensor))
     arguments = list(filter(None, map(node_of, tensors)))
     functions = FunctionTracker(call.flipped, call.mutable)
     with ObjectTracker(call.model) as objects:
         with functions.tracking():
-            returned = run_model(call.model, *args, **kwargs)
-        results: list[tuple[Change | int | None, Any]] = [(None, returned)]
+            returned = call.run(args, kwargs)
+        results: list[tuple[Change | int | None, Any]] = [(None, as_fields(returned))]
         for i, (value, (leaves, structure)) in enumerate(zip(values, before, strict=True)):
-            now, nesting = pytree.tree_flatten(value)
+            now, nesting = pytree.tree_flatten(value := as_fields(value))
             if nesting != structure or not all(map(side_effects.is_same, leaves, now)):
                 results.append((i, value))
         changes = side_effects.changes_in(objects)
@@ -173,12 +198,11 @@ def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
 
 def _run_twice(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     with contextlib.ExitStack() as stack:
-        earlier = [(x.model, x.args, x.kwargs) for x in call.after] or [(call.model, args, kwargs)]
-        for model, *inputs in earlier:
-            objects = stack.enter_context(ObjectTracker(model))
+        earlier = [(x, x.args, x.kwargs) for x in call.after] or [(call, args, kwargs)]
+        for other, *inputs in earlier:
+            objects = stack.enter_context(ObjectTracker(other.model))
             with FunctionTracker(mutable=call.mutable):
-                given, named = pytree.tree_map_only(torch.Tensor, torch.clone, inputs)
-                run_model(model, *given, **named)
+                other.run(*as_caches(pytree.tree_map_only(torch.Tensor, torch.clone, inputs)))
             first = side_effects.changes_in(objects)
             for change in filter(Change.swaps_tensors, first):
                 store(change.snapshot.target, change.place.steps[-1], change.old)
@@ -210,9 +234,9 @@ def _reordered(value: Any, reorder: Callable[[list[Any]], list[Any]]) -> Any:
     def rebuild(mapping: Any) -> Any:
         if not is_orderless(mapping):
             return mapping
-        (copy := mapping.copy()).clear()
-        copy.update({key: _reordered(mapping[key], reorder) for key in reorder(list(mapping))})
-        return copy
+        (other := mapping.copy()).clear()
+        other.update({key: _reordered(mapping[key], reorder) for key in reorder(list(mapping))})
+        return other
 
     return pytree.tree_map(rebuild, value, is_leaf=is_orderless)
 

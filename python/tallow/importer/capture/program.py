@@ -3,27 +3,26 @@
 import contextlib
 import copy
 import dataclasses
-import inspect
-import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.dynamic_shapes import AdditionalInputs, ShapesCollection
 from torch.export.graph_signature import InputSpec
 from torch.fx import Graph
 
-from tallow._torch import DimHint, is_wrapper_subclass, pytree, update_program
+from tallow._torch import DimHint, pytree, update_program
 from tallow.errors import ArgumentError, Error
 from tallow.importer.analysis.aliasing import storage_id
 from tallow.importer.analysis.nodes import graphs_in, keep_names
-from tallow.importer.analysis.sizes import shape_env_of
+from tallow.importer.analysis.sizes import Axis, shape_env_of
 from tallow.importer.analysis.value_numbering import ValueNumbering
 from tallow.importer.capture.assumptions import Assumptions, Draws, Retracer, reads_assigned
 from tallow.importer.capture.calls import Call, OutputGroup, Trace, export_call
 from tallow.importer.capture.dtype_settings import settings_that_matter
+from tallow.importer.capture.examples import check_examples, example_call
+from tallow.importer.capture.generalize import Generalizer
 from tallow.importer.capture.output_views import TracedView, find_views
 from tallow.importer.capture.sharing import find_shared, with_shared
 from tallow.importer.capture.side_effects import Address, Change
@@ -84,6 +83,7 @@ class Captured:
     call: Call | None = None  # unless the program was exported elsewhere
     assumptions: Assumptions = field(default_factory=Assumptions)
     has_exact_minimums: bool = False
+    fixed_axes: list[Axis] = field(default_factory=list)  # although all were to be free
     # Among several methods: see `Retracer.check_after_others` and `reads_assigned`.
     hidden_changes: list[Change] = field(default_factory=list)
     assigned_reads: set[Address] = field(default_factory=set)
@@ -95,6 +95,13 @@ class Captured:
     @property
     def sources(self) -> Sources:
         return self.raw.sources
+
+    @property
+    def nesting(self) -> pytree.TreeSpec:
+        """Of the positional arguments and the keywords, which the program may take flat."""
+        if self.call:
+            return pytree.tree_structure((self.call.args, self.call.kwargs))
+        return self.program.call_spec.in_spec
 
     def weight(self, spec: InputSpec) -> tuple[str, Any]:
         """The name and the real tensor of an input that is no argument."""
@@ -110,29 +117,34 @@ def capture_model(
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     dynamic_shapes: Any,
+    generalizer: Generalizer | None = None,
 ) -> Iterator[dict[str, Captured]]:
     """As a lone method without a name. Within the context, it can be traced again as it was."""
     if isinstance(model, ExportedProgram):
-        _check_examples(args, kwargs)
-        if dynamic_shapes is not None:
+        check_examples(args, kwargs)
+        if dynamic_shapes not in (None, False):
             raise ArgumentError("an ExportedProgram already has its dynamic shapes")
         yield {"": _adopt(model)}
         return
     owner = getattr(model, "__self__", model)  # A method's weights are its object's.
-    yield from _capture_all({"": _example_call(model, args, kwargs, dynamic_shapes, owner)})
+    call = example_call(model, args, kwargs, dynamic_shapes, owner)
+    yield from _capture_all({"": call}, generalizer or Generalizer(moves_sizes=False))
 
 
 @contextlib.contextmanager
 def capture_methods(
-    model: Any, examples: Mapping[str, tuple[Any, Any]], dynamic_shapes: Mapping[str, Any]
+    model: Any,
+    examples: Mapping[str, tuple[Any, Any]],
+    dynamic_shapes: Mapping[str, Any],
+    generalizer: Generalizer,
 ) -> Iterator[dict[str, Captured]]:
     calls = {}
     for name, example in examples.items():
         is_module = name == "__call__" and isinstance(model, torch.nn.Module)
         method = model if is_module else getattr(model, name)
         with in_method(name):
-            calls[name] = _example_call(method, *example, dynamic_shapes.get(name), model)
-    yield from _capture_all(calls)
+            calls[name] = example_call(method, *example, dynamic_shapes.get(name), model)
+    yield from _capture_all(calls, generalizer)
 
 
 @contextlib.contextmanager
@@ -146,27 +158,34 @@ def in_method(name: str) -> Iterator[None]:
         raise
 
 
-def _capture_all(calls: Mapping[str, Call]) -> Iterator[dict[str, Captured]]:
+def _capture_all(
+    calls: Mapping[str, Call], generalizer: Generalizer
+) -> Iterator[dict[str, Captured]]:
     """Captures methods of one model, so that what any of them changes is an input of the others."""
     draws, captures = Draws(), {}
     with contextlib.ExitStack() as stack:
-        traces = _trace_until_settled(dict(calls), stack)
+        traces = _trace_until_settled(dict(calls), generalizer, stack)
         for name, trace in traces.items():
             others = {key: other for key, other in traces.items() if key != name}
             call = dataclasses.replace(trace.call, others=others)
             with in_method(name):
-                captures[name] = _examine(dataclasses.replace(trace, call=call), draws)
+                captures[name] = examine(dataclasses.replace(trace, call=call), draws)
         yield captures
 
 
-def _trace_until_settled(calls: dict[str, Call], stack: contextlib.ExitStack) -> dict[str, Trace]:
+def _trace_until_settled(
+    calls: dict[str, Call], generalizer: Generalizer, stack: contextlib.ExitStack
+) -> dict[str, Trace]:
     """What a trace finds can call for another, in which the tracer is told of it."""
     traces: dict[str, Trace] = {}
     outdated = list(calls)
     while outdated:
         for name in outdated:
             with in_method(name):
-                traces[name] = export_call(calls[name])
+                call = calls[name]
+                traces[name] = (
+                    export_call(call) if name in traces else generalizer.trace(name, call)
+                )
         everything, views = list(traces.values()), list(map(Sources.of_trace, traces.values()))
         copies = stack.enter_context(unaliased(aliased_assignments(everything, views)))
         shared = find_shared(everything, views) if len(calls) > 1 and not copies else None
@@ -184,7 +203,8 @@ def _trace_until_settled(calls: dict[str, Call], stack: contextlib.ExitStack) ->
     return traces
 
 
-def _examine(trace: Trace, draws: Draws) -> Captured:
+def examine(trace: Trace, draws: Draws) -> Captured:
+    """Finds what the trace assumes, and functionalizes it."""
     call, raw = trace.call, RawCapture.of(trace)
     retracer = Retracer(trace, raw.sources)
     retracer.check_repeatable(draws)
@@ -196,62 +216,10 @@ def _examine(trace: Trace, draws: Draws) -> Captured:
         call=call,
         assumptions=assumptions,
         has_exact_minimums=not any(isinstance(hint, DimHint) for hint in hints),
+        fixed_axes=trace.env.fixed_by_reading() if call.leaves else [],
         hidden_changes=hidden_changes,
         assigned_reads=reads_assigned(trace),
     )
-
-
-def _check_examples(args: Any, kwargs: Any) -> None:
-    if not isinstance(args, tuple):
-        raise ArgumentError(f"`args` must be a tuple of example inputs, not {type(args).__name__}")
-    if not isinstance(kwargs, Mapping):
-        raise ArgumentError(
-            f"`kwargs` must be a dict of example inputs, not {type(kwargs).__name__}"
-        )
-
-
-def _example_call(
-    model: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    dynamic_shapes: Any,
-    owner: Any,
-) -> Call:
-    """Checks what the user gave."""
-    _check_examples(args, kwargs)
-    kwargs = dict(kwargs)
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        raise ArgumentError("TorchScript cannot be exported: pass the model that it was made from")
-    if any(isinstance(x, torch.nn.Module) for x in pytree.tree_leaves((args, kwargs))):
-        raise ArgumentError(
-            "a module cannot be an argument: compile a function that closes over it"
-        )
-    for leaf in filter(is_wrapper_subclass, pytree.tree_leaves((args, kwargs))):
-        raise ArgumentError(
-            f"a tensor subclass such as {type(leaf).__name__} cannot be an argument: make it a "
-            "weight of the model, or pass the plain tensors within it"
-        )
-    if not callable(model):
-        raise ArgumentError("`model` must be a module, a function or an ExportedProgram")
-    names = _positional_names(
-        model.forward if isinstance(model, torch.nn.Module) else model, len(args)
-    )
-    if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
-        # It looks only at the signature.
-        subject = model if isinstance(model, torch.nn.Module) else lambda *args, **kwargs: None
-        try:
-            dynamic_shapes = dynamic_shapes.dynamic_shapes(subject, args, kwargs)
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(f"`dynamic_shapes` does not fit the examples: {error}") from error
-    elif not isinstance(model, torch.nn.Module):
-        dynamic_shapes = _for_wrapper(dynamic_shapes, names, list(kwargs))
-    if "transformers.cache_utils" in sys.modules:
-        # Its decoders return a cache by default, which it explains to PyTorch only on request.
-        from transformers.integrations.executorch import register_dynamic_cache_export_support
-
-        register_dynamic_cache_export_support()
-    args, kwargs = _unshared((args, kwargs))
-    return Call(model, args, kwargs, dynamic_shapes, owner, names)
 
 
 def _copy_of(program: ExportedProgram) -> ExportedProgram:
@@ -275,44 +243,3 @@ def _adopt(original: ExportedProgram) -> Captured:
     groups = [OutputGroup(None, nesting, range(nesting.num_leaves))]
     captured = RawCapture(program, groups, Sources.of_program(program)).finish()
     return dataclasses.replace(captured, names=names[:count], assumptions=assumptions)
-
-
-def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:  # It is a builtin.
-        parameters = []
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
-    return names[:count] + [f"{rest}[{i}]" for i in range(count - len(names))]
-
-
-def _for_wrapper(dynamic_shapes: Any, names: list[str], keywords: list[str]) -> Any:
-    """Regroups one entry for each argument into entries for `*args` and `**kwargs`."""
-    if dynamic_shapes is None:
-        return None
-    everything = names + keywords
-    if isinstance(dynamic_shapes, tuple | list) and len(dynamic_shapes) == len(everything):
-        dynamic_shapes = dict(zip(everything, dynamic_shapes, strict=True))
-    if not isinstance(dynamic_shapes, dict) or not dynamic_shapes.keys() <= set(everything):
-        raise ArgumentError(f"`dynamic_shapes` must have one entry for each of {everything}")
-    groups = {
-        "args": tuple(dynamic_shapes.get(name) for name in names),
-        "kwargs": {name: dynamic_shapes.get(name) for name in keywords},
-    }
-    return {name: group for name, group in groups.items() if group}
-
-
-def _unshared(examples: Any) -> Any:
-    """Gives each example memory of its own. The tracer would take two that share it for one."""
-    seen: set[int] = set()
-
-    def separate(tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.detach().resolve_conj().resolve_neg()
-        if storage_id(tensor) not in seen:
-            seen.add(storage_id(tensor))
-            return tensor
-        geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
-        return tensor.new_empty(0).set_(tensor.untyped_storage().clone(), *geometry)
-
-    return pytree.tree_map_only(torch.Tensor, separate, examples)

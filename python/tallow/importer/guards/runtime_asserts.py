@@ -9,7 +9,8 @@ import sympy
 from torch.fx import Graph, Node, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
-from tallow._call.constraints import Constraints, Size, spell
+from tallow._call.conditions import Names, conclusion, spell
+from tallow._call.constraints import Constraints, Size
 from tallow._torch import PythonReferenceAnalysis, sympy_interp
 from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import aten, first_op
@@ -33,6 +34,22 @@ class _Arithmetic(PythonReferenceAnalysis):
         return a.tracer.create_proxy("call_function", round, (a, b), {})
 
 
+def _definitions(sizes: Sequence[Size]) -> dict[sympy.Symbol, Size]:
+    """The size from which each symbol is computed."""
+    definitions: dict[sympy.Symbol, Size] = {}
+    for size in sorted(sizes, key=lambda size: not size.expr.is_Symbol):
+        if len(size.expr.free_symbols) == 1 and size.expr.is_polynomial():
+            definitions.setdefault(next(iter(size.expr.free_symbols)), size)
+    return definitions
+
+
+def names_of_symbols(sizes: Sequence[Size]) -> Names:
+    return {
+        symbol: (sympy.Symbol(str(size)) - size.expr.subs(symbol, 0)) / size.expr.coeff(symbol)
+        for symbol, size in _definitions(sizes).items()
+    }
+
+
 class SizeValues:
     """Inserts the nodes that compute expressions of the symbols, from the inputs' sizes."""
 
@@ -40,10 +57,7 @@ class SizeValues:
         self._graph, self._inputs = graph, inputs
         self._tracer = GraphAppendingTracer(graph)
         self._values: dict[sympy.Symbol, Any] = {}
-        self.definitions: dict[sympy.Symbol, Size] = {}
-        for size in sorted(sizes, key=lambda size: not size.expr.is_Symbol):
-            if len(size.expr.free_symbols) == 1 and size.expr.is_polynomial():
-                self.definitions.setdefault(next(iter(size.expr.free_symbols)), size)
+        self.definitions = _definitions(sizes)
 
     def read(self, size: Size) -> Any:
         node = self._inputs[size.leaf]
@@ -66,10 +80,7 @@ class SizeValues:
 def assert_guards(graph: Graph, constraints: Constraints, inputs: dict[int, Node]) -> None:
     """`inputs` has the placeholder of each leaf."""
     values = SizeValues(graph, constraints.sizes, inputs)
-    names = {}
-    for symbol, size in values.definitions.items():
-        scale, shift = size.expr.coeff(symbol), size.expr.subs(symbol, 0)
-        names[symbol] = (sympy.Symbol(str(size)) - shift) / scale
+    names = names_of_symbols(constraints.sizes)
 
     def check(holds: Any, condition: str) -> None:
         message = f"the model was traced assuming {condition}"
@@ -90,4 +101,4 @@ def assert_guards(graph: Graph, constraints: Constraints, inputs: dict[int, Node
                 guards += [symbol <= highest] if highest < math.inf else []
         for guard in guards:
             if guard.free_symbols:
-                check(values.compute(guard), spell(guard, names))
+                check(values.compute(sympy.to_nnf(guard, False)), spell(conclusion(guard), names))

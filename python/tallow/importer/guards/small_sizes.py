@@ -14,14 +14,14 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 
-from tallow._call.constraints import UNDEFINED, holds
+from tallow._call.conditions import UNDEFINED, holds
 from tallow._torch import OpOverload, evaluate_statically, pytree
 from tallow.importer.analysis.aliasing import gives_view, storages, writes, written_in
 from tallow.importer.analysis.nodes import SYMBOLIC, example, tensors_in
+from tallow.importer.analysis.witnesses import Ranges
 from tallow.importer.tracing.shape_env import RecordingShapeEnv
 
 Point = frozenset[tuple[sympy.Symbol, int]]
-Ranges = Mapping[sympy.Symbol, tuple[int, float]]
 
 _FEW = 4  # the most points of one assumption that are worth a trace each
 _SEARCHED = 64  # sizes at each end of a symbol's values, up to its example's
@@ -64,6 +64,12 @@ class SmallSizes:
     def suits(self, graph: Graph, point: Point) -> bool:
         """Whether no op of the graph has another shape there."""
         return self._agrees(list(_distinct_ops(graph)), point) is not False
+
+    def fails_at(self, graph: Graph, sizes: Mapping[sympy.Symbol, int]) -> bool:
+        """Whether an op of the graph refuses those sizes, as it would in eager."""
+        changed = frozenset((x, n) for x, n in sizes.items() if n != self._hints[x])
+        ops = _distinct_ops(graph)
+        return any(self._agrees([op], changed) is None for op in ops)
 
     def admits(self, point: Point) -> bool:
         """Whether any call could have those sizes."""

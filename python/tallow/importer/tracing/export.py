@@ -54,6 +54,7 @@ def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any)
             _torch.patch_attribute_codegen(_attribute_path),
             _torch.patch_export_make_fx(_keeping_layouts),
             _torch.ignoring_warning(".*LeafSpec"),  # PyTorch warns of its own use of that class.
+            _torch.muting_failed_rules(),
         ):
             return trace_through_transforms(trace, *args, **kwargs)
     except Error:

@@ -9,7 +9,7 @@ import dis
 import enum
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
@@ -18,11 +18,15 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from tallow import _torch
-from tallow._call.constraints import holds
+from tallow._call.conditions import holds
 from tallow._torch import Max, Min, ValueRanges
 from tallow.importer.analysis.diagnostics import is_machinery
 
 _TRIED = 16  # sizes just above the example's, and doublings of it
+# Two tests of Transformers' are not worth a second program: whether a mask is as long as the
+# tokens, and whether attention has one query, which only picks a kernel.
+_MASKING = "/transformers/masking_utils.py"
+_ATTENTION = "/transformers/integrations/sdpa_attention.py"
 
 
 class _Asker(enum.Enum):
@@ -79,6 +83,26 @@ class RecordingShapeEnv(ShapeEnv):
         self.decomposes_by_size = False  # whether a user's decomposition added to `assumed`
         self.slice_lengths: set[sympy.Expr] = set()  # those that are constant at large sizes
         self.needs_constant_slice = False
+        self.arguments: dict[tuple[int, int], sympy.Expr] = {}  # by leaf and dim, before any tie
+        # The guards that the model's own Python caused, in order: by testing sizes, by turning
+        # one into a number, and by checking them. `guards/conditions.py` follows the tests.
+        self.decisions: dict[sympy.Basic, None] = {}
+        self.readings: dict[sympy.Basic, None] = {}
+        self.requirements: dict[sympy.Basic, None] = {}
+        self.undecided_ranges: dict[sympy.Symbol, Any] = {}  # as they were at the first test
+        self._is_asserting = False
+
+    def note_arguments(self, leaves: Sequence[Any]) -> None:
+        """Is called before the model runs."""
+        tensors = ((leaf, x) for leaf, x in enumerate(leaves) if isinstance(x, torch.Tensor))
+        sizes = {(leaf, dim): size for leaf, x in tensors for dim, size in enumerate(x.shape)}
+        symbolic = {key: x.node.expr for key, x in sizes.items() if isinstance(x, torch.SymInt)}
+        self.arguments = symbolic | self.arguments
+
+    def fixed_by_reading(self) -> list[tuple[int, int]]:
+        """The arguments' sizes that became numbers because the model read them."""
+        read = {x for fact in self.readings for x in fact.free_symbols}
+        return [key for key, x in self.arguments.items() if x in read and self.replace(x).is_number]
 
     def create_symbol(self, *args: Any, **kwargs: Any) -> Any:
         def make_symbol(make: Any, *args: Any, positive: bool | None = None, **kwargs: Any) -> Any:
@@ -133,12 +157,23 @@ class RecordingShapeEnv(ShapeEnv):
         if is_free or (asker is _Asker.OP and self._holds_from_the_example_up(fact)):
             self.unguarded[fact] = None
             return value
+        is_about_mask = users_file.endswith(_MASKING) and len(fact.free_symbols) > 1
+        if asker is _Asker.MODEL and (self._is_asserting or is_about_mask):
+            self.requirements[fact] = None
+        elif asker is _Asker.MODEL and not users_file.endswith(_ATTENTION):
+            (self.decisions if is_test else self.readings)[fact] = None
+            if is_test and not self.undecided_ranges:
+                self.undecided_ranges = dict(self.var_to_range)
         return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
 
     def guard_or_defer_runtime_assert(self, orig_expr: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        if self.is_about_sizes(orig_expr):
+        if not self.is_about_sizes(orig_expr):
+            return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
+        self._is_asserting = True
+        try:
             return bool(self.evaluate_expr(orig_expr))
-        return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
+        finally:
+            self._is_asserting = False
 
     def _holds_from_the_example_up(self, fact: sympy.Basic) -> bool:
         """What cannot be proved, but seems so, is guarded there."""
