@@ -64,7 +64,9 @@ static const char *file_of(MlirLocation place) {
 }
 
 static void write_place(FILE *out, MlirLocation place) {
-  (void)fprintf(out, "%s:%d", file_of(place), mlirLocationFileLineColRangeGetStartLine(place));
+  (void)fputs(file_of(place), out);
+  if (mlirLocationFileLineColRangeGetStartLine(place) > 0)
+    (void)fprintf(out, ":%d", mlirLocationFileLineColRangeGetStartLine(place));
   if (mlirLocationFileLineColRangeGetStartColumn(place) > 0)
     (void)fprintf(out, ":%d", mlirLocationFileLineColRangeGetStartColumn(place));
 }

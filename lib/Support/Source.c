@@ -29,11 +29,13 @@ static const char *within_package(Builder *b, const char *path) {
 }
 
 const char *source_line(Builder *b, MlirLocation place) {
-  if (mlirLocationIsAFileLineColRange(place))
-    return format(
-        b, "%s:%d",
-        within_package(b, mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(place)).data),
-        mlirLocationFileLineColRangeGetStartLine(place));
+  if (mlirLocationIsAFileLineColRange(place)) {
+    const char *file = mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(place)).data;
+    int line = mlirLocationFileLineColRangeGetStartLine(place);
+    // A place without a line is not in a file, but in a graph: an ONNX node, by its name.
+    bool is_node = !line && strncmp(file, "node ", strlen("node ")) == 0;
+    return is_node ? file : format(b, "%s:%d", within_package(b, file), line);
+  }
   if (mlirLocationIsAName(place))
     return source_line(b, mlirLocationNameGetChildLoc(place));
   if (mlirLocationIsACallSite(place))

@@ -20,6 +20,7 @@ from tallow.generation import compile_generator
 from tallow.generator import Generator
 from tallow.gguf_model import load_gguf
 from tallow.importer.decompositions.custom import register_decomposition
+from tallow.onnx_model import compile_onnx
 from tallow.pipelines import run_pipeline
 from tallow.profiling import KernelProfile, ModuleProfile, Profile
 from tallow.quantization import quantize
@@ -47,6 +48,7 @@ __all__ = [
     "compile_generator",
     "compile_methods",
     "compile_mlir",
+    "compile_onnx",
     "export_mlir",
     "load",
     "load_gguf",

@@ -32,6 +32,7 @@ def _compile_program(path: Path, **targets: Any) -> Any:
 
 # How each kind of file is compiled, by its suffix. Each takes `target`, `cpu` and `triple` too.
 _FILE_COMPILERS: dict[str, Callable[..., Any]] = {
+    ".onnx": tallow.compile_onnx,
     ".pt2": _compile_program,
 }
 

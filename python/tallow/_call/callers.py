@@ -72,7 +72,7 @@ class ModelCaller:
         try:
             inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
         except ArgumentError:
-            if not any(isinstance(x, np.ndarray) for x in leaves):
+            if not any(isinstance(x, np.ndarray | np.generic) for x in leaves):
                 raise
             leaves = self._with_tensors(leaves)
             inputs = [prepare(leaves[leaf]) for leaf, prepare in self._inputs]
@@ -104,7 +104,10 @@ class ModelCaller:
         """In place of the NumPy arrays. A write to one of them must reach the caller's memory."""
         converted = list(leaves)
         for leaf, name in self._arguments.items():
-            converted[leaf] = as_tensor(given := leaves[leaf], f"argument '{name}'")
+            given = leaves[leaf]
+            if isinstance(given, np.generic) and leaf not in self._signature.writes:
+                given = np.asarray(given)
+            converted[leaf] = as_tensor(given, f"argument '{name}'")
             is_array = converted[leaf] is not given
             if is_array and leaf in self._signature.writes and not can_share(given):
                 raise ArgumentError(

@@ -18,6 +18,11 @@ def can_share(array: np.ndarray) -> bool:
     return flags.writeable and flags.aligned and array.dtype.isnative and has_whole_steps
 
 
+def numpy_lacks(dtype: torch.dtype) -> bool:
+    """The package `ml_dtypes` adds these to NumPy, under PyTorch's names."""
+    return dtype is torch.bfloat16 or str(dtype).startswith("torch.float8")
+
+
 def as_tensor(value: Any, name: str = "an argument") -> Any:
     """A NumPy array as a tensor, without a copy if possible. Anything else stays as it is."""
     if not isinstance(value, np.ndarray):
@@ -25,6 +30,9 @@ def as_tensor(value: Any, name: str = "an argument") -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"{name} is a masked array, but a tensor has no mask: call filled()")
     array = value if can_share(value) else value.astype(value.dtype.newbyteorder("="), order="C")
+    dtype = getattr(torch, value.dtype.name, None)
+    if isinstance(dtype, torch.dtype) and numpy_lacks(dtype):
+        return torch.from_numpy(array.view(f"i{dtype.itemsize}")).view(dtype)
     try:
         return torch.from_numpy(array)
     except TypeError:

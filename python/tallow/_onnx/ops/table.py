@@ -1,0 +1,72 @@
+"""The table of ONNX ops.
+
+A row is a function. It takes the node's inputs by position, with None for one that is left out, and
+the node's attributes by keyword. So one that a row does not know is refused, and never ignored.
+A row that gives None leaves the node to the function body by which ONNX defines its op.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tallow._onnx.trace.values import Value
+from tallow.errors import CompileError
+
+MICROSOFT = "com.microsoft"
+
+Row = TypeVar("Row", bound=Callable[..., Any])
+
+
+class Subgraph(NamedTuple):
+    """The value of an attribute that is a graph. It sees the names around its node."""
+
+    proto: Any
+    run: Callable[[Mapping[str, Any]], list[Any]]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.run({x.name: value for x, value in zip(self.proto.input, inputs, strict=True)})
+
+
+class Translation:
+    """A row with the keyword `outputs` is told the names of the node's outputs."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._signature = function, inspect.signature(function)
+
+    def __call__(
+        self, inputs: Sequence[Any], attributes: dict[str, Any], outputs: Sequence[str]
+    ) -> Sequence[Any] | None:
+        if "outputs" in self._signature.parameters:
+            attributes = attributes | {"outputs": outputs}
+        try:
+            self._signature.bind(*inputs, **attributes)
+        except TypeError as error:
+            raise CompileError(f"its inputs and attributes are not supported: {error}") from None
+        results: Value | Sequence[Any] | None = self._function(*inputs, **attributes)
+        return [results] if isinstance(results, Value) else results
+
+
+_ROWS: dict[tuple[str, str], dict[int, Translation]] = {}
+
+
+def op(names: str, since: int = 1, domain: str = "") -> Callable[[Row], Row]:
+    """Makes a function the row of some ops, from an opset up to that of their next row."""
+
+    def register(function: Row) -> Row:
+        for name in names.split():
+            _ROWS.setdefault((domain, name), {})[since] = Translation(function)
+        return function
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Translation | None:
+    rows = _ROWS.get((domain, name), {})
+    return rows.get(max((since for since in rows if since <= opset), default=0))
+
+
+def option(name: str, given: Any, choices: Mapping[Any, Any]) -> Any:
+    """The meaning of an attribute's value."""
+    if given not in choices:
+        raise CompileError(f"{name}={given!r} is not supported, but only {list(choices)}")
+    return choices[given]
