@@ -21,9 +21,11 @@ from conformance.devices import TARGETS, use_test_devices
 from tallow import onnx_backend
 from tallow._onnx.tensors import DTYPES
 
-PASSED, REFUSED, WRONG, RANDOM = "passed", "refused", "wrong", "random"
+PASSED, REFUSED, WRONG, INCOMPARABLE = "passed", "refused", "wrong", "not comparable"
 # Their expected values are one draw of NumPy's generator, so only their shapes can be compared.
 _DRAWS = {"Bernoulli", "RandomUniformLike"}
+# They expect the 1.9e-7 that NumPy's transform leaves where the true value, and Tallow's, is 0.
+_NOISE = {"test_dft_inverse": 2e-7, "test_dft_inverse_opset19": 2e-7}
 
 
 @functools.cache
@@ -80,12 +82,13 @@ def judge(case, target="cpu", is_dynamic=False):
                     (x.shape, x.dtype) for x in expected
                 ]
             else:
-                Runner.assert_similar_outputs(expected, results, case.rtol, case.atol)
+                atol = _NOISE.get(case.name, case.atol)
+                Runner.assert_similar_outputs(expected, results, case.rtol, atol)
     except tallow.CompileError as error:
         return REFUSED if re.search("node (for )?['\"]", str(error)) else WRONG, str(error)
     except Exception as error:
         return WRONG, f"{type(error).__name__}: {error}"
-    return RANDOM if is_random else PASSED, ""
+    return INCOMPARABLE if is_random or case.name in _NOISE else PASSED, ""
 
 
 def main():
@@ -106,7 +109,7 @@ def main():
     names = [name for name in load_cases() if re.search(options.pattern, name)][:: options.every]
     has_log = options.results and options.results.exists()
     verdicts = dict(map(json.loads, options.results.read_text().splitlines())) if has_log else {}
-    for name in (x for x in names if verdicts.get(x) not in (PASSED, RANDOM)):
+    for name in (x for x in names if verdicts.get(x) not in (PASSED, INCOMPARABLE)):
         verdicts[name], reason = judge(load_cases()[name], options.target, options.dynamic)
         if reason:
             print(f"{name}: {verdicts[name]}: {' '.join(reason.split())[:300]}", flush=True)

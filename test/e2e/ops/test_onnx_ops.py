@@ -124,7 +124,8 @@ def test_branches_capture_values_and_differ_in_sizes():
 def test_a_loop_grows_its_state_and_stops_early():
     text = """(float[n] x, int64 limit, bool enters) => (float[] grown, float[] totals) {
         grown, totals = Loop(limit, enters, x) <
-            body = trip (int64 i, bool before, float[] old) => (bool after, float[] new, float total) {
+            body = trip (int64 i, bool before, float[] old)
+                    => (bool after, float[] new, float total) {
                 new = Concat<axis=0>(old, x)
                 total = ReduceSum<keepdims=0>(new)
                 after = Less(total, bound)
@@ -295,7 +296,8 @@ def test_fused_ops_of_transformers(nodes):
 def test_group_query_attention_continues_its_cache(attributes):
     tables = ", cos, sin" * ("rotary" in attributes)
     text = f"""(float[b, n, 64] q, float[b, n, 32] k, float[b, n, 32] v, float[b, 2, p, 16] keys,
-            float[b, 2, p, 16] values, int32[b] last, int32 total) => (float[] y, float[] z, float[] w) {{
+            float[b, 2, p, 16] values, int32[b] last, int32 total)
+            => (float[] y, float[] z, float[] w) {{
         y, z, w = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attributes}>(
             q, k, v, keys, values, last, total{tables})
     }}"""
