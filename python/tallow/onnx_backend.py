@@ -33,7 +33,7 @@ _KEPT = 64  # specializations of a model
 
 def _describe(x: Any, with_values: bool) -> Hashable:
     if not isinstance(x, torch.Tensor):
-        return x and tuple(_describe(each, with_values) for each in x)
+        return None if x is None else tuple(_describe(each, with_values) for each in x)
     return x.dtype, x.shape, with_values and to_array(x).tobytes()
 
 
