@@ -4,7 +4,12 @@
 #include "Target/Codegen/Emitter.h"
 #include "Target/Codegen/IndexExpr.h"
 
-enum { MAX_LOADS = 4 };
+enum {
+  MAX_LOADS = 4,
+  // A gather of so many lanes is slower even than the loads for one tap of some 3×3 filters.
+  MANY_LANES = 16,
+  MAX_LOADS_OF_MANY = 9,
+};
 
 static bool evaluate(const Index *x, int lane, int64_t *value);
 
@@ -76,8 +81,9 @@ static bool find_pattern(Emitter *e, const Index *offset, Pattern *p) {
   int loads = 0;
   for (int64_t done = 0; done < p->span; done = next_distance(p, done + e->lanes))
     loads++;
-  bool is_dense = p->span <= (int64_t)MAX_LOADS * e->lanes;
-  return p->span > 1 && loads <= MAX_LOADS && (is_dense || 4 * loads <= e->lanes);
+  bool is_dense =
+      p->span <= (int64_t)(e->lanes < MANY_LANES ? MAX_LOADS : MAX_LOADS_OF_MANY) * e->lanes;
+  return p->span > 1 && (is_dense || (loads <= MAX_LOADS && 4 * loads <= e->lanes));
 }
 
 // Which of `width` elements from `start` an active lane reads. Several lanes may read the same one.

@@ -63,6 +63,22 @@ static const void *weight_key(MlirValue tensor) {
   return is_weight(definer(tensor)) ? get_attr(definer(tensor), "value").ptr : NULL;
 }
 
+// Says whether the tensor now comes from outside of the loop, as a static view of one that does.
+static bool hoist_view(Builder *b, MlirValue tensor, MlirOperation loop) {
+  if (block_of(tensor).ptr != b->cursor.block.ptr)
+    return true;
+  MlirOperation op = definer(tensor);
+  if (!is_tensor(tensor) || !op.ptr || get_attr(op, ATTR_DECODE).ptr ||
+      !(op_is(op, "tensor.empty") || is_view(b, op)))
+    return false;
+  Values inputs = values_used_by(b, op);
+  for (int i = 0; i < inputs.count; i++)
+    if (!is_tensor(inputs.at[i]) || !hoist_view(b, inputs.at[i], loop))
+      return false;
+  mlirOperationMoveBefore(op, loop);
+  return true;
+}
+
 static MlirValue pack_rhs(DataTiler *p, MlirValue rhs, Packing packing) {
   if (weight_key(rhs) && !map_get(p->packings, weight_key(rhs))) {
     Packing *kept = NEW(p->b, Packing, 1);
@@ -71,11 +87,9 @@ static MlirValue pack_rhs(DataTiler *p, MlirValue rhs, Packing packing) {
   }
   // What all trips of a loop share is packed ahead of it.
   Cursor saved = p->b->cursor;
-  while (block_of(rhs).ptr != p->b->cursor.block.ptr &&
-         is_loop(mlirBlockGetParentOperation(p->b->cursor.block))) {
-    MlirOperation loop = mlirBlockGetParentOperation(p->b->cursor.block);
+  for (MlirOperation loop; is_loop(loop = mlirBlockGetParentOperation(p->b->cursor.block)) &&
+                           hoist_view(p->b, rhs, loop);)
     p->b->cursor = (Cursor){mlirOperationGetBlock(loop), loop};
-  }
   MlirValue packed = repack(p, rhs, packing);
   p->b->cursor = saved;
   return packed;

@@ -290,11 +290,14 @@ static bool can_inline(OpKind kind, const Demand *demand) {
 }
 
 // A convolution's lanes are its channels. They would not be if it ran inside a pass over a row, or
-// made a result that the host needs in another order.
-static bool would_lose_lanes(const Fusion *f, MlirOperation op, const Demand *demand) {
-  const Kernel *kernel = vector_loop(f->b, op) >= 0 ? only_reader(demand) : NULL;
+// made a result that the host needs in another order. Nor would those of a sum of its parts.
+static bool would_lose_lanes(const Fusion *f, MlirOperation op, OpKind kind, const Demand *demand) {
+  bool is_convolution = vector_loop(f->b, op) >= 0;
+  bool has_lanes =
+      is_convolution || (kind == REDUCTION && innermost_dim(f->b, f->layouts, result(op, 0)) >= 0);
+  const Kernel *kernel = has_lanes ? only_reader(demand) : NULL;
   return kernel &&
-         (kernel->row_rank >= 0 ||
+         ((is_convolution && kernel->row_rank >= 0) ||
           (kernel->is_read_by_host && innermost_dim(f->b, f->layouts, result_of(kernel)) >= 0));
 }
 
@@ -331,7 +334,7 @@ static void place(Fusion *f, MlirOperation op, OpKind kind) {
   if (!demand->by_host && !demand->reads.count)
     return;
   bool is_stored = demand->by_host || kind == PACK || result_count(op) > 1 ||
-                   strategy_of(op) == SPLIT_K || would_lose_lanes(f, op, demand) ||
+                   strategy_of(op) == SPLIT_K || would_lose_lanes(f, op, kind, demand) ||
                    is_read_too_late(f, op, demand) ||
                    (kind == ELEMENTWISE && ends_narrowing_epilogue(f, op, demand));
   // The host allocates the first, and there is nothing to compute. The second is half of one

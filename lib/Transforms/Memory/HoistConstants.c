@@ -45,12 +45,29 @@ static void lift_out_of_regions(Builder *b, MlirOperation function) {
   }
 }
 
-// Scalars are as quick to compute as to load, and literals are in the code already.
-static bool is_worth_keeping(MlirValue value) {
+// Whether the op calls a kernel that stores one number everywhere.
+static bool is_fill(Builder *b, const Map *functions, MlirOperation op) {
+  if (!op_is(op, "func.call") || operand_count(op))
+    return false;
+  Ops ops = ops_under(b, find_function(b, functions, get_attr(op, "callee")));
+  for (int i = 0; i < ops.count; i++) {
+    bool is_number = op_is(ops.at[i], "arith.constant") && !is_tensor(result(ops.at[i], 0));
+    if (!is_number && !is_listed(ops.at[i], "tensor.empty tensor.expand_shape "
+                                            "tensor.collapse_shape linalg.generic linalg.yield "
+                                            "func.return"))
+      return false;
+  }
+  return true;
+}
+
+// Scalars are as quick to compute as to load, and literals are in the code already. A fill is
+// stored only to be updated in place or returned, for which a constant would have to be copied.
+static bool is_worth_keeping(Builder *b, const Map *functions, MlirValue value) {
   MlirOperation op = definer(value);
   if (op_is(op, "arith.constant"))
     return is_weight(op);
-  return is_tensor(value) && has_static_shape(value) && !op_is(op, "tensor.empty");
+  return is_tensor(value) && has_static_shape(value) && !op_is(op, "tensor.empty") &&
+         !is_fill(b, functions, op);
 }
 
 static bool has_result_in(const Map *set, MlirOperation op) {
@@ -62,7 +79,8 @@ static bool has_result_in(const Map *set, MlirOperation op) {
 
 // The constant tensors that the rest of the function reads. `behind` gets the ops that are needed
 // only to compute them, last first.
-static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops, Ops *behind) {
+static Values find_frontier(Builder *b, const Map *functions, Ops ops, const Map *constant_ops,
+                            Ops *behind) {
   Values frontier = {0};
   Map seen = {0};
   Map recomputed = {0};
@@ -79,7 +97,7 @@ static Values find_frontier(Builder *b, Ops ops, const Map *constant_ops, Ops *b
       if (!is_constant(constant_ops, input) || map_get(&seen, input.ptr))
         continue;
       map_put(b, &seen, input.ptr, input.ptr);
-      if (is_worth_keeping(input))
+      if (is_worth_keeping(b, functions, input))
         PUSH(b, frontier, input);
       else
         map_put(b, &recomputed, input.ptr, input.ptr);
@@ -173,7 +191,8 @@ static void hoist(Builder *b, Prepare *p, MlirOperation function, const char *pr
   Map constant_ops = find_constant_ops(b, function);
   Ops ops = ops_in(b, body_of(function));
   Ops behind = {0};
-  Values frontier = find_frontier(b, ops, &constant_ops, &behind);
+  Map functions = functions_by_name(b, mlirOperationGetParentOperation(function));
+  Values frontier = find_frontier(b, &functions, ops, &constant_ops, &behind);
   if (!frontier.count)
     return;
   move_before(b, function);

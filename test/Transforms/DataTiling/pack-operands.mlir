@@ -115,3 +115,21 @@ func.func @an_argument_is_packed_ahead_of_a_loop(%x: tensor<32x32xf32>, %w: tens
   }
   return %y : tensor<32x32xf32>
 }
+
+// CHECK-LABEL: @a_view_that_all_trips_share_is_packed_ahead_of_the_loop
+// CHECK:         linalg.pack
+// CHECK:         scf.for
+// CHECK-NOT:     linalg.pack
+// CHECK:         return
+func.func @a_view_that_all_trips_share_is_packed_ahead_of_the_loop(
+    %x: tensor<8x32xf32>, %w: tensor<32x32xf32>, %trips: index) -> tensor<8x32xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %last = scf.for %i = %c0 to %trips step %c1 iter_args(%h = %x) -> tensor<8x32xf32> {
+    %empty = tensor.empty() : tensor<32x32xf32>
+    %t = linalg.transpose ins(%w : tensor<32x32xf32>) outs(%empty : tensor<32x32xf32>) permutation = [1, 0]
+    %next = linalg.matmul ins(%h, %t : tensor<8x32xf32>, tensor<32x32xf32>) outs(%x : tensor<8x32xf32>) -> tensor<8x32xf32>
+    scf.yield %next : tensor<8x32xf32>
+  }
+  return %last : tensor<8x32xf32>
+}

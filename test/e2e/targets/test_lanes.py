@@ -53,7 +53,16 @@ def test_loads_that_follow_a_pattern():
     def f(x):
         wide = x.repeat_interleave(3, 1)
         woven = x.reshape(1, 3, -1).mT.flatten()
-        return woven, x.flip(1), x[:, ::2], x[:, 1::3], wide, x.half().flip(1), (x > 0)[:, ::4]
+        return (
+            woven,
+            x.flip(1),
+            x[:, ::2],
+            x[:, 1::3],
+            x[:, 2::9],
+            wide,
+            x.half().flip(1),
+            (x > 0)[:, ::4],
+        )
 
     check_widths(f, lambda n: (torch.randn(3, n),), exact=True)
 
