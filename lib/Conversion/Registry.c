@@ -16,7 +16,7 @@ extern const Family matmul_family, einsum_family, sparse_family, sparse_overload
     solve_family, qr_family, spectral_family, fourier_family, grouped_matmul_family;
 extern const Family convolution_family, normalization_family, attention_family, pooling_family,
     padding_family, im2col_family, interpolation_family, grid_sampler_family, embedding_bag_family,
-    gradient_family, kv_cache_family, recurrent_family, detection_family;
+    gradient_family, kv_cache_family, recurrent_family, detection_family, flash_family;
 extern const Family quantized_weight_family, torchao_family, scaled_family, packed_int4_family,
     quantized_decomposed_family, fake_quantize_family;
 extern const Family quantized_tensor_family, quantized_overload_family;
@@ -43,7 +43,7 @@ static const Family *const families[] = {
     &kv_cache_family,      &grouped_matmul_family, &quantized_weight_family,
     &torchao_family,       &packed_int4_family,    &quantized_decomposed_family,
     &fake_quantize_family, &scaled_family,         &quantized_tensor_family,
-    &detection_family,
+    &detection_family,     &flash_family,
 };
 
 extern const DecompositionTable activation_decompositions, arithmetic_decompositions,

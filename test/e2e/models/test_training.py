@@ -64,6 +64,32 @@ def test_attention(dynamic):
     check_training(f, *leaves((3, 4, 5, 8), (3, 2, 7, 8), (3, 2, 7, 8)), mask, dynamic=dynamic)
 
 
+@pytest.mark.parametrize(
+    ("queries", "keys", "dtype"),
+    [
+        (400, 400, torch.float32),
+        pytest.param(390, 640, torch.float32, marks=pytest.mark.sweep),
+        pytest.param(1024, 1024, torch.float64, marks=pytest.mark.sweep),
+    ],
+)
+def test_long_attention_goes_by_blocks(queries, keys, dtype):
+    attend = functional.scaled_dot_product_attention
+
+    def f(mask, *operands):
+        grouped = attend(*operands[:3], is_causal=True, enable_gqa=True)
+        return grouped, attend(*operands[3:], mask, scale=0.3)
+
+    mask = torch.rand(queries, keys) < 0.6
+    mask[200] = False
+    shapes = [
+        (2, 2, queries, 8),
+        *[(2, 1, keys, 8)] * 2,
+        (2, 1, queries, 8),
+        *[(2, 1, keys, 8)] * 2,
+    ]
+    check_training(f, mask, *(torch.randn(x, dtype=dtype, requires_grad=True) for x in shapes))
+
+
 def image_network():
     return nn.Sequential(
         *(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.SiLU(), nn.MaxPool2d(3, 2, 1)),

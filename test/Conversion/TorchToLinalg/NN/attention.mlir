@@ -19,3 +19,20 @@ func.func @causal_attention_masks_by_position(%x: !heads) -> !any {
       : !heads, !heads, !heads, !torch.none, !torch.float, !torch.bool, !torch.none, !torch.bool -> !any
   return %0 : !any
 }
+
+!long = !torch.vtensor<[1,2,512,8],f32>
+
+// CHECK-LABEL: @training_takes_long_attention_by_blocks_of_queries
+// CHECK: scf.for
+// CHECK: math.exp
+// CHECK: -> tensor<1x2x128x512xf32>
+// CHECK-NOT: 512x512
+// CHECK: return
+func.func @training_takes_long_attention_by_blocks_of_queries(%x: !long) -> (!any, !any) {
+  %none = torch.constant.none
+  %zero = torch.constant.float 0.0
+  %false = torch.constant.bool false
+  %0:2 = torch.aten._scaled_dot_product_flash_attention_for_cpu %x, %x, %x, %zero, %false, %none, %none
+      : !long, !long, !long, !torch.float, !torch.bool, !torch.none, !torch.none -> !any, !any
+  return %0#0, %0#1 : !any, !any
+}
