@@ -1,7 +1,8 @@
 """Runs a graph that writes to its arguments when some of them overlap.
 
 TorchDynamo does not guard overlaps. So a graph is compiled as if there were none, and each call is
-checked. One with an overlap goes to another graph, which takes the shared memory and views it.
+checked. One with an overlap goes to another graph, which takes the shared memory and views it. So
+does one in which `as_strided` could write to an argument's storage beyond the argument's elements.
 """
 
 import functools
@@ -18,7 +19,7 @@ from tallow._call.memory import Geometry, storage_address
 from tallow._torch import view_base
 from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import overlaps_itself, storage_id
-from tallow.importer.analysis.nodes import aten, placeholders
+from tallow.importer.analysis.nodes import aten, nodes_in, op_name, packet_of, placeholders
 
 Function = Callable[..., Any]
 Compiler = Callable[[GraphModule, Sequence[Any]], Function]
@@ -38,9 +39,10 @@ def guard_overlaps(
     tensors = [i for i, x in enumerate(examples) if _has_memory(x)]
     variants: dict[Hashable, Function] = {}  # with the last one used at the end
     lock = threading.Lock()
+    sees_storage = any(op_name(packet_of(x)) == "as_strided" for x in nodes_in(module))
 
     def call(*args: Any) -> Any:
-        if not (groups := _overlapping(args, tensors, written)):
+        if not (groups := _overlapping(args, tensors, written, sees_storage)):
             return compiled(*args)
         bases = [_base_of([args[i] for i in group]) for group in groups]
         views = {i: args[i] for group in groups for i in group}
@@ -72,7 +74,7 @@ def describe(x: Any) -> Hashable:
 
 
 def _overlapping(
-    args: Sequence[Any], tensors: Sequence[int], written: Collection[int]
+    args: Sequence[Any], tensors: Sequence[int], written: Collection[int], sees_storage: bool
 ) -> list[Group]:
     memories = ((storage_address(args[i]), args[i].untyped_storage().nbytes(), i) for i in tensors)
     blocks: list[Group] = []
@@ -83,7 +85,15 @@ def _overlapping(
         blocks[-1].append(position)
         reach = max(reach, start + size)
     shared = (x for x in blocks if any(i in written for i in x))
-    return sorted(sorted(x) for x in shared if _has_overlap(args, x, written))
+    return sorted(
+        sorted(x)
+        for x in shared
+        if (sees_storage and _has_gaps(args, x)) or _has_overlap(args, x, written)
+    )
+
+
+def _has_gaps(args: Sequence[Any], block: Group) -> bool:
+    return any(args[i].nbytes < args[i].untyped_storage().nbytes() for i in block)
 
 
 def _has_overlap(args: Sequence[Any], block: Group, written: Collection[int]) -> bool:

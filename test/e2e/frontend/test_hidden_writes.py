@@ -90,6 +90,22 @@ def test_a_write_keeps_the_layout_of_its_target(route):
 
 
 @both_routes
+@pytest.mark.parametrize("part", [lambda x: x[1:5, 1:], torch.t], ids=["sliced", "transposed"])
+@torch.no_grad()
+def test_strided_writes_to_the_storage_of_a_buffer(route, part):
+    def f(model, x):
+        model.part.as_strided((2, 2), (1, 7)).add_(x)
+        model.part[1:].as_strided((3,), (2,), 1).mul_(2)  # The slice has none of these elements.
+        return model.part * 2
+
+    whole, x = torch.randn(6, 7), torch.randn(2, 2)
+    twin = Model(f, part=part(expected := whole.clone()))
+    compiled = compile_by(route, Model(f, part=part(whole)), x)
+    for _ in range(2):
+        torch.testing.assert_close((compiled(x), whole), (twin(x), expected))
+
+
+@both_routes
 def test_lazy_conjugates(route):
     def f(model, z):
         conjugate = (z * 2).conj()

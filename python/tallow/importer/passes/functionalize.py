@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from tallow.importer.analysis.aliasing import gives_view, has_visible_writes, wr
 from tallow.importer.analysis.layouts import READS_STORAGE, assumed_strides
 from tallow.importer.analysis.nodes import (
     example,
+    inputs_of,
     keep_names,
     modules_in,
     nodes_in,
@@ -32,6 +34,7 @@ from tallow.importer.tracing.export import run_tracer
 from tallow.importer.tracing.kernels import eager_semantics
 from tallow.importer.tracing.sparse import retrace_as_dense
 from tallow.importer.tracing.transforms import has_transforms, is_post_dispatch
+from tallow.importer.tracing.twins import replace_twins
 from tallow.importer.tracing.view_mutations import make_splits_views
 
 # For each placeholder whose layout matters, by position: its value when traced, and that layout.
@@ -75,8 +78,35 @@ def functionalize(program: ExportedProgram) -> tuple[ExportedProgram, Layouts]:
     if visible or mutates_storage or _uses_autocast(program):
         for module in modules:
             module.recompile()
-        program = _retrace(program)
+        program = _retrace_with_storages(program, pinned)
     return program, layouts
+
+
+def _retrace_with_storages(program: ExportedProgram, pinned: dict[str, Storage]) -> ExportedProgram:
+    """The tracer makes a weight's placeholder anew, so it must find the storage in its place."""
+    extents = {
+        x.target: pinned[node.name].extent for x, node in inputs_of(program) if node.name in pinned
+    }
+    stores = program.state_dict, program.constants
+    views = [{key: x for key, x in store.items() if extents.get(key)} for store in stores]
+
+    def replace(changed: ExportedProgram, convert: Callable[[str, torch.Tensor], Any]) -> None:
+        pairs = zip((changed.state_dict, changed.constants), views, strict=True)
+        _torch.set_weights(
+            changed,
+            *({**store, **{k: convert(k, x) for k, x in own.items()}} for store, own in pairs),
+        )
+
+    def storage(key: str, view: torch.Tensor) -> torch.Tensor:
+        flat = view.detach().as_strided((extents[key] or 0,), (1,), 0)
+        is_parameter = isinstance(view, torch.nn.Parameter)
+        return torch.nn.Parameter(flat, view.requires_grad) if is_parameter else flat
+
+    replace(program, storage)
+    traced = _retrace(program)
+    for changed in (program, traced):
+        replace(changed, lambda _, view: view)
+    return traced
 
 
 def _uses_autocast(program: ExportedProgram) -> bool:
@@ -103,4 +133,7 @@ def _retrace(program: ExportedProgram) -> ExportedProgram:
         with eager_semantics():
             hoist_mutations(program.graph_module)
         make_splits_views(program.graph_module)
-        return retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))
+        program = retrace_as_dense(program, lambda: run_tracer(program.run_decompositions, table))
+    for module in modules_in(program.graph_module):
+        replace_twins(module.graph)
+    return program
