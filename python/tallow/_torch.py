@@ -59,7 +59,11 @@ from torch._subclasses.fake_tensor import (
     is_fake,
     unset_fake_temporarily,
 )
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch._subclasses.functional_tensor import (
+    FunctionalTensor,
+    FunctionalTensorMode,
+    dispatch_functionalize,
+)
 from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
 from torch.ao.quantization.fx import _decomposed  # It declares the ops of quantised programs.
 from torch.autograd import forward_ad
@@ -601,9 +605,10 @@ def declare_pytree_node(kind: type, split: Callable[..., Any], join: Callable[..
     pytree.register_pytree_node(kind, flatten, join, flatten_with_keys_fn=with_keys)
 
 
-def declare_twin(op: OpOverload) -> Any:
+def declare_twin(op: OpOverload, rule: Callable[..., Any]) -> Any:
     """The same for a composite op's name and schema. No tracer can decompose the twin."""
     name, parenthesis, signature = str(schema_of(op)).partition("::")[2].partition("(")
+    name = name.replace(".", "_")
     torch.library.define(f"tallow::{name}", parenthesis + signature)
-    torch.library.register_fake(f"tallow::{name}", functools.partial(call_composite_kernel, op))
+    torch.library.register_fake(f"tallow::{name}", functools.partial(rule, op))
     return getattr(torch.ops.tallow, name).default

@@ -31,7 +31,7 @@ from tallow.importer.interface import input_like, take_in_memory_order
 from tallow.importer.passes.as_strided import expose_storage
 from tallow.importer.passes.inspect_codes import inspect_codes
 from tallow.importer.tracing.sparse import support_sparse_in
-from tallow.importer.tracing.torchao import replace_twins
+from tallow.importer.tracing.twins import replace_twins
 
 Input = TensorInput | ScalarInput
 

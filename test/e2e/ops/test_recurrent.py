@@ -4,9 +4,11 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.utils._pytree import tree_leaves
 
 import tallow
 from harness import Net, check, check_training
+from routes import compile_by
 
 LAYERS = {
     "lstm": lambda: nn.LSTM(5, 19, 2, bidirectional=True, batch_first=True),
@@ -78,7 +80,51 @@ def test_an_empty_sequence_is_an_error():
         compiled(torch.randn(0, 2, 5))
 
 
-def test_training():
+@pytest.fixture
+def graphs(monkeypatch):
+    """The ops of each region that the backend compiles. TorchDynamo passes it the layers."""
+    seen, import_region = [], tallow.dynamo.import_region
+
+    def recording(module):
+        seen.append([str(node.target) for node in module.graph.nodes])
+        return import_region(module)
+
+    monkeypatch.setattr(tallow.dynamo, "import_region", recording)
     with torch._dynamo.config.patch(allow_rnn=True):
-        model = Net(lambda m, x: m.gru(x)[0], gru=nn.GRU(3, 4))
-        check_training(model, torch.randn(2, 2, 3, requires_grad=True))
+        yield seen
+
+
+def _mostly_swept(*kept):
+    return [x if x in kept else pytest.param(x, marks=pytest.mark.sweep) for x in LAYERS]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("name", _mostly_swept("lstm"))
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_the_backend_gets_whole_layers(name, mode, graphs):
+    model, x = Net(lambda m, x: m.layer(x), layer=LAYERS[name]()).eval(), torch.randn(3, 4, 5)
+    with mode():
+        actual = compile_by("backend", model, fullgraph=True)(x)
+        torch.testing.assert_close(actual, model(x), check_stride=True)
+    assert sum(op.endswith("_input.default") for op in graphs[0]) == 1
+
+
+@pytest.mark.parametrize("name", _mostly_swept("projected"))
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_training_is_a_loop_for_each_direction(name, graphs):
+    layer = LAYERS[name]()
+    model = Net(lambda m, x: tree_leaves(m.layer(x)), layer=layer)
+    check_training(model, torch.randn(3, 4, 5, requires_grad=True))
+    assert [ops.count("scan") for ops in graphs] == [len(layer.all_weights)] * 2
+
+
+@pytest.mark.parametrize("uses_onednn", [False, pytest.param(True, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("name", _mostly_swept("gru"))
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@torch.no_grad()
+def test_any_length_under_autocast(name, uses_onednn):
+    model, sizes = LAYERS[name]().eval(), ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
+    with torch.backends.mkldnn.flags(uses_onednn, None, None, None), torch.autocast("cpu"):
+        compiled = tallow.compile(model, (torch.randn(3, 4, 5),), dynamic_shapes=sizes)
+        x = torch.randn(7, 6, 5)
+        torch.testing.assert_close(compiled(x), model(x), atol=2e-2, rtol=2e-2)  # as for bf16

@@ -31,7 +31,8 @@ from tallow.importer.analysis.nodes import (
 )
 from tallow.importer.analysis.subclasses import inner_tensors, with_inner_tensors
 from tallow.importer.tracing.autocast import without_autocast
-from tallow.importer.tracing.torchao import recording_twins, replace_twins
+from tallow.importer.tracing.torchao import recording_twins
+from tallow.importer.tracing.twins import replace_twins
 
 _ACCESS = "export.access_subclass_inner_tensor"
 

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from tallow import _torch
-from tallow._torch import pytree
 from tallow.importer.analysis.nodes import aten, named_arguments
 from tallow.importer.tracing.autocast import autocast_dtype, cast_below_autograd, without_autocast
-from tallow.importer.tracing.recurrent import recurrent_kernel
+from tallow.importer.tracing.recurrent import LAYERS, recurrent_kernel
 from tallow.importer.tracing.view_mutations import mutate_exactly
 
 Kernel = Callable[..., Any]
@@ -31,20 +30,14 @@ def _native_dropout(traced: Kernel, x: Tensor, p: float, train: bool | None) -> 
     return traced(x.clone() if train is False else x, p, train)
 
 
-def _lstm(traced: Kernel, *args: Any, uses_onednn: bool, **kwargs: Any) -> Any:
-    """On a CPU it is one op of oneDNN's, for which autocast lowers even the state."""
-    given = named_arguments(aten.lstm.input, args, kwargs)
-    x, (hidden, cell) = given["input"], given["hx"]
-    dtype = autocast_dtype(x)
-    has_projection = hidden.shape[2] != cell.shape[2]
-    if not (uses_onednn and dtype and x.is_cpu and _torch.onednn_supports(dtype)) or has_projection:
-        return recurrent_kernel(aten.lstm.input, traced, *args, **kwargs)
-    with without_autocast():
-        return traced(*pytree.tree_map_only(Tensor, lambda t: t.to(dtype), [*given.values()]))
-
-
-def _patch_recurrent(op: _torch.OpOverload) -> contextlib.AbstractContextManager[None]:
-    return _torch.patch_kernel(op, functools.partial(recurrent_kernel, op))
+@contextlib.contextmanager
+def _recurrent_kernels() -> Iterator[None]:
+    uses_onednn = bool(torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
+    with contextlib.ExitStack() as stack:
+        for op in LAYERS:
+            kernel = functools.partial(recurrent_kernel, op, uses_onednn=uses_onednn)
+            stack.enter_context(_torch.patch_kernel(op, kernel))
+        yield
 
 
 def _pseudo_inverse(traced: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -74,17 +67,13 @@ def _update_statistics(_: Kernel, x: Tensor, means: Any, variances: Any, momentu
 @contextlib.contextmanager
 def eager_semantics() -> Iterator[None]:
     """What a model must be traced under: these kernels, and corrections to functionalization."""
-    uses_onednn = bool(torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
     with (
         _torch.patch_kernel(aten.batch_norm_update_stats.default, _update_statistics),
         _torch.patch_kernel(aten.dropout.default, _dropout),
-        _patch_recurrent(aten.gru.input),
         _torch.patch_kernel(aten.linalg_pinv.atol_rtol_tensor, _pseudo_inverse),
-        _torch.patch_kernel(aten.lstm.input, functools.partial(_lstm, uses_onednn=uses_onednn)),
         _torch.patch_kernel(aten.native_batch_norm.default, _batch_norm),
         _torch.patch_kernel(aten.native_dropout.default, _native_dropout),
-        _patch_recurrent(aten.rnn_relu.input),
-        _patch_recurrent(aten.rnn_tanh.input),
+        _recurrent_kernels(),
         _torch.patch_functional_dispatch(mutate_exactly),
         _torch.patch_functional_dispatch(cast_below_autograd),
     ):

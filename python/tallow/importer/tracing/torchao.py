@@ -1,8 +1,4 @@
-"""Keeps torchao's affine ops whole where a tracer would dissolve them.
-
-They are composite, so only `torch.export` records them. Under the other tracers each calls a twin
-that is opaque, and the graph gets the op itself back afterwards.
-"""
+"""Keeps torchao's affine ops whole where a tracer would dissolve them."""
 
 import contextlib
 import functools
@@ -10,14 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.fx import Graph
 
 from tallow import _torch
 from tallow._torch import OpOverload
 from tallow.importer.analysis.nodes import tensors_in
+from tallow.importer.tracing.twins import twin_of
 
 _NAMES = ("choose_qparams_affine", "quantize_affine", "dequantize_affine")
-_twin = functools.cache(_torch.declare_twin)
 
 
 def _declared_ops() -> list[OpOverload]:
@@ -35,11 +30,5 @@ def _call_twin(twin: OpOverload, traced: Callable[..., Any], *args: Any, **kwarg
 def recording_twins() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for op in _declared_ops():
-            stack.enter_context(_torch.patch_kernel(op, functools.partial(_call_twin, _twin(op))))
+            stack.enter_context(_torch.patch_kernel(op, functools.partial(_call_twin, twin_of(op))))
         yield
-
-
-def replace_twins(graph: Graph) -> None:
-    ops = {_twin(op): op for op in _declared_ops()}
-    for node in graph.nodes:
-        node.target = ops.get(node.target, node.target)
