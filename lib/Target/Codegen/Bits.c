@@ -1,21 +1,10 @@
 // The functions whose results are exact: they take numbers apart, or work on integers.
 #include "Support/Control.h"
+#include "Support/Words.h"
 #include "Target/Codegen/Elementary.h"
 
 #include <math.h>
 #include <mlir-c/BuiltinTypes.h>
-
-static MlirValue shifted_right(Builder *b, MlirValue x, int bits) {
-  return s_with_int(b, "arith.shrui", x, bits);
-}
-
-static MlirValue masked(Builder *b, MlirValue x, int64_t mask) {
-  return s_with_int(b, "arith.andi", x, mask);
-}
-
-static MlirValue compared(Builder *b, MlirValue x, Relation relation, int64_t y) {
-  return s_compare(b, relation, x, s_int(b, type_of(x), y));
-}
 
 //===- Floats ---------------------------------------------------------------------------------===//
 
@@ -26,7 +15,7 @@ MlirValue scale_by_power(Builder *b, MlirValue x, MlirValue power) {
   halves[1] = s_sub(b, power, halves[0]);
   for (int i = 0; i < COUNT(halves); i++) {
     MlirValue exponent = s_with_int(b, "arith.addi", halves[i], exponent_bias(x));
-    x = s_mul(b, x, from_bits(b, s_with_int(b, "arith.shli", exponent, fraction_bits(x))));
+    x = s_mul(b, x, from_bits(b, shifted_left(b, exponent, fraction_bits(x))));
   }
   return x;
 }
@@ -36,8 +25,7 @@ MlirValue integer_significand(Builder *b, MlirValue x, MlirValue *power) {
   MlirValue bits = bits_of(b, magnitude_of(b, x));
   MlirValue exponent = s_with_int(b, "arith.maxsi", shifted_right(b, bits, digits), 1);
   *power = s_with_int(b, "arith.subi", exponent, exponent_bias(x) + digits);
-  return s_sub(b, bits,
-               s_with_int(b, "arith.shli", s_with_int(b, "arith.subi", exponent, 1), digits));
+  return s_sub(b, bits, shifted_left(b, s_with_int(b, "arith.subi", exponent, 1), digits));
 }
 
 MlirValue expand_copysign(Builder *b, MlirValue x, MlirValue y) {
