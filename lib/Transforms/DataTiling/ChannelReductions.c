@@ -28,12 +28,21 @@ typedef struct {
   bool is_cut;    // so it has one more loop, over the pieces of its one `line` loop
 } Plan;
 
+// As they are before the rule's first rewrite.
+static const Map *layouts_of(DataTiler *p) {
+  if (!p->layouts) {
+    p->layouts = NEW(p->b, Map, 1);
+    *p->layouts = propagate_layouts(p->b, p->function);
+  }
+  return p->layouts;
+}
+
 static int channel_loop(DataTiler *p, const Generic *g) {
   for (int i = 0; i < g->inputs; i++)
     if (reads_window(g, i))
       return -1;
   int dim = is_tensor(g->operands.at[0]) && rank_of(g->operands.at[0]) == g->loops
-                ? innermost_dim(p->b, &p->layouts, g->operands.at[0])
+                ? innermost_dim(p->b, layouts_of(p), g->operands.at[0])
                 : -1;
   return dim < 0 ? -1 : loop_at(g, 0, dim);
 }

@@ -1,7 +1,6 @@
 // tallow-data-tiling: stores operands in the layouts that the target's kernels are quickest with.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Decoding.h"
-#include "Analysis/LayoutPropagation.h"
 #include "Support/Integers.h"
 #include "Support/Pass.h"
 #include "Target/Description/Cpus.h"
@@ -40,8 +39,7 @@ static void apply_rule(DataTiler p, MlirOperation function, DataTilingRule *rule
   Builder *b = p.b;
   p.constant_ops = find_constant_ops(b, function);
   p.inflation = measure_inflation(b, function, &p.constant_ops);
-  if (rule == split_over_pixels)
-    p.layouts = propagate_layouts(b, function);
+  p.function = function;
   Ops ops = ops_under(b, function);
   bool has_changed = false;
   for (int i = 0; i < ops.count; i++) {

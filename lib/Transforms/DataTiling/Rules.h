@@ -10,8 +10,9 @@
 typedef struct {
   Builder *b;
   int subgroup;                         // a GPU's lanes in a warp or a subgroup; 0 for a CPU
-  Map constant_ops, sizes, inflation;   // of the current function
-  Map layouts;                          // likewise, as they would be without further rewrites
+  MlirOperation function;               // that the rule is going through
+  Map constant_ops, sizes, inflation;   // of that function
+  Map *layouts;                         // likewise; null until the rule first needs them
   Map *packings, *winograd_filters;     // of the whole module, by weight
   Map *decoded_packings, *code_layouts; // likewise, by `origin_key`
   Map *segments;                        // of scatters, by the rows that they update
