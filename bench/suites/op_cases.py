@@ -263,6 +263,7 @@ _MOVES = {
     "transpose, bf16": _case(lambda x: x.T.contiguous(), _normal(1024, 1024, dtype=bfloat16)),
     "every other": _case(lambda x: x[:, ::2] + x[:, 1::2], _MATRIX),
     "interleave": _case(lambda x, y: torch.stack([x, y], -1), _MATRIX, _MATRIX),
+    "stack of 500": _case(lambda *xs: torch.stack(xs), *[_normal(32, 64)] * 500),
     "repeat_interleave": _case(lambda x: x.repeat_interleave(2, 1), _MATRIX),
     "pixel_shuffle": _case(lambda x: functional.pixel_shuffle(x, 2), _IMAGES),
     "unfold": _case(lambda x: functional.unfold(x, 3), _normal(1, 32, 96, 96)),
@@ -273,6 +274,18 @@ _MOVES = {
         lambda x, at: functional.grid_sample(x, at, align_corners=False),
         *(_IMAGES, _positive(4, 64, 64, 2)),
     ),
+}
+
+
+def _depthwise(x: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
+    convolve = functional.conv1d if x.dim() == 3 else functional.conv2d
+    return convolve(x, weight, None, stride, weight.shape[-1] // 2, groups=len(weight))
+
+
+_CONVOLUTIONS = {
+    "depthwise": _case(_depthwise, _IMAGES, _normal(32, 1, 3, 3)),
+    "depthwise, strided": _case(partial(_depthwise, stride=2), _IMAGES, _normal(32, 1, 3, 3)),
+    "depthwise, 1-d": _case(_depthwise, _normal(4, 256, 1000), _normal(256, 1, 7)),
 }
 
 
@@ -311,5 +324,6 @@ FAMILIES = {
     "reduction": _REDUCTIONS,
     "math": _MATH,
     "movement": _MOVES,
+    "convolution": _CONVOLUTIONS,
     "linalg": _FACTORISATIONS,
 }

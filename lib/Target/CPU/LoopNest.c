@@ -6,8 +6,10 @@
 
 enum {
   MIN_TASKS = 64,
-  DYNAMIC_RUN = 8, // rows of a task, if they are of a dynamic length and take long to find
-  LONG_ROW = 4096, // is shared among tasks, if the number of rows is dynamic
+  DYNAMIC_RUN = 8,    // rows of a task, if they are of a dynamic length and take long to find
+  LONG_ROW = 4096,    // is shared among tasks, if the number of rows is dynamic
+  UNROLLED_ROW = 256, // so short a static row gets constant masks at its edges
+  LONG_ROW_OF_REDUCTIONS = 4, // as `LONG_ROW`, in tasks
 
   WIDE_VECTOR = 4, // registers; neighbouring reductions share their loops and cache lines
 };
@@ -20,7 +22,7 @@ typedef struct {
   Indices at;
   Ints dims; // outermost first
   Indices extents;
-  bool is_threaded, gathers, has_loop_in_body;
+  bool is_threaded, gathers, has_loop_in_body, has_edges;
   int first_merged;
 } LoopNest;
 
@@ -39,7 +41,43 @@ static Values store_vector(Emitter *e, const Index *position, Values carried, vo
   return carried;
 }
 
-static void store_span(Emitter *e, LoopNest *nest, Span span, int lanes) {
+// `pair` counts pairs of neighbouring elements.
+static Values store_pairs(Emitter *e, const Index *pair, Values carried, void *data) {
+  LoopNest *nest = data;
+  Builder *b = e->b;
+  int merged = nest->dims.count - nest->first_merged;
+  Val halves[2];
+  for (int i = 0; i < 2; i++) {
+    place(nest, nest->first_merged, merged, ix_offset(e->a, ix_scale(e->a, pair, 2), i));
+    halves[i] = element_at(e, nest->tensors.at[0], nest->at);
+    halves[i].value = broadcast_to(b, held_value(e, halves[i]), e->lanes);
+  }
+  Val both = {interleave_lanes(b, halves[0].value, halves[1].value),
+              .is_unrounded = halves[0].is_unrounded || halves[1].is_unrounded};
+  MlirValue mask = e->mask;
+  e->mask = mask.ptr ? interleave_lanes(b, mask, mask) : mask;
+  e->lanes *= 2;
+  const Index *first = ix_scale(e->a, ix_first_lane(e->a, pair), 2);
+  place(nest, nest->first_merged, merged, ix_add(e->a, first, ix_lane(e->a, e->lanes)));
+  store_element(e, nest->buffers.at[0], nest->at, both);
+  e->lanes /= 2;
+  e->mask = mask;
+  return carried;
+}
+
+static void store_span(Emitter *e, LoopNest *nest, Span span, Schedule schedule) {
+  int lanes = schedule.lanes;
+  if (schedule.pairs) {
+    const Index *two = ix_constant(e->a, 2);
+    Span pairs = {ix_div(e->a, span.begin, two), ix_div(e->a, span.end, two),
+                  ix_div(e->a, span.extent, two)};
+    emit_vectors(e, pairs, lanes / 2, (Values){0}, store_pairs, nest);
+    return;
+  }
+  if (nest->has_edges && lanes >= e->vector_lanes && lanes > 1 &&
+      known_or(ix_static(span.extent), INT64_MAX) > UNROLLED_ROW &&
+      emit_interior_and_edges(e, span, e->vector_lanes, store_vector, nest))
+    return;
   if (lanes > e->vector_lanes) {
     emit_whole_vectors(e, &span, lanes, (Values){0}, store_vector, nest);
     lanes = e->vector_lanes;
@@ -69,7 +107,8 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
   const Index *length = ix_product(e->a, (Indices){nest->extents.at + outer, schedule.merged});
   const Config *config = &nest->k->config;
   int64_t width = (int64_t)config->task_vectors * schedule.lanes;
-  bool has_few_rows = ix_static(rows) == DYNAMIC ? known_or(ix_static(length), INT64_MAX) > LONG_ROW
+  int64_t long_row = config->kind == REDUCTION_KERNEL ? LONG_ROW_OF_REDUCTIONS * width : LONG_ROW;
+  bool has_few_rows = ix_static(rows) == DYNAMIC ? known_or(ix_static(length), INT64_MAX) > long_row
                                                  : ix_static(rows) < MIN_TASKS;
   // The next rows gather from the cache lines that the first has fetched.
   bool transposes = nest->is_threaded && nest->gathers && outer > 0;
@@ -91,7 +130,7 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
       ix_static(grid.at[2]) == 1 ? row_span(e, length) : block_span(e, length, task.at[2], width);
   Loop row = open_loop(e, block_span(e, rows, task.at[1], height), (Values){0});
   place(nest, fixed, outer - fixed, row.counter);
-  store_span(e, nest, columns, schedule.lanes);
+  store_span(e, nest, columns, schedule);
   close_loop(e, &row, (Values){0});
   if (nest->is_threaded)
     close_tasks(nest->k, &tasks);
@@ -99,12 +138,31 @@ static void emit_nest(Emitter *e, Schedule schedule, void *data) {
     close_loop(e, &tasks, (Values){0});
 }
 
-static bool has_loop_in_body(KernelCode *k) {
-  Ops ops = ops_under(k->e->b, k->source);
-  for (int i = 0; i < ops.count; i++)
-    if (op_is(ops.at[i], "scf.for"))
+static bool has_op(KernelCode *k, const char *names) {
+  return only_listed(k->e->b, ops_under(k->e->b, k->source), names).count;
+}
+
+// Whether it joins two tensors element by element, as `view_as_real` and `stack(xs, -1)` do.
+static bool interleaves(const LoopNest *nest) {
+  Builder *b = nest->k->e->b;
+  Ops joins = only_listed(b, nest->k->ops, "tensor.concat");
+  for (int i = 0; i < joins.count; i++) {
+    Ints shape = shape_of(b, result(joins.at[i], 0));
+    if (attr_int(get_attr(joins.at[i], "dim")) == shape.count - 1 && shape.at[shape.count - 1] == 2)
       return true;
+  }
   return false;
+}
+
+static void add_pairing_schedules(Emitter *e, const LoopNest *nest, Schedules *candidates) {
+  Schedules wide = list_schedules(e, nest->dims.count, INTS((int64_t)2 * e->vector_lanes));
+  for (int i = 0; i < wide.count && nest->dims.count; i++) {
+    int merged = wide.at[i].merged;
+    const Index *length =
+        ix_product(e->a, (Indices){nest->extents.at + nest->dims.count - merged, merged});
+    if (ix_static(ix_mod(e->a, length, ix_constant(e->a, 2))) == 0)
+      PUSH(e->b, *candidates, (Schedule){merged, wide.at[i].lanes, .pairs = true});
+  }
 }
 
 // `at` has a null for each dimension to loop over.
@@ -125,12 +183,17 @@ static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at
   }
   Ints lane_counts = {0};
   PUSH(e->b, lane_counts, k->config.lanes ? k->config.lanes : e->vector_lanes);
-  nest.has_loop_in_body = has_loop_in_body(k);
+  nest.has_loop_in_body = has_op(k, "scf.for");
+  bool is_elementwise = k->config.kind == ELEMENTWISE_KERNEL;
+  nest.has_edges =
+      is_elementwise && has_op(k, "tensor.pad tensor.concat tensor.insert_slice scf.if");
   bool shares_loops = has_reduction || nest.has_loop_in_body;
   if (e->vector_lanes > 1 && !k->config.lanes)
     APPEND(e->b, lane_counts,
            INTS((int64_t)(shares_loops ? WIDE_VECTOR : PAIRED_VECTOR) * e->vector_lanes, 1));
   Schedules candidates = list_schedules(e, nest.dims.count, lane_counts);
+  if (is_elementwise && tensors.count == 1 && lane_counts.count > 1 && interleaves(&nest))
+    add_pairing_schedules(e, &nest, &candidates);
   Schedule schedule = choose_schedule(e, candidates, emit_nest, &nest);
   bool is_scattered = schedule.gathers || schedule.lanes < e->vector_lanes;
   if (is_scattered && is_threaded && !has_reduction && !k->config.lanes && tensors.count == 1 &&

@@ -2,6 +2,7 @@
 // block in the inputs' order, transposes it in registers, and stores it in the result's order.
 #include "Support/Integers.h"
 #include "Target/CPU/Kernel.h"
+#include "Target/CPU/Microkernel.h"
 
 enum { MAX_OPS = 200 }; // each try emits the kernel's ops again, and more would hide the gathers
 
@@ -23,10 +24,23 @@ static void place(Transposer *t, Ints dims, const Index *position) {
   delinearize(t->k->e, position, t->k->outputs.at[0]->sizes, dims, t->at);
 }
 
+// A block has too many short runs for the hardware to follow, so it fetches the next one's.
+static void prefetch_behind(Emitter *e, const Buffer *buffer, const Index *offset,
+                            const Index *length) {
+  prefetch_elements(e, buffer, offset, e->lanes, (int)ix_static(length) * stored_bytes(e, buffer));
+}
+
+static void prefetch_next_block(Emitter *e, const Buffer *buffer, const Index *offset, void *data) {
+  prefetch_behind(e, buffer, offset, ((const Transposer *)data)->computed->sizes.at[1]);
+}
+
 static Values compute_vector(Emitter *e, const Index *position, Values carried, void *data) {
   Transposer *t = data;
   place(t, t->across, position);
+  e->on_vector_load = prefetch_next_block;
+  e->on_load_data = t;
   Val val = element_at(e, t->k->results.at[0], t->at);
+  e->on_vector_load = NULL;
   store_element(e, t->computed, INDICES(t->line, ix_sub(e->a, position, t->first_across)), val);
   return carried;
 }
@@ -35,7 +49,11 @@ static Values store_vector(Emitter *e, const Index *position, Values carried, vo
   Transposer *t = data;
   place(t, t->along, position);
   Indices in_block = INDICES(t->line, ix_sub(e->a, position, t->first_along));
-  store_element(e, t->k->outputs.at[0], t->at, load_element(e, t->transposed, in_block));
+  const Buffer *output = t->k->outputs.at[0];
+  const Index *first = ix_first_lane(e->a, offset_in(e, output, t->at));
+  if (first)
+    prefetch_behind(e, output, first, t->transposed->sizes.at[1]);
+  store_element(e, output, t->at, load_element(e, t->transposed, in_block));
   return carried;
 }
 
@@ -68,6 +86,8 @@ static void transpose_square(Builder *b, Values rows) {
 // The same memory, as plain bits.
 static Buffer as_bits(Builder *b, const Buffer *buffer) {
   Buffer bits = *buffer;
+  if (bit_width(buffer->element) > 64)
+    return bits;
   bits.element = buffer->is_promoted || same_type(buffer->element, f32_type(b))
                      ? f32_type(b)
                      : int_type(b, 8 * element_bytes(b, buffer->element, false));
@@ -124,8 +144,8 @@ static void emit_blocks(Transposer *t) {
   int64_t side = k->config.transpose_block;
   int64_t line = TALLOW_ALIGNMENT / stored_bytes(e, k->outputs.at[0]);
   int64_t width = block_side(e, along, 2 * side);
-  int64_t height =
-      block_side(e, across, round_up(side / 2 > line ? side / 2 : line, e->vector_lanes));
+  int64_t height = side * side / width; // so a narrow block is taller
+  height = block_side(e, across, round_up(height > line ? height : line, e->vector_lanes));
   t->computed = block_buffer(k, width, height);
   t->transposed = block_buffer(k, height, width);
   Indices grid = INDICES(extent_of(k, t->outer), ix_ceil_div(e->a, across, height),
@@ -140,7 +160,10 @@ static void emit_blocks(Transposer *t) {
   for_each_line(t, t->along, columns, rows, compute_vector);
   Indices sizes =
       INDICES(ix_sub(e->a, columns.end, columns.begin), ix_sub(e->a, rows.end, rows.begin));
-  transpose_squares(e, t->computed, t->transposed, sizes, e->vector_lanes);
+  // A square has a register for each row. No integer holds a complex128, which moves alone.
+  int bytes = stored_bytes(e, t->computed);
+  int lanes = bytes > 8 ? 1 : bytes == 8 ? (e->vector_lanes + 1) / 2 : e->vector_lanes;
+  transpose_squares(e, t->computed, t->transposed, sizes, lanes);
   for_each_line(t, t->across, rows, columns, store_vector);
   close_tasks(k, &tasks);
 }
@@ -194,7 +217,7 @@ static bool try_transposing(KernelCode *k, Indices at, Ints dims, Ints across, i
 }
 
 bool emit_transposition(KernelCode *k, Indices at, Ints dims) {
-  if (ops_under(k->e->b, k->source).count > MAX_OPS || bit_width(k->outputs.at[0]->element) > 64)
+  if (ops_under(k->e->b, k->source).count > MAX_OPS)
     return false;
   const int merged[] = {2, 1, 3}; // the last is for a filter's channels and its window
   for (int choice = 0; choice < COUNT(merged); choice++) {

@@ -97,15 +97,20 @@ static void emit_ring_op(Emitter *e, MlirOperation op) {
                                                  : ix_mul(e->a, x, y)));
 }
 
+// It is negative only in idle lanes.
+static bool is_position(MlirValue value) {
+  MlirOperation op = definer(value);
+  return op_is(op, "arith.remsi") ? is_position(operand(op, 0)) : op_is(op, "linalg.index");
+}
+
 // An index expression's sign is that of its value only as long as nothing wraps, and a program's
 // own arithmetic may. One of type index measures a tensor, so it does not.
 static bool is_plain_division(Emitter *e, MlirOperation op) {
   const Index *x = operand_val(e, op, 0).index;
   const Index *y = operand_val(e, op, 1).index;
-  bool is_position = op_is(definer(operand(op, 0)), "linalg.index"); // negative only in idle lanes
-  return mlirTypeIsAIndex(type_of(result(op, 0))) && x && y && (is_position || ix_is_natural(x)) &&
-         ix_is_natural(y) && !ix_varies(y) && !op_is(op, "arith.ceildivsi") &&
-         !op_is(op, "arith.ceildivui");
+  return mlirTypeIsAIndex(type_of(result(op, 0))) && x && y &&
+         (is_position(operand(op, 0)) || ix_is_natural(x)) && ix_is_natural(y) && !ix_varies(y) &&
+         !op_is(op, "arith.ceildivsi") && !op_is(op, "arith.ceildivui");
 }
 
 static void emit_division(Emitter *e, MlirOperation op) {
@@ -133,7 +138,8 @@ static void emit_comparison(Emitter *e, MlirOperation op) {
   const Index *x = operand_val(e, op, 0).index;
   const Index *y = operand_val(e, op, 1).index;
   if (x && y && ix_varies(x) && mlirTypeIsAIndex(type_of(operand(op, 0))) &&
-      attr_int(get_attr(op, "predicate")) == SIGNED_LESS && ix_first_lane(e->a, ix_sub(e->a, x, y)))
+      attr_int(get_attr(op, "predicate")) == SIGNED_LESS &&
+      (ix_is_below(x, y) || ix_first_lane(e->a, ix_sub(e->a, x, y))))
     bind_val(e, result(op, 0), (Val){ix_less(e->a, x, y)});
   else
     emit_plain(e, op);

@@ -108,17 +108,25 @@ static const Index *part_offset(Emitter *e, const Index *offset, int part) {
   return ix_offset(e->a, ix_scale(e->a, offset, 2), part);
 }
 
+static MlirValue load_complex(Emitter *e, const Buffer *buffer, const Index *offset) {
+  Builder *b = e->b;
+  MlirType type = stored_word(e, buffer);
+  MlirValue parts = load_lane_pairs(e, type, buffer->data, offset);
+  if (parts.ptr)
+    return build_value(b, "vector.bitcast", with_lanes(buffer->element, e->lanes), VALUES(parts));
+  MlirValue real = load_lanes(e, type, buffer->data, part_offset(e, offset, 0));
+  MlirValue imag = load_lanes(e, type, buffer->data, part_offset(e, offset, 1));
+  return join_parts(b, buffer->element, real, imag);
+}
+
 Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
   Builder *b = e->b;
   const Index *offset = safe_offset(e, buffer, at);
   MlirType type = stored_word(e, buffer);
-  if (is_complex(buffer->element)) {
-    MlirValue real = load_lanes(e, type, buffer->data, part_offset(e, offset, 0));
-    MlirValue imag = load_lanes(e, type, buffer->data, part_offset(e, offset, 1));
-    return (Val){join_parts(b, buffer->element, real, imag)};
-  }
   if (e->on_vector_load && ix_first_lane(e->a, offset))
     e->on_vector_load(e, buffer, ix_first_lane(e->a, offset), e->on_load_data);
+  if (is_complex(buffer->element))
+    return (Val){load_complex(e, buffer, offset)};
   MlirValue value = load_lanes(e, type, buffer->data, offset);
   if (holds_half_bits(buffer))
     value = half_from_bits(b, value, buffer->element);

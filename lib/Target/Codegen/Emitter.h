@@ -110,6 +110,9 @@ void alias_tensors(Emitter *e, MlirOperation region);
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
 MlirValue load_lanes(Emitter *e, MlirType type, MlirValue data,
                      const Index *offset); // VectorLoad.c
+// Two neighbouring words for each lane, at an offset that counts such pairs. Null if that would
+// take a gather, or if the lanes agree.
+MlirValue load_lane_pairs(Emitter *e, MlirType type, MlirValue data, const Index *offset);
 Val load_element(Emitter *e, const Buffer *buffer, Indices at);
 // The quad that starts at a byte that has been loaded, if `last` is its fourth; or else a null
 // value.

@@ -62,6 +62,19 @@ const Index *ix_first_lane(Algebra *a, const Index *x);
 MlirValue ix_value(Algebra *a, const Index *x);
 // Builds x < y: a constant if the bounds decide it, and a scalar if all lanes agree.
 MlirValue ix_less(Algebra *a, const Index *x, const Index *y);
+bool ix_is_below(const Index *x, const Index *bound); // as far as the bounds tell
+
+// The vectors of a row in which all lanes lie on one side of each edge, such as a padding's.
+typedef struct {
+  MlirOperation loop;             // over the vectors, whose body is being built
+  const Index *position, *extent; // in the row
+  Indices starts, ends;           // the edges that the body takes the position to lie between
+} Interior;
+
+// Until it is called with null, `ix_less` decides each comparison of the position with an invariant
+// of the loop, and adds that to the edges. The caller must then keep the loop between them.
+void ix_assume_interior(Algebra *a, Interior *interior);
+
 // Gives a variable another value, in order to build the same index expressions in another function.
 void ix_rebind(Algebra *a, const Index *variable, MlirValue value);
 

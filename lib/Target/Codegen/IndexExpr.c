@@ -241,7 +241,7 @@ static const Index *extract_multiples(Algebra *a, const Index *x, const Term *di
   return from_terms(a, whole);
 }
 
-static bool is_below(const Index *x, const Index *bound) {
+bool ix_is_below(const Index *x, const Index *bound) {
   int64_t min = 0;
   int64_t max = 0;
   bounds_of(x, &min, &max);
@@ -251,7 +251,7 @@ static bool is_below(const Index *x, const Index *bound) {
 const Index *whole_steps(Algebra *a, const Index *x, int64_t step) {
   const Index *rest = NULL;
   const Index *whole = extract_multiples(a, x, &(Term){step}, &rest);
-  return is_below(rest, ix_constant(a, step)) ? whole : NULL;
+  return ix_is_below(rest, ix_constant(a, step)) ? whole : NULL;
 }
 
 static const Index *quotient_atom(Algebra *a, const Index *x, const Index *divisor) {
@@ -288,7 +288,7 @@ const Index *ix_div(Algebra *a, const Index *x, const Index *divisor) {
   int64_t known = ix_static(divisor);
   if (known == 1)
     return x;
-  if (known == 0 || is_below(x, divisor))
+  if (known == 0 || ix_is_below(x, divisor))
     return ix_constant(a, 0); // a size of zero leaves no element to ask for
   if (x == divisor)
     return ix_constant(a, 1);

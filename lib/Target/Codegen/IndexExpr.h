@@ -36,6 +36,7 @@ struct Algebra {
   Builder *b;
   int atoms, bindings;
   bool divides_narrowly, divides_by_reciprocals;
+  Interior *interior;
   Index *buckets[INDEX_BUCKETS];
 };
 

@@ -1,4 +1,5 @@
 // Builds the arithmetic for an index expression, and compares index expressions lane by lane.
+#include "Support/Integers.h"
 #include "Support/Scalar.h"
 #include "Target/Codegen/IndexExpr.h"
 #include "Target/Codegen/Vectors.h"
@@ -165,6 +166,25 @@ static MlirValue lanes_before(Algebra *a, const Index *lane, const Index *count)
   return s_compare(b, LT, numbers, broadcast_to(b, end, lanes_of(numbers)));
 }
 
+void ix_assume_interior(Algebra *a, Interior *interior) { a->interior = interior; }
+
+static bool is_known_ahead_of(const Algebra *a, const Index *x, MlirOperation loop) {
+  for (MlirBlock block = a->b->cursor.block; !needs_block(x, block);
+       block = mlirOperationGetBlock(mlirBlockGetParentOperation(block)))
+    if (mlirBlockGetParentOperation(block).ptr == loop.ptr)
+      return !ix_varies(x);
+  return false;
+}
+
+// Whether the position is below an edge. One that is static and in the first half is a start.
+static MlirValue assume_side(Algebra *a, const Index *edge) {
+  Interior *interior = a->interior;
+  int64_t known = ix_static(edge);
+  bool starts = known != DYNAMIC && known <= known_or(ix_static(interior->extent), INT64_MAX) / 2;
+  PUSH(a->b, *(starts ? &interior->starts : &interior->ends), edge);
+  return s_bool(a->b, !starts);
+}
+
 MlirValue ix_less(Algebra *a, const Index *x, const Index *y) {
   int64_t x_min = 0;
   int64_t x_max = 0;
@@ -183,6 +203,9 @@ MlirValue ix_less(Algebra *a, const Index *x, const Index *y) {
     if (whole && !ix_varies(whole))
       return ix_less(a, whole, ix_constant(a, 0));
   }
+  const Index *edge = a->interior ? ix_sub(a, a->interior->position, difference) : NULL;
+  if (edge && is_known_ahead_of(a, edge, a->interior->loop))
+    return assume_side(a, edge);
   const Index *first = ix_first_lane(a, difference);
   if (first && !ix_varies(y))
     return lanes_before(a, ix_sub(a, difference, first), ix_scale(a, first, -1));

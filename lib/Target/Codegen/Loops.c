@@ -119,3 +119,67 @@ Values emit_vectors(Emitter *e, Span span, int lanes, Values carried, LaneBody *
   begin_else(b, &tail, yielded);
   return end_control(b, &tail, carried);
 }
+
+static MlirValue vectors_up_to(Emitter *e, const Index *position, int lanes) {
+  MlirValue value = ix_value(e->a, position);
+  return s_with_int(e->b, "arith.divui", s_with_int(e->b, "arith.maxsi", value, 0), lanes);
+}
+
+// Gives the loop's new bounds.
+static Span keep_between_edges(Emitter *e, const Interior *interior, int lanes) {
+  Builder *b = e->b;
+  Cursor saved = b->cursor;
+  b->cursor = (Cursor){mlirOperationGetBlock(interior->loop), interior->loop};
+  MlirValue begin = operand(interior->loop, 0);
+  MlirValue end = operand(interior->loop, 1);
+  for (int i = 0; i < interior->starts.count; i++)
+    begin = s_max(b, begin,
+                  vectors_up_to(e, ix_offset(e->a, interior->starts.at[i], lanes - 1), lanes));
+  for (int i = 0; i < interior->ends.count; i++)
+    end = s_min(b, end, vectors_up_to(e, interior->ends.at[i], lanes));
+  end = s_max(b, end, begin);
+  mlirOperationSetOperand(interior->loop, 0, begin);
+  mlirOperationSetOperand(interior->loop, 1, end);
+  b->cursor = saved;
+  return (Span){ix_natural(e->a, begin), ix_natural(e->a, end)};
+}
+
+static void emit_edges(Emitter *e, Span span, Span skipped, int lanes, LaneBody *body, void *data) {
+  Builder *b = e->b;
+  const Index *gap = ix_sub(e->a, skipped.end, skipped.begin);
+  Span vectors = blocks_touching(e, span, lanes);
+  vectors.end = ix_sub(e->a, vectors.end, gap);
+  Loop loop = open_loop(e, vectors, (Values){0});
+  MlirValue ahead = ix_value(e->a, loop.counter);
+  MlirValue behind = s_add(b, ahead, ix_value(e->a, gap));
+  MlirValue vector = s_select(b, ix_less(e->a, loop.counter, skipped.begin), ahead, behind);
+  const Index *position = lane_positions(e, ix_natural(e->a, vector), lanes);
+  e->mask = broadcast_to(b, ix_less(e->a, position, span.end), lanes);
+  e->lanes = lanes;
+  body(e, ix_below(e->a, position, span.extent), (Values){0}, data);
+  e->mask = (MlirValue){0};
+  e->lanes = 1;
+  close_loop(e, &loop, (Values){0});
+}
+
+bool emit_interior_and_edges(Emitter *e, Span span, int lanes, LaneBody *body, void *data) {
+  const Index *step = ix_constant(e->a, lanes);
+  Span vectors = {ix_div(e->a, span.begin, step), ix_div(e->a, span.end, step),
+                  ix_div(e->a, span.extent, step)};
+  Loop loop = open_loop(e, vectors, (Values){0});
+  if (!loop.control.op.ptr)
+    return false;
+  Interior interior = {loop.control.op, lane_positions(e, loop.counter, lanes), span.extent};
+  ix_assume_interior(e->a, &interior);
+  e->lanes = lanes;
+  body(e, ix_below(e->a, interior.position, span.extent), (Values){0}, data);
+  e->lanes = 1;
+  ix_assume_interior(e->a, NULL);
+  close_loop(e, &loop, (Values){0});
+  if (!interior.starts.count && !interior.ends.count) {
+    mlirOperationDestroy(interior.loop);
+    return false;
+  }
+  emit_edges(e, span, keep_between_edges(e, &interior, lanes), lanes, body, data);
+  return true;
+}

@@ -48,10 +48,14 @@ Values emit_whole_vectors(Emitter *e, Span *span, int lanes, Values carried, Lan
                           void *data);
 // Covers all of it, ending with a masked vector if need be.
 Values emit_vectors(Emitter *e, Span span, int lanes, Values carried, LaneBody *body, void *data);
+// Covers all of it with two loops: one over the vectors that no edge of a padding or a join runs
+// through, which needs no masks, and one over the others. False, with no code, if it has no edges.
+bool emit_interior_and_edges(Emitter *e, Span span, int lanes, LaneBody *body, void *data);
 
 // One way to write a nest: its last `merged` dimensions become one loop of `lanes` lanes.
 typedef struct {
   int merged, lanes;
+  bool pairs; // the even lanes are computed apart from the odd ones
   // Trying it finds these out.
   bool gathers;
   double cycles;

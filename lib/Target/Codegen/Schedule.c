@@ -31,11 +31,12 @@ static double estimate_value(MlirValue value) {
 
 static const struct {
   const char *op;
-  double per_register, per_lane;
+  double per_register, per_lane, per_further_lane;
 } costs[] = {
     {"arith.constant"},
     {"arith.divui", .per_lane = 3},
-    {"arith.mului_extended", .per_lane = 3},
+    {"arith.mului_extended", .per_lane = 3,
+     .per_further_lane = 7}, // a vector is taken apart for it
     {"arith.divsi", .per_lane = 6},
     {"arith.remsi", .per_lane = 6},
     {"arith.divf", .per_register = 4},
@@ -61,7 +62,8 @@ static double estimate_op(Emitter *e, MlirOperation op) {
   int registers = (lanes + e->vector_lanes - 1) / e->vector_lanes;
   for (int i = 0; i < COUNT(costs); i++)
     if (op_is(op, costs[i].op))
-      return costs[i].per_register * registers + costs[i].per_lane * lanes;
+      return costs[i].per_register * registers + costs[i].per_lane * lanes +
+             costs[i].per_further_lane * (lanes - 1);
   if (op_in_dialect(op, "math") && !op_is(op, "math.fma"))
     return 8 + 6.0 * registers; // a long chain of dependent steps
   // Most scalar integer arithmetic is addressing, which is hoisted or folded away.

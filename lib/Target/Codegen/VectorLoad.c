@@ -140,3 +140,19 @@ MlirValue load_lanes(Emitter *e, MlirType type, MlirValue data, const Index *off
   return e->memory->load(e->b, with_lanes(type, e->lanes), data,
                          ix_value(e->a, first ? first : offset), e->mask);
 }
+
+MlirValue load_lane_pairs(Emitter *e, MlirType type, MlirValue data, const Index *offset) {
+  Pattern pairs = {0};
+  if (!ix_varies(offset) || !find_pattern(e, offset, &pairs))
+    return (MlirValue){0};
+  Pattern words = {ix_scale(e->a, pairs.first, 2), .span = 2 * pairs.span};
+  for (int lane = 0; lane < 2 * e->lanes; lane++)
+    PUSH(e->b, words.distances, 2 * pairs.distances.at[lane / 2] + lane % 2);
+  MlirValue mask = e->mask;
+  e->mask = mask.ptr ? interleave_lanes(e->b, mask, mask) : mask;
+  e->lanes *= 2;
+  MlirValue loaded = load_pattern(e, type, data, &words);
+  e->lanes /= 2;
+  e->mask = mask;
+  return loaded;
+}

@@ -26,8 +26,11 @@ enum {
   USUAL_SIDE = 32,          // of an image whose size is dynamic
   MIN_M_TO_SPREAD = 1024,   // for a filter that is transformed at each call
   MAX_DEPTHWISE_TAPS = 256, // for a sum that is not cut into blocks
-  MIN_N = 3,                // below this, dot products waste fewer lanes
-  MIN_M_TO_PACK = 3,        // below this, packing at run time costs as much as the matmul
+  MIN_FILTERED_ROW = 48,
+  MAX_ROW_TAPS =
+      16,    // with more, the loads that neighbouring pixels share are worth the transposing
+  MIN_N = 3, // below this, dot products waste fewer lanes
+  MIN_M_TO_PACK = 3, // below this, packing at run time costs as much as the matmul
 };
 
 MlirValue repack(DataTiler *p, MlirValue tensor, Packing packing) {
@@ -257,9 +260,21 @@ static void pack_matmul(DataTiler *p, const Generic *g, const Contraction *c) {
   promote_lhs(p, g);
 }
 
+// Whether it runs along the long rows of an argument. Those fill the lanes as they lie, which
+// spares a transposition before it and one after it.
+static bool filters_long_rows(Builder *b, const Generic *g, const Contraction *c) {
+  MlirValue source = g->operands.at[0];
+  while (is_reshape(definer(source)) || op_is(definer(source), "tensor.pad"))
+    source = operand(definer(source), 0);
+  int along = c->m.count ? (int)c->m.at[c->m.count - 1] : -1;
+  return !definer(source).ptr && along >= 0 && static_extent(b, g, along) >= MIN_FILTERED_ROW &&
+         known_or(static_iterations(b, g, c->k), INT64_MAX) <= MAX_ROW_TAPS &&
+         loop_at(g, 0, rank_of(g->operands.at[0]) - 1) < 0;
+}
+
 // A depthwise convolution's lanes are its channels, so its filter gets them innermost.
 static void pack_depthwise(DataTiler *p, const Generic *g, const Contraction *c) {
-  if (depthwise_loop(p->b, g, c) < 0)
+  if (depthwise_loop(p->b, g, c) < 0 || filters_long_rows(p->b, g, c))
     return;
   Packing packing = {rhs_dims(p->b, g, c->n < 0 ? (Ints){0} : INTS(c->n), c->k, c->batch)};
   mlirOperationSetOperand(g->op, 1, pack_rhs(p, g->operands.at[1], packing));

@@ -14,6 +14,7 @@
 enum {
   MIN_ITERATIONS = 1 << 19,
   FEW_RESULTS = 2,
+  FEW_COLUMNS = 256, // which one task would take
   MAX_LOOPS = 16,
   MIN_PARTS = 4,
   MOST_PARTS = 64,
@@ -87,18 +88,19 @@ static Split plan_split(Builder *b, const Generic *g) {
     return plan_ragged_split(b, g);
   if (iterations < MIN_ITERATIONS)
     return (Split){0};
-  bool sums_columns = parallel.count == 1 && results >= MIN_COLUMNS &&
-                      runs_along_rows(b, g, (int)parallel.at[0], iterations);
+  bool has_columns = parallel.count == 1 && runs_along_rows(b, g, (int)parallel.at[0], iterations);
+  bool sums_columns = has_columns && results >= MIN_COLUMNS;
+  bool has_few_results = results <= (has_columns ? FEW_COLUMNS : FEW_RESULTS);
   for (int loop = 0; loop < g->loops; loop++) {
     int64_t extent = static_extent(b, g, loop);
     int64_t streams = sums_columns ? largest_divisor(extent, MIN_STREAMS, MOST_STREAMS) : 0;
-    int64_t parts = streams                  ? extent / streams
-                    : results <= FEW_RESULTS ? largest_divisor(extent, MIN_PARTS, MOST_PARTS)
-                                             : 0;
+    int64_t parts = streams           ? extent / streams
+                    : has_few_results ? largest_divisor(extent, MIN_PARTS, MOST_PARTS)
+                                      : 0;
     if (g->is_reduction[loop] && parts >= MIN_PARTS)
       return (Split){loop, extent / parts};
   }
-  return results <= FEW_RESULTS ? plan_ragged_split(b, g) : (Split){0};
+  return has_few_results ? plan_ragged_split(b, g) : (Split){0};
 }
 
 static MlirAffineExpr loop_expr(Builder *b, int loop) {

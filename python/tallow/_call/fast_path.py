@@ -23,7 +23,7 @@ def suits(function: runtime.Function, signature: Signature) -> bool:
     return (
         function.is_plain
         and bool(function.results)
-        and not any(x.is_scalar or x.dtype.is_complex or abi.DYNAMIC in x.shape for x in values)
+        and not any(x.is_scalar or abi.DYNAMIC in x.shape for x in values)
         and list(signature.inputs) == list(range(sum(x.num_leaves for x in signature.structures)))
         and all(
             isinstance(spec, TensorInput) and not spec.order and not spec.storage
@@ -89,7 +89,7 @@ class FastPath:
                 and x.is_cpu
                 and x.shape == shape
                 and x.is_contiguous()
-                and not x.is_neg()
+                and not (x.is_neg() or x.is_conj())
                 and not (x.requires_grad and self._minds_gradients())
             ):
                 return False

@@ -36,6 +36,41 @@ def test_scatters_of_rows():
     check_widths(f, lambda n: (torch.randn(9, n), torch.randint(7, (40,)), torch.randn(40, n)))
 
 
+def test_the_interior_of_a_row_and_its_edges():
+    def f(x):
+        pads = [functional.pad(x, (1, 1), mode) for mode in ("reflect", "replicate", "circular")]
+        pads += (functional.pad(x, amounts) for amounts in ((40, 3), (-1, 35), (0, 16)))
+        return pads, torch.cat([x.new_ones(2, 3, 5), x, -x], 2), x.roll(1, 2)
+
+    check_widths(f, lambda width: (torch.randn(2, 3, width),), exact=True)
+    check(f, torch.randn(2, 3, 9001), exact=True)
+
+
+def test_joins_of_two_that_interleave():
+    def f(x):
+        turned = torch.complex(x, x.cos()) * torch.polar(x.exp(), x)
+        pairs = (x, -x), (x > 0, x > 1), (x.bfloat16() * 3, x.bfloat16()), (turned, turned.conj())
+        return torch.view_as_real(turned).flatten(1), [torch.stack(pair, -1) for pair in pairs]
+
+    check_widths(f, lambda width: (torch.randn(3, width),))
+
+
+def test_wide_elements_are_transposed():
+    def f(x):
+        z = torch.complex(x, -x)
+        return [y.T.contiguous() for y in (x, z, z.to(torch.complex64))]
+
+    check_widths(f, lambda width: (torch.randn(37, width, dtype=torch.float64),), exact=True)
+
+
+def test_long_rows_are_filtered_and_few_columns_summed_as_they_lie():
+    def f(x, weight, tall):
+        filtered = [functional.conv2d(x, weight, None, stride, 1, groups=8) for stride in (1, 2)]
+        return filtered, tall.sum(0), tall[1:].amax(0)
+
+    check(f, torch.randn(2, 8, 5, 99), torch.randn(8, 1, 3, 3), torch.randn(65_544, 9))
+
+
 def test_scans_along_each_dim():
     def f(x):
         sums = [(x.cumsum(dim), (x > 0).cumsum(dim), tuple(x.cummax(dim))) for dim in range(3)]

@@ -274,6 +274,16 @@ static Tensor planar(Builder *b, Tensor x) {
   return t_cat(b, TENSORS(real, t_apply(b, "aten.imag", TENSORS(x))), 2);
 }
 
+static Tensor interleaved(Builder *b, Tensor x) {
+  Tensor column = t_unsqueeze(b, x, 3);
+  Loops loops =
+      begin_map(b, shape_insert(b, x.shape, 3, fixed(2)), real_dtype(x.dtype), TENSORS(column));
+  MlirValue real = s_real(b, loops.in[0]);
+  MlirValue imag = s_imag(b, loops.in[0]);
+  MlirValue part = s_select(b, s_is(b, loop_index(b, 3), EQ, 0), real, imag);
+  return t_flatten(b, end_map(b, &loops, part), 2, 4);
+}
+
 //===- Long transforms ----------------------------------------------------------------------===//
 
 static int64_t divisor_near_root(int64_t length) {
@@ -299,13 +309,15 @@ Spectra t_spectra(Builder *b, Tensor signals, PartOrder order, Sign sign) {
   Spectra inner = transform_in_blocks(b, t_flatten(b, columns, 2, 4), order, sign);
 
   Dtype dtype = complex_dtype(signals.dtype);
-  Loops loops = begin_map(b, SHAPE(width, height), dtype, (Tensors){0});
+  Loops loops = begin_map(b, SHAPE(height, width), dtype, (Tensors){0});
   Values at = loop_indices(b, 2);
   MlirValue root = s_root_of_unity(b, s_mul(b, at.at[0], at.at[1]), fixed(length), sign);
   Tensor twiddles = end_map(b, &loops, s_convert(b, root, DTYPE_C128, dtype));
-  loops = begin_map(b, SHAPE(batch, width, height), dtype, TENSORS(twiddles));
-  MlirValue bin = read_bin(b, &inner, loop_index(b, 2));
-  Tensor turned = t_transpose_matrices(b, end_map(b, &loops, s_mul(b, bin, loops.in[0])));
+  loops = begin_map(b, SHAPE(batch, width, height), dtype, (Tensors){0});
+  at = loop_indices(b, 3);
+  MlirValue bin = read_bin(b, &inner, at.at[2]);
+  MlirValue twiddle = t_extract(b, twiddles, VALUES(at.at[2], at.at[1]));
+  Tensor turned = t_transpose_matrices(b, end_map(b, &loops, s_mul(b, bin, twiddle)));
   Spectra outer = transform_in_blocks(b, planar(b, turned), PLANAR, sign);
   outer.rows = rows;
   outer.split = height.constant;
@@ -348,18 +360,22 @@ static MlirValue finish_bin(Builder *b, const Spectra *s, MlirValue bin) {
   Dtype dtype = s->roots.dtype;
   MlirValue step = s_div(b, size_value(b, s->roots.shape.at[0]), s->rest);
   Values at = locate_bin(b, s, bin);
-  MlirValue first = s_convert(b, read_point(b, s, at), dtype, DTYPE_C128);
+  MlirValue first = read_point(b, s, at);
+  Control is_done = begin_if(b, s_is(b, s->rest, EQ, 1), TYPES(type_of(first)));
+  begin_else(b, &is_done, VALUES(first));
+  first = s_convert(b, first, dtype, DTYPE_C128);
   MlirValue one = s_like(b, bin, 1);
   Control terms = begin_for(b, one, s->rest, one, VALUES(first));
   MlirValue term = read_point(b, s, position_with(b, at, 2, s_add(b, at.at[2], terms.counter)));
   MlirValue turn = s_rem(b, s_mul(b, terms.counter, s_div(b, bin, step)), s->rest);
   term = s_mul(b, term, t_extract(b, s->roots, VALUES(s_mul(b, turn, step))));
   MlirValue sum = s_add(b, terms.carried.at[0], s_convert(b, term, dtype, DTYPE_C128));
-  return s_convert(b, end_control(b, &terms, VALUES(sum)).at[0], DTYPE_C128, dtype);
+  sum = s_convert(b, end_control(b, &terms, VALUES(sum)).at[0], DTYPE_C128, dtype);
+  return end_control(b, &is_done, VALUES(sum)).at[0];
 }
 
 Tensor t_butterflies(Builder *b, Tensor x, Sign sign) {
-  Spectra spectra = t_spectra(b, planar(b, x), PLANAR, sign);
+  Spectra spectra = t_spectra(b, interleaved(b, x), INTERLEAVED, sign);
   Loops loops = begin_map(b, x.shape, x.dtype, (Tensors){0});
   MlirValue bin = loop_index(b, 2);
   return end_map(b, &loops, (is_fixed(x.shape.at[2]) ? read_bin : finish_bin)(b, &spectra, bin));
