@@ -82,7 +82,7 @@ if(TALLOW_LIBDEVICE)
 endif()
 target_compile_definitions(TallowObjects PRIVATE TALLOW_LIBDEVICE="${libdevice}")
 foreach(part Affine Arith Bufferization Complex ControlFlow Func GPU Linalg LLVM Math NVVM MemRef SCF
-             SPIRV SparseTensor Tensor UB Vector Target RegisterEverything Transforms IR)
+             MLProgram SPIRV SparseTensor Tensor UB Vector Target RegisterEverything Transforms IR)
   target_link_libraries(TallowObjects PUBLIC $<TARGET_FILE:MLIRCAPI${part}>)
 endforeach()
 target_link_libraries(TallowObjects PUBLIC MLIR LLVM m)

@@ -80,9 +80,9 @@ def may_alias(name: str, schema: torch.FunctionSchema) -> bool:
 def is_wanted(name: str, schema: torch.FunctionSchema, types: list[str]) -> bool:
     if INTERNAL.search(name) or not all(KNOWN_TYPE.fullmatch(kind) for kind in types):
         return False
-    # Lists are immutable in the dialect, and only Core ATen may pass a result in.
+    # Lists are immutable in the dialect, and only Core ATen and torch-mlir's one op take `out`.
     if any(writes(a) and (a.kwarg_only or "List" in str(a.type)) for a in schema.arguments):
-        return has_tag(schema, torch.Tag.core)
+        return has_tag(schema, torch.Tag.core) or name == "aten.arange.start_out"
     if SCRIPT_OPS.fullmatch(name):
         return True
     return not name.startswith("prim.") and any("Tensor" in kind for kind in types)

@@ -13,6 +13,8 @@
 #define TALLOW_SLOT_BYTES 16
 // The name of the last input of a function with random ops: an i64 scalar.
 #define TALLOW_SEED_NAME "tallow.seed"
+// A result whose name is this and then an input's position has the new value of that input.
+#define TALLOW_UPDATE_PREFIX "tallow.update."
 
 // A bool is a byte, 0 or 1.
 typedef enum {

@@ -1,6 +1,7 @@
 // Lists the op families, and finds an op's row in them.
 #include "Conversion/Registry.h"
 #include "Conversion/Decompose/Decomposition.h"
+#include "Conversion/Driver/Driver.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -21,7 +22,7 @@ extern const Family quantized_weight_family, torchao_family, scaled_family, pack
     quantized_decomposed_family, fake_quantize_family;
 extern const Family quantized_tensor_family, quantized_overload_family;
 extern const Family random_family, resize_mode_family, constant_family, number_family,
-    decimal_family, structure_family, control_flow_family, query_family;
+    decimal_family, structure_family, control_flow_family, query_family, list_family, onnx_family;
 
 static const Family *const families[] = {
     &arithmetic_family,    &elementary_family,     &activation_family,
@@ -43,7 +44,7 @@ static const Family *const families[] = {
     &kv_cache_family,      &grouped_matmul_family, &quantized_weight_family,
     &torchao_family,       &packed_int4_family,    &quantized_decomposed_family,
     &fake_quantize_family, &scaled_family,         &quantized_tensor_family,
-    &detection_family,     &flash_family,
+    &detection_family,     &flash_family,          &list_family,
 };
 
 extern const DecompositionTable activation_decompositions, arithmetic_decompositions,
@@ -96,6 +97,11 @@ Rule find_sparse_rule(const char *op) { return find_rule_in(&sparse_overload_fam
 Rule find_quantized_rule(const char *op) {
   Rule rule = find_rule_in(&quantized_tensor_family, op);
   return rule.family ? rule : find_rule_in(&quantized_overload_family, op);
+}
+
+Rule find_onnx_rule(const char *op) {
+  Rule rule = find_rule_in(&onnx_family, op);
+  return rule.family ? rule : find_rule_in(&onnx_family, "*");
 }
 
 // An op that has a lowering and a decomposition counts for the first.

@@ -13,6 +13,7 @@
 #include <mlir-c/Dialect/GPU.h>
 #include <mlir-c/Dialect/LLVM.h>
 #include <mlir-c/Dialect/Linalg.h>
+#include <mlir-c/Dialect/MLProgram.h>
 #include <mlir-c/Dialect/Math.h>
 #include <mlir-c/Dialect/MemRef.h>
 #include <mlir-c/Dialect/NVVM.h>
@@ -44,6 +45,7 @@ constexpr std::array created_dialects = {
     mlirGetDialectHandle__linalg__,
     mlirGetDialectHandle__math__,
     mlirGetDialectHandle__memref__,
+    mlirGetDialectHandle__ml_program__,
     mlirGetDialectHandle__nvvm__,
     mlirGetDialectHandle__scf__,
     mlirGetDialectHandle__spirv__,

@@ -5,7 +5,7 @@
 // RUN: mlir-opt %s --load-dialect-plugin=%plugin --load-pass-plugin=%plugin -pass-pipeline='builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)' | FileCheck %s --implicit-check-not=torch
 // RUN: not tallow-opt %s --torch-backend-to-linalg-on-tensors-backend-pipeline=speed=3 2>&1 | FileCheck %s --check-prefix=OPTION
 
-// OPTION: has no such option: speed=3
+// OPTION: no such option{{:?}} speed
 
 // CHECK-LABEL: @main(%arg0: tensor<?x2xi64>) -> tensor<?x2xi64>
 // CHECK-DAG: arith.constant dense_resource<scale> : tensor<2xi64>

@@ -14,7 +14,7 @@ void erase_replaced(Ops replaced) {
 bool may_have_effect(MlirOperation op, MlirOperation part) {
   (void)op;
   static const char pure[] = "arith. math. complex. tensor. linalg. scf. sparse_tensor. torch_c.";
-  return !is_listed(part, pure) && !is_transparent(part);
+  return op_is(part, "torch_c.get_next_seed") || (!is_listed(part, pure) && !is_transparent(part));
 }
 
 void erase_torch_attrs(MlirOperation op) {

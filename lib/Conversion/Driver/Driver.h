@@ -9,24 +9,28 @@
 enum { ALL_STAGES = TO_LINALG | TO_ARITH | TO_TENSOR | TO_SCF };
 
 typedef struct {
-  unsigned stages; // whose families are converted
-  bool signatures; // of functions, with their calls and returns
-  bool complete;   // nothing of torch may remain, so no torch_c casts are made
-  bool dry_run;    // only the types matter: nothing is erased, and an unknown op is no error
+  unsigned stages;  // whose families are converted
+  const char *only; // if not null, the ops to convert, each with all of its overloads
+  bool signatures;  // of functions, with their calls and returns
+  bool complete;    // nothing of torch may remain, so no torch_c casts are made
+  bool dry_run;     // only the types matter: nothing is erased, and an unknown op is no error
 } Goal;
 
 typedef struct Conversion {
   Goal goal;
-  Map rules;      // an op's name, as MLIR holds it, to its Rule
-  Map items;      // a torch value to its Item
-  Map originals;  // a torch_c cast to the torch value whose uses it has taken over
-  Ops replaced;   // erased at the end, each after those that it holds
-  MlirValue seed; // null until a random op needs it
-  int streams;    // of random numbers, so far
-  int wrappers;   // the lists and derefines that the current `item_of` has looked through
+  Map rules;         // an op's name, as MLIR holds it, to its Rule
+  Map items;         // a torch value to its Item
+  Map originals;     // a torch_c cast to the torch value whose uses it has taken over
+  Ops replaced;      // erased at the end, each after those that it holds
+  MlirValue seed;    // null until a random op needs it
+  int streams;       // of random numbers, so far
+  int wrappers;      // the lists and derefines that the current `item_of` has looked through
+  bool is_from_onnx; // torch-mlir's ONNX front end wrote the function
   bool failed;
   bool gave_up; // on the current op, only because an operand's type is unknown
 } Conversion;
+
+Rule find_onnx_rule(const char *op); // stands ahead of the op's own, in a function from ONNX
 
 //===- Walk.c -------------------------------------------------------------------------------===//
 
@@ -52,7 +56,7 @@ MlirType inferred_type(Builder *b, Tensor x);
 // Applies `require_kernel` to the op's tensors and to its `dtype` argument.
 void check_limited_dtypes(Builder *b, const Args *a, Rule rule);
 
-//===- Signatures.c, Symbols.c, Seed.c, Cleanup.c and RefineTypes.c -------------------------===//
+//===- Signatures.c, Symbols.c, Seed.c, Finite.c, Cleanup.c and RefineTypes.c ---------------===//
 
 void convert_argument(Builder *b, Conversion *c, MlirValue argument);
 void convert_call(Builder *b, Conversion *c, MlirOperation call);
@@ -67,11 +71,18 @@ void bind_symbols(Builder *b, Conversion *c, MlirOperation function);
 // Adds the seed, if there is one, to the function's type.
 void declare_seed(Builder *b, const Conversion *c, MlirOperation function);
 
+// Turns each torch_c.get_next_seed into a step of a generator whose state is an ml_program.global.
+void keep_seed_in_global(Builder *b, MlirOperation module);
+
+void avoid_infinities(Builder *b, MlirOperation root);
+
 void erase_replaced(Ops replaced);
 // For `eliminate_dead_code`. A conversion keeps every op that it does not know to be pure.
 bool may_have_effect(MlirOperation op, MlirOperation part);
 void erase_torch_attrs(MlirOperation op);
 
 void refine_types(Builder *b, MlirOperation root);
+void refine_shapes(Builder *b, MlirOperation root);
+void refine_dtypes(Builder *b, MlirOperation root);
 
 #endif

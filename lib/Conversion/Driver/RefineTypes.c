@@ -43,10 +43,19 @@ static void refine_value(Builder *b, MlirValue value, MlirType type, bool may_ch
     }
 }
 
+enum { SHAPES = 1, DTYPES = 2 };
+
 typedef struct {
   MlirOperation function, copy;
   bool may_change_results;
+  unsigned parts;
 } Refinement;
+
+static MlirType refined_type(Builder *b, MlirType old, Tensor x, unsigned parts) {
+  TensorInfo info = tensor_info(parts & SHAPES ? inferred_type(b, x) : old);
+  info.dtype = parts & DTYPES ? x.dtype : tensor_info(old).dtype;
+  return torch_tensor_type(b->context, TORCH_VTENSOR, info);
+}
 
 static void refine_function(Builder *b, void *data) {
   const Refinement *r = data;
@@ -62,8 +71,9 @@ static void refine_function(Builder *b, void *data) {
       continue;
     for (int n = 0; n < result_count(ops.at[i]); n++) {
       const Item *item = map_get(&c.items, result(twins.at[i], n).ptr);
+      MlirValue value = result(ops.at[i], n);
       if (item && holds_tensor(*item))
-        refine_value(b, result(ops.at[i], n), inferred_type(b, item->tensor),
+        refine_value(b, value, refined_type(b, type_of(value), item->tensor, r->parts),
                      r->may_change_results);
     }
   }
@@ -71,17 +81,21 @@ static void refine_function(Builder *b, void *data) {
     update_function_type(b, r->function);
 }
 
-void refine_types(Builder *b, MlirOperation root) {
+static void refine(Builder *b, MlirOperation root, unsigned parts) {
   Ops functions = functions_in(b, root);
   bool failed = false;
   for (int i = 0; i < functions.count; i++) {
     MlirOperation function = functions.at[i];
     // A pass on one function may not look at the others, which other threads may be changing.
     bool may_change_results = function.ptr != root.ptr && !has_callers(b, function);
-    Refinement refinement = {function, mlirOperationClone(function), may_change_results};
+    Refinement refinement = {function, mlirOperationClone(function), may_change_results, parts};
     failed |= !attempt(b, refine_function, &refinement);
     mlirOperationDestroy(refinement.copy);
   }
   if (failed)
     give_up(b);
 }
+
+void refine_types(Builder *b, MlirOperation root) { refine(b, root, SHAPES | DTYPES); }
+void refine_shapes(Builder *b, MlirOperation root) { refine(b, root, SHAPES); }
+void refine_dtypes(Builder *b, MlirOperation root) { refine(b, root, DTYPES); }

@@ -1,6 +1,7 @@
 // Maps torch values to what they stand for, checks them against their declared types, and builds
 // the torch_c casts that a partial conversion leaves between converted and unconverted ops.
 #include "Conversion/Driver/Driver.h"
+#include "Shim/Dialect.h"
 #include "Support/SparseEncoding.h"
 
 #include <mlir-c/BuiltinAttributes.h>
@@ -111,7 +112,7 @@ static Item reconcile(Builder *b, Item item, MlirType declared) {
   if (kind == TORCH_OPTIONAL && item.kind != ITEM_NONE)
     return reconcile(b, item, contained_types(declared).at[0]);
   if (kind == TORCH_TENSOR)
-    fail(b, "tensors without value semantics are not supported");
+    fail(b, "it needs value semantics: run torch-functionalize first");
   if (holds_tensor(item)) {
     item.tensor = reconcile_tensor(b, item.tensor, declared);
     return item;
@@ -126,6 +127,8 @@ static Item reconcile(Builder *b, Item item, MlirType declared) {
 MlirValue item_to_builtin(Builder *b, Item item, MlirType torch_type) {
   if (item.kind == ITEM_TENSOR && !is_fully_known(torch_type))
     return item.tensor.value;
+  if (!find_materialization(torch_type) && (item.kind == ITEM_INT || item.kind == ITEM_NUMBER))
+    return item_operand(b, item).value; // a `number` or an optional, whose content is known
   MlirType type = convert_type(b, torch_type);
   item = reconcile(b, item, torch_type);
   bool stays_sparse = item.kind == ITEM_SPARSE && tensor_info(torch_type).encoding.ptr;
@@ -147,6 +150,9 @@ static MlirValue item_to_torch(Builder *b, Item item, MlirType type) {
   }
   if (item.kind == ITEM_NONE && torch_kind(type) == TORCH_NONE)
     return build_torch_none(b);
+  if (item.kind == ITEM_TEXT && constant_op_for(type))
+    return build_value_with(b, constant_op_for(type), type, (Values){0},
+                            ATTRS({"value", string_attr(b, item.text)}));
   bool hides_layout = item.kind == ITEM_SPARSE && !tensor_info(type).encoding.ptr;
   if (hides_layout || (holds_tensor(item) && !is_fully_known(type))) {
     MlirValue exact = item_to_torch(b, item, inferred_type(b, item.tensor));
@@ -174,6 +180,8 @@ void define(Builder *b, Conversion *c, MlirValue value, Item item) {
   // An op may leave out a result that nothing reads.
   if (item.kind == ITEM_NONE && !is_used(value))
     return;
+  if (c->goal.dry_run && torch_kind(type_of(value)) == TORCH_TENSOR)
+    return; // a later write may change what it holds
   item = reconcile(b, item, type_of(value));
   if (!c->goal.complete && is_used(value)) {
     MlirValue cast = item_to_torch(b, item, type_of(value));

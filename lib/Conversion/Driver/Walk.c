@@ -74,6 +74,8 @@ static Rule rule_for_quantized(Builder *b, const Args *a, Rule plain) {
 static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   Args a = {op, find_schema(b, torch_op_name(op)), .conversion = c};
   Rule sparse = has_sparse_operand(c, op) ? find_sparse_rule(torch_op_name(op)) : (Rule){0};
+  if (c->is_from_onnx && a.schema)
+    rule = find_onnx_rule(a.schema->name);
   run_rule(b, &a, rule_for_quantized(b, &a, sparse.family ? sparse : rule));
   if (a.results.count != result_count(op))
     fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
@@ -113,6 +115,13 @@ static void convert_nested_ops(Builder *b, Conversion *c, MlirOperation op) {
       convert_ops(b, c, ops_in(b, block));
 }
 
+static bool is_wanted(Builder *b, Goal goal, Rule rule, const char *name) {
+  if (!rule.family || !(rule.family->stages & goal.stages))
+    return false;
+  const char *stem = strchr(name, '.') ? strchr(name, '.') + 1 : name;
+  return !goal.only || find_word(goal.only, format(b, "%.*s", (int)strcspn(stem, "."), stem)) >= 0;
+}
+
 static void convert_op(Builder *b, void *data) {
   Conversion *c = ((WalkStep *)data)->conversion;
   MlirOperation op = ((WalkStep *)data)->op;
@@ -122,7 +131,7 @@ static void convert_op(Builder *b, void *data) {
   Rule rule = name ? rule_for(b, c, name) : (Rule){0};
   bool must_go = c->goal.complete && !c->goal.dry_run;
 
-  if (rule.family && (rule.family->stages & c->goal.stages))
+  if (is_wanted(b, c->goal, rule, name))
     apply_rule(b, c, op, rule);
   else if (is_transparent(op) && c->goal.complete)
     PUSH(b, c->replaced, op);
@@ -197,11 +206,12 @@ void convert_function(Builder *b, Conversion *c, MlirOperation function) {
     fail(b, "a function with torch ops must have one block: use torch.prim.If and torch.prim.Loop");
   Ops ops = ops_in(b, entry);
   Values arguments = arguments_of(b, entry);
+  c->is_from_onnx = get_attr(function, "torch.onnx_meta.opset_version").ptr != NULL;
   begin_sizes(b, entry);
   move_to_start(b, entry);
   for (int i = 0; i < arguments.count && c->goal.signatures; i++)
     try_step(b, argument_step, (WalkStep){c, .argument = arguments.at[i]});
-  if (c->goal.stages & (TO_LINALG | TO_ARITH))
+  if ((c->goal.stages & (TO_LINALG | TO_ARITH)) && !c->goal.only)
     try_step(b, symbols_step, (WalkStep){c, function});
   convert_ops(b, c, ops);
   if (c->failed || c->goal.dry_run)

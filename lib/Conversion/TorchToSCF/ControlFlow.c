@@ -95,6 +95,9 @@ static void lower_branch(Builder *b, Args *a) {
     give_item(b, a, with_shared_sizes(b, merged.at[i], then_items.at[i], else_items.at[i]));
 }
 
+// torch-mlir pairs an op with a calculation of its types, which the op's lowering does anyway.
+static void lower_calculation(Builder *b, Args *a) { lower_decided_branch(b, a, true); }
+
 //===- Loops --------------------------------------------------------------------------------===//
 
 typedef struct {
@@ -172,6 +175,7 @@ static void lower_loop(Builder *b, Args *a) {
 static const Lowering control_flow[] = {
     {"prim.If", .general = lower_branch},
     {"prim.Loop", .general = lower_loop},
+    {"shape.calculate dtype.calculate", .general = lower_calculation},
 };
 
 const Family control_flow_family = {"Control flow", .stages = TO_SCF, ROWS(control_flow)};

@@ -25,6 +25,14 @@ static void numel(Builder *b, Args *a) { give_size(b, a, shape_count(b, subject(
 static void rank(Builder *b, Args *a) { give_size(b, a, fixed(subject(b, a).shape.rank)); }
 static void dtype(Builder *b, Args *a) { give_size(b, a, fixed(subject(b, a).dtype)); }
 
+// Programs see one device, whatever the target.
+static void device(Builder *b, Args *a) { give_item(b, a, (Item){ITEM_TEXT, .text = "cpu"}); }
+
+static void layout(Builder *b, Args *a) {
+  subject(b, a); // which refuses a sparse tensor
+  give_size(b, a, fixed(0));
+}
+
 static Tensor has_category(Builder *b, const Args *a) {
   return t_number(s_bool(b, dtype_in(subject(b, a).dtype, a->variant)), DTYPE_BOOL);
 }
@@ -58,6 +66,8 @@ static const Lowering rows[] = {
     {"aten.numel aten.sym_numel", .general = numel},
     {"aten.dim", .general = rank},
     {"prim.dtype", .general = dtype},
+    {"prim.device", .general = device},
+    {"prim.layout", .general = layout},
     {"aten.is_floating_point", .lower = has_category, .variant = FLOATS},
     {"aten.is_complex", .lower = has_category, .variant = COMPLEXES},
     {"aten.item aten._local_scalar_dense aten.ScalarImplicit", .lower = item,

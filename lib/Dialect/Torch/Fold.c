@@ -183,7 +183,7 @@ static const struct {
 
 static Folder *find_folder(MlirOperation op) {
   if (op_in_dialect(op, "torch_c"))
-    return fold_cast;
+    return operand_count(op) ? fold_cast : NULL;
   const char *name = torch_op_name(op);
   for (int i = 0; i < COUNT(folders); i++)
     if (find_word(folders[i].ops, name) >= 0)

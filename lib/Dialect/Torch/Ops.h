@@ -38,6 +38,7 @@ void verify_construct(Builder *b, MlirOperation op);
 void verify_unpack(Builder *b, MlirOperation op);
 void verify_if(Builder *b, MlirOperation op);
 void verify_loop(Builder *b, MlirOperation op);
+void verify_calculation(Builder *b, MlirOperation op);
 void verify_terminator(Builder *b, MlirOperation op);
 void verify_text(Builder *b, MlirOperation op);
 void verify_widening(Builder *b, MlirOperation op);
@@ -46,6 +47,7 @@ void verify_copy(Builder *b, MlirOperation op);
 void verify_overwrite(Builder *b, MlirOperation op);
 void verify_symbolic_int(Builder *b, MlirOperation op);
 void verify_symbolic_shape(Builder *b, MlirOperation op);
+void verify_seed(Builder *b, MlirOperation op);
 void verify_builtin_cast(Builder *b, MlirOperation op);
 
 // The constant that a scalar op such as `aten.add.int` gives for constant operands, or null.

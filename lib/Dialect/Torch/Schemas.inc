@@ -427,6 +427,7 @@
 {"torch.aten.any.str", "str[] self", "bool"},
 {"torch.aten.arange", "Scalar end, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None", "Tensor"},
 {"torch.aten.arange.start", "Scalar start, Scalar end, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None", "Tensor"},
+{"torch.aten.arange.start_out", "Scalar start, Scalar end, Scalar step=1, Tensor out", "Tensor", .flags = MUTATING},
 {"torch.aten.arange.start_step", "Scalar start, Scalar end, Scalar step=1, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None", "Tensor"},
 {"torch.aten.arccos", "Tensor self", "Tensor"},
 {"torch.aten.arccos_", "Tensor self", "Tensor", .flags = MUTATING},

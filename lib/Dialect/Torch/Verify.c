@@ -259,6 +259,10 @@ void verify_loop(Builder *b, MlirOperation op) {
   verify_region(b, op, 0, arguments, "torch.prim.Loop.condition", 1);
 }
 
+void verify_calculation(Builder *b, MlirOperation op) {
+  verify_region(b, op, 0, (Types){0}, format(b, "%s.yield", op_name(op)), 0);
+}
+
 // A terminator's name is that of its parent, and a suffix.
 void verify_terminator(Builder *b, MlirOperation op) {
   MlirOperation parent = mlirOperationGetParentOperation(op);
@@ -308,6 +312,11 @@ static bool mirrors(Builder *b, MlirType builtin, MlirType torch) {
   default:
     return torch_kind(torch) == TORCH_VTENSOR && mirrors_tensor(b, builtin, torch);
   }
+}
+
+void verify_seed(Builder *b, MlirOperation op) {
+  if (!same_type(type_of(result(op, 0)), int_type(b, 64)))
+    REJECT(b, op, "must give an i64");
 }
 
 void verify_builtin_cast(Builder *b, MlirOperation op) {

@@ -26,6 +26,8 @@ from tallow._torch import (
 )
 from tallow.errors import ArgumentError
 
+_UPDATE_PREFIX = "tallow.update."  # as in abi.h
+
 
 class ModelCaller:
     """Takes and returns what the model does, and writes to what it writes to."""
@@ -229,6 +231,21 @@ class FunctionCaller:
         ]
         for spec in self._inputs:
             spec.takes_cuda = function.takes_cuda
+        inputs = {f"{_UPDATE_PREFIX}{i}": i for i in range(len(self._inputs))}
+        self._updated = {  # a result's position to that of the argument whose new value it is
+            i: inputs[info.name] for i, info in enumerate(function.results) if info.name in inputs
+        }
+
+    def _check_unshared(self, args: Sequence[Any]) -> None:
+        places = {i: Geometry.of(x) for i, x in enumerate(args) if torch.is_tensor(x)}
+        for written in self._updated.values():
+            own = places.get(written)
+            others = (place for i, place in places.items() if i != written)
+            if not own or own.overlaps_itself() or any(map(own.overlaps, others)):
+                raise ArgumentError(
+                    f"argument '{self._inputs[written].name}' is written to, so it must be a "
+                    "tensor, and must not share memory with itself or another: pass a clone"
+                )
 
     def __call__(self, *args: Any) -> Any:
         if len(args) != len(self._inputs):
@@ -239,13 +256,18 @@ class FunctionCaller:
         if is_recording_ops():
             for name, tensor in named.items():
                 gradients.check_transforms(name, tensor)
+        if self._updated:
+            self._check_unshared(args)
         results = _record(self._function, inputs)
         differentiable = {name: x for name, x in named.items() if x.requires_grad}
         if differentiable and torch.is_grad_enabled():
             results = gradients.refuse_backward(results, differentiable)
+        for position, argument in self._updated.items():
+            args[argument].copy_(results[position])
         outputs = tuple(
             result.item() if info.is_scalar else result
-            for result, info in zip(results, self._function.results, strict=True)
+            for i, (result, info) in enumerate(zip(results, self._function.results, strict=True))
+            if i not in self._updated
         )
         return outputs[0] if len(outputs) == 1 else outputs
 

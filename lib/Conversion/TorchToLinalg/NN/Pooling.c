@@ -1,4 +1,5 @@
 // Max and average pooling, with sliding, adaptive or fractional windows, and their gradients.
+#include "Conversion/Driver/Driver.h"
 #include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 #include "Support/Integers.h"
 
@@ -8,6 +9,7 @@ enum { ADAPTIVE = 1, GIVES_INDICES = 2, FRACTIONAL = 4 }; // a row's variant
 
 typedef struct {
   Size kernel, stride, padding, dilation;
+  Size far_padding; // only ONNX's may differ from the near one
 } WindowDim;
 
 typedef struct {
@@ -30,17 +32,31 @@ static Size read_entry(Builder *b, const Args *a, const char *name, int i, Size 
   return sizes.count ? sizes.at[i] : otherwise;
 }
 
+// torch-mlir's ONNX front end doubles two lists: dilations follow the strides, and far paddings the
+// near ones. `second` stays as it is for a list that is not doubled.
+static Size read_doubled(Builder *b, const Args *a, const char *name, int i, Size otherwise,
+                         Size *second) {
+  Sizes sizes = arg_sizes(b, a, name);
+  if (!a->conversion->is_from_onnx || sizes.count != 2 * spatial_dims(a))
+    return read_entry(b, a, name, i, otherwise);
+  *second = sizes.at[spatial_dims(a) + i];
+  return sizes.at[i];
+}
+
 static WindowDim read_window_dim(Builder *b, const Args *a, int i) {
   WindowDim window = {read_entry(b, a, "kernel_size", i, fixed(0))};
-  window.stride = read_entry(b, a, "stride", i, window.kernel);
-  window.padding = read_entry(b, a, "padding", i, fixed(0));
   window.dilation = read_entry(b, a, "dilation", i, fixed(1));
+  window.stride = read_doubled(b, a, "stride", i, window.kernel, &window.dilation);
+  window.far_padding = read_doubled(b, a, "padding", i, fixed(0), &(Size){0});
+  window.padding = read_doubled(b, a, "padding", i, fixed(0), &window.far_padding);
   require(b, window.kernel, GT, fixed(0), "the kernel size must be positive");
   require(b, window.stride, GT, fixed(0), "the stride must be positive");
   require(b, window.dilation, GT, fixed(0), "the dilation must be positive");
   require(b, window.padding, GE, fixed(0), "the padding must not be negative");
-  require(b, window.padding, LE, size_div(b, window.kernel, fixed(2)),
-          "the padding must be at most half of the kernel size");
+  require(b, window.far_padding, GE, fixed(0), "the padding must not be negative");
+  if (!a->conversion->is_from_onnx)
+    require(b, window.padding, LE, size_div(b, window.kernel, fixed(2)),
+            "the padding must be at most half of the kernel size");
   return window;
 }
 
@@ -49,8 +65,8 @@ static Size reach_of(Builder *b, WindowDim window) {
 }
 
 static Size window_count(Builder *b, Size size, WindowDim window, bool ceil_mode) {
-  Size last_start =
-      size_sub(b, size_add(b, size, size_times(b, window.padding, 2)), reach_of(b, window));
+  Size padded = size_add(b, size, size_add(b, window.padding, window.far_padding));
+  Size last_start = size_sub(b, padded, reach_of(b, window));
   Size steps = (ceil_mode ? size_ceil_div : size_div)(b, last_start, window.stride);
   // A window may overhang the far padding, but may not start in it.
   if (ceil_mode) {
@@ -143,7 +159,7 @@ static Tensor reduce_plain_windows(Builder *b, const Pooling *pool, Tensor x, Ml
     Size overhang = size_sub(b, end, x.shape.at[d]);
     before.at[d] = window.padding;
     // Where the overhang is not known, a fixed bound on it keeps the padding static.
-    Size bound = size_plus(b, window.padding, pool->ceil_mode ? window.stride.constant - 1 : 0);
+    Size bound = size_plus(b, window.far_padding, pool->ceil_mode ? window.stride.constant - 1 : 0);
     after.at[d] = is_fixed(overhang) ? size_max(b, overhang, fixed(0)) : bound;
     input.at[d] = window_expr(b, d, window.stride.constant, space.rank, window.dilation.constant);
     shape_push(b, &space, window.kernel);
@@ -175,7 +191,7 @@ static WindowRange padded_range(Builder *b, const Pooling *pool, int dim, MlirVa
   MlirValue start = s_mul(b, index, size_value(b, window.stride));
   start = s_sub(b, start, size_value(b, window.padding));
   MlirValue end = s_add(b, start, size_value(b, reach_of(b, window)));
-  end = s_min(b, end, size_value(b, size_add(b, size, window.padding)));
+  end = s_min(b, end, size_value(b, size_add(b, size, window.far_padding)));
   return (WindowRange){start, end, size_value(b, window.dilation)};
 }
 
@@ -261,7 +277,8 @@ static void max_pool(Builder *b, Args *a) {
 static bool windows_are_full(Builder *b, const Args *a, const Pooling *pool) {
   bool counts_padding = arg_flag(b, a, "count_include_pad");
   for (int i = 0; i < pool->output.rank - pool->first; i++)
-    if (!counts_padding && !size_is(pool->windows[i].padding, 0))
+    if (!counts_padding &&
+        !(size_is(pool->windows[i].padding, 0) && size_is(pool->windows[i].far_padding, 0)))
       return false;
   return !pool->is_adaptive && !pool->ceil_mode;
 }
@@ -284,7 +301,10 @@ static Tensor divisors(Builder *b, const Args *a, const Pooling *pool) {
   for (int i = 0; i < shape.rank; i++) {
     WindowRange range = (arg_flag(b, a, "count_include_pad") ? padded_range : inner_range)(
         b, pool, pool->first + i, loop_index(b, i));
-    count = s_mul(b, count, s_sub(b, range.end, range.start));
+    MlirValue taps = s_sub(b, range.end, range.start);
+    if (!pool->is_adaptive && !size_is(pool->windows[i].dilation, 1))
+      taps = s_plus(b, s_div(b, s_plus(b, taps, -1), range.step), 1);
+    count = s_mul(b, count, taps);
   }
   return end_map(b, &loops, s_from_index(b, count, DTYPE_I64));
 }

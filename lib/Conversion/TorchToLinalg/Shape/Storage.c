@@ -131,6 +131,35 @@ static StorageView pointwise(Builder *b, const TracedOp *step) {
   return stored ? *stored : row_major(b, step);
 }
 
+// `to` gives its operand if that has the dtype already, and so does dropout outside training.
+static bool changes_nothing(Builder *b, const TracedOp *step) {
+  const Args *a = &step->args;
+  if (has_arg(b, a, "train"))
+    return !arg_flag(b, a, "train") || arg_float(b, a, "p") == 0;
+  bool keeps_dtype = arg_tensor(b, a, "self").dtype == step->result.dtype;
+  if (!keeps_dtype || arg_flag(b, a, "copy"))
+    return false;
+  if (arg_int_or(b, a, "memory_format", PRESERVE) != PRESERVE ||
+      (has_arg(b, a, "device") && strcmp(arg_text(b, a, "device"), "cpu") != 0))
+    refuse(b, step);
+  return true;
+}
+
+static StorageView convert(Builder *b, const TracedOp *step) {
+  return changes_nothing(b, step) ? source_of(b, step) : copy(b, step);
+}
+
+// The result has the strides of `self`, which must fill its storage.
+static StorageView overwritten(Builder *b, const TracedOp *step) {
+  StorageView source = source_of(b, step);
+  if (!same_shape(source.owner.shape, step->result.shape) || !size_is(source.view.offset, 0))
+    refuse(b, step);
+  StorageView stored = owned(b, step->result, source.order);
+  if (!same_shape(source.view.strides, stored.view.strides))
+    refuse(b, step);
+  return stored;
+}
+
 static bool has_fixed_layout(const View *view) {
   for (int d = 0; d < view->shape.rank; d++)
     if (!is_fixed(view->shape.at[d]) || !is_fixed(view->strides.at[d]))
@@ -169,6 +198,26 @@ static StorageView transpose(Builder *b, const TracedOp *step) {
   int other = wrap_dim(b, arg_int_or(b, &step->args, "dim1", -1), old.rank);
   stored.view.strides.at[dim] = old.at[other];
   stored.view.strides.at[other] = old.at[dim];
+  return stored;
+}
+
+static StorageView move_dim(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  Shape old = stored.view.strides;
+  int from = arg_dim(b, &step->args, "source", old.rank);
+  int to = arg_dim(b, &step->args, "destination", old.rank);
+  if (old.rank > 0)
+    stored.view.strides = shape_insert(b, shape_without(old, one_dim(from)), to, old.at[from]);
+  return stored;
+}
+
+static StorageView unfold(Builder *b, const TracedOp *step) {
+  StorageView stored = source_of(b, step);
+  Shape *strides = &stored.view.strides;
+  int dim = arg_dim(b, &step->args, "dimension", strides->rank);
+  Size stride = strides->rank ? strides->at[dim] : fixed(1);
+  strides->at[dim] = size_times(b, stride, arg_int(b, &step->args, "step"));
+  shape_push(b, strides, stride);
   return stored;
 }
 
@@ -286,26 +335,31 @@ static const struct {
     {"aten.permute", .rule = permute},
     {"aten.transpose aten.t", .rule = transpose},
     {"aten.slice aten.narrow aten.select", .rule = slice},
-    {"aten.expand aten.broadcast_to", .rule = expand},
+    {"aten.expand aten.expand_as aten.broadcast_to", .rule = expand},
     {"aten.diagonal", .rule = diagonal},
+    {"aten.movedim", .rule = move_dim},
+    {"aten.unfold", .rule = unfold},
     {"aten.view aten._unsafe_view aten.reshape aten.flatten aten.unflatten aten.squeeze "
-     "aten.unsqueeze",
+     "aten.unsqueeze aten.view_as aten.reshape_as aten.ravel",
      .rule = reshape},
     {"aten.as_strided", .rule = restride},
     {"aten.contiguous", .rule = contiguous},
-    {"aten.clone aten._to_copy", .rule = copy},
+    {"aten.clone aten._to_copy aten.zeros_like aten.ones_like aten.full_like", .rule = copy},
+    {"aten.to aten.type_as aten.dropout", .rule = convert},
+    {"aten.copy", .rule = overwritten},
     {"aten.add aten.sub aten.rsub aten.mul aten.div aten.neg aten.abs aten.pow aten.sqrt aten.exp "
      "aten.log aten.sin aten.cos aten.tanh aten.sigmoid aten.relu aten.maximum aten.minimum "
      "aten.where aten.eq aten.ne aten.lt aten.le aten.gt aten.ge",
      .rule = pointwise},
     {"vtensor.literal aten.arange aten.zeros aten.ones aten.full aten.eye aten.rand aten.randn "
-     "aten.mm aten.bmm aten.addmm aten.repeat aten.gather aten.index_select aten.embedding",
+     "aten.mm aten.bmm aten.addmm aten.repeat aten.gather aten.index_select aten.embedding "
+     "aten.linear aten.new_zeros aten.new_ones aten.new_full",
      .rule = row_major},
 };
 
 static StrideRule stride_rule_for(Builder *b, MlirOperation op) {
   const char *name = torch_op_name(op);
-  if (!name || torch_op_is(op, "aten.view.dtype") || torch_op_is(op, "aten.view_copy.dtype"))
+  if (!name || find_word("aten.view.dtype aten.view_copy.dtype aten.movedim.intlist", name) >= 0)
     return NULL;
   const char *dot = strchr(name, '.');
   int length = dot ? (int)(dot + 1 + strcspn(dot + 1, ".") - name) : (int)strlen(name);
@@ -334,24 +388,33 @@ static bool is_function_argument(MlirValue value) {
   return !definer(value).ptr && op_is(mlirBlockGetParentOperation(block_of(value)), "func.func");
 }
 
+// `original` is the value whose place `value` has taken, or that itself.
+static const TracedOp *trace_op(Builder *b, Trace *trace, MlirValue value, MlirValue original) {
+  TracedOp *step = NEW(b, TracedOp, 1);
+  *step = (TracedOp){
+      trace, {.conversion = trace->conversion}, item_of(b, trace->conversion, value).tensor};
+  MlirOperation op = definer(original);
+  step->args.op = op.ptr ? op : mlirBlockGetParentOperation(block_of(original));
+  step->args.schema = find_schema(b, torch_op_name(op));
+  return step;
+}
+
 static const StorageView *locate(Builder *b, Trace *trace, MlirValue value) {
   StorageView *stored = map_get(&trace->known, value.ptr);
   if (stored)
     return stored;
-  TracedOp *step = NEW(b, TracedOp, 1);
-  *step = (TracedOp){
-      trace, {.conversion = trace->conversion}, item_of(b, trace->conversion, value).tensor};
   MlirValue original = map_get_value(&trace->conversion->originals, value);
   original = original.ptr ? original : value;
-  MlirOperation op = definer(original);
-  step->args.op = op.ptr ? op : mlirBlockGetParentOperation(block_of(original));
-  step->args.schema = torch_op_name(op) ? find_schema(b, torch_op_name(op)) : NULL;
-  StrideRule rule = is_function_argument(original) ? row_major : stride_rule_for(b, op);
+  const TracedOp *step = trace_op(b, trace, value, original);
+  StrideRule rule =
+      is_function_argument(original) ? row_major : stride_rule_for(b, definer(original));
   if (!rule || !is_given(step->result) || trace->depth++ == MAX_DEPTH)
     refuse(b, step);
   stored = NEW(b, StorageView, 1);
   *stored = rule(b, step);
   stored->view.shape = step->result.shape;
+  if (!stored->allocator.ptr)
+    stored->allocator = step->args.op;
   trace->depth--;
   map_put(b, &trace->known, value.ptr, stored);
   return stored;
@@ -359,4 +422,11 @@ static const StorageView *locate(Builder *b, Trace *trace, MlirValue value) {
 
 StorageView locate_self(Builder *b, const Args *a) {
   return *locate(b, &(Trace){a->conversion}, operand(a->op, 0));
+}
+
+bool keeps_storage(Builder *b, Conversion *conversion, MlirOperation op) {
+  Trace trace = {conversion};
+  if (stride_rule_for(b, op) == convert)
+    return changes_nothing(b, trace_op(b, &trace, result(op, 0), result(op, 0)));
+  return locate(b, &trace, result(op, 0))->allocator.ptr != op.ptr;
 }

@@ -1,5 +1,5 @@
 // Ops that keep a tensor's elements and change their arrangement or their dtype.
-#include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/Shape/Storage.h"
 
 //===- Copies and casts ---------------------------------------------------------------------===//
 
@@ -14,7 +14,18 @@ static Tensor to(Builder *b, const Args *a) {
 
 static Tensor copy(Builder *b, const Args *a) {
   Tensor x = same(b, a);
-  return t_expand(b, t_cast(b, arg_tensor(b, a, "src"), x.dtype), x.shape);
+  Tensor source = arg_tensor(b, a, "src");
+  if (get_attr(a->op, IN_PLACE_ATTR).ptr) {
+    b->subject = "an in-place op";
+    if (category_of(source.dtype) > category_of(x.dtype))
+      fail(b, "its result, of dtype %s, cannot be cast to %s", dtype_name(source.dtype),
+           dtype_name(x.dtype));
+  }
+  if (get_attr(a->op, SAME_SHAPE_ATTR).ptr) {
+    require_same_shape(b, x.shape, source.shape, "a tensor must keep its sizes");
+    source = t_with_shape(b, source, x.shape);
+  }
+  return t_expand(b, t_cast(b, source, x.dtype), x.shape);
 }
 
 //===- Reshapes -----------------------------------------------------------------------------===//
