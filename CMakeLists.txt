@@ -6,13 +6,6 @@ project(Tallow VERSION 0.1.0 LANGUAGES C CXX)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")
-  # MLIR derives the IDs of traits from the compiler's spelling of their names.
-  message(FATAL_ERROR "The shim must be built with clang++, as MLIR was. Install the package "
-                      "clang-22, or set CMAKE_CXX_COMPILER.")
-endif()
-
-find_mlir()
 find_package(Threads REQUIRED)
 
 set(CMAKE_C_STANDARD 11)
@@ -38,6 +31,14 @@ function(export_only target)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 
+# Either one sets `mlir_libraries` and TALLOW_LINKER.
+set(TALLOW_TOOLCHAIN "" CACHE PATH "The static libraries for a self-contained build")
+if(TALLOW_TOOLCHAIN)
+  include(cmake/SelfContained.cmake)
+else()
+  find_mlir()
+endif()
+
 # The runtime.
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
@@ -61,47 +62,39 @@ export_only(TallowRuntime "tallow_*")
 # scripts/setup installs NVIDIA's libdevice, ptxas and cuda.h here. None is needed to build.
 file(GLOB nvidia_packages ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia)
 
-# The compiler. MLIR's imported C API targets would pull in every static archive, so their files
-# are linked directly, against the shared MLIR and LLVM.
+# The compiler.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS lib/*.c lib/*.cpp)
-list(FILTER compiler_sources EXCLUDE REGEX "/Plugin.cpp$|/lib/Tuning/[^/]*$")
+list(FILTER compiler_sources EXCLUDE REGEX "/(Linker|Plugin).cpp$|/lib/Tuning/[^/]*$")
 add_library(TallowObjects OBJECT ${compiler_sources})
 target_include_directories(TallowObjects PUBLIC lib)
 target_include_directories(TallowObjects SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-# Generated code is linked by lld, against libm and, for f16 on CPUs without it, libgcc.
-find_library(TALLOW_LIBM libm.so.6 REQUIRED)
-find_library(TALLOW_LIBGCC libgcc_s.so.1 REQUIRED)
-find_program(TALLOW_LINKER ld.lld PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH)
-require(TALLOW_LINKER "ld.lld" lld-22)
-target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${TALLOW_LINKER}"
-                           TALLOW_LIBM="${TALLOW_LIBM}" TALLOW_LIBGCC="${TALLOW_LIBGCC}")
+target_compile_definitions(TallowObjects PRIVATE TALLOW_LINKER="${TALLOW_LINKER}")
 find_file(TALLOW_LIBDEVICE libdevice.10.bc PATHS ${nvidia_packages}/cuda_nvcc/nvvm/libdevice
           NO_DEFAULT_PATH)
-if(TALLOW_LIBDEVICE)
+if(TALLOW_LIBDEVICE AND NOT SKBUILD) # The Python package looks for it in its own environment.
   set(libdevice ${TALLOW_LIBDEVICE})
 endif()
 target_compile_definitions(TallowObjects PRIVATE TALLOW_LIBDEVICE="${libdevice}")
-foreach(part Affine Arith Bufferization Complex ControlFlow Func GPU Linalg LLVM Math NVVM MemRef SCF
-             MLProgram SPIRV SparseTensor Tensor UB Vector Target RegisterEverything Transforms IR)
-  target_link_libraries(TallowObjects PUBLIC $<TARGET_FILE:MLIRCAPI${part}>)
-endforeach()
-target_link_libraries(TallowObjects PUBLIC MLIR LLVM m)
+target_link_libraries(TallowObjects PUBLIC ${mlir_libraries} m)
 
-# The opt tool, and the plugin for stock mlir-opt.
-add_executable(tallow-opt tools/opt/main.c)
-target_link_libraries(tallow-opt PRIVATE TallowObjects)
-add_library(TallowPlugin MODULE lib/Shim/Plugin.cpp)
-target_compile_definitions(TallowPlugin PRIVATE TALLOW_VERSION="${PROJECT_VERSION}")
-target_link_libraries(TallowPlugin PRIVATE TallowObjects)
-export_only(TallowPlugin mlirGetDialectPluginInfo mlirGetPassPluginInfo)
+# The plugin must share stock mlir-opt's MLIR, so a self-contained build has none.
+if(NOT TALLOW_TOOLCHAIN)
+  add_library(TallowPlugin MODULE lib/Shim/Plugin.cpp)
+  target_compile_definitions(TallowPlugin PRIVATE TALLOW_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(TallowPlugin PRIVATE TallowObjects)
+  export_only(TallowPlugin mlirGetDialectPluginInfo mlirGetPassPluginInfo)
+endif()
 
 # The library behind include/tallow/compiler.h, which Python loads. Its tuner runs what it compiles.
 file(GLOB tuning_sources CONFIGURE_DEPENDS lib/Tuning/*.c)
-add_library(Tallow SHARED ${tuning_sources})
+add_library(Tallow SHARED ${tuning_sources} ${bundled_sources})
 target_link_libraries(Tallow PRIVATE TallowObjects TallowRuntime)
 export_only(Tallow "tallow_*")
 
-# The tools that write and run saved modules, and the example of the runtime's C API.
+# The tools, and the examples of the runtime's C API.
+add_executable(tallow-opt tools/opt/main.c)
+target_include_directories(tallow-opt SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS})
+target_link_libraries(tallow-opt PRIVATE Tallow)
 add_executable(tallow-compile tools/compile/main.c)
 target_link_libraries(tallow-compile PRIVATE Tallow TallowRuntime)
 file(GLOB run_sources CONFIGURE_DEPENDS tools/run/*.c)

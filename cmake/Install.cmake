@@ -8,7 +8,6 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Tallow)
 
 set_target_properties(Tallow PROPERTIES EXPORT_NAME Compiler)
 set_target_properties(TallowRuntime PROPERTIES EXPORT_NAME Runtime)
-set_target_properties(TallowPlugin PROPERTIES EXPORT_NAME Plugin)
 foreach(tool IN LISTS tools)
   string(REPLACE "tallow-" "" name ${tool})
   set_target_properties(${tool} PROPERTIES EXPORT_NAME ${name})
@@ -20,10 +19,18 @@ endif()
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(${tools} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
-set_target_properties(Tallow PROPERTIES INSTALL_RPATH $ORIGIN)
-set_property(TARGET Tallow TallowPlugin tallow-opt APPEND PROPERTY INSTALL_RPATH ${LLVM_LIBRARY_DIR})
+set_target_properties(${libraries} PROPERTIES INSTALL_RPATH $ORIGIN)
+if(NOT TALLOW_TOOLCHAIN)
+  set(plugin TallowPlugin)
+  set_target_properties(TallowPlugin PROPERTIES EXPORT_NAME Plugin)
+  set_property(TARGET Tallow TallowPlugin APPEND PROPERTY INSTALL_RPATH ${LLVM_LIBRARY_DIR})
+  # The system's folders, which the CMake package and pkg-config name.
+  set(mlir_folders ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+  set(dlpack_folder ${DLPACK_INCLUDE_DIR})
+  set(dlpack_flag -I${DLPACK_INCLUDE_DIR})
+endif()
 
-install(TARGETS ${libraries} TallowPlugin ${tools} EXPORT TallowTargets
+install(TARGETS ${libraries} ${plugin} ${tools} EXPORT TallowTargets
         LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/tallow TYPE INCLUDE)

@@ -20,6 +20,11 @@ function(prefer_clang)
 endfunction()
 
 macro(find_mlir)
+  if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    # MLIR derives the IDs of traits from the compiler's spelling of their names.
+    message(FATAL_ERROR "The shim must be built with clang++, as MLIR was. Install the package "
+                        "clang-22, or set CMAKE_CXX_COMPILER.")
+  endif()
   find_path(MLIR_DIR MLIRConfig.cmake HINTS /usr/lib/llvm-22 PATH_SUFFIXES lib/cmake/mlir)
   require(MLIR_DIR "MLIR 22" libmlir-22-dev)
   # MLIR's own package needs these two, and would name only a file that it misses.
@@ -32,4 +37,14 @@ macro(find_mlir)
     message(FATAL_ERROR "Tallow needs MLIR 22, but MLIR_DIR holds ${LLVM_PACKAGE_VERSION}. "
                         "Install the package libmlir-22-dev, or set MLIR_DIR.")
   endif()
+  find_program(TALLOW_LINKER ld.lld PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH)
+  require(TALLOW_LINKER "ld.lld" lld-22)
+  # MLIR's imported C API targets would pull in every static archive, so their files are linked
+  # directly, against the shared MLIR and LLVM.
+  foreach(part Affine Arith Bufferization Complex ControlFlow Func GPU Linalg LLVM Math NVVM MemRef
+               MLProgram SCF SPIRV SparseTensor Tensor UB Vector Target RegisterEverything Transforms
+               IR)
+    list(APPEND mlir_libraries $<TARGET_FILE:MLIRCAPI${part}>)
+  endforeach()
+  list(APPEND mlir_libraries MLIR LLVM)
 endmacro()

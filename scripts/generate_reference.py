@@ -175,8 +175,10 @@ def find_definition(module: str, name: str) -> tuple[str, Definition] | None:
     for node in ast.parse(source.read_text()).body if source.exists() else []:
         if isinstance(node, Definition) and node.name == name:
             return module, node
-        if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
-            return find_definition(node.module or "", name)
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                if name == (alias.asname or alias.name):
+                    return find_definition(node.module or "", alias.name)
     return None
 
 
@@ -206,10 +208,10 @@ def is_public(module: str, name: str) -> bool:
     return name[0] != "_" and not (found and "._" in found[0])
 
 
-def describe_definition(module: str, node: Definition) -> Iterator[str]:
-    yield f"### tallow.{node.name}"
+def describe_definition(package: str, module: str, node: Definition) -> Iterator[str]:
+    yield f"### {package}.{node.name}"
     if isinstance(node, ast.FunctionDef):
-        yield code("python", signature(f"tallow.{node.name}", node))
+        yield code("python", signature(f"{package}.{node.name}", node))
     elif bases := [name for name in map(ast.unparse, node.bases) if is_public(module, name)]:
         yield f"A subclass of {', '.join(f'`{name}`' for name in bases)}."
     yield ast.get_docstring(node) or ""
@@ -219,21 +221,21 @@ def describe_definition(module: str, node: Definition) -> Iterator[str]:
             yield ast.get_docstring(method) or ""
 
 
-def python_page() -> Iterator[str]:
-    package = ast.parse((ROOT / "python/tallow/__init__.py").read_text())
-    (names,) = (ast.literal_eval(x.value) for x in package.body if isinstance(x, ast.Assign))
+def python_page(package: str, title: str, guide: str) -> Iterator[str]:
+    source = ast.parse((ROOT / "python" / package / "__init__.py").read_text())
+    (names,) = (ast.literal_eval(x.value) for x in source.body if isinstance(x, ast.Assign))
     groups: dict[str, list[str]] = {"Functions": [], "Classes": [], "Errors": []}
     for name in names:
-        found = find_definition("tallow", name)
+        found = find_definition(package, name)
         if not found:
-            raise LookupError(f"tallow.{name} is neither a function nor a class")
+            raise LookupError(f"{package}.{name} is neither a function nor a class")
         is_class = isinstance(found[1], ast.ClassDef)
         group = "Errors" if name.endswith("Error") else "Classes" if is_class else "Functions"
-        groups[group] += describe_definition(*found)
-    yield heading("The Python API", "the package's docstrings")
-    yield "[Python](../python.md) is the guide to it."
-    for title, paragraphs in groups.items():
-        yield from (f"## {title}", *paragraphs)
+        groups[group] += describe_definition(package, *found)
+    yield heading(title, "the package's docstrings")
+    yield f"{guide} is the guide to it."
+    for group, paragraphs in groups.items():
+        yield from (f"## {group}", *paragraphs)
 
 
 def main() -> None:
@@ -244,7 +246,10 @@ def main() -> None:
     pages = {
         "reference/passes.md": passes_page(),
         "reference/c.md": c_page(),
-        "reference/python.md": python_page(),
+        "reference/python.md": python_page("tallow", "The Python API", "[Python](../python.md)"),
+        "reference/runtime.md": python_page(
+            "tallow_runtime", "The runtime package", "[Deploying](../deploying.md#without-pytorch)"
+        ),
         "architecture.md": iter([(ROOT / "docs/architecture.md").read_text().rstrip()]),
     }
     for name, paragraphs in pages.items():

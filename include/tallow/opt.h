@@ -15,7 +15,8 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 // Runs mlir-opt's command line on the dialects in `registry`, which `tallow_register` fills, and on
-// every pass that has been registered. Returns the exit status. A process may do this once.
+// every pass that has been registered. A null registry stands for one that has been filled so.
+// Returns the exit status. A process may do this once.
 int tallow_opt_main(int argc, char **argv, MlirDialectRegistry registry);
 
 //===- Passes ---------------------------------------------------------------------------------===//

@@ -25,7 +25,13 @@ const PipelineInfo *const *const pipeline_lists[] = {
 void tallow_register(MlirDialectRegistry registry) { register_everything(registry); }
 
 int tallow_opt_main(int argc, char **argv, MlirDialectRegistry registry) {
-  return run_opt(argc, argv, registry);
+  if (registry.ptr)
+    return run_opt(argc, argv, registry);
+  MlirDialectRegistry own = mlirDialectRegistryCreate();
+  tallow_register(own);
+  int status = run_opt(argc, argv, own);
+  mlirDialectRegistryDestroy(own);
+  return status;
 }
 
 static void run_outside_pass(Builder *b, MlirOperation root, const char *const *options) {

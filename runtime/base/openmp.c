@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 // This pair, unlike the pragma, lets the calling thread carry on with its own code in between.
@@ -33,7 +34,9 @@ static struct {
   int count;
 } deputy;
 
-static bool pool_may_be_stale(void) { return first_pool_may_be_stale && gettid() == getpid(); }
+static bool pool_may_be_stale(void) {
+  return first_pool_may_be_stale && syscall(SYS_gettid) == getpid();
+}
 
 static void await(sem_t *event) {
   while (sem_wait(event)) { // a signal came

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define DRAFT_SUFFIX ".draft"
@@ -72,7 +72,7 @@ static void make_parents(const char *path) {
 TallowStatus begin_save(const char *path, Folder *folder) {
   *folder = (Folder){path};
   unsigned long long digits = 0;
-  if (getrandom(&digits, sizeof digits, 0) != sizeof digits)
+  if (syscall(SYS_getrandom, &digits, sizeof digits, 0) != sizeof digits)
     return file_error("make an id for", path);
   (void)snprintf(folder->id.text, sizeof folder->id.text, ID_PREFIX "%016llx", digits);
   make_parents(path);

@@ -80,7 +80,7 @@ static TallowStatus read_header(Mapping file, const char *path, json_t **header,
 }
 
 static TallowStatus add_file(TallowCheckpoint *c, const char *path) {
-  Mapping *files = reallocarray(c->files, (size_t)c->file_count + 1, sizeof *files);
+  Mapping *files = realloc(c->files, ((size_t)c->file_count + 1) * sizeof *files);
   if (!files)
     return out_of_memory();
   c->files = files;
@@ -96,7 +96,7 @@ static TallowStatus add_file(TallowCheckpoint *c, const char *path) {
   if (json_array_append_new(c->headers, header))
     return out_of_memory();
   size_t room = (size_t)c->weight_count + json_object_size(header) + 1;
-  TallowWeight *weights = reallocarray(c->weights, room, sizeof *weights);
+  TallowWeight *weights = realloc(c->weights, room * sizeof *weights);
   if (!weights)
     return out_of_memory();
   c->weights = weights;

@@ -50,7 +50,7 @@ static TallowStatus new_piece(Heap *heap, int64_t bytes, Piece *piece) {
 }
 
 static TallowStatus grow(Heap *heap, int64_t bytes) {
-  Piece *pieces = reallocarray(heap->pieces, (size_t)heap->count + 1, sizeof *pieces);
+  Piece *pieces = realloc(heap->pieces, ((size_t)heap->count + 1) * sizeof *pieces);
   if (!pieces)
     return out_of_memory();
   heap->pieces = pieces;

@@ -19,7 +19,9 @@ def ramp(*shape):
 
 
 def frozen(pattern):
-    folders = [x for x in sorted(INPUTS.glob(pattern)) if x.name[-1].isdigit()]  # for CPUs
+    """Those for a CPU."""
+    manifests = {x: json.loads((x / "manifest.json").read_text()) for x in INPUTS.glob(pattern)}
+    folders = [x for x in sorted(manifests) if manifests[x].get("target", "cpu") == "cpu"]
     assert folders
     return folders
 

@@ -115,7 +115,7 @@ static void add_weight(const TallowWeight *embedded, void *data) {
                                    : NULL;
   if (!stored && !embedded->tensor.data)
     return;
-  TallowWeight *grown = reallocarray(weights->at, (size_t)weights->count + 1, sizeof *grown);
+  TallowWeight *grown = realloc(weights->at, ((size_t)weights->count + 1) * sizeof *grown);
   if (!grown) {
     complain("", "out of memory");
     exit(EXIT_FAILURE);

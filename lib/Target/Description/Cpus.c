@@ -6,13 +6,14 @@
 #include "Support/LlvmBackends.h"
 
 #include <ctype.h>
+#include <elf.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm/Config/llvm-config.h>
 #include <string.h>
 
-static const Architecture x86_64 = {"x86_64", .baseline = "x86-64", .emulation = "elf_x86_64"};
-static const Architecture aarch64 = {"aarch64", .baseline = "generic", .emulation = "aarch64linux"};
+static const Architecture x86_64 = {"x86_64", .baseline = "x86-64", .elf_machine = EM_X86_64};
+static const Architecture aarch64 = {"aarch64", .baseline = "generic", .elf_machine = EM_AARCH64};
 
 #define X86_64_V3 "sse3,ssse3,sse4.1,sse4.2,popcnt,avx,avx2,bmi,bmi2,f16c,fma,lzcnt"
 #define X86_64_V4 X86_64_V3 ",avx512f,avx512bw,avx512cd,avx512dq,avx512vl"
@@ -84,7 +85,7 @@ static bool is_triple_of(Builder *b, const char *triple, const Architecture *arc
   return strstr(triple, format(b, "%s-", architecture->name)) == triple;
 }
 
-bool is_host_architecture(Builder *b, const Architecture *architecture) {
+static bool is_host_architecture(Builder *b, const Architecture *architecture) {
   return is_triple_of(b, LLVM_HOST_TRIPLE, architecture);
 }
 

@@ -7,9 +7,9 @@
 enum { K_UNROLL = 4 }; // of the microkernel's innermost loop
 
 typedef struct {
-  const char *name;      // as triples and manifests have it
-  const char *baseline;  // LLVM's name for a CPU without extensions
-  const char *emulation; // the linker's name for its files
+  const char *name;     // as triples and manifests have it
+  const char *baseline; // LLVM's name for a CPU without extensions
+  uint16_t elf_machine;
 } Architecture;
 
 typedef struct {
@@ -44,6 +44,5 @@ const CpuTarget *without_dots(const CpuTarget *target); // the row that it adds 
 bool has_features(Builder *b, const CpuTarget *target, const char *features); // with commas
 // The features as LLVM takes them: "+avx2,+fma".
 const char *enabled_features(Builder *b, const CpuTarget *target);
-bool is_host_architecture(Builder *b, const Architecture *architecture);
 
 #endif

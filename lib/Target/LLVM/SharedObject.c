@@ -76,7 +76,7 @@ static void compile(Builder *b, void *data) {
   const char *object = format(b, "%s.o", path);
   if (LLVMTargetMachineEmitToFile(job->machine, job->module, object, LLVMObjectFile, &job->error))
     fail(b, "cannot write %s: %s", object, job->error);
-  link_object(b, cpu->target->architecture, object, path);
+  link_object(b, cpu->target->architecture, job->context, job->machine, object, path);
 }
 
 void write_shared_object(Builder *b, MlirOperation module, const Cpu *cpu, const char *path) {

@@ -40,7 +40,7 @@ _PROTOTYPES = {
 @functools.cache
 def _library() -> ctypes.CDLL:
     runtime.library()  # The compiler links the runtime, and must find this copy of it.
-    return open_library(abi.BUILD / "lib" / "libTallow.so", _PROTOTYPES)
+    return open_library(str(abi.BUILD / "lib" / "libTallow.so"), _PROTOTYPES)
 
 
 def _texts(for_each: Callable[..., Any], *args: Any) -> list[str]:

@@ -5,7 +5,6 @@ import os
 import reprlib
 from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int64, c_void_p
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tallow_runtime.errors import ArgumentError, Error
@@ -108,16 +107,16 @@ class Library(ctypes.Structure):
     )
 
 
-def open_library(path: Path, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes.CDLL:
+def open_library(path: str, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes.CDLL:
     """Loads one of Tallow's libraries. A prototype is the result type, then the argument types."""
     try:
-        library = ctypes.CDLL(str(path))
+        library = ctypes.CDLL(path)
     except OSError as error:
-        advice = "" if path.exists() else ". In a checkout, scripts/setup builds that library"
+        advice = "" if os.path.exists(path) else ". In a checkout, scripts/setup builds that library"
         raise Error(f"{error}{advice}") from error
     for symbol, (result, *arguments) in prototypes.items():
         if not hasattr(library, symbol):
-            raise Error(f"{path.name} is older than this Python package: build Tallow again")
+            raise Error(f"{path} is older than this Python package: build Tallow again")
         function = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments
     return library

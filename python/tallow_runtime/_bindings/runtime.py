@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from tallow_runtime._bindings import abi, dlpack, lifetimes
@@ -19,10 +18,11 @@ from tallow_runtime.errors import (
     ModuleError,
 )
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel has the library inside the package, and a checkout in its build folder.
-_PREFIX = _PACKAGE if (_PACKAGE / "lib").is_dir() else _PACKAGE.parents[1] / "build"
-LIBRARY_PATH = _PREFIX / "lib" / "libTallowRuntime.so"
+# A wheel has the library inside the package, and a checkout in its build folder. Importing pathlib
+# would take as long as a small model's call.
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_FOLDER = "lib" if os.path.isdir(f"{_PACKAGE}/lib") else "../../build/lib"
+LIBRARY_PATH = os.path.normpath(f"{_PACKAGE}/{_FOLDER}/libTallowRuntime.so")
 
 
 class _Signature(ctypes.Structure):

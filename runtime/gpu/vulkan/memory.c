@@ -110,7 +110,7 @@ TallowStatus allocate_block(GpuDevice *device, int64_t bytes, Address *block) {
   if (status)
     return status;
   pthread_mutex_lock(&v->lock);
-  Buffer *blocks = reallocarray(v->blocks, (size_t)v->block_count + 1, sizeof *blocks);
+  Buffer *blocks = realloc(v->blocks, ((size_t)v->block_count + 1) * sizeof *blocks);
   if (blocks) {
     v->blocks = blocks;
     v->blocks[v->block_count++] = buffer;

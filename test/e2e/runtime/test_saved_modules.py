@@ -281,7 +281,7 @@ def test_the_runtime_stands_alone():
     for path in (library, BUILD / "bin" / "tallow-run"):
         lines = subprocess.check_output(["ldd", path], text=True).splitlines()
         needed = {line.split(".so")[0].strip() for line in lines if "=>" in line}
-        assert needed <= {"libc", "libm", "libgcc_s", "libgomp", "libjansson", "libxxhash"}
+        assert needed <= {"libc", "libm", "libgomp", "libjansson", "libxxhash"}
 
 
 def test_the_device_decides_how_many_threads_run(tmp_path):
