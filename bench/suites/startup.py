@@ -17,8 +17,8 @@ from bench.workloads import WORKLOADS
 
 _MOST_SHARE = 0.5
 
-# Whether the ONNX model has its weights in a second file, which ONNX Runtime maps. Published ones of
-# this size are a single file.
+# Whether the ONNX model has its weights in a second file, which ONNX Runtime maps. Published ones
+# of this size are a single file.
 _HAS_EXTERNAL_DATA = {"minilm": False, "minilm_external_data": True}
 
 NAMES = list(_HAS_EXTERNAL_DATA)
