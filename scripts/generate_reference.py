@@ -183,9 +183,9 @@ def find_definition(module: str, name: str) -> tuple[str, Definition] | None:
 
 
 def signature(name: str, function: ast.FunctionDef) -> str:
-    arguments = re.sub(r"^self(, /)?(, )?", "", ast.unparse(function.args))
+    arguments = re.sub(r"^self(: \w+)?(, /)?(, )?", "", ast.unparse(function.args))
     result = f" -> {ast.unparse(function.returns)}" if function.returns else ""
-    if any(ast.unparse(decorator) == "property" for decorator in function.decorator_list):
+    if any(ast.unparse(decorator).endswith("property") for decorator in function.decorator_list):
         return name + result.replace(" ->", ":")
     if len(line := f"{name}({arguments}){result}") <= WIDTH:
         return line

@@ -112,7 +112,9 @@ def open_library(path: str, prototypes: Mapping[str, tuple[Any, ...]]) -> ctypes
     try:
         library = ctypes.CDLL(path)
     except OSError as error:
-        advice = "" if os.path.exists(path) else ". In a checkout, scripts/setup builds that library"
+        advice = (
+            "" if os.path.exists(path) else ". In a checkout, scripts/setup builds that library"
+        )
         raise Error(f"{error}{advice}") from error
     for symbol, (result, *arguments) in prototypes.items():
         if not hasattr(library, symbol):
