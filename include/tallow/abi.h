@@ -15,6 +15,9 @@
 #define TALLOW_SEED_NAME "tallow.seed"
 // A result whose name is this and then an input's position has the new value of that input.
 #define TALLOW_UPDATE_PREFIX "tallow.update."
+// Unless an interface says otherwise, a parameter whose name starts so is the state that the rest
+// names, and the result of the same name updates it.
+#define TALLOW_STATE_PREFIX "tallow.state."
 
 // A bool is a byte, 0 or 1.
 typedef enum {

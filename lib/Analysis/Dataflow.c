@@ -56,6 +56,11 @@ bool is_weight(MlirOperation op) {
          mlirAttributeIsADenseResourceElements(get_attr(op, "value"));
 }
 
+MlirAttribute held_resource(MlirOperation op) {
+  MlirAttribute value = get_attr(op, op_is(op, "tosa.const") ? "values" : "value");
+  return value.ptr && mlirAttributeIsADenseResourceElements(value) ? value : (MlirAttribute){0};
+}
+
 typedef struct {
   Map constant;    // the result
   Map independent; // of the function's arguments, and of loops' counters and carried values

@@ -16,6 +16,8 @@ MlirOperation clone_mapped(Builder *b, MlirOperation op, Map *mapping);
 Values clone_block(Builder *b, MlirBlock block, Values arguments);
 
 bool is_weight(MlirOperation op);
+// The dense resource of any dialect's constant, or null.
+MlirAttribute held_resource(MlirOperation op);
 // The set of a function's ops that can run at load: the top-level ones that depend on none of its
 // arguments, and those in its branches and loops that work on weights alone. What has
 // ATTR_DECODE is not among them.

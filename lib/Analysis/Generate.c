@@ -56,6 +56,13 @@ MlirValue reshape_vector(Builder *b, MlirValue tensor, MlirType type, Values siz
   return build_value_with(b, "tensor.expand_shape", type, operands, attrs);
 }
 
+MlirValue reshape_static(Builder *b, MlirValue tensor, MlirType type) {
+  if (same_type(type_of(tensor), type))
+    return tensor;
+  MlirType flat = tensor_type(INTS(element_count(b, tensor)), element_of(tensor));
+  return reshape_vector(b, reshape_vector(b, tensor, flat, (Values){0}), type, (Values){0});
+}
+
 MlirValue split_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, int64_t inner) {
   Ints old_shape = shape_of(b, tensor);
   Ints shape = {0};
@@ -188,6 +195,20 @@ MlirValue end_generate(Builder *b, Generator *generator, MlirValue element) {
   build_effect(b, op_is(op, "tensor.generate") ? "tensor.yield" : "linalg.yield", VALUES(element));
   b->cursor = generator->outside;
   return result_count(op) ? result(op, 0) : operand(op, operand_count(op) - 1);
+}
+
+Values replace_entry(Builder *b, Values list, int position, MlirValue entry) {
+  Values changed = COPY(b, list);
+  changed.at[position] = entry;
+  return changed;
+}
+
+Values drop_entry(Builder *b, Values list, int position) {
+  Values rest = {0};
+  for (int i = 0; i < list.count; i++)
+    if (i != position)
+      PUSH(b, rest, list.at[i]);
+  return rest;
 }
 
 MlirValue read_at(Builder *b, MlirValue tensor, Values at) {

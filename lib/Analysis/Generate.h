@@ -14,6 +14,7 @@ MlirValue build_splat(Builder *b, Values sizes, MlirValue element);
 MlirValue cast_to_type(Builder *b, MlirValue tensor, MlirType type);
 // Reshapes from or to a vector. `sizes` are those that `type` leaves open, if this is an expansion.
 MlirValue reshape_vector(Builder *b, MlirValue tensor, MlirType type, Values sizes);
+MlirValue reshape_static(Builder *b, MlirValue tensor, MlirType type); // by way of a vector
 
 // Makes two dimensions of one whose size is static.
 MlirValue split_dim(Builder *b, Map *known_sizes, MlirValue tensor, int dim, int64_t inner);
@@ -44,6 +45,8 @@ Generator begin_generate(Builder *b, Values sizes, MlirType element); // one wit
 Generator begin_tensor_generate(Builder *b, MlirType type, Values dynamic_sizes);
 MlirValue end_generate(Builder *b, Generator *generator, MlirValue element); // gives the output
 
+Values replace_entry(Builder *b, Values list, int position, MlirValue entry); // in a copy
+Values drop_entry(Builder *b, Values list, int position);
 MlirValue read_at(Builder *b, MlirValue tensor, Values at);
 MlirValue write_at(Builder *b, MlirValue tensor, Values at, MlirValue element);
 // The same for a vector of integers that are not negative, which go to and from index.

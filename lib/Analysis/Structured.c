@@ -102,6 +102,21 @@ int64_t static_iterations(Builder *b, const Generic *g, Ints loops) {
   return product;
 }
 
+bool spans_loops(Builder *b, const Generic *g, int position, int count) {
+  Ints shape = shape_of(b, g->operands.at[position]);
+  int dim = 0;
+  for (int loop = 0; loop <= count; loop++) {
+    while (dim < shape.count && shape.at[dim] == 1)
+      dim++;
+    if (loop == count || static_extent(b, g, loop) == 1)
+      continue;
+    if (dim == shape.count || loop_at(g, position, dim) != loop)
+      return false;
+    dim++;
+  }
+  return dim == shape.count;
+}
+
 MlirAffineExpr shifted_loop(Builder *b, int loop, int other, int64_t factor) {
   MlirAffineExpr step = mlirAffineMulExprGet(mlirAffineDimExprGet(b->context, other),
                                              mlirAffineConstantExprGet(b->context, factor));

@@ -27,6 +27,8 @@ bool reads_window(const Generic *g, int position); // some index is computed, as
 void find_extent(Builder *b, const Generic *g, int loop, int *position, int *dim);
 int64_t static_extent(Builder *b, const Generic *g, int loop);       // or DYNAMIC
 int64_t static_iterations(Builder *b, const Generic *g, Ints loops); // or DYNAMIC
+// Whether the operand's dimensions are the first `count` loops in order, unit ones aside.
+bool spans_loops(Builder *b, const Generic *g, int position, int count);
 
 MlirAffineExpr shifted_loop(Builder *b, int loop, int other,
                             int64_t factor); // loop + other * factor

@@ -48,7 +48,7 @@ typedef struct {
 static Ops resource_holders(Builder *b, MlirModule module) {
   Ops ops = ops_under(b, mlirModuleGetOperation(module)), holders = {0};
   for (int i = 0; i < ops.count; i++)
-    if (resource_name(get_attr(ops.at[i], "value")))
+    if (held_resource(ops.at[i]).ptr)
       PUSH(b, holders, ops.at[i]);
   return holders;
 }
@@ -81,7 +81,7 @@ static TallowWeight describe(Builder *b, const char *name, MlirType type, MlirSt
 
 // The resource that `holder` holds, as it would be with these bytes.
 static TallowWeight describe_resource(Builder *b, MlirOperation holder, MlirStringRef bytes) {
-  MlirAttribute attr = get_attr(holder, "value");
+  MlirAttribute attr = held_resource(holder);
   b->loc = mlirOperationGetLocation(holder);
   return describe(b, resource_name(attr), mlirAttributeGetType(attr), bytes);
 }
@@ -97,9 +97,8 @@ static void list_weights(Builder *b, void *data) {
   Ops holders = resource_holders(b, request->module);
   Map seen = {0};
   for (int i = 0; i < holders.count; i++)
-    visit_once(
-        b, request, &seen,
-        describe_resource(b, holders.at[i], resource_bytes(get_attr(holders.at[i], "value"))));
+    visit_once(b, request, &seen,
+               describe_resource(b, holders.at[i], resource_bytes(held_resource(holders.at[i]))));
   // Once constants are hoisted, the weights are the arguments of the function that prepares them.
   MlirOperation module = mlirModuleGetOperation(request->module);
   Map by_name = functions_by_name(b, module);
@@ -125,7 +124,7 @@ static void attach_weight(Builder *b, void *data) {
   const Request *request = data;
   Ops holders = resource_holders(b, request->module);
   for (int i = 0; i < holders.count; i++) {
-    MlirAttribute attr = get_attr(holders.at[i], "value");
+    MlirAttribute attr = held_resource(holders.at[i]);
     if (strcmp(resource_name(attr), request->name) != 0)
       continue;
     (void)describe_resource(b, holders.at[i], request->bytes);

@@ -33,7 +33,10 @@ static const char tm_tensor_ops[] =
     "scatter scatter_add scatter_reduce index_put _index_put_impl bincount sort cumsum cumprod "
     "kthvalue scaled_dot_product_attention max_pool2d_with_indices_backward";
 
+extern const PassInfo prepare_for_torch_mlir_pass;
+
 const PassInfo *const conversion_passes[] = {
+    &prepare_for_torch_mlir_pass,
     &(const PassInfo){"convert-torch-to-linalg",
                       .summary = "Convert torch ops on tensors to linalg",
                       .run = convert_with_options, .options = {NON_FINITES},

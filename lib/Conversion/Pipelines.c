@@ -6,11 +6,17 @@
 // One walk gives all the types, and infinities are left to the conversion to linalg.
 static const char unused_options[] = "extra-library max-iterations allow-non-finites";
 
-static const PipelineInfo to_linalg = {
-    "torch-backend-to-linalg-on-tensors-backend-pipeline",
-    .summary = "Convert the torch dialect to linalg on tensors",
+static const PipelineInfo to_own_linalg = {
+    "tallow-torch-to-linalg-pipeline",
+    .summary = "Convert the torch dialect to linalg on tensors, for Tallow's own back ends",
     .steps = (const char *const[]){"tallow-check-limits", "torch-prepare-conversion",
                                    "convert-torch-to-upstream{}", NULL}};
+
+static const PipelineInfo to_linalg = {
+    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    .summary = "Convert the torch dialect to linalg on tensors, with named ops, for any stack",
+    .steps = (const char *const[]){"tallow-torch-to-linalg-pipeline{}", "tallow-specialize-linalg",
+                                   "tallow-prepare-loops-for-iree", NULL}};
 
 static const char *const export_steps[] = {
     "tallow-check-limits",
@@ -60,5 +66,5 @@ static const PipelineInfo shape_refinement = {
                        "max-iterations allow-non-finites"};
 
 const PipelineInfo *const conversion_pipelines[] = {
-    &to_linalg,        &from_export, &simplification, &from_function, &to_contract,
-    &shape_refinement, NULL};
+    &to_linalg,     &to_own_linalg, &from_export,      &simplification,
+    &from_function, &to_contract,   &shape_refinement, NULL};

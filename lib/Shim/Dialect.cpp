@@ -230,6 +230,7 @@ struct TallowDialect : Dialect {
 void register_dialects(DialectRegistry &registry) {
   if (!registry.getDialectAllocator(TorchDialect::getDialectNamespace()))
     registry.insert<TorchDialect, TorchCastDialect, TallowDialect>();
+  register_tm_tensor(registry);
 }
 
 } // namespace tallow

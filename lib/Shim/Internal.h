@@ -24,7 +24,8 @@ namespace tallow {
 // Both do nothing if the process has them already, as when tallow-opt loads the plugin.
 void register_dialects(mlir::DialectRegistry &registry);
 void register_passes();
-bool register_pass(const ::PassInfo &info); // false if its name is taken
+void register_tm_tensor(mlir::DialectRegistry &registry); // part of `register_dialects`
+bool register_pass(const ::PassInfo &info);               // false if its name is taken
 
 // Registers the ops whose names start with the dialect's.
 void register_ops(mlir::Dialect &dialect, mlir::TypeIDAllocator &ids);

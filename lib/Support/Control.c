@@ -57,6 +57,28 @@ Values end_control(Builder *b, Control *control, Values yielded) {
   return results_of(b, control->op);
 }
 
+void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step) {
+  Control loop = begin_for(b, lower, upper, step, nest->carried);
+  nest->carried = loop.carried;
+  PUSH(b, nest->at, loop.counter);
+  PUSH(b, nest->loops, loop);
+}
+
+Nest begin_counts(Builder *b, Values sizes, Values initial) {
+  Nest nest = {.carried = COPY(b, initial)};
+  MlirValue zero = s_index(b, 0);
+  MlirValue one = s_index(b, 1);
+  for (int dim = 0; dim < sizes.count; dim++)
+    nest_loop(b, &nest, zero, sizes.at[dim], one);
+  return nest;
+}
+
+Values end_nest(Builder *b, Nest *nest, Values yielded) {
+  for (int i = nest->loops.count - 1; i >= 0; i--)
+    yielded = end_control(b, &nest->loops.at[i], yielded);
+  return yielded;
+}
+
 void build_assert(Builder *b, MlirValue condition, const char *message) {
   int64_t known = 0;
   if (constant_int(condition, &known) && known)

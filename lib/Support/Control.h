@@ -25,6 +25,17 @@ void begin_do(Builder *b, Control *loop, MlirValue condition);
 // Yields from the current region, and returns the op's results.
 Values end_control(Builder *b, Control *control, Values yielded);
 
+// `(Nest){.carried = initial}` is one with no loops yet.
+typedef struct {
+  Values carried; // as the innermost loop sees them
+  Values at;      // each loop's counter, outermost first
+  LIST(Control) loops;
+} Nest;
+
+void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step);
+Nest begin_counts(Builder *b, Values sizes, Values initial); // in row-major order
+Values end_nest(Builder *b, Nest *nest, Values yielded);
+
 // Stops the program with `message` unless `condition` holds when it runs.
 void build_assert(Builder *b, MlirValue condition, const char *message);
 // What a user is told when a cf.assert fails: its message and its source line.

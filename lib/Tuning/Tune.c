@@ -7,9 +7,8 @@
 #include <string.h>
 #include <time.h>
 
-static const char TO_KERNELS[] =
-    "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline,"
-    "tallow-cpu-kernels-pipeline)";
+static const char TO_KERNELS[] = "builtin.module(tallow-torch-to-linalg-pipeline,"
+                                 "tallow-cpu-kernels-pipeline)";
 static const double MAX_SECONDS = 1e9;
 
 double clock_seconds(void) {

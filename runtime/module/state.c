@@ -81,6 +81,41 @@ static TallowStatus declare_state(const TallowLibrary *library, Interfaces *all,
   return status;
 }
 
+static bool names_state(const TallowPort *port) {
+  return strncmp(port->name, TALLOW_STATE_PREFIX, sizeof TALLOW_STATE_PREFIX - 1) == 0;
+}
+
+static json_t *describe_parameter(const TallowRoutine *main, const TallowPort *port) {
+  if (!names_state(port))
+    return json_object();
+  const char *name = port->name + sizeof TALLOW_STATE_PREFIX - 1;
+  for (int64_t i = 0; i < main->result_count; i++)
+    if (strcmp(main->results[i].name, port->name) == 0)
+      return json_pack("{s:s,s:I}", "state", name, "update", (json_int_t)i);
+  return json_pack("{s:s}", "state", name);
+}
+
+// Gives an interface to a function that has none, if the names of its parameters declare state.
+static bool describe_named_state(const TallowFunction *code, json_t *json) {
+  const TallowRoutine *main = &code->main;
+  bool has_state = false;
+  for (int64_t i = 0; i < main->input_count; i++)
+    has_state |= names_state(&main->inputs[i]);
+  if (!has_state || json_object_get(json, code->name))
+    return true;
+  json_t *inputs = json_array();
+  json_t *outputs = json_array();
+  bool failed = false;
+  for (int64_t i = 0; i < main->input_count; i++)
+    if (strcmp(main->inputs[i].name, TALLOW_SEED_NAME) != 0)
+      failed |= json_array_append_new(inputs, describe_parameter(main, &main->inputs[i]));
+  for (int64_t i = 0; i < main->result_count; i++)
+    if (!names_state(&main->results[i]))
+      failed |= json_array_append_new(outputs, json_pack("{s:I}", "result", (json_int_t)i));
+  json_t *description = json_pack("{s:o,s:o}", "inputs", inputs, "outputs", outputs);
+  return !json_object_set_new(json, code->name, description) && !failed;
+}
+
 TallowStatus read_interfaces(const TallowLibrary *library, json_t *json, Interfaces *all) {
   int64_t parameters = 0;
   for (int64_t i = 0; i < library->function_count; i++)
@@ -90,7 +125,10 @@ TallowStatus read_interfaces(const TallowLibrary *library, json_t *json, Interfa
                       .variables = new_array(parameters, sizeof(Variable)),
                       .state = new_array(parameters, sizeof(TallowPort)),
                       .positions = json_object()};
-  all->text = json_dumps(all->json, JSON_COMPACT);
+  bool is_described = true;
+  for (int64_t i = 0; i < library->function_count; i++)
+    is_described &= describe_named_state(&library->functions[i], json);
+  all->text = is_described ? json_dumps(all->json, JSON_COMPACT) : NULL;
   TallowStatus status =
       all->text && all->functions && all->variables && all->state && all->positions
           ? TALLOW_OK

@@ -2,13 +2,6 @@
 #include "Conversion/Builders/Nest.h"
 #include "Dialect/Tallow/Attributes.h"
 
-void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step) {
-  Control loop = begin_for(b, lower, upper, step, nest->carried);
-  nest->carried = loop.carried;
-  PUSH(b, nest->at, loop.counter);
-  PUSH(b, nest->loops, loop);
-}
-
 Nest begin_nest(Builder *b, Shape space, Values initial) {
   Nest nest = {.carried = COPY(b, initial)};
   MlirValue zero = size_value(b, fixed(0));
@@ -22,12 +15,6 @@ Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue accumulator
   Nest nest = begin_nest(b, SHAPE(length), VALUES(tensor, accumulator));
   set_attr(nest.loops.at[0].op, ATTR_SCAN, unit_attr(b));
   return nest;
-}
-
-Values end_nest(Builder *b, Nest *nest, Values yielded) {
-  for (int i = nest->loops.count - 1; i >= 0; i--)
-    yielded = end_control(b, &nest->loops.at[i], yielded);
-  return yielded;
 }
 
 MlirValue read_access(Builder *b, const Access *access, Values at) {

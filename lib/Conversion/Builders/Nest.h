@@ -5,19 +5,10 @@
 #include "Conversion/Builders/Loops.h"
 #include "Support/Control.h"
 
-// `(Nest){.carried = initial}` is one with no loops yet.
-typedef struct {
-  Values carried; // as the innermost loop sees them
-  Values at;      // each loop's counter, outermost first
-  LIST(Control) loops;
-} Nest;
-
-void nest_loop(Builder *b, Nest *nest, MlirValue lower, MlirValue upper, MlirValue step);
 Nest begin_nest(Builder *b, Shape space, Values initial); // in row-major order
 // One loop whose iterations depend on each other only through an accumulator, so that a GPU
 // can run it as a parallel scan.
 Nest begin_scan(Builder *b, Size length, MlirValue tensor, MlirValue accumulator);
-Values end_nest(Builder *b, Nest *nest, Values yielded);
 
 // The tensor that a loop carries in the place of `x`.
 static inline Tensor t_carried(Tensor x, MlirValue value) {

@@ -34,9 +34,9 @@ static const PipelineInfo codegen_pipeline = {
 static const PipelineInfo cpu_pipeline = {
     "tallow-cpu-pipeline",
     .summary = "From the torch dialect, or linalg on tensors, to the LLVM dialect",
-    .steps = (const char *const[]){"torch-backend-to-linalg-on-tensors-backend-pipeline",
-                                   "tallow-cpu-kernels-pipeline{}", "tallow-cpu-codegen-pipeline",
-                                   NULL}};
+    .steps =
+        (const char *const[]){"tallow-torch-to-linalg-pipeline", "tallow-cpu-kernels-pipeline{}",
+                              "tallow-cpu-codegen-pipeline", NULL}};
 
 const PipelineInfo *const cpu_pipelines[] = {&kernel_pipeline, &codegen_pipeline, &cpu_pipeline,
                                              NULL};

@@ -28,8 +28,7 @@ static const PipelineInfo pipeline = {
     "tallow-nvvm-pipeline",
     .summary =
         "From the torch dialect, or linalg on tensors, to PTX and host code in the LLVM dialect",
-    .steps = (const char *const[]){"torch-backend-to-linalg-on-tensors-backend-pipeline",
-                                   "tallow-gpu-kernels-pipeline", "tallow-nvvm-codegen-pipeline{}",
-                                   NULL}};
+    .steps = (const char *const[]){"tallow-torch-to-linalg-pipeline", "tallow-gpu-kernels-pipeline",
+                                   "tallow-nvvm-codegen-pipeline{}", NULL}};
 
 const PipelineInfo *const nvvm_pipelines[] = {&codegen_pipeline, &pipeline, NULL};

@@ -30,8 +30,8 @@ static const PipelineInfo pipeline = {
     "tallow-spirv-pipeline",
     .summary =
         "From the torch dialect, or linalg on tensors, to SPIR-V and host code in the LLVM dialect",
-    .steps = (const char *const[]){"torch-backend-to-linalg-on-tensors-backend-pipeline",
-                                   "tallow-gpu-kernels-pipeline{}", "tallow-spirv-codegen-pipeline",
-                                   NULL}};
+    .steps =
+        (const char *const[]){"tallow-torch-to-linalg-pipeline", "tallow-gpu-kernels-pipeline{}",
+                              "tallow-spirv-codegen-pipeline", NULL}};
 
 const PipelineInfo *const spirv_pipelines[] = {&codegen_pipeline, &pipeline, NULL};

@@ -54,22 +54,6 @@ static bool match_matmul(Matcher *c, const Kernel *kernel, RowMatmul *p) {
   return true;
 }
 
-// Whether the operand's dimensions are the first `count` loops in order, unit ones aside.
-static bool spans_loops(Builder *b, const Generic *g, int position, int count) {
-  Ints shape = shape_of(b, g->operands.at[position]);
-  int dim = 0;
-  for (int loop = 0; loop <= count; loop++) {
-    while (dim < shape.count && shape.at[dim] == 1)
-      dim++;
-    if (loop == count || static_extent(b, g, loop) == 1)
-      continue;
-    if (dim == shape.count || loop_at(g, position, dim) != loop)
-      return false;
-    dim++;
-  }
-  return dim == shape.count;
-}
-
 typedef enum { UNRELATED, WHOLE_ROWS, ONE_PER_ROW, MIXES_ROWS } RowUse;
 
 static RowUse use_by_generic(Matcher *c, MlirOperation op, int position, RowUse use,

@@ -27,6 +27,7 @@ from tallow._torch import (
 from tallow.errors import ArgumentError
 
 _UPDATE_PREFIX = "tallow.update."  # as in abi.h
+_STATE_PREFIX = "tallow.state."
 
 
 class ModelCaller:
@@ -267,7 +268,7 @@ class FunctionCaller:
         outputs = tuple(
             result.item() if info.is_scalar else result
             for i, (result, info) in enumerate(zip(results, self._function.results, strict=True))
-            if i not in self._updated
+            if i not in self._updated and not info.name.startswith(_STATE_PREFIX)
         )
         return outputs[0] if len(outputs) == 1 else outputs
 
