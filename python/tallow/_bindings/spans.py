@@ -48,7 +48,7 @@ class Spans:
         _function("tallow_hash_spans", None, *_SPANS)(self._array, self._count)
 
     def hashes(self) -> list[int]:
-        return self._array[_WORDS - 1 :: _WORDS]
+        return list(self._array[_WORDS - 1 :: _WORDS])
 
     def forget(self) -> None:
         """Must come before any of the memory is freed. From then on the spans count as changed."""
@@ -64,7 +64,7 @@ def _drop_parents_tracker() -> None:
     if can_track_pages.cache_info().currsize and can_track_pages():
         for descriptor in _tracker:
             os.close(descriptor)
-    _tracker[:] = -1, -1
+    _tracker[:] = [-1, -1]
     can_track_pages.cache_clear()
 
 
