@@ -67,7 +67,8 @@ def _preprocessors(source: str, model: Any) -> dict[str, Any]:
 
 def _example(model: Any, preprocessors: dict[str, Any]) -> dict[str, Any]:
     """With the keywords that its preprocessors give, so that their results can be passed on."""
-    parameters, example = inspect.signature(model.forward).parameters, {}
+    parameters = inspect.signature(model.forward).parameters
+    example: dict[str, Any] = {}
     ids = torch.ones(1, 8, dtype=torch.int64)
     if "input_ids" in parameters:
         tokenizer = preprocessors.get("AutoTokenizer")

@@ -1,6 +1,5 @@
 """Lets compiled code stand in for a model of Transformers, in its pipelines and elsewhere."""
 
-import functools
 from typing import Any, TypeVar
 
 import torch
@@ -8,16 +7,18 @@ import torch
 from tallow._call.origin import Origin
 from tallow.errors import ArgumentError
 
-Kind = TypeVar("Kind", bound=type)
+Base = TypeVar("Base")
+
+_subclasses: dict[tuple[type, str], Any] = {}
 
 
-@functools.cache
-def named_as(kind: Kind, architecture: str | None) -> Kind:
+def named_as(kind: type[Base], architecture: str | None) -> type[Base]:
     """A subclass with the model's name, from which a pipeline tells whether it suits a task."""
-    if architecture in (None, kind.__name__):
+    if architecture is None or architecture == kind.__name__:
         return kind
-    subclass: Any = type(architecture, (kind,), {"__module__": "tallow", "__doc__": kind.__doc__})
-    return subclass  # type: ignore[no-any-return]
+    subclass = type(architecture, (kind,), {"__module__": "tallow", "__doc__": kind.__doc__})
+    first: type[Base] = _subclasses.setdefault((kind, architecture), subclass)
+    return first
 
 
 class Pretrained:

@@ -105,6 +105,14 @@ def test_each_side_of_a_condition_is_compiled(f, size):
     check(f, *ones(size), dynamic_shapes=AUTO, also=[ones(n) for n in range(14)])
 
 
+@pytest.mark.parametrize("f", [by_threshold, by_equality])
+def test_a_named_dim_keeps_its_range_on_each_side(f):
+    dims = ({0: Dim("n", max=20)},)
+    compiled = check(f, *ones(4), dynamic_shapes=dims, also=[ones(n) for n in range(21)])
+    with pytest.raises(tallow.ArgumentError, match="at most 20"):
+        compiled(*ones(21))
+
+
 def test_a_side_with_its_own_weights_is_saved_and_guarded(tmp_path):
     def step(m, x):
         y = (m.square if x.shape[0] == x.shape[1] else m.other)(x[..., None])

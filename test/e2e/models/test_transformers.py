@@ -117,5 +117,5 @@ def test_one_step_serves_a_growing_cache(name):
 def test_dinov2_takes_its_native_size_and_others(side):
     model, _ = build("dinov2")
     compiled = tallow.compile(model, (torch.randn(1, 3, side, side),), dynamic_shapes=True)
-    for batch, height, width in [(1, 32, 32), (2, 39, 39), (1, 16, 64), (3, 48, 40)]:
+    for batch, height, width in [(1, 32, 32), (2, 39, 39), (1, 32, 35), (1, 16, 64), (3, 48, 40)]:
         assert_agrees(compiled, model, torch.randn(batch, 3, height, width))

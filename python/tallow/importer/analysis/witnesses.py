@@ -44,7 +44,11 @@ def find_witness(
 
 def _changes(symbols: list[sympy.Symbol], values: set[int], hints: Sizes) -> Iterator[Sizes]:
     """Each symbol alone, then all to one value, then pairs."""
-    nearest = {x: sorted(values, key=lambda n, x=x: (abs(n - hints[x]), -n)) for x in symbols}  # type: ignore[misc]
+
+    def by_distance(hint: int) -> list[int]:
+        return sorted(values, key=lambda n: (abs(n - hint), -n))
+
+    nearest = {x: by_distance(hints[x]) for x in symbols}
     for symbol in symbols:
         yield from ({symbol: n} for n in nearest[symbol])
     if len(symbols) > 1:

@@ -59,7 +59,7 @@ def find_defaults(model: Callable[..., Any]) -> dict[str, list[Any]]:
     """For each keyword, the values that mean the same as leaving it out."""
     parameters = _parameters(model)
     defaults = {x.name: [x.default] for x in parameters if _can_save(x.default)}
-    owner = getattr(model, "__self__", model)
+    owner: Any = getattr(model, "__self__", model)
     if parameters and is_pretrained(owner) and (model is owner or model == owner.forward):
         takes_any = any(x.kind is x.VAR_KEYWORD for x in parameters)
         declared = {x.name for x in parameters}

@@ -101,7 +101,8 @@ class Captured:
         """Of the positional arguments and the keywords, which the program may take flat."""
         if self.call:
             return pytree.tree_structure((self.call.args, self.call.kwargs))
-        return self.program.call_spec.in_spec
+        exported: pytree.TreeSpec = self.program.call_spec.in_spec
+        return exported
 
     def weight(self, spec: InputSpec) -> tuple[str, Any]:
         """The name and the real tensor of an input that is no argument."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from tallow.errors import CompileError
 from tallow.importer.analysis.diagnostics import is_raised_by_model
@@ -38,6 +38,7 @@ class _Side:
     """A trace along another path."""
 
     path: Path
+    sizes: Sizes  # at which it was traced
     captured: Captured
     graph: Graph
     cover: Cover  # of its small sizes
@@ -92,15 +93,16 @@ class _Explorer:
     def explore(self) -> list[_Side]:
         """It changes the rules, so that they admit the sides."""
         sides: list[_Side] = []
-        pending = list(_flips((), self._path))
-        for path in pending:  # The list grows.
-            if not self._witness(path):
+        # Each path comes with the sizes of the trace that it leaves, near which to search.
+        pending = [(path, self._hints) for path in _flips((), self._path)]
+        for path, near in pending:  # The list grows.
+            if not self._witness(path, near):
                 self._refused[path] = ""
             elif len(sides) == _MAX_SIDES or self._traces >= _MAX_TRACES:
                 self._leave_out(path, "the model takes too many paths")
-            elif side := self._follow(path):
+            elif side := self._follow(path, near):
                 sides.append(side)
-                pending += _flips(path, side.path[len(path) :])
+                pending += [(x, side.sizes) for x in _flips(path, side.path[len(path) :])]
         if sides:
             self._widen(sides)
         else:
@@ -110,21 +112,21 @@ class _Explorer:
     def _leave_out(self, path: Path, reason: str) -> None:
         self._refused[path] = self._rules.left_out[sympy.And(*path)] = reason
 
-    def _witness(self, path: Path, step: int = 1) -> Sizes | None:
+    def _witness(self, path: Path, near: Sizes, step: int = 1) -> Sizes | None:
         """If possible, one that also has what the ops of the general trace need."""
         needs = [x for x in self._small.guards if x not in self._path]
         best = None
         for facts in dict.fromkeys([(*needs, *path), path]):
-            sizes = find_witness(facts, self._hints, self._ranges, step)
+            sizes = find_witness(facts, near, self._ranges, step)
             if sizes and min(sizes.values()) >= 2:
                 return sizes
             best = best or sizes
         return best
 
-    def _follow(self, path: Path) -> _Side | None:
+    def _follow(self, path: Path, near: Sizes) -> _Side | None:
         tried: list[Sizes] = []
         for step in _STEPS:
-            if not (sizes := self._witness(path, step)) or sizes in tried:
+            if not (sizes := self._witness(path, near, step)) or sizes in tried:
                 continue
             tried.append(sizes)
             self._traces += 1
@@ -184,7 +186,7 @@ class _Explorer:
         for condition, reason in cover.rules.left_out.items():
             if (ours := condition.xreplace(symbols)) not in self._rules.left_out:
                 self._rules.left_out[sympy.And(*path, ours)] = reason
-        return _Side(path, special, graph, cover, symbols, guards, branch, is_same)
+        return _Side(path, sizes, special, graph, cover, symbols, guards, branch, is_same)
 
 
 def _undecided_ranges(captured: Captured, rules: SizeRules) -> dict[Any, tuple[int, float]]:
@@ -217,7 +219,7 @@ def _finish(side: _Side, captured: Captured, graph: Graph) -> branches.Branch:
     # What has moved into a branch on either side cannot be run ahead of them all.
     remaining = set(side.graph.nodes)
     moved = {ours for theirs, ours in side.branch.equals.items() if theirs not in remaining}
-    valid = set()
+    valid: set[Node] = set()
     for node in graph.nodes:
         if node in side.branch.valid and node not in moved and valid >= set(node.all_input_nodes):
             valid.add(node)

@@ -15,7 +15,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, StrictMinMaxConstraint
 
 from tallow import _torch
 from tallow._call.conditions import holds
@@ -91,11 +91,12 @@ class RecordingShapeEnv(ShapeEnv):
         self.requirements: dict[sympy.Basic, None] = {}
         self.undecided_ranges: dict[sympy.Symbol, Any] = {}  # as they were at the first test
         self._is_asserting = False
+        self._named: set[sympy.Expr] = set()  # the symbols of the user's `Dim`s that have names
 
     def note_arguments(self, leaves: Sequence[Any]) -> None:
         """Is called before the model runs."""
         tensors = ((leaf, x) for leaf, x in enumerate(leaves) if isinstance(x, torch.Tensor))
-        sizes = {(leaf, dim): size for leaf, x in tensors for dim, size in enumerate(x.shape)}
+        sizes: Any = {(leaf, dim): n for leaf, x in tensors for dim, n in enumerate(x.shape)}
         symbolic = {key: x.node.expr for key, x in sizes.items() if isinstance(x, torch.SymInt)}
         self.arguments = symbolic | self.arguments
 
@@ -110,7 +111,10 @@ class RecordingShapeEnv(ShapeEnv):
             return make(*args, nonnegative=positive, **kwargs)
 
         with _torch.patch_make_symbol(make_symbol):
-            return super().create_symbol(*args, **kwargs)
+            symbol = super().create_symbol(*args, **kwargs)
+        if any(isinstance(x, StrictMinMaxConstraint) for x in (*args, *kwargs.values())):
+            self._named.add(symbol)
+        return symbol
 
     def _asker(self) -> tuple[_Asker, str]:
         """Also the innermost file of the user's own that is on the way, if any is."""
@@ -157,14 +161,26 @@ class RecordingShapeEnv(ShapeEnv):
         if is_free or (asker is _Asker.OP and self._holds_from_the_example_up(fact)):
             self.unguarded[fact] = None
             return value
-        is_about_mask = users_file.endswith(_MASKING) and len(fact.free_symbols) > 1
-        if asker is _Asker.MODEL and (self._is_asserting or is_about_mask):
-            self.requirements[fact] = None
-        elif asker is _Asker.MODEL and not users_file.endswith(_ATTENTION):
-            (self.decisions if is_test else self.readings)[fact] = None
-            if is_test and not self.undecided_ranges:
-                self.undecided_ranges = dict(self.var_to_range)
+        if asker is _Asker.MODEL:
+            self._note(fact, users_file, is_test=is_test)
+        is_fork = (
+            fact in self.decisions and not isinstance(fact, sympy.Eq) and not self._is_asserting
+        )
+        if is_fork and not self._named.isdisjoint(fact.free_symbols):
+            # Export would refuse a guard that cuts into the range of a `Dim`.
+            self.extra_guards.append(fact)
+            return value
         return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
+
+    def _note(self, fact: sympy.Basic, file: str, *, is_test: bool) -> None:
+        """Sorts a guard that the model's own Python causes."""
+        if self._is_asserting or (file.endswith(_MASKING) and len(fact.free_symbols) > 1):
+            self.requirements[fact] = None
+        elif not is_test:
+            self.readings[fact] = None
+        elif not file.endswith(_ATTENTION):
+            self.decisions[fact] = None
+            self.undecided_ranges = self.undecided_ranges or dict(self.var_to_range)
 
     def guard_or_defer_runtime_assert(self, orig_expr: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         if not self.is_about_sizes(orig_expr):
