@@ -17,7 +17,7 @@ static Term ints_term(Expansion *e, Ints numbers) {
 static Term length(Expansion *e, Terms x) { return int_term(term_elements(e, x.at[0]).count); }
 
 static Term range(Expansion *e, Terms x) {
-  enum { MAX_LENGTH = 4096 };
+  enum { MAX_LENGTH = 1 << 16 };
   int64_t start = x.count > 1 ? term_int(e, x.at[0]) : 0;
   int64_t end = term_int(e, x.at[x.count - 1]);
   if (end > start + MAX_LENGTH)
@@ -40,6 +40,15 @@ static Term total(Expansion *e, Terms x) { return fold_list(e, "+", x.at[0], 0);
 static Term product(Expansion *e, Terms x) { return fold_list(e, "*", x.at[0], 1); }
 static Term least(Expansion *e, Terms x) { return fold_list(e, "min", list_term(e, x), 0); }
 static Term greatest(Expansion *e, Terms x) { return fold_list(e, "max", list_term(e, x), 0); }
+
+// The sum of the entries ahead of each one.
+static Term offsets(Expansion *e, Terms x) {
+  Terms sizes = term_elements(e, x.at[0]);
+  Terms starts = {0};
+  for (int i = 0; i < sizes.count; i++)
+    PUSH(e->b, starts, i ? apply_binary(e, "+", starts.at[i - 1], sizes.at[i - 1]) : int_term(0));
+  return list_term(e, starts);
+}
 
 static Term to_int(Expansion *e, Terms x) {
   double number = 0;
@@ -110,6 +119,7 @@ BuiltinFunction find_builtin(const char *name) {
       {"len", length},
       {"range", range},
       {"total", total},
+      {"offsets", offsets},
       {"product", product},
       {"sym_min", least},
       {"sym_max", greatest},

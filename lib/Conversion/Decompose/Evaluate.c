@@ -201,7 +201,8 @@ static Term conditional(Scope *s, const Expr *x) {
 }
 
 static Term assertion(Scope *s, const Expr *x) {
-  require_term(s->e, part(s, x, 0), x->text);
+  Term condition = part(s, x, 0);
+  require_term(s->e, condition, part(s, x, 1).item.text);
   return (Term){0};
 }
 

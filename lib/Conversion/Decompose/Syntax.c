@@ -206,8 +206,8 @@ static Expr statement(Parser *p) {
   if (accept(p, "assert")) {
     Expr condition = expression(p);
     expect(p, ",");
-    Expr message = atom(p);
-    return NODE(p, EXPR_ASSERTION, message.text, condition);
+    Expr message = expression(p);
+    return NODE(p, EXPR_ASSERTION, "", condition, message);
   }
   Expr x = tuple(p);
   if (!accept(p, "="))

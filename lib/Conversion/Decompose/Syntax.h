@@ -21,7 +21,7 @@ typedef enum {
   EXPR_BINARY,        // 0 text 1
   EXPR_CONDITIONAL,   // 0 if 1 else 2
   EXPR_ASSIGNMENT,    // 0 = 1
-  EXPR_ASSERTION,     // assert 0, 'text'
+  EXPR_ASSERTION,     // assert 0, 1
   EXPR_SEQUENCE,      // 0; 1; ...
 } ExprKind;
 

@@ -9,6 +9,7 @@ import torch
 from decomposition_cases import FAMILIES, KEPT_WHOLE, RANDOM, X
 
 import tallow
+from harness import assert_agrees
 from lowerings import SPECIAL, for_dtypes
 from op_calls import Function, aten, cases_of, check_cases, f, run_cases
 
@@ -30,6 +31,7 @@ def ops_with_rows():
 def test_every_row_has_a_case():
     calls = [*KEPT_WHOLE, *RANDOM_CALLS, *(call for x in FAMILIES.values() for call in x)]
     elsewhere = {"torchvision.deform_conv2d", "onnx.rotary_embedding"}  # in test_foreign_ops.py
+    elsewhere |= {"aten._assert_scalar", "aten.sym_constrain_range_for_size"}  # in a lit test
     assert ops_with_rows() == {call.name for call in calls} | elsewhere
 
 
@@ -46,9 +48,20 @@ def test_decomposed(family):
     check_cases(cases_of(FAMILIES[family], torch.float32), dynamic=True, pipeline=DECOMPOSE)
 
 
-@both_ways
+@pytest.mark.parametrize("pipeline", ["", pytest.param(DECOMPOSE, marks=pytest.mark.sweep)])
 def test_ops_that_the_pass_keeps_whole(pipeline):
     check_cases(cases_of(KEPT_WHOLE, torch.float32), dynamic=bool(pipeline), pipeline=pipeline)
+
+
+def test_an_exported_model_stops_at_the_legal_ops():
+    model = torch.nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True).eval()
+    sizes = [{1: torch.export.Dim("length", min=2)}]
+    source = tallow.export_mlir(model, (torch.randn(2, 5, 8),), dynamic_shapes=sizes)
+    pipeline = "torchdynamo-export-to-torch-backend-pipeline{backend-legal-ops=aten.linear}"
+    text = tallow.run_pipeline(source, pipeline)
+    left = set(re.findall(r"= torch\.([\w.]+)", text)) & ops_with_rows()
+    assert left == {"aten.linear", "aten.matmul"}
+    assert_agrees(tallow.compile_mlir(text), model, torch.randn(2, 7, 8))
 
 
 def is_accepted(case):

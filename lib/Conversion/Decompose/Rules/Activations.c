@@ -1,14 +1,14 @@
 // Activation functions and their gradients.
 #include "Conversion/Decompose/Decomposition.h"
 
+// clang-format off
 static const Definition definitions[] = {
     {"random_slopes(x, lower, upper, generator)",
      "where(x <= 0, uniform(x, lower * 1., upper * 1., generator=generator), constant(1, x))"},
     {"gelu_slope(x)",
      "(erf(x * 0.5 ** 0.5) + 1) * 0.5 + x * exp(x * x * -0.5) * (0.5 / pi) ** 0.5"},
     {"tanh_gelu_slope(x)",
-     "beta = (2 / pi) ** 0.5; squared = x * x;"
-     "gate = tanh((x + squared * x * 0.044715) * beta);"
+     "beta = (2 / pi) ** 0.5; squared = x * x; gate = tanh((x + squared * x * 0.044715) * beta);"
      "(gate + 1) * 0.5 + x * 0.5 * (1 - gate * gate) * ((squared * (3 * 0.044715) + 1) * beta)"},
     {"times_conjugate(gradient, slope)",
      "gradient * (complex(real(slope), -imag(slope)) if is_complex(slope) else slope)"},
@@ -29,10 +29,11 @@ static const Decomposition rows[] = {
     {"aten.prelu",
      "assert weight.ndim <= 1 and weight.dtype == self.dtype,"
      "  'the weight must be a vector of the same dtype';"
-     "is_shared = self.ndim < 2 or known(numel(weight) == 1);"
-     "assert is_shared or numel(weight) == self.shape[1], 'there must be a weight for each "
-     "channel';"
-     "slope = reshape(weight, []) if is_shared else per_channel(weight, self);"
+     "count = numel(weight);"
+     "assert count == 1 or self.ndim > 1 and count == self.shape[1],"
+     "  'there must be one weight, or one for each channel';"
+     "slope = reshape(weight, []) if self.ndim < 2 or known(count == 1) else"
+     "  per_channel(weight, self);"
      "where(self > 0, self, slope * self)",
      AS_GIVEN, FLOATS},
     {"aten.elu", "where(self < 0, expm1(self * input_scale) * alpha, self) * scale", WIDENED},
@@ -45,7 +46,9 @@ static const Decomposition rows[] = {
     // The second result is the CPU kernel's, which no formula here reads.
     {"aten.log_sigmoid_forward", "log_sigmoid(self), exp(-abs(self))", WIDENED, FLOATS},
     {"aten.glu",
-     "size = self.shape[dim]; assert size % 2 == 0, 'the dim must be even'; half = size // 2;"
+     "size = self.shape[dim];"
+     "assert size % 2 == 0, 'the dim must be even';"
+     "half = size // 2;"
      "narrow(self, dim, 0, half) * sigmoid(narrow(self, dim, half, half))",
      WIDENED, FLOATS},
     // As values cannot change, only the functional op gives its noise.
@@ -61,11 +64,11 @@ static const Decomposition rows[] = {
      "dtype = result_type(grad_output, self);"
      "zero_where(cast(self, dtype) <= threshold, cast(grad_output, dtype))",
      AS_GIVEN, REALS},
-    {"aten.hardtanh_backward", "zero_where((self <= min_val) | (self >= max_val), grad_output)",
-     COMMON, FLOATS},
+    {"aten.hardtanh_backward",
+     "zero_where((self <= min_val) | (self >= max_val), grad_output)", COMMON, FLOATS},
     {"aten.leaky_relu_backward",
-     "assert not self_is_result or negative_slope >= 0, 'a negative slope hides the sign of the "
-     "input';"
+     "assert not self_is_result or negative_slope >= 0,"
+     "  'a negative slope hides the sign of the input';"
      "where(self > 0, grad_output, grad_output * negative_slope)",
      COMMON, FLOATS},
     {"aten.rrelu_with_noise_backward",
@@ -81,13 +84,14 @@ static const Decomposition rows[] = {
      "grad_output * (tanh_gelu_slope(self) if approximate == 'tanh' else gelu_slope(self))",
      COMMON, FLOATS},
     {"aten.softplus_backward",
-     "x = self * beta; where(x > threshold, grad_output, grad_output * sigmoid(x))", COMMON,
-     FLOATS},
+     "x = self * beta; where(x > threshold, grad_output, grad_output * sigmoid(x))",
+     COMMON, FLOATS},
     {"aten.log_sigmoid_backward", "grad_output * sigmoid(-self)", COMMON, FLOATS},
-    {"aten.sigmoid_backward", "times_conjugate(grad_output, output * (1 - output))", COMMON,
-     INEXACT},
+    {"aten.sigmoid_backward",
+     "times_conjugate(grad_output, output * (1 - output))", COMMON, INEXACT},
     {"aten.tanh_backward", "times_conjugate(grad_output, 1 - output * output)", COMMON, INEXACT},
 };
+// clang-format on
 
 const DecompositionTable activation_decompositions = {DECOMPOSITIONS("activations", rows),
                                                       DEFINITIONS(definitions)};

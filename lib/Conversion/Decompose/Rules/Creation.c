@@ -1,6 +1,7 @@
 // Ops that make a tensor from numbers, from positions or at random.
 #include "Conversion/Decompose/Decomposition.h"
 
+// clang-format off
 static const Definition definitions[] = {
     {"triangular_number(n)", "n = sym_max(n, 0); n * (n + 1) // 2"},
     // The number of elements on and below a diagonal, if the rows went on for ever.
@@ -21,8 +22,8 @@ static const Definition definitions[] = {
     // The Box-Muller transform.
     {"standard_normal(size, dtype, generator)",
      "radius = sqrt(standard_exponential(size, dtype, generator) * 2);"
-     "NotImplemented if is_complex(radius) else radius * cos(draw(size, radius.dtype, generator) * "
-     "(2 * pi))"},
+     "NotImplemented if is_complex(radius) else"
+     "  radius * cos(draw(size, radius.dtype, generator) * (2 * pi))"},
 };
 
 static const Decomposition rows[] = {
@@ -37,32 +38,36 @@ static const Decomposition rows[] = {
      "full(given(size, self.shape), fill_value, given(dtype, self.dtype), device=device)"},
     {"aten.full",
      "broadcast_to(scalar_tensor(fill_value, given(dtype, result_type(fill_value))), size)"},
-    {"aten.scalar_tensor", "cast(prim.NumToTensor.Scalar(int(s) if result_type(s) == bool else s), "
-                           "given(dtype, float32))"},
+    {"aten.scalar_tensor",
+     "cast(prim.NumToTensor.Scalar(int(s) if result_type(s) == bool else s),"
+     "  given(dtype, float32))"},
 
     {"aten.arange aten.arange.start",
      "arange.start_step(given(start, 0), end, 1, dtype, device=device)"},
     {"prims.iota", "cast(arange(length) * step + start, dtype)"},
     // Each half counts from its own end, so that both ends are exact.
     {"aten.linspace",
-     "dtype = given(dtype, float32); wide = opmath(dtype) if dtype in [float16, bfloat16, float32] "
-     "else float64;"
-     "is_whole = wide == float64 and dtype != float64;"
-     "first = int(start) if is_whole else start; last = int(end) if is_whole else end;"
-     "at = arange(steps, wide); gaps = sym_max(steps - 1, 1); step = (last - first) / gaps;"
+     "dtype = given(dtype, float32);"
+     "wide = opmath(dtype) if dtype in [float16, bfloat16, float32] else float64;"
+     "is_whole = wide == float64 and dtype != float64; first = int(start) if is_whole else start;"
+     "last = int(end) if is_whole else end; at = arange(steps, wide);"
+     "gaps = sym_max(steps - 1, 1); step = (last - first) / gaps;"
      "NotImplemented if dtype in [complex64, complex128] else"
      "  where(at < sym_max(steps // 2, 1), at * step + first, (at - gaps) * step + last)"},
     {"aten.eye aten.eye.m", "unsqueeze(arange(n), 1) == arange(given(m, n))"},
     {"aten.hann_window aten.hann_window.periodic",
-     "dtype = given(dtype, float32); period = window_length - int(not given(periodic, True));"
+     "dtype = given(dtype, float32);"
+     "period = window_length - int(not given(periodic, True));"
      "assert dtype in [float16, bfloat16, float32, float64], 'the dtype must be a float';"
-     "window = cos(arange(window_length, opmath(dtype)) * (2 * pi / sym_max(period, 1))) * -0.5 + "
-     "0.5;"
+     "window = cos(arange(window_length, opmath(dtype)) * (2 * pi / sym_max(period, 1))) * -0.5 +"
+     "  0.5;"
      "cast(window if known(window_length != 1) else window + int(window_length == 1), dtype)"},
-    {"aten.tril_indices", "lengths = lengths_below(row, col, offset); coordinates(lengths, "
-                          "lengths, count_below(row, col, offset), dtype)"},
-    {"aten.triu_indices", "coordinates(col - lengths_below(row, col, offset - 1), col, row * col - "
-                          "count_below(row, col, offset - 1), dtype)"},
+    {"aten.tril_indices",
+     "lengths = lengths_below(row, col, offset);"
+     "coordinates(lengths, lengths, count_below(row, col, offset), dtype)"},
+    {"aten.triu_indices",
+     "coordinates(col - lengths_below(row, col, offset - 1), col,"
+     "  row * col - count_below(row, col, offset - 1), dtype)"},
 
     {"aten.rand aten.rand.generator", "draw(size, given(dtype, float32), generator)"},
     {"aten.rand_like", "draw(self.shape, given(dtype, self.dtype), None)"},
@@ -75,7 +80,8 @@ static const Decomposition rows[] = {
      AS_GIVEN, FLOATS},
     // A float64 has too few digits for a wider range.
     {"aten.randint aten.randint.low",
-     "low = given(low, 0); NotImplemented if known(high - low > 2. ** 40) else"
+     "low = given(low, 0);"
+     "NotImplemented if known(high - low > 2. ** 40) else"
      "  cast(draw(size, float64, None) * (high - low), int64) + low"},
     // Up to the last integer before the dtype's first gap.
     {"aten.random",
@@ -89,12 +95,13 @@ static const Decomposition rows[] = {
     {"valsem.aten.bernoulli.float", "bernoulli.p(self, p, generator=generator)"},
     {"aten.dropout", "native_dropout(input, p, True)[0] if train and not known(p == 0) else input"},
     {"aten.native_dropout",
-     "drops = given(train, True); kept = draw(input.shape, float32, None) >= p if drops else "
-     "ones(input.shape, bool);"
+     "drops = given(train, True);"
+     "kept = draw(input.shape, float32, None) >= p if drops else ones(input.shape, bool);"
      "input * kept * (0 if p == 1 else 1 / (1 - p)) if drops else input, kept",
      WIDENED},
     {"aten.native_dropout_backward", "grad_output * mask * scale"},
 };
+// clang-format on
 
 const DecompositionTable creation_decompositions = {DECOMPOSITIONS("creation", rows),
                                                     DEFINITIONS(definitions)};

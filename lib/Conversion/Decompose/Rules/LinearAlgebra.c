@@ -1,28 +1,31 @@
 // Matmuls and other products, determinants, and Fourier transforms.
 #include "Conversion/Decompose/Decomposition.h"
 
+// clang-format off
 static const Definition definitions[] = {
     // With a beta of 0, even NaNs in the addend are ignored.
     {"accumulated(addend, products, beta, alpha)",
      "products * alpha if known(beta == 0) else products * alpha + addend * beta"},
-    {"turned(x, dim, steps)", "roll(x, [steps], [dim])"},
+    {"turned(x, dim, steps)", "index_select(x, dim, (arange(3) + steps) % 3)"},
 
     // Each dim of an einsum's tensors has a label.
-    {"summed_to(x, labels, kept)", "sum_over(x, [d for d in range(x.ndim) if labels[d] not in "
-                                   "kept], False), [l for l in labels if l in kept]"},
+    {"summed_to(x, labels, kept)",
+     "sum_over(x, [d for d in range(x.ndim) if labels[d] not in kept], False),"
+     "  [l for l in labels if l in kept]"},
     {"arranged(x, labels, order)", "permuted(x, [position(labels, l) for l in order])"},
     {"sizes_of(x, labels, chosen)", "[x.shape[position(labels, l)] for l in chosen]"},
     {"as_matrices(x, labels, batch, rows, columns)",
-     "reshape(arranged(x, labels, batch + rows + columns), [*sizes_of(x, labels, batch),"
-     "  product(sizes_of(x, labels, rows)), product(sizes_of(x, labels, columns))])"},
+     "reshape(arranged(x, labels, batch + rows + columns),"
+     "  [*sizes_of(x, labels, batch), product(sizes_of(x, labels, rows)),"
+     "  product(sizes_of(x, labels, columns))])"},
     {"contracted(x, xs, y, ys, needed)",
      "x, xs = summed_to(x, xs, needed + ys); y, ys = summed_to(y, ys, needed + xs);"
-     "batch = [l for l in xs if l in ys and l in needed]; inner = [l for l in xs if l not in "
-     "needed];"
-     "rows = [l for l in xs if l not in ys]; columns = [l for l in ys if l not in xs];"
+     "batch = [l for l in xs if l in ys and l in needed];"
+     "inner = [l for l in xs if l not in needed]; rows = [l for l in xs if l not in ys];"
+     "columns = [l for l in ys if l not in xs];"
      "z = as_matrices(x, xs, batch, rows, inner) @ as_matrices(y, ys, batch, inner, columns);"
-     "reshape(z, [*z.shape[:-2], *sizes_of(x, xs, rows), *sizes_of(y, ys, columns)]), batch + rows "
-     "+ columns"},
+     "reshape(z, [*z.shape[:-2], *sizes_of(x, xs, rows), *sizes_of(y, ys, columns)]),"
+     "  batch + rows + columns"},
     {"joined(lists)", "lists[0] + joined(lists[1:]) if lists else []"},
     // Multiplies `x` by the other tensors in turn. The last term is the result's.
     {"chain(x, labels, others, terms)",
@@ -33,28 +36,31 @@ static const Definition definitions[] = {
      "[d for d in range(rank) if d not in [wrap(other, rank) for other in dims]]"},
 
     {"resized(x, n, dim)",
-     "x = cast(x, float32) if is_integral(x) else x; size = x.shape[dim]; n = given(n, size);"
+     "x = cast(x, float32) if is_integral(x) else x; size = x.shape[dim];"
+     "n = given(n, size);"
      "assert n > 0, 'there must be a point to transform';"
-     "x if known(n == size) else constant_pad_nd(x, [0, 0] * (x.ndim - 1 - wrap(dim, x.ndim)) + "
-     "[0, n - size])"},
+     "x if known(n == size) else"
+     "  constant_pad_nd(x, [0, 0] * (x.ndim - 1 - wrap(dim, x.ndim)) + [0, n - size])"},
     // The power of the root of the length by which a transform divides.
     {"scaling(norm, divides_by_default)",
-     "assert norm in [None, 'backward', 'ortho', 'forward'], '`norm` must be backward, ortho or "
-     "forward';"
+     "assert norm in [None, 'backward', 'ortho', 'forward'],"
+     "  '`norm` must be backward, ortho or forward';"
      "1 if norm == 'ortho' else 2 * int((norm == 'forward') != divides_by_default)"},
     {"transformed(x, dim, power, is_forward)",
      "keep_whole(); dims = [wrap(dim, x.ndim)];"
      "_fft_c2c(x, dims, power, is_forward) if is_complex(x) else"
      "  _fft_r2c(x, dims, power, False) if is_forward else conj(_fft_r2c(x, dims, power, False))"},
     {"padded_ends(x, count, mode)",
-     "x if known(count == 0) else reshape(pad(with_rank(x, 2), [count, count], mode), "
-     "[*x.shape[:-1], x.shape[-1] + 2 * count])"},
+     "x if known(count == 0) else"
+     "  reshape(pad(with_rank(x, 2), [count, count], mode),"
+     "  [*x.shape[:-1], x.shape[-1] + 2 * count])"},
 };
 
 static const Decomposition rows[] = {
-    {"aten.matmul", "mm(self, other) if self.ndim == 2 and other.ndim == 2 else bmm(self, other)"
-                    "  if self.ndim == 3 and other.ndim == 3 and known(self.shape[0] == "
-                    "other.shape[0]) else NotImplemented"},
+    {"aten.matmul",
+     "mm(self, other) if self.ndim == 2 and other.ndim == 2 else"
+     "  bmm(self, other) if self.ndim == 3 and other.ndim == 3 and"
+     "  known(self.shape[0] == other.shape[0]) else NotImplemented"},
     {"aten.mv", "self @ vec"},
     {"aten.dot", "sum(self * tensor, self.dtype)", WIDENED},
     {"aten.outer",
@@ -68,23 +74,25 @@ static const Decomposition rows[] = {
      "assert batch1.ndim == 3 and batch2.ndim == 3, 'it needs two batches of matrices';"
      "assert batch1.shape[0] == batch2.shape[0], 'the batch sizes must be equal';"
      "assert batch1.shape[2] == batch2.shape[1], 'the inner sizes must be equal';"
-     "addmm(self, flatten(transpose(batch1, 0, 1), 1), flatten(batch2, 0, 1), beta=beta, "
-     "alpha=alpha)"},
-    {"aten.bilinear", "assert weight.shape[1:] == [input1.shape[-1], input2.shape[-1]], 'the "
-                      "weight must suit the inputs';"
-                      "linear(flatten(unsqueeze(input1, -1) * unsqueeze(input2, -2), -2), "
-                      "flatten(weight, 1), bias)"},
+     "addmm(self, flatten(transpose(batch1, 0, 1), 1), flatten(batch2, 0, 1), beta=beta,"
+     "  alpha=alpha)"},
+    {"aten.bilinear",
+     "assert weight.shape[1:] == [input1.shape[-1], input2.shape[-1]],"
+     "  'the weight must suit the inputs';"
+     "linear(flatten(unsqueeze(input1, -1) * unsqueeze(input2, -2), -2), flatten(weight, 1),"
+     "  bias)"},
     {"aten.einsum",
      "terms = subscripts(equation, tensors);"
      "NotImplemented if [t for t in terms if [d for d in range(len(t)) if t[d] in t[:d]]] else"
      "  chain(tensors[0], terms[0], tensors[1:], terms[1:])"},
-    {"aten._trilinear", "terms = [outside(dims, i1.ndim + len(expand1)) for dims in [expand1, "
-                        "expand2, expand3, sumdim]];"
-                        "chain(i1, terms[0], [i2, i3], terms[1:])"},
+    {"aten._trilinear",
+     "terms = [outside(dims, i1.ndim + len(expand1))"
+     "  for dims in [expand1, expand2, expand3, sumdim]];"
+     "chain(i1, terms[0], [i2, i3], terms[1:])"},
     {"aten.linalg_cross",
      "assert self.ndim == other.ndim, 'the tensors must have one rank';"
      "assert self.shape[dim] == 3 and other.shape[dim] == 3, 'the dim must have size 3';"
-     "turned(self, dim, 2) * turned(other, dim, 1) - turned(self, dim, 1) * turned(other, dim, 2)",
+     "turned(self, dim, 1) * turned(other, dim, 2) - turned(self, dim, 2) * turned(other, dim, 1)",
      COMMON, NUMBERS},
 
     {"aten.linalg_det", "keep_whole(); _linalg_det(A)[0]"},
@@ -93,28 +101,29 @@ static const Decomposition rows[] = {
     {"aten.fft_fft", "transformed(resized(self, n, dim), dim, scaling(norm, False), True)"},
     {"aten.fft_ifft", "transformed(resized(self, n, dim), dim, scaling(norm, True), False)"},
     {"aten.fft_rfft",
-     "keep_whole(); _fft_r2c(resized(self, n, dim), [wrap(dim, self.ndim)], scaling(norm, False), "
-     "True)",
+     "keep_whole();"
+     "_fft_r2c(resized(self, n, dim), [wrap(dim, self.ndim)], scaling(norm, False), True)",
      AS_GIVEN, REALS},
     {"aten.stft aten.stft.center",
      "assert self.ndim in [1, 2], 'it needs a signal or a batch of them';"
      "width = given(win_length, n_fft); before = (n_fft - width) // 2;"
      "assert width > 0 and width <= n_fft, '`win_length` must be from 1 to `n_fft`';"
-     "assert window is None or window.shape == [width], 'the window must have `win_length` "
-     "elements';"
+     "assert window is None or window.shape == [width],"
+     "  'the window must have `win_length` elements';"
      "x = padded_ends(self, n_fft // 2, pad_mode) if center else"
      "  padded_ends(self, before, 'constant') if align_to_window else self;"
      "frames = unfold(x, x.ndim - 1, n_fft, given(hop_length, n_fft // 4));"
      "frames = frames if window is None and known(width == n_fft) else"
-     "  frames * constant_pad_nd(given(window, ones([width], self.dtype)), [before, n_fft - width "
-     "- before]);"
+     "  frames * constant_pad_nd(given(window, ones([width], self.dtype)),"
+     "  [before, n_fft - width - before]);"
      "norm = 'ortho' if normalized else None;"
-     "y = fft_rfft(frames, norm=norm) if given(onesided, not is_complex(frames)) else "
-     "fft_fft(frames, norm=norm);"
-     "y = transpose(y, -1, -2); y if given(return_complex, is_complex(frames)) else "
-     "view_as_real(y)",
+     "y = fft_rfft(frames, norm=norm) if given(onesided, not is_complex(frames)) else"
+     "  fft_fft(frames, norm=norm);"
+     "y = transpose(y, -1, -2);"
+     "y if given(return_complex, is_complex(frames)) else view_as_real(y)",
      AS_GIVEN, INEXACT},
 };
+// clang-format on
 
 const DecompositionTable linear_algebra_decompositions = {DECOMPOSITIONS("linear algebra", rows),
                                                           DEFINITIONS(definitions)};

@@ -1,6 +1,7 @@
 // Loss functions and their gradients.
 #include "Conversion/Decompose/Decomposition.h"
 
+// clang-format off
 // `reduction` is 0 for none, 1 for the mean and 2 for the sum.
 static const Definition definitions[] = {
     {"reduced(loss, reduction)",
@@ -14,7 +15,8 @@ static const Definition definitions[] = {
     {"class_dim(x)", "0 if x.ndim == 1 else 1"},
     // Gives the classes in the shape of `x`, but for a 1, which are ignored, and their weights.
     {"read_targets(x, target, weight, ignore_index)",
-     "dim = class_dim(x); assert is_integral(target), 'the target must hold classes';"
+     "dim = class_dim(x);"
+     "assert is_integral(target), 'the target must hold classes';"
      "target = reshape(target, []) if x.ndim == 1 and target.ndim == 1 else target;"
      "assert [*x.shape[:dim], *x.shape[dim + 1:]] == target.shape, 'each sample needs one target';"
      "assert weight is None or weight.shape == [x.shape[dim]], 'each class needs one weight';"
@@ -35,7 +37,8 @@ static const Definition definitions[] = {
      "target = target if known(smoothing == 0) else target * (1 - smoothing) + smoothing / count;"
      "reduced(-sum(weighted(logs * target, per_channel(weight, logs)), [dim]), reduction)"},
     {"smoothed(loss, counted, logs, target, weight, reduction, ignore_index, smoothing)",
-     "dim = class_dim(logs); even = -sum(weighted(logs, per_channel(weight, logs)), [dim]);"
+     "dim = class_dim(logs);"
+     "even = -sum(weighted(logs, per_channel(weight, logs)), [dim]);"
      "even = zero_where(reshape(target, even.shape) == ignore_index, even);"
      "even = sum(even) / counted if reduction == 1 else reduced(even, reduction);"
      "loss * (1 - smoothing) + even * (smoothing / logs.shape[dim])"},
@@ -49,12 +52,11 @@ static const Decomposition rows[] = {
     {"aten.l1_loss", "reduced(abs(self - target), reduction)", COMMON},
     {"aten.mse_loss", "reduced(square(self - target), reduction)", COMMON, FLOATS},
     {"aten.mse_loss_backward",
-     "cast((self - target) * spread(2., self, reduction) * grad_output, self.dtype)", AS_GIVEN,
-     FLOATS},
+     "cast((self - target) * spread(2., self, reduction) * grad_output, self.dtype)",
+     AS_GIVEN, FLOATS},
     {"aten.kl_div",
-     "reduced(exp(target) * (target - self) if log_target else xlogy(target, target) - target * "
-     "self,"
-     "  reduction)",
+     "reduced(exp(target) * (target - self) if log_target else"
+     "  xlogy(target, target) - target * self, reduction)",
      COMMON, FLOATS},
     {"aten.poisson_nll_loss",
      "loss = exp(input) - target * input if log_input else input - target * log(input + eps);"
@@ -65,14 +67,13 @@ static const Decomposition rows[] = {
      "  'the inputs must be vectors or matrices, and the target must have one dim less';"
      "sizes = (sum(input1 * input1, [-1]) + 1e-12) * (sum(input2 * input2, [-1]) + 1e-12);"
      "cosine = sum(input1 * input2, [-1]) / sqrt(sizes);"
-     "reduced(zero_where(target != 1, 1 - cosine) + zero_where(target != -1, clamp_min(cosine - "
-     "margin, 0)),"
-     "  reduction)",
+     "reduced(zero_where(target != 1, 1 - cosine) +"
+     "  zero_where(target != -1, clamp_min(cosine - margin, 0)), reduction)",
      WIDENED, REALS},
 
     {"aten.binary_cross_entropy",
-     "assert (self >= 0) & (self <= 1) & (target >= 0) & (target <= 1), 'a probability must be "
-     "from 0 to 1';"
+     "assert (self >= 0) & (self <= 1) & (target >= 0) & (target <= 1),"
+     "  'a probability must be from 0 to 1';"
      "loss = (target - 1) * floored_log(log1p(-self)) - target * floored_log(log(self));"
      "reduced(weighted(loss, weight), reduction)",
      WIDENED, FLOATS},
@@ -81,8 +82,8 @@ static const Decomposition rows[] = {
      "spread(weighted(grad_output * slope, weight), self, reduction)",
      WIDENED, FLOATS},
     {"aten.binary_cross_entropy_with_logits",
-     "logs = weighted(log_sigmoid(widen(self)),"
-     "  None if pos_weight is None else (widen(pos_weight) - 1) * target + 1);"
+     "logs = weighted(log_sigmoid(widen(self)), None if pos_weight is None else"
+     "  (widen(pos_weight) - 1) * target + 1);"
      "loss = weighted((1 - widen(target)) * self - logs, weight);"
      "cast(reduced(loss, reduction), target.dtype)",
      AS_GIVEN, FLOATS},
@@ -91,8 +92,8 @@ static const Decomposition rows[] = {
      "likelihood_loss(self, target, weight, reduction, ignore_index)", WIDENED, FLOATS},
     {"aten.nll_loss_backward aten.nll_loss2d_backward",
      "classes, ignored, weights = read_targets(self, target, weight, ignore_index);"
-     "dim = class_dim(self); gradient = grad_output / total_weight if reduction == 1 else "
-     "grad_output;"
+     "dim = class_dim(self);"
+     "gradient = grad_output / total_weight if reduction == 1 else grad_output;"
      "gradient = unsqueeze(gradient, dim) if reduction == 0 and self.ndim > 1 else gradient;"
      "gradient = zero_where(ignored, weighted(-gradient, weights));"
      "zero_where(per_channel(arange(self.shape[dim]), self) != classes, gradient)",
@@ -100,11 +101,12 @@ static const Decomposition rows[] = {
     {"aten.cross_entropy_loss",
      "assert label_smoothing <= 1, '`label_smoothing` must be at most 1';"
      "logs = log_softmax(self, class_dim(self));"
-     "soft_entropy(logs, target, weight, reduction, label_smoothing) if is_floating_point(target) "
-     "else"
+     "soft_entropy(logs, target, weight, reduction, label_smoothing)"
+     "  if is_floating_point(target) else"
      "  hard_entropy(logs, target, weight, reduction, ignore_index, label_smoothing)",
      WIDENED, FLOATS},
 };
+// clang-format on
 
 const DecompositionTable loss_decompositions = {DECOMPOSITIONS("losses", rows),
                                                 DEFINITIONS(definitions)};

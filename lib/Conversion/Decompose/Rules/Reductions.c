@@ -1,6 +1,7 @@
 // Reductions, statistics, vector and matrix norms, and orderings.
 #include "Conversion/Decompose/Decomposition.h"
 
+// clang-format off
 static const Definition definitions[] = {
     // The last dim goes first, so that the others keep their numbers.
     {"greatest(x, dims, keepdim)",
@@ -13,21 +14,22 @@ static const Definition definitions[] = {
     {"position_in_all(x, at, keepdim)", "with_rank(at, x.ndim) if keepdim else at"},
     {"squared_size(x)", "square(real(x)) + square(imag(x)) if is_complex(x) else x * x"},
     {"variance(x, dim, correction, keepdim)",
-     "dims = reduced_dims(x, dim); free = count_over(x, dims) - given(correction, 1);"
+     "dims = reduced_dims(x, dim);"
+     "free = count_over(x, dims) - given(correction, 1);"
      "squares = sum_over(squared_size(x - mean(x, dims, True)), dims, keepdim);"
      "squares / (free if known(free > 0) else clamp_min(constant(free, squares), 0))"},
     {"vector_norm(x, order, dims, keepdim)",
      "sqrt(sum_over(squared_size(x), dims, keepdim)) if order == 2 else"
      "  norm_of_sizes(abs(x), order, dims, keepdim)"},
     {"norm_of_sizes(x, order, dims, keepdim)",
-     "greatest(x, dims, keepdim) if order == inf else least(x, dims, keepdim) if order == -inf else"
+     "greatest(x, dims, keepdim) if order == inf else"
+     "  least(x, dims, keepdim) if order == -inf else"
      "  sum_over(cast(x != 0, x.dtype), dims, keepdim) if order == 0 else"
-     "  sum_over(x, dims, keepdim) if order == 1 else sum_over(x ** order, dims, keepdim) ** (1 / "
-     "order)"},
+     "  sum_over(x, dims, keepdim) if order == 1 else"
+     "  sum_over(x ** order, dims, keepdim) ** (1 / order)"},
     {"singular_values(x, dims)",
-     "keep_whole();"
-     "values = _linalg_svd(permute(x, dims_except(x, dims) + dims), compute_uv=False)[1];"
-     "order = dims_except(x, dims) + dims;"
+     "keep_whole(); order = dims_except(x, dims) + dims;"
+     "values = _linalg_svd(permute(x, order), compute_uv=False)[1];"
      "permute(unsqueeze(values, -1), [position(order, d) for d in range(x.ndim)])"},
     // The greatest or least of the rows' sums, of the columns' sums, or of the singular values.
     {"matrix_norm(x, order, dims, keepdim)",
@@ -45,10 +47,12 @@ static const Decomposition rows[] = {
     {"aten.amin", "least(self, reduced_dims(self, dim), keepdim) if dim or keepdim else min(self)"},
     {"aten.aminmax",
      "dims = [] if dim is None else [dim]; amin(self, dims, keepdim), amax(self, dims, keepdim)"},
-    {"aten.argmax", "position_in_all(self, max(raveled(self), 0)[1], keepdim)"
-                    "  if dim is None or self.ndim == 0 else max(self, dim, keepdim)[1]"},
-    {"aten.argmin", "position_in_all(self, min(raveled(self), 0)[1], keepdim)"
-                    "  if dim is None or self.ndim == 0 else min(self, dim, keepdim)[1]"},
+    {"aten.argmax",
+     "position_in_all(self, max(raveled(self), 0)[1], keepdim)"
+     "  if dim is None or self.ndim == 0 else max(self, dim, keepdim)[1]"},
+    {"aten.argmin",
+     "position_in_all(self, min(raveled(self), 0)[1], keepdim)"
+     "  if dim is None or self.ndim == 0 else min(self, dim, keepdim)[1]"},
     {"aten.count_nonzero aten.count_nonzero.dim_IntList",
      "sum_over(cast(self != 0, int64), reduced_dims(self, dim), False)"},
     {"aten.trace", "assert self.ndim == 2, 'it needs a matrix'; sum(diagonal(self))"},
@@ -64,8 +68,8 @@ static const Decomposition rows[] = {
     {"aten.var.correction", "variance(self, dim, correction, keepdim)", WIDENED},
     {"aten.var aten.var.dim",
      "var(self, dim, correction=int(unbiased), keepdim=given(keepdim, False))"},
-    {"aten.std.correction", "sqrt(var(self, dim, correction=correction, keepdim=keepdim))",
-     WIDENED},
+    {"aten.std.correction",
+     "sqrt(var(self, dim, correction=correction, keepdim=keepdim))", WIDENED},
     {"aten.std aten.std.dim",
      "std(self, dim, correction=int(unbiased), keepdim=given(keepdim, False))"},
     {"aten.var_mean.correction",
@@ -77,8 +81,8 @@ static const Decomposition rows[] = {
     {"aten.logsumexp",
      "dims = NotImplemented if is_complex(self) else reduced_dims(self, dim);"
      "peak = amax(self, dims, True); peak = zero_where(isinf(peak), peak);"
-     "y = log(sum_over(exp(self - peak), dims, True)) + peak; y if keepdim else without_dims(y, "
-     "dims)",
+     "y = log(sum_over(exp(self - peak), dims, True)) + peak;"
+     "y if keepdim else without_dims(y, dims)",
      COMMON_FLOAT},
 
     {"aten.linalg_vector_norm",
@@ -90,8 +94,8 @@ static const Decomposition rows[] = {
     {"aten.linalg_norm",
      "dims = given(dim, range(self.ndim));"
      "assert len(dims) in [1, 2] or dim is None and ord is None, 'it takes 1 or 2 dims';"
-     "linalg_vector_norm(self, given(ord, 2), dim, keepdim, dtype) if ord is None or len(dims) == "
-     "1 else"
+     "linalg_vector_norm(self, given(ord, 2), dim, keepdim, dtype)"
+     "  if ord is None or len(dims) == 1 else"
      "  matrix_norm(cast(self, dtype), ord, [wrap(d, self.ndim) for d in dims], keepdim)",
      AS_GIVEN, INEXACT},
     {"aten.renorm",
@@ -102,11 +106,13 @@ static const Decomposition rows[] = {
      WIDENED, INEXACT},
 
     {"aten.argsort", "sort(self, dim, descending)[1]"},
-    {"aten.topk", "values, indices = sort(self, dim, largest);"
-                  "narrow(values, dim, 0, k), narrow(indices, dim, 0, k)"},
+    {"aten.topk",
+     "values, indices = sort(self, dim, largest);"
+     "narrow(values, dim, 0, k), narrow(indices, dim, 0, k)"},
     {"aten.bucketize.Tensor",
      "x = unsqueeze(self, -1); sum(~(x < boundaries if right else x <= boundaries), [-1])"},
 };
+// clang-format on
 
 const DecompositionTable reduction_decompositions = {DECOMPOSITIONS("reductions", rows),
                                                      DEFINITIONS(definitions)};

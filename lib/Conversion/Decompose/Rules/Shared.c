@@ -1,6 +1,7 @@
 // The functions that formulas of several families call.
 #include "Conversion/Decompose/Decomposition.h"
 
+// clang-format off
 static const Definition definitions[] = {
     {"given(x, otherwise)", "otherwise if x is None else x"},
     {"cast(x, dtype)", "x if dtype is None or x.dtype == dtype else to.dtype(x, dtype)"},
@@ -39,5 +40,6 @@ static const Definition definitions[] = {
     // Unlike `sum`, it takes no dims to mean none.
     {"sum_over(x, dims, keepdim)", "sum(x, dims, keepdim, x.dtype) if dims else x"},
 };
+// clang-format on
 
 const DecompositionTable shared_definitions = {DEFINITIONS(definitions)};
