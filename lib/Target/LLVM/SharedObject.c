@@ -2,6 +2,7 @@
 #include "Target/LLVM/SharedObject.h"
 #include "Support/Inspect.h"
 #include "Support/Limits.h"
+#include "Support/Map.h"
 #include "Target/LLVM/EmulateDots.h"
 #include "Target/LLVM/Freeze.h"
 #include "Target/LLVM/Optimise.h"
@@ -43,6 +44,36 @@ static void tune(ObjectJob *job) {
       LLVMAddTargetDependentFunctionAttr(f, "tune-cpu", job->cpu->tuning);
 }
 
+// Whether some block branches back to one that does not return.
+static bool may_loop(Builder *b, LLVMValueRef function) {
+  Map seen = {0};
+  for (LLVMBasicBlockRef at = LLVMGetFirstBasicBlock(function); at;
+       at = LLVMGetNextBasicBlock(at)) {
+    LLVMValueRef end = LLVMGetBasicBlockTerminator(at);
+    if (LLVMGetNumSuccessors(end))
+      map_put(b, &seen, at, at);
+    for (unsigned i = 0; i < LLVMGetNumSuccessors(end); i++)
+      if (map_get(&seen, LLVMGetSuccessor(end, i)))
+        return true;
+  }
+  return false;
+}
+
+// Code that only launches kernels gains nothing from a careful choice of instructions.
+static void hurry_launching_code(Builder *b, ObjectJob *job) {
+  static const char *const attributes[] = {"optnone", "noinline"};
+  for (LLVMValueRef f = LLVMGetFirstFunction(job->module); f; f = LLVMGetNextFunction(f)) {
+    const char *name = LLVMGetValueName2(f, &(size_t){0});
+    if (LLVMIsDeclaration(f) || strncmp(name, "kernel.", strlen("kernel.")) == 0 || may_loop(b, f))
+      continue;
+    for (int i = 0; i < COUNT(attributes); i++) {
+      unsigned kind = LLVMGetEnumAttributeKindForName(attributes[i], strlen(attributes[i]));
+      LLVMAddAttributeAtIndex(f, LLVMAttributeFunctionIndex,
+                              LLVMCreateEnumAttribute(job->context, kind, 0));
+    }
+  }
+}
+
 static Ops binaries_in(Builder *b, MlirOperation module) {
   return only_listed(b, ops_in(b, body_of(module)), "gpu.binary");
 }
@@ -71,6 +102,8 @@ static void compile(Builder *b, void *data) {
                                          LLVMRelocPIC, LLVMCodeModelDefault);
   optimise(b, job->module, job->machine, OPTIMISATIONS);
   freeze_invariants(job->module);
+
+  hurry_launching_code(b, job);
   // The linker must not take a relative path for an option or a response file.
   const char *path = format(b, "%s%s", job->path[0] == '/' ? "" : "./", job->path);
   const char *object = format(b, "%s.o", path);
