@@ -22,3 +22,7 @@ add_subdirectory(sanitized EXCLUDE_FROM_ALL)
 # test_cross_compiling.py builds this for AArch64. The target gives clang-tidy its flags.
 add_library(CallRoutine OBJECT EXCLUDE_FROM_ALL e2e/Inputs/call_routine.c)
 target_link_libraries(CallRoutine PRIVATE TallowRuntimeObjects)
+
+# Only scripts/wheels builds these, so clang-tidy needs their flags too.
+add_library(BundledLinker OBJECT EXCLUDE_FROM_ALL ../lib/Shim/Linker.cpp ../tools/ld/main.c)
+target_link_libraries(BundledLinker PRIVATE TallowObjects)

@@ -18,6 +18,7 @@ func.func @main(%x: f32) -> tensor<2000x2000xf32> {
 
 
 def with_torch():
+    import numpy  # noqa: F401 - In a bare root it loads the C++ library, which PyTorch needs.
     import torch
 
     assert torch.ones(2000, 2000).exp().min() > 2
