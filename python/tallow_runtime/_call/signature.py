@@ -114,10 +114,10 @@ def _parameter(fields: dict[str, Any], port: runtime.Port, is_written: bool) -> 
     dtype = arrays.DTYPES[_torch_name(fields["dtype"])]
     if dtype.bits != port.dtype.bits:
         raise TypeError(f"'{fields['name']}' is {dtype.name}, and not {port.dtype.name}")
-    storage = fields["storage"] and Storage(
-        *(decode(fields["storage"].get(key)) for key in ("strides", "offset", "extent")),
-        decode(fields["order"]),
-    )
+    storage = None
+    if place := fields["storage"]:
+        layout = {key: decode(place.get(key)) for key in ("strides", "offset", "extent")}
+        storage = Storage(**layout, order=decode(fields["order"]))
     own = runtime.Port(fields["name"], dtype, decode(fields["shape"]), is_scalar=False)
     return Parameter(own, port.dtype, is_written, storage)
 
