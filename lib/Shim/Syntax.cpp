@@ -8,7 +8,8 @@
 //   $result<type>         no text: the op has one result, of this type
 //   $twin                 no text: the open operand has the result's twin tensor type
 //   $region  $regions     one region, or any number
-//   $int<name>  $float<name>  $string<name>  $map<name>  $attr<name>   the attribute of that name
+//   $int<name>  $float<name>  $bool<name>  $string<name>  $map<name>  $attr<name>
+//                         the attribute of that name
 //   $attrs                the other attributes, if there are any
 #include "Shim/Dialect.h"
 #include "Shim/Internal.h"
@@ -65,6 +66,7 @@ public:
                           .Case("regions", &Reader::regions)
                           .Case("int", &Reader::int_attribute)
                           .Case("float", &Reader::float_attribute)
+                          .Case("bool", &Reader::bool_attribute)
                           .Case("string", &Reader::string_attribute)
                           .Cases({"map", "attr"}, &Reader::any_attribute)
                           .Case("attrs", &Reader::other_attributes)
@@ -194,6 +196,9 @@ private:
   ParseResult float_attribute(StringRef name) {
     return attribute(name, parser.getBuilder().getF64Type());
   }
+  ParseResult bool_attribute(StringRef name) {
+    return attribute(name, parser.getBuilder().getI1Type());
+  }
   ParseResult string_attribute(StringRef name) {
     return attribute(name, parser.getBuilder().getNoneType());
   }
@@ -223,7 +228,7 @@ public:
                           .Case("yielded", &Writer::yielded)
                           .Case("region", &Writer::region)
                           .Case("regions", &Writer::regions)
-                          .Cases({"int", "float", "string"}, &Writer::bare_attribute)
+                          .Cases({"int", "float", "bool", "string"}, &Writer::bare_attribute)
                           .Case("map", &Writer::map_attribute)
                           .Case("attr", &Writer::any_attribute)
                           .Case("attrs", &Writer::other_attributes)

@@ -157,6 +157,10 @@ Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise) {
   if (!has_arg(b, a, name))
     return otherwise;
   int64_t code = arg_int(b, a, name);
+  // torch-mlir's importer numbers complex64 as PyTorch does complex128.
+  if (code == DTYPE_C128 && !a->operands.at && result_count(a->op) == 1 &&
+      tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_C64)
+    code = DTYPE_C64;
   if (!dtype_info(code))
     fail(b, "%" PRId64 " is not a dtype", code);
   require_dtype(b, (Dtype)code, ALL_DTYPES);

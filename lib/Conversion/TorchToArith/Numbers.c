@@ -106,7 +106,8 @@ static bool feeds_only_numbers(Builder *b, MlirOperation op) {
 static void drive_number(Builder *b, Args *a, const void *any_row) {
   const NumberOp *row = any_row;
   Item x = operand_item(b, a, 0);
-  Item y = a->schema->arguments.count > 1 ? operand_item(b, a, 1) : (Item){ITEM_INT};
+  int count = a->schema ? a->schema->arguments.count : operand_count(a->op);
+  Item y = count > 1 ? operand_item(b, a, 1) : (Item){ITEM_INT};
   bool are_ints = x.kind == ITEM_INT && y.kind == ITEM_INT;
   if (are_ints && row->kind == COMPARISON) {
     give(b, a, t_number(compare_ints(b, x.size, row->relation, y.size), DTYPE_BOOL));
@@ -138,8 +139,9 @@ static const NumberOp rows[] = {
     {OVERLOADS("prim.max"), .on_ints = size_max, .formula = "aten.maximum"},
     {OVERLOADS("aten.floordiv"), .on_ints = size_div, .formula = "aten.floor_divide",
      .kind = DIVISION},
-    {OVERLOADS("aten.remainder"), .on_ints = size_mod, .formula = "aten.remainder.Tensor",
-     .kind = DIVISION},
+    // torch-mlir's importer writes Python's % on sizes as an operator named fmod.
+    {OVERLOADS("aten.remainder") " aten.fmod.int", .on_ints = size_mod,
+     .formula = "aten.remainder.Tensor", .kind = DIVISION},
     {"aten.div.int aten.div.float aten.div", .formula = "aten.div.Tensor", .kind = DIVISION},
     {"aten.pow.int aten.pow.float aten.pow.int_float aten.pow.float_int",
      .formula = "aten.pow.Tensor_Tensor", .check = check_domain},

@@ -18,7 +18,7 @@ static const StructuralOp structural_ops[] = {
   {{"torch.constant.float", .syntax = " $float<value>$attrs$result<!torch.float>",
     .attributes = {"value"}, .traits = TRAIT_CONSTANT},
    .results = "float", .verify = verify_constant},
-  {{"torch.constant.bool", .syntax = " $attr<value>$attrs$result<!torch.bool>",
+  {{"torch.constant.bool", .syntax = " $bool<value>$attrs$result<!torch.bool>",
     .attributes = {"value"}, .traits = TRAIT_CONSTANT},
    .results = "bool", .verify = verify_constant},
   {{"torch.constant.number", .attributes = {"value"}, .traits = TRAIT_CONSTANT},

@@ -6,6 +6,13 @@
 !fixed = !torch.vtensor<[2,3],f32>
 !partial = !torch.vtensor<[?,3],f32>
 
+// CHECK-LABEL: @a_bool_may_be_a_digit
+// CHECK-NEXT: torch.constant.bool false
+func.func @a_bool_may_be_a_digit() -> !torch.bool {
+  %0 = torch.constant.bool 0
+  return %0 : !torch.bool
+}
+
 // CHECK-LABEL: @static_sizes
 // CHECK: return %int3, %int2, %int6, %int6, %int3
 func.func @static_sizes(%x: !partial, %y: !fixed) -> (!i, !i, !i, !i, !i) {

@@ -359,6 +359,9 @@ KEPT_WHOLE = [
     *each("fft_fft fft_ifft fft_rfft", f(3, 6, static=True)),
     *each("fft_fft fft_ifft fft_rfft", X, 4, 0, "ortho"),
     aten.fft_ifft(X, 2, 1, "forward"),
+    *each("fft_fftn fft_ifftn fft_rfftn fft_irfftn", FIXED, [4, -1], [1, 0], "ortho"),
+    *each("fft_fft2 fft_ifft2 fft_rfft2 fft_irfft2 fft_irfft", FIXED),
+    *each("fft_fftshift fft_ifftshift", X),
     *(aten.linalg_norm(CUBE, p, [2, 1]) for p in (2, -2)),
     aten.embedding_bag.padding_idx(*BAGS, False, 1, False, None, False, -1),
 ]

@@ -46,8 +46,27 @@ static const Definition definitions[] = {
      "assert norm in [None, 'backward', 'ortho', 'forward'],"
      "  '`norm` must be backward, ortho or forward';"
      "1 if norm == 'ortho' else 2 * int((norm == 'forward') != divides_by_default)"},
-    {"transformed(x, dim, power, is_forward)",
-     "keep_whole(); dims = [wrap(dim, x.ndim)];"
+    {"fourier_dims(x, sizes, dims)",
+     "chosen = given(dims, range(x.ndim)[x.ndim - len(given(sizes, x.shape)):]);"
+     "assert sizes is None or len(sizes) == len(chosen), 'it needs a size for each dim';"
+     "[wrap(d, x.ndim) for d in chosen]"},
+    {"size_at(sizes, i)", "None if sizes is None or known(sizes[i] == -1) else sizes[i]"},
+    {"resized_all(x, sizes, dims)",
+     "resized_all(resized(x, size_at(sizes, len(dims) - 1), dims[-1]), sizes, dims[:-1]) if dims "
+     "else x"},
+    {"as_complex(x)", "x = cast(x, float32) if is_integral(x) else x;"
+                      "x if is_complex(x) else complex(x, zeros_like(x))"},
+    // The input has only the first half of the last dim's frequencies.
+    {"to_signal(x, last, dims, norm)",
+     "keep_whole(); n = given(last, 2 * (x.shape[dims[-1]] - 1));"
+     "assert n > 0, 'there must be a point to transform';"
+     "_fft_c2r(as_complex(resized(x, n // 2 + 1, dims[-1])), dims, scaling(norm, True), n)"},
+    {"shifted(x, dims, rounding)",
+     "keep_whole(); dims = given(dims, range(x.ndim));"
+     "roll(x, [(x.shape[d] + rounding) // 2 for d in dims], dims) if dims else x"},
+    {"transformed(x, dims, power, is_forward)",
+     "keep_whole(); dims = [wrap(d, x.ndim) for d in dims];"
+     "as_complex(x) if not dims else "
      "_fft_c2c(x, dims, power, is_forward) if is_complex(x) else"
      "  _fft_r2c(x, dims, power, False) if is_forward else conj(_fft_r2c(x, dims, power, False))"},
     {"padded_ends(x, count, mode)",
@@ -98,12 +117,28 @@ static const Decomposition rows[] = {
     {"aten.linalg_det", "keep_whole(); _linalg_det(A)[0]"},
     {"aten.linalg_slogdet", "keep_whole(); _linalg_slogdet(A)[:2]"},
 
-    {"aten.fft_fft", "transformed(resized(self, n, dim), dim, scaling(norm, False), True)"},
-    {"aten.fft_ifft", "transformed(resized(self, n, dim), dim, scaling(norm, True), False)"},
+    {"aten.fft_fft", "transformed(resized(self, n, dim), [dim], scaling(norm, False), True)"},
+    {"aten.fft_ifft", "transformed(resized(self, n, dim), [dim], scaling(norm, True), False)"},
     {"aten.fft_rfft",
      "keep_whole();"
      "_fft_r2c(resized(self, n, dim), [wrap(dim, self.ndim)], scaling(norm, False), True)",
      AS_GIVEN, REALS},
+    {"aten.fft_irfft", "to_signal(self, n, [wrap(dim, self.ndim)], norm)"},
+    {"aten.fft_fftn aten.fft_fft2",
+     "dims = fourier_dims(self, s, dim);"
+     "transformed(resized_all(self, s, dims), dims, scaling(norm, False), True)"},
+    {"aten.fft_ifftn aten.fft_ifft2",
+     "dims = fourier_dims(self, s, dim);"
+     "transformed(resized_all(self, s, dims), dims, scaling(norm, True), False)"},
+    {"aten.fft_rfftn aten.fft_rfft2",
+     "keep_whole(); dims = fourier_dims(self, s, dim);"
+     "_fft_r2c(resized_all(self, s, dims), dims, scaling(norm, False), True)",
+     AS_GIVEN, REALS},
+    {"aten.fft_irfftn aten.fft_irfft2",
+     "dims = fourier_dims(self, s, dim);"
+     "to_signal(resized_all(self, s, dims[:-1]), size_at(s, -1), dims, norm)"},
+    {"aten.fft_fftshift", "shifted(self, dim, 0)"},
+    {"aten.fft_ifftshift", "shifted(self, dim, 1)"},
     {"aten.stft aten.stft.center",
      "assert self.ndim in [1, 2], 'it needs a signal or a batch of them';"
      "width = given(win_length, n_fft); before = (n_fft - width) // 2;"

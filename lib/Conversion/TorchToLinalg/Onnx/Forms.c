@@ -71,6 +71,34 @@ static void divide(Builder *b, Args *a) {
   lower_as(b, a, format(b, "%s%s", a->schema->name, truncates ? "_mode" : ""), operands);
 }
 
+static void clamp(Builder *b, Args *a) {
+  if (has_arg(b, a, "min") || has_arg(b, a, "max"))
+    any_op(b, a);
+  else
+    give(b, a, arg_tensor(b, a, "self"));
+}
+
+enum { WRAPS, COMPARES };
+
+// On int64 these ops give the same bits, or the same order once the top bit is flipped.
+static void on_uint64(Builder *b, Args *a) {
+  Items operands = pointwise_operands(b, a);
+  Item x = operands.at[0], y = operands.at[1];
+  if (x.tensor.dtype != DTYPE_U64 || y.tensor.dtype != DTYPE_U64 || x.kind != ITEM_TENSOR) {
+    any_op(b, a);
+    return;
+  }
+  Tensor flip = t_int(b, fixed(a->variant == COMPARES ? INT64_MIN : 0));
+  for (int i = 0; i < 2; i++) {
+    Tensor bits = t_cast(b, operands.at[i].tensor, DTYPE_I64);
+    operands.at[i].tensor = t_apply(b, "aten.bitwise_xor.Tensor", TENSORS(bits, flip));
+  }
+  Tensor value = apply_op(b, a, a->schema->name, operands).at[0].tensor;
+  if (value.dtype != DTYPE_BOOL)
+    value = t_cast(b, t_apply(b, "aten.bitwise_xor.Tensor", TENSORS(value, flip)), DTYPE_U64);
+  give(b, a, value);
+}
+
 static void power(Builder *b, Args *a) {
   Items operands = pointwise_operands(b, a);
   if (declared_dtype(a, 0) == DTYPE_F64)
@@ -110,6 +138,10 @@ static const Lowering rows[] = {
     {"*", .general = any_op},
     {"aten.div.Tensor aten.div.Scalar", .general = divide},
     {"aten.pow.Tensor_Tensor aten.pow.Tensor_Scalar", .general = power},
+    {"aten.clamp aten.clamp.Tensor", .general = clamp},
+    {"aten.add.Tensor aten.sub.Tensor", .general = on_uint64, .variant = WRAPS},
+    {"aten.lt.Tensor aten.le.Tensor aten.gt.Tensor aten.ge.Tensor aten.maximum aten.minimum",
+     .general = on_uint64, .variant = COMPARES},
     {"aten.to.dtype", .general = cast},
     {"aten.constant_pad_nd", .general = pad},
     {"aten.__interpolate.size_list_scale_list", .general = resize},

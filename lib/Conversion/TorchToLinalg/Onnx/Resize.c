@@ -51,20 +51,20 @@ typedef struct {
 static MlirValue source_point(Builder *b, Mode mode, const Axis *axis) {
   MlirValue x = s_from_index(b, loop_index(b, axis->dim), DTYPE_F32);
   MlirValue from = s_size(b, axis->from, DTYPE_F32);
-  MlirValue width = s_mul(b, from, axis->scale); // before it was rounded down
+  MlirValue to = s_size(b, axis->to, DTYPE_F32);
   MlirValue is_single = size_compare(b, axis->to, EQ, fixed(1));
   if (mode.transformation == ASYMMETRIC)
     return s_div(b, x, axis->scale);
   if (mode.transformation == ALIGN_CORNERS) {
     x = s_mul(b, x, s_plus(b, from, -1));
-    return s_unless(b, is_single, 0, s_div(b, x, s_plus(b, width, -1)));
+    return s_unless(b, is_single, 0, s_div(b, x, s_plus(b, to, -1)));
   }
   x = s_div(b, s_plus(b, x, 0.5), axis->scale);
   if (mode.transformation == HALF_PIXEL_FOR_NEAREST)
     return x;
   x = s_plus(b, x, -0.5);
   if (mode.transformation == HALF_PIXEL_SYMMETRIC) {
-    MlirValue lost = s_from(b, 1, s_div(b, s_size(b, axis->to, DTYPE_F32), width));
+    MlirValue lost = s_from(b, 1, s_div(b, to, s_mul(b, from, axis->scale)));
     x = s_add(b, x, s_mul(b, s_times(b, from, 0.5), lost));
   }
   return mode.transformation == PYTORCH_HALF_PIXEL ? s_unless(b, is_single, 0, x) : x;
@@ -130,7 +130,7 @@ static bool is_pytorchs(Builder *b, const Args *a) {
   for (int i = 0; i < scales.count; i++)
     if (!constant_float(item_operand(b, scales.at[i]).value, &(double){0}))
       return false;
-  return method >= 0 && !(arg_flag(b, a, "align_corners") && (method == 0 || scales.count));
+  return method > 0 || (method == 0 && !arg_flag(b, a, "align_corners"));
 }
 
 Tensor t_onnx_resize(Builder *b, const Args *a) {

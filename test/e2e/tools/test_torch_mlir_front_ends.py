@@ -1,0 +1,99 @@
+"""What torch-mlir's FX importer and its ONNX front end write lowers, and gives the right answer."""
+
+import numpy as np
+import pytest
+import torch
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from torch.export import Dim
+from torch_mlir import fx
+
+import tallow
+from conformance.front_ends import import_onnx
+from harness import Net, assert_agrees
+
+
+def test_python_numbers_and_complex_casts_of_the_importer():
+    net = Net(lambda _, x: (x * (-x.shape[0] % 3), torch.fft.fft2(x.to(torch.complex64)).real))
+    x = torch.randn(8, 2)
+    text = str(fx.export_and_import(net, x, dynamic_shapes=[({0: Dim.DYNAMIC},)]))
+    assert_agrees(tallow.compile_mlir(text), net, torch.randn(4, 2))
+
+
+def check_nodes(nodes, inputs):
+    """Each node is an op's name, the names of its inputs, and its attributes."""
+    made = [
+        helper.make_node(op, names, [f"y{i}"], **own) for i, (op, names, own) in enumerate(nodes)
+    ]
+
+    def model(outputs):
+        ports = [[port(*item) for item in side.items()] for side in (inputs, outputs)]
+        graph = helper.make_graph(made, "main", *ports)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)])
+
+    names = [node.output[0] for node in made]
+    expected = ReferenceEvaluator(model(dict.fromkeys(names, np.zeros(())))).run(None, inputs)
+    compiled = tallow.compile_mlir(import_onnx(model(dict(zip(names, expected, strict=True)))))
+    actual = compiled(*map(torch.from_numpy, inputs.values()))
+    for node, result, wanted in zip(nodes, actual, expected, strict=True):
+        np.testing.assert_allclose(result, wanted, 1e-5, 1e-5, err_msg=str(node), strict=True)
+
+
+def port(name, x):
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+
+
+@pytest.fixture
+def image():
+    return np.random.default_rng(0).standard_normal((1, 2, 6, 7), np.float32) - 2
+
+
+def test_onnx_pools(image):
+    window = {"kernel_shape": [3, 2]}
+    averages = [
+        {},
+        {"strides": [2, 3], "pads": [1, 1, 1, 1]},
+        {"pads": [2, 0, 0, 1], "count_include_pad": 1},
+        {"auto_pad": "SAME_UPPER", "strides": [2, 2]},
+        {"dilations": [2, 2], "pads": [1, 1, 1, 1]},
+    ]
+    maxima = [{"auto_pad": "SAME_UPPER"}, {"kernel_shape": [3, 3], "pads": [2, 2, 2, 2]}]
+    nodes = [("AveragePool", ["x"], window | own) for own in averages]
+    check_nodes(nodes + [("MaxPool", ["x"], window | own) for own in maxima], {"x": image})
+
+
+def test_onnx_resizes(image):
+    transformation = "coordinate_transformation_mode"
+    modes = [
+        {"mode": "nearest"},
+        {"mode": "nearest", "nearest_mode": "ceil", transformation: "asymmetric"},
+        {"mode": "linear"},
+        {"mode": "linear", transformation: "half_pixel_symmetric"},
+        {"mode": "linear", transformation: "align_corners"},
+        {"mode": "cubic", transformation: "pytorch_half_pixel"},
+    ]
+    scales = np.array([1, 1, 1.75, 0.625], np.float32)
+    check_nodes([("Resize", ["x", "", "s"], own) for own in modes], {"x": image, "s": scales})
+
+
+def test_onnx_integers_and_axes(image):
+    inputs = {
+        "x": image,
+        "axis": np.array([-2]),
+        "i": np.array([7, -7, 2**60 + 1]),
+        "j": np.array([2, 2, 1]),
+        "u": np.array([2**63 + 5, 3], np.uint64),
+        "v": np.array([4, 2**63], np.uint64),
+        "w": np.array([2**31 + 1, 3], np.uint32),
+    }
+    nodes = [
+        ("ReduceSum", ["x", "axis"], {}),
+        ("Hardmax", ["x"], {}),
+        ("Clip", ["x"], {}),
+        ("Div", ["i", "j"], {}),
+        ("Less", ["u", "v"], {}),
+        ("Max", ["u", "v"], {}),
+        ("Sub", ["u", "v"], {}),
+        ("Add", ["w", "w"], {}),
+    ]
+    check_nodes(nodes, inputs)
