@@ -11,11 +11,13 @@ from typing import Any
 import torch
 
 from tallow._bindings import abi, runtime
+from tallow._call.description import describe_module
 from tallow._call.origin import CPU
 from tallow._call.watch import Watch
 from tallow._pretrained import Pretrained, named_as
 from tallow._serialize import saving
 from tallow._serialize.origin_json import read_origin
+from tallow._torch import recording_function
 from tallow.errors import ArgumentError, FileError
 from tallow_runtime._bindings.dlpack import Array
 from tallow_runtime._generate.settings import config_entries
@@ -109,7 +111,12 @@ class Generator(_ArrayGenerator, Pretrained):
         given = {name: _on_cpu(name, value) for name, value in kwargs.items()}
         if self._description["transcribes"] and "language" in given:
             given["language"] = _language_codes(given["language"])
-        return super().generate(_on_cpu("inputs", inputs), generation_config, **given)
+        with recording_function("tallow::generate"):
+            return super().generate(_on_cpu("inputs", inputs), generation_config, **given)
+
+    def __repr__(self) -> str:
+        limits = f"max_length={self.max_length}, max_batch={self.max_batch}"
+        return f"Generator({limits}) {describe_module(self._module)}"
 
     def _export(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(array)

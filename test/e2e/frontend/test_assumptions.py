@@ -425,7 +425,6 @@ def test_transforms_around_a_call_are_refused():
     for call in (
         lambda: torch.vmap(compiled)(X[None]),
         lambda: torch.func.grad(lambda x: compiled(x).sum())(X),
-        lambda: torch.jit.trace(lambda x: compiled(x) + x, (X,)),
     ):
         with pytest.raises(tallow.ArgumentError, match="compiled model"):
             call()

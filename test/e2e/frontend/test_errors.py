@@ -117,12 +117,20 @@ def test_a_wrong_argument_is_named(scaled, args, message):
         scaled(*args)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+def test_torchscript_is_refused_around_a_call_and_inside():
+    x = torch.ones(2)
+    with pytest.raises(tallow.ArgumentError, match="TorchScript"):
+        tallow.compile(torch.jit.script(torch.nn.Linear(2, 2)), (x,))
+    compiled = tallow.compile(torch.exp, (x,))
+    with pytest.raises(tallow.ArgumentError, match="compiled model"):
+        torch.jit.trace(lambda x: compiled(x) + x, (x,))
+
+
 def test_arguments_that_no_program_can_take():
     layer, x = torch.nn.Linear(2, 2), torch.ones(2)
     with pytest.raises(tallow.ArgumentError, match="a module cannot be an argument"):
         tallow.compile(lambda m, x: m(x), (layer, x))
-    with pytest.raises(tallow.ArgumentError, match="TorchScript"):
-        tallow.compile(torch.jit.script(layer), (x,))
     compiled = tallow.compile(torch.mul, (x, 5), dynamic_shapes=(None, Dim.DYNAMIC))
     with pytest.raises(tallow.ArgumentError, match="over 64 bits"):
         compiled(x, 2**70)

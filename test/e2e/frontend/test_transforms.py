@@ -83,7 +83,8 @@ def test_a_custom_function_keeps_its_rules(route):
         gradients = torch.vmap(func.grad(lambda row: Floor.apply(row).sum()))(x)
         return gradients, func.jvp(lambda x: Floor.apply(x), (x,), (x,))
 
-    check_calls(route, f, torch.randn(2, 3))
+    x = torch.randn(2, 3)  # From PyTorch 2.16, TorchDynamo breaks the graph at a custom jvp.
+    torch.testing.assert_close(compile_by(route, f, x)(x), f(x))
 
 
 def second_derivative(model, x):
