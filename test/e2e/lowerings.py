@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.export import Dim
+from torch.utils import _pytree as pytree
 
 from harness import check
 
@@ -41,10 +42,11 @@ def sample(*shape, dtype=torch.float32):
 def _eager_accepts(case, args):
     try:
         with warnings.catch_warnings(action="ignore"):
-            case(*args)
+            results = pytree.tree_leaves(case(*args))
     except (RuntimeError, IndexError, TypeError):
         return False
-    return True
+    # Tallow refuses the complex dtypes of 32 bits, which later releases give more often.
+    return not any(x.is_complex() and x.itemsize == 4 for x in filter(torch.is_tensor, results))
 
 
 def check_cases(cases, *args, others=None, exact=False):

@@ -1,6 +1,7 @@
 // Converts elements between dtypes, and builds literals and elementary functions.
 #include "Conversion/Builders/Element.h"
 #include "Conversion/Builders/Float8.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Half.h"
 
 #include <math.h>
@@ -233,6 +234,17 @@ static MlirValue float_to_unsigned(Builder *b, MlirValue x, Dtype to) {
   return s_select(b, is_upper, s_xor(b, integer, s_lowest(b, word)), integer);
 }
 
+// An inexact result gets an odd last digit, so rounding it again is like rounding only once.
+static MlirValue to_float32_by_odd(Builder *b, MlirValue x) {
+  MlirValue nearest = s_cast(b, "arith.truncf", x, f32_type(b));
+  MlirValue back = s_abs(b, s_cast(b, "arith.extf", nearest, type_of(x)));
+  MlirValue bits = s_cast(b, "arith.bitcast", nearest, int_type(b, 32));
+  MlirValue one = s_int(b, type_of(bits), 1);
+  bits = s_select(b, s_compare(b, LT, back, s_abs(b, x)), s_or(b, bits, one), bits);
+  bits = s_select(b, s_compare(b, GT, back, s_abs(b, x)), s_or(b, s_sub(b, bits, one), one), bits);
+  return s_cast(b, "arith.bitcast", bits, f32_type(b));
+}
+
 static MlirValue convert(Builder *b, MlirValue x, Dtype from, Dtype to, bool implicit) {
   if (from == to)
     return x;
@@ -241,6 +253,9 @@ static MlirValue convert(Builder *b, MlirValue x, Dtype from, Dtype to, bool imp
     bool is_exact = from != DTYPE_F8E8M0FNU || to != DTYPE_F16;
     return convert(b, float8_from_bits(b, x, from), DTYPE_F32, to, implicit || is_exact);
   }
+  bool is_narrow = is_float8(to) || is_half(dtype_type(b, to));
+  if (from == DTYPE_F64 && is_narrow && follows_pytorch(b, 2, 16))
+    return convert(b, to_float32_by_odd(b, x), DTYPE_F32, to, implicit);
   if (is_float8(to))
     return float8_to_bits(b, convert(b, x, from, DTYPE_F32, implicit), to);
   bool from_half = is_half(dtype_type(b, from));

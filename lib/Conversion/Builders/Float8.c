@@ -1,6 +1,7 @@
 // The 8-bit floats, in integer and f32 arithmetic. A weight is decoded in a matmul's inner loop, so
 // the two formats that weights come in borrow the target's conversion from f16.
 #include "Conversion/Builders/Float8.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Half.h"
 #include "Support/Words.h"
 
@@ -98,11 +99,12 @@ static MlirValue nearest_code(Builder *b, MlirValue size, const Format *f) {
   return s_select(b, compared(b, size, LT, rebias + (1 << F32_FRACTION_BITS)), subnormal, normal);
 }
 
-// A tie goes up, except the one between codes 0 and 1.
+// A tie goes up. Before PyTorch 2.16, so does all that lies between codes 0 and 1.
 static MlirValue nearest_exponent(Builder *b, MlirValue size) {
   enum { HALF = 1 << (F32_FRACTION_BITS - 1) };
   MlirValue code = shifted_right(b, plus(b, size, HALF), F32_FRACTION_BITS);
-  MlirValue is_least = compared(b, size, EQ, HALF);
+  MlirValue is_least =
+      compared(b, size, LE, follows_pytorch(b, 2, 16) ? HALF + HALF / 2 - 1 : HALF);
   return s_select(b, is_least, s_int(b, type_of(size), 0), code);
 }
 

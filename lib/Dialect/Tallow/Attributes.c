@@ -112,6 +112,11 @@ static bool is_range(Builder *b, const AttributeUse *use, MlirType subject) {
   return range.count == 2 && range.at[0] <= range.at[1];
 }
 
+static bool is_release(Builder *b, const AttributeUse *use, MlirType subject) {
+  (void)subject;
+  return attr_ints(b, use->value).count == 2;
+}
+
 static bool has_integers(Builder *b, MlirOperation op, Ints widths) {
   bool matches = operand_count(op) == widths.count;
   for (int i = 0; matches && i < widths.count; i++)
@@ -169,6 +174,8 @@ static const struct {
     {ATTR_TARGET, STRING, .op = "builtin.module", .expected = "a string on a module"},
     {ATTR_CHIP, STRING, .op = "builtin.module", .expected = "a string on a module"},
     {ATTR_LIBDEVICE, STRING, .op = "builtin.module", .expected = "a string on a module"},
+    {ATTR_PYTORCH, INTEGERS, .op = "builtin.module", .check = is_release,
+     .expected = "a major and a minor version, on a module"},
     {ATTR_NAME, STRING, .on = ON_ARGUMENT | ON_RESULT,
      .expected = "a string on an argument or a result"},
     {ATTR_UNSIGNED, UNIT, .on = ON_ARGUMENT | ON_RESULT,
@@ -253,3 +260,14 @@ static void verify(Builder *b, void *data) {
 }
 
 bool verify_tallow_attribute(AttributeUse use) { return with_builder(use.op, verify, &use); }
+
+bool follows_pytorch(const Builder *b, int major, int minor) {
+  MlirOperation op = mlirBlockGetParentOperation(b->cursor.block);
+  while (op.ptr && !get_attr(op, ATTR_PYTORCH).ptr)
+    op = mlirOperationGetParentOperation(op);
+  if (!op.ptr)
+    return false;
+  int64_t own_major = mlirDenseI64ArrayGetElement(get_attr(op, ATTR_PYTORCH), 0);
+  int64_t own_minor = mlirDenseI64ArrayGetElement(get_attr(op, ATTR_PYTORCH), 1);
+  return own_major == major ? own_minor >= minor : own_major > major;
+}

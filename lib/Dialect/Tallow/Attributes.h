@@ -9,6 +9,11 @@
 #define ATTR_TARGET "tallow.target"
 #define ATTR_CHIP "tallow.chip"
 #define ATTR_LIBDEVICE "tallow.libdevice"
+// On a module: array<i64: major, minor>, the release of PyTorch whose answers its torch ops give.
+// Without it, that is 2.13.
+#define ATTR_PYTORCH "tallow.pytorch"
+// Whether the module that is being built in asks for that release, or a later one.
+bool follows_pytorch(const Builder *b, int major, int minor);
 
 // On a function's argument or result:
 #define ATTR_NAME "tallow.name"         // its name for the user, or that of the weight it takes

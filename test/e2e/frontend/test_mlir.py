@@ -124,3 +124,17 @@ def test_a_blob_of_the_wrong_size_is_refused():
     """
     with pytest.raises(tallow.CompileError, match="'w' has 4 bytes"):
         tallow.compile_mlir(text)
+
+
+@pytest.mark.parametrize(
+    ("release", "expected"),
+    [("2, 13", [0.0, 1.0, 1.0]), ("2, 16", [torch.pi, 1 + 2**-10, 1.0])],
+)
+def test_answers_follow_the_release_that_the_module_names(release, expected):
+    def program(zero, x):
+        return torch.cat([zero.angle(), x.half().float()])
+
+    inputs = torch.tensor([-0.0]), 1 + 2**-11 + torch.tensor([1, -1]).double() * 2**-40
+    body = tallow.export_mlir(program, inputs, locations=False).partition("\n")[2]
+    source = f"module attributes {{tallow.pytorch = array<i64: {release}>}} {{\n{body}"
+    assert torch.equal(tallow.compile_mlir(source)(*inputs), torch.tensor(expected))

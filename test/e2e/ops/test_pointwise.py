@@ -97,8 +97,8 @@ def test_dynamic_sizes():
 def test_every_pair_of_dtypes_promotes():
     def f(vectors, scalars):
         pairs = itertools.product(vectors, [*vectors, *scalars, True, 3, 0.5])
-        # PyTorch's answer to these is complex32, which has no arithmetic.
-        return [x * y for x, y in pairs if torch.result_type(x, y) != torch.complex32]
+        # PyTorch's answer to the others is a complex dtype of 32 bits, which has no arithmetic.
+        return [x * y for x, y in pairs if torch.result_type(x, y) in EVERY_DTYPE]
 
     vectors = [sample(4, dtype=dtype) for dtype in EVERY_DTYPE]
     check(f, vectors, [x[0].clone() for x in vectors])

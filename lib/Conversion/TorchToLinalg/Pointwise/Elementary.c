@@ -1,5 +1,6 @@
 // Pointwise elementary functions, rounding, signs, and the parts of complex numbers.
 #include "Conversion/TorchToLinalg/Pointwise/Pointwise.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include <math.h>
 
@@ -50,8 +51,9 @@ static MlirValue arc(Builder *b, MlirValue y, MlirValue x) {
 static MlirValue angle(Builder *b, MlirValue x) {
   MlirValue real = s_real(b, x);
   MlirValue imag = s_imag(b, x);
-  // Adding 0 turns a real -0 into 0, whose angle is 0.
-  return arc(b, imag, is_complex(type_of(x)) ? real : s_plus(b, real, 0));
+  // Before PyTorch 2.16, the angle of a real -0 is that of 0. Adding 0 turns it into that.
+  return arc(b, imag,
+             is_complex(type_of(x)) || follows_pytorch(b, 2, 16) ? real : s_plus(b, real, 0));
 }
 
 // These keep the signs of zeros, which choose the side of a branch cut.

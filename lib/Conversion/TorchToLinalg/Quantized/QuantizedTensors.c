@@ -1,6 +1,7 @@
 // Tensors of qint8, quint8 and qint32. Such a tensor is its integer codes. Its scale and its zero
 // point are in no type, so they travel beside the codes, in its item.
 #include "Conversion/TorchToLinalg/Quantized/Quantization.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include <math.h>
 
@@ -114,7 +115,7 @@ static Tensor as_float32(Builder *b, Tensor x) {
   return x.is_number ? t_number(t_item(b, x, DTYPE_F32), DTYPE_F32) : t_cast(b, x, DTYPE_F32);
 }
 
-// For bytes with one scale, PyTorch scales and shifts in one fused step, which decides the ties.
+// For bytes with one scale, PyTorch 2.13 scales and shifts in one fused step. That decides ties.
 static Tensor scale_and_shift(Builder *b, Tensor x, Quantization q) {
   MlirValue inverse = s_over(b, 1, t_item(b, q.scale, DTYPE_F32));
   MlirValue shift = t_item(b, q.zero_point, DTYPE_F32);
@@ -126,7 +127,10 @@ static Tensor scale_and_shift(Builder *b, Tensor x, Quantization q) {
 // `y` has the parameters, and the dtype of the codes.
 static void give_rounded(Builder *b, Args *a, Tensor x, Quantized y) {
   Quantization q = quantization_of(b, y);
-  if (y.axis == PER_TENSOR && y.codes.dtype != DTYPE_I32) {
+  RoundingOrder order = follows_pytorch(b, 2, 14) && dtype_in(q.zero_point.dtype, INTEGRAL)
+                            ? ROUND_THEN_SHIFT
+                            : SHIFT_THEN_ROUND;
+  if (order == SHIFT_THEN_ROUND && y.axis == PER_TENSOR && y.codes.dtype != DTYPE_I32) {
     x = scale_and_shift(b, x, q);
     q = (Quantization){t_float(b, 1), .min = q.min, .max = q.max};
   } else {
@@ -134,11 +138,11 @@ static void give_rounded(Builder *b, Args *a, Tensor x, Quantized y) {
     q.zero_point = as_float32(b, q.zero_point);
   }
   if (y.codes.dtype == DTYPE_I32) { // A float32 cannot hold the greatest code.
-    Tensor wide = t_quantize(b, x, q, SHIFT_THEN_ROUND, DTYPE_I64);
+    Tensor wide = t_quantize(b, x, q, order, DTYPE_I64);
     wide = t_apply(b, "aten.clamp_max", TENSORS(wide, t_int(b, fixed(q.max))));
     y.codes = t_cast(b, wide, DTYPE_I32);
   } else {
-    y.codes = t_quantize(b, x, q, SHIFT_THEN_ROUND, y.codes.dtype);
+    y.codes = t_quantize(b, x, q, order, y.codes.dtype);
   }
   give_quantized(b, a, y);
 }

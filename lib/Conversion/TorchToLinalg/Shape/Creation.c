@@ -107,7 +107,8 @@ static Tensor arange(Builder *b, const Args *a) {
   Tensors bounds = TENSORS(start, end, step);
   bool are_integers = dtype_in(result_dtype(b, bounds), INTEGRAL);
   Dtype dtype = arg_tensor_options(b, a, are_integers ? DTYPE_I64 : DTYPE_F32);
-  require_dtype(b, dtype, INTEGERS | FLOATS);
+  require_dtype(b, result_dtype(b, bounds), REALS);
+  require_dtype(b, dtype, NUMBERS);
   Size count;
   if (are_integers) {
     Size first = arg_size_or(b, a, "start", fixed(0));

@@ -80,7 +80,7 @@ class _Printer:
 
     def module(self, graphs: Mapping[str, Graph]) -> str:
         lines = [line for name, graph in graphs.items() for line in self._function(name, graph)]
-        return "\n".join([*self._locations.definitions(), "module {", *lines, "}", ""])
+        return "\n".join([*self._locations.definitions(), _module_header(), *lines, "}", ""])
 
     def _function(self, name: str, graph: Graph) -> list[str]:
         self._out = out = Builder()
@@ -354,3 +354,11 @@ class _Printer:
             return True, [*given[:count], *filled]
 
         return self._loop(node, self._size(sequences[0], 0), True, [*initial, *stacks], trip)
+
+
+def _module_header() -> str:
+    """A few of eager's answers differ by release, and IR that names none has the oldest one's."""
+    major, minor = map(int, torch.__version__.split(".")[:2])
+    if (major, minor) == (2, 13):
+        return "module {"
+    return f"module attributes {{tallow.pytorch = array<i64: {major}, {minor}>}} {{"
