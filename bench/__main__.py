@@ -10,6 +10,7 @@ from bench.harness.measure import in_own_process
 from bench.suites import (
     calls,
     dynamic,
+    foreign,
     generation,
     guards,
     half,
@@ -37,6 +38,7 @@ SUITES = {
     "models": models,
     "dynamic": dynamic,
     "masks": masks,
+    "foreign": foreign,
     "half": half,
     "generation": generation,
     "quantized": quantized,

@@ -11,12 +11,6 @@
 
 enum { SHORT_ROW = 256 }; // from which one thread picks the first few keys sooner than a sort could
 
-static MlirValue precedes(Builder *b, const MergeSort *sort, Values left, Values right) {
-  const MlirValue *keys = sort->data;
-  MlirValue key = read_at(b, *keys, left);
-  return s_compare(b, LE, key, read_at(b, *keys, right));
-}
-
 static MlirValue keys_of(Builder *b, MlirOperation loop) {
   Ops reads = only_listed(b, ops_under(b, loop), "tensor.extract");
   return operand(op_is(loop, "scf.for") && reads.count ? reads.at[0] : loop, 0);
@@ -37,7 +31,7 @@ static void replace_sort(Builder *b, Map *sizes, MlirOperation loop) {
     return;
   MlirValue old = result(loop, 1);
   MlirValue places = build_sorted_places(
-      b, &(MergeSort){sizes_of(b, sizes, keys), 1, element_of(old), precedes, &keys});
+      b, &(MergeSort){sizes_of(b, sizes, keys), 1, element_of(old), has_no_greater_key, &keys});
   if (op_is(loop, "scf.for")) { // which keeps only the first few
     MlirValue initial = operand(loop, operand_count(loop) - result_count(loop) + 1);
     Generator first = begin_tensor_generate(b, type_of(old), dynamic_sizes_of(b, sizes, initial));

@@ -4,6 +4,12 @@
 #include "Support/Control.h"
 #include "Support/Scalar.h"
 
+MlirValue has_no_greater_key(Builder *b, const MergeSort *sort, Values left, Values right) {
+  const MlirValue *keys = sort->data;
+  MlirValue key = read_at(b, *keys, left);
+  return s_compare(b, LE, key, read_at(b, *keys, right));
+}
+
 // The element of a round that is being computed.
 typedef struct {
   const MergeSort *sort;

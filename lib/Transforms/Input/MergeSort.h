@@ -14,6 +14,9 @@ typedef struct MergeSort {
   const void *data;
 } MergeSort;
 
+// A `precedes` for which `data` points to a tensor of integer keys.
+MlirValue has_no_greater_key(Builder *b, const MergeSort *sort, Values left, Values right);
+
 // For each element of the sorted tensor, its place along the dim before sorting.
 MlirValue build_sorted_places(Builder *b, const MergeSort *sort);
 

@@ -1,4 +1,6 @@
-"""IR from the torch-mlir package runs unchanged. The package is optional."""
+"""IR from the torch-mlir package runs unchanged, and Tallow's torch IR goes through it."""
+
+import functools
 
 import pytest
 import torch
@@ -6,11 +8,11 @@ import transformers as hf
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch.export import Dim
+from torch_mlir import fx
 
 import tallow
-from harness import assert_agrees
-
-fx = pytest.importorskip("torch_mlir.fx")
+from harness import Net, assert_agrees
+from stacks import through_torch_mlir
 
 TEXT = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
 
@@ -57,34 +59,119 @@ def compile_export(model, *args, **options):
     return tallow.compile_mlir(str(fx.export_and_import(model, *args, **options)))
 
 
-both_outputs = pytest.mark.parametrize("output_type", ["raw", "torch"])
+def swept(*values):
+    return [pytest.param(value, marks=pytest.mark.sweep) for value in values]
+
+
+both_outputs = pytest.mark.parametrize("output_type", ["raw", *swept("torch")])
 
 
 @both_outputs
-@pytest.mark.parametrize("build", [bert, llama, bloom, resnet])
+@pytest.mark.parametrize("build", [llama, resnet, *swept(bert, bloom)])
 def test_models(build, output_type):
     model, x = build()
     assert_agrees(compile_export(model, x, output_type=output_type), model, x)
 
 
-@pytest.mark.every_target
-@pytest.mark.parametrize("build", [bert, bloom, resnet])
-def test_its_linalg_runs_on_each_back_end(build, each_target):
+def separable():
+    layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.SiLU(), nn.MaxPool2d(3, 2, 1)]
+    layers += [nn.Conv2d(8, 16, 3, 1, 1, groups=8), nn.AvgPool2d(2), nn.Conv2d(16, 6, 1, groups=2)]
+    return nn.Sequential(*layers), torch.randn(2, 3, 24, 16)
+
+
+@functools.cache
+def lowered(build, output_type, dynamic_dim=None):
     model, x = build()
-    assert_agrees(compile_export(model, x, output_type="linalg-on-tensors"), model, x)
+    shapes = None if dynamic_dim is None else [{dynamic_dim: Dim("n", min=2, max=64)}]
+    model.eval().requires_grad_(False)
+    module = fx.export_and_import(model, x, output_type=output_type, dynamic_shapes=shapes)
+    return model, x, str(module)
 
 
+def assert_attention_is_fused(text, target):
+    pipeline = f"tallow-{'cpu' if target == 'cpu' else 'gpu'}-kernels-pipeline"
+    assert "@attention" in tallow.run_pipeline(text, pipeline)
+
+
+@pytest.mark.every_target
+@pytest.mark.parametrize(
+    ("build", "output_type"),
+    [
+        (bert, "linalg-on-tensors"),
+        (separable, "tosa"),
+        *(
+            pytest.param(build, output_type, marks=pytest.mark.sweep)
+            for build, output_type in [
+                *((x, "linalg-on-tensors") for x in (llama, bloom, resnet, separable)),
+                *((x, "tosa") for x in (bert, llama, resnet)),
+            ]
+        ),
+    ],
+)
+def test_its_linalg_and_tosa_run_on_each_back_end(build, output_type, each_target):
+    model, x, text = lowered(build, output_type)
+    assert_agrees(tallow.compile_mlir(text), model, x)
+    if build in (bert, llama):
+        assert_attention_is_fused(text, each_target)
+
+
+@pytest.mark.parametrize("dim", [1, *swept(0)])
+@pytest.mark.parametrize("build", [llama, *swept(bert)])
+def test_its_linalg_with_a_dynamic_size(build, dim, each_target):
+    model, x, text = lowered(build, "linalg-on-tensors", dim)
+    compiled = tallow.compile_mlir(text)
+    for ids in (x, tokens(2, 13) if dim else tokens(5, 8)):
+        assert_agrees(compiled, model, ids)
+    for target in ("cpu", "gpu"):
+        assert_attention_is_fused(text, target)
+
+
+def test_its_tm_tensor_ops_and_its_seed():
+    def step(_, x, index):
+        attended = nn.functional.scaled_dot_product_attention(x[None], x[None], x[None], scale=0.3)
+        return x.cumsum(1), *x.sort(1), x.scatter_add(1, index, x), attended, torch.rand_like(x)
+
+    args = torch.randn(3, 8), torch.randint(8, (3, 5))
+    compiled = compile_export(
+        Net(step), *args, output_type="linalg-on-tensors", decomposition_table={}
+    )
+    assert_agrees(lambda *x: compiled(*x)[:-1], lambda *x: step(None, *x)[:-1], *args)
+    assert not torch.equal(compiled(*args)[-1], compiled(*args)[-1])
+
+
+@pytest.mark.parametrize(
+    ("build", "backend"),
+    [
+        (resnet, "tosa"),
+        pytest.param(bert, "tosa", marks=pytest.mark.sweep),
+        pytest.param(llama, "linalg-on-tensors", marks=pytest.mark.sweep),
+    ],
+)
+def test_tallows_torch_output_goes_through_it_and_comes_back(build, backend):
+    model, x = build()
+    text = through_torch_mlir(tallow.export_mlir(model.eval(), (x,)), backend)
+    assert_agrees(tallow.compile_mlir(text), model, x)
+
+
+@pytest.mark.sweep
+def test_tallows_dynamic_torch_output_goes_through_it():
+    model, x = bert()
+    shapes = [{0: Dim("batch", max=8), 1: Dim("length", max=64)}]
+    text = tallow.export_mlir(model.eval(), (x,), dynamic_shapes=shapes)
+    compiled = tallow.compile_mlir(through_torch_mlir(text, "linalg-on-tensors"))
+    assert_agrees(compiled, model, tokens(3, 13))
+
+
+@pytest.mark.sweep
 @both_outputs
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(dtype, output_type):
-    if dtype == torch.bfloat16:
-        pytest.importorskip("ml_dtypes", reason="torch-mlir needs it for bfloat16")
     model, x = llama(dtype)
     assert_agrees(compile_export(model, x, output_type=output_type), model, x)
 
 
 @both_outputs
-@pytest.mark.parametrize("build", [bert, llama])
+@pytest.mark.parametrize("build", [bert, *swept(llama)])
 def test_symbolic_shapes(build, output_type):
     model, x = build()
     compiled = compile_export(
