@@ -139,6 +139,18 @@ static bool find_stage(Builder *b, MlirValue value, const Demand *demand, int ra
   return elements <= MAX_ROW_ELEMENTS;
 }
 
+// A statistic of a whole matrix of unknown size, such as its range, would leave a single row of any
+// length, and so a single thread.
+static bool is_one_unbounded_row(Ints shape, int rank) {
+  int dims = 0;
+  bool is_dynamic = false;
+  for (int dim = 0; dim < shape.count; dim++) {
+    dims += shape.at[dim] != 1;
+    is_dynamic |= shape.at[dim] == DYNAMIC;
+  }
+  return rank == 0 && dims > 1 && is_dynamic;
+}
+
 static bool can_have_rows(Fusion *f, const Kernel *kernel, int rank) {
   MlirValue stored = result_of(kernel);
   Ints shape = shape_of(f->b, stored);
@@ -146,7 +158,8 @@ static bool can_have_rows(Fusion *f, const Kernel *kernel, int rank) {
   for (int dim = rank; dim < shape.count && elements <= MAX_ROW_ELEMENTS; dim++)
     elements *= shape.at[dim] == DYNAMIC ? 1 : shape.at[dim];
   return !kernel->has_contraction && !op_is(kernel->ops.at[0], "linalg.pack") &&
-         elements <= MAX_ROW_ELEMENTS && innermost_dim(f->b, f->layouts, stored) < 0;
+         elements <= MAX_ROW_ELEMENTS && !is_one_unbounded_row(shape, rank) &&
+         innermost_dim(f->b, f->layouts, stored) < 0;
 }
 
 // A row would be one channel, and take a single element from each cache line.

@@ -119,3 +119,17 @@ func.func @stored_stage(%x: tensor<8x32xf32>) -> (tensor<8x32xf32>, tensor<8xf32
   %roots = linalg.sqrt ins(%sums : tensor<8xf32>) outs(%zeros : tensor<8xf32>) -> tensor<8xf32>
   return %shares, %roots : tensor<8x32xf32>, tensor<8xf32>
 }
+
+// -----
+
+// CHECK-NOT:   tallow.row_rank
+// CHECK-LABEL: @a_matrix_of_unknown_size_is_not_one_row
+// CHECK:         call @reduction_
+// CHECK:         call @elementwise_
+func.func @a_matrix_of_unknown_size_is_not_one_row(%x: tensor<?x64xf32>) -> tensor<?x64xf32> {
+  %zero = arith.constant dense<0.0> : tensor<f32>
+  %peak = linalg.reduce { arith.maximumf } ins(%x : tensor<?x64xf32>) outs(%zero : tensor<f32>) dimensions = [0, 1]
+  %spread = linalg.broadcast ins(%peak : tensor<f32>) outs(%x : tensor<?x64xf32>) dimensions = [0, 1]
+  %scaled = arith.divf %x, %spread : tensor<?x64xf32>
+  return %scaled : tensor<?x64xf32>
+}
