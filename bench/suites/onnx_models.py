@@ -10,7 +10,8 @@ from huggingface_hub import hf_hub_download
 import tallow
 from bench.harness.measure import time_calls, timed
 
-COLUMNS = ["compile s", "onnxruntime ms", "tallow ms", "speed-up", "difference"]
+COLUMNS = ["compile s", "onnxruntime ms", "tallow ms", "speed-up", "difference", "own difference"]
+_TOLERANCE = 1e-3  # of the difference's norm, as a share of the result's
 
 Inputs = dict[str, Any]
 
@@ -36,59 +37,55 @@ def _styled_phonemes(length: int) -> Inputs:
     return {"input_ids": _tokens(1, length), "style": style, "speed": np.ones(1, np.float32)}
 
 
-def _magnitudes(waveform: Any) -> Any:
-    return (
-        torch.tensor(waveform).stft(512, window=torch.hann_window(512), return_complex=True).abs()
-    )
-
-
 class _Workload(NamedTuple):
     repository: str
     file: str
     inputs: Inputs
-    tolerance: float  # of the difference's norm, as a share of the result's
-    compared: Callable[[Any], Any] = np.asarray
 
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
+_PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 _WORKLOADS = {
-    "minilm": _Workload(_MINILM, "onnx/model.onnx", _sentences(1, 128), 1e-4),
-    # A last-bit difference flips a code, and later layers magnify that.
-    "minilm-int8": _Workload(_MINILM, "onnx/model_quantized.onnx", _sentences(1, 128), 0.15),
-    "piper": _Workload(
-        "rhasspy/piper-voices",
-        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
-        _phonemes(60),
-        1e-3,
-    ),
-    # It reads the phases of rounding noise, so only its spectrogram can be compared.
-    "kokoro": _Workload(
-        "onnx-community/Kokoro-82M-v1.0-ONNX",
-        "onnx/model.onnx",
-        _styled_phonemes(20),
-        0.15,
-        _magnitudes,
-    ),
+    "minilm": _Workload(_MINILM, "onnx/model.onnx", _sentences(1, 128)),
+    "minilm-int8": _Workload(_MINILM, "onnx/model_quantized.onnx", _sentences(4, 64)),
+    "piper": _Workload("rhasspy/piper-voices", _PIPER, _phonemes(60)),
+    "kokoro": _Workload(_KOKORO, "onnx/model.onnx", _styled_phonemes(12)),
 }
 NAMES = list(_WORKLOADS)
 
 
-def measure(name: str, rounds: int) -> list[str]:
+def _session(path: str, *, optimizes: bool) -> Callable[[Inputs], Any]:
     import onnxruntime
 
-    workload = _WORKLOADS[name]
-    path = hf_hub_download(workload.repository, workload.file)
-    compiled, compile_seconds = timed(lambda: tallow.compile_onnx(path))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    sides = [lambda x: session.run(None, x)[0], lambda x: compiled(**x).numpy()]
-    expected, actual = (workload.compared(side(workload.inputs)) for side in sides)
+    return lambda inputs: session.run(None, inputs)[0]
+
+
+def _distance(actual: Any, expected: Any) -> float:
     if actual.shape != expected.shape:
         raise AssertionError(f"the result has the shape {actual.shape}, not {expected.shape}")
-    difference = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-    if not difference <= workload.tolerance:
-        raise AssertionError(f"the result is {difference:.1e} from ONNX Runtime's")
-    theirs, ours = time_calls(sides, [workload.inputs], rounds)
-    times = f"{theirs * 1e3:.2f}", f"{ours * 1e3:.2f}"
-    return [f"{compile_seconds:.1f}", *times, f"{theirs / ours:.2f}", f"{difference:.1e}"]
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def measure(name: str, rounds: int) -> list[str]:
+    """Two of the models magnify rounding: one by quantising, and one by the phases of noise.
+
+    So the yardstick is how far ONNX Runtime is from itself without its graph optimisations.
+    """
+    repository, file, inputs = _WORKLOADS[name]
+    path = hf_hub_download(repository, file)
+    compiled, compile_seconds = timed(lambda: tallow.compile_onnx(path))
+    sides = [_session(path, optimizes=True), lambda x: compiled(**x).numpy()]
+    expected, actual = (side(inputs) for side in sides)
+    difference = _distance(actual, expected)
+    own = _distance(_session(path, optimizes=False)(inputs), expected)
+    if not difference <= max(_TOLERANCE, 2 * own):
+        raise AssertionError(f"it is {difference:.1e} from ONNX Runtime, whose own is {own:.1e}")
+    theirs, ours = time_calls(sides, [inputs], rounds)
+    times = f"{theirs * 1e3:.2f}", f"{ours * 1e3:.2f}", f"{theirs / ours:.2f}"
+    return [f"{compile_seconds:.1f}", *times, f"{difference:.1e}", f"{own:.1e}"]

@@ -15,7 +15,7 @@ from tallow._onnx.model import Model, label_of, nodes_in
 from tallow._onnx.ops.table import Subgraph
 from tallow._onnx.tensors import CODES, read_sparse_tensor, read_tensor
 from tallow._onnx.trace.regions import current_region
-from tallow._onnx.trace.sizes import NotConstant
+from tallow._onnx.trace.sizes import NotConstant, is_static
 from tallow._onnx.trace.values import Value
 from tallow.errors import CompileError, Error, ModuleError
 
@@ -246,6 +246,8 @@ def _body(schema: Any, node: Any, inputs: Sequence[Any], opset: int) -> Any:
         data = schema.get_function_with_opset_version(best(schema.function_opset_versions))
     else:
         data = b""
+    if not data and not all(is_static(x.shape) for x in inputs if isinstance(x, Value)):
+        raise NotConstant("ONNX defines this op only for sizes that are known while compiling")
     if not data:
         raise CompileError("these inputs and attributes are not supported")
     return onnx.FunctionProto.FromString(data)

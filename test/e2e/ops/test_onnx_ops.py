@@ -134,6 +134,8 @@ def test_a_loop_grows_its_state_and_stops_early():
     }"""
     x, model = np.ones(2, np.float32), model_of(text, bound=np.float32(9))
     check_onnx(model, (x, 2, True), (x, 50, True), (x, 0, True), (x, 3, False))
+    model.graph.node[0].input[1] = ""
+    check_onnx(model, (x, 50, False))
 
 
 def test_a_scan_runs_backwards_over_a_dynamic_length():

@@ -43,7 +43,7 @@ def _unrolled(
     count = ints(limit, "the trip count of a loop over sequences")[0] if limit else None
     rows, goes_on = [], condition or constant(True)
     for trip in itertools.count() if count is None else range(count):
-        if condition and not known(goes_on, "the condition of a loop over sequences").item():
+        if not known(goes_on, "the condition of a loop over sequences").item():
             break
         if trip == _MAX_UNROLLED:
             raise CompileError(f"a loop over sequences may make {_MAX_UNROLLED} trips at most")
@@ -57,15 +57,15 @@ def _unrolled(
 def loop_(
     limit: Value | None = None, condition: Value | None = None, *state: Any, body: Subgraph
 ) -> list[Any]:
-    """Without a first condition, the body's is ignored."""
+    """As in ONNX Runtime, the body's condition counts even if there is no first one."""
     if not all(isinstance(x, Value) for x in state):
         return _unrolled(limit, condition, list(state), body)
-    if not limit and not condition:
-        raise CompileError("the loop has neither a trip count nor a condition, so it never ends")
 
     def trip(number: Size, old: list[Value]) -> tuple[Value | None, list[Value], list[Value]]:
         goes_on, *results = body(as_value(number, torch.int64), constant(True), *old)
-        return goes_on if condition else None, results[: len(old)], results[len(old) :]
+        if not limit and goes_on.data is not None and goes_on.data.all() and not condition:
+            raise CompileError("the loop has neither a trip count nor a condition to end it")
+        return goes_on, results[: len(old)], results[len(old) :]
 
     finals, stacks = loop(size_in(limit) if limit else None, condition, state, trip)
     return finals + stacks

@@ -54,8 +54,8 @@ for _name, _function in _WRAPPING.items():
     op(_name)(in_int64(_binary(_function)))
 for _name, _function in _COMPARISONS.items():
     op(_name)(by_order(_binary(_function)))
-for _name, _target in _LOGIC.items():
-    op(_name)(_binary(functools.partial(call, _target)))
+for _name, _packet in _LOGIC.items():
+    op(_name)(_binary(functools.partial(call, _packet)))
 
 op("BitwiseNot")(in_int64(lambda x: ~x))
 op("Max")(by_order(lambda *inputs: functools.reduce(Value.maximum, inputs)))

@@ -136,7 +136,7 @@ def skip_layer_norm(
 ) -> list[Value | None]:
     total = _skip_sum(x, skip, bias)
     y, *statistics = layer_norm(total, scale, shift, epsilon=epsilon, outputs=outputs[:3])
-    return [y, *(statistics or [None, None]), total]
+    return [y, *statistics, total] if statistics else [y, None, None, total]
 
 
 @op("SkipSimplifiedLayerNormalization", domain=MICROSOFT)

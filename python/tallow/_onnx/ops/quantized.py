@@ -15,7 +15,8 @@ from tallow._onnx.ops.convolution import conv
 from tallow._onnx.ops.elementwise import leaky_relu
 from tallow._onnx.ops.linear_algebra import gemm
 from tallow._onnx.ops.pooling import average_pool, global_average_pool
-from tallow._onnx.ops.table import MICROSOFT, find, op, option
+from tallow._onnx.ops.reductions import along_axis, from_axis_on, softmax
+from tallow._onnx.ops.table import MICROSOFT, op, option
 from tallow._onnx.tensors import NARROW_RANGES, dtype_of, holder_of
 from tallow._onnx.trace.sizes import Size, ceil_divide
 from tallow._onnx.trace.values import Value, arange, call, cat, constant, known, where
@@ -66,15 +67,13 @@ def decode(
     blocks: list[Size] = [1 if n != 1 else size for n, size in zip(counts, x.shape, strict=True)]
     if block and counts[axis] != 1:
         blocks[axis] = block
-    scale, *zero_points = (each.expand(*counts) for each in parameters)
+    scale, zero_point = parameters[0].expand(*counts), zero_point and parameters[1].expand(*counts)
     least, greatest = _range_of(x)
     if (
         x.data is not None and x.data.numel()
     ):  # Fewer bits are stored, and multiplied, more cheaply.
         least, greatest = min(int(x.data.min()), 0), max(int(x.data.max()), 1)
-    return call(
-        dequantize, x, scale, *(zero_points or [None]), None, blocks, least, greatest, dtype
-    )
+    return call(dequantize, x, scale, zero_point, None, blocks, least, greatest, dtype)
 
 
 @op("DequantizeLinear")
@@ -106,8 +105,10 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Value:
     narrow = zero_point.code_range if zero_point else NARROW_RANGES.get(output_dtype)
-    if zero_point or narrow:
-        dtype = zero_point.dtype if zero_point else holder_of(narrow)
+    if zero_point:
+        dtype = zero_point.dtype
+    elif narrow:
+        dtype = holder_of(narrow)
     else:
         dtype = dtype_of(output_dtype) if output_dtype else torch.uint8
     division = dtype_of(precision) if precision else scale.dtype
@@ -212,18 +213,20 @@ def _qlinear(function: Callable[..., Value], count: int, *inputs: Any, **attribu
     return _requantized(y, inputs[3 * count], inputs[3 * count + 1], inputs[0])
 
 
-for _name, _row in {
+def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
+    return (along_axis if opset >= 13 else from_axis_on)(softmax, x, axis=axis)
+
+
+_QLINEAR: dict[str, tuple[Callable[..., Value], int]] = {
     "Add": (Value.__add__, 2),
     "Mul": (Value.__mul__, 2),
     "Sigmoid": (functools.partial(call, aten.sigmoid), 1),
     "LeakyRelu": (leaky_relu, 1),
     "AveragePool": (average_pool, 1),
     "GlobalAveragePool": (global_average_pool, 1),
-    "Softmax": (
-        lambda x, *, opset, axis=-1: find("", "Softmax", opset)([x], {"axis": axis}, ())[0],
-        1,
-    ),
-}.items():
+    "Softmax": (_softmax, 1),
+}
+for _name, _row in _QLINEAR.items():
     op(f"QLinear{_name}", domain=MICROSOFT)(functools.partial(_qlinear, *_row))
 
 

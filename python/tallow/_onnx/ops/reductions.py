@@ -145,27 +145,32 @@ def log_cum_sum_exp(x: Value, *, axis: int = -1) -> Value:
     return call(aten.logcumsumexp, x, x.axis(axis))
 
 
+def softmax(x: Value, dim: int) -> Value:
+    return call(aten.softmax.int, x, dim)
+
+
 def _hardmax(x: Value, dim: int) -> Value:
     places = arange(x.shape[dim]).along(dim, x.rank)
     return call(aten.argmax, x, dim, True).equals(places).to(x.dtype)
 
 
-def _along_axis(function: Callable[[Value, int], Value], x: Value, *, axis: int = -1) -> Value:
+def along_axis(function: Callable[[Value, int], Value], x: Value, *, axis: int = -1) -> Value:
     return function(x, x.axis(axis))
 
 
-def _from_axis_on(function: Callable[[Value, int], Value], x: Value, *, axis: int = 1) -> Value:
+def from_axis_on(function: Callable[[Value, int], Value], x: Value, *, axis: int = 1) -> Value:
     dim = x.axis(axis)
     return function(x.reshape(*x.shape[:dim], product(x.shape[dim:])), dim).reshape(*x.shape)
 
 
-for _name, _function in {
-    "Softmax": functools.partial(call, aten.softmax.int),
+_SOFTMAXES: dict[str, Callable[[Value, int], Value]] = {
+    "Softmax": softmax,
     "LogSoftmax": _log_softmax,
     "Hardmax": _hardmax,
-}.items():
-    op(_name)(functools.partial(_from_axis_on, _function))
-    op(_name, since=13)(functools.partial(_along_axis, _function))
+}
+for _name, _function in _SOFTMAXES.items():
+    op(_name)(functools.partial(from_axis_on, _function))
+    op(_name, since=13)(functools.partial(along_axis, _function))
 
 
 @op("TopK")

@@ -170,7 +170,7 @@ class _Resampler:
 
 
 def _scaled_size(size: Size, scale: Value) -> Size:
-    if scale.data is not None and (factor := scale.data.item()).is_integer():
+    if scale.data is not None and (factor := float(scale.data)).is_integer():
         return size * int(factor)
     return size_in(call(aten.floor, scale * size).to(torch.int64))
 
@@ -206,12 +206,10 @@ def resize(
     else:
         raise CompileError("it has neither scales nor sizes")
     roi = roi.to(torch.float32) if roi and roi.numel == 2 * len(dims) else None
-    bounds = [
-        (roi.select(0, i), roi.select(0, i + len(dims))) if roi else (_real(0), _real(1))
-        for i in range(len(dims))
-    ]
-    rows = zip(dims, olds, news, factors, bounds, strict=True)
-    return _Resampler(**attributes)(x, [_Axis(*row, *ends) for *row, ends in rows])
+    count = len(dims)
+    bounds = [roi.select(0, i) if roi else _real(i // count) for i in range(2 * count)]
+    rows = zip(dims, olds, news, factors, bounds[:count], bounds[count:], strict=True)
+    return _Resampler(**attributes)(x, list(map(_Axis._make, rows)))
 
 
 @op("Upsample Resize")

@@ -64,8 +64,9 @@ def stft(
 @op("MelWeightMatrix")
 def mel_weight_matrix(*settings: Value, output_datatype: int = 1) -> Value:
     """Triangles whose corners lie evenly on the mel scale, each at a whole bin."""
-    bands, length, rate, low, high = (known(x, "each input").item() for x in settings)
-    low, high = 2595 * (1 + torch.tensor([low, high], dtype=torch.float64) / 700).log10()
+    bands, length, rate = (int(known(x, "each input")) for x in settings[:3])
+    edges = torch.stack([known(x, "each input").reshape(()).double() for x in settings[3:]])
+    low, high = 2595 * (1 + edges / 700).log10()
     mels = low + torch.arange(bands + 2) * (high - low) / (bands + 2)
     corners = constant((length + 1) * 700 * (10 ** (mels / 2595) - 1) // rate, torch.float32)
     left, peak, right = (corners.narrow(0, i, bands) for i in range(3))

@@ -7,7 +7,8 @@ A row that gives None leaves the node to the function body by which ONNX defines
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from tallow._onnx.trace.values import Value
 from tallow.errors import CompileError
@@ -17,7 +18,8 @@ MICROSOFT = "com.microsoft"
 Row = TypeVar("Row", bound=Callable[..., Any])
 
 
-class Subgraph(NamedTuple):
+@dataclass
+class Subgraph:
     """The value of an attribute that is a graph. It sees the names around its node."""
 
     proto: Any

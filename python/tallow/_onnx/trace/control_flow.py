@@ -51,7 +51,7 @@ def branch(condition: Value, *cases: Callable[[], Sequence[Any]]) -> list[Value]
                 what = "the condition of a branch that gives sequences or optionals"
                 raise NotConstant(f"{what} must be known while compiling", inputs_behind(condition))
             region.finish(list(map(node_of, results[-1])))
-    types = [x for pair in zip(*results, strict=True) if (x := _common_type(*pair, outside))]
+    types = [x for a, b in zip(*results, strict=True) if (x := _common_type(a, b, outside))]
     if len(types) < len(results[0]):
         what = "the condition of branches whose results differ in rank"
         raise NotConstant(f"{what} must be known while compiling", inputs_behind(condition))

@@ -42,7 +42,7 @@ def _unify(x: Any, y: Any) -> Any:
 
 def broadcast(*shapes: Sequence[Size]) -> list[Size]:
     rank = max(map(len, shapes))
-    dims = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
+    dims = zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes), strict=True)
     return [functools.reduce(_unify, [x for x in sizes if x != 1] or [1]) for sizes in dims]
 
 

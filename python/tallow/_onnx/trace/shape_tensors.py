@@ -19,7 +19,7 @@ from tallow.importer.analysis.nodes import aten
 MAX_ITEMS = 64
 DTYPES = (torch.int64, torch.int32, torch.bool)
 
-Items = np.ndarray[Any, np.dtype[np.object_]]
+Items = np.ndarray[Any, Any]
 
 
 def items_of(values: Any, shape: Sequence[Any]) -> Items:

@@ -85,7 +85,7 @@ def is_from_data(size: Size) -> bool:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    total: Size = math.prod(sizes)  # type: ignore[arg-type]
+    total: Size = math.prod(sizes)
     return total
 
 
