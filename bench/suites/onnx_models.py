@@ -41,29 +41,49 @@ class _Workload(NamedTuple):
     repository: str
     file: str
     inputs: Inputs
+    noise: str = ""  # the name of a tensor that rounding decides, and that has to be shared
 
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+_PHASES = "/decoder/decoder/generator/Where_1_output_0"  # of a spectrum with empty bins
 _WORKLOADS = {
     "minilm": _Workload(_MINILM, "onnx/model.onnx", _sentences(1, 128)),
     "minilm-int8": _Workload(_MINILM, "onnx/model_quantized.onnx", _sentences(4, 64)),
     "piper": _Workload("rhasspy/piper-voices", _PIPER, _phonemes(60)),
-    "kokoro": _Workload(_KOKORO, "onnx/model.onnx", _styled_phonemes(12)),
+    "kokoro": _Workload(_KOKORO, "onnx/model.onnx", _styled_phonemes(12), _PHASES),
 }
 NAMES = list(_WORKLOADS)
 
 
-def _session(path: str, *, optimizes: bool) -> Callable[[Inputs], Any]:
+def _session(model: bytes, *, optimizes: bool, output: int = 0) -> Callable[[Inputs], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     if not optimizes:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda inputs: session.run(None, inputs)[0]
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[output]
+
+
+def _load(workload: _Workload) -> tuple[bytes, Inputs]:
+    """The noise is still computed, as an output, but its readers get ONNX Runtime's as an input."""
+    import onnx
+
+    model = onnx.load(hf_hub_download(workload.repository, workload.file))
+    if not workload.noise:
+        return model.SerializeToString(), workload.inputs
+    model.graph.output.add(name=workload.noise)
+    noise = _session(model.SerializeToString(), optimizes=True, output=-1)(workload.inputs)
+    for node in model.graph.node:
+        node.input[:] = ["noise" if name == workload.noise else name for name in node.input]
+    shape = [*noise.shape[:-1], None]
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("noise", onnx.TensorProto.FLOAT, shape)
+    )
+    return model.SerializeToString(), workload.inputs | {"noise": noise}
 
 
 def _distance(actual: Any, expected: Any) -> float:
@@ -73,17 +93,18 @@ def _distance(actual: Any, expected: Any) -> float:
 
 
 def measure(name: str, rounds: int) -> list[str]:
-    """Two of the models magnify rounding: one by quantising, and one by the phases of noise.
+    """Quantising magnifies rounding, so ONNX Runtime's distance from itself is the yardstick."""
+    model, inputs = _load(_WORKLOADS[name])
+    compiled, compile_seconds = timed(lambda: tallow.compile_onnx(model))
 
-    So the yardstick is how far ONNX Runtime is from itself without its graph optimisations.
-    """
-    repository, file, inputs = _WORKLOADS[name]
-    path = hf_hub_download(repository, file)
-    compiled, compile_seconds = timed(lambda: tallow.compile_onnx(path))
-    sides = [_session(path, optimizes=True), lambda x: compiled(**x).numpy()]
+    def run(inputs: Inputs) -> Any:
+        results = compiled(**inputs)
+        return (results[0] if isinstance(results, tuple) else results).numpy()
+
+    sides = [_session(model, optimizes=True), run]
     expected, actual = (side(inputs) for side in sides)
     difference = _distance(actual, expected)
-    own = _distance(_session(path, optimizes=False)(inputs), expected)
+    own = _distance(_session(model, optimizes=False)(inputs), expected)
     if not difference <= max(_TOLERANCE, 2 * own):
         raise AssertionError(f"it is {difference:.1e} from ONNX Runtime, whose own is {own:.1e}")
     theirs, ours = time_calls(sides, [inputs], rounds)

@@ -21,7 +21,7 @@ from tallow._onnx.trace.sizes import Size
 from tallow._onnx.trace.values import Value, constant, node_of
 from tallow._torch import pytree
 from tallow.errors import ArgumentError, CompileError
-from tallow.importer import MAIN, Imported
+from tallow.importer import MAIN, Imported, importing
 from tallow.importer.analysis.sizes import dynamic_sizes
 from tallow.importer.emit.printer import print_module
 from tallow.importer.passes.inspect_codes import inspect_codes
@@ -112,7 +112,8 @@ def import_onnx(model: Model, assumed: Assumptions, *, for_gpu: bool = False) ->
     graph = function.body.order_parameters(inputs.nodes, [])
     inspect_codes([graph])
     if for_gpu:
-        pack_weights([graph])
+        with importing():
+            pack_weights([graph])
     text, weights = print_module({MAIN: graph})
     positions = iter(range(len(tensors)))
     specs = dict(enumerate(inputs.specs))

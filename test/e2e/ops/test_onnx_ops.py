@@ -221,6 +221,7 @@ def test_a_convolution_between_quantisers_is_summed_as_integers():
     assert is_multiplied_as_integers(model)
 
 
+@pytest.mark.every_target
 def test_weights_of_four_bits_in_blocks():
     text = """(float[n, 40] x) => (float[] y) {
         weight = DequantizeLinear<axis=0, block_size=16>(w, scales)

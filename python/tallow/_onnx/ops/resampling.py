@@ -209,7 +209,7 @@ def resize(
     count = len(dims)
     bounds = [roi.select(0, i) if roi else _real(i // count) for i in range(2 * count)]
     rows = zip(dims, olds, news, factors, bounds[:count], bounds[count:], strict=True)
-    return _Resampler(**attributes)(x, list(map(_Axis._make, rows)))
+    return _Resampler(**attributes)(x, [_Axis(*row) for row in rows])
 
 
 @op("Upsample Resize")

@@ -69,7 +69,9 @@ class Function:
         if tensor.numel() <= _SMALL:
             key = tensor.dtype, tensor.shape, repr(tensor.tolist())
         if key not in self._weights:
-            node = self._weights[key] = self.body.parameter(tensor)
+            node = self._weights[key] = self.body.parameter(
+                self.example(tensor.shape, tensor.dtype)
+            )
             node.meta["weight"] = name, tensor
         return self._weights[key]
 
