@@ -108,6 +108,13 @@ def test_samples_follow_the_distribution_of_transformers_processors(generator, m
         assert scipy.stats.chisquare(*(x[bins[1] > 0] for x in bins)).pvalue > 1e-3
 
 
+def test_it_prints_its_limits_and_appears_in_pytorchs_profiler(generator):
+    assert str(generator).startswith(f"Generator(max_length={generator.max_length}, max_batch=")
+    with torch.profiler.profile() as profiler:
+        generator.generate(torch.tensor([[3, 4]]), max_new_tokens=2)
+    assert "tallow::generate" in {event.name for event in profiler.events()}
+
+
 def test_seeds(generator):
     def sample(seed):
         torch.manual_seed(seed)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ from PIL import Image
 import tallow
 from bench.workloads import speak
 from tallow.__main__ import main
+from tallow._bindings.abi import BUILD
 
-PAGE = (Path(__file__).parents[3] / "docs/recipes.md").read_text()
+ROOT = Path(__file__).parents[3]
+PAGE = (ROOT / "docs/recipes.md").read_text()
 RECIPES = dict(re.findall(r"(?ms)^## (.*?)\n(.*?)(?=^## |\Z)", PAGE))
 
 
@@ -38,6 +41,17 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_each_recipe_has_a_test():
     assert re.findall(r'= run\("(.*)"\)', Path(__file__).read_text()) == list(RECIPES)
+
+
+def test_the_readmes_first_program(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    readme, made = (ROOT / "README.md").read_text(), {}
+    exec(re.search(r"(?ms)^```python\n(.*?)^```", readme)[1], made)
+    expected = made["model"](**made["batch"]).last_hidden_state
+    actual = tallow.load("minilm")(**made["batch"]).last_hidden_state
+    torch.testing.assert_close(actual, expected)
+    command = shlex.split(re.search(r"(?m)^tallow-opt .*", readme)[0])
+    assert b"linalg." in subprocess.check_output([BUILD / "bin" / command[0], *command[1:]])
 
 
 @pytest.mark.sweep
