@@ -24,6 +24,7 @@ PRODUCTS = {
     "einsum": lambda x, y: [torch.einsum(equation, x, y) for equation in EQUATIONS],
     "einsum_chain": lambda x, y: torch.einsum("bmk,bkn,bjn->jm", x, y, y),
     "einsum_alone": lambda x, y: torch.einsum("...ii->i...", x @ x.mT),
+    "einsum_sums": lambda x, y: (torch.einsum("ijk->ki", x), torch.einsum("ijk,k->k", x, x[0, 0])),
 }
 
 

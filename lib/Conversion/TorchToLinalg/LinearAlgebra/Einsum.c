@@ -96,7 +96,8 @@ static EinsumOperand align(Builder *b, Tensor x, Ints term, Ints labels) {
 static EinsumOperand sum_over(Builder *b, EinsumOperand f, Dims dims) {
   if (!(f.dims & dims))
     return f;
-  return (EinsumOperand){t_sum(b, f.tensor, f.dims & dims, KEEPDIM), f.dims & ~dims};
+  Tensor terms = dtype_in(f.tensor.dtype, INTEGRAL) ? t_cast(b, f.tensor, DTYPE_I64) : f.tensor;
+  return (EinsumOperand){t_sum(b, terms, f.dims & dims, KEEPDIM), f.dims & ~dims};
 }
 
 // Puts the dims in the order batch, rows, columns, and merges each of the last two groups.
