@@ -23,6 +23,18 @@ def test_nested_arguments_and_results():
     check(f, {"x": torch.randn(3), "pair": (torch.randn(3), torch.randn(2, 2))}, 2.5, None)
 
 
+def test_a_functions_keywords_have_dynamic_shapes():
+    def f(x, *, y, scale):
+        return x.sum() * y * scale
+
+    keywords = {"y": torch.ones(4), "scale": 0.5}
+    shapes = {"x": {0: Dim("m", max=5)}, "y": {0: Dim("n", min=3)}}
+    compiled = tallow.compile(f, (torch.ones(2),), keywords, dynamic_shapes=shapes)
+    assert compiled(torch.ones(3), scale=0.5, y=torch.ones(9)).tolist() == [1.5] * 9
+    with pytest.raises(tallow.ArgumentError, match="at most 5"):
+        compiled(torch.ones(6), **keywords)
+
+
 def test_keyword_arguments():
     def f(x, y, *, gain, bias):
         return (x - y) * gain + bias

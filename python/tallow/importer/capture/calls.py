@@ -133,13 +133,15 @@ def export_call(call: Call) -> Trace:
             outputs, *found[:] = (_run_twice if call.is_second else _run)(call, args, kwargs)
         return tuple(outputs)
 
-    root = nn.Module()
+    root, shapes = nn.Module(), call.dynamic_shapes
     if isinstance(call.owner, nn.Module):
         root.add_module(PREFIX.rstrip("."), call.owner)
     for i, (_, tensor) in enumerate(call.extra_inputs):
         root.register_buffer(EXTRA.format(i), tensor)
     if isinstance(call.model, nn.Module) and call.leaves is None:
         forward.__signature__ = inspect.signature(call.model.forward)  # type: ignore[attr-defined]
+    elif call.leaves is None and call.kwargs and shapes:
+        forward.__signature__, shapes = _spelled_out(call)  # type: ignore[attr-defined]
     root.forward = forward
     examples = (call.args, call.kwargs) if call.leaves is None else (call.leaves, {})
     # An export that fails leaves its marks of dynamic dims on the tensors.
@@ -154,14 +156,21 @@ def export_call(call: Call) -> Trace:
             # It would leave copies in place of the model's lists and dicts.
             _torch.patch_export_assignment_check(lambda *_: contextlib.nullcontext()),
         ):
-            program = run_tracer(
-                torch.export.export, root, *examples, dynamic_shapes=call.dynamic_shapes
-            )
+            program = run_tracer(torch.export.export, root, *examples, dynamic_shapes=shapes)
     except Refusal as refusal:
         raise CompileError(str(refusal)) from None
     strip_module_names(program.graph_module, PREFIX.rstrip("."))
     unwrap_subclasses(program)
     return Trace(call, program, envs[-1], *found)
+
+
+def _spelled_out(call: Call) -> tuple[inspect.Signature, dict[str, Any]]:
+    """Export cannot match dynamic shapes with `**kwargs`, so each keyword gets a parameter."""
+    rest, kinds = "_".join(["args", *call.kwargs]), inspect.Parameter  # a name that none has
+    parameters = [kinds(rest, kinds.VAR_POSITIONAL)]
+    parameters += [kinds(name, kinds.KEYWORD_ONLY) for name in call.kwargs]
+    shapes = {rest: call.dynamic_shapes["args"]} if call.args else {}
+    return inspect.Signature(parameters), shapes | call.dynamic_shapes["kwargs"]
 
 
 def _run(call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
