@@ -84,7 +84,7 @@ class Profile:
         times = sorted((module.seconds for module in self.modules), reverse=True)
         least = min([*times[:_ROWS], _LEAST_SHARE * self.seconds])
         shown = [x for x in self.modules if x.seconds >= least or x.name.isidentifier()]
-        rows = [("module", "ms", "share", "kernels", "of limit", "bound by")]
+        rows: list[tuple[str, ...]] = [("module", "ms", "share", "kernels", "of limit", "bound by")]
         rows += [row(module) for module in shown]
         rows += [self._between(), row(self._sum("total", self._launches, self.seconds))]
         note = f"{self.threads} thread(s)"

@@ -89,7 +89,14 @@ def test_a_faulty_decomposition_is_named(function, message):
         tallow.compile(lambda x: triple(x), (torch.randn(3),))
 
 
-@pytest.mark.parametrize("op", [torch.ops.aten.relu, torch.relu, "tallow_test::triple"])
+def test_a_decomposition_replaces_a_lowering():
+    tallow.register_decomposition(torch.ops.aten.relu)(lambda x: x.clamp(min=0))
+    x = torch.randn(3)
+    assert "aten.relu" not in tallow.export_mlir(torch.relu, (x,))
+    assert torch.equal(tallow.compile(torch.relu, (x,))(x), x.relu())
+
+
+@pytest.mark.parametrize("op", [torch.relu, "tallow_test::triple"])
 def test_what_cannot_be_registered(op):
     with pytest.raises(tallow.ArgumentError):
         tallow.register_decomposition(op)

@@ -7,10 +7,9 @@ import torch
 from torch.fx import Node
 
 from tallow import _torch
-from tallow._bindings.compiler import lowered_ops
 from tallow._torch import CustomOpDef, OpOverload, OpOverloadPacket, pytree
 from tallow.errors import ArgumentError
-from tallow.importer.analysis.nodes import example, op_name
+from tallow.importer.analysis.nodes import example
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,7 +23,7 @@ def register_decomposition(
     """A decorator for a function that computes `op` from other ops, and takes the same arguments.
 
     `op` is what `torch.library.custom_op` returns, or is from `torch.ops`. Without an overload's
-    name it stands for all of them. A later registration replaces an earlier one.
+    name it stands for all of them. It replaces an earlier registration, and Tallow's own lowering.
     """
     if isinstance(op, OpOverloadPacket):
         overloads = [getattr(op, name) for name in op.overloads()]
@@ -32,8 +31,6 @@ def register_decomposition(
         overloads = [_torch.custom_op_overload(op) if isinstance(op, CustomOpDef) else op]
     else:
         raise ArgumentError(f"`op` must be a custom op or be from torch.ops, not {op!r}")
-    if lowered := sorted(lowered_ops().intersection(map(op_name, overloads))):
-        raise ArgumentError(f"Tallow lowers {lowered[0]} itself, and would not decompose it")
 
     def register(function: Function) -> Function:
         USER_DECOMPOSITIONS.update(dict.fromkeys(overloads, function))

@@ -85,7 +85,7 @@ def _is_identity(node: Node) -> bool:
 def _is_lowered(node: Node) -> bool:
     if node.op != "call_function" or node.target is operator.getitem or node.target in SCALAR_OPS:
         return True
-    return op_name(node.target) in lowered_ops() and not wrap_numbers(node)
+    return op_name(node.target) in lowered_ops() and not (wrap_numbers(node) or user_op(node))
 
 
 def _remove_dead_nodes(graph: Graph) -> None:
