@@ -64,3 +64,13 @@ func.func @view_that_no_size_satisfies(%x: !torch.vtensor<[?,3],f32>) -> !torch.
   %0 = torch.aten.view %x, %sizes : !torch.vtensor<[?,3],f32>, !torch.list<int> -> !torch.vtensor
   return %0 : !torch.vtensor
 }
+
+// -----
+
+func.func @onnx_does_not_truncate_a_float(%x: !torch.vtensor<[3],f32>)
+    attributes {torch.onnx_meta.opset_version = 19 : si64} {
+  %none = torch.constant.none
+  // expected-error @+1 {{the declared type is !torch.vtensor<[],si64>}}
+  %0 = torch.aten.sum %x, %none : !torch.vtensor<[3],f32>, !torch.none -> !torch.vtensor<[],si64>
+  return
+}

@@ -22,9 +22,10 @@ static Dims unit_dims(Shape shape) {
   return dims;
 }
 
-// The declared type may have another dtype, and more or fewer dims of size 1.
+// The declared type may have another dtype, and more or fewer dims of size 1. One of a lower
+// category would lose what ONNX keeps, so it is left to be refused.
 static Tensor as_declared(Builder *b, Tensor x, TensorInfo declared) {
-  if (declared.dtype != DTYPE_UNKNOWN && declared.dtype != DTYPE_BOOL &&
+  if (declared.dtype != DTYPE_UNKNOWN && category_of(declared.dtype) >= category_of(x.dtype) &&
       !is_quantized(declared.dtype) && !is_quantized(x.dtype))
     x = t_cast(b, x, declared.dtype);
   if (!declared.ranked || declared.sizes.count == x.shape.rank)
