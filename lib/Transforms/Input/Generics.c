@@ -89,8 +89,9 @@ static MlirValue repeated_in(Builder *b, MlirValue tensor) {
   for (int dim = shape.count - 1; dim >= 0; dim--) {
     while (loop >= 0 && static_extent(b, &g, loop) == 1)
       loop--;
-    if (shape.at[dim] != 1 && (loop < 0 || loop_at(&g, 0, dim) != loop--))
+    if (shape.at[dim] != 1 && (loop < 0 || loop_at(&g, 0, dim) != loop))
       return (MlirValue){0};
+    loop -= shape.at[dim] != 1;
   }
   while (loop >= 0 && static_extent(b, &g, loop) == 1)
     loop--;
