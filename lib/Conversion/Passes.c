@@ -25,6 +25,11 @@ static void prepare_conversion(Builder *b, MlirOperation module) {
   branch_on_runtime_dims(b, module);
 }
 
+// torch-mlir's simplification pipeline names two passes for TorchScript's global slots. An exported
+// program has none, and the dialect refuses IR that has.
+#define NO_SLOTS "Change nothing, since an exported program has no global slots"
+static void leave_as_it_is(Builder *b, MlirOperation root) { (void)b, (void)root; }
+
 #define NON_FINITES {"allow-non-finites", "If false, finite limits stand for infinities", "true"}
 #define EXTRA_LIBRARY {"extra-library", "Not read: each op's lowering gives its types", ""}
 
@@ -110,6 +115,10 @@ const PassInfo *const conversion_passes[] = {
                       .summary =
                           "Unwrap the ops in torch.shape.calculate and torch.dtype.calculate",
                       .apply = drop_calculations},
+    &(const PassInfo){"torch-inline-global-slots", .summary = NO_SLOTS, .apply = leave_as_it_is,
+                      .only_reads = true},
+    &(const PassInfo){"torch-erase-module-initializer", .summary = NO_SLOTS,
+                      .apply = leave_as_it_is, .only_reads = true},
     &(const PassInfo){"torch-scalarize-shapes",
                       .summary = "Compute from ints what is read out of small tensors of sizes",
                       .apply = scalarize_shapes},

@@ -3,6 +3,16 @@
 
 // clang-format off
 static const Definition definitions[] = {
+    {"phases(length, periodic, dtype)",
+     "dtype = given(dtype, float32); period = length - int(not given(periodic, True));"
+     "assert dtype in [float16, bfloat16, float32, float64], 'the dtype must be a float';"
+     "arange(length, opmath(dtype)) * (2 * pi / sym_max(period, 1))"},
+    // A window of one sample is 1.
+    {"window(x, dtype)",
+     "is_one = x.shape[0] == 1;"
+     "cast(x if known(not is_one) else x * int(not is_one) + int(is_one), given(dtype, float32))"},
+    {"frequencies(steps, span, dtype)",
+     "dtype = given(dtype, float32); cast(cast(steps, opmath(dtype)) * (1 / span), dtype)"},
     {"triangular_number(n)", "n = sym_max(n, 0); n * (n + 1) // 2"},
     // The number of elements on and below a diagonal, if the rows went on for ever.
     {"area_below(rows, offset)", "triangular_number(rows + offset) - triangular_number(offset)"},
@@ -56,12 +66,19 @@ static const Decomposition rows[] = {
      "  where(at < sym_max(steps // 2, 1), at * step + first, (at - gaps) * step + last)"},
     {"aten.eye aten.eye.m", "unsqueeze(arange(n), 1) == arange(given(m, n))"},
     {"aten.hann_window aten.hann_window.periodic",
-     "dtype = given(dtype, float32);"
-     "period = window_length - int(not given(periodic, True));"
-     "assert dtype in [float16, bfloat16, float32, float64], 'the dtype must be a float';"
-     "window = cos(arange(window_length, opmath(dtype)) * (2 * pi / sym_max(period, 1))) * -0.5 +"
-     "  0.5;"
-     "cast(window if known(window_length != 1) else window + int(window_length == 1), dtype)"},
+     "window(cos(phases(window_length, periodic, dtype)) * -0.5 + 0.5, dtype)"},
+    {"aten.hamming_window aten.hamming_window.periodic aten.hamming_window.periodic_alpha "
+     "aten.hamming_window.periodic_alpha_beta",
+     "wave = cos(phases(window_length, periodic, dtype));"
+     "window(wave * -given(beta, 0.46) + given(alpha, 0.54), dtype)"},
+    {"aten.blackman_window aten.blackman_window.periodic",
+     "x = phases(window_length, periodic, dtype);"
+     "window(cos(x * 2) * 0.08 - cos(x) * 0.5 + 0.42, dtype)"},
+    {"aten.bartlett_window aten.bartlett_window.periodic",
+     "window(1 - abs(phases(window_length, periodic, dtype) / pi - 1), dtype)"},
+    {"aten.fft_fftfreq",
+     "steps = arange(n); frequencies(where(steps < (n + 1) // 2, steps, steps - n), n * d, dtype)"},
+    {"aten.fft_rfftfreq", "frequencies(arange(n // 2 + 1), n * d, dtype)"},
     {"aten.tril_indices",
      "lengths = lengths_below(row, col, offset);"
      "coordinates(lengths, lengths, count_below(row, col, offset), dtype)"},

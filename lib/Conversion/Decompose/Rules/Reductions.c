@@ -87,8 +87,10 @@ static const Decomposition rows[] = {
 
     {"aten.linalg_vector_norm",
      "vector_norm(widen(cast(self, dtype)), ord, reduced_dims(self, dim), keepdim)"},
-    {"aten.norm.Scalar aten.norm.ScalarOpt_dim",
-     "linalg_vector_norm(self, given(p, 2), dim, given(keepdim, False))"},
+    {"aten.norm.Scalar aten.norm.ScalarOpt_dim aten.norm.ScalarOpt_dtype "
+     "aten.norm.ScalarOpt_dim_dtype",
+     "linalg_vector_norm(self, given(p, 2), dim, given(keepdim, False), dtype)"},
+    {"aten.dist", "linalg_vector_norm(self - other, p)", COMMON},
     {"aten.frobenius_norm.dim",
      "assert len(dim) <= 2, 'it takes at most 2 dims'; linalg_vector_norm(self, 2, dim, keepdim)"},
     {"aten.linalg_norm",
