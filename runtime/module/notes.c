@@ -7,7 +7,8 @@
 
 void tallow_profile_begin(const TallowModule *module, int64_t function,
                           TallowLaunchProfile *profiles) {
-  const TallowLaunchNote *const *notes = dlsym(module->handle, TALLOW_NOTES_SYMBOL);
+  const TallowLaunchNote *const *notes =
+      (const TallowLaunchNote *const *)dlsym(module->handle, TALLOW_NOTES_SYMBOL);
   for (int64_t i = 0; i < module->library->functions[function].main.launch_count; i++) {
     const TallowLaunchNote *note = notes ? &notes[function][i] : NULL;
     profiles[i] = (TallowLaunchProfile){note ? note->module : "", note};
