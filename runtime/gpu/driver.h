@@ -63,6 +63,9 @@ typedef struct {
   void (*free_queue)(Queue *queue); // which waits for its work
   // Runs a batch after the queue's earlier ones, and is done with the host's memory on return.
   TallowStatus (*submit)(Queue *queue, const Batch *batch, const TallowCallOptions *options);
+  // Whether the latest batch went into a graph of the caller's, which may run it again at any time.
+  // It is null if the driver has no such graphs.
+  bool (*was_captured)(const Queue *queue);
 } GpuDriver;
 
 extern const GpuDriver vulkan_driver, cuda_driver;

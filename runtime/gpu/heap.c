@@ -13,7 +13,7 @@ enum {
 typedef struct Piece {
   Address address;
   int64_t bytes;
-  bool starts_block, is_shared, is_taken, was_used;
+  bool starts_block, is_shared, is_taken, was_used, is_pinned;
 } Piece;
 
 // Sizes that keep growing would otherwise leave a piece behind at each step.
@@ -84,11 +84,17 @@ void heap_return(Heap *heap, Address piece) {
     heap->pieces[i].is_taken &= heap->pieces[i].address != piece;
 }
 
+void heap_pin(Heap *heap) {
+  for (int64_t i = 0; i < heap->count; i++)
+    heap->pieces[i].is_pinned |= heap->pieces[i].was_used;
+  heap->has_pinned = true;
+}
+
 void heap_return_all(Heap *heap) {
   int64_t kept = 0;
   for (int64_t i = 0; i < heap->count; i++) {
     Piece piece = heap->pieces[i];
-    if (heap->has_grown && !piece.is_shared && !piece.was_used) {
+    if (heap->has_grown && !piece.is_shared && !piece.was_used && !piece.is_pinned) {
       heap->driver->release(heap->device, piece.address);
       continue;
     }

@@ -16,7 +16,7 @@ typedef struct {
   int64_t count;
   Address spare; // the part of the latest shared block that is in no piece yet
   int64_t spare_bytes;
-  bool has_grown;
+  bool has_grown, has_pinned;
 } Heap;
 
 // A piece is aligned to TALLOW_ALIGNMENT. Once the heap has stopped growing, calls that make the
@@ -24,6 +24,8 @@ typedef struct {
 TallowStatus heap_take(Heap *heap, int64_t bytes, Address *piece);
 // Commands run in order, so a piece may be returned as soon as its last use has been recorded.
 void heap_return(Heap *heap, Address piece);
+// The pieces that this call has used so far last until `heap_free`. Later calls may use them too.
+void heap_pin(Heap *heap);
 // Ends a call. If it made the heap grow, the blocks that it had no use for are released, and so the
 // GPU must then be idle.
 void heap_return_all(Heap *heap);

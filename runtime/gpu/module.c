@@ -60,6 +60,7 @@ TallowStatus load_gpu_module(const TallowGpuLibrary *library, const char *path,
 static void stop_gpu(GpuModule *gpu) {
   for (Recorder *r; (r = take_idle(&gpu->idle));)
     free_recorder(r);
+  free_recorder(atomic_exchange(&gpu->retired, NULL));
   heap_free(&gpu->heap);
   if (gpu->loaded.device)
     gpu->loaded.driver->close(gpu->loaded.device);

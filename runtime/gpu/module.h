@@ -14,6 +14,7 @@ typedef struct {
   _Atomic bool is_started; // the rest is empty until then
   Heap heap;               // for the literals and the constants
   Idle idle;               // recorders
+  _Atomic(Recorder *) retired;
 } GpuModule;
 
 // Reads the binaries that lie beside the shared object at `path`. It touches no GPU.

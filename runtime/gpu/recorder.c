@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/tensor.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,7 @@ struct Recorder {
   const LoadedCode *code;
   Queue *queue;
   Heap heap;
+  Recorder *next_retired;
   TallowCallOptions options;
   TallowStatus failure;
 
@@ -53,8 +55,13 @@ static TallowStatus submit(Recorder *r, bool must_wait) {
     must_wait = true;
   }
   Batch batch = {r->commands, r->count, must_wait || r->has_downloads};
-  TallowStatus status =
-      batch.count || must_wait ? r->code->driver->submit(r->queue, &batch, &r->options) : TALLOW_OK;
+  const GpuDriver *driver = r->code->driver;
+  TallowStatus status = TALLOW_OK;
+  if (batch.count || must_wait) {
+    status = driver->submit(r->queue, &batch, &r->options);
+    if (driver->was_captured && driver->was_captured(r->queue))
+      heap_pin(&r->heap);
+  }
   r->count = r->chunk_bytes = 0;
   r->has_launches = r->has_downloads = false;
   memory_pool_return_all(&r->pool);
@@ -273,10 +280,18 @@ TallowStatus new_recorder(const LoadedCode *code, Recorder **recorder) {
 }
 
 void free_recorder(Recorder *r) {
-  if (!r)
-    return;
-  r->code->driver->free_queue(r->queue);
-  heap_free(&r->heap);
-  memory_pool_free(&r->pool);
-  free(r);
+  for (Recorder *next = NULL; r; r = next) {
+    next = r->next_retired;
+    r->code->driver->free_queue(r->queue);
+    heap_free(&r->heap);
+    memory_pool_free(&r->pool);
+    free(r);
+  }
+}
+
+void retire_recorder(Recorder *r, _Atomic(Recorder *) *retired) {
+  if (r && r->heap.has_pinned)
+    r->next_retired = atomic_exchange(retired, r);
+  else
+    free_recorder(r);
 }

@@ -25,6 +25,8 @@ typedef struct {
 typedef struct Recorder Recorder;
 TallowStatus new_recorder(const LoadedCode *code, Recorder **recorder);
 void free_recorder(Recorder *r); // which may be null
+// Frees it, unless a captured graph uses its memory. Then it joins a list for `free_recorder`.
+void retire_recorder(Recorder *r, _Atomic(Recorder *) *retired);
 
 void begin_work(Recorder *r, const TallowCallOptions *options);
 // Submits what is left, and waits for it unless its results are all on the GPU.

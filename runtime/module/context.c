@@ -161,7 +161,7 @@ void destroy_context(TallowContext *context) {
     return;
   GpuModule *gpu = context->module->gpu;
   if (gpu && !is_inherited(gpu->loaded.driver)) {
-    free_recorder(context->recorder); // which waits for the work on this state
+    release_recorder(context);
     heap_free(&context->heap);
   }
   unmap(context->memory);

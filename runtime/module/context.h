@@ -38,5 +38,7 @@ TallowStatus call_on_gpu(TallowContext *c, int64_t function, TallowTensor *input
                          TallowTensor *results, const TallowCallOptions *options);
 // Runs an UPLOAD or a DOWNLOAD after the context's earlier calls, and waits for it.
 TallowStatus transfer_state(TallowContext *c, Command command);
+// Waits for the work on a context's state, and gives up its recorder.
+void release_recorder(TallowContext *c);
 
 #endif

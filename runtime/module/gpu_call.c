@@ -24,7 +24,7 @@ static TallowStatus begin(GpuModule *gpu, Recorder **own, const TallowCallOption
 static TallowStatus end(GpuModule *gpu, Recorder **own, Recorder *r) {
   TallowStatus status = end_work(r);
   if (!own || *own != r)
-    free_recorder(keep_idle(&gpu->idle, r));
+    retire_recorder(keep_idle(&gpu->idle, r), &gpu->retired);
   return status;
 }
 
@@ -35,6 +35,15 @@ TallowStatus transfer_state(TallowContext *c, Command command) {
     return status;
   add_command(r, command);
   return end(c->module->gpu, &c->recorder, r);
+}
+
+// It may hold the memory of a graph that was captured before this context took it.
+void release_recorder(TallowContext *c) {
+  if (!c->recorder)
+    return;
+  begin_work(c->recorder, &(TallowCallOptions){0});
+  end_work(c->recorder);
+  retire_recorder(c->recorder, &c->module->gpu->retired);
 }
 
 // All of the state shares one block, if the device allows one so large.

@@ -189,4 +189,5 @@ const GpuDriver cuda_driver = {
     .new_queue = new_cuda_queue,
     .free_queue = free_cuda_queue,
     .submit = submit_to_cuda,
+    .was_captured = was_captured_by_cuda,
 };

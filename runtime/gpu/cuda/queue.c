@@ -9,6 +9,7 @@ typedef struct {
   // The next call reuses the memory of this one, and may come on another stream.
   CUevent done;
   bool is_busy; // nobody has waited for `done`
+  bool was_captured;
 } CudaQueue;
 
 TallowStatus new_cuda_queue(GpuDevice *device, Queue **queue) {
@@ -97,6 +98,7 @@ static TallowStatus submit_in_capture(CudaQueue *q, const Batch *batch, CUstream
     return report(TALLOW_DEVICE_ERROR,
                   "this call cannot be captured in a CUDA graph, since it involves the host: it is "
                   "the first with these sizes, or it checks indices or reads a tensor's values");
+  q->was_captured = true;
   return check_cuda(&q->context->driver, issue(q, batch, stream, true), "capture the kernels");
 }
 
@@ -120,7 +122,10 @@ static TallowStatus submit(CudaQueue *q, const Batch *batch, const TallowCallOpt
 
 TallowStatus submit_to_cuda(Queue *queue, const Batch *batch, const TallowCallOptions *options) {
   CudaQueue *q = queue;
+  q->was_captured = false;
   TallowStatus status = batch->count ? check_batch(q->context, batch, options) : TALLOW_OK;
   status = status ? status : enter_cuda(q->context);
   return status ? status : leave_cuda(q->context, submit(q, batch, options));
 }
+
+bool was_captured_by_cuda(const Queue *queue) { return ((const CudaQueue *)queue)->was_captured; }

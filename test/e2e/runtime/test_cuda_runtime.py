@@ -137,6 +137,24 @@ def test_a_call_can_be_captured_in_the_callers_graph(folder, stream):
     assert_close(result.cpu(), layers(x, w))
 
 
+def test_a_captured_graph_keeps_its_memory_after_a_larger_call(stream):
+    def program(x):
+        return x.cumsum(1)[:, -1] + 1
+
+    small, large = torch.ones(300, 1024), torch.ones(700, 1024)
+    shapes = ({0: torch.export.Dim("rows")},)
+    compiled = tallow.compile(program, (small,), dynamic_shapes=shapes, target="cuda")
+    on_gpu, graph = to_gpu(small), c_void_p()
+    compiled(on_gpu).cpu()
+    mock_cuda.call("cuStreamBeginCapture_v2", stream, 0)
+    result = compiled(on_gpu)
+    mock_cuda.call("cuStreamEndCapture", stream, byref(graph))
+    assert_close(compiled(large), program(large))
+    executable = mock_cuda.create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+    mock_cuda.call("cuGraphLaunch", executable, stream)
+    assert_close(result.cpu(), program(small))
+
+
 def test_a_failed_check_is_raised_and_cannot_be_captured(stream):
     table, good, bad = torch.randn(5, 4), torch.tensor([4, 0]), torch.tensor([1, 5])
     compiled = tallow.compile(lambda x, i: x[i], (table, good), target="cuda")
