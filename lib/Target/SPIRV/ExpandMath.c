@@ -5,6 +5,7 @@
 #include "Target/Codegen/Elementary.h"
 #include "Target/Codegen/Math.h"
 #include "Target/SPIRV/Ops.h"
+#include "Target/SPIRV/Rounding.h"
 
 #include <mlir-c/BuiltinTypes.h>
 
@@ -110,7 +111,21 @@ static bool expand_op(Builder *b, MlirOperation op) {
   return results.count > 0;
 }
 
+// A program may truncate or compare these results, even in another kernel, so 41 / 41 must be 1.
+// The expansions that follow need no such care.
+static void round_correctly(Builder *b, MlirOperation function) {
+  Ops ops = only_listed(b, ops_under(b, function), "arith.divf math.sqrt");
+  for (int i = 0; i < ops.count; i++) {
+    MlirOperation op = ops.at[i];
+    MlirValue x = operand(op, 0);
+    move_before(b, op);
+    replace_op(op, VALUES(op_is(op, "math.sqrt") ? rounded_root(b, x)
+                                                 : rounded_quotient(b, x, operand(op, 1))));
+  }
+}
+
 static void expand_function(Builder *b, MlirOperation function) {
+  round_correctly(b, function);
   for (bool has_changed = true; has_changed;) {
     Ops ops = ops_under(b, function);
     has_changed = false;

@@ -1,6 +1,8 @@
 """The Vulkan runtime: its choice of device, that device's limits, and its checks of the code."""
 
+import math
 import os
+import re
 import shutil
 import subprocess
 
@@ -70,6 +72,49 @@ def test_a_validation_message_fails_the_call(capfd):
     ):
         module.device_name()
     assert "version 1.6" in capfd.readouterr().err
+
+
+def roughen(binary):
+    """Makes each division and square root some 2^-22 too small, as a GPU's may be."""
+    text = subprocess.check_output(["spirv-dis", binary], text=True)
+    text = re.sub(
+        r"(%(float|double) = OpTypeFloat \d+)", r"\1\n%rough_\2 = OpConstant %\2 0.99999976", text
+    )
+    text, count = re.subn(
+        r"(%\w+) = (Op(?:FDiv|ExtInst(?=.* Sqrt )) %(float|double) .*)",
+        r"\1_exact = \2\n\1 = OpFMul %\3 \1_exact %rough_\3",
+        text,
+    )
+    command = ["spirv-as", "--target-env", "vulkan1.2", "-o", binary, "-"]
+    subprocess.run(command, input=text, text=True, check=True)
+    return count
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_quotients_and_roots_are_exact_where_the_devices_are_not(dtype, monkeypatch, tmp_path):
+    def program(x, y):
+        return x / y, torch.div(x, y, rounding_mode="trunc"), x.abs().sqrt(), x // y
+
+    def load_roughened(path, *args, **kwargs):
+        for file in path.parent.glob(f"{path.stem}.*"):
+            shutil.copy(file, tmp_path)
+        changes.extend(map(roughen, tmp_path.glob("*.spv")))
+        return load(tmp_path / path.name, *args, **kwargs)
+
+    load, changes = runtime.Module.from_code, []
+    monkeypatch.setattr(runtime.Module, "from_code", load_roughened)
+    torch.manual_seed(0)
+    whole = torch.arange(1, 2001, dtype=dtype)
+    x, y = torch.randn(2, 20000, dtype=dtype) * 2.0 ** torch.randint(-40, 40, (2, 20000))
+    edges = torch.tensor([1, 2, 4], dtype=dtype)
+    edges = torch.cat([edges, edges.nextafter(edges * 0), edges.nextafter(edges * 2)])
+    x = torch.cat([whole, whole * whole, edges.repeat(9), x])
+    y = torch.cat([whole, -whole, edges.repeat_interleave(9), y])
+    quotient, truncated, root, floored = tallow.compile(program, (x, y), target="vulkan")(x, y)
+    assert sum(changes)
+    assert torch.equal(quotient, x / y) and torch.equal(truncated, (x / y).trunc())
+    assert torch.equal(floored, x // y)
+    assert torch.equal(root, torch.tensor([math.sqrt(abs(n)) for n in x.tolist()], dtype=dtype))
 
 
 def test_freeing_a_module_leaves_the_validation_layer_silent(folder, model, capfd):
