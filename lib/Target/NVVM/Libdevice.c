@@ -81,6 +81,26 @@ static void set_linkage(LLVMModuleRef module, LLVMLinkage linkage) {
       LLVMSetLinkage(f, linkage);
 }
 
+// The name that a call of __nvvm_reflect asks about, or "".
+static const char *reflected_name(LLVMValueRef call) {
+  LLVMValueRef name = LLVMIsACallInst(call) ? LLVMGetOperand(call, 0) : NULL;
+  while (name && LLVMIsAConstantExpr(name))
+    name = LLVMGetOperand(name, 0);
+  LLVMValueRef text = name && LLVMIsAGlobalVariable(name) ? LLVMGetInitializer(name) : NULL;
+  return text && LLVMIsAConstantDataArray(text) ? LLVMGetAsString(text, &(size_t){0}) : "";
+}
+
+// LLVM answers 0 to these questions, which selects approximations. nvcc's default is 1.
+static void ask_for_precision(LLVMModuleRef module) {
+  LLVMValueRef reflect = LLVMGetNamedFunction(module, "__nvvm_reflect");
+  for (LLVMUseRef use = reflect ? LLVMGetFirstUse(reflect) : NULL; use; use = LLVMGetNextUse(use)) {
+    LLVMValueRef call = LLVMGetUser(use);
+    const char *name = reflected_name(call);
+    if (strcmp(name, "__CUDA_PREC_SQRT") == 0 || strcmp(name, "__CUDA_PREC_DIV") == 0)
+      LLVMReplaceAllUsesWith(call, LLVMConstInt(LLVMTypeOf(call), 1, false));
+  }
+}
+
 void link_libdevice(Builder *b, LLVMModuleRef module, MlirAttribute named) {
   const char *needed = undefined_function(module);
   if (!needed)
@@ -91,6 +111,7 @@ void link_libdevice(Builder *b, LLVMModuleRef module, MlirAttribute named) {
   if (LLVMLinkModules2(module, library))
     fail(b, "cannot link the kernels with %s", path);
   set_linkage(module, LLVMInternalLinkage);
+  ask_for_precision(module);
   needed = undefined_function(module);
   if (needed)
     fail(b, "the kernels call %s, which %s does not have", needed, path);
