@@ -37,6 +37,8 @@ static const Ability abilities[] = {
     {SUBGROUPS(VK_SUBGROUP_FEATURE_BALLOT_BIT, 64)},
     {SUBGROUPS(VK_SUBGROUP_FEATURE_SHUFFLE_BIT, 65)},
     {SUBGROUPS(VK_SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT, 66)},
+    {"computeFullSubgroups", offsetof(Gpu, features.subgroups.computeFullSubgroups), 65},
+    {"subgroupSizeControl", offsetof(Gpu, features.subgroups.subgroupSizeControl), 65},
     {V11(storageBuffer16BitAccess), 4433},
     {V12(storageBuffer8BitAccess), 4448},
     {FLOATS(shaderSignedZeroInfNanPreserveFloat32), 4466},
@@ -53,12 +55,14 @@ static uint32_t *field_of(Gpu *gpu, const Ability *ability) {
   return (uint32_t *)((char *)gpu + ability->offset);
 }
 
-void link_features(Features *features) {
+void link_features(Features *features, bool has_size_control) {
   features->base.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
   features->base.pNext = &features->v11;
   features->v11.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES;
   features->v11.pNext = &features->v12;
   features->v12.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES;
+  features->v12.pNext = has_size_control ? &features->subgroups : NULL;
+  features->subgroups.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT;
 }
 
 //===- What the code needs --------------------------------------------------------------------===//
@@ -74,6 +78,12 @@ static void note_capabilities(Binary binary, Gpu *needs) {
       if (row->capability == (int)op[1])
         *field_of(needs, row) |= row->bits ? row->bits : VK_TRUE;
   }
+}
+
+bool uses_shuffles(Binary binary) {
+  Gpu needs = {0};
+  note_capabilities(binary, &needs);
+  return needs.v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
 }
 
 static void raise_to(uint32_t *limit, int64_t needed) {
@@ -132,6 +142,18 @@ static TallowStatus lower_limits(Gpu *gpu) {
   return TALLOW_OK;
 }
 
+static bool has_extension(Vulkan *v, VkPhysicalDevice handle, const char *name) {
+  uint32_t count = 0;
+  v->vk.EnumerateDeviceExtensionProperties(handle, NULL, &count, NULL);
+  VkExtensionProperties *all = new_array(count, sizeof *all);
+  bool is_found = false;
+  if (all && v->vk.EnumerateDeviceExtensionProperties(handle, NULL, &count, all) >= VK_SUCCESS)
+    for (uint32_t i = 0; i < count; i++)
+      is_found |= strcmp(all[i].extensionName, name) == 0;
+  free(all);
+  return is_found;
+}
+
 static TallowStatus describe(Vulkan *v, VkPhysicalDevice handle, Gpu *gpu) {
   *gpu = (Gpu){handle, .queue_family = VK_QUEUE_FAMILY_IGNORED};
   v->vk.GetPhysicalDeviceProperties(handle, &gpu->properties);
@@ -140,10 +162,13 @@ static TallowStatus describe(Vulkan *v, VkPhysicalDevice handle, Gpu *gpu) {
   gpu->v11.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES;
   gpu->v11.pNext = &gpu->v12;
   gpu->v12.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES;
+  bool has_size_control = has_extension(v, handle, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
+  gpu->v12.pNext = has_size_control ? &gpu->subgroups : NULL;
+  gpu->subgroups.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT;
   v->vk.GetPhysicalDeviceProperties2(
       handle,
       &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &gpu->v11});
-  link_features(&gpu->features);
+  link_features(&gpu->features, has_size_control);
   v->vk.GetPhysicalDeviceFeatures2(handle, &gpu->features.base);
   VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
   uint32_t count = MAX_QUEUE_FAMILIES;

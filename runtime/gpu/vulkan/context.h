@@ -24,7 +24,7 @@
   X(GetInstanceProcAddr) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties)        \
   X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                                   \
   X(GetPhysicalDeviceQueueFamilyProperties) X(MapMemory) X(QueueSubmit) X(ResetFences)             \
-  X(WaitForFences)
+  X(EnumerateDeviceExtensionProperties) X(WaitForFences)
 // clang-format on
 
 typedef struct {
@@ -38,6 +38,7 @@ typedef struct {
   VkPhysicalDeviceFeatures2 base;
   VkPhysicalDeviceVulkan11Features v11;
   VkPhysicalDeviceVulkan12Features v12;
+  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups;
 } Features;
 
 // What a device can do, once TALLOW_VULKAN_LIMITS has had its say.
@@ -46,6 +47,7 @@ typedef struct {
   VkPhysicalDeviceProperties properties;
   VkPhysicalDeviceVulkan11Properties v11;
   VkPhysicalDeviceVulkan12Properties v12;
+  VkPhysicalDeviceSubgroupSizeControlPropertiesEXT subgroups;
   Features features;
   uint32_t queue_family;
 } Gpu;
@@ -89,7 +91,8 @@ TallowStatus check_result(Vulkan *v, VkResult result, const char *action);
 
 //===- choice.c -------------------------------------------------------------------------------===//
 
-void link_features(Features *features);
+void link_features(Features *features, bool has_size_control);
+bool uses_shuffles(Binary binary);
 // Sets `v->gpu` to the best device that can run the code, and gives the features that it needs.
 TallowStatus choose_gpu(Vulkan *v, const GpuCode *code, Features *needed);
 

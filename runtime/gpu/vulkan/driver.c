@@ -5,12 +5,19 @@
 #include <stdlib.h>
 
 static TallowStatus create_device(Vulkan *v, Features *features) {
-  link_features(features);
+  bool has_size_control =
+      features->subgroups.computeFullSubgroups || features->subgroups.subgroupSizeControl;
+  const char *extension = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
+  link_features(features, has_size_control);
   VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                    .queueFamilyIndex = v->gpu.queue_family, .queueCount = 1,
                                    .pQueuePriorities = &(float){1}};
-  VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, &features->base,
-                             .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue};
+  VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                             &features->base,
+                             .queueCreateInfoCount = 1,
+                             .pQueueCreateInfos = &queue,
+                             .enabledExtensionCount = has_size_control,
+                             .ppEnabledExtensionNames = &extension};
   VkDevice device = VK_NULL_HANDLE;
   VkResult result = v->vk.CreateDevice(v->gpu.handle, &info, NULL, &device);
   if (result)
@@ -24,6 +31,20 @@ static TallowStatus create_device(Vulkan *v, Features *features) {
                       "create a device");
 }
 
+// Reductions take SubgroupSize for the number of threads that a shuffle reaches. Unless it is asked
+// for full subgroups, a driver may report 32 and run 8. They must divide the workgroup.
+static void fill_subgroups(const Gpu *gpu, uint32_t threads, VkPipelineShaderStageCreateInfo *stage,
+                           VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT *size) {
+  if (threads % gpu->v11.subgroupSize) {
+    size->requiredSubgroupSize = threads & -threads;
+    if (size->requiredSubgroupSize < gpu->subgroups.minSubgroupSize ||
+        !(gpu->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT))
+      return; // the device has no subgroups so narrow
+    stage->pNext = size;
+  }
+  stage->flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+}
+
 static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t position) {
   const TallowGpuKernel *kernel = &gpu_code->library->kernels[position];
   Binary binary = gpu_code->binaries[kernel->code];
@@ -35,6 +56,10 @@ static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t 
                                                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                                                 .pName = kernel->name},
                                       .layout = v->layout};
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size = {
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT};
+  if (uses_shuffles(binary))
+    fill_subgroups(&v->gpu, (uint32_t)kernel->threads, &info.stage, &size);
   TallowStatus status = check_result(
       v, v->vk.CreateShaderModule(v->device, &code, NULL, &info.stage.module), "load it");
   if (!status)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.export import Dim
 
+import commands
 import tallow
 from bench.workloads import WORKLOADS
 from harness import assert_agrees
@@ -122,6 +123,17 @@ def test_freeing_a_module_leaves_the_validation_layer_silent(folder, model, capf
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("bits", [128, 256, 512])
+def test_reductions_at_each_of_lavapipes_subgroup_sizes(bits, monkeypatch, tmp_path):
+    def program(x):
+        return x.sum(1) + x[:, :20].amax(1)
+
+    x = torch.arange(3000.0).view(3, 1000)
+    tallow.compile(program, (x,), target="vulkan").save(tmp_path)
+    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(bits))  # It is read once in a process.
+    assert commands.outputs(tmp_path, [x.numpy()])[0].tolist() == program(x).tolist()
+
+
 def test_weights_are_uploaded_once(folder, model, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     loaded = tallow.load(copy)
@@ -159,6 +171,7 @@ def test_grids_and_transfers_are_split_to_fit(folder, model, monkeypatch, limits
         ("shaderFloat64=0,shaderInt64=0", "it lacks shaderFloat64; it lacks shaderInt64"),
         ("storageBuffer8BitAccess=0", "it lacks storageBuffer8BitAccess"),
         ("VK_SUBGROUP_FEATURE_SHUFFLE_BIT=0", "it lacks VK_SUBGROUP_FEATURE_SHUFFLE_BIT"),
+        ("computeFullSubgroups=0", "it lacks computeFullSubgroups"),
         ("maxSpeed=1", "has 'maxSpeed=1', which is not"),
         ("shaderInt8=no", "has 'shaderInt8=no', which is not"),
     ],
