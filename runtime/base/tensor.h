@@ -55,6 +55,11 @@ TallowStatus clone_view(const TallowView *view, TallowTensor *copy);
 enum { MIN_SHARED_BYTES = 1024 };
 int64_t *find_first_equals(const TallowTensor *tensors, int64_t count);
 
+// Memory that CUDA has pinned or manages counts too.
+static inline bool is_host_memory(DLDevice device) {
+  return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
+         device.device_type == kDLCUDAManaged;
+}
 // The tensor has yet to be checked. Once it is, `strided_view` adds the strides, which may be null.
 TallowStatus from_dlpack(const DLTensor *given, TallowTensor *tensor);
 TallowView strided_view(const TallowTensor *tensor, const int64_t *strides);

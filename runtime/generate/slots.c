@@ -90,7 +90,7 @@ static TallowStatus copy_source(const Model *model, const TallowSequence *s, Sou
   if (tensor.dtype != expected.dtype || !same_shape(&tensor, &expected) || count_bytes(&tensor) < 0)
     return report(TALLOW_INVALID_ARGUMENT, "its source is %s, but must be %s",
                   type_text(&tensor).text, type_text(&expected).text);
-  if (s->source->device.device_type != kDLCPU || (count_bytes(&tensor) && !tensor.data))
+  if (!is_host_memory(s->source->device) || (count_bytes(&tensor) && !tensor.data))
     return report(TALLOW_INVALID_ARGUMENT, "its source has no data on the CPU");
   TallowView view = strided_view(&tensor, s->source->strides);
   TallowStatus status = clone_view(&view, &source->tensor);

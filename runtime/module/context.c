@@ -50,7 +50,7 @@ static TallowStatus view_of(const TallowContext *c, const char *name, const DLTe
   status = check_tensor(&c->module->interfaces.state[*position], &tensor, STATE);
   if (status)
     return status;
-  if (given->device.device_type != kDLCPU || (count_bytes(&tensor) && !tensor.data))
+  if (!is_host_memory(given->device) || (count_bytes(&tensor) && !tensor.data))
     return report(TALLOW_INVALID_ARGUMENT, "the tensor for the state '%s' has no data on the CPU",
                   name);
   *view = strided_view(&tensor, given->strides);

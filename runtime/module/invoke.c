@@ -71,15 +71,22 @@ static TallowStatus clone_on_gpu(const Invocation *call, const TallowView *view,
   return copy->data ? copy_on_gpu(call, &target, view) : TALLOW_OUT_OF_MEMORY;
 }
 
-// A CUDA input takes the whole call to its GPU.
+// A CUDA input takes the whole call to its GPU. Managed memory names none, and leaves the choice to
+// the other inputs or to the options.
 static TallowStatus choose_device(Invocation *call, TallowModule *module, const DLTensor *inputs) {
   TallowCallOptions *options = &call->options;
   options->on_device = false;
-  for (int64_t i = 0; i < call->interface->signature.input_count && !options->on_device; i++)
-    if (inputs[i].device.device_type == kDLCUDA && takes_gpu_tensors(module)) {
+  for (int64_t i = 0; i < call->interface->signature.input_count && takes_gpu_tensors(module);
+       i++) {
+    DLDevice device = inputs[i].device;
+    options->on_device |=
+        device.device_type == kDLCUDAManaged && !call->interface->signature.inputs[i].is_scalar;
+    if (device.device_type == kDLCUDA) {
       options->on_device = true;
-      options->device_index = inputs[i].device.device_id;
+      options->device_index = device.device_id;
+      break;
     }
+  }
   TallowStatus status = options->on_device ? start_gpu(module->gpu, options) : TALLOW_OK;
   if (options->on_device && !status)
     call->gpu = module->gpu->loaded.device;
@@ -92,12 +99,18 @@ static DLDevice dlpack_device(const Invocation *call, const GpuDevice *gpu) {
   return gpu ? (DLDevice){kDLCUDA, call->options.device_index} : (DLDevice){kDLCPU, 0};
 }
 
+static bool is_readable_on(DLDevice reader, DLDevice memory) {
+  if (reader.device_type == kDLCPU)
+    return is_host_memory(memory);
+  return memory.device_type == kDLCUDAManaged ||
+         (memory.device_type == kDLCUDA && memory.device_id == reader.device_id);
+}
+
 static TallowStatus read_argument(Invocation *call, const DLTensor *given, int64_t position) {
   const TallowPort *declared = &call->interface->signature.inputs[position];
   DLDevice device = dlpack_device(call, gpu_of(call, declared));
   bool is_cuda = device.device_type == kDLCUDA;
-  if (given->device.device_type != device.device_type ||
-      (is_cuda && given->device.device_id != device.device_id))
+  if (!is_readable_on(device, given->device))
     return report(TALLOW_INVALID_ARGUMENT, "input %lld is not on %s", (long long)position,
                   is_cuda ? "the GPU of the other inputs" : "the CPU");
   TallowTensor tensor;

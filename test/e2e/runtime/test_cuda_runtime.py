@@ -332,6 +332,28 @@ def test_dlpack_outputs_are_on_the_gpu_and_outlive_the_module(tmp_path, stream):
     assert_close(on_gpu[1].cpu(), y)
 
 
+def test_dlpack_inputs_may_be_pinned_or_managed(folder, stream):
+    cpu, gpu, pinned, managed = 1, 2, 3, 13
+    compiled, args = tallow.load(folder), examples()
+    on_gpu = list(map(to_gpu, args))
+    for tensors, kinds, device in [
+        (args, (pinned, cpu), cpu),
+        (on_gpu, (managed, gpu), gpu),
+        (on_gpu, (managed, managed), gpu),
+    ]:
+        inputs = list(map(described, tensors))
+        inputs[0].device[0], inputs[1].device[0] = kinds
+        [output] = invoke(compiled, stream, *inputs)
+        result, found = torch.empty(8, 16), output[0].tensor
+        assert found.device[0] == device
+        if device == gpu:
+            mock_cuda.download(result, found.data, stream)
+        else:
+            ctypes.memmove(result.data_ptr(), found.data, result.nbytes)
+        assert_close(result, layers(*args))
+        output[0].deleter(output)
+
+
 def test_dlpack_inputs_that_the_gpu_cannot_take_are_refused(folder, stream):
     compiled, (x, w) = tallow.load(folder), examples()
     gpu_x, gpu_w = (CudaTensor(t.shape, t.dtype) for t in (x, w))
