@@ -199,6 +199,22 @@ static bool can_run(Gpu *gpu, Gpu *needs) {
   return !status;
 }
 
+Features usable_features(Gpu *gpu) {
+  Gpu usable = {0};
+  for (const Ability *row = abilities; row != abilities + COUNT(abilities); row++)
+    *field_of(&usable, row) = *field_of(gpu, row);
+  return usable.features;
+}
+
+bool is_same_gpu(Gpu *x, Gpu *y) {
+  bool is_same = memcmp(x->v11.deviceUUID, y->v11.deviceUUID, VK_UUID_SIZE) == 0 &&
+                 memcmp(x->v11.driverUUID, y->v11.driverUUID, VK_UUID_SIZE) == 0 &&
+                 x->v11.maxMemoryAllocationSize == y->v11.maxMemoryAllocationSize;
+  for (const Ability *row = abilities; row != abilities + COUNT(abilities); row++)
+    is_same &= *field_of(x, row) == *field_of(y, row);
+  return is_same;
+}
+
 //===- The choice -----------------------------------------------------------------------------===//
 
 static int rank_of(const Gpu *gpu) {
@@ -224,7 +240,7 @@ static bool is_wanted(const Gpu *gpu, uint32_t position) {
   return false;
 }
 
-TallowStatus choose_gpu(Vulkan *v, const GpuCode *code, Features *needed) {
+TallowStatus choose_gpu(Vulkan *v, const GpuCode *code) {
   VkPhysicalDevice handles[MAX_GPUS];
   uint32_t count = MAX_GPUS;
   TallowStatus status = check_result(
@@ -232,7 +248,6 @@ TallowStatus choose_gpu(Vulkan *v, const GpuCode *code, Features *needed) {
   if (status)
     return status;
   Gpu needs = needs_of(code);
-  *needed = needs.features;
   report(TALLOW_DEVICE_ERROR, "no Vulkan device can run the module:%s",
          count ? "" : " the installed drivers find none");
   for (uint32_t i = 0; i < count; i++) {

@@ -62,7 +62,12 @@ typedef struct {
   char *mapped;    // of a staging buffer
 } Buffer;
 
-typedef struct {
+// An instance and one of its devices, which modules share.
+typedef struct Vulkan {
+  struct Vulkan *next; // in the list of those that are open, whose lock guards `users` too
+  int64_t users;
+  atomic_bool is_lost;
+
   void *library;
   Functions vk;
   VkInstance instance;
@@ -72,8 +77,6 @@ typedef struct {
   Gpu gpu;
   VkDevice device;
   VkPipelineLayout layout;
-  int64_t pipeline_count;
-  VkPipeline *pipelines; // for each kernel
 
   pthread_mutex_t lock; // for the rest
   VkQueue queue;
@@ -81,6 +84,13 @@ typedef struct {
   int64_t block_count;
   Buffer *blocks; // from `allocate_block`
 } Vulkan;
+
+// A module's GpuDevice.
+typedef struct {
+  Vulkan *v;
+  int64_t pipeline_count;
+  VkPipeline *pipelines; // for each kernel
+} VulkanModule;
 
 //===- loader.c -------------------------------------------------------------------------------===//
 
@@ -93,8 +103,11 @@ TallowStatus check_result(Vulkan *v, VkResult result, const char *action);
 
 void link_features(Features *features, bool has_size_control);
 bool uses_shuffles(Binary binary);
-// Sets `v->gpu` to the best device that can run the code, and gives the features that it needs.
-TallowStatus choose_gpu(Vulkan *v, const GpuCode *code, Features *needed);
+// Sets `v->gpu` to the best device that can run the code.
+TallowStatus choose_gpu(Vulkan *v, const GpuCode *code);
+// All that the device has of what any module may need.
+Features usable_features(Gpu *gpu);
+bool is_same_gpu(Gpu *x, Gpu *y); // with the same limits
 
 //===- memory.c -------------------------------------------------------------------------------===//
 

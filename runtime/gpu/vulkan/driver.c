@@ -1,4 +1,4 @@
-// The Vulkan driver: it creates a module's device and its pipelines.
+// The Vulkan driver: it opens the devices that modules share, and creates each module's pipelines.
 #include "format/names.h"
 #include "gpu/vulkan/context.h"
 
@@ -45,7 +45,8 @@ static void fill_subgroups(const Gpu *gpu, uint32_t threads, VkPipelineShaderSta
   stage->flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
 }
 
-static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t position) {
+static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t position,
+                                    VkPipeline *pipeline) {
   const TallowGpuKernel *kernel = &gpu_code->library->kernels[position];
   Binary binary = gpu_code->binaries[kernel->code];
   VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
@@ -63,50 +64,101 @@ static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t 
   TallowStatus status = check_result(
       v, v->vk.CreateShaderModule(v->device, &code, NULL, &info.stage.module), "load it");
   if (!status)
-    status = check_result(v,
-                          v->vk.CreateComputePipelines(v->device, VK_NULL_HANDLE, 1, &info, NULL,
-                                                       &v->pipelines[position]),
-                          "compile it");
+    status = check_result(
+        v, v->vk.CreateComputePipelines(v->device, VK_NULL_HANDLE, 1, &info, NULL, pipeline),
+        "compile it");
   v->vk.DestroyShaderModule(v->device, info.stage.module, NULL);
   return status ? report(status, "the kernel %s: %s", kernel->name, tallow_last_error()) : status;
 }
 
-static void close_vulkan(GpuDevice *device) {
-  Vulkan *v = device;
+// Drivers grant a process only a few devices. A forked child never comes here if its parent has.
+static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static Vulkan *open_devices;
+
+static void destroy_device(Vulkan *v) {
   if (v->device) {
-    for (int64_t i = 0; i < v->pipeline_count; i++)
-      v->vk.DestroyPipeline(v->device, v->pipelines[i], NULL);
     v->vk.DestroyPipelineLayout(v->device, v->layout, NULL);
     v->vk.DestroyDevice(v->device, NULL);
   }
   close_instance(v);
-  free((void *)v->pipelines);
   free(v->blocks);
   free(v);
+}
+
+static Vulkan *find_open(Vulkan *chosen) {
+  for (Vulkan *v = open_devices; v; v = v->next)
+    if (!v->is_lost && !v->messenger == !chosen->messenger && is_same_gpu(&v->gpu, &chosen->gpu))
+      return v;
+  return NULL;
+}
+
+// The choice is made in a new instance, which follows the environment as it is now. That is kept
+// only if its device is not open already.
+static TallowStatus acquire_device(const GpuCode *code, Vulkan **device) {
+  Vulkan *v = calloc(1, sizeof *v);
+  if (!v)
+    return out_of_memory();
+  pthread_mutex_init(&v->lock, NULL);
+  pthread_mutex_lock(&open_lock);
+  TallowStatus status = open_instance(v);
+  status = status ? status : choose_gpu(v, code);
+  Vulkan *shared = status ? NULL : find_open(v);
+  if (!status && !shared) {
+    Features features = usable_features(&v->gpu);
+    status = create_device(v, &features);
+  }
+  if (status || shared) {
+    destroy_device(v);
+  } else {
+    v->next = open_devices;
+    shared = open_devices = v;
+  }
+  if (shared)
+    shared->users++;
+  pthread_mutex_unlock(&open_lock);
+  *device = shared;
+  return status;
+}
+
+static void release_device(Vulkan *v) {
+  pthread_mutex_lock(&open_lock);
+  if (--v->users == 0) {
+    Vulkan **link = &open_devices;
+    while (*link != v)
+      link = &(*link)->next;
+    *link = v->next;
+    destroy_device(v);
+  }
+  pthread_mutex_unlock(&open_lock);
+}
+
+static void close_vulkan(GpuDevice *device) {
+  VulkanModule *m = device;
+  if (m->v) {
+    for (int64_t i = 0; i < m->pipeline_count; i++)
+      m->v->vk.DestroyPipeline(m->v->device, m->pipelines[i], NULL);
+    release_device(m->v);
+  }
+  free((void *)m->pipelines);
+  free(m);
 }
 
 static TallowStatus open_vulkan(const GpuCode *code, const TallowCallOptions *options,
                                 GpuDevice **device, GpuInfo *info) {
   (void)options;
-  Vulkan *v = calloc(1, sizeof *v);
-  if (!v)
+  VulkanModule *m = calloc(1, sizeof *m);
+  if (!m)
     return out_of_memory();
-  pthread_mutex_init(&v->lock, NULL);
-  v->pipelines = (VkPipeline *)new_array(code->library->kernel_count, sizeof(VkPipeline));
-  Features features;
-  TallowStatus status = v->pipelines ? open_instance(v) : out_of_memory();
-  if (!status)
-    status = choose_gpu(v, code, &features);
-  if (!status)
-    status = create_device(v, &features);
-  for (; !status && v->pipeline_count < code->library->kernel_count; v->pipeline_count++)
-    status = create_pipeline(v, code, v->pipeline_count);
+  m->pipelines = (VkPipeline *)new_array(code->library->kernel_count, sizeof(VkPipeline));
+  TallowStatus status = m->pipelines ? acquire_device(code, &m->v) : out_of_memory();
+  for (; !status && m->pipeline_count < code->library->kernel_count; m->pipeline_count++)
+    status = create_pipeline(m->v, code, m->pipeline_count, &m->pipelines[m->pipeline_count]);
   if (status) {
-    close_vulkan(v);
+    close_vulkan(m);
     return status;
   }
-  *info = (GpuInfo){v->gpu.properties.deviceName, largest_buffer(v)};
-  *device = v;
+  *info = (GpuInfo){m->v->gpu.properties.deviceName, largest_buffer(m->v)};
+  *device = m;
   return TALLOW_OK;
 }
 

@@ -34,6 +34,8 @@ static const struct {
 };
 
 TallowStatus check_result(Vulkan *v, VkResult result, const char *action) {
+  if (result == VK_ERROR_DEVICE_LOST)
+    v->is_lost = true;
   char *complaint = atomic_exchange(&v->complaint, NULL);
   if (complaint) {
     report(TALLOW_DEVICE_ERROR, "Vulkan's validation layer objects: %s", complaint);

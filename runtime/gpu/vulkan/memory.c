@@ -104,7 +104,7 @@ void free_buffer(Vulkan *v, Buffer *buffer) {
 //===- Blocks ---------------------------------------------------------------------------------===//
 
 TallowStatus allocate_block(GpuDevice *device, int64_t bytes, Address *block) {
-  Vulkan *v = device;
+  Vulkan *v = ((VulkanModule *)device)->v;
   Buffer buffer;
   TallowStatus status = new_buffer(v, ON_DEVICE, bytes, &buffer);
   if (status)
@@ -132,7 +132,7 @@ static Buffer *block_around(const Vulkan *v, Address address, int64_t bytes) {
 }
 
 void release_block(GpuDevice *device, Address block) {
-  Vulkan *v = device;
+  Vulkan *v = ((VulkanModule *)device)->v;
   pthread_mutex_lock(&v->lock);
   Buffer *entry = block_around(v, block, 1);
   Buffer buffer = *entry;

@@ -33,6 +33,7 @@ typedef struct {
 
 typedef struct {
   Vulkan *v;
+  const VkPipeline *pipelines;
   VkCommandPool pool;
   VkFence fence;
   Buffer staging, staged_arguments, arguments;
@@ -64,9 +65,10 @@ static void record_barrier(const Functions *vk, VkCommandBuffer commands, bool i
 }
 
 // The groups of a kernel are independent, so the slices of a split grid need no barriers.
-static void record_launch(const Vulkan *v, VkCommandBuffer commands, const Step *step) {
+static void record_launch(const VulkanQueue *q, VkCommandBuffer commands, const Step *step) {
+  const Vulkan *v = q->v;
   int64_t most = v->gpu.properties.limits.maxComputeWorkGroupCount[0];
-  v->vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, v->pipelines[step->kernel]);
+  v->vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, q->pipelines[step->kernel]);
   for (int64_t first = 0; first < step->groups; first += most) {
     TallowVulkanConstants constants = {step->arguments, first};
     v->vk.CmdPushConstants(commands, v->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof constants,
@@ -75,7 +77,8 @@ static void record_launch(const Vulkan *v, VkCommandBuffer commands, const Step 
   }
 }
 
-static VkResult record(const Vulkan *v, VkCommandBuffer commands, const Part *part) {
+static VkResult record(const VulkanQueue *q, VkCommandBuffer commands, const Part *part) {
+  const Vulkan *v = q->v;
   VkCommandBufferBeginInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   VkResult result = v->vk.BeginCommandBuffer(commands, &info);
   if (result)
@@ -84,7 +87,7 @@ static VkResult record(const Vulkan *v, VkCommandBuffer commands, const Part *pa
     record_barrier(&v->vk, commands, false); // the first is for earlier submissions
     VkBufferCopy region = {step->from.offset, step->to.offset, step->bytes};
     if (step->groups)
-      record_launch(v, commands, step);
+      record_launch(q, commands, step);
     else if (step->bytes)
       v->vk.CmdCopyBuffer(commands, step->from.buffer, step->to.buffer, 1, &region);
   }
@@ -107,7 +110,7 @@ static TallowStatus find_recording(VulkanQueue *q, const Part *part, VkCommandBu
     return out_of_memory();
   memcpy(fresh->steps, part->steps, bytes);
   *commands = fresh->commands;
-  TallowStatus status = check_result(q->v, record(q->v, *commands, part), "record commands");
+  TallowStatus status = check_result(q->v, record(q, *commands, part), "record commands");
   fresh->count = status ? 0 : part->count;
   return status;
 }
@@ -245,11 +248,13 @@ TallowStatus submit_to_vulkan(Queue *queue, const Batch *batch, const TallowCall
 //===- The queue ------------------------------------------------------------------------------===//
 
 TallowStatus new_vulkan_queue(GpuDevice *device, Queue **queue) {
-  Vulkan *v = device;
+  const VulkanModule *module = device;
+  Vulkan *v = module->v;
   VulkanQueue *q = calloc(1, sizeof *q);
   if (!q)
     return out_of_memory();
   q->v = v;
+  q->pipelines = module->pipelines;
   VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
                                   VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                   v->gpu.queue_family};

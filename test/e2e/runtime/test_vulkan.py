@@ -134,6 +134,18 @@ def test_reductions_at_each_of_lavapipes_subgroup_sizes(bits, monkeypatch, tmp_p
     assert commands.outputs(tmp_path, [x.numpy()])[0].tolist() == program(x).tolist()
 
 
+def test_modules_share_a_device_that_outlives_the_first(tmp_path):
+    x = torch.randn(4)
+    tallow.compile(torch.neg, (x,), target="vulkan").save(tmp_path)
+    modules, threads = [tallow.load(tmp_path) for _ in range(12)], []
+    for module in modules:
+        module(x)
+        threads.append(len(os.listdir("/proc/self/task")))  # Each of lavapipe's devices has some.
+    assert threads[-1] < threads[0] + 11
+    del modules[:-1]
+    assert torch.equal(module(x), -x)
+
+
 def test_weights_are_uploaded_once(folder, model, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     loaded = tallow.load(copy)
