@@ -42,6 +42,7 @@ static const Ability abilities[] = {
     {V11(storageBuffer16BitAccess), 4433},
     {V12(storageBuffer8BitAccess), 4448},
     {FLOATS(shaderSignedZeroInfNanPreserveFloat32), 4466},
+    {FLOATS(shaderSignedZeroInfNanPreserveFloat64), 10}, // every kernel with f64 asks for it
     {FLOATS(shaderRoundingModeRTEFloat32), 4467},
     {V12(bufferDeviceAddress), 5347},
     {LIMIT(maxComputeSharedMemorySize)},

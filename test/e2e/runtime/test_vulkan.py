@@ -184,6 +184,7 @@ def test_grids_and_transfers_are_split_to_fit(folder, model, monkeypatch, limits
         ("storageBuffer8BitAccess=0", "it lacks storageBuffer8BitAccess"),
         ("VK_SUBGROUP_FEATURE_SHUFFLE_BIT=0", "it lacks VK_SUBGROUP_FEATURE_SHUFFLE_BIT"),
         ("computeFullSubgroups=0", "it lacks computeFullSubgroups"),
+        ("shaderSignedZeroInfNanPreserveFloat64=0", "lacks shaderSignedZeroInfNanPreserveFloat64"),
         ("maxSpeed=1", "has 'maxSpeed=1', which is not"),
         ("shaderInt8=no", "has 'shaderInt8=no', which is not"),
     ],
