@@ -244,6 +244,18 @@ static void batch_norm(Builder *b, Args *a) {
     give(b, a, t_empty(b, SHAPE(fixed(0)), DTYPE_U8));
 }
 
+static void instance_norm(Builder *b, Args *a) {
+  Tensor input = read_input(b, a, 3);
+  Tensor weight = channel_parameter(b, a, "weight", input);
+  Tensor bias = channel_parameter(b, a, "bias", input);
+  if (!arg_flag(b, a, "use_input_stats")) {
+    infer_batch_norm(b, a, input, weight, bias);
+    return;
+  }
+  Normalized n = standardize(b, a, t_widen(b, input), dims_from(2, input.shape.rank));
+  give(b, a, t_narrow(b, scale_and_shift(b, n.output, weight, bias), input.dtype));
+}
+
 static const Lowering rows[] = {
     {"aten._softmax aten.softmax.int", .lower = softmax, .variant = PLAIN},
     {"aten._safe_softmax", .lower = softmax, .variant = SAFE},
@@ -251,6 +263,7 @@ static const Lowering rows[] = {
     {"aten.layer_norm aten.native_layer_norm", .general = layer_norm},
     {"aten.rms_norm", .lower = rms_norm},
     {"aten.group_norm aten.native_group_norm", .general = group_norm},
+    {"aten.instance_norm", .general = instance_norm},
     {"aten.batch_norm aten.native_batch_norm aten._native_batch_norm_legit "
      "aten._native_batch_norm_legit.no_stats aten._native_batch_norm_legit_no_training",
      .general = batch_norm},
