@@ -32,13 +32,15 @@ UNDECLARED_ALIASING = re.compile(
     r"aten\.(type_as|einsum|meshgrid|broadcast_tensors|sum_to_size|_unsafe_view|unsafe_split\w*"
     r"|to_dense|to_sparse\w*|dequantize|lift|_reshape_from_tensor)(\..*)?"
 )
-# An op of torch-mlir's ONNX front end, whose name sorts among PyTorch's.
-ROTARY_EMBEDDING = (
-    "onnx.rotary_embedding",
-    '{"torch.onnx.rotary_embedding", "Tensor input, Tensor position_ids, Tensor cos_cache, '
-    "Tensor sin_cache, int interleaved, int is_packed_batching, int num_heads, "
-    'int rotary_embedding_dim, float scale", "Tensor"},',
-)
+# Ops that only torch-mlir's front ends write. Its importer spells Python's % on sizes as fmod.
+FRONT_END_OPS = {
+    "aten.fmod.int": '{"torch.aten.fmod.int", "int a, int b", "int"},',
+    "onnx.rotary_embedding": (
+        '{"torch.onnx.rotary_embedding", "Tensor input, Tensor position_ids, Tensor cos_cache, '
+        "Tensor sin_cache, int interleaved, int is_packed_batching, int num_heads, "
+        'int rotary_embedding_dim, float scale", "Tensor"},'
+    ),
+}
 
 
 def split_list(text: str) -> list[str]:
@@ -112,7 +114,9 @@ def rows() -> Iterator[tuple[str, str]]:
 def table() -> str:
     version = torch.__version__.split("+")[0]
     header = f"// PyTorch {version}'s ops, sorted by name. scripts/generate_schemas.py writes this."
-    return "\n".join([header, *(row for _, row in sorted([*rows(), ROTARY_EMBEDDING]))]) + "\n"
+    return (
+        "\n".join([header, *(row for _, row in sorted([*rows(), *FRONT_END_OPS.items()]))]) + "\n"
+    )
 
 
 if __name__ == "__main__":

@@ -820,6 +820,7 @@
 {"torch.aten.fmin", "Tensor self, Tensor other", "Tensor"},
 {"torch.aten.fmod.Scalar", "Tensor self, Scalar other", "Tensor"},
 {"torch.aten.fmod.Tensor", "Tensor self, Tensor other", "Tensor"},
+{"torch.aten.fmod.int", "int a, int b", "int"},
 {"torch.aten.fmod_.Scalar", "Tensor self, Scalar other", "Tensor", .flags = MUTATING},
 {"torch.aten.fmod_.Tensor", "Tensor self, Tensor other", "Tensor", .flags = MUTATING},
 {"torch.aten.frac", "Tensor self", "Tensor"},

@@ -193,3 +193,12 @@ def test_while_loop(output_type):
 
     x = torch.rand(5) + 9
     assert_agrees(compile_export(Halve(), x, output_type=output_type), Halve(), x)
+
+
+def test_a_remainder_of_sizes_has_pythons_sign():
+    class Scale(nn.Module):
+        def forward(self, x):
+            return x * ((3 - x.shape[0]) % 4)
+
+    compiled = compile_export(Scale(), torch.ones(6), dynamic_shapes=({0: Dim.DYNAMIC},))
+    assert compiled(torch.ones(9)).tolist() == [2] * 9
