@@ -50,7 +50,7 @@ def test_printing_gives_the_signature_the_target_and_the_size(tmp_path):
         assert str(own).splitlines() == [
             f"CompiledModel for cpu ({own.instruction_set}), with {sizes}",
             "  x: float32[2..32, 3.., 64]",
-            "  pairs: int64[2*x.shape[0]]",
+            "  pairs: int64[2 * x.shape[0]]",
             "  scale = 0.5",
             "  -> scores: float32[?, ?, 64]",
             "  -> rest[0]: int64[?]",

@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 from decomposition_cases import FAMILIES, KEPT_WHOLE, RANDOM
+from torch_mlir.dialects import torch as dialect
 
 import tallow
 from op_calls import Function, cases_of
 from tallow._bindings.compiler import lowered_ops
-
-dialect = pytest.importorskip("torch_mlir.dialects.torch")
 
 OPS = {
     op.OPERATION_NAME.removeprefix("torch.")
@@ -26,13 +25,16 @@ SCHEMAS = (Path(__file__).parents[3] / "lib/Dialect/Torch/Schemas.inc").read_tex
 def test_each_of_its_value_ops_on_tensors_lowers():
     on_tensors = set(re.findall(r'"torch\.((?:aten|prims)\.[\w.]+)", ".*Tensor.*"\W', SCHEMAS))
     on_tensors |= {op for op in OPS if op.startswith(("torchvision.", "quantized_dec", "valsem."))}
-    values = {op for op in OPS & on_tensors if not re.search(r"[^_]_(\.|$)|__i\w+__", op)}
+    in_place = r"[^_]_(\.|$)|__i\w+__|_out$"
+    values = {op for op in OPS & on_tensors if not re.search(in_place, op)}
     assert len(values) > 550
     assert values - lowered_ops() == set()
 
 
 def module_of(calls, dynamic):
-    cases = cases_of(calls, torch.float32)
+    """Of those calls whose ops its dialect has."""
+    cases = cases_of([x for x in calls if x.name in OPS], torch.float32)
+    assert cases
     return "".join(Function([case], dynamic).text(f"f{i}") for i, case in enumerate(cases))
 
 
