@@ -9,6 +9,7 @@ from tallow._call.conditions import as_test
 
 Sizes = dict[sympy.Symbol, int]
 Ranges = Mapping[sympy.Symbol, tuple[int, float]]
+_Change = dict[int, int]  # new sizes, by their symbols' positions
 
 _LARGEST = 1 << 13  # but for sizes that the condition itself names
 _MARGIN = 4
@@ -30,29 +31,39 @@ def find_witness(
     named = {abs(int(x)) + offset for x in condition.atoms(sympy.Integer) for offset in (-1, 0, 1)}
     usual = {n for n in {*range(_LARGEST), *named} if n >= 2 and n % step == 0}
 
-    def suits(change: Sizes) -> bool:
-        is_in_range = all(ranges[x][0] <= n <= ranges[x][1] for x, n in change.items())
-        return is_in_range and test(*(change.get(x, hints[x]) for x in symbols))
+    # Hashing a symbol is slow, so from here each is its position.
+    start, positions = [hints[x] for x in symbols], [symbols.index(x) for x in moved]
+    bounds = {symbols.index(x): ranges[x] for x in moved}
+
+    def suits(change: _Change) -> bool:
+        sizes = start.copy()
+        for position, n in change.items():
+            if not bounds[position][0] <= n <= bounds[position][1]:
+                return False
+            sizes[position] = n
+        return test(*sizes)
 
     for values in (usual, {1}, {0}):
-        for change in filter(suits, _changes(moved, values, hints)):
+        for change in filter(suits, _changes(positions, values, start)):
             # Just past a threshold, what is left over has a size of 1, which the tracer would fix.
-            further = {x: n + _MARGIN * step for x, n in change.items()}
-            return hints | (further if suits(further) else change)
+            further = {i: n + _MARGIN * step for i, n in change.items()}
+            chosen = further if suits(further) else change
+            return hints | {symbols[i]: n for i, n in chosen.items()}
     return None
 
 
-def _changes(symbols: list[sympy.Symbol], values: set[int], hints: Sizes) -> Iterator[Sizes]:
+def _changes(positions: list[int], values: set[int], hints: list[int]) -> Iterator[_Change]:
     """Each symbol alone, then all to one value, then pairs."""
+    falling = sorted(values, reverse=True)
 
     def by_distance(hint: int) -> list[int]:
-        return sorted(values, key=lambda n: (abs(n - hint), -n))
+        return sorted(falling, key=lambda n: abs(n - hint))
 
-    nearest = {x: by_distance(hints[x]) for x in symbols}
-    for symbol in symbols:
-        yield from ({symbol: n} for n in nearest[symbol])
-    if len(symbols) > 1:
-        yield from (dict.fromkeys(symbols, n) for n in nearest[symbols[0]])
-    for x, y in itertools.combinations(symbols, 2):
-        grid = itertools.product(nearest[x][:_GRID], nearest[y][:_GRID])
-        yield from ({x: m, y: n} for m, n in grid)
+    nearest = {i: by_distance(hints[i]) for i in positions}
+    for i in positions:
+        yield from ({i: n} for n in nearest[i])
+    if len(positions) > 1:
+        yield from (dict.fromkeys(positions, n) for n in nearest[positions[0]])
+    for i, j in itertools.combinations(positions, 2):
+        grid = itertools.product(nearest[i][:_GRID], nearest[j][:_GRID])
+        yield from ({i: m, j: n} for m, n in grid)
