@@ -93,7 +93,7 @@ typedef struct {
 typedef struct {
   int64_t position; // of the launch, in its entry point
   const TallowLaunch *launch;
-  double seconds;
+  double seconds; // on a GPU, by its own clock
   const TallowView *outputs;
   int64_t tasks;         // that threads could share; on a GPU, workgroups
   bool is_serial;        // it has one task, or too little work to share
@@ -115,8 +115,12 @@ typedef struct {
   bool on_device;
   int device_index; // the module stays on the GPU of its first call
   void *stream;
-  // For a tuner, on a CPU: what to run in the place of each of the entry point's launches, or null.
+  // For a tuner: what to run in the place of each of the entry point's launches, or null.
   const TallowLauncher *launchers;
+  // On a GPU that needs `observe`, and for each launcher the started module that has its kernels.
+  TallowModule *const *variants;
+  // On a GPU: for each launch, whether `observe` gets the data of its outputs. By default all do.
+  const bool *downloads;
 } TallowCallOptions;
 
 // Opening, loading and saving a GPU module need no GPU. Its first call chooses one and uploads the

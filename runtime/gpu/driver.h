@@ -63,6 +63,10 @@ typedef struct {
   void (*free_queue)(Queue *queue); // which waits for its work
   // Runs a batch after the queue's earlier ones, and is done with the host's memory on return.
   TallowStatus (*submit)(Queue *queue, const Batch *batch, const TallowCallOptions *options);
+  // Runs one launch on an idle queue, waits, and gives its time by the device's clock. The kernel
+  // is that of `owner`, which may be another module on the same GPU.
+  TallowStatus (*time_launch)(Queue *queue, GpuDevice *owner, const Command *launch,
+                              const TallowCallOptions *options, double *seconds);
   // Whether the latest batch went into a graph of the caller's, which may run it again at any time.
   // It is null if the driver has no such graphs.
   bool (*was_captured)(const Queue *queue);

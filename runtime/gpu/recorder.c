@@ -26,6 +26,8 @@ struct Recorder {
   TallowTensor *results;
   Destination *destinations;
   double seconds; // of the kernels of the launch that is being observed
+  const LoadedCode *const *variants;
+  const LoadedCode *variant; // whose launcher is running
 
   int64_t count;
   Command commands[MAX_COMMANDS + 1]; // the last is for the status word
@@ -141,6 +143,9 @@ static void observe(Recorder *r, const void *arguments, int64_t workgroups) {
     outputs[i] = view_output(&site->outputs[i], arguments);
     TallowTensor *tensor = &outputs[i].tensor;
     Command command = {DOWNLOAD, .from = address_of(tensor->data), .bytes = count_bytes(tensor)};
+    tensor->data = NULL;
+    if (r->options.downloads && !r->options.downloads[position])
+      continue;
     tensor->data = command.host = allocate_aligned(command.bytes);
     proceed(r, tensor->data ? TALLOW_OK : out_of_memory());
     add_command(r, command);
@@ -155,21 +160,47 @@ static void observe(Recorder *r, const void *arguments, int64_t workgroups) {
   r->seconds = 0;
 }
 
+static void launch_observed(Recorder *r, const LoadedCode *owner, Command command) {
+  double seconds = 0;
+  if (!r->failure && proceed(r, submit(r, true)) && command.groups > 0) {
+    proceed(r,
+            owner->driver->time_launch(r->queue, owner->device, &command, &r->options, &seconds));
+    r->has_launches = true;
+  }
+  r->seconds += seconds;
+  if (!r->failure && !owner->code.library->kernels[command.kernel].is_partial)
+    observe(r, command.host, command.groups);
+}
+
+// The variant's launcher writes to the argument buffer, and comes back to `launch`.
+static void launch_variant(Recorder *r, const void *arguments, int64_t bytes) {
+  int64_t position = r->call.base.launch_position;
+  void *own = new_array(bytes, 1);
+  if (proceed(r, own ? TALLOW_OK : out_of_memory())) {
+    r->variant = r->variants[position];
+    memcpy(own, arguments, (size_t)bytes);
+    const char *error = r->options.launchers[position](&r->call.base, own);
+    r->variant = NULL;
+    if (error && !r->failure)
+      proceed(r, report(TALLOW_PROGRAM_ERROR, "%s", error));
+  }
+  free(own);
+}
+
 static const char *launch(TallowGpuCall *call, int64_t position, const void *arguments,
                           int64_t workgroups) {
   Recorder *r = (Recorder *)call;
-  const TallowGpuKernel *kernel = &r->code->code.library->kernels[position];
-  bool is_observed = r->options.observe && r->entry_point->launch_count;
-  if (is_observed && !r->failure)
-    proceed(r, submit(r, true));
+  const LoadedCode *owner = r->variant ? r->variant : r->code;
+  const TallowGpuKernel *kernel = &owner->code.library->kernels[position];
   int64_t bytes = kernel->slot_count * TALLOW_SLOT_BYTES;
-  add_command(r, (Command){LAUNCH, position, workgroups, .host = keep(r, arguments, bytes), bytes});
-  if (is_observed && !r->failure) {
-    double start = seconds_now();
-    proceed(r, submit(r, true));
-    r->seconds += seconds_now() - start;
-    if (!kernel->is_partial)
-      observe(r, arguments, workgroups);
+  Command command = {LAUNCH, position, workgroups, .host = (void *)arguments, bytes};
+  if (!r->options.observe || !r->entry_point->launch_count) {
+    command.host = keep(r, arguments, bytes);
+    add_command(r, command);
+  } else if (r->variant || !r->variants || !r->variants[call->base.launch_position]) {
+    launch_observed(r, owner, command);
+  } else if (!kernel->is_partial) { // a variant stands in for all the phases
+    launch_variant(r, arguments, bytes);
   }
   return outcome(r);
 }
@@ -248,7 +279,10 @@ void begin_work(Recorder *r, const TallowCallOptions *options) {
   r->options = *options;
   r->failure = TALLOW_OK;
   r->seconds = 0;
+  r->variants = NULL;
 }
+
+void use_variants(Recorder *r, const LoadedCode *const *variants) { r->variants = variants; }
 
 TallowStatus end_work(Recorder *r) {
   if (r->failure) {

@@ -29,6 +29,8 @@ void free_recorder(Recorder *r); // which may be null
 void retire_recorder(Recorder *r, _Atomic(Recorder *) *retired);
 
 void begin_work(Recorder *r, const TallowCallOptions *options);
+// Until the work ends: for each of the options' `launchers`, the code that it launches.
+void use_variants(Recorder *r, const LoadedCode *const *variants);
 // Submits what is left, and waits for it unless its results are all on the GPU.
 TallowStatus end_work(Recorder *r);
 // Makes a failure the recorder's own, and says whether all is well so far.

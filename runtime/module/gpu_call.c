@@ -113,6 +113,27 @@ static void record_call(Recorder *r, const TallowContext *c, int64_t function, T
                    view_update(&bindings[i], results));
 }
 
+// The caller frees the result, which is null if the options have no variants.
+static const LoadedCode **find_variants(Recorder *r, const GpuModule *gpu,
+                                        const TallowRoutine *main,
+                                        const TallowCallOptions *options) {
+  if (!options->launchers || !options->variants)
+    return NULL;
+  const LoadedCode **variants =
+      (const LoadedCode **)new_array(main->launch_count, sizeof *variants);
+  proceed(r, variants ? TALLOW_OK : out_of_memory());
+  for (int64_t i = 0; variants && i < main->launch_count; i++) {
+    const GpuModule *owner = options->variants[i] ? options->variants[i]->gpu : NULL;
+    if (options->launchers[i] && owner && owner->is_started &&
+        owner->loaded.driver == gpu->loaded.driver)
+      variants[i] = &owner->loaded;
+    else if (options->launchers[i])
+      proceed(r, report(TALLOW_INVALID_ARGUMENT, "a variant must be a started %s module",
+                        gpu->loaded.driver->name));
+  }
+  return variants;
+}
+
 TallowStatus call_on_gpu(TallowContext *c, int64_t function, TallowTensor *inputs,
                          TallowTensor *results, const TallowCallOptions *options) {
   const TallowRoutine *main = &c->module->library->functions[function].main;
@@ -129,8 +150,11 @@ TallowStatus call_on_gpu(TallowContext *c, int64_t function, TallowTensor *input
   if (!status)
     status = begin(c->module->gpu, own, options, &r);
   if (!status) {
+    const LoadedCode **variants = find_variants(r, c->module->gpu, main, options);
+    use_variants(r, variants);
     record_call(r, c, function, inputs, results, destinations);
     status = end(c->module->gpu, own, r);
+    free((void *)variants);
   }
   if (status && is_ours)
     free_results(main, is_ours, results);

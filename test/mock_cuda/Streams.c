@@ -1,4 +1,5 @@
 // The mock driver's streams and events. No stream is ordered against another, except by an event.
+// A stream's clock counts a microsecond for each block of a launch, so times are the same each run.
 #include "Driver.h"
 
 #include <stdlib.h>
@@ -7,7 +8,8 @@
 // A point in a stream's work.
 struct CUevent_st {
   CUstream stream;
-  int64_t position;
+  int64_t position, microseconds;
+  bool keeps_time;
 };
 
 typedef struct Work {
@@ -21,7 +23,7 @@ typedef struct Work {
 
 struct CUstream_st {
   Work *first, *last;
-  int64_t queued, done;
+  int64_t queued, done, microseconds;
   CUgraph capture;
   CUstream next; // streams are never freed, so that events can point into them
 };
@@ -46,6 +48,7 @@ static void queue_work(CUstream stream, Work work, const void *data, size_t byte
   *(stream->first ? &stream->last->next : &stream->first) = queued;
   stream->last = queued;
   stream->queued++;
+  stream->microseconds += work.kind == LAUNCH ? ((const Launch *)data)->blocks : 0;
 }
 
 static CUresult run_until(struct CUevent_st point);
@@ -198,9 +201,9 @@ CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureSta
 
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags) {
   CUresult result = enter();
-  if (!result && Flags != CU_EVENT_DISABLE_TIMING)
-    result = refuse(CUDA_ERROR_NOT_SUPPORTED, "events keep no time here");
   *phEvent = result ? NULL : calloc(1, sizeof **phEvent);
+  if (*phEvent)
+    (*phEvent)->keeps_time = !(Flags & CU_EVENT_DISABLE_TIMING);
   return leave(result);
 }
 
@@ -215,7 +218,17 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   CUresult result = enter();
   result = result ? result : refuse_in_capture(stream, "an event that is used outside");
   if (!result)
-    *hEvent = (struct CUevent_st){stream, stream->queued};
+    *hEvent = (struct CUevent_st){stream, stream->queued, stream->microseconds, hEvent->keeps_time};
+  return leave(result);
+}
+
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
+  CUresult result = enter();
+  if (!result && !(hStart->keeps_time && hEnd->keeps_time && hStart->stream && hEnd->stream))
+    result = refuse(CUDA_ERROR_INVALID_HANDLE, "an event keeps no time, or was not recorded");
+  if (!result && hEnd->stream->done < hEnd->position)
+    result = refuse(CUDA_ERROR_NOT_READY, "the event has not happened yet");
+  *pMilliseconds = 1e-3F * (float)(hEnd->microseconds - hStart->microseconds);
   return leave(result);
 }
 

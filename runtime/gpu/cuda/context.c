@@ -189,5 +189,6 @@ const GpuDriver cuda_driver = {
     .new_queue = new_cuda_queue,
     .free_queue = free_cuda_queue,
     .submit = submit_to_cuda,
+    .time_launch = time_on_cuda,
     .was_captured = was_captured_by_cuda,
 };

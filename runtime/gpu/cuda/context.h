@@ -28,6 +28,8 @@ TallowStatus leave_cuda(const CudaContext *c, TallowStatus status);
 TallowStatus new_cuda_queue(GpuDevice *device, Queue **queue);
 void free_cuda_queue(Queue *queue);
 TallowStatus submit_to_cuda(Queue *queue, const Batch *batch, const TallowCallOptions *options);
+TallowStatus time_on_cuda(Queue *queue, GpuDevice *owner, const Command *launch,
+                          const TallowCallOptions *options, double *seconds);
 bool was_captured_by_cuda(const Queue *queue);
 
 #endif

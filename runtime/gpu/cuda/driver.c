@@ -38,6 +38,7 @@ static const struct {
     {"cuEventCreate", offsetof(Driver, create_event)},
     {"cuEventRecord", offsetof(Driver, record_event)},
     {"cuEventSynchronize", offsetof(Driver, wait_for_event)},
+    {"cuEventElapsedTime", offsetof(Driver, time_between)},
     {"cuEventDestroy_v2", offsetof(Driver, destroy_event)},
     {"cuGraphCreate", offsetof(Driver, create_graph)},
     {"cuGraphAddKernelNode_v2", offsetof(Driver, add_node)},

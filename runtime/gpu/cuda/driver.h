@@ -73,6 +73,7 @@ typedef struct {
   CUresult (*create_event)(CUevent *event, unsigned flags);
   CUresult (*record_event)(CUevent event, CUstream stream);
   CUresult (*wait_for_event)(CUevent event);
+  CUresult (*time_between)(float *milliseconds, CUevent start, CUevent end);
   CUresult (*destroy_event)(CUevent event);
 
   CUresult (*create_graph)(CUgraph *graph, unsigned flags);

@@ -128,4 +128,38 @@ TallowStatus submit_to_cuda(Queue *queue, const Batch *batch, const TallowCallOp
   return status ? status : leave_cuda(q->context, submit(q, batch, options));
 }
 
+static CUresult time_between_events(const CudaContext *c, const Command *launch, CUstream stream,
+                                    float *milliseconds) {
+  const Driver *cu = &c->driver;
+  CUevent start = NULL;
+  CUevent end = NULL;
+  CUresult result = cu->create_event(&start, 0);
+  result = result ? result : cu->create_event(&end, 0);
+  result = result ? result : cu->record_event(start, stream);
+  result = result ? result : launch_one_by_one(c, (Run){launch, 1}, stream);
+  result = result ? result : cu->record_event(end, stream);
+  result = result ? result : cu->wait_for_event(end);
+  result = result ? result : cu->time_between(milliseconds, start, end);
+  if (start)
+    cu->destroy_event(start);
+  if (end)
+    cu->destroy_event(end);
+  return result;
+}
+
+TallowStatus time_on_cuda(Queue *queue, GpuDevice *owner, const Command *launch,
+                          const TallowCallOptions *options, double *seconds) {
+  const CudaContext *c = owner;
+  if (c->context != ((const CudaQueue *)queue)->context->context)
+    return report(TALLOW_INVALID_ARGUMENT, "a variant of a kernel is on another GPU");
+  TallowStatus status = check_batch(c, &(Batch){launch, 1}, options);
+  status = status ? status : enter_cuda(c);
+  if (status)
+    return status;
+  float milliseconds = 0;
+  CUresult result = time_between_events(c, launch, options->stream, &milliseconds);
+  *seconds = 1e-3 * milliseconds;
+  return leave_cuda(c, check_cuda(&c->driver, result, "run the kernels"));
+}
+
 bool was_captured_by_cuda(const Queue *queue) { return ((const CudaQueue *)queue)->was_captured; }

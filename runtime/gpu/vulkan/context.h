@@ -24,6 +24,8 @@
   X(GetInstanceProcAddr) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties)        \
   X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                                   \
   X(GetPhysicalDeviceQueueFamilyProperties) X(MapMemory) X(QueueSubmit) X(ResetFences)             \
+  X(CmdResetQueryPool) X(CmdWriteTimestamp) X(CreateQueryPool) X(DestroyQueryPool)                 \
+  X(GetQueryPoolResults)                                                                           \
   X(EnumerateDeviceExtensionProperties) X(WaitForFences)
 // clang-format on
 
@@ -126,5 +128,7 @@ Buffer find_block(Vulkan *v, Address address, int64_t bytes);
 TallowStatus new_vulkan_queue(GpuDevice *device, Queue **queue);
 void free_vulkan_queue(Queue *queue);
 TallowStatus submit_to_vulkan(Queue *queue, const Batch *batch, const TallowCallOptions *options);
+TallowStatus time_on_vulkan(Queue *queue, GpuDevice *owner, const Command *launch,
+                            const TallowCallOptions *options, double *seconds);
 
 #endif

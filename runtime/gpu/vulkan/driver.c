@@ -172,4 +172,5 @@ const GpuDriver vulkan_driver = {
     .new_queue = new_vulkan_queue,
     .free_queue = free_vulkan_queue,
     .submit = submit_to_vulkan,
+    .time_launch = time_on_vulkan,
 };

@@ -10,6 +10,7 @@
 enum {
   MAX_STAGING_BYTES = 64 << 20,
   KEPT_RECORDINGS = 8, // for calls with a few different sizes, or with several batches each
+  TIMESTAMP_BITS = 36, // the fewest that a device may count in
 };
 
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
   const VkPipeline *pipelines;
   VkCommandPool pool;
   VkFence fence;
+  VkQueryPool timestamps; // of the start and the end of a timed launch; null until there is one
   Buffer staging, staged_arguments, arguments;
   Recording recordings[KEPT_RECORDINGS];
   int oldest;
@@ -46,6 +48,7 @@ typedef struct {
   Step *steps;
   char **targets; // for each step: where the host wants its bytes, or null
   int64_t count, staged_bytes, argument_bytes;
+  const VulkanModule *timed; // if its one launch is timed: the kernel's module
 } Part;
 
 static int64_t lesser(int64_t x, int64_t y) { return x < y ? x : y; }
@@ -65,16 +68,28 @@ static void record_barrier(const Functions *vk, VkCommandBuffer commands, bool i
 }
 
 // The groups of a kernel are independent, so the slices of a split grid need no barriers.
-static void record_launch(const VulkanQueue *q, VkCommandBuffer commands, const Step *step) {
-  const Vulkan *v = q->v;
+static void record_launch(const Vulkan *v, VkCommandBuffer commands, const VkPipeline *pipelines,
+                          const Step *step) {
   int64_t most = v->gpu.properties.limits.maxComputeWorkGroupCount[0];
-  v->vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, q->pipelines[step->kernel]);
+  v->vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipelines[step->kernel]);
   for (int64_t first = 0; first < step->groups; first += most) {
     TallowVulkanConstants constants = {step->arguments, first};
     v->vk.CmdPushConstants(commands, v->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof constants,
                            &constants);
     v->vk.CmdDispatch(commands, (uint32_t)lesser(most, step->groups - first), 1, 1);
   }
+}
+
+static void record_timed_launch(const VulkanQueue *q, VkCommandBuffer commands,
+                                const VulkanModule *owner, const Step *step) {
+  const Functions *vk = &q->v->vk;
+  if (q->timestamps) {
+    vk->CmdResetQueryPool(commands, q->timestamps, 0, 2);
+    vk->CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, q->timestamps, 0);
+  }
+  record_launch(q->v, commands, owner->pipelines, step);
+  if (q->timestamps)
+    vk->CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, q->timestamps, 1);
 }
 
 static VkResult record(const VulkanQueue *q, VkCommandBuffer commands, const Part *part) {
@@ -86,8 +101,10 @@ static VkResult record(const VulkanQueue *q, VkCommandBuffer commands, const Par
   for (const Step *step = part->steps; step != part->steps + part->count; step++) {
     record_barrier(&v->vk, commands, false); // the first is for earlier submissions
     VkBufferCopy region = {step->from.offset, step->to.offset, step->bytes};
-    if (step->groups)
-      record_launch(q, commands, step);
+    if (step->groups && part->timed)
+      record_timed_launch(q, commands, part->timed, step);
+    else if (step->groups)
+      record_launch(v, commands, q->pipelines, step);
     else if (step->bytes)
       v->vk.CmdCopyBuffer(commands, step->from.buffer, step->to.buffer, 1, &region);
   }
@@ -98,7 +115,7 @@ static VkResult record(const VulkanQueue *q, VkCommandBuffer commands, const Par
 static TallowStatus find_recording(VulkanQueue *q, const Part *part, VkCommandBuffer *commands) {
   size_t bytes = (size_t)part->count * sizeof(Step);
   for (const Recording *old = q->recordings; old != q->recordings + KEPT_RECORDINGS; old++)
-    if (old->count == part->count && memcmp(old->steps, part->steps, bytes) == 0) {
+    if (!part->timed && old->count == part->count && memcmp(old->steps, part->steps, bytes) == 0) {
       *commands = old->commands;
       return TALLOW_OK;
     }
@@ -111,7 +128,7 @@ static TallowStatus find_recording(VulkanQueue *q, const Part *part, VkCommandBu
   memcpy(fresh->steps, part->steps, bytes);
   *commands = fresh->commands;
   TallowStatus status = check_result(q->v, record(q, *commands, part), "record commands");
-  fresh->count = status ? 0 : part->count;
+  fresh->count = status || part->timed ? 0 : part->count;
   return status;
 }
 
@@ -245,6 +262,37 @@ TallowStatus submit_to_vulkan(Queue *queue, const Batch *batch, const TallowCall
   return status;
 }
 
+// The host's clock stands in on a device that has none.
+TallowStatus time_on_vulkan(Queue *queue, GpuDevice *owner, const Command *launch,
+                            const TallowCallOptions *options, double *seconds) {
+  (void)options;
+  VulkanQueue *q = queue;
+  Vulkan *v = q->v;
+  Part part = {(Step[2]){0}, (char *[2]){0}, 1, .timed = owner};
+  if (part.timed->v != v)
+    return report(TALLOW_INVALID_ARGUMENT, "a variant of a kernel is on another GPU");
+  const VkPhysicalDeviceLimits *limits = &v->gpu.properties.limits;
+  VkQueryPoolCreateInfo pool = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2};
+  TallowStatus status = reserve_for(q, &(Batch){launch, 1});
+  if (!status && !q->timestamps && limits->timestampComputeAndGraphics)
+    status = check_result(v, v->vk.CreateQueryPool(v->device, &pool, NULL, &q->timestamps),
+                          "create timestamps");
+  status = status ? status : add_launch(q, &part, launch);
+  double start = seconds_now();
+  status = status ? status : run_part(q, &part);
+  *seconds = seconds_now() - start;
+  if (status || !q->timestamps)
+    return status;
+  uint64_t ticks[2] = {0};
+  VkResult result =
+      v->vk.GetQueryPoolResults(v->device, q->timestamps, 0, 2, sizeof ticks, ticks, sizeof *ticks,
+                                VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+  uint64_t elapsed = (ticks[1] - ticks[0]) % (UINT64_C(1) << TIMESTAMP_BITS);
+  *seconds = 1e-9 * limits->timestampPeriod * (double)elapsed;
+  return check_result(v, result, "read timestamps");
+}
+
 //===- The queue ------------------------------------------------------------------------------===//
 
 TallowStatus new_vulkan_queue(GpuDevice *device, Queue **queue) {
@@ -279,6 +327,7 @@ void free_vulkan_queue(Queue *queue) {
   Vulkan *v = q->v;
   v->vk.DestroyCommandPool(v->device, q->pool, NULL);
   v->vk.DestroyFence(v->device, q->fence, NULL);
+  v->vk.DestroyQueryPool(v->device, q->timestamps, NULL);
   for (int i = 0; i < KEPT_RECORDINGS; i++)
     free(q->recordings[i].steps);
   free_buffer(v, &q->staging);
