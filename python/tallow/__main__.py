@@ -48,6 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     cpus = "the CPUs that will run it, with commas; by default avx2 and avx512 on x86-64"
     add("--cpu", metavar="NAMES", help=cpus)
     add("--triple", help="such as aarch64-linux-gnu; by default the CPU's")
+    add = parser.add_argument_group("for an ONNX model").add_argument
+    add("--broadcast", action="store_true", help="lets a dynamic size of 1 broadcast; slower")
     add = parser.add_argument_group("for a model of Transformers").add_argument
     weights: Any = {"choices": ("int8", "int4"), "type": str.lower}
     add("--quantize", "--quantise", **weights, help="stores the weights as integers")
@@ -64,6 +66,10 @@ def _compile(options: argparse.Namespace) -> None:
     path = Path(options.model)
     targets = {"target": options.target, "cpu": options.cpu, "triple": options.triple}
     is_file = path.is_file() or (path.suffix.lower() in _FILE_COMPILERS and not path.is_dir())
+    if options.broadcast:
+        if path.suffix.lower() != ".onnx":
+            raise tallow.ArgumentError("--broadcast is for an ONNX model")
+        targets["broadcast"] = True
     if is_file and not is_gguf(path):
         for name, option in _PRETRAINED_OPTIONS.items():
             if getattr(options, name) is not None:

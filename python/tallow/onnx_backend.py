@@ -15,8 +15,9 @@ import torch
 from onnx import helper
 from onnx.backend import base
 
-from tallow._bindings.compiler import DEFAULT_CPUS, is_gpu, pipeline_for
-from tallow._onnx.importing import Assumptions, import_onnx
+from tallow._bindings.compiler import pipeline_for
+from tallow._onnx.compiling import compile_model
+from tallow._onnx.importing import Assumptions
 from tallow._onnx.inputs import argument_for, check_input, declared_shape
 from tallow._onnx.interpreter import Interpreter
 from tallow._onnx.model import Model
@@ -25,7 +26,6 @@ from tallow._onnx.trace.sizes import NotConstant
 from tallow._torch import pytree
 from tallow.compiled import CompiledModel
 from tallow.errors import ArgumentError, CompileError
-from tallow.onnx_model import load_imported
 
 _TARGETS = {"CPU": "cpu", "CUDA": "cuda"}
 _KEPT = 64  # specializations of a model
@@ -41,7 +41,8 @@ class TallowRep(base.BackendRep):  # type: ignore[misc]
     """A prepared model. Each call runs the code that was compiled for inputs like its own."""
 
     def __init__(self, model: Model, target: str) -> None:
-        self._model, self._target, self._pipeline = model, target, pipeline_for(target)
+        pipeline_for(target)  # which refuses an unknown one
+        self._model, self._target = model, target
         Interpreter(model).check_ops()
         graph = model.proto.graph
         self._inputs = {x.name: x for x in graph.input}
@@ -93,11 +94,9 @@ class TallowRep(base.BackendRep):  # type: ignore[misc]
                 return self._compiled[key]
             assumed = Assumptions({}, constants, examples, asks_for_settings=True)
             try:
-                imported = import_onnx(self._model, assumed, for_gpu=is_gpu(self._target))
+                self._compiled[key] = compile_model(self._model, assumed, self._target)
             except NotConstant as error:
                 self._specialize(error)
-                continue
-            self._compiled[key] = load_imported(imported, self._pipeline, DEFAULT_CPUS)
             if len(self._compiled) > _KEPT:
                 self._compiled.popitem(last=False)
 

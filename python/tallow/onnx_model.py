@@ -1,18 +1,16 @@
 """Compiles ONNX models. Only its functions need the `onnx` package."""
 
+import functools
 import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tallow._bindings.compiler import Cpus, is_gpu, pipeline_for
-from tallow._bindings.tuning import Tuning
+from tallow._bindings.compiler import Cpus, pipeline_for
 from tallow._call.conversions import as_tensor
-from tallow._compile import driver, tuning
-from tallow._compile.instance import Instance
-from tallow._serialize import saving
+from tallow._compile import tuning
 from tallow.compiled import CompiledModel
 from tallow.errors import ArgumentError, CompileError, Error
-from tallow.importer import MAIN, Example, Imported
+from tallow.importer import Example
 
 
 def compile_onnx(
@@ -20,6 +18,7 @@ def compile_onnx(
     *,
     sizes: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
+    broadcast: bool = False,
     target: str = "cpu",
     cpu: str | Sequence[str] | None = None,
     triple: str | None = None,
@@ -34,34 +33,29 @@ def compile_onnx(
     A dim with a name is dynamic, unless `sizes` has a size for that name. An input that `constants`
     has a value for is compiled in, and is no longer an argument. `example` has a value for each
     other input, for `tune`. The other options are as for `compile`.
+
+    A dynamic size of 1 broadcasts. The slower code for that is compiled by the first call that
+    needs it, and is not saved. With `broadcast` it is the only code, and so it is saved.
     """
     if not importlib.util.find_spec("onnx"):
         raise Error("compiling an ONNX model needs the package onnx: pip install onnx")
-    from tallow._onnx.importing import Assumptions, import_onnx
+    from tallow._onnx.compiling import compile_model
+    from tallow._onnx.importing import Assumptions
     from tallow._onnx.model import Model
     from tallow._onnx.trace.sizes import NotConstant
 
-    pipeline, seconds = pipeline_for(target), tuning.budget(tune, target)
+    pipeline_for(target)  # which refuses an unknown one
+    seconds = tuning.budget(tune, target)
     for name, size in (sizes or {}).items():
         if type(size) is not int or size < 0:
             raise ArgumentError(f"`sizes` has {size!r} for {name!r}, which is no size")
     if seconds and example is None:
         raise ArgumentError("`tune` needs `example`, with a value for each of the model's inputs")
-    assumed = Assumptions(sizes or {}, constants or {})
+    given = Example((), {name: as_tensor(x) for name, x in (example or {}).items()})
+    plan = functools.partial(tuning.for_examples, seconds, model=None, examples=given)
+    assumed = Assumptions(sizes or {}, constants or {}, broadcasts=broadcast)
     try:
-        imported = import_onnx(Model(model), assumed, for_gpu=is_gpu(target))
+        return compile_model(Model(model), assumed, target, Cpus(cpu, triple), plan)
     except NotConstant as error:
         remedy = f"values for {error.inputs} in `constants`" if error.inputs else "`sizes`"
         raise CompileError(f"{error}: pass {remedy}") from None
-    given = {name: as_tensor(x) for name, x in (example or {}).items()}
-    plan = tuning.for_examples(seconds, imported, None, Example((), given))
-    return load_imported(imported, pipeline, Cpus(cpu, triple), plan)
-
-
-def load_imported(
-    imported: Imported, pipeline: str, cpus: Cpus, plan: Tuning | None = None
-) -> CompiledModel:
-    """No Python model stands behind the result, so it is as one that was saved and loaded."""
-    module, builds = driver.load(imported.text.encode(), imported.weights, pipeline, cpus, plan)
-    module = module.share(**saving.model_options(imported.signatures))
-    return CompiledModel(Instance.of_module(module, builds), MAIN)

@@ -35,7 +35,8 @@ class Assumptions:
     sizes: Mapping[str, int] = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)  # These are no longer inputs.
     examples: Mapping[str, Any] = field(default_factory=dict)  # These give their shapes.
-    asks_for_settings: bool = False  # as `Function` has it
+    asks_for_settings: bool = False  # This and the next are as `Function` has them.
+    broadcasts: bool = False
 
 
 class _Inputs:
@@ -91,7 +92,7 @@ def import_onnx(model: Model, assumed: Assumptions, *, for_gpu: bool = False) ->
     _check_names("sizes", assumed.sizes, list(dict.fromkeys(dims)))
     _check_names("constants", assumed.constants, list(types))
 
-    function = Function(assumed.asks_for_settings)
+    function = Function(assumed.asks_for_settings, assumed.broadcasts)
     inputs, arguments = _Inputs(function, assumed.sizes), {}
     with function.body.recording(), torch.no_grad():
         for info in (x for x in declared if x.name not in assumed.constants):
@@ -114,7 +115,7 @@ def import_onnx(model: Model, assumed: Assumptions, *, for_gpu: bool = False) ->
     if for_gpu:
         with importing():
             pack_weights([graph])
-    text, weights = print_module({MAIN: graph})
+    text, weights = print_module({MAIN: graph}, has_strict_shapes=not assumed.broadcasts)
     positions = iter(range(len(tensors)))
     specs = dict(enumerate(inputs.specs))
     sizes = dynamic_sizes(dict(enumerate(inputs.nodes)), {i: x.name for i, x in specs.items()})

@@ -1,5 +1,6 @@
 """Opens an ONNX model, with the data that it keeps in other files."""
 
+import copy
 import os
 import stat
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ class Model:
 
     def __init__(self, source: Any) -> None:
         self._path: Path | None = None
+        self._is_callers = isinstance(source, onnx.ModelProto)
+        self._stamps: dict[Path, tuple[int, int]] = {}  # of the data files, when first read
         if isinstance(source, onnx.ModelProto):
             self.proto, what = source, "the model"
         elif isinstance(source, bytes | bytearray):
@@ -42,6 +45,10 @@ class Model:
                 f"{onnx.__version__} reads is {onnx.IR_VERSION}"
             )
 
+    def detached(self) -> "Model":
+        """The model as it is now, for reading after the caller may have changed its proto."""
+        return Model(copy.deepcopy(self.proto)) if self._is_callers else self
+
     def inputs(self) -> list[Any]:
         """Those that a call gives. One with an initializer is a weight."""
         graph = self.proto.graph
@@ -60,6 +67,9 @@ class Model:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise ModuleError(f"{damaged} cannot be read: that is not a regular file")
+            stamp = status.st_size, status.st_mtime_ns
+            if self._stamps.setdefault(path, stamp) != stamp:
+                raise FileError(f"{damaged} has changed since the model was compiled")
             offset = int(entries.get("offset", 0))
             length = int(entries.get("length", status.st_size - offset))
             if min(offset, length) < 0 or offset + length > status.st_size:

@@ -1,5 +1,6 @@
 """tallow.compile_onnx and tallow.onnx_backend as users call them, on good files and on bad ones."""
 
+import copy
 import pickle
 
 import ml_dtypes
@@ -10,7 +11,7 @@ import torch
 from onnx import helper
 
 import tallow
-from onnx_graphs import floats, model_of
+from onnx_graphs import check_onnx, floats, model_of
 from tallow import onnx_backend
 from tallow.__main__ import main
 
@@ -78,6 +79,46 @@ def test_sizes_fix_named_dims():
         assert_is_layer(compiled, 2)
     with pytest.raises(tallow.ArgumentError, match=r"'rows', but the model has only \['batch'\]"):
         tallow.compile_onnx(layer(), sizes={"rows": 5})
+
+
+def test_a_dynamic_size_of_one_broadcasts():
+    text = """(float[a, b, c] x, float[d, e, f] y) => (
+        float[] sum, float[] fixed, float[] product, float[] wide, float[] derived
+    ) {
+        sum = Add(x, y)
+        is_less = Less(x, w)
+        fixed = Where(is_less, sum, y)
+        turned = Transpose<perm=[0, 2, 1]>(x)
+        product = MatMul(sum, turned)
+        shape = Shape(y)
+        wide = Expand(x, shape)
+        rest = Slice(fixed, one, end, one)
+        derived = Mul(rest, fixed)
+    }"""
+    model = model_of(text, w=floats(4), one=[1], end=[99])
+    shapes = ((2, 2, 4), (1, 2, 1)), ((1, 1, 4), (3, 2, 4)), ((0, 2, 4), (1, 1, 4))
+    check_onnx(model, *((floats(*x), floats(*y)) for x, y in shapes))
+
+
+def test_a_size_broadcasts_even_if_only_the_shape_is_read():
+    text = "(float[n] x, float[m] y) => (int64[1] shape) { sum = Add(x, y) shape = Shape(sum) }"
+    check_onnx(model_of(text), (floats(1), floats(3)), (floats(3), floats(1)))
+
+
+def test_a_saved_module_broadcasts_if_it_was_compiled_to(tmp_path):
+    model = model_of("(float[n] x, float[m] y) => (float[] z) { [add] z = Add(x, y) }")
+    x, y = torch.ones(1), torch.arange(3.0)
+    onnx.save(model, path := tmp_path / "add.onnx")
+    assert main([str(path), "-o", str(tmp_path / "saved"), "--cpu", "host", "--broadcast"]) == 0
+    assert tallow.load(tmp_path / "saved")(x, y).equal(x + y)
+
+    compiled = tallow.compile_onnx(model, cpu="host")
+    model.graph.node[0].op_type = "Sub"
+    assert copy.deepcopy(compiled)(x, y).equal(x + y)
+    with pytest.raises(tallow.ExecutionError, match="'add'.*equal or 1|equal or 1.*'add'"):
+        compiled(torch.ones(2), y)
+    with pytest.raises(tallow.ExecutionError, match="broadcast=True"):
+        pickle.loads(pickle.dumps(compiled))(x, y)
 
 
 SUM = "(float[2, 3] x, int64[1] axes) => (float[] y) { [total] y = ReduceSum(x, axes) }"

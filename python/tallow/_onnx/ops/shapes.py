@@ -2,11 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 
 from tallow._onnx.ops.table import op, option
-from tallow._onnx.trace.inference import END, broadcast
+from tallow._onnx.trace.broadcasting import broadcast_size
+from tallow._onnx.trace.inference import END
+from tallow._onnx.trace.regions import current_region
 from tallow._onnx.trace.shape_tensors import items_of
 from tallow._onnx.trace.sizes import (
     NotConstant,
@@ -93,15 +96,21 @@ def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
 
 @op("Expand")
 def expand(x: Value, shape: Value) -> Value:
-    """Unlike other ops, this one lets a dynamic size of either side turn out to be 1."""
-    wanted = sizes_in(shape)
+    """A size that is read from data is often a 1 that keeps the input's, so that is allowed for."""
+    wanted, broadcasts = sizes_in(shape), current_region().function.broadcasts
     wanted[:0] = [1] * (x.rank - len(wanted))
     x = x.reshape(*[1] * (len(wanted) - x.rank), *x.shape)
     for dim, (own, size) in enumerate(zip(x.shape, wanted, strict=True)):
-        if own not in (1, size) and size != 1 and not isinstance(own, int) and is_from_data(size):
+        if own in (1, size):
+            continue
+        if size == 1 or (isinstance(own, int) and not isinstance(size, int)):
+            wanted[dim] = own
+        elif not isinstance(size, int) and (broadcasts or is_from_data(size)):
             length = wanted[dim] = choose(one_if_equal(size, 1), own, size)
             x = x.take(dim, arange(length) * (1 - one_if_equal(own, 1)))
-    return x.expand(*broadcast(x.shape, wanted))
+        else:
+            wanted[dim] = cast(Size, broadcast_size([own, size]))
+    return x.expand(*wanted)
 
 
 @op("Tile")

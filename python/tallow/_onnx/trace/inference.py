@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tallow._onnx.trace.broadcasting import broadcast, broadcast_size
 from tallow._onnx.trace.sizes import (
     NotConstant,
     Size,
@@ -38,12 +39,6 @@ def _unify(x: Any, y: Any) -> Any:
     if isinstance(x, int) and isinstance(y, int) and x != y:
         raise CompileError(f"the sizes {x} and {y} do not match")
     return y if isinstance(y, int) else x
-
-
-def broadcast(*shapes: Sequence[Size]) -> list[Size]:
-    rank = max(map(len, shapes))
-    dims = zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes), strict=True)
-    return [functools.reduce(_unify, [x for x in sizes if x != 1] or [1]) for sizes in dims]
 
 
 def _one_dtype(tensors: Sequence[Any]) -> torch.dtype:
@@ -135,11 +130,18 @@ def _product(x: Any, y: Any) -> Type:
 def _einsum(equation: str, tensors: Sequence[Any]) -> Type:
     """The equation has an arrow, and no ellipsis."""
     terms, result = equation.split("->")
-    sizes: dict[str, list[list[Size]]] = {}
+    sizes: dict[str, list[Size]] = {}
     for term, x in zip(terms.split(","), tensors, strict=True):
         for letter, size in zip(term, x.shape, strict=True):
-            sizes.setdefault(letter, []).append([size])
-    return Type([broadcast(*sizes[letter])[0] for letter in result], tensors[0].dtype)
+            sizes.setdefault(letter, []).append(size)
+    common = {letter: broadcast_size(each) for letter, each in sizes.items()}
+    return Type([common[letter] for letter in result], tensors[0].dtype)
+
+
+def _attended(q: Any, k: Any, v: Any, mask: Any, *_: Any, **__: Any) -> Type:
+    if mask is not None:
+        broadcast([*q.shape[:-1], k.shape[-2]], mask.shape)
+    return _resized(q, -1, v.shape[-1])
 
 
 def _windows(sizes: Sequence[Size], *settings: Sequence[int]) -> list[Size]:
@@ -226,7 +228,7 @@ _RULES: dict[Any, Callable[..., Type | list[Type]]] = {
         _like(x),
         Type(x.shape[:-1], torch.int32),
     ],
-    aten.scaled_dot_product_attention: lambda q, k, v, *_, **__: _resized(q, -1, v.shape[-1]),
+    aten.scaled_dot_product_attention: _attended,
     aten.convolution: _convolved,
     aten.grid_sampler: lambda x, grid, *_: Type([*x.shape[:2], *grid.shape[1:-1]], x.dtype),
     aten.complex: lambda x, _: Type(x.shape, x.dtype.to_complex()),

@@ -32,7 +32,8 @@ current_region = _current.get
 class Function:
     """What the regions of one function share."""
 
-    def __init__(self, asks_for_settings: bool) -> None:
+    def __init__(self, asks_for_settings: bool, broadcasts: bool) -> None:
+        self.broadcasts = broadcasts  # Whether a dynamic size may be a 1 that broadcasts.
         # Whether `NotConstant` asks for the small inputs that give sizes, which could be read too.
         self.asks_for_settings = asks_for_settings
         self.body = Region(self, None)

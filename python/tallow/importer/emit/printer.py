@@ -41,9 +41,14 @@ from tallow.importer.emit.syntax import BOOL, FLOAT, INT
 _INT64_MAX = 2**63 - 1
 
 
-def print_module(graphs: Mapping[str, Graph]) -> tuple[str, dict[str, torch.Tensor]]:
-    """The text, and the tensors behind its `dense_resource`s, which the functions share."""
-    printer = _Printer()
+def print_module(
+    graphs: Mapping[str, Graph], *, has_strict_shapes: bool = True
+) -> tuple[str, dict[str, torch.Tensor]]:
+    """The text, and the tensors behind its `dense_resource`s, which the functions share.
+
+    With strict shapes, a dynamic size never broadcasts.
+    """
+    printer = _Printer(has_strict_shapes)
     return printer.module(graphs), printer.weights
 
 
@@ -59,7 +64,8 @@ def _fills_top_bit(number: Any) -> bool:
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, has_strict_shapes: bool) -> None:
+        self._has_strict_shapes = has_strict_shapes
         self.weights: dict[str, torch.Tensor] = {}
         self._weight_names: dict[Any, str] = {}
         self._quantized: dict[Node, torch.dtype] = {}
@@ -94,8 +100,9 @@ class _Printer:
         results = self._body(graph, values)
         out.finish(f"return {typed(results)}")
         header = f"  func.func @{syntax.quote(name)}({arguments}) -> ({types(results)})"
-        header += " attributes {torch.assume_strict_symbolic_shapes} {"
-        return [header, *out.lines, "  }"]
+        if self._has_strict_shapes:
+            header += " attributes {torch.assume_strict_symbolic_shapes}"
+        return [header + " {", *out.lines, "  }"]
 
     def _bind_shapes(self, arguments: dict[Node, Value]) -> None:
         """States which sizes of the arguments are equal, or derived from each other."""
