@@ -1,5 +1,6 @@
 // Carries the contiguous dimension forward from a kernel's arguments, which are row-major.
 #include "Analysis/Contiguity.h"
+#include "Analysis/Contraction.h"
 
 static const double TYPICAL_SIZE = 128;
 
@@ -32,6 +33,12 @@ int contiguous_loop(Builder *b, const Generic *g, int position) {
 }
 
 static int through_op(Builder *b, MlirOperation op, MlirValue tensor) {
+  Ints tiled =
+      op_is(op, "linalg.unpack") ? attr_ints(b, get_attr(op, "inner_dims_pos")) : (Ints){0};
+  if (tiled.count)
+    return (int)tiled.at[tiled.count - 1];
+  if (op_is(op, "linalg.generic") && picked_from(b, op).ptr)
+    return contiguous_dim(b, picked_from(b, op));
   if (op_is(op, "linalg.generic")) {
     Generic g = read_generic(b, op);
     int loop = contiguous_loop(b, &g, largest_input(b, &g));

@@ -10,6 +10,12 @@ static KernelKind kind_for(Strategy strategy) {
   return (int)strategy < COUNT(kinds) ? kinds[strategy] : NO_KERNEL;
 }
 
+KernelKind kind_for_few_rows(KernelKind kind) {
+  return kind == CONTRACTION_KERNEL ? GEMV_KERNEL
+         : kind == ATTENTION_KERNEL ? DECODE_ATTENTION_KERNEL
+                                    : NO_KERNEL;
+}
+
 Ops contractions_in(Builder *b, Ops ops) {
   Ops tiled = {0};
   for (int i = 0; i < ops.count; i++)

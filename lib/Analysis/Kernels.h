@@ -21,5 +21,7 @@ Ops contractions_in(Builder *b, Ops ops);
 MlirOperation loop_region(Builder *b, MlirOperation kernel); // a LOOPS_KERNEL's scf.execute_region
 bool is_reduction(Builder *b, MlirOperation op);
 int row_rank_of(MlirOperation op); // ATTR_ROW_RANK, or -1
+// The kind that a GPU has instead, for when M is small; or NO_KERNEL.
+KernelKind kind_for_few_rows(KernelKind kind);
 
 #endif

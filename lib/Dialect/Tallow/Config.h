@@ -17,7 +17,9 @@ typedef enum {
   DEPTHWISE_KERNEL,
   SPARSE_KERNEL,
   ATTENTION_KERNEL,
-  LOOPS_KERNEL, // an scf loop nest that updates tensors in place
+  GEMV_KERNEL,             // on a GPU, a contraction with few rows
+  DECODE_ATTENTION_KERNEL, // on a GPU, attention with few rows, split over its keys
+  LOOPS_KERNEL,            // an scf loop nest that updates tensors in place
   KERNEL_KINDS,
 } KernelKind;
 
@@ -54,6 +56,8 @@ typedef struct {
   int m_tiling; // whether a CPU's tiles of pixels are FLAT, and so cross lines, or go BY_LINES
   int prefetch; // how many bytes ahead a CPU microkernel fetches each of its panels
   int gemv_nr, gemv_prefetch; // take the place of those when a dynamic M is 1
+  // On a GPU, a dynamic M of at most `gemv_m` gets the kind for few rows. The others are its sizes.
+  int gemv_m, gemv_mr, gemv_kr, gemv_nc, gemv_group_size, gemv_group_order;
   int predecode_m; // from this M on, a CPU decodes each block of the rhs once, into scratch memory
   int pipeline_depth;  // the K blocks that tensor cores have in shared memory at once
   int lanes;           // of a CPU loop nest. Without it, the emitter costs several widths

@@ -72,14 +72,11 @@ const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at) {
   return offset;
 }
 
-// An index that may be out of range goes to the first element instead, where there is always
-// memory.
-static const Index *safe_offset(Emitter *e, const Buffer *buffer, Indices at) {
-  const Index *offset = offset_in(e, buffer, at);
+const Index *safe_position(Emitter *e, const Index *position, const Index *count) {
   if (!e->has_unchecked_index)
-    return offset;
-  MlirValue value = ix_value(e->a, offset);
-  MlirValue fits = s_compare(e->b, ULT, value, ix_value(e->a, ix_product(e->a, buffer->sizes)));
+    return position;
+  MlirValue value = ix_value(e->a, position);
+  MlirValue fits = s_compare(e->b, ULT, value, ix_value(e->a, count));
   return ix_natural(e->a, s_select(e->b, fits, value, s_int(e->b, type_of(value), 0)));
 }
 
@@ -121,13 +118,17 @@ static MlirValue load_complex(Emitter *e, const Buffer *buffer, const Index *off
 
 Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
   Builder *b = e->b;
-  const Index *offset = safe_offset(e, buffer, at);
+  const Index *offset = offset_in(e, buffer, at);
+  MlirValue value = e->load_wide ? e->load_wide(e, buffer, offset) : (MlirValue){0};
+  if (!value.ptr && e->has_unchecked_index)
+    offset = safe_position(e, offset, ix_product(e->a, buffer->sizes));
   MlirType type = stored_word(e, buffer);
   if (e->on_vector_load && ix_first_lane(e->a, offset))
     e->on_vector_load(e, buffer, ix_first_lane(e->a, offset), e->on_load_data);
   if (is_complex(buffer->element))
     return (Val){load_complex(e, buffer, offset)};
-  MlirValue value = load_lanes(e, type, buffer->data, offset);
+  if (!value.ptr)
+    value = load_lanes(e, type, buffer->data, offset);
   if (holds_half_bits(buffer))
     value = half_from_bits(b, value, buffer->element);
   else if (bit_width(buffer->element) == 1)

@@ -59,6 +59,8 @@ struct Emitter {
   bool (*emit_host_op)(Emitter *e, MlirOperation op);
   // Takes the place of `emit_reduction`, unless it is null.
   Vals (*reduce)(Emitter *e, const Generic *g, Indices loops, Vals initial);
+  // May give an element's stored word out of a wider load, or else null. It may be null itself.
+  MlirValue (*load_wide)(Emitter *e, const Buffer *buffer, const Index *offset);
   // Is told of each load of neighbouring elements, unless it is null.
   void (*on_vector_load)(Emitter *e, const Buffer *buffer, const Index *offset, void *data);
   void *on_load_data;
@@ -108,6 +110,9 @@ void emit_size_of_buffer(Emitter *e, MlirOperation op); // a tensor.dim
 // Gives all versions of a tensor the same buffer, in a region that updates it in place.
 void alias_tensors(Emitter *e, MlirOperation region);
 const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
+// An index that may be out of range goes to the first of `count` instead, where there is always
+// memory.
+const Index *safe_position(Emitter *e, const Index *position, const Index *count);
 MlirValue load_lanes(Emitter *e, MlirType type, MlirValue data,
                      const Index *offset); // VectorLoad.c
 // Two neighbouring words for each lane, at an offset that counts such pairs. Null if that would

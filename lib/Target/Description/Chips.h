@@ -7,6 +7,7 @@
 enum {
   MIN_THREADS = 64, // of a workgroup, whose size is a power of two
   MAX_THREADS = 256,
+  GEMV_THREADS = 128, // of the kernels for few rows
   THREADS_TO_FILL_DEVICE = 1 << 16,
   TERMS_PER_THREAD = 16, // enough to pay for combining them with other threads'
   WARP = 32,

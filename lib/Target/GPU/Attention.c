@@ -174,7 +174,7 @@ static void emit_flash(GpuKernel *k, Attention *a) {
   store_accs(&a->output, f.output, f.corner, f.r.accs);
 }
 
-void emit_online_softmax(GpuKernel *k) {
+Attention view_as_attention(GpuKernel *k) {
   Ops contractions = contractions_in(k->e.b, k->ops);
   SoftmaxMatch softmax = match_softmax(k->e.b, operand(contractions.at[1], 0));
   if (contractions.count != 2 || !softmax.input.ptr)
@@ -184,6 +184,11 @@ void emit_online_softmax(GpuKernel *k) {
                  .is_causal = softmax.is_causal};
   a.scores = read_matmul(k, contractions.at[0]);
   a.output = read_matmul(k, contractions.at[1]);
+  return a;
+}
+
+void emit_online_softmax(GpuKernel *k) {
+  Attention a = view_as_attention(k);
   if (k->config.instruction == FMA)
     emit_flash(k, &a);
   else

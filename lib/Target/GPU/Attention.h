@@ -17,6 +17,8 @@ struct Attention {
   bool is_causal;
 };
 
+Attention view_as_attention(GpuKernel *k);
+
 // The blocks of NC keys that these rows need. The scores of the others are all masked.
 Span key_blocks(Attention *a, const Index *first_row, int rows);
 // What the softmax takes, as an f32, for an accumulator of the first matmul: scaled and masked.

@@ -2,6 +2,7 @@
 #include "Target/GPU/Kernel.h"
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Target/Codegen/MatmulView.h"
 #include "Target/GPU/ReductionGroup.h"
 #include "Target/Host/ArgumentBuffer.h"
 
@@ -174,9 +175,14 @@ static MlirValue on_host(GpuKernel *k, MlirValue value, MlirValue slots, Map *co
 //===- Functions ------------------------------------------------------------------------------===//
 
 static void (*const emitters[KERNEL_KINDS])(GpuKernel *k) = {
-    [ELEMENTWISE_KERNEL] = emit_elementwise,  [PACK_KERNEL] = emit_elementwise,
-    [REDUCTION_KERNEL] = emit_reductions,     [ROWS_KERNEL] = emit_row_reduction,
-    [CONTRACTION_KERNEL] = emit_tiled_matmul, [ATTENTION_KERNEL] = emit_online_softmax,
+    [ELEMENTWISE_KERNEL] = emit_elementwise,
+    [PACK_KERNEL] = emit_elementwise,
+    [REDUCTION_KERNEL] = emit_reductions,
+    [ROWS_KERNEL] = emit_row_reduction,
+    [CONTRACTION_KERNEL] = emit_tiled_matmul,
+    [ATTENTION_KERNEL] = emit_online_softmax,
+    [GEMV_KERNEL] = emit_gemv,
+    [DECODE_ATTENTION_KERNEL] = emit_decode_attention,
     [LOOPS_KERNEL] = emit_outlined_loops,
 };
 
@@ -212,6 +218,24 @@ typedef struct {
   MlirValue workgroups, scratch_bytes;
 } Needs;
 
+// A kernel with `gemv_m` has functions of two kinds. Those for few rows come first.
+static bool is_alternative(const Config *config) {
+  return config->gemv_m && !kind_for_few_rows((KernelKind)config->kind);
+}
+
+// M leaves one of the two kinds with no workgroups and no memory.
+static MlirValue if_chosen(GpuKernel *k, const Index *amount) {
+  Emitter *e = &k->e;
+  MlirValue value = ix_value(e->a, amount);
+  if (!k->config.gemv_m)
+    return value;
+  const Index *rows = view_as_matmul(e, contractions_in(e->b, k->ops).at[0]).m;
+  MlirValue has_few = ix_less(e->a, rows, ix_constant(e->a, k->config.gemv_m + 1));
+  MlirValue none = s_i64(e->b, 0);
+  return is_alternative(&k->config) ? s_select(e->b, has_few, value, none)
+                                    : s_select(e->b, has_few, none, value);
+}
+
 static Needs emit_function(GpuKernel *k) {
   Builder *b = k->e.b;
   MlirLocation place = b->loc = mlirOperationGetLocation(k->source);
@@ -229,9 +253,9 @@ static Needs emit_function(GpuKernel *k) {
   if (k->f.shared_bytes > most)
     fail(b, "the config of @%s needs %ld bytes of shared memory, but %s has %d", k->f.name,
          k->f.shared_bytes, chip->name, most);
-  Needs needs = {ix_value(k->e.a, k->workgroups)};
+  Needs needs = {if_chosen(k, k->workgroups)};
   if (k->scratch_bytes)
-    needs.scratch_bytes = ix_value(k->e.a, k->scratch_bytes);
+    needs.scratch_bytes = if_chosen(k, k->scratch_bytes);
   check_loops(k);
   lower_checks(k);
   b->loc = place;
@@ -258,26 +282,20 @@ static void emit_launch(GpuKernel *k, MlirOperation launcher, Needs needs) {
   Values operands = VALUES(s_i64(b, k->module->kernels.count), slots);
   PUSH(b, operands, on_host(k, needs.workgroups, slots, &copies));
   forward_error(b, call_runtime(b, call, offsetof(TallowGpuCall, launch), pointer, operands));
-  if (k->has_next_phase)
-    return;
-  if (needs.scratch_bytes.ptr)
+  if (needs.scratch_bytes.ptr && !k->has_next_phase)
     call_runtime(b, call, offsetof(TallowCall, release), (MlirType){0},
                  VALUES(load_field(b, pointer, slots, phase_slot)));
-  build_effect(b, "llvm.return", VALUES(null_pointer(b)));
 }
 
-void emit_gpu_kernel(Builder *b, DeviceCode *module, MlirOperation kernel) {
-  const char *name = attr_string(get_attr(kernel, "sym_name"));
-  b->loc = mlirOperationGetLocation(kernel);
-  MlirType pointer = pointer_type(b);
-  MlirOperation launcher =
-      begin_llvm_function(b, module->host.op, launcher_name(b, name), TYPES(pointer, pointer));
+// Emits and launches a function for each phase of the config's kind.
+static void emit_phases(Builder *b, DeviceCode *module, MlirOperation kernel,
+                        MlirOperation launcher, Config config, const char *name) {
   Values results = kernel_results(b, kernel);
   int slots = (int)mlirBlockGetNumArguments(body_of(kernel)) + results.count + SPARE_SLOTS;
   for (int phase = 0, phases = 1; phase < phases; phase++) {
     GpuKernel k = {new_emitter(b, &module->target->memory, 1),
                    module->target,
-                   read_config(b, kernel),
+                   config,
                    .module = module,
                    .source = kernel,
                    .results = results,
@@ -290,7 +308,24 @@ void emit_gpu_kernel(Builder *b, DeviceCode *module, MlirOperation kernel) {
     k.target->end_function(&k.f);
     PUSH(b, module->kernels,
          (TallowGpuKernel){k.f.name, module->device_modules.count - 1, k.f.threads,
-                           k.f.shared_bytes, slots, k.has_next_phase});
+                           k.f.shared_bytes, slots, k.has_next_phase || is_alternative(&config)});
     phases += k.has_next_phase;
   }
+}
+
+void emit_gpu_kernel(Builder *b, DeviceCode *module, MlirOperation kernel) {
+  const char *name = attr_string(get_attr(kernel, "sym_name"));
+  b->loc = mlirOperationGetLocation(kernel);
+  MlirType pointer = pointer_type(b);
+  MlirOperation launcher =
+      begin_llvm_function(b, module->host.op, launcher_name(b, name), TYPES(pointer, pointer));
+  Config config = read_config(b, kernel);
+  if (config.gemv_m) {
+    Config few = config;
+    few.kind = (int)kind_for_few_rows((KernelKind)config.kind);
+    emit_phases(b, module, kernel, launcher, few, format(b, "%s_%s", name, kernel_kinds[few.kind]));
+  }
+  emit_phases(b, module, kernel, launcher, config, name);
+  move_to_end(b, body_of(launcher));
+  build_effect(b, "llvm.return", VALUES(null_pointer(b)));
 }

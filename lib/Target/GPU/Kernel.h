@@ -47,6 +47,7 @@ typedef struct {
   Map exchanges;                // by element type: see `exchange`
   struct ReductionGroup *group; // the threads that now compute one element together; or null
   struct Outlined *outlined;
+  struct WideLoads *wide_loads;
   const Buffer *parts; // what an earlier phase has left of the kernel's last reduction
 } GpuKernel;
 
@@ -83,11 +84,13 @@ void end_guard(GpuKernel *k, Guard *guard);
 
 //===- The emitters, one for each kind of kernel ----------------------------------------------===//
 
-void emit_elementwise(GpuKernel *k);    // Elements.c
-void emit_reductions(GpuKernel *k);     // Elements.c
-void emit_row_reduction(GpuKernel *k);  // Elements.c
-void emit_tiled_matmul(GpuKernel *k);   // SharedTiles.c
-void emit_online_softmax(GpuKernel *k); // Attention.c
-void emit_outlined_loops(GpuKernel *k); // Outlined.c
+void emit_elementwise(GpuKernel *k);      // Elements.c
+void emit_reductions(GpuKernel *k);       // Elements.c
+void emit_row_reduction(GpuKernel *k);    // Elements.c
+void emit_tiled_matmul(GpuKernel *k);     // SharedTiles.c
+void emit_online_softmax(GpuKernel *k);   // Attention.c
+void emit_gemv(GpuKernel *k);             // Gemv.c
+void emit_decode_attention(GpuKernel *k); // DecodeAttention.c
+void emit_outlined_loops(GpuKernel *k);   // Outlined.c
 
 #endif

@@ -50,6 +50,10 @@ typedef struct {
   // the caller advances that afterwards.
   MlirValue (*shared_array)(DeviceFunction *f, MlirType element, int64_t count);
 
+  // The i32 words of one chunk of device memory, in one load. There are 1, 2 or 4 in a chunk, and
+  // `position` counts chunks.
+  Values (*load_words)(DeviceFunction *f, MlirValue data, MlirValue position, int count);
+
   // These three give an i64. The threads of a subgroup have neighbouring numbers, and its size is a
   // power of two that may be known only on the device.
   MlirValue (*thread_id)(DeviceFunction *f);

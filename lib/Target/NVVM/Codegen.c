@@ -24,6 +24,18 @@ static MlirValue load(Builder *b, MlirType type, MlirValue data, MlirValue offse
   return value;
 }
 
+static Values load_words(DeviceFunction *f, MlirValue data, MlirValue position, int count) {
+  Builder *b = f->b;
+  MlirType word = int_type(b, 32);
+  MlirValue first = s_with_int(b, "arith.muli", position, count);
+  MlirValue chunk = load(b, vector_type(count, word), data, first, (MlirValue){0});
+  set_attr(definer(chunk), "alignment", int_attr(b, 64, INT64_C(4) * count));
+  Values words = {0};
+  for (int i = 0; i < count; i++)
+    PUSH(b, words, build_value(b, "llvm.extractelement", word, VALUES(chunk, s_int(b, word, i))));
+  return words;
+}
+
 static MlirValue load_argument(DeviceFunction *f, MlirType type, int64_t offset) {
   return load_field(f->b, type, mlirBlockGetArgument(body_of(f->op), 0), (size_t)offset);
 }
@@ -124,6 +136,7 @@ static void run(Builder *b, MlirOperation module, const char *const *options) {
       .load_argument = load_argument,
       .load_address = load_address,
       .shared_array = shared_array,
+      .load_words = load_words,
       .thread_id = thread_id,
       .workgroup_id = workgroup_id,
       .subgroup_size = subgroup_size,

@@ -113,6 +113,23 @@ static Values load_quad(DeviceFunction *f, MlirValue data, MlirValue offset) {
   return values;
 }
 
+static Values load_words(DeviceFunction *f, MlirValue data, MlirValue position, int count) {
+  Builder *b = f->b;
+  MlirType type = count > 1 ? vector_type(count, int_type(b, 32)) : int_type(b, 32);
+  MlirValue bytes = s_with_int(b, "arith.shli", position, __builtin_ctz(4U * (unsigned)count));
+  MlirValue pointer = build_value(b, "spirv.ConvertUToPtr",
+                                  pointer_to(b, type_text(b, type), "PhysicalStorageBuffer"),
+                                  VALUES(s_add(b, data, bytes)));
+  MlirValue chunk =
+      build_value_with(b, "spirv.Load", type, VALUES(pointer),
+                       ATTRS({"memory_access", spirv_enum(b, "memory_access", "Aligned")},
+                             {"alignment", int_attr(b, 32, INT64_C(4) * count)}));
+  Values words = {0};
+  for (int i = 0; i < count; i++)
+    PUSH(b, words, count > 1 ? component(b, chunk, i) : chunk);
+  return words;
+}
+
 static MlirValue load_argument(DeviceFunction *f, MlirType type, int64_t offset) {
   MlirValue slots = push_constant(f, SLOTS);
   return load(f->b, type, slots, s_i64(f->b, offset * 8 / bit_width(type)), (MlirValue){0});
@@ -261,6 +278,7 @@ static const GpuTarget vulkan = {
     .load_argument = load_argument,
     .load_address = load_address,
     .shared_array = shared_array,
+    .load_words = load_words,
     .thread_id = thread_id,
     .workgroup_id = workgroup_id,
     .subgroup_size = subgroup_size,

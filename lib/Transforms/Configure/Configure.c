@@ -50,8 +50,11 @@ void configure_kernel(Configurer *c, ConfigRule *const *rules) {
   bool is_contraction =
       own == CONTRACTION_KERNEL || own == WINOGRAD_KERNEL || own == DEPTHWISE_KERNEL;
   int kind = c->config.kind = c->given.kind ? c->given.kind : own;
-  expect(c, kind == own || (is_contraction && kind == REDUCTION_KERNEL),
-         "its kind must be \"%s\"%s", kernel_kinds[own], is_contraction ? " or \"reduction\"" : "");
+  int few = c->chip ? (int)kind_for_few_rows((KernelKind)own) : NO_KERNEL;
+  expect(c, kind == own || kind == few || (is_contraction && kind == REDUCTION_KERNEL),
+         "its kind must be \"%s\"%s%s", kernel_kinds[own],
+         few ? format(b, " or \"%s\"", kernel_kinds[few]) : "",
+         is_contraction ? " or \"reduction\"" : "");
   expect(c, rules[kind] || kind == LOOPS_KERNEL, "that has no kernels of the kind \"%s\"",
          kernel_kinds[kind]);
   expect(c, !stored_stage_count(b, c->kernel) || (c->cpu && kind == ROWS_KERNEL),

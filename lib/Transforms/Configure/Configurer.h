@@ -32,6 +32,12 @@ void configure_kernels(Configurer target, MlirOperation module, ConfigRule *cons
 
 void configure_cpu_kernel(Builder *b, MlirOperation kernel, const CpuTarget *cpu);
 
+// GemvConfigs.c. The first two say whether a static M is small enough for the kind for few rows.
+// The rules configure a kernel of that kind, or add its keys to the tiled kind's if M is dynamic.
+bool prefers_gemv(const Configurer *c);
+bool prefers_decode_attention(const Configurer *c);
+ConfigRule configure_gemv, configure_decode_attention;
+
 // A contraction's static sizes, each of which may be DYNAMIC.
 typedef struct {
   Generic g;

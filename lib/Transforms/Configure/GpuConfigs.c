@@ -227,11 +227,17 @@ static void configure_contraction(Configurer *c) {
   bool is_wide =
       known_or(s.m, INT64_MAX) >= MIN_MMA_SIDE && known_or(s.n, INT64_MAX) >= MIN_MMA_SIDE;
   bool is_long = c->chip->max_serial_k && s.k > c->chip->max_serial_k;
+  if (!c->given.kind && prefers_gemv(c)) {
+    c->config.kind = GEMV_KERNEL;
+    configure_gemv(c);
+    return;
+  }
   if (!c->given.kind && (is_long || strategy_of(s.g.op) == UNTILED_MATMUL)) {
     c->config.kind = REDUCTION_KERNEL; // where a group of threads shares K
     configure_reduction(c);
     return;
   }
+  configure_gemv(c);
   int instruction = choose_instruction(c, (Values){s.g.operands.at, 2}, WGMMA, is_wide);
   const BlockShape *shape = default_shape(&s, instruction);
   const Config *x = &c->config;
@@ -251,6 +257,11 @@ static void configure_contraction(Configurer *c) {
 
 // M is the queries, and N the keys.
 static void configure_attention(Configurer *c) {
+  if (!c->given.kind && prefers_decode_attention(c))
+    c->config.kind = DECODE_ATTENTION_KERNEL;
+  configure_decode_attention(c);
+  if (c->config.kind != ATTENTION_KERNEL)
+    return;
   MatmulShape scores = matmul_shape(c->b, c->contractions.at[0]);
   MatmulShape output = matmul_shape(c->b, c->contractions.at[1]);
   expect(c,
@@ -276,9 +287,14 @@ static void configure_attention(Configurer *c) {
 
 void configure_for_gpu(Builder *b, MlirOperation module, const Chip *chip) {
   static ConfigRule *const rules[KERNEL_KINDS] = {
-      [ELEMENTWISE_KERNEL] = configure_elementwise, [PACK_KERNEL] = configure_elementwise,
-      [REDUCTION_KERNEL] = configure_reduction,     [ROWS_KERNEL] = configure_rows,
-      [CONTRACTION_KERNEL] = configure_contraction, [ATTENTION_KERNEL] = configure_attention,
+      [ELEMENTWISE_KERNEL] = configure_elementwise,
+      [PACK_KERNEL] = configure_elementwise,
+      [REDUCTION_KERNEL] = configure_reduction,
+      [ROWS_KERNEL] = configure_rows,
+      [CONTRACTION_KERNEL] = configure_contraction,
+      [ATTENTION_KERNEL] = configure_attention,
+      [GEMV_KERNEL] = configure_gemv,
+      [DECODE_ATTENTION_KERNEL] = configure_decode_attention,
   };
   configure_kernels((Configurer){b, .chip = chip}, module, rules);
 }
