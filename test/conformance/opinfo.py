@@ -3,11 +3,12 @@
 An entry's samples are compiled as one program. Samples that eager rejects, or that PyTorch cannot
 export, are left out; an entry with none left is not exportable. A GPU target is not blamed for
 an entry that the CPU refuses too. With --gradients, the program goes through `torch.compile`, and
-its backward pass is compared too.
+its backward pass is compared too. With --cuda-tensors, it is traced as if its tensors were on CUDA.
 """
 
 import argparse
 import collections
+import contextlib
 import copy
 import fnmatch
 import json
@@ -20,6 +21,7 @@ from torch.testing._internal import common_methods_invocations as database
 from torch.utils import _pytree as pytree
 
 import tallow
+from conformance.cuda_tensors import tracing_on_cuda
 from conformance.devices import TARGETS, use_test_devices
 from conformance.isolation import Child, Verdict, judge
 from conformance.training import compiled_step, step
@@ -162,12 +164,13 @@ def judge_samples(samples, target):
     return min(alone, key=lambda outcome: order.index(outcome[0]))
 
 
-def judge_entry(name, dtype, limit, seed, target="cpu", gradients=False):
+def judge_entry(name, dtype, limit, seed, target="cpu", gradients=False, on_cuda=False):
     samples = draw_samples(OPS[name], getattr(torch, dtype), limit, seed, gradients)
     if not samples:
         return Verdict.NOT_EXPORTABLE, "no samples"
-    verdict, reason = judge_samples(samples, target)
-    is_gpu_refusal = verdict is Verdict.REFUSED and target != "cpu"
+    with tracing_on_cuda() if on_cuda else contextlib.nullcontext():
+        verdict, reason = judge_samples(samples, target)
+    is_gpu_refusal = verdict is Verdict.REFUSED and (on_cuda or target != "cpu")
     if is_gpu_refusal and judge_samples(samples, "cpu")[0] is Verdict.REFUSED:
         return Verdict.NOT_ON_CPU, reason
     return verdict, reason
@@ -185,19 +188,20 @@ def entries(patterns=("*",), dtypes=DTYPES, gradients=False):
     ]
 
 
-def run(chosen, limit, seed, target="cpu", gradients=False):
+def run(chosen, limit, seed, target="cpu", gradients=False, on_cuda=False):
     """Yields each entry's name, dtype, verdict and reason."""
     with Child("conformance.opinfo") as child:
         for name, dtype in chosen:
-            yield name, dtype, *child.run(judge_entry, name, dtype, limit, seed, target, gradients)
+            options = limit, seed, target, gradients, on_cuda
+            yield name, dtype, *child.run(judge_entry, name, dtype, *options)
 
 
-def summarise(verdicts, target):
+def summarise(verdicts, target, on_cuda):
     """Prints a row for each dtype, and says whether all of them meet the project's bar."""
     counts = collections.defaultdict(collections.Counter)
     for (_, dtype), verdict in verdicts.items():
         counts[dtype][verdict] += 1
-    on_cpu = target == "cpu"
+    on_cpu = target == "cpu" and not on_cuda
     columns = [x for x in Verdict if not (on_cpu and x is Verdict.NOT_ON_CPU)]
     whole = "of exportable" if on_cpu else "of the CPU's"
     print(f"\n{target:10}{''.join(f'{verdict:>16}' for verdict in columns)}{whole:>16}")
@@ -217,6 +221,7 @@ def main():
     parser.add_argument("--dtype", nargs="+", default=DTYPES, type=str.lower)
     parser.add_argument("--target", choices=TARGETS, default="cpu", type=str.lower)
     parser.add_argument("--gradients", action="store_true", help="check backward passes")
+    parser.add_argument("--cuda-tensors", action="store_true", help="trace CUDA's graphs")
     parser.add_argument("--samples", type=int, default=8, help="for each entry; 0 means all")
     parser.add_argument("--slice", type=int, help="run only this many entries, chosen by the seed")
     parser.add_argument("--seed", type=int, default=0)
@@ -233,6 +238,7 @@ def main():
     if options.slice:
         chosen = random.Random(options.seed).sample(chosen, min(options.slice, len(chosen)))
     verdicts, kind = {}, f"{options.target}{' gradients' * options.gradients}"
+    kind += " from CUDA" * options.cuda_tensors
     if options.results and options.results.exists():
         rows = map(json.loads, options.results.read_text().splitlines())
         own = (row for row in rows if (row[4:] or ["cpu"]) == [kind])
@@ -241,11 +247,13 @@ def main():
     pending = [entry for entry in chosen if verdicts.get(entry) not in settled]
 
     use_test_devices()
-    outcomes = run(pending, options.samples, options.seed, options.target, options.gradients)
+    route = options.target, options.gradients, options.cuda_tensors
+    outcomes = run(pending, options.samples, options.seed, *route)
     for name, dtype, verdict, reason in outcomes:
         verdicts[name, dtype] = verdict
         print(f"{verdict:15}{dtype:11}{name}{reason and ': '}{reason[:400]}", flush=True)
         if options.results:
             with options.results.open("a") as file:
                 print(json.dumps([name, dtype, verdict, reason, kind]), file=file)
-    sys.exit(0 if summarise({entry: verdicts[entry] for entry in chosen}, options.target) else 1)
+    verdicts = {entry: verdicts[entry] for entry in chosen}
+    sys.exit(0 if summarise(verdicts, options.target, options.cuda_tensors) else 1)

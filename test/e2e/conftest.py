@@ -5,6 +5,7 @@ A test runs on the CPU, or on all targets if it is marked `every_target`, or on 
 eager only once. A test that calls the compiler takes the fixture `each_target`, and is repeated.
 """
 
+import contextlib
 import functools
 import os
 import subprocess
@@ -15,6 +16,7 @@ import torch
 import harness
 import mock_cuda
 import tallow
+from conformance.cuda_tensors import tracing_on_cuda
 from conformance.devices import TARGETS, use_test_devices
 from tallow._bindings.abi import BUILD
 
@@ -26,6 +28,9 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="also run the tests marked `sweep`")
+    parser.addoption(
+        "--cuda-tensors", action="store_true", help="trace as if the tensors were on CUDA"
+    )
     parser.addoption(
         "--target",
         action="append",
@@ -44,6 +49,13 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _traced_device(request):
+    is_cuda = request.config.getoption("--cuda-tensors")
+    with tracing_on_cuda() if is_cuda else contextlib.nullcontext():
+        yield
 
 
 def _targets_of(test):

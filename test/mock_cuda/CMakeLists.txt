@@ -23,3 +23,14 @@ set(script ${CMAKE_CURRENT_BINARY_DIR}/EmbedIr.exports)
 file(CONFIGURE OUTPUT ${script}
      CONTENT "LLVM_${LLVM_VERSION_MAJOR}.${LLVM_VERSION_MINOR} { global: LLVMRunPasses; };\n")
 target_link_options(EmbedIr PRIVATE LINKER:--version-script=${script})
+
+# With it, PyTorch traces CUDA's graphs without a GPU.
+find_path(PYTORCH_DIR include/ATen/ATen.h HINTS ${nvidia_packages}/../torch NO_DEFAULT_PATH)
+if(PYTORCH_DIR)
+  add_library(PyTorchHooks MODULE pytorch/Hooks.cpp)
+  target_include_directories(PyTorchHooks SYSTEM PRIVATE ${PYTORCH_DIR}/include)
+  target_link_libraries(PyTorchHooks PRIVATE ${PYTORCH_DIR}/lib/libtorch_cpu.so
+                                             ${PYTORCH_DIR}/lib/libc10.so)
+  set_target_properties(PyTorchHooks PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endif()

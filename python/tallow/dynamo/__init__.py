@@ -20,7 +20,7 @@ from tallow.dynamo.partition import decompositions, partition
 from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import import_region
-from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name
+from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name, tensors_in
 from tallow.importer.passes.hoist_mutations import hoist_mutations
 from tallow.importer.tracing.autocast import is_autocasting
 from tallow.importer.tracing.export import tracing
@@ -39,8 +39,7 @@ def tallow_backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph of TorchDynamo's, and its backward pass. Tallow has one `mode`."""
-    on_cuda = any(getattr(x, "is_cuda", False) for x in examples)
-    chosen = _OPTIONS | ({"target": "cuda"} if on_cuda else {})
+    chosen = _OPTIONS | {"target": default_target(module, examples)}
     chosen |= {name.lower(): value for name, value in (options or {}).items()}
     if unknown := sorted(chosen.keys() - _OPTIONS.keys()):
         raise ArgumentError(f"there are no options {unknown}: the options are {list(_OPTIONS)}")
@@ -61,6 +60,12 @@ def tallow_backend(
     if compiler.has_backward and not (compiler.draws or has_bodies or is_autocasting()):
         return differentiable_again(compiled, module, compiler.compile)
     return compiled
+
+
+def default_target(module: GraphModule, examples: Sequence[Any]) -> str:
+    """A graph may take no tensor on the GPU, and still make or move one there."""
+    values = [examples, [node.meta.get("example_value") for node in module.graph.nodes]]
+    return "cuda" if any(x.is_cuda for x in tensors_in(values)) else "cpu"
 
 
 class _Compiler:

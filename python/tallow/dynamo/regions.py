@@ -1,7 +1,8 @@
 """Cuts a graph of AOTAutograd's into compiled regions, and what PyTorch runs between them.
 
-PyTorch computes nothing. It runs the collectives, prints, writes to inputs, and views that leave a
-region, so that results share memory just as AOTAutograd was told that they do.
+PyTorch computes nothing. It runs the collectives, prints, writes to inputs, copies of results to
+another device, and views that leave a region, so that results share memory just as AOTAutograd was
+told that they do.
 """
 
 import itertools
@@ -14,7 +15,15 @@ from torch.fx import Graph, GraphModule, Node
 
 from tallow._torch import OpOverload
 from tallow.importer.analysis.layouts import inverse, permuted_order
-from tallow.importer.analysis.nodes import add_call, aten, example, op_name, packet_of, placeholders
+from tallow.importer.analysis.nodes import (
+    add_call,
+    aten,
+    example,
+    op_name,
+    packet_of,
+    placeholders,
+    tensors_in,
+)
 
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 
@@ -126,6 +135,10 @@ class _Region:
         return add_call(self.graph, aten.permute.default, copy, list(order), origin=copy)
 
 
+def to_device(result: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return result.to(device)
+
+
 class _Outer:
     """The graph that PyTorch runs."""
 
@@ -143,8 +156,12 @@ class _Outer:
             return compiled(*operands)
 
         results = self.graph.call_function(run_region, tuple(map(self.add, region.operands)))
+        # A call gives all its results on the GPU if it reads a tensor there, and else on the CPU.
+        has_gpu = any(x.is_cuda for x in tensors_in(example(list(region.graph.nodes))))
         for i, (node, order) in enumerate(region.results.items()):
             result = self.graph.call_function(operator.getitem, (results, i))
+            if has_gpu and isinstance(value := example(node), torch.Tensor):
+                result = self.graph.call_function(to_device, (result, value.device))
             if order:
                 view = self.graph.call_method("permute", (result, inverse(order)))
                 # Autograd forbids writes to a result that it knows to be a view.

@@ -90,15 +90,10 @@ def _copy(graph: Graph) -> Graph:
 
 
 def _check_devices(graph: Graph) -> None:
-    """A call gives its results on CUDA if any input is there, and else on the CPU."""
-    on_cuda = any(x.is_cuda for node in placeholders(graph) for x in tensors_in(example(node)))
     for node in graph.nodes:
-        is_result = any(user.op == "output" for user in node.users)
-        for tensor in tensors_in(example(node)):
-            is_known = tensor.is_cpu or tensor.is_cuda
-            if not is_known or (is_result and tensor.is_cuda != on_cuda):
-                place = "CUDA, as an input is" if on_cuda else "the CPU"
-                fault = f"tensors must be on {place}, but '{node.name}' is on {tensor.device}"
+        for x in tensors_in(example(node)):
+            if not (x.is_cpu or x.is_cuda):
+                fault = f"tensors must be on the CPU or CUDA, but '{node.name}' is on {x.device}"
                 raise at_node(fault, node)
 
 

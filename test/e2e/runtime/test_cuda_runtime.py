@@ -8,7 +8,6 @@ from ctypes import POINTER, byref, c_int, c_int64, c_uint64, c_void_p
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import commands
@@ -16,7 +15,6 @@ import mock_cuda
 import tallow
 from mock_cuda.tensors import CudaTensor, to_gpu, use_stream
 from tallow._bindings import cuda, runtime
-from tallow.importer import import_region
 
 pytestmark = pytest.mark.usefixtures("mock_driver")
 
@@ -217,18 +215,6 @@ def test_a_program_that_is_traced_on_the_gpu_compiles():
     with FakeTensorMode():
         traced = tuple(torch.empty(x.shape, device="cuda") for x in args)
     assert_close(tallow.compile(program, traced, target="cuda")(*args), program(*args))
-
-
-def test_a_region_of_torch_compile_keeps_its_results_on_the_gpu():
-    with FakeTensorMode():
-        x = torch.empty(3, device="cuda")
-    stays, leaves = (
-        make_fx(function, tracing_mode="fake")(x)
-        for function in (lambda x: (x * 2,), lambda x: (x * 2, torch.ones(2)))
-    )
-    assert "torch.aten.mul" in import_region(stays).print("main", {}).text
-    with pytest.raises(tallow.CompileError, match="must be on CUDA, as an input is"):
-        import_region(leaves)
 
 
 @pytest.mark.parametrize(

@@ -90,10 +90,18 @@ static Tensor scale_and_shift(Builder *b, Tensor x, Tensor weight, Tensor bias) 
   return end_map(b, &loops, s_fma(b, loops.in[0], loops.in[1], loops.in[2]));
 }
 
-// Only the native ops give their statistics.
+// The type that is declared for the mean. It differs by device, of which only it tells.
+static TensorInfo declared_statistic(const Args *a) {
+  bool has_one = a->schema->results.count > 1 && result_count(a->op) > 1;
+  return has_one ? tensor_info(type_of(result(a->op, 1))) : (TensorInfo){0};
+}
+
+// Only the native ops give their statistics. CUDA's kernels leave them in the compute dtype.
 static void give_statistics(Builder *b, Args *a, Normalized n, Shape shape, Dtype dtype) {
   if (a->schema->results.count == 1)
     return;
+  if (declared_statistic(a).dtype == compute_dtype(dtype))
+    dtype = compute_dtype(dtype);
   give(b, a, t_narrow(b, t_reshape(b, n.mean, shape), dtype));
   give(b, a, t_narrow(b, t_reshape(b, n.inverse_deviation, shape), dtype));
 }
@@ -220,14 +228,18 @@ static void infer_batch_norm(Builder *b, Args *a, Tensor input, Tensor weight, T
   Tensor variance = channel_parameter(b, a, "running_var", input);
   if (!is_given(mean) || !is_given(variance))
     fail(b, "inference needs the running statistics");
-  Tensor scale = inverse_root(b, variance, arg_operand(b, a, "eps"));
-  scale = scale_and_shift(b, scale, weight, (Tensor){0});
+  Normalized n = {.mean = mean};
+  n.inverse_deviation = inverse_root(b, variance, arg_operand(b, a, "eps"));
+  Tensor scale = scale_and_shift(b, n.inverse_deviation, weight, (Tensor){0});
   Tensor centred = t_sub(b, t_widen(b, input), mean);
   give(b, a, t_narrow(b, scale_and_shift(b, centred, scale, bias), input.dtype));
 
-  Tensor nothing = t_empty(b, SHAPE(fixed(0)), input.dtype);
-  give_statistics(b, a, (Normalized){.mean = nothing, .inverse_deviation = nothing}, nothing.shape,
-                  input.dtype);
+  // The CPU's kernel gives empty statistics, and CUDA's gives those that it used.
+  Ints declared = declared_statistic(a).sizes;
+  bool is_empty = declared.count != 1 || declared.at[0] <= 0;
+  if (is_empty)
+    n.mean = n.inverse_deviation = t_empty(b, SHAPE(fixed(0)), mean.dtype);
+  give_statistics(b, a, n, SHAPE(is_empty ? fixed(0) : input.shape.at[1]), input.dtype);
   if (a->variant == RETURNS_RUNNING) {
     give(b, a, t_ravel(b, mean));
     give(b, a, t_ravel(b, variance));

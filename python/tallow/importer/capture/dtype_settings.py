@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from tallow._call.settings import SETTINGS
 from tallow._torch import FakeTensorMode, OpOverload, has_kernel, is_composite, pytree
 from tallow.importer.analysis.nodes import OpLog, aten, example, nodes_in, op_name, tensors_in
+from tallow.importer.tracing.autocast import autocasting
 
 _AUTOCAST = "wrap_with_autocast"
 _ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}
@@ -77,7 +78,7 @@ def _is_cast(node: Node, device: str) -> bool:
     def dtypes(dtype: torch.dtype | None) -> set[torch.dtype]:
         with torch.inference_mode(False), FakeTensorMode():
             args, kwargs = pytree.tree_map(concrete, example((node.args, node.kwargs)))
-            with torch.autocast(device, dtype, enabled=bool(dtype)), OpLog() as log:
+            with autocasting(device, dtype), OpLog() as log:
                 op(*args, **kwargs)
         return {x.dtype for *_, result in log.calls for x in tensors_in(result)}
 

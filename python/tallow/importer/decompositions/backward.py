@@ -41,9 +41,10 @@ def _distances(gradient: Tensor, x: Tensor, y: Tensor, order: float, _result: Te
     return torch.func.vjp(forward, x)[1](gradient)[0]
 
 
-def _bag_of_each(indices: Tensor, offsets: Tensor) -> Tensor:
+def bag_of_each(indices: Tensor, offsets: Tensor) -> Tensor:
     """The op's own `offset2bag` is empty after some of PyTorch's kernels."""
-    return torch.searchsorted(offsets, torch.arange(indices.shape[0]), right=True) - 1
+    places = torch.arange(indices.shape[0], device=offsets.device)
+    return torch.searchsorted(offsets, places, right=True) - 1
 
 
 def _embedding_bag(*args: Any, **kwargs: Any) -> Any:
@@ -52,7 +53,7 @@ def _embedding_bag(*args: Any, **kwargs: Any) -> Any:
     if given["scale_grad_by_freq"] or given["sparse"]:
         raise NotImplementedError
     total = gradient.new_zeros(given["num_weights"], gradient.shape[1])
-    bags, counts = _bag_of_each(indices, given["offsets"]), indices != given["padding_idx"]
+    bags, counts = bag_of_each(indices, given["offsets"]), indices != given["padding_idx"]
     sizes = bags.new_zeros(gradient.shape[0]).index_add(0, bags, counts.long())[:, None]
     if mode == BAG_MAX:
         rows = given["maximum_indices"].clamp(min=0).long()
@@ -66,7 +67,7 @@ def _embedding_bag(*args: Any, **kwargs: Any) -> Any:
 def _sample_weights(*args: Any, **kwargs: Any) -> Any:
     given = named_arguments(aten._embedding_bag_per_sample_weights_backward.default, args, kwargs)
     indices = given["indices"]
-    products = given["grad"][_bag_of_each(indices, given["offsets"])] * given["weight"][indices]
+    products = given["grad"][bag_of_each(indices, given["offsets"])] * given["weight"][indices]
     return products.sum(1).where(indices != given["padding_idx"], 0)
 
 

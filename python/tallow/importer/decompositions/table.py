@@ -17,6 +17,8 @@ from tallow.importer.analysis.nodes import (
     pop_keyword_only,
 )
 from tallow.importer.decompositions.backward import BACKWARD, CORRECTED
+from tallow.importer.decompositions.cuda import CUDA_ONLY, CUDNN
+from tallow.importer.decompositions.cuda_attention import FUSED_ATTENTION
 from tallow.importer.decompositions.transformer import LAYERS
 
 _NUMBERS = (int, float, complex, *SYMBOLIC)
@@ -73,7 +75,8 @@ def _with_tensors(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     if "fill_value" in given or op is aten.scalar_tensor.default:
         filler = given["fill_value" if "fill_value" in given else "s"]
         model = filler if like is None else like
-        return filler.to(given["dtype"] or model.dtype).expand(given.get("size", model.shape))
+        filler = filler.to(given["device"] or model.device, given["dtype"] or model.dtype)
+        return filler.expand(given.get("size", model.shape))
     alpha = given.get("alpha")
     if isinstance(alpha, torch.Tensor) and "other" in given:
         given |= {"other": given["other"] * alpha, "alpha": 1}
@@ -93,6 +96,9 @@ def _check_errors(info: torch.Tensor, api_name: str, *, is_matrix: bool) -> None
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
     **CORRECTED,
     **BACKWARD,
+    **CUDA_ONLY,
+    **CUDNN,
+    **FUSED_ATTENTION,
     **LAYERS,
     **QUANTIZED_LAYERS,
     aten._linalg_check_errors.default: _check_errors,

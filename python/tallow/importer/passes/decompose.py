@@ -29,6 +29,7 @@ from tallow.importer.analysis.nodes import (
     tensors_in,
 )
 from tallow.importer.analysis.sizes import static_shape
+from tallow.importer.decompositions.cuda import cuda_form
 from tallow.importer.decompositions.custom import USER_DECOMPOSITIONS, can_unwrap, unwrap, user_op
 from tallow.importer.decompositions.table import REWRITES, for_each_tensor, wrap_numbers
 from tallow.importer.emit.scalars import SCALAR_OPS
@@ -85,7 +86,8 @@ def _is_identity(node: Node) -> bool:
 def _is_lowered(node: Node) -> bool:
     if node.op != "call_function" or node.target is operator.getitem or node.target in SCALAR_OPS:
         return True
-    return op_name(node.target) in lowered_ops() and not (wrap_numbers(node) or user_op(node))
+    is_replaced = wrap_numbers(node) or user_op(node) or cuda_form(node)
+    return op_name(node.target) in lowered_ops() and not is_replaced
 
 
 def _remove_dead_nodes(graph: Graph) -> None:
@@ -99,7 +101,7 @@ def _remove_dead_nodes(graph: Graph) -> None:
 def _describe(value: Any) -> Any:
     """What a trace may depend on."""
     if isinstance(value, torch.Tensor):
-        return value.dtype, str(value.shape)
+        return value.dtype, value.device, str(value.shape)
     return type(value), repr(value)
 
 
@@ -220,7 +222,7 @@ class _Decomposer:
                 # Fresh row-major operands keep the storage that `as_strided` sees within the trace.
                 operands = pytree.tree_map_only(
                     torch.Tensor,
-                    lambda x: torch.empty(x.shape, dtype=x.dtype, device="cpu"),
+                    lambda x: torch.empty(x.shape, dtype=x.dtype, device=x.device),
                     [example(leaf) for leaf in leaves if _is_traced(leaf)],
                 )
                 functional = _torch.dispatch_functionalize(call, _torch.FunctionalTensorMode())
@@ -263,6 +265,8 @@ def _decompositions(node: Node) -> Iterator[Callable[..., Any]]:
         yield lambda target, *args, **kwargs: op(target.clone(), *args, **kwargs)
     elif op in USER_DECOMPOSITIONS:
         yield USER_DECOMPOSITIONS[op]
+    elif form := cuda_form(node):
+        yield form
     elif op in REWRITES:
         yield REWRITES[op]
     elif function := for_each_tensor(op):

@@ -10,7 +10,7 @@ import torch
 from tallow import _torch
 from tallow._bindings.compiler import lowered_ops
 from tallow._torch import OpOverload
-from tallow.importer.analysis.nodes import op_name
+from tallow.importer.analysis.nodes import aten, op_name, tensors_in
 
 _DEVICES = ("cpu", "cuda")
 # Of the composite ops that the compiler lowers, only these hold ops that autocast has rules for.
@@ -30,6 +30,23 @@ _CAST_INSIDE = (
     "aten.rnn_tanh.input",
     "aten.square",
 )
+UPSAMPLING = [
+    getattr(aten, name).vec
+    for name in """
+        upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d
+        upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d
+        _upsample_nearest_exact2d _upsample_nearest_exact3d _upsample_bilinear2d_aa
+        _upsample_bicubic2d_aa
+    """.split()
+]
+# CUDA's autocast has more rules, and casts what these hold too.
+_CAST_INSIDE_ON_CUDA = (
+    *UPSAMPLING,
+    aten.conv1d.padding,
+    aten.conv2d.padding,
+    aten.conv3d.padding,
+    aten.special_expm1.default,
+)
 
 
 def is_autocasting() -> bool:
@@ -45,16 +62,33 @@ def autocast_dtype(x: torch.Tensor) -> torch.dtype | None:
 
 
 @contextlib.contextmanager
+def autocasting(device: str, dtype: torch.dtype | None) -> Iterator[None]:
+    """Unlike `torch.autocast`, it does not ask whether there is a GPU that has the dtype."""
+    before = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
+    try:
+        torch.set_autocast_enabled(device, bool(dtype))
+        torch.set_autocast_dtype(device, dtype or before[1])
+        yield
+    finally:
+        torch.set_autocast_enabled(device, before[0])
+        torch.set_autocast_dtype(device, before[1])
+
+
+@contextlib.contextmanager
 def without_autocast() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for device in filter(torch.is_autocast_enabled, _DEVICES):
-            stack.callback(torch.set_autocast_enabled, device, True)
-            torch.set_autocast_enabled(device, False)
+            stack.enter_context(autocasting(device, None))
         yield
 
 
-def _stays_whole(op: OpOverload) -> bool:
-    return op_name(op) in lowered_ops() and op_name(op) not in _CAST_INSIDE
+def _stays_whole(op: OpOverload, is_cuda: bool) -> bool:
+    is_cast = op_name(op) in _CAST_INSIDE or (is_cuda and op in _CAST_INSIDE_ON_CUDA)
+    return op_name(op) in lowered_ops() and not is_cast
+
+
+def _has_cuda(args: Any) -> bool:
+    return any(x.is_cuda for x in tensors_in(args))
 
 
 @contextlib.contextmanager
@@ -66,26 +100,33 @@ def casting_inside_composites() -> Iterator[None]:
 
     def kernel_of(keep_whole: Any, op: OpOverload, **options: Any) -> Any:
         def kernel(whole: Any, *args: Any, **kwargs: Any) -> Any:
-            return (parts if is_autocasting() else whole)(*args, **kwargs)
+            is_cast = is_autocasting() and not _stays_whole(op, _has_cuda(args))
+            return (parts if is_cast else whole)(*args, **kwargs)
 
         whole, parts = keep_whole(op, **options), _torch.composite_kernel(op)
-        return whole if _stays_whole(op) else stack.enter_context(_torch.confined(whole, kernel))
+        if _stays_whole(op, is_cuda=True):
+            return whole
+        return stack.enter_context(_torch.confined(whole, kernel))
 
     with contextlib.ExitStack() as stack, _torch.patch_preserved_composite_kernel(kernel_of):
         yield
 
 
 @functools.cache
-def _hides_ops_from_autocast(op: OpOverload) -> bool:
-    has_parts = _torch.has_kernel(op, "CompositeImplicitAutograd")
-    return has_parts and not _torch.has_kernel(op, "AutocastCPU") and not _stays_whole(op)
+def _has_parts(op: OpOverload) -> bool:
+    return _torch.has_kernel(op, "CompositeImplicitAutograd")
+
+
+def _hides_ops_from_autocast(op: OpOverload, is_cuda: bool) -> bool:
+    has_rule = _torch.has_kernel(op, "AutocastCUDA" if is_cuda else "AutocastCPU")
+    return not has_rule and not _stays_whole(op, is_cuda)
 
 
 def cast_below_autograd(
     functionalize: Any, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """In the body of a branch or a loop, a composite op is decomposed only below autocast."""
-    if _hides_ops_from_autocast(op):
+    if _has_parts(op) and _hides_ops_from_autocast(op, _has_cuda(args)):
         with torch.overrides.enable_reentrant_dispatch():  # This restores the caller's modes.
             if _torch.is_below_autograd() and is_autocasting():
                 with mode:

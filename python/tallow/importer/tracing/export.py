@@ -29,6 +29,8 @@ def tracing() -> Iterator[None]:
         isolating_make_fx(),
         _torch.patch_fake_dispatch(dispatch_fake),
         _torch.caching_size_arithmetic(),
+        # Autograd's own threads, on which it runs a GPU's backward pass, would see no patch.
+        torch.autograd.set_multithreading_enabled(False),
     ):
         yield
 
@@ -42,8 +44,6 @@ def run_tracer(trace: Callable[..., ExportedProgram], *args: Any, **kwargs: Any)
             torch.inference_mode(False),
             torch.set_grad_enabled(has_gradients),
             _torch.disable_inference_mode_for_fake_prop(),
-            # Autograd's own threads, on which it runs a GPU's backward pass, would see no patch.
-            torch.autograd.set_multithreading_enabled(False),
             eager_semantics(),
             isolating_export(),
             _torch.patch_create_node(_with_model_lines),

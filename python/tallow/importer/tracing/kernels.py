@@ -13,7 +13,13 @@ from torch import Tensor
 
 from tallow import _torch
 from tallow.importer.analysis.nodes import aten, named_arguments
-from tallow.importer.tracing.autocast import autocast_dtype, cast_below_autograd, without_autocast
+from tallow.importer.decompositions.cuda import CUDNN
+from tallow.importer.tracing.autocast import (
+    UPSAMPLING,
+    autocast_dtype,
+    cast_below_autograd,
+    without_autocast,
+)
 from tallow.importer.tracing.recurrent import LAYERS, recurrent_kernel
 from tallow.importer.tracing.view_mutations import mutate_exactly
 
@@ -47,6 +53,24 @@ def _pseudo_inverse(traced: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any
         return traced(x, *args, **kwargs).to(dtype or x.dtype)
 
 
+def _upsample(traced: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """CUDA's autocast has a rule for the overload that eager calls next, which tracers skip."""
+    return traced(x.float() if x.is_cuda and autocast_dtype(x) else x, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def _cuda_kernels() -> Iterator[None]:
+    def replace(function: Kernel, _traced: Kernel, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    with contextlib.ExitStack() as stack:
+        for op, function in CUDNN.items():
+            stack.enter_context(_torch.patch_kernel(op, functools.partial(replace, function)))
+        for op in UPSAMPLING:
+            stack.enter_context(_torch.patch_kernel(op, _upsample))
+        yield
+
+
 def _batch_norm(traced: Kernel, *args: Any, **kwargs: Any) -> Any:
     """The op that stands for it outside of training has no forward derivative."""
     op = aten.native_batch_norm.default
@@ -74,6 +98,7 @@ def eager_semantics() -> Iterator[None]:
         _torch.patch_kernel(aten.native_batch_norm.default, _batch_norm),
         _torch.patch_kernel(aten.native_dropout.default, _native_dropout),
         _recurrent_kernels(),
+        _cuda_kernels(),
         _torch.patch_functional_dispatch(mutate_exactly),
         _torch.patch_functional_dispatch(cast_below_autograd),
     ):

@@ -102,7 +102,7 @@ def _autocast(
 ) -> tuple[Tensor, ...]:
     """It lowers the matmuls' operands. A cell that mixes in its old state then promotes again."""
     states = tensors_in(given["hx"])
-    promotes = op is aten.gru.input or (op is aten.lstm.input and not is_fused)
+    promotes = op in (aten.gru.input, aten.lstm.input) and not is_fused
     dtype = torch.promote_types(low, states[-1].dtype) if promotes else low
     given = given | {name: _cast(given[name], low) for name in ("input", "params")}
     with without_autocast():
@@ -127,6 +127,8 @@ def recurrent_kernel(
     given, tensors = named_arguments(op, args, kwargs), tensors_in((args, kwargs))
     if low := autocast_dtype(given["input"]):
         is_fused = uses_onednn and _is_one_op_of_onednn(op, given, low)
+        if given["input"].is_cuda:  # cuDNN's layers go to float16, whichever dtype is asked for.
+            low, is_fused = torch.float16, True
         run = functools.partial(recurrent_kernel, op, traced, uses_onednn=uses_onednn)
         return _autocast(op, run, given, low, is_fused)
     kinds = set(map(type, tensors))

@@ -30,11 +30,12 @@ def trace_through_transforms(
 ) -> ExportedProgram:
     with contextlib.suppress(_Transformed), _stopping_at_transforms():
         return trace(*args, **kwargs)
+    on_cuda = any(getattr(x, "is_cuda", False) for x in pytree.tree_leaves(args))
     with (
         _torch.patch_export_make_fx(_post_dispatch),
         _torch.patch_export_function_rewrites(_keep_tensor_indices),
         # A view of a tangent that is known to be zero claims to be on the meta device.
-        functorch_config.patch(fake_tensor_prefer_device_type="cpu"),
+        functorch_config.patch(fake_tensor_prefer_device_type="cuda" if on_cuda else "cpu"),
     ):
         try:
             return trace(*args, **kwargs)
