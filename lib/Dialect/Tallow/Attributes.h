@@ -107,6 +107,7 @@ enum { MAX_PAIR = 128 };
 
 // In generated code:
 #define ATTR_THREADS "tallow.threads"               // on a device function: its workgroup's size
+#define ATTR_SOFT_F64 "tallow.soft_f64"             // on one: integers do its f64 arithmetic
 #define ATTR_READ_ONLY "tallow.read_only"           // on an address that nothing writes to
 #define ATTR_FORWARDS_ERROR "tallow.forwards_error" // on a cf.assert that returns a callee's error
 

@@ -146,7 +146,7 @@ MlirValue moderate_tan(Builder *b, MlirValue x) {
   return s_div(b, sine, moderate_cos(b, x));
 }
 
-MlirValue wide_tan(Builder *b, MlirValue x) {
+MlirValue any_tan(Builder *b, MlirValue x) {
   MlirValue sine = any_sin(b, x);
   return s_div(b, sine, any_cos(b, x));
 }
@@ -159,7 +159,7 @@ static MlirValue taken_from(Builder *b, MlirValue condition, double whole, MlirV
   return s_select(b, condition, s_sub(b, like(b, angle, whole), angle), angle);
 }
 
-MlirValue wide_atan2(Builder *b, MlirValue y, MlirValue x) {
+MlirValue any_atan2(Builder *b, MlirValue y, MlirValue x) {
   MlirValue rise = magnitude_of(b, y);
   MlirValue run = magnitude_of(b, x);
   MlirValue is_steep = s_compare(b, GT, rise, run);
@@ -172,12 +172,14 @@ MlirValue wide_atan2(Builder *b, MlirValue y, MlirValue x) {
   MlirValue divisor = plus(b, t, 1);
   t = s_select(b, is_past_eighth, s_div(b, s_sub(b, like(b, x, 1), t), divisor), t);
   MlirValue square = s_mul(b, t, t);
-  MlirValue angle = s_fma(b, s_mul(b, square, power_series(b, square, 19, arctangent_term)), t, t);
+  int terms = bit_width(type_of(x)) == 64 ? 19 : 8;
+  MlirValue angle =
+      s_fma(b, s_mul(b, square, power_series(b, square, terms, arctangent_term)), t, t);
   angle = taken_from(b, is_steep, M_PI_2, taken_from(b, is_past_eighth, M_PI_4, angle));
   return s_binary(b, "math.copysign", taken_from(b, has_sign(b, x), M_PI, angle), y);
 }
 
-MlirValue wide_atan(Builder *b, MlirValue x) { return wide_atan2(b, x, like(b, x, 1)); }
+MlirValue any_atan(Builder *b, MlirValue x) { return any_atan2(b, x, like(b, x, 1)); }
 
 static MlirValue other_leg(Builder *b, MlirValue x) {
   MlirValue below = s_sub(b, like(b, x, 1), x);
@@ -185,5 +187,5 @@ static MlirValue other_leg(Builder *b, MlirValue x) {
   return where(b, square, LT, 0, NAN, s_unary(b, "math.sqrt", square));
 }
 
-MlirValue wide_asin(Builder *b, MlirValue x) { return wide_atan2(b, x, other_leg(b, x)); }
-MlirValue wide_acos(Builder *b, MlirValue x) { return wide_atan2(b, other_leg(b, x), x); }
+MlirValue any_asin(Builder *b, MlirValue x) { return any_atan2(b, x, other_leg(b, x)); }
+MlirValue any_acos(Builder *b, MlirValue x) { return any_atan2(b, other_leg(b, x), x); }

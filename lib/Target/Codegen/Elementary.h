@@ -10,15 +10,16 @@
 typedef MlirValue Unary(Builder *b, MlirValue x);
 typedef MlirValue Binary(Builder *b, MlirValue x, MlirValue y);
 
-// On f64. In Exponential.c.
-Unary wide_exp, wide_exp2, wide_expm1, wide_log, wide_log2, wide_log10, wide_cbrt;
-Unary wide_sinh, wide_cosh, wide_tanh, wide_asinh, wide_acosh, wide_atanh, wide_erf, wide_erfc;
-Binary any_pow; // takes f32 too
+// These take f32 and f64, and compute in that type. In Exponential.c.
+Unary any_exp, any_exp2, any_expm1, any_log, any_log2, any_log10, any_cbrt;
+Unary any_sinh, any_cosh, any_tanh, any_asinh, any_acosh, any_atanh, any_erf, any_erfc;
+Binary any_pow;
+Binary pow_through_f64; // takes f64 too. It rounds an f32's power correctly more often
 
-// In Angles.c. The first two take f32 as well.
-Unary any_sin, any_cos, wide_tan, wide_asin, wide_acos, wide_atan;
-Binary wide_atan2;
-// Quicker ones, for angles below Math.h's MAX_EXPANDED_ANGLE. Only these take vectors.
+// The same, in Angles.c.
+Unary any_sin, any_cos, any_tan, any_asin, any_acos, any_atan;
+Binary any_atan2;
+// Quicker ones, for f64 angles below Math.h's MAX_EXPANDED_ANGLE. Only these take vectors.
 Unary moderate_sin, moderate_cos, moderate_tan;
 
 // On any type that the op takes. In Bits.c.

@@ -82,7 +82,7 @@ static MlirValue unless_tiny(Builder *b, MlirValue x, MlirValue wide) {
 }
 
 static MlirValue half_sum_of_exps(Builder *b, MlirValue x, double sign) {
-  MlirValue e = wide_exp(b, widened(b, x));
+  MlirValue e = any_exp(b, widened(b, x));
   return times_plus(b, e, 0.5, s_div(b, like(b, e, sign / 2), e));
 }
 
@@ -97,7 +97,7 @@ MlirValue expand_sinh(Builder *b, MlirValue x) {
 MlirValue expand_atanh(Builder *b, MlirValue x) {
   MlirValue wide = widened(b, x);
   MlirValue below = s_sub(b, like(b, wide, 1), wide);
-  return unless_tiny(b, x, times(b, wide_log(b, s_div(b, plus(b, wide, 1), below)), 0.5));
+  return unless_tiny(b, x, times(b, any_log(b, s_div(b, plus(b, wide, 1), below)), 0.5));
 }
 
 MlirValue expand_expm1(Builder *b, MlirValue x) {

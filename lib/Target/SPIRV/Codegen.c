@@ -91,13 +91,16 @@ static Attrs alignment(Builder *b, MlirType type, MlirValue data) {
 }
 
 static MlirValue load(Builder *b, MlirType type, MlirValue data, MlirValue offset, MlirValue mask) {
-  (void)mask;
+  if (mlirTypeIsAF64(type))
+    return from_bits(b, load(b, spirv_type(b, type), data, offset, mask));
   return build_value_with(b, "spirv.Load", type, VALUES(element_pointer(b, type, data, offset)),
                           alignment(b, type, data));
 }
 
 static void store(Builder *b, MlirValue value, MlirValue data, MlirValue offset, MlirValue mask) {
   (void)mask;
+  if (mlirTypeIsAF64(type_of(value)))
+    value = bits_of(b, value);
   build_op(b,
            (OpSpec){"spirv.Store", VALUES(element_pointer(b, type_of(value), data, offset), value),
                     .attrs = alignment(b, type_of(value), data)});
@@ -142,6 +145,7 @@ static MlirValue load_address(DeviceFunction *f, int64_t offset, bool is_read_on
 
 static MlirValue shared_array(DeviceFunction *f, MlirType element, int64_t count) {
   Builder *b = f->b;
+  element = spirv_type(b, element);
   if (mlirTypeIsAF32(element)) {
     element = vector_type(QUAD, element);
     count = (count + QUAD - 1) / QUAD;
@@ -289,7 +293,34 @@ static const GpuTarget vulkan = {
     .has_cut_loops = has_cut_loops,
 };
 
-static void run(Builder *b, MlirOperation module) { emit_gpu_module(b, module, &vulkan); }
+static bool is_f64_array(MlirValue value) {
+  MlirType part = element_of(value);
+  return is_tensor(value) && rank_of(value) > 0 &&
+         mlirTypeIsAF64(is_complex(part) ? mlirComplexTypeGetElementType(part) : part);
+}
+
+// Whether its callers give or get f64 tensors. One without dimensions may stand for a Python float,
+// and the constants are the compiler's own.
+static bool has_f64_signature(Builder *b, MlirOperation function) {
+  Values arguments = arguments_of(b, body_of(function));
+  for (int i = 0; i < arguments.count; i++)
+    if (get_signature_attr(function, "arg_attrs", i, ATTR_CONSTANTS).ptr)
+      arguments.count = i;
+  return any_value(arguments, is_f64_array) ||
+         any_value(yielded_values(b, body_of(function)), is_f64_array);
+}
+
+static void run(Builder *b, MlirOperation module) {
+  Ops hosts = functions_in(b, module);
+  bool asks_for_f64 = false;
+  for (int i = 0; i < hosts.count; i++)
+    asks_for_f64 |= is_public(hosts.at[i]) && has_f64_signature(b, hosts.at[i]);
+  emit_gpu_module(b, module, &vulkan);
+  Ops functions = device_functions(b, module);
+  for (int i = 0; i < functions.count && !asks_for_f64; i++)
+    if (has_value(b, ops_under(b, functions.at[i]), NULL, "f64"))
+      set_attr(functions.at[i], ATTR_SOFT_F64, unit_attr(b));
+}
 
 const PassInfo spirv_codegen_pass = {
     "tallow-spirv-codegen",

@@ -192,15 +192,6 @@ static const struct {
     {"GroupNonUniformShuffle", .op = "spirv.GroupNonUniformShuffleXor", .type = "i32"},
 };
 
-static bool has_value(Builder *b, Ops ops, const char *op, const char *type_name) {
-  MlirType type = mlirTypeParseGet(b->context, string_ref(type_name));
-  for (int i = 0; i < ops.count; i++)
-    if (result_count(ops.at[i]) && same_type(type_of(result(ops.at[i], 0)), type) &&
-        (!op || op_is(ops.at[i], op)))
-      return true;
-  return false;
-}
-
 static const char *requirements(Builder *b, Ops ops) {
   const char *list = "Shader, Int64, PhysicalStorageBufferAddresses, SignedZeroInfNanPreserve";
   for (int i = 0; i < COUNT(needs); i++)

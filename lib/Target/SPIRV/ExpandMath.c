@@ -1,7 +1,8 @@
 // tallow-spirv-expand-math: replaces, in device functions, the ops for which Vulkan has no
-// instruction or only a rough one. The f32 functions that models use stay in f32. The others go
-// through f64, and so need a device that has it.
+// instruction or only a rough one. Each is computed in its own type.
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/Pass.h"
+#include "Support/Words.h"
 #include "Target/Codegen/Elementary.h"
 #include "Target/Codegen/Math.h"
 #include "Target/SPIRV/Ops.h"
@@ -11,67 +12,68 @@
 
 typedef struct {
   const char *op;
-  Unary *narrow, *wide; // for f32 and f64. Integers take `wide`
+  Unary *unary;
+  Unary *for_f32; // a quicker one, if there is any
   Binary *binary;
-  bool is_binary_for_any_type;
 } Expansion;
 
 static MlirValue power_of_integer(Builder *b, MlirValue x, MlirValue y) {
-  return any_pow(b, x, s_cast(b, "arith.sitofp", y, type_of(x)));
+  MlirValue power = any_pow(b, magnitude_of(b, x), s_cast(b, "arith.sitofp", y, type_of(x)));
+  MlirValue is_odd = compared(b, masked(b, y, 1), NE, 0); // which a float may be too short to say
+  return expand_copysign(b, power, s_select(b, is_odd, x, like(b, x, 1)));
 }
 
 static const Expansion expansions[] = {
-    {"arith.remf", .binary = float_remainder, .is_binary_for_any_type = true},
-    {"math.absi", .wide = integer_magnitude},
-    {"math.acos", .wide = wide_acos},
-    {"math.acosh", .wide = wide_acosh},
-    {"math.asin", .wide = wide_asin},
-    {"math.asinh", .wide = wide_asinh},
-    {"math.atan", .wide = wide_atan},
-    {"math.atan2", .binary = wide_atan2},
-    {"math.atanh", .wide = wide_atanh},
-    {"math.cbrt", .wide = wide_cbrt},
-    {"math.copysign", .binary = expand_copysign, .is_binary_for_any_type = true},
-    {"math.cos", .narrow = any_cos, .wide = any_cos},
-    {"math.cosh", .wide = wide_cosh},
-    {"math.ctlz", .wide = count_leading_zeros},
-    {"math.ctpop", .wide = count_ones},
-    {"math.cttz", .wide = count_trailing_zeros},
-    {"math.erf", .narrow = expand_erf, .wide = wide_erf},
-    {"math.erfc", .wide = wide_erfc},
-    {"math.exp", .narrow = expand_exp, .wide = wide_exp},
-    {"math.exp2", .wide = wide_exp2},
-    {"math.expm1", .narrow = expand_expm1, .wide = wide_expm1},
+    {"arith.remf", .binary = float_remainder},
+    {"math.absi", .unary = integer_magnitude},
+    {"math.acos", .unary = any_acos},
+    {"math.acosh", .unary = any_acosh},
+    {"math.asin", .unary = any_asin},
+    {"math.asinh", .unary = any_asinh},
+    {"math.atan", .unary = any_atan},
+    {"math.atan2", .binary = any_atan2},
+    {"math.atanh", .unary = any_atanh},
+    {"math.cbrt", .unary = any_cbrt},
+    {"math.copysign", .binary = expand_copysign},
+    {"math.cos", .unary = any_cos},
+    {"math.cosh", .unary = any_cosh},
+    {"math.ctlz", .unary = leading_zeros},
+    {"math.ctpop", .unary = count_ones},
+    {"math.cttz", .unary = count_trailing_zeros},
+    {"math.erf", .unary = any_erf, .for_f32 = expand_erf},
+    {"math.erfc", .unary = any_erfc},
+    {"math.exp", .unary = any_exp, .for_f32 = expand_exp},
+    {"math.exp2", .unary = any_exp2},
+    {"math.expm1", .unary = any_expm1, .for_f32 = expand_expm1},
     {"math.fpowi", .binary = power_of_integer},
     {"math.ipowi", .binary = integer_power},
-    {"math.isfinite", .narrow = is_finite, .wide = is_finite},
-    {"math.isinf", .narrow = is_infinite, .wide = is_infinite},
-    {"math.isnan", .narrow = s_is_nan, .wide = s_is_nan},
-    {"math.isnormal", .narrow = is_normal, .wide = is_normal},
-    {"math.log", .narrow = expand_log, .wide = wide_log},
-    {"math.log10", .wide = wide_log10},
-    {"math.log1p", .narrow = expand_log1p, .wide = expand_log1p},
-    {"math.log2", .wide = wide_log2},
+    {"math.isfinite", .unary = is_finite},
+    {"math.isinf", .unary = is_infinite},
+    {"math.isnan", .unary = s_is_nan},
+    {"math.isnormal", .unary = is_normal},
+    {"math.log", .unary = any_log, .for_f32 = expand_log},
+    {"math.log10", .unary = any_log10},
+    {"math.log1p", .unary = expand_log1p},
+    {"math.log2", .unary = any_log2},
     {"math.powf", .binary = any_pow},
-    {"math.round", .narrow = expand_round, .wide = expand_round},
-    {"math.rsqrt", .narrow = expand_rsqrt, .wide = expand_rsqrt},
-    {"math.sin", .narrow = any_sin, .wide = any_sin},
-    {"math.sinh", .wide = wide_sinh},
-    {"math.tan", .wide = wide_tan},
-    {"math.tanh", .narrow = expand_tanh, .wide = wide_tanh},
-    {"math.trunc", .narrow = expand_trunc, .wide = expand_trunc},
+    {"math.round", .unary = expand_round},
+    {"math.rsqrt", .unary = expand_rsqrt},
+    {"math.sin", .unary = any_sin},
+    {"math.sinh", .unary = any_sinh},
+    {"math.tan", .unary = any_tan},
+    {"math.tanh", .unary = any_tanh, .for_f32 = expand_tanh},
+    {"math.trunc", .unary = expand_trunc},
 };
 
+// In f32, these have no digits to spare for the errors of the device's quotients and roots.
+static const char delicate[] =
+    "math.acos math.acosh math.asin math.asinh math.atan math.atan2 "
+    "math.atanh math.cbrt math.erfc math.fpowi math.powf math.sinh math.tan";
+
 static MlirValue expand(Builder *b, const Expansion *row, Values x) {
-  bool is_narrow = mlirTypeIsAF32(type_of(x.at[0]));
-  if (is_narrow && row->narrow)
-    return row->narrow(b, x.at[0]);
-  bool widens = is_narrow && !row->is_binary_for_any_type;
-  for (int i = 0; widens && i < x.count; i++)
-    if (is_float(type_of(x.at[i])))
-      x.at[i] = s_cast(b, "arith.extf", x.at[i], f64_type(b));
-  MlirValue value = row->binary ? row->binary(b, x.at[0], x.at[1]) : row->wide(b, x.at[0]);
-  return widens ? s_cast(b, "arith.truncf", value, f32_type(b)) : value;
+  if (row->binary)
+    return row->binary(b, x.at[0], x.at[1]);
+  return (row->for_f32 && mlirTypeIsAF32(type_of(x.at[0])) ? row->for_f32 : row->unary)(b, x.at[0]);
 }
 
 static Values full_product(Builder *b, MlirValue x, MlirValue y, bool is_signed) {
@@ -118,6 +120,8 @@ static void round_correctly(Builder *b, MlirOperation function) {
   for (int i = 0; i < ops.count; i++) {
     MlirOperation op = ops.at[i];
     MlirValue x = operand(op, 0);
+    if (mlirTypeIsAF64(type_of(x)) && get_attr(function, ATTR_SOFT_F64).ptr)
+      continue;
     move_before(b, op);
     replace_op(op, VALUES(op_is(op, "math.sqrt") ? rounded_root(b, x)
                                                  : rounded_quotient(b, x, operand(op, 1))));
@@ -125,6 +129,10 @@ static void round_correctly(Builder *b, MlirOperation function) {
 }
 
 static void expand_function(Builder *b, MlirOperation function) {
+  Ops first = only_listed(b, ops_under(b, function), delicate);
+  for (int i = 0; i < first.count; i++)
+    if (mlirTypeIsAF32(type_of(operand(first.at[i], 0))))
+      expand_op(b, first.at[i]);
   round_correctly(b, function);
   for (bool has_changed = true; has_changed;) {
     Ops ops = ops_under(b, function);

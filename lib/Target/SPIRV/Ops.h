@@ -9,12 +9,17 @@ MlirType pointer_to(Builder *b, const char *pointee, const char *storage_class);
 MlirAttribute spirv_enum(Builder *b, const char *kind, const char *value);
 MlirValue spirv_constant(Builder *b, MlirType type, MlirAttribute value);
 MlirValue component(Builder *b, MlirValue vector, int position);
+MlirValue leading_zeros(Builder *b, MlirValue x); // math.ctlz, by the device's instruction
 
-// Scalars.c. An f16 is held as its bits, and a complex number as a vector of two.
+// Scalars.c. An f16 or an f64 is held as its bits, so that moving one needs no capability, and a
+// complex number as a vector of two.
 MlirType spirv_type(Builder *b, MlirType type);
+bool computes_in_f64(MlirOperation op); // rather than only moving one
 // The value of an op that has no regions and one result, from converted operands.
 MlirValue convert_scalar_op(Builder *b, MlirOperation op, Values operands);
 
+// Whether one of the ops, which has this name unless that is null, gives a value of this type.
+bool has_value(Builder *b, Ops ops, const char *op, const char *type_name);
 // The func.funcs of all the gpu.modules in a module.
 Ops device_functions(Builder *b, MlirOperation module);
 

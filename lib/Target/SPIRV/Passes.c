@@ -4,10 +4,11 @@
 
 #include <stddef.h>
 
-extern const PassInfo spirv_codegen_pass, spirv_expand_math_pass, convert_to_spirv_pass;
+extern const PassInfo spirv_codegen_pass, spirv_expand_math_pass, spirv_emulate_f64_pass,
+    convert_to_spirv_pass;
 
 const PassInfo *const spirv_passes[] = {&spirv_codegen_pass, &spirv_expand_math_pass,
-                                        &convert_to_spirv_pass, NULL};
+                                        &spirv_emulate_f64_pass, &convert_to_spirv_pass, NULL};
 
 static const char *const codegen_steps[] = {
     "tallow-configure-kernels{target=vulkan}",
@@ -15,6 +16,8 @@ static const char *const codegen_steps[] = {
     "gpu.module(convert-complex-to-standard)",
     "tallow-spirv-expand-math",
     "gpu.module(arith-expand,cse)",
+    "tallow-spirv-emulate-f64",
+    "gpu.module(cse)",
     "tallow-convert-to-spirv",
     "gpu-module-to-binary",
     "tallow-llvm-pipeline",

@@ -32,12 +32,12 @@ static MlirValue as_count(Builder *b, MlirValue condition, MlirType type) {
   return s_cast(b, "arith.extui", condition, type);
 }
 
-// The floor of `rest * 2^(steps * step_bits) / divisor`, by long division. A digit is so short that
-// an estimate in f32 is within 1 of it, and the next digit, which may be negative, makes up for
-// that.
-static MlirValue long_division(Builder *b, MlirValue rest, MlirValue divisor, int steps,
-                               int step_bits) {
+// A digit is so short that an estimate in f32 is within 1 of it, and the next digit, which may be
+// negative, makes up for that.
+Quotient long_division(Builder *b, MlirValue rest, MlirValue divisor) {
   MlirType word = type_of(rest);
+  int steps = bit_width(word) / 16;
+  int step_bits = bit_width(word) == 64 ? 14 : 13;
   MlirValue rough = s_cast(b, "arith.sitofp", divisor, f32_type(b));
   MlirValue scale = s_div(b, like(b, rough, ldexp(1, step_bits)), rough);
   MlirValue quotient = s_int(b, word, 0);
@@ -48,23 +48,20 @@ static MlirValue long_division(Builder *b, MlirValue rest, MlirValue divisor, in
     rest = s_sub(b, shifted_left(b, rest, step_bits), taken);
     quotient = s_add(b, shifted_left(b, quotient, step_bits), digit);
   }
-  return s_sub(b, quotient, as_count(b, compared(b, rest, LT, 0), word));
+  quotient = s_sub(b, quotient, as_count(b, compared(b, rest, LT, 0), word));
+  return (Quotient){quotient, steps * step_bits, rest};
 }
 
 MlirValue rounded_quotient(Builder *b, MlirValue x, MlirValue y) {
   int digits = fraction_bits(x);
-  bool is_wide = bit_width(type_of(x)) == 64;
-  int steps = is_wide ? 4 : 2;
-  int step_bits = is_wide ? 14 : 13;
-  int extra_bits = steps * step_bits - digits;
   MlirValue dividend = significand_of(b, x);
   MlirValue divisor = significand_of(b, y);
   MlirValue shift = as_count(b, s_compare(b, LT, dividend, divisor), type_of(divisor));
-  MlirValue quotient =
-      long_division(b, s_binary(b, "arith.shli", dividend, shift), divisor, steps, step_bits);
+  Quotient q = long_division(b, s_binary(b, "arith.shli", dividend, shift), divisor);
+  int extra_bits = q.fraction_bits - digits;
   // No quotient lies halfway between two normal numbers, so there are no ties to break.
-  quotient =
-      shifted_right(b, s_with_int(b, "arith.addi", quotient, 1 << (extra_bits - 1)), extra_bits);
+  MlirValue quotient =
+      shifted_right(b, s_with_int(b, "arith.addi", q.floor, 1 << (extra_bits - 1)), extra_bits);
 
   MlirValue above = biased_exponent(b, x);
   MlirValue below = biased_exponent(b, y);
@@ -79,8 +76,7 @@ MlirValue rounded_quotient(Builder *b, MlirValue x, MlirValue y) {
   return s_select(b, applies, rounded, s_div(b, x, y));
 }
 
-// Moves an integer one step toward the one that is nearest to the root of `square`.
-static MlirValue step_to_root(Builder *b, MlirValue root, MlirValue square) {
+MlirValue step_to_root(Builder *b, MlirValue root, MlirValue square) {
   MlirValue rest = s_sub(b, square, s_mul(b, root, root));
   MlirValue up = as_count(b, s_compare(b, GT, rest, root), type_of(root));
   MlirValue down = as_count(b, compared(b, s_add(b, rest, root), LT, 1), type_of(root));

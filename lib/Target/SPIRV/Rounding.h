@@ -8,4 +8,15 @@
 MlirValue rounded_quotient(Builder *b, MlirValue x, MlirValue y);
 MlirValue rounded_root(Builder *b, MlirValue x);
 
+// The quotient of two significands, i32 or i64, in fixed point.
+typedef struct {
+  MlirValue floor;
+  int fraction_bits;
+  MlirValue rest; // 0 if it is exact
+} Quotient;
+
+Quotient long_division(Builder *b, MlirValue rest, MlirValue divisor);
+// Moves an integer one step toward the one that is nearest to the root of `square`, which may wrap.
+MlirValue step_to_root(Builder *b, MlirValue root, MlirValue square);
+
 #endif

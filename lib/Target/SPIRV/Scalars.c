@@ -6,13 +6,19 @@
 
 MlirType spirv_type(Builder *b, MlirType type) {
   if (mlirTypeIsAComplex(type))
-    return vector_type(2, mlirComplexTypeGetElementType(type));
-  if (mlirTypeIsAF16(type))
-    return int_type(b, 16);
+    return vector_type(2, spirv_type(b, mlirComplexTypeGetElementType(type)));
+  if (mlirTypeIsAF16(type) || mlirTypeIsAF64(type))
+    return int_type(b, bit_width(type));
   int bits = mlirTypeIsAInteger(type) ? bit_width(type) : 1;
   if (bits != 1 && bits != 8 && bits != 16 && bits != 32 && bits != 64)
     fail(b, "SPIR-V cannot hold a value of type %s", type_text(b, type));
   return type;
+}
+
+bool computes_in_f64(MlirOperation op) {
+  return is_listed(op, "arith. math.") &&
+         !is_listed(op, "arith.bitcast arith.constant arith.select") &&
+         (mlirTypeIsAF64(type_of(operand(op, 0))) || mlirTypeIsAF64(type_of(result(op, 0))));
 }
 
 static bool is_bool(MlirType type) { return mlirTypeIsAInteger(type) && bit_width(type) == 1; }
@@ -110,12 +116,22 @@ static MlirValue apply(Builder *b, const Instruction *row, MlirType type, Values
 
 //===- The others -----------------------------------------------------------------------------===//
 
+static MlirValue constant_of(Builder *b, MlirType type, MlirAttribute value) {
+  if (!mlirTypeIsAF64(mlirAttributeGetType(value)))
+    return spirv_constant(b, type, value);
+  union {
+    double real;
+    int64_t bits;
+  } number = {mlirFloatAttrGetValueDouble(value)};
+  return spirv_constant(b, type, int_attr(b, 64, number.bits));
+}
+
 static MlirValue convert_constant(Builder *b, MlirOperation op, MlirType type, Values operands) {
   MlirAttribute value = get_attr(op, "value");
   if (!op_is(op, "complex.constant"))
-    return spirv_constant(b, type, value);
+    return constant_of(b, type, value);
   for (int i = 0; i < 2; i++)
-    PUSH(b, operands, spirv_constant(b, element_type(type), mlirArrayAttrGetElement(value, i)));
+    PUSH(b, operands, constant_of(b, element_type(type), mlirArrayAttrGetElement(value, i)));
   return build_value(b, "spirv.CompositeConstruct", type, operands);
 }
 
@@ -188,8 +204,7 @@ static MlirValue widen_f16(Builder *b, MlirValue bits) {
                    0);
 }
 
-MlirValue convert_scalar_op(Builder *b, MlirOperation op, Values operands) {
-  MlirType type = spirv_type(b, type_of(result(op, 0)));
+static MlirValue convert_as(Builder *b, MlirOperation op, MlirType type, Values operands) {
   if (op_is(op, "arith.extf") && mlirTypeIsAF16(type_of(operand(op, 0))))
     return widen_f16(b, operands.at[0]);
   for (int i = 0; i < COUNT(converters); i++)
@@ -199,4 +214,17 @@ MlirValue convert_scalar_op(Builder *b, MlirOperation op, Values operands) {
     if (op_is(op, instructions[i].op))
       return apply(b, &instructions[i], type, operands);
   fail(b, "cannot compile '%s' for Vulkan", op_name(op));
+}
+
+MlirValue convert_scalar_op(Builder *b, MlirOperation op, Values operands) {
+  MlirType type = type_of(result(op, 0));
+  if (!computes_in_f64(op))
+    return convert_as(b, op, spirv_type(b, type), operands);
+  for (int i = 0; i < operands.count; i++)
+    if (mlirTypeIsAF64(type_of(operand(op, i))))
+      operands.at[i] = build_value(b, "spirv.Bitcast", f64_type(b), VALUES(operands.at[i]));
+  if (!mlirTypeIsAF64(type))
+    return convert_as(b, op, spirv_type(b, type), operands);
+  return build_value(b, "spirv.Bitcast", int_type(b, 64),
+                     VALUES(convert_as(b, op, type, operands)));
 }

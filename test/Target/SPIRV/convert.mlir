@@ -1,22 +1,24 @@
 // Device functions become SPIR-V that leaves nothing to the driver's discretion.
 // RUN: tallow-opt %s --split-input-file --verify-diagnostics --tallow-spirv-expand-math \
-// RUN:   --tallow-convert-to-spirv | FileCheck %s
+// RUN:   --tallow-spirv-emulate-f64 --tallow-convert-to-spirv | FileCheck %s
 
 // CHECK: spirv.module PhysicalStorageBuffer64 GLSL450
 // CHECK-NOT: Float64
-// CHECK-LABEL: spirv.func @models_need_no_f64
+// CHECK-LABEL: spirv.func @f32_stays_f32
 // CHECK-NOT: spirv.GL.{{Exp|Tanh|Sin}}
 // CHECK: spirv.FAdd {{.*}} {no_contraction}
 // CHECK-NOT: spirv.GL.{{Exp|Tanh|Sin}}
 // CHECK: "LocalSize", 64, 1, 1
 // CHECK: "SignedZeroInfNanPreserve", 32
 gpu.module @device {
-  func.func @models_need_no_f64() attributes {tallow.threads = 64 : i32} {
+  func.func @f32_stays_f32() attributes {tallow.threads = 64 : i32} {
     %x = spirv.Undef : f32
     %exp = math.exp %x : f32
     %tanh = math.tanh %x : f32
     %erf = math.erf %x : f32
     %sin = math.sin %x : f32
+    %pow = math.powf %x, %x : f32
+    %angle = math.atan2 %x, %x : f32
     return
   }
 }
@@ -24,11 +26,28 @@ gpu.module @device {
 // -----
 
 // CHECK: spirv.module {{.*}} Float64
-// CHECK-LABEL: spirv.func @rare_functions_use_f64
+// CHECK-LABEL: spirv.func @the_devices_f64
+// CHECK: spirv.FAdd {{.*}} : f64
 gpu.module @device {
-  func.func @rare_functions_use_f64() attributes {tallow.threads = 64 : i32} {
-    %x = spirv.Undef : f32
-    %y = math.atan2 %x, %x : f32
+  func.func @the_devices_f64() attributes {tallow.threads = 64 : i32} {
+    %x = arith.constant 1.0 : f64
+    %y = arith.addf %x, %x : f64
+    return
+  }
+}
+
+// -----
+
+// CHECK: spirv.module
+// CHECK-NOT: Float64
+// CHECK-LABEL: spirv.func @emulated
+// CHECK-NOT: f64
+// CHECK: spirv.Return
+gpu.module @device {
+  func.func @emulated() attributes {tallow.soft_f64, tallow.threads = 64 : i32} {
+    %x = arith.constant 1.0 : f64
+    %y = arith.divf %x, %x : f64
+    %z = arith.truncf %y : f64 to f32
     return
   }
 }
