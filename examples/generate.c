@@ -23,6 +23,7 @@ static TallowStatus generate(TallowModule *module, TallowTokens prompt, int64_t 
   options.max_new_tokens = new_tokens;
   options.on_token = print_token;
   options.user = stdout;
+  options.tokens_only = true;
   status = tallow_generate(generator, &(TallowSequence){prompt, .seed = 1}, 1, &options);
   tallow_generator_free(generator);
   return status;

@@ -16,6 +16,7 @@ endforeach()
 add_library(OutsideExamples OBJECT EXCLUDE_FROM_ALL ../examples/embed/embed.c ../examples/opt/opt.c)
 target_include_directories(OutsideExamples SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS})
 
+add_subdirectory(counting_layer)
 add_subdirectory(mock_cuda)
 add_subdirectory(sanitized EXCLUDE_FROM_ALL)
 

@@ -15,7 +15,7 @@ extern "C" {
 // module and run at once. Calls on one generator take turns.
 typedef struct TallowGenerator TallowGenerator;
 
-// The cache takes memory only as it fills. The module may be freed first.
+// On a CPU, the cache takes memory only as it fills. The module may be freed first.
 TallowStatus tallow_generator_create(TallowModule *module, TallowGenerator **generator);
 void tallow_generator_free(TallowGenerator *generator);
 // Forgets the sequences that the cache holds, and gives its memory back.
@@ -85,6 +85,8 @@ typedef struct {
   bool (*on_chunk)(void *user); // comes between the chunks of a long prompt. False ends the batch
   void *user;
   int64_t threads; // 0 for `tallow_default_threads`
+  // Not 0 if `on_token` needs no logits or scores. They are then null, and a GPU keeps them.
+  int64_t tokens_only;
 } TallowGenerateOptions;
 
 // `tallow_generator_defaults(generator, options)` sets the options to the model's generation

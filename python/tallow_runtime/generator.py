@@ -78,6 +78,7 @@ class Generator:
         prompts = [x._replace(seed=seed) for x, seed in zip(batch.prompts, seeds, strict=True)]
 
         with Collector(self._cache, batch.ids, settings, self._export) as collector:
+            options["tokens_only"] = not collector.keeps_arrays
             self._cache.generate(prompts, options, collector.on_token)
         unfinished = (x for x in collector.new_tokens if x[-1] not in options["end_tokens"])
         if is_cut and any(len(x) == room for x in unfinished):

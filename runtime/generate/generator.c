@@ -1,7 +1,8 @@
-// The generation loop: it runs the model until every sequence has logits, and then samples.
+// The generation loop: it runs the model until every sequence has logits, and then samples. On a
+// GPU each step samples too.
 #include "base/fork.h"
 #include "base/system.h"
-#include "generate/sampler.h"
+#include "generate/device_sampler.h"
 #include "generate/slots.h"
 
 #include <stdlib.h>
@@ -25,7 +26,8 @@ struct TallowGenerator {
   int64_t count;      // of the sequences in the latest call. Each has an entry in the arrays below
   int64_t *positions; // of their slots
   Progress *progress;
-  int64_t *step; // the positions of the slots in the current step
+  int64_t *step;      // the positions of the slots in the current step
+  History *histories; // of those sequences
 };
 
 // The innermost generator whose callback this thread may be in.
@@ -42,12 +44,14 @@ TallowStatus tallow_generator_create(TallowModule *module, TallowGenerator **gen
     const TallowGeneratorInfo *info = &g->model.info;
     g->slots = new_slots(&g->model);
     g->sampler = (Sampler){info->vocabulary_size, new_array(info->vocabulary_size, sizeof(float)),
-                           new_array(info->vocabulary_size, sizeof(Candidate))};
+                           new_array(info->vocabulary_size, sizeof(Candidate)),
+                           new_array(info->vocabulary_size, 1)};
     g->positions = new_array(info->max_batch, sizeof *g->positions);
     g->progress = new_array(info->max_batch, sizeof *g->progress);
     g->step = new_array(info->max_batch, sizeof *g->step);
-    if (!g->slots || !g->sampler.scores || !g->sampler.candidates || !g->positions ||
-        !g->progress || !g->step)
+    g->histories = new_array(info->max_batch, sizeof *g->histories);
+    if (!g->slots || !g->sampler.rules || !g->histories || !g->sampler.scores ||
+        !g->sampler.candidates || !g->positions || !g->progress || !g->step)
       status = out_of_memory();
   }
   if (status)
@@ -64,6 +68,8 @@ void tallow_generator_free(TallowGenerator *g) {
   close_model(&g->model);
   free(g->sampler.scores);
   free(g->sampler.candidates);
+  free(g->sampler.rules);
+  free(g->histories);
   free(g->positions);
   free(g->progress);
   free(g->step);
@@ -142,16 +148,29 @@ static bool can_share_step(const TallowGenerator *g, int64_t sequence, int64_t o
           (x->cached == y->cached && source_length(&g->model, x) == source_length(&g->model, y)));
 }
 
+static History history_of(const TallowGenerator *g, int64_t sequence) {
+  const Slot *slot = slot_of(g, sequence);
+  const Progress *p = &g->progress[sequence];
+  return (History){{slot->tokens, slot->count}, slot->count - p->prompt_count, p->seed};
+}
+
 // One chunk of a sequence, together with the later ones that are as far from their logits.
-static TallowStatus run_chunk(TallowGenerator *g, int64_t first, int threads) {
+static TallowStatus run_chunk(TallowGenerator *g, const TallowGenerateOptions *o, int64_t first,
+                              int threads) {
   int64_t waiting = tokens_waiting(g, first);
   int64_t chunks = round_up(waiting, CHUNK) / CHUNK;
   int64_t length = round_up(waiting, chunks) / chunks;
   Rows batch = {g->slots, g->step};
   for (int64_t i = first; i < g->count && (batch.count + 1) * length <= CHUNK; i++)
-    if (can_share_step(g, first, i))
+    if (can_share_step(g, first, i)) {
+      g->histories[batch.count] = history_of(g, i);
       g->step[batch.count++] = g->positions[i];
-  return run_step(&g->model, batch, length, threads);
+    }
+  if (!g->model.samples_on_device)
+    return run_step(&g->model, batch, length, threads);
+  // In the middle of a prompt the token is of no use, but choosing one finds NaNs.
+  return run_step_and_sample(&g->model, batch, length, &g->sampler,
+                             chunks == 1 ? o : &(TallowGenerateOptions){0}, g->histories);
 }
 
 static TallowStatus stopped(void) { return report(TALLOW_STOPPED, "a callback ended the batch"); }
@@ -166,7 +185,7 @@ static TallowStatus compute_logits(TallowGenerator *g, const TallowGenerateOptio
   }
   for (int64_t i = 0; i < g->count && !status; i++)
     while (tokens_waiting(g, i) && !status) {
-      status = run_chunk(g, i, threads);
+      status = run_chunk(g, o, i, threads);
       if (!status && tokens_waiting(g, i) && o->on_chunk && !o->on_chunk(o->user))
         return stopped();
     }
@@ -179,11 +198,17 @@ static TallowStatus add_token(TallowGenerator *g, const TallowGenerateOptions *o
                               int64_t sequence) {
   Slot *slot = slot_of(g, sequence);
   Progress *p = &g->progress[sequence];
-  History history = {{slot->tokens, slot->count}, slot->count - p->prompt_count, p->seed};
-  TallowTokenEvent event = {sequence, .logits = slot->logits, g->sampler.scores, p->reused};
-  TallowStatus status = choose_token(&g->sampler, o, history, slot->logits, &event.token);
+  History history = history_of(g, sequence);
+  bool is_chosen = g->model.samples_on_device;
+  TallowTokenEvent event = {sequence, slot->next_token, .reused = p->reused};
+  TallowStatus status =
+      is_chosen ? TALLOW_OK : choose_token(&g->sampler, o, history, slot->logits, &event.token);
   if (status)
     return status;
+  if (!o->tokens_only) {
+    event.logits = slot->logits;
+    event.scores = is_chosen ? slot->scores : g->sampler.scores;
+  }
   slot->tokens[slot->count++] = event.token;
   event.is_last = has_token(o->end_tokens, event.token) ||
                   history.new_count + 1 == o->max_new_tokens ||

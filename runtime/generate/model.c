@@ -1,7 +1,7 @@
 // Reads a generator's description from its module, and calls its functions.
 #include "generate/model.h"
 #include "base/tensor.h"
-#include "module/module.h"
+#include "module/context.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -86,6 +86,21 @@ static bool read_signatures(TallowModule *module, Model *model) {
          model->info.vocabulary_size <= INT32_MAX;
 }
 
+// A generator for a CPU has no such functions, and one for a GPU may have been saved without them.
+static bool find_sampler(TallowModule *module, Model *model) {
+  enum { ARGUMENTS = 3, OUTPUTS = 2 };
+  if (!module->gpu || !json_object_get(module->interfaces.json, "choose"))
+    return true;
+  model->samples_on_device = true;
+  if (tallow_module_find(module, "choose", &model->choose) ||
+      tallow_module_find(module, "draw", &model->draw))
+    return false;
+  const TallowSignature *choose = tallow_module_signature(module, model->choose);
+  const TallowSignature *draw = tallow_module_signature(module, model->draw);
+  return choose->input_count == ARGUMENTS && choose->output_count == OUTPUTS &&
+         draw->input_count == ARGUMENTS && draw->output_count == OUTPUTS;
+}
+
 TallowStatus open_model(TallowModule *module, Model *model) {
   json_t *json = json_object_get(json_object_get(module->interfaces.json, "step"), "generator");
   if (!json || tallow_module_find(module, "step", &model->step))
@@ -103,7 +118,7 @@ TallowStatus open_model(TallowModule *module, Model *model) {
                    .source_ids = numbers[3],
                    .is_ragged = is_ragged};
   if (!is_whole || numbers[0] < 1 || numbers[0] > INT32_MAX || numbers[1] < 1 ||
-      numbers[1] > INT32_MAX || !read_signatures(module, model))
+      numbers[1] > INT32_MAX || !read_signatures(module, model) || !find_sampler(module, model))
     return report(TALLOW_INVALID_MODULE, "the generator's description does not match its code");
   TallowStatus status = read_defaults(config, &model->defaults);
   return status ? status : tallow_context_create(module, &model->context);
@@ -162,15 +177,27 @@ static void fill_row(const Model *model, const Slot *slot, int64_t position, int
   ((int64_t *)inputs[SOURCE_LENGTHS].data)[row] = source_length(model, slot);
 }
 
-static TallowStatus call(const Model *model, int64_t function, Rows batch, int64_t length,
-                         int threads, DLManagedTensor **output) {
-  TallowTensor inputs[MOST_INPUTS] = {0};
+// `free_inputs` follows a failure too.
+static TallowStatus fill_inputs(const Model *model, int64_t function, Rows batch, int64_t length,
+                                TallowTensor *inputs) {
   TallowStatus status = make_inputs(model, batch, length, inputs);
   for (int64_t i = 0; i < batch.count && !status; i++)
     fill_row(model, &batch.all[batch.positions[i]], batch.positions[i], i, inputs);
   // A step takes the source as a tensor without elements, whose other sizes are the real ones.
   if (function == model->step && inputs[SOURCE].rank)
     inputs[SOURCE].sizes[inputs[SOURCE].rank++] = 0;
+  return status;
+}
+
+static void free_inputs(TallowTensor *inputs) {
+  for (int i = 0; i < MOST_INPUTS; i++)
+    free(inputs[i].data);
+}
+
+static TallowStatus call(const Model *model, int64_t function, Rows batch, int64_t length,
+                         int threads, DLManagedTensor **output) {
+  TallowTensor inputs[MOST_INPUTS] = {0};
+  TallowStatus status = fill_inputs(model, function, batch, length, inputs);
   TallowView views[MOST_INPUTS];
   DLTensor given[MOST_INPUTS];
   for (int64_t i = 0; i < count_inputs(model) && !status; i++) {
@@ -181,8 +208,21 @@ static TallowStatus call(const Model *model, int64_t function, Rows batch, int64
   if (!status)
     status = tallow_context_invoke(model->context, function, given, count_inputs(model), output,
                                    &(TallowCallOptions){.threads = threads});
-  for (int i = 0; i < MOST_INPUTS; i++)
-    free(inputs[i].data);
+  free_inputs(inputs);
+  return status;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the call writes to `logits`.
+TallowStatus run_step_into(const Model *model, Rows batch, int64_t length, float *logits,
+                           const ChainedCall *next) {
+  TallowTensor inputs[MOST_INPUTS] = {0};
+  TallowStatus status = fill_inputs(model, model->step, batch, length, inputs);
+  free(inputs[PAST].data); // only its size matters, so nothing is uploaded
+  inputs[PAST].data = NULL;
+  TallowTensor output = {logits, TALLOW_F32, 2, {batch.count, model->info.vocabulary_size}};
+  const ChainedCall calls[] = {{model->step, inputs, &output}, *next};
+  status = status ? status : call_chain_on_gpu(model->context, calls, COUNT(calls));
+  free_inputs(inputs);
   return status;
 }
 
@@ -197,6 +237,11 @@ static bool has_nan(const float *logits, int64_t count) {
   return found;
 }
 
+TallowStatus report_nan_logits(void) {
+  return report(TALLOW_PROGRAM_ERROR, "the model's logits are NaN: if it overflows in float16, "
+                                      "compile it in bfloat16 or float32");
+}
+
 TallowStatus run_step(const Model *model, Rows batch, int64_t length, int threads) {
   DLManagedTensor *output = NULL;
   TallowStatus status = call(model, model->step, batch, length, threads, &output);
@@ -207,8 +252,7 @@ TallowStatus run_step(const Model *model, Rows batch, int64_t length, int thread
   if (output->dl_tensor.shape[0] != batch.count)
     status = report(TALLOW_INVALID_MODULE, "the generator's step gave logits for another batch");
   else if (has_nan(logits, batch.count * width))
-    status = report(TALLOW_PROGRAM_ERROR, "the model's logits are NaN: if it overflows in float16, "
-                                          "compile it in bfloat16 or float32");
+    status = report_nan_logits();
   for (int64_t i = 0; i < batch.count && !status; i++) {
     Slot *slot = &batch.all[batch.positions[i]];
     memcpy(slot->logits, logits + i * width, (size_t)width * sizeof *logits);

@@ -63,25 +63,16 @@ bool has_token(TallowTokens tokens, int64_t token) {
 
 //===- Constraints ----------------------------------------------------------------------------===//
 
-static void set_scores(Sampler *s, TallowTokens tokens, float score) {
+static void set_rules(Sampler *s, TallowTokens tokens, Rule rule) {
+  s->has_rules |= tokens.count > 0;
   for (int64_t i = 0; i < tokens.count; i++)
     if (tokens.ids[i] >= 0 && tokens.ids[i] < s->vocabulary_size)
-      s->scores[tokens.ids[i]] = score;
+      s->rules[tokens.ids[i]] = (uint8_t)rule;
 }
 
 static void force(Sampler *s, TallowTokens choices) {
-  for (int64_t i = 0; i < s->vocabulary_size; i++)
-    s->scores[i] = -INFINITY;
-  set_scores(s, choices, 0);
-}
-
-// A token is penalised once, however often it has come.
-static void penalise_repeats(Sampler *s, const float *logits, TallowTokens seen, float penalty) {
-  for (int64_t i = 0; i < seen.count; i++) {
-    int64_t token = seen.ids[i];
-    if (token < s->vocabulary_size)
-      s->scores[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
-  }
+  memset(s->rules, BANNED, (size_t)s->vocabulary_size);
+  set_rules(s, choices, FORCED);
 }
 
 // Rules out a word's last token, if the sequence ends with the others.
@@ -89,13 +80,16 @@ static void forbid_word(Sampler *s, TallowTokens seen, TallowTokens word) {
   int64_t start = word.count - 1;
   if (start >= 0 && start <= seen.count &&
       memcmp(seen.ids + seen.count - start, word.ids, (size_t)start * sizeof *word.ids) == 0)
-    set_scores(s, (TallowTokens){word.ids + start, 1}, -INFINITY);
+    set_rules(s, (TallowTokens){word.ids + start, 1}, BANNED);
 }
 
-static void constrain(Sampler *s, const TallowGenerateOptions *o, History h, const float *logits) {
+void find_rules(Sampler *s, const TallowGenerateOptions *o, History h) {
+  if (s->has_rules)
+    memset(s->rules, UNCHANGED, (size_t)s->vocabulary_size);
+  s->has_rules = false;
   TallowTokens seen = h.tokens;
-  if (o->repetition_penalty > 0)
-    penalise_repeats(s, logits, seen, (float)o->repetition_penalty);
+  if (o->repetition_penalty > 0 && o->repetition_penalty != 1)
+    set_rules(s, seen, PENALISED);
   for (int64_t i = 0; o->no_repeat_ngram_size && i <= seen.count - o->no_repeat_ngram_size; i++)
     forbid_word(s, seen, (TallowTokens){seen.ids + i, o->no_repeat_ngram_size});
   for (int64_t begin = 0, end = 0; begin < o->bad_words.count; begin = ++end) {
@@ -104,14 +98,28 @@ static void constrain(Sampler *s, const TallowGenerateOptions *o, History h, con
     forbid_word(s, seen, (TallowTokens){o->bad_words.ids + begin, end - begin});
   }
   if (h.new_count < o->min_new_tokens)
-    set_scores(s, o->end_tokens, -INFINITY);
+    set_rules(s, o->end_tokens, BANNED);
   if (h.new_count < o->forced.count && o->forced.ids[h.new_count] != NO_TOKEN)
     force(s, (TallowTokens){o->forced.ids + h.new_count, 1});
   if (h.new_count == o->max_new_tokens - 1 && o->forced_last.count)
     force(s, o->forced_last);
-  set_scores(s, o->suppressed, -INFINITY);
+  set_rules(s, o->suppressed, BANNED);
   if (h.new_count == o->forced.count)
-    set_scores(s, o->suppressed_first, -INFINITY);
+    set_rules(s, o->suppressed_first, BANNED);
+}
+
+// Most tokens have no rule, so they are passed over in blocks.
+static void apply_rules(Sampler *s, float penalty) {
+  enum { BLOCK = 64 };
+  static const uint8_t none[BLOCK];
+  for (int64_t i = 0; s->has_rules && i < s->vocabulary_size; i++) {
+    while (i % BLOCK == 0 && i + BLOCK < s->vocabulary_size && !memcmp(s->rules + i, none, BLOCK))
+      i += BLOCK;
+    if (s->rules[i] == PENALISED)
+      s->scores[i] = s->scores[i] < 0 ? s->scores[i] * penalty : s->scores[i] / penalty;
+    else if (s->rules[i] != UNCHANGED)
+      s->scores[i] = s->rules[i] == FORCED ? 0 : -INFINITY;
+  }
 }
 
 //===- Narrowing the choice -------------------------------------------------------------------===//
@@ -201,9 +209,18 @@ static int64_t likeliest(const Sampler *s) {
   return i;
 }
 
-static int64_t draw(const Sampler *s, History h, float best) {
+double uniform_for(History h) {
   uint64_t bits = XXH3_64bits_withSeed(&h.new_count, sizeof h.new_count, h.seed);
-  double left = ldexp((double)(bits >> 11), -53) * total_weight(s, best);
+  return ldexp((double)(bits >> 11), -53);
+}
+
+TallowStatus report_nothing_to_draw(void) {
+  return report(TALLOW_INVALID_ARGUMENT,
+                "no token can be drawn: the options rule all out, or the temperature is too low");
+}
+
+static int64_t draw(const Sampler *s, History h, float best) {
+  double left = uniform_for(h) * total_weight(s, best);
   int64_t chosen = 0;
   for (int64_t i = 0; i < s->vocabulary_size && left >= 0; i++) {
     double weight = weight_of(s->scores[i], best);
@@ -216,7 +233,8 @@ static int64_t draw(const Sampler *s, History h, float best) {
 TallowStatus choose_token(Sampler *s, const TallowGenerateOptions *o, History history,
                           const float *logits, int64_t *token) {
   memcpy(s->scores, logits, (size_t)s->vocabulary_size * sizeof *logits);
-  constrain(s, o, history, logits);
+  find_rules(s, o, history);
+  apply_rules(s, (float)o->repetition_penalty);
   float temperature = (float)o->temperature;
   for (int64_t i = 0; o->temperature > 0 && i < s->vocabulary_size; i++)
     s->scores[i] /= temperature;
@@ -225,8 +243,7 @@ TallowStatus choose_token(Sampler *s, const TallowGenerateOptions *o, History hi
     return TALLOW_OK;
   float best = s->scores[*token];
   if (!isfinite(best))
-    return report(TALLOW_INVALID_ARGUMENT,
-                  "no token can be drawn: the options rule all out, or the temperature is too low");
+    return report_nothing_to_draw();
   if (o->top_k && o->top_k < s->vocabulary_size)
     keep_top_k(s, o->top_k);
   if (o->top_p > 0 && o->top_p < 1)

@@ -19,7 +19,9 @@ Slot *new_slots(const Model *model) {
   for (int64_t i = 0; slots && i < model->info.max_batch; i++) {
     slots[i].tokens = new_array(model->info.max_length, sizeof *slots[i].tokens);
     slots[i].logits = new_array(model->info.vocabulary_size, sizeof *slots[i].logits);
-    if (!slots[i].tokens || !slots[i].logits) {
+    int64_t scores = model->samples_on_device ? model->info.vocabulary_size : 0;
+    slots[i].scores = new_array(scores, sizeof *slots[i].scores);
+    if (!slots[i].tokens || !slots[i].logits || !slots[i].scores) {
       free_slots(model, slots);
       return NULL;
     }
@@ -31,6 +33,7 @@ void free_slots(const Model *model, Slot *slots) {
   for (int64_t i = 0; slots && i < model->info.max_batch; i++) {
     free(slots[i].tokens);
     free(slots[i].logits);
+    free(slots[i].scores);
     free(slots[i].source.data);
     free(slots[i].source_mask);
   }

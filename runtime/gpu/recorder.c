@@ -239,9 +239,10 @@ void place_input(Recorder *r, const TallowPort *parameter, TallowTensor *input) 
   if (parameter->is_scalar || is_usable_in_place(r, input->data, bytes))
     return;
   Address to = take_memory(r, bytes);
-  add_command(r, r->options.on_device
-                     ? (Command){COPY, .to = to, address_of(input->data), .bytes = bytes}
-                     : (Command){UPLOAD, .to = to, .host = input->data, bytes});
+  if (input->data)
+    add_command(r, r->options.on_device
+                       ? (Command){COPY, .to = to, address_of(input->data), .bytes = bytes}
+                       : (Command){UPLOAD, .to = to, .host = input->data, bytes});
   input->data = as_pointer(to);
 }
 
@@ -261,9 +262,12 @@ void run_on_gpu(Recorder *r, const TallowRoutine *entry_point, const TallowTenso
   r->call.base.constants = constants;
   r->call.base.arena = as_pointer(take_memory(r, entry_point->arena_bytes));
   r->call.literals = as_pointer(r->code->literals);
-  r->call.status = as_pointer(take_memory(r, sizeof(uint32_t)));
-  if (r->code->code.library->error_count)
-    write_out(&r->call, r->call.status, &(uint32_t){0}, sizeof(uint32_t));
+  // Entry points of one piece of work share the word, so that no upload parts their launches.
+  if (!r->call.status) {
+    r->call.status = as_pointer(take_memory(r, sizeof(uint32_t)));
+    if (r->code->code.library->error_count)
+      write_out(&r->call, r->call.status, &(uint32_t){0}, sizeof(uint32_t));
+  }
   const char *error = r->failure ? NULL : entry_point->run(&r->call.base, inputs, results);
   // A kernel's failure came first in the program, and may be the cause of the host's.
   if (error)
@@ -278,6 +282,7 @@ void run_on_gpu(Recorder *r, const TallowRoutine *entry_point, const TallowTenso
 void begin_work(Recorder *r, const TallowCallOptions *options) {
   r->options = *options;
   r->failure = TALLOW_OK;
+  r->call.status = NULL;
   r->seconds = 0;
   r->variants = NULL;
 }

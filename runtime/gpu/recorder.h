@@ -43,7 +43,8 @@ void flush(Recorder *r);
 
 // Takes a piece of a heap that outlasts the call, and uploads `data` to it unless that is null.
 Address place_in_heap(Recorder *r, Heap *heap, const void *data, int64_t bytes);
-// Gives an input the address that generated code expects, with a copy if it needs one.
+// Gives an input the address that generated code expects, with a copy if it needs one. One without
+// data only gets memory.
 void place_input(Recorder *r, const TallowPort *parameter, TallowTensor *input);
 // The inputs have been placed, and `check_call` has passed. The results are complete after a
 // flush.

@@ -24,6 +24,30 @@ _SIZES = {
     "decoder_start_token_id": BOS,
 }
 
+# Arguments of `generate`.
+MANY_ENDS = list(range(10, 40))
+CONSTRAINTS = [
+    {},
+    {"max_length": 12},
+    {"eos_token_id": MANY_ENDS, "pad_token_id": 7},
+    {"eos_token_id": MANY_ENDS, "min_new_tokens": 6},
+    {"eos_token_id": MANY_ENDS, "min_length": 14},
+    {"eos_token_id": None, "max_new_tokens": 30, "repetition_penalty": 1.7},
+    {"max_new_tokens": 60, "no_repeat_ngram_size": 2, "suppress_tokens": list(range(12, 131))},
+    {"begin_suppress_tokens": list(range(100)), "forced_eos_token_id": 9, "max_new_tokens": 4},
+    {"generation_config": hf.GenerationConfig(max_new_tokens=5, repetition_penalty=0.5)},
+    {"attention_mask": None, "use_cache": False, "num_beams": 1},
+    {"stopping_criteria": hf.StoppingCriteriaList([hf.MaxLengthCriteria(11)])},
+]
+SAMPLING = [
+    {},
+    {"temperature": 0.6, "top_k": 7},
+    {"temperature": 1.5, "top_k": 0, "top_p": 0.8},
+    {"top_k": None, "min_p": 0.1, "repetition_penalty": 1.5},
+    {"temperature": 2.0, "top_k": 30, "top_p": 0.9, "min_p": 0.2, "suppress_tokens": [5, 6]},
+    {"top_p": 0.0},
+]
+
 
 def tiny_model(kind, auto=hf.AutoModelForCausalLM, attention=None, **settings):
     """Its weights are large enough for each token to depend on all of its context."""

@@ -93,3 +93,17 @@ Tensor t_take_along(Builder *b, Tensor x, int dim, Tensor indices) {
 Tensor t_take_along_last(Builder *b, Tensor x, Tensor indices) {
   return t_take_along(b, x, x.shape.rank - 1, indices);
 }
+
+Tensor t_gather_batch(Builder *b, Tensor x, Tensor indices, Shape shape) {
+  shape.at[0] = indices.shape.at[0];
+  Ints dims = {0};
+  for (int dim = 0; dim < shape.rank; dim++)
+    PUSH(b, dims, dim);
+  Access output = access_along(b, t_empty(b, shape, x.dtype), dims);
+  Loops loops =
+      begin_loops(b, shape, ACCESSES(access_along(b, indices, INTS(0))), ACCESSES(output));
+  set_attr(loops.op, ATTR_BATCH_GATHER, unit_attr(b));
+  Values at = loop_indices(b, shape.rank);
+  at.at[0] = s_to_index(b, loops.in[0]);
+  return end_map(b, &loops, t_extract(b, x, at));
+}

@@ -38,5 +38,7 @@ Tensor t_from_rows(Builder *b, Tensor rows, Shape shape, int dim);
 Tensor t_take_along(Builder *b, Tensor x, int dim, Tensor indices);
 // The same on the last dim, or as `x[indices]` if `x` has rank 1.
 Tensor t_take_along_last(Builder *b, Tensor x, Tensor indices);
+// `x[indices]`, cut down to `shape` in its other dims, as a view that a matmul reads in place.
+Tensor t_gather_batch(Builder *b, Tensor x, Tensor indices, Shape shape);
 
 #endif

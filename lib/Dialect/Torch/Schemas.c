@@ -24,6 +24,7 @@ static const SchemaRow schema_rows[] = {
      "Tensor codes, Tensor scale, Tensor? zero_point, Tensor? offset, int[] block_size, "
      "int quant_min, int quant_max, ScalarType dtype, int dim",
      "Tensor"},
+    {"torch.tallow.routed_mm", "Tensor self, Tensor mat2, Tensor offs", "Tensor"},
     // torchao's and torchvision's, and one of torch-mlir's, which sort last.
     {"torch.torchao.choose_qparams_affine",
      "Tensor? input, str mapping_type, SymInt[] block_size, ScalarType target_dtype, "

@@ -1,6 +1,7 @@
 // The configs of a GPU's kernels for few rows: GEMVs, and attention that is split over its keys.
 // Where M is dynamic, they stand beside the tiled kernel's, and `gemv_m` says when each runs.
 #include "Analysis/Contiguity.h"
+#include "Analysis/Decoding.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Transforms/Configure/Configurer.h"
 
@@ -24,7 +25,7 @@ static bool choose_row_limit(Configurer *c, int64_t rows, int most, KernelKind k
 
 static bool can_be_gemv(Builder *b, const MatmulShape *s) {
   return s->c.k.count == 1 && s->k > 0 && s->acc_bytes == 4 && !reads_window(&s->g, 0) &&
-         has_static_shape(s->g.operands.at[1]) && !is_complex(loaded_type(b, s->g.operands.at[1]));
+         s->n > 0 && !is_complex(loaded_type(b, s->g.operands.at[1]));
 }
 
 static int gemv_row_limit(const Configurer *c, const MatmulShape *s) {
@@ -39,10 +40,20 @@ bool prefers_gemv(const Configurer *c) {
   return s.m > 0 && s.m <= gemv_row_limit(c, &s);
 }
 
+// The width of the narrowest type on the way back through what decodes or rearranges a tensor.
+static int narrowest_bits(Builder *b, MlirValue tensor) {
+  MlirOperation op = definer(tensor);
+  int bits = bit_width(loaded_type(b, tensor));
+  bool goes_on = op.ptr && (get_attr(op, ATTR_DECODE).ptr || is_view(b, op));
+  return (int)clamp(goes_on ? narrowest_bits(b, operand(op, 0)) : bits, 8, bits);
+}
+
 // Codes of 4 bits get the runs of bytes. Longer ones would spread the loads of the lhs too far.
 static int run_length(Builder *b, const MatmulShape *s) {
-  MlirType type = loaded_type(b, s->g.operands.at[1]);
-  return CHUNK_BITS / (decodes_rhs(s->g.op) && !is_half(type) ? 8 : bit_width(type));
+  MlirValue rhs = s->g.operands.at[1];
+  if (picked_from(b, definer(rhs)).ptr)
+    rhs = picked_from(b, definer(rhs));
+  return CHUNK_BITS / narrowest_bits(b, rhs);
 }
 
 // The smallest that fills the device, since each thread then has more terms for each sum.
@@ -59,7 +70,7 @@ void configure_gemv(Configurer *c) {
   MatmulShape s = matmul_shape(b, c->contractions.at[0]);
   if (!choose_row_limit(c, s.m, gemv_row_limit(c, &s), GEMV_KERNEL))
     return;
-  expect(c, can_be_gemv(b, &s), "a GEMV needs f32 sums, a static rhs, and one plain loop for K");
+  expect(c, can_be_gemv(b, &s), "a GEMV needs f32 sums, static N and K, and one plain loop for K");
   const Config *x = &c->config;
   bool along_n = contiguous_loop(b, &s.g, 1) == s.c.n;
   along_n = CHOOSE(c, gemv_group_order, along_n ? INTERLEAVED : ADJACENT) == INTERLEAVED;

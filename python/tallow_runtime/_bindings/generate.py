@@ -69,6 +69,7 @@ class _Options(ctypes.Structure):
         ("on_chunk", c_void_p),
         ("user", c_void_p),
         ("threads", c_int64),
+        ("tokens_only", c_int64),
     )
 
 

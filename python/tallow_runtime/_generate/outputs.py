@@ -37,6 +37,7 @@ class Collector:
             for name in ("scores", "logits")
             if settings["return_dict_in_generate"] and settings[f"output_{name}"]
         }
+        self.keeps_arrays = bool(self._arrays)
         self.new_tokens: list[list[int]] = [[] for _ in ids]
         self._active = list(range(len(ids)))
         self._steps = 0

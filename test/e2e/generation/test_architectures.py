@@ -132,13 +132,6 @@ def test_half_precision_is_as_near_to_float32_as_eager(dtype):
     assert (ours - exact).norm() <= (eager - exact).norm()
 
 
-@pytest.mark.parametrize("target", ["vulkan", "cuda"])
-def test_gpus(target):
-    model = tiny_model("mixtral", num_hidden_layers=1)
-    generator = tallow.compile_generator(model, max_length=20, max_batch=2, target=target)
-    check_generation(generator, model, **padded(5, 2), max_new_tokens=3)
-
-
 def test_models_that_are_refused():
     with pytest.raises(tallow.ArgumentError, match="can generate"):
         tallow.compile_generator(tiny_model("llama").model, max_length=8)

@@ -17,7 +17,17 @@ import transformers as hf
 
 import tallow
 from commands import tool
-from generating import EOS, VOCABULARY, check_generation, padded, tiny_model, with_logits
+from generating import (
+    CONSTRAINTS,
+    EOS,
+    MANY_ENDS,
+    SAMPLING,
+    VOCABULARY,
+    check_generation,
+    padded,
+    tiny_model,
+    with_logits,
+)
 from tallow.__main__ import main
 from tallow_runtime._bindings.generate import Prompt
 
@@ -46,25 +56,7 @@ def folder(generator, tmp_path_factory):
     return path
 
 
-MANY_ENDS = list(range(10, 40))
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        {},
-        {"max_length": 12},
-        {"eos_token_id": MANY_ENDS, "pad_token_id": 7},
-        {"eos_token_id": MANY_ENDS, "min_new_tokens": 6},
-        {"eos_token_id": MANY_ENDS, "min_length": 14},
-        {"eos_token_id": None, "max_new_tokens": 30, "repetition_penalty": 1.7},
-        {"max_new_tokens": 60, "no_repeat_ngram_size": 2, "suppress_tokens": list(range(12, 131))},
-        {"begin_suppress_tokens": list(range(100)), "forced_eos_token_id": 9, "max_new_tokens": 4},
-        {"generation_config": hf.GenerationConfig(max_new_tokens=5, repetition_penalty=0.5)},
-        {"attention_mask": None, "use_cache": False, "num_beams": 1},
-        {"stopping_criteria": hf.StoppingCriteriaList([hf.MaxLengthCriteria(11)])},
-    ],
-)
+@pytest.mark.parametrize("arguments", CONSTRAINTS)
 def test_arguments_give_transformers_tokens(generator, model, arguments):
     check_generation(generator, model, **padded(9, 1, 4, 7) | arguments)
 
@@ -81,16 +73,6 @@ def test_padding_on_the_right_is_left_out(generator):
     inputs = padded(6, 3, side="right")
     [alone] = generator.generate(inputs["input_ids"][1:, :3], max_new_tokens=5).tolist()
     assert generator.generate(**inputs, max_new_tokens=5)[1, 6:].tolist() == alone[3:]
-
-
-SAMPLING = [
-    {},
-    {"temperature": 0.6, "top_k": 7},
-    {"temperature": 1.5, "top_k": 0, "top_p": 0.8},
-    {"top_k": None, "min_p": 0.1, "repetition_penalty": 1.5},
-    {"temperature": 2.0, "top_k": 30, "top_p": 0.9, "min_p": 0.2, "suppress_tokens": [5, 6]},
-    {"top_p": 0.0},
-]
 
 
 @pytest.mark.parametrize("arguments", SAMPLING)

@@ -1,6 +1,7 @@
 // The matmul of a mixture of experts: each group of neighbouring rows has a matrix of its own.
 #include "Conversion/Builders/Nest.h"
 #include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/Indexing/Indexing.h"
 
 static Tensor write_rows(Builder *b, Tensor output, Size first, Tensor rows) {
   Nest nest = begin_nest(b, rows.shape, VALUES(output.value));
@@ -53,6 +54,55 @@ static Tensor grouped_matmul(Builder *b, const Args *a) {
   return t_narrow(b, output, x.dtype);
 }
 
-static const Lowering rows[] = {{"aten._grouped_mm", .lower = grouped_matmul}};
+//===- Without reading the offsets on the host ------------------------------------------------===//
+
+// Each row finds its own matrix, and is a batch of one.
+static Tensor multiply_rows(Builder *b, Tensor x, Tensor matrices, Tensor ends) {
+  Size count = x.shape.at[0];
+  Loops loops = begin_map(b, SHAPE(count), DTYPE_I64, (Tensors){0});
+  Tensor numbers = end_map(b, &loops, s_from_index(b, loop_index(b, 0), DTYPE_I64));
+  Tensor groups = t_searchsorted(b, t_cast(b, ends, DTYPE_I64), numbers, RIGHT_SIDE);
+  loops = begin_map(b, groups.shape, DTYPE_I64, TENSORS(groups));
+  MlirValue last = clamp_index(b, s_to_index(b, loops.in[0]), ends.shape.at[0]);
+  Tensor picks = end_map(b, &loops, s_from_index(b, last, DTYPE_I64));
+
+  Tensor own = t_gather_batch(b, matrices, picks, matrices.shape);
+  Shape shape = SHAPE(count, matrices.shape.at[2]);
+  Access lhs = access_along(b, x, INTS(0, 2));
+  Access rhs = access_along(b, own, INTS(0, 2, 1));
+  Tensor product = t_contract(b, shape_join(b, shape, SHAPE(x.shape.at[1])), lhs, rhs, shape);
+  Access group = access_along(b, groups, INTS(0));
+  Access sums = access_along(b, product, INTS(0, 1));
+  Access output = access_along(b, t_empty(b, shape, product.dtype), INTS(0, 1));
+  loops = begin_loops(b, shape, ACCESSES(sums, group), ACCESSES(output));
+  MlirValue is_left = s_compare(b, GE, loops.in[1], s_size(b, ends.shape.at[0], DTYPE_I64));
+  return end_map(b, &loops, s_unless(b, is_left, 0, loops.in[0]));
+}
+
+// As `aten._grouped_mm`, for offsets that are known to be in order. A GPU's host has to wait for
+// each offset that it reads, which costs more than few rows save by sharing their matrices.
+static Tensor routed_matmul(Builder *b, const Args *a) {
+  enum { ROWS_PER_MATRIX = 2, FEW_ROWS = 16 };
+  Tensor x = arg_ranked(b, a, "self", 2, 2);
+  Tensor matrices = arg_ranked(b, a, "mat2", 3, 3);
+  Tensor ends = arg_ranked(b, a, "offs", 1, 1);
+  require_dtype(b, x.dtype, FLOATS);
+  require_same_dtype(b, x, matrices);
+  require_dtype(b, ends.dtype, INTEGERS);
+  require_same_shape(b, SHAPE(ends.shape.at[0], x.shape.at[1]), shape_head(matrices.shape, 2),
+                     "each matrix needs an offset, and a row for each column of `self`");
+  require(b, ends.shape.at[0], GE, fixed(1), "there must be a matrix");
+  Size most = size_max(b, size_times(b, ends.shape.at[0], ROWS_PER_MATRIX), fixed(FEW_ROWS));
+  MlirType type =
+      builtin_type(b, SHAPE(x.shape.at[0], matrices.shape.at[2]), compute_dtype(x.dtype));
+  Control branch = begin_if(b, size_compare(b, x.shape.at[0], LE, most), TYPES(type));
+  begin_else(b, &branch, VALUES(multiply_rows(b, x, matrices, ends).value));
+  Tensor output = multiply_groups(b, x, matrices, ends);
+  output = t_carried(output, end_control(b, &branch, VALUES(output.value)).at[0]);
+  return t_narrow(b, output, x.dtype);
+}
+
+static const Lowering rows[] = {{"aten._grouped_mm", .lower = grouped_matmul},
+                                {"tallow.routed_mm", .lower = routed_matmul}};
 
 const Family grouped_matmul_family = {"grouped matmuls", .stages = TO_LINALG, ROWS(rows)};

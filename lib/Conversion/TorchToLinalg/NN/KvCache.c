@@ -94,13 +94,8 @@ static Tensor gather(Builder *b, Cache cache, Tensor slots, Size length) {
                                  ATTRS({"outer_dims_perm", dense_i64_attr(b, order)},
                                        {"inner_dims_pos", dense_i64_attr(b, INTS(cache.tiled_dim))},
                                        {"static_inner_tiles", dense_i64_attr(b, INTS(PANEL))}));
-  Shape shape = SHAPE(slots.shape.at[0], cache.shape.at[HEAD], length, cache.shape.at[FEATURE]);
-  Access rows = access_along(b, t_empty(b, shape, whole.dtype), INTS(0, 1, 2, 3));
-  Loops loops = begin_loops(b, shape, ACCESSES(access_along(b, slots, INTS(0))), ACCESSES(rows));
-  set_attr(loops.op, ATTR_BATCH_GATHER, unit_attr(b));
-  Values at = loop_indices(b, CACHE_RANK);
-  at.at[SLOT] = s_to_index(b, loops.in[0]);
-  return end_map(b, &loops, t_extract(b, whole, at));
+  cache.shape.at[POSITION] = length;
+  return t_gather_batch(b, whole, slots, cache.shape);
 }
 
 static Tensor read_slots(Builder *b, const Args *a) {

@@ -1,25 +1,28 @@
 """Imports a Transformers model as a generator. Only this package needs Transformers.
 
 `step` calls the model once, for any number of new and past tokens. `functions` then cuts the
-encoder out of that graph and gives it a KV cache, which `attention` reads in place.
+encoder out of that graph and gives it a KV cache, which `attention` reads in place. A GPU also
+gets the functions of `sampling`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import Dim
-from torch.fx import Graph
+from torch.fx import Graph, Node
 from transformers.integrations import sdpa_attention
 
 from tallow._bindings.lifetimes import collecting_afterwards
 from tallow._bindings.tuning import Call
 from tallow.errors import CompileError
 from tallow.importer import Imported, importing_captures
+from tallow.importer.analysis.nodes import example, outputs_of
 from tallow.importer.analysis.sizes import argument_nodes, dims_of, shape_env_of, size_expr
 from tallow.importer.capture.program import Captured, capture_model
 from tallow.importer.emit.printer import print_module
-from tallow.importer.generation import functions
+from tallow.importer.generation import functions, sampling
 from tallow.importer.generation.step import Step
 from tallow.importer.guards.objects import collect_reads
 from tallow.importer.guards.specialize import SizeRules, cover_small_sizes
@@ -90,6 +93,10 @@ def typical_calls(limits: Limits, source: torch.Tensor | None) -> list[Call]:
     return calls + [call("step", batch, prompt, 1) for batch in sorted({1, limits.max_batch})]
 
 
+def _sizes_of(nodes: Iterable[Node]) -> set[Any]:
+    return {size_expr(size) for x in nodes for _, size in dims_of(x)}
+
+
 def _cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:
     """Transformers' SDPA wrapper has a quicker way for one query, which is not worth a trace."""
     env = shape_env_of(captured.program)
@@ -97,8 +104,20 @@ def _cover_small_sizes(captured: Captured, graph: Graph) -> SizeRules | None:
         x: files for x, files in env.assumed.items() if files != {sdpa_attention.__file__}
     }
     tokens, _past, *others = argument_nodes(captured.program, graph).values()
-    sizes = {size_expr(size) for x in (tokens, *others) for _, size in dims_of(x)}
-    return cover_small_sizes(captured, graph, never_zero=sizes)
+    return cover_small_sizes(captured, graph, never_zero=_sizes_of([tokens, *others]))
+
+
+def _import_sampler(function: Any, limits: Limits, vocabulary_size: int) -> functions.Function:
+    arguments, shapes = sampling.example(min(limits.max_batch, _BATCH), vocabulary_size)
+    with capture_model(function, arguments, {}, shapes) as captures:
+        [captured] = captures.values()
+        graph = decompose(captured.program.graph_module)
+        sizes = _sizes_of(argument_nodes(captured.program, graph).values())
+        rules = cover_small_sizes(captured, graph, never_zero=sizes)
+        Interface(captured, graph, rules, ModuleState([captured]), is_callable=True)
+    made = functions.Function.copy_of(graph)
+    made.results = outputs_of(made.graph)
+    return made
 
 
 @collecting_afterwards()
@@ -121,6 +140,11 @@ def import_generator(
         reads = collect_reads([(captured, graph)], [])
         if for_gpu:
             pack_weights(x.graph for x in made.values())
+            functions.route_on_device(made["step"].graph)
+            size = int(example(made["step"].results[0]).shape[1])
+            made |= {
+                name: _import_sampler(x, limits, size) for name, x in sampling.FUNCTIONS.items()
+            }
         text, weights = print_module({name: x.graph for name, x in made.items()})
     interfaces = {name: x.interface() for name, x in made.items()}
     return ImportedGenerator(

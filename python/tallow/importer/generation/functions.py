@@ -7,7 +7,14 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from tallow.errors import CompileError
-from tallow.importer.analysis.nodes import add_call, aten, example, outputs_of, placeholders
+from tallow.importer.analysis.nodes import (
+    add_call,
+    aten,
+    example,
+    named_arguments,
+    outputs_of,
+    placeholders,
+)
 from tallow.importer.analysis.sizes import dims_of, size_expr, static_shape
 from tallow.importer.generation import ops
 from tallow.importer.generation.attention import build_attention, match_attention
@@ -137,6 +144,18 @@ def make_step(traced: Graph, slots: int, max_length: int) -> Function:
     if source := f.inputs.get("source"):
         source.meta["val"] = example(source).new_empty(*example(source).shape, 0)
     return f
+
+
+def route_on_device(graph: Graph) -> None:
+    """Spares a step of decoding the waits for a mixture of experts' offsets."""
+    for node in graph.find_nodes(op="call_function", target=aten._grouped_mm.default):
+        given = named_arguments(aten._grouped_mm.default, node.args, node.kwargs)
+        operands = given["self"], given["mat2"], given["offs"]
+        ranks = [x and example(x).dim() for x in operands]
+        if ranks == [2, 3, 1] and not given["bias"] and not given["out_dtype"]:
+            with graph.inserting_before(node):
+                node.replace_all_uses_with(add_call(graph, ops.routed_mm, *operands, origin=node))
+            graph.erase_node(node)
 
 
 def _heads(update: Node) -> int:

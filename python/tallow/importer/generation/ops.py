@@ -1,6 +1,6 @@
-"""Declares the KV cache's ops to PyTorch, which only ever works out their results' types.
+"""Declares a generator's ops to PyTorch, which only ever works out their results' types.
 
-`cache_update` stands for one update of a Transformers cache while the model is traced. The others
+`cache_update` stands for one update of a Transformers cache while the model is traced. Three others
 replace it afterwards, and lib/Conversion/TorchToLinalg/NN/KvCache.c defines them.
 """
 
@@ -37,6 +37,12 @@ cached_attention = declare_op(
     "Tensor query, Tensor keys, Tensor values, Tensor slots, Tensor lengths, Tensor[] masks, "
     "SymInt length, SymInt width, bool pads_left, float scale, float? softcap",
     lambda query, *others: query.new_empty(*query.shape[:3], others[6]),
+)
+# lib/Conversion/TorchToLinalg/LinearAlgebra/GroupedMatmul.c defines this.
+routed_mm = declare_op(
+    "routed_mm",
+    "Tensor self, Tensor mat2, Tensor offs",
+    lambda x, matrices, _: x.new_empty(x.shape[0], matrices.shape[2]),
 )
 
 
