@@ -35,6 +35,14 @@ typedef struct {
   void (*progress)(void *user, int64_t milliseconds_spent, int64_t budget);
   void *user;
   const bool *stop; // is read after each call of `progress`; true makes the tuning fail
+  // What `tallow_target_pipeline` gave; by default the CPU's. A GPU's kernels run on the device
+  // that a module would choose, and `threads` then compile them.
+  const char *pipeline;
+  // If it is not null it gets a line for each of a GPU's kernels that has changed: the chip, the
+  // kernel's class and its config, with tabs between them. The text lasts as long as the program.
+  const char **changes;
+  // On a GPU: also try configs that add in another order, and so change the last bits of results.
+  bool reorders_sums;
 } TallowTuningOptions;
 
 typedef struct {
@@ -44,9 +52,9 @@ typedef struct {
   double speedup;    // of the examples' kernels, as it was measured last
 } TallowTuningReport;
 
-// `tallow_program_tune(program, options, report)` runs the CPU's pipeline up to its configured
-// kernels, and improves those configs. No result changes by a bit. Afterwards the IR only names its
-// weights, and the CPU's pipeline starts at code generation. `report` may be null.
+// `tallow_program_tune(program, options, report)` runs the target's pipeline up to its configured
+// kernels, and improves those configs. By default no result changes by a bit. Afterwards the IR
+// only names its weights, and that pipeline starts at code generation. `report` may be null.
 bool tallow_program_tune_sized(TallowProgram *program, const TallowTuningOptions *options,
                                TallowTuningReport *report, size_t options_bytes);
 #define tallow_program_tune(...) tallow_program_tune_sized(__VA_ARGS__, sizeof(TallowTuningOptions))

@@ -51,6 +51,13 @@ const char *tallow_target_pipeline(const char *target) {
   return NULL;
 }
 
+const char *target_with_pipeline(const char *pipeline) {
+  for (int i = 0; i < COUNT(targets); i++)
+    if (strcmp(targets[i].pipeline, pipeline) == 0)
+      return targets[i].name;
+  return NULL;
+}
+
 //===- One CPU --------------------------------------------------------------------------------===//
 
 void tile_for(Builder *b, MlirOperation module, const char *cpu, const char *triple) {

@@ -48,6 +48,7 @@ bool is_planned(Builder *b, MlirOperation module); // whether it has kernels and
 // Makes the CPU's pipeline choose tiles for this CPU. Configs in the IR hold for the target that
 // they were written for, and for a build that runs here.
 void tile_for(Builder *b, MlirOperation module, const char *cpu, const char *triple);
+const char *target_with_pipeline(const char *pipeline); // its name, or null
 // The part of `pipeline` that is left to run, if it is a target's and `module` has its kernels.
 const char *remaining_pipeline(Builder *b, MlirOperation module, const char *pipeline);
 // `module` is the program's, or a copy of it.

@@ -89,7 +89,9 @@ static void add_trial(Tuner *t, int64_t function, const TallowExample *example, 
                  NEW(b, TallowTensor, code->input_count),
                  NEW(b, TallowTensor, code->result_count),
                  NEW(b, int, code->launch_count),
-                 NEW(b, TallowLauncher, code->launch_count)};
+                 NEW(b, TallowLauncher, code->launch_count),
+                 NEW(b, TallowModule *, code->launch_count),
+                 NEW(b, bool, code->launch_count)};
   for (int i = 0; i < code->input_count; i++) {
     const TallowPort *port = &code->inputs[i];
     const char *position = format(b, "%d", i);

@@ -4,7 +4,6 @@
 // with a few samples. Each kernel's quickest then has to win a duel, on fresh samples, since the
 // least of many noisy times is too low. At the end the winners have to beat the module's own code.
 #include "Support/Integers.h"
-#include "Transforms/Configure/Moves.h"
 #include "Tuning/Tuner.h"
 
 #include <string.h>
@@ -61,12 +60,6 @@ static bool was_seen(const Climb *climb, const Config *config) {
   return false;
 }
 
-static MlirLogicalResult ignore_diagnostic(MlirDiagnostic diagnostic, void *data) {
-  (void)diagnostic;
-  (void)data;
-  return mlirLogicalResultSuccess();
-}
-
 // What the move did to this kernel or, if it is untried, to the others. Then it is never hopeless.
 static double expected_ratio(const Search *s, const Climb *climb, int move) {
   if (climb->ratios[move] > 0)
@@ -80,13 +73,14 @@ static Variant *propose(Search *s, int kernel) {
   Builder *b = s->t->b;
   Climb *climb = &s->climbs[kernel];
   MlirOperation op = s->t->kernels.at[kernel];
-  const CpuTarget *target = select_cpu_target(b, mlirOperationGetParentOperation(op), "");
+  const MoveTable *moves = s->t->moves;
   Variant *best = NULL;
   double least = HOPELESS_RATIO;
-  for (int move = 0; move < move_count; move++) {
+  for (int move = 0; move < moves->count; move++) {
     double ratio = expected_ratio(s, climb, move);
     Config config = s->best[kernel] ? s->best[kernel]->config : climb->seen.at[0];
-    if (ratio >= least || !make_move(b, op, target, move, &config) || was_seen(climb, &config))
+    if (ratio >= least || !moves->make(b, op, &s->t->rules, move, &config) ||
+        was_seen(climb, &config))
       continue;
     best = best ? best : NEW(b, Variant, 1);
     *best = (Variant){kernel, config, .move = move};
@@ -195,6 +189,20 @@ static double seconds_to_judge(const Tuner *t) {
   return t->sample_seconds * (screenings + 2 * sample_count(t, 2, DUEL_PAIRS));
 }
 
+// Gives how many variants are left in the round.
+static int drop_uncompiled(Search *s) {
+  int left = 0;
+  for (int i = 0; i < s->t->kernels.count; i++) {
+    Variants *round = &s->climbs[i].round;
+    int kept = 0;
+    for (int j = 0; j < round->count; j++)
+      if (round->at[j]->launcher)
+        round->at[kept++] = round->at[j];
+    left += round->count = kept;
+  }
+  return left;
+}
+
 static bool play_round(Search *s) {
   Tuner *t = s->t;
   s->reserve = FINAL_DUELS * 2 * sample_count(t, 2, DUEL_PAIRS) * t->sample_seconds;
@@ -204,21 +212,22 @@ static bool play_round(Search *s) {
     return false;
 
   double start = clock_seconds();
-  MlirDiagnosticHandlerID silence =
-      mlirContextAttachDiagnosticHandler(t->b->context, ignore_diagnostic, NULL, NULL);
   Variants variants = propose_round(s, (int)smaller((int64_t)affordable, ROUND_VARIANTS));
-  bool compiled = variants.count && compile_variants(t, variants);
-  mlirContextDetachDiagnosticHandler(t->b->context, silence);
+  if (!variants.count)
+    return false;
+  compile_variants(t, variants);
+  int compiled = drop_uncompiled(s);
   if (!compiled)
-    return variants.count;
+    return true;
   s->variant_seconds = (clock_seconds() - start) / variants.count;
-  t->report.tried += variants.count;
+  t->report.tried += compiled;
 
   Choice challenger = screen(s);
   double *ratios = duel(t, s->best, challenger, sample_count(t, 2, DUEL_PAIRS), s->reserve);
   for (int i = 0; i < t->kernels.count; i++)
     if (ratios[i] < 1)
       s->best[i] = challenger[i];
+  release_variants(t, s->best);
   return true;
 }
 
@@ -246,6 +255,7 @@ static Choice confirm(Search *s) {
 
 Choice search(Tuner *t) {
   Builder *b = t->b;
+  int move_count = t->moves->count;
   Search s = {t, NEW(b, Climb, t->kernels.count), .ratios = NEW(b, double, move_count),
               NEW(b, int, move_count)};
   s.best = copy_choice(&s, NULL);

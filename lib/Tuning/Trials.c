@@ -5,6 +5,7 @@
 #include "tallow/spans.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const double MIN_SAMPLE_SECONDS = 2e-3; // so that a switch of variants is a small part of it
 enum { MAX_REPEATS = 200, BASELINE_CALLS = 3 };
@@ -16,6 +17,7 @@ typedef struct {
   double scale;
   int64_t runs; // of kernels that can be tuned, so far
   int differing;
+  bool sees_outputs; // of the variants or, if there are none, of all kernels that can be tuned
 } Observer;
 
 // Results of static shape keep their memory from call to call, as PyTorch's allocator would.
@@ -37,9 +39,11 @@ static TallowStatus call(Observer *o, Choice choice, bool (*observe)(void *, con
   for (int64_t i = 0; i < trial->entry_point->launch_count; i++) {
     const Variant *variant = choice && trial->kernels[i] >= 0 ? choice[trial->kernels[i]] : NULL;
     trial->launchers[i] = variant ? variant->launcher : NULL;
+    trial->variants[i] = variant ? variant->module : NULL;
+    trial->downloads[i] = o->sees_outputs && (choice ? variant != NULL : trial->kernels[i] >= 0);
   }
-  TallowCallOptions options = {(int)o->t->options.threads, .user = o, .observe = observe,
-                               .launchers = trial->launchers};
+  TallowCallOptions options = {(int)o->t->options.threads,    .user = o,       .observe = observe,
+                               .launchers = trial->launchers, trial->variants, trial->downloads};
   TallowStatus status =
       tallow_module_call(o->t->module, trial->function, trial->inputs,
                          trial->entry_point->input_count, trial->results, &options);
@@ -109,9 +113,60 @@ static bool check_hash(void *data, const TallowEvent *event) {
   return o->differing < 0;
 }
 
+// An allocation that fails must not unwind through the runtime, so the copies are not in the arena.
+static bool keep_first_outputs(void *data, const TallowEvent *event) {
+  const Observer *o = data;
+  int kernel = o->trial->kernels[event->position];
+  if (kernel < 0 || o->trial->first_outputs[kernel])
+    return true;
+  int64_t count = event->launch->output_count;
+  size_t bytes = (size_t)count * sizeof(TallowTensor);
+  for (int64_t i = 0; i < count; i++)
+    bytes += (size_t)bytes_of(&event->outputs[i].tensor);
+  TallowTensor *kept = o->trial->first_outputs[kernel] = malloc(bytes + 1);
+  char *next = kept ? (char *)(kept + count) : NULL;
+  for (int64_t i = 0; kept && i < count; next += bytes_of(&kept[i++])) {
+    kept[i] = event->outputs[i].tensor;
+    kept[i].data = memcpy(next, kept[i].data, (size_t)bytes_of(&kept[i]));
+  }
+  return kept != NULL;
+}
+
+// It stops at the variant's first run, since later ones get inputs that it has changed.
+static bool check_first_outputs(void *data, const TallowEvent *event) {
+  Observer *o = data;
+  int kernel = o->trial->kernels[event->position];
+  if (!o->trial->launchers[event->position])
+    return true;
+  const TallowTensor *kept = o->trial->first_outputs[kernel];
+  for (int64_t i = 0; i < event->launch->output_count; i++)
+    if (!kept || !is_close(&event->outputs[i].tensor, &kept[i]))
+      o->differing = kernel;
+  return false;
+}
+
+static int find_distant(Tuner *t, Choice choice) {
+  Choice alone = (Choice)NEW(t->b, Variant *, t->kernels.count);
+  for (int kernel = 0; kernel < t->kernels.count; alone[kernel++] = NULL) {
+    if (!(alone[kernel] = choice[kernel]) || choice[kernel]->is_checked)
+      continue;
+    for (int i = 0; i < t->trials.count; i++) {
+      Observer o = {t, &t->trials.at[i], .differing = -1, .sees_outputs = true};
+      TallowStatus status = call(&o, alone, check_first_outputs);
+      if (o.differing >= 0)
+        return kernel;
+      require(t, status == TALLOW_STOPPED ? TALLOW_OK : status);
+    }
+    choice[kernel]->is_checked = true;
+  }
+  return -1;
+}
+
 int find_difference(Tuner *t, Choice choice) {
+  if (t->rules.reorders_sums)
+    return find_distant(t, choice);
   for (int i = 0; i < t->trials.count; i++) {
-    Observer o = {t, &t->trials.at[i], .differing = -1};
+    Observer o = {t, &t->trials.at[i], .differing = -1, .sees_outputs = true};
     TallowStatus status = call(&o, choice, check_hash);
     if (o.differing >= 0)
       return o.differing;
@@ -156,11 +211,16 @@ void begin_trials(Tuner *t) {
   t->sample_seconds *= t->repeats;
   for (Trial *trial = t->trials.at; trial != t->trials.at + t->trials.count; trial++) {
     trial->hashes = NEW(t->b, uint64_t, trial->run_count);
-    require(t, call(&(Observer){t, trial}, NULL, keep_hash));
+    trial->first_outputs = NEW(t->b, TallowTensor *, t->kernels.count);
+    require(t, call(&(Observer){t, trial, .sees_outputs = true}, NULL,
+                    t->rules.reorders_sums ? keep_first_outputs : keep_hash));
   }
 }
 
 void end_trials(Tuner *t) {
-  for (int i = 0; i < t->trials.count; i++)
-    free_results(&t->trials.at[i], false);
+  for (Trial *trial = t->trials.at; trial != t->trials.at + t->trials.count; trial++) {
+    free_results(trial, false);
+    for (int i = 0; trial->first_outputs && i < t->kernels.count; i++)
+      free(trial->first_outputs[i]);
+  }
 }

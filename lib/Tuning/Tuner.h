@@ -9,7 +9,8 @@
 
 #include "CAPI/Program.h"
 #include "Dialect/Tallow/Config.h"
-#include "Target/Description/Cpus.h"
+#include "Target/Host/Host.h"
+#include "Transforms/Configure/Moves.h"
 
 #include "tallow/tuning.h"
 
@@ -18,11 +19,15 @@ typedef struct {
   Config config;
   TallowLauncher launcher; // null for the module's own code
   int move;                // that led here
+  bool is_checked;         // its outputs are known to be close to the kernel's own
+  // On a GPU each has its own code.
+  TallowModule *module;
+  void *library;
 } Variant;
 typedef LIST(Variant *) Variants;
 
 // A variant of each kernel, by its position. Null stands for the module's own code.
-typedef const Variant **Choice;
+typedef Variant **Choice;
 
 // An example, ready to be called.
 typedef struct {
@@ -31,19 +36,25 @@ typedef struct {
   TallowTensor *inputs, *results;
   int *kernels; // for each launch: among the tuner's, or -1
   TallowLauncher *launchers;
+  TallowModule **variants;
+  bool *downloads;
   double seconds;   // of the module's own kernels
   uint64_t *hashes; // of their outputs, in the order in which they run
   int64_t run_count;
+  TallowTensor **first_outputs; // by kernel, if sums may be reordered
 } Trial;
 
 typedef struct {
   Builder *b;
   TallowProgram *program;
   TallowTuningOptions options;
-  Cpu cpu;
+  Cpu cpu; // on a GPU, the host's
+  MoveRules rules;
+  const MoveTable *moves;
   Ops kernels; // that can be tuned
   double start;
   TallowTuningReport report;
+  const char *changes;
 
   LIST(Trial) trials;
   int repeats;           // of each trial, in one sample
@@ -54,6 +65,7 @@ typedef struct {
   MlirOperation copy; // that is being compiled
   TallowModule *module;
   LIST(void *) libraries;
+  Variants variants; // of a GPU's kernels
 } Tuner;
 
 //===- Tune.c ---------------------------------------------------------------------------------===//
@@ -64,10 +76,25 @@ double seconds_left(Tuner *t);
 
 //===- Variants.c -----------------------------------------------------------------------------===//
 
+#define LAUNCHERS_SYMBOL "tallow_launchers"
+
 void load_module(Tuner *t);
-// Gives each its launcher, unless one of them cannot be compiled.
-bool compile_variants(Tuner *t, Variants variants);
+// Gives each its launcher. On a CPU none gets one if any cannot be compiled.
+void compile_variants(Tuner *t, Variants variants);
+// The table in a shared object, or null.
+const TallowLauncher *open_launchers(const char *path, void **library);
+void drop_copy(Tuner *t);
+// Of the variants that are not in `kept`, which may be null.
+void release_variants(Tuner *t, Choice kept);
 void release_code(Tuner *t);
+
+//===- GpuVariants.c --------------------------------------------------------------------------===//
+
+void compile_gpu_variants(Tuner *t, Variants variants);
+
+//===- Closeness.c ----------------------------------------------------------------------------===//
+
+bool is_close(const TallowTensor *actual, const TallowTensor *expected);
 
 //===- Examples.c -----------------------------------------------------------------------------===//
 
@@ -82,7 +109,8 @@ void begin_trials(Tuner *t);
 // One sample: a time for each kernel, and then one for all the others. The module's own code takes
 // about 1 in all.
 double *time_choice(Tuner *t, Choice choice);
-// The first kernel whose variant gives other bits than the module's own code, or else -1.
+// The first kernel whose variant gives other bits than the module's own code, or else -1. If sums
+// may be reordered, its outputs only have to be close.
 int find_difference(Tuner *t, Choice choice);
 void end_trials(Tuner *t);
 

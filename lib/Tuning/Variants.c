@@ -2,19 +2,16 @@
 #include "Analysis/Dataflow.h"
 #include "Target/CPU/Kernel.h"
 #include "Target/Host/ArgumentBuffer.h"
-#include "Target/Host/Host.h"
 #include "Target/LLVM/SharedObject.h"
 #include "Tuning/Tuner.h"
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-static const char LAUNCHERS_SYMBOL[] = "tallow_launchers";
-
-static void drop_copy(Tuner *t) {
+void drop_copy(Tuner *t) {
   if (t->copy.ptr)
     mlirOperationDestroy(t->copy);
   t->copy = (MlirOperation){0};
@@ -36,14 +33,18 @@ void load_module(Tuner *t) {
   if (!t->folder)
     fail(b, "cannot make a temporary folder: %s", strerror(errno));
   t->copy = mlirOperationClone(mlirModuleGetOperation(t->program->module));
-  const char *path = write_copy(t, tallow_target_pipeline("cpu"), "module");
+  const char *path = write_copy(t, t->options.pipeline, "module");
   const TallowTuningOptions *o = &t->options;
   TallowStatus status =
       tallow_module_load_with(path, o->weights, o->weight_count,
                               &(TallowLoadOptions){(int)o->threads, o->interfaces}, &t->module);
-  unlink(path);
-  if (status)
+  if (status || tallow_module_start(t->module, NULL, NULL))
     fail(b, "cannot tune: %s", tallow_last_error());
+}
+
+const TallowLauncher *open_launchers(const char *path, void **library) {
+  *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  return *library ? (const TallowLauncher *)dlsym(*library, LAUNCHERS_SYMBOL) : NULL;
 }
 
 typedef struct {
@@ -55,7 +56,6 @@ static void compile_batch(Builder *b, void *data) {
   const Batch *batch = data;
   Tuner *t = batch->t;
   MlirOperation module = t->copy = mlirModuleGetOperation(mlirModuleCreateEmpty(b->loc));
-  const CpuTarget *target = select_cpu_target(b, mlirModuleGetOperation(t->program->module), "");
   Fields launchers = {0};
   for (int i = 0; i < batch->variants.count; i++) {
     const Variant *variant = batch->variants.at[i];
@@ -64,7 +64,7 @@ static void compile_batch(Builder *b, void *data) {
     MlirOperation kernel = insert_op(b, mlirOperationClone(t->kernels.at[variant->kernel]));
     set_attr(kernel, "sym_name", string_attr(b, name));
     write_config(b, kernel, &variant->config);
-    emit_kernel(b, module, kernel, target);
+    emit_kernel(b, module, kernel, t->rules.cpu);
     mlirOperationDestroy(kernel);
     PUSH(b, launchers, (Field){launcher_name(b, name)});
   }
@@ -72,28 +72,45 @@ static void compile_batch(Builder *b, void *data) {
   const char *path = write_copy(t, "builtin.module(tallow-llvm-pipeline)",
                                 format(b, "variants-%d", t->libraries.count));
   PUSH(b, t->libraries, NULL);
-  void *library = t->libraries.at[t->libraries.count - 1] = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  unlink(path);
-  const TallowLauncher *table =
-      library ? (const TallowLauncher *)dlsym(library, LAUNCHERS_SYMBOL) : NULL;
+  const TallowLauncher *table = open_launchers(path, &t->libraries.at[t->libraries.count - 1]);
   if (!table)
     give_up(b);
   for (int i = 0; i < batch->variants.count; i++)
     batch->variants.at[i]->launcher = table[i];
 }
 
-bool compile_variants(Tuner *t, Variants variants) {
-  bool compiled = attempt(t->b, compile_batch, &(Batch){t, variants});
+void compile_variants(Tuner *t, Variants variants) {
+  if (t->rules.chip)
+    compile_gpu_variants(t, variants);
+  else
+    attempt_quietly(t->b, compile_batch, &(Batch){t, variants});
   drop_copy(t);
-  return compiled;
+}
+
+void release_variants(Tuner *t, Choice kept) {
+  for (int i = 0; i < t->variants.count; i++) {
+    Variant *variant = t->variants.at[i];
+    if (kept && kept[variant->kernel] == variant)
+      continue;
+    tallow_module_free(variant->module);
+    if (variant->library)
+      dlclose(variant->library);
+    variant->module = variant->library = NULL;
+  }
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+  (void)status, (void)kind, (void)place;
+  return remove(path);
 }
 
 void release_code(Tuner *t) {
   drop_copy(t);
+  release_variants(t, NULL);
   tallow_module_free(t->module);
   for (int i = 0; i < t->libraries.count; i++)
     if (t->libraries.at[i])
       dlclose(t->libraries.at[i]);
   if (t->folder)
-    rmdir(t->folder);
+    nftw(t->folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
 }

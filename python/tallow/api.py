@@ -137,7 +137,7 @@ def _compile_model(
     cpus: Cpus,
     tune: object,
 ) -> Instance:
-    pipeline, seconds = pipeline_for(target), tuning.budget(tune, target)
+    pipeline, seconds = pipeline_for(target), tuning.budget(tune)
     imported = trace(model, examples)
     plan = tuning.for_examples(seconds, imported, model, examples)
     module, builds = driver.load(imported.text.encode(), imported.weights, pipeline, cpus, plan)
@@ -168,7 +168,7 @@ def compile_mlir(
         example = list(map(as_tensor, example))
     if not isinstance(example, list) or not all(map(torch.is_tensor, example)):
         raise ArgumentError("`example` must be a tuple of tensors")
-    seconds = tuning.budget(tune, target)
+    seconds = tuning.budget(tune)
     plan = Tuning(seconds, [Call.of(function, example)]) if seconds else None
     tensors = {name: as_tensor(x, f"the weight '{name}'") for name, x in (weights or {}).items()}
     loaded = driver.load(data, tensors, pipeline, Cpus(cpu, triple), plan)

@@ -87,7 +87,7 @@ def compile_checkpoint(
         raise ArgumentError(f"`kwargs` must be a dict, not {type(kwargs).__name__}")
     if progress is not None and not _takes_two_arguments(progress):
         raise ArgumentError("`progress` must be a function of the bytes written and those in all")
-    pipeline, seconds = pipeline_for(target), tuning.budget(tune, target)
+    pipeline, seconds = pipeline_for(target), tuning.budget(tune)
     cpus, path = Cpus(cpu, triple), abi.encode_path(folder, "folder")
     scratch = Scratch(Path(os.fsdecode(path)))
     stored = Checkpoint(checkpoint)

@@ -54,7 +54,7 @@ def compile_generator(
     the model's config does not tell it. `tune` times a prompt and a step of decoding. The other
     options are as for `compile`.
     """
-    seconds = tuning.budget(tune, target)
+    seconds = tuning.budget(tune)
     is_file = is_gguf(model) and checkpoint is None
     if not is_file:
         _check_model(model)

@@ -45,7 +45,7 @@ def compile_onnx(
     from tallow._onnx.trace.sizes import NotConstant
 
     pipeline_for(target)  # which refuses an unknown one
-    seconds = tuning.budget(tune, target)
+    seconds = tuning.budget(tune)
     for name, size in (sizes or {}).items():
         if type(size) is not int or size < 0:
             raise ArgumentError(f"`sizes` has {size!r} for {name!r}, which is no size")

@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 static const char USAGE[] =
@@ -31,7 +30,9 @@ static const char USAGE[] =
     "                       by default the host and, on x86-64, both avx2 and avx512\n"
     "  --triple=TRIPLE      x86_64-linux-gnu or aarch64-linux-gnu; by default the CPU's\n"
     "  --tune[=SECONDS]     time other configs of the kernels here, for a minute or so long, and\n"
-    "                       keep the faster ones for the first CPU; no result changes\n"
+    "                       keep the faster ones for the GPU or the first CPU; no result changes\n"
+    "  --reorder-sums       let --tune try a GPU's configs that add in another order, and so\n"
+    "                       change the last bits of results\n"
     "  --example=PATH       inputs for --tune, stored as the weights are, and named as their\n"
     "                       parameters or 0, 1 ...; others are made up, if their shapes are "
     "static\n"
@@ -43,6 +44,7 @@ static const int64_t PROGRESS_STEP_BYTES = INT64_C(1) << 30;
 typedef struct {
   const char *input, *output, *weights, *interfaces, *state, *target, *cpu, *triple, *example;
   double tuning_seconds; // 0 for no tuning
+  bool reorders_sums;
 } Options;
 
 typedef struct {
@@ -73,6 +75,7 @@ static bool read_options(int argc, char **argv, Options *options) {
                                         {"triple", required_argument, NULL, 'r'},
                                         {"tune", optional_argument, NULL, 'u'},
                                         {"example", required_argument, NULL, 'e'},
+                                        {"reorder-sums", no_argument, NULL, 'z'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
   const char **fields[UCHAR_MAX + 1] = {['o'] = &options->output,     ['w'] = &options->weights,
@@ -83,7 +86,9 @@ static bool read_options(int argc, char **argv, Options *options) {
   for (int option = 0; (option = getopt_long(argc, argv, "o:h", known, NULL)) != -1;) {
     if (option == 'h')
       exit(fputs(USAGE, stdout) < 0);
-    if (option == 'u' ? !read_budget(optarg, &options->tuning_seconds) : !fields[option])
+    options->reorders_sums |= option == 'z';
+    if (option == 'u' ? !read_budget(optarg, &options->tuning_seconds)
+                      : !fields[option] && option != 'z')
       return false;
     if (fields[option])
       *fields[option] = optarg;
@@ -96,8 +101,8 @@ static bool read_options(int argc, char **argv, Options *options) {
     return complain("", "--state needs --interfaces");
   if (options->example && !options->tuning_seconds)
     return complain("", "--example needs --tune");
-  if (options->tuning_seconds && strcasecmp(options->target, "cpu") != 0)
-    return complain("", "--tune is only for the target cpu");
+  if (options->reorders_sums && !options->tuning_seconds)
+    return complain("", "--reorder-sums needs --tune");
   options->input = argv[optind];
   return true;
 }
@@ -199,6 +204,8 @@ static bool tune(TallowProgram *program, const Options *options, const Weights *
   TallowTuningOptions how = {
       options->tuning_seconds, weights->at,     weights->count,       &example, 1,
       .cpu = first_cpu,        options->triple, .progress = show_bar, &shown};
+  how.pipeline = tallow_target_pipeline(options->target);
+  how.reorders_sums = options->reorders_sums;
   TallowTuningReport report;
   bool tuned = tallow_program_tune(program, &how, &report);
   tallow_checkpoint_free(stored);

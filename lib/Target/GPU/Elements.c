@@ -190,7 +190,7 @@ static void emit_transposed(GpuKernel *k) {
   }
 }
 
-static void emit_flat(GpuKernel *k, int most_threads) {
+static void emit_flat(GpuKernel *k) {
   Algebra *a = k->e.a;
   const Index *count = ix_product(a, k->outputs.at[0]->sizes);
   Stores s = result_stores(k, (Indices){0});
@@ -200,6 +200,9 @@ static void emit_flat(GpuKernel *k, int most_threads) {
   int64_t known = ix_static(count);
   if (known != DYNAMIC && known / distribution.run / distribution.runs < THREADS_TO_FILL_DEVICE)
     distribution.runs = 1;
+  if (k->config.task_vectors)
+    distribution.runs = k->config.task_vectors;
+  int most_threads = k->config.threads ? k->config.threads : MAX_THREADS;
   int threads = power_of_two(size_or_most(count) / distribution.run, MIN_THREADS, most_threads);
   open_grid(k, threads,
             ix_ceil_div(a, count, (int64_t)threads * distribution.run * distribution.runs));
@@ -211,7 +214,7 @@ void emit_elementwise(GpuKernel *k) {
   if (k->config.transpose_block > 1)
     emit_transposed(k);
   else
-    emit_flat(k, k->config.threads);
+    emit_flat(k);
 }
 
 void emit_reductions(GpuKernel *k) {
@@ -225,6 +228,6 @@ void emit_reductions(GpuKernel *k) {
         open_groups(k, count, k->config.group_size, k->config.group_order == INTERLEAVED);
     store_unit(k, &group, &s, group.unit);
   } else {
-    emit_flat(k, MAX_THREADS);
+    emit_flat(k);
   }
 }

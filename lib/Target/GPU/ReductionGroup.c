@@ -23,9 +23,10 @@ ReductionGroup group_in_workgroup(GpuKernel *k, int size, int spacing) {
 ReductionGroup open_groups(GpuKernel *k, const Index *units, int size, bool is_interleaved) {
   Algebra *a = k->e.a;
   int64_t known = ix_static(units);
+  int most = power_of_two(size, k->config.threads ? k->config.threads : MAX_THREADS, MAX_THREADS);
   int threads = known == DYNAMIC || known > MAX_THREADS
-                    ? MAX_THREADS
-                    : power_of_two((known ? known : 1) * size, MIN_THREADS, MAX_THREADS);
+                    ? most
+                    : power_of_two((known ? known : 1) * size, MIN_THREADS, most);
   int groups = threads / size;
   open_grid(k, threads, ix_ceil_div(a, units, groups));
   ReductionGroup group = group_in_workgroup(k, size, is_interleaved ? groups : 1);
@@ -90,10 +91,13 @@ Distribution plan_distribution(GpuKernel *k, const Index *members, const Index *
   Algebra *a = k->e.a;
   int most = members && ix_static(members) == 1 ? 1 : most_elements(k);
   Distribution distribution = {length, ix_constant(a, 1), has_runs ? longest_run(k) : 1};
+  if (k->config.lanes)
+    distribution.run = k->config.lanes, most = most > distribution.run ? most : distribution.run;
   while (distribution.run > most ||
          ix_static(ix_mod(a, length, ix_constant(a, distribution.run))) != 0)
     distribution.run /= 2;
   distribution.runs = (most < BATCH_ELEMENTS ? most : BATCH_ELEMENTS) / distribution.run;
+  distribution.runs += !distribution.runs;
   if (!members)
     return distribution;
   const Index *runs = ix_div_up(a, length, ix_scale(a, members, distribution.run));

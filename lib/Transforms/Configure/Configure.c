@@ -4,6 +4,7 @@
 #include "Support/Pass.h"
 #include "Transforms/Configure/Configurer.h"
 
+#include <mlir-c/Diagnostics.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
@@ -64,6 +65,48 @@ void configure_kernel(Configurer *c, ConfigRule *const *rules) {
   c->given.kind = 0;
   expect(c, !first_key(&c->given), "this kernel has no use for '%s'", first_key(&c->given));
   write_config(b, c->kernel, &c->config);
+}
+
+static MlirLogicalResult ignore_diagnostic(MlirDiagnostic diagnostic, void *data) {
+  (void)diagnostic;
+  (void)data;
+  return mlirLogicalResultSuccess();
+}
+
+bool attempt_quietly(Builder *b, void (*step)(Builder *b, void *data), void *data) {
+  MlirDiagnosticHandlerID silence =
+      mlirContextAttachDiagnosticHandler(b->context, ignore_diagnostic, NULL, NULL);
+  bool succeeded = attempt(b, step, data);
+  mlirContextDetachDiagnosticHandler(b->context, silence);
+  return succeeded;
+}
+
+static void check_config(Builder *b, void *data) {
+  const Configurer *c = data;
+  if (c->cpu)
+    configure_cpu_kernel(b, c->kernel, c->cpu);
+  else
+    configure_gpu_kernel(b, c->kernel, c->chip);
+}
+
+bool try_config(Configurer target, Config *config) {
+  MlirAttribute own = get_attr(target.kernel, ATTR_CONFIG);
+  write_config(target.b, target.kernel, config);
+  bool is_valid = attempt_quietly(target.b, check_config, &target);
+  if (is_valid)
+    *config = read_config(target.b, target.kernel);
+  if (own.ptr)
+    set_attr(target.kernel, ATTR_CONFIG, own);
+  else
+    mlirOperationRemoveAttributeByName(target.kernel, string_ref(ATTR_CONFIG));
+  return is_valid;
+}
+
+bool skips_blindly(Ops ops) {
+  for (int i = 0; i < ops.count; i++)
+    if (get_attr(ops.at[i], ATTR_CAUSAL).ptr || get_attr(ops.at[i], ATTR_KEY_RANGE).ptr)
+      return true;
+  return false;
 }
 
 typedef struct {

@@ -11,4 +11,11 @@
 void configure_for_cpu(Builder *b, MlirOperation module, const CpuTarget *cpu);
 void configure_for_gpu(Builder *b, MlirOperation module, const Chip *chip);
 
+// What a GPU's kernel has in common with those that one tuned config should suit: its kind, its
+// types and roughly its sizes. Null if it has no config to tune.
+const char *kernel_class(Builder *b, MlirOperation kernel, const Chip *chip);
+
+// An `attempt` that reports nothing.
+bool attempt_quietly(Builder *b, void (*step)(Builder *b, void *data), void *data);
+
 #endif

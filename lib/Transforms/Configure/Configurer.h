@@ -31,6 +31,15 @@ void configure_kernel(Configurer *c, ConfigRule *const *rules);
 void configure_kernels(Configurer target, MlirOperation module, ConfigRule *const *rules);
 
 void configure_cpu_kernel(Builder *b, MlirOperation kernel, const CpuTarget *cpu);
+void configure_gpu_kernel(Builder *b, MlirOperation kernel, const Chip *chip);
+// Completes `config` if the target's kernel could have it. The IR stays as it is.
+bool try_config(Configurer target, Config *config);
+// Gives kernels that have no config the one that was tuned for their class, if there is one.
+void use_tuned_configs(Builder *b, MlirOperation module, const Chip *chip);
+
+// Such attention never reads the keys that are hidden from a block of queries. Other blocks would
+// change whether a NaN among their values is seen.
+bool skips_blindly(Ops ops);
 
 // GemvConfigs.c. The first two say whether a static M is small enough for the kind for few rows.
 // The rules configure a kernel of that kind, or add its keys to the tiled kind's if M is dynamic.

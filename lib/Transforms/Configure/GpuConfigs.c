@@ -12,6 +12,7 @@ enum {
   NEIGHBOURS = 32,    // results whose threads fill a line of the cache
   MAX_SPLIT_K = 1024,
   TRANSPOSE_BLOCK = 32,
+  MAX_THREAD_ELEMENTS = 32,
 
   FMA_KC_BYTES = 64,
   MAX_FMA_ACC_WORDS = 64, // in one thread's registers
@@ -48,6 +49,24 @@ static void choose_group_size(Configurer *c, int size) {
   expect(c, is_power_of_two(CHOOSE(c, group_size, size)), "'group_size' must be a power of two");
 }
 
+// Interleaved groups add in another order if one of them is alone in its workgroup.
+static void choose_group_threads(Configurer *c) {
+  if (!CHOOSE(c, threads, 0))
+    return;
+  expect_threads(c, c->config.threads);
+  int least = c->config.group_size * (c->config.group_order == INTERLEAVED ? 2 : 1);
+  expect(c, c->config.threads >= smaller(least, MAX_THREADS), "'threads' must be at least %d",
+         (int)smaller(least, MAX_THREADS));
+}
+
+static void choose_widths(Configurer *c) {
+  int lanes = CHOOSE(c, lanes, 0);
+  int vectors = CHOOSE(c, task_vectors, 0);
+  expect(c, !lanes || is_power_of_two(lanes), "'lanes' must be a power of two");
+  expect(c, (lanes ? lanes : 1) * (vectors ? vectors : 1) <= MAX_THREAD_ELEMENTS,
+         "'lanes' times 'task_vectors' must be at most %d", MAX_THREAD_ELEMENTS);
+}
+
 static void configure_elementwise(Configurer *c) {
   Ints shape = shape_of(c->b, c->stored);
   int along = contiguous_dim(c->b, c->stored);
@@ -56,9 +75,9 @@ static void configure_elementwise(Configurer *c) {
   bool transposes = can_transpose && known_or(shape.at[along], INT64_MAX) >= TRANSPOSE_BLOCK / 2 &&
                     known_or(shape.at[shape.count - 1], INT64_MAX) >= TRANSPOSE_BLOCK / 2;
   expect_threads(c, CHOOSE(c, threads, MAX_THREADS));
-  if (!can_transpose)
-    return;
-  int side = CHOOSE(c, transpose_block, transposes ? TRANSPOSE_BLOCK : 1);
+  int side = can_transpose ? CHOOSE(c, transpose_block, transposes ? TRANSPOSE_BLOCK : 1) : 1;
+  if (side == 1)
+    choose_widths(c);
   expect(c, side == 1 || side * side % c->config.threads == 0,
          "'transpose_block' must be 1, or have a square that is a multiple of 'threads'");
 }
@@ -88,6 +107,7 @@ static void configure_reduction(Configurer *c) {
   expect(c, g.op.ptr || c->config.group_size == 1,
          "its terms must be taken in order, so 'group_size' must be 1");
   CHOOSE(c, group_order, interleaves ? INTERLEAVED : ADJACENT);
+  choose_group_threads(c);
   if (is_split)
     CHOOSE(c, split_k, MAX_SPLIT_K);
 }
@@ -129,6 +149,7 @@ static void configure_rows(Configurer *c) {
   choose_group_size(c, shares ? MAX_THREADS : group_size_for(length));
   expect(c, !shares || c->config.group_size == MAX_THREADS,
          "stages in shared memory need the whole workgroup: 'group_size' must be %d", MAX_THREADS);
+  choose_group_threads(c);
 }
 
 //===- Matmuls --------------------------------------------------------------------------------===//
@@ -285,16 +306,19 @@ static void configure_attention(Configurer *c) {
   expect_threads(c, x->mc / x->tile.mr * x->group_size);
 }
 
+static ConfigRule *const rules[KERNEL_KINDS] = {
+    [ELEMENTWISE_KERNEL] = configure_elementwise, [PACK_KERNEL] = configure_elementwise,
+    [REDUCTION_KERNEL] = configure_reduction,     [ROWS_KERNEL] = configure_rows,
+    [CONTRACTION_KERNEL] = configure_contraction, [ATTENTION_KERNEL] = configure_attention,
+[GEMV_KERNEL] = configure_gemv,
+[DECODE_ATTENTION_KERNEL] = configure_decode_attention,
+};
+
+void configure_gpu_kernel(Builder *b, MlirOperation kernel, const Chip *chip) {
+  configure_kernel(&(Configurer){b, .chip = chip, kernel}, rules);
+}
+
 void configure_for_gpu(Builder *b, MlirOperation module, const Chip *chip) {
-  static ConfigRule *const rules[KERNEL_KINDS] = {
-      [ELEMENTWISE_KERNEL] = configure_elementwise,
-      [PACK_KERNEL] = configure_elementwise,
-      [REDUCTION_KERNEL] = configure_reduction,
-      [ROWS_KERNEL] = configure_rows,
-      [CONTRACTION_KERNEL] = configure_contraction,
-      [ATTENTION_KERNEL] = configure_attention,
-      [GEMV_KERNEL] = configure_gemv,
-      [DECODE_ATTENTION_KERNEL] = configure_decode_attention,
-  };
+  use_tuned_configs(b, module, chip);
   configure_kernels((Configurer){b, .chip = chip}, module, rules);
 }

@@ -1,16 +1,22 @@
-// The steps that a tuner may take from a CPU kernel's config. None changes the order of a sum.
+// The steps that a tuner may take from a kernel's config.
 #ifndef TALLOW_TRANSFORMS_CONFIGURE_MOVES_H
 #define TALLOW_TRANSFORMS_CONFIGURE_MOVES_H
 
 #include "Transforms/Configure/Configure.h"
 
-extern const int move_count;
+typedef struct {
+  const CpuTarget *cpu; // one of these two is null
+  const Chip *chip;
+  bool reorders_sums; // without it, no move changes a bit of a result
+} MoveRules;
 
-// Whether any move applies to the kernel.
-bool is_tunable(Builder *b, MlirOperation kernel);
+typedef struct {
+  int count;
+  bool (*is_tunable)(Builder *b, MlirOperation kernel); // whether any move may apply to it
+  // Changes `config` to another that the kernel can have, or spoils it and gives false.
+  bool (*make)(Builder *b, MlirOperation kernel, const MoveRules *rules, int move, Config *config);
+} MoveTable;
 
-// Changes `config` to another that the kernel can have, or spoils it and gives false. Rules that
-// refuse it report why, so the caller may want to silence diagnostics.
-bool make_move(Builder *b, MlirOperation kernel, const CpuTarget *cpu, int move, Config *config);
+extern const MoveTable cpu_moves, gpu_moves;
 
 #endif

@@ -31,6 +31,10 @@ def choose_target(target: str) -> str:
     return f"cuda:{chip}" if chip else target
 
 
+def first_gpu_name() -> str | None:
+    return torch.cuda.get_device_name(0) if torch.cuda.is_available() else None
+
+
 def current_stream(device: torch.device) -> int:
     """The driver's handle of the stream on which PyTorch would launch a kernel now."""
     return int(torch.cuda.current_stream(device).cuda_stream)

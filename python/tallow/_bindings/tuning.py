@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_double, c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int64, c_void_p
 from typing import NamedTuple
 
 import torch
@@ -30,6 +30,7 @@ class Tuning(NamedTuple):
     seconds: float
     calls: Sequence[Call]
     interfaces: bytes | None = None
+    reorders_sums: bool = False
 
 
 class _Example(ctypes.Structure):
@@ -50,10 +51,14 @@ class _Options(ctypes.Structure):
         ("progress", c_void_p),
         ("user", c_void_p),
         ("stop", c_void_p),
+        ("pipeline", c_char_p),
+        ("changes", POINTER(c_char_p)),
+        ("reorders_sums", c_bool),
     )
 
 
 class Report(ctypes.Structure):
+    changes: list[list[str]]  # the chip, the class and the config of each GPU kernel that changed
     _fields_ = (
         ("tried", c_int64),
         ("differing", c_int64),
@@ -71,12 +76,14 @@ def _describe(call: Call) -> _Example:
 def tune(
     program: Program,
     weights: Sequence[abi.Weight],
+    pipeline: str,
     cpu: Cpu,
     tuning: Tuning,
     progress: Callable[[int, int], object],
 ) -> Report:
     """`progress` gets the milliseconds that are spent, and those in all."""
     examples, report = list(map(_describe, tuning.calls)), Report()
+    changes = c_char_p()
     with callbacks.ProgressRelay(runtime.library(), progress) as reporting:
         options = _Options(
             tuning.seconds,
@@ -87,7 +94,11 @@ def tune(
             tuning.interfaces,
             *cpu.encode(),
             runtime.thread_count(),
+            pipeline=pipeline.encode(),
+            changes=ctypes.pointer(changes),
+            reorders_sums=tuning.reorders_sums,
             **reporting,
         )
         program.tune(options, report)
+    report.changes = [line.split("\t") for line in (changes.value or b"").decode().splitlines()]
     return report

@@ -101,7 +101,9 @@ def native_code(
     bound = [abi.describe_weight(key, tensor) for key, tensor in dense.items()]
     bound += [weight for key, weight in named.items() if weight.tensor.data and key not in dense]
     if tuning:
-        kept = source = tuned_source(source, program, bound, saved[0], tuning)
+        if "nvvm" in pipeline and (libdevice := cuda.find_libdevice()):
+            program.use_libdevice(libdevice)
+        kept = source = tuned_source(source, program, bound, pipeline, saved[0], tuning)
     with lifetimes.temporary_folder() as folder:
         path = folder / "module.so"
         _write_code(path, source, pipeline, saved[0], HOST, None if tuning else program)

@@ -10,8 +10,8 @@ from typing import Any
 from torch.export import ExportedProgram
 from tqdm.auto import tqdm
 
-from tallow._bindings import abi, lifetimes, runtime
-from tallow._bindings.compiler import Cpu, Program, is_gpu
+from tallow._bindings import abi, cuda, lifetimes, runtime
+from tallow._bindings.compiler import Cpu, Program
 from tallow._bindings.tuning import DEFAULT_SECONDS, Call, Tuning, tune
 from tallow._call.binder import Binder
 from tallow._call.conversions import as_tensor
@@ -25,12 +25,10 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s{postfix}"
 _log = logging.getLogger("tallow.tuning")
 
 
-def budget(option: Any, target: str) -> float:
+def budget(option: Any) -> float:
     """The seconds that `tune` allows, which are 0 for no tuning."""
     if not isinstance(option, numbers.Real) or not 0 <= float(option) < math.inf:
         raise ArgumentError(f"`tune` must be True, False or a number of seconds, not {option!r}")
-    if option and is_gpu(target):
-        raise ArgumentError(f"`tune` is only for the target 'cpu', and not for {target!r}")
     return DEFAULT_SECONDS if isinstance(option, bool) and option else float(option)
 
 
@@ -60,13 +58,20 @@ def for_call(seconds: float, signature: Signature, args: Iterable[Any]) -> Tunin
 
 
 def tuned_source(
-    source: bytes, program: Program, weights: Sequence[abi.Weight], cpu: Cpu, tuning: Tuning
+    source: bytes,
+    program: Program,
+    weights: Sequence[abi.Weight],
+    pipeline: str,
+    cpu: Cpu,
+    tuning: Tuning,
 ) -> bytes:
     """IR with configured kernels, which only names the weights. `program` is `source`, parsed."""
 
     def generate(path: Path) -> None:
         with tqdm(desc="Tuning", total=tuning.seconds, bar_format=_BAR) as bar:
-            report = tune(program, weights, cpu, tuning, lambda ms, _: bar.update(ms / 1e3 - bar.n))
+            report = tune(
+                program, weights, pipeline, cpu, tuning, lambda ms, _: bar.update(ms / 1e3 - bar.n)
+            )
             outcome = (
                 f"tried {report.tried} configs and changed {report.changed}, "
                 f"for {report.speedup:.2f} times the speed"
@@ -77,7 +82,8 @@ def tuned_source(
         path.write_bytes(program.text_without_weights())
 
     sizes = [(x.function, {k: v.shape for k, v in x.inputs.items()}) for x in tuning.calls]
-    options = repr(("tuned", cpu, tuning.seconds, runtime.thread_count(), sizes))
+    gpu = cuda.first_gpu_name() if "nvvm" in pipeline else None
+    options = repr(("tuned", pipeline, gpu, cpu, tuning.seconds, runtime.thread_count(), sizes))
     with lifetimes.temporary_folder() as folder:
         cache.write_code(path := folder / "kernels.mlir", source, options, generate)
         return path.read_bytes()

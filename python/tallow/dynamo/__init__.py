@@ -45,7 +45,7 @@ def tallow_backend(
         raise ArgumentError(f"there are no options {unknown}: the options are {list(_OPTIONS)}")
     if not isinstance(chosen["freeze"], bool):
         raise ArgumentError(f"the option 'freeze' must be True or False, not {chosen['freeze']!r}")
-    seconds = tuning.budget(chosen["tune"], chosen["target"])
+    seconds = tuning.budget(chosen["tune"])
     compiler = _Compiler(pipeline_for(chosen["target"]), seconds, freezes=chosen["freeze"])
 
     keep_custom_rules(module)
@@ -111,7 +111,8 @@ class _Compiler:
 
         def compile_region(region: GraphModule) -> Callable[..., Any]:
             if self._tuning_seconds:
-                return tuned_caller(import_region(region), set(weights), self._tuning_seconds)
+                imported = import_region(region)
+                return tuned_caller(imported, set(weights), self._pipeline, self._tuning_seconds)
             return region_caller(import_region(region), weights, self._pipeline)
 
         with _torch.unset_fake_temporarily():

@@ -93,7 +93,7 @@ def region_caller(
     return ModelCaller(runtime.Function(module, MAIN), region.signature)
 
 
-def tuned_caller(region: Region, frozen: Collection[str], seconds: float) -> Caller:
+def tuned_caller(region: Region, frozen: Collection[str], pipeline: str, seconds: float) -> Caller:
     """Compiles at the first call, since only that has real inputs to time."""
     callers: list[Caller] = []
     lock = threading.Lock()
@@ -103,7 +103,7 @@ def tuned_caller(region: Region, frozen: Collection[str], seconds: float) -> Cal
             if not callers:
                 named = zip(region.signature.names, inputs, strict=True)
                 weights = {name: x for name, x in named if name in frozen}
-                callers.append(region_caller(region, weights, driver.TO_CPU, seconds, inputs))
+                callers.append(region_caller(region, weights, pipeline, seconds, inputs))
         return callers[0](*inputs)
 
     return call

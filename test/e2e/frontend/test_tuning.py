@@ -13,7 +13,7 @@ from torch.export import Dim
 
 import tallow
 from tallow._bindings import abi, tuning
-from tallow._bindings.compiler import HOST, Program
+from tallow._bindings.compiler import HOST, Program, pipeline_for
 
 TO_KERNELS = (
     "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline,"
@@ -126,7 +126,7 @@ def test_an_exception_in_the_progress_stops_the_search():
 
     program = Program(bad_kernels()[0].encode())
     with pytest.raises(KeyboardInterrupt):
-        tuning.tune(program, [], HOST, tuning.Tuning(600, []), interrupt)
+        tuning.tune(program, [], pipeline_for("cpu"), HOST, tuning.Tuning(600, []), interrupt)
 
 
 def test_what_cannot_be_tuned_is_refused():
@@ -134,8 +134,6 @@ def test_what_cannot_be_tuned_is_refused():
     for option in -1, float("nan"), "yes", None:
         with pytest.raises(tallow.ArgumentError, match="True, False or a number of seconds"):
             tallow.compile(torch.exp, (x,), tune=option)
-    with pytest.raises(tallow.ArgumentError, match="only for the target 'cpu'"):
-        tallow.compile(torch.exp, (x,), tune=True, target="vulkan")
     with pytest.raises(tallow.CompileError, match="cannot tune for neon"):
         tallow.compile(torch.exp, (x,), tune=True, cpu="neon")
     with pytest.raises(tallow.CompileError, match="a call of an example fails"):

@@ -1,8 +1,7 @@
-// The table of a tuner's moves. They leave alone the K blocks, and the lanes of a loop nest, since
-// those decide which terms are added first.
-#include "Transforms/Configure/Moves.h"
-#include "Dialect/Tallow/Attributes.h"
+// The table of a tuner's moves on a CPU. They leave alone the K blocks, and the lanes of a loop
+// nest, since those decide which terms are added first.
 #include "Transforms/Configure/Configurer.h"
+#include "Transforms/Configure/Moves.h"
 
 #include <string.h>
 
@@ -119,10 +118,8 @@ static const struct {
     {LOOP_NESTS, scale_transpose_block, -2},
 };
 
-const int move_count = COUNT(moves);
-
 // A kernel with `split_k` is launched once for each phase, so no other can stand in for one launch.
-bool is_tunable(Builder *b, MlirOperation kernel) {
+static bool is_tunable(Builder *b, MlirOperation kernel) {
   Config config = read_config(b, kernel);
   return config.split_k <= 1 &&
          (TILED | PIXEL_ROWS | LOOP_NESTS | 1 << SPARSE_KERNEL) >> config.kind & 1;
@@ -132,21 +129,9 @@ static int nearest_multiple(int value, int step) {
   return value < step ? step : (value + step / 2) / step * step;
 }
 
-// Such attention never reads the keys that are hidden from a block of queries, a panel or a vector
-// at a time. Other blocks would change whether a NaN among their values is seen.
-static bool skips_blindly(Ops ops) {
-  for (int i = 0; i < ops.count; i++)
-    if (get_attr(ops.at[i], ATTR_CAUSAL).ptr || get_attr(ops.at[i], ATTR_KEY_RANGE).ptr)
-      return true;
-  return false;
-}
-
-static void check_config(Builder *b, void *data) {
-  const Configurer *c = data;
-  configure_cpu_kernel(b, c->kernel, c->cpu);
-}
-
-bool make_move(Builder *b, MlirOperation kernel, const CpuTarget *cpu, int move, Config *config) {
+static bool make(Builder *b, MlirOperation kernel, const MoveRules *rules, int move,
+                 Config *config) {
+  const CpuTarget *cpu = rules->cpu;
   const Config before = *config;
   unsigned kind = 1U << config->kind;
   if (!(moves[move].kinds & kind))
@@ -172,11 +157,8 @@ bool make_move(Builder *b, MlirOperation kernel, const CpuTarget *cpu, int move,
   if (keeps_blocks &&
       (config->mc != before.mc || !(config->tile.nr % panel) != !(before.tile.nr % panel)))
     return false;
-
-  MlirAttribute own = get_attr(kernel, ATTR_CONFIG);
-  write_config(b, kernel, config);
-  bool is_valid = attempt(b, check_config, &(Configurer){b, cpu, .kernel = kernel});
-  *config = is_valid ? read_config(b, kernel) : before;
-  set_attr(kernel, ATTR_CONFIG, own);
-  return memcmp(config, &before, sizeof before) != 0;
+  return try_config((Configurer){b, cpu, .kernel = kernel}, config) &&
+         memcmp(config, &before, sizeof before) != 0;
 }
+
+const MoveTable cpu_moves = {COUNT(moves), is_tunable, make};
