@@ -1,97 +1,89 @@
-"""Builds the bundle: compiled cases without their weights, the runtime, and `run.py`."""
+"""Builds an archive that checks, times and tunes the GPU targets on another machine.
+
+`scripts/bundle adopt REPORT` then makes the configs that it found the defaults of that chip.
+"""
 
 import argparse
 import json
-import re
-import shutil
 import subprocess
-import tarfile
+import sys
 import tempfile
 from pathlib import Path
 
 import torch
 
-import tallow
 import tallow_native
-import tallow_runtime
-from bench.bundle.cases import CASES, PROBE, Case
-from tallow._bindings.compiler import Cpu, Program, pipeline_for
-from tallow.importer import import_model
-from tallow_runtime._bindings.runtime import LIBRARY_PATH
+from bench.bundle import adopt, archive
+from bench.bundle.export import ENTRIES, export_probe
+from bench.bundle.remote.run import CONTENTS_FILE, PROBE
 
 NAME = "tallow-gpu-check"
-# By folder. The first runs on every NVIDIA GPU from Ampere on, and the second on Hopper only.
-TARGETS = {"sm_80": "cuda:sm_80", "sm_90a": "cuda:sm_90a", "vulkan": "vulkan"}
-# The bundle falls back on its own copies of these.
-SYSTEM_LIBRARIES = ("libjansson.so.4", "libxxhash.so.0", "libgomp.so.1", "libvulkan.so.1")
-MAX_MEGABYTES = 60
 
 
-def compile_case(case: Case, targets: list[str], root: Path) -> None:
-    model, inputs = case.build()
-    shapes = case.dynamic_shapes and case.dynamic_shapes()
-    imported = import_model(model, inputs, {}, shapes, keep_layouts=False)
-    for target in targets:
-        program = Program(imported.text.encode())
-        program.choose_cpu(Cpu("generic"))
-        program.run(pipeline_for(TARGETS[target]))
-        folder = root / "code" / target / case.name
-        folder.mkdir(parents=True)
-        program.write_shared_object(folder / "module.so")
+def _version() -> str:
+    command = ["git", "-C", str(archive.ROOT), "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or "outside git"
 
 
-def copy_runtime(root: Path) -> None:
-    """The package comes without its `__init__`, which would import the compiler's front end."""
-    sources = shutil.ignore_patterns("__pycache__", "__init__.py", "__main__.py")
-    shutil.copytree(Path(tallow.__file__).parent, root / "tallow", ignore=sources)
-    shutil.copytree(Path(__file__).parent, root / "bundle", ignore=sources)
-    for package in ("tallow", "bundle"):
-        (root / package / "__init__.py").touch()
-    (root / "__main__.py").write_text("from bundle.run import main\n\nmain()\n")
-
-    built = shutil.ignore_patterns("__pycache__", "bin", "include", "lib")
-    for module in (tallow_native, tallow_runtime):
-        shutil.copytree(module.__path__[0], root / module.__name__, ignore=built)
-    (root / "tallow_runtime" / "lib").mkdir()
-    shutil.copy(LIBRARY_PATH, root / "tallow_runtime" / "lib")
-    (root / "system").mkdir()
-    listing = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=True)
-    for name, path in reversed(re.findall(r"^\s*(\S+) .*=> (.*)$", listing.stdout, re.MULTILINE)):
-        if name in SYSTEM_LIBRARIES:
-            shutil.copy(path, root / "system" / name)
+def write_cases(root: Path, names: list[str], *, is_toy: bool) -> None:
+    kinds = {name: entry.kind for name, entry in ENTRIES.items() if name in names}
+    with torch.no_grad():
+        export_probe(root / "cases" / PROBE)
+        for name in kinds:
+            print(f"Exporting {name}", flush=True)
+            torch.manual_seed(0)
+            ENTRIES[name].export(root / "cases" / name, is_toy)
+    contents = {"version": _version(), "is_toy": is_toy, "cases": kinds}
+    (root / CONTENTS_FILE).write_text(json.dumps(contents))
 
 
-def main() -> None:
+def _build(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/bundle", description=__doc__)
-    parser.add_argument(
-        "-o", "--output", type=Path, default=tallow_native.PREFIX / f"{NAME}.tar.gz"
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=tallow_native.PREFIX / f"{NAME}.tar.xz")
+    add(
+        "--cases", nargs="+", type=str.lower, choices=ENTRIES, default=list(ENTRIES), metavar="CASE"
     )
-    parser.add_argument("--cases", nargs="+", type=str.lower, choices=CASES, default=list(CASES))
-    parser.add_argument(
-        "--targets", nargs="+", type=str.lower, choices=TARGETS, default=list(TARGETS)
-    )
-    options = parser.parse_args()
-    targets = list(dict.fromkeys(options.targets))
-    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        root = Path(folder, NAME)
-        copy_runtime(root)
-        compile_case(PROBE, targets, root)
-        for name in dict.fromkeys(options.cases):
-            print(f"Compiling {name}", flush=True)
-            compile_case(CASES[name], targets, root)
-        (root / "contents.json").write_text(
-            json.dumps({"cases": options.cases, "targets": targets})
-        )
-        megabytes = sum(file.stat().st_size for file in root.rglob("*")) / 1e6
-        if megabytes >= MAX_MEGABYTES:
-            raise SystemExit(
-                f"The bundle would hold {megabytes:.0f} MB, not under {MAX_MEGABYTES}."
-            )
-        with tarfile.open(options.output, "w:gz") as archive:
-            archive.add(root, NAME)
-    print(f"Wrote {options.output}, which holds {megabytes:.1f} MB. On the GPU's machine, run:")
-    print(f"  tar xf {options.output.name} && python3 {NAME}")
+    add("--toy", action="store_true", help="shrink the timed cases, to rehearse without a GPU")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--wheels", type=Path, metavar="FOLDER", help="of this commit; by default they are built")
+    add("--local", action="store_true", help="carry this build, which runs only with this MLIR")
+    options = parser.parse_args(arguments)
+    if not options.output.parent.is_dir() or options.output.is_dir():
+        parser.error(f"{options.output} must name a file in a folder that exists")
+
+    with tempfile.TemporaryDirectory() as folder:
+        (root := Path(folder, NAME)).mkdir()
+        archive.copy_system(root / "system")
+        if options.local:
+            archive.copy_build(root)
+        elif options.wheels:
+            archive.copy_wheels(root, options.wheels)
+        else:
+            subprocess.run([archive.ROOT / "scripts" / "wheels", folder], check=True)
+            archive.copy_wheels(root, Path(folder))
+        archive.copy_python(root)
+        write_cases(root, options.cases, is_toy=options.toy)
+        megabytes = archive.pack(root, options.output)
+    print(f"Wrote {options.output}, of {megabytes:.1f} MB. On the GPU's machine, run:")
+    print(f"  python3 -m tarfile -e {options.output.name} . && python3 {NAME}")
+
+
+def _adopt(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bundle adopt", description=adopt.__doc__)
+    parser.add_argument("report", type=Path)
+    parser.add_argument("--vulkan", action="store_true", help="those too: they hold for any device")
+    options = parser.parse_args(arguments)
+    count = adopt.adopt(options.report, adopt.TABLE, with_vulkan=options.vulkan)
+    print(f"Wrote {count} configs to {adopt.TABLE}. They apply from the next build on.")
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[:1] == ["adopt"]:
+        _adopt(arguments[1:])
+    else:
+        _build(arguments)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

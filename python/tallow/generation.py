@@ -87,9 +87,7 @@ def compile_generator(
         return import_generator(model, limits, source, for_gpu=is_gpu(target))
 
     def interfaces(imported: Any) -> dict[str, Any]:
-        description = _describe(model) | vars(limits) | {"is_ragged": imported.is_ragged}
-        imported.interfaces["step"]["generator"] = description
-        return saving.with_interfaces(imported.interfaces)
+        return saving.with_interfaces(generator_interfaces(model, limits, imported))
 
     def program(imported: Any) -> tuple[Any, ...]:
         calls = typical_calls(limits, source) if seconds else []
@@ -112,6 +110,13 @@ def compile_generator(
             path = abi.encode_path(folder, "folder")
             saving.save_code(*contents, path, stored.handle, lambda *_: scratch.release_pages())
         return Generator(runtime.Module.from_folder(folder, skip_weights_checksum=True))
+
+
+def generator_interfaces(model: Any, limits: Any, imported: Any) -> Any:
+    """Those of an imported generator, with the description that makes its module one."""
+    description = _describe(model) | vars(limits) | {"is_ragged": imported.is_ragged}
+    imported.interfaces["step"]["generator"] = description
+    return imported.interfaces
 
 
 def _folder_near(place: Path) -> tempfile.TemporaryDirectory[str]:

@@ -307,11 +307,14 @@ static void configure_attention(Configurer *c) {
 }
 
 static ConfigRule *const rules[KERNEL_KINDS] = {
-    [ELEMENTWISE_KERNEL] = configure_elementwise, [PACK_KERNEL] = configure_elementwise,
-    [REDUCTION_KERNEL] = configure_reduction,     [ROWS_KERNEL] = configure_rows,
-    [CONTRACTION_KERNEL] = configure_contraction, [ATTENTION_KERNEL] = configure_attention,
-[GEMV_KERNEL] = configure_gemv,
-[DECODE_ATTENTION_KERNEL] = configure_decode_attention,
+    [ELEMENTWISE_KERNEL] = configure_elementwise,
+    [PACK_KERNEL] = configure_elementwise,
+    [REDUCTION_KERNEL] = configure_reduction,
+    [ROWS_KERNEL] = configure_rows,
+    [CONTRACTION_KERNEL] = configure_contraction,
+    [ATTENTION_KERNEL] = configure_attention,
+    [GEMV_KERNEL] = configure_gemv,
+    [DECODE_ATTENTION_KERNEL] = configure_decode_attention,
 };
 
 void configure_gpu_kernel(Builder *b, MlirOperation kernel, const Chip *chip) {

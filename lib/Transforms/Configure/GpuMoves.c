@@ -12,6 +12,8 @@ enum {
   MATMUL = 1 << CONTRACTION_KERNEL,
   ATTENTION = 1 << ATTENTION_KERNEL,
   TILED = MATMUL | ATTENTION,
+  GEMV = 1 << GEMV_KERNEL | MATMUL, // which has one beside it if M is dynamic
+  DECODING = 1 << DECODE_ATTENTION_KERNEL | ATTENTION,
   REDUCTION = 1 << REDUCTION_KERNEL,
   ROWS = 1 << ROWS_KERNEL,
   GROUPS = REDUCTION | ROWS,
@@ -30,6 +32,14 @@ typedef struct {
 
 // The likeliest gains come first.
 static const Move moves[] = {
+    {GEMV, .scale = {.gemv_nr = TWICE}},
+    {GEMV, .scale = {.gemv_nr = HALF}},
+    {GEMV, REORDERS_SUMS, .scale = {.gemv_group_size = TWICE}},
+    {GEMV, REORDERS_SUMS, .scale = {.gemv_group_size = HALF}},
+    {GEMV, REORDERS_SUMS, .scale = {.gemv_kr = TWICE}},
+    {DECODING, REORDERS_SUMS, .scale = {.gemv_nc = TWICE}},
+    {DECODING, REORDERS_SUMS, .scale = {.gemv_nc = HALF}},
+    {GEMV | DECODING, .scale = {.gemv_mr = HALF}},
     {MATMUL, .scale = {.nc = HALF, .tile.nr = HALF}},
     {MATMUL, .scale = {.nc = TWICE, .tile.nr = TWICE}},
     {MATMUL, .scale = {.mc = TWICE}},
