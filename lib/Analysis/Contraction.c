@@ -221,3 +221,14 @@ Ints loops_beside_window(Builder *b, const Contraction *c) {
   PUSH(b, loops, c->k.at[c->k.count - 1]);
   return loops;
 }
+
+bool allows_tf32(Builder *b, MlirOperation op) {
+  Ops products = only_listed(b, ops_under(b, op), "arith.mulf");
+  return products.count == 1 && get_attr(products.at[0], ATTR_TF32).ptr;
+}
+
+void allow_tf32(Builder *b, MlirOperation op) {
+  Ops products = only_listed(b, ops_under(b, op), "arith.mulf");
+  if (products.count == 1 && mlirTypeIsAF32(type_of(result(products.at[0], 0))))
+    set_attr(products.at[0], ATTR_TF32, unit_attr(b));
+}

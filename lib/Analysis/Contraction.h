@@ -39,6 +39,11 @@ int vector_loop(Builder *b, MlirOperation op);
 // that at most extends f16 or bf16 to f32. Otherwise its own element type.
 MlirType loaded_type(Builder *b, MlirValue tensor);
 
+// Whether an f32 contraction may round its operands to TF32. That is noted on its product, which
+// outlives the op when that is rebuilt.
+bool allows_tf32(Builder *b, MlirOperation op);
+void allow_tf32(Builder *b, MlirOperation op);
+
 // D, if the lhs uses these two loops only in an index `position + tap * D`. Else 0.
 int64_t dilation_of(Builder *b, const Generic *g, int position, int tap);
 

@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 
 from tallow._bindings import runtime
-from tallow._bindings.compiler import Cpus, Program, is_gpu, pipeline_for
+from tallow._bindings.compiler import Cpus, Program, has_tf32, is_gpu, pipeline_for
 from tallow._bindings.tuning import Call, Tuning
 from tallow._call.conversions import as_tensor
 from tallow._compile import driver, tuning
@@ -70,6 +70,7 @@ def compile(
             keep_layouts=True,
             sparsify=sparsify,
             for_gpu=is_gpu(target),
+            has_tf32=has_tf32(pipeline_for(target)),
         )
 
     example = _example(args, kwargs)
@@ -107,7 +108,14 @@ def compile_methods(
     shapes = _by_method("dynamic_shapes", dynamic_shapes, methods)
 
     def trace(model: Any, examples: dict[str, Example]) -> Imported:
-        return import_methods(model, examples, shapes, sparsify=sparsify, for_gpu=is_gpu(target))
+        return import_methods(
+            model,
+            examples,
+            shapes,
+            sparsify=sparsify,
+            for_gpu=is_gpu(target),
+            has_tf32=has_tf32(pipeline_for(target)),
+        )
 
     examples = {name: _example(args, keywords.get(name)) for name, args in methods.items()}
     return CompiledMethods(_compile_model(model, examples, trace, target, Cpus(cpu, triple), tune))

@@ -35,6 +35,8 @@ OPS = {op.full_name: op for op in database.op_db}
 UNINITIALISED = ("empty*", "new_empty*")
 # Which of several equal elements these pick is unspecified. The number is the position of `dim`.
 TIES = {"topk": 1, "kthvalue": 1, "mode": 0}
+# The statistics that these give beside their result have other types on CUDA than on the CPU.
+STATISTICS = ("native_layer_norm", "*native_batch_norm*", "_batch_norm_with_update")
 
 # The database reseeds around each random op, which would hide that it draws numbers.
 database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -164,8 +166,15 @@ def judge_samples(samples, target):
     return min(alone, key=lambda outcome: order.index(outcome[0]))
 
 
+def first_result(op):
+    twin = copy.copy(op)
+    twin.op = lambda *args, **kwargs: op(*args, **kwargs)[0]
+    return twin
+
+
 def judge_entry(name, dtype, limit, seed, target="cpu", gradients=False, on_cuda=False):
-    samples = draw_samples(OPS[name], getattr(torch, dtype), limit, seed, gradients)
+    op = first_result(OPS[name]) if on_cuda and matches(name, STATISTICS) else OPS[name]
+    samples = draw_samples(op, getattr(torch, dtype), limit, seed, gradients)
     if not samples:
         return Verdict.NOT_EXPORTABLE, "no samples"
     with tracing_on_cuda() if on_cuda else contextlib.nullcontext():

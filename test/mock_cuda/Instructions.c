@@ -1,7 +1,6 @@
-// The NVVM intrinsics, inline PTX and libdevice functions that kernels use, as C functions.
+// The NVVM intrinsics and inline PTX that kernels use, as C functions.
 #include "Machine.h"
 
-#include <dlfcn.h>
 #include <math.h>
 #include <string.h>
 
@@ -69,11 +68,6 @@ static void wait_for_mmas(Execution *execution) { with_warp(execution, wait_for_
 
 //===- Arithmetic -----------------------------------------------------------------------------===//
 
-static void approximate_exp2(Execution *execution) {
-  float power = exp2f(execution->operands[0].real);
-  execution->results[0] = (Operand){.real = fpclassify(power) == FP_SUBNORMAL ? 0 : power}.word;
-}
-
 static uint32_t rounded_to_bf16(Operand x) {
   return isnan(x.real) ? 0x7FFF : (x.word + 0x7FFF + (x.word >> 16 & 1)) >> 16;
 }
@@ -92,9 +86,6 @@ static void pack_halves(Execution *execution) {
   execution->results[0] = rounded(execution->operands[0]) << 16 | rounded(execution->operands[1]);
 }
 
-static float reciprocal_root_f32(float x) { return 1 / sqrtf(x); }
-static double reciprocal_root_f64(double x) { return 1 / sqrt(x); }
-
 //===- Tables ---------------------------------------------------------------------------------===//
 
 static const struct {
@@ -111,12 +102,12 @@ static const struct {
     {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.", .run = load_matrices},
     {"llvm.nvvm.mma.m16n8k16.row.col.f32.f32", .run = multiply_in_warp},
     {"llvm.nvvm.mma.m16n8k16.row.col.bf16", .run = multiply_in_warp},
+    {"llvm.nvvm.mma.m16n8k8.row.col.tf32", .run = multiply_tf32_in_warp},
     {"llvm.nvvm.fence.proxy.async", .run = fence_proxy},
     {"llvm.nvvm.wgmma.fence.sync.aligned", .run = nothing},
     {"llvm.nvvm.wgmma.commit_group.sync.aligned", .run = commit_mmas},
     {"llvm.nvvm.wgmma.wait_group.sync.aligned", .run = wait_for_mmas},
     {"wgmma.mma_async.sync.aligned.m64n", .run = multiply_in_warpgroup},
-    {"llvm.nvvm.ex2.approx.ftz.f32", .run = approximate_exp2},
     {"llvm.nvvm.ff2f16x2.rn", .run = pack_halves},
     {"llvm.nvvm.ff2bf16x2.rn", .run = pack_halves},
 };
@@ -125,25 +116,5 @@ Instruction *find_instruction(const char *text) {
   for (int i = 0; i < COUNT(instructions); i++)
     if (strncmp(text, instructions[i].prefix, strlen(instructions[i].prefix)) == 0)
       return instructions[i].run;
-  return *text ? NULL : pass_through;
-}
-
-// The functions of libdevice that libm lacks, or has under other names.
-static const struct {
-  const char *name, *alias;
-  void *function;
-} maths[] = {
-    {"rsqrtf", .function = (void *)reciprocal_root_f32},
-    {"rsqrt", .function = (void *)reciprocal_root_f64},
-    {"isnand", .alias = "isnan"},
-    {"isinfd", .alias = "isinf"},
-    {"isfinited", .alias = "finite"},
-};
-
-void *find_maths(const char *libdevice_name) {
-  const char *name = libdevice_name + strlen("__nv_");
-  for (int i = 0; i < COUNT(maths); i++)
-    if (strcmp(name, maths[i].name) == 0)
-      return maths[i].alias ? dlsym(RTLD_DEFAULT, maths[i].alias) : maths[i].function;
-  return dlsym(RTLD_DEFAULT, name);
+  return *text ? find_inline_arithmetic(text) : pass_through;
 }

@@ -59,6 +59,7 @@ typedef union {
   uint64_t address;
   uint32_t word;
   float real;
+  double wide;
 } Operand;
 
 // One thread's execution of an NVVM intrinsic or of inline PTX.
@@ -100,18 +101,20 @@ const void *begin_async_read(uint64_t address); // of 16 bytes
 void commit_async_reads(void);
 void wait_for_async_reads(uint32_t groups_left);
 
-//===- Instructions (Instructions.c, Matrices.c) ----------------------------------------------===//
+//===- Instructions (Instructions.c, Matrices.c, Arithmetic.c) --------------------------------===//
 
 typedef void Instruction(Execution *execution);
-Instruction *find_instruction(const char *text); // or null
-void *find_maths(const char *libdevice_name);    // or null
+Instruction *find_instruction(const char *text);      // or null
+Instruction *find_inline_arithmetic(const char *ptx); // or null
+// A C function with the intrinsic's own signature, or null.
+void *find_arithmetic(const char *intrinsic);
 
-Instruction load_matrices, multiply_in_warp, multiply_in_warpgroup;
+Instruction load_matrices, multiply_in_warp, multiply_tf32_in_warp, multiply_in_warpgroup;
 
 // What has run, for tests to read.
 typedef struct {
   int64_t launches, graph_launches, graphs_built, graph_updates, waits, host_copy_bytes;
-  int64_t warp_mmas, warpgroup_mmas, async_copies, bank_conflicts;
+  int64_t warp_mmas, tf32_mmas, warpgroup_mmas, async_copies, bank_conflicts;
   int64_t live_allocations;
 } Counters;
 __attribute__((visibility("default"))) extern Counters mock_counters;

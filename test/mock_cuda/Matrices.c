@@ -84,6 +84,27 @@ static void multiply_fragments(Execution *const lanes[WARP]) {
 
 void multiply_in_warp(Execution *execution) { with_warp(execution, multiply_fragments); }
 
+//===- mma.m16n8k8, of TF32 -------------------------------------------------------------------===//
+
+// It ignores the last 13 bits of each operand.
+static float tf32_value(Operand x) { return (Operand){.word = x.word & ~0x1FFFU}.real; }
+
+static void multiply_tf32_fragments(Execution *const lanes[WARP]) {
+  float a[16][MMA_K] = {0};
+  float b[8][MMA_K] = {0};
+  for (int lane = 0; lane < WARP; lane++) {
+    const Operand *operands = lanes[lane]->operands;
+    for (int i = 0; i < 4; i++)
+      a[lane / 4 + i % 2 * 8][lane % 4 + i / 2 * 4] = tf32_value(operands[i]);
+    for (int i = 0; i < 2; i++)
+      b[lane / 4][lane % 4 + i * 4] = tf32_value(operands[4 + i]);
+  }
+  accumulate(lanes, a, b, 8, 6);
+  mock_counters.tf32_mmas++;
+}
+
+void multiply_tf32_in_warp(Execution *execution) { with_warp(execution, multiply_tf32_fragments); }
+
 //===- wgmma.m64nNk16, with both operands in shared memory ------------------------------------===//
 
 // Reads rows `first` onwards of the matrix behind a descriptor with the 128-byte swizzle.

@@ -19,6 +19,7 @@ typedef struct {
   LLVMTargetDataRef layout;
   LLVMTypeRef pointer, i32, i64, nothing;
   LLVMValueRef execution; // the current function's
+  bool is_in_libdevice;   // which touches only its own stack and tables
   uint64_t sites;
   char *error;
 } Retargeter;
@@ -97,19 +98,22 @@ static bool route_call(Retargeter *r, LLVMValueRef call) {
   if (LLVMIsAInlineAsm(callee))
     return route_instruction(r, call, LLVMGetInlineAsmAsmString(callee, &(size_t){0}));
   const char *name = name_of(callee);
-  if (starts_with(name, "llvm.nvvm."))
-    return route_instruction(r, call, name);
   if (starts_with(name, "llvm.masked.") || starts_with(name, "llvm.mem"))
-    return refuse(r, "there is no emulation of", name);
-  if (!starts_with(name, "__nv_"))
+    return r->is_in_libdevice || refuse(r, "there is no emulation of", name);
+  if (!starts_with(name, "llvm.nvvm."))
     return true;
-  void *function = find_maths(name);
-  LLVMSetOperand(call, LLVMGetNumArgOperands(call), host_address(r, function));
-  return function || refuse(r, "there is no emulation of", name);
+  void *function = find_arithmetic(name);
+  if (function)
+    LLVMSetOperand(call, LLVMGetNumArgOperands(call), host_address(r, function));
+  return function || route_instruction(r, call, name);
 }
 
 static bool route(Retargeter *r, LLVMValueRef op) {
   LLVMPositionBuilderBefore(r->builder, op);
+  if (LLVMIsACallInst(op))
+    return route_call(r, op);
+  if (r->is_in_libdevice)
+    return true;
   if (LLVMIsALoadInst(op))
     route_access(r, op, 0, LLVMTypeOf(op), READ);
   else if (LLVMIsAStoreInst(op))
@@ -119,10 +123,11 @@ static bool route(Retargeter *r, LLVMValueRef op) {
     route_access(r, op, 0, LLVMTypeOf(LLVMGetOperand(op, 1)), ATOMIC);
     LLVMSetAlignment(op, alignment);
   }
-  return !LLVMIsACallInst(op) || route_call(r, op);
+  return true;
 }
 
 static bool route_function(Retargeter *r, LLVMValueRef function) {
+  r->is_in_libdevice = starts_with(name_of(function), "__");
   LLVMValueRef first = LLVMGetFirstInstruction(LLVMGetEntryBasicBlock(function));
   LLVMPositionBuilderBefore(r->builder, first);
   r->execution = LLVMBuildAlloca(r->builder, LLVMArrayType2(r->i64, sizeof(Execution) / 8), "");

@@ -28,7 +28,7 @@ class _Counters(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             "launches graph_launches graphs_built graph_updates waits host_copy_bytes "
-            "warp_mmas warpgroup_mmas async_copies bank_conflicts live_allocations"
+            "warp_mmas tf32_mmas warpgroup_mmas async_copies bank_conflicts live_allocations"
         ).split()
     )
 

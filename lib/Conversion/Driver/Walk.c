@@ -1,5 +1,6 @@
 // Converts a function's ops in order, and reports each one that cannot be converted.
 #include "Conversion/Driver/Driver.h"
+#include "Dialect/Tallow/Attributes.h"
 #include "Support/DeadCode.h"
 
 #include <string.h>
@@ -71,12 +72,35 @@ static Rule rule_for_quantized(Builder *b, const Args *a, Rule plain) {
   return plain;
 }
 
+static bool is_multiply_add(MlirOperation op) {
+  if (!op_in_dialect(op, "linalg") || mlirOperationGetNumRegions(op) == 0)
+    return false;
+  MlirOperation first = mlirBlockGetFirstOperation(body_of(op));
+  return op_is(first, "arith.mulf") && op_is(mlirOperationGetNextInBlock(first), "arith.addf");
+}
+
+// The contractions that the rule builds get the op's ATTR_TF32.
+static void run_rule_in_tf32(Builder *b, Args *a, Rule rule) {
+  MlirOperation start = build_op(b, (OpSpec){"ub.poison", .results = TYPES(index_type(b))});
+  run_rule(b, a, rule);
+  for (MlirOperation next = start; next.ptr != a->op.ptr;
+       next = mlirOperationGetNextInBlock(next)) {
+    Ops ops = ops_under(b, next);
+    PUSH(b, ops, next);
+    for (int i = 0; i < ops.count; i++)
+      if (is_multiply_add(ops.at[i]))
+        set_attr(ops.at[i], ATTR_TF32, unit_attr(b));
+  }
+  mlirOperationDestroy(start);
+}
+
 static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   Args a = {op, find_schema(b, torch_op_name(op)), .conversion = c};
   Rule sparse = has_sparse_operand(c, op) ? find_sparse_rule(torch_op_name(op)) : (Rule){0};
   if (c->is_from_onnx && a.schema)
     rule = find_onnx_rule(a.schema->name);
-  run_rule(b, &a, rule_for_quantized(b, &a, sparse.family ? sparse : rule));
+  rule = rule_for_quantized(b, &a, sparse.family ? sparse : rule);
+  (get_attr(op, ATTR_TF32).ptr ? run_rule_in_tf32 : run_rule)(b, &a, rule);
   if (a.results.count != result_count(op))
     fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
   for (int i = 0; i < a.results.count; i++)

@@ -190,6 +190,7 @@ static const struct {
     {ATTR_RANGE, INTEGERS, .check = is_range, .expected = "the least and the greatest code"},
     {ATTR_PAIRED_DIM, INTEGER, .check = is_natural, .expected = "a dimension"},
     {ATTR_NONPOSITIVE, UNIT, .expected = "a unit"},
+    {ATTR_TF32, UNIT, .expected = "a unit"},
     {ATTR_SCAN, UNIT, .expected = "a unit"},
     {ATTR_RAGGED, UNIT, .expected = "a unit"},
     {ATTR_DISJOINT, UNIT, .expected = "a unit"},

@@ -42,6 +42,9 @@ enum { KEY_BLOCK = 64 };
 #define ATTR_PAIRED_DIM "tallow.paired_dim"
 enum { MAX_PAIR = 128 };
 #define ATTR_NONPOSITIVE "tallow.nonpositive" // on a math.exp: its operand is never positive
+// On a torch op, then on the linalg ops that it becomes, and last on their arith.mulf: a matmul of
+// f32 may round its operands to TF32.
+#define ATTR_TF32 "tallow.tf32"
 // On an scf.for that carries a tensor and an accumulator: it is an associative scan.
 #define ATTR_SCAN "tallow.scan"
 // On an arith.cmpi in a reduction whose first loop counts parts of its first reduced loop: it says

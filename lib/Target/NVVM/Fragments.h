@@ -9,7 +9,9 @@
 #include "Target/GPU/Matmul.h"
 #include "Target/NVVM/Instructions.h"
 
-enum { PANEL = 64 }; // elements in a row
+enum { PANEL_BYTES = 128, PANEL = PANEL_BYTES / 2 }; // of a row, and the halves in it
+// A fragment has FRAGMENT lines, and of each so many bytes: 16 steps of halves, or 8 of f32.
+enum { FRAGMENT_BYTES = 32 };
 
 // Some lines of one operand, by some of its steps. Both counts are multiples of FRAGMENT.
 typedef struct {
@@ -31,8 +33,8 @@ const Index *digit_of(GpuKernel *k, const Index *x, int64_t divisor, int64_t cou
 void fill_tile(const SharedTile *tile, const Index *batch, const Index *first_line,
                const Index *first_step);
 
-// The four registers of a fragment: lines 0-7 and 8-15 at steps 0-7, then both at steps 8-15.
-// Its first line is FRAGMENT * `line`, and its first step FRAGMENT * `step`.
+// The four registers of a fragment: lines 0-7 and 8-15 at the first half of its steps, then both at
+// the second. `line` and `step` count fragments. f32 is rounded to TF32.
 Values load_fragment(const SharedTile *tile, const Index *line, int step);
 // The same place, for a warpgroup. `line` must be at the start of a panel.
 SharedDescriptor describe_fragment(const SharedTile *tile, const Index *line, int step);
@@ -46,7 +48,7 @@ typedef struct {
 
 Fragments zero_fragments(Builder *b, int rows, int columns);
 // Adds the product of two fragments to one fragment of accumulators.
-void multiply_fragments(Builder *b, MlirType half, Values lhs, Values rhs, Fragments *f, int row,
+void multiply_fragments(Builder *b, MlirType type, Values lhs, Values rhs, Fragments *f, int row,
                         int column);
 // Where one of the lane's accumulators lies among the warp's.
 void place_acc(GpuKernel *k, const Fragments *f, int position, const Index **row,

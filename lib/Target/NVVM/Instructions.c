@@ -92,18 +92,25 @@ Values ldmatrix(Builder *b, MlirValue row, bool transposes) {
                        4);
 }
 
-void mma_sync(Builder *b, MlirType half, Values lhs, Values rhs, MlirValue *accs) {
+void mma_sync(Builder *b, MlirType type, Values lhs, Values rhs, MlirValue *accs) {
   Values operands = COPY(b, lhs);
   APPEND(b, operands, rhs);
-  for (int i = 0; mlirTypeIsAF16(half) && i < operands.count; i++)
-    operands.at[i] = bitcast(b, operands.at[i], vector_type(2, half));
+  for (int i = 0; mlirTypeIsAF16(type) && i < operands.count; i++)
+    operands.at[i] = bitcast(b, operands.at[i], vector_type(2, type));
   APPEND(b, operands, ((Values){accs, 4}));
-  MlirAttribute type = parse_attr(b, format(b, "#nvvm.mma_type<%s>", type_text(b, half)));
-  Attrs attrs = ATTRS({"shape", parse_attr(b, "#nvvm.shape<m = 16, n = 8, k = 16>")},
-                      {"layoutA", layout_attr(b, false)}, {"layoutB", layout_attr(b, true)},
-                      {"multiplicandAPtxType", type}, {"multiplicandBPtxType", type});
+  const char *name = is_half(type) ? type_text(b, type) : "tf32";
+  MlirAttribute kind = parse_attr(b, format(b, "#nvvm.mma_type<%s>", name));
+  const char *shape = format(b, "#nvvm.shape<m = 16, n = 8, k = %d>", is_half(type) ? 16 : 8);
+  Attrs attrs = ATTRS({"shape", parse_attr(b, shape)}, {"layoutA", layout_attr(b, false)},
+                      {"layoutB", layout_attr(b, true)}, {"multiplicandAPtxType", kind},
+                      {"multiplicandBPtxType", kind});
   OpSpec product = {"nvvm.mma.sync", operands, .attrs = attrs, .segments = INTS(4, 2, 4)};
   memcpy(accs, build_several(b, product, f32_type(b), 4).at, sizeof(MlirValue[4]));
+}
+
+MlirValue round_to_tf32(Builder *b, MlirValue bits) {
+  MlirValue x = bitcast(b, bits, f32_type(b));
+  return call_intrinsic(b, "llvm.nvvm.f2tf32.rna", int_type(b, 32), VALUES(x));
 }
 
 MlirValue pack_halves(Builder *b, MlirType half, MlirValue first, MlirValue second) {

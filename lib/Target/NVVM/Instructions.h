@@ -1,6 +1,7 @@
 // Builds the PTX instructions that kernels use, as ops of the NVVM and LLVM dialects.
 //
-// A register of a matrix operand is an i32 with two f16 or bf16, the first in its lower half.
+// A register of a matrix operand is an i32 with one TF32, or with two f16 or bf16, the first in its
+// lower half.
 #ifndef TALLOW_TARGET_NVVM_INSTRUCTIONS_H
 #define TALLOW_TARGET_NVVM_INSTRUCTIONS_H
 
@@ -24,8 +25,10 @@ void wait_for_copies(Builder *b, int groups_left);
 
 // Loads four 8x8 matrices. Each lane gives the address of one row, and gets four registers.
 Values ldmatrix(Builder *b, MlirValue row, bool transposes);
-// Adds a 16x16 by 16x8 matmul to four accumulators, from four and two registers.
-void mma_sync(Builder *b, MlirType half, Values lhs, Values rhs, MlirValue *accs);
+// Adds a 16xK by Kx8 matmul to four accumulators, from four and two registers. K is 16, but 8 for
+// TF32, for which `type` is f32.
+void mma_sync(Builder *b, MlirType type, Values lhs, Values rhs, MlirValue *accs);
+MlirValue round_to_tf32(Builder *b, MlirValue bits); // those of an f32
 MlirValue pack_halves(Builder *b, MlirType half, MlirValue first, MlirValue second); // from f32
 MlirValue unpack_half(Builder *b, MlirType half, MlirValue pair, int position);      // to f32
 

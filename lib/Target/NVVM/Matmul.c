@@ -1,4 +1,4 @@
-// Matmuls and convolutions of f16 or bf16 on tensor cores.
+// Matmuls and convolutions of f16, bf16 or TF32 on tensor cores.
 //
 // A workgroup owns a block of the result, and goes along K through a ring of stages in
 // shared memory. While it multiplies the tiles of one stage, copies fill those that are ahead.
@@ -6,7 +6,7 @@
 #include "Target/NVVM/Fragments.h"
 
 enum {
-  STAGE_STEPS = PANEL,
+  STAGE_FRAGMENTS = PANEL_BYTES / FRAGMENT_BYTES, // along K
 
   // Workgroups go down this many rows of blocks before they move right, so those that run together
   // share their operands in the second-level cache.
@@ -26,7 +26,7 @@ typedef struct {
 
 static void multiply_by_warps(Mainloop *m, const SharedTile tiles[2], Fragments *f) {
   Emitter *e = &m->p->kernel->e;
-  for (int step = 0; step < STAGE_STEPS / FRAGMENT; step++) {
+  for (int step = 0; step < STAGE_FRAGMENTS; step++) {
     Values *lhs = NEW(e->b, Values, f->rows);
     for (int row = 0; row < f->rows; row++)
       lhs[row] = load_fragment(&tiles[LHS], ix_offset(e->a, m->block.warp_row, row), step);
@@ -44,7 +44,7 @@ static void multiply_by_warpgroups(Mainloop *m, const SharedTile tiles[2], Fragm
   Emitter *e = &k->e;
   const Index *row = ix_scale(e->a, digit_of(k, k->thread, 4 * WARP, m->row_warps / 4), 4);
   wgmma_fence(e->b);
-  for (int step = 0; step < STAGE_STEPS / FRAGMENT; step++) {
+  for (int step = 0; step < STAGE_FRAGMENTS; step++) {
     SharedDescriptor lhs = describe_fragment(&tiles[LHS], row, step);
     SharedDescriptor rhs = describe_fragment(&tiles[RHS], ix_constant(e->a, 0), step);
     f->accs = wgmma(e->b, m->p->operands[LHS].type, lhs, rhs, f->accs);
@@ -78,7 +78,7 @@ static void fill_stage(Mainloop *m, const Index *stage) {
   stage = variable_below(k, stage, m->stage_count);
   SharedTile tiles[2];
   find_tiles(m, stage, tiles);
-  const Index *step = ix_scale(e->a, stage, STAGE_STEPS);
+  const Index *step = ix_scale(e->a, stage, tiles[LHS].steps);
   fill_tile(&tiles[LHS], m->block.first.batch, m->block.first.row, step);
   fill_tile(&tiles[RHS], m->block.first.batch, m->block.first.column, step);
   end_guard(k, &guard);
@@ -152,12 +152,13 @@ void emit_mma_matmul(GpuMatmul *p) {
   const Config *c = &p->kernel->config;
   for (Side side = LHS; side <= RHS; side++)
     find_aligned_runs(p, side);
+  int steps = PANEL_BYTES * 8 / bit_width(p->operands[LHS].type);
   Mainloop m = {.p = p,
                 .config = c,
                 .row_warps = c->mc / c->tile.mr,
                 .column_warps = c->nc / c->tile.nr,
-                .tiles = {{p, LHS, c->mc, STAGE_STEPS}, {p, RHS, c->nc, STAGE_STEPS}},
-                .stage_count = ix_ceil_div(e->a, p->v.k, STAGE_STEPS)};
+                .tiles = {{p, LHS, c->mc, steps}, {p, RHS, c->nc, steps}},
+                .stage_count = ix_ceil_div(e->a, p->v.k, steps)};
   open_blocks(&m);
   Fragments f = zero_fragments(e->b, c->tile.mr / FRAGMENT, c->tile.nr / FRAGMENT);
   reserve_shared(p->kernel, &m.block, c->pipeline_depth * stage_bytes(&m));

@@ -147,7 +147,18 @@ void configure_kernels(Configurer target, MlirOperation module, ConfigRule *cons
   }
 }
 
+static void allow_tf32_in_kernels(Builder *b, MlirOperation module) {
+  Ops kernels = kernels_in(b, module);
+  for (int i = 0; i < kernels.count; i++) {
+    Ops contractions = contractions_in(b, ops_in(b, body_of(kernels.at[i])));
+    for (int j = 0; j < contractions.count; j++)
+      allow_tf32(b, contractions.at[j]);
+  }
+}
+
 static void run(Builder *b, MlirOperation module, const char *const *options) {
+  if (option_is(b, "tf32", options[2], "true", "false"))
+    allow_tf32_in_kernels(b, module);
   if (strcasecmp(options[0], vulkan_chip.name) == 0)
     configure_for_gpu(b, module, &vulkan_chip);
   else if (strcasecmp(options[0], "cuda") == 0)
@@ -163,4 +174,5 @@ const PassInfo configure_kernels_pass = {
     .needs_module = true,
     .options = {
         {"target", "vulkan, cuda or a CPU target; by default the module's, else host", ""},
-        {"chip", "for cuda: sm_75 to sm_90, or sm_90a; by default the module's, else sm_80", ""}}};
+        {"chip", "for cuda: sm_75 to sm_90, or sm_90a; by default the module's, else sm_80", ""},
+        {"tf32", "for cuda: true lets every f32 matmul and convolution use TF32", "false"}}};

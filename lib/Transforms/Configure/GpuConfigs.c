@@ -5,6 +5,8 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Transforms/Configure/Configurer.h"
 
+#include <mlir-c/BuiltinTypes.h>
+
 enum {
   FEW_TERMS = 32,     // one thread takes them quicker than a group can combine them
   WINDOW_TERMS = 256, // neighbouring windows overlap, so threads that take one each share loads
@@ -212,12 +214,18 @@ static const BlockShape *default_shape(const MatmulShape *s, int instruction) {
   return best;
 }
 
-// Tensor cores take operands that are all f16 or all bf16, and accumulate in f32.
+// Tensor cores take operands that are all f16 or all bf16, and accumulate in f32. A matmul's may be
+// f32, if it allows TF32.
 static int choose_instruction(Configurer *c, Values operands, int best, bool is_worth_it) {
-  MlirType half = loaded_type(c->b, operands.at[0]);
-  bool fits = is_half(half) && bit_width(type_of(result(c->contractions.at[0], 0))) == 32;
+  MlirType type = loaded_type(c->b, operands.at[0]);
+  bool is_tf32 = mlirTypeIsAF32(type) && c->config.kind == CONTRACTION_KERNEL &&
+                 allows_tf32(c->b, c->contractions.at[0]);
+  bool fits =
+      (is_half(type) || is_tf32) && bit_width(type_of(result(c->contractions.at[0], 0))) == 32;
+  if (is_tf32)
+    best = MMA_SYNC; // wgmma cannot transpose it
   for (int i = 1; i < operands.count; i++)
-    fits &= same_type(loaded_type(c->b, operands.at[i]), half);
+    fits &= same_type(loaded_type(c->b, operands.at[i]), type);
   best = (int)smaller(fits ? best : FMA, c->chip->instruction);
   int chosen = CHOOSE(c, instruction, is_worth_it ? best : FMA);
   expect(c, chosen <= best, "with these operands on this chip, 'instruction' can be \"fma\"%s",

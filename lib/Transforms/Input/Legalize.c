@@ -1,4 +1,5 @@
 // tallow-legalize-input: lowers what other stacks emit beside linalg to what the back ends take.
+#include "Analysis/Contraction.h"
 #include "Analysis/Dataflow.h"
 #include "Analysis/Generate.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -69,6 +70,8 @@ static void legalize(Builder *b, MlirOperation module) {
   }
   // Backwards, so that the ops in a region have had their turn before it is erased.
   for (int i = ops.count - 1; i >= 0; i--) {
+    if (get_attr(ops.at[i], ATTR_TF32).ptr)
+      allow_tf32(b, ops.at[i]);
     if (is_weight(ops.at[i])) {
       restore_shape(b, &weights, ops.at[i]);
       continue;

@@ -73,6 +73,10 @@ def is_gpu(target: str) -> bool:
     return pipeline_for(target) != pipeline_for("cpu")
 
 
+def has_tf32(pipeline: str) -> bool:
+    return "nvvm" in pipeline and "sm_75" not in pipeline
+
+
 class Cpu(NamedTuple):
     """What code is built for. One that is None follows from the other."""
 

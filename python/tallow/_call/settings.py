@@ -21,6 +21,14 @@ def _autocast(device: str) -> Setting:
     return Setting(read, False, f"torch.autocast for '{device}'")
 
 
+def _tf32_in_cudnn(kind: str, ops: str) -> Setting:
+    def read() -> bool:
+        cudnn = torch.backends.cudnn
+        return bool(cudnn.enabled and getattr(cudnn, kind).fp32_precision == "tf32")
+
+    return Setting(read, True, f"TF32 for cuDNN's {ops}")
+
+
 SETTINGS = {
     "autocast.cpu": _autocast("cpu"),
     "autocast.cuda": _autocast("cuda"),
@@ -29,6 +37,12 @@ SETTINGS = {
     "inference": Setting(
         torch.is_inference_mode_enabled, False, "inference mode, which the model asks about,"
     ),
+    # The older switches, such as `allow_tf32`, set these too.
+    "tf32.convolution": _tf32_in_cudnn("conv", "convolutions"),
+    "tf32.matmul": Setting(
+        lambda: torch.backends.cuda.matmul.fp32_precision == "tf32", False, "TF32 for matmuls"
+    ),
+    "tf32.rnn": _tf32_in_cudnn("rnn", "recurrent layers"),
 }
 
 

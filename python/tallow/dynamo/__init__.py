@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from tallow import _torch
-from tallow._bindings.compiler import pipeline_for
+from tallow._bindings.compiler import has_tf32, pipeline_for
 from tallow._compile import driver, tuning
 from tallow._torch import functorch_config
 from tallow.dynamo.aliases import guard_overlaps
@@ -18,10 +18,12 @@ from tallow.dynamo.functions import keep_custom_rules
 from tallow.dynamo.higher_order import differentiable_again
 from tallow.dynamo.partition import decompositions, partition
 from tallow.dynamo.regions import DATA_ASSIGNMENTS, compile_regions
+from tallow.dynamo.tf32 import following_tf32
 from tallow.errors import ArgumentError, Error, ExportError
 from tallow.importer import import_region
 from tallow.importer.analysis.nodes import SYMBOLIC, graphs_in, is_random, op_name, tensors_in
 from tallow.importer.passes.hoist_mutations import hoist_mutations
+from tallow.importer.region import Region
 from tallow.importer.tracing.autocast import is_autocasting
 from tallow.importer.tracing.export import tracing
 from tallow.importer.tracing.kernels import eager_semantics
@@ -109,11 +111,14 @@ class _Compiler:
             # No region reuses a saved tensor's memory, so a backward pass may run twice.
             context.fw_metadata.bw_donated_idxs = []
 
-        def compile_region(region: GraphModule) -> Callable[..., Any]:
+        def caller(region: Region) -> Callable[..., Any]:
             if self._tuning_seconds:
-                imported = import_region(region)
-                return tuned_caller(imported, set(weights), self._pipeline, self._tuning_seconds)
-            return region_caller(import_region(region), weights, self._pipeline)
+                return tuned_caller(region, set(weights), self._pipeline, self._tuning_seconds)
+            return region_caller(region, weights, self._pipeline)
+
+        def compile_region(graph: GraphModule) -> Callable[..., Any]:
+            region = import_region(graph)
+            return following_tf32(region, caller) if has_tf32(self._pipeline) else caller(region)
 
         with _torch.unset_fake_temporarily():
             return _torch.make_boxed_func(compile_regions(module, compile_region).forward)

@@ -34,6 +34,7 @@ from tallow.importer.passes.decompose import decompose
 from tallow.importer.passes.inspect_codes import inspect_codes
 from tallow.importer.passes.pack_codes import pack_weights
 from tallow.importer.passes.sparsify import sparsify_weights
+from tallow.importer.passes.tf32 import mark_tf32, switched_on, tf32_settings
 from tallow.importer.region import Region, bind_region, prepare_region
 from tallow.importer.tracing.export import tracing
 from tallow.importer.tracing.isolation import forgetting_real_tensors
@@ -90,10 +91,12 @@ def import_model(
     keep_layouts: bool,
     sparsify: bool = False,
     for_gpu: bool = False,
+    has_tf32: bool = False,
 ) -> Imported:
     """With `keep_layouts` the function takes each input's dims in their order in memory."""
     capture = functools.partial(capture_model, model, args, kwargs, dynamic_shapes)
-    return _import(capture, keep_layouts=keep_layouts, sparsify=sparsify, for_gpu=for_gpu)
+    target = {"for_gpu": for_gpu, "has_tf32": has_tf32}
+    return _import(capture, keep_layouts=keep_layouts, sparsify=sparsify, **target)
 
 
 def import_methods(
@@ -103,10 +106,13 @@ def import_methods(
     *,
     sparsify: bool,
     for_gpu: bool,
+    has_tf32: bool,
 ) -> Imported:
     """Gives one module, with a function for each method."""
     capture = functools.partial(capture_methods, model, examples, dynamic_shapes)
-    return _import(capture, keep_layouts=True, sparsify=sparsify, for_gpu=for_gpu)
+    return _import(
+        capture, keep_layouts=True, sparsify=sparsify, for_gpu=for_gpu, has_tf32=has_tf32
+    )
 
 
 class _MisfitError(CompileError):
@@ -136,6 +142,7 @@ def _attempt(
     keep_layouts: bool,
     sparsify: bool,
     for_gpu: bool,
+    has_tf32: bool,
 ) -> Imported:
     notes = []
     with importing_captures(capturing) as captures:
@@ -149,6 +156,9 @@ def _attempt(
                 interface = Interface(captured, graph, rules, state, is_callable=keep_layouts)
                 signatures[name or MAIN] = interface.signature
                 interface.signature.is_method = bool(name)
+                if has_tf32:
+                    mark_tf32(graph, allowed := switched_on(tf32_settings(graph)))
+                    interface.signature.settings |= dict.fromkeys(allowed, True)
                 notes.append(describe_left_out(name, captured, rules, interface.signature))
         traced = list(zip(captures.values(), graphs.values(), strict=True))
         inspect_codes(graphs.values())

@@ -30,6 +30,7 @@ from tallow.importer.emit.printer import print_module
 from tallow.importer.interface import input_like, take_in_memory_order
 from tallow.importer.passes.as_strided import expose_storage
 from tallow.importer.passes.inspect_codes import inspect_codes
+from tallow.importer.passes.tf32 import mark_tf32
 from tallow.importer.tracing.sparse import support_sparse_in
 from tallow.importer.tracing.twins import replace_twins
 
@@ -59,6 +60,10 @@ class Region:
             structures=whole.structures[: len(rest)],
             inputs={i: whole.inputs[leaf] for i, leaf in enumerate(rest) if leaf in whole.inputs},
         )
+
+    def with_tf32(self, settings: Collection[str]) -> "Region":
+        mark_tf32(graph := _copy(self.graph), settings)
+        return Region(graph, self.signature)
 
     def print(self, function: str, weights: Mapping[str, torch.Tensor]) -> Printed:
         """`weights` has the values of some inputs, as the function would take them, by name."""

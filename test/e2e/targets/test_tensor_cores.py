@@ -155,12 +155,15 @@ def test_the_mock_catches_a_damaged_kernel(tmp_path, monkeypatch, chip, old, new
 
 
 @pytest.mark.parametrize(("chip", "assembled_for"), [("sm_80", "sm_90"), ("sm_90a", "sm_90a")])
-def test_large_kernels_stay_in_registers(tmp_path, chip, assembled_for):
-    def program(x, y, heads):
-        return x @ y, F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+def test_large_kernels_stay_in_registers(tmp_path, request, chip, assembled_for):
+    def program(x, y, heads, wide):
+        attended = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        return x @ y, attended, wide @ wide
 
     shapes = (4096, 4096), (4096, 4096), (1, 8, 2048, 128)
-    args = tuple(torch.empty(shape, dtype=F16) for shape in shapes)
+    args = *(torch.empty(shape, dtype=F16) for shape in shapes), torch.empty(shapes[0])
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     tallow.compile(program, args, target=f"cuda:{chip}").save(tmp_path)
     (ptx,) = tmp_path.glob("*.ptx")
     command = [mock_cuda.PTXAS, "-v", "--gpu-name", assembled_for, ptx, "-o", tmp_path / "cubin"]

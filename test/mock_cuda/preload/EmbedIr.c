@@ -9,8 +9,13 @@
 
 #define REAL(function) ((__typeof__(&(function)))dlsym(llvm, #function))
 
-static void embed_ir(void *llvm, LLVMModuleRef module) {
-  char *ir = REAL(LLVMPrintModuleToString)(module);
+// Only the paths through libdevice that this chip takes are kept.
+static void embed_ir(void *llvm, LLVMModuleRef module, LLVMTargetMachineRef machine,
+                     LLVMPassBuilderOptionsRef options) {
+  LLVMModuleRef copy = REAL(LLVMCloneModule)(module);
+  REAL(LLVMRunPasses)(copy, "nvvm-reflect,function(sccp,simplifycfg),globaldce", machine, options);
+  char *ir = REAL(LLVMPrintModuleToString)(copy);
+  REAL(LLVMDisposeModule)(copy);
   char *text = NULL;
   size_t bytes = 0;
   FILE *comments = open_memstream(&text, &bytes);
@@ -23,16 +28,14 @@ static void embed_ir(void *llvm, LLVMModuleRef module) {
   free(text);
 }
 
-// The first passes on a module of kernels run before libdevice is linked, which suits the mock.
+// Once libdevice is linked, the next passes start by answering its questions about the chip.
 __attribute__((visibility("default"))) LLVMErrorRef
 LLVMRunPasses(LLVMModuleRef M, const char *Passes, LLVMTargetMachineRef TM,
               LLVMPassBuilderOptionsRef Options) {
   void *llvm = dlopen(LLVM_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+  if (strstr(Passes, "nvvm-reflect") == Passes)
+    embed_ir(llvm, M, TM, Options);
   LLVMErrorRef error = REAL(LLVMRunPasses)(M, Passes, TM, Options);
-  size_t embedded = 0;
-  REAL(LLVMGetModuleInlineAsm)(M, &embedded);
-  if (!embedded && strstr(REAL(LLVMGetTarget)(M), "nvptx"))
-    embed_ir(llvm, M);
   dlclose(llvm);
   return error;
 }

@@ -12,7 +12,10 @@ from torch.fx.node import map_arg
 
 from tallow._torch import OpOverload, TorchDispatchMode, pytree, schema_of
 
+# Keys of a node's `meta`.
 MODULE_STACK = "nn_module_stack"
+EXPANDED_OP = "expanded_op"  # the op of which the node is a part, after decomposing
+ALLOWS_TF32 = "allows_tf32"
 
 aten = torch.ops.aten
 

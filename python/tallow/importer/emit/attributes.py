@@ -3,16 +3,19 @@
 import functools
 
 import torch
+from torch.fx import Node
 
-from tallow._torch import OpOverload, disable_dispatch_modes
-from tallow.importer.analysis.nodes import aten
+from tallow._torch import disable_dispatch_modes
+from tallow.importer.analysis.nodes import ALLOWS_TF32, aten
 
 _PACK = aten._convert_weight_to_int4pack_for_cpu.default
 _ROWS = 256  # a multiple of every panel's
 
 
-def attributes_of(op: OpOverload) -> str:
-    has_layout = op in (_PACK, aten._weight_int4pack_mm_for_cpu.default)
+def attributes_of(node: Node) -> str:
+    if node.meta.get(ALLOWS_TF32):
+        return " {tallow.tf32}"
+    has_layout = node.target in (_PACK, aten._weight_int4pack_mm_for_cpu.default)
     return " {{int4_layout = array<i64: {}, {}>}}".format(*_int4_layout()) if has_layout else ""
 
 

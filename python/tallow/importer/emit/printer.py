@@ -216,7 +216,7 @@ class _Printer:
             "!torch.list<vtensor>" if isinstance(x, Sequence) else syntax.type_of(x, quantized)
             for x in examples
         ]
-        results = out.op(op_name(op), operands, result_types, attributes_of(op))
+        results = out.op(op_name(op), operands, result_types, attributes_of(node))
         unpacked = [
             self._unpack(result, x) if isinstance(x, Sequence) else result
             for result, x in zip(results, examples, strict=True)

@@ -20,6 +20,7 @@ from tallow.errors import CompileError
 from tallow.importer.analysis.aliasing import HARMLESS
 from tallow.importer.analysis.diagnostics import at_node, blaming
 from tallow.importer.analysis.nodes import (
+    EXPANDED_OP,
     TRACED,
     aten,
     copy_origin,
@@ -178,6 +179,8 @@ class _Decomposer:
             return pytree.tree_structure(example(node)).unflatten(results)
         copy = graph.node_copy(node, copies.__getitem__)
         copy_origin(copy, origin or node)
+        if origin:
+            copy.meta[EXPANDED_OP] = origin.target
         copy.target = _SYNONYMS.get(op_name(node.target), node.target)
         return unify_loop(copy) if is_loop(copy) else copy
 
