@@ -1,6 +1,8 @@
 """Generated code brings the functions that libgcc, or a recent glibc, would have to supply."""
 
 import ctypes
+import itertools
+import operator
 import platform
 import re
 import subprocess
@@ -96,3 +98,20 @@ def test_narrowing_rounds_once_with_ties_to_even(library, wide, dtype, narrow):
 def test_rounding_to_even(library, kind, dtype):
     x = np.array([-2.5, -0.5, 0.5, 1.5, 2.5, 2.6, 1e30, np.nan], dtype)
     assert_array_equal(apply(library, "intr.roundeven", kind, kind, x).view(dtype), np.rint(x))
+
+
+@pytest.mark.parametrize(("op", "expected"), [("udiv", operator.floordiv), ("urem", operator.mod)])
+def test_division_of_128_bits(op, expected, tmp_path):
+    text = f"""llvm.func @f(%x: !llvm.ptr, %y: !llvm.ptr) {{
+      %a = llvm.load %x {{alignment = 1}} : !llvm.ptr -> i128
+      %b = llvm.load %y {{alignment = 1}} : !llvm.ptr -> i128
+      %c = llvm.{op} %a, %b : i128
+      llvm.store %c, %x {{alignment = 1}} : i128, !llvm.ptr
+      llvm.return
+    }}"""
+    Program(text.encode()).write_shared_object(tmp_path / "code.so", Cpu("generic"))
+    function = ctypes.CDLL(tmp_path / "code.so").f
+    for x, y in itertools.product([1, 7, 2**63 - 1, 2**64 + 5, 2**128 - 1], repeat=2):
+        first, second = (ctypes.create_string_buffer(n.to_bytes(16, "little"), 16) for n in (x, y))
+        function(first, second)
+        assert int.from_bytes(first.raw, "little") == expected(x, y)
