@@ -84,6 +84,7 @@ def test_onnx_integers_and_axes(image):
         "j": np.array([2, 2, 1]),
         "u": np.array([2**63 + 5, 3], np.uint64),
         "v": np.array([4, 2**63], np.uint64),
+        "bits": np.array([62, 1], np.uint64),
         "w": np.array([2**31 + 1, 3], np.uint32),
     }
     nodes = [
@@ -95,5 +96,22 @@ def test_onnx_integers_and_axes(image):
         ("Max", ["u", "v"], {}),
         ("Sub", ["u", "v"], {}),
         ("Add", ["w", "w"], {}),
+        ("Div", ["u", "v"], {}),
+        ("Mod", ["u", "v"], {}),
+        ("BitShift", ["u", "bits"], {"direction": "RIGHT"}),
     ]
     check_nodes(nodes, inputs)
+
+
+def test_onnx_pads_any_dim(image):
+    nodes = [("Pad", ["x", "pads"], {"mode": mode}) for mode in ("edge", "reflect", "wrap")]
+    check_nodes(nodes, {"x": image, "pads": np.array([0, 1, 8, 2, 0, 3, 1, 0])})
+
+
+def test_onnx_quantises_ties_to_even_before_the_zero_point():
+    inputs = {
+        "x": np.array([0.25, 0.75, -0.25, 1e6], np.float32),
+        "scale": np.array(0.5, np.float32),
+        "zero": np.array(3, np.uint8),
+    }
+    check_nodes([("QuantizeLinear", list(inputs), {}), ("Neg", ["x"], {})], inputs)

@@ -1,5 +1,6 @@
 // torch-mlir's ONNX front end writes ops that PyTorch would refuse, or would give another dtype:
 // there the declared type decides. This family stands ahead of each op's own, in such functions.
+#include "Conversion/TorchToLinalg/Onnx/Pad.h"
 #include "Conversion/TorchToLinalg/Onnx/Resize.h"
 
 #include <float.h>
@@ -41,7 +42,9 @@ static Tensor as_declared(Builder *b, Tensor x, TensorInfo declared) {
 static void lower_as(Builder *b, Args *a, const char *name, Items operands) {
   a->results = apply_op(b, a, name, operands);
   for (int i = 0; i < a->results.count && i < result_count(a->op); i++)
-    if (a->results.at[i].kind == ITEM_TENSOR)
+    if (i > 0 && !is_used(result(a->op, i))) // Its declared type may be any.
+      a->results.at[i] = (Item){ITEM_NONE};
+    else if (a->results.at[i].kind == ITEM_TENSOR)
       a->results.at[i].tensor =
           as_declared(b, a->results.at[i].tensor, tensor_info(type_of(result(a->op, i))));
 }
@@ -63,8 +66,36 @@ static void any_op(Builder *b, Args *a) {
   lower_as(b, a, a->schema->name, is_elementwise ? pointwise_operands(b, a) : all_operands(b, a));
 }
 
+static bool are_uint64(Items operands) {
+  return operands.at[0].kind == ITEM_TENSOR && operands.at[0].tensor.dtype == DTYPE_U64 &&
+         operands.at[1].kind == ITEM_TENSOR && operands.at[1].tensor.dtype == DTYPE_U64;
+}
+
+enum { QUOTIENT, REMAINDER, SHIFT_LEFT, SHIFT_RIGHT };
+
+// The ops in which uint64 differs from int64 by more than its order.
+static void unsigned_op(Builder *b, Args *a) {
+  static const char *const ops[] = {"arith.divui", "arith.remui", "arith.shli", "arith.shrui"};
+  if (!are_uint64(all_operands(b, a))) {
+    any_op(b, a);
+    return;
+  }
+  Tensor x = arg_tensor(b, a, "self"), y = arg_tensor(b, a, "other");
+  Loops loops = begin_map(b, broadcast_shapes(b, x.shape, y.shape), DTYPE_U64, TENSORS(x, y));
+  bool shifts = a->variant >= SHIFT_LEFT;
+  MlirValue is_out = shifts ? s_is(b, loops.in[1], UGE, 64) : s_is(b, loops.in[1], EQ, 0);
+  if (!shifts)
+    require_true(b, s_not(b, is_out), "division by zero");
+  MlirValue value = s_binary(b, ops[a->variant], loops.in[0], s_unless(b, is_out, 1, loops.in[1]));
+  give(b, a, end_map(b, &loops, s_unless(b, is_out, 0, value)));
+}
+
 static void divide(Builder *b, Args *a) {
   Items operands = pointwise_operands(b, a);
+  if (are_uint64(operands)) {
+    unsigned_op(b, a);
+    return;
+  }
   Dtype dtype = declared_dtype(a, 0);
   bool truncates = dtype != DTYPE_UNKNOWN && dtype_in(dtype, INTEGERS);
   if (truncates)
@@ -84,8 +115,7 @@ enum { WRAPS, COMPARES };
 // On int64 these ops give the same bits, or the same order once the top bit is flipped.
 static void on_uint64(Builder *b, Args *a) {
   Items operands = pointwise_operands(b, a);
-  Item x = operands.at[0], y = operands.at[1];
-  if (x.tensor.dtype != DTYPE_U64 || y.tensor.dtype != DTYPE_U64 || x.kind != ITEM_TENSOR) {
+  if (!are_uint64(operands)) {
     any_op(b, a);
     return;
   }
@@ -127,6 +157,56 @@ static void pad(Builder *b, Args *a) {
   lower_as(b, a, a->schema->name, operands);
 }
 
+// PyTorch pads only the spatial dims of an image or of a batch of them.
+static void pad_from_edges(Builder *b, Args *a) {
+  int mode = has_arg(b, a, "mode") ? find_word("reflect replicate circular", arg_text(b, a, "mode"))
+                                   : a->variant;
+  Tensor x = arg_tensor(b, a, "self");
+  Sizes amounts = arg_sizes(b, a, "pad|padding");
+  int others = x.shape.rank - (amounts.count / 2);
+  if (mode < 0 || (amounts.count <= 6 && others >= 1 && others <= 2))
+    any_op(b, a);
+  else
+    give(b, a, t_onnx_pad(b, x, amounts, (PadMode)mode));
+}
+
+static void gemm(Builder *b, Args *a) { lower_as(b, a, "aten.matmul", all_operands(b, a)); }
+
+// A dilation that the node leaves out comes as 0.
+static void deform_conv(Builder *b, Args *a) {
+  Items operands = all_operands(b, a);
+  int first = argument_position(a->schema, "dilation_h");
+  for (int i = first; i < first + 2; i++)
+    if (size_is(operands.at[i].size, 0))
+      operands.at[i].size = fixed(1);
+  lower_as(b, a, a->schema->name, operands);
+}
+
+// The sizes may be those of the whole result, and the indices then count through all of that.
+static void unpool(Builder *b, Args *a) {
+  Items operands = all_operands(b, a);
+  Items *sizes = &operands.at[2].items;
+  int dims = spatial_dims(a);
+  if (sizes->count == dims + 2) {
+    Tensor plane = t_int(b, shape_count(b, shape_tail(arg_shape(b, a, "output_size"), 2)));
+    operands.at[1].tensor =
+        t_apply(b, "aten.remainder.Scalar", TENSORS(operands.at[1].tensor, plane));
+    *sizes = (Items){sizes->at + 2, dims};
+  }
+  lower_as(b, a, a->schema->name, operands);
+}
+
+// ONNX divides by the scale and rounds before it adds the zero point, which settles ties otherwise.
+static void quantize(Builder *b, Args *a) {
+  Items operands = all_operands(b, a);
+  Tensor scale = t_number(t_item(b, arg_operand(b, a, "scale"), DTYPE_F32), DTYPE_F32);
+  Tensor steps = t_div(b, t_cast(b, arg_tensor(b, a, "self"), DTYPE_F32), scale);
+  Items whole = ITEMS(tensor_item(b, t_apply(b, "aten.round", TENSORS(steps))),
+                      tensor_item(b, t_float(b, 1)), operands.at[2], operands.at[3]);
+  operands.at[0] = apply_op(b, a, "aten.int_repr", apply_op(b, a, a->schema->name, whole)).at[0];
+  lower_as(b, a, "aten._make_per_tensor_quantized_tensor", operands);
+}
+
 static void resize(Builder *b, Args *a) {
   Tensor resized = t_onnx_resize(b, a);
   if (is_given(resized))
@@ -137,12 +217,23 @@ static void resize(Builder *b, Args *a) {
 
 static const Lowering rows[] = {
     {"*", .general = any_op},
-    {"aten.div.Tensor aten.div.Scalar", .general = divide},
+    {"aten.div.Tensor aten.div.Scalar", .general = divide, .variant = QUOTIENT},
     {"aten.pow.Tensor_Tensor aten.pow.Tensor_Scalar", .general = power},
     {"aten.clamp aten.clamp.Tensor", .general = clamp},
     {"aten.add.Tensor aten.sub.Tensor", .general = on_uint64, .variant = WRAPS},
     {"aten.lt.Tensor aten.le.Tensor aten.gt.Tensor aten.ge.Tensor aten.maximum aten.minimum",
      .general = on_uint64, .variant = COMPARES},
+    {"aten.remainder.Tensor aten.fmod.Tensor", .general = unsigned_op, .variant = REMAINDER},
+    {"aten.bitwise_left_shift.Tensor", .general = unsigned_op, .variant = SHIFT_LEFT},
+    {"aten.bitwise_right_shift.Tensor", .general = unsigned_op, .variant = SHIFT_RIGHT},
+    {"aten.pad aten.reflection_pad1d aten.reflection_pad2d aten.reflection_pad3d",
+     .general = pad_from_edges, .variant = PAD_REFLECT},
+    {"aten.replication_pad1d aten.replication_pad2d aten.replication_pad3d",
+     .general = pad_from_edges, .variant = PAD_REPLICATE},
+    {"aten.mm", .general = gemm},
+    {"torchvision.deform_conv2d", .general = deform_conv},
+    {"aten.max_unpool2d aten.max_unpool3d", .general = unpool},
+    {"aten.quantize_per_tensor", .general = quantize},
     {"aten.to.dtype", .general = cast},
     {"aten.constant_pad_nd", .general = pad},
     {"aten.__interpolate.size_list_scale_list", .general = resize},
