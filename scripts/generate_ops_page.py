@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from tallow._bindings.abi import DTYPE_CODES
-from tallow._bindings.compiler import lowered_ops
+from tallow._bindings.compiler import composite_ops, lowered_ops
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "ops.md"
 
@@ -46,6 +46,12 @@ PyTorch tags {core_count} overloads as `core`, and {lowered_count} of them are l
 ## Other ATen ops
 
 {others}
+
+## Composite ops
+
+IR text may also hold these, and most of `prims`. Python leaves them to PyTorch's decompositions.
+
+{composites}
 """
 
 
@@ -78,6 +84,7 @@ def page() -> str:
         lowered_count=len(core & lowered),
         core=listing(core & lowered),
         others=listing(lowered - core),
+        composites=listing({op for op in composite_ops() if op.startswith("aten.")}),
     )
 
 

@@ -27,14 +27,19 @@ SCRIPT_OPS = re.compile(
     r"|prim\.(abs|min|max|dtype|device|layout|NumToTensor|RaiseException|TupleIndex"
     r"|Uninitialized)(\..*)?"
 )
+LIST_CHANGES = re.compile(
+    r"aten\.((append|extend|insert|_set_item|pop|Delete|clear|reverse)\.t|sort\.int)"
+)
 # These may give an operand's memory, though neither their schemas nor their tags say so.
 UNDECLARED_ALIASING = re.compile(
     r"aten\.(type_as|einsum|meshgrid|broadcast_tensors|sum_to_size|_unsafe_view|unsafe_split\w*"
     r"|to_dense|to_sparse\w*|dequantize|lift|_reshape_from_tensor)(\..*)?"
 )
-# Ops that only torch-mlir's front ends write. Its importer spells Python's % on sizes as fmod.
+# Ops that only torch-mlir's front ends write, or that Inductor declares. The importer spells
+# Python's % on sizes as fmod.
 FRONT_END_OPS = {
     "aten.fmod.int": '{"torch.aten.fmod.int", "int a, int b", "int"},',
+    "prims.fma": '{"torch.prims.fma", "Tensor a, Tensor b, Tensor c", "Tensor"},',
     "onnx.rotary_embedding": (
         '{"torch.onnx.rotary_embedding", "Tensor input, Tensor position_ids, Tensor cos_cache, '
         "Tensor sin_cache, int interleaved, int is_packed_batching, int num_heads, "
@@ -82,7 +87,9 @@ def may_alias(name: str, schema: torch.FunctionSchema) -> bool:
 def is_wanted(name: str, schema: torch.FunctionSchema, types: list[str]) -> bool:
     if INTERNAL.search(name) or not all(KNOWN_TYPE.fullmatch(kind) for kind in types):
         return False
-    # Lists are immutable in the dialect, and only Core ATen and torch-mlir's one op take `out`.
+    if LIST_CHANGES.fullmatch(name):
+        return True
+    # No op writes to a list of tensors, and only Core ATen and torch-mlir's one op take `out`.
     if any(writes(a) and (a.kwarg_only or "List" in str(a.type)) for a in schema.arguments):
         return has_tag(schema, torch.Tag.core) or name == "aten.arange.start_out"
     if SCRIPT_OPS.fullmatch(name):

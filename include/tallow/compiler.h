@@ -19,9 +19,11 @@ extern "C" {
 // Receives one item of a list. The text lasts only as long as the call.
 typedef void (*TallowTextVisitor)(const char *text, void *user);
 
-// These name ops as "aten.add.Tensor" does.
+// These name ops as "aten.add.Tensor" does. The conversion to linalg takes the lowered ops, and
+// also the composite ones, which PyTorch itself can decompose.
 void tallow_for_each_registered_op(TallowTextVisitor visit, void *user);
 void tallow_for_each_lowered_op(TallowTextVisitor visit, void *user);
+void tallow_for_each_composite_op(TallowTextVisitor visit, void *user);
 
 // For a host with MLIR contexts of its own: adds MLIR's dialects and Tallow's to `registry`, and
 // registers their passes and pipelines by name.

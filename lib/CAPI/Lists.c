@@ -28,6 +28,10 @@ void tallow_for_each_lowered_op(TallowTextVisitor visit, void *user) {
   for_each_lowered_op(list_lowered_op, &(Listing){visit, user});
 }
 
+void tallow_for_each_composite_op(TallowTextVisitor visit, void *user) {
+  for_each_composite_op(list_lowered_op, &(Listing){visit, user});
+}
+
 static void list_functions(Builder *b, void *data) {
   const Listing *listing = data;
   Ops functions = functions_in(b, mlirModuleGetOperation(listing->module));

@@ -60,6 +60,7 @@ Tensor arg_operand(Builder *b, const Args *a, const char *name);  // a tensor or
 Tensors arg_tensors(Builder *b, const Args *a, const char *name); // each may be absent, if optional
 
 // These may be known only at run time. A list of one is repeated to the length in the schema.
+Tensor arg_number_or(Builder *b, const Args *a, const char *name, double otherwise);
 Size arg_size(Builder *b, const Args *a, const char *name);
 Size arg_size_or(Builder *b, const Args *a, const char *name, Size otherwise);
 Sizes arg_sizes(Builder *b, const Args *a, const char *name); // empty for None; takes an int too

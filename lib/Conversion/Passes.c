@@ -19,6 +19,8 @@ static void convert_with_options(Builder *b, MlirOperation root, const char *con
 
 // One pass, since the IR is verified after each, and most IR needs none of these.
 static void prepare_conversion(Builder *b, MlirOperation module) {
+  drop_calculations(b, module);
+  expand_flex_attention(b, module);
   adjust_calling_conventions(b, module);
   functionalize(b, module);
   scalarize_shapes(b, module);
@@ -26,7 +28,7 @@ static void prepare_conversion(Builder *b, MlirOperation module) {
 }
 
 // torch-mlir's simplification pipeline names two passes for TorchScript's global slots. An exported
-// program has none, and the dialect refuses IR that has.
+// program has none, and the dialect refuses IR that has, with the reason.
 #define NO_SLOTS "Change nothing, since an exported program has no global slots"
 static void leave_as_it_is(Builder *b, MlirOperation root) { (void)b, (void)root; }
 

@@ -61,6 +61,15 @@ static const Family *const decompositions[] = {
     &shape_decompositions.family,
 };
 
+// PyTorch can decompose these too, so a front end that has it need not hand them over.
+extern const DecompositionTable synonym_composites, primitive_composites, elementwise_composites,
+    layer_composites, array_composites, algebra_composites;
+
+static const Family *const composites[] = {
+    &synonym_composites.family, &primitive_composites.family, &elementwise_composites.family,
+    &layer_composites.family,   &array_composites.family,     &algebra_composites.family,
+};
+
 static const void *row_at(const Family *family, int index) {
   return (const char *)family->rows + (index * family->row_bytes);
 }
@@ -84,7 +93,8 @@ static Rule find_rule_among(const Family *const *list, int count, const char *op
 }
 
 Rule find_decomposition(const char *op) {
-  return find_rule_among(decompositions, COUNT(decompositions), op);
+  Rule rule = find_rule_among(decompositions, COUNT(decompositions), op);
+  return rule.family ? rule : find_rule_among(composites, COUNT(composites), op);
 }
 
 Rule find_rule(const char *op) {
@@ -123,4 +133,9 @@ void for_each_lowered_op(OpVisitor visit, void *data) {
     visit_family(families[f], visit, data);
   for (int f = 0; f < COUNT(decompositions); f++)
     visit_family(decompositions[f], visit, data);
+}
+
+void for_each_composite_op(OpVisitor visit, void *data) {
+  for (int f = 0; f < COUNT(composites); f++)
+    visit_family(composites[f], visit, data);
 }

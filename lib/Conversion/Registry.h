@@ -6,5 +6,6 @@
 // lasts only as long as that call.
 typedef void (*OpVisitor)(const char *op, const char *family, void *data);
 void for_each_lowered_op(OpVisitor visit, void *data);
+void for_each_composite_op(OpVisitor visit, void *data); // which the former leaves out
 
 #endif

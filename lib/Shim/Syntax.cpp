@@ -11,6 +11,7 @@
 //   $int<name>  $float<name>  $bool<name>  $string<name>  $map<name>  $attr<name>
 //                         the attribute of that name
 //   $attrs                the other attributes, if there are any
+//   $refused<reason>      an error, for an op that is known only in order to say why
 #include "Shim/Dialect.h"
 #include "Shim/Internal.h"
 
@@ -70,6 +71,7 @@ public:
                           .Case("string", &Reader::string_attribute)
                           .Cases({"map", "attr"}, &Reader::any_attribute)
                           .Case("attrs", &Reader::other_attributes)
+                          .Case("refused", &Reader::refuse)
                           .Default(&Reader::literal);
     return (this->*step)(piece.text);
   }
@@ -170,6 +172,8 @@ private:
       return parser.emitError(parser.getNameLoc(), "expects one result type");
     return close_operands(unwrap(twin_tensor_type(wrap(state.types[0]))));
   }
+
+  ParseResult refuse(StringRef reason) { return parser.emitError(parser.getNameLoc(), reason); }
 
   ParseResult region(StringRef) { return parser.parseRegion(*state.addRegion()); }
 

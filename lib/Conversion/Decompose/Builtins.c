@@ -101,6 +101,22 @@ static Term result_type(Expansion *e, Terms x) {
 
 static Term widen(Expansion *e, Terms x) { return widen_term(e, x.at[0]); }
 
+static Term is_tensor_operand(Expansion *e, Terms x) {
+  return bool_term(e, is_tensor_term(x.at[0]));
+}
+
+//===- Ops ----------------------------------------------------------------------------------===//
+
+// Calls the ATen op that has this op's name, but for its namespace and its overload. For a function
+// of `torch.special` with no overload, that is the op without the prefix.
+static Term namesake(Expansion *e, Terms x) {
+  const char *name = strchr(e->args->schema->name, '.') + 1;
+  int length = (int)strcspn(name, ".");
+  const char *stem = format(e->b, "%.*s", length, name);
+  bool is_synonym = !name[length] && strncmp(stem, "special_", strlen("special_")) == 0;
+  return call_op(e, is_synonym ? stem + strlen("special_") : stem, x);
+}
+
 //===- Leaving an op whole ------------------------------------------------------------------===//
 
 // What follows calls ops that torch-mlir lacks, so it is only for Tallow's own conversion.
@@ -129,6 +145,8 @@ BuiltinFunction find_builtin(const char *name) {
       {"reduced_dims", reduced_dims},
       {"result_type", result_type},
       {"widen", widen},
+      {"is_tensor", is_tensor_operand},
+      {"namesake", namesake},
       {"subscripts", subscripts},
       {"keep_whole", keep_whole},
   };

@@ -63,8 +63,8 @@ static Term read_element(Expansion *e, Trial *t, MlirValue value) {
 }
 
 static Term read_operand(Expansion *e, Trial *t, MlirValue value) {
-  MlirOperation list = definer(uncast(value));
-  if (!op_is(list, "torch.prim.ListConstruct"))
+  MlirOperation list = list_constructor(uncast(value));
+  if (!list.ptr)
     return read_element(e, t, value);
   Terms elements = {0};
   for (int i = 0; i < operand_count(list); i++)

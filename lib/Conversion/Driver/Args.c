@@ -68,6 +68,10 @@ Tensor arg_operand(Builder *b, const Args *a, const char *name) {
   return item_operand(b, required_item(b, a, name));
 }
 
+Tensor arg_number_or(Builder *b, const Args *a, const char *name, double otherwise) {
+  return has_arg(b, a, name) ? arg_operand(b, a, name) : t_float(b, otherwise);
+}
+
 Tensors arg_tensors(Builder *b, const Args *a, const char *name) {
   Items items = required_item(b, a, name).items;
   bool may_be_absent = a->schema->arguments.at[position_of(b, a, name)].has_optional_elements;
@@ -156,10 +160,14 @@ int spatial_dims(const Args *a) {
 Dtype arg_dtype(Builder *b, const Args *a, const char *name, Dtype otherwise) {
   if (!has_arg(b, a, name))
     return otherwise;
-  int64_t code = arg_int(b, a, name);
+  Dtype declared =
+      result_count(a->op) == 1 ? tensor_info(type_of(result(a->op, 0))).dtype : DTYPE_UNKNOWN;
+  Size given = arg_size(b, a, name);
+  if (!is_fixed(given) && declared != DTYPE_UNKNOWN)
+    given = require_equal(b, given, fixed(declared), "the dtype must be the declared one");
+  int64_t code = require_constant(b, given, name);
   // torch-mlir's importer numbers complex64 as PyTorch does complex128.
-  if (code == DTYPE_C128 && !a->operands.at && result_count(a->op) == 1 &&
-      tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_C64)
+  if (code == DTYPE_C128 && !a->operands.at && declared == DTYPE_C64)
     code = DTYPE_C64;
   if (!dtype_info(code))
     fail(b, "%" PRId64 " is not a dtype", code);

@@ -283,6 +283,8 @@ static Item import_value(Builder *b, Conversion *c, MlirValue value) {
 }
 
 static Item read_value(Builder *b, Conversion *c, MlirValue value) {
+  if (is_changed_list(value))
+    fail(b, "it uses a list that is changed: run torch-functionalize first");
   const Item *known = map_get(&c->items, value.ptr);
   if (known)
     return *known;

@@ -32,6 +32,25 @@ static void length(Builder *b, Args *a) {
   give_size(b, a, fixed(x.kind == ITEM_TEXT ? (int64_t)strlen(x.text) : x.items.count));
 }
 
+static Item pick_at_run_time(Builder *b, Items items, Size index) {
+  Tensors parts = {0};
+  Item chosen = items.count ? items.at[0] : (Item){ITEM_NONE};
+  for (int i = 0; i < items.count; i++) {
+    Item x = items.at[i];
+    if (x.kind != chosen.kind || x.tensor.dtype != chosen.tensor.dtype || x.items.count ||
+        (x.kind != ITEM_INT && x.kind != ITEM_NUMBER && x.kind != ITEM_TENSOR))
+      fail(b, "an index that is known at run time needs numbers or tensors of one type");
+    MlirValue is_it = size_compare(b, index, EQ, fixed(i));
+    if (x.kind == ITEM_TENSOR)
+      PUSH(b, parts, t_unsqueeze(b, x.tensor, 0));
+    else if (i > 0 && x.kind == ITEM_INT)
+      chosen.size = size_select(b, is_it, x.size, chosen.size);
+    else if (i > 0)
+      chosen.tensor.value = s_select(b, is_it, x.tensor.value, chosen.tensor.value);
+  }
+  return parts.count ? tensor_item(b, t_select(b, t_cat(b, parts, 0), 0, index)) : chosen;
+}
+
 static void element(Builder *b, Args *a) {
   Items items = list_operand(b, a, 0);
   Size index = wrap_position(b, arg_size(b, a, "idx|i"), fixed(items.count));
@@ -39,21 +58,12 @@ static void element(Builder *b, Args *a) {
     give_item(b, a, items.at[index.constant]);
     return;
   }
-  if (is_fixed(index) || items.count == 0 || items.at[0].kind != ITEM_INT)
+  if (is_fixed(index))
     fail(b, "index %" PRId64 " is out of range for %d elements", arg_int(b, a, "idx|i"),
          items.count);
   require(b, index, GE, fixed(0), "the index must be in range");
   require(b, index, LT, fixed(items.count), "the index must be in range");
-  Sizes sizes = {0};
-  for (int i = 0; i < items.count; i++) {
-    if (items.at[i].kind != ITEM_INT)
-      fail(b, "only a list of ints can take an index that is known at run time");
-    PUSH(b, sizes, items.at[i].size);
-  }
-  Size chosen = sizes.at[0];
-  for (int i = 1; i < sizes.count; i++)
-    chosen = size_select(b, size_compare(b, index, EQ, fixed(i)), sizes.at[i], chosen);
-  give_size(b, a, chosen);
+  give_item(b, a, pick_at_run_time(b, items, index));
 }
 
 static void concatenate(Builder *b, Args *a) {
@@ -97,6 +107,34 @@ static void slice(Builder *b, Args *a) {
 
 static void copy(Builder *b, Args *a) { give_item(b, a, operand_item(b, a, 0)); }
 
+static void join_texts(Builder *b, Args *a) {
+  const char *joined = format(b, "%s%s", arg_text(b, a, "a"), arg_text(b, a, "b"));
+  require_length(b, (int64_t)strlen(joined));
+  give_item(b, a, (Item){ITEM_TEXT, .text = joined});
+}
+
+static void name_device(Builder *b, Args *a) {
+  const char *name = format(b, "%s:%" PRId64, arg_text(b, a, "type"), arg_int(b, a, "index"));
+  give_item(b, a, (Item){ITEM_TEXT, .text = name});
+}
+
+// A rank of None stands for a Python number.
+static void promote_dtypes(Builder *b, Args *a) {
+  Items ranks = list_operand(b, a, 0), dtypes = list_operand(b, a, 1);
+  Tensors operands = {0};
+  for (int i = 0; i < ranks.count && ranks.count == dtypes.count; i++) {
+    Size rank = ranks.at[i].size, dtype = dtypes.at[i].size;
+    if (!is_fixed(rank) || !is_fixed(dtype) || !dtype_info(dtype.constant))
+      fail(b, "it needs ranks and dtypes that are known at compile time");
+    Tensor x = t_empty(b, rank.constant ? SHAPE(fixed(0)) : (Shape){0}, (Dtype)dtype.constant);
+    x.is_number = ranks.at[i].kind == ITEM_NONE;
+    PUSH(b, operands, x);
+  }
+  if (operands.count == 0)
+    fail(b, "it needs a rank for each dtype, and at least one");
+  give_size(b, a, fixed(result_dtype(b, operands)));
+}
+
 //===- Comparisons and reductions ------------------------------------------------------------===//
 
 static MlirValue are_equal(Builder *b, Item x, Item y) {
@@ -122,11 +160,16 @@ static void equal(Builder *b, Args *a) {
   give_truth(b, a, a->variant == NEGATED ? s_not(b, holds) : holds);
 }
 
+static bool is_bool(Item x) { return x.kind == ITEM_NUMBER && x.tensor.dtype == DTYPE_BOOL; }
+
 static void is_same(Builder *b, Args *a) {
-  ItemKind x = operand_item(b, a, 0).kind, y = operand_item(b, a, 1).kind;
-  if (x != ITEM_NONE && y != ITEM_NONE)
-    fail(b, "only None can be compared by identity");
-  give_truth(b, a, s_bool(b, (x == y) != (a->variant == NEGATED)));
+  Item x = operand_item(b, a, 0), y = operand_item(b, a, 1);
+  if (x.kind == ITEM_NONE || y.kind == ITEM_NONE)
+    give_truth(b, a, s_bool(b, (x.kind == y.kind) != (a->variant == NEGATED)));
+  else if (is_bool(x) && is_bool(y))
+    equal(b, a);
+  else
+    fail(b, "only None and bools can be compared by identity");
 }
 
 static void contains(Builder *b, Args *a) {
@@ -185,7 +228,10 @@ static const Lowering rows[] = {
     {"aten.add.t", .general = concatenate},
     {"aten.mul.left_t aten.mul.right_", .general = repeat},
     {"aten.slice.t", .general = slice},
-    {"aten.list.t", .general = copy},
+    {"aten.list.t aten.device", .general = copy},
+    {"aten.add.str", .general = join_texts},
+    {"aten.device.with_index", .general = name_device},
+    {"promote_dtypes", .general = promote_dtypes},
     {"aten.eq.int_list aten.eq.float_list aten.eq.bool_list aten.eq.str aten.eq.device",
      .general = equal},
     {"aten.ne.int_list aten.ne.float_list aten.ne.bool_list aten.ne.str aten.ne.device",

@@ -92,10 +92,6 @@ static Form read_form(Builder *b, const Args *a, Dtype default_dtype, unsigned t
   return form;
 }
 
-static Tensor parameter(Builder *b, const Args *a, const char *name, double otherwise) {
-  return has_arg(b, a, name) ? arg_operand(b, a, name) : t_float(b, otherwise);
-}
-
 static MlirValue between(Builder *b, MlirValue word, Dtype dtype, MlirValue low, MlirValue high) {
   MlirValue x = unit_interval(b, word, dtype);
   x = s_add(b, low, s_mul(b, x, s_sub(b, high, low)));
@@ -108,8 +104,8 @@ static MlirValue between(Builder *b, MlirValue word, Dtype dtype, MlirValue low,
 static Tensor uniform(Builder *b, const Args *a) {
   Form form = read_form(b, a, DTYPE_F32, INEXACT);
   Dtype part = real_dtype(form.dtype);
-  MlirValue low = t_item(b, parameter(b, a, "from", 0), compute_dtype(part));
-  MlirValue high = t_item(b, parameter(b, a, "to", 1), compute_dtype(part));
+  MlirValue low = t_item(b, arg_number_or(b, a, "from", 0), compute_dtype(part));
+  MlirValue high = t_item(b, arg_number_or(b, a, "to", 1), compute_dtype(part));
   if (has_arg(b, a, "from"))
     require_true(b, s_compare(b, LE, low, high), "`from` must be at most `to`");
   Bits bits;
@@ -135,8 +131,8 @@ static MlirValue standard_normal(Builder *b, Bits bits, Dtype dtype) {
 }
 
 static Tensor normal(Builder *b, const Args *a) {
-  Tensor mean = parameter(b, a, "mean", 0);
-  Tensor spread = parameter(b, a, "std", 1);
+  Tensor mean = arg_number_or(b, a, "mean", 0);
+  Tensor spread = arg_number_or(b, a, "std", 1);
   Form form = {broadcast_shapes(b, mean.shape, spread.shape),
                (mean.is_number ? spread : mean).dtype};
   if (mean.is_number && spread.is_number)
@@ -263,9 +259,24 @@ Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p) {
   return (Dropout){x, kept};
 }
 
+static Dropout drop_at_run_time(Builder *b, const Args *a, Tensor x, MlirValue p) {
+  require_probability(b, p);
+  if (has_arg(b, a, "train") && !arg_flag(b, a, "train"))
+    return t_dropout(b, a, x, 0);
+  require_dtype(b, x.dtype, INEXACT);
+  MlirValue chance = s_from(b, 1, p);
+  Tensor kept = coin_flips(b, a, x.shape, t_number(chance, DTYPE_F64));
+  MlirValue scale = s_over(b, 1, chance);
+  scale = s_unless(b, s_is(b, p, EQ, 1), 0, scale);
+  return (Dropout){t_mul(b, t_mul(b, x, kept), t_number(scale, DTYPE_F64)), kept};
+}
+
 static void dropout(Builder *b, Args *a) {
   Tensor x = arg_tensor(b, a, "input");
-  Dropout dropped = t_dropout(b, a, x, arg_float(b, a, "p"));
+  MlirValue p = t_item(b, arg_operand(b, a, "p"), DTYPE_F64);
+  double known = 0;
+  Dropout dropped =
+      constant_float(p, &known) ? t_dropout(b, a, x, known) : drop_at_run_time(b, a, x, p);
   give(b, a, dropped.output);
   if (a->schema->results.count > 1)
     give(b, a, dropped.kept);

@@ -15,7 +15,9 @@ static CutKind cut_kind(MlirOperation op) {
   return name ? (CutKind)find_word(in_order, name) : NOT_A_CUT;
 }
 
-bool cuts_into_pieces(MlirOperation op) { return cut_kind(op) != NOT_A_CUT; }
+bool cuts_into_pieces(MlirOperation op) {
+  return cut_kind(op) != NOT_A_CUT && !is_changed_list(result(op, 0));
+}
 
 static bool unpacks(MlirOperation pick) { return op_is(pick, "torch.prim.ListUnpack"); }
 

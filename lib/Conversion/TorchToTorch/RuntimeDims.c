@@ -169,7 +169,8 @@ static void branch_on_op(Builder *b, MlirOperation op) {
   const char *name = torch_op_name(op);
   if (!name || !result_count(op) || !any_value(operands_of(b, op), has_variable) ||
       !holds_kind(type_of(operand(op, 0)), TORCH_VTENSOR) || is_mutating(name) ||
-      any_value(results_of(b, op), cannot_cross_branch))
+      any_value(results_of(b, op), cannot_cross_branch) ||
+      any_value(operands_of(b, op), is_changed_list))
     return;
   const Schema *schema = find_schema(b, name);
   Expansion e = {op, schema ? find_variables(b, op, schema) : (Variables){0}};

@@ -64,9 +64,8 @@ static Values from_number(Builder *b, Tracer *t, MlirOperation op) {
 
 static Values from_list(Builder *b, Tracer *t, MlirOperation op) {
   (void)t;
-  MlirOperation list = definer(operand(op, 0));
-  bool has_ints =
-      op_is(list, "torch.prim.ListConstruct") && operand_count(list) && is_int(operand(list, 0));
+  MlirOperation list = list_constructor(operand(op, 0));
+  bool has_ints = list.ptr && operand_count(list) && is_int(operand(list, 0));
   return has_ints ? operands_of(b, list) : (Values){0};
 }
 
@@ -115,9 +114,9 @@ static Values slice(Builder *b, Tracer *t, MlirOperation op) {
 }
 
 static Values join(Builder *b, Tracer *t, MlirOperation op) {
-  MlirOperation list = definer(operand(op, 0));
+  MlirOperation list = list_constructor(operand(op, 0));
   Values joined = {0};
-  for (int i = 0; op_is(list, "torch.prim.ListConstruct") && i < operand_count(list); i++)
+  for (int i = 0; list.ptr && i < operand_count(list); i++)
     APPEND(b, joined, elements_of(b, t, operand(list, i)));
   return joined;
 }

@@ -1,4 +1,5 @@
 // The passes torch-maximize-value-semantics and torch-functionalize.
+#include "Conversion/TorchToTorch/Passes.h"
 #include "Conversion/ValueSemantics/ValueSemantics.h"
 #include "Support/Limits.h"
 
@@ -96,6 +97,7 @@ static bool give_value_semantics(Builder *b, MlirOperation function, RewriteMode
 
 // The arguments and results of a private function may overlap in ways that only its callers show.
 void maximize_value_semantics(Builder *b, MlirOperation root) {
+  replace_list_changes(b, root);
   Ops functions = functions_in(b, root);
   for (int i = 0; i < functions.count; i++)
     if (is_public(functions.at[i]) || !has_mutable_signature(functions.at[i]))
@@ -158,6 +160,7 @@ static void inline_mutable_calls(Builder *b, MlirOperation module) {
 }
 
 void functionalize(Builder *b, MlirOperation module) {
+  replace_list_changes(b, module);
   inline_mutable_calls(b, module);
   Ops functions = functions_in(b, module);
   bool failed = false;

@@ -79,6 +79,9 @@ static Twin twin_of(Builder *b, const char *name) {
 Mutation mutation_of(Builder *b, MlirOperation op) {
   if (!writes_to_operand(b, op))
     return (Mutation){0};
+  if (changes_list(op))
+    fail(b, "a list can be changed only in the block that makes it, and where its "
+            "length and the position are known at compile time");
   static const char unknown[] = "this op writes to an operand, and has no functional form";
   const Schema *schema = find_schema(b, torch_op_name(op));
   Twin row = twin_of(b, schema->name);
@@ -159,7 +162,7 @@ static MlirValue snapshot(Builder *b, MlirValue value) {
   if (is_torch_tensor(type))
     return build_value(b, "torch.copy.to_vtensor", type, VALUES(value));
   MlirOperation source = definer(value);
-  if (!is_listed(source, "torch.prim.ListConstruct torch.derefine"))
+  if (!is_listed(source, "torch.prim.ListConstruct torch.derefine") || is_changed_list(value))
     give_up(b);
   Values parts = operands_of(b, source);
   for (int i = 0; i < parts.count; i++)

@@ -33,6 +33,8 @@ static const DtypeInfo rows[] = {
                       .quantized = TORCH_QUINT8, .is_storage_only = true},
     [DTYPE_QINT32] = {"qint32", .category = CATEGORY_INT, .bits = 32, .quantized = TORCH_QINT32,
                       .is_storage_only = true},
+    [DTYPE_QINT16] = {"qint16", .category = CATEGORY_INT, .bits = 16, .quantized = TORCH_QINT16,
+                      .is_storage_only = true},
     [DTYPE_F8E5M2] = {"float8_e5m2", .category = CATEGORY_FLOAT, .bits = 8,
                       .float_type = mlirFloat8E5M2TypeGet, .is_limited = true},
     [DTYPE_F8E4M3FN] = {"float8_e4m3fn", .category = CATEGORY_FLOAT, .bits = 8,

@@ -203,6 +203,9 @@ static bool fold_unpack(MlirOperation op, Folded *results) {
 }
 
 bool fold_torch_op(MlirOperation op, const MlirAttribute *constants, Folded *results) {
+  for (int i = 0; i < operand_count(op); i++)
+    if (is_changed_list(operand(op, i)))
+      return false;
   if (op_in_dialect(op, "torch")) {
     results[0].constant = fold_scalar_op(op, constants);
     if (results[0].constant.ptr)

@@ -9,6 +9,7 @@ static const char cast_syntax[] = " $operand$attrs : $types to $results";
 static const char copy_syntax[] = " $operand$attrs : $results$twin";
 static const char literal_syntax[] = "($attr<value>)$attrs : $results";
 static const char yield_syntax[] = "$attrs$yielded< >";
+static const char refused_syntax[] = "$refused<" OBJECT_GRAPH_REFUSAL ">";
 
 // clang-format off
 static const StructuralOp structural_ops[] = {
@@ -95,6 +96,19 @@ static const StructuralOp structural_ops[] = {
    .arguments = "Tensor value, Tensor overwritten", .verify = verify_overwrite,
    .effects = EFFECT_WRITE},
 
+  {{"torch.hop_flex_attention", .syntax = default_syntax},
+   .arguments = "Tensor query, Tensor key, Tensor value, float? scale, bool return_lse, "
+                "bool return_max_scores",
+   .results = "Tensor, Tensor?, Tensor?", .verify = verify_flex_attention},
+  {{"torch.promote_dtypes", .syntax = " $operands$attrs : $function"},
+   .arguments = "int?[] ranks, int[] dtypes", .results = "int"},
+
+  {{"torch.class_type", .syntax = refused_syntax}, .verify = verify_object_graph, .regions = -1},
+  {{"torch.nn_module", .syntax = refused_syntax}, .verify = verify_object_graph, .regions = -1},
+  {{"torch.global_slot", .syntax = refused_syntax}, .verify = verify_object_graph, .regions = -1},
+  {{"torch.global_slot.module_initializer", .syntax = refused_syntax},
+   .verify = verify_object_graph, .regions = -1},
+
   {{"torch.runtime.assert", .syntax = " $operand<!torch.bool>, $string<message>$attrs",
     .attributes = {"message"}, .traits = TRAIT_SIMPLIFIES},
    .arguments = "bool condition", .verify = verify_text, .effects = EFFECT_WRITE},
@@ -165,8 +179,9 @@ bool torch_op_is(MlirOperation op, const char *name) {
   return actual && strcmp(actual, name) == 0;
 }
 
-static bool holds_reference(MlirType type) {
-  return holds_kind(type, TORCH_TENSOR) || holds_kind(type, TORCH_ANY);
+static bool holds_reference(MlirValue value) {
+  MlirType type = type_of(value);
+  return holds_kind(type, TORCH_TENSOR) || holds_kind(type, TORCH_ANY) || is_changed_list(value);
 }
 
 typedef struct {
@@ -204,10 +219,10 @@ unsigned torch_op_effects(MlirOperation op) {
   const SchemaRow *row = name ? find_schema_row(name) : NULL;
   unsigned effects = row ? schema_effects(op, row) : find_structural_op(op_name(op))->effects;
   for (int i = 0; i < operand_count(op); i++)
-    if (holds_reference(type_of(operand(op, i))))
+    if (holds_reference(operand(op, i)))
       effects |= EFFECT_READ;
   for (int i = 0; i < result_count(op); i++)
-    if (holds_reference(type_of(result(op, i))))
+    if (holds_reference(result(op, i)))
       effects |= EFFECT_ALLOCATE;
   return effects;
 }

@@ -29,6 +29,10 @@ int first_schema_row_from(const char *name);        // the index of the first no
 Parameters parse_parameters(Builder *b, const char *list);
 const StructuralOp *find_structural_op(const char *full_name);
 
+#define OBJECT_GRAPH_REFUSAL                                                                       \
+  "belongs to a TorchScript module, whose objects and global slots are not supported: export the " \
+  "model with torch.export, or inline its slots with torch-mlir first"
+
 // Reports that the op is malformed, in the way that MLIR's verifiers do.
 #define REJECT(b, op, ...) fail(b, "'%s' op %s", op_name(op), format(b, __VA_ARGS__))
 
@@ -47,6 +51,9 @@ void verify_copy(Builder *b, MlirOperation op);
 void verify_overwrite(Builder *b, MlirOperation op);
 void verify_symbolic_int(Builder *b, MlirOperation op);
 void verify_symbolic_shape(Builder *b, MlirOperation op);
+void verify_list_change(Builder *b, MlirOperation op);
+void verify_flex_attention(Builder *b, MlirOperation op);
+void verify_object_graph(Builder *b, MlirOperation op);
 void verify_seed(Builder *b, MlirOperation op);
 void verify_builtin_cast(Builder *b, MlirOperation op);
 

@@ -26,6 +26,7 @@ typedef enum {
   TORCH_QINT8,
   TORCH_QUINT8,
   TORCH_QINT32,
+  TORCH_QINT16,
 } TorchKind;
 
 //===- Dtypes -------------------------------------------------------------------------------===//
@@ -57,6 +58,7 @@ typedef enum {
   DTYPE_U32 = 28,
   DTYPE_U64 = 29,
   DTYPE_F8E8M0FNU = 44,
+  DTYPE_QINT16 = 63, // only torch-mlir has it
 } Dtype;
 
 // In the order of promotion.
@@ -77,7 +79,7 @@ typedef struct {
 const DtypeInfo *dtype_info(int64_t code); // null for DTYPE_UNKNOWN and for a code that is no dtype
 
 bool is_float8(Dtype dtype);
-bool is_quantized(Dtype dtype); // qint8, quint8 or qint32
+bool is_quantized(Dtype dtype); // qint8, quint8, qint16 or qint32
 
 // As `torch.promote_types`. It is DTYPE_UNKNOWN where that raises.
 Dtype promote_types(Dtype x, Dtype y);
@@ -149,6 +151,14 @@ const Schema *find_schema(Builder *b, const char *name);
 int argument_position(const Schema *schema, const char *names); // as in "self|input"; or -1
 bool is_mutating(const char *name);    // the schema says that it writes to an operand
 bool may_give_alias(const char *name); // a result may share an operand's memory, as a view does
+
+//===- Lists --------------------------------------------------------------------------------===//
+
+bool changes_list(MlirOperation op);             // as `aten.append.t` does its first operand
+bool is_changed_list(MlirValue value);           // at any time
+MlirOperation list_constructor(MlirValue value); // null unless its operands are the elements
+// Whether `op` runs only once `other` is over, where both lie at some depth in `block`.
+bool comes_after(MlirOperation op, MlirOperation other, MlirBlock block);
 
 //===- Constants ----------------------------------------------------------------------------===//
 

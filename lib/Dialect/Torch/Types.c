@@ -23,6 +23,7 @@ const TypeInfo torch_types[] = {
     [TORCH_QINT8] = {"qint8"},
     [TORCH_QUINT8] = {"quint8"},
     [TORCH_QINT32] = {"qint32"},
+    [TORCH_QINT16] = {"qint16"},
     {NULL},
 };
 

@@ -75,6 +75,8 @@ static void verify_step(Builder *b, void *data) {
   const SchemaRow *row = name ? find_schema_row(name) : NULL;
   if (row)
     verify_signature(b, op, row->arguments, row->results, 0);
+  if (changes_list(op))
+    verify_list_change(b, op);
 }
 
 bool verify_torch_op(MlirOperation op) { return with_builder(op, verify_step, &op); }
@@ -167,6 +169,15 @@ void verify_text(Builder *b, MlirOperation op) {
   const char *name = find_structural_op(op_name(op))->info.attributes[0];
   require_attr(b, op, name, mlirAttributeIsAString, "a string");
 }
+
+void verify_flex_attention(Builder *b, MlirOperation op) {
+  static const char *const functions[] = {"score_mod_fn", "mask_mod_fn"};
+  for (int i = 0; i < COUNT(functions); i++)
+    if (get_attr(op, functions[i]).ptr)
+      require_attr(b, op, functions[i], mlirAttributeIsAFlatSymbolRef, "a function's name");
+}
+
+void verify_object_graph(Builder *b, MlirOperation op) { REJECT(b, op, OBJECT_GRAPH_REFUSAL); }
 
 void verify_symbolic_int(Builder *b, MlirOperation op) {
   require_attr(b, op, "symbol_name", mlirAttributeIsAString, "a string");

@@ -18,6 +18,7 @@ from tallow_runtime._bindings.abi import ForeignCode, open_library
 _PROTOTYPES = {
     "tallow_for_each_registered_op": (None, c_void_p, c_void_p),
     "tallow_for_each_lowered_op": (None, c_void_p, c_void_p),
+    "tallow_for_each_composite_op": (None, c_void_p, c_void_p),
     "tallow_target_pipeline": (c_char_p, c_char_p),
     "tallow_program_create": (c_void_p,),
     "tallow_program_free": (None, c_void_p),
@@ -57,6 +58,12 @@ def registered_ops() -> frozenset[str]:
 def lowered_ops() -> frozenset[str]:
     """The ops that the conversion to linalg takes, named like "aten.add.Tensor"."""
     return frozenset(_texts(_library().tallow_for_each_lowered_op))
+
+
+@functools.cache
+def composite_ops() -> frozenset[str]:
+    """Further ops that the conversion takes, and that the importer leaves to PyTorch."""
+    return frozenset(_texts(_library().tallow_for_each_composite_op))
 
 
 def pipeline_for(target: str) -> str:

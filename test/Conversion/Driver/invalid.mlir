@@ -43,8 +43,8 @@ func.func @what_eager_rejects_is_refused(%x: !matrix, %flags: !flags, %dim: !tor
   %2 = torch.aten.sub.Scalar %flags, %one, %one : !flags, !torch.int, !torch.int -> !any
   // expected-error @+1 {{dim 4 is outside the range [-3, 2]}}
   %3 = torch.aten.unsqueeze %x, %four : !matrix, !torch.int -> !any
-  // expected-error @+1 {{`step` must be known at compile time}}
-  %4 = torch.aten.unfold %x, %one, %one, %dim : !matrix, !torch.int, !torch.int, !torch.int -> !any
+  // expected-error @+1 {{`n` must be known at compile time}}
+  %4 = torch.aten.polygamma %dim, %x : !torch.int, !matrix -> !any
   // expected-error @+1 {{the new shape must have as many elements as the old, but 4 != 6}}
   %5 = torch.aten.view %x, %fours : !matrix, !list -> !any
   // expected-error @+1 {{dim 1 is given twice}}

@@ -180,3 +180,8 @@ func.func @short_resource() {
   return
 }
 {-# dialect_resources: {builtin: {short: "0x040000000000803F"}} #-}
+
+// -----
+
+// expected-error @+1 {{whose objects and global slots are not supported: export the model}}
+torch.global_slot "private" @steps : !torch.int

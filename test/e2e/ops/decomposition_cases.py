@@ -362,7 +362,13 @@ QUANTIZATION = [
 ]
 
 # The pass keeps these whole, since their formulas call ops that torch-mlir lacks.
+SEGMENTS = "max min prod sum mean".split()
 KEPT_WHOLE = [
+    aten.kaiser_window(5),
+    aten.kaiser_window.periodic(1, False),
+    aten.kaiser_window.beta(6, False, 3),
+    *(aten.segment_reduce(X, kind, lengths=tensor([2, 0, 1])) for kind in SEGMENTS),
+    aten.segment_reduce(CUBE, "mean", offsets=tensor([[1, 1, 3], [0, 1, 2]]), axis=1, initial=2),
     *each("linalg_det linalg_slogdet", f(2, 3, 3)),
     *each("fft_fft fft_ifft fft_rfft", f(3, 6, static=True)),
     *each("fft_fft fft_ifft fft_rfft", X, 4, 0, "ortho"),

@@ -166,6 +166,32 @@ def test_ir_may_contract_quantised_tensors_and_return_their_codes():
     assert_agrees(tallow.compile_mlir(FUSED), reference, *arguments, exact=True)
 
 
+WIDE = """
+!q = !torch.vtensor<[3],!torch.qint16>
+!padded = !torch.vtensor<[5],!torch.qint16>
+func.func @main(%x: !torch.vtensor<[3],f32>)
+    -> (!torch.vtensor<[5],si16>, !torch.vtensor<[5],f32>) {
+  %scale = torch.constant.float 0.5
+  %0 = torch.constant.int 0
+  %1 = torch.constant.int 1
+  %code = torch.constant.int -1
+  %q = torch.aten.quantize_per_tensor %x, %scale, %1, %code
+      : !torch.vtensor<[3],f32>, !torch.float, !torch.int, !torch.int -> !q
+  %ones = torch.prim.ListConstruct %1, %1 : (!torch.int, !torch.int) -> !torch.list<int>
+  %p = torch.aten.constant_pad_nd %q, %ones, %0 : !q, !torch.list<int>, !torch.int -> !padded
+  %codes = torch.aten.int_repr %p : !padded -> !torch.vtensor<[5],si16>
+  %y = torch.aten.dequantize.self %p : !padded -> !torch.vtensor<[5],f32>
+  return %codes, %y : !torch.vtensor<[5],si16>, !torch.vtensor<[5],f32>
+}
+"""
+
+
+def test_ir_may_hold_qint16_and_pad_with_the_zero_point():
+    integers, values = tallow.compile_mlir(WIDE)(torch.tensor([1000.1, -1e6, 2.4]))
+    assert integers.tolist() == [1, 2001, -32768, 6, 1]
+    assert values.tolist() == [0, 1000, -16384.5, 2.5, 0]
+
+
 def test_lockstep_checks_the_ops_around_them():
     report = tallow.lockstep(lambda x: round_trip(x * 2), (torch.randn(3, 4),))
     assert report.agrees and "all 2 ops" in str(report)

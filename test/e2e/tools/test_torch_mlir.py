@@ -8,6 +8,7 @@ import transformers as hf
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch.export import Dim
+from torch.nn.attention import flex_attention as flex
 from torch_mlir import fx
 
 import tallow
@@ -202,3 +203,28 @@ def test_a_remainder_of_sizes_has_pythons_sign():
 
     compiled = compile_export(Scale(), torch.ones(6), dynamic_shapes=({0: Dim.DYNAMIC},))
     assert compiled(torch.ones(9)).tolist() == [2] * 9
+
+
+def alibi(score, _batch, head, query, key):
+    return (score / 20).tanh() * 20 + (key - query) * (head + 1) * 0.1
+
+
+def near(_batch, _head, query, key):
+    return (query - key).abs() < 3
+
+
+def before(_batch, _head, query, key):
+    return key < query  # The first row is empty.
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_flex_attention(dtype):
+    blocks = flex.create_block_mask(flex.and_masks(near, before), 1, 1, 8, 8, device="cpu")
+
+    def attend(_, q, k, v):
+        return flex.flex_attention(q, k, v, alibi, blocks, enable_gqa=True, return_lse=True)
+
+    model = Net(attend)
+    operands = [torch.randn(2, heads, 8, 16, dtype=dtype) for heads in (4, 2, 2)]
+    assert_agrees(compile_export(model, *operands), model, *operands)

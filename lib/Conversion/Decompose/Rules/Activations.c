@@ -10,8 +10,6 @@ static const Definition definitions[] = {
     {"tanh_gelu_slope(x)",
      "beta = (2 / pi) ** 0.5; squared = x * x; gate = tanh((x + squared * x * 0.044715) * beta);"
      "(gate + 1) * 0.5 + x * 0.5 * (1 - gate * gate) * ((squared * (3 * 0.044715) + 1) * beta)"},
-    {"times_conjugate(gradient, slope)",
-     "gradient * (complex(real(slope), -imag(slope)) if is_complex(slope) else slope)"},
 };
 
 static const Decomposition rows[] = {
@@ -87,9 +85,8 @@ static const Decomposition rows[] = {
      "x = self * beta; where(x > threshold, grad_output, grad_output * sigmoid(x))",
      COMMON, FLOATS},
     {"aten.log_sigmoid_backward", "grad_output * sigmoid(-self)", COMMON, FLOATS},
-    {"aten.sigmoid_backward",
-     "times_conjugate(grad_output, output * (1 - output))", COMMON, INEXACT},
-    {"aten.tanh_backward", "times_conjugate(grad_output, 1 - output * output)", COMMON, INEXACT},
+    {"aten.sigmoid_backward", "grad_output * conjugate(output * (1 - output))", COMMON, INEXACT},
+    {"aten.tanh_backward", "grad_output * conjugate(1 - output * output)", COMMON, INEXACT},
 };
 // clang-format on
 

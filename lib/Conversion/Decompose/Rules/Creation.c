@@ -76,6 +76,9 @@ static const Decomposition rows[] = {
      "window(cos(x * 2) * 0.08 - cos(x) * 0.5 + 0.42, dtype)"},
     {"aten.bartlett_window aten.bartlett_window.periodic",
      "window(1 - abs(phases(window_length, periodic, dtype) / pi - 1), dtype)"},
+    {"aten.kaiser_window aten.kaiser_window.periodic aten.kaiser_window.beta",
+     "keep_whole(); x = phases(window_length, periodic, dtype) / pi - 1; beta = given(beta, 12.);"
+     "window(i0(sqrt(clamp_min(1 - x * x, 0)) * beta) / i0(constant(beta, x)), dtype)"},
     {"aten.fft_fftfreq",
      "steps = arange(n); frequencies(where(steps < (n + 1) // 2, steps, steps - n), n * d, dtype)"},
     {"aten.fft_rfftfreq", "frequencies(arange(n // 2 + 1), n * d, dtype)"},

@@ -2,12 +2,7 @@
 #include "Conversion/Decompose/Decomposition.h"
 
 // clang-format off
-// `reduction` is 0 for none, 1 for the mean and 2 for the sum.
 static const Definition definitions[] = {
-    {"reduced(loss, reduction)",
-     "assert reduction in [0, 1, 2], '`reduction` must be 0, 1 or 2';"
-     "loss if reduction == 0 else mean(loss) if reduction == 1 else sum(loss)"},
-    {"spread(gradient, x, reduction)", "gradient / numel(x) if reduction == 1 else gradient"},
     {"weighted(x, weight)", "affine(x, weight, None)"},
     {"floored_log(logarithm)", "clamp_min(logarithm, -100)"},
     {"stirling(x)", "zero_where(x <= 1, x * log(x) - x + log(x * (2 * pi)) * 0.5)"},

@@ -106,6 +106,26 @@ static const Decomposition rows[] = {
      "norms = linalg_vector_norm(self, p, dims_except(self, [wrap(dim, self.ndim)]), True);"
      "self * where(norms > maxnorm, maxnorm / (norms + 1e-7), constant(1, norms))",
      WIDENED, INEXACT},
+    // Elements that lie in no segment go to one more, which is then dropped.
+    {"aten.segment_reduce",
+     "keep_whole(); dim = wrap(axis, data.ndim); bounds = cast(given(offsets, lengths), int64);"
+     "assert indices is None and bounds.ndim == dim + 1, 'it needs lengths or offsets up to `axis`';"
+     "ends = cumsum(bounds, dim) if offsets is None else slice(bounds, dim, 1);"
+     "starts = ends - bounds if offsets is None else slice(bounds, dim, 0, -1);"
+     "count = ends.shape[dim]; size = data.shape[dim]; rest = data.ndim - dim - 1;"
+     "assert (starts >= 0) & (starts <= ends) & (ends <= size), 'a segment must lie in the data';"
+     "assert unsafe or offsets is not None or sum(bounds, [dim]) == size,"
+     "  'the lengths must add up to the size of the dim';"
+     "at = expand(arange(size), data.shape[:dim + 1]);"
+     "owners = masked_fill(searchsorted(ends, at, right=True), at < slice(starts, dim, 0, 1), count);"
+     "kind = position(['max', 'min', 'prod', 'sum', 'mean'], reduce);"
+     "y = full(replaced(data.shape, dim, count + 1), given(initial, [-inf, inf, 1, 0, 0][kind]),"
+     "  data.dtype);"
+     "y = narrow(scatter_reduce(y, dim, expand(with_trailing_ones(owners, rest), data.shape), data,"
+     "  ['amax', 'amin', 'prod', 'sum', 'sum'][kind]), dim, 0, count);"
+     "y / clamp_min(with_trailing_ones(ends - starts, rest), int(initial is not None))"
+     "  if reduce == 'mean' else y",
+     WIDENED, FLOATS},
 
     {"aten.argsort", "sort(self, dim, descending)[1]"},
     {"aten.topk",

@@ -9,6 +9,7 @@ static const Definition definitions[] = {
     {"opmath(dtype)", "float32 if dtype in [float16, bfloat16] else dtype"},
     {"constant(number, like)", "scalar_tensor(number, like.dtype)"},
     {"zero_where(mask, x)", "where(mask, constant(0, x), x)"},
+    {"conjugate(x)", "complex(real(x), -imag(x)) if is_complex(x) else x"},
     {"affine(x, weight, bias)",
      "scaled = x if weight is None else x * weight; scaled if bias is None else scaled + bias"},
 
@@ -39,6 +40,12 @@ static const Definition definitions[] = {
      "None if vector is None else with_trailing_ones(raveled(vector), x.ndim - 2)"},
     // Unlike `sum`, it takes no dims to mean none.
     {"sum_over(x, dims, keepdim)", "sum(x, dims, keepdim, x.dtype) if dims else x"},
+
+    // A loss's `reduction` is 0 for none, 1 for the mean and 2 for the sum.
+    {"reduced(loss, reduction)",
+     "assert reduction in [0, 1, 2], '`reduction` must be 0, 1 or 2';"
+     "loss if reduction == 0 else mean(loss) if reduction == 1 else sum(loss)"},
+    {"spread(gradient, x, reduction)", "gradient / numel(x) if reduction == 1 else gradient"},
 };
 // clang-format on
 

@@ -182,15 +182,25 @@ static Tensor convolve_transposed(Builder *b, Tensor input, Tensor weight, Windo
 //===- The family ---------------------------------------------------------------------------===//
 
 // A list with an entry for each spatial dim, or with one for them all.
-static Ints per_dim(Builder *b, const Args *a, const char *name, int count, int64_t least) {
-  Ints values = arg_ints(b, a, name);
+static Sizes sizes_per_dim(Builder *b, const Args *a, const char *name, int count, int64_t least) {
+  Sizes values = arg_sizes(b, a, name);
   if (values.count != 1 && values.count != count)
     fail(b, "`%s` must have 1 or %d entries, not %d", name, count, values.count);
   while (values.count < count)
     PUSH(b, values, values.at[0]);
-  for (int i = 0; i < count; i++)
-    if (values.at[i] < least || values.at[i] > INT32_MAX)
-      fail(b, "`%s` must be between %d and %d", name, (int)least, INT32_MAX);
+  const char *range = format(b, "`%s` must be between %d and %d", name, (int)least, INT32_MAX);
+  for (int i = 0; i < count; i++) {
+    require(b, values.at[i], GE, fixed(least), range);
+    require(b, values.at[i], LE, fixed(INT32_MAX), range);
+  }
+  return values;
+}
+
+static Ints per_dim(Builder *b, const Args *a, const char *name, int count, int64_t least) {
+  sizes_per_dim(b, a, name, count, least);
+  Ints values = arg_ints(b, a, name);
+  while (values.count < count)
+    PUSH(b, values, values.at[0]);
   return values;
 }
 
@@ -215,13 +225,13 @@ static Window read_window(Builder *b, const Args *a, Tensor weight, bool transpo
     read_named_padding(b, a, weight, &window);
     return window;
   }
-  Ints padding = per_dim(b, a, "padding", count, 0);
+  Sizes padding = sizes_per_dim(b, a, "padding", count, 0);
   Ints extra = transposed ? per_dim(b, a, "output_padding", count, 0) : (Ints){0};
   for (int i = 0; i < count; i++) {
     if (transposed && extra.at[i] >= window.stride.at[i] && extra.at[i] >= window.dilation.at[i])
       fail(b, "`output_padding` must be less than the stride or the dilation");
-    window.before.at[LEADING + i] = fixed(padding.at[i]);
-    window.after.at[LEADING + i] = fixed(padding.at[i] - (transposed ? extra.at[i] : 0));
+    window.before.at[LEADING + i] = padding.at[i];
+    window.after.at[LEADING + i] = size_plus(b, padding.at[i], transposed ? -extra.at[i] : 0);
   }
   return window;
 }

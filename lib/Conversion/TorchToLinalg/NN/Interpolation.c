@@ -8,7 +8,8 @@
 typedef struct {
   int dim;
   Size from, to;
-  double factor; // which the program gave in place of `to / from`; else 0
+  double factor;            // which the program gave in place of `to / from`; else 0
+  MlirValue runtime_factor; // an f64 that takes its place, or null
   bool aligns_corners;
   Size height_plus_width; // the output's height plus its width: see `is_small_image`
 } ResizedDim;
@@ -30,7 +31,11 @@ static MlirValue spacing(Builder *b, const ResizedDim *axis, Dtype dtype) {
   if (axis->factor > 0)
     return s_float(b, dtype_type(b, dtype), 1 / axis->factor);
   MlirValue from = s_size(b, axis->from, dtype);
-  return s_div(b, from, s_size(b, axis->to, dtype));
+  MlirValue ratio = s_div(b, from, s_size(b, axis->to, dtype));
+  if (!axis->runtime_factor.ptr)
+    return ratio;
+  MlirValue given = s_convert(b, s_over(b, 1, axis->runtime_factor), DTYPE_F64, dtype);
+  return s_select(b, s_is(b, axis->runtime_factor, GT, 0), given, ratio);
 }
 
 static MlirValue source_point(Builder *b, const ResizedDim *axis, MlirValue index, Dtype dtype) {
@@ -83,7 +88,8 @@ static MlirValue read_along(Builder *b, Tensor x, const ResizedDim *axis, MlirVa
 // A power of two involves no rounding, so each element just repeats. Absent for other factors.
 static Tensor repeat_elements(Builder *b, Tensor x, const ResizedDim *axis) {
   Size times = size_div(b, axis->to, axis->from);
-  if (!is_fixed(times) || !same_size(size_mul(b, times, axis->from), axis->to) ||
+  if (axis->runtime_factor.ptr || !is_fixed(times) ||
+      !same_size(size_mul(b, times, axis->from), axis->to) ||
       (times.constant & (times.constant - 1)) != 0 ||
       (axis->factor > 0 && axis->factor != (double)times.constant))
     return (Tensor){0};
@@ -235,18 +241,32 @@ static Tensor filter(Builder *b, Tensor x, const ResizedDim *axis, int taps) {
 
 //===- The family ---------------------------------------------------------------------------===//
 
-static double read_factor(Builder *b, const Args *a, int dims, int i) {
+static void read_factor(Builder *b, const Args *a, int dims, int i, ResizedDim *axis) {
   static const char *const names[] = {"scales_d", "scales_h", "scales_w|scales"};
-  if (!has_arg(b, a, "scale_factors"))
-    return arg_float_or(b, a, names[COUNT(names) - dims + i], 0);
-  Items factors = arg_item(b, a, "scale_factors").items;
-  double factor = 0;
-  if (factors.count != dims || !constant_float(item_operand(b, factors.at[i]).value, &factor))
-    fail(b, "`scale_factors` must be %d numbers that are known at compile time", dims);
-  return factor;
+  Item factor = arg_item(b, a, names[COUNT(names) - dims + i]);
+  if (has_arg(b, a, "scale_factors")) {
+    Items factors = arg_item(b, a, "scale_factors").items;
+    if (factors.count != dims)
+      fail(b, "`scale_factors` must be %d numbers", dims);
+    factor = factors.at[i];
+  }
+  if (factor.kind != ITEM_NONE && !constant_float(item_operand(b, factor).value, &axis->factor))
+    axis->runtime_factor = t_item(b, item_operand(b, factor), DTYPE_F64);
 }
 
-static Size scaled_size(Builder *b, Size size, double factor) {
+Size scaled_at_run_time(Builder *b, Size size, MlirValue factor) {
+  MlirValue is_positive = s_is(b, factor, GT, 0);
+  require_true(b, s_and(b, is_positive, s_is(b, factor, LT, 0x1p32)),
+               "a scale factor must be usable");
+  MlirValue product = s_mul(b, s_size(b, size, DTYPE_F64), factor);
+  return size_of(b, s_convert(b, product, DTYPE_F64, DTYPE_I64));
+}
+
+static Size scaled_size(Builder *b, const ResizedDim *axis) {
+  Size size = axis->from;
+  double factor = axis->factor;
+  if (axis->runtime_factor.ptr)
+    return scaled_at_run_time(b, size, axis->runtime_factor);
   if (!(factor > 0 && factor < 0x1p32))
     fail(b, "%g is not a usable scale factor", factor);
   if (is_fixed(size))
@@ -289,9 +309,9 @@ static void drive_resizing(Builder *b, Args *a, const void *any_row) {
   ResizedDim *axes = NEW(b, ResizedDim, dims);
   for (int i = 0; i < dims; i++) {
     ResizedDim *axis = &axes[i];
-    *axis = (ResizedDim){2 + i, from.at[2 + i], .factor = read_factor(b, a, dims, i),
-                         .aligns_corners = arg_flag(b, a, "align_corners")};
-    axis->to = sizes.count ? sizes.at[i] : scaled_size(b, axis->from, axis->factor);
+    *axis = (ResizedDim){2 + i, from.at[2 + i], .aligns_corners = arg_flag(b, a, "align_corners")};
+    read_factor(b, a, dims, i, axis);
+    axis->to = sizes.count ? sizes.at[i] : scaled_size(b, axis);
     require(b, axis->from, GT, fixed(0), "the input sizes must be positive");
     require(b, axis->to, GT, fixed(0), "the output sizes must be positive");
   }

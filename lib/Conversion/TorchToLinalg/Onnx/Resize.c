@@ -111,10 +111,7 @@ static Axis read_axis(Builder *b, const Args *a, Tensor x, int dim) {
     scale = s_div(b, s_size(b, axis.to, DTYPE_F64), from);
   } else {
     scale = t_item(b, item_operand(b, given.at[dim - 2]), DTYPE_F64);
-    MlirValue is_positive = s_is(b, scale, GT, 0);
-    require_true(b, s_and(b, is_positive, s_is(b, scale, LT, 0x1p32)),
-                 "a scale factor must be usable");
-    axis.to = size_of(b, s_convert(b, s_mul(b, from, scale), DTYPE_F64, DTYPE_I64));
+    axis.to = scaled_at_run_time(b, axis.from, scale);
   }
   TensorInfo declared = tensor_info(type_of(result(a->op, 0)));
   if (declared.sizes.count == x.shape.rank && declared.sizes.at[dim] != DYNAMIC)

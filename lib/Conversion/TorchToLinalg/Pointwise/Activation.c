@@ -18,8 +18,9 @@ static const Pointwise *check_limits(Builder *b, const Args *a, const Pointwise 
   Dtype dtype = arg_operand(b, a, "self").dtype;
   require_fits(b, arg_operand(b, a, "min_val"), dtype);
   require_fits(b, arg_operand(b, a, "max_val"), dtype);
-  if (dtype == DTYPE_U8 && arg_float(b, a, "min_val") <= -1)
-    fail(b, "the limits of an unsigned tensor must not be negative");
+  if (dtype == DTYPE_U8)
+    require(b, size_of(b, t_item(b, arg_operand(b, a, "min_val"), DTYPE_I64)), GE, fixed(0),
+            "the limits of an unsigned tensor must not be negative");
   return row;
 }
 

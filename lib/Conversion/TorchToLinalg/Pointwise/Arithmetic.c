@@ -164,6 +164,20 @@ static const Pointwise *check_exponent(Builder *b, const Args *a, const Pointwis
   return row;
 }
 
+// Euclid's algorithm.
+static MlirValue gcd(Builder *b, MlirValue x, MlirValue y) {
+  Control loop = begin_while(b, VALUES(x, y));
+  begin_do(b, &loop, s_is(b, loop.carried.at[1], NE, 0));
+  const MlirValue *pair = loop.carried.at;
+  MlirValue whole = s_mul(b, s_trunc_quotient(b, pair[0], pair[1]), pair[1]);
+  return s_abs(b, end_control(b, &loop, VALUES(pair[1], s_sub(b, pair[0], whole))).at[0]);
+}
+
+static MlirValue lcm(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue divisor = gcd(b, x, y);
+  return s_abs(b, s_mul(b, s_trunc_quotient(b, x, divisor), y));
+}
+
 static const Pointwise rows[] = {
     {"aten.add.Tensor aten.add.Scalar", PROMOTED, .arity = 2, .takes = ALL_DTYPES, .body = add,
      .refine = check_alpha},
@@ -185,6 +199,8 @@ static const Pointwise rows[] = {
      .binary = c_remainder, .precision = ROUNDED},
     {"aten.remainder.Tensor aten.remainder.Scalar aten.remainder.Scalar_Tensor", PROMOTED,
      .takes = INTEGERS | FLOATS, .binary = python_remainder, .precision = ROUNDED},
+    {"aten.gcd", PROMOTED, .takes = INTEGERS, .binary = gcd},
+    {"aten.lcm", PROMOTED, .takes = INTEGERS, .binary = lcm},
     {"aten.square", BOOL_TO_INT, .takes = NUMBERS, .unary = square},
     {"aten.pow.Tensor_Tensor aten.pow.Tensor_Scalar aten.pow.Scalar", PROMOTED, .takes = ALL_DTYPES,
      .binary = power, .refine = check_exponent},

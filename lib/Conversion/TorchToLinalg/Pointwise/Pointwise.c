@@ -149,6 +149,8 @@ void drive_pointwise(Builder *b, Args *a, const void *any_row) {
                ? (Tensor){0}
                : arg_operand(b, a, parameter->name));
   }
+  if (has_arg(b, a, "condition") && arguments.at[mask_position].dtype == DTYPE_U8)
+    arguments.at[mask_position] = t_cast(b, arguments.at[mask_position], DTYPE_BOOL);
   require_kernel(b, a->schema->name, common_dtype(b, row, arguments, mask_position));
   Tensor y = apply_pointwise(b, row, arguments, mask_position);
   // An `out` argument is a value too, so it only lends its dtype.

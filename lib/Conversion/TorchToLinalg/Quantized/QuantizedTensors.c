@@ -1,5 +1,5 @@
-// Tensors of qint8, quint8 and qint32. Such a tensor is its integer codes. Its scale and its zero
-// point are in no type, so they travel beside the codes, in its item.
+// Tensors of qint8, quint8, qint16 and qint32. Such a tensor is its integer codes. Its scale and
+// its zero point are in no type, so they travel beside the codes, in its item.
 #include "Conversion/TorchToLinalg/Quantized/Quantization.h"
 #include "Dialect/Tallow/Attributes.h"
 
@@ -19,6 +19,7 @@ static const struct {
 } kinds[] = {
     {DTYPE_QINT8, DTYPE_I8, .min = INT8_MIN, .max = INT8_MAX},
     {DTYPE_QUINT8, DTYPE_U8, .min = 0, .max = UINT8_MAX},
+    {DTYPE_QINT16, DTYPE_I16, .min = INT16_MIN, .max = INT16_MAX},
     {DTYPE_QINT32, DTYPE_I32, .min = INT32_MIN, .max = INT32_MAX},
 };
 
@@ -26,7 +27,7 @@ static int kind_of_codes(Builder *b, Dtype codes) {
   for (int i = 0; i < COUNT(kinds); i++)
     if (kinds[i].codes == codes)
       return i;
-  fail(b, "the codes must be int8, uint8 or int32, not %s", dtype_name(codes));
+  fail(b, "the codes must be int8, uint8, int16 or int32, not %s", dtype_name(codes));
 }
 
 static int kind_of(Builder *b, int64_t quantized) {
@@ -108,7 +109,10 @@ static Quantized with_parameters(Builder *b, const Args *a, Tensor codes) {
 }
 
 static void make(Builder *b, Args *a) {
-  give_quantized(b, a, with_parameters(b, a, arg_tensor(b, a, "self")));
+  Tensor codes = arg_tensor(b, a, "self");
+  if (is_quantized(codes.dtype)) // as torch-mlir gives the sums of a convolution their scale
+    codes = read_quantized(b, arg_item(b, a, "self")).codes;
+  give_quantized(b, a, with_parameters(b, a, codes));
 }
 
 static Tensor as_float32(Builder *b, Tensor x) {
@@ -156,7 +160,10 @@ static Tensor arg_float32(Builder *b, const Args *a) {
 
 static void quantize(Builder *b, Args *a) {
   Tensor x = arg_float32(b, a);
-  Tensor codes = {.dtype = kinds[kind_of(b, arg_int(b, a, "dtype"))].codes, .shape = x.shape};
+  // qint16 has no code of PyTorch's, and torch-mlir's releases differ in theirs.
+  bool is_qint16 = tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_QINT16;
+  int kind = kind_of(b, is_qint16 ? DTYPE_QINT16 : arg_int(b, a, "dtype"));
+  Tensor codes = {.dtype = kinds[kind].codes, .shape = x.shape};
   give_rounded(b, a, x, with_parameters(b, a, codes));
 }
 
@@ -264,6 +271,22 @@ static void query(Builder *b, Args *a) {
   give_item(b, a, apply_to_codes(b, a, read_quantized(b, operand_item(b, a, 0)).codes));
 }
 
+static void dtype(Builder *b, Args *a) {
+  give_size(b, a, fixed(operand_item(b, a, 0).tensor.dtype));
+}
+
+static void pad(Builder *b, Args *a) {
+  Quantized x = per_tensor(b, read_with_scale(b, operand_item(b, a, 0)));
+  if (arg_float_or(b, a, "value", 0) != 0)
+    fail(b, "a quantised tensor can be padded only with 0");
+  Items operands =
+      ITEMS(tensor_item(b, x.codes), arg_item(b, a, "pad"), tensor_item(b, x.zero_point));
+  bool is_constant = !has_arg(b, a, "mode") || find_word("constant", arg_text(b, a, "mode")) == 0;
+  x.codes = is_constant ? apply_op(b, a, "aten.constant_pad_nd", operands).at[0].tensor
+                        : apply_to_codes(b, a, x.codes).tensor;
+  give_quantized(b, a, x);
+}
+
 static void copy(Builder *b, Args *a) { give_item(b, a, operand_item(b, a, 0)); }
 
 static void pick(Builder *b, Args *a) {
@@ -283,16 +306,25 @@ static void relu(Builder *b, Args *a) {
 static void contract(Builder *b, Args *a) {
   Items operands = all_operands(b, a);
   Quantized y = {.zero_point = t_int(b, fixed(0)), .axis = PER_TENSOR};
+  bool gives_codes = tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_I32;
   for (int i = 0; i < 2; i++) {
-    Quantized x = per_tensor(b, read_with_scale(b, operands.at[i]));
+    Quantized x = read_with_scale(b, operands.at[i]);
+    if (x.axis != PER_TENSOR && gives_codes) {
+      require_dtype(b, x.zero_point.dtype, INTEGERS);
+      Shape along = shape_with_ones(x.codes.shape, ~one_dim(x.axis));
+      x.zero_point = t_reshape(b, t_cast(b, x.zero_point, DTYPE_I32), along);
+    }
     operands.at[i] = tensor_item(b, t_sub(b, t_cast(b, x.codes, DTYPE_I32), x.zero_point));
-    y.scale = i ? t_number(s_mul(b, y.scale.value, x.scale.value), DTYPE_F64) : x.scale;
+    if (!gives_codes) {
+      Tensor scale = per_tensor(b, x).scale;
+      y.scale = i ? t_number(s_mul(b, y.scale.value, scale.value), DTYPE_F64) : scale;
+    }
   }
   int bias = argument_position(a->schema, "bias");
   if (bias >= 0 && is_quantized(operands.at[bias].tensor.dtype))
     operands.at[bias] = tensor_item(b, read_quantized(b, operands.at[bias]).codes);
   y.codes = apply_op(b, a, a->schema->name, operands).at[0].tensor;
-  if (tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_I32)
+  if (gives_codes)
     give(b, a, y.codes);
   else
     give_quantized(b, a, y);
@@ -308,6 +340,8 @@ static const Lowering overloads[] = {
      "aten.select.int aten.index_select aten.flip aten.repeat aten.max_pool1d aten.max_pool2d "
      "aten.max_pool3d",
      .general = pick},
+    {"prim.dtype", .general = dtype},
+    {"aten.constant_pad_nd aten.pad", .general = pad},
     {"aten.relu", .general = relu},
     {"aten.mm aten.bmm aten.matmul aten.convolution", .general = contract},
 };

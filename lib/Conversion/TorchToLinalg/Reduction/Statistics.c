@@ -29,7 +29,8 @@ static void variance(Builder *b, Args *a) {
   Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
   Moments m = t_moments(b, s.x, s.dims, a->variant & GIVES_MEAN ? FOR_MEAN : FOR_VARIANCE);
   MlirValue count = s_size(b, shape_count(b, shape_only(s.x.shape, s.dims)), DTYPE_F64);
-  MlirValue freedom = s_plus(b, count, -arg_float_or(b, a, "correction|unbiased", 1));
+  Tensor correction = arg_number_or(b, a, "correction|unbiased", 1);
+  MlirValue freedom = s_sub(b, count, t_item(b, correction, DTYPE_F64));
   freedom = s_max(b, freedom, s_like(b, freedom, 0));
   Tensor spread = t_mul(b, m.variance, t_number(s_div(b, count, freedom), DTYPE_F64));
   if (s.keep == DROPDIM)
@@ -59,9 +60,34 @@ static Tensor norm_of(Builder *b, Sample s, double order) {
   return power(b, t_sum(b, power(b, size, order), s.dims, s.keep), 1 / order);
 }
 
+// It finds the norm of each kind, and then picks one.
+static Tensor norm_at_run_time(Builder *b, Sample s, MlirValue order) {
+  MlirValue is_summed = s_is(b, order, GE, 0);
+  is_summed = s_and(b, is_summed, s_is(b, order, LT, INFINITY));
+  Size count = shape_count(b, shape_only(s.x.shape, s.dims));
+  require_true(b, s_or(b, is_summed, size_compare(b, count, GT, fixed(0))),
+               "a norm of this order needs an element");
+  Tensor size = t_apply(b, "aten.abs", TENSORS(s.x));
+  Tensor powers = t_apply(b, "aten.pow.Tensor_Scalar", TENSORS(size, t_number(order, DTYPE_F64)));
+  Tensor root = t_number(s_over(b, 1, order), DTYPE_F64);
+  Tensor norm =
+      t_apply(b, "aten.pow.Tensor_Scalar", TENSORS(t_sum(b, powers, s.dims, s.keep), root));
+  static const double special[] = {0, INFINITY, -INFINITY};
+  for (int i = 0; i < COUNT(special); i++) {
+    Tensor other = i == 0 ? norm_of(b, s, 0) : (i == 1 ? t_amax : t_amin)(b, size, s.dims, s.keep);
+    norm = t_where(b, t_number(s_is(b, order, EQ, special[i]), DTYPE_BOOL), other, norm);
+  }
+  return norm;
+}
+
 static Tensor vector_norm(Builder *b, const Args *a) {
   Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
-  return t_narrow(b, norm_of(b, s, arg_float_or(b, a, "ord|p", 2)), real_dtype(s.dtype));
+  Tensor order = arg_number_or(b, a, "ord|p", 2);
+  double known = 0;
+  Tensor norm = constant_float(order.value, &known)
+                    ? norm_of(b, s, known)
+                    : norm_at_run_time(b, s, t_item(b, order, DTYPE_F64));
+  return t_narrow(b, norm, real_dtype(s.dtype));
 }
 
 // Shrinks the rows that are both looked up and too long.

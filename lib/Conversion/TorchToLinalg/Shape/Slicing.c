@@ -135,18 +135,25 @@ static Tensor unfold(Builder *b, const Args *a) {
   Tensor x = arg_tensor(b, a, "self");
   int dim = arg_dim(b, a, "dimension", x.shape.rank);
   Size width = arg_shape(b, a, "size").at[0];
-  int64_t step = arg_int(b, a, "step");
-  require(b, fixed(step), GT, fixed(0), "the step must be positive");
+  Size step = arg_size(b, a, "step");
+  require(b, step, GT, fixed(0), "the step must be positive");
   require(b, width, LE, dim_size(x, dim), "the window must fit in the dim");
   if (x.shape.rank == 0)
     return t_expand(b, x, SHAPE(width));
   Shape shape = x.shape;
-  shape.at[dim] = size_plus(b, size_div(b, size_sub(b, shape.at[dim], width), fixed(step)), 1);
+  shape.at[dim] = size_plus(b, size_div(b, size_sub(b, shape.at[dim], width), step), 1);
   shape_push(b, &shape, width);
   if (is_empty_shape(shape))
     return t_empty(b, shape, x.dtype);
+  if (!is_fixed(step)) {
+    Loops loops = begin_map(b, shape, x.dtype, (Tensors){0});
+    Values at = loop_indices(b, shape.rank);
+    MlirValue within = at.at[--at.count];
+    at.at[dim] = s_add(b, s_mul(b, at.at[dim], size_value(b, step)), within);
+    return end_map(b, &loops, t_extract(b, x, at));
+  }
   Access input = access_broadcast(b, x, x.shape);
-  input.at[dim] = window_expr(b, dim, step, x.shape.rank, 1);
+  input.at[dim] = window_expr(b, dim, step.constant, x.shape.rank, 1);
   return t_copy_along(b, input, shape);
 }
 

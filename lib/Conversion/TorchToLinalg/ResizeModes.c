@@ -1,5 +1,5 @@
 // TorchScript's `interpolate`, which stands for one of the ops of Interpolation.c.
-#include "Conversion/Lowering.h"
+#include "Conversion/TorchToLinalg/Onnx/Resize.h"
 
 // The number of spatial dims and the mode choose the op.
 static Tensor interpolate(Builder *b, const Args *a) {
@@ -7,7 +7,10 @@ static Tensor interpolate(Builder *b, const Args *a) {
   static const char *const stems[] = {"upsample_nearest",   "_upsample_nearest_exact",
                                       "upsample_linear",    "upsample_bilinear",
                                       "upsample_trilinear", "upsample_bicubic"};
-  int mode = arg_choice(b, a, "mode", "nearest|nearest-exact|linear|bilinear|trilinear|bicubic");
+  int mode =
+      find_word("nearest nearest-exact linear bilinear trilinear bicubic", arg_text(b, a, "mode"));
+  if (mode < 0) // Only ONNX has it.
+    return t_onnx_resize(b, a);
   Tensor input = arg_tensor(b, a, "input");
   bool smooths = arg_flag(b, a, "antialias");
   const char *op = format(b, "aten.%s%s%dd%s.vec", smooths ? "_" : "", stems[mode],

@@ -1,0 +1,127 @@
+"""Numbers that are usually constants may be known only at run time, and lists may be changed."""
+
+import math
+
+import pytest
+import torch
+
+import tallow
+from torch_text import check_text, write
+
+X, IMAGE, KERNEL = torch.randn(3, 7), torch.randn(1, 2, 5, 6), torch.randn(3, 2, 2, 3)
+
+
+def check(program, first, *others):
+    check_text(program, *first, also=others, tensor="!torch.vtensor", dynamic=True)
+
+
+def test_the_order_of_a_norm():
+    def program(t, x, order):
+        return [t.call("linalg_vector_norm", x, order, [1]), t.call("norm.Scalar", x, order)]
+
+    check(program, *((X.relu() + (n < 0), n) for n in (3.0, 2.0, 0.0, -1.5, math.inf, -math.inf)))
+
+
+def test_a_correction_a_step_and_a_padding():
+    def program(t, x, image, kernel, n):
+        plain = t.call("convolution", image, kernel, None, [2, 1], [n, 1], [1, 1], False, [0, 0], 1)
+        options = [2, 2], [1, n], [1, 1], True, [1, 0], 1
+        turned = t.call("convolution", plain, kernel, None, *options)
+        return [t.call("var.correction", x, [1], n), t.call("unfold", x, 1, 3, n), plain, turned]
+
+    check(program, *((X, IMAGE, KERNEL, n) for n in (1, 2, 3)))
+
+
+def test_scale_factors():
+    def program(t, x, scale):
+        nearest = t.call("upsample_nearest2d.vec", x, None, [scale, 2.0])
+        return [nearest, t.call("upsample_bilinear2d.vec", x, None, False, [1.5, scale])]
+
+    check(program, (IMAGE, 2.0), (IMAGE, 1.7), (IMAGE, 0.5))
+
+
+def test_the_probability_of_dropout():
+    def program(t, x, p):
+        return [t.call("dropout", x, p, True), t.call("dropout", x, p, False)]
+
+    x = torch.ones(20_000)
+    compiled = tallow.compile_mlir(write(program, x, 0.5, tensor="!torch.vtensor"))
+    for p, values in [(0.0, [1]), (0.75, [0, 4]), (1.0, [0])]:
+        dropped, whole = compiled(x, p)
+        assert dropped.unique().tolist() == values
+        assert (dropped == 0).float().mean().item() == pytest.approx(p, abs=0.03)
+        assert torch.equal(whole, x)
+    with pytest.raises(tallow.ExecutionError, match="from 0 to 1"):
+        compiled(x, 1.5)
+
+
+def test_a_dtype_must_be_the_declared_one():
+    compiled = tallow.compile_mlir("""
+    func.func @main(%x: !torch.vtensor<[2],f32>, %dtype: !torch.int) -> !torch.vtensor<[2],si32> {
+      %y = torch.prims.convert_element_type %x, %dtype
+          : !torch.vtensor<[2],f32>, !torch.int -> !torch.vtensor<[2],si32>
+      return %y : !torch.vtensor<[2],si32>
+    }""")
+    assert compiled(torch.tensor([1.5, -2]), 3).tolist() == [1, -2]
+    with pytest.raises(tallow.ExecutionError, match="the dtype must be the declared one"):
+        compiled(torch.ones(2), 4)
+
+
+def test_an_index_into_a_list_of_tensors():
+    def program(t, x, index):
+        return [t.element(t.value([t.call("clone", x), t.call("neg", x), t.call("abs", x)]), index)]
+
+    compiled = tallow.compile_mlir(write(program, X, 0, tensor="!torch.vtensor"))
+    for index in (0, 1, -1):
+        assert torch.equal(compiled(X, index), [X, -X, X.abs()][index])
+
+
+def test_greatest_common_divisors():
+    def program(t, x, y):
+        return [t.call("gcd", x, y), t.call("lcm", x, y)]
+
+    numbers = torch.tensor([0, 1, -1, 12, -18, 35, 832_040, 514_229], dtype=torch.int32)
+    check(program, (numbers[:, None], numbers[:6]))
+
+
+CHANGES = {
+    "append.t %list, %n : !L, !torch.int -> !L": lambda x, n: x.append(n),
+    "extend.t %list, %pair : !L, !L": lambda x, n: x.extend([n, 1]),
+    "insert.t %list, %back, %n : !L, !torch.int, !torch.int": lambda x, n: x.insert(-2, n),
+    "_set_item.t %list, %one, %n : !L, !torch.int, !torch.int -> !L": lambda x, n: x.__setitem__(
+        1, n
+    ),
+    "pop.t %list, %back : !L, !torch.int -> !torch.int": lambda x, _: x.pop(-2),
+    "sort.int %list, %true : !L, !torch.bool": lambda x, _: x.sort(reverse=True),
+    "Delete.t %list, %one : !L, !torch.int": lambda x, _: x.pop(1),
+    "reverse.t %list : !L": lambda x, _: x.reverse(),
+    "clear.t %list : !L": lambda x, _: x.clear(),
+}
+
+
+@pytest.mark.parametrize("passes", ["", "cse,canonicalize"])
+def test_each_use_of_a_list_sees_the_changes_before_it(passes):
+    zeros = "torch.aten.new_zeros %x, %list, %no, %no, %no, %no : !X, !L, !N, !N, !N, !N -> !T"
+    lines = [f"torch.aten.{change}\n%y{i} = {zeros}" for i, change in enumerate(CHANGES)]
+    body = "\n".join(lines)
+    results, types = ", ".join(f"%y{i}" for i in range(len(lines))), ", ".join(["!T"] * len(lines))
+    text = f"""
+    !L = !torch.list<int>
+    !N = !torch.none
+    !T = !torch.vtensor
+    !X = !torch.vtensor<[?,3],f32>
+    func.func @main(%x: !X, %n: !torch.int) -> ({types}) {{
+      %one = torch.constant.int 1
+      %back = torch.constant.int -2
+      %true = torch.constant.bool true
+      %no = torch.constant.none
+      %pair = torch.prim.ListConstruct %n, %one : (!torch.int, !torch.int) -> !L
+      %list = torch.aten.size %x : !X -> !L
+      {body}
+      return {results} : {types}
+    }}"""
+    compiled = tallow.compile_mlir(tallow.run_pipeline(text, passes))
+    sizes = [2, 3]
+    for change, y in zip(CHANGES.values(), compiled(torch.ones(2, 3), 4), strict=True):
+        change(sizes, 4)
+        assert list(y.shape) == sizes
