@@ -37,6 +37,19 @@ typedef struct {
   uint64_t first_workgroup;
 } TallowVulkanConstants;
 
+// The binary after a Vulkan kernel's own may have the same function, with the same grid, for
+// devices with cooperative matrices. Such a binary declares that capability, and belongs to no
+// kernel. Its specialization constants are the matrices' shape, each 8 or 16. It must run in full
+// subgroups that have M * N / TALLOW_MATRIX_LANE_ACCS lanes.
+typedef enum {
+  TALLOW_MATRIX_M,
+  TALLOW_MATRIX_N,
+  TALLOW_MATRIX_K,
+  TALLOW_MATRIX_CONSTANTS
+} TallowMatrixConstant;
+#define TALLOW_MATRIX_LANE_ACCS 8
+#define TALLOW_MATRIX_SHARED_BYTES 32768 // at most, in a workgroup of such a binary
+
 // What the runtime lends to one call. The device does the work in the order of the requests, each
 // after the one before has finished, but it need not start until `read` or the entry point's end.
 //

@@ -37,6 +37,7 @@ static const struct {
     {"instruction", FIELD(instruction),
      NAMES("fma", "mma", "wgmma", "portable", "vpmaddwd", "vpmaddubsw", "vpdpbusd", "sdot",
            "usdot")},
+    {"cooperative_matrices", FIELD(cooperative_matrices), NAMES("preferred", "unused")},
     {"mr", FIELD(tile.mr), .most = 128},
     {"nr", FIELD(tile.nr), .most = 256},
     {"kc", FIELD(tile.kc), .most = 1 << 20},

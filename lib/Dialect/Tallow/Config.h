@@ -40,6 +40,7 @@ typedef enum {
 } MatmulInstruction;
 enum { FLAT = 1, BY_LINES };
 enum { ADJACENT = 1, INTERLEAVED };
+enum { PREFERRED = 1, UNUSED };
 enum { RECOMPUTED = 1, SHARED_MEMORY };
 
 // What one CPU microkernel, GPU thread or warp accumulates in registers, and over how much of K.
@@ -48,8 +49,9 @@ typedef struct {
 } RegisterTile;
 
 typedef struct {
-  int kind;        // a KernelKind
-  int instruction; // a MatmulInstruction
+  int kind;                 // a KernelKind
+  int instruction;          // a MatmulInstruction
+  int cooperative_matrices; // whether they are PREFERRED to it, on a device with them, or UNUSED
   RegisterTile tile;
   RegisterTile pv_tile; // of attention's second matmul, on a CPU
   int mc, nc;           // the block of M and N that a CPU keeps in its cache, or a workgroup owns

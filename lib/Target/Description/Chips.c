@@ -3,11 +3,17 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Integers.h"
 
+#include "tallow/gpu_abi.h"
+
 #include <strings.h>
 
 // Lavapipe allows 65,535 iterations, and a tiled matmul runs up to four for each step along K.
-const Chip vulkan_chip = {"vulkan", .instruction = FMA, .shared_bytes = 16 << 10,
-                          .max_shared_bytes = 16 << 10, .max_serial_k = 16384};
+const Chip vulkan_chip = {"vulkan",
+                          .instruction = FMA,
+                          .shared_bytes = 16 << 10,
+                          .max_shared_bytes = TALLOW_MATRIX_SHARED_BYTES,
+                          .max_serial_k = 16384,
+                          .may_have_matrices = true};
 
 #define NVIDIA(best, most_kib)                                                                     \
   .instruction = (best), .shared_bytes = 48 << 10, .max_shared_bytes = (most_kib) << 10

@@ -19,7 +19,8 @@ typedef struct {
   MatmulInstruction instruction; // the best that kernels use
   // What a workgroup may use: by default, and if its kernel asks for more, as tensor cores' do.
   int shared_bytes, max_shared_bytes;
-  int max_serial_k; // of one thread, on a device that ends long loops early; or 0
+  int max_serial_k;       // of one thread, on a device that ends long loops early; or 0
+  bool may_have_matrices; // cooperative ones: see Matrices.h
 } Chip;
 
 extern const Chip vulkan_chip; // what every Vulkan device has

@@ -11,6 +11,18 @@
 
 enum { VALUE_TILE_ELEMENTS = 1024, MAX_VALUE_STEPS = 32 }; // the values in shared memory at once
 
+MatmulIndex open_attention_grid(Attention *a, int threads) {
+  GpuKernel *k = a->scores.kernel;
+  Emitter *e = &k->e;
+  bool has_output = ix_static(a->output.operands[RHS].lines) > 0;
+  Indices grid =
+      INDICES(a->scores.v.batch, ix_ceil_div(e->a, a->scores.operands[LHS].lines, k->config.mc));
+  open_grid(k, threads, ix_scale(e->a, ix_product(e->a, grid), has_output));
+  Indices block = ix_split(e->a, k->workgroup, grid);
+  return (MatmulIndex){block.at[0], ix_scale(e->a, block.at[1], k->config.mc),
+                       ix_constant(e->a, 0)};
+}
+
 Span key_blocks(Attention *a, const Index *first_row, int rows) {
   Emitter *e = &a->scores.kernel->e;
   int nc = a->scores.kernel->config.nc;
@@ -88,7 +100,7 @@ typedef struct {
   Running r;
 } OnlineSoftmax;
 
-static MlirValue exact_exp(Builder *b, MlirValue x) { return s_unary(b, "math.exp", x); }
+MlirValue exact_exp(Builder *b, MlirValue x) { return s_unary(b, "math.exp", x); }
 
 // Turns one query's accumulators of the first matmul into weights in shared memory.
 static void weigh_row(OnlineSoftmax *f, int query, Values scores, const Index *first_key) {
@@ -153,12 +165,7 @@ static void emit_flash(GpuKernel *k, Attention *a) {
       .scores = {.threads = {c->mc / c->tile.mr, width}, .lines = {c->tile.mr, c->nc / width}}};
   f.output = f.scores;
   f.output.lines[RHS] = head ? (int)ceil_div(head, width) : 1;
-  int queries = block_lines(f.scores, LHS);
-  Indices grid =
-      INDICES(a->scores.v.batch, ix_ceil_div(e->a, a->scores.operands[LHS].lines, queries));
-  open_grid(k, f.scores.threads[LHS] * width, ix_scale(e->a, ix_product(e->a, grid), head > 0));
-  Indices block = ix_split(e->a, k->workgroup, grid);
-  f.corner = (MatmulIndex){block.at[0], ix_scale(e->a, block.at[1], queries), ix_constant(e->a, 0)};
+  f.corner = open_attention_grid(a, f.scores.threads[LHS] * width);
   f.group = group_in_workgroup(k, width, 1);
   for (Side side = LHS; side <= RHS; side++)
     f.tiles[side] = tile_buffer(k, f.scores, side, c->tile.kc, f32);

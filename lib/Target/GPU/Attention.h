@@ -19,6 +19,8 @@ struct Attention {
 
 Attention view_as_attention(GpuKernel *k);
 
+// Opens a grid with a workgroup for each block of MC queries. Gives the corner of this one's.
+MatmulIndex open_attention_grid(Attention *a, int threads);
 // The blocks of NC keys that these rows need. The scores of the others are all masked.
 Span key_blocks(Attention *a, const Index *first_row, int rows);
 // What the softmax takes, as an f32, for an accumulator of the first matmul: scaled and masked.
@@ -35,6 +37,7 @@ typedef struct {
   Values accs;
 } Running;
 
+MlirValue exact_exp(Builder *b, MlirValue x);
 void start_running(Builder *b, Running *r, Values accs);
 void resume_running(Running *r, Values state);
 // Turns a query's scores into weights relative to its new maximum, and rescales what came before.

@@ -287,6 +287,24 @@ static void emit_launch(GpuKernel *k, MlirOperation launcher, Needs needs) {
                  VALUES(load_field(b, pointer, slots, phase_slot)));
 }
 
+// The same function for the target's matrix instructions, in the next binary. It has the same grid,
+// so the runtime may load either.
+static void emit_twin(const GpuKernel *plain) {
+  Builder *b = plain->e.b;
+  GpuKernel k = {new_emitter(b, &plain->target->memory, 1),
+                 plain->target,
+                 plain->config,
+                 .module = plain->module,
+                 .source = plain->source,
+                 .results = plain->results};
+  k.config.instruction = MMA_SYNC;
+  k.f = (DeviceFunction){b, device_module(b, k.module), plain->f.name,
+                         .slot_count = plain->f.slot_count};
+  emit_function(&k);
+  move_to_end(b, k.top);
+  k.target->end_function(&k.f);
+}
+
 // Emits and launches a function for each phase of the config's kind.
 static void emit_phases(Builder *b, DeviceCode *module, MlirOperation kernel,
                         MlirOperation launcher, Config config, const char *name) {
@@ -310,6 +328,9 @@ static void emit_phases(Builder *b, DeviceCode *module, MlirOperation kernel,
          (TallowGpuKernel){k.f.name, module->device_modules.count - 1, k.f.threads,
                            k.f.shared_bytes, slots, k.has_next_phase || is_alternative(&config)});
     phases += k.has_next_phase;
+    if (config.cooperative_matrices == PREFERRED &&
+        (config.kind == CONTRACTION_KERNEL || config.kind == ATTENTION_KERNEL))
+      emit_twin(&k);
   }
 }
 

@@ -51,6 +51,17 @@ void find_aligned_runs(GpuMatmul *p, Side side) {
   e->elements = elements;
 }
 
+MatmulIndex open_matmul_grid(GpuMatmul *p, int threads) {
+  GpuKernel *k = p->kernel;
+  Algebra *a = k->e.a;
+  const Index *rows = ix_ceil_div(a, p->operands[LHS].lines, k->config.mc);
+  Indices grid = INDICES(p->v.batch, rows, ix_ceil_div(a, p->operands[RHS].lines, k->config.nc));
+  open_grid(k, threads, ix_product(a, grid));
+  Indices block = ix_split(a, k->workgroup, grid);
+  return (MatmulIndex){block.at[0], ix_scale(a, block.at[1], k->config.mc),
+                       ix_scale(a, block.at[2], k->config.nc)};
+}
+
 GpuMatmul read_matmul(GpuKernel *k, MlirOperation contraction) {
   Builder *b = k->e.b;
   GpuMatmul p = {view_as_matmul(&k->e, contraction), k};

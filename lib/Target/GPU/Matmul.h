@@ -34,6 +34,8 @@ typedef struct {
 
 GpuMatmul read_matmul(GpuKernel *k, MlirOperation contraction);
 void find_aligned_runs(GpuMatmul *p, Side side);
+// Opens a grid with a workgroup for each block of MC by NC. Gives the corner of this one's.
+MatmulIndex open_matmul_grid(GpuMatmul *p, int threads);
 
 // One element of an operand. If it is loaded as it is, the Val's `buffer` and `offset` say from
 // where. They always do with `has_aligned_runs`, and the unused load is dropped later.

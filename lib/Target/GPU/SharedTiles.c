@@ -144,7 +144,6 @@ void store_accs(GpuMatmul *p, ThreadTiling tiling, MatmulIndex corner, Values ac
 }
 
 void emit_tiled_matmul(GpuKernel *k) {
-  Algebra *a = k->e.a;
   const Config *c = &k->config;
   GpuMatmul p = read_matmul(k, contractions_in(k->e.b, k->ops).at[0]);
   if (c->instruction != FMA) {
@@ -153,15 +152,9 @@ void emit_tiled_matmul(GpuKernel *k) {
   }
   ThreadTiling tiling = {.threads = {c->mc / c->tile.mr, c->nc / c->tile.nr},
                          .lines = {c->tile.mr, c->tile.nr}};
-  Indices grid = INDICES(p.v.batch, NULL, NULL);
-  for (Side side = LHS; side <= RHS; side++)
-    grid.at[1 + side] = ix_ceil_div(a, p.operands[side].lines, block_lines(tiling, side));
-  open_grid(k, tiling.threads[LHS] * tiling.threads[RHS], ix_product(a, grid));
+  MatmulIndex corner = open_matmul_grid(&p, tiling.threads[LHS] * tiling.threads[RHS]);
   Buffer *tiles[2];
   for (Side side = LHS; side <= RHS; side++)
     tiles[side] = tile_buffer(k, tiling, side, c->tile.kc, p.v.acc_type);
-  Indices block = ix_split(a, k->workgroup, grid);
-  MatmulIndex corner = {block.at[0], ix_scale(a, block.at[1], block_lines(tiling, LHS)),
-                        ix_scale(a, block.at[2], block_lines(tiling, RHS))};
   store_accs(&p, tiling, corner, multiply_block(&p, tiling, tiles, corner));
 }

@@ -75,7 +75,8 @@ typedef struct {
   Values (*load_quad)(DeviceFunction *f, MlirValue data, MlirValue offset);
   // For a device that may end a thread's loops early without saying so: builds whether it has.
   MlirValue (*has_cut_loops)(DeviceFunction *f);
-  // Emit a whole kernel whose config asks for tensor cores, from `open_grid` on.
+  // Emit a whole kernel whose config asks for tensor cores or cooperative matrices, from
+  // `open_grid` on.
   void (*emit_mma_matmul)(GpuMatmul *matmul);
   void (*emit_mma_attention)(Attention *attention);
 } GpuTarget;

@@ -7,42 +7,16 @@
 #include "Target/Codegen/Formula.h"
 #include "Target/GPU/Target.h"
 #include "Target/Host/LlvmOps.h"
+#include "Target/SPIRV/Fragments.h"
 #include "Target/SPIRV/Ops.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
 
 enum { MAX_FOLDING_DEPTH = 12 };
-enum { QUAD = 4 };               // a shared array of f32 is one of vectors
 enum { SLOTS, FIRST_WORKGROUP }; // the members of TallowVulkanConstants
 
 static MlirType address_type(Builder *b) { return int_type(b, 64); }
-
-// Defines the variable on its first use.
-static MlirValue global(DeviceFunction *f, const char *name, MlirType type, bool is_built_in) {
-  Builder *b = f->b;
-  MlirAttribute symbol = string_attr(b, name);
-  Ops ops = ops_in(b, body_of(f->module));
-  bool is_defined = false;
-  for (int i = 0; i < ops.count; i++)
-    is_defined |= mlirAttributeEqual(get_attr(ops.at[i], "sym_name"), symbol);
-  if (!is_defined) {
-    Cursor saved = b->cursor;
-    b->cursor = (Cursor){body_of(f->module), f->op};
-    build_op(b, (OpSpec){"spirv.GlobalVariable",
-                         .attrs = ATTRS({"sym_name", symbol}, {"type", mlirTypeAttrGet(type)},
-                                        {"built_in", is_built_in ? symbol : (MlirAttribute){0}})});
-    b->cursor = saved;
-  }
-  return build_value_with(b, "spirv.mlir.addressof", type, (Values){0},
-                          ATTRS({"variable", symbol_attr(b, name)}));
-}
-
-static MlirValue member(Builder *b, MlirValue base, MlirValue position, MlirType type,
-                        const char *storage_class) {
-  return build_value(b, "spirv.AccessChain", pointer_to(b, type_text(b, type), storage_class),
-                     VALUES(base, position));
-}
 
 static MlirValue load_member(Builder *b, MlirValue base, int position, MlirType type,
                              const char *storage_class) {
@@ -61,18 +35,9 @@ static MlirValue push_constant(DeviceFunction *f, int position) {
 
 static bool is_address(MlirValue data) { return mlirTypeIsAInteger(type_of(data)); }
 
-static MlirValue shared_member(Builder *b, MlirValue data, MlirValue position, MlirType type) {
-  return member(b, data, s_cast(b, "arith.trunci", position, int_type(b, 32)), type, "Workgroup");
-}
-
-static MlirValue quad_pointer(Builder *b, MlirValue data, MlirValue offset) {
-  MlirValue position = s_with_int(b, "arith.shrui", offset, __builtin_ctz(QUAD));
-  return shared_member(b, data, position, vector_type(QUAD, f32_type(b)));
-}
-
 static MlirValue element_pointer(Builder *b, MlirType type, MlirValue data, MlirValue offset) {
-  if (!is_address(data) && mlirTypeIsAF32(type)) {
-    data = quad_pointer(b, data, offset);
+  if (!is_address(data) && bit_width(type) == 32) {
+    data = quad_pointer(b, type, data, offset);
     offset = s_with_int(b, "arith.andi", offset, QUAD - 1);
   }
   if (!is_address(data))
@@ -109,7 +74,7 @@ static void store(Builder *b, MlirValue value, MlirValue data, MlirValue offset,
 static Values load_quad(DeviceFunction *f, MlirValue data, MlirValue offset) {
   Builder *b = f->b;
   MlirValue quad = build_value(b, "spirv.Load", vector_type(QUAD, f32_type(b)),
-                               VALUES(quad_pointer(b, data, offset)));
+                               VALUES(quad_pointer(b, f32_type(b), data, offset)));
   Values values = {0};
   for (int i = 0; i < QUAD; i++)
     PUSH(b, values, component(b, quad, i));
@@ -146,7 +111,7 @@ static MlirValue load_address(DeviceFunction *f, int64_t offset, bool is_read_on
 static MlirValue shared_array(DeviceFunction *f, MlirType element, int64_t count) {
   Builder *b = f->b;
   element = spirv_type(b, element);
-  if (mlirTypeIsAF32(element)) {
+  if (bit_width(element) == 32) {
     element = vector_type(QUAD, element);
     count = (count + QUAD - 1) / QUAD;
   }
@@ -168,15 +133,12 @@ static MlirValue compare_exchange(DeviceFunction *f, MlirValue data, MlirValue o
 
 //===- Threads --------------------------------------------------------------------------------===//
 
-static MlirValue built_in(DeviceFunction *f, const char *name) {
-  Builder *b = f->b;
-  MlirValue pointer = global(f, name, pointer_to(b, "i32", "Input"), true);
-  return s_cast(b, "arith.extui", build_value(b, "spirv.Load", int_type(b, 32), VALUES(pointer)),
-                int_type(b, 64));
+static MlirValue wide_built_in(DeviceFunction *f, const char *name) {
+  return s_cast(f->b, "arith.extui", built_in(f, name), int_type(f->b, 64));
 }
 
-static MlirValue thread_id(DeviceFunction *f) { return built_in(f, "LocalInvocationIndex"); }
-static MlirValue subgroup_size(DeviceFunction *f) { return built_in(f, "SubgroupSize"); }
+static MlirValue thread_id(DeviceFunction *f) { return wide_built_in(f, "LocalInvocationIndex"); }
+static MlirValue subgroup_size(DeviceFunction *f) { return wide_built_in(f, "SubgroupSize"); }
 
 static MlirValue workgroup_id(DeviceFunction *f) {
   Builder *b = f->b;
@@ -291,6 +253,8 @@ static const GpuTarget vulkan = {
     .compare_exchange = compare_exchange,
     .load_quad = load_quad,
     .has_cut_loops = has_cut_loops,
+    .emit_mma_matmul = emit_cooperative_matmul,
+    .emit_mma_attention = emit_cooperative_attention,
 };
 
 static bool is_f64_array(MlirValue value) {

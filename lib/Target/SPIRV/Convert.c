@@ -11,6 +11,7 @@
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
+#include <string.h>
 
 typedef struct {
   Builder *b;
@@ -179,9 +180,13 @@ static Values convert_block(Converter *c, MlirBlock block) {
 
 //===- Modules --------------------------------------------------------------------------------===//
 
+#define LHS_MATRIX(element) "!spirv.coopmatrix<16x16x" element ", Subgroup, MatrixA>"
+#define MATRICES                                                                                   \
+  "CooperativeMatrixKHR, GroupNonUniform, VulkanMemoryModel, VulkanMemoryModelDeviceScope"
+
 // A kernel needs a capability if it has such an op, or any op, with a value of such a type, or any.
 static const struct {
-  const char *capability, *op, *type;
+  const char *capability, *op, *type, *extension;
 } needs[] = {
     {"Int8", .type = "i8"},
     {"Int16", .type = "i16"},
@@ -190,14 +195,39 @@ static const struct {
     {"StorageBuffer16BitAccess", .type = "!spirv.ptr<i16, PhysicalStorageBuffer>"},
     {"Int64Atomics", .op = "spirv.AtomicCompareExchange", .type = "i64"},
     {"GroupNonUniformShuffle", .op = "spirv.GroupNonUniformShuffleXor", .type = "i32"},
+    {MATRICES ", Float16", .type = LHS_MATRIX("f16"), .extension = "SPV_KHR_cooperative_matrix"},
+    {MATRICES ", BFloat16TypeKHR, BFloat16CooperativeMatrixKHR", .type = LHS_MATRIX("bf16"),
+     .extension = "SPV_KHR_cooperative_matrix, SPV_KHR_bfloat16"},
 };
 
 static const char *requirements(Builder *b, Ops ops) {
   const char *list = "Shader, Int64, PhysicalStorageBufferAddresses, SignedZeroInfNanPreserve";
+  const char *extensions = "";
   for (int i = 0; i < COUNT(needs); i++)
-    if (has_value(b, ops, needs[i].op, needs[i].type))
+    if (has_value(b, ops, needs[i].op, needs[i].type)) {
       list = format(b, "%s, %s", list, needs[i].capability);
-  return format(b, "#spirv.vce<v1.5, [%s], []>", list);
+      extensions = needs[i].extension ? needs[i].extension : extensions;
+    }
+  return format(b, "#spirv.vce<v1.5, [%s], [%s]>", list, extensions);
+}
+
+// Cooperative matrices need Vulkan's own memory model. In that, a barrier passes on only the
+// accesses that are marked as shared.
+static void use_vulkan_memory_model(Builder *b, MlirOperation module, Ops ops) {
+  MlirAttribute shared = spirv_enum(b, "memory_access", "NonPrivatePointer");
+  set_attr(module, "memory_model", spirv_enum(b, "memory_model", "Vulkan"));
+  for (int i = 0; i < ops.count; i++) {
+    MlirOperation op = ops.at[i];
+    if (is_listed(op, "spirv.Load spirv.Store") &&
+        strstr(type_text(b, type_of(operand(op, 0))), "Workgroup"))
+      set_attr(op, "memory_access", shared);
+    else if (is_listed(op, "spirv.KHR.CooperativeMatrixLoad spirv.KHR.CooperativeMatrixStore"))
+      set_attr(op, "memory_operand", shared);
+    else if (op_is(op, "spirv.ControlBarrier"))
+      set_attr(op, "memory_semantics",
+               spirv_enum(b, "memory_semantics",
+                          "AcquireRelease|WorkgroupMemory|MakeAvailable|MakeVisible"));
+  }
 }
 
 static void set_mode(Builder *b, MlirAttribute function, const char *mode, Ints numbers) {
@@ -230,7 +260,8 @@ static void convert_module(Builder *b, MlirOperation source) {
   if (!threads.ptr || !mlirAttributeIsAInteger(threads) ||
       mlirBlockGetNumArguments(body_of(source)))
     fail(b, "this function is not from tallow-spirv-codegen");
-  Ops globals = only_listed(b, ops_in(b, body_of(container)), "spirv.GlobalVariable");
+  Ops globals =
+      only_listed(b, ops_in(b, body_of(container)), "spirv.GlobalVariable spirv.SpecConstant");
   MlirOperation module = build_op(
       b, (OpSpec){"spirv.module", .regions = 1,
                   .attrs = ATTRS({"addressing_model",
@@ -241,7 +272,8 @@ static void convert_module(Builder *b, MlirOperation source) {
   for (int i = 0; i < globals.count; i++) {
     mlirOperationRemoveFromParent(globals.at[i]);
     insert_op(b, globals.at[i]);
-    PUSH(b, interface, symbol_attr(b, attr_string(get_attr(globals.at[i], "sym_name"))));
+    if (op_is(globals.at[i], "spirv.GlobalVariable"))
+      PUSH(b, interface, symbol_attr(b, attr_string(get_attr(globals.at[i], "sym_name"))));
   }
   Ops ops = ops_under(b, convert_function(b, source));
   MlirAttribute name = symbol_attr(b, attr_string(get_attr(source, "sym_name")));
@@ -253,6 +285,8 @@ static void convert_module(Builder *b, MlirOperation source) {
   set_mode(b, name, "SignedZeroInfNanPreserve", INTS(32));
   if (has_value(b, ops, NULL, "f64"))
     set_mode(b, name, "SignedZeroInfNanPreserve", INTS(64));
+  if (only_listed(b, ops, "spirv.KHR.CooperativeMatrixMulAdd").count)
+    use_vulkan_memory_model(b, module, ops);
 
   const char *triple = requirements(b, ops);
   set_attr(module, "vce_triple", parse_attr(b, triple));

@@ -2,7 +2,8 @@
 #include "Target/SPIRV/Ops.h"
 #include "Support/Words.h"
 #include "Target/Codegen/Elementary.h"
-#include "Target/GPU/Target.h"
+
+#include <mlir-c/BuiltinAttributes.h>
 
 MlirType pointer_to(Builder *b, const char *pointee, const char *storage_class) {
   const char *text = format(b, "!spirv.ptr<%s, %s>", pointee, storage_class);
@@ -24,6 +25,58 @@ MlirValue component(Builder *b, MlirValue vector, int position) {
   MlirAttribute index = int_attr(b, 32, position);
   return build_value_with(b, "spirv.CompositeExtract", element_of(vector), VALUES(vector),
                           ATTRS({"indices", array_attr(b, (Attributes){&index, 1})}));
+}
+
+// Adds a symbol to the function's module, unless it is there already.
+static void define(DeviceFunction *f, const char *op, const char *name, Attrs attrs) {
+  Builder *b = f->b;
+  MlirAttribute symbol = string_attr(b, name);
+  Ops ops = ops_in(b, body_of(f->module));
+  for (int i = 0; i < ops.count; i++)
+    if (mlirAttributeEqual(get_attr(ops.at[i], "sym_name"), symbol))
+      return;
+  Cursor saved = b->cursor;
+  b->cursor = (Cursor){body_of(f->module), f->op};
+  PUSH(b, attrs, (Attr){"sym_name", symbol});
+  build_op(b, (OpSpec){op, .attrs = attrs});
+  b->cursor = saved;
+}
+
+MlirValue global(DeviceFunction *f, const char *name, MlirType type, bool is_built_in) {
+  Builder *b = f->b;
+  define(f, "spirv.GlobalVariable", name,
+         ATTRS({"type", mlirTypeAttrGet(type)},
+               {"built_in", is_built_in ? string_attr(b, name) : (MlirAttribute){0}}));
+  return build_value_with(b, "spirv.mlir.addressof", type, (Values){0},
+                          ATTRS({"variable", symbol_attr(b, name)}));
+}
+
+MlirValue built_in(DeviceFunction *f, const char *name) {
+  MlirValue pointer = global(f, name, pointer_to(f->b, "i32", "Input"), true);
+  return build_value(f->b, "spirv.Load", int_type(f->b, 32), VALUES(pointer));
+}
+
+MlirValue specialization_constant(DeviceFunction *f, const char *name, int id, int fallback) {
+  Builder *b = f->b;
+  define(f, "spirv.SpecConstant", name,
+         ATTRS({"spec_id", int_attr(b, 32, id)}, {"default_value", int_attr(b, 32, fallback)}));
+  return build_value_with(b, "spirv.mlir.referenceof", int_type(b, 32), (Values){0},
+                          ATTRS({"spec_const", symbol_attr(b, name)}));
+}
+
+MlirValue member(Builder *b, MlirValue base, MlirValue position, MlirType type,
+                 const char *storage_class) {
+  return build_value(b, "spirv.AccessChain", pointer_to(b, type_text(b, type), storage_class),
+                     VALUES(base, position));
+}
+
+MlirValue shared_member(Builder *b, MlirValue data, MlirValue position, MlirType type) {
+  return member(b, data, s_cast(b, "arith.trunci", position, int_type(b, 32)), type, "Workgroup");
+}
+
+MlirValue quad_pointer(Builder *b, MlirType element, MlirValue data, MlirValue offset) {
+  MlirValue position = shifted_right(b, offset, __builtin_ctz(QUAD));
+  return shared_member(b, data, position, vector_type(QUAD, element));
 }
 
 MlirValue leading_zeros(Builder *b, MlirValue x) {

@@ -2,7 +2,9 @@
 #ifndef TALLOW_TARGET_SPIRV_OPS_H
 #define TALLOW_TARGET_SPIRV_OPS_H
 
-#include "Support/Inspect.h"
+#include "Target/GPU/Target.h"
+
+enum { QUAD = 4 }; // a shared array of 32-bit elements is one of vectors
 
 MlirType pointer_to(Builder *b, const char *pointee, const char *storage_class);
 // An enum attribute such as #spirv.scope<Device>, from "scope" and "Device".
@@ -10,6 +12,18 @@ MlirAttribute spirv_enum(Builder *b, const char *kind, const char *value);
 MlirValue spirv_constant(Builder *b, MlirType type, MlirAttribute value);
 MlirValue component(Builder *b, MlirValue vector, int position);
 MlirValue leading_zeros(Builder *b, MlirValue x); // math.ctlz, by the device's instruction
+
+// These three define their symbol on its first use. The last two give an i32.
+MlirValue global(DeviceFunction *f, const char *name, MlirType type, bool is_built_in);
+MlirValue built_in(DeviceFunction *f, const char *name);
+MlirValue specialization_constant(DeviceFunction *f, const char *name, int id, int fallback);
+
+// Pointers to parts. A position in shared memory is an i64.
+MlirValue member(Builder *b, MlirValue base, MlirValue position, MlirType type,
+                 const char *storage_class);
+MlirValue shared_member(Builder *b, MlirValue data, MlirValue position, MlirType type);
+// The vector that holds the element at this offset.
+MlirValue quad_pointer(Builder *b, MlirType element, MlirValue data, MlirValue offset);
 
 // Scalars.c. An f16 or an f64 is held as its bits, so that moving one needs no capability, and a
 // complex number as a vector of two.

@@ -5,10 +5,11 @@
 #include <stddef.h>
 
 extern const PassInfo spirv_codegen_pass, spirv_expand_math_pass, spirv_emulate_f64_pass,
-    convert_to_spirv_pass;
+    convert_to_spirv_pass, spirv_specialize_matrices_pass;
 
-const PassInfo *const spirv_passes[] = {&spirv_codegen_pass, &spirv_expand_math_pass,
-                                        &spirv_emulate_f64_pass, &convert_to_spirv_pass, NULL};
+const PassInfo *const spirv_passes[] = {
+    &spirv_codegen_pass,    &spirv_expand_math_pass,         &spirv_emulate_f64_pass,
+    &convert_to_spirv_pass, &spirv_specialize_matrices_pass, NULL};
 
 static const char *const codegen_steps[] = {
     "tallow-configure-kernels{target=vulkan}",
@@ -20,6 +21,7 @@ static const char *const codegen_steps[] = {
     "gpu.module(cse)",
     "tallow-convert-to-spirv",
     "gpu-module-to-binary",
+    "tallow-spirv-specialize-matrices",
     "tallow-llvm-pipeline",
     NULL,
 };

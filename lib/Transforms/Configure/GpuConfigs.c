@@ -3,6 +3,7 @@
 #include "Analysis/Combiner.h"
 #include "Analysis/Contiguity.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Target/Description/Matrices.h"
 #include "Transforms/Configure/Configurer.h"
 
 #include <mlir-c/BuiltinTypes.h>
@@ -200,11 +201,12 @@ static double fma_cost(const MatmulShape *s, const BlockShape *shape) {
   return loads * (blocks < ENOUGH_BLOCKS ? ENOUGH_BLOCKS : blocks);
 }
 
-static const BlockShape *default_shape(const MatmulShape *s, int instruction) {
+static const BlockShape *default_shape(const MatmulShape *s, int instruction, int least_side) {
   enum { TYPICAL_SIZE = 1024, ENOUGH_BLOCKS = 96 }; // to occupy most processors of a large GPU
   const BlockShape *best = instruction == FMA ? fma_shapes : tensor_core_shapes[instruction];
   for (const BlockShape *x = best; instruction == FMA && x < fma_shapes + COUNT(fma_shapes); x++)
-    if (x->mr * x->nr * s->acc_bytes <= 4 * MAX_FMA_ACC_WORDS && fma_cost(s, x) < fma_cost(s, best))
+    if (x->mr * x->nr * s->acc_bytes <= 4 * MAX_FMA_ACC_WORDS &&
+        smaller(x->mc, x->nc) >= least_side && fma_cost(s, x) < fma_cost(s, best))
       best = x;
   for (int i = 1; instruction != FMA && i < COUNT(tensor_core_shapes[0]); i++, best++)
     if (2 * known_or(s->m, TYPICAL_SIZE) > best->mc &&
@@ -214,18 +216,35 @@ static const BlockShape *default_shape(const MatmulShape *s, int instruction) {
   return best;
 }
 
+// The operands' type, if they all have it and the accumulators are f32; or else index.
+static MlirType common_type(const Configurer *c, Values operands) {
+  MlirType type = loaded_type(c->b, operands.at[0]);
+  bool fits = bit_width(type_of(result(c->contractions.at[0], 0))) == 32;
+  for (int i = 1; i < operands.count; i++)
+    fits &= same_type(loaded_type(c->b, operands.at[i]), type);
+  return fits ? type : index_type(c->b);
+}
+
+static bool may_use_matrices(const Configurer *c, Values operands) {
+  return c->chip->may_have_matrices && is_half(common_type(c, operands));
+}
+
+static void choose_matrices(Configurer *c, Values operands, bool suit_block) {
+  if (!may_use_matrices(c, operands))
+    return;
+  int choice = CHOOSE(c, cooperative_matrices, suit_block ? PREFERRED : 0);
+  expect(c, suit_block || choice != PREFERRED, "cooperative matrices cannot cover this block");
+}
+
 // Tensor cores take operands that are all f16 or all bf16, and accumulate in f32. A matmul's may be
 // f32, if it allows TF32.
 static int choose_instruction(Configurer *c, Values operands, int best, bool is_worth_it) {
-  MlirType type = loaded_type(c->b, operands.at[0]);
+  MlirType type = common_type(c, operands);
   bool is_tf32 = mlirTypeIsAF32(type) && c->config.kind == CONTRACTION_KERNEL &&
                  allows_tf32(c->b, c->contractions.at[0]);
-  bool fits =
-      (is_half(type) || is_tf32) && bit_width(type_of(result(c->contractions.at[0], 0))) == 32;
+  bool fits = is_half(type) || is_tf32;
   if (is_tf32)
     best = MMA_SYNC; // wgmma cannot transpose it
-  for (int i = 1; i < operands.count; i++)
-    fits &= same_type(loaded_type(c->b, operands.at[i]), type);
   best = (int)smaller(fits ? best : FMA, c->chip->instruction);
   int chosen = CHOOSE(c, instruction, is_worth_it ? best : FMA);
   expect(c, chosen <= best, "with these operands on this chip, 'instruction' can be \"fma\"%s",
@@ -267,17 +286,21 @@ static void configure_contraction(Configurer *c) {
     return;
   }
   configure_gemv(c);
-  int instruction = choose_instruction(c, (Values){s.g.operands.at, 2}, WGMMA, is_wide);
-  const BlockShape *shape = default_shape(&s, instruction);
+  Values operands = {s.g.operands.at, 2};
+  int instruction = choose_instruction(c, operands, WGMMA, is_wide);
+  bool wants_matrices = is_wide && may_use_matrices(c, operands);
+  const BlockShape *shape = default_shape(&s, instruction, wants_matrices ? FRAGMENT : 1);
   const Config *x = &c->config;
   CHOOSE(c, mc, shape->mc), CHOOSE(c, tile.mr, shape->mr);
   CHOOSE(c, nc, shape->nc), CHOOSE(c, tile.nr, shape->nr);
   expect(c, x->mc % x->tile.mr == 0 && x->nc % x->tile.nr == 0 && x->mc <= 512 && x->nc <= 512,
          "'mc' must be a multiple of 'mr', and 'nc' of 'nr', and both at most 512");
-  expect_threads(c, x->mc / x->tile.mr * (x->nc / x->tile.nr) * (instruction == FMA ? 1 : WARP));
+  int threads = x->mc / x->tile.mr * (x->nc / x->tile.nr) * (instruction == FMA ? 1 : WARP);
+  expect_threads(c, threads);
   if (instruction == FMA) {
     expect(c, CHOOSE(c, tile.kc, FMA_KC_BYTES / s.acc_bytes) <= 256, "'kc' must be at most 256");
     expect(c, x->tile.mr * x->tile.nr <= 256, "a thread has room for 256 accumulators");
+    choose_matrices(c, operands, matrices_suit_matmul(x->mc, x->nc, threads));
     return;
   }
   CHOOSE(c, pipeline_depth, shape->pipeline_depth);
@@ -311,7 +334,10 @@ static void configure_attention(Configurer *c) {
          "'mr' must divide 'mc' and be at most 8, and 'kc' must be at most 256");
   expect(c, x->nc % 32 == 0 && x->nc % x->group_size == 0 && x->nc <= 16 * x->group_size,
          "'nc' must be a multiple of 32 and of 'group_size', and at most 16 times that");
-  expect_threads(c, x->mc / x->tile.mr * x->group_size);
+  int threads = x->mc / x->tile.mr * x->group_size;
+  expect_threads(c, threads);
+  choose_matrices(c, operands,
+                  matrices_suit_attention(x->mc, x->nc, threads, (int)scores.k, (int)output.n));
 }
 
 static ConfigRule *const rules[KERNEL_KINDS] = {

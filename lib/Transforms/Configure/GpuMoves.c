@@ -57,6 +57,7 @@ static const Move moves[] = {
     {MATMUL, .scale = {.tile.nr = HALF}},
     {MATMUL, .scale = {.tile.nr = TWICE}},
     {MATMUL, REORDERS_SUMS, .set = {.instruction = MMA_SYNC}, .starts_afresh = true},
+    {TILED, REORDERS_SUMS, .set = {.cooperative_matrices = UNUSED}},
     {ATTENTION, REORDERS_SUMS, .scale = {.nc = TWICE}},
     {ATTENTION, MOVES_QUERY_BLOCKS, .scale = {.mc = TWICE}},
     {ATTENTION, REORDERS_SUMS, .scale = {.nc = HALF}},

@@ -20,6 +20,7 @@ typedef struct {
 #define BASE(name) #name, offsetof(Gpu, features.base.features.name)
 #define V11(name) #name, offsetof(Gpu, features.v11.name)
 #define V12(name) #name, offsetof(Gpu, features.v12.name)
+#define EXTENSION(part, name) #name, offsetof(Gpu, features.part.name)
 #define FLOATS(name) #name, offsetof(Gpu, v12.name)
 #define SUBGROUPS(bit, capability)                                                                 \
   #bit, offsetof(Gpu, v11.subgroupSupportedOperations), capability, bit
@@ -37,14 +38,19 @@ static const Ability abilities[] = {
     {SUBGROUPS(VK_SUBGROUP_FEATURE_BALLOT_BIT, 64)},
     {SUBGROUPS(VK_SUBGROUP_FEATURE_SHUFFLE_BIT, 65)},
     {SUBGROUPS(VK_SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT, 66)},
-    {"computeFullSubgroups", offsetof(Gpu, features.subgroups.computeFullSubgroups), 65},
-    {"subgroupSizeControl", offsetof(Gpu, features.subgroups.subgroupSizeControl), 65},
+    {EXTENSION(subgroups, computeFullSubgroups), 65},
+    {EXTENSION(subgroups, subgroupSizeControl), 65},
     {V11(storageBuffer16BitAccess), 4433},
     {V12(storageBuffer8BitAccess), 4448},
     {FLOATS(shaderSignedZeroInfNanPreserveFloat32), 4466},
     {FLOATS(shaderSignedZeroInfNanPreserveFloat64), 10}, // every kernel with f64 asks for it
     {FLOATS(shaderRoundingModeRTEFloat32), 4467},
+    {EXTENSION(bf16, shaderBFloat16Type), 5116},
+    {EXTENSION(bf16, shaderBFloat16CooperativeMatrix), 5118},
+    {V12(vulkanMemoryModel), 5345},
+    {V12(vulkanMemoryModelDeviceScope), 5346},
     {V12(bufferDeviceAddress), 5347},
+    {EXTENSION(matrices, cooperativeMatrix), 6022},
     {LIMIT(maxComputeSharedMemorySize)},
     {LIMIT(maxComputeWorkGroupCount)},
     {LIMIT(maxComputeWorkGroupInvocations)},
@@ -56,20 +62,54 @@ static uint32_t *field_of(Gpu *gpu, const Ability *ability) {
   return (uint32_t *)((char *)gpu + ability->offset);
 }
 
-void link_features(Features *features, bool has_size_control) {
+// The first feature of each is one that the driver uses.
+static const struct {
+  const char *name;
+  uint32_t type;
+  size_t offset;
+} extensions[MAX_EXTENSIONS] = {
+    {VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
+     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT,
+     offsetof(Features, subgroups)},
+    {MATRIX_EXTENSION, STRUCTURE_MATRIX_FEATURES, offsetof(Features, matrices)},
+    {BF16_EXTENSION, STRUCTURE_BF16_FEATURES, offsetof(Features, bf16)},
+};
+
+// How every structure of features starts.
+typedef struct __attribute__((may_alias)) {
+  uint32_t sType;
+  void *pNext;
+  VkBool32 first;
+} FeatureHead;
+
+static FeatureHead *head_of(Features *features, int extension) {
+  return (FeatureHead *)((char *)features + extensions[extension].offset);
+}
+
+uint32_t link_features(Features *features, const char *names[MAX_EXTENSIONS]) {
   features->base.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
   features->base.pNext = &features->v11;
   features->v11.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES;
   features->v11.pNext = &features->v12;
   features->v12.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES;
-  features->v12.pNext = has_size_control ? &features->subgroups : NULL;
-  features->subgroups.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT;
+  features->v12.pNext = NULL;
+  uint32_t count = 0;
+  for (int i = 0; i < MAX_EXTENSIONS; i++) {
+    FeatureHead *head = head_of(features, i);
+    if (!head->first)
+      continue;
+    head->sType = extensions[i].type;
+    head->pNext = features->v12.pNext;
+    features->v12.pNext = head;
+    names[count++] = extensions[i].name;
+  }
+  return count;
 }
 
 //===- What the code needs --------------------------------------------------------------------===//
 
 // A binary's capabilities come first, right after its header.
-static void note_capabilities(Binary binary, Gpu *needs) {
+void note_capabilities(Binary binary, Gpu *needs) {
   uint32_t op[2];
   for (int64_t at = 4 * SPIRV_HEADER_WORDS; at + 8 <= binary.bytes; at += 8) {
     memcpy(op, binary.data + at, sizeof op);
@@ -169,8 +209,11 @@ static TallowStatus describe(Vulkan *v, VkPhysicalDevice handle, Gpu *gpu) {
   v->vk.GetPhysicalDeviceProperties2(
       handle,
       &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &gpu->v11});
-  link_features(&gpu->features, has_size_control);
+  for (int i = 0; i < MAX_EXTENSIONS; i++)
+    head_of(&gpu->features, i)->first = has_extension(v, handle, extensions[i].name);
+  link_features(&gpu->features, (const char *[MAX_EXTENSIONS]){0});
   v->vk.GetPhysicalDeviceFeatures2(handle, &gpu->features.base);
+  find_matrices(v, gpu);
   VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
   uint32_t count = MAX_QUEUE_FAMILIES;
   v->vk.GetPhysicalDeviceQueueFamilyProperties(handle, &count, families);
@@ -178,6 +221,18 @@ static TallowStatus describe(Vulkan *v, VkPhysicalDevice handle, Gpu *gpu) {
     if (families[count].queueFlags & VK_QUEUE_COMPUTE_BIT)
       gpu->queue_family = count;
   return lower_limits(gpu);
+}
+
+static bool lacks(Gpu *gpu, Gpu *needs, const Ability *row) {
+  uint32_t mask = row->bits ? row->bits : ~0U;
+  return (*field_of(gpu, row) & mask) < (*field_of(needs, row) & mask);
+}
+
+bool has_all(Gpu *gpu, Gpu *needs) {
+  for (const Ability *row = abilities; row != abilities + COUNT(abilities); row++)
+    if (lacks(gpu, needs, row))
+      return false;
+  return true;
 }
 
 // Adds to the latest error each thing that the device lacks.
@@ -188,13 +243,10 @@ static bool can_run(Gpu *gpu, Gpu *needs) {
   }
   TallowStatus status = TALLOW_OK;
   for (const Ability *row = abilities; row != abilities + COUNT(abilities); row++) {
-    uint32_t mask = row->bits ? row->bits : ~0U;
-    uint32_t has = *field_of(gpu, row) & mask;
-    uint32_t needed = *field_of(needs, row) & mask;
-    if (has < needed && row->capability == NO_CAPABILITY)
+    if (lacks(gpu, needs, row) && row->capability == NO_CAPABILITY)
       status = report(TALLOW_DEVICE_ERROR, "%s its %s is %u, but the module needs %u;",
-                      tallow_last_error(), row->name, has, needed);
-    else if (has < needed)
+                      tallow_last_error(), row->name, *field_of(gpu, row), *field_of(needs, row));
+    else if (lacks(gpu, needs, row))
       status = report(TALLOW_DEVICE_ERROR, "%s it lacks %s;", tallow_last_error(), row->name);
   }
   return !status;
@@ -204,6 +256,8 @@ Features usable_features(Gpu *gpu) {
   Gpu usable = {0};
   for (const Ability *row = abilities; row != abilities + COUNT(abilities); row++)
     *field_of(&usable, row) = *field_of(gpu, row);
+  // Alone, this one would forbid the atomics of every kernel.
+  usable.features.v12.vulkanMemoryModel &= usable.features.v12.vulkanMemoryModelDeviceScope;
   return usable.features;
 }
 

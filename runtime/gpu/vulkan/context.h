@@ -4,12 +4,10 @@
 
 #include "base/system.h"
 #include "gpu/driver.h"
+#include "gpu/vulkan/extensions.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-
-#define VK_NO_PROTOTYPES
-#include <vulkan/vulkan_core.h>
 
 // The functions that are looked up in the loader, less their "vk".
 // clang-format off
@@ -41,7 +39,14 @@ typedef struct {
   VkPhysicalDeviceVulkan11Features v11;
   VkPhysicalDeviceVulkan12Features v12;
   VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups;
+  MatrixFeatures matrices;
+  Bf16Features bf16;
 } Features;
+
+typedef struct {
+  uint32_t sizes[TALLOW_MATRIX_CONSTANTS];
+  uint32_t subgroup_size; // 0 if there are no such matrices
+} MatrixShape;
 
 // What a device can do, once TALLOW_VULKAN_LIMITS has had its say.
 typedef struct {
@@ -51,6 +56,7 @@ typedef struct {
   VkPhysicalDeviceVulkan12Properties v12;
   VkPhysicalDeviceSubgroupSizeControlPropertiesEXT subgroups;
   Features features;
+  MatrixShape f16_matrices, bf16_matrices;
   uint32_t queue_family;
 } Gpu;
 
@@ -103,13 +109,24 @@ TallowStatus check_result(Vulkan *v, VkResult result, const char *action);
 
 //===- choice.c -------------------------------------------------------------------------------===//
 
-void link_features(Features *features, bool has_size_control);
+enum { MAX_EXTENSIONS = 3 };
+// Joins the chain, with the extensions of which a feature is set. Lists those, and counts them.
+uint32_t link_features(Features *features, const char *names[MAX_EXTENSIONS]);
+void note_capabilities(Binary binary, Gpu *needs); // adds what they ask of a device
+bool has_all(Gpu *gpu, Gpu *needs);
 bool uses_shuffles(Binary binary);
 // Sets `v->gpu` to the best device that can run the code.
 TallowStatus choose_gpu(Vulkan *v, const GpuCode *code);
 // All that the device has of what any module may need.
 Features usable_features(Gpu *gpu);
 bool is_same_gpu(Gpu *x, Gpu *y); // with the same limits
+
+//===- matrices.c -----------------------------------------------------------------------------===//
+
+void find_matrices(Vulkan *v, Gpu *gpu);
+// The shape for a binary with cooperative matrices. Null if it has none, or the device cannot run
+// it.
+const MatrixShape *matrices_for(Gpu *gpu, Binary binary, uint32_t threads);
 
 //===- memory.c -------------------------------------------------------------------------------===//
 

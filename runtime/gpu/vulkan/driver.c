@@ -5,10 +5,8 @@
 #include <stdlib.h>
 
 static TallowStatus create_device(Vulkan *v, Features *features) {
-  bool has_size_control =
-      features->subgroups.computeFullSubgroups || features->subgroups.subgroupSizeControl;
-  const char *extension = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
-  link_features(features, has_size_control);
+  const char *extensions[MAX_EXTENSIONS];
+  uint32_t extension_count = link_features(features, extensions);
   VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                    .queueFamilyIndex = v->gpu.queue_family, .queueCount = 1,
                                    .pQueuePriorities = &(float){1}};
@@ -16,8 +14,8 @@ static TallowStatus create_device(Vulkan *v, Features *features) {
                              &features->base,
                              .queueCreateInfoCount = 1,
                              .pQueueCreateInfos = &queue,
-                             .enabledExtensionCount = has_size_control,
-                             .ppEnabledExtensionNames = &extension};
+                             .enabledExtensionCount = extension_count,
+                             .ppEnabledExtensionNames = extensions};
   VkDevice device = VK_NULL_HANDLE;
   VkResult result = v->vk.CreateDevice(v->gpu.handle, &info, NULL, &device);
   if (result)
@@ -45,10 +43,25 @@ static void fill_subgroups(const Gpu *gpu, uint32_t threads, VkPipelineShaderSta
   stage->flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
 }
 
+static const VkSpecializationMapEntry matrix_constants[] = {
+    {TALLOW_MATRIX_M, sizeof(uint32_t) * TALLOW_MATRIX_M, sizeof(uint32_t)},
+    {TALLOW_MATRIX_N, sizeof(uint32_t) * TALLOW_MATRIX_N, sizeof(uint32_t)},
+    {TALLOW_MATRIX_K, sizeof(uint32_t) * TALLOW_MATRIX_K, sizeof(uint32_t)},
+};
+
+// Null unless the kernel has a twin with cooperative matrices, which the device can run.
+static const MatrixShape *twins_matrices(Vulkan *v, const GpuCode *code,
+                                         const TallowGpuKernel *kernel) {
+  if (kernel->code + 1 >= code->library->code_count)
+    return NULL;
+  return matrices_for(&v->gpu, code->binaries[kernel->code + 1], (uint32_t)kernel->threads);
+}
+
 static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t position,
                                     VkPipeline *pipeline) {
   const TallowGpuKernel *kernel = &gpu_code->library->kernels[position];
-  Binary binary = gpu_code->binaries[kernel->code];
+  const MatrixShape *shape = twins_matrices(v, gpu_code, kernel);
+  Binary binary = gpu_code->binaries[kernel->code + (shape != NULL)];
   VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                    .codeSize = (size_t)binary.bytes,
                                    .pCode = (const uint32_t *)binary.data};
@@ -59,8 +72,16 @@ static TallowStatus create_pipeline(Vulkan *v, const GpuCode *gpu_code, int64_t 
                                       .layout = v->layout};
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size = {
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT};
-  if (uses_shuffles(binary))
+  VkSpecializationInfo constants = {COUNT(matrix_constants), matrix_constants, sizeof shape->sizes};
+  if (shape) {
+    constants.pData = shape->sizes;
+    size.requiredSubgroupSize = shape->subgroup_size;
+    info.stage.pSpecializationInfo = &constants;
+    info.stage.pNext = shape->subgroup_size == v->gpu.v11.subgroupSize ? NULL : &size;
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+  } else if (uses_shuffles(binary)) {
     fill_subgroups(&v->gpu, (uint32_t)kernel->threads, &info.stage, &size);
+  }
   TallowStatus status = check_result(
       v, v->vk.CreateShaderModule(v->device, &code, NULL, &info.stage.module), "load it");
   if (!status)

@@ -6,7 +6,7 @@
 // RUN:   | not tallow-opt --tallow-configure-kernels=target=vulkan 2>&1 | FileCheck %s --check-prefix=BAD
 
 // The three heads that share keys are one workgroup's rows.
-// CONFIG: {gemv_m = 4, gemv_mr = 3, gemv_nc = 64, {{.*}}kind = "attention"
+// CONFIG: {cooperative_matrices = "preferred", gemv_m = 4, gemv_mr = 3, gemv_nc = 64, {{.*}}kind = "attention"
 // BAD: 'gemv_nc' a power of two
 
 // A block outside the rows' range of keys is skipped. The others read the cache in whole chunks.

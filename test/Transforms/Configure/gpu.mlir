@@ -1,11 +1,12 @@
 // The same kernels get other configs on other GPUs, and edits give that code or a diagnostic.
 // RUN: tallow-opt %s --convert-torch-to-upstream --tallow-gpu-kernels-pipeline -o %t
 // DEFINE: %{configure} = tallow-opt %t --tallow-configure-kernels
-// RUN: %{configure}=target=vulkan | sed 's/ : i64//g' | FileCheck %s --check-prefixes=CHECK,FMA
+// RUN: %{configure}=target=vulkan | sed 's/ : i64//g' | FileCheck %s --check-prefixes=CHECK,BOTH
 // RUN: %{configure}='target=cuda chip=sm_75' | sed 's/ : i64//g' | FileCheck %s --check-prefixes=CHECK,FMA
 // RUN: %{configure}=target=cuda | sed 's/ : i64//g' | FileCheck %s --check-prefixes=CHECK,MMA
 // RUN: %{configure}='target=cuda chip=sm_90a' | sed 's/ : i64//g' | FileCheck %s --check-prefixes=CHECK,WGMMA
 
+// BOTH:  {cooperative_matrices = "preferred", instruction = "fma", kc = 16, kind = "contraction", mc = 128, mr = 8, nc = 64, nr = 8}
 // FMA:   {instruction = "fma", kc = 16, kind = "contraction", mc = 128, mr = 8, nc = 64, nr = 8}
 // MMA:   {instruction = "mma", kind = "contraction", mc = 128, mr = 64, nc = 128, nr = 64, pipeline_depth = 3}
 // WGMMA: {instruction = "wgmma", kind = "contraction", mc = 128, mr = 16, nc = 256, nr = 256, pipeline_depth = 4}
@@ -32,6 +33,9 @@
 // REDEFINE: %{keys} = mc = 24
 // RUN: %{edit} | not tallow-opt --tallow-spirv-codegen 2>&1 | FileCheck %s --check-prefix=THREADS
 // THREADS: a workgroup has a power of two of threads from 64 to 256, but this makes 24
+// REDEFINE: %{keys} = cooperative_matrices = "preferred", mc = 8, mr = 1
+// RUN: %{edit} | not tallow-opt --tallow-spirv-codegen 2>&1 | FileCheck %s --check-prefix=BLOCK
+// BLOCK: cooperative matrices cannot cover this block
 // REDEFINE: %{keys} = kc = 64
 // RUN: %{edit} | not tallow-opt --tallow-spirv-codegen 2>&1 | FileCheck %s --check-prefix=SHARED
 // SHARED: needs 51200 bytes of shared memory, but vulkan has 16384

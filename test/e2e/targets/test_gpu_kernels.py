@@ -4,6 +4,8 @@ A plain run takes Vulkan. `--target cuda` takes the same kernels through the oth
 """
 
 import math
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +14,7 @@ from torch.nn import functional
 
 import harness
 import tallow
-from harness import check
+from vulkan_drivers import compile_for_amd
 
 AUTO = Dim.AUTO
 
@@ -41,6 +43,16 @@ func.func @power(%counts: tensor<1xi64>) -> tensor<1xi64> {
 def _on_vulkan(request, _current_targets):
     if not request.config.getoption("--target"):
         harness.targets[:] = ["vulkan"]
+
+
+def check(*args, **options):
+    """As the harness's. Vulkan's kernels also go through AMD's shader compiler."""
+    compiled = harness.check(*args, **options)
+    if "vulkan" in compiled.each:
+        with tempfile.TemporaryDirectory() as folder:
+            compiled.each["vulkan"].save(folder)
+            compile_for_amd(Path(folder))
+    return compiled
 
 
 def test_elementwise_and_transposes():
