@@ -1,6 +1,7 @@
 // Attention of f16 or bf16 on tensor cores, with its scores only ever in registers.
 //
-// A warp has 16 queries, and goes through the keys block by block with a running maximum and sum.
+// A warp has one or two rows of fragments, of 16 queries each. It goes through the keys block by
+// block with a running maximum and sum. Two rows share each load of keys or values.
 // A block of values is copied while the scores are computed, and the next keys while it is used.
 #include "Target/GPU/Attention.h"
 #include "Target/Host/LlvmOps.h"
@@ -8,6 +9,7 @@
 
 // A lane's accumulators are in two rows, two at a time. It shares those with three other lanes.
 enum { LANE_ROWS = 2, LANE_RUN = 2, ROW_LANES = 4 };
+enum { MAX_ROWS = 2 }; // of fragments
 
 typedef struct {
   Attention *a;
@@ -16,7 +18,8 @@ typedef struct {
   WorkgroupBlock block;
   SharedTile queries, keys, values;
   Span key_blocks; // those that its queries need
-  Running r;
+  int rows;
+  Running r[MAX_ROWS];
 } FlashAttention;
 
 static MlirValue larger(Builder *b, MlirValue x, MlirValue y) {
@@ -53,13 +56,16 @@ static void wait_for_tiles(FlashAttention *t) {
 static Fragments compute_scores(FlashAttention *t, const Index *first_key) {
   GpuKernel *k = t->k;
   Emitter *e = &k->e;
-  Fragments scores = zero_fragments(e->b, 1, t->k->config.nc / FRAGMENT);
+  Fragments scores = zero_fragments(e->b, t->rows, t->k->config.nc / FRAGMENT);
   for (int step = 0; step < t->queries.steps / FRAGMENT; step++) {
-    Values queries = load_fragment(&t->queries, t->block.warp_row, step);
-    for (int column = 0; column < scores.columns; column++)
-      multiply_fragments(e->b, t->half, queries,
-                         load_fragment(&t->keys, ix_constant(e->a, column), step), &scores, 0,
-                         column);
+    Values queries[MAX_ROWS];
+    for (int row = 0; row < t->rows; row++)
+      queries[row] = load_fragment(&t->queries, ix_offset(e->a, t->block.warp_row, row), step);
+    for (int column = 0; column < scores.columns; column++) {
+      Values keys = load_fragment(&t->keys, ix_constant(e->a, column), step);
+      for (int row = 0; row < t->rows; row++)
+        multiply_fragments(e->b, t->half, queries[row], keys, &scores, row, column);
+    }
   }
   const Index *first_query =
       ix_add(e->a, t->block.first.row, ix_scale(e->a, t->block.warp_row, FRAGMENT));
@@ -73,19 +79,21 @@ static Fragments compute_scores(FlashAttention *t, const Index *first_key) {
   return scores;
 }
 
-static void update_softmax(FlashAttention *t, Values scores) {
+// One row's part of some values, which are in the order of the rows.
+static Values part_of(const FlashAttention *t, Values all, int row) {
+  int count = all.count / t->rows;
+  return (Values){all.at + (ptrdiff_t)row * count, count};
+}
+
+static void update_softmax(FlashAttention *t, Running *r, Values scores) {
   Builder *b = t->k->e.b;
   for (int row = 0; row < LANE_ROWS; row++) {
-    MlirValue maximum = t->r.maxima[row];
+    MlirValue maximum = r->maxima[row];
     for (int i = 0; i < scores.count; i++)
       if (i / LANE_RUN % LANE_ROWS == row)
         maximum = larger(b, maximum, scores.at[i]);
-    weigh_scores(b, &t->r, row, across_row(t->k, larger, maximum), scores);
+    weigh_scores(b, r, row, across_row(t->k, larger, maximum), scores);
   }
-}
-
-static Fragments output_of(const FlashAttention *t) {
-  return (Fragments){1, t->block.columns / FRAGMENT, t->r.accs};
 }
 
 // Rounds a fragment of accumulators, which is laid out just as a lhs, and leaves what that lost.
@@ -104,38 +112,68 @@ static Values take_halves(FlashAttention *t, MlirValue *weights) {
 // Weights that the program has in f32 go through as two halves each, which keeps their precision.
 static void add_values(FlashAttention *t, Values weights) {
   Emitter *e = &t->k->e;
-  Fragments output = output_of(t);
+  int columns = t->block.columns / FRAGMENT;
   int parts = is_half(t->a->output.operands[LHS].type) ? 1 : 2;
   for (int step = 0; step < t->k->config.nc / FRAGMENT; step++) {
-    Values halves[2];
-    for (int part = 0; part < parts; part++)
-      halves[part] = take_halves(t, weights.at + 8 * step);
-    for (int column = 0; column < output.columns; column++) {
+    Values halves[MAX_ROWS][2];
+    for (int row = 0; row < t->rows; row++)
+      for (int part = 0; part < parts; part++)
+        halves[row][part] = take_halves(t, part_of(t, weights, row).at + 8 * step);
+    for (int column = 0; column < columns; column++) {
       Values values = load_fragment(&t->values, ix_constant(e->a, column), step);
       for (int part = 0; part < parts; part++)
-        multiply_fragments(e->b, t->half, halves[part], values, &output, 0, column);
+        for (int row = 0; row < t->rows; row++)
+          multiply_fragments(e->b, t->half, halves[row][part], values,
+                             &(Fragments){1, columns, t->r[row].accs}, 0, column);
     }
   }
+}
+
+static Values running_state(const FlashAttention *t) {
+  Values state = {0};
+  for (int row = 0; row < t->rows; row++)
+    APPEND(t->k->e.b, state, t->r[row].state);
+  return state;
+}
+
+static void resume_rows(FlashAttention *t, Values state) {
+  for (int row = 0; row < t->rows; row++)
+    resume_running(&t->r[row], part_of(t, state, row));
 }
 
 static void go_through_keys(FlashAttention *t) {
   Emitter *e = &t->k->e;
   const Index *zero = ix_constant(e->a, 0);
-  start_running(e->b, &t->r, zero_fragments(e->b, 1, t->block.columns / FRAGMENT).accs);
+  for (int row = 0; row < t->rows; row++) {
+    t->r[row] = (Running){LANE_ROWS, LANE_RUN, LANE_RUN, quick_exp};
+    start_running(e->b, &t->r[row], zero_fragments(e->b, 1, t->block.columns / FRAGMENT).accs);
+  }
   fill_tile(&t->queries, t->block.first.batch, t->block.first.row, zero);
   fill_block(t, &t->keys, zero);
   wait_for_tiles(t);
 
-  Loop loop = open_loop(e, t->key_blocks, t->r.state);
-  resume_running(&t->r, loop.carried);
+  Loop loop = open_loop(e, t->key_blocks, running_state(t));
+  resume_rows(t, loop.carried);
   fill_block(t, &t->values, loop.counter);
   Values scores = compute_scores(t, ix_scale(e->a, loop.counter, t->k->config.nc)).accs;
   wait_for_tiles(t);
   fill_block(t, &t->keys, ix_offset(e->a, loop.counter, 1));
-  update_softmax(t, scores);
+  for (int row = 0; row < t->rows; row++)
+    update_softmax(t, &t->r[row], part_of(t, scores, row));
   add_values(t, scores);
   wait_for_tiles(t);
-  resume_running(&t->r, close_loop(e, &loop, t->r.state));
+  resume_rows(t, close_loop(e, &loop, running_state(t)));
+}
+
+static void store_output(FlashAttention *t) {
+  Fragments output = {t->rows, t->block.columns / FRAGMENT};
+  for (Running *r = t->r; r < t->r + t->rows; r++) {
+    for (int i = 0; i < LANE_ROWS; i++)
+      r->sums[i] = across_row(t->k, s_add, r->sums[i]);
+    divide_by_sums(t->a, r);
+    APPEND(t->k->e.b, output.accs, r->accs);
+  }
+  store_block(&t->a->output, &t->block, &output);
 }
 
 static void place_tiles(FlashAttention *t) {
@@ -157,36 +195,37 @@ void emit_flash_attention(Attention *a) {
   int head_size = (int)round_up(ix_static(a->scores.v.k), FRAGMENT);
   int width = (int)round_up(ix_static(a->output.v.n), FRAGMENT);
   int queries = k->config.mc;
+  int rows = k->config.tile.mr / FRAGMENT;
+  int warps = queries / k->config.tile.mr;
   find_aligned_runs(&a->scores, LHS);
   find_aligned_runs(&a->scores, RHS);
   find_aligned_runs(&a->output, RHS);
 
   Indices grid =
       INDICES(a->scores.v.batch, ix_ceil_div(e->a, a->scores.operands[LHS].lines, queries));
-  open_grid(k, queries / FRAGMENT * WARP, ix_product(e->a, grid));
+  open_grid(k, warps * WARP, ix_product(e->a, grid));
   // Left to itself, ptxas would spill a wide head's accumulators to fit in a third workgroup.
-  if (width > PANEL)
+  if (rows * width > PANEL)
     set_attr(k->f.op, "nvvm.minctasm", int_attr(e->b, 32, 2));
   Indices place = ix_split(e->a, k->workgroup, grid);
   const Index *zero = ix_constant(e->a, 0);
-  MatmulIndex first = {place.at[0],
-                       ix_scale(e->a, variable_below(k, place.at[1], grid.at[1]), queries), zero};
+  // Later queries see more keys. If they start first, only short workgroups run at the end.
+  const Index *number = place.at[1];
+  if (a->is_causal)
+    number = ix_sub(e->a, ix_offset(e->a, grid.at[1], -1), number);
+  MatmulIndex first = {place.at[0], ix_scale(e->a, variable_below(k, number, grid.at[1]), queries),
+                       zero};
   FlashAttention t = {
       a,
       k,
       half,
-      {first, queries, width, digit_of(k, k->thread, WARP, queries / FRAGMENT), zero},
+      {first, queries, width, ix_scale(e->a, digit_of(k, k->thread, WARP, warps), rows), zero},
       .queries = {&a->scores, LHS, queries, head_size},
       .keys = {&a->scores, RHS, k->config.nc, head_size},
       .values = {&a->output, RHS, width, k->config.nc},
       .key_blocks = key_blocks(a, first.row, queries),
-      .r = {LANE_ROWS, LANE_RUN, LANE_RUN, quick_exp}};
+      .rows = rows};
   place_tiles(&t);
   go_through_keys(&t);
-
-  for (int row = 0; row < LANE_ROWS; row++)
-    t.r.sums[row] = across_row(k, s_add, t.r.sums[row]);
-  divide_by_sums(a, &t.r);
-  Fragments output = output_of(&t);
-  store_block(&a->output, &t.block, &output);
+  store_output(&t);
 }

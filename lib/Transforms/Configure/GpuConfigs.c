@@ -307,6 +307,25 @@ static void configure_contraction(Configurer *c) {
   expect_tensor_core_shape(c);
 }
 
+// A warp with two rows of fragments loads half as many keys and values for each, if it has the
+// registers, and if blocks of that many queries still fill a large GPU.
+static void configure_mma_attention(Configurer *c, const MatmulShape *scores, int64_t width) {
+  enum { WARPS = 4, ENOUGH_BLOCKS = 256 };
+  const Config *x = &c->config;
+  int64_t blocks = ceil_div(known_or(scores->m, 0), 2 * FRAGMENT * WARPS);
+  bool doubles = width <= NARROW_HEAD && scores->k <= NARROW_HEAD && !c->given.mc &&
+                 (double)known_or(scores->batch, 1) * (double)blocks >= ENOUGH_BLOCKS;
+  CHOOSE(c, tile.mr, doubles ? 2 * FRAGMENT : FRAGMENT);
+  CHOOSE(c, mc, (int64_t)WARPS * x->tile.mr);
+  CHOOSE(c, nc, x->tile.mr > FRAGMENT && width > NARROW_HEAD ? 32 : 64);
+  expect(c, x->tile.mr == FRAGMENT || x->tile.mr == 2 * FRAGMENT, "'mr' must be %d or %d", FRAGMENT,
+         2 * FRAGMENT);
+  expect(c, x->mc == 2 * x->tile.mr || x->mc == WARPS * x->tile.mr,
+         "'mc' must be 2 or %d times 'mr'", WARPS);
+  expect(c, x->nc % FRAGMENT == 0 && x->nc <= 128, "'nc' must be a multiple of %d up to 128",
+         FRAGMENT);
+}
+
 // M is the queries, and N the keys.
 static void configure_attention(Configurer *c) {
   if (!c->given.kind && prefers_decode_attention(c))
@@ -323,9 +342,7 @@ static void configure_attention(Configurer *c) {
       VALUES(scores.g.operands.at[0], scores.g.operands.at[1], output.g.operands.at[1]);
   const Config *x = &c->config;
   if (choose_instruction(c, operands, scores.k && output.n ? MMA_SYNC : FMA, true) == MMA_SYNC) {
-    CHOOSE(c, mc, 64), CHOOSE(c, nc, 64);
-    expect(c, (x->mc == 32 || x->mc == 64) && x->nc % FRAGMENT == 0 && x->nc <= 128,
-           "'mc' must be 32 or 64, and 'nc' a multiple of %d up to 128", FRAGMENT);
+    configure_mma_attention(c, &scores, output.n);
     return;
   }
   CHOOSE(c, mc, 32), CHOOSE(c, nc, 32), CHOOSE(c, tile.mr, 4), CHOOSE(c, tile.kc, 16);

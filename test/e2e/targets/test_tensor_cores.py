@@ -9,6 +9,7 @@ import torch
 from torch.export import Dim
 from torch.nn import functional as F
 
+import commands
 import mock_cuda
 import tallow
 from harness import assert_agrees
@@ -98,6 +99,24 @@ def test_attention_with_masks(dtype, head):
     check_on("sm_80", attention, q * 3, k, v, mask)
 
 
+def test_attention_with_two_rows_of_fragments_in_each_warp(tmp_path):
+    """It is the default only for sizes that would take long to emulate."""
+
+    def attention(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    args = tuple(randn(F16, (1, 2, 150, 24), (1, 1, 150, 24), (1, 1, 150, 24)))
+    (source := tmp_path / "attention.mlir").write_text(tallow.export_mlir(attention, args))
+    passes = "--tallow-torch-to-linalg-pipeline", "--tallow-gpu-kernels-pipeline"
+    kernels = commands.tool("tallow-opt", source, *passes)
+    config = 'tallow.config = {kind = "attention", mr = 32 : i64}, tallow.kernel'
+    text = re.sub(r"(@attention.*)tallow.kernel", rf"\1{config}", kernels)
+    assert text != kernels
+    module, _ = driver.load(text.encode(), {}, "builtin.module(tallow-nvvm-codegen-pipeline)")
+    function = runtime.Function(module, "main")
+    assert_agrees(lambda *operands: function(list(operands))[0], attention, *args)
+
+
 def test_attention_that_is_written_out_with_a_dynamic_length():
     def attention(q, k, v):
         return (q @ k.mT * 0.125).softmax(-1) @ v
@@ -156,11 +175,12 @@ def test_the_mock_catches_a_damaged_kernel(tmp_path, monkeypatch, chip, old, new
 
 @pytest.mark.parametrize(("chip", "assembled_for"), [("sm_80", "sm_90"), ("sm_90a", "sm_90a")])
 def test_large_kernels_stay_in_registers(tmp_path, request, chip, assembled_for):
-    def program(x, y, heads, wide):
-        attended = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
-        return x @ y, attended, wide @ wide
+    def program(x, y, heads, narrow, wide):
+        attend = F.scaled_dot_product_attention
+        masked = attend(narrow, narrow, narrow, x[:2048, :2048])
+        return x @ y, attend(heads, heads, heads, is_causal=True), masked, wide @ wide
 
-    shapes = (4096, 4096), (4096, 4096), (1, 8, 2048, 128)
+    shapes = (4096, 4096), (4096, 4096), (1, 8, 2048, 128), (1, 16, 2048, 64)
     args = *(torch.empty(shape, dtype=F16) for shape in shapes), torch.empty(shapes[0])
     request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
     torch.backends.cuda.matmul.fp32_precision = "tf32"
