@@ -195,6 +195,7 @@ static const struct {
     {ATTR_RAGGED, UNIT, .expected = "a unit"},
     {ATTR_DISJOINT, UNIT, .expected = "a unit"},
     {ATTR_SORT, UNIT, .expected = "a unit"},
+    {ATTR_INVERSION, UNIT, .expected = "a unit"},
     {ATTR_WHOLE, UNIT, .expected = "a unit"},
     {ATTR_STRATEGY, STRING, .op = "linalg.generic", .check = is_strategy,
      .expected = "the name of a strategy, on a linalg.generic"},

@@ -55,6 +55,8 @@ enum { MAX_PAIR = 128 };
 // On an scf loop whose second result starts, in each row, with the positions of the keys in stable
 // ascending order. The keys are an scf.while's first operand, or what an scf.for first reads.
 #define ATTR_SORT "tallow.sort"
+// On an scf.for over rows: it writes the inverse of each row of the one tensor that it reads.
+#define ATTR_INVERSION "tallow.inversion"
 #define ATTR_WHOLE "tallow.whole" // on a tensor.extract_slice: it is all of its source
 
 // On a linalg.generic, ahead of fusion:

@@ -3,6 +3,7 @@
 // atomics. Whatever loops are left run serially in each thread.
 #include "Target/GPU/Outlined.h"
 #include "Analysis/InPlace.h"
+#include "Analysis/Scan.h"
 #include "Target/Host/LlvmOps.h"
 
 enum {

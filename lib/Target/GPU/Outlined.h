@@ -27,7 +27,6 @@ const Index *trip_count(Emitter *e, MlirOperation loop); // of an scf.for from 0
 
 //===- Scan.c ---------------------------------------------------------------------------------===//
 
-bool is_scan(MlirOperation loop);
 // Opens the grid, or says that the scan is too short for a reduction group.
 bool open_scan(GpuKernel *k, const Index *rows);
 void emit_scan(GpuKernel *k, MlirOperation loop);

@@ -1,48 +1,11 @@
 // A loop with ATTR_SCAN, run by a reduction group as reduce-then-scan. Each thread reduces its own
 // stretch of the terms, the group scans those sums, and each thread then runs the loop itself over
 // its stretch. If several groups share a row, a first phase stores the sum of each.
-#include "Dialect/Tallow/Attributes.h"
+#include "Analysis/Scan.h"
 #include "Target/GPU/Outlined.h"
 #include "Target/Host/LlvmOps.h"
 
-enum { ACC = 1, ACC_ARGUMENT = 2, ACC_OPERAND = 4 }; // of a loop that carries a tensor first
-
 enum { FEW_ROWS = 32, LONG_ROW = 32768, MAX_PARTS = 256 };
-
-static bool depends_on(MlirValue value, MlirValue acc) {
-  MlirOperation op = definer(value);
-  for (int i = 0; op.ptr && block_of(value).ptr == block_of(acc).ptr && i < operand_count(op); i++)
-    if (depends_on(operand(op, i), acc))
-      return true;
-  return same_value(value, acc);
-}
-
-// What an iteration brings to the accumulator: the value of its type that comes in from the side.
-static MlirValue find_term(MlirValue value, MlirValue acc) {
-  if (!depends_on(value, acc))
-    return block_of(value).ptr == block_of(acc).ptr && same_type(type_of(value), type_of(acc)) &&
-                   !op_is(definer(value), "arith.constant")
-               ? value
-               : (MlirValue){0};
-  MlirOperation op = definer(value);
-  MlirValue term = {0};
-  for (int i = op.ptr ? operand_count(op) - 1 : -1; i >= 0 && !term.ptr; i--)
-    term = find_term(operand(op, i), acc);
-  return term;
-}
-
-static MlirValue next_acc(MlirOperation loop) {
-  return operand(mlirBlockGetTerminator(body_of(loop)), ACC);
-}
-
-static MlirValue term_of(MlirOperation loop) {
-  return find_term(next_acc(loop), mlirBlockGetArgument(body_of(loop), ACC_ARGUMENT));
-}
-
-bool is_scan(MlirOperation loop) {
-  return get_attr(loop, ATTR_SCAN).ptr && result_count(loop) == 2 && is_tensor(result(loop, 0)) &&
-         !is_tensor(result(loop, ACC)) && !is_used(result(loop, ACC)) && term_of(loop).ptr;
-}
 
 bool open_scan(GpuKernel *k, const Index *rows) {
   Emitter *e = &k->e;

@@ -1,5 +1,5 @@
 // tallow-prepare-loops-for-iree: spells loops over tensors in the way that IREE, which runs them on
-// its host, gets right. tallow-legalize-input undoes all of it but the change of sort.
+// its host, gets right. tallow-legalize-input undoes all of it but Rounds.c's part.
 #include "Analysis/Generate.h"
 #include "Analysis/InPlace.h"
 #include "Analysis/Sizes.h"
@@ -7,7 +7,7 @@
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Pass.h"
 #include "Support/Scalar.h"
-#include "Transforms/Input/MergeSort.h"
+#include "Transforms/Export/Rounds.h"
 
 static Values repeat_index(Builder *b, int64_t index, int count) {
   Values list = {0};
@@ -29,23 +29,6 @@ static void insert_as_slice(Builder *b, MlirOperation op) {
                   VALUES(operand(op, 0)));
   replace_op(op, VALUES(build_insertion(b, element, operand(op, 1), (Window){at, ones, ones})));
   mlirOperationDestroy(definer(ones.at[0]));
-}
-
-static bool is_radix_sort(MlirOperation op) {
-  return op_is(op, "scf.while") && get_attr(op, ATTR_SORT).ptr && operand_count(op) == 3 &&
-         result_count(op) == 3 && rank_of(operand(op, 0)) == 2 && rank_of(result(op, 1)) == 2 &&
-         !is_used(result(op, 0)) && !is_used(result(op, 2));
-}
-
-// IREE gets the radix sort's order wrong. The rounds of a merge sort are kernels there.
-static void replace_radix_sort(Builder *b, MlirOperation loop) {
-  move_before(b, loop);
-  MlirValue keys = operand(loop, 0);
-  MlirValue old = result(loop, 1);
-  const MergeSort sort = {sizes_of(b, &(Map){0}, keys), 1, element_of(old), has_no_greater_key,
-                          &keys};
-  mlirValueReplaceAllUsesOfWith(old, cast_to_type(b, build_sorted_places(b, &sort), type_of(old)));
-  mlirOperationDestroy(loop);
 }
 
 //===- Dynamic sizes --------------------------------------------------------------------------===//
@@ -139,11 +122,8 @@ static void restate_carried_sizes(Builder *b, Map *known, MlirOperation loop) {
 }
 
 static void prepare_loops(Builder *b, MlirOperation function) {
-  Ops ops = only_listed(b, ops_under(b, function), "scf.while");
-  for (int i = ops.count - 1; i >= 0; i--)
-    if (is_radix_sort(ops.at[i]))
-      replace_radix_sort(b, ops.at[i]);
-  ops = ops_under(b, function);
+  replace_loops_with_rounds(b, function);
+  Ops ops = ops_under(b, function);
   Map known = {0};
   for (int i = 0; i < ops.count; i++)
     if (is_loop(ops.at[i]))
@@ -155,5 +135,5 @@ static void prepare_loops(Builder *b, MlirOperation function) {
 
 const PassInfo prepare_loops_for_iree_pass = {
     "tallow-prepare-loops-for-iree",
-    .summary = "Write single elements as slices, and restate the dynamic sizes that loops carry",
+    .summary = "Scan and sort in parallel rounds, and spell other loops as IREE needs them",
     .for_each = functions_in, .apply = prepare_loops};

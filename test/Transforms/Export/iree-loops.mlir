@@ -12,3 +12,25 @@ func.func @diagonal(%x: tensor<4x4xf32>, %y: f32, %start: index, %end: index, %s
   }
   return %0 : tensor<4x4xf32>
 }
+
+// CHECK-LABEL: @scan_by_doubling
+// CHECK-NOT: scf.for
+// CHECK: scf.while
+// CHECK: linalg.generic
+// CHECK: arith.addi %{{.*}} : i32
+// CHECK: arith.select
+// CHECK-NOT: scf.for
+func.func @scan_by_doubling(%x: tensor<100xi32>) -> tensor<100xi32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c100 = arith.constant 100 : index
+  %zero = arith.constant 0 : i32
+  %empty = tensor.empty() : tensor<100xi32>
+  %0:2 = scf.for %i = %c0 to %c100 step %c1 iter_args(%t = %empty, %acc = %zero) -> (tensor<100xi32>, i32) {
+    %term = tensor.extract %x[%i] : tensor<100xi32>
+    %sum = arith.addi %acc, %term : i32
+    %1 = tensor.insert %sum into %t[%i] : tensor<100xi32>
+    scf.yield %1, %sum : tensor<100xi32>, i32
+  } {tallow.scan}
+  return %0#0 : tensor<100xi32>
+}

@@ -51,6 +51,36 @@ def test_more_ops_that_are_loops(name):
     assert_agrees(in_iree(tallow.export_mlir(function, args, "linalg")), function, *args)
 
 
+def ordered(x):
+    return (
+        x.cumsum(0),
+        (x / 8 + 1).cumprod(1),
+        x.logcumsumexp(1),
+        *x.round().cummin(1),
+        *x.round().sort(dim=1, stable=True),
+        *x[:, :9].sort(1),
+        *x.topk(4),
+    )
+
+
+@pytest.mark.parametrize(
+    ("run", "length"),
+    [
+        (tallow.compile_mlir, None),
+        pytest.param(tallow.compile_mlir, Dim("n", min=10), marks=pytest.mark.sweep),
+        pytest.param(in_iree, None, marks=pytest.mark.sweep),
+        pytest.param(in_iree, Dim("n", min=10), marks=pytest.mark.sweep),
+    ],
+)
+def test_scans_and_sorts_have_no_loops_over_elements(run, length):
+    x = torch.randn(3, 300)
+    text = tallow.export_mlir(ordered, (x,), "linalg", dynamic_shapes=({1: length},))
+    assert "scf.for" not in text
+    call = run(text)
+    for rows in [x, x[:, :17].clone()] if length else [x]:
+        assert_agrees(call, ordered, rows)
+
+
 @pytest.mark.sweep
 def test_loops_of_dynamic_length():
     args = torch.randn(3, 10), torch.randint(10, (3, 6))

@@ -86,6 +86,7 @@ static Tensor order_by_ranks(Builder *b, Tensor keys) {
 
   Tensor order = t_empty(b, shape, DTYPE_I64);
   Nest nest = begin_nest(b, shape, VALUES(order.value));
+  set_attr(nest.loops.at[0].op, ATTR_INVERSION, unit_attr(b));
   Values at = position_with(b, nest.at, 1, s_to_index(b, t_extract(b, ranks, nest.at)));
   order = t_insert(b, t_carried(order, nest.carried.at[0]), at,
                    s_from_index(b, nest.at.at[1], DTYPE_I64));
