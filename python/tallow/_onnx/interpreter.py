@@ -12,7 +12,7 @@ from onnx import AttributeProto, defs, helper
 
 from tallow._onnx import ops
 from tallow._onnx.model import Model, label_of, nodes_in
-from tallow._onnx.ops.table import Subgraph
+from tallow._onnx.ops.table import MICROSOFT, ML, TRAINING, Subgraph
 from tallow._onnx.tensors import CODES, read_sparse_tensor, read_tensor
 from tallow._onnx.trace.regions import current_region
 from tallow._onnx.trace.sizes import NotConstant, is_static
@@ -22,7 +22,7 @@ from tallow.errors import CompileError, Error, ModuleError
 _MAX_DEPTH = 48  # of functions and graphs within each other
 _MAX_LISTED = 10
 # The domains, each with its newest opset that the table was written for.
-_DOMAINS = {"": 29, "com.microsoft": 1, "ai.onnx.preview": 1}
+_DOMAINS = {"": 29, MICROSOFT: 1, ML: 5, "ai.onnx.preview": 1, TRAINING: 1}
 
 Opsets = Mapping[str, int]
 

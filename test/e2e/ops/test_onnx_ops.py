@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import tallow
 from conformance import onnx_nodes
@@ -333,3 +334,65 @@ def test_attention_and_a_norm_that_were_taken_apart_are_one_kernel_each():
     check_onnx(model, (floats(2, 2, 5, 16), floats(2, 2, 5, 16)[::-1], floats(2, 1, 1, 5)))
     kinds = re.findall(r'kind = "(\w+)"', kernels_of(model))
     assert [x for x in kinds if x != "pack"] == ["attention", "rows"]
+
+
+# Ops of which the node tests try only a few settings
+
+
+def node_model(kind, domain, version, input_type, shape, /, **attributes):
+    node = helper.make_node(kind, ["x"], ["y"], domain=domain, **attributes)
+    inputs = [helper.make_tensor_value_info("x", input_type, shape)]
+    graph = helper.make_graph([node], kind, inputs, [helper.make_empty_tensor_value_info("y")])
+    opsets = [helper.make_opsetid(*x) for x in ({"": 21} | {domain: version}).items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+@pytest.mark.parametrize(
+    "aggregate", [1, *(pytest.param(x, marks=pytest.mark.sweep) for x in (0, 3))]
+)
+def test_trees_of_uneven_depths_with_missing_values(aggregate):
+    model = node_model(
+        *("TreeEnsemble", "ai.onnx.ml", 5, TensorProto.FLOAT, ["n", 3]),
+        tree_roots=[0, 3],
+        nodes_featureids=[0, 1, 2, 1],
+        nodes_modes=numpy_helper.from_array(np.array([0, 3, 1, 2], np.uint8)),
+        nodes_splits=numpy_helper.from_array(floats(4) / 2),
+        nodes_missing_value_tracks_true=[1, 0, 1, 0],
+        nodes_truenodeids=[1, 2, 0, 4],
+        nodes_trueleafs=[0, 0, 1, 1],
+        nodes_falsenodeids=[1, 2, 3, 5],
+        nodes_falseleafs=[1, 1, 1, 1],
+        leaf_targetids=[0, 1, 0, 1, 1, 0],
+        leaf_weights=numpy_helper.from_array(floats(6)),
+        n_targets=2,
+        aggregate_function=aggregate,
+    )
+    x = floats(60, 3)
+    check_onnx(model, (np.where(abs(x) > 1.5, np.nan, x),), (floats(1, 3),))
+
+
+def test_weighted_grams_in_rows_of_any_length():
+    model = node_model(
+        *("TfIdfVectorizer", "", 21, TensorProto.INT64, ["n", "length"]),
+        mode="TFIDF",
+        min_gram_length=1,
+        max_gram_length=3,
+        max_skip_count=1,
+        ngram_counts=[0, 2, 6],
+        ngram_indexes=[4, 0, 1, 3, 2],
+        pool_int64s=[0, 2, 1, 0, 2, 2, 0, 1, 0],
+        weights=[0.5, 1.0, 2.0, 3.0, 4.0],
+    )
+    check_onnx(model, *((codes(np.int64, 3, length) % 3,) for length in (40, 1)))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q8_1 IQ4_NL MXFP4".split())
+def test_packed_blocks_are_decoded_as_the_reference_does(kind):
+    length = {"Q4_1": 20, "Q5_0": 22, "Q5_1": 24, "Q8_0": 34, "Q8_1": 36, "MXFP4": 17}.get(kind, 18)
+    x = codes(np.uint8, 6 * length)
+    attributes = {"format": f"gguf:{kind.lower()}", "shape": [3, 64]}
+    model = node_model("DequantizePacked", "", 29, TensorProto.UINT8, x.shape, **attributes)
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_array_equal(tallow.compile_onnx(model)(x).numpy(), expected, strict=True)

@@ -3,6 +3,7 @@
 from tallow._onnx.ops import (  # noqa: F401
     attention,
     casts,
+    classical,
     control_flow,
     convolution,
     creation,
@@ -10,6 +11,8 @@ from tallow._onnx.ops import (  # noqa: F401
     indexing,
     linear_algebra,
     normalization,
+    optimizers,
+    packed,
     pooling,
     quantized,
     recurrent,

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from tallow._onnx.trace.values import Value
 from tallow.errors import CompileError
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, ML, TRAINING = "com.microsoft", "ai.onnx.ml", "ai.onnx.preview.training"
 
 Row = TypeVar("Row", bound=Callable[..., Any])
 
