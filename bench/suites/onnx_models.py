@@ -1,6 +1,6 @@
 """ONNX models from the Hugging Face hub, with dynamic sizes, against ONNX Runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,13 +41,19 @@ class _Workload(NamedTuple):
     repository: str
     file: str
     inputs: Inputs
-    noise: str = ""  # the name of a tensor that rounding decides, and that has to be shared
+    # The tensors whose readers magnify rounding, by name. Each has a tolerance of its own, or None
+    # if it is noise itself.
+    shared: Mapping[str, float | None] = {}
 
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
-_PHASES = "/decoder/decoder/generator/Where_1_output_0"  # of a spectrum with empty bins
+_PHASES = {
+    # Of the oscillators. They reach 5,000 radians, so their sines are 1,500 times less precise.
+    "/decoder/decoder/generator/m_source/l_sin_gen/Resize_1_output_0": 2e-6,
+    "/decoder/decoder/generator/Where_1_output_0": None,  # of a spectrum with empty bins
+}
 _WORKLOADS = {
     "minilm": _Workload(_MINILM, "onnx/model.onnx", _sentences(1, 128)),
     "minilm-int8": _Workload(_MINILM, "onnx/model_quantized.onnx", _sentences(4, 64)),
@@ -57,7 +63,7 @@ _WORKLOADS = {
 NAMES = list(_WORKLOADS)
 
 
-def _session(model: bytes, *, optimizes: bool, output: int = 0) -> Callable[[Inputs], Any]:
+def _session(model: bytes, *, optimizes: bool) -> Callable[[Inputs], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -65,25 +71,26 @@ def _session(model: bytes, *, optimizes: bool, output: int = 0) -> Callable[[Inp
     if not optimizes:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return lambda inputs: session.run(None, inputs)[output]
+    return lambda inputs: session.run(None, inputs)
 
 
 def _load(workload: _Workload) -> tuple[bytes, Inputs]:
-    """The noise is still computed, as an output, but its readers get ONNX Runtime's as an input."""
+    """A shared tensor is still computed, as an output, but its readers get ONNX Runtime's."""
     import onnx
 
     model = onnx.load(hf_hub_download(workload.repository, workload.file))
-    if not workload.noise:
+    if not workload.shared:
         return model.SerializeToString(), workload.inputs
-    model.graph.output.add(name=workload.noise)
-    noise = _session(model.SerializeToString(), optimizes=True, output=-1)(workload.inputs)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in workload.shared)
+    outputs = _session(model.SerializeToString(), optimizes=True)(workload.inputs)
+    given = {f"given {x}": y for x, y in zip(workload.shared, outputs[1:], strict=True)}
     for node in model.graph.node:
-        node.input[:] = ["noise" if name == workload.noise else name for name in node.input]
-    shape = [*noise.shape[:-1], None]
-    model.graph.input.append(
-        onnx.helper.make_tensor_value_info("noise", onnx.TensorProto.FLOAT, shape)
-    )
-    return model.SerializeToString(), workload.inputs | {"noise": noise}
+        node.input[:] = [f"given {x}" if x in workload.shared else x for x in node.input]
+    for name, tensor in given.items():
+        shape = [*tensor.shape[:-1], None]  # The last dim is time.
+        info = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+        model.graph.input.append(info)
+    return model.SerializeToString(), workload.inputs | given
 
 
 def _distance(actual: Any, expected: Any) -> float:
@@ -94,17 +101,21 @@ def _distance(actual: Any, expected: Any) -> float:
 
 def measure(name: str, rounds: int) -> list[str]:
     """Quantising magnifies rounding, so ONNX Runtime's distance from itself is the yardstick."""
-    model, inputs = _load(_WORKLOADS[name])
+    workload = _WORKLOADS[name]
+    model, inputs = _load(workload)
     compiled, compile_seconds = timed(lambda: tallow.compile_onnx(model))
 
     def run(inputs: Inputs) -> Any:
         results = compiled(**inputs)
-        return (results[0] if isinstance(results, tuple) else results).numpy()
+        return [x.numpy() for x in (results if isinstance(results, tuple) else [results])]
 
     sides = [_session(model, optimizes=True), run]
     expected, actual = (side(inputs) for side in sides)
-    difference = _distance(actual, expected)
-    own = _distance(_session(model, optimizes=False)(inputs), expected)
+    for i, (tensor, tolerance) in enumerate(workload.shared.items(), 1):
+        if tolerance and not (distance := _distance(actual[i], expected[i])) <= tolerance:
+            raise AssertionError(f"{tensor} is {distance:.1e} from ONNX Runtime's")
+    difference = _distance(actual[0], expected[0])
+    own = _distance(_session(model, optimizes=False)(inputs)[0], expected[0])
     if not difference <= max(_TOLERANCE, 2 * own):
         raise AssertionError(f"it is {difference:.1e} from ONNX Runtime, whose own is {own:.1e}")
     theirs, ours = time_calls(sides, [inputs], rounds)
