@@ -124,6 +124,9 @@ static void scan_token(Scanner *s) {
     s->defining = s->depth ? s->defining : NULL;
   } else if (c == ':') { // ahead of an op's types
     s->found.ops++;
+  } else if (c == '\x1b') {
+    s->found = (Measurement){.line = s->line,
+                             .message = "the text has a terminal's colour codes, which are not IR"};
   } else if (c == 'x') {
     scan_shape(s);
   } else if (c == '"') {

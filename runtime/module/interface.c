@@ -87,16 +87,33 @@ static bool read_binding(const TallowRoutine *main, int64_t position, json_t *en
          can_update(&main->results[update], parameter, binding);
 }
 
-static bool read_inputs(const TallowRoutine *main, json_t *entries, Interface *interface,
-                        TallowPort *types, bool *is_written) {
+#define MISMATCH "the interface of '%s' does not match its code: "
+
+static TallowStatus refuse_entry(const Interface *interface, const char *list, int64_t position,
+                                 const json_t *entry, const char *rule) {
+  char *text = json_dumps(entry, JSON_ENCODE_ANY);
+  TallowStatus status =
+      report(TALLOW_INVALID_MODULE, MISMATCH "%s[%lld] is %.200s, but %s",
+             interface->signature.name, list, (long long)position, text ? text : "wrong", rule);
+  free(text);
+  return status;
+}
+
+static TallowStatus read_inputs(const TallowRoutine *main, json_t *entries, Interface *interface,
+                                TallowPort *types, bool *is_written) {
   int64_t count = main->input_count;
   bool is_seeded = count && strcmp(main->inputs[count - 1].name, TALLOW_SEED_NAME) == 0;
   if (entries && (int64_t)json_array_size(entries) != count - is_seeded)
-    return false;
+    return report(TALLOW_INVALID_MODULE, MISMATCH "it has %zu inputs, and the code has %lld",
+                  interface->signature.name, json_array_size(entries),
+                  (long long)(count - is_seeded));
   for (int64_t i = 0; i < count; i++) {
     Binding *binding = &interface->bindings[i];
     if (!read_binding(main, i, json_array_get(entries, (size_t)i), binding))
-      return false;
+      return refuse_entry(interface, "inputs", i, json_array_get(entries, (size_t)i),
+                          "its keys can only be \"state\", a name for a tensor of static shape; "
+                          "\"update\", the integer position of a result of the parameter's type; "
+                          "and an \"order\" and a \"layout\" of the parameter's rank");
     if (binding->update != NONE)
       interface->readers[binding->update]++;
     interface->has_state |= binding->is_state;
@@ -107,17 +124,19 @@ static bool read_inputs(const TallowRoutine *main, json_t *entries, Interface *i
     types[binding->argument].sizes = binding->sizes;
     is_written[binding->argument] = binding->update != NONE;
   }
-  return true;
+  return TALLOW_OK;
 }
 
-static bool read_outputs(const TallowRoutine *main, json_t *entries, Interface *interface,
-                         TallowPort *types) {
+static TallowStatus read_outputs(const TallowRoutine *main, json_t *entries, Interface *interface,
+                                 TallowPort *types) {
+  static const char RULE[] = "it must have the integer position of either a \"result\", or an "
+                             "\"input\" that is neither state nor updated";
   for (int64_t i = 0; i < interface->signature.output_count; i++) {
     json_t *entry = json_array_get(entries, (size_t)i);
     json_int_t at = i;
     if (!entry || json_unpack(entry, "{s:I!}", "result", &at) == 0) {
       if (at < 0 || at >= main->result_count)
-        return false;
+        return refuse_entry(interface, "outputs", i, entry, RULE);
       interface->sources[i] = (Source){at, NONE};
       interface->readers[at]++;
       types[i] = main->results[at];
@@ -125,11 +144,11 @@ static bool read_outputs(const TallowRoutine *main, json_t *entries, Interface *
     }
     if (json_unpack(entry, "{s:I!}", "input", &at) || at < 0 || at >= main->input_count ||
         interface->bindings[at].argument == NONE || interface->bindings[at].update != NONE)
-      return false;
+      return refuse_entry(interface, "outputs", i, entry, RULE);
     interface->sources[i] = (Source){NONE, interface->bindings[at].argument};
     types[i] = interface->signature.inputs[interface->bindings[at].argument];
   }
-  return true;
+  return TALLOW_OK;
 }
 
 static UpdateMethod choose_method(const TallowRoutine *main, const Interface *interface,
@@ -160,14 +179,14 @@ TallowStatus read_interface(const TallowFunction *code, json_t *description, Int
   if (!parameters || !returned || !is_written || !interface->bindings || !interface->sources ||
       !interface->readers)
     return out_of_memory();
-  if ((description && (!json_is_array(inputs) || !json_is_array(outputs))) ||
-      !read_inputs(main, inputs, interface, parameters, is_written) ||
-      !read_outputs(main, outputs, interface, returned))
-    return report(TALLOW_INVALID_MODULE, "the interface of '%s' does not match its code",
+  if (description && (!json_is_array(inputs) || !json_is_array(outputs)))
+    return report(TALLOW_INVALID_MODULE, MISMATCH "it needs the lists \"inputs\" and \"outputs\"",
                   code->name);
-  for (int64_t i = 0; i < main->input_count; i++)
+  TallowStatus status = read_inputs(main, inputs, interface, parameters, is_written);
+  status = status ? status : read_outputs(main, outputs, interface, returned);
+  for (int64_t i = 0; i < main->input_count && !status; i++)
     interface->bindings[i].method = choose_method(main, interface, i);
-  return TALLOW_OK;
+  return status;
 }
 
 void free_interface(Interface *interface) {

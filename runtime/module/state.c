@@ -174,9 +174,10 @@ TallowStatus parse_interfaces(const TallowLibrary *library, const char *text,
   json_error_t error;
   json_t *json = json_loads(text ? text : "{}", JSON_ALLOW_NUL, &error);
   TallowStatus status =
-      json_is_object(json)
-          ? read_interfaces(library, json, all)
-          : report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object. %s", error.text);
+      json_is_object(json) ? read_interfaces(library, json, all)
+      : json ? report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object, but a list")
+             : report(TALLOW_INVALID_ARGUMENT, "the interfaces are no JSON object: line %d: %s",
+                      error.line, error.text);
   json_decref(json);
   if (!status)
     status = check_function_names(all);

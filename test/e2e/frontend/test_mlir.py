@@ -108,10 +108,14 @@ def test_text_may_be_saved_by_any_editor(encoding, line_end, tmp_path):
     assert tallow.load(tmp_path / "module")(2.0) == -2.0
 
 
-def test_utf_16_is_named_as_the_fault(tmp_path):
-    (path := tmp_path / "f.mlir").write_text("func.func @f() { return }", "utf-16")
+@pytest.mark.parametrize(
+    ("start", "encoding", "fault"),
+    [("", "utf-16", "is UTF-16"), ("\x1b[32m", "utf-8", "has a terminal's colour codes")],
+)
+def test_text_that_is_no_ir_has_its_fault_named(start, encoding, fault, tmp_path):
+    (path := tmp_path / "f.mlir").write_text(start + "func.func @f() { return }", encoding)
     for command in ["tallow-opt"], ["tallow-compile", "-o", tmp_path / "module"]:
-        assert "f.mlir:1: error: the text is UTF-16" in tool(*command, path, status=1)
+        assert f"f.mlir:1: error: the text {fault}" in tool(*command, path, status=1)
 
 
 def test_a_blob_of_the_wrong_size_is_refused():

@@ -155,6 +155,7 @@ def test_tallow_run_lists_sets_and_prints_state(module, tmp_path):
         ("peek", [{"state": True}], "interface of 'peek' does not match"),
         ("peek", [{"state": "other"}], "the state 'other' is missing"),
         ("prefill", [{"state": "x"}, {}, {}, {}], "interface of 'prefill' does not match"),
+        ("peek", [{"state": "cache", "update": "0"}], r'inputs.0. is .*"0".*integer position'),
         ("decode", [{}, {"state": "cache"}, {"state": "cache"}, {}], "the state 'cache' twice"),
         ("peak", [{}], "describe 'peak', which is no public function"),
     ],
