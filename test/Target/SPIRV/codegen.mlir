@@ -1,5 +1,5 @@
 // How each kind of kernel uses the device.
-// RUN: tallow-opt %s --split-input-file --torch-backend-to-linalg-on-tensors-backend-pipeline \
+// RUN: tallow-opt %s --split-input-file --tallow-torch-to-linalg-pipeline \
 // RUN:   --tallow-gpu-kernels-pipeline --tallow-spirv-codegen --cse | FileCheck %s
 
 // A thread takes one element, whatever the size is.

@@ -16,7 +16,8 @@ TARGETS = ["avx512", "avx2", "neon", "generic"]
 
 def compile_for(target, model, args, dynamic_shapes=None):
     """Code with another CPU's vectors and tiles, which LLVM then fits to this one."""
-    text = tallow.export_mlir(model, args, "linalg", dynamic_shapes=dynamic_shapes, locations=False)
+    text = tallow.export_mlir(model, args, dynamic_shapes=dynamic_shapes)
+    text = tallow.run_pipeline(text, "tallow-torch-to-linalg-pipeline")
     assert "module {" in text
     return tallow.compile_mlir(
         text.replace("module {", f'module attributes {{tallow.target = "{target}"}} {{', 1)

@@ -1,4 +1,4 @@
-// RUN: tallow-opt %s --torch-backend-to-linalg-on-tensors-backend-pipeline | mlir-opt --mlir-print-local-scope \
+// RUN: tallow-opt %s --tallow-torch-to-linalg-pipeline | mlir-opt --mlir-print-local-scope \
 // RUN:   | FileCheck %s
 
 !any = !torch.vtensor
