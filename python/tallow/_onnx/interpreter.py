@@ -12,6 +12,7 @@ from onnx import AttributeProto, defs, helper
 
 from tallow._onnx import ops
 from tallow._onnx.model import Model, label_of, nodes_in
+from tallow._onnx.ops.control_flow import Stacked
 from tallow._onnx.ops.table import MICROSOFT, ML, TRAINING, Subgraph
 from tallow._onnx.tensors import CODES, read_sparse_tensor, read_tensor
 from tallow._onnx.trace.regions import current_region
@@ -114,7 +115,8 @@ class Interpreter:
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         proto = self._model.proto
-        return self._graph(proto.graph, inputs, ChainMap(), _opsets(proto))
+        results = self._graph(proto.graph, inputs, ChainMap(), _opsets(proto))
+        return [list(x) if isinstance(x, Stacked) else x for x in results]
 
     def _graph(
         self, graph: Any, inputs: Mapping[str, Any], outer: ChainMap[str, Any], opsets: Opsets

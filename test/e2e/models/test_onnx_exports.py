@@ -6,6 +6,8 @@ import onnx
 import pytest
 import torch
 import transformers as hf
+from onnxruntime import quantization
+from onnxruntime.transformers import optimizer
 from torch import nn
 
 from onnx_graphs import check_onnx
@@ -25,13 +27,26 @@ class Call(nn.Module):
         return self.call(self.model, *inputs)
 
 
-def check_export(model, call, dims, *calls, opset=17):
-    """The first call is the example. `dims` names the dynamic ones of each input."""
+def export(model, call, dims, example, opset=17):
+    """`dims` names the dynamic ones of each input."""
     names, file = [f"x{i}" for i in range(len(dims))], io.BytesIO()
     axes = dict(zip(names, dims, strict=True))
     options = {"input_names": names, "dynamic_axes": axes, "opset_version": opset, "dynamo": False}
-    torch.onnx.export(Call(model, call).eval(), calls[0], file, **options)
-    check_onnx(onnx.load_from_string(file.getvalue()), *calls, tolerance=1e-3)
+    torch.onnx.export(Call(model, call).eval(), example, file, **options)
+    return onnx.load_from_string(file.getvalue())
+
+
+def check_export(model, call, dims, *calls, opset=17):
+    check_onnx(export(model, call, dims, calls[0], opset), *calls, tolerance=1e-3)
+
+
+def quantized(model, folder):
+    onnx.save(model, folder / "float.onnx")
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(
+        folder / "float.onnx", folder / "int8.onnx", extra_options=options
+    )
+    return onnx.load(folder / "int8.onnx")
 
 
 def sentences(batch, length):
@@ -90,6 +105,63 @@ def test_image_models(config):
     calls = [(torch.randn(batch, 3, 32, 32),) for batch in (2, 1)]
     model = hf.AutoModel.from_config(config)
     check_export(model, lambda model, x: model(x).pooler_output, [{0: "batch"}], *calls)
+
+
+@pytest.mark.sweep
+def test_a_bert_that_onnx_runtime_fused_and_quantised(tmp_path):
+    bert = hf.BertModel(hf.BertConfig(**TEXT, attn_implementation="eager"))
+    dims, calls = [{0: "batch", 1: "length"}] * 2, (sentences(2, 5), sentences(3, 9))
+    model = export(bert, lambda bert, ids, mask: bert(ids, mask)[0], dims, calls[0], 14)
+    model = optimizer.optimize_by_fusion(model, "bert", 2, 32).model
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model = quantized(model, tmp_path)
+    assert {"QAttention", "QEmbedLayerNormalization"} <= {x.op_type for x in model.graph.node}
+    check_onnx(model, *calls, tolerance=1e-3)
+
+
+@pytest.mark.sweep
+def test_a_quantised_lstm(tmp_path):
+    """ONNX Runtime's result has the error of activations that are rounded to 8 bits."""
+    calls = (torch.rand(5, 1, 8),), (torch.rand(2, 1, 8),)
+    layer = nn.LSTM(8, 12, bidirectional=True)
+    model = quantized(export(layer, lambda f, x: f(x)[0], [{0: "time"}], calls[0]), tmp_path)
+    assert "DynamicQuantizeLSTM" in {x.op_type for x in model.graph.node}
+    check_onnx(model, *calls, tolerance=1 / 255)
+
+
+class Suppress(torch.autograd.Function):
+    @staticmethod
+    def forward(_context, _boxes, _scores):
+        return torch.zeros(3, 3).long()
+
+    @staticmethod
+    def symbolic(graph, boxes, scores):
+        settings = (graph.op("Constant", value_t=torch.tensor([x])) for x in (10, 0.4, 0.5))
+        return graph.op("NonMaxSuppression", boxes, scores, *settings)
+
+
+@pytest.mark.sweep
+def test_a_detector_in_an_old_opset():
+    def detect(head, x):
+        cells = head(x).sigmoid().flatten(2).transpose(1, 2)
+        boxes = torch.cat([cells[..., :2] * 9, cells[..., :2] * 9 + cells[..., 2:4] * 5], 2)
+        scores = cells[..., 4:].transpose(1, 2)
+        image, label, box = Suppress.apply(boxes, scores).unbind(1)
+        is_sure = scores[image, label, box] > 0.7
+        return boxes[image, box][is_sure], label[is_sure]
+
+    calls = (torch.randn(2, 3, 16, 16) * 3,), (torch.zeros(1, 3, 4, 7),)
+    dims = [{0: "batch", 2: "height", 3: "width"}]
+    check_export(nn.Conv2d(3, 7, 3, 2), detect, dims, *calls, opset=11)
+
+
+@pytest.mark.sweep
+def test_the_exporter_that_uses_torch_export():
+    decoder = hf.Qwen2Model(hf.Qwen2Config(**TEXT, num_key_value_heads=1, use_cache=False))
+    model = Call(decoder, lambda decoder, ids, mask: decoder(ids, mask)[0]).eval()
+    shapes = (dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC),) * 2
+    program = torch.onnx.export(model, sentences(2, 5), dynamic_shapes=(shapes,), opset_version=18)
+    check_onnx(program.model_proto, sentences(2, 5), sentences(3, 9), tolerance=1e-3)
 
 
 def test_an_image_to_image_model_of_any_size():

@@ -3,6 +3,8 @@
 import re
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -313,6 +315,83 @@ def test_group_query_attention_continues_its_cache(attributes):
 
     model = model_of(text, cos=np.cos(floats(16, 8)), sin=np.sin(floats(16, 8)))
     check_onnx(model, call(5, 0), call(1, 5), call(3, 4))
+
+
+def test_a_decoder_layer_as_onnx_runtime_saves_it(tmp_path):
+    """It writes out every attribute that has a default, and its builders name omitted inputs."""
+    text = """(float[1, n, 64] x, float[1, 2, p, 16] keys, float[1, 2, p, 16] values,
+            int32[1] last, int32 total) => (float[] y, float[] z, float[] w) {
+        packed = com.microsoft.MatMulNBits<K=64, N=128, block_size=32>(x, weight, scales)
+        y, z, w = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>(
+            packed, "", "", keys, values, last, total, cos, sin, "", "", "", "", "", "", "", "")
+    }"""
+    tables = {"cos": np.cos(floats(16, 8)), "sin": np.sin(floats(16, 8))}
+    model = model_of(text, weight=codes(np.uint8, 128, 2, 16), scales=floats(256) / 50, **tables)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "model.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    cache, lengths = floats(1, 2, 4, 16), (np.int32([6]), np.int32(7))
+    check_onnx(onnx.load(tmp_path / "model.onnx"), (floats(1, 3, 64), cache, -cache, *lengths))
+
+
+@pytest.mark.sweep
+def test_group_query_attention_normalises_its_heads():
+    """ONNX Runtime has this on GPUs only, so it is compared with heads that were normalised."""
+
+    def attend(q, k, norms=""):
+        text = f"""(float[1, 3, 32] q, float[1, 3, 16] k, float[1, 3, 16] v) => (float[] y) {{
+            y = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
+                q, k, v, "", "", last, total, "", "", "", "", "", "", ""{norms})
+        }}"""
+        model = model_of(text, last=np.int32([2]), total=np.int32(3), a=a, b=b)
+        return tallow.compile_onnx(model)(q, k, floats(1, 3, 16))
+
+    def normalised(x, weight):
+        heads = x.reshape(1, 3, -1, 16)
+        return (heads / np.sqrt((heads**2).mean(3, keepdims=True) + 1e-6) * weight).reshape(x.shape)
+
+    (a, b), q, k = floats(2, 16), floats(1, 3, 32), floats(1, 3, 16) * 3
+    expected = attend(normalised(q, a), normalised(k, b))
+    np.testing.assert_allclose(attend(q, k, ", a, b").numpy(), expected.numpy(), 1e-4, 1e-4)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", [0, 1])
+def test_weights_of_bitsandbytes(kind):
+    text = f"""(float[n, 24] x) => (float[] y) {{
+        y = com.microsoft.MatMulBnb4<K=24, N=6, block_size=16, quant_type={kind}>(x, w, scales)
+    }}"""
+    check_onnx(model_of(text, w=codes(np.uint8, 72), scales=floats(9)), (floats(3, 24),))
+
+
+@pytest.mark.sweep
+def test_a_choice_between_quantised_tensors():
+    text = """(bool[n] c, uint8[n] x, uint8[n] y) => (uint8[] z) {
+        z = com.microsoft.QLinearWhere(c, x, a, zero, y, b, zero, b, zero)
+    }"""
+    model = model_of(text, a=np.float32(0.13), b=np.float32(0.31), zero=np.uint8(100))
+    x = codes(np.uint8, 20)
+    check_onnx(model, (floats(20) > 0, x, x[::-1].copy()))
+
+
+def test_a_loop_of_a_dynamic_length_appends_to_a_sequence():
+    text = """(float[2, n, 3] x, float[2, 3] h) => (float[] y, float[] z, float[] end, float[] s) {
+        steps = SplitToSequence<axis=1, keepdims=0>(x)
+        count = SequenceLength(steps)
+        first = SequenceConstruct(h)
+        all, s = Loop(count, "", first, h) <body = trip (int64 i, bool on, seq(float[]) old,
+                float[2, 3] sum) => (bool again, seq(float[]) new, float[2, 3] next) {
+            again = Identity(on)
+            step = SequenceAt(steps, i)
+            next = Add(sum, step)
+            new = SequenceInsert(old, next)
+        }>
+        y = ConcatFromSequence<axis=1, new_axis=1>(all)
+        z = ConcatFromSequence<axis=-1>(all)
+        end = SequenceAt(all, last)
+    }"""
+    check_onnx(model_of(text, last=-1), *((floats(2, n, 3), floats(2, 3)) for n in (4, 1)))
 
 
 def test_attention_and_a_norm_that_were_taken_apart_are_one_kernel_each():

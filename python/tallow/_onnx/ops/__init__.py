@@ -15,6 +15,7 @@ from tallow._onnx.ops import (  # noqa: F401
     packed,
     pooling,
     quantized,
+    quantized_layers,
     recurrent,
     reductions,
     resampling,

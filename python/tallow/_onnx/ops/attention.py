@@ -9,18 +9,13 @@ from typing import Any
 
 import torch
 
+from tallow._onnx.ops.normalization import rms_norm
 from tallow._onnx.ops.shapes import pieces
-from tallow._onnx.ops.table import MICROSOFT, op
+from tallow._onnx.ops.table import MICROSOFT, op, refuse
 from tallow._onnx.trace.sizes import NotConstant, Size, size_max
 from tallow._onnx.trace.values import Value, arange, as_value, call, cat, size_in, stack, where
 from tallow.errors import CompileError
 from tallow.importer.analysis.nodes import aten
-
-
-def _refuse(**inputs: object) -> None:
-    for name, given in inputs.items():
-        if given:
-            raise CompileError(f"`{name}` is not supported")
 
 
 def _heads(x: Value, count: Size | None) -> Value:
@@ -122,6 +117,19 @@ def projecting_attention(
     past: Value | None = None,
     attention_bias: Value | None = None,
     *,
+    outputs: Sequence[str],
+    **attributes: Any,
+) -> list[Value]:
+    projected = x @ weights + bias if bias else x @ weights
+    return attend_projected(projected, mask, past, attention_bias, outputs=outputs, **attributes)
+
+
+def attend_projected(
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    attention_bias: Value | None,
+    *,
     num_heads: int,
     qkv_hidden_sizes: Sequence[Size] = (),
     do_rotary: int = 0,
@@ -129,9 +137,8 @@ def projecting_attention(
     outputs: Sequence[str],
     **options: Any,
 ) -> list[Value]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
-    projected = x @ weights + bias if bias else x @ weights
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    widths = qkv_hidden_sizes or [projected.shape[2] // 3] * 3
     heads = [_heads(part, num_heads) for part in pieces(projected, 2, widths)]
     pasts = [past.select(0, i) if past else None for i in range(2)]
     y, k, v = _biased_attention(heads, pasts, mask, attention_bias, **options)
@@ -189,7 +196,7 @@ def rotary_embedding(
     is_packed_batching: int = 0,
 ) -> Value:
     """One position alone is that of the first token."""
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     if rotary_embedding_dim:
         cos, sin = (table.narrow(1, 0, rotary_embedding_dim // 2) for table in (cos, sin))
     heads = _heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
@@ -224,6 +231,10 @@ def group_query_attention(
     positions: Value | None = None,
     attention_bias: Value | None = None,
     head_sink: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_norm_weight: Value | None = None,
+    k_norm_weight: Value | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -234,12 +245,24 @@ def group_query_attention(
     softcap: float = 0.0,
     smooth_softmax: int = 0,
     qk_output: int = 0,
+    causal: int = 1,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
 ) -> list[Value]:
     """`last_keys` has the position of each sequence's last token. Padding follows it."""
+    refuse(causal=not causal, sliding_window_cache=sliding_window_cache)
+    refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
     if not k or not v:
         width = q.shape[2] // (num_heads + 2 * kv_num_heads)
         q, k, v = pieces(q, 2, [count * width for count in (num_heads, *[kv_num_heads] * 2)])
     q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
+    norms = (q, q_norm_weight, q_norm_epsilon), (k, k_norm_weight, k_norm_epsilon)
+    q, k = (rms_norm(x, w, epsilon=own or qk_norm_epsilon) if w else x for x, w, own in norms)
     batch, _, tokens, channels = q.shape
     ends = last_keys.to(torch.int64).reshape(batch, 1) + 1
     places = (ends - tokens).maximum(0) + arange(tokens)

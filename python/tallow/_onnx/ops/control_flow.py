@@ -1,24 +1,29 @@
 """If, Loop and Scan, with the sequences and optionals that they pass around.
 
 Those two exist only while compiling, as a list and as a value or None. So a loop that carries one
-is unrolled.
+is unrolled, unless it only appends to it.
 """
 
+import collections
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from tallow._onnx.model import nodes_in
 from tallow._onnx.ops.shapes import pieces
 from tallow._onnx.ops.table import Subgraph, op
 from tallow._onnx.trace.control_flow import branch, loop
-from tallow._onnx.trace.sizes import Size
+from tallow._onnx.trace.sizes import NotConstant, Size
 from tallow._onnx.trace.values import (
     Value,
     as_value,
     cat,
     constant,
+    inputs_behind,
     ints,
     known,
     size_in,
@@ -28,6 +33,23 @@ from tallow._onnx.trace.values import (
 from tallow.errors import CompileError
 
 _MAX_UNROLLED = 1000
+
+
+@dataclass
+class Stacked:
+    """A sequence of a dynamic length, whose tensors have one shape and are the rows of `rows`."""
+
+    rows: Value
+    inputs: set[str]  # whose values decide its length
+
+    def __len__(self) -> int:
+        raise NotConstant("the length of a sequence must be known while compiling", self.inputs)
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self.rows.select(0, i) for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return list(self)[key]
 
 
 @op("If")
@@ -53,22 +75,61 @@ def _unrolled(
     return [*state, *(stack(column, 0) for column in zip(*rows, strict=True))]
 
 
+def _only_appends(body: Any, position: int) -> bool:
+    """Whether all that a trip does with that part of the state is to add a tensor to its end."""
+    old, new = body.input[2 + position].name, body.output[1 + position].name
+    nodes = list(nodes_in(body.node))
+    graphs = [body, *(x.g for node in nodes for x in node.attribute if x.HasField("g"))]
+    uses = collections.Counter(name for node in nodes for name in node.input)
+    uses.update(x.name for graph in graphs for x in graph.output)
+    return uses[old] == uses[new] == 1 and any(
+        (x.op_type, x.input[:1], x.output[:]) == ("SequenceInsert", [old], [new])
+        and not any(x.input[2:])
+        for x in body.node
+    )
+
+
+def _traced(
+    limit: Value | None, condition: Value | None, state: Sequence[Any], body: Subgraph
+) -> list[Any]:
+    """A trip sees each sequence as empty, and what it appends is stacked."""
+    tensors = [i for i, x in enumerate(state) if isinstance(x, Value)]
+    sequences = [i for i in range(len(state)) if i not in tensors]
+
+    def trip(number: Size, old: list[Value]) -> tuple[Value | None, list[Value], list[Value]]:
+        given = dict(zip(tensors, old, strict=True))
+        arguments = (given.get(i, []) for i in range(len(state)))
+        goes_on, *results = body(as_value(number, torch.int64), constant(True), *arguments)
+        if not limit and goes_on.data is not None and goes_on.data.all() and not condition:
+            raise CompileError("the loop has neither a trip count nor a condition to end it")
+        rows = [results[i][0] for i in sequences] + results[len(state) :]
+        return goes_on, [results[i] for i in tensors], rows
+
+    count = size_in(limit) if limit else None
+    finals, stacks = loop(count, condition, [state[i] for i in tensors], trip)
+    outputs: dict[int, Any] = dict(zip(tensors, finals, strict=True))
+    inputs = {name for x in (limit, condition) if x for name in inputs_behind(x)}
+    for i, rows in zip(sequences, stacks, strict=False):
+        if any(x.shape != rows.shape[1:] for x in state[i]):
+            raise NotConstant("the tensors of a sequence differ in shape")
+        outputs[i] = Stacked(cat([*(x.unsqueeze(0) for x in state[i]), rows], 0), inputs)
+    return [outputs[i] for i in range(len(state))] + stacks[len(sequences) :]
+
+
 @op("Loop")
 def loop_(
     limit: Value | None = None, condition: Value | None = None, *state: Any, body: Subgraph
 ) -> list[Any]:
     """As in ONNX Runtime, the body's condition counts even if there is no first one."""
-    if not all(isinstance(x, Value) for x in state):
-        return _unrolled(limit, condition, list(state), body)
-
-    def trip(number: Size, old: list[Value]) -> tuple[Value | None, list[Value], list[Value]]:
-        goes_on, *results = body(as_value(number, torch.int64), constant(True), *old)
-        if not limit and goes_on.data is not None and goes_on.data.all() and not condition:
-            raise CompileError("the loop has neither a trip count nor a condition to end it")
-        return goes_on, results[: len(old)], results[len(old) :]
-
-    finals, stacks = loop(size_in(limit) if limit else None, condition, state, trip)
-    return finals + stacks
+    others = {i: x for i, x in enumerate(state) if not isinstance(x, Value)}
+    if not others:
+        return _traced(limit, condition, state, body)
+    is_counted = limit is not None and limit.data is not None
+    appends = all(isinstance(x, list) and _only_appends(body.proto, i) for i, x in others.items())
+    if appends and not is_counted:
+        with contextlib.suppress(NotConstant):  # Unrolling says what has to be known.
+            return _traced(limit, condition, state, body)
+    return _unrolled(limit, condition, list(state), body)
 
 
 @op("Scan", since=9)
@@ -120,9 +181,14 @@ def batched_scan(
 
 op("SequenceEmpty")(lambda *, dtype=1: [[]])
 op("SequenceConstruct")(lambda *tensors: [list(tensors)])
-op("SequenceLength")(lambda sequence: constant(len(sequence)))
 op("Optional")(lambda x=None, *, type=None: [x])
 op("OptionalHasElement")(lambda x=None: constant(x is not None))
+
+
+@op("SequenceLength")
+def sequence_length(sequence: list[Value] | Stacked) -> Value:
+    length = sequence.rows.shape[0] if isinstance(sequence, Stacked) else len(sequence)
+    return as_value(length, torch.int64)
 
 
 @op("OptionalGetElement")
@@ -140,7 +206,9 @@ def _place(position: Value | None, length: int, last: int) -> int:
 
 
 @op("SequenceAt")
-def sequence_at(sequence: list[Value], position: Value) -> Value:
+def sequence_at(sequence: list[Value] | Stacked, position: Value) -> Value:
+    if isinstance(sequence, Stacked):
+        return sequence.rows.select(0, size_in(position))
     is_even = len({x.shape for x in sequence}) == 1
     if position.data is None and is_even:
         return stack(sequence, 0).select(0, size_in(position))
@@ -167,8 +235,14 @@ def sequence_map(*inputs: Any, body: Subgraph) -> list[Any]:
 
 
 @op("ConcatFromSequence")
-def concat_from_sequence(sequence: list[Value], *, axis: int, new_axis: int = 0) -> Value:
-    return (stack if new_axis else cat)(sequence, axis)
+def concat_from_sequence(sequence: list[Value] | Stacked, *, axis: int, new_axis: int = 0) -> Value:
+    if not isinstance(sequence, Stacked):
+        return (stack if new_axis else cat)(sequence, axis)
+    if new_axis:
+        return sequence.rows.movedim(0, axis)
+    dim = sequence.rows.axis(axis, -1)
+    x = sequence.rows.movedim(0, dim)
+    return x.reshape(*x.shape[:dim], x.shape[dim] * x.shape[dim + 1], *x.shape[dim + 2 :])
 
 
 @op("SplitToSequence")
@@ -177,7 +251,11 @@ def split_to_sequence(
 ) -> list[Any]:
     if split and split.rank:
         return [pieces(x, axis, sizes_in(split))]
-    size, (step,) = int(x.shape[axis]), ints(split or [1], "the length of the parts")
+    (step,) = ints(split or [1], "the length of the parts")
+    if step == 1 and not isinstance(x.shape[axis], int):
+        rows = x.movedim(axis, 0)
+        return [Stacked(rows.unsqueeze(x.axis(axis) + 1) if split or keepdims else rows, set())]
+    size = int(x.shape[axis])
     if not split and not keepdims:
         return [[x.select(axis, i) for i in range(size)]]
     return [pieces(x, axis, [min(step, size - start) for start in range(0, size, step)])]

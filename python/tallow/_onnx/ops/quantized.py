@@ -16,7 +16,7 @@ from tallow._onnx.ops.elementwise import leaky_relu
 from tallow._onnx.ops.linear_algebra import gemm
 from tallow._onnx.ops.pooling import average_pool, global_average_pool
 from tallow._onnx.ops.reductions import along_axis, from_axis_on, softmax
-from tallow._onnx.ops.table import MICROSOFT, op, option
+from tallow._onnx.ops.table import MICROSOFT, op, option, refuse
 from tallow._onnx.tensors import NARROW_RANGES, dtype_of, holder_of
 from tallow._onnx.trace.sizes import Size, ceil_divide
 from tallow._onnx.trace.values import Value, arange, call, cat, constant, known, where
@@ -230,6 +230,11 @@ for _name, _row in _QLINEAR.items():
     op(f"QLinear{_name}", domain=MICROSOFT)(functools.partial(_qlinear, *_row))
 
 
+@op("QLinearWhere", domain=MICROSOFT)
+def qlinear_where(condition: Value, *inputs: Value) -> Value:
+    return _qlinear(functools.partial(where, condition), 2, *inputs)
+
+
 @op("QLinearConcat", domain=MICROSOFT)
 def qlinear_concat(scale: Value, zero_point: Value, *inputs: Value, axis: int) -> Value:
     parts = [_operand(inputs[i : i + 3], 1) for i in range(0, len(inputs), 3)]
@@ -289,7 +294,9 @@ def matmul_n_bits(
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Value:
+    refuse(weight_prepacked=weight_prepacked)
     count = ceil_divide(K, block_size)
     codes, scales = (
         _unpacked(packed.reshape(N, -1), bits, K, "the weight"),

@@ -166,5 +166,7 @@ def _layer(
     return [y.permute(2, 0, 1, 3) if layout else y, *map(time_first, finals)]
 
 
+lstm = functools.partial(_layer, _KINDS["LSTM"])
+
 for _name, _kind in _KINDS.items():
     op(_name)(functools.partial(_layer, _kind))

@@ -34,12 +34,17 @@ class Translation:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._signature = function, inspect.signature(function)
+        kinds = [x.kind for x in self._signature.parameters.values()]
+        is_variadic = inspect.Parameter.VAR_POSITIONAL in kinds
+        self._arity = None if is_variadic else kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
     def __call__(
         self, inputs: Sequence[Any], attributes: dict[str, Any], outputs: Sequence[str]
     ) -> Sequence[Any] | None:
         if "outputs" in self._signature.parameters:
             attributes = attributes | {"outputs": outputs}
+        if all(x is None for x in inputs[self._arity :]):  # Tools name the inputs that they omit.
+            inputs = inputs[: self._arity]
         try:
             self._signature.bind(*inputs, **attributes)
         except TypeError as error:
@@ -72,3 +77,10 @@ def option(name: str, given: Any, choices: Mapping[Any, Any]) -> Any:
     if given not in choices:
         raise CompileError(f"{name}={given!r} is not supported, but only {list(choices)}")
     return choices[given]
+
+
+def refuse(**settings: object) -> None:
+    """Each is an input or an attribute that is supported only if it is absent or false."""
+    for name, given in settings.items():
+        if given:
+            raise CompileError(f"`{name}` is not supported")
