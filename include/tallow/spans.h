@@ -38,8 +38,10 @@ bool tallow_open_page_tracker(TallowPageTracker *tracker);
 bool tallow_track_pages(const TallowPageTracker *tracker, const void *data, int64_t bytes);
 
 // Whether all pages of the spans are tracked and clean. It reads neither them nor the hashes.
+// `*clean_at` starts as -1, and then marks when they were last found clean. While the process has
+// had no page fault since, the answer takes no walk of the page tables.
 bool tallow_pages_are_clean(const TallowPageTracker *tracker, const TallowSpan *spans,
-                            int64_t count);
+                            int64_t count, int64_t *clean_at);
 
 #pragma GCC visibility pop
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,6 +18,8 @@ enum {
   SCAN_CHECK_WPASYNC = 1 << 1,
   CATEGORY_WRITTEN = 1 << 1,
 };
+
+enum { PID_BITS = 22 };
 
 typedef struct {
   uint64_t start, end, categories;
@@ -63,11 +66,24 @@ bool tallow_track_pages(const TallowPageTracker *tracker, const void *data, int6
          scan(tracker, (TallowSpan){.data = data, .bytes = bytes}, SCAN_WP_MATCHING, NULL) == 0;
 }
 
+// It changes with each page fault of any thread, and is another number in a child process.
+static int64_t fault_mark(void) {
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  return (int64_t)((uint64_t)(usage.ru_minflt + usage.ru_majflt) << PID_BITS | (uint64_t)getpid());
+}
+
 bool tallow_pages_are_clean(const TallowPageTracker *tracker, const TallowSpan *spans,
-                            int64_t count) {
+                            int64_t count, int64_t *clean_at) {
+  if (count <= 0)
+    return count == 0;
+  int64_t mark = fault_mark();
+  if (mark == *clean_at)
+    return true;
   PageRegion written;
   for (int64_t i = 0; i < count; i++)
     if (scan(tracker, spans[i], 0, &written) != 0)
       return false;
-  return count >= 0;
+  *clean_at = mark;
+  return true;
 }

@@ -82,8 +82,9 @@ class Pages:
 
     def __init__(self, spans: Iterable[range]) -> None:
         array, self._count = _array_of(spans)
-        function = _function("tallow_pages_are_clean", ctypes.c_bool, ctypes.c_void_p, *_SPANS)
-        self.are_clean = functools.partial(function, _tracker, array, self._count)
+        pointer, faults = ctypes.c_void_p, (ctypes.c_int64 * 1)(-1)
+        function = _function("tallow_pages_are_clean", ctypes.c_bool, pointer, *_SPANS, pointer)
+        self.are_clean = functools.partial(function, _tracker, array, self._count, faults)
 
     def forget(self) -> None:
         """From then on they count as written."""

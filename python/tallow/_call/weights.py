@@ -1,8 +1,9 @@
 """Notices changes to the tensors and arrays whose values were copied into a compiled model.
 
-A version counter shows every write but those through `.data`, NumPy or a raw pointer. So each call
-also hashes small weights whole, and samples of the others. Only when one of these signs moves is a
-weight hashed whole, since it may have been given the values that it had.
+A version counter shows every write but those through `.data`, NumPy or a raw pointer. So the kernel
+tracks the writes to a weight's whole pages, and each call hashes the rest. A large weight whose pages
+cannot be tracked is sampled. Only when one of these signs moves is a weight hashed whole, since it
+may have been given the values that it had.
 
 Asking PyTorch about each weight would cost 4% of a call to a small transformer. So the signs are
 read in one pass over the memory of its C++ objects.
@@ -10,6 +11,7 @@ read in one pass over the memory of its C++ objects.
 
 import ctypes
 import functools
+import mmap
 import random
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeGuard
@@ -20,13 +22,14 @@ from tallow._bindings import abi
 from tallow._bindings.spans import Spans
 from tallow._call import sparse
 from tallow._call.memory import Geometry, storage_address
+from tallow._call.pages import PageWatch, is_trackable, outside
 from tallow._call.places import Place
 from tallow._call.references import refer_to
 from tallow._torch import impl_address
 
 _SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
-_WHOLE_BYTES = 8 << 10  # how much of a larger model's smallest weights is
-_SAMPLES, _LINES_PER_SAMPLE, _LINE_BYTES = 6, 16, 64  # so each third of a fused weight has two
+_SMALL_WEIGHT_BYTES = 3 * mmap.PAGESIZE  # too few to track, so they are hashed whole too
+_SAMPLES, _LINE_BYTES = 6, 64  # so each third of a fused weight has two
 # What follows an object's counts of references. For a tensor that is its storage, version counter,
 # shape, strides and dtype, and for a storage its address and its size.
 _TENSOR_FIELDS, STORAGE_FIELDS, _COUNTER_FIELDS = range(16, 168), range(16, 56), range(16, 20)
@@ -105,14 +108,11 @@ def can_watch(value: Any) -> bool:
     return is_plain and (value.is_cpu or value.is_cuda) and (is_dense or is_matrix)
 
 
-def samples_of(span: range, chance: random.Random) -> list[range]:
+def _samples(span: range, chance: random.Random) -> list[range]:
     """One from each stretch, at a place that no row length lines up with."""
     lines = len(span) // _LINE_BYTES
-    count = min(_SAMPLES, lines // _LINES_PER_SAMPLE)
-    if not count:
-        return [span]
-    stretch = lines // count
-    starts = ((i * stretch + chance.randrange(stretch)) * _LINE_BYTES for i in range(count))
+    stretch = lines // _SAMPLES
+    starts = ((i * stretch + chance.randrange(stretch)) * _LINE_BYTES for i in range(_SAMPLES))
     return [span[start : start + _LINE_BYTES] for start in starts]
 
 
@@ -122,7 +122,7 @@ class _Signs:
     def __init__(self, weights: Sequence[Any]) -> None:
         # Going by address spares misses in the TLB.
         tensors = sorted((x for x in weights if torch.is_tensor(x)), key=impl_address)
-        parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: len(_span(x)))
+        parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: _span(x).start)
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
         # In this order, each address is read only once it is known to be in use still.
         spans = list(map(impl_pointer_of, sorted(tensors, key=id)))
@@ -132,16 +132,19 @@ class _Signs:
         )
         spans += [fields_at(address, STORAGE_FIELDS) for address in storages]
         spans += sorted(filter(None, map(counter_of, tensors)), key=lambda span: span.start)
-        total = sum(len(_span(part)) for part in parts)
-        budget = total if total <= _SMALL_MODEL_BYTES else _WHOLE_BYTES
+        is_small = sum(len(_span(part)) for part in parts) <= _SMALL_MODEL_BYTES
+        self._pages = PageWatch(
+            _span(part) if is_trackable(part) and not is_small else range(0) for part in parts
+        )
         self._on_gpu, chance = [], random.Random(0)
-        for part, memory in zip(parts, self._memory, strict=True):
+        for part, memory, pages in zip(parts, self._memory, self._pages.tracked, strict=True):
             span = _span(part)
             if getattr(part, "is_cuda", False):
                 self._on_gpu.append(_gpu_samples(memory, span))
+            elif pages or is_small or len(span) < _SMALL_WEIGHT_BYTES:
+                spans += outside(pages, span)
             else:
-                budget -= len(span)
-                spans += [span] if budget >= 0 else samples_of(span, chance)
+                spans += _samples(span, chance)
         self.spans = Spans(spans)
         self._expected_on_gpu = self._read_gpu() if self._on_gpu else None
 
@@ -149,7 +152,7 @@ class _Signs:
         return torch.cat([x.to(self._on_gpu[0].device) for x in self._on_gpu])
 
     def are_as_before(self) -> bool:
-        if not self.spans.are_unchanged():
+        if not (self.spans.are_unchanged() and self._pages.is_clean()):
             return False
         if self._expected_on_gpu is None or torch.cuda.is_current_stream_capturing():
             return True

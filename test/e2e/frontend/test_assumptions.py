@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 
 import tallow
 from harness import Net, assert_agrees, check
+from tallow._bindings.spans import can_track_pages
 
 X = torch.randn(3, 8, generator=torch.Generator().manual_seed(0))
 
@@ -230,6 +231,32 @@ def test_one_element_of_a_small_model_is_seen():
     compiled = tallow.compile(layer, (X,))
     layer.weight.data[1234, 5] += 1
     with pytest.raises(tallow.ChangedError, match="'weight'"):
+        compiled(X)
+
+
+@pytest.mark.skipif(not can_track_pages(), reason="needs userfaultfd of Linux 6.7")
+def test_any_element_of_a_large_model_is_seen():
+    model = network()
+    early = model[3].weight.detach().numpy()
+    first, second = (tallow.compile(model, (X,)) for _ in range(2))
+    for position in (0, 0), (123, 456), (299, 511):
+        for alias in model[3].weight.data, early:
+            old = float(alias[position])
+            alias[position] = old + 1
+            for compiled in first, second:
+                with pytest.raises(tallow.ChangedError, match="'3.weight'"):
+                    compiled(X)
+            alias[position] = old
+            assert_agrees(first, model, X)
+            assert_agrees(second, model, X)
+
+
+def test_weights_are_sampled_where_pages_cannot_be_tracked(monkeypatch):
+    monkeypatch.setattr(tallow._call.pages, "can_track_pages", lambda: False)
+    model = network()
+    compiled = check(model, X)
+    WEIGHT_CHANGES["merge_through_data"](model)
+    with pytest.raises(tallow.ChangedError, match="'3.weight'"):
         compiled(X)
 
 
