@@ -165,6 +165,26 @@ static void add_pairing_schedules(Emitter *e, const LoopNest *nest, Schedules *c
   }
 }
 
+// Makes neighbouring rows those that gather from the same cache lines, as the channels of an input
+// that stores them innermost do.
+static void order_rows_by_inputs(LoopNest *nest, int outer) {
+  KernelCode *k = nest->k;
+  Values inputs = arguments_of(k->e->b, body_of(k->source));
+  for (int i = 0; i < inputs.count; i++) {
+    if (!is_tensor(inputs.at[i]) || rank_of(inputs.at[i]) != nest->at.count)
+      continue;
+    int innermost = stored_innermost_dim(k->source, "arg_attrs", i);
+    for (int d = 0; d + 1 < outer; d++)
+      if (nest->dims.at[d] == innermost) {
+        const Index *extent = nest->extents.at[d];
+        nest->dims.at[d] = nest->dims.at[d + 1];
+        nest->extents.at[d] = nest->extents.at[d + 1];
+        nest->dims.at[d + 1] = innermost;
+        nest->extents.at[d + 1] = extent;
+      }
+  }
+}
+
 // `at` has a null for each dimension to loop over.
 static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at, int innermost_dim,
                       bool is_threaded) {
@@ -201,6 +221,8 @@ static void store_all(KernelCode *k, Values tensors, Buffers buffers, Indices at
     return;
   nest.is_threaded = is_threaded;
   nest.gathers = schedule.gathers;
+  if (is_scattered && is_threaded)
+    order_rows_by_inputs(&nest, nest.dims.count - schedule.merged);
   emit_nest(e, schedule, &nest);
 }
 

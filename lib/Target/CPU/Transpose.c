@@ -51,8 +51,10 @@ static Values store_vector(Emitter *e, const Index *position, Values carried, vo
   Indices in_block = INDICES(t->line, ix_sub(e->a, position, t->first_along));
   const Buffer *output = t->k->outputs.at[0];
   const Index *first = ix_first_lane(e->a, offset_in(e, output, t->at));
+  Indices sizes = t->transposed->sizes;
+  bool has_whole_lines = sizes.at[1] == extent_of(t->k, t->along);
   if (first)
-    prefetch_behind(e, output, first, t->transposed->sizes.at[1]);
+    prefetch_behind(e, output, first, has_whole_lines ? ix_product(e->a, sizes) : sizes.at[1]);
   store_element(e, output, t->at, load_element(e, t->transposed, in_block));
   return carried;
 }

@@ -123,8 +123,9 @@ Val load_element(Emitter *e, const Buffer *buffer, Indices at) {
   if (!value.ptr && e->has_unchecked_index)
     offset = safe_position(e, offset, ix_product(e->a, buffer->sizes));
   MlirType type = stored_word(e, buffer);
-  if (e->on_vector_load && ix_first_lane(e->a, offset))
-    e->on_vector_load(e, buffer, ix_first_lane(e->a, offset), e->on_load_data);
+  const Index *start = e->on_vector_load ? start_of_run(e, offset) : NULL;
+  if (start)
+    e->on_vector_load(e, buffer, start, e->on_load_data);
   if (is_complex(buffer->element))
     return (Val){load_complex(e, buffer, offset)};
   if (!value.ptr)

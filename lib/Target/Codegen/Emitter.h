@@ -115,6 +115,8 @@ const Index *offset_in(Emitter *e, const Buffer *buffer, Indices at);
 const Index *safe_position(Emitter *e, const Index *position, const Index *count);
 MlirValue load_lanes(Emitter *e, MlirType type, MlirValue data,
                      const Index *offset); // VectorLoad.c
+// The lowest offset, if the lanes read neighbouring elements, each once or repeatedly. Else null.
+const Index *start_of_run(Emitter *e, const Index *offset);
 // Two neighbouring words for each lane, at an offset that counts such pairs. Null if that would
 // take a gather, or if the lanes agree.
 MlirValue load_lane_pairs(Emitter *e, MlirType type, MlirValue data, const Index *offset);

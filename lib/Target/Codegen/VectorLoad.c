@@ -141,6 +141,13 @@ MlirValue load_lanes(Emitter *e, MlirType type, MlirValue data, const Index *off
                          ix_value(e->a, first ? first : offset), e->mask);
 }
 
+const Index *start_of_run(Emitter *e, const Index *offset) {
+  Pattern pattern = {0};
+  if (!ix_varies(offset) || ix_first_lane(e->a, offset))
+    return ix_first_lane(e->a, offset);
+  return find_pattern(e, offset, &pattern) && pattern.span < e->lanes ? pattern.first : NULL;
+}
+
 MlirValue load_lane_pairs(Emitter *e, MlirType type, MlirValue data, const Index *offset) {
   Pattern pairs = {0};
   if (!ix_varies(offset) || !find_pattern(e, offset, &pairs))
