@@ -30,6 +30,11 @@ void tallow_for_each_composite_op(TallowTextVisitor visit, void *user);
 struct MlirDialectRegistry;
 void tallow_register(struct MlirDialectRegistry registry);
 
+// Takes the code of the compiler, MLIR and LLVM out of the process's resident memory: about 110 MB
+// after a compile. The next compile maps it again, in about 10 ms. Any thread may call it at any
+// time.
+void tallow_trim_compiler(void);
+
 // A module of IR, with its own MLIR context.
 typedef struct TallowProgram TallowProgram;
 

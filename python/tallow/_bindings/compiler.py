@@ -20,6 +20,7 @@ _PROTOTYPES = {
     "tallow_for_each_lowered_op": (None, c_void_p, c_void_p),
     "tallow_for_each_composite_op": (None, c_void_p, c_void_p),
     "tallow_target_pipeline": (c_char_p, c_char_p),
+    "tallow_trim_compiler": (None,),
     "tallow_program_create": (c_void_p,),
     "tallow_program_free": (None, c_void_p),
     "tallow_program_diagnostics": (c_char_p, c_void_p),
@@ -64,6 +65,10 @@ def lowered_ops() -> frozenset[str]:
 def composite_ops() -> frozenset[str]:
     """Further ops that the conversion takes, and that the importer leaves to PyTorch."""
     return frozenset(_texts(_library().tallow_for_each_composite_op))
+
+
+def trim_compiler() -> None:
+    _library().tallow_trim_compiler()
 
 
 def pipeline_for(target: str) -> str:

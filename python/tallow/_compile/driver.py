@@ -4,6 +4,7 @@ import contextlib
 import functools
 import shlex
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from tallow._bindings import abi, cuda, lifetimes, runtime
-from tallow._bindings.compiler import DEFAULT_CPUS, HOST, Cpu, Cpus, Program
+from tallow._bindings.compiler import DEFAULT_CPUS, HOST, Cpu, Cpus, Program, trim_compiler
 from tallow._bindings.tuning import Tuning
 from tallow._compile import cache
 from tallow._compile.tuning import tuned_source
@@ -21,6 +22,8 @@ from tallow.errors import CompileError
 
 TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)"
 TO_CPU = "builtin.module(tallow-cpu-pipeline)"
+
+_LONG_COMPILE_SECONDS = 0.3  # beside which it costs little to map the compiler's code again
 
 
 @contextlib.contextmanager
@@ -89,6 +92,7 @@ def native_code(
     tuning: Tuning | None = None,
 ) -> Iterator[Code]:
     """Compiles a module. Its file lasts as long as the context."""
+    start = time.thread_time()
     with reproducing(source, pipeline):
         program = Program(source)
         named = program.weights()
@@ -107,7 +111,12 @@ def native_code(
     with lifetimes.temporary_folder() as folder:
         path = folder / "module.so"
         _write_code(path, source, pipeline, saved[0], HOST, None if tuning else program)
+        is_long = time.thread_time() - start > _LONG_COMPILE_SECONDS
         yield Code(path, bound, _builds(kept, pipeline, saved))
+    if is_long:
+        del program  # Freeing it runs much of MLIR.
+        trim_compiler()
+        lifetimes.trim_heap()
 
 
 def load(

@@ -1,10 +1,12 @@
 """Inputs at the limits in docs/limits.md work, and those past them are refused, under caps."""
 
 import json
+import re
 import resource
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ import torch
 
 import tallow
 from commands import compile_text, run, tool
+from harness import check
+from tallow._bindings.compiler import trim_compiler
 
 
 def caps(stack_bytes=8 << 20, seconds=5):
@@ -238,3 +242,14 @@ def test_a_thousand_compiles_do_not_grow_memory(tmp_path):
         "100000",
     ]
     assert subprocess.run(command).returncode == 0
+
+
+def test_the_compiler_works_after_its_pages_are_given_back():
+    def mapped_kilobytes():
+        return int(re.search(r"RssFile:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    tallow.compile(torch.sin, (torch.ones(3),))
+    before = mapped_kilobytes()
+    trim_compiler()
+    assert mapped_kilobytes() < before - 10_000
+    check(torch.cos, torch.ones(3))
