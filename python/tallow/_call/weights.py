@@ -1,9 +1,9 @@
 """Notices changes to the tensors and arrays whose values were copied into a compiled model.
 
-A version counter shows every write but those through `.data`, NumPy or a raw pointer. So the kernel
-tracks the writes to a weight's whole pages, and each call hashes the rest. A large weight whose pages
-cannot be tracked is sampled. Only when one of these signs moves is a weight hashed whole, since it
-may have been given the values that it had.
+A version counter shows every write but those through `.data`, NumPy or a raw pointer. So the
+kernel tracks the writes to a weight's whole pages, and each call hashes the rest. A large weight
+whose pages cannot be tracked is sampled. Only when one of these signs moves is a weight hashed
+whole, since it may have been given the values that it had.
 
 Asking PyTorch about each weight would cost 4% of a call to a small transformer. So the signs are
 read in one pass over the memory of its C++ objects.
