@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import dataclasses
 import threading
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -21,6 +22,7 @@ import mock_cuda
 from tallow.importer.decompositions.cuda import CUDA_ONLY
 
 GPU = torch.device("cuda", 0)
+_A100 = types.SimpleNamespace(major=8, minor=0, memory_clock_rate=1215000, memory_bus_width=5120)
 _HALVES = torch.float16, torch.bfloat16
 _state = threading.local()
 
@@ -109,7 +111,7 @@ def _wrap(owner, name, wrapper):
 
 @contextlib.contextmanager
 def tracing_on_cuda(target="cpu"):
-    """`target` is that of `torch.compile`. It gives the device that each result was meant for."""
+    """`target` is `torch.compile`'s. Gives the devices that its results were meant for."""
     devices = []
 
     def move(result, device):
@@ -125,6 +127,7 @@ def tracing_on_cuda(target="cpu"):
         mock.patch("tallow.dynamo.default_target", lambda *_: target),
         mock.patch("tallow.dynamo.regions.to_device", move),
         mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
+        mock.patch("torch.cuda.get_device_properties", lambda *_: _A100),
         mock.patch("torch.cuda.is_bf16_supported", lambda *_, **__: True),
     ):
         # Autograd sees the parts of this composite op unless the device has a kernel for it.

@@ -106,7 +106,9 @@ def test_cudnn_attention(traced_ops):
     assert "_scaled_dot_product_cudnn_attention_backward" in traced_ops
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, F16], ids=["efficient", "flash"])
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(F16, marks=sweep)], ids=["efficient", "flash"]
+)
 def test_both_passes_of_attention_drop_the_same_weights(dtype):
     """Where the values are the identity, the result shows which weights were kept."""
     query, key = leaves((2, 3, 32, 32), (2, 3, 32, 32), dtype=dtype)
@@ -125,6 +127,7 @@ def test_both_passes_of_attention_drop_the_same_weights(dtype):
         assert abs((kept == other).float().mean() - (0.75**2 + 0.25**2)) < 0.03
 
 
+@sweep
 def test_attention_ops_that_are_called_directly():
     """Their causal masks start from the bottom right, and their logsumexps differ in layout."""
     distances = torch.arange(7) - torch.arange(5)[:, None] - 2
@@ -199,6 +202,7 @@ def test_cells(traced_ops):
     assert {"_thnn_fused_lstm_cell_backward_impl", "_thnn_fused_gru_cell_backward"} <= traced_ops
 
 
+@sweep
 def test_cudnn_rnn():
     def f(x, h, c, *weights):
         options = 2, 4, 0, 1, True, 0.0, False, True, [], None
@@ -211,6 +215,7 @@ def test_cudnn_rnn():
     assert_close(compiled(f)(*operands), (output, *state))
 
 
+@sweep
 def test_bags_samplers_and_log_sigmoid(traced_ops):
     def f(table, scales, image, grid, indices, offsets):
         bag = functools.partial(functional.embedding_bag, indices, table, offsets)
@@ -234,6 +239,13 @@ def test_the_side_results_of_bags_are_cudas():
     operands = torch.randn(6, 3), torch.tensor([4, 0, 4, 2, 5]), torch.tensor([0, 2, 2])
     _, *rest = tallow.compile(torch.embedding_bag, operands)(*operands)
     assert [x.tolist() for x in rest] == [[0, 0, 2, 2, 2], [2, 0, 3], []]
+
+
+def test_a_histogram_of_integers():
+    """Mixtures of experts count their tokens so."""
+    ids = torch.randint(-1, 9, (50,), dtype=torch.int32)
+    counts = tallow.compile(lambda x: x.histc(8, 0, 7), (ids,))(ids)
+    assert_close(counts, (ids == torch.arange(8)[:, None]).sum(1, dtype=torch.int32))
 
 
 def test_dropout(traced_ops):
@@ -298,7 +310,10 @@ def test_autocast_follows_cudas_rules(route):
 def test_autocast_takes_recurrent_layers_to_float16():
     layer, x = nn.GRU(3, 4), torch.randn(2, 3)
     with torch.autocast("cuda", torch.bfloat16):
-        actual = tallow.compile(layer, (x,))(x)
+        own = tallow.compile(layer, (x,))
+        actual = own(x)
+    with pytest.raises(tallow.ArgumentError, match="autocast for 'cuda'"):
+        own(x)
     assert_close(actual, tuple(y.half() for y in layer(x)), atol=3e-3, rtol=3e-3)
 
 

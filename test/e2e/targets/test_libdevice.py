@@ -26,7 +26,9 @@ def arguments(dtype):
     return torch.cat([x, -x])
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.sweep)], ids=str
+)
 def test_functions_are_within_a_few_ulps(dtype):
     def every_function(x):
         return {name: getattr(torch, name)(x) for name in FUNCTIONS} | {"pow": x.abs() ** 0.375}

@@ -12,6 +12,7 @@ from tallow._call.settings import SETTINGS
 from tallow._torch import FakeTensorMode, OpOverload, has_kernel, is_composite, pytree
 from tallow.importer.analysis.nodes import OpLog, aten, example, nodes_in, op_name, tensors_in
 from tallow.importer.tracing.autocast import autocasting
+from tallow.importer.tracing.recurrent import LAYERS
 
 _AUTOCAST = "wrap_with_autocast"
 _ASKS_AUTOCAST = {"is_autocast_enabled", "get_autocast_dtype"}
@@ -68,6 +69,8 @@ def _is_cast(node: Node, device: str) -> bool:
     has_rule = has_kernel(op, f"Autocast{device.upper()}")
     if op.is_view or not (has_rule or is_composite(op)):
         return False
+    if op in LAYERS and device == "cuda":  # The rule is on cuDNN's op, which needs real weights.
+        return example(node.args[0]).dtype is not torch.float64
 
     def concrete(x: Any) -> Any:
         if isinstance(x, torch.Tensor):

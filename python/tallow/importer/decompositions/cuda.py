@@ -161,7 +161,14 @@ _CUDA_FORMS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _histogram_of_integers(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Only CUDA takes them. In float64 each falls into the bin that integer division gives."""
+    return torch.histc(x.double(), *args, **kwargs).to(x.dtype)
+
+
 def cuda_form(node: Node) -> Callable[..., Any] | None:
     """A decomposition, if the node is on CUDA and its op gives other results there."""
     form = _CUDA_FORMS.get(node.target)
+    if node.target is aten.histc.default and not example(node).is_floating_point():
+        form = _histogram_of_integers
     return form if form and tensors_in(example(node))[0].is_cuda else None
