@@ -52,8 +52,15 @@ bool sort_loops(Builder *b, const Generic *g, Contraction *c) {
   return true;
 }
 
+// A GPU takes integers as they are. A CPU's have been made into quads.
+static bool is_integer_matmul_on_gpu(const Generic *g) {
+  Strategy strategy = strategy_of(g->op);
+  return (strategy == TILED_MATMUL || strategy == UNTILED_MATMUL) && multiplies_and_adds_i32(g);
+}
+
 bool match_contraction(Builder *b, const Generic *g, Contraction *c) {
-  return (multiplies_and_adds(g) || (get_attr(g->op, ATTR_DOT).ptr && g->reductions)) &&
+  return (multiplies_and_adds(g) || is_integer_matmul_on_gpu(g) ||
+          (get_attr(g->op, ATTR_DOT).ptr && g->reductions)) &&
          !is_half(element_of(g->operands.at[2])) && sort_loops(b, g, c);
 }
 

@@ -161,24 +161,31 @@ bool may_trap(Builder *b, MlirOperation generic) {
 
 // Whether `value` is the body's argument at `position`, or that argument widened.
 static bool is_argument(const Generic *g, MlirValue value, int position) {
-  if (op_is(definer(value), "arith.extf"))
+  if (op_is(definer(value), "arith.extf") || op_is(definer(value), "arith.extsi"))
     value = operand(definer(value), 0);
   return same_value(value, mlirBlockGetArgument(g->body, position));
 }
 
-bool multiplies_and_adds(const Generic *g) {
+static bool sums_products(const Generic *g, const char *add, const char *multiply) {
   if (g->inputs != 2 || g->operands.count != 3 || !g->reductions)
     return false;
   MlirOperation sum = definer(operand(mlirBlockGetTerminator(g->body), 0));
-  if (!op_is(sum, "arith.addf"))
+  if (!op_is(sum, add))
     return false;
   int acc = is_argument(g, operand(sum, 0), 2) ? 0 : 1;
   MlirOperation product = definer(operand(sum, 1 - acc));
-  if (!is_argument(g, operand(sum, acc), 2) || !op_is(product, "arith.mulf"))
+  if (!is_argument(g, operand(sum, acc), 2) || !op_is(product, multiply))
     return false;
   int first = is_argument(g, operand(product, 0), 0) ? 0 : 1;
   return is_argument(g, operand(product, first), 0) &&
          is_argument(g, operand(product, 1 - first), 1);
+}
+
+bool multiplies_and_adds(const Generic *g) { return sums_products(g, "arith.addf", "arith.mulf"); }
+
+bool multiplies_and_adds_i32(const Generic *g) {
+  return sums_products(g, "arith.addi", "arith.muli") &&
+         bit_width(type_of(g->operands.at[2])) == 32;
 }
 
 bool is_reshape(MlirOperation op) {

@@ -43,6 +43,7 @@ bool only_copies(const Generic *g);
 bool may_trap(Builder *b, MlirOperation generic);
 // Whether the body adds the product of its two inputs, which it may widen, to its result.
 bool multiplies_and_adds(const Generic *g);
+bool multiplies_and_adds_i32(const Generic *g); // the same for signed integers
 
 bool is_reshape(MlirOperation op); // a tensor.expand_shape, collapse_shape or cast
 // For tensor.expand_shape and collapse_shape: the wide side's dimensions for a narrow side's one.

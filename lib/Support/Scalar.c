@@ -131,6 +131,8 @@ MlirValue s_xor(Builder *b, MlirValue x, MlirValue y) { return arithmetic(b, XOR
 MlirValue s_not(Builder *b, MlirValue x) { return s_xor(b, x, s_int(b, type_of(x), -1)); }
 
 MlirValue s_fma(Builder *b, MlirValue x, MlirValue y, MlirValue addend) {
+  if (!is_float(type_of(x)))
+    return s_add(b, s_mul(b, x, y), addend);
   return build_value(b, "math.fma", type_of(x), VALUES(x, y, addend));
 }
 

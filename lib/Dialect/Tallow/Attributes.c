@@ -194,6 +194,7 @@ static const struct {
     {ATTR_SCAN, UNIT, .expected = "a unit"},
     {ATTR_RAGGED, UNIT, .expected = "a unit"},
     {ATTR_DISJOINT, UNIT, .expected = "a unit"},
+    {ATTR_UNIQUE, UNIT, .expected = "a unit"},
     {ATTR_SORT, UNIT, .expected = "a unit"},
     {ATTR_INVERSION, UNIT, .expected = "a unit"},
     {ATTR_WHOLE, UNIT, .expected = "a unit"},

@@ -52,6 +52,8 @@ enum { MAX_PAIR = 128 };
 #define ATTR_RAGGED "tallow.ragged"
 // On an scf.for: no iteration touches an element that another writes.
 #define ATTR_DISJOINT "tallow.disjoint"
+// On a tensor.insert in a nest of loops: no two iterations write the same element with it.
+#define ATTR_UNIQUE "tallow.unique"
 // On an scf loop whose second result starts, in each row, with the positions of the keys in stable
 // ascending order. The keys are an scf.while's first operand, or what an scf.for first reads.
 #define ATTR_SORT "tallow.sort"
@@ -126,7 +128,7 @@ typedef enum {
   LONG_DEPTHWISE, // one that runs as a plain reduction, since its sum must be cut into blocks
   PARTIAL,        // one half of a reduction that has been split in the IR
   TILED_MATMUL,   // on a GPU, through shared memory
-  UNTILED_MATMUL, // on a GPU, as a reduction for each result: a GEMV
+  UNTILED_MATMUL, // on a GPU, as a GEMV or as a reduction for each result
   SPLIT_K,        // on a GPU, several workgroups share each result's terms
   BLOCK_SUM,      // it scales and adds up its first input, an ATTR_DOT's sums for each block of K
   REMATERIALIZE,  // every reader computes it again

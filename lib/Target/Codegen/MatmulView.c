@@ -28,6 +28,13 @@ Val matmul_operand(MatmulView *v, int position) {
                     operand_index(v->e, &v->g, position, v->loops));
 }
 
+MlirValue widened_operand(MatmulView *v, Val element) {
+  MlirValue value = held_value(v->e, element);
+  if (same_type(type_of(value), v->acc_type))
+    return value;
+  return s_cast(v->e->b, is_float(v->acc_type) ? "arith.extf" : "arith.extsi", value, v->acc_type);
+}
+
 static bool is_zero(MlirValue value) {
   MlirOperation op = definer(value);
   return op_is(op, "arith.constant") && mlirAttributeIsAFloat(get_attr(op, "value")) &&

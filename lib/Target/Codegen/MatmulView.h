@@ -21,8 +21,9 @@ MatmulView view_as_matmul(Emitter *e, MlirOperation contraction);
 
 // Moves to one position of the merged `loops`, such as `c.m`.
 void set_loops(MatmulView *v, Ints loops, const Index *position);
-Val matmul_operand(MatmulView *v, int position); // 0 for the lhs, and 1 for the rhs
-Indices matmul_result_index(MatmulView *v);      // in the result of `sum`
+Val matmul_operand(MatmulView *v, int position);       // 0 for the lhs, and 1 for the rhs
+MlirValue widened_operand(MatmulView *v, Val element); // in the accumulator's type
+Indices matmul_result_index(MatmulView *v);            // in the result of `sum`
 // Scales the integer sum of one block of K, and adds it to `total`.
 MlirValue add_block_sum(MatmulView *v, MlirValue block, MlirValue total);
 // Adds the contraction's initial value to an accumulator, and takes that through the epilogue.

@@ -44,7 +44,7 @@ static MlirValue element_of_operand(MatmulView *v, int position, Ints loops, con
                                     const Index *step) {
   set_loops(v, loops, line);
   set_loops(v, v->c.k, step);
-  return matmul_operand(v, position).value;
+  return widened_operand(v, matmul_operand(v, position));
 }
 
 static Values load_row(GpuKernel *k, const BlockProduct *p, int number, const Index *row,
@@ -110,7 +110,7 @@ static Values accumulate(GpuKernel *k, const BlockProduct *p, const Index *group
   const Index *runs = ix_div(e->a, length, ix_constant(e->a, s.kr));
   Values accs = {0};
   for (int i = 0; i < s.mr * s.nr; i++)
-    PUSH(e->b, accs, i ? accs.at[0] : s_float(e->b, p->v->acc_type, 0));
+    PUSH(e->b, accs, i ? accs.at[0] : s_int(e->b, p->v->acc_type, 0));
 
   Loop loop = open_loop(e, whole_span(e, ix_ceil_div(e->a, runs, s.group_size)), accs);
   const Index *number = ix_add(e->a, ix_scale(e->a, loop.counter, s.group_size), rank);
@@ -141,7 +141,7 @@ static MlirValue sum_of_group(GpuKernel *k, BlockShape s, const Buffer *parts,
   const Index *groups = ix_constant(e->a, GEMV_THREADS / s.group_size);
   const Index *size = ix_constant(e->a, s.group_size);
   Indices place = ix_split(e->a, column, INDICES(groups, ix_constant(e->a, s.nr)));
-  Loop loop = open_loop(e, whole_span(e, size), VALUES(s_float(e->b, parts->element, 0)));
+  Loop loop = open_loop(e, whole_span(e, size), VALUES(s_int(e->b, parts->element, 0)));
   const Index *thread = s.is_interleaved
                             ? ix_add(e->a, ix_mul(e->a, loop.counter, groups), place.at[0])
                             : ix_add(e->a, ix_mul(e->a, place.at[0], size), loop.counter);

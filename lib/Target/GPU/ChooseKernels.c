@@ -47,7 +47,8 @@ static void choose_for(Builder *b, MlirOperation op, bool uses_tiles) {
   Contraction c;
   if (g.reductions && is_worth_splitting(b, &g)) {
     set_strategy(b, op, SPLIT_K);
-  } else if (match_contraction(b, &g, &c) && c.n >= 0) {
+  } else if ((multiplies_and_adds_i32(&g) ? sort_loops : match_contraction)(b, &g, &c) &&
+             c.n >= 0) {
     uses_tiles &= iterations(b, &g, c.m) >= MIN_TILED_LINES &&
                   iterations(b, &g, INTS(c.n)) >= MIN_TILED_LINES;
     set_strategy(b, op, uses_tiles ? TILED_MATMUL : UNTILED_MATMUL);

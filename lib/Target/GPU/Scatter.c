@@ -2,7 +2,9 @@
 //
 // Those that combine with the old element do so atomically, in any order. Those that replace it
 // take three phases, so that the last iteration wins as it would in a loop: they clear the claims
-// on their elements, raise each claim to their own number, and write if the claim is theirs.
+// on their elements, raise each claim to their own number, and write if the claim is theirs. Those
+// whose elements are known to differ just write.
+#include "Dialect/Tallow/Attributes.h"
 #include "Target/GPU/Outlined.h"
 
 enum { CLEAR, CLAIM, WRITE };
@@ -33,7 +35,7 @@ bool is_scatter(GpuKernel *k) {
 
 void begin_scatter(GpuKernel *k) {
   Outlined *o = k->outlined;
-  if (o->updates.count > 1)
+  if (o->updates.count > 1 || get_attr(o->updates.at[0], ATTR_UNIQUE).ptr)
     return;
   const Buffer *target = buffer_of(&k->e, operand(o->updates.at[0], 1));
   o->claims = phase_buffer(k, int_type(k->e.b, 32), target->sizes);
@@ -78,7 +80,9 @@ void emit_scattered_insert(GpuKernel *k, MlirOperation insert, Indices at) {
   Emitter *e = &k->e;
   const Outlined *o = k->outlined;
   const Buffer *target = buffer_of(e, operand(insert, 1));
-  if (!o->claims) {
+  if (get_attr(insert, ATTR_UNIQUE).ptr) {
+    store_element(e, target, at, look_up(e, e->scope, operand(insert, 0)));
+  } else if (!o->claims) {
     MlirOperation op = find_combining(e->b, o->updates.at[0], insert);
     MlirValue other = operand(op, same_value(operand(op, 0), result(o->updates.at[0], 0)));
     combine_atomically(k, target, at, op_name(op), held_value(e, look_up(e, e->scope, other)));

@@ -26,7 +26,7 @@ Buffer *tile_buffer(GpuKernel *k, ThreadTiling tiling, Side side, int steps, Mli
 }
 
 Values zero_accs(GpuKernel *k, ThreadTiling tiling, MlirType type) {
-  MlirValue zero = s_float(k->e.b, type, 0);
+  MlirValue zero = s_int(k->e.b, type, 0);
   Values accs = {0};
   for (int i = 0; i < tiling.lines[LHS] * tiling.lines[RHS]; i++)
     PUSH(k->e.b, accs, zero);
@@ -48,11 +48,10 @@ void copy_tile(GpuMatmul *p, Side side, const Buffer *tile, MatmulIndex corner,
   const Index *step = ix_add(e->a, first_step, at.at[0]);
   const Index *line = ix_add(e->a, side == LHS ? corner.row : corner.column, at.at[1]);
   line = clamped(k, line, f->lines);
-  MlirValue value = operand_at(p, side, corner.batch, line, clamped(k, step, p->v.k)).value;
-  if (!same_type(type_of(value), tile->element))
-    value = s_cast(e->b, "arith.extf", value, tile->element);
+  MlirValue value =
+      widened_operand(&p->v, operand_at(p, side, corner.batch, line, clamped(k, step, p->v.k)));
   MlirValue is_inside = ix_less(e->a, step, p->v.k);
-  value = s_select(e->b, is_inside, value, s_float(e->b, tile->element, 0));
+  value = s_select(e->b, is_inside, value, s_int(e->b, tile->element, 0));
   store_element(e, tile, at, (Val){value});
   close_loop(e, &loop, (Values){0});
 }
@@ -61,8 +60,8 @@ static Values load_lines(GpuKernel *k, ThreadTiling tiling, Side side, const Buf
                          const Index *step) {
   Emitter *e = &k->e;
   Values values = {0};
-  bool has_quads =
-      k->target->load_quad && tiling.lines[side] % QUAD == 0 && bit_width(tile->element) == 32;
+  bool has_quads = k->target->load_quad && tiling.lines[side] % QUAD == 0 &&
+                   same_type(tile->element, f32_type(e->b));
   while (values.count < tiling.lines[side]) {
     Indices at = INDICES(step, own_line(k, tiling, side, ix_constant(e->a, values.count)));
     if (has_quads)

@@ -70,7 +70,8 @@ void configure_gemv(Configurer *c) {
   MatmulShape s = matmul_shape(b, c->contractions.at[0]);
   if (!choose_row_limit(c, s.m, gemv_row_limit(c, &s), GEMV_KERNEL))
     return;
-  expect(c, can_be_gemv(b, &s), "a GEMV needs f32 sums, static N and K, and one plain loop for K");
+  expect(c, can_be_gemv(b, &s),
+         "a GEMV needs 32-bit sums, static N and K, and one plain loop for K");
   const Config *x = &c->config;
   bool along_n = contiguous_loop(b, &s.g, 1) == s.c.n;
   along_n = CHOOSE(c, gemv_group_order, along_n ? INTERLEAVED : ADJACENT) == INTERLEAVED;

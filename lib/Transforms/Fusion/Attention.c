@@ -118,7 +118,8 @@ static bool suits_target(Matcher *c, const RowMatmul *scores, const Kernel *midd
   int reductions = 0;
   for (int i = 0; i < middle->ops.count; i++)
     reductions += kind_of(c->b, middle->ops.at[i]) == REDUCTION;
-  return reductions == 2 && bit_width(type_of(result(scores->g.op, 0))) == 32 &&
+  return reductions == 2 && multiplies_and_adds(&scores->g) &&
+         bit_width(type_of(result(scores->g.op, 0))) == 32 &&
          bit_width(type_of(result(output->g.op, 0))) == 32 &&
          match_softmax(c->b, output->g.operands.at[0]).input.ptr;
 }

@@ -22,6 +22,10 @@
 // CHECK:       func.func @attention_{{[0-9]+}}_decode_attention_phase_1(
 // CHECK:       func.func @attention_{{[0-9]+}}(
 
+// A write to the cache needs no phases to settle which thread's element stays.
+// CHECK:       func.func @loops_0(
+// CHECK-NOT:   @loops_0_phase
+
 !keys = !torch.vtensor<[4,2,256,64,16],f16>
 !values = !torch.vtensor<[4,2,4,4096,16],f16>
 !query = !torch.vtensor<[?,6,?,64],f16>
@@ -37,4 +41,12 @@ func.func @step(%query: !query, %keys: !keys, %values: !values, %slots: !rows, %
       %width, %true, %scale, %none : !query, !keys, !values, !rows, !rows, !torch.list<vtensor>,
       !torch.int, !torch.int, !torch.bool, !torch.float, !torch.none -> !query
   return %0 : !query
+}
+
+!added = !torch.vtensor<[?,2,?,64],f16>
+func.func @write(%values: !values, %added: !added, %slots: !rows, %lengths: !rows) -> !values {
+  %dim = torch.constant.int 3
+  %0 = torch.tallow.cache_write %values, %added, %slots, %lengths, %dim : !values, !added, !rows,
+      !rows, !torch.int -> !values
+  return %0 : !values
 }

@@ -52,3 +52,10 @@ func.func @int4(%x: !rows) -> !rows {
   %y = torch.aten.linear %x, %w, %none : !rows, !weight, !torch.none -> !rows
   return %y : !rows
 }
+
+// Sums of integers get the same two kinds.
+// CONFIG: {gemv_group_order = "interleaved", {{.*}}gemv_m = 8, gemv_mr = 1, gemv_nr = 16, instruction = "fma", {{.*}}kind = "contraction"
+func.func @integers(%x: !torch.vtensor<[?,2048],si8>, %w: !codes) -> !torch.vtensor<[?,2048],si32> {
+  %y = torch.aten._int_mm %x, %w : !torch.vtensor<[?,2048],si8>, !codes -> !torch.vtensor<[?,2048],si32>
+  return %y : !torch.vtensor<[?,2048],si32>
+}

@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 
 import tallow
-from generating import padded, tiny_model, with_logits
+from generating import check_generation, padded, tiny_model, with_logits
 from gguf_files import (
     QUANTIZED,
     TOKENS,
@@ -183,6 +183,19 @@ def test_a_generator_gives_eagers_logits_and_is_as_small_as_its_file(mixed, tmp_
     assert main(["generate", str(tmp_path), "--raw", "--max-new-tokens=5", "abc, ab"]) == 0
     [tokens] = generator.generate(**inputs, max_new_tokens=5)[:, inputs.input_ids.shape[1] :]
     assert capsys.readouterr().out == generator.tokenizer.decode(tokens, True) + "\n"
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", ["vulkan", "cuda"])
+def test_a_generator_for_a_gpu_keeps_the_weights_packed(mixed, target, tmp_path):
+    """The second call finds all but the last token in the cache, and so runs the GEMVs."""
+    model = tallow.load_gguf(mixed, quantize_activations=False)
+    generator = tallow.compile_generator(model, max_length=64, target=target)
+    for _ in range(2):
+        check_generation(generator, model, input_ids=IDS[:, :10] % len(TOKENS), max_new_tokens=1)
+    generator.save(tmp_path)
+    [weights] = tmp_path.glob("*.safetensors")
+    assert weights.stat().st_size < 1.1 * mixed.stat().st_size
 
 
 @pytest.mark.sweep

@@ -1,11 +1,12 @@
 """Generators on GPUs: their tokens, their sampler, and what each token costs the host."""
 
-import json
+import copy
 import os
 import subprocess
 import sys
 
 import pytest
+import safetensors.torch
 import torch
 import transformers as hf
 
@@ -157,12 +158,11 @@ def test_a_token_is_one_submission(generators, tmp_path):
 
 
 @pytest.mark.sweep
-def test_a_module_without_a_sampler_samples_on_the_host(generator, model, tmp_path):
-    generator.save(tmp_path)
-    manifest = json.loads((tmp_path / "manifest.json").read_text())
-    del manifest["interfaces"]["choose"], manifest["interfaces"]["draw"]
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    check_generation(tallow.load(tmp_path), model, **padded(4, 2), **endless(3))
+def test_a_module_without_a_sampler_samples_on_the_host(monkeypatch):
+    monkeypatch.setattr("tallow.importer.generation.sampling.FUNCTIONS", {})
+    model = tiny_model("gpt2", n_layer=1)
+    generator = tallow.compile_generator(model, max_length=8, target="cuda")
+    check_generation(generator, model, **padded(4), **endless(3))
 
 
 @pytest.mark.sweep
@@ -197,15 +197,33 @@ def test_an_encoder_decoder(target):
     check_generation(generator, model, **padded(70, 3, side="right"), max_new_tokens=4)
 
 
+def assert_as_near_as_eager(generator, narrow, model):
+    """The second call finds all but the last token in the cache, and so runs the GEMVs."""
+    arguments = padded(12) | endless(1)
+    (_, exact), (_, eager) = with_logits(model, **arguments), with_logits(narrow, **arguments)
+    for _ in range(2):
+        assert (with_logits(generator, **arguments)[1] - exact).norm() <= 1.5 * (
+            eager - exact
+        ).norm()
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("target", GPUS)
 @pytest.mark.parametrize("recipe", ["float16", "int8", "int4"])
 def test_narrow_weights_are_as_near_to_float32_as_eager(model, target, recipe):
-    _, exact = with_logits(model, **padded(12), **endless(1))
-    narrow = tiny_model("mistral", sliding_window=70, **SIZES)
-    narrow = narrow.half() if recipe == "float16" else tallow.quantize(narrow, recipe)
+    narrow = copy.deepcopy(model).half() if recipe == "float16" else tallow.quantize(model, recipe)
     generator = tallow.compile_generator(narrow, max_length=20, target=target)
-    _, eager = with_logits(narrow, **padded(12), **endless(1))
-    for _ in "prompt", "last token alone":
-        _, ours = with_logits(generator, **padded(12), **endless(1))
-        assert (ours - exact).norm() <= 1.5 * (eager - exact).norm()
+    assert_as_near_as_eager(generator, narrow, model)
+    if target == "cuda":
+        assert_one_graph_per_token(generator)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", GPUS)
+def test_quantised_experts_from_a_checkpoint(target, tmp_path):
+    model = tiny_model("mixtral", num_hidden_layers=1, hidden_size=64, intermediate_size=64)
+    safetensors.torch.save_model(model, tmp_path / "model.safetensors")
+    with tallow.meta_parameters():
+        empty = tallow.quantize(type(model)(model.config).eval(), "int4")
+    generator = tallow.compile_generator(empty, max_length=20, target=target, checkpoint=tmp_path)
+    assert_as_near_as_eager(generator, tallow.quantize(model, "int4"), model)

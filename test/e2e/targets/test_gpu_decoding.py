@@ -43,6 +43,16 @@ def test_a_dynamic_row_count_picks_its_kernel():
     check(layer, torch.randn(2, 64), dynamic_shapes=[{0: AUTO}], also=calls)
 
 
+def test_integer_sums_are_exact_with_few_rows_and_many():
+    weight, calls = (
+        codes_of((24, 1200), -128, 127),
+        [codes_of((n, 1200), -128, 127) for n in (3, 9)],
+    )
+    others = [(calls[1], weight)]
+    shapes = [{0: AUTO}, None]
+    check(lambda x, w: torch._int_mm(x, w.T), calls[0], weight, dynamic_shapes=shapes, also=others)
+
+
 class Layers(nn.Module):
     def __init__(self, ranges, transposes=False):
         super().__init__()

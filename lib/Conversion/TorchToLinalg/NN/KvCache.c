@@ -4,6 +4,7 @@
 // rhs. `tiled_dim` is that matmul's N: 2 for keys, and 3 for values. So a cache of keys is
 // [slots, heads, capacity / 16, width, 16], and one of values [slots, heads, width / 16, capacity,
 // 16]. Row `i` of a batch has the slot `slots[i]`, and fills it from the start up to `lengths[i]`.
+// No two rows of a write may have the same slot.
 #include "Conversion/Builders/Nest.h"
 #include "Conversion/Lowering.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -81,6 +82,7 @@ static Tensor write_cache(Builder *b, const Args *a) {
   Values at = VALUES(slot, head, panel, cache.tiled_dim == POSITION ? feature : position, column);
   MlirValue element = t_extract(b, added, VALUES(row, head, token, feature));
   Tensor updated = t_insert(b, t_carried(cache.panels, nest.carried.at[0]), at, element);
+  set_attr(definer(updated.value), ATTR_UNIQUE, unit_attr(b));
   return t_carried(cache.panels, end_nest(b, &nest, VALUES(updated.value)).at[0]);
 }
 
