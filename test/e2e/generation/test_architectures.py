@@ -25,6 +25,7 @@ DECODERS = {
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 5},
 }
 # Attention that is not fused, or positions that would count a batch's padding.
+GPUS = ["vulkan", "cuda"]
 UNRAGGED = {"gpt_oss": WINDOW, "bart": {}}
 MORE_DECODERS = {
     **{name: {} for name in "qwen2 phi phi3 gemma gptj mpt olmo2 stablelm starcoder2".split()},
@@ -39,8 +40,9 @@ def cases(usual, more):
     return [*usual.items(), *(pytest.param(*x, marks=pytest.mark.sweep) for x in more.items())]
 
 
-def saved_and_loaded(model, folder, max_length=400):
-    tallow.compile_generator(model, max_length=max_length, max_batch=3, cpu="host").save(folder)
+def saved_and_loaded(model, folder, max_length=400, target="cpu"):
+    options = {"cpu": "host"} if target == "cpu" else {"target": target}
+    tallow.compile_generator(model, max_length=max_length, max_batch=3, **options).save(folder)
     return tallow.load(folder)
 
 
@@ -89,7 +91,20 @@ def test_encoder_decoders(kind, settings, tmp_path):
         generator.generate(**padded(401))
 
 
-def test_speech(tmp_path):
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize(("kind", "settings"), (DECODERS | UNRAGGED).items())
+def test_decoders_on_gpus(kind, settings, target, tmp_path):
+    model = tiny_model(kind, **settings)
+    generator = saved_and_loaded(model, tmp_path, 80, target)
+    lengths = (66, 3) if generator._description["is_ragged"] else (5, 5)
+    check_generation(generator, model, **padded(*lengths), max_new_tokens=3)
+
+
+@pytest.mark.parametrize(
+    "target", ["cpu", *(pytest.param(x, marks=pytest.mark.sweep) for x in GPUS)]
+)
+def test_speech(tmp_path, target):
     sizes = {"max_source_positions": 20, "num_mel_bins": 8, "max_target_positions": 40}
     tokens = {"begin_suppress_tokens": [2, 9], "suppress_tokens": [129, 130]}
     model = tiny_model("whisper", hf.AutoModelForSpeechSeq2Seq, **sizes, **tokens)
@@ -101,7 +116,7 @@ def test_speech(tmp_path):
         "_from_model_config": False,
     }
     vars(model.generation_config).update(own)
-    generator = saved_and_loaded(model, tmp_path, 40)
+    generator = saved_and_loaded(model, tmp_path, 40, target)
     features = torch.randn(3, 8, 40)
     check_generation(generator, model, input_features=features, max_new_tokens=6)
     for arguments in (

@@ -1,5 +1,8 @@
 """A GPU's kernels for few rows: GEMVs, and attention that is split over its keys."""
 
+import re
+import subprocess
+
 import pytest
 import torch
 from torch import nn
@@ -7,6 +10,7 @@ from torch.export import Dim
 from torch.nn import functional
 
 import harness
+import mock_cuda
 import tallow
 from harness import check
 from quantized import K, Products, Weight, assert_sums_agree, codes_of
@@ -107,3 +111,30 @@ def test_attention_is_split_over_keys(dtype, head):
     shapes = [{2: AUTO}] * 3 + [{2: AUTO, 3: AUTO}]
     calls = [arguments(1, keys) for keys in (2, 64, 601)]
     check(program, *arguments(3, 70), dynamic_shapes=shapes, also=calls)
+
+
+def test_a_large_models_kernels_have_wide_loads_and_few_registers(tmp_path):
+    """With at most 128 registers, a processor holds four workgroups or more."""
+
+    class Step(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights = nn.ModuleList(Weight((64, 4096), (1, 32), -x, x - 1) for x in (8, 128))
+
+        def forward(self, x, half, query, cache):
+            products = [x @ w().T for w in self.weights], x.half() @ half.T
+            return products, functional.scaled_dot_product_attention(query, cache, cache)
+
+    shapes = (4096, 4096), (1, 8, 4, 128), (1, 8, 4096, 128)
+    args = torch.empty(1, 4096), *(torch.empty(x, dtype=torch.float16) for x in shapes)
+    tallow.compile(Step(), args, target="cuda").save(tmp_path)
+    [ptx] = tmp_path.glob("*.ptx")
+    kernels = re.findall(r"\.entry (?:contraction|attention)_\d+\((.*?)\n}", ptx.read_text(), re.S)
+    assert len(kernels) == 4
+    for kernel in kernels:
+        assert "ld.global.nc.v4.b32" in kernel
+        assert not re.search(r"ld\.global\.nc\.[bsu]8|cvt\.rn\.f32\.[su]", kernel)
+    command = [mock_cuda.PTXAS, "-v", "--gpu-name", "sm_90", ptx, "-o", tmp_path / "cubin"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
+    assert max(map(int, re.findall(r"Used (\d+) registers", report))) <= 128, report
