@@ -98,7 +98,7 @@ def _traced(
 
     def trip(number: Size, old: list[Value]) -> tuple[Value | None, list[Value], list[Value]]:
         given = dict(zip(tensors, old, strict=True))
-        arguments = (given.get(i, []) for i in range(len(state)))
+        arguments: list[Any] = [given.get(i, []) for i in range(len(state))]
         goes_on, *results = body(as_value(number, torch.int64), constant(True), *arguments)
         if not limit and goes_on.data is not None and goes_on.data.all() and not condition:
             raise CompileError("the loop has neither a trip count nor a condition to end it")

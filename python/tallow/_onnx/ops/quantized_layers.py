@@ -44,7 +44,7 @@ def quantized_embed_layer_norm(*inputs: Any, epsilon: float = 1e-12) -> list[Val
     """After the ids come five weights, the mask, the weights' scales, and their zero points."""
     parts = zip(inputs[2:7], inputs[8:13], inputs[13:18], strict=True)
     weights: list[Any] = [codes and decode(codes, *others) for codes, *others in parts]
-    return embed_layer_norm(*inputs[:2], *weights, inputs[7], epsilon=epsilon)
+    return embed_layer_norm(*[*inputs[:2], *weights, inputs[7]], epsilon=epsilon)
 
 
 @op("DynamicQuantizeLSTM", domain=MICROSOFT)
