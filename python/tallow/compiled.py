@@ -255,6 +255,8 @@ def _default_method(names: Collection[str]) -> str:
 def choose_function(instance: Instance, name: str | None) -> str:
     """That name, or else the only one."""
     names = instance.module.names
+    if not names:
+        raise ArgumentError("the IR is empty, or has no public function")
     if name is None and len(names) == 1:
         return names[0]
     if name is None or name not in names:

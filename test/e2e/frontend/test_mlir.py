@@ -118,6 +118,11 @@ def test_text_that_is_no_ir_has_its_fault_named(start, encoding, fault, tmp_path
         assert f"f.mlir:1: error: the text {fault}" in tool(*command, path, status=1)
 
 
+def test_empty_text_is_named_as_the_fault():
+    with pytest.raises(tallow.ArgumentError, match="the IR is empty"):
+        tallow.compile_mlir("")
+
+
 def test_a_blob_of_the_wrong_size_is_refused():
     text = """
     func.func @f() -> tensor<64xf32> {
