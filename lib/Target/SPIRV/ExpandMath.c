@@ -5,6 +5,7 @@
 #include "Support/Words.h"
 #include "Target/Codegen/Elementary.h"
 #include "Target/Codegen/Math.h"
+#include "Target/SPIRV/Division.h"
 #include "Target/SPIRV/Ops.h"
 #include "Target/SPIRV/Rounding.h"
 
@@ -100,6 +101,8 @@ static bool expand_op(Builder *b, MlirOperation op) {
   move_before(b, op);
   if (op_is(op, "arith.mului_extended") || op_is(op, "arith.mulsi_extended"))
     results = full_product(b, x.at[0], x.at[1], op_is(op, "arith.mulsi_extended"));
+  else if (is_slow_division(op))
+    PUSH(b, results, divide_by_reciprocal(b, op));
   else if (op_is(op, "arith.truncf") && mlirTypeIsAF16(type_of(result(op, 0))))
     PUSH(b, results, f16_from_f32(b, x.at[0]));
   else if (op_is(op, "arith.extsi") && bit_width(type_of(x.at[0])) == 32 &&

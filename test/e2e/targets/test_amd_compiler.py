@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from torch.export import Dim
 from torch.nn import functional
 
 import commands
@@ -51,6 +52,34 @@ def test_cooperative_matrices_become_wmma_and_do_not_spill_on_rdna3(folder):
     listings = compile_for_amd(folder, "navi31")
     kinds = [name.partition("_")[0] for name, text in listings.items() if "v_wmma_f32" in text]
     assert kinds.count("contraction") >= 4 and kinds.count("attention") == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "family"),
+    [(torch.float16, "navi31"), pytest.param(torch.float32, "navi21", marks=pytest.mark.sweep)],
+    ids=str,
+)
+def test_nothing_spills_with_dynamic_sizes(dtype, family, tmp_path):
+    def program(x, y, images, filters, q, k, mask):
+        convolved = functional.conv2d(images, filters, stride=2, padding=3)
+        return x @ y, convolved, functional.scaled_dot_product_attention(q, k, k, mask)
+
+    shapes = (3, 9, 11), (3, 11, 13), (2, 3, 40, 50), (64, 3, 7, 7)
+    shapes += (2, 8, 9, 128), (2, 8, 11, 128), (2, 1, 9, 11)
+    dims = (0, 1, 2), (0, 1, 2), (0, 2, 3), (), (0, 2), (0, 2), (0, 2, 3)
+    args = tuple(torch.empty(shape, dtype=dtype) for shape in shapes)
+    dynamic = [dict.fromkeys(own, Dim.AUTO) for own in dims]
+    tallow.compile(program, args, dynamic_shapes=dynamic, target="vulkan").save(tmp_path)
+    assert len(compile_for_amd(tmp_path, family)) >= 3
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("scheme", ["int4", "int8"])
+def test_nothing_spills_with_quantised_weights(scheme, tmp_path):
+    model, rows = tallow.quantize(torch.nn.Linear(1024, 1024), scheme), [{0: Dim.AUTO}]
+    compiled = tallow.compile(model, (torch.ones(9, 1024),), dynamic_shapes=rows, target="vulkan")
+    compiled.save(tmp_path)
+    assert any(name.endswith("gemv") for name in compile_for_amd(tmp_path))
 
 
 @pytest.mark.sweep

@@ -248,6 +248,17 @@ def test_widened_integers_meet_constants():
     check(program, groups, torch.randn(5, 3), torch.randint(5, (4, 3), dtype=torch.int32))
 
 
+def test_quotients_of_long_integers():
+    powers = 2 ** torch.arange(63)
+    edges = torch.cat([powers, powers + 1, powers[1:] - 1, torch.tensor([2**63 - 1, 10**18])])
+    x, y = torch.cartesian_prod(torch.cat([edges, -edges - 1]), edges).T
+    random = torch.randint(2**63 - 1, (2, 30000)) >> torch.randint(63, (2, 30000))
+    x, y = torch.cat([x, random[0]]), torch.cat([y, random[1] | 1])
+    x, y = torch.cat([x, x // y * y]).clamp(min=1 - 2**63), torch.cat([y, -y])
+    x[0] = -(2**63)
+    check(lambda x, y: (x.div(y, rounding_mode="trunc"), x.fmod(y), x // y), x, y, exact=True)
+
+
 def test_every_f16_converts_exactly():
     halves = torch.arange(-(2**15), 2**15).short().view(torch.float16)
     ties = (halves.float() + halves.roll(1).float()) / 2
