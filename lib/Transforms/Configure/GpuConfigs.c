@@ -54,7 +54,8 @@ static void choose_group_size(Configurer *c, int size) {
 
 // Interleaved groups add in another order if one of them is alone in its workgroup.
 static void choose_group_threads(Configurer *c) {
-  if (!CHOOSE(c, threads, 0))
+  CHOOSE(c, threads, 0);
+  if (!c->config.threads)
     return;
   expect_threads(c, c->config.threads);
   int least = c->config.group_size * (c->config.group_order == INTERLEAVED ? 2 : 1);
