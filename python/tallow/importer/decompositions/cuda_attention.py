@@ -96,7 +96,7 @@ class _Attention:
             return scores
         return scores.masked_fill(_distances(self.query, self.key) > 0, -math.inf)
 
-    def _drop(self, x: Tensor, seed: Tensor) -> Tensor:
+    def _drop(self, x: Tensor, seed: Tensor) -> Any:
         """Both passes hash the seed with each position, so no mask is kept between them."""
         if not self.dropout:
             return x
@@ -107,11 +107,11 @@ class _Attention:
         return x * is_kept * (1 / (1 - self.dropout) if self.dropout < 1 else 0)
 
 
-def _top_bits(x: Tensor, count: int) -> Tensor:
+def _top_bits(x: Tensor, count: int) -> Any:
     return (x >> (64 - count)) & (2**count - 1)
 
 
-def _by_own_head(gradient: Tensor, operand: Tensor) -> Tensor:
+def _by_own_head(gradient: Tensor, operand: Tensor) -> Any:
     group = gradient.shape[1] // operand.shape[1]
     return gradient.unflatten(1, (operand.shape[1], group)).sum(2).to(operand.dtype)
 
@@ -181,7 +181,11 @@ def _backward(op: OpOverload, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     gradient, output = _heads_first(op, args[0]), _heads_first(op, given["out"])
     rows = attention.query.shape[2]
     logsumexp = given["logsumexp"].flatten(2).narrow(2, 0, rows)
-    seed = given.get("philox_seed", given.get("rng_state")).view(torch.int64).flatten()[0]
+    seed = (
+        given["philox_seed" if "philox_seed" in given else "rng_state"]
+        .view(torch.int64)
+        .flatten()[0]
+    )
     of_bias = given.get("bias_requires_grad") or given.get("grad_input_mask", [False])[-1]
     *gradients, bias = attention.backward(gradient, output, logsumexp, seed, of_bias)
     results = tuple(_heads_first(op, x) for x in gradients if x is not None)
