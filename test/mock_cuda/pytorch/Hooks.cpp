@@ -38,7 +38,7 @@ struct Guard final : c10::impl::NoOpDeviceGuardImpl<c10::kCUDA> {
 // PyTorch has made its one object of hooks already, so that is replaced where it lies.
 extern "C" __attribute__((visibility("default"))) void pretend_cuda(bool is_present) {
   static const Guard guard;
-  void *hooks = const_cast<at::CUDAHooksInterface *>(&at::detail::getCUDAHooks());
+  auto *hooks = const_cast<at::CUDAHooksInterface *>(&at::detail::getCUDAHooks());
   if (is_present)
     new (hooks) Hooks;
   else
