@@ -19,7 +19,8 @@ static const Definition definitions[] = {
      "  sizes_at(x, rows) + sizes_at(y, columns))"},
     {"nuclear(x, dims, keepdim)",
      "first, second = [wrap(d, x.ndim) for d in dims];"
-     "y = sum(linalg_svdvals(permuted(x, dims_except(x, [first, second]) + [first, second])), [-1]);"
+     "order = dims_except(x, [first, second]) + [first, second];"
+     "y = sum(linalg_svdvals(permuted(x, order)), [-1]);"
      "reshape(y, replaced(replaced(x.shape, first, 1), second, 1)) if keepdim else y"},
     {"opposite(norm)",
      "'forward' if given(norm, 'backward') == 'backward' else 'backward' if norm == 'forward' else"

@@ -98,7 +98,8 @@ static const Decomposition rows[] = {
     {"aten.tensor_split.tensor_indices_or_sections",
      "places = tensor_indices_or_sections;"
      "cut(self, [Int(select(places, 0, i)) for i in range(places.shape[0])], dim)"},
-    {"aten.hsplit.int aten.hsplit.array", "cut_evenly(self, sections, indices, int(self.ndim > 1))"},
+    {"aten.hsplit.int aten.hsplit.array",
+     "cut_evenly(self, sections, indices, int(self.ndim > 1))"},
     {"aten.vsplit.int aten.vsplit.array",
      "assert self.ndim >= 2, 'it needs 2 dims'; cut_evenly(self, sections, indices, 0)"},
     {"aten.dsplit.int aten.dsplit.array", "cut_evenly(self, sections, indices, 2)"},
@@ -109,7 +110,7 @@ static const Decomposition rows[] = {
      "at = raveled(indices) if dim is None else indices; along = wrap(given(dim, 0), x.ndim);"
      "sizes = common_form([zeros(replaced(y.shape, along, 1), bool) for y in [x, at]]).shape;"
      "at = where(at < 0, at + x.shape[along], at);"
-     "gather(expand(x, replaced(sizes, along, -1)), along, expand(at, replaced(sizes, along, -1)))"},
+     "sizes = replaced(sizes, along, -1); gather(expand(x, sizes), along, expand(at, sizes))"},
     {"aten.repeat_interleave.self_Tensor",
      "x = raveled(self) if dim is None else self; along = given(dim, 0);"
      "counts = expand(raveled(repeats), [x.shape[along]]);"

@@ -109,7 +109,8 @@ static const Decomposition rows[] = {
     // Elements that lie in no segment go to one more, which is then dropped.
     {"aten.segment_reduce",
      "keep_whole(); dim = wrap(axis, data.ndim); bounds = cast(given(offsets, lengths), int64);"
-     "assert indices is None and bounds.ndim == dim + 1, 'it needs lengths or offsets up to `axis`';"
+     "assert indices is None and bounds.ndim == dim + 1,"
+     "  'it needs lengths or offsets up to `axis`';"
      "ends = cumsum(bounds, dim) if offsets is None else slice(bounds, dim, 1);"
      "starts = ends - bounds if offsets is None else slice(bounds, dim, 0, -1);"
      "count = ends.shape[dim]; size = data.shape[dim]; rest = data.ndim - dim - 1;"
@@ -117,7 +118,8 @@ static const Decomposition rows[] = {
      "assert unsafe or offsets is not None or sum(bounds, [dim]) == size,"
      "  'the lengths must add up to the size of the dim';"
      "at = expand(arange(size), data.shape[:dim + 1]);"
-     "owners = masked_fill(searchsorted(ends, at, right=True), at < slice(starts, dim, 0, 1), count);"
+     "owners = masked_fill(searchsorted(ends, at, right=True),"
+     "  at < slice(starts, dim, 0, 1), count);"
      "kind = position(['max', 'min', 'prod', 'sum', 'mean'], reduce);"
      "y = full(replaced(data.shape, dim, count + 1), given(initial, [-inf, inf, 1, 0, 0][kind]),"
      "  data.dtype);"
