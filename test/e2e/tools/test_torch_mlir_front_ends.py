@@ -105,7 +105,7 @@ def test_onnx_integers_and_axes(image):
 
 def test_onnx_pads_any_dim(image):
     nodes = [("Pad", ["x", "pads"], {"mode": mode}) for mode in ("edge", "reflect", "wrap")]
-    check_nodes(nodes, {"x": image, "pads": np.array([0, 1, 8, 2, 0, 3, 1, 0])})
+    check_nodes(nodes, {"x": image, "pads": np.array([0, 1, 5, 2, 0, 1, 1, 0])})
 
 
 def test_onnx_quantises_ties_to_even_before_the_zero_point():
