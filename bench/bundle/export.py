@@ -34,7 +34,8 @@ def _write(folder: Path, imported: Imported, absent: Iterable[str], **data: Any)
 
 
 def _import(model: nn.Module, inputs: Iterable[Tensor], shapes: Any = None) -> Imported:
-    return import_model(model, tuple(inputs), {}, shapes, keep_layouts=False, for_gpu=True)
+    options = {"keep_layouts": False, "for_gpu": True, "has_tf32": True}
+    return import_model(model, tuple(inputs), {}, shapes, **options)
 
 
 def _untouched(x: Tensor) -> Tensor:
@@ -47,6 +48,7 @@ def _export_model(case: Case, folder: Path, is_toy: bool) -> None:
     model.to_empty(device="cpu")
     shapes = case.dynamic_shapes and case.dynamic_shapes()
     imported = _import(model, map(_untouched, inputs), shapes)
+    torch.backends.cuda.matmul.fp32_precision = "none"  # which the case may have changed
     _write(folder, imported, imported.weights.keys() & model.state_dict().keys())
 
 
@@ -150,7 +152,8 @@ def _export_decoder(decoder: Decoder, folder: Path, is_toy: bool) -> None:
         if decoder.is_timed
         else model.generate(prompt, max_new_tokens=_NEW_TOKENS, do_sample=False),
     }
-    large = (k for k, x in imported.weights.items() if x.dim() > 1)
+    matrices = {x.data_ptr() for x in model.parameters() if x.dim() > 1}
+    large = (k for k, x in imported.weights.items() if x.data_ptr() in matrices)
     _write(folder, imported, large if decoder.is_timed else (), **data)
 
 

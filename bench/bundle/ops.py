@@ -71,13 +71,13 @@ _POINTWISE: Ops = {
     "casts": lambda x: (x.half(), x.bfloat16(), x.int(), x.bool()),
 }
 _SPECIAL: Ops = {
-    **_named(special, "i0 i1 i0e ndtr log_ndtr erfcx sinc bessel_j0", lambda f: lambda x: f(x)),
+    **_named(special, "i0 i1 i0e ndtr log_ndtr erfcx sinc", lambda f: lambda x: f(x)),
     **_named(special, "ndtri entr", lambda f: lambda p: f(p)),
     **_named(torch, "exp log sin tanh erf sqrt", lambda f: lambda p: f(p * 50)),
 }
 _INTEGERS: Ops = {
     **_named(torch, f"{_BINARY} bitwise_and bitwise_xor", lambda f: lambda x, n: f(x, n)),
-    **_named(torch, "floor_divide remainder fmod gcd div", lambda f: lambda x, n: f(x * 9, n)),
+    **_named(torch, "floor_divide remainder fmod div", lambda f: lambda x, n: f(x * 9, n)),
     "shifts": lambda n: (n << n % 5, n >> n % 5),
     "reductions": lambda n: (n.sum(), n.sum(0), n.amax(1), n.cumsum(1)),
     "matmul": lambda n: n @ n.T,

@@ -110,8 +110,8 @@ def _noise_by_size(error: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
     if not (count := len(sizes)):
         return torch.zeros_like(error)
     peers = min(count, _PEERS)
-    starts = torch.arange(0, count, peers).clamp(max=count - peers)
-    groups = starts[:, None] + torch.arange(peers)
+    starts = torch.arange(0, count, peers, device=size.device).clamp(max=count - peers)
+    groups = starts[:, None] + torch.arange(peers, device=size.device)
     own = torch.searchsorted(sizes[groups[:-1, -1]], size.contiguous())
     typical = _median(error[known][order][groups], 1)[own, 0]
     # The largest of a group may have a larger error in proportion.

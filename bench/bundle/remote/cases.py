@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -34,14 +34,18 @@ class Case:
     peer: Peer | None = None
     goal: float | None = None  # on an H100, as a share of the peer's speed
     toy: Callable[[], Program] | None = None  # small enough for an emulator
+    allows_tf32: bool = False
 
     def build(self, device: torch.device, *, is_toy: bool) -> Program:
         """It also applies the case's settings, to this process."""
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if self.allows_tf32 else "none"
         with device:
             model, inputs = (self.toy if is_toy and self.toy else self.make)()
         if device.type == "cuda":  # The default stream would hide a missing wait.
             torch.cuda.synchronize()
             torch.cuda.set_stream(torch.cuda.Stream())
+        if self.allows_tf32:  # It holds these exactly, so a target without it agrees too.
+            inputs = tuple(x.half() for x in inputs)
         inputs = tuple(x.to(self.dtype) if x.is_floating_point() else x for x in inputs)
         return model.to(self.dtype).eval().requires_grad_(False), inputs
 
@@ -216,6 +220,7 @@ CASES = {
         Case("products_f32", _PRODUCTS),
         Case("products_f16", _PRODUCTS, F16),
         Case("products_bf16", _PRODUCTS, BF16),
+        Case("products_tf32", _PRODUCTS, allows_tf32=True),
         Case("convolutions_f32", convolutions),
         Case("convolutions_f16", convolutions, F16),
         Case("attention_f16", on_random(attention, *[(1, 2, 100, 80)] * 3), F16),
@@ -233,6 +238,7 @@ CASES = {
         timed("rms_norm_bf16", rms_norm, _ROWS, BF16, Peer.COPY, 0.9),
         timed("linear_4096_bf16", F.linear, _SQUARES, BF16, Peer.CUBLAS),
         timed("gemv_f16", F.linear, [(1, 4096), (32768, 4096)], F16, Peer.COPY),
+        replace(timed("matmul_4096_tf32", torch.mm, _SQUARES, F32, Peer.CUBLAS), allows_tf32=True),
         timed("matmul_4096_f32", torch.mm, _SQUARES, F32, Peer.CUBLAS),
         whole("bert_1x128_f16", bert, 30522, 768, 12, 1, 128, goal=None),
     )

@@ -107,9 +107,9 @@ def _compare_with_eager(actual: list[Tensor], model: Any, inputs: list[Tensor]) 
     return None
 
 
-def check_calls(
+def find_fault(
     function: runtime.Function, case: Case, model: Any, inputs: Sequence[Tensor]
-) -> None:
+) -> str | None:
     """Each call has other values in other memory, and other sizes if the case takes them."""
     kept = []
     for call in range(_CALLS):
@@ -120,14 +120,19 @@ def check_calls(
         if case.peer and call < _CALLS - 1:  # A large one's reference is dear.
             continue
         if fault := _compare_with_eager(actual, model, given):
-            raise WrongError(f"in call {call + 1}, {fault}")
+            return f"in call {call + 1}, {fault}"
+    return None
 
 
 def check_model(code: Code, case: Case, *, is_toy: bool) -> str:
     """A timed case is only compiled: its reference would take too much memory beside others."""
     model, inputs = case.build(peer_device(), is_toy=is_toy)
-    function = function_of(code.compile(code.weights(model)))
+    weights = code.weights(model)
     if case.peer:
+        del model, inputs
+        torch.cuda.empty_cache()
+        code.compile(weights)
         return f"compiled in {code.compile_seconds:.0f} s"
-    check_calls(function, case, model, inputs)
+    if fault := find_fault(function_of(code.compile(weights)), case, model, inputs):
+        raise WrongError(fault)
     return f"{_CALLS} calls"

@@ -24,9 +24,19 @@ from bench.bundle.remote.programs import TARGETS, Code
 
 CONTENTS_FILE, PROBE = "contents.json", "probe"
 _SLOW = 2.5  # how many times the limit a job gets that waits for Inductor
+_WITHOUT_GOAL = 2
+
+
+def _rank(name: str) -> int:
+    """Of a timed case. Those that are bound by memory have the least to gain from a config."""
+    if name in CASES and CASES[name].goal is None:
+        return _WITHOUT_GOAL
+    return int(name in CASES and CASES[name].peer == Peer.COPY)
 
 
 class Plan:
+    """Makes the jobs of each stage, from the outcomes of the earlier ones."""
+
     def __init__(self, root: Path, work: Path, runner: Runner, options: Any, is_toy: bool) -> None:
         self._root, self._work, self._runner = root, work, runner
         self._options, self._is_toy = options, is_toy
@@ -85,52 +95,54 @@ class Plan:
         seconds = self._options.limit * (_SLOW if has_inductor else 1)
         return Job(f"time {name} on {target}", run, seconds, f"check {name} on {target}")
 
-    def _tune(self, pairs: list[tuple[str, str]]) -> Iterator[Job]:
-        """Each gets a share of the time that is left at its turn, or else enough to gain."""
-        pairs = [x for x in pairs if self._runner.has_passed("time {} on {}".format(*x))]
-        for i, (name, target) in enumerate(pairs):
-            code = self._code(name, target)
-            share = (self._runner.deadline - time.monotonic()) / (len(pairs) - i)
-            seconds = max(share, self._options.limit / 3 + 3 * code.compile_seconds)
+    def _tune(self, name: str, target: str, share: float) -> Job:
+        """It gets its share of the time that is left, or else enough to gain something."""
+        code, limit = self._code(name, target), self._options.limit
+        left = self._runner.deadline - time.monotonic()
+        seconds = max(share * left, limit / 3 + 3 * code.compile_seconds)
 
-            def run(
-                deadline: float, name: str = name, code: Code = code, seconds: float = seconds
-            ) -> str:
-                end = min(deadline, time.monotonic() + seconds)
-                return timing.tune_case(code, CASES.get(name), end, is_toy=self._is_toy)
+        def run(deadline: float) -> str:
+            end = min(deadline, time.monotonic() + seconds)
+            return timing.tune_case(code, CASES.get(name), end, is_toy=self._is_toy)
 
-            yield Job(f"tune {name} on {target}", run, seconds + self._options.limit)
+        return Job(f"tune {name} on {target}", run, seconds + limit)
+
+    def _tuning(self, timed: list[str], leaders: list[str]) -> Iterator[Job]:
+        """The first target's cases that have a goal come first."""
+        pairs = [(x, t) for x in timed for t in leaders]
+        pairs = [(x, t) for x, t in pairs if self._runner.has_passed(f"time {x} on {t}")]
+        pairs.sort(key=lambda pair: pair[1] != leaders[0] or _rank(pair[0]) == _WITHOUT_GOAL)
+        for done, (name, target) in enumerate(pairs):
+            yield self._tune(name, target, 1 / (len(pairs) - done))
 
     def run(self, kinds: dict[str, str]) -> None:
         """`kinds` says of each case whether it is a model, a sample, a generator or a decoder."""
         jobs = [self._job("machine", machine.describe), *map(self._probe, self._options.targets)]
         self._stage("Starting", jobs, 1, is_alone=False)
         targets = [x for x in self._options.targets if self._runner.has_passed(f"start {x}")]
-        leaders = list({TARGETS[x].api: x for x in reversed(targets)}.values())[::-1]
-        samples = [x for x, kind in kinds.items() if kind == "sample"]
-        timed = [
-            x for x, kind in kinds.items() if kind == "decoder" or (x in CASES and CASES[x].peer)
-        ]
-        small = [x for x in kinds if x not in samples + timed]
-        whole = [x for x in timed if x in CASES and CASES[x].peer == Peer.INDUCTOR]
         if not targets:
             return
         first, *others = targets
+        apis = [TARGETS[x].api for x in targets]
+        leaders = [x for i, x in enumerate(targets) if apis[i] not in apis[:i]]
 
-        jobs = [
-            self._check(x, kinds[x], t) for group in (small, timed) for x in group for t in targets
-        ]
+        peers = {x: CASES[x].peer if x in CASES else None for x in kinds}
+        timed = sorted((x for x in kinds if peers[x] or kinds[x] == "decoder"), key=_rank)
+        whole = [x for x in timed if peers[x] == Peer.INDUCTOR]
+        samples = [x for x in kinds if kinds[x] == "sample"]
+        small = [x for x in kinds if x not in samples + timed]
+
+        jobs = [self._check(x, kinds[x], t) for t in targets for x in small + timed]
         self._stage("Small programs, and compiling the large", jobs, 0.3, is_alone=False)
         jobs = [self._time(x, first) for x in timed if x not in whole]
-        self._stage(f"Speed on {first}", jobs, 0.45, is_alone=True)
+        self._stage(f"Speed on {first}", jobs, 0.5, is_alone=True)
         jobs = [self._check(x, kinds[x], t) for x in samples for t in leaders]
-        self._stage("Ops", [*map(self._warm, whole), *jobs], 0.6, is_alone=False)
+        self._stage("Ops", [*map(self._warm, whole), *jobs], 0.65, is_alone=False)
         jobs = [self._time(x, first, with_inductor=True) for x in whole]
-        self._stage(f"Whole models on {first}", jobs, 0.7, is_alone=True)
+        self._stage(f"Whole models on {first}", jobs, 0.95, is_alone=True)
         jobs = [self._time(x, t) for x in timed for t in others]
-        self._stage("Speed on the other targets", jobs, 0.78, is_alone=True)
-        jobs_in_turn = self._tune([(x, t) for t in leaders for x in timed])
-        self._stage("Tuning", jobs_in_turn, 0.97, is_alone=True)
+        self._stage("Speed on the other targets", jobs, 0.7, is_alone=True)
+        self._stage("Tuning", self._tuning(timed, leaders), 0.97, is_alone=True)
 
 
 def _summarise(runner: Runner) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bench.bundle.remote import checks
 from bench.bundle.remote.cases import DECODING_GOAL, Case, Peer
+from bench.bundle.remote.jobs import WrongError
 from bench.bundle.remote.programs import Code, peer_device
 from tallow._bindings import abi, runtime
 from tallow._bindings.profile import ProfiledFunction
@@ -99,7 +100,7 @@ def _time_modules(
 def time_model(code: Code, case: Case, *, is_toy: bool, has_inductor: bool) -> str:
     model, inputs = case.build(peer_device(), is_toy=is_toy)
     module = code.load(code.weights(model))
-    checks.check_calls(checks.function_of(module), case, model, inputs)
+    fault = checks.find_fault(checks.function_of(module), case, model, inputs)
 
     eager = functools.partial(model, *inputs)
     peers: dict[str, Callable[[], Any]] = {Peer.EAGER: eager}
@@ -118,7 +119,10 @@ def time_model(code: Code, case: Case, *, is_toy: bool, has_inductor: bool) -> s
     scope = "" if code.takes_gpu_tensors else " in kernels"
     kernels = kernel_seconds(module, inputs).most_common(_LISTED_KERNELS)
     listed = ", ".join(f"{name} {_microseconds(seconds)}" for name, seconds in kernels)
-    return f"{_microseconds(own)}{scope}, {'; '.join(shares)}\nkernels: {listed}"
+    text = f"{_microseconds(own)}{scope}, {'; '.join(shares)}\nkernels: {listed}"
+    if fault:
+        raise WrongError(f"{fault}\nIt took {text}")
+    return text
 
 
 def _token_seconds(code: Code, module: runtime.Module) -> float:
@@ -162,7 +166,8 @@ def tune_case(code: Code, case: Case | None, deadline: float, *, is_toy: bool) -
         return f"{text}, and kept the defaults"
     modules = [code.load(weights), tuned]
     if case:
-        checks.check_calls(checks.function_of(tuned), case, model, inputs)
+        if fault := checks.find_fault(checks.function_of(tuned), case, model, inputs):
+            raise WrongError(f"with the configs {report.changes}: {fault}")
         before, after = _time_modules(code, modules, inputs)
     else:
         before, after = (_token_seconds(code, module) for module in modules)

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from ctypes import c_char_p, c_double, c_int64, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_int64, c_void_p
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from tallow._bindings import abi, runtime
 from tallow_runtime._bindings import callbacks
 
 _MOST_RUNS = 1 << 17  # whose times are kept one by one
+_DOWNLOADS_WORD = 9  # of TallowCallOptions
 
 
 class LaunchProfile(ctypes.Structure):
@@ -50,8 +51,13 @@ class ProfiledFunction(runtime.Function):
         return self._runs[: self._run_count]
 
     def _timed_call(self, *arguments: Any) -> Any:
+        """A GPU's outputs stay there, since only their shapes are wanted."""
+        *others, given, given_bytes = arguments
+        options, downloads = (c_int64 * (_DOWNLOADS_WORD + 1))(), (c_bool * len(self.launches))()
+        ctypes.memmove(options, given, given_bytes)
+        options[_DOWNLOADS_WORD] = ctypes.addressof(downloads)
         start = time.perf_counter()
-        status = self._untimed_call(*arguments)
+        status = self._untimed_call(*others, options, ctypes.sizeof(options))
         self._seconds = time.perf_counter() - start
         return status
 

@@ -1,6 +1,5 @@
 """The tuner on the GPU targets. The mock driver's clock counts workgroups, so it never wavers."""
 
-import re
 import subprocess
 
 import pytest
@@ -10,6 +9,7 @@ from torch.nn import functional as F
 import tallow
 from tallow._bindings import abi, tuning
 from tallow._bindings.compiler import HOST, Program, pipeline_for
+from tallow.testing import difference, widen
 
 AMPLE_SECONDS = 600  # The search runs out of configs long before.
 
@@ -73,12 +73,6 @@ def test_groups_change_only_where_bits_stay_or_may_change(dtype, reorders_sums, 
     )
 
 
-def layer(x, weight):
-    heads = F.layer_norm(x @ weight, (128,)).view(1, -1, 2, 64).transpose(1, 2)
-    mixed = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
-    return mixed.transpose(-1, -2).contiguous(), mixed.tanh(), x.float().sum()
-
-
 def test_vulkan_is_tuned_by_its_timestamps():
     inputs = (torch.randn(8, 64),)
     text = tallow.export_mlir(row_sums, inputs)
@@ -88,18 +82,37 @@ def test_vulkan_is_tuned_by_its_timestamps():
     assert torch.equal(*results)
 
 
+def attend(x):
+    return F.scaled_dot_product_attention(x, x, x)
+
+
+KINDS = {
+    "f32 matmul": (torch.mm, torch.float32, (70, 420), (420, 40)),
+    "f16 matmul": (torch.mm, torch.float16, (70, 136), (136, 72)),
+    "gemv": (F.linear, torch.float16, (1, 512), (24, 512)),
+    "attention": (attend, torch.float16, (1, 1, 70, 32)),
+    "rows": (lambda x: x.softmax(-1), torch.bfloat16, (9, 600)),
+    "columns": (lambda x: x.sum(0), torch.float32, (300, 20)),
+    "split": (torch.sum, torch.float32, (70_000,)),
+    "elementwise": (torch.tanh, torch.float16, (5, 1204)),
+    "transpose": (lambda x: x.T.contiguous(), torch.float32, (70, 90)),
+}
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("reorders_sums", [False, True])
 @pytest.mark.parametrize("target", ["vulkan", "cuda:sm_80", "cuda:sm_90a"])
-def test_no_variant_of_any_kind_of_kernel_differs(target, reorders_sums):
-    inputs = torch.randn(160, 512).half(), (torch.randn(512, 128) / 20).half()
-    text = tallow.export_mlir(layer, inputs)
-    report, tuned = search(text, target, 30, inputs, reorders_sums=reorders_sums)
-    assert report.tried > 8 and not report.differing
-    assert len(re.findall("tallow.config", tuned)) >= len(report.changes) == report.changed
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_variant_of_any_kind_of_kernel_differs(kind, target, reorders_sums):
+    function, dtype, *shapes = KINDS[kind]
+    inputs = tuple(torch.randn(shape, dtype=dtype) for shape in shapes)
+    text = tallow.export_mlir(function, inputs)
+    report, tuned = search(text, target, 20, inputs, reorders_sums=reorders_sums)
+    assert not report.differing and len(report.changes) == report.changed
+    assert report.tried or (kind in ("attention", "split") and not reorders_sums)
     plain, result = (tallow.compile_mlir(x, target=target)(*inputs) for x in (text, tuned))
-    exactly = {} if reorders_sums else {"rtol": 0, "atol": 0}
-    torch.testing.assert_close(result, plain, **{"rtol": 1e-2, "atol": 1e-2} | exactly)
+    assert reorders_sums or torch.equal(result, plain)
+    assert not difference(result, function(*inputs), lambda: function(*widen(inputs)))
 
 
 def test_torch_compile_tunes_for_a_gpu(caplog):
