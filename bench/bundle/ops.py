@@ -156,7 +156,7 @@ _COMPLEX: Ops = {
     "matmul": lambda x: (x * 1j) @ (x + 1j).T,
 }
 
-_FAMILIES = {
+_FAMILIES: dict[str, tuple[Ops, *tuple[torch.dtype, ...]]] = {
     "reductions": (_REDUCTIONS, F32, F16, BF16),
     "layers": (_LAYERS, F32, F16, BF16),
     "pointwise": (_POINTWISE, F32, F16),

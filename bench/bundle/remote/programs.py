@@ -38,6 +38,7 @@ TARGETS = {
         Target("sm_90a", "cuda:sm_90a"),
         Target("sm_80", "cuda:sm_80"),
         Target("vulkan", "vulkan"),
+        Target("vulkan_fma", "vulkan", {"TALLOW_VULKAN_LIMITS": "cooperativeMatrix=0"}),
     )
 }
 

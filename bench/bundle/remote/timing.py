@@ -128,7 +128,7 @@ def time_model(code: Code, case: Case, *, is_toy: bool, has_inductor: bool) -> s
 def _token_seconds(code: Code, module: runtime.Module) -> float:
     """The difference of a long generation and a short one leaves the prompt out."""
     generator, prompt = Generator(module, runtime.thread_count), code.data["prompt"]
-    room = generator.max_length - prompt.shape[1]
+    room: int = generator.max_length - prompt.shape[1]
 
     def seconds(count: int) -> float:
         generate = functools.partial(checks.generate, generator, prompt, count)

@@ -63,10 +63,11 @@ static const Move moves[] = {
     {ATTENTION, REORDERS_SUMS, .scale = {.nc = HALF}},
     {ATTENTION, MOVES_QUERY_BLOCKS, .scale = {.mc = HALF}},
     {ATTENTION, MOVES_QUERY_BLOCKS, .scale = {.mc = TWICE, .tile.mr = TWICE}},
+    {ATTENTION, MOVES_QUERY_BLOCKS, .scale = {.mc = HALF, .tile.mr = HALF}},
     {TILED, .scale = {.tile.kc = TWICE}},
     {TILED, .scale = {.tile.kc = HALF}},
-    {TILED, .scale = {.tile.mr = HALF}},
-    {TILED, .scale = {.tile.mr = TWICE}},
+    {TILED, MOVES_QUERY_BLOCKS, .scale = {.tile.mr = HALF}},
+    {TILED, MOVES_QUERY_BLOCKS, .scale = {.tile.mr = TWICE}},
     {GROUPS | ATTENTION, REORDERS_SUMS, .scale = {.group_size = TWICE}},
     {GROUPS | ATTENTION, REORDERS_SUMS, .scale = {.group_size = HALF}},
     {GROUPS, .scale = {.threads = TWICE}},
@@ -135,10 +136,13 @@ static bool make(Builder *b, MlirOperation kernel, const MoveRules *rules, int n
                  Config *config) {
   const Move *move = &moves[number];
   const Config before = *config;
-  return move->kinds >> config->kind & 1 &&
-         (rules->reorders_sums || !changes_bits(b, kernel, move->effect)) && apply(move, config) &&
-         try_config((Configurer){b, .chip = rules->chip, kernel}, config) &&
-         memcmp(config, &before, sizeof before) != 0;
+  if (!(move->kinds >> config->kind & 1) || !apply(move, config) ||
+      !try_config((Configurer){b, .chip = rules->chip, kernel}, config))
+    return false;
+  // Another block may suit cooperative matrices, which add in their own order on some other device.
+  bool keeps_bits = !changes_bits(b, kernel, move->effect) &&
+                    config->cooperative_matrices == before.cooperative_matrices;
+  return (keeps_bits || rules->reorders_sums) && memcmp(config, &before, sizeof before) != 0;
 }
 
 const MoveTable gpu_moves = {COUNT(moves), is_tunable, make};
