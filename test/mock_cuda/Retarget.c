@@ -100,6 +100,9 @@ static bool route_call(Retargeter *r, LLVMValueRef call) {
   const char *name = name_of(callee);
   if (starts_with(name, "llvm.masked.") || starts_with(name, "llvm.mem"))
     return r->is_in_libdevice || refuse(r, "there is no emulation of", name);
+  // The frozen modules hold their IR from before libdevice was linked into it.
+  if (strcmp(name, "__nv_fmaf") == 0 && LLVMIsDeclaration(callee))
+    name = "llvm.nvvm.fma.rn.f";
   if (!starts_with(name, "llvm.nvvm."))
     return true;
   void *function = find_arithmetic(name);
