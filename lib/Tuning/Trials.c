@@ -148,7 +148,8 @@ static bool check_first_outputs(void *data, const TallowEvent *event) {
 static int find_distant(Tuner *t, Choice choice) {
   Choice alone = (Choice)NEW(t->b, Variant *, t->kernels.count);
   for (int kernel = 0; kernel < t->kernels.count; alone[kernel++] = NULL) {
-    if (!(alone[kernel] = choice[kernel]) || choice[kernel]->is_checked)
+    alone[kernel] = choice[kernel];
+    if (!choice[kernel] || choice[kernel]->is_checked)
       continue;
     for (int i = 0; i < t->trials.count; i++) {
       Observer o = {t, &t->trials.at[i], .differing = -1, .sees_outputs = true};
