@@ -18,16 +18,13 @@ DECODERS = {
     "mistral": WINDOW,
     "gemma2": {"sliding_window": 5, "attention": "eager", "attn_logit_softcapping": 3.0},
     "mixtral": {},
-    "qwen3_moe": {},
-    "gpt_neox": {},
-    "opt": {},
-    "falcon": {},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 5},
 }
-# Attention that is not fused, or positions that would count a batch's padding.
 GPUS = ["vulkan", "cuda"]
+# Attention that is not fused, or positions that would count a batch's padding.
 UNRAGGED = {"gpt_oss": WINDOW, "bart": {}}
 MORE_DECODERS = {
+    **{name: {} for name in "qwen3_moe gpt_neox opt falcon".split()},
     **{name: {} for name in "qwen2 phi phi3 gemma gptj mpt olmo2 stablelm starcoder2".split()},
     **{name: {} for name in "gpt_bigcode granite cohere qwen2_moe olmoe xglm smollm3".split()},
     "gemma3_text": {**WINDOW, "layer_types": ["sliding_attention", "full_attention"]},

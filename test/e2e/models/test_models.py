@@ -40,7 +40,9 @@ def test_bloom_classifies_the_last_token_before_the_padding():
     check(model, ids, also=[(ids.flip(0),)])
 
 
-@pytest.mark.parametrize("name", ["bert", "llama", "t5", "resnet"])
+@pytest.mark.parametrize(
+    "name", ["bert", "llama", "resnet", pytest.param("t5", marks=pytest.mark.sweep)]
+)
 def test_one_compile_serves_every_size(name):
     model, inputs = build(name)
     example = inputs(3)

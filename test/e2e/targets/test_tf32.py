@@ -20,9 +20,10 @@ matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
 
 @pytest.fixture(autouse=True)
 def _restore_settings():
-    yield
-    torch.set_float32_matmul_precision("highest")
-    matmul.fp32_precision, cudnn.allow_tf32 = "none", True
+    with torch.backends.__allow_nonbracketed_mutation():  # Importing OpInfo forbids it.
+        yield
+        torch.set_float32_matmul_precision("highest")
+        matmul.fp32_precision, cudnn.allow_tf32 = "none", True
 
 
 def rounded(x):

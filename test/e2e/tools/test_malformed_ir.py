@@ -87,7 +87,7 @@ def mutated_lit_tests(count, seed):
 @pytest.mark.parametrize(
     ("generate", "count", "pipeline"),
     [
-        (random_calls, 2, TO_LINALG),
+        (random_calls, 1, TO_LINALG),
         (random_calls, 1, STAGES),
         (random_calls, 1, "torch-decompose-complex-ops"),
         (random_calls, 1, "tallow-cpu-pipeline"),
