@@ -16,7 +16,8 @@ def step(model, args, kwargs):
         [x for x in tree_leaves(tree) if getattr(x, "requires_grad", False)]
         for tree in (returned, (args, kwargs, state))
     )
-    mixture = [torch.arange(x.numel()).view(x.shape).cos().to(x.dtype) for x in results]
+    # Every dtype holds these exactly, so a run in float64 differentiates the same mixture.
+    mixture = [torch.arange(x.numel()).view(x.shape).cos().bfloat16().to(x.dtype) for x in results]
     gradients = results and torch.autograd.grad(results, sources, mixture, allow_unused=True)
     return {"returned": returned, "written": (args, kwargs, state), "gradients": gradients}
 

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from harness import check
+from harness import check, check_training
 
 aten = torch.ops.aten
 EVERY = [True, True, True]
@@ -113,3 +113,11 @@ def test_distances():
         return [(torch.cdist(x, y, p), torch.pdist(y, p)) for p in (0, 1, 2, 2.5, math.inf)]
 
     check(f, torch.randn(2, 3, 4), torch.randn(5, 4))
+
+
+def test_a_bilinear_form_of_halves_is_rounded_once():
+    shapes = (6, 4), (6, 5), (5, 4, 5)
+    operands = [(4 * torch.randn(shape)).half().requires_grad_() for shape in shapes]
+    compiled = check_training(torch.nn.functional.bilinear, *operands)
+    exact = torch.nn.functional.bilinear(*(x.double() for x in operands))
+    torch.testing.assert_close(compiled(*operands), exact.half())

@@ -198,10 +198,11 @@ static Tensor trilinear(Builder *b, const Args *a) {
     Tensor x = arg_tensor(b, a, format(b, "i%d", i));
     Ints term = labels_outside(b, a, format(b, "expand%d", i), rank);
     require_rank(b, x, "each operand, with its added dims left out,", term.count, term.count);
-    PUSH(b, operands, x);
+    PUSH(b, operands, t_widen(b, x));
     PUSH(b, terms, term);
   }
-  return contract(b, operands, terms, labels_outside(b, a, "sumdim", rank));
+  Tensor product = contract(b, operands, terms, labels_outside(b, a, "sumdim", rank));
+  return t_narrow(b, product, arg_tensor(b, a, "i1").dtype);
 }
 
 static const Lowering rows[] = {{"aten.einsum", .lower = einsum},
