@@ -1,5 +1,6 @@
 """Sorting, ranks, searching and counting."""
 
+import itertools
 import math
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 from torch.export import Dim
 
 import tallow
-from harness import check
+from harness import OnTargets, check
 
 
 def with_ties(*shape, dtype):
@@ -29,6 +30,7 @@ def test_sort_is_stable_and_puts_nan_last(dtype):
             tuple(x[:, :0].sort()),
             tuple(x.median(1)),
             tuple(x.nanmedian(1, keepdim=True)),
+            x.kthvalue(5).values.abs(),
             x.median().abs(),
             x.nanmedian().abs(),
         )
@@ -92,6 +94,23 @@ def test_topk_of_long_rows_takes_the_earliest_of_equal_elements(is_dynamic):
     for rows in [x, x[:, :200], x[:, -1777:]] if is_dynamic else [x]:
         order = rows.argsort(descending=True, stable=True)
         assert all(torch.equal(found, order[:, : found.shape[1]]) for found in compiled(rows))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_one_rank_of_long_rows_is_that_of_a_stable_sort(dtype, each_target):
+    def f(x):
+        return [tuple(picked) for picked in (x.kthvalue(1), x.kthvalue(100), x.nanmedian(1))]
+
+    x = with_ties(4, 700, dtype=dtype)
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    x[2, ::2], x[3, 1:] = limits.min, limits.max
+    compiled = OnTargets(f, (x,), dynamic_shapes=({1: Dim("length", min=100)},))
+    for rows, side in itertools.product([x, x[:, :100]], compiled.each.values()):
+        middle = ((rows == rows).sum(1, keepdim=True) - 1) // 2
+        order = rows.argsort(stable=True)
+        wanted = order[:, 0], order[:, 99], order.gather(1, middle)[:, 0]
+        assert all(torch.equal(x, y) for (_, x), y in zip(side(rows), wanted, strict=True))
+    check(lambda x: (x.median(1).values, x[2:].median(), x.nanmedian()), x)
 
 
 def test_mode_picks_the_smallest_of_the_most_frequent():

@@ -40,7 +40,9 @@ Tensor t_cumsum(Builder *b, Tensor x, int dim);
 // largest.
 typedef enum { ASCENDING, DESCENDING } SortOrder;
 Tensor t_argsort(Builder *b, Tensor rows, SortOrder direction);
-// The first `count` of those.
+// One column of `t_argsort`, ascending, without the sort. `ranks` is a number, or a column of them.
+Tensor t_indices_of_ranks(Builder *b, Tensor rows, Tensor ranks);
+// The first `count` columns of it.
 Tensor t_topk_indices(Builder *b, Tensor rows, Size count, SortOrder direction);
 
 // Search.c. As `torch.searchsorted`, for operands of one dtype.

@@ -216,6 +216,49 @@ Tensor t_argsort(Builder *b, Tensor rows, SortOrder direction) {
   return order_of_keys(b, sort_keys(b, rows, direction));
 }
 
+//===- The element of one rank --------------------------------------------------------------===//
+
+// Finds the key of that rank in each row, one bit at a time: it is the greatest number that at most
+// so many keys are below. It lies less than `2 ** bits` above `least`.
+static Tensor key_of_rank(Builder *b, Tensor keys, Tensor ranks, MlirValue least, MlirValue bits) {
+  Tensor found = t_filled(b, ranks.shape, keys.dtype, least);
+  Nest passes = begin_nest(b, SHAPE(size_of(b, bits)), VALUES(found.value));
+  found.value = passes.carried.at[0];
+  MlirValue bit = s_sub(b, s_plus(b, bits, -1), s_from_index(b, passes.at.at[0], keys.dtype));
+  MlirValue step = s_binary(b, "arith.shli", s_like(b, bit, 1), bit);
+  Tensor none = t_number(s_int(b, element_of(ranks.value), 0), ranks.dtype);
+  Loops loops = begin_reduce(b, TENSORS(keys, found), one_dim(1), TENSORS(none));
+  MlirValue is_below = s_compare(b, LT, loops.in[0], s_add(b, loops.in[1], step));
+  MlirValue count = s_add(b, loops.out[0], s_convert(b, is_below, DTYPE_BOOL, ranks.dtype));
+  Tensor counts = t_unsqueeze(b, end_map(b, &loops, count), 1);
+  loops = begin_map(b, found.shape, keys.dtype, TENSORS(found, counts, ranks));
+  MlirValue is_reached = s_compare(b, LE, loops.in[1], loops.in[2]);
+  found = end_map(b, &loops, s_select(b, is_reached, s_add(b, loops.in[0], step), loops.in[0]));
+  return t_carried(found, end_nest(b, &passes, VALUES(found.value)).at[0]);
+}
+
+Tensor t_indices_of_ranks(Builder *b, Tensor rows, Tensor ranks) {
+  Tensor keys = sort_keys(b, rows, ASCENDING);
+  Size length = rows.shape.at[1];
+  ranks = t_expand(b, ranks, SHAPE(rows.shape.at[0], fixed(1)));
+  if (surely(b, length, LE, fixed(MAX_RANKED_LENGTH)))
+    return t_take_along_last(b, order_by_ranks(b, keys), ranks);
+  Dtype dtype = surely(b, length, LT, fixed(INT32_MAX)) ? DTYPE_I32 : DTYPE_I64;
+  ranks = t_cast(b, ranks, dtype);
+  MlirValue lowest = s_lowest(b, keys.dtype);
+  Tensor key = key_of_rank(b, keys, ranks, lowest, s_like(b, lowest, bit_width(type_of(lowest))));
+
+  // The equal keys become their columns, and the others keep to their sides of those.
+  Loops loops = begin_map(b, keys.shape, dtype, TENSORS(keys, key));
+  MlirValue column = s_from_index(b, loop_index(b, 1), dtype);
+  column = s_unless(b, s_compare(b, LT, loops.in[0], loops.in[1]), -1, column);
+  column = s_select(b, s_compare(b, GT, loops.in[0], loops.in[1]), s_highest(b, dtype), column);
+  Tensor columns = end_map(b, &loops, column);
+  MlirValue end = s_size(b, length, dtype);
+  return t_cast(b, key_of_rank(b, columns, ranks, s_like(b, end, 0), bit_length(b, end)),
+                DTYPE_I64);
+}
+
 //===- The first few in order ---------------------------------------------------------------===//
 
 // Moves the entries that `entry` precedes one slot on, starting with the free slot `hole`.

@@ -62,8 +62,8 @@ static void top_k(Builder *b, Args *a) {
 static void kth_value(Builder *b, Args *a) {
   Lines lines = read_lines(b, a);
   Size k = read_k(b, a, lines, 1);
-  Tensor indices = t_topk_indices(b, lines.rows, k, ASCENDING);
-  give_picked(b, a, lines, t_slice(b, indices, 1, size_plus(b, k, -1), fixed(1)));
+  Tensor rank = t_int(b, size_plus(b, k, -1));
+  give_picked(b, a, lines, t_indices_of_ranks(b, lines.rows, rank));
 }
 
 enum { KEEPS_NAN, SKIPS_NAN };
@@ -80,7 +80,7 @@ static Tensor indices_of_medians(Builder *b, Tensor rows, int variant) {
   if (variant == KEEPS_NAN)
     rank = s_select(b, s_compare(b, LT, count, length.value), count, rank);
   Tensor ranks = end_map(b, &loops, rank);
-  return t_take_along_last(b, t_argsort(b, rows, ASCENDING), ranks);
+  return t_indices_of_ranks(b, rows, ranks);
 }
 
 static void median_along(Builder *b, Args *a) {

@@ -42,6 +42,59 @@ static void subtract_vector(Builder *b, const Reflection *h, Column column, Mlir
   end_range(b, &rows);
 }
 
+static MlirValue vector_entry(Builder *b, const Reflection *h, Column column, MlirValue row) {
+  MlirValue entry = s_unless(b, s_compare(b, EQ, row, h->step), 1, read_vector(b, h, column, row));
+  return s_unless(b, s_compare(b, LT, row, h->step), 0, entry);
+}
+
+// Two in turn, in as many passes over the column as one takes. If they are the same, it is just
+// one.
+static void reflect_twice(Builder *b, const Reflection h[2], Column column) {
+  MlirValue top = s_min(b, h[0].step, h[1].step);
+  MlirValue end = size_value(b, h->length);
+  MlirValue zero = s_float(b, f64_type(b), 0);
+  Control dots = begin_for(b, top, end, size_value(b, fixed(1)), VALUES(zero, zero, zero));
+  MlirValue element = read_row(b, column, dots.counter);
+  MlirValue u = vector_entry(b, &h[0], column, dots.counter);
+  MlirValue v = vector_entry(b, &h[1], column, dots.counter);
+  Values sums = COPY(b, dots.carried);
+  sums.at[0] = s_fma(b, u, element, sums.at[0]);
+  sums.at[1] = s_fma(b, v, element, sums.at[1]);
+  sums.at[2] = s_fma(b, u, v, sums.at[2]);
+  sums = end_control(b, &dots, sums);
+  MlirValue gains[2]; // how many times each vector is added
+  for (int i = 0; i < 2; i++) {
+    MlirValue dot = i ? s_fma(b, sums.at[2], gains[0], sums.at[1]) : sums.at[0];
+    gains[i] = s_neg(b, s_mul(b, dot, t_extract(b, h->tau, VALUES(column.batch, h[i].step))));
+  }
+  gains[1] = s_unless(b, s_compare(b, EQ, h[0].step, h[1].step), 0, gains[1]);
+
+  Range rows;
+  MlirValue row = begin_range(b, &rows, top, end, UPDATED(column.x));
+  element = read_row(b, column, row);
+  for (int i = 0; i < 2; i++)
+    element = s_fma(b, vector_entry(b, &h[i], column, row), gains[i], element);
+  write_row(b, column, row, element);
+  end_range(b, &rows);
+}
+
+// Applies `count` reflections: those from `h` on, or with `is_reversed` the same from their end.
+static void reflect_all(Builder *b, Reflection h, MlirValue count, bool is_reversed,
+                        Column column) {
+  MlirValue last = s_plus(b, count, -1);
+  MlirValue pairs = s_with_int(b, "arith.divui", s_plus(b, count, 1), 2);
+  Range steps;
+  MlirValue pair = begin_range(b, &steps, size_value(b, fixed(0)), pairs, UPDATED(column.x));
+  Reflection two[] = {h, h};
+  for (int i = 0; i < 2; i++) {
+    MlirValue number = s_min(b, s_plus(b, s_times(b, pair, 2), i), last);
+    two[i].place = is_reversed ? s_sub(b, last, number) : number;
+    two[i].step = s_add(b, h.step, two[i].place);
+  }
+  reflect_twice(b, two, column);
+  end_range(b, &steps);
+}
+
 // Q is the product of the reflections. Those right of a column of the identity leave it alone.
 typedef enum { BY_Q, BY_TRANSPOSE, IDENTITY_BY_Q } Product;
 
@@ -58,11 +111,8 @@ static Tensor apply_q(Builder *b, Reflections all, Tensor x, Product product) {
     MlirValue width = size_value(b, panels.x.shape.at[3]);
     count = s_min(b, count, s_mul(b, s_plus(b, column.panel, 1), width));
   }
-  Range steps;
-  h.step = begin_range(b, &steps, size_value(b, fixed(0)), count, UPDATED(column.x));
-  h.place = h.step = product == BY_TRANSPOSE ? h.step : s_sub(b, s_plus(b, count, -1), h.step);
-  subtract_vector(b, &h, column, reflected_amount(b, &h, column));
-  end_range(b, &steps);
+  h.step = size_value(b, fixed(0));
+  reflect_all(b, h, count, product != BY_TRANSPOSE, column);
   end_columns(b, &nest, column);
   return from_panels(b, &panels);
 }
@@ -104,11 +154,7 @@ static void clear_column(Builder *b, Factorization *f, Column column, MlirValue 
 }
 
 static void reflect_column(Builder *b, Factorization *f, Column column) {
-  Range steps;
-  MlirValue step = begin_range(b, &steps, f->first, f->end, UPDATED(column.x));
-  Reflection h = reflection_in_panel(b, f, step);
-  subtract_vector(b, &h, column, reflected_amount(b, &h, column));
-  end_range(b, &steps);
+  reflect_all(b, reflection_in_panel(b, f, f->first), s_sub(b, f->end, f->first), false, column);
 }
 
 static Reflections factor(Builder *b, Tensor x) {
