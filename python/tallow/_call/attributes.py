@@ -141,8 +141,8 @@ class _Cache:
         anchors = {id(x): x for each in expectations if (x := each.place.anchor()) is not None}
         self._alarms = [weakref.ref(x, lambda _: self.versions.clear()) for x in anchors.values()]
         self._itself = self
-        if gc.isenabled():
-            gc.collect(1)  # This makes it old, so that the frequent collections pass it by.
+        # This makes it old, so the frequent collections pass it by, also after a pause in them.
+        gc.collect(1)
 
 
 class AttributeWatch:

@@ -15,6 +15,7 @@ from torch import Tensor
 from tallow._bindings.spans import Pages, can_track_pages, track
 
 _FEWEST_PAGES = 2  # Fewer are hashed sooner than the kernel is asked about them.
+TRACKABLE_BYTES = (_FEWEST_PAGES + 1) * mmap.PAGESIZE  # have so many, wherever they start
 _MOST_MAPPINGS = 1 << 15  # Tracking a span may add two, and by default Linux allows twice as many.
 
 _watches: weakref.WeakSet["PageWatch"] = weakref.WeakSet()

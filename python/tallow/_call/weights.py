@@ -11,7 +11,6 @@ read in one pass over the memory of its C++ objects.
 
 import ctypes
 import functools
-import mmap
 import random
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeGuard
@@ -22,13 +21,12 @@ from tallow._bindings import abi
 from tallow._bindings.spans import Spans
 from tallow._call import sparse
 from tallow._call.memory import Geometry, storage_address
-from tallow._call.pages import PageWatch, is_trackable, outside
+from tallow._call.pages import TRACKABLE_BYTES, PageWatch, is_trackable, outside
 from tallow._call.places import Place
 from tallow._call.references import refer_to
 from tallow._torch import impl_address
 
 _SMALL_MODEL_BYTES = 256 << 10  # up to which all weights are hashed whole at each call
-_SMALL_WEIGHT_BYTES = 3 * mmap.PAGESIZE  # too few to track, so they are hashed whole too
 _SAMPLES, _LINE_BYTES = 6, 64  # so each third of a fused weight has two
 # What follows an object's counts of references. For a tensor that is its storage, version counter,
 # shape, strides and dtype, and for a storage its address and its size.
@@ -122,7 +120,9 @@ class _Signs:
     def __init__(self, weights: Sequence[Any]) -> None:
         # Going by address spares misses in the TLB.
         tensors = sorted((x for x in weights if torch.is_tensor(x)), key=impl_address)
-        parts = sorted((part for x in weights for part in _parts(x)), key=lambda x: _span(x).start)
+        placed = [(part, _span(part)) for x in weights for part in _parts(x)]
+        placed.sort(key=lambda pair: pair[1].start)
+        parts = [part for part, _ in placed]
         self._memory = [x.untyped_storage() if isinstance(x, torch.Tensor) else x for x in parts]
         # In this order, each address is read only once it is known to be in use still.
         spans = list(map(impl_pointer_of, sorted(tensors, key=id)))
@@ -132,16 +132,17 @@ class _Signs:
         )
         spans += [fields_at(address, STORAGE_FIELDS) for address in storages]
         spans += sorted(filter(None, map(counter_of, tensors)), key=lambda span: span.start)
-        is_small = sum(len(_span(part)) for part in parts) <= _SMALL_MODEL_BYTES
+        is_small = sum(len(span) for _, span in placed) <= _SMALL_MODEL_BYTES
         self._pages = PageWatch(
-            _span(part) if is_trackable(part) and not is_small else range(0) for part in parts
+            span if is_trackable(part) and not is_small else range(0) for part, span in placed
         )
         self._on_gpu, chance = [], random.Random(0)
-        for part, memory, pages in zip(parts, self._memory, self._pages.tracked, strict=True):
-            span = _span(part)
+        for (part, span), memory, pages in zip(
+            placed, self._memory, self._pages.tracked, strict=True
+        ):
             if getattr(part, "is_cuda", False):
                 self._on_gpu.append(_gpu_samples(memory, span))
-            elif pages or is_small or len(span) < _SMALL_WEIGHT_BYTES:
+            elif pages or is_small or len(span) < TRACKABLE_BYTES:
                 spans += outside(pages, span)
             else:
                 spans += _samples(span, chance)

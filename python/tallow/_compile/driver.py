@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import shlex
 import tempfile
 import time
@@ -24,6 +25,7 @@ TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)
 TO_CPU = "builtin.module(tallow-cpu-pipeline)"
 
 _LONG_COMPILE_SECONDS = 0.3  # beside which it costs little to map the compiler's code again
+_compiles = itertools.count()  # The first maps most of that code, however short it is.
 
 
 @contextlib.contextmanager
@@ -113,7 +115,7 @@ def native_code(
         _write_code(path, source, pipeline, saved[0], HOST, None if tuning else program)
         is_long = time.thread_time() - start > _LONG_COMPILE_SECONDS
         yield Code(path, bound, _builds(kept, pipeline, saved))
-    if is_long:
+    if next(_compiles) == 0 or is_long:
         del program  # Freeing it runs much of MLIR.
         trim_compiler()
         lifetimes.trim_heap()

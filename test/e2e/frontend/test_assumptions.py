@@ -4,6 +4,7 @@ import _thread
 import copy
 import gc
 import operator
+import timeit
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -213,6 +214,18 @@ def test_only_a_full_collection_costs_a_full_check(monkeypatch):
         gc.collect(generation)
         compiled(X)
         assert checks.call_count == count
+
+
+def test_pauses_of_the_collector_cost_no_full_check(monkeypatch):
+    """As `timeit` makes them."""
+    model, attributes = nn.Linear(8, 2), tallow._call.attributes
+    compiled = check(model, X)
+    monkeypatch.setattr(attributes, "_Versions", checks := mock.Mock(wraps=attributes._Versions))
+    gc.collect()
+    for _ in range(3):
+        timeit.timeit(lambda: compiled(X), number=1)
+        gc.collect(0)
+    assert checks.call_count == 1
 
 
 def test_compiling_again_does_not_disturb_calls():
