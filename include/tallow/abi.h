@@ -162,6 +162,9 @@ typedef struct {
 // It may also export, for each function, the address of a TallowLaunchNote for each of its
 // launches.
 #define TALLOW_NOTES_SYMBOL "tallow_launch_notes"
+// And for each function, the address of an int64_t for each of its launches. One that is not 0 lets
+// that launch run with the next, from a copy of so many bytes of its argument buffer.
+#define TALLOW_DEFERRALS_SYMBOL "tallow_launch_deferrals"
 
 #ifndef __cplusplus
 _Static_assert(sizeof(TallowTensor) == sizeof(int64_t[3 + TALLOW_MAX_RANK]), "ABI changed");

@@ -8,27 +8,18 @@ extern const PassInfo legalize_input_pass, canonicalize_input_pass, specialize_l
 extern const PassInfo check_limits_pass, widen_half_arithmetic_pass, emulate_bf16_pass,
     lower_sparse_pass, normalize_tensors_pass, propagate_slices_pass, data_tiling_pass,
     pack_operands_pass, update_in_place_pass, form_kernels_pass, merge_kernels_pass,
-    hoist_constants_pass, plan_memory_pass, configure_kernels_pass;
+    hoist_constants_pass, plan_memory_pass, elide_barriers_pass, configure_kernels_pass;
 
-const PassInfo *const transform_passes[] = {&legalize_input_pass,
-                                            &canonicalize_input_pass,
-                                            &specialize_linalg_pass,
-                                            &prepare_loops_for_iree_pass,
-                                            &check_limits_pass,
-                                            &widen_half_arithmetic_pass,
-                                            &emulate_bf16_pass,
-                                            &lower_sparse_pass,
-                                            &normalize_tensors_pass,
-                                            &propagate_slices_pass,
-                                            &data_tiling_pass,
-                                            &pack_operands_pass,
-                                            &update_in_place_pass,
-                                            &form_kernels_pass,
-                                            &merge_kernels_pass,
-                                            &hoist_constants_pass,
-                                            &plan_memory_pass,
-                                            &configure_kernels_pass,
-                                            NULL};
+const PassInfo *const transform_passes[] = {&legalize_input_pass,    &canonicalize_input_pass,
+                                            &specialize_linalg_pass, &prepare_loops_for_iree_pass,
+                                            &check_limits_pass,      &widen_half_arithmetic_pass,
+                                            &emulate_bf16_pass,      &lower_sparse_pass,
+                                            &normalize_tensors_pass, &propagate_slices_pass,
+                                            &data_tiling_pass,       &pack_operands_pass,
+                                            &update_in_place_pass,   &form_kernels_pass,
+                                            &merge_kernels_pass,     &hoist_constants_pass,
+                                            &plan_memory_pass,       &elide_barriers_pass,
+                                            &configure_kernels_pass, NULL};
 
 static const char *const normalize_steps[] = {
     "inline{default-pipeline=cse}",

@@ -3,13 +3,14 @@
 #include "base/entry_point.h"
 #include "base/memory.h"
 #include "base/tensor.h"
-#include "cpu/thread_pool.h"
+#include "cpu/launch_group.h"
 
 #include <stdlib.h>
 
 struct Workspace {
   TallowCpuCall call; // first, so that its callbacks can find the rest
   const TallowRoutine *entry_point;
+  const int64_t *deferrals; // null if each launch runs alone
   TallowTensor *results;
   TallowCallOptions options;
   TallowStatus failure;                 // what an error from the entry point means
@@ -17,6 +18,7 @@ struct Workspace {
   bool is_odd_trip;
   MemoryPool memory;
   ThreadPool threads;
+  LaunchGroup group;
 };
 
 static void *granted(Workspace *workspace, void *memory) {
@@ -52,6 +54,21 @@ static const char *run_job(Workspace *workspace, Job job) {
   const char *error = thread_pool_run(pool, job);
   memory_pool_return(job.scratch);
   return error;
+}
+
+static const char *run_group(Workspace *workspace) {
+  return run_job(workspace, launch_group_take(&workspace->group));
+}
+
+static const char *run_or_defer(Workspace *workspace, Job job) {
+  LaunchGroup *group = &workspace->group;
+  int64_t bytes = workspace->deferrals[workspace->call.base.launch_position];
+  if (!bytes && !group->count)
+    return run_job(workspace, job);
+  if (gains_from_group(&job, workspace->threads.threads) && launch_group_add(group, job, bytes))
+    return bytes ? NULL : run_group(workspace);
+  const char *error = run_group(workspace);
+  return error ? error : run_job(workspace, job);
 }
 
 static const char *run_observed_job(Workspace *workspace, Job job) {
@@ -104,6 +121,8 @@ static const char *launch(TallowCall *call, TallowKernel kernel, const void *arg
   }
   Job job = {
       kernel, arguments, tasks, cost, (char *)call, scratch_bytes, is_in_odd_trip(workspace)};
+  if (workspace->deferrals)
+    return run_or_defer(workspace, job);
   return workspace->options.observe ? run_observed_job(workspace, job) : run_job(workspace, job);
 }
 
@@ -124,8 +143,9 @@ void free_workspace(Workspace *workspace) {
 }
 
 TallowStatus run_on_cpu(Workspace *workspace, const TallowRoutine *entry_point,
-                        const TallowTensor *constants, const TallowTensor *inputs,
-                        TallowTensor *results, const TallowCallOptions *options) {
+                        const int64_t *deferrals, const TallowTensor *constants,
+                        const TallowTensor *inputs, TallowTensor *results,
+                        const TallowCallOptions *options) {
   TallowStatus status = check_call(entry_point, inputs, results);
   if (status)
     return status;
@@ -145,7 +165,10 @@ TallowStatus run_on_cpu(Workspace *workspace, const TallowRoutine *entry_point,
       is_ours[i] = !results[i].data && !workspace->options.allocate_result;
     thread_pool_begin(&workspace->threads, workspace->options.threads);
     workspace->call.threads = (uint64_t)workspace->threads.threads;
+    bool defers = workspace->threads.threads > 1 && !options->observe && !options->launchers;
+    workspace->deferrals = defers ? deferrals : NULL;
     error = entry_point->run(call, inputs, results);
+    launch_group_take(&workspace->group); // a call that failed may have left some
     thread_pool_end(&workspace->threads);
     if (error)
       free_results(entry_point, is_ours, results);

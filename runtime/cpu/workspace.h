@@ -9,8 +9,10 @@ typedef struct Workspace Workspace;
 Workspace *new_workspace(void);
 void free_workspace(Workspace *workspace);
 
+// `deferrals` are as TALLOW_DEFERRALS_SYMBOL has them, or null.
 TallowStatus run_on_cpu(Workspace *workspace, const TallowRoutine *entry_point,
-                        const TallowTensor *constants, const TallowTensor *inputs,
-                        TallowTensor *results, const TallowCallOptions *options);
+                        const int64_t *deferrals, const TallowTensor *constants,
+                        const TallowTensor *inputs, TallowTensor *results,
+                        const TallowCallOptions *options);
 
 #endif

@@ -11,6 +11,7 @@ static TallowStatus call_on_cpu(TallowModule *module, int64_t function, const Ta
   if (!workspace)
     return out_of_memory();
   TallowStatus status = run_on_cpu(workspace, &module->library->functions[function].main,
+                                   module->deferrals ? module->deferrals[function] : NULL,
                                    table_of(module, function)->stored, inputs, results, options);
   free_workspace(keep_idle(&module->idle, workspace));
   return status;

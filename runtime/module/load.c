@@ -58,6 +58,7 @@ static TallowStatus open_library(TallowModule *module, const char *path) {
   const TallowLibrary *library = module->library = dlsym(module->handle, TALLOW_LIBRARY_SYMBOL);
   if (!library)
     return report(TALLOW_INVALID_MODULE, "%s was not compiled by Tallow", path);
+  module->deferrals = (const int64_t *const *)dlsym(module->handle, TALLOW_DEFERRALS_SYMBOL);
   if (library->abi_version < 1 || library->abi_version > TALLOW_ABI_VERSION)
     return report(TALLOW_INVALID_MODULE, "%s has ABI version %lld, but this runtime has %d", path,
                   (long long)library->abi_version, TALLOW_ABI_VERSION);
@@ -133,8 +134,9 @@ TallowStatus prepare_table(const TallowModule *module, ConstantTable *table,
                                                            weights, weight_count, WEIGHT, inputs)
                                             : out_of_memory();
   if (!status)
-    status = module->gpu ? copy_weights(table, inputs, options)
-                         : run_on_cpu(workspace, prepare, NULL, inputs, table->stored, options);
+    status = module->gpu
+                 ? copy_weights(table, inputs, options)
+                 : run_on_cpu(workspace, prepare, NULL, NULL, inputs, table->stored, options);
   free_workspace(workspace);
   free(inputs);
   return status;
@@ -253,6 +255,7 @@ TallowStatus tallow_module_share_sized(TallowModule *origin, const TallowLoadOpt
                       .build_count = origin->build_count,
                       .running = origin->running,
                       .library = origin->library,
+                      .deferrals = origin->deferrals,
                       .gpu = origin->gpu,
                       .tables = origin->tables,
                       .table_count = origin->table_count,

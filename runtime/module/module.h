@@ -19,7 +19,8 @@ struct TallowModule {
   char build_names[128]; // separated by commas
   void *handle;
   const TallowLibrary *library;
-  GpuModule *gpu; // null for the CPU
+  const int64_t *const *deferrals; // see TALLOW_DEFERRALS_SYMBOL; it may be null
+  GpuModule *gpu;                  // null for the CPU
 
   ConstantTable *tables; // one, except in ABI version 1, where each function has its own
   int64_t table_count;

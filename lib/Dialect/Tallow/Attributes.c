@@ -234,6 +234,7 @@ static const struct {
      .expected = "an offset or -1 for each result of a call"},
     {ATTR_RESULT_POSITIONS, INTEGERS, .op = "func.call", .check = is_for_each_result,
      .expected = "a position or -1 for each result of a call"},
+    {ATTR_NO_BARRIER, UNIT, .op = "func.call", .expected = "a unit on a call"},
     {ATTR_THREADS, INTEGER, .check = is_natural, .expected = "a number of threads"},
     {ATTR_SOFT_F64, UNIT, .expected = "a unit"},
     {ATTR_READ_ONLY, UNIT, .expected = "a unit"},

@@ -111,6 +111,8 @@ enum { MAX_PAIR = 128 };
 // On a call, with an entry or -1 for each result. A result with neither is allocated at run time.
 #define ATTR_ARENA_OFFSETS "tallow.arena_offsets"
 #define ATTR_RESULT_POSITIONS "tallow.result_positions" // it is written straight to this result
+// On a call: the next launch of its block may start before this one has ended.
+#define ATTR_NO_BARRIER "tallow.no_barrier"
 
 // In generated code:
 #define ATTR_THREADS "tallow.threads"               // on a device function: its workgroup's size

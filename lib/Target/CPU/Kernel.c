@@ -1,11 +1,15 @@
 // The frame of a kernel: its arguments, its loop over tasks, and its launcher.
 #include "Target/CPU/Kernel.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Target/Codegen/Cost.h"
 #include "Target/Host/Host.h"
 
 #include "tallow/abi.h"
 
-enum { MOST_THREADS = 256 }; // that tasks are cut for
+#include <math.h>
+
+enum { MOST_THREADS = 256 };            // that tasks are cut for
+static const double MOST_CYCLES = 1e12; // that a task is said to take
 
 // What a launcher tells its kernel, in the spare slots of the argument buffer.
 typedef struct {
@@ -43,7 +47,8 @@ Loop open_tasks(KernelCode *k, const Index *count) {
 }
 
 void close_tasks(KernelCode *k, Loop *tasks) {
-  k->task_cycles = estimate_cycles(k->e, k->e->b->cursor.block);
+  k->task_body = k->e->b->cursor.block;
+  k->task_cycles = estimate_cycles(k->e, k->task_body);
   close_loop(k->e, tasks, (Values){0});
 }
 
@@ -130,19 +135,20 @@ static MlirValue size_blocks(KernelCode *k, MlirValue call, MlirValue buffer, Ml
   return cycles;
 }
 
-// The cost model takes a dynamic size for a short one. A reduction reads all of its operands, so a
-// few long rows are still worth sharing.
-static MlirValue at_least_reading(KernelCode *k, Values arguments, MlirValue cycles) {
-  Emitter *e = k->e;
-  bool reduces = k->config.kind == REDUCTION_KERNEL || k->config.kind == ROWS_KERNEL;
-  for (int i = 0; reduces && i < arguments.count; i++) {
-    if (!is_tensor(arguments.at[i]) || has_static_shape(arguments.at[i]))
-      continue;
-    const Index *elements = ix_product(e->a, buffer_of(e, arguments.at[i])->sizes);
-    const Index *lanes = ix_scale(e->a, ix_offset(e->a, k->task_count, 1), e->vector_lanes);
-    cycles = s_max(e->b, cycles, ix_value(e->a, ix_div(e->a, elements, lanes)));
-  }
-  return cycles;
+static bool is_dynamic(MlirValue value) { return !is_tensor(value) || !has_static_shape(value); }
+
+// Those of the first task. A kernel with blocks has loops whose lengths its config sets.
+static MlirValue task_cycles(KernelCode *k, MlirValue buffer) {
+  Builder *b = k->e->b;
+  if (!k->task_body.ptr || k->blocks.count || k->launches ||
+      !any_value(arguments_of(b, body_of(k->source)), is_dynamic))
+    return s_i64(b, (int64_t)fmin(k->task_cycles, MOST_CYCLES));
+  Map given = {0};
+  map_put(b, &given, k->argument_buffer.ptr, buffer.ptr);
+  map_put(b, &given, mlirBlockGetArgument(block_of(k->argument_buffer), 1).ptr, s_i64(b, 0).ptr);
+  MlirValue cycles = build_cycles(k->e, k->task_body, &given);
+  cycles = s_min(b, cycles, s_float(b, f64_type(b), MOST_CYCLES));
+  return s_cast(b, "arith.fptosi", cycles, int_type(b, 64));
 }
 
 static void emit_launcher(KernelCode *k, MlirOperation module, const char *name, Values arguments) {
@@ -154,8 +160,7 @@ static void emit_launcher(KernelCode *k, MlirOperation module, const char *name,
   Values given = arguments_of(b, body_of(launcher));
   rebind_sizes(e, arguments, given.at[1]);
   Values operands = VALUES(address_of(b, format(b, "kernel.%s", name)), given.at[1]);
-  MlirValue cycles = s_i64(b, (int64_t)(k->task_cycles < 1e12 ? k->task_cycles : 1e12));
-  cycles = at_least_reading(k, arguments, size_blocks(k, given.at[0], given.at[1], cycles));
+  MlirValue cycles = size_blocks(k, given.at[0], given.at[1], task_cycles(k, given.at[1]));
   PUSH(b, operands, ix_value(e->a, k->task_count));
   PUSH(b, operands, s_with_int(b, "arith.addi", cycles, 1));
   PUSH(b, operands, ix_value(e->a, k->scratch_bytes));

@@ -41,6 +41,8 @@ typedef struct {
   // What the launcher needs. Emitting the kernel's body sets them.
   const Index *task_count, *scratch_bytes;
   double task_cycles;
+  MlirBlock
+      task_body; // whose cycles the launcher counts for its sizes; null if the emitter knows better
   // If `launches` is set, all tasks are launched so many times over. With more than one, they
   // share `lasting_bytes` of memory.
   const Index *launches, *lasting_bytes;

@@ -464,5 +464,6 @@ void emit_online_attention(KernelCode *k) {
   close_tasks(k, &tasks);
   // The cost model cannot see through the spans of keys.
   int64_t features = ix_static(v->k) + ix_static(q.output.p.v.n);
+  k->task_body = (MlirBlock){0};
   k->task_cycles = (double)config->mc * (double)keys * (double)features / (2 * e->vector_lanes);
 }

@@ -17,6 +17,7 @@ static const char *const kernel_steps[] = {
     "tallow-hoist-constants",
     "tallow-plan-memory",
     "tallow-cpu-outline-loops",
+    "tallow-elide-barriers",
     "tallow-configure-kernels",
     NULL,
 };

@@ -322,6 +322,7 @@ void emit_spmm(KernelCode *k) {
   double row_blocks = blocks == DYNAMIC || ix_static(t.block_rows) < 1
                           ? TYPICAL_ROW_BLOCKS
                           : (double)blocks / (double)ix_static(t.block_rows);
+  k->task_body = (MlirBlock){0};
   k->task_cycles = (double)(share * t.group_rows * t.panel_width) / t.lanes *
                    ((row_blocks * (double)t.width) + ROW_COST);
 }

@@ -1,4 +1,4 @@
-// Counted loops, vector loops, and a cost model for choosing among ways to write them.
+// Counted loops, vector loops, and the choice among ways to write them.
 #ifndef TALLOW_TARGET_CODEGEN_LOOPS_H
 #define TALLOW_TARGET_CODEGEN_LOOPS_H
 
@@ -70,7 +70,5 @@ Schedule try_schedule(Emitter *e, Schedule schedule, ScheduledNest *emit, void *
 Schedule choose_schedule(Emitter *e, Schedules candidates, ScheduledNest *emit, void *data);
 // The candidates for a nest of this depth, at each of these lane counts.
 Schedules list_schedules(Emitter *e, int depth, Ints lane_counts);
-// A rough count of the cycles that one run of a block takes.
-double estimate_cycles(Emitter *e, MlirBlock block);
 
 #endif

@@ -1,6 +1,10 @@
 // Addresses the argument buffer from the host's side.
 #include "Target/Host/ArgumentBuffer.h"
 
+int64_t argument_buffer_bytes(MlirOperation call) {
+  return (int64_t)(operand_count(call) + result_count(call) + SPARE_SLOTS) * SLOT_BYTES;
+}
+
 const char *launcher_name(Builder *b, const char *kernel) { return format(b, "launch.%s", kernel); }
 
 Buffer *scalar_slot(Emitter *e, MlirValue buffer, int position, MlirValue value) {

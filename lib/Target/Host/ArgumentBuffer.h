@@ -12,6 +12,7 @@ enum {
   SPARE_SLOTS = 2, // follow the others, for a launcher to fill
 };
 
+int64_t argument_buffer_bytes(MlirOperation call);
 // A launcher takes the TallowCall and the argument buffer, and returns an error or null.
 const char *launcher_name(Builder *b, const char *kernel);
 // The slot at this position, as a tensor of rank 0 with the type of the scalar `value`.

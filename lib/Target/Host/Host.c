@@ -3,6 +3,7 @@
 #include "Analysis/Dataflow.h"
 #include "Analysis/Kernels.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Support/Integers.h"
 #include "Target/Host/ArgumentBuffer.h"
 
 #include "tallow/gpu_abi.h"
@@ -331,12 +332,11 @@ static void write_result(Host *h, const Scope *scope, MlirValue value, int posit
     store_element(e, copy, (Indices){0}, look_up(e, scope, value));
 }
 
-static int most_slots(Builder *b, MlirOperation function) {
+static int64_t most_argument_bytes(Builder *b, MlirOperation function) {
   Ops calls = only_listed(b, ops_under(b, function), "func.call");
-  int most = 1;
+  int64_t most = (int64_t)(1 + SPARE_SLOTS) * SLOT_BYTES;
   for (int i = 0; i < calls.count; i++)
-    if (most < operand_count(calls.at[i]) + result_count(calls.at[i]))
-      most = operand_count(calls.at[i]) + result_count(calls.at[i]);
+    most = clamp(argument_buffer_bytes(calls.at[i]), most, INT64_MAX);
   return most;
 }
 
@@ -347,7 +347,7 @@ Ops emit_host_function(Builder *b, ModuleCode *module, MlirOperation function, c
   Values given = arguments_of(b, body_of(code));
   Host h = {new_emitter(b, &cpu_memory, 1), module, given.at[0], .results = given.at[2]};
   h.e.emit_host_op = emit_host_op;
-  int64_t slot_bytes = (int64_t)(most_slots(b, function) + SPARE_SLOTS) * SLOT_BYTES;
+  int64_t slot_bytes = most_argument_bytes(b, function);
   h.argument_buffer = stack_memory(b, slot_bytes);
   // Few values fill a slot, and a CUDA graph is updated when any byte of a launch's arguments
   // differs.

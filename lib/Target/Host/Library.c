@@ -1,6 +1,7 @@
 // Lays out the TallowLibrary of abi.h as constants.
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
+#include "Target/Host/ArgumentBuffer.h"
 #include "Target/Host/Host.h"
 #include "Target/Host/LlvmOps.h"
 
@@ -185,6 +186,14 @@ static MlirOperation find_prepare(Builder *b, const ModuleCode *module, Ops func
   return prepare;
 }
 
+static Field define_deferrals(Builder *b, ModuleCode *module, Ops calls) {
+  int64_t *bytes = NEW(b, int64_t, calls.count + 1); // so that none have an address too
+  for (int i = 0; i < calls.count; i++)
+    if (get_attr(calls.at[i], ATTR_NO_BARRIER).ptr)
+      bytes[i] = argument_buffer_bytes(calls.at[i]);
+  return define_data(b, module, bytes, (size_t)(calls.count + 1) * sizeof *bytes);
+}
+
 void emit_library(Builder *b, ModuleCode *module) {
   Ops hosts = host_functions(b, module->op);
   Ops publics = {0};
@@ -196,13 +205,17 @@ void emit_library(Builder *b, ModuleCode *module) {
   append_entry_point(b, module, &prepare_fields, prepare);
   Fields functions = {0};
   Fields notes = {0};
+  Fields deferrals = {0};
   for (int i = 0; i < publics.count; i++) {
     check_constants(b, publics.at[i], prepare);
     PUSH(b, functions, define_name(b, module, get_attr(publics.at[i], "sym_name")));
     APPEND(b, functions, prepare_fields);
     Ops launches = append_entry_point(b, module, &functions, publics.at[i]);
     PUSH(b, notes, define_notes(b, module, launches));
+    PUSH(b, deferrals, define_deferrals(b, module, launches));
   }
+  if (!module->is_for_gpu)
+    define_table(b, module, TALLOW_DEFERRALS_SYMBOL, deferrals);
   define_table(b, module, TALLOW_NOTES_SYMBOL, notes);
   Field library[] = {{.number = TALLOW_ABI_VERSION},
                      {.number = publics.count},

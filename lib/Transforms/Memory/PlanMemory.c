@@ -4,6 +4,7 @@
 // do not overlap. The others are allocated at run time, and have one owner each. An op that updates
 // a tensor or carries it to another block takes it over, or takes a copy if it is still needed.
 // A bufferization.dealloc_tensor marks where an owner is done with it.
+#include "Transforms/Memory/PlanMemory.h"
 #include "Analysis/Dataflow.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/Limits.h"
@@ -58,6 +59,13 @@ static bool takes_over(MlirOperation op, int position) {
   return op_is(op, "tensor.insert") ? position == 1 : op_in_dialect(op, "scf");
 }
 
+int64_t planned_bytes(Builder *b, const Map *functions, MlirValue tensor) {
+  MlirOperation kernel = find_function(b, functions, get_attr(definer(tensor), "callee"));
+  int position = (int)mlirOpResultGetResultNumber(tensor);
+  bool is_promoted = get_signature_attr(kernel, "res_attrs", position, ATTR_PROMOTED).ptr != NULL;
+  return element_count(b, tensor) * (is_promoted ? 4 : (bit_width(type_of(tensor)) + 7) / 8);
+}
+
 // Places a call's results. Those that get neither an offset nor a position are left to `owned`.
 static void place_results(Planner *p, MlirOperation call, Map *owned) {
   Builder *b = p->b;
@@ -82,11 +90,8 @@ static void place_results(Planner *p, MlirOperation call, Map *owned) {
       is_taken_over = true;
       position = -1;
     }
-    int64_t count = element_count(b, tensor);
-    bool is_promoted = get_signature_attr(callee, "res_attrs", i, ATTR_PROMOTED).ptr != NULL;
-    int64_t element_bytes = is_promoted ? 4 : (bit_width(type_of(tensor)) + 7) / 8;
-    bool is_in_arena = position < 0 && !is_taken_over && count != DYNAMIC;
-    PUSH(b, offsets, is_in_arena ? occupy(p, tensor, count * element_bytes) : -1);
+    bool is_in_arena = position < 0 && !is_taken_over && element_count(b, tensor) != DYNAMIC;
+    PUSH(b, offsets, is_in_arena ? occupy(p, tensor, planned_bytes(b, &p->functions, tensor)) : -1);
     PUSH(b, positions, position);
     if (position >= 0 || is_in_arena)
       map_put(b, owned, tensor.ptr, NULL);

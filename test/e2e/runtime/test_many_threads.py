@@ -1,5 +1,7 @@
 """Any number of threads gives the same bits, and each has tasks to take."""
 
+import random
+
 import pytest
 import torch
 from torch import nn
@@ -77,3 +79,56 @@ def test_a_few_long_rows_of_dynamic_length_are_shared():
     for length, is_serial in (9, True), (100_000, False):
         [kernel] = compiled.profile(torch.randn(4, length)).kernels
         assert bool(kernel.serial_seconds) == is_serial
+
+
+def test_a_task_is_costed_for_the_sizes_of_its_call():
+    shapes = ({0: Dim.DYNAMIC},)
+    compiled = tallow.compile(torch.exp, (torch.randn(9),), dynamic_shapes=shapes)
+    for length, is_serial in (9, True), (60_000, False):
+        [kernel] = compiled.profile(torch.randn(length)).kernels
+        assert bool(kernel.serial_seconds) == is_serial
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_launches_without_barriers_give_eagers_results(seed):
+    """Branches, joins, gathers and overlapping updates, in a random order."""
+
+    def f(x, w, ids):
+        chance, values = random.Random(seed), [x, x.flip(0)]
+        for _ in range(24):
+            y, z = chance.choices(values[-5:], k=2)
+            kind = chance.randrange(4)
+            if kind == 0:
+                values += [(y @ w).tanh(), z.softmax(-1), (y @ w.T).sin()]
+            elif kind == 1:
+                values.append(torch.stack(chance.choices(values, k=70)).mean(0))
+            elif kind == 2:
+                values.append(y[ids] @ w)
+            else:
+                values.append(updated := y.clone())
+                for start in chance.choices(range(0, 60, 4), k=6):
+                    updated[:, start : start + 6] = z[:, start : start + 6] - updated[:, :1]
+        return values[-6:]
+
+    x, w, ids = torch.randn(48, 64), torch.randn(64, 64) / 8, torch.randperm(48)
+    shapes = ({0: Dim.AUTO}, None, {0: Dim.AUTO}) if seed == 0 else None
+    compiled = tallow.compile(f, (x, w, ids), dynamic_shapes=shapes)
+    torch.set_num_threads(1)
+    assert_agrees(compiled, f, x, w, ids)
+    expected = compiled(x, w, ids)
+    for count in 2, 2, 2, 5:
+        torch.set_num_threads(count)
+        compiled(-x, w, ids)
+        assert all(map(torch.equal, compiled(x, w, ids), expected))
+
+
+def test_a_launch_without_a_barrier_can_fail_its_call():
+    def f(table, *ids):
+        return torch.stack([nn.functional.embedding_bag(x, table) for x in ids])
+
+    table, ids = torch.randn(50, 64), list(torch.randint(50, (10, 200, 3)))
+    compiled = tallow.compile(f, (table, *ids))
+    torch.set_num_threads(2)
+    with pytest.raises(tallow.ExecutionError, match="out of"):
+        compiled(table, *ids[:4], ids[4] + 50, *ids[5:])
+    assert_agrees(compiled, f, table, *ids)
