@@ -23,6 +23,7 @@ static void prepare_conversion(Builder *b, MlirOperation module) {
   expand_flex_attention(b, module);
   adjust_calling_conventions(b, module);
   functionalize(b, module);
+  recompose_uncounted_pieces(b, module);
   scalarize_shapes(b, module);
   branch_on_runtime_dims(b, module);
 }
@@ -125,7 +126,7 @@ const PassInfo *const conversion_passes[] = {
                       .summary = "Compute from ints what is read out of small tensors of sizes",
                       .apply = scalarize_shapes},
     &(const PassInfo){"torch-restructure-non-constant-axes",
-                      .summary = "Branch on each dim or flag that is known only at run time",
+                      .summary = "Branch on each dim, flag or mode that is known only at run time",
                       .apply = branch_on_runtime_dims},
     &(const PassInfo){"torch-match-quantized-custom-ops",
                       .summary = "Rewrite PT2E's operators as ops on quantised tensors",

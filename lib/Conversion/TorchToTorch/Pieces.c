@@ -113,12 +113,12 @@ static void require_pieces(Builder *b, MlirOperation cut, MlirOperation pick, Ml
   }
 }
 
-void recompose_pieces(Builder *b, MlirOperation root) {
+static void recompose(Builder *b, MlirOperation root, bool (*is_wanted)(MlirOperation cut)) {
   Ops ops = ops_under(b, root);
   for (int i = 0; i < ops.count; i++) {
     MlirOperation pick = ops.at[i];
     MlirOperation cut = operand_count(pick) ? definer(operand(pick, 0)) : (MlirOperation){0};
-    if (!picks_pieces(cut, pick) || result_count(pick) == 0)
+    if (!picks_pieces(cut, pick) || result_count(pick) == 0 || !is_wanted(cut))
       continue;
     move_before(b, pick);
     Ops pieces = build_pieces(b, cut, pick);
@@ -130,4 +130,19 @@ void recompose_pieces(Builder *b, MlirOperation root) {
     if (!is_used(result(cut, 0)))
       mlirOperationDestroy(cut);
   }
+}
+
+static bool cuts_dynamic_dim(MlirOperation cut) {
+  TensorInfo info = tensor_info(type_of(operand(cut, 0)));
+  int64_t dim = 0;
+  if (cut_kind(cut) == BY_LIST || cut_kind(cut) == BY_SECTIONS ||
+      !match_torch_int(dim_of(cut), &dim) || dim < -info.sizes.count || dim >= info.sizes.count)
+    return false;
+  return info.sizes.at[dim < 0 ? dim + info.sizes.count : dim] == DYNAMIC;
+}
+
+void recompose_pieces(Builder *b, MlirOperation root) { recompose(b, root, cuts_into_pieces); }
+
+void recompose_uncounted_pieces(Builder *b, MlirOperation root) {
+  recompose(b, root, cuts_dynamic_dim);
 }

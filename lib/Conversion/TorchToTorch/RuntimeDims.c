@@ -1,5 +1,5 @@
-// torch-restructure-non-constant-axes: a lowering needs its dims and flags as constants. An op that
-// gets one at run time becomes a branch for each value that it can have.
+// torch-restructure-non-constant-axes: a lowering needs its dims, flags and modes as constants. An
+// op that gets one at run time becomes a branch for each value that it can have.
 #include "Conversion/TorchToTorch/Build.h"
 #include "Conversion/TorchToTorch/Passes.h"
 
@@ -12,6 +12,7 @@ typedef struct {
   int position, element; // the element is -1 for the operand itself
   MlirValue value;
   int choices;
+  bool is_mode; // so it does not count from the end, as a dim may
 } Variable;
 
 typedef LIST(Variable) Variables;
@@ -43,6 +44,15 @@ static int dim_count(MlirOperation op) {
   return !info.ranked ? 0 : rank ? rank : 1;
 }
 
+// How many values it has, if the parameter is a mode that leaves the result's rank as it is.
+static int mode_count(MlirOperation op, Parameter parameter) {
+  if (parameter.kind != TORCH_INT ||
+      find_word("padding_mode interpolation_mode", parameter.name) < 0)
+    return 0;
+  bool lacks_bicubic = dim_count(op) != 4 && strcmp(parameter.name, "interpolation_mode") == 0;
+  return lacks_bicubic ? 2 : 3;
+}
+
 // Empty if there are too many to branch on.
 static Variables find_variables(Builder *b, MlirOperation op, const Schema *schema) {
   Variables found = {0};
@@ -53,6 +63,8 @@ static Variables find_variables(Builder *b, MlirOperation op, const Schema *sche
                   !(torch_op_is(op, "aten.tile") || parameter.kind != TORCH_INT);
     if (parameter.kind == TORCH_BOOL && is_variable(value))
       PUSH(b, found, (Variable){i, -1, value, 2});
+    else if (mode_count(op, parameter) && is_variable(value))
+      PUSH(b, found, (Variable){i, -1, value, mode_count(op, parameter), .is_mode = true});
     else if (is_dim && is_variable(value))
       PUSH(b, found, (Variable){i, -1, value, dim_count(op)});
     for (int e = 0; is_dim && op_is(definer(value), "torch.prim.ListConstruct") &&
@@ -119,6 +131,8 @@ static MlirValue build_test(Builder *b, Variable v, int64_t choice) {
     return choice ? v.value : build_bool_op(b, "aten.__not__", VALUES(v.value));
   MlirValue front = build_torch_int(b, choice);
   front = build_bool_op(b, "aten.eq.int", VALUES(v.value, front));
+  if (v.is_mode)
+    return front;
   MlirValue back = build_torch_int(b, choice - v.choices);
   back = build_bool_op(b, "aten.eq.int", VALUES(v.value, back));
   return build_bool_op(b, "aten.__or__.bool", VALUES(front, back));
@@ -130,7 +144,10 @@ static Values expand_choices(Builder *b, Expansion *e, int index, Ints choices) 
   MlirValue holds = build_test(b, e->variables.at[index], choices.at[0]);
   e->chosen[index] = (int)choices.at[0];
   if (choices.count == 1) {
-    build_torch_assert(b, holds, "each dim must be in range, and be named once");
+    build_torch_assert(b, holds,
+                       e->variables.at[index].is_mode
+                           ? "there is no such mode"
+                           : "each dim must be in range, and be named once");
     return expand(b, e, index + 1);
   }
   MlirOperation branch =

@@ -126,11 +126,18 @@ static void carry(Builder *b, Scope *scope, Storage *storage) {
   PUSH(b, *scope->carried, storage);
 }
 
+// As the count of a batch norm's batches is, when torch-mlir has imported it as a constant. No call
+// can tell what an earlier one wrote there.
+static bool is_never_read(Builder *b, MlirOperation write, MlirValue tensor) {
+  return users_of(b, tensor).count == 1 && !any_value(results_of(b, write), is_used);
+}
+
 static void note_write(Builder *b, Analysis *an, MlirOperation op, MlirValue target) {
   Storage *storage = reference_of(b, an, target)->storage;
   if (!storage)
     fail(b, "it must be given a tensor to write to");
-  if (op_is(definer(storage->whole->value), "torch.vtensor.literal"))
+  if (op_is(definer(storage->whole->value), "torch.vtensor.literal") &&
+      !(same_value(target, storage->whole->value) && is_never_read(b, op, target)))
     fail(b, "it writes to a constant: copy that with torch.copy.to_tensor first");
   storage->is_written = true;
   PUSH(b, an->aliases->writes, (Write){storage, op, an->position});

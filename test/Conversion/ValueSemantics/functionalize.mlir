@@ -57,11 +57,21 @@ func.func @an_unknown_operator(%x: !torch.tensor<[3],f32>) {
 
 // -----
 
-func.func @a_constant() {
+// CHECK-LABEL: @a_constant_that_nothing_reads
+// CHECK-NOT:     neg_
+func.func @a_constant_that_nothing_reads() {
+  %x = torch.vtensor.literal(dense<1.0> : tensor<3xf32>) : !torch.vtensor<[3],f32>
+  %y = torch.aten.neg_ %x : !torch.vtensor<[3],f32> -> !torch.vtensor<[3],f32>
+  return
+}
+
+// -----
+
+func.func @a_constant() -> !torch.vtensor<[3],f32> {
   %x = torch.vtensor.literal(dense<1.0> : tensor<3xf32>) : !torch.vtensor<[3],f32>
   // expected-error @+1 {{it writes to a constant}}
   %y = torch.aten.neg_ %x : !torch.vtensor<[3],f32> -> !torch.vtensor<[3],f32>
-  return
+  return %y : !torch.vtensor<[3],f32>
 }
 
 // -----

@@ -364,6 +364,10 @@ QUANTIZATION = [
 # The pass keeps these whole, since their formulas call ops that torch-mlir lacks.
 SEGMENTS = "max min prod sum mean".split()
 KEPT_WHOLE = [
+    aten.histogram.bins_tensor(X, tensor([-1, 0, 0.25, 2]), weight=X, density=True),
+    *(aten.histogram.bin_ct(X, 5, range=limits) for limits in (None, [-1.0, 0.5])),
+    *each("_histogramdd_bin_edges _histogramdd_from_bin_cts", f(9, 2, static=True), [2, 3]),
+    aten._histogramdd_from_bin_tensors(f(9, 2, static=True), [tensor([-1.0, 0, 1])] * 2),
     aten.kaiser_window(5),
     aten.kaiser_window.periodic(1, False),
     aten.kaiser_window.beta(6, False, 3),

@@ -40,6 +40,28 @@ def test_scale_factors():
     check(program, (IMAGE, 2.0), (IMAGE, 1.7), (IMAGE, 0.5))
 
 
+def test_the_modes_of_a_grid_sampler():
+    def program(t, x, grid, interpolation, padding):
+        return [t.call("grid_sampler_2d", x, grid, interpolation, padding, False)]
+
+    grid = torch.randn(1, 3, 4, 2)
+    check(program, *((IMAGE, grid, *modes) for modes in [(0, 1), (1, 2), (2, 0)]))
+
+
+def test_the_range_of_fake_codes():
+    def program(t, x, least, most):
+        return [t.call("fake_quantize_per_tensor_affine", x, 0.01, 3, least, most)]
+
+    check(program, (X, -8, 7), (X, 0, 255), (X, -1000, 3))
+
+
+def test_a_piece_of_a_dynamic_dim():
+    def program(t, x):
+        return [t.element(t.call("split.Tensor", x, 3, 1), 1)]
+
+    check(program, (X,), (X[:, :4],))
+
+
 def test_the_probability_of_dropout():
     def program(t, x, p):
         return [t.call("dropout", x, p, True), t.call("dropout", x, p, False)]

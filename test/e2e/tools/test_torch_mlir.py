@@ -74,6 +74,13 @@ def test_models(build, output_type):
     assert_agrees(compile_export(model, x, output_type=output_type), model, x)
 
 
+def test_a_batch_norm_in_training():
+    model, x = nn.BatchNorm1d(4).requires_grad_(False), torch.randn(6, 4)
+    text = str(fx.export_and_import(model, x, decomposition_table={}))
+    assert "torch.aten.add_" in text
+    assert_agrees(tallow.compile_mlir(text), model, x)
+
+
 def separable():
     layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.SiLU(), nn.MaxPool2d(3, 2, 1)]
     layers += [nn.Conv2d(8, 16, 3, 1, 1, groups=8), nn.AvgPool2d(2), nn.Conv2d(16, 6, 1, groups=2)]

@@ -23,6 +23,45 @@ static const Definition definitions[] = {
      "assert indices.shape == x.shape, 'each element needs an index';"
      "planes = zeros([*x.shape[:first], product(sizes)], x.dtype);"
      "unflatten(scatter(planes, first, flatten(indices, first), flatten(x, first)), first, sizes)"},
+    // As many edges as it takes, over the range that is given, or else that of the points.
+    {"bin_edges(x, count, low, high)",
+     "keep_whole(); assert count > 0, 'there must be a bin'; assert is_floating_point(x),"
+     "  'the points must be floats';"
+     "has_points = not known(x.shape[0] == 0);"
+     "low = cast(amin(x), float64) if low is None and has_points else"
+     "  scalar_tensor(given(low, 0.), float64);"
+     "high = cast(amax(x), float64) if high is None and has_points else"
+     "  scalar_tensor(given(high, 1.), float64);"
+     "assert isfinite(low) & isfinite(high) & (low <= high), 'the range must be finite, and rise';"
+     "margin = cast(low == high, float64) / 2;"
+     "linspace(Float(low - margin), Float(high + margin), count + 1, dtype=x.dtype)"},
+    {"all_edges(x, counts, limits)",
+     "assert x.ndim > 1 and len(counts) == x.shape[-1], 'each coordinate needs a number of bins';"
+     "assert limits is None or len(limits) == 2 * len(counts), 'each coordinate needs two limits';"
+     "[bin_edges(raveled(select(x, -1, d)), counts[d], None if limits is None else limits[2 * d],"
+     "  None if limits is None else limits[2 * d + 1]) for d in range(len(counts))]"},
+    // In row-major order, or -1 outside them all. The last bin includes its far edge.
+    {"bin_of(x, edges)",
+     "own = edges[-1]; point = raveled(select(x, -1, len(edges) - 1)); count = own.shape[0] - 1;"
+     "assert own.ndim == 1 and count > 0, 'the edges must be a vector of two or more';"
+     "assert own.dtype == x.dtype, 'the edges must have the dtype of the points';"
+     "outer = bin_of(x, edges[:-1]) if len(edges) > 1 else zeros(point.shape, int64);"
+     "inner = clamp_max(searchsorted(own, point, right=True), count) - 1;"
+     "is_inside = (outer >= 0) & (point >= select(own, 0, 0)) & (point <= select(own, 0, count));"
+     "where(is_inside, outer * count + inner, -1)"},
+    {"bin_volumes(edges)",
+     "own = edges[-1]; count = own.shape[0] - 1;"
+     "widths = narrow(own, 0, 1, count) - narrow(own, 0, 0, count);"
+     "unsqueeze(bin_volumes(edges[:-1]), -1) * widths if len(edges) > 1 else widths"},
+    {"binned(x, edges, weight, density)",
+     "keep_whole(); assert is_floating_point(x), 'the points must be floats';"
+     "assert x.ndim > 1 and len(edges) == x.shape[-1], 'each coordinate needs its edges';"
+     "at = bin_of(x, edges) + 1; sizes = [own.shape[0] - 1 for own in edges];"
+     "assert weight is None or numel(weight) == at.shape[0], 'each point needs a weight';"
+     "terms = ones(at.shape, float64) if weight is None else cast(raveled(weight), float64);"
+     "sums = scatter_add(zeros([product(sizes) + 1], float64), 0, at, terms);"
+     "sums = reshape(narrow(sums, 0, 1, product(sizes)), sizes);"
+     "cast(sums / sum(sums) / bin_volumes(edges) if density else sums, x.dtype)"},
 };
 
 static const Decomposition rows[] = {
@@ -59,6 +98,15 @@ static const Decomposition rows[] = {
      "count = Int(max(self)) + 1 if known(num_classes == -1) else num_classes;"
      "assert (self >= 0) & (self < count), 'each class must be from 0 to `num_classes` - 1';"
      "cast(unsqueeze(self, -1) == arange(count), int64)"},
+    {"aten.histogram.bins_tensor",
+     "binned(unsqueeze(raveled(self), 1), [bins], weight, density), clone(bins)"},
+    {"aten.histogram.bin_ct",
+     "x = unsqueeze(raveled(self), 1); edges = all_edges(x, [bins], range);"
+     "binned(x, edges, weight, density), edges[0]"},
+    {"aten._histogramdd_bin_edges", "all_edges(self, bins, range)"},
+    {"aten._histogramdd_from_bin_cts",
+     "binned(self, all_edges(self, bins, range), weight, density)"},
+    {"aten._histogramdd_from_bin_tensors", "binned(self, bins, weight, density)"},
     {"aten.max_unpool2d", "unpooled(self, indices, for_each_dim(output_size, 2))"},
     {"aten.max_unpool3d", "unpooled(self, indices, for_each_dim(output_size, 3))"},
     {"aten.embedding_bag aten._embedding_bag",
