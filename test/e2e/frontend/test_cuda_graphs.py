@@ -248,6 +248,15 @@ def test_a_histogram_of_integers():
     assert_close(counts, (ids == torch.arange(8)[:, None]).sum(1, dtype=torch.int32))
 
 
+def test_unique_rows():
+    def f(x):
+        return x.unique(dim=0), *x.unique_consecutive(dim=0, return_counts=True)
+
+    x = torch.tensor([[2, 1], [0, 3], [0, 3], [2, 1]])
+    found = [y.tolist() for y in tallow.compile(f, (x,))(x)]
+    assert found == [[[0, 3], [2, 1]], [[2, 1], [0, 3], [2, 1]], [1, 2, 1]]
+
+
 def test_dropout(traced_ops):
     x = torch.ones(64, 64, requires_grad=True)
     y = compiled(nn.Dropout(0.25))(x)

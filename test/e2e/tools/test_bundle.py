@@ -1,5 +1,6 @@
 """The archive that scripts/bundle builds, run by itself on the mock driver and on lavapipe."""
 
+import itertools
 import os
 import re
 import shlex
@@ -16,10 +17,11 @@ import tallow
 from bench.bundle import __main__ as builder
 from bench.bundle import adopt
 from bench.bundle.export import ENTRIES
-from bench.bundle.remote.cases import fused
+from bench.bundle.remote.cases import CASES, fused
 from bench.bundle.remote.jobs import Job, Runner, Status, WrongError
-from bench.bundle.remote.programs import DATA_FILE
+from bench.bundle.remote.programs import DATA_FILE, IR_FILE, TARGETS
 from tallow._bindings.abi import BUILD
+from tallow._bindings.compiler import Program, pipeline_for
 
 pytestmark = pytest.mark.usefixtures("mock_driver")
 
@@ -43,6 +45,17 @@ def run_alone(bundle, *options, **environment):
     )
     assert report.read_text() == done.stdout, done.stderr
     return done.returncode, done.stdout
+
+
+@pytest.mark.sweep
+def test_the_timed_cases_compile_at_full_size(tmp_path):
+    names = [name for name, case in CASES.items() if case.peer] + ["decode_1b_f16"]
+    builder.write_cases(tmp_path, names, is_toy=False)
+    for name, target in itertools.product(names, ("sm_90a", "sm_80", "vulkan")):
+        program = Program((tmp_path / "cases" / name / IR_FILE).read_bytes())
+        program.run(pipeline_for(TARGETS[target].compiled_for))
+        program.write_shared_object(path := tmp_path / f"{name}.{target}.so")
+        assert path.stat().st_size
 
 
 def test_jobs_that_hang_crash_or_fail_cost_no_other_its_turn(tmp_path):

@@ -151,6 +151,17 @@ def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     return aten.log_sigmoid_forward(x.cpu())[0].to(x.device), x.new_empty(0)
 
 
+def _unique(op: OpOverload, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """Along a dim too, it gives only the results that are asked for."""
+    given = named_arguments(op, args, kwargs)
+    x, *options = given.values()
+    values, *rest = (y.to(x.device) for y in op(x.cpu(), *options))
+    asked = given["return_inverse"], given["return_counts"]
+    return values, *(
+        y if is_asked else y.new_empty(0) for y, is_asked in zip(rest, asked, strict=True)
+    )
+
+
 # The compiler lowers these with the CPU's side results, which serve the backward pass. So
 # each starts from the op on the CPU: in a compiled graph a change of device moves nothing.
 _CUDA_FORMS: dict[Any, Callable[..., Any]] = {
@@ -158,6 +169,10 @@ _CUDA_FORMS: dict[Any, Callable[..., Any]] = {
     aten._embedding_bag_forward_only.default: _embedding_bag,
     **{op: op.decompose for op in (aten.embedding_bag.default, aten.embedding_bag.padding_idx)},
     aten.log_sigmoid_forward.default: _log_sigmoid,
+    **{
+        op: functools.partial(_unique, op)
+        for op in (aten.unique_dim.default, aten.unique_consecutive.default)
+    },
 }
 
 
