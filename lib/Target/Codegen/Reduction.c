@@ -10,6 +10,8 @@ enum {
   // A longer f32 sum is cut into accumulators of a few terms, which are added up in f64.
   LONGEST_PLAIN_SUM = 128,
   TERMS_PER_ACC = 32,
+  // A window's line of so few is no loop, so its masks are worked out once for all the lines.
+  UNROLLED_TAPS = 7,
 };
 
 typedef struct {
@@ -80,7 +82,18 @@ static Values take_term(Emitter *e, const Index *position, Values carried, void 
   return next;
 }
 
+static bool is_short_window(const Emitter *e, const Reduction *r, int64_t taps) {
+  return e->lanes > 1 && taps != DYNAMIC && taps <= UNROLLED_TAPS && r->g->inputs &&
+         is_tensor(r->g->operands.at[0]) && reads_window(r->g, 0);
+}
+
 static Values take_span(Emitter *e, Reduction *r, Span span, int lanes, Values accs) {
+  int64_t count = ix_static(ix_sub(e->a, span.end, span.begin));
+  if (is_short_window(e, r, count)) {
+    for (int64_t i = 0; i < count; i++)
+      accs = take_term(e, ix_offset(e->a, span.begin, i), accs, r);
+    return accs;
+  }
   if (lanes == 1)
     return emit_vectors(e, span, 1, accs, take_term, r);
   Builder *b = e->b;
