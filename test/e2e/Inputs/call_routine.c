@@ -49,7 +49,7 @@ int main(int argc, char **argv) {
     read_bytes(&inputs[i], sizeof inputs[i]);
     read_data(&inputs[i]);
   }
-  TallowStatus status = run_on_cpu(new_workspace(), routine, constants, inputs, results,
+  TallowStatus status = run_on_cpu(new_workspace(), routine, NULL, constants, inputs, results,
                                    &(TallowCallOptions){THREADS});
   require(!status, tallow_last_error());
   for (int64_t i = 0; i < routine->result_count; i++) {
