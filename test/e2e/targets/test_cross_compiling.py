@@ -33,7 +33,8 @@ SYSROOT = Path("/usr/aarch64-linux-gnu")
 def driver(tmp_path_factory):
     """The start-up files are named because the compiler's own ones would need a cross GCC."""
     path = tmp_path_factory.mktemp("aarch64") / "call_routine"
-    names = "cpu/workspace cpu/thread_pool cpu/quota base/openmp base/memory base/tensor".split()
+    names = [f"cpu/{name}" for name in ("workspace", "launch_group", "thread_pool", "quota")]
+    names += ["base/openmp", "base/memory", "base/tensor"]
     names += ["base/system", "base/entry_point"]
     sources = [ROOT / f"runtime/{name}.c" for name in names]
     libraries = "Scrt1.o crti.o libc.so libm.so.6 libgomp.so.1 crtn.o".split()
