@@ -1,7 +1,8 @@
 // tallow-elide-barriers: marks the launches that the next one need not wait for.
 //
 // A group is a run of launches in one block, none of which touches memory that another writes. Only
-// scalar code lies between them. It goes by the memory plan, and does not change it.
+// scalar code lies between them. It goes by the memory plan, and delays a tensor's release only
+// past launches that allocate nothing, so the peak stays as it is.
 #include "Analysis/Dataflow.h"
 #include "Analysis/Kernels.h"
 #include "Dialect/Tallow/Attributes.h"
@@ -144,15 +145,33 @@ static bool runs_alone(Builder *b, MlirOperation kernel) {
   return kind == LOOPS_KERNEL || kind == ATTENTION_KERNEL;
 }
 
+static bool allocates(Builder *b, const Launch *launch) {
+  Ints offsets = attr_ints(b, get_attr(launch->call, ATTR_ARENA_OFFSETS));
+  for (int i = updates(launch); i < offsets.count; i++)
+    if (offsets.at[i] < 0)
+      return true;
+  return false;
+}
+
+static void move_behind(Ops ops, MlirOperation op) {
+  for (int i = ops.count - 1; i >= 0; i--)
+    mlirOperationMoveAfter(ops.at[i], op);
+}
+
 static void group_launches(Builder *b, const Map *functions, MlirBlock block) {
   Ops ops = ops_in(b, block);
   Launches group = {0};
+  Ops releases = {0}; // since the group began
   for (int i = 0; i < ops.count; i++) {
     MlirOperation op = ops.at[i];
     for (int region = 0; region < mlirOperationGetNumRegions(op); region++)
       if (region_block(op, region).ptr)
         group_launches(b, functions, region_block(op, region));
-    if (leaves_memory_alone(b, op))
+    if (op_is(op, "bufferization.dealloc_tensor")) {
+      PUSH(b, releases, op);
+      continue;
+    }
+    if (leaves_memory_alone(b, op) && !(releases.count && op_is(op, "tensor.empty")))
       continue;
     Launch launch = {op};
     if (op_is(op, "func.call"))
@@ -164,10 +183,12 @@ static void group_launches(Builder *b, const Map *functions, MlirBlock block) {
     launch.reads = arena_ranges(b, functions, operands_of(b, op));
     launch.writes = arena_ranges(b, functions, results_of(b, op));
     launch.piece = written_piece(b, &launch);
-    if (can_join(b, group, &launch))
+    if (!(releases.count && allocates(b, &launch)) && can_join(b, group, &launch)) {
       set_attr(group.at[group.count - 1].call, ATTR_NO_BARRIER, unit_attr(b));
-    else
-      group.count = 0;
+      move_behind(releases, op);
+    } else {
+      group.count = releases.count = 0;
+    }
     PUSH(b, group, launch);
   }
 }

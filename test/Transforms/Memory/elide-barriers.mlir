@@ -102,3 +102,30 @@ func.func @an_update_waits_for_a_reader(%x: !row) -> (!rows, !row) {
   %b = call @put(%a, %x, %c0) {tallow.in_place} : (!rows, !row, index) -> !rows
   return %b, %old : !rows, !row
 }
+
+func.func private @some(%x: tensor<?xf32>) -> tensor<?xf32> attributes {tallow.kernel} {
+  return %x : tensor<?xf32>
+}
+
+func.func private @fix(%x: tensor<?xf32>) -> !row attributes {tallow.kernel} {
+  %y = tensor.cast %x : tensor<?xf32> to !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @a_release_waits_unless_memory_is_needed
+// CHECK-NEXT:    %[[A:.*]] = call @some{{.*}}tallow.no_barrier
+// CHECK-NEXT:    %[[B:.*]] = call @some
+// CHECK-NEXT:    call @fix(%[[A]]){{.*}}tallow.no_barrier
+// CHECK-NEXT:    call @fix(%[[B]]) {tallow.arena_offsets = array<i64: 448>, tallow.result_positions
+// CHECK-NEXT:    dealloc_tensor %[[A]]
+// CHECK-NEXT:    dealloc_tensor %[[B]]
+// CHECK-NEXT:    call @some
+func.func @a_release_waits_unless_memory_is_needed(%x: tensor<?xf32>) -> (!row, tensor<?xf32>) {
+  %a = call @some(%x) : (tensor<?xf32>) -> tensor<?xf32>
+  %b = call @some(%x) : (tensor<?xf32>) -> tensor<?xf32>
+  %c = call @fix(%a) : (tensor<?xf32>) -> !row
+  %d = call @fix(%b) : (tensor<?xf32>) -> !row
+  %e = call @some(%x) : (tensor<?xf32>) -> tensor<?xf32>
+  %f = call @join(%c, %d) : (!row, !row) -> !row
+  return %f, %e : !row, tensor<?xf32>
+}
