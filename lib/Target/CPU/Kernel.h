@@ -41,8 +41,8 @@ typedef struct {
   // What the launcher needs. Emitting the kernel's body sets them.
   const Index *task_count, *scratch_bytes;
   double task_cycles;
-  MlirBlock
-      task_body; // whose cycles the launcher counts for its sizes; null if the emitter knows better
+  // The launcher counts its cycles for the call's sizes. Null if the emitter knows better.
+  MlirBlock task_body;
   // If `launches` is set, all tasks are launched so many times over. With more than one, they
   // share `lasting_bytes` of memory.
   const Index *launches, *lasting_bytes;

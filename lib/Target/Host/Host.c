@@ -3,7 +3,6 @@
 #include "Analysis/Dataflow.h"
 #include "Analysis/Kernels.h"
 #include "Dialect/Tallow/Attributes.h"
-#include "Support/Integers.h"
 #include "Target/Host/ArgumentBuffer.h"
 
 #include "tallow/gpu_abi.h"
@@ -336,7 +335,8 @@ static int64_t most_argument_bytes(Builder *b, MlirOperation function) {
   Ops calls = only_listed(b, ops_under(b, function), "func.call");
   int64_t most = (int64_t)(1 + SPARE_SLOTS) * SLOT_BYTES;
   for (int i = 0; i < calls.count; i++)
-    most = clamp(argument_buffer_bytes(calls.at[i]), most, INT64_MAX);
+    if (most < argument_buffer_bytes(calls.at[i]))
+      most = argument_buffer_bytes(calls.at[i]);
   return most;
 }
 

@@ -212,7 +212,8 @@ void emit_library(Builder *b, ModuleCode *module) {
     APPEND(b, functions, prepare_fields);
     Ops launches = append_entry_point(b, module, &functions, publics.at[i]);
     PUSH(b, notes, define_notes(b, module, launches));
-    PUSH(b, deferrals, define_deferrals(b, module, launches));
+    if (!module->is_for_gpu)
+      PUSH(b, deferrals, define_deferrals(b, module, launches));
   }
   if (!module->is_for_gpu)
     define_table(b, module, TALLOW_DEFERRALS_SYMBOL, deferrals);

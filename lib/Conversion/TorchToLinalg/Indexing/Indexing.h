@@ -42,7 +42,7 @@ typedef enum { ASCENDING, DESCENDING } SortOrder;
 Tensor t_argsort(Builder *b, Tensor rows, SortOrder direction);
 // One column of `t_argsort`, ascending, without the sort. `ranks` is a number, or a column of them.
 Tensor t_indices_of_ranks(Builder *b, Tensor rows, Tensor ranks);
-// The first `count` columns of it.
+// The first `count` columns of `t_argsort`.
 Tensor t_topk_indices(Builder *b, Tensor rows, Size count, SortOrder direction);
 
 // Search.c. As `torch.searchsorted`, for operands of one dtype.
