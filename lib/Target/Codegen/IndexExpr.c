@@ -141,9 +141,29 @@ bool ix_is_natural(const Index *x) {
 
 //===- Sums and products ----------------------------------------------------------------------===//
 
-// Turns an index expression that has grown too large into one variable.
+static const Index *quotient_atom(Algebra *a, const Index *x, const Index *divisor) {
+  for (Atom *atom = x->quotients; atom; atom = atom->next_quotient)
+    if (atom->denominator == divisor)
+      return from_term(a, (Term){1, {atom}});
+  int64_t min = 0;
+  int64_t max = 0;
+  bounds_of(x, &min, &max);
+  const Index *quotient = from_atom(
+      a, (Atom){.kind = QUOTIENT,
+                .varies = ix_varies(x) || ix_varies(divisor),
+                .is_natural = min >= 0 || ix_static(divisor) != 1,
+                .max = max != UNBOUNDED && ix_static(divisor) > 0 ? max / ix_static(divisor) : max,
+                .numerator = x,
+                .denominator = divisor,
+                .next_quotient = x->quotients});
+  ((Index *)x)->quotients = only_atom(quotient);
+  return quotient;
+}
+
+// Turns an index expression that has grown too large into one atom. As a quotient by 1, it is built
+// anew once its variables are bound to another function's values.
 static const Index *frozen(Algebra *a, const Index *x) {
-  return variable(a, ix_value(a, x), ix_is_natural(x));
+  return ix_static(x) != DYNAMIC ? x : quotient_atom(a, x, ix_constant(a, 1));
 }
 
 const Index *ix_add(Algebra *a, const Index *x, const Index *y) {
@@ -252,25 +272,6 @@ const Index *whole_steps(Algebra *a, const Index *x, int64_t step) {
   const Index *rest = NULL;
   const Index *whole = extract_multiples(a, x, &(Term){step}, &rest);
   return ix_is_below(rest, ix_constant(a, step)) ? whole : NULL;
-}
-
-static const Index *quotient_atom(Algebra *a, const Index *x, const Index *divisor) {
-  for (Atom *atom = x->quotients; atom; atom = atom->next_quotient)
-    if (atom->denominator == divisor)
-      return from_term(a, (Term){1, {atom}});
-  int64_t min = 0;
-  int64_t max = 0;
-  bounds_of(x, &min, &max);
-  const Index *quotient = from_atom(
-      a, (Atom){.kind = QUOTIENT,
-                .varies = ix_varies(x) || ix_varies(divisor),
-                .is_natural = true,
-                .max = max != UNBOUNDED && ix_static(divisor) > 0 ? max / ix_static(divisor) : max,
-                .numerator = x,
-                .denominator = divisor,
-                .next_quotient = x->quotients});
-  ((Index *)x)->quotients = only_atom(quotient);
-  return quotient;
 }
 
 // (8 * v + lane) / 64 is v / 8, which is the same in every lane.
