@@ -14,7 +14,7 @@ extern const Family indexing_family, scan_family, scatter_family, sort_family, s
     selection_family;
 extern const Family reduction_family, statistics_family;
 extern const Family matmul_family, einsum_family, sparse_family, sparse_overload_family,
-    solve_family, qr_family, spectral_family, fourier_family, grouped_matmul_family;
+    solve_family, ldl_family, qr_family, spectral_family, fourier_family, grouped_matmul_family;
 extern const Family convolution_family, normalization_family, attention_family, pooling_family,
     padding_family, im2col_family, interpolation_family, grid_sampler_family, embedding_bag_family,
     gradient_family, kv_cache_family, recurrent_family, detection_family, flash_family;
@@ -45,6 +45,7 @@ static const Family *const families[] = {
     &torchao_family,       &packed_int4_family,    &quantized_decomposed_family,
     &fake_quantize_family, &scaled_family,         &quantized_tensor_family,
     &detection_family,     &flash_family,          &list_family,
+    &ldl_family,
 };
 
 extern const DecompositionTable activation_decompositions, arithmetic_decompositions,

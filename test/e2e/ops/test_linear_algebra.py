@@ -28,6 +28,7 @@ CASES = {
     ),
     "cholesky": lambda a, x: linalg.cholesky(definite(a), upper=True),
     "cholesky_solve": lambda a, x: torch.cholesky_solve(x, linalg.cholesky(definite(a))),
+    "ldl": lambda a, x: (*linalg.ldl_factor(a), linalg.ldl_solve(*linalg.ldl_factor(a), x)),
     "cholesky_inverse": lambda a, x: torch.cholesky_inverse(linalg.cholesky(definite(a))),
 }
 
@@ -74,7 +75,20 @@ def test_a_singular_matrix_is_reported_as_in_eager(each_target):
             tallow.compile(function, (a,))(a)
 
 
+def test_ldl_takes_lapacks_pivots(each_target):
+    def program(a, x):
+        factors, pivots, info = linalg.ldl_factor_ex(a)
+        return factors, pivots, info, linalg.ldl_solve(factors[:2], pivots[:2], x)
+
+    a = sample(4, 12, 12, dtype=torch.float64)
+    a[1].fill_diagonal_(0)
+    a[2, 3] = a[2, :, 3] = a[3] = 0
+    assert (linalg.ldl_factor_ex(a).pivots[:2] < 0).any(1).all()
+    check(program, a, sample(2, 12, 2, dtype=torch.float64))
+
+
 def test_a_pivot_out_of_range_is_an_error(each_target):
     args = torch.eye(2), torch.tensor([1, 3], dtype=torch.int32), torch.ones(2, 1)
-    with pytest.raises(tallow.ExecutionError, match="out of"):
-        tallow.compile(linalg.lu_solve, args)(*args)
+    for solve in linalg.lu_solve, linalg.ldl_solve:
+        with pytest.raises(tallow.ExecutionError, match="out of"):
+            tallow.compile(solve, args)(*args)
