@@ -7,6 +7,7 @@
 #define TALLOW_CONVERSION_LOWERING_H
 
 #include "Conversion/Builders/Loops.h"
+#include "Support/Control.h"
 
 //===- Values -------------------------------------------------------------------------------===//
 
@@ -52,6 +53,7 @@ typedef struct {
 bool has_arg(Builder *b, const Args *a, const char *name); // and it is not None
 Item arg_item(Builder *b, const Args *a, const char *name);
 Item operand_item(Builder *b, const Args *a, int position);
+Items all_operands(Builder *b, const Args *a);
 
 Tensor arg_tensor(Builder *b, const Args *a, const char *name);
 Tensor arg_ranked(Builder *b, const Args *a, const char *name, int least_rank, int most_rank);
@@ -103,6 +105,17 @@ MlirType convert_type(Builder *b, MlirType torch_type);
 MlirValue item_to_builtin(Builder *b, Item item, MlirType torch_type);
 Item item_from_builtin(Builder *b, MlirValue value, MlirType torch_type);
 
+// An scf.if on items. Each call moves the cursor on: into a branch, into the other, and out.
+typedef struct {
+  Control control;
+  Cursor then_end;
+  Items then_items;
+} Branch;
+
+Branch begin_branch(Builder *b, MlirValue condition);
+void begin_other_branch(Builder *b, Branch *branch, Items then_items);
+Items end_branch(Builder *b, Branch *branch, Items else_items);
+
 //===- Randomness ---------------------------------------------------------------------------===//
 
 // The key and the counter from which one execution of a random op draws.
@@ -118,7 +131,7 @@ typedef struct {
   Tensor output, kept;
 } Dropout;
 
-Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p); // it heeds the `train` argument
+Dropout t_dropout(Builder *b, const Args *a, Tensor x, Tensor p); // it heeds the `train` argument
 
 //===- Tables -------------------------------------------------------------------------------===//
 
@@ -143,6 +156,7 @@ typedef struct {
   size_t row_bytes;
   void (*drive)(Builder *b, Args *a, const void *row);
   bool takes_limited_dtypes; // in all its ops: see LimitedDtypes.c
+  bool reads_definers;       // it looks at the ops that gave its operands, so it has no trials
 } Family;
 
 #define ROWS(table) .rows = (table), .row_count = COUNT(table), .row_bytes = sizeof((table)[0])

@@ -25,7 +25,6 @@ static void prepare_conversion(Builder *b, MlirOperation module) {
   functionalize(b, module);
   recompose_uncounted_pieces(b, module);
   scalarize_shapes(b, module);
-  branch_on_runtime_dims(b, module);
 }
 
 // torch-mlir's simplification pipeline names two passes for TorchScript's global slots. An exported

@@ -134,10 +134,19 @@ class Function:
         head = f"func.func @{name}({', '.join(self._parameters)}) -> ({types})"
         return f"{head} {{\n{body}\nreturn {names} : {types}\n}}\n"
 
-    def _type(self, x, is_static=False):
+    def _is_dynamic(self, size, is_result):
+        return self._dynamic and size != 1
+
+    def _is_variable(self, name):
+        """Whether the numbers in the op's argument of that name are the function's arguments."""
+        return False
+
+    def _type(self, x, is_static=False, is_result=False):
         if not isinstance(x, torch.Tensor):
             return "!torch.none" if x is None else f"!torch.{type(x).__name__}"
-        sizes = ("?" if self._dynamic and not is_static and n != 1 else str(n) for n in x.shape)
+        sizes = (
+            str(n) if is_static or not self._is_dynamic(n, is_result) else "?" for n in x.shape
+        )
         return re.sub(r"\[.*\]", f"[{','.join(sizes)}]", type_of(x))
 
     def _emit(self, text, *types):
@@ -150,31 +159,38 @@ class Function:
         given = f"({given})" if op == "prim.ListConstruct" else given
         return self._emit(f"{op} {names} : {given} -> {', '.join(types)}", *types)
 
-    def _operand(self, x, written, wanted):
+    def _parameter(self, x, is_static=False):
+        self.inputs.append(x)
+        value = f"%x{len(self.inputs)}", self._type(x, is_static)
+        self._parameters.append(": ".join(value))
+        return value
+
+    def _operand(self, x, written, wanted, name):
         if isinstance(x, torch.Tensor):
-            self.inputs.append(x)
-            value = f"%x{len(self.inputs)}", self._type(x, getattr(written, "is_static", False))
-            self._parameters.append(": ".join(value))
-            return value
+            return self._parameter(x, getattr(written, "is_static", False))
         if isinstance(x, list | tuple):
             element = next(v for k, v in _ELEMENTS.items() if f"List[{k}" in wanted)
-            parts = [self._operand(y, z, element) for y, z in zip(x, written, strict=True)]
+            parts = [self._operand(y, z, element, name) for y, z in zip(x, written, strict=True)]
             return self._apply("prim.ListConstruct", parts, f"!torch.list<{element}>")[0]
         if isinstance(x, torch.device):
             return self._emit(f'constant.device "{x}"', "!torch.Device")[0]
-        x = CODES[x] if isinstance(x, torch.dtype) else x
+        is_variable = isinstance(x, int | float | torch.dtype) and self._is_variable(name)
+        x = CODES[x] if isinstance(x, torch.dtype | torch.layout | torch.memory_format) else x
         x = float(x) if x is not None and wanted in ("float", "Optional[float]") else x
+        if is_variable:
+            return self._parameter(x)
         kind = self._type(x)
         return self._emit(f"constant.{kind.removeprefix('!torch.')} {_literal(x)}", kind)[0]
 
     def _add(self, case):
         call, expected = case.call, case.expected
-        wanted = [""] * len(case.operands)
+        wanted = names = [""] * len(case.operands)
         if not call.reference:
             wanted = [str(argument.type) for argument in call.op._schema.arguments]
-        given = zip(case.operands, call.operands(), wanted, strict=True)
+            names = [argument.name for argument in call.op._schema.arguments]
+        given = zip(case.operands, call.operands(), wanted, names, strict=True)
         operands = [self._operand(*x) for x in given]
-        types = [self._type(x) for x in leaves(expected)]
+        types = [self._type(x, is_result=True) for x in leaves(expected)]
         if call.reference or not str(call.op._schema.returns[0].type).startswith("List"):
             self._results += self._apply(call.name, operands, *types)
             return

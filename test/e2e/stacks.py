@@ -1,5 +1,7 @@
 """Hands IR to torch-mlir and to IREE, for the tests of what Tallow exchanges with them."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from iree import compiler, runtime
@@ -8,6 +10,12 @@ from torch_mlir.dialects import torch as torch_dialect
 
 import tallow
 
+TORCH_MLIR_OPS = {
+    op.OPERATION_NAME.removeprefix("torch.")
+    for op in vars(torch_dialect).values()
+    if isinstance(op, type) and hasattr(op, "OPERATION_NAME")
+}
+TORCH_MLIR_OPT = Path(torch_dialect.__file__).parents[2] / "_mlir_libs/torch-mlir-opt"
 IREE_FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",

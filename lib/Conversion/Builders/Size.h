@@ -26,6 +26,7 @@ static inline bool size_is(Size x, int64_t number) { return is_fixed(x) && x.con
 static inline bool same_size(Size x, Size y) {
   return x.constant == y.constant && x.symbolic == y.symbolic;
 }
+bool depends_on_data(Size x); // on more than the sizes of tensors
 
 Size size_of(Builder *b, MlirValue integer);             // an index or a signed integer
 Size size_of_dim(Builder *b, MlirValue tensor, int dim); // of a builtin tensor

@@ -98,7 +98,6 @@ Size as_opaque(Builder *b, Size x); // emits it, and keeps only its value and it
 SizeAtom *lone_atom(Size x);        // null unless the size is one atom plus a constant
 
 SizeAtom *leading_atom(Size x, Size y); // one of the two is not fixed
-bool depends_on_data(Size x);
 
 SizeTerms terms_of(Builder *b, Size x);
 Size sum_of(Builder *b, SizeTerms terms);                   // no two of which have the same factors

@@ -196,8 +196,18 @@ static Term binary(Scope *s, const Expr *x) {
   return apply_binary(s->e, x->text, lhs, part(s, x, 1));
 }
 
+// Only a conversion branches at run time. The pass leaves such an op whole.
 static Term conditional(Scope *s, const Expr *x) {
-  return part(s, x, term_truth(s->e, part(s, x, 1)) ? 0 : 2);
+  Builder *b = s->e->b;
+  Term condition = part(s, x, 1);
+  double known = 0;
+  if (s->e->output.ptr || !is_number_term(condition) || match_number(condition, &known))
+    return part(s, x, term_truth(s->e, condition) ? 0 : 2);
+  Branch branch = begin_branch(b, t_item(b, item_operand(b, condition.item), DTYPE_BOOL));
+  Items then_items = ITEMS(part(s, x, 0).item);
+  begin_other_branch(b, &branch, then_items);
+  Items else_items = ITEMS(part(s, x, 2).item);
+  return item_term(s->e, end_branch(b, &branch, else_items).at[0]);
 }
 
 static Term assertion(Scope *s, const Expr *x) {

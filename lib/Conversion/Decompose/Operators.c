@@ -84,10 +84,12 @@ static Term on_numbers(Expansion *e, const Operator *op, Term x, Term y) {
     return apply_unary(e, "not", apply_binary(e, "==", x, y));
   if (is(op->symbol, "<="))
     return apply_binary(e, ">=", y, x);
-  if (!op->on_floats)
+  // torch-mlir has no power of floats.
+  const char *name = is(op->symbol, "**") && !e->output.ptr ? "aten.pow.float" : op->on_floats;
+  if (!name)
     fail(e->b, "its numbers must be known at compile time");
   x = to_float(e, x);
-  return build_torch_op(e, op->on_floats, TERMS(x, to_float(e, y)));
+  return build_torch_op(e, name, TERMS(x, to_float(e, y)));
 }
 
 //===- Tensors ------------------------------------------------------------------------------===//

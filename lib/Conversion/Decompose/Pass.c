@@ -11,7 +11,7 @@
 
 // One try at one op. All that it builds lies in `scratch`, until it has succeeded.
 typedef struct {
-  MlirOperation function, op;
+  MlirOperation op;
   MlirModule scratch;
   MlirBlock output;
   Map operands; // a torch value to its Term
@@ -74,14 +74,8 @@ static Term read_operand(Expansion *e, Trial *t, MlirValue value) {
 
 // Opens a function for the lowerings that infer the types, and reads the op's operands into it.
 static Terms begin_lowering(Expansion *e, Trial *t) {
-  static const char strict[] = "torch.assume_strict_symbolic_shapes";
   Builder *b = e->b;
-  move_to_end(b, mlirModuleGetBody(t->scratch));
-  MlirOperation function = build_function(b, "trial", (Types){0}, (Types){0}, true);
-  if (get_attr(t->function, strict).ptr)
-    set_attr(function, strict, unit_attr(b));
-  move_to_end(b, body_of(function));
-  begin_sizes(b, body_of(function));
+  begin_scratch_function(b, t->scratch, t->op);
   *e->args->conversion = (Conversion){{ALL_STAGES, .complete = true, .dry_run = true}};
   t->operands = (Map){0};
   Terms operands = {0};
@@ -185,7 +179,7 @@ static bool should_decompose(Builder *b, const Walk *w, MlirOperation op) {
 static void decompose(Builder *b, Walk *w, MlirOperation op) {
   if (!should_decompose(b, w, op))
     return;
-  Trial t = {w->function, op, mlirModuleCreateEmpty(b->loc)};
+  Trial t = {op, mlirModuleCreateEmpty(b->loc)};
   move_to_end(b, mlirModuleGetBody(t.scratch));
   t.output = body_of(build_function(b, "output", (Types){0}, (Types){0}, true));
   Ops built = {0};

@@ -18,6 +18,13 @@ Item operand_item(Builder *b, const Args *a, int position) {
                         : item_of(b, a->conversion, operand(a->op, position));
 }
 
+Items all_operands(Builder *b, const Args *a) {
+  Items operands = {0};
+  for (int i = 0; i < (a->operands.at ? a->operands.count : operand_count(a->op)); i++)
+    PUSH(b, operands, operand_item(b, a, i));
+  return operands;
+}
+
 Item arg_item(Builder *b, const Args *a, const char *name) {
   int position = position_of(b, a, name);
   return position < 0 ? (Item){ITEM_NONE} : operand_item(b, a, position);

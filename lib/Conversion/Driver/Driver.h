@@ -21,6 +21,7 @@ typedef struct Conversion {
   Map rules;         // an op's name, as MLIR holds it, to its Rule
   Map items;         // a torch value to its Item
   Map originals;     // a torch_c cast to the torch value whose uses it has taken over
+  Map choices;       // in a dry run, an op to its Choices
   Ops replaced;      // erased at the end, each after those that it holds
   MlirValue seed;    // null until a random op needs it
   int streams;       // of random numbers, so far
@@ -34,6 +35,9 @@ Rule find_onnx_rule(const char *op); // stands ahead of the op's own, in a funct
 
 //===- Walk.c -------------------------------------------------------------------------------===//
 
+void run_rule(Builder *b, Args *a, Rule rule);
+// A function in a module of its own, at whose end the cursor then is, for a trial lowering of `op`.
+MlirOperation begin_scratch_function(Builder *b, MlirModule scratch, MlirOperation op);
 // Reports every op that it cannot convert, and then sets `failed`.
 void convert_function(Builder *b, Conversion *c, MlirOperation function);
 void convert_functions(Builder *b, MlirOperation root, Goal goal);

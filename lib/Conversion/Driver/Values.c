@@ -24,6 +24,9 @@ static const Materialization materializations[] = {
      .from_builtin = "torch_c.from_f64"},
     {TORCH_BOOL, .dtype = DTYPE_BOOL, .to_builtin = "torch_c.to_i1",
      .from_builtin = "torch_c.from_i1"},
+    // As in torch-mlir, a generator is a handle that can only be passed on.
+    {TORCH_GENERATOR, .dtype = DTYPE_I64, .to_builtin = "torch_c.generator_to_i64",
+     .from_builtin = "torch_c.i64_to_generator"},
 };
 
 static const Materialization *find_materialization(MlirType type) {
@@ -253,7 +256,8 @@ static Reader reader_for(MlirOperation op) {
        .read = read_constant},
       {"torch.prim.ListConstruct torch.prim.TupleConstruct", .read = read_list},
       {"torch.derefine", .read = read_operand},
-      {"torch_c.from_i64 torch_c.from_f64 torch_c.from_i1 torch_c.from_builtin_tensor",
+      {"torch_c.from_i64 torch_c.from_f64 torch_c.from_i1 torch_c.from_builtin_tensor "
+       "torch_c.i64_to_generator",
        .read = read_builtin},
       {"torch.symbolic_int", .read = read_unbound_symbol},
   };

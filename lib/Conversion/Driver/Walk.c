@@ -1,5 +1,5 @@
 // Converts a function's ops in order, and reports each one that cannot be converted.
-#include "Conversion/Driver/Driver.h"
+#include "Conversion/Driver/Choices.h"
 #include "Dialect/Tallow/Attributes.h"
 #include "Support/DeadCode.h"
 
@@ -21,7 +21,7 @@ static Rule rule_for(Builder *b, Conversion *c, const char *name) {
   return *rule;
 }
 
-static void run_rule(Builder *b, Args *a, Rule rule) {
+void run_rule(Builder *b, Args *a, Rule rule) {
   check_limited_dtypes(b, a, rule);
   if (rule.family->drive) {
     rule.family->drive(b, a, rule.row);
@@ -39,6 +39,19 @@ Items apply_op(Builder *b, const Args *a, const char *name, Items operands) {
   Args inner = {a->op, find_schema(b, name), .conversion = a->conversion, .operands = operands};
   run_rule(b, &inner, find_rule(name));
   return inner.results;
+}
+
+MlirOperation begin_scratch_function(Builder *b, MlirModule scratch, MlirOperation op) {
+  static const char *const inherited[] = {"torch.assume_strict_symbolic_shapes", ATTR_PYTORCH};
+  move_to_end(b, mlirModuleGetBody(scratch));
+  MlirOperation function = build_function(b, "trial", (Types){0}, (Types){0}, true);
+  for (; op.ptr; op = mlirOperationGetParentOperation(op))
+    for (int i = 0; i < COUNT(inherited); i++)
+      if (get_attr(op, inherited[i]).ptr && !get_attr(function, inherited[i]).ptr)
+        set_attr(function, inherited[i], get_attr(op, inherited[i]));
+  move_to_end(b, body_of(function));
+  begin_sizes(b, body_of(function));
+  return function;
 }
 
 static bool has_sparse_operand(const Conversion *c, MlirOperation op) {
@@ -82,7 +95,7 @@ static bool is_multiply_add(MlirOperation op) {
 // The contractions that the rule builds get the op's ATTR_TF32.
 static void run_rule_in_tf32(Builder *b, Args *a, Rule rule) {
   MlirOperation start = build_op(b, (OpSpec){"ub.poison", .results = TYPES(index_type(b))});
-  run_rule(b, a, rule);
+  run_rule_with_choices(b, a, rule);
   for (MlirOperation next = start; next.ptr != a->op.ptr;
        next = mlirOperationGetNextInBlock(next)) {
     Ops ops = ops_under(b, next);
@@ -100,7 +113,7 @@ static void apply_rule(Builder *b, Conversion *c, MlirOperation op, Rule rule) {
   if (c->is_from_onnx && a.schema)
     rule = find_onnx_rule(a.schema->name);
   rule = rule_for_quantized(b, &a, sparse.family ? sparse : rule);
-  (get_attr(op, ATTR_TF32).ptr ? run_rule_in_tf32 : run_rule)(b, &a, rule);
+  (get_attr(op, ATTR_TF32).ptr ? run_rule_in_tf32 : run_rule_with_choices)(b, &a, rule);
   if (a.results.count != result_count(op))
     fail(b, "it gives %d results, but %d are declared", a.results.count, result_count(op));
   for (int i = 0; i < a.results.count; i++)
@@ -118,7 +131,8 @@ static bool touches_torch(Builder *b, MlirOperation op) {
 // torch_c.to_builtin_tensor, torch_c.to_i64 and their kin.
 static bool is_cast_to_builtin(MlirOperation op) {
   static const char prefix[] = "torch_c.to_";
-  return strncmp(op_name(op), prefix, sizeof prefix - 1) == 0;
+  return strncmp(op_name(op), prefix, sizeof prefix - 1) == 0 ||
+         op_is(op, "torch_c.generator_to_i64");
 }
 
 static void remove_cast(Builder *b, Conversion *c, MlirOperation cast) {

@@ -244,7 +244,7 @@ static Tensor multinomial(Builder *b, const Args *a) {
   return t_from_rows(b, drawn, self.shape, dim);
 }
 
-Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p) {
+static Dropout drop_by_constant(Builder *b, const Args *a, Tensor x, double p) {
   if (!(p >= 0 && p <= 1))
     fail(b, "a probability must be from 0 to 1");
   Tensor kept;
@@ -262,7 +262,7 @@ Dropout t_dropout(Builder *b, const Args *a, Tensor x, double p) {
 static Dropout drop_at_run_time(Builder *b, const Args *a, Tensor x, MlirValue p) {
   require_probability(b, p);
   if (has_arg(b, a, "train") && !arg_flag(b, a, "train"))
-    return t_dropout(b, a, x, 0);
+    return drop_by_constant(b, a, x, 0);
   require_dtype(b, x.dtype, INEXACT);
   MlirValue chance = s_from(b, 1, p);
   Tensor kept = coin_flips(b, a, x.shape, t_number(chance, DTYPE_F64));
@@ -271,12 +271,16 @@ static Dropout drop_at_run_time(Builder *b, const Args *a, Tensor x, MlirValue p
   return (Dropout){t_mul(b, t_mul(b, x, kept), t_number(scale, DTYPE_F64)), kept};
 }
 
+Dropout t_dropout(Builder *b, const Args *a, Tensor x, Tensor p) {
+  MlirValue chance = t_item(b, p, DTYPE_F64);
+  double known = 0;
+  return constant_float(chance, &known) ? drop_by_constant(b, a, x, known)
+                                        : drop_at_run_time(b, a, x, chance);
+}
+
 static void dropout(Builder *b, Args *a) {
   Tensor x = arg_tensor(b, a, "input");
-  MlirValue p = t_item(b, arg_operand(b, a, "p"), DTYPE_F64);
-  double known = 0;
-  Dropout dropped =
-      constant_float(p, &known) ? t_dropout(b, a, x, known) : drop_at_run_time(b, a, x, p);
+  Dropout dropped = t_dropout(b, a, x, arg_operand(b, a, "p"));
   give(b, a, dropped.output);
   if (a->schema->results.count > 1)
     give(b, a, dropped.kept);

@@ -1,6 +1,5 @@
 // Lowers torch.prim.If and torch.prim.Loop, and so `torch.cond` and `while_loop`, to scf.
 #include "Conversion/Lowering.h"
-#include "Support/Control.h"
 
 static Items items_from(Items items, int first) {
   return (Items){items.at + first, items.count - first};
@@ -31,34 +30,6 @@ static MlirType vtensor_type(Builder *b, Ints sizes, Dtype dtype) {
 
 //===- Branches -----------------------------------------------------------------------------===//
 
-// The most static type that holds what either branch yields.
-static MlirType joined_type(Builder *b, Item x, Item y, MlirType declared) {
-  if (x.kind != ITEM_TENSOR || y.kind != ITEM_TENSOR)
-    return declared;
-  Shape left = x.tensor.shape;
-  Shape right = y.tensor.shape;
-  if (left.rank != right.rank || x.tensor.dtype != y.tensor.dtype)
-    fail(b, "the branches must agree on rank and dtype, but give %s %s and %s %s",
-         dtype_name(x.tensor.dtype), shape_text(b, left), dtype_name(y.tensor.dtype),
-         shape_text(b, right));
-  Ints sizes = static_sizes(b, left);
-  for (int d = 0; d < sizes.count; d++)
-    if (!same_size(left.at[d], right.at[d]))
-      sizes.at[d] = DYNAMIC;
-  return vtensor_type(b, sizes, x.tensor.dtype);
-}
-
-// A size that both branches yield was known ahead of them, so the result stays tied to it.
-static Item with_shared_sizes(Builder *b, Item merged, Item x, Item y) {
-  if (merged.kind != ITEM_TENSOR)
-    return merged;
-  Shape shape = merged.tensor.shape;
-  for (int d = 0; d < shape.rank; d++)
-    if (same_size(x.tensor.shape.at[d], y.tensor.shape.at[d]))
-      shape.at[d] = x.tensor.shape.at[d];
-  return tensor_item(b, t_with_shape(b, merged.tensor, shape));
-}
-
 // The other branch is not converted: it may be one that PyTorch would refuse to run.
 static void lower_decided_branch(Builder *b, Args *a, bool truth) {
   a->results = convert_region(b, a, region_block(a->op, truth ? 0 : 1), (Items){0});
@@ -68,6 +39,18 @@ static void lower_decided_branch(Builder *b, Args *a, bool truth) {
     mlirOperationSetOperands(skipped.at[i], 0, NULL);
 }
 
+// A number or a sparse tensor takes the declared type, on which the branches then agree.
+static Items convert_branch(Builder *b, const Args *a, int region) {
+  Items items = convert_region(b, a, region_block(a->op, region), (Items){0});
+  for (int i = 0; i < items.count; i++) {
+    MlirType type = type_of(result(a->op, i));
+    TorchKind kind = torch_kind(type);
+    if (kind == TORCH_INT || kind == TORCH_FLOAT || items.at[i].kind == ITEM_SPARSE)
+      items.at[i] = item_from_builtin(b, item_to_builtin(b, items.at[i], type), type);
+  }
+  return items;
+}
+
 static void lower_branch(Builder *b, Args *a) {
   MlirValue condition = scalar_of(b, operand_item(b, a, 0), DTYPE_BOOL);
   int64_t known = 0;
@@ -75,24 +58,9 @@ static void lower_branch(Builder *b, Args *a) {
     lower_decided_branch(b, a, known);
     return;
   }
-  // The results get their builtin types once both branches are converted.
-  Types types = types_of(b, results_of(b, a->op));
-  Control branch = begin_if(b, condition, types);
-  Cursor then_end = b->cursor;
-  Items then_items = convert_region(b, a, region_block(a->op, 0), (Items){0});
-  move_to_end(b, add_block(b, branch.op, 1, (Types){0}));
-  Items else_items = convert_region(b, a, region_block(a->op, 1), (Items){0});
-  for (int i = 0; i < types.count; i++) {
-    types.at[i] = joined_type(b, then_items.at[i], else_items.at[i], types.at[i]);
-    mlirValueSetType(result(branch.op, i), convert_type(b, types.at[i]));
-  }
-  build_effect(b, "scf.yield", to_builtin(b, else_items, types));
-  b->cursor = then_end;
-  Values results = end_control(b, &branch, to_builtin(b, then_items, types));
-
-  Items merged = from_builtin(b, results, types);
-  for (int i = 0; i < merged.count; i++)
-    give_item(b, a, with_shared_sizes(b, merged.at[i], then_items.at[i], else_items.at[i]));
+  Branch branch = begin_branch(b, condition);
+  begin_other_branch(b, &branch, convert_branch(b, a, 0));
+  a->results = end_branch(b, &branch, convert_branch(b, a, 1));
 }
 
 // torch-mlir pairs an op with a calculation of its types, which the op's lowering does anyway.

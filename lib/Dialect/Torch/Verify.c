@@ -31,6 +31,14 @@ static bool accepts(Parameter wanted, MlirType type) {
   return kind == wanted.kind;
 }
 
+// PyTorch takes a number as `self` here, and torch-mlir's importer leaves it so in `n - x`.
+static bool is_wrapped_number(MlirOperation op, Values values, int position) {
+  return is_listed(op, "torch.aten.add.Tensor torch.aten.sub.Tensor torch.aten.mul.Tensor "
+                       "torch.aten.div.Tensor torch.aten.div.Tensor_mode") &&
+         position == 0 && values.count > 1 && is_torch_tensor(type_of(values.at[1])) &&
+         accepts((Parameter){.kind = TORCH_NUMBER}, type_of(values.at[0]));
+}
+
 static void verify_values(Builder *b, MlirOperation op, const char *role, Values values,
                           const char *list) {
   Parameters wanted = parse_parameters(b, list);
@@ -47,7 +55,7 @@ static void verify_values(Builder *b, MlirOperation op, const char *role, Values
     Parameter parameter = wanted.at[i < fixed ? i : fixed];
     // A backward op leaves out the gradients that were not asked for.
     parameter.is_optional |= strcmp(role, "result") == 0 && fixed > 1;
-    if (accepts(parameter, type_of(values.at[i])))
+    if (accepts(parameter, type_of(values.at[i])) || is_wrapped_number(op, values, i))
       continue;
     const char *which = *parameter.name ? format(b, "'%s'", parameter.name) : format(b, "#%d", i);
     REJECT(b, op, "%s %s must be %s, but is %s", role, which,
@@ -317,6 +325,7 @@ static bool mirrors(Builder *b, MlirType builtin, MlirType torch) {
   case TORCH_BOOL:
     return same_type(builtin, int_type(b, 1));
   case TORCH_INT:
+  case TORCH_GENERATOR:
     return same_type(builtin, int_type(b, 64));
   case TORCH_FLOAT:
     return same_type(builtin, f64_type(b));

@@ -102,12 +102,21 @@ static void restate_sizes(Builder *b, MlirValue tensor, Values sizes) {
   mlirValueReplaceAllUsesExcept(tensor, whole, 1, &(MlirOperation){definer(whole).ptr});
 }
 
+// No slice of such a tensor is valid.
+static bool is_empty(Builder *b, MlirValue tensor) {
+  Ints sizes = shape_of(b, tensor);
+  for (int d = 0; d < sizes.count; d++)
+    if (sizes.at[d] == 0)
+      return true;
+  return false;
+}
+
 // IREE loses the dynamic sizes of what a loop carries, unless an op states them.
 static void restate_carried_sizes(Builder *b, Map *known, MlirOperation loop) {
   for (int i = 0; i < result_count(loop); i++) {
     Carried c;
     if (!is_tensor(result(loop, i)) || has_static_shape(result(loop, i)) ||
-        !read_carried(b, loop, i, &c) || !keeps_shape(b, known, &c))
+        is_empty(b, result(loop, i)) || !read_carried(b, loop, i, &c) || !keeps_shape(b, known, &c))
       continue;
     move_after(b, loop);
     Values sizes = sizes_of(b, known, c.initial);

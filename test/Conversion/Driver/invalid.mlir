@@ -44,7 +44,7 @@ func.func @what_eager_rejects_is_refused(%x: !matrix, %flags: !flags, %dim: !tor
   // expected-error @+1 {{dim 4 is outside the range [-3, 2]}}
   %3 = torch.aten.unsqueeze %x, %four : !matrix, !torch.int -> !any
   // expected-error @+1 {{`n` must be known at compile time}}
-  %4 = torch.aten.polygamma %dim, %x : !torch.int, !matrix -> !any
+  %4 = torch.aten.mul.left_t %ones, %dim : !list, !torch.int -> !list
   // expected-error @+1 {{the new shape must have as many elements as the old, but 4 != 6}}
   %5 = torch.aten.view %x, %fours : !matrix, !list -> !any
   // expected-error @+1 {{dim 1 is given twice}}

@@ -25,11 +25,12 @@ func.func @loop_that_changes_a_dtype(%n: !torch.int, %flag: !torch.bool, %x: !to
 
 func.func @branch_that_yields_text(%flag: !torch.bool) {
   %text = torch.constant.str "text"
-  // expected-error @below {{a value of type !torch.str cannot be converted}}
+  %other = torch.constant.str "other"
+  // expected-error @below {{the branches must agree on each type, string and length of a list}}
   %0 = torch.prim.If %flag -> (!torch.str) {
     torch.prim.If.yield %text : !torch.str
   } else {
-    torch.prim.If.yield %text : !torch.str
+    torch.prim.If.yield %other : !torch.str
   }
   return
 }

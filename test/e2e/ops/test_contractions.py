@@ -62,6 +62,7 @@ def convolutions(dims):
         "transposed": lambda x, w, b: transposed(x, w, b, 2, 1, output_padding=1),
         "phases": lambda x, w, b: transposed(x, w[:, :2], b, 3, 1, output_padding=2, groups=2),
         "some_phases": lambda x, w, b: transposed(x, w[..., :2], b, 2),
+        "mixed_strides": lambda x, w, b: transposed(x, w[:, :1], b, (3, 2, 1)[:dims], groups=4),
         "cropped": lambda x, w, b: transposed(x, w[:, :2], b, 3, 5, groups=2, dilation=2),
     }
 

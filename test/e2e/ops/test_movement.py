@@ -53,6 +53,7 @@ CREATION = {
     "full": lambda x: [torch.full(x.shape, value) for value in (True, 2, 0.5)],
     "fill": lambda x: (x.clone().fill_(x[0, 0, 1]), torch.scalar_tensor(1, dtype=x.dtype)),
     "arange": lambda x: (torch.arange(x.shape[0]), torch.arange(x.shape[2], -3, -2, dtype=x.dtype)),
+    "whole_arange": lambda x: [torch.arange(*a, dtype=torch.int64) for a in ((3.1,), (0, 3, 1.5))],
     "float_arange": lambda x: (torch.arange(0.1, 1, 0.2), torch.arange(0.5, x.shape[1], 0.75)),
     "linspace": lambda x: (
         torch.linspace(0, 9, 5, dtype=x.dtype),

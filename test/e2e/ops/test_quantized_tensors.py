@@ -77,6 +77,65 @@ def test_ops_that_keep_the_scale():
     check(program, codes(torch.uint8, 3, 4, 6), dynamic_shapes=dynamic, also=also)
 
 
+def test_ops_that_move_codes():
+    def program(x):
+        q, other = make(x, 0.1, 140), make(x.flip(0), 0.07, 90)
+        joined = torch.cat([q, other, q], 1), torch.stack([other, q]), torch.hstack([q, other])
+        moved = q.diagonal(0, 2, 3), q.movedim(0, 2), q.rot90(), q.unfold(3, 2, 2), q.tile(2)
+        images = F.pixel_shuffle(q, 2), F.pad(q, (1, 2, 2, 1), "reflect"), q.max(), q.min()
+        results = (
+            *joined,
+            *moved,
+            *images,
+            q[0].expand_as(other),
+            F.relu6(q),
+            F.hardtanh(q, 0.5, 3.3),
+        )
+        return [(y.dequantize(), y.int_repr(), y.q_zero_point()) for y in results]
+
+    check(program, codes(torch.uint8, 2, 4, 3, 6))
+
+
+ON_FLOATS = {
+    "clamp %q, %low, %high : !q, !torch.float, !torch.float": lambda q: q.clamp(-0.72, 1.33),
+    "hardtanh %q, %low, %high : !q, !torch.float, !torch.float": lambda q: F.hardtanh(
+        q, -0.72, 1.33
+    ),
+    "threshold %q, %low, %high : !q, !torch.float, !torch.float": lambda q: F.threshold(
+        q, -0.72, 1.33
+    ),
+    "sigmoid %q : !q": torch.sigmoid,
+    "tanh %q : !q": torch.tanh,
+}
+
+
+@pytest.mark.parametrize(("element", "name"), [("si8", "qint8"), ("ui8", "quint8")])
+@pytest.mark.parametrize("op", ON_FLOATS, ids=lambda op: op.split()[0])
+def test_ir_may_apply_an_activation_to_each_code(op, element, name):
+    compiled = tallow.compile_mlir(f"""
+    !codes = !torch.vtensor<[256],{element}>
+    !floats = !torch.vtensor<[256],f32>
+    !q = !torch.vtensor<[256],!torch.{name}>
+    func.func @main(%x: !codes, %scale: !torch.float, %zero: !torch.int) -> (!codes, !floats) {{
+      %low = torch.constant.float -0.72
+      %high = torch.constant.float 1.33
+      %q = torch.aten._make_per_tensor_quantized_tensor %x, %scale, %zero
+          : !codes, !torch.float, !torch.int -> !q
+      %y = torch.aten.{op} -> !q
+      %codes = torch.aten.int_repr %y : !q -> !codes
+      %floats = torch.aten.dequantize.self %y : !q -> !floats
+      return %codes, %floats : !codes, !floats
+    }}""")
+
+    def reference(*given):
+        y = ON_FLOATS[op](make(*given))
+        return y.int_repr(), y.dequantize()
+
+    x = torch.arange(256).to(torch.int8 if element == "si8" else torch.uint8)
+    for scale, zero_point in (0.05, 100), (0.013, 7):
+        assert_agrees(compiled, reference, x, scale, zero_point)
+
+
 def test_a_model_sees_a_quantised_tensor():
     def program(x, scales, zeros):
         q = torch.quantize_per_tensor(x, 0.1, 3, torch.quint8).t()[1:]
@@ -105,7 +164,9 @@ def test_exported_programs_and_torch_compile():
     ("program", "fault"),
     [
         (lambda x: make(x, 0.1, 0), "cannot be a result"),
-        (lambda x: (make(x, 0.1, 0) + x).int_repr(), "does not take a quantised tensor"),
+        (lambda x: (make(x, 0.1, 0) + x).int_repr(), "cannot be given to aten.add"),
+        (lambda x: make(x, 0.1, 0).sigmoid().dequantize(), "cannot be given to aten.sigmoid"),
+        (lambda x: make(x, 0.1, 0).neg().int_repr(), "does not take a quantised tensor"),
         (lambda x: (make(x, 0.1, 0) @ make(x, 0.1, 0)).int_repr(), "cannot be given to"),
         (lambda x: make(x, 0.1, 200).dequantize(), "zero point must be in the range"),
     ],

@@ -32,6 +32,142 @@ def test_a_correction_a_step_and_a_padding():
     check(program, *((X, IMAGE, KERNEL, n) for n in (1, 2, 3)))
 
 
+@pytest.mark.every_target
+def test_the_strides_dilations_and_groups_of_convolutions(each_target):
+    def program(t, image, kernel, stride, dilation, groups):
+        window = [stride, 1], [1, 2], [1, dilation]
+        y = t.call("convolution", image, kernel, None, *window, False, [0, 0], groups)
+        extra = [t.call("sub.int", stride, 1), 0]
+        turned = t.call("convolution", y, kernel, None, *window, True, extra, groups)
+        options = [6], *window, False, [0, 0], groups, [True] * 3
+        return [y, turned, *t.call("convolution_backward", y, image, kernel, *options)]
+
+    kernel = torch.randn(6, 2, 2, 3)
+    check(program, *((torch.randn(2, 2 * n, 7, 6), kernel, n, 4 - n, n) for n in (1, 2, 3)))
+
+
+def test_a_stride_in_three_dynamic_dims():
+    def program(t, x, kernel, stride):
+        return [t.call("conv3d", x, kernel, None, [stride] * 3, [0] * 3, [1] * 3, 1)]
+
+    check(program, *((torch.randn(2, 2, 4, 5, 6), torch.randn(3, 2, 2, 1, 3), n) for n in (1, 2)))
+
+
+def test_a_dim_counts_from_the_end_that_its_op_has():
+    def program(t, x, cube, dim):
+        pieces = t.unpack(t.call("tensor_split.sections", cube, 2, dim), 2)
+        similar = t.call("cosine_similarity", x, cube, dim)
+        return [similar, t.call("unsqueeze_copy", x, dim), t.call("cumsum", cube, dim), *pieces]
+
+    check(program, *((X, torch.randn(2, 3, 7), dim) for dim in range(-3, 3)))
+
+
+def test_a_permutation_and_a_repeated_dim():
+    def program(t, x, i, j, k):
+        return [t.call("permute", x, [i, j, k]), t.call("roll", x, [1, 2], [i, i])]
+
+    x = torch.randn(2, 3, 4)
+    check(program, (x, 0, 1, 2), (x, -1, 0, 1), (x, 1, -1, -3))
+
+
+SUM = """
+func.func @main(%x: !torch.vtensor<[2,3,2],f32>, %dim: !torch.int, %keep: !torch.bool)
+    -> !torch.vtensor<[?,?],f32> {
+  %none = torch.constant.none
+  %dims = torch.prim.ListConstruct %dim : (!torch.int) -> !torch.list<int>
+  %y = torch.aten.sum.dim_IntList %x, %dims, %keep, %none
+      : !torch.vtensor<[2,3,2],f32>, !torch.list<int>, !torch.bool, !torch.none
+      -> !torch.vtensor<[?,?],f32>
+  return %y : !torch.vtensor<[?,?],f32>
+}"""
+
+
+@pytest.mark.parametrize("passes", ["", "torch-restructure-non-constant-axes"])
+def test_a_value_that_the_declared_type_rules_out_is_an_error(passes):
+    compiled = tallow.compile_mlir(tallow.run_pipeline(SUM, passes))
+    x = torch.randn(2, 3, 2)
+    for dim in range(-3, 3):
+        torch.testing.assert_close(compiled(x, dim, False), x.sum(dim))
+    for dim, keep, name in (3, False, "dim"), (-4, False, "dim"), (0, True, "keepdim"):
+        with pytest.raises(tallow.ExecutionError, match=f"`{name}` must suit"):
+            compiled(x, dim, keep)
+
+
+def test_the_reduction_of_a_loss():
+    text = """
+    !x = !torch.vtensor<[3,7],f32>
+    func.func @main(%x: !x, %y: !x, %reduction: !torch.int) -> !torch.vtensor<[],f32> {
+      %loss = torch.aten.mse_loss %x, %y, %reduction : !x, !x, !torch.int -> !torch.vtensor<[],f32>
+      return %loss : !torch.vtensor<[],f32>
+    }"""
+    compiled = tallow.compile_mlir(text)
+    for reduction in 1, 2:
+        expected = torch.ops.aten.mse_loss(X, X.abs(), reduction)
+        torch.testing.assert_close(compiled(X, X.abs(), reduction), expected)
+    with pytest.raises(tallow.ExecutionError, match="`reduction` must suit"):
+        compiled(X, X, 0)
+
+
+def test_numbers_that_pick_a_formula():
+    def program(t, x, n):
+        square = t.call("mul.int", n, n)
+        turned = t.call("rot90", x, n, [0, 1])
+        gamma = t.call("polygamma", square, t.call("abs", x))
+        return [
+            t.call("round.decimals", x, n),
+            turned,
+            gamma,
+            t.call("_pdist_forward", x, t.call("Float.int", square)),
+        ]
+
+    check(program, *((X * 3, n) for n in (0, 1, 2, -1)))
+
+
+def test_a_number_may_turn_out_to_be_one_that_eager_treats_apart():
+    def program(t, x, odd, logits, classes, beta, exponent, count):
+        rows = t.unpack(t.call("unbind.int", x), 2)
+        sums = t.call("addmm", odd, x, x, beta), t.call("addr", odd, *rows, beta)
+        loss = t.call("cross_entropy_loss", logits, classes, None, 1, -100, beta)
+        power = t.call("pow.Tensor_Scalar", odd, exponent)
+        return [*sums, loss, power, t.call("one_hot", classes, count)]
+
+    odd = torch.tensor([[-math.inf, math.nan], [-0.0, 2]])
+    tensors = torch.randn(2, 2), odd, torch.tensor([[1, -math.inf], [2, 3]]), torch.tensor([0, 1])
+    check(program, *((*tensors, *x) for x in [(0.0, 0.5, -1), (0.5, -0.5, 3), (0.0, 1.5, 2)]))
+
+
+def test_a_size_may_turn_out_to_be_minus_one():
+    def program(t, x, rows, columns):
+        return [t.call("view", x, [rows, columns]), t.call("expand", x, [2, rows, columns])]
+
+    check(program, (X, 3, 7), (X, -1, 7), (X, 3, -1))
+    compiled = tallow.compile_mlir(write(program, X, 3, 7, tensor="!torch.vtensor"))
+    with pytest.raises(tallow.ExecutionError, match="a size of -1 needs other sizes"):
+        compiled(X, -1, -1)
+
+
+def test_any_of_the_dynamic_dims_may_be_the_one_to_squeeze():
+    compiled = tallow.compile_mlir("""
+    func.func @main(%x: !torch.vtensor<[?,?,?],f32>) -> !torch.vtensor<[?,?],f32> {
+      %y = torch.aten.squeeze %x : !torch.vtensor<[?,?,?],f32> -> !torch.vtensor<[?,?],f32>
+      return %y : !torch.vtensor<[?,?],f32>
+    }""")
+    for dim in range(3):
+        assert torch.equal(compiled(X.unsqueeze(dim)), X)
+    with pytest.raises(tallow.ExecutionError, match="must leave the result's rank"):
+        compiled(torch.ones(1, 1, 2))
+
+
+def test_a_branch_may_give_a_list():
+    def program(t, x, flag):
+        sizes = t.branch(flag, lambda: [t.value([7, 3])], lambda: [t.value([1, 21])])
+        return [t.call("view", x, sizes[0])]
+
+    compiled = tallow.compile_mlir(write(program, X, True, tensor="!torch.vtensor"))
+    assert torch.equal(compiled(X, True), X.view(7, 3))
+    assert torch.equal(compiled(X, False), X.view(1, 21))
+
+
 def test_scale_factors():
     def program(t, x, scale):
         nearest = t.call("upsample_nearest2d.vec", x, None, [scale, 2.0])

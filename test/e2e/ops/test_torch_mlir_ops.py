@@ -7,39 +7,35 @@ from pathlib import Path
 import pytest
 import torch
 from decomposition_cases import FAMILIES, KEPT_WHOLE, RANDOM
-from torch_mlir.dialects import torch as dialect
 
 import tallow
 from op_calls import Function, cases_of
+from stacks import TORCH_MLIR_OPS, TORCH_MLIR_OPT
 from tallow._bindings.compiler import lowered_ops
 
-OPS = {
-    op.OPERATION_NAME.removeprefix("torch.")
-    for op in vars(dialect).values()
-    if isinstance(op, type) and hasattr(op, "OPERATION_NAME")
-}
-OPT = Path(dialect.__file__).parents[2] / "_mlir_libs/torch-mlir-opt"
 SCHEMAS = (Path(__file__).parents[3] / "lib/Dialect/Torch/Schemas.inc").read_text()
 
 
 def test_each_of_its_value_ops_on_tensors_lowers():
     on_tensors = set(re.findall(r'"torch\.((?:aten|prims)\.[\w.]+)", ".*Tensor.*"\W', SCHEMAS))
-    on_tensors |= {op for op in OPS if op.startswith(("torchvision.", "quantized_dec", "valsem."))}
+    on_tensors |= {
+        op for op in TORCH_MLIR_OPS if op.startswith(("torchvision.", "quantized_dec", "valsem."))
+    }
     in_place = r"[^_]_(\.|$)|__i\w+__|_out$"
-    values = {op for op in OPS & on_tensors if not re.search(in_place, op)}
+    values = {op for op in TORCH_MLIR_OPS & on_tensors if not re.search(in_place, op)}
     assert len(values) > 550
     assert values - lowered_ops() == set()
 
 
 def module_of(calls, dynamic):
     """Of those calls whose ops its dialect has."""
-    cases = cases_of([x for x in calls if x.name in OPS], torch.float32)
+    cases = cases_of([x for x in calls if x.name in TORCH_MLIR_OPS], torch.float32)
     assert cases
     return "".join(Function([case], dynamic).text(f"f{i}") for i, case in enumerate(cases))
 
 
 def run_its_opt(text, *passes):
-    command = [OPT, "--mlir-disable-threading", *passes]
+    command = [TORCH_MLIR_OPT, "--mlir-disable-threading", *passes]
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[:2000]
     return done.stdout

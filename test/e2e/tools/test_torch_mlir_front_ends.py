@@ -9,6 +9,7 @@ from torch.export import Dim
 from torch_mlir import fx
 
 import tallow
+from conformance import forms
 from conformance.front_ends import import_onnx
 from harness import Net, assert_agrees
 
@@ -18,6 +19,33 @@ def test_python_numbers_and_complex_casts_of_the_importer():
     x = torch.randn(8, 2)
     text = str(fx.export_and_import(net, x, dynamic_shapes=[({0: Dim.DYNAMIC},)]))
     assert_agrees(tallow.compile_mlir(text), net, torch.randn(4, 2))
+
+
+def test_numbers_that_the_importer_leaves_beside_tensors():
+    def step(_, x):
+        mask = x > 0
+        return torch.nn.functional.pad(x, (2, 1), "reflect"), mask + True, mask * False
+
+    net = Net(step)
+    text = str(fx.export_and_import(net, torch.randn(2, 8), dynamic_shapes=[({1: Dim.DYNAMIC},)]))
+    assert_agrees(tallow.compile_mlir(text), net, torch.randn(2, 5))
+
+
+QUICK_FORMS = [
+    "aten.amin",
+    "aten.diag_embed",
+    "aten.rot90",
+    "aten.nll_loss_forward",
+    "*.*quantize_per_channel",
+]
+
+
+@pytest.mark.parametrize("pattern", QUICK_FORMS)
+def test_each_form_of_an_op(pattern):
+    corpus = forms.Corpus([pattern], "float32").add_written_calls().cases()
+    assert corpus
+    for *_, case in corpus.values():
+        assert forms.check([(case, form) for form in forms.forms_of(case)]) is None
 
 
 def check_nodes(nodes, inputs):

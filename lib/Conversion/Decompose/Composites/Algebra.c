@@ -41,7 +41,7 @@ static const Decomposition rows[] = {
     {"aten._addmm_activation",
      "y = addmm(self, mat1, mat2, beta=beta, alpha=alpha); gelu(y) if use_gelu else relu(y)"},
     {"aten.addr",
-     "y = outer(vec1, vec2) * alpha; y if known(beta == 0) else y + self * beta", COMMON, NUMBERS},
+     "y = outer(vec1, vec2) * alpha; y if beta == 0 else y + self * beta", COMMON, NUMBERS},
     {"aten.vdot", "dot(conjugate(self), other)"},
     {"aten.linalg_vecdot", "sum(conjugate(x) * y, [dim])", COMMON, INEXACT},
     {"aten.inner",

@@ -95,7 +95,7 @@ static const Decomposition rows[] = {
      "found = nonzero(with_rank(self, 1)); [select(found, 1, d) for d in range(found.shape[1])]"},
     {"aten.one_hot",
      "assert self.dtype == int64, 'the classes must be int64';"
-     "count = Int(max(self)) + 1 if known(num_classes == -1) else num_classes;"
+     "count = Int(max(self)) + 1 if num_classes == -1 else num_classes;"
      "assert (self >= 0) & (self < count), 'each class must be from 0 to `num_classes` - 1';"
      "cast(unsqueeze(self, -1) == arange(count), int64)"},
     {"aten.histogram.bins_tensor",

@@ -5,7 +5,7 @@
 static const Definition definitions[] = {
     // With a beta of 0, even NaNs in the addend are ignored.
     {"accumulated(addend, products, beta, alpha)",
-     "products * alpha if known(beta == 0) else products * alpha + addend * beta"},
+     "products * alpha if beta == 0 else products * alpha + addend * beta"},
     {"turned(x, dim, steps)", "index_select(x, dim, (arange(3) + steps) % 3)"},
 
     // Each dim of an einsum's tensors has a label.

@@ -39,7 +39,7 @@ static const Definition definitions[] = {
      "loss * (1 - smoothing) + even * (smoothing / logs.shape[dim])"},
     {"hard_entropy(logs, target, weight, reduction, ignore_index, smoothing)",
      "loss, counted = likelihood_loss(logs, target, weight, reduction, ignore_index);"
-     "loss if known(smoothing <= 0) else"
+     "loss if smoothing <= 0 else"
      "  smoothed(loss, counted, logs, target, weight, reduction, ignore_index, smoothing)"},
 };
 

@@ -35,7 +35,7 @@ static const Definition definitions[] = {
     {"matrix_norm(x, order, dims, keepdim)",
      "assert order in [1, -1, 2, -2, inf, -inf], 'a matrix has no norm of this order';"
      "sizes = singular_values(x, dims) if order in [2, -2] else"
-     "  sum(abs(x), [dims[0 if order in [1, -1] else 1]], True);"
+     "  sum(abs(x), dims[:1], True) if order in [1, -1] else sum(abs(x), dims[1:], True);"
      "both = reduced_dims(x, dims);"
      "sum(sizes, both, keepdim) if order > 0 and known(count_over(sizes, both) == 0) else"
      "  amax(sizes, both, keepdim) if order > 0 else amin(sizes, both, keepdim)"},

@@ -95,7 +95,7 @@ static const Decomposition rows[] = {
      "assert self.ndim > 1 and wrap(first, self.ndim) != wrap(second, self.ndim),"
      "  'it needs 2 different dims';"
      "self if k % 4 == 0 else flip(self, dims) if k % 4 == 2 else"
-     "  transpose(flip(self, [second if k % 4 == 1 else first]), first, second)"},
+     "  transpose(flip(self, [second]) if k % 4 == 1 else flip(self, [first]), first, second)"},
     {"aten.roll",
      "rolled(self, shifts, dims) if dims else"
      "  reshape(rotated(raveled(self), shifts[0], 0), self.shape)"},

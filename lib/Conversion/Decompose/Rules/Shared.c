@@ -4,7 +4,7 @@
 // clang-format off
 static const Definition definitions[] = {
     {"given(x, otherwise)", "otherwise if x is None else x"},
-    {"cast(x, dtype)", "x if dtype is None or x.dtype == dtype else to.dtype(x, dtype)"},
+    {"cast(x, dtype)", "x if dtype is None or known(x.dtype == dtype) else to.dtype(x, dtype)"},
     {"is_integral(x)", "not is_floating_point(x) and not is_complex(x)"},
     {"opmath(dtype)", "float32 if dtype in [float16, bfloat16] else dtype"},
     {"constant(number, like)", "scalar_tensor(number, like.dtype)"},

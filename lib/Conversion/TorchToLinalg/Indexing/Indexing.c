@@ -114,7 +114,11 @@ static Tensor gather(Builder *b, const Args *a) {
   if (is_empty_shape(given.shape))
     return t_empty(b, given.shape, x.dtype);
   Tensor index = t_at_least_1d(b, given);
-  require_rank(b, index, "`index`", x.shape.rank, x.shape.rank);
+  if (index.shape.rank != x.shape.rank) {
+    require(b, shape_count(b, index.shape), EQ, fixed(0),
+            "`index` must have the dims of `self`, or be empty");
+    return t_empty(b, given.shape, x.dtype);
+  }
   for (int d = 0; d < x.shape.rank; d++)
     if (d != dim)
       require(b, index.shape.at[d], LE, x.shape.at[d], "`index` must fit in `self`, outside `dim`");

@@ -124,7 +124,12 @@ static void drive_matmul(Builder *b, Args *a, const void *row) {
     if (is_given(beta) && is_float8(x.dtype) && size_is(x.shape.at[x.shape.rank - 1], 0))
       beta = t_number(s_widen(b, t_item(b, beta, x.dtype), x.dtype), DTYPE_F32);
     // With a beta of 0, even NaNs in the addend are ignored.
-    if (!number_is(item_operand(b, arg_item(b, a, "beta")), 0))
+    Tensor asked = item_operand(b, arg_item(b, a, "beta"));
+    if (is_given(asked) && !constant_float(asked.value, &(double){0})) {
+      Tensor zero = t_full(b, (Shape){0}, addend.dtype, 0);
+      addend = t_where(b, t_number(t_item(b, asked, DTYPE_BOOL), DTYPE_BOOL), addend, zero);
+    }
+    if (!number_is(asked, 0))
       accumulator = t_add(b, accumulator, scale(b, addend, beta));
   }
   give(b, a, t_narrow(b, accumulator, x.dtype));

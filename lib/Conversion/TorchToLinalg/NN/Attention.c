@@ -84,7 +84,7 @@ Tensor attend(Builder *b, const Args *a, const Attention *p, Softmax *softmax) {
   Tensor weights = softmax->probabilities;
   if (arg_flag(b, a, "is_causal") && !is_given(p->mask) && size_is(p->diagonal, 0))
     set_attr(definer(weights.value), ATTR_CAUSAL, unit_attr(b));
-  weights = t_dropout(b, a, weights, arg_float(b, a, "dropout_p")).output;
+  weights = t_dropout(b, a, weights, arg_operand(b, a, "dropout_p")).output;
   Tensor output = matmul_by_heads(b, weights, t_widen(b, p->value), p->shares_heads);
   return t_narrow(b, output, p->query.dtype);
 }

@@ -7,17 +7,57 @@
 enum { LEADING = 2 }; // the batch and the channels, ahead of the spatial dims
 
 typedef struct {
-  Ints stride, dilation; // for each spatial dim
-  Shape before, after;   // the padding, with a transposed op's `output_padding` taken off `after`
-  int64_t groups;
+  Sizes stride, dilation; // for each spatial dim
+  Shape before, after;    // the padding, with a transposed op's `output_padding` taken off `after`
+  Size groups;
 } Window;
 
 // How far the kernel reaches beyond its first element.
 static Size reach(Builder *b, Tensor weight, Window window, int i) {
-  return size_times(b, size_plus(b, weight.shape.at[LEADING + i], -1), window.dilation.at[i]);
+  return size_mul(b, size_plus(b, weight.shape.at[LEADING + i], -1), window.dilation.at[i]);
 }
 
-static MlirAttribute int_elements(Builder *b, Ints values) {
+static bool has_fixed_steps(Window window) {
+  for (int i = 0; i < window.stride.count; i++)
+    if (!is_fixed(window.stride.at[i]) || !is_fixed(window.dilation.at[i]))
+      return false;
+  return true;
+}
+
+// Reads a padded image through the window. `loops` has those of its dims ahead of the spatial ones.
+// No indexing map can hold a run-time stride or dilation, so then the windows are gathered first.
+static Access access_windows(Builder *b, Tensor image, Window window, Shape space, Ints loops,
+                             int first_position, int first_tap) {
+  int count = window.stride.count;
+  int leading = loops.count;
+  if (has_fixed_steps(window)) {
+    Access access = access_along(b, image, loops);
+    for (int i = 0; i < count; i++)
+      access.at[leading + i] = window_expr(b, first_position + i, window.stride.at[i].constant,
+                                           first_tap + i, window.dilation.at[i].constant);
+    return access;
+  }
+  Shape shape = shape_head(image.shape, leading);
+  loops = COPY(b, loops);
+  for (int i = 0; i < 2 * count; i++) {
+    PUSH(b, loops, i < count ? first_tap + i : first_position + i - count);
+    shape_push(b, &shape, space.at[loops.at[leading + i]]);
+  }
+  Loops gather = begin_map(b, shape, image.dtype, (Tensors){0});
+  Values at = loop_indices(b, leading);
+  for (int i = 0; i < count; i++) {
+    MlirValue tap = loop_index(b, leading + i);
+    tap = s_mul(b, tap, size_value(b, window.dilation.at[i]));
+    MlirValue position = loop_index(b, leading + count + i);
+    PUSH(b, at, s_add(b, s_mul(b, position, size_value(b, window.stride.at[i])), tap));
+  }
+  return access_along(b, end_map(b, &gather, t_extract(b, image, at)), loops);
+}
+
+static MlirAttribute int_elements(Builder *b, Sizes sizes) {
+  Ints values = {0};
+  for (int i = 0; i < sizes.count; i++)
+    PUSH(b, values, sizes.at[i].constant);
   return mlirDenseElementsAttrInt64Get(tensor_type(INTS(values.count), int_type(b, 64)),
                                        values.count, values.at);
 }
@@ -37,16 +77,14 @@ static Tensor convolve_grouped(Builder *b, Tensor input, Tensor weight, Window w
                                Shape shape) {
   enum { BATCH, GROUP, FILTER, POSITIONS };
   int channel = POSITIONS + window.stride.count;
-  input = t_split_groups(b, input, 1, fixed(window.groups));
-  weight = t_split_groups(b, weight, 0, fixed(window.groups));
-  Shape grouped = shape_insert(b, shape, GROUP, fixed(window.groups));
+  input = t_split_groups(b, input, 1, window.groups);
+  weight = t_split_groups(b, weight, 0, window.groups);
+  Shape grouped = shape_insert(b, shape, GROUP, window.groups);
   grouped.at[FILTER] = weight.shape.at[1];
   Shape space = shape_join(b, grouped, shape_tail(weight.shape, 2));
 
-  Access image = access_along(b, input, INTS(BATCH, GROUP, channel));
-  for (int i = 0; i < window.stride.count; i++)
-    image.at[POSITIONS + i] =
-        window_expr(b, POSITIONS + i, window.stride.at[i], channel + 1 + i, window.dilation.at[i]);
+  Access image =
+      access_windows(b, input, window, space, INTS(BATCH, GROUP, channel), POSITIONS, channel + 1);
   Dims weight_loops = one_dim(GROUP) | one_dim(FILTER) | dims_from(channel, space.rank);
   Access filters = access_along(b, weight, dims_list(b, weight_loops));
   return t_reshape(b, t_contract(b, space, image, filters, grouped), shape);
@@ -55,7 +93,7 @@ static Tensor convolve_grouped(Builder *b, Tensor input, Tensor weight, Window w
 static Tensor convolve(Builder *b, Tensor input, Tensor weight, Window window) {
   require_elements(b, weight, dims_from(LEADING, weight.shape.rank));
   Shape shape = input.shape;
-  shape.at[1] = size_times(b, weight.shape.at[1], window.groups);
+  shape.at[1] = size_mul(b, weight.shape.at[1], window.groups);
   require(b, input.shape.at[1], EQ, shape.at[1], "the input must have the weight's channels");
   input = t_with_shape(b, input, shape);
   input = t_pad_zeros(b, input, window.before, window.after);
@@ -64,13 +102,13 @@ static Tensor convolve(Builder *b, Tensor input, Tensor weight, Window window) {
   for (int i = 0; i < window.stride.count; i++) {
     Size padded = input.shape.at[LEADING + i];
     require(b, padded, GT, reach(b, weight, window, i), "the kernel must fit in the padded input");
-    shape.at[LEADING + i] = size_ceil_div(b, size_sub(b, padded, reach(b, weight, window, i)),
-                                          fixed(window.stride.at[i]));
+    shape.at[LEADING + i] =
+        size_ceil_div(b, size_sub(b, padded, reach(b, weight, window, i)), window.stride.at[i]);
   }
   if (is_empty_shape(shape) || is_empty_shape(input.shape))
     return t_full(b, shape, compute_dtype(input.dtype), 0);
-  return (window.groups == 1 ? convolve_ungrouped : convolve_grouped)(b, input, weight, window,
-                                                                      shape);
+  bool has_name = size_is(window.groups, 1) && has_fixed_steps(window);
+  return (has_name ? convolve_ungrouped : convolve_grouped)(b, input, weight, window, shape);
 }
 
 //===- Transposed convolutions --------------------------------------------------------------===//
@@ -88,11 +126,11 @@ static Tensor phases_to_filters(Builder *b, Tensor weight, int dim, int64_t coun
 }
 
 // The way back, for the output: they become the innermost `room` of the dim.
-static Tensor phases_from_filters(Builder *b, Tensor x, int64_t groups, int dim, int64_t count,
+static Tensor phases_from_filters(Builder *b, Tensor x, Size groups, int dim, int64_t count,
                                   int64_t room) {
   if (room == 1)
     return x;
-  x = t_split_groups(b, t_split_groups(b, x, 1, fixed(groups)), 2, fixed(count));
+  x = t_split_groups(b, t_split_groups(b, x, 1, groups), 2, fixed(count));
   x = t_flatten(b, t_move_dim(b, x, 2, dim + 2), 1, 3);
   Shape after = {x.shape.rank};
   after.at[dim + 1] = fixed(room - count);
@@ -100,14 +138,16 @@ static Tensor phases_from_filters(Builder *b, Tensor x, int64_t groups, int dim,
 }
 
 static bool is_depthwise(Shape weight, Window window) {
-  return window.groups > 1 && size_is(weight.at[0], window.groups) && size_is(weight.at[1], 1);
+  return !size_is(window.groups, 1) && same_size(weight.at[0], window.groups) &&
+         size_is(weight.at[1], 1);
 }
 
 // A dilated or dynamic kernel has no phases. The input is spread out by the stride instead. So it
 // is for a depthwise one with a short stride, whose phases would come between its channels.
 static bool has_phases(Tensor weight, Window window, int i) {
-  return window.dilation.at[i] == 1 && is_fixed(weight.shape.at[LEADING + i]) &&
-         !(is_depthwise(weight.shape, window) && window.stride.at[i] == 2);
+  return size_is(window.dilation.at[i], 1) && is_fixed(window.stride.at[i]) &&
+         is_fixed(weight.shape.at[LEADING + i]) &&
+         !(is_depthwise(weight.shape, window) && size_is(window.stride.at[i], 2));
 }
 
 // Takes whole periods out of a crop of the output, up to `most`, and gives how many. Positions that
@@ -131,14 +171,15 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
   int64_t period[MAX_RANK];
   Window plain = {
       .dilation = window.dilation, .before = {rank}, .after = {rank}, .groups = window.groups};
+  for (int i = 0, d = LEADING; d < rank; i++, d++)
+    period[d] = has_phases(weight, window, i) ? window.stride.at[i].constant : 1;
   for (int i = 0, d = LEADING; d < rank; i++, d++) {
-    period[d] = has_phases(weight, window, i) ? window.stride.at[i] : 1;
     phases[d] = surely(b, weight.shape.at[d], LT, fixed(period[d])) ? weight.shape.at[d].constant
                                                                     : period[d];
     weight = phases_to_filters(b, weight, d, phases[d]);
-    box.step.at[d] = fixed(window.stride.at[i] / period[d]);
+    box.step.at[d] = size_div(b, window.stride.at[i], fixed(period[d]));
     spread.at[d] = size_plus(b, size_mul(b, size_plus(b, spread.at[d], -1), box.step.at[d]), 1);
-    PUSH(b, plain.stride, 1);
+    PUSH(b, plain.stride, fixed(1));
     before.at[d] = size_times(b, window.before.at[d], -1);
     after.at[d] = size_sub(b, fixed(phases[d] - period[d]), window.after.at[d]);
     Size full = reach(b, weight, window, i);
@@ -146,8 +187,7 @@ static Tensor convolve_phases(Builder *b, Tensor input, Tensor weight, Window wi
     plain.after.at[d] = size_sub(b, full, uncrop(b, &after.at[d], period[d], plain.before.at[d]));
   }
   input = t_insert_box(b, t_full(b, spread, input.dtype, 0), box, input);
-  weight =
-      t_flatten(b, t_transpose(b, t_split_groups(b, weight, 0, fixed(window.groups)), 1, 2), 0, 2);
+  weight = t_flatten(b, t_transpose(b, t_split_groups(b, weight, 0, window.groups), 1, 2), 0, 2);
   Tensor output = convolve(b, input, t_flip(b, weight, dims_from(LEADING, rank)), plain);
   for (int d = rank - 1; d >= LEADING; d--)
     output = phases_from_filters(b, output, window.groups, d, phases[d], period[d]);
@@ -161,9 +201,11 @@ static Tensor convolve_transposed(Builder *b, Tensor input, Tensor weight, Windo
   require_elements(b, input, spatial);
   require_elements(b, weight, spatial);
   for (int i = 0, d = LEADING; i < window.stride.count; i++, d++) {
-    int64_t rest = weight.shape.at[d].constant % window.stride.at[i];
+    if (!has_phases(weight, window, i))
+      continue;
+    int64_t rest = weight.shape.at[d].constant % window.stride.at[i].constant;
     int64_t whole = weight.shape.at[d].constant - rest;
-    if (!has_phases(weight, window, i) || rest == 0 || whole == 0)
+    if (rest == 0 || whole == 0)
       continue;
     Window head = window;
     Window tail = window;
@@ -182,7 +224,7 @@ static Tensor convolve_transposed(Builder *b, Tensor input, Tensor weight, Windo
 //===- The family ---------------------------------------------------------------------------===//
 
 // A list with an entry for each spatial dim, or with one for them all.
-static Sizes sizes_per_dim(Builder *b, const Args *a, const char *name, int count, int64_t least) {
+static Sizes per_dim(Builder *b, const Args *a, const char *name, int count, int64_t least) {
   Sizes values = arg_sizes(b, a, name);
   if (values.count != 1 && values.count != count)
     fail(b, "`%s` must have 1 or %d entries, not %d", name, count, values.count);
@@ -196,42 +238,41 @@ static Sizes sizes_per_dim(Builder *b, const Args *a, const char *name, int coun
   return values;
 }
 
-static Ints per_dim(Builder *b, const Args *a, const char *name, int count, int64_t least) {
-  sizes_per_dim(b, a, name, count, least);
-  Ints values = arg_ints(b, a, name);
-  while (values.count < count)
-    PUSH(b, values, values.at[0]);
-  return values;
-}
-
 static void read_named_padding(Builder *b, const Args *a, Tensor weight, Window *window) {
   bool keeps_size = arg_choice(b, a, "padding", "valid|same");
   for (int i = 0; i < window->stride.count; i++) {
-    if (keeps_size && window->stride.at[i] != 1)
-      fail(b, "the padding \"same\" needs a stride of 1");
+    if (keeps_size)
+      window->stride.at[i] = require_equal(b, window->stride.at[i], fixed(1),
+                                           "the padding \"same\" needs a stride of 1");
     Size total = keeps_size ? reach(b, weight, *window, i) : fixed(0);
     window->before.at[LEADING + i] = size_div(b, total, fixed(2));
     window->after.at[LEADING + i] = size_sub(b, total, window->before.at[LEADING + i]);
   }
 }
 
-static Window read_window(Builder *b, const Args *a, Tensor weight, bool transposed) {
+static Window read_window(Builder *b, const Args *a, Size channels, Tensor weight,
+                          bool transposed) {
   int count = weight.shape.rank - LEADING;
   Window window = {.before = {weight.shape.rank}, .after = {weight.shape.rank}};
   window.stride = per_dim(b, a, "stride", count, 1);
   window.dilation = per_dim(b, a, "dilation", count, 1);
   window.groups = per_dim(b, a, "groups", 1, 1).at[0];
+  if (!is_fixed(window.groups) && !transposed && is_fixed(channels) &&
+      surely(b, weight.shape.at[1], GT, fixed(0)))
+    window.groups = require_equal(b, window.groups, size_div(b, channels, weight.shape.at[1]),
+                                  "the input must have the weight's channels");
   if (arg_item(b, a, "padding").kind == ITEM_TEXT) {
     read_named_padding(b, a, weight, &window);
     return window;
   }
-  Sizes padding = sizes_per_dim(b, a, "padding", count, 0);
-  Ints extra = transposed ? per_dim(b, a, "output_padding", count, 0) : (Ints){0};
+  Sizes padding = per_dim(b, a, "padding", count, 0);
+  Sizes extra = transposed ? per_dim(b, a, "output_padding", count, 0) : (Sizes){0};
   for (int i = 0; i < count; i++) {
-    if (transposed && extra.at[i] >= window.stride.at[i] && extra.at[i] >= window.dilation.at[i])
-      fail(b, "`output_padding` must be less than the stride or the dilation");
+    if (transposed)
+      require(b, extra.at[i], LT, size_max(b, window.stride.at[i], window.dilation.at[i]),
+              "`output_padding` must be less than the stride or the dilation");
     window.before.at[LEADING + i] = padding.at[i];
-    window.after.at[LEADING + i] = size_plus(b, padding.at[i], transposed ? -extra.at[i] : 0);
+    window.after.at[LEADING + i] = size_sub(b, padding.at[i], transposed ? extra.at[i] : fixed(0));
   }
   return window;
 }
@@ -247,9 +288,9 @@ static Tensor convolution(Builder *b, const Args *a) {
   require_same_dtype(b, input, weight);
   require_dtype(b, input.dtype, NUMBERS);
   bool transposed = dims ? has_arg(b, a, "output_padding") : arg_flag(b, a, "transposed");
-  Window window = read_window(b, a, weight, transposed);
-
   Tensor batch = input.shape.rank < rank ? t_unsqueeze(b, input, 0) : input;
+  Window window = read_window(b, a, batch.shape.at[1], weight, transposed);
+
   Tensor output = (transposed ? convolve_transposed : convolve)(b, batch, weight, window);
   Tensor bias = arg_optional(b, a, "bias");
   if (is_given(bias)) {
@@ -272,10 +313,8 @@ static Tensor depthwise_weight_gradient(Builder *b, Tensor image, Tensor gradien
   shape_push(b, &each, shape.at[0]);
   Shape space = shape_join(b, each, shape_tail(gradient.shape, LEADING));
   Ints loops = dims_list(b, one_dim(0) | dims_from(channel, space.rank));
-  Access pixels = access_along(b, t_pad_zeros(b, image, window.before, window.after), loops);
-  for (int i = 0; i < count; i++)
-    pixels.at[LEADING + i] =
-        window_expr(b, channel + 1 + i, window.stride.at[i], 1 + i, window.dilation.at[i]);
+  image = t_pad_zeros(b, image, window.before, window.after);
+  Access pixels = access_windows(b, image, window, space, INTS(0, channel), channel + 1, 1);
   Tensor sums = t_contract(b, space, access_along(b, gradient, loops), pixels, each);
   return t_reshape(b, t_move_dim(b, t_sum(b, sums, one_dim(0), DROPDIM), count, 0), shape);
 }
@@ -316,24 +355,22 @@ static Tensor weight_gradient(Builder *b, Tensor image, Tensor gradient, Window 
   Size members = images_in_part(b, image.shape, gradient.shape);
   Size parts = is_fixed(members) ? size_div(b, gradient.shape.at[0], members) : fixed(1);
   image = t_pad_zeros(b, image, window.before, window.after);
-  image = t_split_groups(b, image, 1, fixed(window.groups));
-  gradient = t_split_groups(b, gradient, 1, fixed(window.groups));
+  image = t_split_groups(b, image, 1, window.groups);
+  gradient = t_split_groups(b, gradient, 1, window.groups);
   Shape in_parts = shape_insert(b, gradient.shape, 0, parts);
   in_parts.at[1] = members;
   gradient = t_reshape(b, gradient, in_parts);
 
   Shape each =
-      shape_join(b, SHAPE(parts, fixed(window.groups), in_parts.at[3]), shape_tail(shape, LEADING));
+      shape_join(b, SHAPE(parts, window.groups, in_parts.at[3]), shape_tail(shape, LEADING));
   shape_push(b, &each, shape.at[1]);
   Shape space = shape_join(b, shape_join(b, each, SHAPE(members)), shape_tail(in_parts, 4));
-  Access pixels = access_along(b, image, INTS(PART, GROUP, channel));
+  Access pixels =
+      access_windows(b, image, window, space, INTS(PART, GROUP, channel), member + 1, TAPS);
   pixels.at[0] = window_expr(b, PART, is_fixed(members) ? members.constant : 1, member, 1);
   Ints loops = COPY(b, INTS(PART, member, GROUP, FILTER));
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < count; i++)
     PUSH(b, loops, member + 1 + i);
-    pixels.at[LEADING + 1 + i] =
-        window_expr(b, member + 1 + i, window.stride.at[i], TAPS + i, window.dilation.at[i]);
-  }
   Tensor sums = t_contract(b, space, pixels, access_along(b, gradient, loops), each);
   sums = size_is(parts, 1) ? t_reshape(b, sums, shape_tail(each, 1))
                            : t_sum(b, sums, one_dim(PART), DROPDIM);
@@ -351,9 +388,9 @@ static void convolution_backward(Builder *b, Args *a) {
   require_rank(b, input, "the input", rank, rank);
   require_same_dtype(b, input, weight);
   require_same_dtype(b, input, gradient);
-  require_dtype(b, input.dtype, FLOATS);
+  require_dtype(b, input.dtype, INTEGERS | FLOATS);
   bool transposed = arg_flag(b, a, "transposed");
-  Window window = read_window(b, a, weight, transposed);
+  Window window = read_window(b, a, input.shape.at[1], weight, transposed);
   Shape output = (transposed ? convolve_transposed : convolve)(b, input, weight, window).shape;
   require_same_shape(b, output, gradient.shape, "`grad_output` must have the output's shape");
   gradient = t_with_shape(b, gradient, output);
@@ -362,7 +399,7 @@ static void convolution_backward(Builder *b, Args *a) {
   Tensor features = transposed ? input : gradient;
   for (int i = 0, d = LEADING; d < rank; i++, d++) {
     // Exactly the far padding that the last window reads, which may be negative.
-    Size last = size_times(b, size_plus(b, features.shape.at[d], -1), window.stride.at[i]);
+    Size last = size_mul(b, size_plus(b, features.shape.at[d], -1), window.stride.at[i]);
     Size end = size_plus(b, size_add(b, last, reach(b, weight, window, i)), 1);
     window.after.at[d] = size_sub(b, end, size_add(b, window.before.at[d], image.shape.at[d]));
   }

@@ -215,8 +215,8 @@ static void recurrent_layers(Builder *b, Args *a) {
       if (is_given(state.c))
         PUSH(b, last[1], t_unsqueeze(b, t_narrow(b, state.c, r.dtype), 0));
     }
-    bool drops = number < count && arg_flag(b, a, "train") && arg_float(b, a, "dropout") != 0;
-    x = drops ? t_dropout(b, a, outputs, arg_float(b, a, "dropout")).output : outputs;
+    bool drops = number < count && arg_flag(b, a, "train");
+    x = drops ? t_dropout(b, a, outputs, arg_operand(b, a, "dropout")).output : outputs;
   }
   give(b, a, x);
   for (int i = 0; i < COUNT(last) && last[i].count; i++)

@@ -5,13 +5,6 @@
 
 #include <float.h>
 
-static Items all_operands(Builder *b, const Args *a) {
-  Items operands = {0};
-  for (int i = 0; i < operand_count(a->op); i++)
-    PUSH(b, operands, operand_item(b, a, i));
-  return operands;
-}
-
 static Dtype declared_dtype(const Args *a, int position) {
   return tensor_info(type_of(result(a->op, position))).dtype;
 }

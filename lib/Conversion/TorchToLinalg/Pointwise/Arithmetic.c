@@ -154,14 +154,28 @@ static MlirValue power(Builder *b, MlirValue x, MlirValue y) {
   return is_float(type_of(x)) ? s_binary(b, "math.powf", x, y) : integer_power(b, x, y);
 }
 
+// PyTorch's roots differ from its powers at -infinity and at -0.
+static MlirValue power_or_root(Builder *b, MlirValue x, MlirValue y) {
+  MlirValue value = power(b, x, y);
+  for (int sign = -1; sign <= 1; sign += 2) {
+    MlirValue root = simple_power(b, x, sign * 0.5);
+    value = s_select(b, s_is(b, y, EQ, sign * 0.5), root, value);
+  }
+  return value;
+}
+
 static const Pointwise *check_exponent(Builder *b, const Args *a, const Pointwise *row) {
+  static const Pointwise by_run_time_float = {
+      .promotion = PROMOTED, .takes = FLOATS, .binary = power_or_root};
   Item exponent = arg_item(b, a, "exponent");
   Dtype base = arg_operand(b, a, "self").dtype;
   if (exponent.kind == ITEM_INT && dtype_in(base, INTEGRAL)) {
     require(b, exponent.size, GE, fixed(0), "the power of an integer must not be negative");
     require_fits(b, item_operand(b, exponent), base);
   }
-  return row;
+  bool may_be_root = exponent.kind == ITEM_NUMBER && exponent.tensor.dtype == DTYPE_F64 &&
+                     dtype_in(base, FLOATS) && !constant_float(exponent.tensor.value, &(double){0});
+  return may_be_root ? &by_run_time_float : row;
 }
 
 // Euclid's algorithm.

@@ -124,19 +124,39 @@ static MlirValue trigamma(Builder *b, MlirValue x) {
   return s_select(b, reflects, s_sub(b, s_over(b, M_PI * M_PI, s_mul(b, sine, sine)), y), y);
 }
 
+// (-1) ** (n + 1) * n!
+static Tensor signed_factorial(Builder *b, Size n) {
+  enum { FIRST_INFINITE = 171 };
+  if (is_fixed(n))
+    return t_float(b, (n.constant % 2 ? 1 : -1) * tgamma((double)n.constant + 1));
+  MlirValue sign =
+      s_size(b, size_plus(b, size_times(b, size_mod(b, n, fixed(2)), 2), -1), DTYPE_F64);
+  Control loop = begin_count(b, size_value(b, size_min(b, n, fixed(FIRST_INFINITE))), VALUES(sign));
+  MlirValue factor = s_plus(b, s_from_index(b, loop.counter, DTYPE_F64), 1);
+  return t_number(end_control(b, &loop, VALUES(s_mul(b, loop.carried.at[0], factor))).at[0],
+                  DTYPE_F64);
+}
+
 static Tensor polygamma(Builder *b, const Args *a) {
   static const Pointwise first = {
       .promotion = INT_TO_FLOAT, .takes = FLOATS, .unary = trigamma, .precision = DOUBLE};
   Tensor x = arg_tensor(b, a, "self");
-  int64_t n = arg_int(b, a, "n");
-  if (n < 0)
-    fail(b, "`n` must not be negative");
-  if (n < 2)
-    return n ? t_apply_row(b, &first, TENSORS(x)) : t_apply(b, "aten.digamma", TENSORS(x));
-  Tensor order = t_float(b, (double)n + 1);
+  Size n = arg_size(b, a, "n");
+  require(b, n, GE, fixed(0), "`n` must not be negative");
+  if (size_is(n, 0))
+    return t_apply(b, "aten.digamma", TENSORS(x));
+  if (size_is(n, 1))
+    return t_apply_row(b, &first, TENSORS(x));
+  Tensor order = t_number(s_size(b, size_plus(b, n, 1), DTYPE_F64), DTYPE_F64);
   Tensor sum = t_apply(b, "aten.special_zeta", TENSORS(order, t_cast(b, x, DTYPE_F64)));
-  sum = t_mul(b, sum, t_float(b, (n % 2 ? 1 : -1) * tgamma((double)n + 1)));
-  return t_narrow(b, sum, dtype_in(x.dtype, FLOATS) ? x.dtype : DTYPE_F32);
+  sum = t_mul(b, sum, signed_factorial(b, n));
+  Tensor y = t_narrow(b, sum, dtype_in(x.dtype, FLOATS) ? x.dtype : DTYPE_F32);
+  for (int low = 0; low < 2 && !is_fixed(n); low++) {
+    Tensor other =
+        low ? t_apply_row(b, &first, TENSORS(x)) : t_apply(b, "aten.digamma", TENSORS(x));
+    y = t_where(b, t_number(size_compare(b, n, EQ, fixed(low)), DTYPE_BOOL), other, y);
+  }
+  return y;
 }
 
 //===- The incomplete gamma functions -------------------------------------------------------===//

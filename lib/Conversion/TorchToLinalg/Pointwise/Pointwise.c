@@ -131,6 +131,19 @@ static bool is_element(const Parameter *parameter) {
   return kind == TORCH_VTENSOR || kind == TORCH_NUMBER || kind == TORCH_FLOAT;
 }
 
+// torch-mlir's importer turns True into 1, and still declares that `x + True` gives bools.
+static void restore_bools(Builder *b, const Args *a, const Pointwise *row, Tensors arguments) {
+  if (a->operands.at || row->promotion == TO_BOOL ||
+      tensor_info(type_of(result(a->op, 0))).dtype != DTYPE_BOOL)
+    return;
+  for (Tensor *x = arguments.at; x != arguments.at + arguments.count; x++)
+    if (x->is_number && x->dtype == DTYPE_I64) {
+      require(b, size_div(b, size_of(b, x->value), fixed(2)), EQ, fixed(0),
+              "a result of bools needs a number that is 0 or 1");
+      *x = t_number(t_item(b, *x, DTYPE_BOOL), DTYPE_BOOL);
+    }
+}
+
 void drive_pointwise(Builder *b, Args *a, const void *any_row) {
   const Pointwise *row = any_row;
   if (!a->schema)
@@ -149,6 +162,7 @@ void drive_pointwise(Builder *b, Args *a, const void *any_row) {
                ? (Tensor){0}
                : arg_operand(b, a, parameter->name));
   }
+  restore_bools(b, a, row, arguments);
   if (has_arg(b, a, "condition") && arguments.at[mask_position].dtype == DTYPE_U8)
     arguments.at[mask_position] = t_cast(b, arguments.at[mask_position], DTYPE_BOOL);
   require_kernel(b, a->schema->name, common_dtype(b, row, arguments, mask_position));

@@ -45,8 +45,10 @@ static Quantization arg_parameters(Builder *b, const Args *a, Shape shape) {
   return q;
 }
 
-static bool has_tensor_bounds(Builder *b, const Args *a) {
-  return arg_item(b, a, "quant_min").kind == ITEM_TENSOR;
+static bool is_fixed_int(Item x) { return x.kind == ITEM_INT && is_fixed(x.size); }
+
+static bool has_fixed_bounds(Builder *b, const Args *a) {
+  return is_fixed_int(arg_item(b, a, "quant_min")) && is_fixed_int(arg_item(b, a, "quant_max"));
 }
 
 static Tensor quantize(Builder *b, const Args *a) {
@@ -58,7 +60,7 @@ static Tensor quantize(Builder *b, const Args *a) {
   Tensor input = t_at_least_1d(b, widens ? t_cast(b, x, compute_dtype(x.dtype)) : x);
   if (a->variant == PER_TENSOR && !q.scale.is_number)
     q.scale = t_cast(b, q.scale, compute_dtype(q.scale.dtype));
-  if (!has_tensor_bounds(b, a)) {
+  if (has_fixed_bounds(b, a)) {
     q.min = arg_int(b, a, "quant_min");
     q.max = arg_int(b, a, "quant_max");
     return t_reshape(b, t_quantize(b, input, q, order, dtype), x.shape);
@@ -87,7 +89,7 @@ static Tensor dequantize(Builder *b, const Args *a) {
   Tensor codes = arg_tensor(b, a, "input");
   Quantization q = arg_parameters(b, a, codes.shape);
   span_dtype(&q, codes.dtype);
-  if (!has_tensor_bounds(b, a)) {
+  if (has_fixed_bounds(b, a)) {
     q.min = arg_int(b, a, "quant_min");
     q.max = arg_int(b, a, "quant_max");
   }
@@ -98,7 +100,7 @@ static Tensor dequantize(Builder *b, const Args *a) {
     q.zero_point = (Tensor){0};
     span_dtype(&q, codes.dtype);
   }
-  bool omits_dtype = operand_count(a->op) < a->schema->arguments.count;
+  bool omits_dtype = all_operands(b, a).count < a->schema->arguments.count;
   Dtype dtype = omits_dtype ? DTYPE_F32 : arg_dtype(b, a, "out_dtype|output_dtype", DTYPE_F32);
   return t_dequantize(b, codes, q, dtype);
 }

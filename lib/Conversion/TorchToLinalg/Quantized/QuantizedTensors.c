@@ -1,17 +1,9 @@
 // Tensors of qint8, quint8, qint16 and qint32. Such a tensor is its integer codes. Its scale and
 // its zero point are in no type, so they travel beside the codes, in its item.
-#include "Conversion/TorchToLinalg/Quantized/Quantization.h"
+#include "Conversion/TorchToLinalg/Quantized/QuantizedTensors.h"
 #include "Dialect/Tallow/Attributes.h"
 
 #include <math.h>
-
-typedef struct {
-  Tensor codes;             // as plain integers
-  Tensor scale, zero_point; // numbers, or vectors along `axis`; absent where they are not known
-  int axis;
-} Quantized;
-
-enum { PER_TENSOR = -1 };
 
 static const struct {
   Dtype quantized, codes;
@@ -37,7 +29,7 @@ static int kind_of(Builder *b, int64_t quantized) {
   fail(b, "it needs the dtype qint8, quint8 or qint32");
 }
 
-static void give_quantized(Builder *b, Args *a, Quantized x) {
+void give_quantized(Builder *b, Args *a, Quantized x) {
   Item item = {ITEM_TENSOR, x.codes};
   item.tensor.dtype = kinds[kind_of_codes(b, x.codes.dtype)].quantized;
   if (is_given(x.scale)) {
@@ -48,7 +40,7 @@ static void give_quantized(Builder *b, Args *a, Quantized x) {
   give_item(b, a, item);
 }
 
-static Quantized read_quantized(Builder *b, Item item) {
+Quantized read_quantized(Builder *b, Item item) {
   Quantized x = {item_operand(b, item), .axis = PER_TENSOR};
   x.codes.dtype = kinds[kind_of(b, x.codes.dtype)].codes;
   if (item.items.count) {
@@ -59,7 +51,7 @@ static Quantized read_quantized(Builder *b, Item item) {
   return x;
 }
 
-static Quantized read_with_scale(Builder *b, Item item) {
+Quantized read_with_scale(Builder *b, Item item) {
   Quantized x = read_quantized(b, item);
   if (!is_given(x.scale))
     fail(b, "a quantised tensor loses its scale when it enters a function or leaves a region: "
@@ -67,13 +59,13 @@ static Quantized read_with_scale(Builder *b, Item item) {
   return x;
 }
 
-static Quantized per_tensor(Builder *b, Quantized x) {
+Quantized per_tensor(Builder *b, Quantized x) {
   if (x.axis != PER_TENSOR)
     fail(b, "it needs a tensor that is quantised per tensor, not per channel");
   return x;
 }
 
-static Quantization quantization_of(Builder *b, Quantized x) {
+Quantization quantization_of(Builder *b, Quantized x) {
   int kind = kind_of_codes(b, x.codes.dtype);
   Quantization q = {x.scale, x.zero_point, .min = kinds[kind].min, .max = kinds[kind].max};
   if (x.axis != PER_TENSOR) {
@@ -128,8 +120,8 @@ static Tensor scale_and_shift(Builder *b, Tensor x, Quantization q) {
   return end_map(b, &loops, s_fma(b, loops.in[0], loops.in[1], loops.in[2]));
 }
 
-// `y` has the parameters, and the dtype of the codes.
-static void give_rounded(Builder *b, Args *a, Tensor x, Quantized y) {
+Quantized quantize_like(Builder *b, Tensor x, Quantized y) {
+  y.codes.shape = x.shape;
   Quantization q = quantization_of(b, y);
   RoundingOrder order = follows_pytorch(b, 2, 14) && dtype_in(q.zero_point.dtype, INTEGRAL)
                             ? ROUND_THEN_SHIFT
@@ -148,7 +140,7 @@ static void give_rounded(Builder *b, Args *a, Tensor x, Quantized y) {
   } else {
     y.codes = t_quantize(b, x, q, order, y.codes.dtype);
   }
-  give_quantized(b, a, y);
+  return y;
 }
 
 static Tensor arg_float32(Builder *b, const Args *a) {
@@ -161,10 +153,12 @@ static Tensor arg_float32(Builder *b, const Args *a) {
 static void quantize(Builder *b, Args *a) {
   Tensor x = arg_float32(b, a);
   // qint16 has no code of PyTorch's, and torch-mlir's releases differ in theirs.
-  bool is_qint16 = tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_QINT16;
-  int kind = kind_of(b, is_qint16 ? DTYPE_QINT16 : arg_int(b, a, "dtype"));
+  Dtype declared = tensor_info(type_of(result(a->op, 0))).dtype;
+  if (declared != DTYPE_QINT16 && is_quantized(declared))
+    require(b, arg_size(b, a, "dtype"), EQ, fixed(declared), "the dtype must be the declared one");
+  int kind = kind_of(b, is_quantized(declared) ? declared : arg_int(b, a, "dtype"));
   Tensor codes = {.dtype = kinds[kind].codes, .shape = x.shape};
-  give_rounded(b, a, x, with_parameters(b, a, codes));
+  give_quantized(b, a, quantize_like(b, x, with_parameters(b, a, codes)));
 }
 
 // The codes cover 0 and the extremes. Raising a tiny scale does not move the zero point.
@@ -198,7 +192,7 @@ static void quantize_dynamic(Builder *b, Args *a) {
   Quantized y = {{.dtype = kinds[kind].codes, .shape = x.shape}, .axis = PER_TENSOR};
   y.scale = t_number(s_clamp(b, step, least_scale, INFINITY), DTYPE_F64);
   y.zero_point = t_number(s_convert(b, zero, DTYPE_F64, DTYPE_I64), DTYPE_I64);
-  give_rounded(b, a, x, y);
+  give_quantized(b, a, quantize_like(b, x, y));
 }
 
 //===- Reading them -------------------------------------------------------------------------===//
@@ -251,100 +245,3 @@ static const Lowering rows[] = {
 
 const Family quantized_tensor_family = {"quantised tensors", .stages = TO_LINALG, ROWS(rows),
                                         .takes_limited_dtypes = true};
-
-//===- Other ops, on quantised operands -----------------------------------------------------===//
-
-static Items all_operands(Builder *b, const Args *a) {
-  Items operands = {0};
-  for (int i = 0; i < operand_count(a->op); i++)
-    PUSH(b, operands, operand_item(b, a, i));
-  return operands;
-}
-
-static Item apply_to_codes(Builder *b, const Args *a, Tensor codes) {
-  Items operands = all_operands(b, a);
-  operands.at[0] = tensor_item(b, codes);
-  return apply_op(b, a, a->schema->name, operands).at[0];
-}
-
-static void query(Builder *b, Args *a) {
-  give_item(b, a, apply_to_codes(b, a, read_quantized(b, operand_item(b, a, 0)).codes));
-}
-
-static void dtype(Builder *b, Args *a) {
-  give_size(b, a, fixed(operand_item(b, a, 0).tensor.dtype));
-}
-
-static void pad(Builder *b, Args *a) {
-  Quantized x = per_tensor(b, read_with_scale(b, operand_item(b, a, 0)));
-  if (arg_float_or(b, a, "value", 0) != 0)
-    fail(b, "a quantised tensor can be padded only with 0");
-  Items operands =
-      ITEMS(tensor_item(b, x.codes), arg_item(b, a, "pad"), tensor_item(b, x.zero_point));
-  bool is_constant = !has_arg(b, a, "mode") || find_word("constant", arg_text(b, a, "mode")) == 0;
-  x.codes = is_constant ? apply_op(b, a, "aten.constant_pad_nd", operands).at[0].tensor
-                        : apply_to_codes(b, a, x.codes).tensor;
-  give_quantized(b, a, x);
-}
-
-static void copy(Builder *b, Args *a) { give_item(b, a, operand_item(b, a, 0)); }
-
-static void pick(Builder *b, Args *a) {
-  Quantized x = per_tensor(b, read_quantized(b, operand_item(b, a, 0)));
-  x.codes = apply_to_codes(b, a, x.codes).tensor;
-  give_quantized(b, a, x);
-}
-
-static void relu(Builder *b, Args *a) {
-  Quantized x = per_tensor(b, read_with_scale(b, operand_item(b, a, 0)));
-  x.codes = t_apply(b, "aten.clamp_min", TENSORS(x.codes, quantization_of(b, x).zero_point));
-  give_quantized(b, a, x);
-}
-
-// torch-mlir's fusion gives a matmul or a convolution quantised operands. It sums the products of
-// the codes less their zero points, adds a bias's codes, and gives qint32 or, if so declared, si32.
-static void contract(Builder *b, Args *a) {
-  Items operands = all_operands(b, a);
-  Quantized y = {.zero_point = t_int(b, fixed(0)), .axis = PER_TENSOR};
-  bool gives_codes = tensor_info(type_of(result(a->op, 0))).dtype == DTYPE_I32;
-  for (int i = 0; i < 2; i++) {
-    Quantized x = read_with_scale(b, operands.at[i]);
-    if (x.axis != PER_TENSOR && gives_codes) {
-      require_dtype(b, x.zero_point.dtype, INTEGERS);
-      Shape along = shape_with_ones(x.codes.shape, ~one_dim(x.axis));
-      x.zero_point = t_reshape(b, t_cast(b, x.zero_point, DTYPE_I32), along);
-    }
-    operands.at[i] = tensor_item(b, t_sub(b, t_cast(b, x.codes, DTYPE_I32), x.zero_point));
-    if (!gives_codes) {
-      Tensor scale = per_tensor(b, x).scale;
-      y.scale = i ? t_number(s_mul(b, y.scale.value, scale.value), DTYPE_F64) : scale;
-    }
-  }
-  int bias = argument_position(a->schema, "bias");
-  if (bias >= 0 && is_quantized(operands.at[bias].tensor.dtype))
-    operands.at[bias] = tensor_item(b, read_quantized(b, operands.at[bias]).codes);
-  y.codes = apply_op(b, a, a->schema->name, operands).at[0].tensor;
-  if (gives_codes)
-    give(b, a, y.codes);
-  else
-    give_quantized(b, a, y);
-}
-
-static const Lowering overloads[] = {
-    {"aten.size aten.size.int aten.sym_size aten.sym_size.int aten.dim aten.numel aten.sym_numel",
-     .general = query},
-    {"aten.alias aten.clone aten.contiguous aten.detach", .general = copy},
-    {"aten.view aten.reshape aten._unsafe_view aten.flatten.using_ints aten.unflatten.int "
-     "aten.squeeze aten.squeeze.dim aten.squeeze.dims aten.unsqueeze aten.permute "
-     "aten.transpose.int aten.t aten.expand aten.broadcast_to aten.slice.Tensor aten.narrow "
-     "aten.select.int aten.index_select aten.flip aten.repeat aten.max_pool1d aten.max_pool2d "
-     "aten.max_pool3d",
-     .general = pick},
-    {"prim.dtype", .general = dtype},
-    {"aten.constant_pad_nd aten.pad", .general = pad},
-    {"aten.relu", .general = relu},
-    {"aten.mm aten.bmm aten.matmul aten.convolution", .general = contract},
-};
-
-const Family quantized_overload_family = {"quantised operands", .stages = TO_LINALG,
-                                          ROWS(overloads)};

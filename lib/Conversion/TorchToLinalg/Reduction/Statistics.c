@@ -80,13 +80,15 @@ static Tensor norm_at_run_time(Builder *b, Sample s, MlirValue order) {
   return norm;
 }
 
+static Tensor norm_by_order(Builder *b, Sample s, Tensor order) {
+  double known = 0;
+  return constant_float(order.value, &known) ? norm_of(b, s, known)
+                                             : norm_at_run_time(b, s, t_item(b, order, DTYPE_F64));
+}
+
 static Tensor vector_norm(Builder *b, const Args *a) {
   Sample s = read_sample(b, a, arg_tensor(b, a, "self"));
-  Tensor order = arg_number_or(b, a, "ord|p", 2);
-  double known = 0;
-  Tensor norm = constant_float(order.value, &known)
-                    ? norm_of(b, s, known)
-                    : norm_at_run_time(b, s, t_item(b, order, DTYPE_F64));
+  Tensor norm = norm_by_order(b, s, arg_number_or(b, a, "ord|p", 2));
   return t_narrow(b, norm, real_dtype(s.dtype));
 }
 
@@ -100,7 +102,7 @@ static Tensor embedding_renorm(Builder *b, const Args *a) {
   Tensor shrinks =
       t_scatter_along(b, t_full(b, SHAPE(count), DTYPE_BOOL, 0), 0, rows, yes, REPLACE);
   Sample s = {t_widen(b, weight), weight.dtype, one_dim(1), KEEPDIM};
-  Tensor norm = norm_of(b, s, arg_float(b, a, "norm_type"));
+  Tensor norm = norm_by_order(b, s, arg_operand(b, a, "norm_type"));
   Tensor limit = arg_operand(b, a, "max_norm");
   Tensor is_long = t_apply(b, "aten.gt.Tensor", TENSORS(norm, limit));
   shrinks = t_mul(b, t_unsqueeze(b, shrinks, 1), is_long);
@@ -110,9 +112,13 @@ static Tensor embedding_renorm(Builder *b, const Args *a) {
 
 // Between each row of `x` and each row of `y`.
 static Tensor distances(Builder *b, const Args *a, Tensor x, Tensor y) {
-  double order = arg_float(b, a, "p");
-  if (!(order >= 0))
-    fail(b, "`p` must not be negative");
+  static const char negative[] = "`p` must not be negative";
+  Tensor order = arg_operand(b, a, "p");
+  double known = 0;
+  if (!constant_float(order.value, &known))
+    require_true(b, s_is(b, t_item(b, order, DTYPE_F64), GE, 0), negative);
+  else if (!(known >= 0))
+    fail(b, negative);
   require_dtype(b, x.dtype, FLOATS);
   require_same_dtype(b, x, y);
   require(b, x.shape.at[x.shape.rank - 1], EQ, y.shape.at[y.shape.rank - 1],
@@ -122,7 +128,7 @@ static Tensor distances(Builder *b, const Args *a, Tensor x, Tensor y) {
   Dims last = one_dim(gaps.shape.rank - 1);
   if (size_is(gaps.shape.at[gaps.shape.rank - 1], 0))
     return t_full(b, shape_without(gaps.shape, last), x.dtype, 0);
-  return t_narrow(b, norm_of(b, (Sample){gaps, x.dtype, last, DROPDIM}, order), x.dtype);
+  return t_narrow(b, norm_by_order(b, (Sample){gaps, x.dtype, last, DROPDIM}, order), x.dtype);
 }
 
 static Tensor cross_distances(Builder *b, const Args *a) {

@@ -1,5 +1,6 @@
 // Ops that make a tensor from numbers and positions.
 #include "Conversion/Lowering.h"
+#include "Dialect/Tallow/Attributes.h"
 
 #include <math.h>
 
@@ -100,6 +101,23 @@ static Size float_count(Builder *b, Tensors bounds) {
   return size_of(b, s_convert(b, s_math(b, "ceil", steps), DTYPE_F64, DTYPE_I64));
 }
 
+// For int64, PyTorch 2.13 does so before it counts. IR that names no release may show by its type
+// that a later one wrote it.
+static bool truncates_bounds(Builder *b, const Args *a, Size exact_count) {
+  Ints declared = tensor_info(type_of(result(a->op, 0))).sizes;
+  return !follows_pytorch(b, 2, 14) &&
+         !(declared.count == 1 && size_is(exact_count, declared.at[0]));
+}
+
+static Size whole_bound(Builder *b, const Args *a, const char *name, int64_t otherwise) {
+  Item x = arg_item(b, a, name);
+  if (x.kind != ITEM_NUMBER || x.tensor.dtype == DTYPE_BOOL)
+    return arg_size_or(b, a, name, fixed(otherwise));
+  double known = 0;
+  bool is_known = constant_float(x.tensor.value, &known) && fabs(known) < 0x1p63;
+  return is_known ? fixed((int64_t)known) : size_of(b, t_item(b, x.tensor, DTYPE_I64));
+}
+
 static Tensor arange(Builder *b, const Args *a) {
   Tensor start = has_arg(b, a, "start") ? arg_operand(b, a, "start") : t_int(b, fixed(0));
   Tensor end = arg_operand(b, a, "end");
@@ -109,13 +127,11 @@ static Tensor arange(Builder *b, const Args *a) {
   Dtype dtype = arg_tensor_options(b, a, are_integers ? DTYPE_I64 : DTYPE_F32);
   require_dtype(b, result_dtype(b, bounds), REALS);
   require_dtype(b, dtype, NUMBERS);
-  Size count;
-  if (are_integers) {
-    Size first = arg_size_or(b, a, "start", fixed(0));
-    Size stride = arg_size_or(b, a, "step", fixed(1));
-    count = integer_count(b, first, arg_size(b, a, "end"), stride);
-  } else {
-    count = float_count(b, bounds);
+  Size count = are_integers ? fixed(0) : float_count(b, bounds);
+  if (are_integers || (dtype == DTYPE_I64 && truncates_bounds(b, a, count))) {
+    Size first = whole_bound(b, a, "start", 0);
+    Size last = whole_bound(b, a, "end", 0);
+    count = integer_count(b, first, last, whole_bound(b, a, "step", 1));
   }
 
   Dtype wide = are_integers || dtype_in(dtype, INTEGERS) ? DTYPE_I64 : DTYPE_F64;

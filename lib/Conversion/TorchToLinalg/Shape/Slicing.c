@@ -217,6 +217,17 @@ static void chunk(Builder *b, Args *a) {
   split_evenly(b, a, axis, size_ceil_div(b, axis.size, chunks), chunks);
 }
 
+// The first pieces take one more each, of what does not divide.
+static void split_into_sections(Builder *b, Args *a) {
+  SlicedDim axis = read_axis(b, a);
+  Size sections = arg_size(b, a, "sections");
+  require(b, sections, GT, fixed(0), "there must be a section");
+  Sizes lengths = {0};
+  for (int i = 0, count = piece_count(b, a, sections); i < count; i++)
+    PUSH(b, lengths, size_div(b, size_plus(b, axis.size, count - 1 - i), fixed(count)));
+  give_pieces(b, a, axis, lengths);
+}
+
 static void unbind(Builder *b, Args *a) {
   SlicedDim axis = read_axis(b, a);
   Tensors pieces = {0};
@@ -310,9 +321,10 @@ static const Lowering rows[] = {
     {"aten.diagonal_scatter", .lower = diagonal_scatter},
     {"aten.unfold aten.unfold_copy", .lower = unfold},
     {"aten.split_with_sizes aten.split.sizes", .general = split_with_sizes},
-    {"aten.split.Tensor", .general = split},
+    {"aten.split.Tensor aten.split_copy.Tensor", .general = split},
+    {"aten.tensor_split.sections", .general = split_into_sections},
     {"aten.chunk", .general = chunk},
-    {"aten.unbind.int", .general = unbind},
+    {"aten.unbind.int aten.unbind_copy.int", .general = unbind},
     {"aten.cat", .lower = cat},
     {"aten.stack", .lower = stack},
     {"aten.roll", .lower = roll},

@@ -106,4 +106,4 @@ static const Lowering rows[] = {
 };
 
 const Family strided_family = {"strided views", .stages = TO_LINALG, ROWS(rows),
-                               .takes_limited_dtypes = true};
+                               .takes_limited_dtypes = true, .reads_definers = true};

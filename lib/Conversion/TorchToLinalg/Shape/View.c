@@ -30,6 +30,27 @@ static Tensor copy(Builder *b, const Args *a) {
 
 //===- Reshapes -----------------------------------------------------------------------------===//
 
+// An int that is no tensor's size, such as an argument, may turn out to be the -1. A tracer,
+// which makes sizes strict, has ruled that out.
+static bool may_be_minus_one(Builder *b, Size x) {
+  return dynamic_sizes_broadcast(b) && depends_on_data(x) && !surely(b, x, GE, fixed(0));
+}
+
+static void infer_at_run_time(Builder *b, Sizes sizes, Size count) {
+  Sizes given = COPY(b, sizes);
+  for (int d = 0; d < given.count; d++) {
+    if (!may_be_minus_one(b, given.at[d]))
+      continue;
+    Size others = fixed(1);
+    for (int i = 0; i < given.count; i++)
+      others = i == d ? others : size_mul(b, others, given.at[i]);
+    MlirValue is_unknown = size_compare(b, given.at[d], EQ, fixed(-1));
+    require_true(b, s_or(b, s_not(b, is_unknown), size_compare(b, others, GT, fixed(0))),
+                 "a size of -1 needs other sizes that are positive");
+    sizes.at[d] = size_select(b, is_unknown, size_div(b, count, others), given.at[d]);
+  }
+}
+
 // One of the sizes may be -1, and is then whatever makes `count` elements.
 static Shape infer_shape(Builder *b, Sizes sizes, Size count) {
   int unknown = -1;
@@ -40,6 +61,8 @@ static Shape infer_shape(Builder *b, Sizes sizes, Size count) {
       unknown = d;
       sizes.at[d] = fixed(1);
     }
+  if (unknown < 0)
+    infer_at_run_time(b, sizes, count);
   Shape shape = shape_from(b, sizes);
   if (unknown >= 0) {
     Size known = shape_count(b, shape);
@@ -82,6 +105,22 @@ static Tensor unsqueeze(Builder *b, const Args *a) {
   return t_unsqueeze(b, x, arg_dim(b, a, "dim", x.shape.rank + 1));
 }
 
+// Drops those of the `unsure` dims that turn out to be 1, which must leave `rank` dims.
+static Shape squeezed_at_run_time(Builder *b, Shape shape, Dims unsure, int rank) {
+  Shape squeezed = shape_of_ones(shape_head(shape, rank));
+  Size place = fixed(0);
+  for (int d = 0; d < shape.rank; d++) {
+    for (int i = 0; i < rank; i++)
+      squeezed.at[i] =
+          size_select(b, size_compare(b, place, EQ, fixed(i)), shape.at[d], squeezed.at[i]);
+    MlirValue goes =
+        has_dim(unsure, d) ? size_compare(b, shape.at[d], EQ, fixed(1)) : s_bool(b, false);
+    place = size_add(b, place, size_select(b, goes, fixed(0), fixed(1)));
+  }
+  require(b, place, EQ, fixed(rank), "the sizes of 1 must leave the result's rank");
+  return squeezed;
+}
+
 // No rank can depend on a dynamic size. So here alone the declared rank decides whether such sizes
 // are 1, and the choice is checked at run time.
 static Tensor squeeze(Builder *b, const Args *a) {
@@ -98,7 +137,10 @@ static Tensor squeeze(Builder *b, const Args *a) {
     else if (has_dim(asked, d) && !surely(b, x.shape.at[d], NE, fixed(1)))
       unsure |= one_dim(d);
   TensorInfo declared = tensor_info(type_of(result(a->op, 0)));
-  bool drop = declared.ranked && declared.sizes.count == shape_without(x.shape, ones | unsure).rank;
+  int least_rank = shape_without(x.shape, ones | unsure).rank;
+  if (declared.sizes.count > least_rank && declared.sizes.count < shape_without(x.shape, ones).rank)
+    return t_reshape(b, x, squeezed_at_run_time(b, x.shape, ones | unsure, declared.sizes.count));
+  bool drop = declared.ranked && declared.sizes.count == least_rank;
   for (int d = 0; d < rank; d++)
     if (has_dim(unsure, d))
       require(b, x.shape.at[d], drop ? EQ : NE, fixed(1),
@@ -161,6 +203,9 @@ static Tensor expand(Builder *b, const Args *a) {
   for (int d = 0; d < x.shape.rank && added >= 0; d++)
     if (size_is(sizes.at[added + d], -1))
       sizes.at[added + d] = x.shape.at[d];
+    else if (may_be_minus_one(b, sizes.at[added + d]))
+      sizes.at[added + d] = size_select(b, size_compare(b, sizes.at[added + d], EQ, fixed(-1)),
+                                        x.shape.at[d], sizes.at[added + d]);
   return t_expand(b, x, shape_from(b, sizes));
 }
 

@@ -32,12 +32,20 @@ def made_dtype(given: Mapping[str, Any]) -> torch.dtype:
     raise NotImplementedError("a quantised tensor must be of qint8, quint8 or qint32")
 
 
+def _keeps_codes(node: Node, source: Node) -> bool:
+    """The stand-in of a `sigmoid`, say, would be of floats, and would not know its new scale."""
+    if not isinstance(node.target, OpOverload) or node.target in _CONTRACTIONS:
+        return False
+    before, after = (tensors_in(example(x)) for x in (source, node))
+    return node.target in READERS or not after or after[0].dtype is before[0].dtype
+
+
 def quantized_dtypes(graph: Graph) -> dict[Node, torch.dtype]:
     """The nodes that give quantised tensors. Refuses one that leaves the graph."""
     dtypes: dict[Node, torch.dtype] = {}
     for node in graph.nodes:
         source = next((x for x in node.all_input_nodes if x in dtypes), None) if dtypes else None
-        if source and (not isinstance(node.target, OpOverload) or node.target in _CONTRACTIONS):
+        if source and node.target not in MAKERS and not _keeps_codes(node, source):
             place = "be a result" if node.op == "output" else f"be given to {op_name(node.target)}"
             raise at_node(
                 f"a quantised tensor cannot {place}: call dequantize() or int_repr() on it",

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tallow._torch import OpOverload, is_fake
+from tallow._torch import OpOverload, is_fake, pytree
 from tallow.importer.analysis.nodes import aten, named_arguments, op_name
 from tallow.importer.analysis.quantized import CODE_DTYPES, MAKERS, READERS, made_dtype
 
@@ -90,6 +90,6 @@ class StandIns:
             named = {"self" if key == "input" else key: x for key, x in kwargs.items()}
             self._made_with[result] = named_arguments(_MAKER_NAMES[name], args, named)
         elif self._made_with and name not in _READER_NAMES:
-            source = next(iter([*args, *kwargs.values()]), None)
+            source = next(iter(pytree.tree_leaves((args, kwargs))), None)
             if isinstance(source, Tensor) and source in self._made_with:
                 self._made_with[result] = self._made_with[source]
