@@ -28,6 +28,8 @@ CALLS = [
     aten.resize(X, [2, 5]),
     aten.roll(X, [1, 2], [1, 1]),
     aten.copy(X, f(4)),
+    aten.einsum("ij->j", [(BITS + 200).byte()]),
+    aten.masked_fill.Scalar(BITS > 8, BITS < 2, 10),
     aten.size.int(CUBE, -2),
     aten._index_put_impl(X, [ROWS], f(2, 4), True, False),
     aten.bincount(ROWS, None, 5),

@@ -12,6 +12,8 @@ import tallow
 from conformance import forms
 from conformance.front_ends import import_onnx
 from harness import Net, assert_agrees
+from op_calls import cases_of, check_cases
+from ops.form_cases import CALLS
 
 
 def test_python_numbers_and_complex_casts_of_the_importer():
@@ -46,6 +48,12 @@ def test_each_form_of_an_op(pattern):
     assert corpus
     for *_, case in corpus.values():
         assert forms.check([(case, form) for form in forms.forms_of(case)]) is None
+
+
+@pytest.mark.parametrize("pipeline", ["", "torch-decompose-complex-ops"])
+def test_narrow_integers_get_eagers_dtype(pipeline):
+    calls = [x for x in CALLS if x.name in ("aten.einsum", "aten.masked_fill.Scalar")]
+    check_cases(cases_of(calls, torch.float32), dynamic=True, pipeline=pipeline)
 
 
 def check_nodes(nodes, inputs):

@@ -40,7 +40,7 @@ def test_dims_and_flags_that_are_known_at_run_time():
     also = [(x, -1, 0, False), (x, 1, 2, True)]
     text = check_text(program, x, 0, 1, True, also=also, **VALUES)
     for dims in (3, 0), (1, -2):
-        with pytest.raises(tallow.ExecutionError, match="in range, and be named once"):
+        with pytest.raises(tallow.ExecutionError, match="`dim` must suit the operands"):
             tallow.compile_mlir(text)(x, *dims, True)
 
 

@@ -102,8 +102,9 @@ static const Decomposition rows[] = {
      "  bias)"},
     {"aten.einsum",
      "terms = subscripts(equation, tensors);"
+     "widens = len(tensors) == 1 and is_integral(tensors[0]) and len(terms[0]) > len(terms[1]);"
      "NotImplemented if [t for t in terms if [d for d in range(len(t)) if t[d] in t[:d]]] else"
-     "  chain(tensors[0], terms[0], tensors[1:], terms[1:])"},
+     "  chain(cast(tensors[0], int64 if widens else None), terms[0], tensors[1:], terms[1:])"},
     {"aten._trilinear",
      "terms = [outside(dims, i1.ndim + len(expand1))"
      "  for dims in [expand1, expand2, expand3, sumdim]];"

@@ -179,6 +179,10 @@ static Tensor einsum(Builder *b, const Args *a) {
   Tensors operands = arg_tensors(b, a, "tensors");
   Subscripts terms = read_equation(b, arg_text(b, a, "equation"), operands);
   Ints output = terms.at[--terms.count];
+  // A lone operand goes through `sum`, which widens integers.
+  for (int i = 0; operands.count == 1 && i < terms.at[0].count; i++)
+    if (position_in(output, terms.at[0].at[i]) < 0 && dtype_in(operands.at[0].dtype, INTEGRAL))
+      operands.at[0] = t_cast(b, operands.at[0], DTYPE_I64);
   return contract(b, operands, terms, output);
 }
 

@@ -132,8 +132,10 @@ static bool is_element(const Parameter *parameter) {
 }
 
 // torch-mlir's importer turns True into 1, and still declares that `x + True` gives bools.
-static void restore_bools(Builder *b, const Args *a, const Pointwise *row, Tensors arguments) {
-  if (a->operands.at || row->promotion == TO_BOOL ||
+static void restore_bools(Builder *b, const Args *a, const Pointwise *row, Tensors arguments,
+                          int mask_position) {
+  if (a->operands.at ||
+      output_dtype(row->promotion, common_dtype(b, row, arguments, mask_position)) != DTYPE_I64 ||
       tensor_info(type_of(result(a->op, 0))).dtype != DTYPE_BOOL)
     return;
   for (Tensor *x = arguments.at; x != arguments.at + arguments.count; x++)
@@ -162,9 +164,9 @@ void drive_pointwise(Builder *b, Args *a, const void *any_row) {
                ? (Tensor){0}
                : arg_operand(b, a, parameter->name));
   }
-  restore_bools(b, a, row, arguments);
   if (has_arg(b, a, "condition") && arguments.at[mask_position].dtype == DTYPE_U8)
     arguments.at[mask_position] = t_cast(b, arguments.at[mask_position], DTYPE_BOOL);
+  restore_bools(b, a, row, arguments, mask_position);
   require_kernel(b, a->schema->name, common_dtype(b, row, arguments, mask_position));
   Tensor y = apply_pointwise(b, row, arguments, mask_position);
   // An `out` argument is a value too, so it only lends its dtype.
