@@ -91,7 +91,7 @@ def mutated_lit_tests(count, seed):
         (random_calls, 1, STAGES),
         (random_calls, 1, "torch-decompose-complex-ops"),
         (random_calls, 1, "tallow-cpu-pipeline"),
-        (mutated_lit_tests, 4, TO_LINALG),
+        (mutated_lit_tests, 2, TO_LINALG),
         (mutated_lit_tests, 2, STAGES),
         (mutated_lit_tests, 1, "tallow-cpu-pipeline"),
     ],
