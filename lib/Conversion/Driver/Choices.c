@@ -262,7 +262,8 @@ static bool has_variable_selector(Builder *b, const Args *a) {
   return false;
 }
 
-Choices find_choices(Builder *b, const Args *a, Rule rule) {
+// It has no variables if the op needs no branch, or would need too many.
+static Choices find_choices(Builder *b, const Args *a, Rule rule) {
   if (!a->schema || rule.family->reads_definers || !(rule.family->stages & ~TO_ARITH) ||
       !has_variable_selector(b, a))
     return (Choices){0};

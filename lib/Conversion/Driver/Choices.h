@@ -23,9 +23,6 @@ typedef struct {
   int variable, first, end;
 } Subtree;
 
-// It has no variables if the op needs no branch, or if no few branches would do.
-Choices find_choices(Builder *b, const Args *a, Rule rule);
-
 // The rows in which the variable has its first value, from the next variable on; and the rest.
 Subtree split_subtree(const Choices *choices, Subtree *rest);
 const char *unsuitable_value(Builder *b, const Schema *schema, Variable variable); // a message

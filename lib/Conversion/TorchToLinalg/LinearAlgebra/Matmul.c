@@ -119,12 +119,12 @@ static void drive_matmul(Builder *b, Args *a, const void *row) {
   if (is_given(addend)) {
     require_same_dtype(b, x, addend);
     addend = access_broadcast(b, t_widen(b, addend), accumulator.shape).tensor;
-    Tensor beta = item_operand(b, arg_item(b, a, "beta"));
+    Tensor asked = item_operand(b, arg_item(b, a, "beta"));
+    Tensor beta = asked;
     // With nothing to sum PyTorch rounds beta, which matters in a dtype as coarse as this.
     if (is_given(beta) && is_float8(x.dtype) && size_is(x.shape.at[x.shape.rank - 1], 0))
       beta = t_number(s_widen(b, t_item(b, beta, x.dtype), x.dtype), DTYPE_F32);
     // With a beta of 0, even NaNs in the addend are ignored.
-    Tensor asked = item_operand(b, arg_item(b, a, "beta"));
     if (is_given(asked) && !constant_float(asked.value, &(double){0})) {
       Tensor zero = t_full(b, (Shape){0}, addend.dtype, 0);
       addend = t_where(b, t_number(t_item(b, asked, DTYPE_BOOL), DTYPE_BOOL), addend, zero);

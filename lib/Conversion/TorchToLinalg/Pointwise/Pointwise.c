@@ -134,9 +134,8 @@ static bool is_element(const Parameter *parameter) {
 // torch-mlir's importer turns True into 1, and still declares that `x + True` gives bools.
 static void restore_bools(Builder *b, const Args *a, const Pointwise *row, Tensors arguments,
                           int mask_position) {
-  if (a->operands.at ||
-      output_dtype(row->promotion, common_dtype(b, row, arguments, mask_position)) != DTYPE_I64 ||
-      tensor_info(type_of(result(a->op, 0))).dtype != DTYPE_BOOL)
+  if (a->operands.at || tensor_info(type_of(result(a->op, 0))).dtype != DTYPE_BOOL ||
+      output_dtype(row->promotion, common_dtype(b, row, arguments, mask_position)) != DTYPE_I64)
     return;
   for (Tensor *x = arguments.at; x != arguments.at + arguments.count; x++)
     if (x->is_number && x->dtype == DTYPE_I64) {
